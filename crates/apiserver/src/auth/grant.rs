@@ -1,0 +1,99 @@
+//! What a Pod's token allows.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    catalog::resource_id,
+    failure::{self, Outcome},
+    kinds::PODS,
+    store::{Key, Store},
+};
+
+/// What the holder of a token may do: nothing, until rules are added.
+///
+/// It applies in the Pod's namespace only, and only while a Pod with that name and UID exists.
+/// Verbs are those of RBAC, and a subresource is named as in RBAC (`pods/status`).
+///
+/// ```
+/// # use regatta_apiserver::Grant;
+/// let grant = Grant::for_pod("default", "web-0", "5f0e8f5c")
+///     .allow_named("", "configmaps", "settings", &["get", "list", "watch"])
+///     .allow("", "events", &["create"]);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    namespace: String,
+    pod: String,
+    uid: String,
+    rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Rule {
+    resource: String,
+    name: Option<String>,
+    verbs: Vec<String>,
+}
+
+/// What a request wants to do, in the terms of RBAC.
+pub(crate) struct Access<'a> {
+    pub(crate) verb: &'a str,
+    pub(crate) group: &'a str,
+    /// With its subresource, if any.
+    pub(crate) plural: &'a str,
+    pub(crate) namespace: Option<&'a str>,
+    pub(crate) name: Option<&'a str>,
+}
+
+impl Grant {
+    /// An empty grant that lives as long as this Pod.
+    pub fn for_pod(namespace: &str, pod_name: &str, pod_uid: &str) -> Self {
+        Self { namespace: namespace.into(), pod: pod_name.into(), uid: pod_uid.into(), rules: Vec::new() }
+    }
+
+    /// Allows these verbs on every object of a resource. The core group is `""`.
+    #[must_use]
+    pub fn allow(self, group: &str, plural: &str, verbs: &[&str]) -> Self {
+        self.with_rule(group, plural, None, verbs)
+    }
+
+    /// Allows these verbs on one object. A list or watch must select it by `metadata.name`.
+    #[must_use]
+    pub fn allow_named(self, group: &str, plural: &str, name: &str, verbs: &[&str]) -> Self {
+        self.with_rule(group, plural, Some(name.into()), verbs)
+    }
+
+    fn with_rule(mut self, group: &str, plural: &str, name: Option<String>, verbs: &[&str]) -> Self {
+        let verbs = verbs.iter().map(|&verb| verb.into()).collect();
+        self.rules.push(Rule { resource: resource_id(group, plural).to_string(), name, verbs });
+        self
+    }
+
+    pub(crate) fn pod_exists(&self, store: &Store) -> bool {
+        let pod = store.get(&Key::new(PODS, &self.namespace, &self.pod));
+        pod.is_some_and(|pod| pod.meta.uid == self.uid)
+    }
+
+    pub(crate) fn check(&self, access: &Access) -> Outcome<()> {
+        let Access { verb, group, plural, namespace, name } = *access;
+        let resource = resource_id(group, plural);
+        let allows = |rule: &Rule| {
+            rule.resource == *resource
+                && rule.verbs.iter().any(|allowed| allowed == verb)
+                && (rule.name.is_none() || rule.name.as_deref() == name)
+        };
+        if namespace == Some(&self.namespace) && self.rules.iter().any(allows) {
+            return Ok(());
+        }
+        let object = name.map(|name| format!(" {name:?}")).unwrap_or_default();
+        let place = match namespace {
+            Some(namespace) => format!("in the namespace {namespace:?}"),
+            None => "at the cluster scope".into(),
+        };
+        Err(failure::forbidden(format!(
+            "{resource}{object} is forbidden: Pod \"{}/{}\" cannot {verb} resource {plural:?} \
+             in API group {group:?} {place}",
+            self.namespace, self.pod
+        )))
+    }
+}

@@ -1,0 +1,62 @@
+//! The resources that are served: built-in kinds, actions, and one for each stored definition.
+
+mod column;
+mod resource;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub(crate) use self::{
+    column::Column,
+    resource::{Nature, Resource, ScalePaths, resource_id},
+};
+use crate::{kinds::definition, store::Object};
+
+pub(crate) struct Catalog {
+    entries: BTreeMap<Arc<str>, Entry>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    resource: Arc<Resource>,
+    /// The version of the stored definition that it was compiled from, if any.
+    source: Option<u64>,
+}
+
+impl Catalog {
+    pub(crate) fn new(fixed: impl IntoIterator<Item = Resource>) -> Self {
+        let entry = |resource: Resource| (resource.id.clone(), Entry { resource: resource.into(), source: None });
+        Self { entries: fixed.into_iter().map(entry).collect() }
+    }
+
+    /// This catalog with exactly these definitions. Only those that changed are compiled.
+    pub(crate) fn with_definitions(&self, definitions: &[Arc<Object>]) -> Self {
+        let mut entries = self.entries.clone();
+        entries.retain(|_, entry| entry.source.is_none());
+        for stored in definitions {
+            let source = Some(stored.version);
+            let id = stored.key.name.as_str();
+            entries.entry(id.into()).or_insert_with(|| match self.entries.get(id) {
+                Some(entry) if entry.source == source => entry.clone(),
+                _ => {
+                    // Its faults were reported when it was written.
+                    let resource = definition::compile(&stored.value(), &mut Vec::new());
+                    Entry { resource: resource.into(), source }
+                }
+            });
+        }
+        Self { entries }
+    }
+
+    pub(crate) fn get(&self, id: &str) -> Option<&Arc<Resource>> {
+        self.entries.get(id).map(|entry| &entry.resource)
+    }
+
+    pub(crate) fn resources(&self) -> impl Iterator<Item = &Resource> {
+        self.entries.values().map(|entry| &*entry.resource)
+    }
+
+    pub(crate) fn stores_kind(&self, api_version: &str, kind: &str) -> bool {
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        self.resources().any(|r| r.group == group && r.kind == kind && !r.is_action())
+    }
+}

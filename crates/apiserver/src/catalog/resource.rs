@@ -1,0 +1,85 @@
+//! The description of one served resource.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Column;
+use crate::{hooks::Hook, kinds::Rules, schema::Schema, store::Key};
+
+pub(crate) struct Resource {
+    pub(crate) id: Arc<str>,
+    pub(crate) group: String,
+    pub(crate) version: String,
+    pub(crate) kind: String,
+    pub(crate) list_kind: String,
+    pub(crate) plural: String,
+    pub(crate) singular: String,
+    pub(crate) short_names: Vec<String>,
+    pub(crate) categories: Vec<String>,
+    pub(crate) namespaced: bool,
+    /// Whether `status` is written through `/status`, and only so.
+    pub(crate) has_status: bool,
+    pub(crate) scale: Option<ScalePaths>,
+    /// The dotted paths that field selectors may name.
+    pub(crate) selectable: Vec<String>,
+    /// The table's columns after the name.
+    pub(crate) columns: Vec<Column>,
+    pub(crate) nature: Nature,
+}
+
+pub(crate) enum Nature {
+    BuiltIn(Rules),
+    Custom {
+        schema: Box<Schema>,
+        published: Value,
+    },
+    /// Answers a create, and stores nothing.
+    Action {
+        handler: Hook,
+        published: Value,
+    },
+}
+
+/// Dotted paths into the object.
+pub(crate) struct ScalePaths {
+    pub(crate) spec_replicas: String,
+    pub(crate) status_replicas: String,
+    pub(crate) selector: Option<String>,
+}
+
+/// `plural.group`, or `plural` in the core group. A definition has this as its name.
+pub(crate) fn resource_id(group: &str, plural: &str) -> Arc<str> {
+    if group.is_empty() { plural.into() } else { format!("{plural}.{group}").into() }
+}
+
+impl Resource {
+    pub(crate) fn api_version(&self) -> String {
+        let Self { group, version, .. } = self;
+        if group.is_empty() { version.clone() } else { format!("{group}/{version}") }
+    }
+
+    /// `api/v1` or `apis/GROUP/VERSION`.
+    pub(crate) fn root(&self) -> String {
+        format!("{}/{}", if self.group.is_empty() { "api" } else { "apis" }, self.api_version())
+    }
+
+    pub(crate) fn key(&self, namespace: &str, name: &str) -> Key {
+        Key::new(self.id.clone(), namespace, name)
+    }
+
+    pub(crate) fn is(&self, id: &str) -> bool {
+        *self.id == *id
+    }
+
+    pub(crate) fn is_action(&self) -> bool {
+        matches!(self.nature, Nature::Action { .. })
+    }
+
+    pub(crate) fn rules(&self) -> &Rules {
+        match &self.nature {
+            Nature::BuiltIn(rules) => rules,
+            Nature::Custom { .. } | Nature::Action { .. } => &Rules::CUSTOM,
+        }
+    }
+}

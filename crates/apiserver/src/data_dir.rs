@@ -1,0 +1,79 @@
+//! The folder that holds the database and the keys.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use crate::StartError;
+
+/// A data folder that this server alone uses, until the value is dropped.
+pub(crate) struct DataDir {
+    path: PathBuf,
+    lock: File,
+}
+
+impl DataDir {
+    pub(crate) fn claim(path: PathBuf) -> Result<Self, StartError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(at(&path))?;
+        let lock_path = path.join("api.lock");
+        let lock = private().open(&lock_path).map_err(at(&lock_path))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, lock }),
+            Err(TryLockError::WouldBlock) => Err(StartError::DataDirInUse { path }),
+            Err(TryLockError::Error(cause)) => Err(at(&lock_path)(cause)),
+        }
+    }
+
+    /// The path of a file, which is created empty and private if it is missing.
+    pub(crate) fn touch(&self, name: &str) -> Result<PathBuf, StartError> {
+        let path = self.path.join(name);
+        private().open(&path).map_err(at(&path))?;
+        Ok(path)
+    }
+
+    /// The text of a file, which `make` supplies the first time.
+    pub(crate) fn read_or_create(
+        &self,
+        name: &str,
+        make: impl FnOnce() -> Result<String, StartError>,
+    ) -> Result<String, StartError> {
+        let path = self.path.join(name);
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let text = make()?;
+                self.write_atomically(&path, &text).map_err(at(&path))?;
+                Ok(text)
+            }
+            read => read.map_err(at(&path)),
+        }
+    }
+
+    fn write_atomically(&self, path: &Path, text: &str) -> io::Result<()> {
+        let draft = path.with_added_extension("new");
+        let mut file = private().truncate(true).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(draft, path)?;
+        File::open(&self.path)?.sync_all()
+    }
+}
+
+impl Drop for DataDir {
+    fn drop(&mut self) {
+        // Closing alone would leave the lock with any child process that is between fork and exec.
+        let _ = self.lock.unlock();
+    }
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).mode(0o600);
+    options
+}
+
+fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
+    move |cause| StartError::File { path: path.to_owned(), cause }
+}

@@ -1,0 +1,37 @@
+//! Why a server did not start.
+
+use std::{io, net::SocketAddr, path::PathBuf};
+
+/// Why [`Builder::start`](crate::Builder::start) failed. Each message includes its cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum StartError {
+    /// Another program listens on the address.
+    #[error("cannot listen on {address}: the port is already in use")]
+    PortInUse { address: SocketAddr },
+    /// The address cannot be listened on for another reason.
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: io::Error },
+    /// Another server runs on the same data folder.
+    #[error("{} is already in use by another API server", path.display())]
+    DataDirInUse { path: PathBuf },
+    /// The data folder, or a file in it, cannot be read or written.
+    #[error("cannot use {}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    /// A later release wrote the database. It is left untouched.
+    #[error(
+        "the database {} was written by a newer release: it has format {found}, and this release reads format {supported}",
+        path.display()
+    )]
+    NewerDatabase { path: PathBuf, found: i64, supported: i64 },
+    /// The database is corrupt, or is not one of ours. It is left untouched.
+    #[error("the database {} is damaged, and was left untouched: {cause}", path.display())]
+    DamagedDatabase { path: PathBuf, cause: String },
+    /// A key or certificate cannot be made or read.
+    #[error("cannot set up credentials: {cause}")]
+    Credentials { cause: String },
+    /// A definition given to the builder, or the `default` namespace, was refused.
+    #[error("cannot install {name}: {cause}")]
+    Install { name: String, cause: String },
+}

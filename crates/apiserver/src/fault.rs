@@ -1,0 +1,86 @@
+//! Faults in single fields: the causes of a 422.
+
+use std::fmt::{self, Display};
+
+pub(crate) use kube::core::response::StatusCause as Fault;
+use serde_json::Value;
+
+pub(crate) fn new(reason: &str, field: impl Display, message: impl Display) -> Fault {
+    Fault { reason: reason.into(), field: field.to_string(), message: message.to_string() }
+}
+
+pub(crate) fn required(field: impl Display) -> Fault {
+    new("FieldValueRequired", field, "Required value")
+}
+
+pub(crate) fn invalid(field: impl Display, value: impl Into<Value>, why: impl Display) -> Fault {
+    new("FieldValueInvalid", field, format!("Invalid value: {}: {why}", brief(&value.into())))
+}
+
+pub(crate) fn immutable(field: impl Display, value: &Value) -> Fault {
+    invalid(field, value.clone(), "field is immutable")
+}
+
+pub(crate) fn wrong_type(field: impl Display, found: &str, wanted: &str) -> Fault {
+    let message = format!("Invalid value: {found:?}: {field} in body must be of type {wanted}: {found:?}");
+    new("FieldValueTypeInvalid", field, message)
+}
+
+pub(crate) fn unsupported(field: impl Display, value: &Value, supported: &[Value]) -> Fault {
+    let supported: Vec<_> = supported.iter().map(Value::to_string).collect();
+    let message = format!("Unsupported value: {}: supported values: {}", brief(value), supported.join(", "));
+    new("FieldValueNotSupported", field, message)
+}
+
+/// A fault if `value` is present and is none of `supported`.
+pub(crate) fn unless_among(field: impl Display, value: &Value, supported: &[&str]) -> Option<Fault> {
+    let supported: Vec<_> = supported.iter().copied().map(Value::from).collect();
+    (!value.is_null() && !supported.contains(value)).then(|| unsupported(field, value, &supported))
+}
+
+pub(crate) fn duplicate(field: impl Display, value: &Value) -> Fault {
+    new("FieldValueDuplicate", field, format!("Duplicate value: {value}"))
+}
+
+pub(crate) fn forbidden(field: impl Display, why: impl Display) -> Fault {
+    new("FieldValueForbidden", field, format!("Forbidden: {why}"))
+}
+
+pub(crate) fn not_implemented(field: impl Display, what: impl Display) -> Fault {
+    forbidden(field, format!("the embedded API server does not implement {what}"))
+}
+
+pub(crate) fn too_long(field: impl Display, limit: usize) -> Fault {
+    new("FieldValueTooLong", field, format!("Too long: may not be more than {limit} bytes"))
+}
+
+pub(crate) fn too_many(field: impl Display, found: usize, limit: usize) -> Fault {
+    new("FieldValueTooMany", field, format!("Too many: {found}: must have at most {limit} items"))
+}
+
+fn brief(value: &Value) -> String {
+    match value {
+        Value::Object(_) => r#""object""#.into(),
+        Value::Array(_) => r#""array""#.into(),
+        scalar => scalar.to_string(),
+    }
+}
+
+/// A place in an object. It lives on the stack of a walk, and costs nothing until it is printed.
+#[derive(Clone, Copy)]
+pub(crate) enum Path<'a> {
+    Root,
+    Field(&'a Path<'a>, &'a str),
+    Index(&'a Path<'a>, usize),
+}
+
+impl Display for Path<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Path::Root => Ok(()),
+            Path::Field(Path::Root, name) => f.write_str(name),
+            Path::Field(parent, name) => write!(f, "{parent}.{name}"),
+            Path::Index(parent, index) => write!(f, "{parent}[{index}]"),
+        }
+    }
+}

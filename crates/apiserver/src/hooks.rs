@@ -1,0 +1,64 @@
+//! The functions that an embedding program plugs in.
+
+use std::{collections::HashMap, io, sync::Arc};
+
+use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture, stream::BoxStream};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::failure::Outcome;
+
+/// A write, as a hook sees it. The hook hands it back to let the write go on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Review {
+    /// The namespace of the request, or `None` for a cluster-scoped kind.
+    pub namespace: Option<String>,
+    /// The object to be written. With `generateName`, a mutating hook sees no name yet.
+    pub object: Value,
+    /// The stored object, or `None` on create.
+    pub old_object: Option<Value>,
+    /// Whether the caller asked for nothing to be changed.
+    pub dry_run: bool,
+    /// Sent to the caller as `Warning` headers. Empty when the hook is called.
+    pub warnings: Vec<String>,
+}
+
+/// A request for the log of one container.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LogRequest {
+    /// The stored Pod.
+    pub pod: Value,
+    /// The name of one of the Pod's containers.
+    pub container: String,
+    /// Keep the stream open for lines yet to come.
+    pub follow: bool,
+    /// Read the log of the container's previous run.
+    pub previous: bool,
+    /// Begin each line with its RFC 3339 time and a space.
+    pub timestamps: bool,
+    /// Begin this many lines before the end.
+    pub tail_lines: Option<u64>,
+    /// Leave out lines older than this.
+    pub since: Option<Timestamp>,
+}
+
+pub(crate) type Hook<In = Review, Out = Review> = Arc<dyn Fn(In) -> BoxFuture<'static, Outcome<Out>> + Send + Sync>;
+
+pub(crate) type LogStream = BoxStream<'static, io::Result<Bytes>>;
+
+pub(crate) fn boxed<In, Out, F>(hook: impl Fn(In) -> F + Send + Sync + 'static) -> Hook<In, Out>
+where
+    F: Future<Output = Outcome<Out>> + Send + 'static,
+{
+    Arc::new(move |input| hook(input).boxed())
+}
+
+/// Admission hooks by resource id, in the order that they were added.
+#[derive(Default)]
+pub(crate) struct Hooks {
+    pub(crate) mutating: HashMap<Arc<str>, Vec<Hook>>,
+    pub(crate) validating: HashMap<Arc<str>, Vec<Hook>>,
+}

@@ -1,0 +1,107 @@
+//! The part of JSONPath that printer columns use.
+
+use serde_json::Value;
+
+use crate::json::{self, items};
+
+/// A path of `.field`, `['field']`, `[0]`, `[*]` and `[?(@.field=="text")]` steps.
+#[derive(Debug)]
+pub(crate) struct JsonPath(Vec<Step>);
+
+#[derive(Debug)]
+enum Step {
+    Field(String),
+    Index(usize),
+    Each,
+    Where { field: String, equals: String },
+}
+
+impl JsonPath {
+    pub(crate) fn parse(mut text: &str) -> Option<Self> {
+        let mut steps = Vec::new();
+        while !text.is_empty() {
+            let (step, rest) = match text.strip_prefix('.') {
+                Some(rest) => field(rest)?,
+                None => {
+                    let (inside, rest) = text.strip_prefix('[')?.split_once(']')?;
+                    (subscript(inside)?, rest)
+                }
+            };
+            steps.push(step);
+            text = rest;
+        }
+        Some(Self(steps))
+    }
+
+    /// The first value that the path leads to, which is all that a column shows.
+    pub(crate) fn first<'a>(&self, root: &'a Value) -> Option<&'a Value> {
+        let found = self
+            .0
+            .iter()
+            .fold(vec![root], |values, step| values.into_iter().flat_map(|value| step.follow(value)).collect());
+        found.first().copied()
+    }
+}
+
+impl Step {
+    fn follow<'a>(&self, value: &'a Value) -> Vec<&'a Value> {
+        match self {
+            Self::Field(name) => value.get(name).into_iter().collect(),
+            Self::Index(index) => value.get(index).into_iter().collect(),
+            Self::Each => items(value).iter().collect(),
+            Self::Where { field, equals } => {
+                items(value).iter().filter(|item| json::at(item, field) == equals).collect()
+            }
+        }
+    }
+}
+
+fn field(text: &str) -> Option<(Step, &str)> {
+    let mut escaped = false;
+    let end = text.find(|c| {
+        let ends = matches!(c, '.' | '[') && !escaped;
+        escaped = c == '\\';
+        ends
+    });
+    let (name, rest) = text.split_at(end.unwrap_or(text.len()));
+    (!matches!(name, "" | "*")).then(|| (Step::Field(name.replace('\\', "")), rest))
+}
+
+fn subscript(text: &str) -> Option<Step> {
+    if text == "*" {
+        Some(Step::Each)
+    } else if let Some(filter) = text.strip_prefix("?(@.") {
+        let (field, equals) = filter.strip_suffix(')')?.split_once("==")?;
+        Some(Step::Where { field: field.trim().into(), equals: unquote(equals.trim())?.into() })
+    } else if let Some(name) = unquote(text) {
+        Some(Step::Field(name.replace('\\', "")))
+    } else {
+        text.parse().ok().map(Step::Index)
+    }
+}
+
+fn unquote(text: &str) -> Option<&str> {
+    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_step_finds_its_value() {
+        let root = json!({"a.b": 1, "list": [{"type": "x"}, {"type": "y", "n": 1}]});
+        for path in [r".a\.b", "['a.b']", ".list[1].n", ".list[*].n", ".list[?(@.type == 'y')].n"] {
+            assert_eq!(JsonPath::parse(path).unwrap().first(&root), Some(&json!(1)), "{path}");
+        }
+    }
+
+    #[test]
+    fn other_syntax_is_refused() {
+        for path in ["a", "..a", ".*", ".a[1:2]", ".a[?(@.n>1)]", ".a["] {
+            assert!(JsonPath::parse(path).is_none(), "{path}");
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! ConfigMaps and Secrets.
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use serde_json::Value;
+
+use super::{Rules, describe, words};
+use crate::{
+    catalog::{Column, Resource},
+    fault::{self, Fault},
+    json::{self, entries, text},
+    names,
+};
+
+const DATA_FIELDS: [&str; 2] = ["data", "binaryData"];
+
+pub(super) fn config_maps() -> Resource {
+    Resource {
+        short_names: words("cm"),
+        columns: vec![key_count(), Column::age()],
+        ..describe::<ConfigMap>(Rules { validate, ..Rules::of::<ConfigMap>() })
+    }
+}
+
+pub(super) fn secrets() -> Resource {
+    let rules = Rules { set_defaults: default_secret, validate, ..Rules::of::<Secret>() };
+    Resource {
+        selectable: words("type"),
+        columns: vec![Column::text("Type", "type"), key_count(), Column::age()],
+        ..describe::<Secret>(rules)
+    }
+}
+
+fn key_count() -> Column {
+    Column::computed("Data", "integer", |object| {
+        DATA_FIELDS.iter().flat_map(|field| entries(&object[field])).count().into()
+    })
+}
+
+fn default_secret(secret: &mut Value) {
+    json::set_default(secret, "type", "Opaque");
+    let mut data = secret["data"].as_object().cloned().unwrap_or_default();
+    let plain = entries(&secret["stringData"]);
+    data.extend(plain.map(|(key, value)| (key.clone(), BASE64.encode(text(value)).into())));
+    json::set(secret, "data", (!data.is_empty()).then_some(data));
+    json::set(secret, "stringData", Value::Null);
+}
+
+fn validate(object: &Value, old: Option<&Value>) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for field in DATA_FIELDS {
+        for (key, _) in entries(&object[field]) {
+            let fault = |why| fault::invalid(format!("{field}[{key}]"), key.as_str(), why);
+            faults.extend(names::data_key(key).map(fault));
+        }
+    }
+    let Some(old) = old else { return faults };
+    if object["type"] != old["type"] {
+        faults.push(fault::immutable("type", &object["type"]));
+    }
+    for field in DATA_FIELDS.into_iter().chain(["immutable"]) {
+        if old["immutable"] == true && object[field] != old[field] {
+            faults.push(fault::forbidden(field, "field is immutable when `immutable` is set"));
+        }
+    }
+    faults
+}

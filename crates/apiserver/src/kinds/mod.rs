@@ -1,0 +1,114 @@
+//! The built-in kinds, and the rules in which they differ.
+
+mod data;
+pub(crate) mod definition;
+mod event;
+pub(crate) mod namespace;
+mod node;
+pub(crate) mod pod;
+pub(crate) mod typed;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{
+    catalog::{Column, Nature, Resource, resource_id},
+    fault::Fault,
+    names,
+};
+
+pub(crate) const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+pub(crate) const EVENTS: &str = "events";
+pub(crate) const NAMESPACES: &str = "namespaces";
+pub(crate) const NODES: &str = "nodes";
+pub(crate) const PODS: &str = "pods";
+
+/// Where a function takes a second object, it is the stored one, or `None` on create.
+pub(crate) struct Rules {
+    /// Brings what has a Rust type into that type's form. Returns the unknown fields.
+    pub(crate) decode: fn(&mut Value) -> Result<Vec<String>, String>,
+    /// Adds the Rust type's schema to an OpenAPI document, and returns its name there.
+    pub(crate) publish: fn(&mut SchemaGenerator) -> String,
+    pub(crate) check_name: names::Check,
+    pub(crate) set_defaults: fn(&mut Value),
+    /// Sets the fields that the server owns, after the mutating hooks.
+    pub(crate) prepare: fn(&mut Value, Option<&Value>),
+    pub(crate) validate: fn(&Value, Option<&Value>) -> Vec<Fault>,
+    pub(crate) has_generation: bool,
+    /// Whether a create may set the status of a kind that has `/status`.
+    pub(crate) keeps_initial_status: bool,
+    /// Whether a PUT must carry a `resourceVersion`.
+    pub(crate) requires_version: bool,
+}
+
+impl Rules {
+    /// A custom resource has a Rust type only for its metadata.
+    pub(crate) const CUSTOM: Self = Self {
+        decode: typed::decode_metadata,
+        publish: typed::publish::<kube::core::ObjectMeta>,
+        check_name: names::dns_subdomain,
+        set_defaults: |_| {},
+        prepare: |_, _| {},
+        validate: |_, _| Vec::new(),
+        has_generation: true,
+        keeps_initial_status: false,
+        requires_version: true,
+    };
+
+    fn of<K: Serialize + DeserializeOwned + JsonSchema>() -> Self {
+        Self {
+            decode: typed::decode::<K>,
+            publish: typed::publish::<K>,
+            has_generation: false,
+            requires_version: false,
+            ..Self::CUSTOM
+        }
+    }
+}
+
+pub(crate) fn built_in() -> [Resource; 8] {
+    [
+        data::config_maps(),
+        data::secrets(),
+        definition::resource(),
+        event::resource(),
+        leases(),
+        namespace::resource(),
+        node::resource(),
+        pod::resource(),
+    ]
+}
+
+fn leases() -> Resource {
+    Resource {
+        columns: vec![Column::text("Holder", "spec.holderIdentity"), Column::age()],
+        ..describe::<Lease>(Rules { requires_version: true, ..Rules::of::<Lease>() })
+    }
+}
+
+/// A namespaced resource with the names of `K`.
+fn describe<K: k8s_openapi::ListableResource>(rules: Rules) -> Resource {
+    Resource {
+        id: resource_id(K::GROUP, K::URL_PATH_SEGMENT),
+        group: K::GROUP.into(),
+        version: K::VERSION.into(),
+        kind: K::KIND.into(),
+        list_kind: K::LIST_KIND.into(),
+        plural: K::URL_PATH_SEGMENT.into(),
+        singular: K::KIND.to_lowercase(),
+        short_names: Vec::new(),
+        categories: Vec::new(),
+        namespaced: true,
+        has_status: false,
+        scale: None,
+        selectable: Vec::new(),
+        columns: vec![Column::age()],
+        nature: Nature::BuiltIn(rules),
+    }
+}
+
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(String::from).collect()
+}

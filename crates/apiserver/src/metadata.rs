@@ -1,0 +1,152 @@
+//! The rules for `metadata`, which all kinds share.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    fault::{self, Fault},
+    json::{self, entries, items, text},
+    names,
+};
+
+pub(crate) const ORPHAN: &str = "orphan";
+pub(crate) const FOREGROUND_DELETION: &str = "foregroundDeletion";
+
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+
+/// The fields that only the server writes.
+const SERVER_FIELDS: [&str; 6] = [
+    "metadata.uid",
+    "metadata.resourceVersion",
+    "metadata.generation",
+    "metadata.creationTimestamp",
+    "metadata.deletionTimestamp",
+    "metadata.deletionGracePeriodSeconds",
+];
+
+pub(crate) fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+/// Drops empty fields, so that they never count as a change, and fields that are not kept.
+pub(crate) fn tidy(object: &mut Value) {
+    if let Some(Value::Object(fields)) = object.get_mut("metadata") {
+        fields.retain(|name, value| !json::is_empty(value) && !matches!(name.as_str(), "managedFields" | "selfLink"));
+    }
+}
+
+/// Gives a new object its identity, and its name if it asked for one.
+pub(crate) fn stamp(object: &mut Value, now: Timestamp) {
+    inherit(object, &Value::Null);
+    json::set(object, "metadata.uid", uuid::Uuid::new_v4().to_string());
+    json::set(object, "metadata.creationTimestamp", json::time(now));
+    if let ("", Some(prefix)) = (name(object), object["metadata"]["generateName"].as_str()) {
+        let name = generate_name(prefix);
+        json::set(object, "metadata.name", name);
+    }
+}
+
+/// Restores the fields that a writer may not change.
+pub(crate) fn inherit(object: &mut Value, old: &Value) {
+    for field in SERVER_FIELDS {
+        json::copy(old, field, object);
+    }
+}
+
+/// Does nothing for a kind that has no generation.
+pub(crate) fn raise_generation(object: &mut Value) {
+    if let Some(generation) = object["metadata"]["generation"].as_i64() {
+        json::set(object, "metadata.generation", generation + 1);
+    }
+}
+
+pub(crate) fn set_finalizer(object: &mut Value, finalizer: &str, wanted: bool) {
+    let mut finalizers = json::strings(&object["metadata"]["finalizers"]);
+    if !wanted {
+        finalizers.retain(|name| name != finalizer);
+    } else if !finalizers.iter().any(|name| name == finalizer) {
+        finalizers.push(finalizer.to_owned());
+    }
+    json::set(object, "metadata.finalizers", finalizers);
+    tidy(object);
+}
+
+fn generate_name(prefix: &str) -> String {
+    // No vowels, so no words.
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
+    prefix.chars().take(58).chain(suffix).collect()
+}
+
+pub(crate) fn validate(object: &Value, old: Option<&Value>, check: names::Check) -> Vec<Fault> {
+    let metadata = &object["metadata"];
+    let mut faults = Vec::new();
+    match name(object) {
+        "" => faults.push(fault::new(
+            "FieldValueRequired",
+            "metadata.name",
+            "Required value: name or generateName is required",
+        )),
+        name => faults.extend(check(name).map(|why| fault::invalid("metadata.name", name, why))),
+    }
+    validate_labels(&metadata["labels"], &mut faults);
+    validate_annotations(&metadata["annotations"], &mut faults);
+    validate_owners(items(&metadata["ownerReferences"]), &mut faults);
+    validate_finalizers(items(&metadata["finalizers"]), old, &mut faults);
+    faults
+}
+
+fn validate_labels(labels: &Value, faults: &mut Vec<Fault>) {
+    for (key, value) in entries(labels) {
+        let (key, value) = (key.as_str(), text(value));
+        let field = "metadata.labels";
+        faults.extend(names::qualified_name(key).map(|why| fault::invalid(field, key, why)));
+        faults.extend(names::label_value(value).map(|why| fault::invalid(field, value, why)));
+    }
+}
+
+fn validate_annotations(annotations: &Value, faults: &mut Vec<Fault>) {
+    let field = "metadata.annotations";
+    let mut bytes = 0;
+    for (key, value) in entries(annotations) {
+        let complaint = names::qualified_name(&key.to_lowercase());
+        faults.extend(complaint.map(|why| fault::invalid(field, key.as_str(), why)));
+        bytes += key.len() + text(value).len();
+    }
+    if bytes > MAX_ANNOTATION_BYTES {
+        faults.push(fault::too_long(field, MAX_ANNOTATION_BYTES));
+    }
+}
+
+fn validate_owners(owners: &[Value], faults: &mut Vec<Fault>) {
+    let field = "metadata.ownerReferences";
+    for owner in owners {
+        for part in ["apiVersion", "kind", "name", "uid"] {
+            if text(&owner[part]).is_empty() {
+                faults.push(fault::invalid(format!("{field}.{part}"), "", "must not be empty"));
+            }
+        }
+    }
+    if owners.iter().filter(|owner| owner["controller"] == true).count() > 1 {
+        let why = "Only one reference can have Controller set to true";
+        faults.push(fault::invalid(field, owners, why));
+    }
+}
+
+fn validate_finalizers(finalizers: &[Value], old: Option<&Value>, faults: &mut Vec<Fault>) {
+    let field = "metadata.finalizers";
+    for name in finalizers.iter().map(text) {
+        faults.extend(names::qualified_name(name).map(|why| fault::invalid(field, name, why)));
+    }
+    if finalizers.contains(&ORPHAN.into()) && finalizers.contains(&FOREGROUND_DELETION.into()) {
+        let why = "finalizer orphan and foregroundDeletion cannot be both set";
+        faults.push(fault::invalid(field, finalizers, why));
+    }
+    if let Some(old) = old.map(|old| &old["metadata"])
+        && !old["deletionTimestamp"].is_null()
+        && finalizers.iter().any(|name| !items(&old["finalizers"]).contains(name))
+    {
+        let why = "no new finalizers can be added if the object is being deleted";
+        faults.push(fault::forbidden(field, why));
+    }
+}

@@ -1,0 +1,104 @@
+//! Create.
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Registry, Request};
+use crate::{
+    catalog::Nature,
+    failure::{self, Outcome},
+    fault, json,
+    kinds::{DEFINITIONS, NAMESPACES},
+    metadata,
+    store::{Effect, Key, Write},
+};
+
+/// How many generated names are tried before a clash is reported.
+const NAME_ATTEMPTS: u32 = 8;
+
+impl Registry {
+    /// Returns the encoded object.
+    pub(crate) async fn create(&self, request: &mut Request<'_>, mut sent: Value) -> Outcome<Bytes> {
+        request.decode(&mut sent)?;
+        if !sent["metadata"]["resourceVersion"].is_null() {
+            let message = "resourceVersion should not be set on objects to be created";
+            return Err(failure::bad_request(message));
+        }
+        self.open_containers(request, metadata::name(&sent))?;
+        let sent = self.mutate(request, sent, None).await?;
+
+        let mut attempts_left = if metadata::name(&sent).is_empty() { NAME_ATTEMPTS } else { 1 };
+        loop {
+            let object = prepare(request, sent.clone());
+            self.validate(request, &object, None).await?;
+            let key = request.resource.key(request.namespace, metadata::name(&object));
+            let containers = self.open_containers(request, &key.name)?;
+            if let Some(existing) = self.store.get(&key) {
+                attempts_left -= 1;
+                if attempts_left == 0 {
+                    let deleting = existing.is_deleting();
+                    return Err(failure::already_exists(request.resource, &key.name, deleting));
+                }
+            } else if request.dry_run {
+                return Ok(object.to_string().into());
+            } else {
+                let write = Write { key, value: object, effect: Effect::Create { containers } };
+                if let Some(created) = self.store.write(write).await? {
+                    return Ok(created.json.clone());
+                }
+            }
+        }
+    }
+
+    /// The namespace and the definition that a new object belongs to, if they still take any.
+    fn open_containers(&self, request: &Request, name: &str) -> Outcome<Vec<Key>> {
+        let Request { resource, namespace, .. } = *request;
+        let mut containers = Vec::new();
+        if let Some(namespaces) = self.catalog().get(NAMESPACES).filter(|_| resource.namespaced) {
+            let container = self.get(namespaces, "", namespace)?;
+            if container.is_deleting() {
+                let why = format!("namespace {namespace} because it is being terminated");
+                let id = &resource.id;
+                let refusal =
+                    failure::forbidden(format!("{id} {name:?} is forbidden: unable to create new content in {why}"));
+                let message = format!("namespace {namespace} is being terminated");
+                let cause = fault::new("NamespaceTerminating", "metadata.namespace", message);
+                return Err(failure::caused_by(refusal, cause));
+            }
+            containers.push(container.key.clone());
+        }
+        if let Nature::Custom { .. } = resource.nature {
+            let key = Key::new(DEFINITIONS, "", &resource.id);
+            if self.store.get(&key).ok_or_else(failure::no_such_path)?.is_deleting() {
+                let message = "create not allowed while custom resource definition is terminating";
+                return Err(failure::not_allowed(message));
+            }
+            containers.push(key);
+        }
+        Ok(containers)
+    }
+}
+
+fn prepare(request: &Request, mut object: Value) -> Value {
+    let rules = request.resource.rules();
+    metadata::stamp(&mut object, Timestamp::now());
+    if rules.has_generation {
+        json::set(&mut object, "metadata.generation", 1);
+    }
+    if request.resource.has_status && !rules.keeps_initial_status {
+        json::set(&mut object, "status", Value::Null);
+    }
+    (rules.prepare)(&mut object, None);
+    default_status(request, &mut object);
+    object
+}
+
+/// Kubernetes applies defaults when it reads, so a status that was dropped comes back defaulted.
+fn default_status(request: &Request, object: &mut Value) {
+    if let Nature::Custom { schema, .. } = &request.resource.nature
+        && request.resource.has_status
+    {
+        schema.prune_and_default(object);
+    }
+}

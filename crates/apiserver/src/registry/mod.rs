@@ -1,0 +1,134 @@
+//! What create, update and delete mean.
+//!
+//! Each reads an object, works out its next state, and swaps that in if the object has not moved
+//! meanwhile; if it has, the work starts again. So no lock is held while a hook runs, and a
+//! request that is dropped halfway leaves nothing behind.
+
+mod admission;
+mod binding;
+mod create;
+mod delete;
+pub(crate) mod scale;
+mod update;
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+pub(crate) use self::{
+    admission::{FieldValidation, Request},
+    delete::{DeleteOptions, Propagation},
+    update::{Edit, Part},
+};
+use crate::{
+    catalog::{Catalog, Resource},
+    failure::{self, Outcome},
+    hooks::Hooks,
+    json,
+    kinds::{DEFINITIONS, NAMESPACES},
+    store::{Effect, Object, Store, Write},
+};
+
+pub(crate) struct Registry {
+    pub(crate) store: Store,
+    hooks: Hooks,
+    /// With the version of the definitions that it reflects.
+    catalog: Mutex<(Option<u64>, Arc<Catalog>)>,
+    /// Writers that lost a race queue here, so that a crowd on one object does not all try again
+    /// at once.
+    turns: [tokio::sync::Mutex<()>; 64],
+    turn_hasher: RandomState,
+}
+
+/// What to do with a stored object.
+pub(crate) enum Next {
+    Keep,
+    Replace(Value),
+    Remove(Value),
+}
+
+/// The object after a write.
+pub(crate) struct Written {
+    pub(crate) object: Arc<Object>,
+    pub(crate) removed: bool,
+}
+
+impl Registry {
+    pub(crate) fn new(store: Store, hooks: Hooks, fixed: Catalog) -> Self {
+        Self {
+            store,
+            hooks,
+            catalog: Mutex::new((None, fixed.into())),
+            turns: std::array::from_fn(|_| tokio::sync::Mutex::new(())),
+            turn_hasher: RandomState::new(),
+        }
+    }
+
+    /// The resources that are served now. It is derived on demand, so it never lags the store.
+    pub(crate) fn catalog(&self) -> Arc<Catalog> {
+        let mut cached = self.catalog.lock();
+        let state = self.store.read();
+        let version = Some(state.version_of(DEFINITIONS));
+        if cached.0 != version {
+            let definitions: Vec<_> = state.of_resource(DEFINITIONS).cloned().collect();
+            drop(state);
+            *cached = (version, cached.1.with_definitions(&definitions).into());
+        }
+        cached.1.clone()
+    }
+
+    pub(crate) fn get(&self, resource: &Resource, namespace: &str, name: &str) -> Outcome<Arc<Object>> {
+        let found = self.store.get(&resource.key(namespace, name));
+        found.ok_or_else(|| failure::not_found(resource, name))
+    }
+
+    /// Moves `current` to its next state, or returns `None` if it is no longer current.
+    pub(crate) async fn swap(&self, current: &Arc<Object>, next: Next, dry_run: bool) -> Outcome<Option<Written>> {
+        let (key, version) = (current.key.clone(), current.version);
+        let (value, effect, removed) = match next {
+            Next::Keep => return Ok(Some(Written { object: current.clone(), removed: false })),
+            Next::Replace(value) => (value, Effect::Replace { version }, false),
+            Next::Remove(value) => (value, Effect::Remove { version }, true),
+        };
+        let object = if dry_run {
+            Some(Object::encode(key, value, version)?.into())
+        } else {
+            self.store.write(Write { key, value, effect }).await?
+        };
+        Ok(object.map(|object| Written { object, removed }))
+    }
+
+    async fn wait_for_turn(&self, object: &Object) -> tokio::sync::MutexGuard<'_, ()> {
+        let hash = self.turn_hasher.hash_one(&object.key) as usize;
+        self.turns[hash % self.turns.len()].lock().await
+    }
+}
+
+impl Next {
+    /// Stores `object`, unless it was deleted and nothing holds it back any longer.
+    pub(crate) fn settle(resource: &Resource, object: Value) -> Self {
+        let metadata = &object["metadata"];
+        let held = metadata["deletionGracePeriodSeconds"] != 0
+            || !json::is_empty(&metadata["finalizers"])
+            || (resource.is(NAMESPACES) && !json::is_empty(&object["spec"]["finalizers"]));
+        if held { Self::Replace(object) } else { Self::Remove(object) }
+    }
+}
+
+/// Checks the `uid` and `resourceVersion` that a request carries, if it does.
+fn check_preconditions(resource: &Resource, current: &Object, wanted: &Value) -> Outcome<()> {
+    let conflict = |why: &str| Err(failure::conflict(resource, &current.key.name, why));
+    let (uid, version) = (json::text(&wanted["uid"]), json::text(&wanted["resourceVersion"]));
+    if !uid.is_empty() && uid != current.meta.uid {
+        let stored = &current.meta.uid;
+        return conflict(&format!("Precondition failed: UID in precondition: {uid}, UID in object meta: {stored}"));
+    }
+    if !version.is_empty() && version != current.version.to_string() {
+        return conflict("the object has been modified; please apply your changes to the latest version and try again");
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! Update and patch, of an object, its status or its scale.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Next, Registry, Request, admission::refuse_if_any, check_preconditions, scale};
+use crate::{
+    catalog::{Nature, Resource, ScalePaths},
+    failure::{self, Outcome},
+    fault,
+    json::{self, entries},
+    metadata,
+    patch::Patch,
+    store::Object,
+};
+
+pub(crate) enum Edit {
+    Put(Value),
+    Patch(Patch),
+}
+
+/// The side of an object that a request addresses.
+#[derive(Clone, Copy)]
+pub(crate) enum Part<'a> {
+    Whole,
+    Status,
+    Scale(&'a ScalePaths),
+}
+
+impl Edit {
+    fn apply(&self, current: impl FnOnce() -> Value) -> Outcome<Value> {
+        match self {
+            Self::Put(object) => Ok(object.clone()),
+            Self::Patch(patch) => patch.apply(current()),
+        }
+    }
+}
+
+impl Registry {
+    pub(crate) async fn update(
+        &self,
+        request: &mut Request<'_>,
+        name: &str,
+        part: Part<'_>,
+        edit: &Edit,
+    ) -> Outcome<Arc<Object>> {
+        let mut turn = None;
+        loop {
+            request.warnings.clear();
+            let current = self.get(request.resource, request.namespace, name)?;
+            let old = current.value();
+            let sent = propose(request, &current, &old, part, edit)?;
+            let object = self.admit(request, sent, &old, part).await?;
+            let next = if object == old { Next::Keep } else { Next::settle(request.resource, object) };
+            if let Some(written) = self.swap(&current, next, request.dry_run).await? {
+                return Ok(written.object);
+            }
+            // A request that names a version is about to be refused, and need not queue for that.
+            if turn.is_none() && !names_a_version(edit) {
+                turn = Some(self.wait_for_turn(&current).await);
+            }
+        }
+    }
+
+    async fn admit(&self, request: &mut Request<'_>, mut sent: Value, old: &Value, part: Part<'_>) -> Outcome<Value> {
+        let resource = request.resource;
+        if let Part::Status = part {
+            let object = with_status_of(&sent, old, resource);
+            refuse_if_any(resource, &object, self.find_faults(resource, &object, Some(old)))?;
+            return Ok(object);
+        }
+        metadata::inherit(&mut sent, old);
+        let mut object = self.mutate(request, sent, Some(old)).await?;
+        metadata::inherit(&mut object, old);
+        json::copy(old, "metadata.name", &mut object);
+        if resource.has_status {
+            json::copy(old, "status", &mut object);
+        }
+        (resource.rules().prepare)(&mut object, Some(old));
+        if differs_beyond_metadata(&object, old) {
+            metadata::raise_generation(&mut object);
+        }
+        self.validate(request, &object, Some(old)).await?;
+        Ok(object)
+    }
+}
+
+/// The whole object that the caller asks for, if its preconditions hold.
+fn propose(request: &mut Request, current: &Object, old: &Value, part: Part, edit: &Edit) -> Outcome<Value> {
+    let (resource, name) = (request.resource, current.key.name.as_str());
+    let mut sent = match part {
+        Part::Whole | Part::Status => edit.apply(|| old.clone())?,
+        Part::Scale(paths) => scale::apply(edit.apply(|| scale::of(old, paths))?, old, paths, resource)?,
+    };
+    request.decode(&mut sent).map_err(|refusal| match edit {
+        Edit::Put(_) => refusal,
+        Edit::Patch(_) => failure::invalid(resource, name, vec![fault::invalid("patch", "", refusal.message)]),
+    })?;
+    if metadata::name(&sent) != name {
+        let sent = metadata::name(&sent);
+        return Err(failure::bad_request(format!(
+            "the name of the object ({sent}) does not match the name on the URL ({name})"
+        )));
+    }
+    let is_blind_put = matches!((edit, part), (Edit::Put(_), Part::Whole | Part::Status))
+        && sent["metadata"]["resourceVersion"].is_null();
+    if is_blind_put && resource.rules().requires_version {
+        let fault = fault::invalid("metadata.resourceVersion", 0, "must be specified for an update");
+        return Err(failure::invalid(resource, name, vec![fault]));
+    }
+    check_preconditions(resource, current, &sent["metadata"])?;
+    Ok(sent)
+}
+
+/// Through `/status`, a built-in kind's labels and annotations can be written too.
+fn with_status_of(sent: &Value, old: &Value, resource: &Resource) -> Value {
+    let mut object = old.clone();
+    json::copy(sent, "status", &mut object);
+    if let Nature::BuiltIn(_) = resource.nature {
+        json::copy(sent, "metadata.labels", &mut object);
+        json::copy(sent, "metadata.annotations", &mut object);
+    }
+    object
+}
+
+fn differs_beyond_metadata(a: &Value, b: &Value) -> bool {
+    entries(a).chain(entries(b)).any(|(field, _)| field != "metadata" && a.get(field) != b.get(field))
+}
+
+fn names_a_version(edit: &Edit) -> bool {
+    match edit {
+        Edit::Put(body) | Edit::Patch(Patch::Merge(body) | Patch::Strategic(body)) => {
+            !json::is_empty(&body["metadata"]["resourceVersion"])
+        }
+        Edit::Patch(Patch::Json(_)) => false,
+    }
+}

@@ -1,0 +1,115 @@
+//! Delete and deletecollection.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::core::Status;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Api, Query, Reply, Route,
+    body::Payload,
+    list,
+    query::parse_dry_run,
+    reply::{self, JSON},
+    route::Verb,
+    view::View,
+};
+use crate::{
+    failure::{self, Outcome},
+    kinds::{NAMESPACES, PODS},
+    registry::{DeleteOptions, Propagation, Request},
+};
+
+/// Enough deletes in flight to share commits.
+const CONCURRENCY: usize = 128;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Sent {
+    dry_run: Option<Vec<String>>,
+    grace_period_seconds: Option<i64>,
+    orphan_dependents: Option<bool>,
+    propagation_policy: Option<Propagation>,
+    preconditions: Option<Preconditions>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Preconditions {
+    uid: Option<String>,
+    resource_version: Option<String>,
+}
+
+pub(super) async fn one(
+    api: &Api,
+    request: &mut Request<'_>,
+    name: &str,
+    query: &Query,
+    body: &Payload,
+) -> Outcome<Reply> {
+    let options = read_options(request, query, body)?;
+    let written = api.registry.delete(request, name, &options).await?;
+    let resource = request.resource;
+    if !written.removed || resource.is(PODS) {
+        return Ok(reply::whole(JSON, written.object.json.clone()));
+    }
+    let mut status = reply::status_object(&Status::success());
+    let uid = &written.object.meta.uid;
+    status["details"] = json!({"name": name, "group": resource.group, "kind": resource.plural, "uid": uid});
+    Ok(reply::ok(&status))
+}
+
+pub(super) async fn collection(
+    api: &Api,
+    request: &mut Request<'_>,
+    route: &Route,
+    query: &Query,
+    body: &Payload,
+    view: &View,
+) -> Outcome<Reply> {
+    if request.resource.is(NAMESPACES) {
+        let verb = Verb::DeleteCollection.as_str();
+        return Err(failure::not_allowed(format!("{verb} is not supported on namespaces")));
+    }
+    let options = read_options(request, query, body)?;
+    let page = list::select(&api.registry.store, request.resource, route, query)?;
+    let request = &*request;
+    let delete = async |index: usize| match api.registry.delete(request, &page.objects[index].key.name, &options).await
+    {
+        Err(refusal) if !refusal.is_not_found() => Err(refusal),
+        _ => Ok(()),
+    };
+    let deletes = stream::iter(0..page.objects.len()).map(|index| delete(index));
+    deletes.buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
+    Ok(reply::whole(JSON, view.many(&page.objects, &page.metadata)))
+}
+
+/// The options come in the body, or else in the query.
+fn read_options(request: &mut Request, query: &Query, body: &Payload) -> Outcome<DeleteOptions> {
+    let sent: Value = match body.is_empty() {
+        false => body.object()?,
+        true => json!({
+            "gracePeriodSeconds": query.parsed::<i64>("gracePeriodSeconds")?,
+            "orphanDependents": query.parsed::<bool>("orphanDependents")?,
+            "propagationPolicy": query.get("propagationPolicy"),
+        }),
+    };
+    let sent: Sent = serde_path_to_error::deserialize(sent)
+        .map_err(|error| failure::unprocessable(format!("DeleteOptions is invalid: {error}")))?;
+    for value in sent.dry_run.iter().flatten() {
+        request.dry_run |= parse_dry_run(value)?;
+    }
+    let propagation = match (sent.propagation_policy, sent.orphan_dependents) {
+        (policy, None) => policy,
+        (None, Some(true)) => Some(Propagation::Orphan),
+        (None, Some(false)) => Some(Propagation::Background),
+        (Some(_), Some(_)) => {
+            let message = "orphanDependents and propagationPolicy cannot be both set";
+            return Err(failure::unprocessable(message));
+        }
+    };
+    let preconditions = sent
+        .preconditions
+        .map_or(Value::Null, |wanted| json!({"uid": wanted.uid, "resourceVersion": wanted.resource_version}));
+    Ok(DeleteOptions { propagation, grace_period: sent.grace_period_seconds, preconditions })
+}

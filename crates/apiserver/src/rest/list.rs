@@ -1,0 +1,98 @@
+//! Lists, in pages that all show the same moment.
+
+use std::sync::Arc;
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Query, Reply, Route,
+    reply::{self, JSON},
+    view::View,
+};
+use crate::{
+    catalog::Resource,
+    failure::{self, Outcome},
+    fault,
+    store::{Object, Scope, Store},
+};
+
+pub(super) struct Page {
+    pub(super) objects: Vec<Arc<Object>>,
+    /// The list's `metadata`.
+    pub(super) metadata: Value,
+}
+
+/// What a `continue` token holds: the list's version and the last object sent.
+#[derive(Serialize, Deserialize)]
+struct Cursor {
+    version: u64,
+    namespace: String,
+    name: String,
+}
+
+pub(super) fn serve(store: &Store, route: &Route, query: &Query, view: &View) -> Outcome<Reply> {
+    let page = select(store, &view.resource, route, query)?;
+    Ok(reply::whole(JSON, view.many(&page.objects, &page.metadata)))
+}
+
+pub(super) fn scope(resource: &Resource, route: &Route) -> Scope {
+    Scope {
+        resource: resource.id.clone(),
+        namespace: if resource.namespaced { route.namespace.clone() } else { Some(String::new()) },
+        name: route.selector.name().map(Into::into),
+    }
+}
+
+pub(super) fn select(store: &Store, resource: &Resource, route: &Route, query: &Query) -> Outcome<Page> {
+    let cursor = query.get("continue").map(Cursor::decode).transpose()?;
+    let limit = query.nonzero("limit")?.and_then(|limit| usize::try_from(limit).ok());
+    let after = cursor.as_ref().map(|cursor| resource.key(&cursor.namespace, &cursor.name));
+    let (version, candidates) = {
+        let state = store.read();
+        let version = choose_version(query, cursor.as_ref(), state.version())?;
+        (version, state.list(&scope(resource, route), after.as_ref(), version)?)
+    };
+    let mut matching = candidates.into_iter().filter(|object| route.selector.matches(object));
+    let objects: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
+    let mut metadata = json!({"resourceVersion": version.to_string()});
+    if let (Some(last), Some(_)) = (objects.last(), matching.next()) {
+        let (namespace, name) = (last.key.namespace.clone(), last.key.name.clone());
+        metadata["continue"] = BASE64.encode(json!(Cursor { version, namespace, name }).to_string()).into();
+    }
+    Ok(Page { objects, metadata })
+}
+
+fn choose_version(query: &Query, cursor: Option<&Cursor>, latest: u64) -> Outcome<u64> {
+    let asked = query.nonzero("resourceVersion")?;
+    let exact = match (cursor, asked, query.get("resourceVersionMatch")) {
+        (Some(_), Some(_), _) => {
+            let message = "specifying resource version is not allowed when using continue";
+            return Err(failure::bad_request(message));
+        }
+        (Some(cursor), None, _) => Some(cursor.version),
+        (None, Some(version), Some("Exact")) => Some(version),
+        (None, _, None | Some("NotOlderThan")) => None,
+        (None, _, Some(_)) => {
+            let message = "resourceVersionMatch must be NotOlderThan, or Exact with a resourceVersion";
+            return Err(failure::unprocessable(message));
+        }
+    };
+    check_reached(exact.or(asked), latest)?;
+    Ok(exact.unwrap_or(latest))
+}
+
+pub(super) fn check_reached(asked: Option<u64>, latest: u64) -> Outcome<()> {
+    let Some(asked) = asked.filter(|&asked| asked > latest) else { return Ok(()) };
+    let message = format!("Too large resource version: {asked}, current: {latest}");
+    let cause = fault::new("ResourceVersionTooLarge", "", "Too large resource version");
+    Err(failure::caused_by(failure::new(504, "Timeout", message), cause))
+}
+
+impl Cursor {
+    fn decode(token: &str) -> Outcome<Self> {
+        let cursor = BASE64.decode(token).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        cursor.ok_or_else(|| failure::bad_request("invalid continue token"))
+    }
+}

@@ -1,0 +1,57 @@
+//! `pods/log`.
+
+use std::io;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::{
+    Api, Query, Reply,
+    reply::{self, TEXT},
+};
+use crate::{
+    failure::{self, Outcome},
+    hooks::{LogRequest, LogStream},
+    kinds::pod,
+};
+
+pub(super) async fn serve(api: &Api, pod: Value, query: &Query) -> Outcome<Reply> {
+    let source = api.pod_logs.as_ref();
+    let source = source.ok_or_else(|| failure::bad_request("this API server has no source of Pod logs"))?;
+    let limit = query.parsed("limitBytes")?.unwrap_or(usize::MAX);
+    let request = LogRequest {
+        container: pod::choose_container(&pod, query.get("container")).map_err(failure::bad_request)?,
+        pod,
+        follow: query.flag("follow"),
+        previous: query.flag("previous"),
+        timestamps: query.flag("timestamps"),
+        tail_lines: query.parsed("tailLines")?,
+        since: since(query)?,
+    };
+    let log = api.unless_stopped(source(request)).await?;
+    Ok(reply::stream(TEXT, truncate(log, limit).take_until(api.stop.clone().cancelled_owned())))
+}
+
+fn since(query: &Query) -> Outcome<Option<Timestamp>> {
+    match (query.parsed("sinceTime")?, query.parsed::<u32>("sinceSeconds")?) {
+        (time, None) => Ok(time),
+        (None, Some(seconds)) => Ok(Timestamp::now().checked_sub(SignedDuration::from_secs(seconds.into())).ok()),
+        (Some(_), Some(_)) => Err(failure::unprocessable("at most one of sinceTime and sinceSeconds may be given")),
+    }
+}
+
+/// Ends as soon as the limit is reached, without waiting for another chunk.
+fn truncate(log: LogStream, limit: usize) -> impl Stream<Item = io::Result<Bytes>> {
+    stream::try_unfold((log, limit), |(mut log, room)| async move {
+        if room == 0 {
+            return Ok(None);
+        }
+        Ok(log.next().await.transpose()?.map(|mut chunk| {
+            chunk.truncate(room);
+            let room = room - chunk.len();
+            (chunk, (log, room))
+        }))
+    })
+}

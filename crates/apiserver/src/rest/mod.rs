@@ -1,0 +1,102 @@
+//! The HTTP face of the server.
+
+mod body;
+mod delete;
+mod discovery;
+mod list;
+pub(crate) mod listener;
+mod logs;
+mod openapi;
+mod protobuf;
+mod query;
+mod reply;
+mod route;
+mod verbs;
+mod view;
+mod watch;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, header::AUTHORIZATION, request::Parts};
+use tokio_util::sync::CancellationToken;
+use tower::BoxError;
+
+use self::{query::Query, reply::Reply, route::Route};
+use crate::{
+    auth::{Caller, Tokens},
+    failure::{self, Outcome},
+    hooks::{Hook, LogRequest, LogStream},
+    registry::Registry,
+};
+
+pub(crate) struct Api {
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) tokens: Tokens,
+    pub(crate) pod_logs: Option<Hook<LogRequest, LogStream>>,
+    pub(crate) stop: CancellationToken,
+}
+
+/// How a request reached the server.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    Network,
+    /// From the embedding program, which needs no credential.
+    InProcess,
+}
+
+impl Api {
+    pub(crate) async fn handle<B>(&self, request: http::Request<B>, origin: Origin) -> Reply
+    where
+        B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>>,
+    {
+        let (head, body) = request.into_parts();
+        let mut warnings = Vec::new();
+        let outcome = self.answer(&head, body, origin, &mut warnings).await;
+        let reply = outcome.unwrap_or_else(|refusal| reply::refusal(&refusal));
+        reply::with_warnings(reply, &warnings)
+    }
+
+    async fn answer<B>(&self, head: &Parts, body: B, origin: Origin, warnings: &mut Vec<String>) -> Outcome<Reply>
+    where
+        B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>>,
+    {
+        let caller = match origin {
+            Origin::InProcess => Caller::Admin,
+            Origin::Network => self.authenticate(head).ok_or_else(failure::unauthorized)?,
+        };
+        if self.stop.is_cancelled() {
+            return Err(failure::stopping());
+        }
+        let path = head.uri.path();
+        let query = Query::parse(head.uri.query().unwrap_or_default());
+        let Some(route) = Route::parse(&head.method, path, &query)? else {
+            return match (caller, &head.method) {
+                (Caller::Pod(_), method) => {
+                    Err(failure::forbidden(format!("forbidden: a Pod cannot {method} {path:?}")))
+                }
+                (Caller::Admin, &Method::GET) => discovery::serve(path, &self.registry.catalog()),
+                (Caller::Admin, method) => Err(failure::not_allowed(format!("{method} is not supported on {path:?}"))),
+            };
+        };
+        if let Caller::Pod(grant) = caller {
+            route.authorise(&grant)?;
+        }
+        let body = self.unless_stopped(body::Payload::read(&head.headers, body)).await?;
+        verbs::serve(self, &head.headers, &route, &query, &body, warnings).await
+    }
+
+    fn authenticate(&self, head: &Parts) -> Option<Caller> {
+        let (scheme, token) = head.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        let caller = self.tokens.verify(token.trim()).filter(|_| scheme.eq_ignore_ascii_case("bearer"))?;
+        match &caller {
+            Caller::Pod(grant) if !grant.pod_exists(&self.registry.store) => None,
+            _ => Some(caller),
+        }
+    }
+
+    /// For work that may wait on someone else for as long as they like.
+    async fn unless_stopped<T>(&self, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+        self.stop.run_until_cancelled(work).await.ok_or_else(failure::stopping)?
+    }
+}

@@ -1,0 +1,167 @@
+//! The protobuf bodies that `kubectl create` and typed Go clients send, turned into JSON.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use prost::Message;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use crate::{
+    failure::{self, Outcome},
+    json,
+};
+
+const MAGIC: &[u8] = b"k8s\0";
+
+pub(super) fn decode(body: &[u8]) -> Outcome<Value> {
+    let envelope = body.strip_prefix(MAGIC).and_then(|rest| Envelope::decode(rest).ok());
+    let Some(Envelope { type_meta: Some(TypeMeta { kind }), raw }) = envelope else {
+        return Err(failure::bad_request("the body is not a Kubernetes protobuf message"));
+    };
+    match kind.as_str() {
+        "ConfigMap" => convert::<ConfigMap>(&raw),
+        "DeleteOptions" => convert::<DeleteOptions>(&raw),
+        "Namespace" => convert::<Namespace>(&raw),
+        "Secret" => convert::<Secret>(&raw),
+        other => Err(failure::unsupported_media(format!(
+            "the embedded API server does not implement protobuf for {other}; send application/json"
+        ))),
+    }
+}
+
+fn convert<M: Message + Default + Serialize>(raw: &[u8]) -> Outcome<Value> {
+    let message = M::decode(raw).map_err(failure::bad_request)?;
+    let mut value = serde_json::to_value(message).map_err(failure::internal)?;
+    if let Value::Object(fields) = &mut value {
+        fields.retain(|_, field| !json::is_empty(field));
+    }
+    Ok(value)
+}
+
+fn base64_values<S: Serializer>(map: &BTreeMap<String, Vec<u8>>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map(map.iter().map(|(key, bytes)| (key, BASE64.encode(bytes))))
+}
+
+#[derive(Message)]
+struct Envelope {
+    #[prost(message, tag = "1")]
+    type_meta: Option<TypeMeta>,
+    #[prost(bytes, tag = "2")]
+    raw: Vec<u8>,
+}
+
+#[derive(Message)]
+struct TypeMeta {
+    #[prost(string, tag = "2")]
+    kind: String,
+}
+
+/// Without the fields that only the server writes.
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ObjectMeta {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    generate_name: String,
+    #[prost(string, tag = "3")]
+    namespace: String,
+    #[prost(string, tag = "5")]
+    uid: String,
+    #[prost(string, tag = "6")]
+    resource_version: String,
+    #[prost(btree_map = "string, string", tag = "11")]
+    labels: BTreeMap<String, String>,
+    #[prost(btree_map = "string, string", tag = "12")]
+    annotations: BTreeMap<String, String>,
+    #[prost(message, repeated, tag = "13")]
+    owner_references: Vec<OwnerReference>,
+    #[prost(string, repeated, tag = "14")]
+    finalizers: Vec<String>,
+}
+
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct OwnerReference {
+    #[prost(string, tag = "1")]
+    kind: String,
+    #[prost(string, tag = "3")]
+    name: String,
+    #[prost(string, tag = "4")]
+    uid: String,
+    #[prost(string, tag = "5")]
+    api_version: String,
+    #[prost(bool, optional, tag = "6")]
+    controller: Option<bool>,
+    #[prost(bool, optional, tag = "7")]
+    block_owner_deletion: Option<bool>,
+}
+
+#[derive(Message, Serialize)]
+struct Namespace {
+    #[prost(message, tag = "1")]
+    metadata: Option<ObjectMeta>,
+    #[prost(message, tag = "2")]
+    spec: Option<NamespaceSpec>,
+}
+
+#[derive(Message, Serialize)]
+struct NamespaceSpec {
+    #[prost(string, repeated, tag = "1")]
+    finalizers: Vec<String>,
+}
+
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ConfigMap {
+    #[prost(message, tag = "1")]
+    metadata: Option<ObjectMeta>,
+    #[prost(btree_map = "string, string", tag = "2")]
+    data: BTreeMap<String, String>,
+    #[prost(btree_map = "string, bytes", tag = "3")]
+    #[serde(serialize_with = "base64_values")]
+    binary_data: BTreeMap<String, Vec<u8>>,
+    #[prost(bool, optional, tag = "4")]
+    immutable: Option<bool>,
+}
+
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Secret {
+    #[prost(message, tag = "1")]
+    metadata: Option<ObjectMeta>,
+    #[prost(btree_map = "string, bytes", tag = "2")]
+    #[serde(serialize_with = "base64_values")]
+    data: BTreeMap<String, Vec<u8>>,
+    #[prost(string, tag = "3")]
+    r#type: String,
+    #[prost(btree_map = "string, string", tag = "4")]
+    string_data: BTreeMap<String, String>,
+    #[prost(bool, optional, tag = "5")]
+    immutable: Option<bool>,
+}
+
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct DeleteOptions {
+    #[prost(int64, optional, tag = "1")]
+    grace_period_seconds: Option<i64>,
+    #[prost(message, tag = "2")]
+    preconditions: Option<Preconditions>,
+    #[prost(bool, optional, tag = "3")]
+    orphan_dependents: Option<bool>,
+    #[prost(string, optional, tag = "4")]
+    propagation_policy: Option<String>,
+    #[prost(string, repeated, tag = "5")]
+    dry_run: Vec<String>,
+}
+
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Preconditions {
+    #[prost(string, optional, tag = "1")]
+    uid: Option<String>,
+    #[prost(string, optional, tag = "2")]
+    resource_version: Option<String>,
+}

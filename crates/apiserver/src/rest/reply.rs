@@ -1,0 +1,80 @@
+//! Responses.
+
+use std::io;
+
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use http::{
+    HeaderValue, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER, WARNING},
+};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::Frame;
+use kube::core::Status;
+use serde_json::{Value, json};
+
+pub(super) type Reply = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+pub(super) const JSON: &str = "application/json";
+pub(super) const TEXT: &str = "text/plain; charset=utf-8";
+
+/// Clients cap the number and the size of headers.
+const MAX_WARNINGS: usize = 32;
+const MAX_WARNING_CHARACTERS: usize = 512;
+
+pub(super) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    new(content_type, Full::new(body.into()).map_err(|never| match never {}).boxed_unsync())
+}
+
+pub(super) fn stream(
+    content_type: &'static str,
+    chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+) -> Reply {
+    new(content_type, StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync())
+}
+
+pub(super) fn ok(body: &Value) -> Reply {
+    whole(JSON, body.to_string())
+}
+
+pub(super) fn created(body: impl Into<Bytes>) -> Reply {
+    let mut reply = whole(JSON, body);
+    *reply.status_mut() = StatusCode::CREATED;
+    reply
+}
+
+pub(super) fn refusal(status: &Status) -> Reply {
+    let code = StatusCode::from_u16(status.code).ok().filter(|code| code.as_u16() >= 400);
+    let code = code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let mut reply = ok(&status_object(&status.clone().with_code(code.as_u16())));
+    *reply.status_mut() = code;
+    if let Some(details) = status.details.as_ref().filter(|d| d.retry_after_seconds > 0) {
+        reply.headers_mut().insert(RETRY_AFTER, details.retry_after_seconds.into());
+    }
+    reply
+}
+
+pub(super) fn status_object(status: &Status) -> Value {
+    let mut object = json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure"});
+    json_patch::merge(&mut object, &json!(status));
+    object
+}
+
+pub(super) fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
+    let first_mentions = warnings.iter().enumerate().filter(|&(i, w)| !warnings[..i].contains(w));
+    for (_, warning) in first_mentions.take(MAX_WARNINGS) {
+        let printable = warning.chars().map(|c| if c.is_control() { ' ' } else { c });
+        let text: String = printable.take(MAX_WARNING_CHARACTERS).collect();
+        let quoted = text.replace('\\', r"\\").replace('"', r#"\""#);
+        if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
+            reply.headers_mut().append(WARNING, value);
+        }
+    }
+    reply
+}
+
+fn new(content_type: &'static str, body: UnsyncBoxBody<Bytes, io::Error>) -> Reply {
+    let mut reply = http::Response::new(body);
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}

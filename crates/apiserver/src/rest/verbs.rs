@@ -1,0 +1,136 @@
+//! Sends a request about a resource to the code for its verb.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use kube::core::Status;
+
+use super::{
+    Api, Query, Reply, Route,
+    body::Payload,
+    delete, list, logs,
+    reply::{self, JSON},
+    route::Verb,
+    view::View,
+    watch,
+};
+use crate::{
+    catalog::{Nature, Resource, resource_id},
+    failure::{self, Failure, Outcome},
+    kinds::PODS,
+    registry::{Edit, Part, Request, scale},
+};
+
+pub(super) async fn serve(
+    api: &Api,
+    headers: &HeaderMap,
+    route: &Route,
+    query: &Query,
+    body: &Payload,
+    warnings: &mut Vec<String>,
+) -> Outcome<Reply> {
+    let resource = find_resource(api, route)?;
+    route.selector.check_fields(&resource.selectable)?;
+    let mut request = Request {
+        dry_run: query.dry_run()?,
+        field_validation: query.field_validation()?,
+        ..Request::new(&resource, route.namespace.as_deref().unwrap_or_default())
+    };
+    let view = View::negotiate(headers, query, &resource);
+    let outcome = match (&resource.nature, &route.name) {
+        (Nature::Action { handler, .. }, None) if route.verb == Verb::Create => {
+            let answer = api.unless_stopped(request.call(handler, body.object()?, None)).await;
+            answer.map(|object| reply::created(object.to_string()))
+        }
+        (Nature::Action { .. }, _) => Err(unsupported(route)),
+        (_, Some(name)) if route.verb != Verb::Watch => {
+            on_object(api, &mut request, name, route, query, body, view).await
+        }
+        _ => on_collection(api, &mut request, route, query, body, view?).await,
+    };
+    *warnings = request.warnings;
+    outcome
+}
+
+fn find_resource(api: &Api, route: &Route) -> Outcome<Arc<Resource>> {
+    let is_addressed = |resource: &&Arc<Resource>| {
+        let scope_fits = match route.namespace {
+            Some(_) => resource.namespaced,
+            None => !resource.namespaced || route.name.is_none(),
+        };
+        // An id alone is ambiguous: `a.b` in the group `c` is `a` in the group `b.c`.
+        scope_fits && resource.group == route.group && resource.version == route.version
+    };
+    let catalog = api.registry.catalog();
+    let found = catalog.get(&resource_id(&route.group, &route.plural)).filter(is_addressed);
+    let resource = found.ok_or_else(failure::no_such_path)?;
+    if resource.namespaced && route.namespace.is_none() && !matches!(route.verb, Verb::List | Verb::Watch) {
+        return Err(failure::not_allowed(format!("{} needs a namespace", route.verb.as_str())));
+    }
+    Ok(resource.clone())
+}
+
+async fn on_collection(
+    api: &Api,
+    request: &mut Request<'_>,
+    route: &Route,
+    query: &Query,
+    body: &Payload,
+    view: View,
+) -> Outcome<Reply> {
+    match route.verb {
+        Verb::List => list::serve(&api.registry.store, route, query, &view),
+        Verb::Watch => watch::serve(api, route, query, view),
+        Verb::Create => api.registry.create(request, body.object()?).await.map(reply::created),
+        Verb::DeleteCollection => delete::collection(api, request, route, query, body, &view).await,
+        _ => Err(unsupported(route)),
+    }
+}
+
+/// `view` may be a refusal, which matters only if the reply is a stored object.
+async fn on_object(
+    api: &Api,
+    request: &mut Request<'_>,
+    name: &str,
+    route: &Route,
+    query: &Query,
+    body: &Payload,
+    view: Outcome<View>,
+) -> Outcome<Reply> {
+    let Request { resource, namespace, .. } = *request;
+    let part = match (route.subresource.as_deref(), &resource.scale) {
+        (None, _) => Part::Whole,
+        (Some("status"), _) if resource.has_status => Part::Status,
+        (Some("scale"), Some(paths)) => Part::Scale(paths),
+        (Some("log"), _) if resource.is(PODS) && route.verb == Verb::Get => {
+            let pod = api.registry.get(resource, namespace, name)?;
+            return logs::serve(api, pod.value(), query).await;
+        }
+        (Some("binding"), _) if resource.is(PODS) && route.verb == Verb::Create => {
+            api.registry.bind(request, name, body.object()?).await?;
+            let success = reply::status_object(&Status::success().with_code(201));
+            return Ok(reply::created(success.to_string()));
+        }
+        _ => {
+            let (verb, target) = (route.verb.as_str(), route.target());
+            let message = format!("the embedded API server does not serve {verb} on {target}");
+            return Err(failure::new(404, "NotFound", message));
+        }
+    };
+    let view = view?;
+    let object = match (route.verb, part) {
+        (Verb::Get, _) => api.registry.get(resource, namespace, name)?,
+        (Verb::Update, _) => api.registry.update(request, name, part, &Edit::Put(body.object()?)).await?,
+        (Verb::Patch, _) => api.registry.update(request, name, part, &Edit::Patch(body.patch(resource)?)).await?,
+        (Verb::Delete, Part::Whole) => return delete::one(api, request, name, query, body).await,
+        _ => return Err(unsupported(route)),
+    };
+    Ok(match part {
+        Part::Scale(paths) => reply::ok(&scale::of(&object.value(), paths)),
+        Part::Whole | Part::Status => reply::whole(JSON, view.one(&object)),
+    })
+}
+
+fn unsupported(route: &Route) -> Failure {
+    failure::not_allowed(format!("{} is not supported on {}", route.verb.as_str(), route.target()))
+}

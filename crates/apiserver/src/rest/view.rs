@@ -1,0 +1,136 @@
+//! The form in which objects are sent: as they are, or as the rows of a Table.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, header::ACCEPT};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Query;
+use crate::{
+    catalog::Resource,
+    failure::{self, Outcome},
+    kinds::EVENTS,
+    store::Object,
+};
+
+pub(super) struct View {
+    pub(super) resource: Arc<Resource>,
+    form: Form,
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Objects,
+    Table(Include),
+}
+
+/// What a row carries beside its cells.
+#[derive(Clone, Copy)]
+enum Include {
+    Nothing,
+    Metadata,
+    Object,
+}
+
+impl View {
+    /// Takes the first form in the `Accept` header that we can make.
+    pub(super) fn negotiate(headers: &HeaderMap, query: &Query, resource: &Arc<Resource>) -> Outcome<Self> {
+        let include = match query.get("includeObject") {
+            Some("None") => Include::Nothing,
+            Some("Metadata") | None => Include::Metadata,
+            Some("Object") => Include::Object,
+            Some(other) => return Err(failure::bad_request(format!("invalid includeObject: {other:?}"))),
+        };
+        let form_for = |choice: &str| {
+            let mut parts = choice.split(';').map(str::trim);
+            parts.next().filter(|&media| matches!(media, "" | "*/*" | "application/*" | "application/json"))?;
+            match parts.clone().find_map(|part| part.strip_prefix("as=")) {
+                None => Some(Form::Objects),
+                Some("Table") if parts.any(|part| part == "v=v1") => Some(Form::Table(include)),
+                Some(_) => None,
+            }
+        };
+        let accept = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let form = accept.split(',').find_map(form_for).ok_or_else(|| {
+            let message = format!("the embedded API server sends JSON objects and Tables, not {accept}");
+            failure::new(406, "NotAcceptable", message)
+        })?;
+        Ok(Self { resource: resource.clone(), form })
+    }
+
+    pub(super) fn one(&self, object: &Arc<Object>) -> Bytes {
+        match self.form {
+            Form::Objects => object.json.clone(),
+            Form::Table(include) => {
+                let metadata = json!({"resourceVersion": object.version.to_string()});
+                self.table(std::slice::from_ref(object), &metadata, include)
+            }
+        }
+    }
+
+    pub(super) fn many(&self, objects: &[Arc<Object>], metadata: &Value) -> Bytes {
+        if let Form::Table(include) = self.form {
+            return self.table(objects, metadata, include);
+        }
+        let (api_version, kind) = (json!(self.resource.api_version()), json!(self.resource.list_kind));
+        let head = format!(r#"{{"apiVersion":{api_version},"kind":{kind},"metadata":{metadata},"items":["#);
+        let size: usize = objects.iter().map(|object| object.json.len() + 1).sum();
+        let mut list = Vec::with_capacity(head.len() + size + 2);
+        list.extend_from_slice(head.as_bytes());
+        for (index, object) in objects.iter().enumerate() {
+            if index > 0 {
+                list.push(b',');
+            }
+            list.extend_from_slice(&object.json);
+        }
+        list.extend_from_slice(b"]}");
+        list.into()
+    }
+
+    /// An object that holds nothing but this metadata.
+    pub(super) fn bookmark(&self, metadata: &Value) -> Bytes {
+        let Resource { kind, .. } = &*self.resource;
+        match self.form {
+            Form::Table(include) => self.table(&[], metadata, include),
+            Form::Objects => {
+                let api_version = self.resource.api_version();
+                json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}).to_string().into()
+            }
+        }
+    }
+
+    fn table(&self, objects: &[Arc<Object>], metadata: &Value, include: Include) -> Bytes {
+        let (columns, now) = (&self.resource.columns, Timestamp::now());
+        // An Event's name tells a reader nothing.
+        let priority = i32::from(self.resource.is(EVENTS));
+        let name = json!({
+            "name": "Name", "type": "string", "format": "name", "description": "", "priority": priority,
+        });
+        let headings: Value = [name].into_iter().chain(columns.iter().map(|c| c.heading())).collect();
+        let row = |stored: &Arc<Object>| {
+            let object = stored.value();
+            let cells = columns.iter().map(|column| column.cell(&object, now));
+            let cells: Value = [json!(stored.key.name)].into_iter().chain(cells).collect();
+            let object = match include {
+                Include::Nothing => Value::Null,
+                Include::Object => object,
+                Include::Metadata => json!({
+                    "apiVersion": "meta.k8s.io/v1",
+                    "kind": "PartialObjectMetadata",
+                    "metadata": object["metadata"],
+                }),
+            };
+            json!({"cells": cells, "object": object})
+        };
+        let table = json!({
+            "apiVersion": "meta.k8s.io/v1",
+            "kind": "Table",
+            "metadata": metadata,
+            "columnDefinitions": headings,
+            "rows": objects.iter().map(row).collect::<Value>(),
+        });
+        table.to_string().into()
+    }
+}

@@ -1,0 +1,145 @@
+//! Watches.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use serde_json::json;
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    Api, Query, Reply, Route, list,
+    reply::{self, JSON},
+    view::View,
+};
+use crate::{
+    failure::{self, Outcome},
+    selector::Selector,
+    store::{Change, Object, Subscription},
+};
+
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_SECONDS: u64 = 3600;
+
+/// Something to tell the watcher. It is encoded only when the watcher is ready for it.
+enum Notice {
+    Existing(Arc<Object>),
+    EndOfExisting,
+    Change(Arc<Change>),
+    Bookmark(u64),
+}
+
+struct Watch {
+    subscription: Subscription,
+    backlog: VecDeque<Notice>,
+    selector: Selector,
+    view: View,
+    wants_bookmarks: bool,
+    next_bookmark: Instant,
+    /// `None` once it has passed.
+    deadline: Option<Instant>,
+}
+
+pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> Outcome<Reply> {
+    let store = &api.registry.store;
+    let asked = query.nonzero("resourceVersion")?;
+    let wants_bookmarks = query.flag("allowWatchBookmarks");
+    let initial_events = query.get("sendInitialEvents").map(|_| query.flag("sendInitialEvents"));
+    if initial_events.is_some() != (query.get("resourceVersionMatch") == Some("NotOlderThan")) {
+        let message = "a watch takes sendInitialEvents and resourceVersionMatch=NotOlderThan only together";
+        return Err(failure::unprocessable(message));
+    }
+    // Without a timeout from the client, a random one keeps watchers from all returning at once.
+    let seconds = query.nonzero("timeoutSeconds")?.map(|seconds| seconds.min(24 * MAX_SECONDS));
+    let seconds = seconds.unwrap_or_else(|| fastrand::u64(MAX_SECONDS / 2..MAX_SECONDS));
+
+    let latest = store.read().version();
+    let since = match initial_events {
+        Some(true) => list::check_reached(asked, latest).map(|()| None)?,
+        Some(false) => asked.or(Some(latest)),
+        None => asked,
+    };
+    let mut subscription = match store.subscribe(list::scope(&view.resource, route), since) {
+        Ok(subscription) => subscription,
+        // Clients look for an expired version inside the stream, not in the status code.
+        Err(expired) => {
+            let status = reply::status_object(&expired).to_string();
+            return Ok(reply::whole(JSON, line("ERROR", status.as_bytes())));
+        }
+    };
+    let existing = std::mem::take(&mut subscription.existing).into_iter().map(Notice::Existing);
+    let end = (initial_events == Some(true) && wants_bookmarks).then_some(Notice::EndOfExisting);
+    let missed = std::mem::take(&mut subscription.missed).into_iter().map(Notice::Change);
+    let watch = Watch {
+        subscription,
+        backlog: existing.chain(end).chain(missed).collect(),
+        selector: route.selector.clone(),
+        view,
+        wants_bookmarks,
+        next_bookmark: Instant::now() + BOOKMARK_INTERVAL,
+        deadline: Some(Instant::now() + Duration::from_secs(seconds)),
+    };
+    let lines = stream::unfold(watch, |mut watch| async {
+        loop {
+            let notice = watch.next().await?;
+            if let Some(line) = watch.encode(&notice) {
+                return Some((Ok(line), watch));
+            }
+        }
+    });
+    Ok(reply::stream(JSON, lines.take_until(api.stop.clone().cancelled_owned())))
+}
+
+impl Watch {
+    async fn next(&mut self) -> Option<Notice> {
+        if let Some(notice) = self.backlog.pop_front() {
+            return Some(notice);
+        }
+        // A long watch should not keep the memory of its first list.
+        self.backlog.shrink_to_fit();
+        loop {
+            let deadline = self.deadline?;
+            tokio::select! {
+                change = self.subscription.changes.recv() => return change.map(Notice::Change),
+                () = sleep_until(deadline) => self.deadline = None,
+                () = sleep_until(self.next_bookmark), if self.wants_bookmarks => {
+                    self.next_bookmark = Instant::now() + BOOKMARK_INTERVAL;
+                }
+            }
+            if let Some(version) = self.subscription.caught_up_to().filter(|_| self.wants_bookmarks) {
+                return Some(Notice::Bookmark(version));
+            }
+        }
+    }
+
+    fn encode(&self, notice: &Notice) -> Option<Bytes> {
+        let event = |kind, object| line(kind, &self.view.one(object));
+        let bookmark = |metadata| line("BOOKMARK", &self.view.bookmark(&metadata));
+        match notice {
+            Notice::Existing(object) => self.selector.matches(object).then(|| event("ADDED", object)),
+            Notice::EndOfExisting => Some(bookmark(json!({
+                "resourceVersion": self.subscription.version.to_string(),
+                "annotations": {"k8s.io/initial-events-end": "true"},
+            }))),
+            Notice::Bookmark(version) => Some(bookmark(json!({"resourceVersion": version.to_string()}))),
+            Notice::Change(change) => {
+                let selected = |object: &&Arc<Object>| self.selector.matches(object);
+                match (change.previous.as_ref().filter(selected), change.current().filter(selected)) {
+                    (None, None) => None,
+                    (None, Some(object)) => Some(event("ADDED", object)),
+                    (Some(_), Some(object)) => Some(event("MODIFIED", object)),
+                    (Some(_), None) if change.removed => Some(event("DELETED", &change.object)),
+                    // It left the selector: the watcher gets the last state that it may see.
+                    (Some(last), None) => {
+                        let last = Object::encode(last.key.clone(), last.value(), change.object.version);
+                        Some(line("DELETED", &self.view.one(&last.ok()?.into())))
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn line(kind: &str, object: &[u8]) -> Bytes {
+    [br#"{"type":""#, kind.as_bytes(), br#"","object":"#, object, b"}\n"].concat().into()
+}

@@ -1,0 +1,249 @@
+//! Label and field selectors.
+
+use std::cell::LazyCell;
+
+use serde_json::Value;
+
+use crate::{
+    failure::{self, Outcome},
+    json,
+    kinds::{EVENTS, NODES},
+    names,
+    store::Object,
+};
+
+const NAME: &str = "metadata.name";
+const NAMESPACE: &str = "metadata.namespace";
+
+/// Which objects a list, watch or collection delete is about.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Selector {
+    labels: Vec<LabelRule>,
+    fields: Vec<FieldRule>,
+}
+
+#[derive(Clone, Debug)]
+struct LabelRule {
+    key: String,
+    test: Test,
+}
+
+#[derive(Clone, Debug)]
+enum Test {
+    Present,
+    Absent,
+    In(Vec<String>),
+    NotIn(Vec<String>),
+    Above(i64),
+    Below(i64),
+}
+
+#[derive(Clone, Debug)]
+struct FieldRule {
+    field: String,
+    value: String,
+    equal: bool,
+}
+
+impl Selector {
+    pub(crate) fn parse(labels: &str, fields: &str) -> Outcome<Self> {
+        let labels = label_terms(labels).map(|term| {
+            LabelRule::parse(term.trim())
+                .map_err(|why| failure::bad_request(format!("unable to parse requirement {term:?}: {why}")))
+        });
+        let fields = field_terms(fields).map(|term| {
+            FieldRule::parse(term).ok_or_else(|| {
+                let message = format!("invalid selector: '{fields}'; can't understand '{term}'");
+                failure::bad_request(message)
+            })
+        });
+        Ok(Self { labels: labels.collect::<Outcome<_>>()?, fields: fields.collect::<Outcome<_>>()? })
+    }
+
+    /// Refuses fields other than the name, the namespace and those in `selectable`.
+    pub(crate) fn check_fields(&self, selectable: &[String]) -> Outcome<()> {
+        let known = |field: &String| field == NAME || field == NAMESPACE || selectable.contains(field);
+        match self.fields.iter().map(|rule| &rule.field).find(|field| !known(field)) {
+            Some(field) => Err(failure::bad_request(format!("field label not supported: {field}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The one name that can match, if the selector fixes it.
+    pub(crate) fn name(&self) -> Option<&str> {
+        let rule = self.fields.iter().find(|rule| rule.equal && rule.field == NAME)?;
+        Some(&rule.value)
+    }
+
+    pub(crate) fn only_named(&mut self, name: &str) {
+        self.fields.insert(0, FieldRule { field: NAME.into(), value: name.into(), equal: true });
+    }
+
+    pub(crate) fn matches(&self, object: &Object) -> bool {
+        let body = LazyCell::new(|| object.value());
+        let field_holds = |rule: &FieldRule| {
+            let same = match rule.field.as_str() {
+                NAME => object.key.name == rule.value,
+                NAMESPACE => object.key.namespace == rule.value,
+                field => field_text(&object.key.resource, &body, field) == rule.value,
+            };
+            same == rule.equal
+        };
+        self.labels.iter().all(|rule| rule.test.holds(object.meta.labels.get(&rule.key)))
+            && self.fields.iter().all(field_holds)
+    }
+}
+
+fn field_text(resource: &str, object: &Value, field: &str) -> String {
+    match (resource, field, json::at(object, field)) {
+        (EVENTS, "source", source) => json::plain(&source["component"]),
+        (NODES, "spec.unschedulable", Value::Null) => "false".into(),
+        (_, _, value) => json::plain(value),
+    }
+}
+
+/// Splits at the commas outside parentheses.
+fn label_terms(selector: &str) -> impl Iterator<Item = &str> {
+    let mut in_set = false;
+    let terms = selector.split(move |c| {
+        in_set = c == '(' || (in_set && c != ')');
+        c == ',' && !in_set
+    });
+    terms.filter(|_| !selector.trim().is_empty())
+}
+
+/// Splits at the commas that no backslash escapes.
+fn field_terms(selector: &str) -> impl Iterator<Item = &str> {
+    let mut escaped = false;
+    let terms = selector.split(move |c| {
+        let splits = c == ',' && !escaped;
+        escaped = c == '\\' && !escaped;
+        splits
+    });
+    terms.filter(|term| !term.is_empty())
+}
+
+impl LabelRule {
+    fn parse(term: &str) -> Result<Self, &'static str> {
+        let (key, test) = match term.strip_prefix('!') {
+            Some(key) => (key.trim(), Test::Absent),
+            None => {
+                let end = term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c));
+                let (key, rest) = term.split_at(end.unwrap_or(term.len()));
+                (key, Test::parse(rest.trim())?)
+            }
+        };
+        names::qualified_name(key).map_or_else(|| Ok(Self { key: key.into(), test }), Err)
+    }
+}
+
+impl Test {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let value = |text: &str| names::label_value(text.trim()).map_or(Ok(text.trim().into()), Err);
+        let number = |text: &str| text.trim().parse().map_err(|_| "expected an integer");
+        let set = |text: &str| {
+            let inner = text.trim().strip_prefix('(').and_then(|text| text.strip_suffix(')'));
+            inner.ok_or("expected values in parentheses")?.split(',').map(value).collect()
+        };
+        if text.is_empty() {
+            Ok(Self::Present)
+        } else if let Some(rest) = text.strip_prefix("==").or(text.strip_prefix('=')) {
+            Ok(Self::In(vec![value(rest)?]))
+        } else if let Some(rest) = text.strip_prefix("!=") {
+            Ok(Self::NotIn(vec![value(rest)?]))
+        } else if let Some(rest) = text.strip_prefix("in") {
+            Result::map(set(rest), Self::In)
+        } else if let Some(rest) = text.strip_prefix("notin") {
+            Result::map(set(rest), Self::NotIn)
+        } else if let Some(rest) = text.strip_prefix('>') {
+            number(rest).map(Self::Above)
+        } else if let Some(rest) = text.strip_prefix('<') {
+            number(rest).map(Self::Below)
+        } else {
+            Err("expected one of: in, notin, =, ==, !=, >, <")
+        }
+    }
+
+    fn holds(&self, label: Option<&String>) -> bool {
+        let number = || label?.parse::<i64>().ok();
+        match self {
+            Self::Present => label.is_some(),
+            Self::Absent => label.is_none(),
+            Self::In(values) => label.is_some_and(|label| values.contains(label)),
+            Self::NotIn(values) => label.is_none_or(|label| !values.contains(label)),
+            Self::Above(bound) => number().is_some_and(|number| number > *bound),
+            Self::Below(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+}
+
+impl FieldRule {
+    fn parse(term: &str) -> Option<Self> {
+        let (left, right) = term.split_once('=')?;
+        let (field, escaped, equal) = match left.strip_suffix('!') {
+            Some(field) => (field, right, false),
+            None => (left, right.strip_prefix('=').unwrap_or(right), true),
+        };
+        let mut value = String::new();
+        let mut characters = escaped.chars();
+        while let Some(c) = characters.next() {
+            value.push(match c {
+                '\\' => characters.next().filter(|next| matches!(next, '\\' | ',' | '='))?,
+                '=' => return None,
+                c => c,
+            });
+        }
+        Some(Self { field: field.into(), value, equal })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::Key;
+
+    fn selects(labels: &str, fields: &str) -> bool {
+        let value = json!({
+            "metadata": {"labels": {"tier": "web", "rank": "3"}},
+            "spec": {"node": "a,b", "size": 2},
+        });
+        let object = Object::encode(Key::new("things", "games", "one"), value, 1).unwrap();
+        Selector::parse(labels, fields).unwrap().matches(&object)
+    }
+
+    #[test]
+    fn every_label_operator_selects() {
+        for yes in ["", "tier", "!x", "tier == web", "x!=y", "tier in (a, web),rank>2", "rank<4"] {
+            assert!(selects(yes, ""), "{yes}");
+        }
+        for no in ["x", "!tier", "tier=", "x=", "tier notin (web)", "tier>1", "tier,x"] {
+            assert!(!selects(no, ""), "{no}");
+        }
+    }
+
+    #[test]
+    fn fields_compare_as_text_and_a_missing_one_is_empty() {
+        assert!(selects("", r"metadata.name==one,spec.node=a\,b,spec.size=2,spec.none="));
+        assert!(!selects("", "metadata.namespace!=games"));
+    }
+
+    #[test]
+    fn malformed_selectors_are_refused() {
+        for labels in ["a,", "a b", "a in b", "a in (b", "a=b=c", "=b", "a>b", "!a=b"] {
+            assert!(Selector::parse(labels, "").is_err(), "{labels}");
+        }
+        for fields in ["a", "a=b=c", r"a=\b"] {
+            assert!(Selector::parse("", fields).is_err(), "{fields}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn no_text_makes_the_parsers_panic(text in r"([aé1 ,()=!<>\\/]|in|notin){0,12}") {
+            let _ = (Selector::parse(&text, ""), Selector::parse("", &text));
+        }
+    }
+}

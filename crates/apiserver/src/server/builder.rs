@@ -1,0 +1,186 @@
+//! Configuring and starting a server.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::core::Status;
+use tokio::{net::TcpListener, sync::mpsc};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{ApiServer, install};
+use crate::{
+    LogRequest, Review, StartError, Tokens,
+    auth::Authority,
+    catalog::{Catalog, resource_id},
+    collector,
+    data_dir::DataDir,
+    hooks::{self, Hook, Hooks, LogStream},
+    kinds,
+    registry::Registry,
+    rest::{Api, listener},
+    store::{Contents, Database, Store},
+};
+
+/// The settings of an [`ApiServer`].
+#[must_use]
+pub struct Builder {
+    data_dir: Option<PathBuf>,
+    listen: SocketAddr,
+    aliases: Vec<IpAddr>,
+    definitions: Vec<CustomResourceDefinition>,
+    actions: Vec<(CustomResourceDefinition, Hook)>,
+    hooks: Hooks,
+    pod_logs: Option<Hook<LogRequest, LogStream>>,
+}
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        Self {
+            data_dir: None,
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            aliases: Vec::new(),
+            definitions: Vec::new(),
+            actions: Vec::new(),
+            hooks: Hooks::default(),
+            pod_logs: None,
+        }
+    }
+
+    /// Keeps the database and the keys in this folder, which is created if it is missing. Only one
+    /// server can use it at a time. By default nothing outlives the server.
+    pub fn data_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.data_dir = Some(path.into());
+        self
+    }
+
+    /// Listens here, always with TLS. The default is `127.0.0.1:0`.
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.listen = address;
+        self
+    }
+
+    /// Adds an address to the serving certificate, which already covers `localhost`, loopback and
+    /// the address listened on.
+    pub fn also_known_as(mut self, address: IpAddr) -> Self {
+        self.aliases.push(address);
+        self
+    }
+
+    /// Creates or updates this definition at start-up. If it is unchanged, nothing is written.
+    pub fn crd(mut self, definition: CustomResourceDefinition) -> Self {
+        self.definitions.push(definition);
+        self
+    }
+
+    /// Lets `hook` change or refuse each create, update and patch of a resource. The core group
+    /// is `""`.
+    ///
+    /// A write to `/scale` arrives as the whole object; one to `/status` does not arrive. The
+    /// object has been pruned and defaulted but not validated. If another write gets in first, the
+    /// hook is called again, so it must have no side effects.
+    pub fn mutate<H, F>(mut self, group: &str, plural: &str, hook: H) -> Self
+    where
+        H: Fn(Review) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<Review, Box<Status>>> + Send + 'static,
+    {
+        self.hooks.mutating.entry(resource_id(group, plural)).or_default().push(hooks::boxed(hook));
+        self
+    }
+
+    /// Lets `hook` refuse or warn about the writes that [`mutate`](Self::mutate) sees, in their
+    /// final form. Its changes to the object are ignored.
+    ///
+    /// It is called even when the object has already failed its schema. The causes in its 422 are
+    /// added to the schema's, so that one reply names every field at fault.
+    pub fn validate<H, F>(mut self, group: &str, plural: &str, hook: H) -> Self
+    where
+        H: Fn(Review) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<Review, Box<Status>>> + Send + 'static,
+    {
+        self.hooks.validating.entry(resource_id(group, plural)).or_default().push(hooks::boxed(hook));
+        self
+    }
+
+    /// Serves a namespaced kind that can only be created and is never stored, as an aggregated API
+    /// would. `description` supplies its names, and a schema that is published but not applied.
+    ///
+    /// `handler` gets the body as it was sent, and the object that it returns is the 201 reply.
+    /// Its future is dropped if the caller leaves.
+    pub fn action<H, F>(mut self, description: CustomResourceDefinition, handler: H) -> Self
+    where
+        H: Fn(Review) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<Review, Box<Status>>> + Send + 'static,
+    {
+        self.actions.push((description, hooks::boxed(handler)));
+        self
+    }
+
+    /// Supplies `pods/log`. The server applies `limitBytes` to the stream.
+    pub fn pod_logs<H, F>(mut self, source: H) -> Self
+    where
+        H: Fn(LogRequest) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<BoxStream<'static, io::Result<Bytes>>, Box<Status>>> + Send + 'static,
+    {
+        self.pod_logs = Some(hooks::boxed(source));
+        self
+    }
+
+    /// Starts the server on the current Tokio runtime. Every definition is served on return.
+    pub async fn start(self) -> Result<ApiServer, StartError> {
+        let folder = self.data_dir.map(DataDir::claim).transpose()?;
+        let (socket, address) = bind(self.listen).await?;
+        let authority = Authority::load(folder.as_ref())?;
+        let tls = authority.tls_config(&[&self.aliases[..], &[address.ip()]].concat())?;
+        let tokens = Tokens::load(folder.as_ref())?;
+        let (database, contents) = match folder.map(Database::open).transpose()? {
+            Some((database, contents)) => (Some(database), contents),
+            None => (None, Contents::default()),
+        };
+
+        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
+        let (feed, changes) = mpsc::unbounded_channel();
+        let (store, writer) = Store::new(database, contents, feed, stop.clone());
+        tasks.spawn(writer);
+        let actions = self.actions.into_iter().map(install::action);
+        let catalog = Catalog::new(kinds::built_in().into_iter().chain(actions));
+        let registry = Arc::new(Registry::new(store, self.hooks, catalog));
+        let api = Api { registry: registry.clone(), tokens, pod_logs: self.pod_logs, stop: stop.clone() };
+        let server = ApiServer {
+            api: Arc::new(api),
+            address,
+            ca_pem: authority.certificate_pem,
+            tasks: tasks.clone(),
+            stop_on_drop: stop.clone().drop_guard(),
+        };
+        if let Err(error) = install::initial_objects(&registry, &self.definitions).await {
+            server.shutdown().await;
+            return Err(error);
+        }
+        tasks.spawn(stop.run_until_cancelled_owned(collector::run(registry, changes)));
+        tasks.spawn(listener::run(socket, Arc::new(tls).into(), server.api.clone(), tasks.clone()));
+        Ok(server)
+    }
+}
+
+/// The socket, and an address at which it can be reached.
+async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
+    let explain = |cause: io::Error| match cause.kind() {
+        io::ErrorKind::AddrInUse => StartError::PortInUse { address },
+        _ => StartError::Listen { address, cause },
+    };
+    let socket = TcpListener::bind(address).await.map_err(explain)?;
+    let mut reachable = socket.local_addr().map_err(explain)?;
+    match reachable.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => reachable.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => reachable.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    Ok((socket, reachable))
+}

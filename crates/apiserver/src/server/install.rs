@@ -1,0 +1,57 @@
+//! What a server holds from its start.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde_json::{Value, json};
+
+use crate::{
+    StartError,
+    catalog::{Nature, Resource},
+    failure::{self, Outcome},
+    hooks::Hook,
+    json,
+    kinds::{DEFINITIONS, NAMESPACES, definition, namespace},
+    metadata,
+    registry::{Edit, Part, Registry, Request},
+};
+
+pub(super) fn action((description, handler): (CustomResourceDefinition, Hook)) -> Resource {
+    let mut description = json!(description);
+    definition::set_defaults(&mut description);
+    let published = description["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
+    Resource {
+        namespaced: true,
+        has_status: false,
+        scale: None,
+        nature: Nature::Action { handler, published },
+        // The schema is never applied, so what it could not enforce does not matter.
+        ..definition::compile(&description, &mut Vec::new())
+    }
+}
+
+pub(super) async fn initial_objects(
+    registry: &Registry,
+    definitions: &[CustomResourceDefinition],
+) -> Result<(), StartError> {
+    let default = (NAMESPACES, json!({"metadata": {"name": namespace::DEFAULT}}));
+    let definitions = definitions.iter().map(|definition| (DEFINITIONS, json!(definition)));
+    let installs = definitions.chain([default]).map(|(resource, object)| async move {
+        let name = metadata::name(&object).to_owned();
+        let outcome = upsert(registry, resource, &name, object).await;
+        outcome.map_err(|refusal| StartError::Install { name, cause: refusal.message })
+    });
+    futures::future::try_join_all(installs).await.map(drop)
+}
+
+/// Creates the object, or gives the stored one its spec and adds its metadata.
+async fn upsert(registry: &Registry, resource: &str, name: &str, object: Value) -> Outcome<()> {
+    let catalog = registry.catalog();
+    let resource = catalog.get(resource).ok_or_else(failure::no_such_path)?;
+    let mut request = Request::new(resource, "");
+    let Ok(stored) = registry.get(resource, "", name) else {
+        return registry.create(&mut request, object).await.map(drop);
+    };
+    let mut wanted = stored.value();
+    json_patch::merge(&mut wanted, &json!({"metadata": object["metadata"]}));
+    json::copy(&object, "spec", &mut wanted);
+    registry.update(&mut request, name, Part::Whole, &Edit::Put(wanted)).await.map(drop)
+}

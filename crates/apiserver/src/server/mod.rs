@@ -1,0 +1,109 @@
+//! A running server.
+
+mod builder;
+mod install;
+
+use std::{convert::Infallible, fmt, net::SocketAddr, sync::Arc};
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use tokio_util::{sync::DropGuard, task::TaskTracker};
+
+pub use self::builder::Builder;
+use crate::{
+    Tokens,
+    auth::Caller,
+    kinds::namespace,
+    rest::{Api, Origin},
+};
+
+/// A running API server. Dropping it stops it; [`shutdown`](Self::shutdown) also waits for that.
+pub struct ApiServer {
+    api: Arc<Api>,
+    /// An address that a client on this machine can connect to.
+    address: SocketAddr,
+    ca_pem: String,
+    tasks: TaskTracker,
+    stop_on_drop: DropGuard,
+}
+
+impl ApiServer {
+    /// A server that keeps everything in memory and listens on a free loopback port, until the
+    /// builder is told otherwise.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// An administrator's client that calls the server directly, and never retries a request.
+    ///
+    /// A write whose future is dropped happens wholly or not at all.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime, as every [`kube::Client`] does.
+    pub fn client(&self) -> kube::Client {
+        let api = self.api.clone();
+        let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            let api = api.clone();
+            async move { Ok::<_, Infallible>(api.handle(request, Origin::InProcess).await) }
+        });
+        kube::Client::new(service, namespace::DEFAULT)
+    }
+
+    /// The server's `https://` URL. It names loopback when the server listens on every address.
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address)
+    }
+
+    /// The certificate that clients must trust.
+    pub fn ca_pem(&self) -> &str {
+        &self.ca_pem
+    }
+
+    /// A kubeconfig file with an administrator's token. With the same data folder and port, it is
+    /// the same after a restart.
+    pub fn kubeconfig(&self) -> String {
+        let (url, ca) = (self.url(), BASE64.encode(&self.ca_pem));
+        let token = self.api.tokens.sign(&Caller::Admin);
+        format!(
+            "\
+apiVersion: v1
+kind: Config
+current-context: regatta
+contexts:
+- name: regatta
+  context:
+    cluster: regatta
+    user: regatta-admin
+    namespace: default
+clusters:
+- name: regatta
+  cluster:
+    server: {url}
+    certificate-authority-data: {ca}
+users:
+- name: regatta-admin
+  user:
+    token: {token}
+"
+        )
+    }
+
+    /// The issuer of tokens with limited rights.
+    pub fn tokens(&self) -> Tokens {
+        self.api.tokens.clone()
+    }
+
+    /// Ends the watches, commits the writes that are queued, and closes the port and the database.
+    /// Clients that remain get 503.
+    pub async fn shutdown(self) {
+        drop(self.stop_on_drop);
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+impl fmt::Debug for ApiServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ApiServer").field("address", &self.address).finish_non_exhaustive()
+    }
+}

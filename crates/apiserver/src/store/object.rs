@@ -1,0 +1,101 @@
+//! Stored objects, their keys, and changes to them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    failure::{self, Outcome},
+    json,
+};
+
+/// Keys sort by resource, then namespace, then name, which is the order of a list.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Key {
+    /// `plural.group`, or `plural` in the core group.
+    pub(crate) resource: Arc<str>,
+    /// Empty for a cluster-scoped object.
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl Key {
+    pub(crate) fn new(resource: impl Into<Arc<str>>, namespace: &str, name: &str) -> Self {
+        Self { resource: resource.into(), namespace: namespace.into(), name: name.into() }
+    }
+}
+
+/// One version of an object. It is kept encoded: that is a tenth of the size of a JSON tree, and
+/// readers and watchers share the bytes.
+#[derive(Debug)]
+pub(crate) struct Object {
+    pub(crate) key: Key,
+    pub(crate) version: u64,
+    pub(crate) meta: Meta,
+    pub(crate) json: Bytes,
+}
+
+/// The metadata that selectors and the collector read.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Meta {
+    pub(crate) uid: String,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) owner_references: Vec<Owner>,
+    finalizers: Vec<String>,
+    deletion_timestamp: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Owner {
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
+    pub(crate) uid: String,
+    pub(crate) block_owner_deletion: bool,
+}
+
+impl Object {
+    pub(crate) fn encode(key: Key, mut value: Value, version: u64) -> Outcome<Self> {
+        json::set(&mut value, "metadata.resourceVersion", version.to_string());
+        let meta = Meta::deserialize(&value["metadata"]).map_err(failure::internal)?;
+        let json = serde_json::to_vec(&value).map_err(failure::internal)?;
+        Ok(Self { key, version, meta, json: json.into_boxed_slice().into() })
+    }
+
+    pub(super) fn decode(key: Key, json: Vec<u8>, version: u64) -> serde_json::Result<Self> {
+        let value: Value = serde_json::from_slice(&json)?;
+        let meta = Meta::deserialize(&value["metadata"])?;
+        Ok(Self { key, version, meta, json: json.into() })
+    }
+
+    pub(crate) fn value(&self) -> Value {
+        serde_json::from_slice(&self.json).expect("both constructors start from valid JSON")
+    }
+
+    pub(crate) fn is_deleting(&self) -> bool {
+        self.meta.deletion_timestamp.is_some()
+    }
+
+    /// Whether the object is being deleted and this finalizer holds it back.
+    pub(crate) fn awaits(&self, finalizer: &str) -> bool {
+        self.is_deleting() && self.meta.finalizers.iter().any(|name| name == finalizer)
+    }
+}
+
+/// One committed write.
+#[derive(Debug)]
+pub(crate) struct Change {
+    /// The object afterwards, or its last state if it was removed. It has the change's version.
+    pub(crate) object: Arc<Object>,
+    pub(crate) previous: Option<Arc<Object>>,
+    pub(crate) removed: bool,
+}
+
+impl Change {
+    pub(crate) fn current(&self) -> Option<&Arc<Object>> {
+        (!self.removed).then_some(&self.object)
+    }
+}

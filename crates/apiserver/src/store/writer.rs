@@ -1,0 +1,162 @@
+//! The one writer: it takes the writes that are waiting, commits them together, then shows them.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::RwLock;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::{Change, Database, Key, Object, State};
+use crate::{
+    failure::{self, Outcome},
+    json::MAX_BYTES,
+};
+
+pub(super) const MAX_BATCH: usize = 512;
+
+/// A compare-and-swap on one object.
+pub(crate) struct Write {
+    pub(crate) key: Key,
+    /// The new state, or the last one for a removal.
+    pub(crate) value: Value,
+    pub(crate) effect: Effect,
+}
+
+pub(crate) enum Effect {
+    /// Holds while the key is free and every container (the namespace, the definition) exists and
+    /// is not being deleted. So a container that is seen to be empty stays empty.
+    Create { containers: Vec<Key> },
+    /// Holds while the object is at this version.
+    Replace { version: u64 },
+    /// Holds while the object is at this version.
+    Remove { version: u64 },
+}
+
+pub(super) struct Job {
+    pub(super) write: Write,
+    pub(super) reply: oneshot::Sender<Outcome<Option<Arc<Object>>>>,
+}
+
+pub(super) struct Writer {
+    state: Arc<RwLock<State>>,
+    database: Option<Database>,
+    feed: mpsc::UnboundedSender<Arc<Change>>,
+    /// Runs ahead of the state after a failed commit, whose versions may have reached the disk.
+    last_version: u64,
+}
+
+/// Changes that have versions, and that nobody else can see yet.
+#[derive(Default)]
+struct Batch {
+    changes: Vec<Arc<Change>>,
+    latest: HashMap<Key, Option<Arc<Object>>>,
+}
+
+impl Writer {
+    pub(super) fn new(
+        state: Arc<RwLock<State>>,
+        database: Option<Database>,
+        feed: mpsc::UnboundedSender<Arc<Change>>,
+    ) -> Self {
+        let last_version = state.read().version();
+        Self { state, database, feed, last_version }
+    }
+
+    pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Job>, stop: CancellationToken) {
+        let mut jobs = Vec::new();
+        loop {
+            tokio::select! {
+                () = stop.cancelled(), if !queue.is_closed() => queue.close(),
+                received = queue.recv_many(&mut jobs, MAX_BATCH) => if received == 0 { return },
+            }
+            let batch = std::mem::take(&mut jobs);
+            if self.database.is_none() {
+                self.serve(batch);
+                continue;
+            }
+            let served = tokio::task::spawn_blocking(move || {
+                self.serve(batch);
+                self
+            });
+            match served.await {
+                Ok(writer) => self = writer,
+                Err(error) => return tracing::error!(%error, "the API server's writer stopped"),
+            }
+        }
+    }
+
+    fn serve(&mut self, jobs: Vec<Job>) {
+        let mut batch = Batch::default();
+        let staged: Vec<_> = jobs.into_iter().map(|job| (self.stage(job.write, &mut batch), job.reply)).collect();
+        let committed = self.commit(batch);
+        self.evict_events();
+        // Losers hear last too, so that their next read sees the write that beat them.
+        for (outcome, reply) in staged {
+            let _ = reply.send(committed.clone().and(outcome));
+        }
+    }
+
+    fn stage(&mut self, write: Write, batch: &mut Batch) -> Outcome<Option<Arc<Object>>> {
+        let Write { key, value, effect } = write;
+        let find = |key: &Key| match batch.latest.get(key) {
+            Some(staged) => staged.clone(),
+            None => self.state.read().get(key).cloned(),
+        };
+        let previous = find(&key);
+        let holds = match &effect {
+            Effect::Create { containers } => {
+                let is_open = |key| find(key).is_some_and(|container| !container.is_deleting());
+                previous.is_none() && containers.iter().all(is_open)
+            }
+            Effect::Replace { version } | Effect::Remove { version } => {
+                previous.as_ref().is_some_and(|previous| previous.version == *version)
+            }
+        };
+        if !holds {
+            return Ok(None);
+        }
+        let removed = matches!(effect, Effect::Remove { .. });
+        let object = Arc::new(Object::encode(key.clone(), value, self.last_version + 1)?);
+        // An object at the limit must still have room to be marked as deleted.
+        let limit = if object.is_deleting() { MAX_BYTES + 1024 } else { MAX_BYTES };
+        if !removed && object.json.len() > limit {
+            return Err(failure::too_large(format!("an object may hold {MAX_BYTES} bytes")));
+        }
+        self.last_version = object.version;
+        let change = Change { object: object.clone(), previous, removed };
+        batch.latest.insert(key, change.current().cloned());
+        batch.changes.push(Arc::new(change));
+        Ok(Some(object))
+    }
+
+    fn commit(&mut self, batch: Batch) -> Outcome<()> {
+        if batch.changes.is_empty() {
+            return Ok(());
+        }
+        if let Some(database) = &mut self.database {
+            database.commit(&batch.changes, self.last_version).map_err(|error| {
+                tracing::error!(%error, "cannot write to the database");
+                failure::internal(format!("cannot write to the database: {error}"))
+            })?;
+        }
+        let mut state = self.state.write();
+        for change in batch.changes {
+            state.apply(&change);
+            let _ = self.feed.send(change);
+        }
+        Ok(())
+    }
+
+    fn evict_events(&mut self) {
+        let surplus: Vec<_> = self.state.read().surplus_events().cloned().collect();
+        let mut batch = Batch::default();
+        // Whatever fails here is still surplus after the next write.
+        for event in surplus {
+            let effect = Effect::Remove { version: event.version };
+            let write = Write { key: event.key.clone(), value: event.value(), effect };
+            let _ = self.stage(write, &mut batch);
+        }
+        let _ = self.commit(batch);
+    }
+}
