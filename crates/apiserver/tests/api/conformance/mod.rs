@@ -1,0 +1,61 @@
+//! Plain Kubernetes behaviour. With `REGATTA_TEST_KUBECONFIG` set, these tests run against that
+//! cluster instead of the embedded server. They leave their namespaces behind, so use a spare one.
+
+mod built_in_kinds;
+mod custom_resources;
+mod deletion;
+mod lists;
+mod watches;
+mod writes;
+
+use kube::Client;
+use regatta_apiserver::ApiServer;
+use serde_json::json;
+
+use crate::support::{DEFINITIONS, Endpoint, connect, definition, eventually, pod};
+
+/// A fresh namespace on the server under test.
+struct Lab {
+    client: Client,
+    namespace: String,
+    _embedded: Option<ApiServer>,
+}
+
+impl Lab {
+    async fn new() -> Self {
+        let (client, _embedded) = match std::env::var("REGATTA_TEST_KUBECONFIG") {
+            Ok(path) => (connect(&std::fs::read_to_string(path).unwrap()).await, None),
+            Err(_) => {
+                let server = ApiServer::builder().start().await.unwrap();
+                (server.client(), Some(server))
+            }
+        };
+        let namespaces = Endpoint::new(&client, "/api/v1/namespaces");
+        let created = namespaces.create(json!({"metadata": {"generateName": "conformance-"}})).await;
+        let namespace = created["metadata"]["name"].as_str().unwrap().into();
+        Self { client, namespace, _embedded }
+    }
+
+    fn core(&self, plural: &str) -> Endpoint {
+        Endpoint::core(&self.client, &self.namespace, plural)
+    }
+
+    async fn custom(&self, kind: &str) -> Endpoint {
+        let answer = Endpoint::new(&self.client, DEFINITIONS).post("", json!(definition(kind))).await;
+        assert!(matches!(answer.code, 201 | 409), "{answer:?}");
+        let objects = Endpoint::custom(&self.client, &self.namespace, &format!("{}s", kind.to_lowercase()));
+        eventually(async || objects.get("").await.code == 200).await;
+        objects
+    }
+
+    async fn widgets(&self) -> Endpoint {
+        self.custom("Widget").await
+    }
+
+    /// A cluster takes no Pod until it has made the namespace's service account.
+    async fn pods(&self) -> Endpoint {
+        let pods = self.core("pods");
+        eventually(async || pods.post("?dryRun=All", pod("probe")).await.code == 201).await;
+        pods
+    }
+}
