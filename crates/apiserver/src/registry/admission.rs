@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Registry;
+use super::{Registry, scale};
 use crate::{
     catalog::{Nature, Resource},
     failure::{self, Failure, Outcome},
@@ -140,6 +140,9 @@ impl Registry {
         faults.extend((rules.validate)(object, old));
         if let Nature::Custom { schema, .. } = &resource.nature {
             faults.extend(schema.validate(object, old));
+        }
+        if let Some(paths) = &resource.scale {
+            scale::validate(object, paths, &mut faults);
         }
         if resource.is(DEFINITIONS) {
             faults.extend(definition::find_clash(object, &self.catalog()));

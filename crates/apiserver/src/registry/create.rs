@@ -71,8 +71,8 @@ impl Registry {
         if let Nature::Custom { .. } = resource.nature {
             let key = Key::new(DEFINITIONS, "", &resource.id);
             if self.store.get(&key).ok_or_else(failure::no_such_path)?.is_deleting() {
-                let message = "create not allowed while custom resource definition is terminating";
-                return Err(failure::not_allowed(message));
+                let why = "create not allowed while custom resource definition is terminating";
+                return Err(failure::forbidden(format!("{} {name:?} is forbidden: {why}", resource.id)));
             }
             containers.push(key);
         }

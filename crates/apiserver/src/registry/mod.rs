@@ -1,7 +1,7 @@
 //! What create, update and delete mean.
 //!
 //! Each reads an object, works out its next state, and swaps that in if the object has not moved
-//! meanwhile; if it has, the work starts again. So no lock is held while a hook runs, and a
+//! meanwhile; if it has, the work starts again. So a slow hook does not hold up the store, and a
 //! request that is dropped halfway leaves nothing behind.
 
 mod admission;
@@ -12,12 +12,13 @@ pub(crate) mod scale;
 mod update;
 
 use std::{
-    hash::{BuildHasher, RandomState},
-    sync::Arc,
+    collections::HashMap,
+    sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
 pub(crate) use self::{
     admission::{FieldValidation, Request},
@@ -30,7 +31,7 @@ use crate::{
     hooks::Hooks,
     json,
     kinds::{DEFINITIONS, NAMESPACES},
-    store::{Effect, Object, Store, Write},
+    store::{Effect, Key, Object, Store, Write},
 };
 
 pub(crate) struct Registry {
@@ -40,8 +41,7 @@ pub(crate) struct Registry {
     catalog: Mutex<(Option<u64>, Arc<Catalog>)>,
     /// Writers that lost a race queue here, so that a crowd on one object does not all try again
     /// at once.
-    turns: [tokio::sync::Mutex<()>; 64],
-    turn_hasher: RandomState,
+    turns: Mutex<HashMap<Key, Weak<Queue<()>>>>,
 }
 
 /// What to do with a stored object.
@@ -59,13 +59,7 @@ pub(crate) struct Written {
 
 impl Registry {
     pub(crate) fn new(store: Store, hooks: Hooks, fixed: Catalog) -> Self {
-        Self {
-            store,
-            hooks,
-            catalog: Mutex::new((None, fixed.into())),
-            turns: std::array::from_fn(|_| tokio::sync::Mutex::new(())),
-            turn_hasher: RandomState::new(),
-        }
+        Self { store, hooks, catalog: Mutex::new((None, fixed.into())), turns: Mutex::default() }
     }
 
     /// The resources that are served now. It is derived on demand, so it never lags the store.
@@ -102,9 +96,15 @@ impl Registry {
         Ok(object.map(|object| Written { object, removed }))
     }
 
-    async fn wait_for_turn(&self, object: &Object) -> tokio::sync::MutexGuard<'_, ()> {
-        let hash = self.turn_hasher.hash_one(&object.key) as usize;
-        self.turns[hash % self.turns.len()].lock().await
+    async fn wait_for_turn(&self, key: &Key) -> OwnedMutexGuard<()> {
+        let queue = {
+            let mut turns = self.turns.lock();
+            turns.retain(|_, queue| queue.strong_count() > 0);
+            let queue = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(key.clone(), Arc::downgrade(&queue));
+            queue
+        };
+        queue.lock_owned().await
     }
 }
 

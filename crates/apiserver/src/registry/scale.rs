@@ -4,11 +4,11 @@ use k8s_openapi::api::autoscaling::v1::Scale;
 use serde_json::{Value, json};
 
 use crate::{
-    catalog::{Resource, ScalePaths},
+    catalog::ScalePaths,
     failure::{self, Outcome},
-    fault, json,
+    fault::{self, Fault},
+    json,
     kinds::typed,
-    metadata,
 };
 
 pub(crate) fn of(object: &Value, paths: &ScalePaths) -> Value {
@@ -29,18 +29,25 @@ pub(crate) fn of(object: &Value, paths: &ScalePaths) -> Value {
 }
 
 /// The object with the replicas, the name and the preconditions of `scale`.
-pub(super) fn apply(mut scale: Value, old: &Value, paths: &ScalePaths, resource: &Resource) -> Outcome<Value> {
+pub(super) fn apply(mut scale: Value, old: &Value, paths: &ScalePaths) -> Outcome<Value> {
     typed::decode::<Scale>(&mut scale)
         .map_err(|why| failure::bad_request(format!("the body is not a Scale: {why}")))?;
     let replicas = scale["spec"]["replicas"].as_i64().unwrap_or_default();
-    if replicas < 0 {
-        let fault = fault::invalid(&paths.spec_replicas, replicas, "should be a non-negative integer");
-        return Err(failure::invalid(resource, metadata::name(old), vec![fault]));
-    }
     let mut object = old.clone();
     json::set(&mut object, &paths.spec_replicas, replicas);
     for field in ["metadata.name", "metadata.uid", "metadata.resourceVersion"] {
         json::copy(&scale, field, &mut object);
     }
     Ok(object)
+}
+
+/// Whatever the schema allows, the counts must fit in a `Scale`.
+pub(super) fn validate(object: &Value, paths: &ScalePaths, faults: &mut Vec<Fault>) {
+    for path in [&paths.spec_replicas, &paths.status_replicas] {
+        let count = json::at(object, path);
+        let fits = count.as_u64().is_some_and(|count| i32::try_from(count).is_ok());
+        if !fits && !count.is_null() && faults.iter().all(|known| known.field != *path) {
+            faults.push(fault::invalid(path, count.clone(), "should be a non-negative 32-bit integer"));
+        }
+    }
 }

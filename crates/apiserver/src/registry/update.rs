@@ -58,7 +58,7 @@ impl Registry {
             }
             // A request that names a version is about to be refused, and need not queue for that.
             if turn.is_none() && !names_a_version(edit) {
-                turn = Some(self.wait_for_turn(&current).await);
+                turn = Some(self.wait_for_turn(&current.key).await);
             }
         }
     }
@@ -91,7 +91,7 @@ fn propose(request: &mut Request, current: &Object, old: &Value, part: Part, edi
     let (resource, name) = (request.resource, current.key.name.as_str());
     let mut sent = match part {
         Part::Whole | Part::Status => edit.apply(|| old.clone())?,
-        Part::Scale(paths) => scale::apply(edit.apply(|| scale::of(old, paths))?, old, paths, resource)?,
+        Part::Scale(paths) => scale::apply(edit.apply(|| scale::of(old, paths))?, old, paths)?,
     };
     request.decode(&mut sent).map_err(|refusal| match edit {
         Edit::Put(_) => refusal,

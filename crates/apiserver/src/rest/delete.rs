@@ -11,12 +11,11 @@ use super::{
     list,
     query::parse_dry_run,
     reply::{self, JSON},
-    route::Verb,
     view::View,
 };
 use crate::{
     failure::{self, Outcome},
-    kinds::{NAMESPACES, PODS},
+    kinds::PODS,
     registry::{DeleteOptions, Propagation, Request},
 };
 
@@ -67,10 +66,6 @@ pub(super) async fn collection(
     body: &Payload,
     view: &View,
 ) -> Outcome<Reply> {
-    if request.resource.is(NAMESPACES) {
-        let verb = Verb::DeleteCollection.as_str();
-        return Err(failure::not_allowed(format!("{verb} is not supported on namespaces")));
-    }
     let options = read_options(request, query, body)?;
     let page = list::select(&api.registry.store, request.resource, route, query)?;
     let request = &*request;
@@ -79,7 +74,7 @@ pub(super) async fn collection(
         Err(refusal) if !refusal.is_not_found() => Err(refusal),
         _ => Ok(()),
     };
-    let deletes = stream::iter(0..page.objects.len()).map(|index| delete(index));
+    let deletes = stream::iter(0..page.objects.len()).map(delete);
     deletes.buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
     Ok(reply::whole(JSON, view.many(&page.objects, &page.metadata)))
 }

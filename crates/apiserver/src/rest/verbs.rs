@@ -17,7 +17,7 @@ use super::{
 use crate::{
     catalog::{Nature, Resource, resource_id},
     failure::{self, Failure, Outcome},
-    kinds::PODS,
+    kinds::{NAMESPACES, PODS},
     registry::{Edit, Part, Request, scale},
 };
 
@@ -82,7 +82,9 @@ async fn on_collection(
         Verb::List => list::serve(&api.registry.store, route, query, &view),
         Verb::Watch => watch::serve(api, route, query, view),
         Verb::Create => api.registry.create(request, body.object()?).await.map(reply::created),
-        Verb::DeleteCollection => delete::collection(api, request, route, query, body, &view).await,
+        Verb::DeleteCollection if !request.resource.is(NAMESPACES) => {
+            delete::collection(api, request, route, query, body, &view).await
+        }
         _ => Err(unsupported(route)),
     }
 }

@@ -3,7 +3,7 @@ use kube::{Discovery, core::GroupVersionKind};
 use regatta_apiserver::{ApiServer, StartError};
 use serde_json::json;
 
-use crate::support::{Endpoint, GROUP, connect, eventually, merged, named, names, version, with_widgets};
+use crate::support::{Endpoint, GROUP, connect, eventually, merged, named, names, version, widget, with_widgets};
 
 fn address(server: &ApiServer) -> std::net::SocketAddr {
     server.url().trim_start_matches("https://").parse().unwrap()
@@ -48,6 +48,19 @@ async fn shutdown_ends_watches_and_refuses_clients_that_remain() {
         assert_eq!(watch.next().await, None);
     }
     assert_eq!(local.get("").await.code, 503);
+}
+
+#[tokio::test]
+async fn initial_events_end_with_a_marked_bookmark() {
+    let server = with_widgets().start().await.unwrap();
+    let widgets = Endpoint::custom(&server.client(), "default", "widgets");
+    let created = widgets.create(widget("a")).await;
+    let query = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
+    let mut watch = widgets.watch(query).await;
+    assert_eq!(watch.expect("ADDED").await, created);
+    let bookmark = watch.expect("BOOKMARK").await;
+    assert_eq!(bookmark["metadata"]["annotations"]["k8s.io/initial-events-end"], "true");
+    assert!(version(&bookmark) >= version(&created));
 }
 
 #[tokio::test(start_paused = true)]

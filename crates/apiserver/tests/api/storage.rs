@@ -134,3 +134,25 @@ async fn a_newer_or_damaged_database_is_refused_by_name_and_left_untouched() {
         assert!(read() == before, "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_write_whose_caller_leaves_happens_wholly_or_not_at_all() {
+    let folder = tempdir().unwrap();
+    let first = start(&folder).await.unwrap();
+    let maps = config_maps(&first);
+    for polls in 0..20 {
+        let mut create = std::pin::pin!(maps.create(named(&polls.to_string())));
+        for _ in 0..polls {
+            if futures::poll!(&mut create).is_ready() {
+                break;
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+    maps.create(named("last")).await;
+    let seen = maps.get("").await.ok();
+    first.shutdown().await;
+
+    let second = start(&folder).await.unwrap();
+    assert_eq!(config_maps(&second).get("").await.ok()["items"], seen["items"]);
+}

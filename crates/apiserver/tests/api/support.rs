@@ -33,7 +33,8 @@ pub(crate) fn definition(kind: &str) -> CustomResourceDefinition {
                 "additionalPrinterColumns": [{"name": "Size", "type": "integer", "jsonPath": ".spec.size"}],
                 "schema": {"openAPIV3Schema": {"type": "object", "properties": {
                     "spec": {"type": "object", "required": ["size"], "properties": {
-                        "size": {"type": "integer", "minimum": 0},
+                        "size": {"type": "integer"},
+                        "weight": {"type": "integer", "minimum": 0},
                         "colour": {"type": "string", "enum": ["red", "blue"], "default": "red"},
                         "note": {"type": "string", "maxLength": 8},
                     }},
@@ -218,6 +219,7 @@ impl Answer {
             .map(|cause| format!("{} {}", cause["field"], cause["reason"]).replace('"', ""))
             .collect();
         faults.sort();
+        faults.dedup();
         faults
     }
 

@@ -38,11 +38,11 @@ async fn every_schema_fault_is_named() {
         post(json!({"size": null, "colour": "green", "note": "far too long"})).await.faults(),
         ["spec.colour FieldValueNotSupported", "spec.note FieldValueTooLong", "spec.size FieldValueRequired"]
     );
-    assert_eq!(post(json!({"size": "1"})).await.faults(), ["spec.size FieldValueTypeInvalid"]);
+    assert_eq!(post(json!({"weight": "1"})).await.faults(), ["spec.weight FieldValueTypeInvalid"]);
     assert_eq!(
-        post(json!({"size": -1})).await.message(),
-        "Widget.test.regatta.dev \"a\" is invalid: spec.size: Invalid value: -1: \
-         spec.size in body should be greater than or equal to 0"
+        post(json!({"weight": -1})).await.message(),
+        "Widget.test.regatta.dev \"a\" is invalid: spec.weight: Invalid value: -1: \
+         spec.weight in body should be greater than or equal to 0"
     );
 }
 
@@ -72,6 +72,7 @@ async fn scale_reads_and_writes_the_replicas() {
     assert_eq!(widgets.put("/a/scale", scale).await.code, 409);
     widgets.patch("/a/scale", replicas(0)).await.ok();
     assert_eq!(widgets.patch("/a/scale", replicas(-1)).await.code, 422);
+    assert_eq!(widgets.patch("/a/status", json!({"status": {"size": -1}})).await.code, 422);
     let object = widgets.get("/a").await.ok();
     assert_eq!((&object["spec"]["size"], &object["metadata"]["generation"]), (&json!(0), &json!(3)));
 }
@@ -89,7 +90,7 @@ async fn deleting_a_definition_deletes_its_objects_and_ends_their_watches() {
     let lab = Lab::new().await;
     let gadgets = lab.custom("Gadget").await;
     gadgets.create(merged(widget("a"), json!({"kind": "Gadget"}))).await;
-    let mut watch = gadgets.watch("").await;
+    let mut watch = gadgets.watch("resourceVersion=0").await;
     watch.expect("ADDED").await;
 
     let definition = Endpoint::new(&lab.client, &format!("{DEFINITIONS}/gadgets.{GROUP}"));

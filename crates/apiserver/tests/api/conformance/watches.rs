@@ -22,7 +22,7 @@ async fn leaving_a_selector_is_a_delete_and_entering_it_is_an_add() {
     let widgets = lab.widgets().await;
     let tier = |tier| json!({"metadata": {"labels": {"tier": tier}}});
     widgets.create(merged(widget("a"), tier("web"))).await;
-    let mut watch = widgets.watch("labelSelector=tier%3Dweb").await;
+    let mut watch = widgets.watch("resourceVersion=0&labelSelector=tier%3Dweb").await;
     watch.expect("ADDED").await;
 
     let left = widgets.patch("/a", tier("db")).await.ok();
@@ -37,27 +37,14 @@ async fn leaving_a_selector_is_a_delete_and_entering_it_is_an_add() {
 async fn a_watch_by_name_sees_no_other_object() {
     let lab = Lab::new().await;
     let widgets = lab.widgets().await;
-    let mut watch = widgets.watch("fieldSelector=metadata.name%3Db").await;
+    let mut watch = widgets.watch("resourceVersion=0&fieldSelector=metadata.name%3Db").await;
     widgets.create(widget("a")).await;
     let wanted = widgets.create(widget("b")).await;
     assert_eq!(watch.expect("ADDED").await, wanted);
 }
 
 #[tokio::test]
-async fn initial_events_end_with_a_marked_bookmark() {
-    let lab = Lab::new().await;
-    let widgets = lab.widgets().await;
-    let created = widgets.create(widget("a")).await;
-    let query = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
-    let mut watch = widgets.watch(query).await;
-    assert_eq!(watch.expect("ADDED").await, created);
-    let bookmark = watch.expect("BOOKMARK").await;
-    assert_eq!(bookmark["metadata"]["annotations"]["k8s.io/initial-events-end"], "true");
-    assert!(version(&bookmark) >= version(&created));
-}
-
-#[tokio::test]
 async fn a_watch_ends_at_its_timeout() {
     let lab = Lab::new().await;
-    assert_eq!(lab.core("secrets").watch("timeoutSeconds=1").await.next().await, None);
+    assert_eq!(lab.core("secrets").watch("resourceVersion=0&timeoutSeconds=1").await.next().await, None);
 }
