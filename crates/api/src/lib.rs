@@ -1,0 +1,45 @@
+//! The six resource kinds that Regatta serves, wire-compatible with Agones 1.60.
+//!
+//! Each kind has its defaults and its validation beside it, and [`crds`] generates the
+//! CustomResourceDefinitions from the types. The structs may gain fields, so build one from
+//! [`Default`] or from a manifest:
+//!
+//! ```
+//! use regatta_api::GameServer;
+//!
+//! let mut server: GameServer = serde_json::from_value(serde_json::json!({
+//!     "metadata": {"name": "arena"},
+//!     "spec": {
+//!         "ports": [{"name": "game"}],
+//!         "template": {"spec": {"containers": [{"name": "game", "image": "arena:1"}]}},
+//!     },
+//! }))?;
+//! server.apply_defaults();
+//! assert_eq!(server.validate()[0].field(), "spec.ports[0].containerPort");
+//! # Ok::<(), serde_json::Error>(())
+//! ```
+#![warn(missing_docs)]
+
+pub mod allocation;
+pub mod autoscaler;
+mod common;
+mod crd;
+mod field;
+pub mod fleet;
+pub mod multicluster;
+mod quantity;
+pub mod server;
+pub mod set;
+mod template;
+
+pub use allocation::GameServerAllocation;
+pub use autoscaler::FleetAutoscaler;
+pub use common::{Amount, Metadata, Priority, PriorityOrder, PriorityType, Scheduling};
+pub use crd::crds;
+pub use field::FieldError;
+pub use fleet::Fleet;
+pub use multicluster::GameServerAllocationPolicy;
+pub use regatta_model::{Counter, GameServerState, List, Players, PublicPort, keys};
+pub use server::GameServer;
+pub use set::GameServerSet;
+pub use template::{GameServerTemplate, PodTemplate};

@@ -1,0 +1,13 @@
+//! The vocabulary that Regatta's parts share: states, well-known keys and naming rules.
+//!
+//! It depends on serde alone, because the sidecar links it. Users reach it through `regatta-api`.
+
+pub mod keys;
+pub mod names;
+mod ports;
+mod state;
+mod tallies;
+
+pub use ports::{PublicPort, SDK_GRPC_PORT, SDK_HTTP_PORT, SDK_PROBE_PORT};
+pub use state::GameServerState;
+pub use tallies::{Counter, List, Players};

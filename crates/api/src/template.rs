@@ -1,0 +1,184 @@
+//! Templates, which stay as their author wrote them and are compared by meaning.
+
+use std::{borrow::Cow, sync::Arc};
+
+use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use serde_with::skip_serializing_none;
+
+use crate::{FieldError, field::Errors, quantity, server::GameServerSpec};
+
+/// A Pod template, kept as raw JSON so that reading and writing it back loses nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PodTemplate(Arc<Map<String, Value>>);
+
+impl PodTemplate {
+    /// The template as it was written.
+    pub fn as_json(&self) -> &Map<String, Value> {
+        &self.0
+    }
+
+    /// The template as a typed value. An error's field is relative to the template.
+    pub fn parse(&self) -> Result<PodTemplateSpec, FieldError> {
+        self.parse_at("")
+    }
+
+    pub(crate) fn parse_at(&self, prefix: &str) -> Result<PodTemplateSpec, FieldError> {
+        serde_path_to_error::deserialize(&*self.0)
+            .map_err(|error| FieldError::invalid(format!("{prefix}{}", error.path()), "", error.inner()))
+    }
+}
+
+impl From<Map<String, Value>> for PodTemplate {
+    fn from(json: Map<String, Value>) -> Self {
+        Self(Arc::new(json))
+    }
+}
+
+impl JsonSchema for PodTemplate {
+    fn schema_name() -> Cow<'static, str> {
+        "PodTemplate".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        undescribed::<PodTemplateSpec>(generator)
+    }
+}
+
+/// Kubernetes' own descriptions would make each CRD several times larger.
+fn undescribed<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+    use schemars::transform::{RecursiveTransform, Transform};
+    let mut schema = T::json_schema(generator);
+    RecursiveTransform(|schema: &mut Schema| drop(schema.remove("description"))).transform(&mut schema);
+    schema
+}
+
+/// What a Fleet or a set makes its servers from.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct GameServerTemplate {
+    /// Labels and annotations for each server.
+    #[serde(default)]
+    #[schemars(schema_with = "undescribed::<ObjectMeta>")]
+    pub metadata: Option<ObjectMeta>,
+    /// The spec of each server.
+    pub spec: GameServerSpec,
+}
+
+impl GameServerTemplate {
+    /// Whether both make the same servers: `1000m` equals `1`, and absent equals empty or default.
+    pub fn is_equivalent(&self, other: &Self) -> bool {
+        self == other || self.canonical() == other.canonical()
+    }
+
+    fn canonical(&self) -> Option<Value> {
+        let mut template = self.clone();
+        template.spec.apply_defaults();
+        template.spec.immutable_replicas = None;
+        canonical("", &json!(template))
+    }
+
+    pub(crate) fn check(&self, errors: &mut Errors) {
+        let mut spec = self.spec.clone();
+        spec.apply_defaults();
+        spec.check("spec.template.spec", errors);
+        if let Some(metadata) = &self.metadata {
+            errors.check_metadata("spec.template.metadata", metadata.labels.as_ref(), metadata.annotations.as_ref());
+        }
+    }
+}
+
+/// Fields where `false` or `0` means the same as absent. Elsewhere it may override a default.
+const ZERO_IS_ABSENT: &[&str] = &[
+    "disabled",
+    "hostIPC",
+    "hostNetwork",
+    "hostPID",
+    "hostPort",
+    "initialCapacity",
+    "initialDelaySeconds",
+    "readOnly",
+    "stdin",
+    "stdinOnce",
+    "tty",
+];
+
+/// One spelling for all the ways to write `value`, the content of `field`; `None` if it says nothing.
+fn canonical(field: &str, value: &Value) -> Option<Value> {
+    let spelled = match (field, value) {
+        ("sizeLimit" | "divisor", _) => canonical_quantity(value),
+        ("limits" | "requests" | "overhead", Value::Object(entries)) => {
+            entries.iter().map(|(name, amount)| (name.clone(), canonical_quantity(amount))).collect()
+        }
+        // The user chose these keys, and one with an empty value still counts.
+        ("labels" | "annotations" | "nodeSelector" | "matchLabels" | "counters" | "lists", _) => value.clone(),
+        (_, Value::Object(fields)) => {
+            fields.iter().filter_map(|(name, value)| Some((name.clone(), canonical(name, value)?))).collect()
+        }
+        (_, Value::Array(items)) => items.iter().map(|item| canonical("", item)).collect(),
+        _ => value.clone(),
+    };
+    let says_nothing = match &spelled {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => (spelled == false || spelled == 0) && ZERO_IS_ABSENT.contains(&field),
+    };
+    (!says_nothing).then_some(spelled)
+}
+
+fn canonical_quantity(amount: &Value) -> Value {
+    let text = amount.as_str().map_or_else(|| amount.to_string(), str::to_owned);
+    quantity::nanos(&text).map_or_else(|| amount.clone(), |nanos| format!("{nanos}n").into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn template(spec: Value, container: Value) -> GameServerTemplate {
+        let (mut spec, mut container) = (spec, container);
+        container["name"] = "game".into();
+        spec["template"] = json!({"spec": {"containers": [container]}});
+        serde_json::from_value(json!({"spec": spec})).unwrap()
+    }
+
+    #[test]
+    fn spelling_does_not_make_templates_differ() {
+        let plain = template(json!({}), json!({"resources": {"requests": {"cpu": 1}}}));
+        let verbose = template(
+            json!({"container": "game", "health": {"disabled": false}, "scheduling": "Packed", "immutableReplicas": 1}),
+            json!({"resources": {"requests": {"cpu": "1000m"}, "limits": {}}, "args": [], "tty": false, "env": null}),
+        );
+        assert!(plain.is_equivalent(&verbose));
+    }
+
+    #[test]
+    fn meaning_makes_templates_differ() {
+        let plain = template(json!({}), json!({}));
+        for container in [
+            json!({"image": "game:2"}),
+            json!({"args": [""]}),
+            json!({"securityContext": {"allowPrivilegeEscalation": false}}),
+            json!({"securityContext": {"runAsUser": 0}}),
+            json!({"resources": {"limits": {"cpu": "0"}}}),
+        ] {
+            assert!(!plain.is_equivalent(&template(json!({}), container.clone())), "{container}");
+        }
+        let mut labelled = plain.clone();
+        labelled.metadata = Some(serde_json::from_value(json!({"labels": {"canary": ""}})).unwrap());
+        assert!(!plain.is_equivalent(&labelled));
+    }
+
+    #[test]
+    fn a_pod_template_keeps_fields_that_no_type_knows() {
+        let written = json!({"spec": {"containers": [{"name": "game", "fromTheFuture": {"cpu": "1000m"}}]}});
+        let template: PodTemplate = serde_json::from_value(written.clone()).unwrap();
+        assert_eq!(json!(template), written);
+    }
+}

@@ -1,0 +1,56 @@
+//! Label, annotation and variable names that Agones' clients, or Regatta's parts, rely on.
+
+/// Label on sets and servers: the Fleet's name. Empty on the servers of a bare set.
+pub const FLEET: &str = "agones.dev/fleet";
+/// Label on servers: the GameServerSet's name.
+pub const GAME_SERVER_SET: &str = "agones.dev/gameserverset";
+/// Label on Pods: the GameServer's name.
+pub const GAME_SERVER: &str = "agones.dev/gameserver";
+/// Label on Pods. A game's Pod has the value [`ROLE_GAME_SERVER`].
+pub const ROLE: &str = "agones.dev/role";
+/// The [`ROLE`] of a game's Pod.
+pub const ROLE_GAME_SERVER: &str = "gameserver";
+/// Label on Pods, which a PodDisruptionBudget selects when it is `false`.
+pub const SAFE_TO_EVICT: &str = "agones.dev/safe-to-evict";
+
+/// Prefix of the labels and annotations that a game sets through the SDK.
+pub const SDK_PREFIX: &str = "agones.dev/sdk-";
+/// Annotation: the Agones version whose API the object was made under.
+pub const SDK_VERSION: &str = "agones.dev/sdk-version";
+/// The value of [`SDK_VERSION`].
+pub const AGONES_VERSION: &str = "1.60.0";
+/// Annotation on Pods: the name of the game's container.
+pub const CONTAINER: &str = "agones.dev/container";
+/// Annotation on Pods: for each container, the indexes of its Passthrough ports, as JSON.
+pub const PASSTHROUGH_PORTS: &str = "agones.dev/container-passthrough-port-assignment";
+/// Annotation on servers: the IP address of a game that runs outside Regatta, with no Pod.
+pub const DEV_ADDRESS: &str = "agones.dev/dev-address";
+/// Annotation on servers: the time of the latest allocation.
+pub const LAST_ALLOCATED: &str = "agones.dev/last-allocated";
+/// Annotation on servers: when the state became `Error`.
+pub const ERRORED_AT: &str = "agones.dev/errored-at";
+/// Annotation on Pods that Kubernetes' cluster autoscaler reads.
+pub const AUTOSCALER_SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
+/// Annotation on Pods: the server's ports as players see them, as a JSON list of name and port.
+pub const PUBLIC_PORTS: &str = "regatta.dev/ports";
+/// Annotation on Nodes: the comma-separated port numbers that other programs hold.
+pub const PORTS_IN_USE: &str = "regatta.dev/ports-in-use";
+/// Annotation on servers: marks the sidecar's latest write, so that a retry never applies twice.
+pub const LAST_SDK_WRITE: &str = "regatta.dev/last-sdk-write";
+
+/// Finalizer that keeps a server until its Pod is gone.
+pub const FINALIZER: &str = "agones.dev/controller";
+/// The name that old versions of Agones gave to [`FINALIZER`].
+pub const LEGACY_FINALIZER: &str = "agones.dev";
+
+/// Name of the container that serves the SDK.
+pub const SIDECAR_CONTAINER: &str = "agones-gameserver-sidecar";
+/// Variable that tells a game the SDK's gRPC port.
+pub const GRPC_PORT_VARIABLE: &str = "AGONES_SDK_GRPC_PORT";
+/// Variable that tells a game the SDK's REST port.
+pub const HTTP_PORT_VARIABLE: &str = "AGONES_SDK_HTTP_PORT";
+/// Path of the probe through which the sidecar reports the game's health.
+pub const GAME_HEALTH_PATH: &str = "/gshealthz";
+/// Path of the sidecar's own liveness probe.
+pub const SIDECAR_HEALTH_PATH: &str = "/healthz";
