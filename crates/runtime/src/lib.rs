@@ -1,0 +1,62 @@
+//! A framework for Kubernetes controllers, in the vocabulary of Go's controller-runtime.
+//!
+//! A [`Manager`] owns one [`Cache`] per kind. A [`Controller`] turns the caches' changes into
+//! [`Key`]s, and calls its [`Reconciler`] for each, never twice at once for one key. The reconciler
+//! reads from the caches and writes through its [`Client`]; a key's next run waits until the caches
+//! show those writes.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use regatta_runtime::{Client, Controller, Key, Manager, Outcome};
+//!
+//! # async fn run(kube: kube::Client, stop: impl Future<Output = ()>) -> Result<(), regatta_runtime::ManagerError> {
+//! let mut manager = Manager::new(kube);
+//! let maps = manager.cache::<ConfigMap>();
+//! manager.add(Controller::new("stamper", &maps), move |key: Key, client: Client| {
+//!     let map = maps.get(&key);
+//!     async move {
+//!         if let Some(map) = map {
+//!             client.patch(&*map, serde_json::json!({"data": {"stamped": "yes"}})).await?;
+//!         }
+//!         Ok(Outcome::Done)
+//!     }
+//! });
+//! manager.run(stop).await
+//! # }
+//! ```
+#![warn(missing_docs)]
+
+mod cache;
+mod client;
+mod controller;
+mod key;
+mod manager;
+mod predicate;
+
+use std::fmt::Debug;
+
+pub use cache::{Cache, Change, Index, Scope};
+pub use client::{Client, Error, Event, IgnoreNotFound};
+pub use controller::{Controller, Outcome, ReconcileError, Reconciler, Source};
+pub use key::Key;
+pub use manager::{Manager, ManagerError, Shutdown};
+pub use predicate::Predicate;
+use serde::{Serialize, de::DeserializeOwned};
+
+/// A typed Kubernetes object: any type of `k8s-openapi`, or one that derives `CustomResource`.
+pub trait Object:
+    kube::Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K> Object for K where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+/// An object's `resourceVersion` as a number. Of two versions of one kind, the later is the larger.
+pub fn version_of(object: &impl kube::Resource) -> Option<u64> {
+    object.meta().resource_version.as_deref()?.parse().ok()
+}
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,81 @@
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::Change;
+use crate::{Key, Object};
+
+/// The objects by key. Each edit says what it changed.
+pub(super) struct Store<K>(HashMap<Key, Arc<K>>);
+
+impl<K: Object> Store<K> {
+    pub(super) fn new() -> Self {
+        Self(HashMap::new())
+    }
+
+    pub(super) fn get(&self, key: &Key) -> Option<&Arc<K>> {
+        self.0.get(key)
+    }
+
+    pub(super) fn objects(&self) -> impl Iterator<Item = &Arc<K>> {
+        self.0.values()
+    }
+
+    pub(super) fn insert(&mut self, object: K) -> Vec<Change<K>> {
+        let new = Arc::new(object);
+        match self.0.insert(Key::of(&*new), new.clone()) {
+            None => vec![Change::Created(new)],
+            // A re-list can find a new object under an old name.
+            Some(old) if old.meta().uid != new.meta().uid => vec![Change::Deleted(old), Change::Created(new)],
+            Some(old) if old.meta().resource_version == new.meta().resource_version => Vec::new(),
+            Some(old) => vec![Change::Updated { old, new }],
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: &Key) -> Option<Change<K>> {
+        self.0.remove(key).map(Change::Deleted)
+    }
+
+    /// Takes a complete list, and deletes what is not in it.
+    pub(super) fn replace(&mut self, objects: Vec<K>) -> Vec<Change<K>> {
+        let listed: HashSet<Key> = objects.iter().map(Key::of).collect();
+        let vanished = self.0.extract_if(|key, _| !listed.contains(key));
+        let mut changes: Vec<_> = vanished.map(|(_, object)| Change::Deleted(object)).collect();
+        changes.extend(objects.into_iter().flat_map(|object| self.insert(object)));
+        changes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+
+    fn map(name: &str, uid: &str, version: &str) -> ConfigMap {
+        serde_json::from_value(json!({"metadata": {"name": name, "uid": uid, "resourceVersion": version}})).unwrap()
+    }
+
+    fn describe(changes: &[Change<ConfigMap>]) -> Vec<String> {
+        let uid = |map: Option<&Arc<ConfigMap>>| map.and_then(|map| map.metadata.uid.clone()).unwrap_or("-".into());
+        changes.iter().map(|change| format!("{} to {}", uid(change.before()), uid(change.after()))).collect()
+    }
+
+    #[test]
+    fn a_relist_reports_what_vanished_changed_and_was_made_anew() {
+        let mut store = Store::new();
+        store.replace(vec![
+            map("gone", "g", "1"),
+            map("same", "s", "2"),
+            map("edited", "e", "3"),
+            map("new", "n1", "4"),
+        ]);
+
+        let changes = store.replace(vec![map("same", "s", "2"), map("edited", "e", "5"), map("new", "n2", "6")]);
+
+        assert_eq!(describe(&changes), ["g to -", "e to e", "n1 to -", "- to n2"]);
+        assert_eq!(store.objects().count(), 3);
+    }
+}

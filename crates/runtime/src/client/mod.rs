@@ -1,0 +1,148 @@
+//! Live reads and writes.
+
+mod error;
+mod events;
+mod writes;
+
+use std::sync::Arc;
+
+use kube::{
+    api::{DeleteParams, GetParams, PostParams, Preconditions},
+    core::Request,
+};
+use serde::{Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+pub use self::{
+    error::{Error, IgnoreNotFound},
+    events::Event,
+};
+pub(crate) use self::{
+    events::{EventQueue, EventSender},
+    writes::Writes,
+};
+use crate::{Key, Object, cache::Caches};
+
+/// Talks to the API server. For cheap reads, use a [`Cache`](crate::Cache).
+///
+/// A change to an object is conditional on the version that the caller saw, and fails with a
+/// conflict if the object has moved on. A reconciler can simply return that error: it runs again.
+#[derive(Clone)]
+pub struct Client {
+    kube: kube::Client,
+    component: Arc<str>,
+    caches: Caches,
+    events: EventQueue,
+    /// Present within a reconciler's run.
+    writes: Option<Writes>,
+}
+
+impl Client {
+    pub(crate) fn new(kube: kube::Client, component: &str, caches: Caches, events: EventQueue) -> Self {
+        Self { kube, component: component.into(), caches, events, writes: None }
+    }
+
+    /// A client for one run, and the record of what it writes.
+    pub(crate) fn for_run(&self) -> (Self, Writes) {
+        let writes = Writes::default();
+        (Self { writes: Some(writes.clone()), ..self.clone() }, writes)
+    }
+
+    /// The underlying client. A key's next run does not wait for writes made through it.
+    pub fn kube(&self) -> &kube::Client {
+        &self.kube
+    }
+
+    /// Reads an object from the API server, past any cache.
+    pub async fn get_live<K: Object>(&self, key: &Key) -> Result<Option<K>, Error> {
+        let request = collection::<K>(key.namespace()).get(key.name(), &GetParams::default())?;
+        self.kube.request(request).await.map_err(Error::from).ignore_not_found()
+    }
+
+    /// Creates an object.
+    ///
+    /// A `generateName` is completed here, so that a request that is sent twice makes one object.
+    pub async fn create<K: Object>(&self, mut object: K) -> Result<K, Error> {
+        let meta = object.meta_mut();
+        if meta.name.is_none() {
+            meta.name = meta.generate_name.as_deref().map(generate_name);
+        }
+        let collection = collection::<K>(object.meta().namespace.as_deref());
+        self.write(collection.create(&PostParams::default(), serde_json::to_vec(&object)?)?).await
+    }
+
+    /// Applies a JSON merge patch, if the object is still as `seen`. Fields that `K` lacks are kept.
+    pub async fn patch<K: Object>(&self, seen: &K, mut patch: Value) -> Result<K, Error> {
+        let metadata = patch.as_object_mut().map(|fields| fields.entry("metadata").or_insert_with(|| json!({})));
+        let Some(Value::Object(metadata)) = metadata else { return Err(Error::MalformedPatch) };
+        metadata.insert("resourceVersion".into(), json!(seen.meta().resource_version));
+        self.write(patch_request(seen, "", "application/merge-patch+json", &patch)?).await
+    }
+
+    /// Replaces the status through its subresource, if the object is still as `seen`.
+    pub async fn set_status<K: Object>(&self, seen: &K, status: &impl Serialize) -> Result<K, Error> {
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.meta().resource_version},
+            {"op": "add", "path": "/status", "value": serde_json::to_value(status)?},
+        ]);
+        self.write(patch_request(seen, "/status", "application/json-patch+json", &patch)?).await
+    }
+
+    /// Deletes an object, if it is still as `seen`. Its dependents follow in the background.
+    pub async fn delete<K: Object>(&self, seen: &K) -> Result<(), Error> {
+        let meta = seen.meta();
+        let unchanged = Preconditions { uid: meta.uid.clone(), resource_version: meta.resource_version.clone() };
+        self.delete_with(seen, DeleteParams::background().preconditions(unchanged)).await
+    }
+
+    /// Deletes an object as `options` say. Unless they hold preconditions, any version of it goes,
+    /// but never another object of the same name.
+    pub async fn delete_with<K: Object>(&self, object: &K, mut options: DeleteParams) -> Result<(), Error> {
+        let key = Key::of(object);
+        options.preconditions.get_or_insert(Preconditions { uid: object.meta().uid.clone(), resource_version: None });
+        let request = collection::<K>(key.namespace()).delete(key.name(), &options)?;
+        self.kube.request::<IgnoredAny>(request).await?;
+        if let Some(writes) = &self.writes {
+            writes.record_deletion(&self.caches, object);
+        }
+        Ok(())
+    }
+
+    /// Reports an event about an object. It is sent in the background, and dropped under overload.
+    pub fn record<K: Object>(&self, object: &K, event: Event) {
+        self.events.push(self.component.clone(), object.object_ref(&()), event);
+    }
+
+    async fn write<K: Object>(&self, request: http::Request<Vec<u8>>) -> Result<K, Error> {
+        let written = self.kube.request::<K>(request).await?;
+        if let Some(writes) = &self.writes {
+            writes.record_version(&self.caches, &written);
+        }
+        Ok(written)
+    }
+}
+
+fn collection<K: Object>(namespace: Option<&str>) -> Request {
+    Request::new(K::url_path(&(), namespace))
+}
+
+fn patch_request<K: Object>(
+    object: &K,
+    subresource: &str,
+    content_type: &str,
+    patch: &Value,
+) -> Result<http::Request<Vec<u8>>, Error> {
+    let key = Key::of(object);
+    // Borrows the path of a GET, which checks and escapes the name.
+    let target = collection::<K>(key.namespace()).get(key.name(), &GetParams::default())?;
+    let request = http::Request::patch(format!("{}{subresource}", target.uri().path()));
+    let request = request.header(http::header::CONTENT_TYPE, content_type).body(serde_json::to_vec(patch)?);
+    Ok(request.map_err(kube::core::request::Error::BuildRequest)?)
+}
+
+/// As Kubernetes does it: five characters that spell no word, in a name of at most 63.
+fn generate_name(prefix: &str) -> String {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
+    prefix.chars().take(58).chain(suffix).collect()
+}

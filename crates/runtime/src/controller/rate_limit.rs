@@ -1,0 +1,61 @@
+//! How long a failed key waits.
+
+use std::{collections::HashMap, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::Key;
+
+const FIRST_DELAY: Duration = Duration::from_millis(5);
+const LONGEST_DELAY: Duration = Duration::from_secs(1000);
+const RETRY_SPACING: Duration = Duration::from_millis(100);
+const BURST: u32 = 100;
+
+/// Each key backs off on its own, and all keys together draw from one bucket.
+#[derive(Default)]
+pub(super) struct RateLimit {
+    failures: HashMap<Key, u32>,
+    /// When the bucket will be full again.
+    full_at: Option<Instant>,
+}
+
+impl RateLimit {
+    pub(super) fn delay_after_failure(&mut self, key: &Key, now: Instant) -> Duration {
+        let failures = self.failures.entry(key.clone()).or_default();
+        let backoff = FIRST_DELAY.saturating_mul(2u32.saturating_pow(*failures)).min(LONGEST_DELAY);
+        *failures = failures.saturating_add(1);
+
+        let full_at = self.full_at.map_or(now, |full_at| full_at.max(now)) + RETRY_SPACING;
+        self.full_at = Some(full_at);
+        backoff.max((full_at - now).saturating_sub(RETRY_SPACING * BURST))
+    }
+
+    pub(super) fn forget(&mut self, key: &Key) {
+        self.failures.remove(key);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_waits_twice_as_long_each_time_up_to_a_ceiling_until_it_is_forgotten() {
+        let (mut limit, key, now) = (RateLimit::default(), Key::cluster("a"), Instant::now());
+        let delays: Vec<_> = (0..40).map(|_| limit.delay_after_failure(&key, now).as_millis()).collect();
+        assert_eq!(delays[..4], [5, 10, 20, 40]);
+        assert_eq!(delays[39], 1_000_000);
+
+        limit.forget(&key);
+        assert_eq!(limit.delay_after_failure(&key, now), FIRST_DELAY);
+    }
+
+    #[test]
+    fn after_a_burst_of_a_hundred_ten_keys_a_second_are_retried() {
+        let (mut limit, now) = (RateLimit::default(), Instant::now());
+        let mut fail = |number: u32, at| limit.delay_after_failure(&Key::cluster(&number.to_string()), at).as_millis();
+        let delays: Vec<_> = (0..103).map(|number| fail(number, now)).collect();
+        assert_eq!(delays[98..], [5, 5, 100, 200, 300]);
+        assert_eq!(fail(103, now + Duration::from_secs(1)), 5);
+    }
+}

@@ -1,0 +1,67 @@
+use std::{fmt, time::Duration};
+
+use crate::{BoxError, Client, Error, Key};
+
+/// Brings the world in line with one object. Any `Fn(Key, Client) -> impl Future` is one.
+pub trait Reconciler: Send + Sync + 'static {
+    /// Called when the object, or something that it depends on, may have changed or gone.
+    ///
+    /// Several changes can lead to one call, and one change to several. So read the present state,
+    /// and do whatever it still lacks.
+    fn reconcile(&self, key: Key, client: Client) -> impl Future<Output = Result<Outcome, ReconcileError>> + Send;
+}
+
+impl<F, Run> Reconciler for F
+where
+    F: Fn(Key, Client) -> Run + Send + Sync + 'static,
+    Run: Future<Output = Result<Outcome, ReconcileError>> + Send,
+{
+    fn reconcile(&self, key: Key, client: Client) -> impl Future<Output = Result<Outcome, ReconcileError>> + Send {
+        self(key, client)
+    }
+}
+
+/// How a successful run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Nothing is left to do until the next change.
+    Done,
+    /// Run again after this long, or at the next change if that comes first.
+    RequeueAfter(Duration),
+}
+
+/// Why a run failed. Any error converts into one with `?`, and is retried with backoff.
+#[derive(Debug)]
+pub struct ReconcileError {
+    cause: BoxError,
+    is_final: bool,
+}
+
+impl ReconcileError {
+    /// A failure that no retry can mend. The key runs again at its next change.
+    pub fn terminal(cause: impl Into<BoxError>) -> Self {
+        Self { cause: cause.into(), is_final: true }
+    }
+
+    pub(super) fn is_final(&self) -> bool {
+        self.is_final
+    }
+
+    /// Whether another writer merely came first, which is routine.
+    pub(super) fn is_lost_race(&self) -> bool {
+        self.cause.downcast_ref::<Error>().is_some_and(Error::is_conflict)
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for ReconcileError {
+    fn from(cause: E) -> Self {
+        Self { cause: cause.into(), is_final: false }
+    }
+}
+
+impl fmt::Display for ReconcileError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(formatter)
+    }
+}
