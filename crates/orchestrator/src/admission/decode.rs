@@ -1,0 +1,129 @@
+//! Reads JSON as a typed object, and goes on past a bad field so that one answer names them all.
+
+use regatta_api::FieldError;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+/// Each bad field costs another pass over the object.
+const MOST_BAD_FIELDS: usize = 64;
+
+pub(crate) struct Decoded<K> {
+    /// The object without its bad fields, if enough is left.
+    pub(crate) object: Option<K>,
+    pub(crate) unknown_fields: Vec<String>,
+    errors: Vec<FieldError>,
+    /// The parts that lost a field. Further errors there would only be echoes.
+    damaged: Vec<String>,
+}
+
+impl<K> Decoded<K> {
+    /// The object, or everything that is wrong with it by its type and by `validate`.
+    pub(crate) fn validated(mut self, validate: impl FnOnce(&mut K) -> Vec<FieldError>) -> Result<K, Vec<FieldError>> {
+        for error in self.object.as_mut().map(validate).unwrap_or_default() {
+            self.report(error);
+        }
+        self.object.filter(|_| self.errors.is_empty()).ok_or(self.errors)
+    }
+
+    fn report(&mut self, error: FieldError) {
+        let is_within = |part: &String| {
+            error
+                .field()
+                .strip_prefix(part.as_str())
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        if !self.damaged.iter().any(is_within) {
+            self.errors.push(error);
+        }
+    }
+}
+
+pub(crate) fn decode<K: DeserializeOwned>(json: &Value) -> Decoded<K> {
+    let mut json = json.clone();
+    drop_nulls(&mut json);
+    let mut decoded = Decoded { object: None, unknown_fields: Vec::new(), errors: Vec::new(), damaged: Vec::new() };
+    for _ in 0..MOST_BAD_FIELDS {
+        let mut unknown = Vec::new();
+        let mut note_unknown = |path: serde_ignored::Path| unknown.push(spell(&path));
+        let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&json, &mut note_unknown)) {
+            Ok(object) => {
+                unknown.retain(|field| field != "apiVersion" && field != "kind");
+                return Decoded { object: Some(object), unknown_fields: unknown, ..decoded };
+            }
+            Err(error) => error,
+        };
+
+        let path: Vec<_> = error.path().iter().cloned().collect();
+        let (field, detail) = (error.path().to_string(), error.inner().to_string());
+        let removed = remove(&mut json, &path);
+        match (detail.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`')), &removed) {
+            (Some(name), _) if path.is_empty() => decoded.report(FieldError::required(name, "the field is missing")),
+            (Some(name), _) => decoded.report(FieldError::required(format!("{field}.{name}"), "the field is missing")),
+            // Go clients write an unset enum as an empty string.
+            (None, Some((_, value))) if value == "" => continue,
+            (None, _) => decoded.report(bad_value(&field, removed.as_ref().map(|(_, value)| value), &detail)),
+        }
+        let Some((depth, _)) = removed else { return decoded };
+        decoded.damaged.push(damaged_part(&path[..depth]));
+    }
+    decoded.errors.push(FieldError::forbidden("spec", "too many fields are malformed to name them all"));
+    decoded
+}
+
+fn bad_value(field: &str, value: Option<&Value>, detail: &str) -> FieldError {
+    match detail.strip_prefix("unknown variant").and_then(|rest| rest.rsplit_once("expected")) {
+        Some((_, choices)) => {
+            FieldError::unsupported(field, value, &choices.split('`').skip(1).step_by(2).collect::<Vec<_>>())
+        }
+        None => FieldError::invalid(field, value.filter(|value| !value.is_object() && !value.is_array()), detail),
+    }
+}
+
+/// Go clients write unset fields as `null`.
+fn drop_nulls(json: &mut Value) {
+    match json {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// Removes the innermost named field on `path`, since removing an item would renumber the others.
+/// Returns the length of its path, and its value.
+fn remove(json: &mut Value, path: &[Segment]) -> Option<(usize, Value)> {
+    let depth = path.iter().rposition(|segment| matches!(segment, Segment::Map { .. }))?;
+    let parent = path[..depth].iter().try_fold(json, |json, segment| match segment {
+        Segment::Map { key } => json.get_mut(key),
+        Segment::Seq { index } => json.get_mut(index),
+        Segment::Enum { .. } | Segment::Unknown => None,
+    })?;
+    Some((depth + 1, parent.as_object_mut()?.remove(&path[depth].to_string())?))
+}
+
+/// The rules of a port, say, tie its fields together, so one bad field spoils the whole item.
+fn damaged_part(removed: &[Segment]) -> String {
+    let part = match removed {
+        [.., Segment::Seq { .. }, _] => &removed[..removed.len() - 1],
+        _ => removed,
+    };
+    let spelled: String = part
+        .iter()
+        .map(|step| if matches!(step, Segment::Seq { .. }) { step.to_string() } else { format!(".{step}") })
+        .collect();
+    spelled.trim_start_matches('.').to_owned()
+}
+
+fn spell(path: &serde_ignored::Path) -> String {
+    use serde_ignored::Path;
+    match path {
+        Path::Root => String::new(),
+        Path::Map { parent: Path::Root, key } => key.clone(),
+        Path::Map { parent, key } => format!("{}.{key}", spell(parent)),
+        Path::Seq { parent, index } => format!("{}[{index}]", spell(parent)),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => spell(parent),
+    }
+}

@@ -1,0 +1,25 @@
+//! The metadata that ties an object to the one that made it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::ResourceExt;
+use regatta_api::GameServerTemplate;
+use regatta_runtime::Object;
+
+/// The owner references of an object that `owner` controls. A foreground deletion waits for it.
+pub(crate) fn controlled_by(owner: &impl Object) -> Vec<OwnerReference> {
+    let reference = owner.controller_owner_ref(&());
+    reference.map(|reference| OwnerReference { block_owner_deletion: Some(true), ..reference }).into_iter().collect()
+}
+
+/// The metadata of a set or a server that `owner` makes from `template`.
+pub(crate) fn dependent_metadata(owner: &impl Object, template: &GameServerTemplate) -> ObjectMeta {
+    let given = template.metadata.clone().unwrap_or_default();
+    ObjectMeta {
+        generate_name: Some(format!("{}-", owner.name_any())),
+        namespace: owner.namespace(),
+        labels: given.labels,
+        annotations: given.annotations,
+        owner_references: Some(controlled_by(owner)),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,105 @@
+//! Whether a Pod's game is over, and what that makes of its server.
+
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
+use kube::ResourceExt;
+use regatta_api::{GameServerState, keys};
+
+/// The state that a server ends in, and why.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Fate {
+    pub(crate) state: GameServerState,
+    pub(crate) cause: String,
+}
+
+/// `None` while the game runs, or may yet.
+pub(crate) fn fate(pod: &Pod) -> Option<Fate> {
+    let unhealthy = |cause: String| Some(Fate { state: GameServerState::Unhealthy, cause });
+    let finished = || Some(Fate { state: GameServerState::Shutdown, cause: "The game exited with code 0".into() });
+
+    // A game that was told to stop may well exit with 0, but its match did not finish.
+    if pod.metadata.deletion_timestamp.is_some() {
+        return unhealthy("The Pod is being deleted".into());
+    }
+    let status = pod.status.as_ref()?;
+    let phase = status.phase.as_deref().unwrap_or_default();
+    if let Some(reason) = status.reason.as_deref().filter(|reason| *reason == "Evicted" || phase == "Failed") {
+        return unhealthy(format!("The Pod ended as {reason}. {}", status.message.as_deref().unwrap_or_default()));
+    }
+    let exit = final_exit(pod);
+    let is_disrupted = status.conditions.iter().flatten().any(|c| c.type_ == "DisruptionTarget" && c.status == "True");
+    match (exit, phase) {
+        (Some(_), _) | (_, "Succeeded") if is_disrupted => unhealthy("The Pod was evicted".into()),
+        (Some(exit), _) if exit.exit_code != 0 => {
+            let detail = exit.message.as_ref().or(exit.reason.as_ref()).map(|detail| format!(" ({detail})"));
+            unhealthy(format!("The game exited with code {}{}", exit.exit_code, detail.unwrap_or_default()))
+        }
+        (Some(_), _) | (None, "Succeeded") => finished(),
+        (None, "Failed") => unhealthy("The Pod failed".into()),
+        (None, _) => None,
+    }
+}
+
+/// The game's exit, unless a restart will follow. Other containers may keep the Pod running.
+fn final_exit(pod: &Pod) -> Option<&ContainerStateTerminated> {
+    let game = pod.annotations().get(keys::CONTAINER)?;
+    let status = pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == *game)?;
+    let exit = status.state.as_ref()?.terminated.as_ref()?;
+    match pod.spec.as_ref()?.restart_policy.as_deref()? {
+        "Never" => Some(exit),
+        "OnFailure" if exit.exit_code == 0 => Some(exit),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use GameServerState::{Shutdown, Unhealthy};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::{CREATED, merged};
+
+    /// A Pod whose game has exited, while another container runs on.
+    fn exited(code: i32, changes: Value) -> Option<GameServerState> {
+        let pod = json!({
+            "metadata": {"annotations": {keys::CONTAINER: "game"}},
+            "spec": {"restartPolicy": "Never"},
+            "status": {"phase": "Running", "containerStatuses": [
+                {"name": "helper", "state": {"running": {}}},
+                {"name": "game", "state": {"terminated": {"exitCode": code}}},
+            ]},
+        });
+        fate(&merged(pod, changes)).map(|fate| fate.state)
+    }
+
+    #[test]
+    fn the_games_exit_code_decides_though_another_container_runs_on() {
+        assert_eq!(exited(0, json!({})), Some(Shutdown));
+        assert_eq!(exited(3, json!({})), Some(Unhealthy));
+    }
+
+    #[test]
+    fn a_deleted_or_evicted_pod_is_unhealthy_whatever_the_exit_code() {
+        for changes in [
+            json!({"metadata": {"deletionTimestamp": CREATED}}),
+            json!({"status": {"reason": "Evicted"}}),
+            json!({"status": {"phase": "Failed", "reason": "OutOfpods"}}),
+            json!({"status": {"phase": "Succeeded", "conditions": [{"type": "DisruptionTarget", "status": "True"}]}}),
+        ] {
+            assert_eq!(exited(0, changes.clone()), Some(Unhealthy), "{changes}");
+        }
+    }
+
+    #[test]
+    fn an_exit_that_a_restart_follows_is_no_end() {
+        assert_eq!(exited(0, json!({"spec": {"restartPolicy": "Always"}})), None);
+        assert_eq!(exited(1, json!({"spec": {"restartPolicy": "OnFailure"}})), None);
+        assert_eq!(exited(0, json!({"spec": {"restartPolicy": "OnFailure"}})), Some(Shutdown));
+    }
+
+    #[test]
+    fn without_an_exit_the_phase_decides() {
+        let in_phase = |phase| exited(0, json!({"status": {"phase": phase, "containerStatuses": []}}));
+        assert_eq!(["Running", "Failed", "Succeeded"].map(in_phase), [None, Some(Unhealthy), Some(Shutdown)]);
+    }
+}

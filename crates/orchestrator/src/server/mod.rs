@@ -1,0 +1,186 @@
+//! The GameServer controller: gives a server its ports, Pod and address, and notices its end.
+
+mod address;
+mod fate;
+mod plan;
+mod pod;
+mod ports;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{ResourceExt, api::DeleteParams};
+use parking_lot::Mutex;
+use regatta_api::{GameServer, GameServerState, keys};
+use regatta_runtime::{
+    Cache, Client, Controller, Error, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError,
+    Reconciler,
+};
+use serde_json::json;
+use tokio::time::Instant;
+use tracing::warn;
+
+pub(crate) use self::fate::fate;
+use self::{
+    plan::{Observed, Step, Update},
+    ports::PortBook,
+};
+use crate::{Caches, Settings};
+
+/// How often to look at a Pod that sends no events, because it has lost its label.
+const UNWATCHED_POD_RECHECK: Duration = Duration::from_secs(30);
+/// How often a server that waits for a taken port looks for a free one.
+const TAKEN_PORT_RECHECK: Duration = Duration::from_secs(1);
+
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, settings: Settings) {
+    let pods_by_node = caches.pods.index(|pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()));
+    let readdressed = Predicate::on_update(|old, new| address::of_node(old) != address::of_node(new));
+    let controller = Controller::new("gameserver-controller", &caches.servers)
+        // By name, not by owner: a new server may be waiting for an earlier one's Pod to go.
+        .watches(&caches.pods, |pod| [Key::of(pod)])
+        .watches(caches.nodes.filter(readdressed), move |node| {
+            pods_by_node.get(&node.name_any()).into_iter().map(|pod| Key::of(&*pod))
+        })
+        .workers(32);
+    let reconciler = Servers {
+        servers: caches.servers.clone(),
+        pods: caches.pods.clone(),
+        nodes: caches.nodes.clone(),
+        ports: PortBook::new(caches, settings.port_ranges.clone()),
+        address_lost_at: Mutex::default(),
+        settings,
+    };
+    manager.add(controller, reconciler);
+}
+
+struct Servers {
+    servers: Cache<GameServer>,
+    pods: Cache<Pod>,
+    nodes: Cache<Node>,
+    ports: PortBook,
+    address_lost_at: Mutex<HashMap<Key, Instant>>,
+    settings: Settings,
+}
+
+impl Reconciler for Servers {
+    async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
+        // The cache now shows whatever the last run wrote.
+        self.ports.release(&key);
+        let address_lost_at = self.address_lost_at.lock().remove(&key).unwrap_or_else(Instant::now);
+        let Some(server) = self.servers.get(&key) else { return Ok(Outcome::Done) };
+
+        let mut pod = self.pods.get(&key).filter(|pod| pod::belongs_to(pod, &server));
+        let mut at_rest = Outcome::Done;
+        if pod.is_none() && plan::should_have_pod(&server) {
+            // A cache that lags must never end a match.
+            pod = client.get_live::<Pod>(&key).await?.filter(|pod| pod::belongs_to(pod, &server)).map(Arc::new);
+            at_rest = Outcome::RequeueAfter(UNWATCHED_POD_RECHECK);
+        }
+        let node = pod.as_deref().and_then(pod::node_name).and_then(|name| self.nodes.get(&Key::cluster(name)));
+        let observed = Observed {
+            server: &server,
+            pod: pod.as_deref(),
+            node: node.as_deref(),
+            address_grace_left: self.settings.address_grace.saturating_sub(address_lost_at.elapsed()),
+        };
+
+        let written = match plan::plan(&observed, Timestamp::now()) {
+            Step::Rest => return Ok(at_rest),
+            Step::Wait(delay) => return Ok(Outcome::RequeueAfter(delay)),
+            Step::WaitForAddress => {
+                self.address_lost_at.lock().insert(key, address_lost_at);
+                return Ok(Outcome::RequeueAfter(observed.address_grace_left));
+            }
+            Step::MoveTakenPorts(pod) => return Ok(self.move_taken_ports(&server, pod, &client).await?),
+            Step::AssignPorts => write(&client, &server, self.assign_ports(&server)).await,
+            Step::CreatePod => self.create_pod(&server, &client).await,
+            Step::Update(update) => write(&client, &server, update).await,
+            Step::DeletePod(pod) => delete_pod(&client, &server, pod).await,
+            Step::Delete => delete(&client, &server).await,
+        };
+        written.ignore_not_found()?;
+        Ok(Outcome::Done)
+    }
+}
+
+impl Servers {
+    fn assign_ports(&self, server: &GameServer) -> Update {
+        match self.ports.assign(server) {
+            Ok(ports) => Update::to(GameServerState::Creating)
+                .with("spec", json!({"ports": ports}))
+                .telling(Event::normal(GameServerState::PortAllocation, "Ports assigned")),
+            Err(error) => failure(error),
+        }
+    }
+
+    /// The Pod has never run, so a new one with other ports can take its place.
+    async fn move_taken_ports(&self, server: &GameServer, pod: &Pod, client: &Client) -> Result<Outcome, Error> {
+        match self.ports.assign(server) {
+            Ok(ports) if ports != server.spec.ports => {
+                client.delete(pod).await?;
+                let update = Update::to(GameServerState::Creating)
+                    .with("spec", json!({"ports": ports}))
+                    .telling(Event::normal(GameServerState::PortAllocation, "A port was taken; moved to a free one"));
+                write(client, server, update).await?;
+                Ok(Outcome::Done)
+            }
+            _ => {
+                self.ports.release(&Key::of(server));
+                Ok(Outcome::RequeueAfter(TAKEN_PORT_RECHECK))
+            }
+        }
+    }
+
+    async fn create_pod(&self, server: &GameServer, client: &Client) -> Result<(), Error> {
+        let pod = match pod::build(server, &self.settings) {
+            Ok(pod) => pod,
+            Err(error) => return write(client, server, failure(error)).await,
+        };
+        match client.create(pod).await {
+            Ok(pod) => {
+                let created = Event::normal(GameServerState::Creating, format!("Pod {} created", pod.name_any()));
+                write(client, server, plan::start(server).telling(created)).await
+            }
+            Err(error) if error.status().is_some_and(|status| status.is_invalid() || status.is_forbidden()) => {
+                write(client, server, failure(error)).await
+            }
+            Err(error) => {
+                client.record(
+                    server,
+                    Event::warning(GameServerState::Creating, format!("Cannot create the Pod: {error}")),
+                );
+                Err(error)
+            }
+        }
+    }
+}
+
+fn failure(cause: impl ToString) -> Update {
+    Update::to(GameServerState::Error)
+        .with("metadata", json!({"annotations": {keys::ERRORED_AT: format!("{:.0}", Timestamp::now())}}))
+        .telling(Event::warning(GameServerState::Error, cause.to_string()))
+}
+
+async fn write(client: &Client, server: &GameServer, update: Update) -> Result<(), Error> {
+    let written = client.patch(server, update.patch).await?;
+    if let Some(event) = update.event {
+        if matches!(written.state(), GameServerState::Unhealthy | GameServerState::Error) {
+            warn!("{}: {}", written.state(), event.message());
+        }
+        client.record(server, event);
+    }
+    Ok(())
+}
+
+async fn delete_pod(client: &Client, server: &GameServer, pod: &Pod) -> Result<(), Error> {
+    client.delete_with(pod, DeleteParams::default()).await?;
+    client.record(server, Event::normal(server.state(), format!("Deleting Pod {}", pod.name_any())));
+    Ok(())
+}
+
+async fn delete(client: &Client, server: &GameServer) -> Result<(), Error> {
+    client.delete(server).await?;
+    client.record(server, Event::normal(GameServerState::Shutdown, "Deletion started"));
+    Ok(())
+}

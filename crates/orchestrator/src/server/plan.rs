@@ -1,0 +1,177 @@
+//! A server's next step.
+
+use std::time::Duration;
+
+use GameServerState::{Creating, Error, PortAllocation, Ready, RequestReady, Scheduled, Shutdown, Starting, Unhealthy};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use regatta_api::{GameServer, GameServerState, keys, server::Port};
+use regatta_runtime::Event;
+use serde_json::{Value, json};
+
+use super::{address, fate::fate, pod, ports};
+
+/// A game that dies before Ready keeps its place this long, so that a broken build cannot spin.
+const SHORTEST_FAILED_START: SignedDuration = SignedDuration::from_secs(2);
+
+pub(super) struct Observed<'a> {
+    pub(super) server: &'a GameServer,
+    /// The server's own Pod. Where [`should_have_pod`], `None` must come from a live read.
+    pub(super) pod: Option<&'a Pod>,
+    /// The Pod's node.
+    pub(super) node: Option<&'a Node>,
+    /// How much longer the server's address may be missing from the node.
+    pub(super) address_grace_left: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step<'a> {
+    Rest,
+    Wait(Duration),
+    WaitForAddress,
+    AssignPorts,
+    /// The Pod fits no node. If a port is the reason, pick another.
+    MoveTakenPorts(&'a Pod),
+    CreatePod,
+    Update(Update),
+    DeletePod(&'a Pod),
+    Delete,
+}
+
+/// A merge patch of the server, and the event that tells of it.
+#[derive(Debug, PartialEq)]
+pub(super) struct Update {
+    pub(super) patch: Value,
+    pub(super) event: Option<Event>,
+}
+
+impl Update {
+    pub(super) fn to(state: GameServerState) -> Self {
+        Self { patch: json!({"status": {"state": state}}), event: None }
+    }
+
+    /// Also sets these fields of the server's `metadata`, `spec` or `status`.
+    pub(super) fn with(mut self, part: &str, fields: Value) -> Self {
+        for (name, value) in fields.as_object().into_iter().flatten() {
+            self.patch[part][name] = value.clone();
+        }
+        self
+    }
+
+    pub(super) fn telling(self, event: Event) -> Self {
+        Self { event: Some(event), ..self }
+    }
+}
+
+pub(super) fn should_have_pod(server: &GameServer) -> bool {
+    let is_running = !matches!(server.state(), PortAllocation | Creating | Unhealthy | Error);
+    is_running && !server.is_leaving() && server.dev_address().is_none()
+}
+
+pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
+    let server = observed.server;
+    if server.metadata.deletion_timestamp.is_some() {
+        return finalize(server, observed.pod);
+    }
+    match (server.state(), server.dev_address(), observed.pod) {
+        (Shutdown, ..) => Step::Delete,
+        (Unhealthy | Error, ..) => Step::Rest,
+        (PortAllocation | Creating | RequestReady, Some(address), _) => {
+            Step::Update(ready().with("status", address::at_dev_address(server, address)))
+        }
+        (_, Some(_), _) => Step::Rest,
+        (PortAllocation, None, _) => Step::AssignPorts,
+        (Creating, None, None) => Step::CreatePod,
+        (Creating, None, Some(_)) => Step::Update(start(server)),
+        (_, None, None) => end(Unhealthy, "The Pod is gone".into()),
+        (_, None, Some(pod)) => follow_pod(observed, pod, now),
+    }
+}
+
+/// The update for a server whose Pod exists.
+pub(super) fn start(server: &GameServer) -> Update {
+    match ports::split_protocols(&server.spec.ports) {
+        ports if ports == server.spec.ports => Update::to(Starting),
+        ports => Update::to(Starting).with("spec", json!({"ports": ports})),
+    }
+}
+
+fn finalize<'a>(server: &GameServer, pod: Option<&'a Pod>) -> Step<'a> {
+    let is_ours = |finalizer: &&String| [keys::FINALIZER, keys::LEGACY_FINALIZER].contains(&finalizer.as_str());
+    let (ours, others): (Vec<_>, Vec<_>) = server.finalizers().iter().partition(is_ours);
+    match pod {
+        Some(pod) if pod.metadata.deletion_timestamp.is_none() => Step::DeletePod(pod),
+        None if !ours.is_empty() => {
+            Step::Update(Update { patch: json!({"metadata": {"finalizers": others}}), event: None })
+        }
+        _ => Step::Rest,
+    }
+}
+
+fn follow_pod<'a>(observed: &Observed<'a>, pod: &'a Pod, now: Timestamp) -> Step<'a> {
+    let server = observed.server;
+    if let Some(fate) = fate(pod) {
+        let earliest_end = server.creation_timestamp().map_or(now, |created| created.0 + SHORTEST_FAILED_START);
+        let early_by = earliest_end.duration_since(now);
+        // Any longer, and the API server's clock must be ahead of ours.
+        if server.state().is_before_ready() && early_by.is_positive() && early_by <= SHORTEST_FAILED_START {
+            return Step::Wait(early_by.unsigned_abs());
+        }
+        return end(fate.state, fate.cause);
+    }
+    match observed.node {
+        Some(node) => follow_node(observed, pod, node),
+        None if pod::is_unschedulable(pod) && server.spec.ports.iter().any(Port::is_assigned) => {
+            Step::MoveTakenPorts(pod)
+        }
+        None => Step::Rest,
+    }
+}
+
+fn follow_node<'a>(observed: &Observed<'a>, pod: &Pod, node: &Node) -> Step<'a> {
+    let (server, state) = (observed.server, observed.server.state());
+    let status = server.status.clone().unwrap_or_default();
+    let is_on_node = status.node_name == node.name_any();
+    let is_reachable = is_on_node && address::of_node(node).iter().any(|known| known.address == status.address);
+
+    if is_reachable {
+        let lacks_pod_ip = address::of_pod(pod).any(|ip| !status.addresses.contains(&ip));
+        let update = match state {
+            RequestReady => ready(),
+            Starting => scheduled(),
+            _ if lacks_pod_ip => Update::to(state),
+            _ => return Step::Rest,
+        };
+        Step::Update(update.with("status", json!({"addresses": address::all(pod, node)})))
+    } else if state.is_before_ready() || status.node_name.is_empty() {
+        // No player has the address yet. A game may set its own state before it has one.
+        let update = match state {
+            RequestReady => ready(),
+            Starting => scheduled(),
+            _ if status.node_name.is_empty() => Update::to(state),
+            _ => Update::to(state).telling(Event::warning(state, "The node's address changed")),
+        };
+        address::on_node(server, pod, node).map_or(Step::Rest, |fields| Step::Update(update.with("status", fields)))
+    } else if is_on_node && !observed.address_grace_left.is_zero() {
+        Step::WaitForAddress
+    } else {
+        end(Unhealthy, format!("The Pod's node no longer has the address {}", status.address))
+    }
+}
+
+fn scheduled() -> Update {
+    Update::to(Scheduled).telling(Event::normal(Scheduled, "The server has its address and ports"))
+}
+
+fn ready() -> Update {
+    Update::to(Ready).telling(Event::normal(Ready, "The server can be allocated"))
+}
+
+fn end<'a>(state: GameServerState, cause: String) -> Step<'a> {
+    let event = if state == Unhealthy { Event::warning(state, cause) } else { Event::normal(state, cause) };
+    Step::Update(Update::to(state).telling(event))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,104 @@
+use GameServerState::{Allocated, Reserved};
+
+use super::*;
+use crate::fixtures::{CREATED, at, merged, server};
+
+const GRACE: Duration = Duration::from_secs(60);
+
+fn pod(changes: Value) -> Pod {
+    merged(json!({"spec": {"nodeName": "n1"}, "status": {"phase": "Running"}}), changes)
+}
+
+fn node(addresses: &[(&str, &str)]) -> Node {
+    let addresses: Vec<_> = addresses.iter().map(|(kind, address)| json!({"type": kind, "address": address})).collect();
+    merged(json!({"metadata": {"name": "n1"}, "status": {"addresses": addresses}}), json!({}))
+}
+
+fn placed(state: GameServerState) -> GameServer {
+    server(json!({"status": {"state": state, "nodeName": "n1", "address": "192.0.2.1"}}))
+}
+
+fn step<'a>(server: &'a GameServer, pod: Option<&'a Pod>, node: Option<&'a Node>) -> Step<'a> {
+    plan(&Observed { server, pod, node, address_grace_left: GRACE }, at(100))
+}
+
+fn patch(step: Step) -> Value {
+    match step {
+        Step::Update(update) => update.patch,
+        other => panic!("expected an update, got {other:?}"),
+    }
+}
+
+#[test]
+fn a_scheduled_server_takes_its_nodes_best_address_and_its_public_ports() {
+    let starting = server(json!({
+        "spec": {"ports": [
+            {"name": "fixed", "portPolicy": "Static", "containerPort": 1, "hostPort": 7001},
+            {"name": "inner", "portPolicy": "None", "containerPort": 2},
+        ]},
+        "status": {"state": "Starting"},
+    }));
+    let pod = pod(json!({"status": {"podIPs": [{"ip": "192.0.2.9"}]}}));
+    let node = node(&[("InternalIP", "192.0.2.1"), ("ExternalIP", "192.0.2.2"), ("Hostname", "n1")]);
+
+    let status = &patch(step(&starting, Some(&pod), Some(&node)))["status"];
+
+    assert_eq!((&status["state"], &status["address"]), (&json!("Scheduled"), &json!("192.0.2.2")));
+    assert_eq!(status["addresses"][3], json!({"type": "PodIP", "address": "192.0.2.9"}));
+    assert_eq!(status["ports"], json!([{"name": "fixed", "port": 7001}, {"name": "inner", "port": 2}]));
+}
+
+#[test]
+fn a_game_that_sets_its_state_early_still_gets_an_address() {
+    let (pod, node) = (pod(json!({})), node(&[("InternalIP", "192.0.2.1")]));
+    for (early, then) in [(RequestReady, Ready), (Allocated, Allocated), (Reserved, Reserved)] {
+        let status = &patch(step(&server(json!({"status": {"state": early}})), Some(&pod), Some(&node)))["status"];
+        assert_eq!((&status["state"], &status["address"]), (&json!(then), &json!("192.0.2.1")));
+    }
+}
+
+#[test]
+fn only_a_lasting_loss_of_the_address_ends_a_match() {
+    let (server, pod, node) = (placed(Allocated), pod(json!({})), node(&[("InternalIP", "192.0.2.7")]));
+    let after = |left| {
+        plan(&Observed { server: &server, pod: Some(&pod), node: Some(&node), address_grace_left: left }, at(100))
+    };
+    assert_eq!(after(Duration::from_secs(1)), Step::WaitForAddress);
+    assert_eq!(patch(after(Duration::ZERO))["status"]["state"], "Unhealthy");
+}
+
+#[test]
+fn before_ready_a_changed_address_is_rewritten() {
+    let (pod, node) = (pod(json!({})), node(&[("InternalIP", "192.0.2.7")]));
+    let status = &patch(step(&placed(Scheduled), Some(&pod), Some(&node)))["status"];
+    assert_eq!((&status["state"], &status["address"]), (&json!("Scheduled"), &json!("192.0.2.7")));
+}
+
+#[test]
+fn a_server_without_its_pod_is_unhealthy_and_then_left_alone() {
+    for state in [Starting, Scheduled, RequestReady, Ready, Reserved, Allocated] {
+        assert!(should_have_pod(&placed(state)));
+        assert_eq!(patch(step(&placed(state), None, None))["status"]["state"], "Unhealthy");
+    }
+    assert_eq!(step(&placed(Unhealthy), None, None), Step::Rest);
+}
+
+#[test]
+fn a_failed_start_holds_its_place_for_a_moment() {
+    let (server, pod) = (placed(Scheduled), pod(json!({"status": {"phase": "Failed"}})));
+    let observed = Observed { server: &server, pod: Some(&pod), node: None, address_grace_left: GRACE };
+    assert_eq!(plan(&observed, at(1)), Step::Wait(Duration::from_secs(1)));
+    assert_eq!(patch(plan(&observed, at(2)))["status"]["state"], "Unhealthy");
+    assert_eq!(patch(plan(&observed, at(-3600)))["status"]["state"], "Unhealthy");
+}
+
+#[test]
+fn a_deleted_server_keeps_its_finalizer_until_its_pod_is_gone() {
+    let finalizers = ["example.com/theirs", keys::LEGACY_FINALIZER];
+    let deleted = server(json!({"metadata": {"deletionTimestamp": CREATED, "finalizers": finalizers}}));
+    let (running, stopping) = (pod(json!({})), pod(json!({"metadata": {"deletionTimestamp": CREATED}})));
+
+    assert_eq!(step(&deleted, Some(&running), None), Step::DeletePod(&running));
+    assert_eq!(step(&deleted, Some(&stopping), None), Step::Rest);
+    assert_eq!(patch(step(&deleted, None, None)), json!({"metadata": {"finalizers": ["example.com/theirs"]}}));
+}

@@ -1,0 +1,234 @@
+//! Picks host ports. A number can serve once on each node, and the scheduler finds that node.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::RangeInclusive,
+};
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use regatta_api::{
+    GameServer, PublicPort, keys,
+    server::{DEFAULT_RANGE, Port, PortPolicy, Protocol},
+};
+use regatta_runtime::{Index, Key};
+
+use crate::Caches;
+
+type Ranges = BTreeMap<String, RangeInclusive<u16>>;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum RangeError {
+    #[error("No port range is named {0:?}; the ranges are {1:?}")]
+    Unknown(String, Vec<String>),
+    #[error("The port range {0:?} has fewer numbers than the server has ports")]
+    TooSmall(String),
+}
+
+/// Who uses which number. All but the last moment's choices is read from the caches.
+pub(super) struct PortBook {
+    ranges: Ranges,
+    servers_by_port: Index<GameServer, u16>,
+    nodes_by_held_port: Index<Node, u16>,
+    schedulable_nodes: Index<Node, ()>,
+    recent: Mutex<Recent>,
+}
+
+#[derive(Default)]
+struct Recent {
+    /// Numbers that were picked, but may not be in the cache yet. There is one entry per run in progress.
+    uncached: HashMap<Key, Vec<u16>>,
+    last_pick: u16,
+}
+
+impl PortBook {
+    pub(super) fn new(caches: &Caches, ranges: Ranges) -> Self {
+        let is_schedulable = |node: &Node| node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true);
+        Self {
+            ranges,
+            servers_by_port: caches.servers.index(|server| match server.dev_address() {
+                Some(_) => Vec::new(),
+                None => host_ports(&server.spec.ports),
+            }),
+            nodes_by_held_port: caches.nodes.index(held_ports),
+            schedulable_nodes: caches.nodes.index(move |node| is_schedulable(node).then_some(())),
+            recent: Mutex::default(),
+        }
+    }
+
+    /// The server's ports with numbers for those that have none, or that have one which is taken.
+    pub(super) fn assign(&self, server: &GameServer) -> Result<Vec<Port>, RangeError> {
+        let mut recent = self.recent.lock();
+        let mut uncached = HashMap::<u16, usize>::new();
+        recent.uncached.values().flatten().for_each(|number| *uncached.entry(*number).or_default() += 1);
+        let picker = Picker {
+            ranges: &self.ranges,
+            nodes: self.schedulable_nodes.count(&()).max(1),
+            after: recent.last_pick,
+            users: &|number| {
+                let cached = self.servers_by_port.count(&number) + self.nodes_by_held_port.count(&number);
+                cached + uncached.get(&number).unwrap_or(&0)
+            },
+        };
+        let ports = picker.assign(&server.spec.ports)?;
+
+        let (had, mut picked) = (host_ports(&server.spec.ports), host_ports(&ports));
+        picked.retain(|number| !had.contains(number));
+        recent.last_pick = picked.last().copied().unwrap_or(recent.last_pick);
+        recent.uncached.insert(Key::of(server), picked);
+        Ok(ports)
+    }
+
+    pub(super) fn release(&self, server: &Key) {
+        self.recent.lock().uncached.remove(server);
+    }
+}
+
+struct Picker<'a> {
+    ranges: &'a Ranges,
+    nodes: usize,
+    /// The search starts behind this number, so that a port rests before it is used again.
+    after: u16,
+    /// How many servers and other programs have a number.
+    users: &'a dyn Fn(u16) -> usize,
+}
+
+impl Picker<'_> {
+    fn assign(&self, ports: &[Port]) -> Result<Vec<Port>, RangeError> {
+        let mut own = host_ports(ports);
+        // The two halves of a TCPUDP port move together.
+        let mut moved = HashMap::new();
+        let mut ports = ports.to_vec();
+        for port in ports.iter_mut().filter(|port| port.is_assigned()) {
+            let number = match port.host_port {
+                None => self.least_used(port, &own)?,
+                Some(current) if moved.contains_key(&current) => moved[&current],
+                Some(current) if (self.users)(current) > self.nodes => {
+                    let other = self.least_used(port, &own)?;
+                    *moved.entry(current).or_insert(if (self.users)(other) < self.nodes { other } else { current })
+                }
+                Some(current) => current,
+            };
+            own.push(number);
+            port.host_port = Some(number);
+            if port.policy() == PortPolicy::Passthrough {
+                port.container_port = Some(number);
+            }
+        }
+        Ok(split_protocols(&ports))
+    }
+
+    fn least_used(&self, port: &Port, own: &[u16]) -> Result<u16, RangeError> {
+        let name = port.range.as_deref().unwrap_or(DEFAULT_RANGE);
+        let unknown = || RangeError::Unknown(name.into(), self.ranges.keys().cloned().collect());
+        let range = self.ranges.get(name).ok_or_else(unknown)?;
+        let later = range.clone().filter(|number| *number > self.after);
+        let earlier = range.clone().take_while(|number| *number <= self.after);
+        let mut candidates = later.chain(earlier).filter(|number| !own.contains(number)).map(|n| ((self.users)(n), n));
+
+        let mut best = candidates.next().ok_or_else(|| RangeError::TooSmall(name.into()))?;
+        while best.0 > 0
+            && let Some(candidate) = candidates.next()
+        {
+            if candidate.0 < best.0 {
+                best = candidate;
+            }
+        }
+        Ok(best.1)
+    }
+}
+
+/// Turns each TCPUDP host port into `NAME-tcp`, in its place, and `NAME-udp`, at the end.
+pub(super) fn split_protocols(ports: &[Port]) -> Vec<Port> {
+    let is_double = |port: &Port| port.protocol == Some(Protocol::TcpUdp) && port.policy() != PortPolicy::None;
+    let half = |port: &Port, protocol, suffix: &str| {
+        let mut half = port.clone();
+        half.protocol = Some(protocol);
+        half.name.get_or_insert_default().push_str(suffix);
+        half
+    };
+    let in_place =
+        ports.iter().map(|port| if is_double(port) { half(port, Protocol::Tcp, "-tcp") } else { port.clone() });
+    let appended = ports.iter().filter(|port| is_double(port)).map(|port| half(port, Protocol::Udp, "-udp"));
+    in_place.chain(appended).collect()
+}
+
+/// The ports as players see them.
+pub(super) fn public(ports: &[Port]) -> Vec<PublicPort> {
+    let public = |port: &Port| {
+        let number = if port.policy() == PortPolicy::None { port.container_port } else { port.host_port };
+        PublicPort::new(port.name.clone().unwrap_or_default(), number.unwrap_or(0))
+    };
+    split_protocols(ports).iter().map(public).collect()
+}
+
+fn host_ports(ports: &[Port]) -> Vec<u16> {
+    ports.iter().filter(|port| port.policy() != PortPolicy::None).filter_map(|port| port.host_port).collect()
+}
+
+fn held_ports(node: &Node) -> Vec<u16> {
+    let listed = node.annotations().get(keys::PORTS_IN_USE);
+    listed.into_iter().flat_map(|list| list.split(',')).filter_map(|number| number.trim().parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Assigns from 7000-7003 on one node, where `used` lists each use of a number.
+    fn assign(ports: Value, used: &[u16], after: u16) -> Result<Value, RangeError> {
+        let ranges = [(DEFAULT_RANGE.into(), 7000..=7003)].into();
+        let users = |number| used.iter().filter(|used| **used == number).count();
+        let ports: Vec<Port> = serde_json::from_value(ports).unwrap();
+        Picker { ranges: &ranges, nodes: 1, after, users: &users }.assign(&ports).map(|ports| json!(ports))
+    }
+
+    #[test]
+    fn each_policy_gets_its_numbers() {
+        let ports = json!([
+            {"portPolicy": "Dynamic", "containerPort": 1},
+            {"portPolicy": "Passthrough"},
+            {"portPolicy": "Static", "containerPort": 2, "hostPort": 7001},
+            {"portPolicy": "None", "containerPort": 3},
+        ]);
+        let assigned = json!([
+            {"portPolicy": "Dynamic", "containerPort": 1, "hostPort": 7000},
+            {"portPolicy": "Passthrough", "containerPort": 7002, "hostPort": 7002},
+            {"portPolicy": "Static", "containerPort": 2, "hostPort": 7001},
+            {"portPolicy": "None", "containerPort": 3},
+        ]);
+        assert_eq!(assign(ports, &[], 0), Ok(assigned));
+    }
+
+    #[test]
+    fn the_search_skips_used_numbers_wraps_around_and_never_runs_out() {
+        let pick = |used: &[u16], after| assign(json!([{}]), used, after).unwrap()[0]["hostPort"].clone();
+        assert_eq!(pick(&[7002], 7001), 7003);
+        assert_eq!(pick(&[7003, 7000], 7002), 7001);
+        assert_eq!(pick(&[7000, 7000, 7001, 7001, 7002, 7003, 7003], 0), 7002);
+    }
+
+    #[test]
+    fn both_halves_of_a_tcpudp_port_share_a_number_and_leave_a_taken_one_together() {
+        let halves = |number| {
+            json!([
+                {"name": "game-tcp", "protocol": "TCP", "hostPort": number},
+                {"name": "game-udp", "protocol": "UDP", "hostPort": number},
+            ])
+        };
+        assert_eq!(assign(json!([{"name": "game", "protocol": "TCPUDP"}]), &[], 0), Ok(halves(7000)));
+        assert_eq!(assign(halves(7000), &[7000], 0), Ok(halves(7000)));
+        assert_eq!(assign(halves(7000), &[7000, 7000], 0), Ok(halves(7001)));
+        assert_eq!(assign(halves(7000), &[7000, 7000, 7001, 7002, 7003], 0), Ok(halves(7000)));
+    }
+
+    #[test]
+    fn a_range_that_cannot_serve_is_named() {
+        let unknown = RangeError::Unknown("voice".into(), vec!["default".into()]);
+        assert_eq!(assign(json!([{"range": "voice"}]), &[], 0), Err(unknown));
+        assert_eq!(assign(json!([{}, {}, {}, {}, {}]), &[], 0), Err(RangeError::TooSmall("default".into())));
+    }
+}

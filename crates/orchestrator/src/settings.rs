@@ -1,0 +1,31 @@
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+
+use k8s_openapi::api::core::v1::ResourceRequirements;
+use regatta_api::server::DEFAULT_RANGE;
+
+/// What an installation decides for all its games.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The host ports for Dynamic and Passthrough ports, by the range's name.
+    pub port_ranges: BTreeMap<String, RangeInclusive<u16>>,
+    pub sidecar_image: String,
+    pub always_pull_sidecar: bool,
+    pub sidecar_resources: ResourceRequirements,
+    /// The account of Pods that name none. The sidecar acts under it.
+    pub service_account: String,
+    /// How long a server's address may be missing from its Node before the server is Unhealthy.
+    pub address_grace: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            port_ranges: [(DEFAULT_RANGE.into(), 7000..=8000)].into(),
+            sidecar_image: concat!("regatta-sidecar:", env!("CARGO_PKG_VERSION")).into(),
+            always_pull_sidecar: false,
+            sidecar_resources: ResourceRequirements::default(),
+            service_account: "agones-sdk".into(),
+            address_grace: Duration::from_secs(60),
+        }
+    }
+}
