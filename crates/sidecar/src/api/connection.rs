@@ -1,0 +1,111 @@
+//! One HTTP/2 connection to the API server, made again whenever it breaks.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, Request, Response, Uri, header};
+use http_body_util::Full;
+use hyper::{body::Incoming, client::conn::http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use serde::{Deserialize, Serialize};
+use tokio::{net::TcpStream, sync::Mutex};
+
+pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Which GameServer a sidecar serves, and how it reaches the API.
+///
+/// The files are read at each use, since tokens rotate and a restarted API server may move.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Access {
+    pub namespace: String,
+    pub name: String,
+    pub url_file: PathBuf,
+    pub ca_file: PathBuf,
+    pub token_file: PathBuf,
+}
+
+pub(super) struct Connection {
+    access: Access,
+    open: Mutex<Option<Open>>,
+}
+
+#[derive(Clone)]
+struct Open {
+    url: String,
+    sender: http2::SendRequest<Full<Bytes>>,
+}
+
+impl Connection {
+    pub(super) fn new(access: Access) -> Self {
+        Self { access, open: Mutex::default() }
+    }
+
+    pub(super) async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Incoming>, BoxError> {
+        let mut open = self.open().await?;
+        let content_type = if method == Method::PATCH { "application/json-patch+json" } else { "application/json" };
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", open.url))
+            .header(header::AUTHORIZATION, format!("Bearer {}", read(&self.access.token_file)?))
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::USER_AGENT, "regatta-sidecar")
+            .body(body.into())?;
+        Ok(open.sender.send_request(request).await?)
+    }
+
+    async fn open(&self) -> Result<Open, BoxError> {
+        let mut slot = self.open.lock().await;
+        match &*slot {
+            Some(open) if !open.sender.is_closed() => Ok(open.clone()),
+            _ => Ok(slot.insert(self.connect().await?).clone()),
+        }
+    }
+
+    async fn connect(&self) -> Result<Open, BoxError> {
+        let url = read(&self.access.url_file)?;
+        let parts: Uri = url.parse()?;
+        let host = parts.host().ok_or("the API server's URL has no host")?.trim_matches(['[', ']']);
+        let tcp = TcpStream::connect((host, parts.port_u16().unwrap_or(443))).await?;
+        tcp.set_nodelay(true)?;
+        let tls = self.tls()?.connect(ServerName::try_from(host.to_owned())?, tcp).await?;
+
+        // The pings notice a peer that vanished without closing, which a quiet watch never would.
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(Duration::from_secs(30))
+            .keep_alive_timeout(Duration::from_secs(15))
+            .handshake(TokioIo::new(tls))
+            .await?;
+        tokio::spawn(connection);
+        Ok(Open { url, sender })
+    }
+
+    fn tls(&self) -> Result<tokio_rustls::TlsConnector, BoxError> {
+        let mut roots = rustls::RootCertStore::empty();
+        for certificate in CertificateDer::pem_slice_iter(read(&self.access.ca_file)?.as_bytes()) {
+            roots.add(certificate?)?;
+        }
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but its successor would not fit this binary"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        let mut config = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Arc::new(config).into())
+    }
+}
+
+fn read(path: &Path) -> Result<String, BoxError> {
+    let text = fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(text.trim().to_owned())
+}

@@ -1,0 +1,167 @@
+//! The four calls that a sidecar makes: list and watch its GameServer, patch it, and post an event.
+
+mod connection;
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use jiff::Timestamp;
+use regatta_model::GameServerState;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+pub use self::connection::Access;
+use self::connection::{BoxError, Connection};
+use crate::server::GameServer;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("the API server answered {code}: {message}")]
+    Refused { code: StatusCode, message: String },
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(#[from] BoxError),
+    #[error("cannot read the API server's answer: {0}")]
+    Garbled(#[from] serde_json::Error),
+}
+
+pub(crate) struct Api {
+    connection: Connection,
+    namespace: String,
+    name: String,
+}
+
+/// The GameServer, if it exists, and the version to watch from.
+pub(crate) struct Listed {
+    pub(crate) server: Option<GameServer>,
+    pub(crate) version: String,
+}
+
+impl Api {
+    pub(crate) fn new(access: Access) -> Self {
+        Self { namespace: access.namespace.clone(), name: access.name.clone(), connection: Connection::new(access) }
+    }
+
+    /// A list, because the SDK's role has no `get`.
+    pub(crate) async fn list(&self) -> Result<Listed, Error> {
+        #[derive(Deserialize)]
+        struct List {
+            metadata: crate::server::Metadata,
+            items: Vec<GameServer>,
+        }
+        let mut list: List = self.call(Method::GET, &self.selection(), Vec::new()).await?;
+        Ok(Listed { server: list.items.pop(), version: list.metadata.resource_version })
+    }
+
+    pub(crate) async fn watch(&self, from_version: &str) -> Result<Watch, Error> {
+        let path = format!("{}&watch=true&resourceVersion={from_version}", self.selection());
+        Ok(Watch { body: within_timeout(self.send(Method::GET, &path, Vec::new())).await?, buffer: Vec::new() })
+    }
+
+    pub(crate) async fn patch(&self, patch: &Value) -> Result<GameServer, Error> {
+        self.call(Method::PATCH, &format!("{}/{}", self.collection(), self.name), serde_json::to_vec(patch)?).await
+    }
+
+    pub(crate) async fn report(&self, server: &GameServer, state: GameServerState) -> Result<(), Error> {
+        let (severity, message) = match state {
+            GameServerState::Unhealthy => ("Warning", "The game stopped its health pings"),
+            _ => ("Normal", "The game changed its state through the SDK"),
+        };
+        let now = format!("{:.0}", Timestamp::now());
+        let event = json!({
+            "metadata": {"generateName": format!("{}.", self.name)},
+            "involvedObject": {
+                "apiVersion": "agones.dev/v1", "kind": "GameServer",
+                "namespace": self.namespace, "name": self.name, "uid": server.metadata.uid,
+            },
+            "type": severity, "reason": state, "message": message, "source": {"component": "gameserver-sidecar"},
+            "count": 1, "firstTimestamp": now, "lastTimestamp": now,
+            "apiVersion": "v1", "kind": "Event",
+        });
+        let path = format!("/api/v1/namespaces/{}/events", self.namespace);
+        self.call::<serde::de::IgnoredAny>(Method::POST, &path, serde_json::to_vec(&event)?).await.map(drop)
+    }
+
+    fn collection(&self) -> String {
+        format!("/apis/agones.dev/v1/namespaces/{}/gameservers", self.namespace)
+    }
+
+    fn selection(&self) -> String {
+        format!("{}?fieldSelector=metadata.name%3D{}", self.collection(), self.name)
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> Result<T, Error> {
+        let answer = within_timeout(async { read_all(self.send(method, path, body).await?).await }).await?;
+        Ok(serde_json::from_slice(&answer)?)
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Incoming, Error> {
+        let (head, body) = self.connection.send(method, path, body).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let status: Value = serde_json::from_slice(&read_all(body).await?).unwrap_or_default();
+        Err(Error::Refused { code: head.status, message: status["message"].as_str().unwrap_or_default().to_owned() })
+    }
+}
+
+pub(crate) struct Watch {
+    body: Incoming,
+    buffer: Vec<u8>,
+}
+
+impl Watch {
+    /// The server after its next change; `None` once the watch has ended or expired.
+    pub(crate) async fn next(&mut self) -> Result<Option<GameServer>, Error> {
+        #[derive(Deserialize)]
+        struct Kind {
+            r#type: String,
+        }
+        #[derive(Deserialize)]
+        struct Event {
+            object: GameServer,
+        }
+        loop {
+            if let Some(end) = self.buffer.iter().position(|byte| *byte == b'\n') {
+                let rest = self.buffer.split_off(end + 1);
+                let line = std::mem::replace(&mut self.buffer, rest);
+                if serde_json::from_slice::<Kind>(&line)?.r#type == "ERROR" {
+                    return Ok(None);
+                }
+                return Ok(Some(serde_json::from_slice::<Event>(&line)?.object));
+            }
+            let Some(frame) = self.body.frame().await else { return Ok(None) };
+            self.buffer.extend_from_slice(&frame.map_err(BoxError::from)?.into_data().unwrap_or_default());
+        }
+    }
+}
+
+async fn read_all(body: Incoming) -> Result<bytes::Bytes, Error> {
+    Ok(body.collect().await.map_err(BoxError::from)?.to_bytes())
+}
+
+async fn within_timeout<T>(request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(BoxError::from)?
+}
+
+/// Spaces out retries, with jitter, since thousands of sidecars lose the API at the same moment.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    pub(crate) async fn wait(&mut self) {
+        let longest = Duration::from_millis(50) * (1 << self.failures.min(6));
+        self.failures = self.failures.saturating_add(1);
+        tokio::time::sleep(longest.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+    }
+
+    /// Whether this is the first failure in a row. The others are not worth a log line.
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.failures == 0
+    }
+}

@@ -1,0 +1,114 @@
+//! A GameServer, as far as the SDK shows it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use regatta_model::{Counter, GameServerState, List, Players, PublicPort};
+use serde::Deserialize;
+
+use crate::proto::{
+    self,
+    game_server::{self, status},
+};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct GameServer {
+    pub(crate) metadata: Metadata,
+    pub(crate) spec: Spec,
+    pub(crate) status: Status,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub(crate) name: String,
+    pub(crate) namespace: String,
+    pub(crate) uid: String,
+    pub(crate) resource_version: String,
+    generation: i64,
+    creation_timestamp: Option<Timestamp>,
+    pub(crate) deletion_timestamp: Option<Timestamp>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) annotations: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Spec {
+    pub(crate) health: Option<Health>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Health {
+    pub(crate) disabled: Option<bool>,
+    pub(crate) period_seconds: Option<i32>,
+    pub(crate) failure_threshold: Option<i32>,
+    initial_delay_seconds: Option<i32>,
+}
+
+// Each field may be stored as `null`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Status {
+    pub(crate) state: Option<GameServerState>,
+    pub(crate) reserved_until: Option<Timestamp>,
+    address: Option<String>,
+    addresses: Option<Vec<status::Address>>,
+    ports: Option<Vec<PublicPort>>,
+    players: Option<Players>,
+    counters: Option<BTreeMap<String, Counter>>,
+    lists: Option<BTreeMap<String, List>>,
+}
+
+impl GameServer {
+    /// Of two versions, the later is the larger.
+    pub(crate) fn version(&self) -> u64 {
+        self.metadata.resource_version.parse().unwrap_or(0)
+    }
+
+    pub(crate) fn to_message(&self) -> proto::GameServer {
+        let (metadata, health) = (&self.metadata, self.spec.health.unwrap_or_default());
+        let object_meta = game_server::ObjectMeta {
+            name: metadata.name.clone(),
+            namespace: metadata.namespace.clone(),
+            uid: metadata.uid.clone(),
+            resource_version: metadata.resource_version.clone(),
+            generation: metadata.generation,
+            creation_timestamp: metadata.creation_timestamp.map_or(0, Timestamp::as_second),
+            deletion_timestamp: metadata.deletion_timestamp.map_or(0, Timestamp::as_second),
+            annotations: metadata.annotations.clone(),
+            labels: metadata.labels.clone(),
+        };
+        let health = game_server::spec::Health {
+            disabled: health.disabled.unwrap_or(false),
+            period_seconds: health.period_seconds.unwrap_or(0),
+            failure_threshold: health.failure_threshold.unwrap_or(0),
+            initial_delay_seconds: health.initial_delay_seconds.unwrap_or(0),
+        };
+        proto::GameServer {
+            object_meta: Some(object_meta),
+            spec: Some(game_server::Spec { health: Some(health) }),
+            status: Some(self.status.to_message()),
+        }
+    }
+}
+
+impl Status {
+    fn to_message(&self) -> game_server::Status {
+        let port = |port: &PublicPort| status::Port { name: port.name.clone(), port: port.port.into() };
+        let counter = |counter: &Counter| status::CounterStatus { count: counter.count, capacity: counter.capacity };
+        let list = |list: &List| status::ListStatus { capacity: list.capacity, values: list.values.clone() };
+        let Players { count, capacity, ids, .. } = self.players.clone().unwrap_or_default();
+        game_server::Status {
+            state: self.state.map(|state| state.to_string()).unwrap_or_default(),
+            address: self.address.clone().unwrap_or_default(),
+            addresses: self.addresses.clone().unwrap_or_default(),
+            ports: self.ports.iter().flatten().map(port).collect(),
+            players: Some(status::PlayerStatus { count, capacity, ids: ids.unwrap_or_default() }),
+            counters: self.counters.iter().flatten().map(|(name, value)| (name.clone(), counter(value))).collect(),
+            lists: self.lists.iter().flatten().map(|(name, value)| (name.clone(), list(value))).collect(),
+        }
+    }
+}
