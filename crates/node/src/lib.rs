@@ -1,0 +1,18 @@
+//! Runs Pods as local processes, as a scheduler and a kubelet would together. Linux only.
+//!
+//! The [`Agent`] binds Pods and reports their status. For each it starts a supervisor
+//! ([`supervise`]): a small process that is the games' parent, keeps their logs and exit codes, and
+//! serves the SDK. The two share only the Pod's folder, so games outlive the agent, and the next
+//! agent adopts them.
+
+mod agent;
+mod folder;
+mod launch;
+mod logs;
+mod procfs;
+mod report;
+mod supervisor;
+
+pub use agent::{Agent, Config, StartError};
+pub use logs::LogOptions;
+pub use supervisor::supervise;

@@ -1,0 +1,60 @@
+//! The agent's end of a supervisor's socket. The other end describes what is said.
+
+use std::{fs::File, io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Duration};
+
+use tokio::{io::AsyncReadExt, net::unix::OwnedWriteHalf, process::Command, sync::watch};
+
+use crate::folder::PodFolder;
+
+#[derive(Clone)]
+pub(super) struct Link {
+    orders: Arc<OwnedWriteHalf>,
+    /// Its sender is dropped when the supervisor exits.
+    alive: watch::Receiver<()>,
+}
+
+impl Link {
+    /// Starts a supervisor: this very program, even if its file has been replaced since.
+    pub(super) fn spawn_supervisor(folder: &PodFolder, subcommand: &str) -> io::Result<()> {
+        let mut supervisor = Command::new("/proc/self/exe")
+            .arg0("regatta")
+            .arg(subcommand)
+            .arg(folder.path())
+            .env_clear()
+            .stdin(OwnedFd::from(folder.listen()?))
+            .stdout(Stdio::null())
+            .stderr(File::create(folder.supervisor_log())?)
+            .spawn()?;
+        tokio::spawn(async move { supervisor.wait().await });
+        Ok(())
+    }
+
+    /// `None` if no supervisor runs. `on_news` is called after each report, and at the exit.
+    pub(super) async fn open(folder: &PodFolder, on_news: impl Fn() + Send + 'static) -> io::Result<Option<Self>> {
+        let Some(stream) = folder.connect().await? else { return Ok(None) };
+        stream.writable().await?;
+        let (mut announcements, orders) = stream.into_split();
+        let (is_alive, alive) = watch::channel(());
+        tokio::spawn(async move {
+            while let Ok(1..) = announcements.read(&mut [0; 64]).await {
+                on_news();
+            }
+            drop(is_alive);
+            on_news();
+        });
+        Ok(Some(Self { orders: Arc::new(orders), alive }))
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        self.alive.has_changed().is_ok()
+    }
+
+    pub(super) fn stop(&self, grace: Duration) {
+        // It fails only if the supervisor is gone, or has such orders waiting already.
+        _ = self.orders.try_write(format!("{}\n", grace.as_secs()).as_bytes());
+    }
+
+    pub(super) async fn exited(mut self) {
+        _ = self.alive.changed().await;
+    }
+}

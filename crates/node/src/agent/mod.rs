@@ -1,0 +1,211 @@
+//! The node agent: this machine's scheduler and kubelet.
+
+mod link;
+mod node;
+mod pods;
+mod ports;
+mod status;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    convert::Infallible,
+    fs, io,
+    net::IpAddr,
+    ops::RangeInclusive,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{StreamExt, channel::mpsc, future::join_all, stream::BoxStream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+use regatta_model::keys;
+use regatta_runtime::{Client, Controller, Key, Manager};
+use tokio::sync::Notify;
+use tracing::warn;
+
+use crate::{
+    LogOptions,
+    folder::{PodFolder, replace_file},
+    launch::Host,
+    logs,
+    report::State,
+};
+
+/// What a game gets of the daemon's environment. Any other variable might hold a secret.
+const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+
+pub struct Config {
+    /// Where the agent keeps its Pods' folders. The path must be absolute.
+    pub dir: PathBuf,
+    /// The address that players are told.
+    pub address: IpAddr,
+    /// Other programs' ports are reported within this range.
+    pub port_range: RangeInclusive<u16>,
+    /// The command that stands for each image.
+    pub images: BTreeMap<String, Vec<String>>,
+    /// This program, given this word and a folder, must call [`supervise`](crate::supervise).
+    pub supervisor_subcommand: &'static str,
+    /// How supervisors reach the API.
+    pub api_url: String,
+    pub api_ca_pem: String,
+    /// Makes the credential with which a Pod's supervisor serves the SDK.
+    pub issue_token: Box<dyn Fn(&Pod) -> String + Send + Sync>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot use the node's folder: {0}")]
+    Folder(#[from] io::Error),
+    #[error("cannot register this machine as a Node: {0}")]
+    Api(#[from] regatta_runtime::Error),
+}
+
+/// A handle on the running agent.
+#[derive(Clone)]
+pub struct Agent(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    host: Host,
+    client: Client,
+    tracked: Mutex<HashMap<Key, pods::Tracked>>,
+    claims: Mutex<ports::Claims>,
+    /// Wakes a Pod whose supervisor has news.
+    news: mpsc::UnboundedSender<Key>,
+    port_conflict: Notify,
+    warned: Mutex<HashSet<String>>,
+}
+
+impl Agent {
+    /// Registers the Node, adopts the Pods of an earlier run, and adds the agent to `manager`.
+    ///
+    /// When it returns, every Pod's status is true again, so no server whose game died in the
+    /// meantime can be handed out.
+    pub async fn start(manager: &mut Manager, config: Config) -> Result<Self, StartError> {
+        let inherited =
+            INHERITED_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
+        let (news, woken) = mpsc::unbounded();
+        let shared = Arc::new(Shared {
+            host: Host { address: config.address, images: config.images.clone(), variables: inherited.collect() },
+            client: manager.client("node-agent"),
+            tracked: Mutex::default(),
+            claims: Mutex::default(),
+            port_conflict: Notify::new(),
+            warned: Mutex::default(),
+            config,
+            news,
+        });
+        fs::create_dir_all(shared.pods_dir())?;
+        replace_file(&shared.url_file(), shared.config.api_url.as_bytes())?;
+        replace_file(&shared.ca_file(), shared.config.api_ca_pem.as_bytes())?;
+        node::register(&shared.client, shared.host.address).await?;
+        shared.adopt().await?;
+        node::publish_foreign_ports(&shared).await?;
+
+        let (pods, agent) = (manager.cache::<Pod>(), shared.clone());
+        manager.add(
+            Controller::new("node-agent", &pods).triggered_by(woken).workers(8),
+            move |key: Key, client: Client| {
+                let (pod, agent) = (pods.get(&key), agent.clone());
+                async move { agent.sync(&key, pod.as_deref(), &client).await }
+            },
+        );
+        let agent = shared.clone();
+        manager.add_task("node status", |shutdown| async move {
+            node::maintain(&agent, shutdown).await;
+            Ok::<_, Infallible>(())
+        });
+        Ok(Self(shared))
+    }
+
+    /// Stops every Pod's processes, each within its own grace period and within `longest_grace`.
+    ///
+    /// The manager must have stopped, or it could start more.
+    pub async fn stop_pods(&self, longest_grace: Duration) -> io::Result<()> {
+        let stop = async |folder: PodFolder| {
+            let grace = folder.load_launch().map_or(Duration::ZERO, |launch| launch.grace);
+            pods::stop_and_wait(&folder, grace.min(longest_grace)).await;
+        };
+        join_all(self.0.folders()?.into_iter().map(stop)).await;
+        Ok(())
+    }
+
+    /// Reads a container's log. An error's message is for the user.
+    pub fn logs(
+        &self,
+        pod_uid: &str,
+        container: &str,
+        options: LogOptions,
+    ) -> io::Result<BoxStream<'static, io::Result<Bytes>>> {
+        let folder = self.0.folder(pod_uid);
+        let not_started = || {
+            io::Error::other(format!("container {container:?} is waiting to start; `kubectl describe pod` says why"))
+        };
+        let report = folder.load_report()?.ok_or_else(not_started)?;
+        let position = report.containers.iter().position(|entry| entry.name == container);
+
+        let (path, restarts) = match position.map(|position| (position, &report.containers[position])) {
+            None if container == keys::SIDECAR_CONTAINER && !options.previous => (folder.supervisor_log(), 0),
+            Some((position, entry)) if entry.state != State::NotStarted => {
+                // While a container backs off, its latest run is the one that ended.
+                let runs_back = u32::from(options.previous && entry.state != State::BackingOff);
+                let run = entry.restarts.checked_sub(runs_back);
+                let run =
+                    run.ok_or_else(|| io::Error::other(format!("container {container:?} has not been restarted")))?;
+                (folder.container_log(position, run), run)
+            }
+            _ => return Err(not_started()),
+        };
+        let is_running = move || {
+            let Ok(Some(report)) = folder.load_report() else { return false };
+            let entry = position.and_then(|position| report.containers.get(position));
+            report.ending.is_none()
+                && entry.is_none_or(|entry| entry.restarts == restarts && matches!(entry.state, State::Running { .. }))
+        };
+        Ok(logs::read(path, options, is_running)?.boxed())
+    }
+}
+
+impl Shared {
+    async fn adopt(self: &Arc<Self>) -> Result<(), StartError> {
+        let pods = Api::<Pod>::all(self.client.kube().clone()).list(&Default::default()).await;
+        let pods = pods.map_err(regatta_runtime::Error::from)?.items;
+        let uids: HashSet<_> = pods.iter().filter_map(Pod::uid).collect();
+        let ownerless = self.folders()?.into_iter().filter(|folder| !uids.contains(folder.uid()));
+        join_all(ownerless.map(|folder| self.discard(folder))).await;
+
+        // Only bound Pods: their ports must be claimed before any other Pod asks for one.
+        let bound = pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()));
+        let adopt = async |pod: &Pod| {
+            if let Err(error) = self.sync(&Key::of(pod), Some(pod), &self.client).await {
+                warn!(%error, "cannot adopt Pod {} yet", Key::of(pod));
+            }
+        };
+        futures::stream::iter(bound).for_each_concurrent(32, adopt).await;
+        Ok(())
+    }
+
+    fn pods_dir(&self) -> PathBuf {
+        self.config.dir.join("pods")
+    }
+
+    fn url_file(&self) -> PathBuf {
+        self.config.dir.join("api-url")
+    }
+
+    fn ca_file(&self) -> PathBuf {
+        self.config.dir.join("api-ca.crt")
+    }
+
+    fn folder(&self, uid: &str) -> PodFolder {
+        PodFolder::at(self.pods_dir().join(uid))
+    }
+
+    fn folders(&self) -> io::Result<Vec<PodFolder>> {
+        fs::read_dir(self.pods_dir())?.map(|entry| Ok(PodFolder::at(entry?.path()))).collect()
+    }
+}

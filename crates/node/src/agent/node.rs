@@ -1,0 +1,74 @@
+//! The Node object that stands for this machine.
+
+use std::{net::IpAddr, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
+use kube::{ResourceExt, api::ObjectMeta};
+use regatta_model::keys;
+use regatta_runtime::{Client, Error, Key, Shutdown};
+use serde_json::json;
+use tracing::debug;
+
+use super::Shared;
+use crate::procfs;
+
+/// Fixed, so that Pods stay this machine's when its host name changes.
+pub(super) const NAME: &str = "local";
+const PORT_SCAN_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(super) async fn register(client: &Client, address: IpAddr) -> Result<(), Error> {
+    let node = match client.get_live::<Node>(&Key::cluster(NAME)).await? {
+        Some(node) => node,
+        None => {
+            let labels = [("kubernetes.io/hostname", NAME), ("kubernetes.io/os", "linux")];
+            let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).into());
+            client
+                .create(Node {
+                    metadata: ObjectMeta { name: Some(NAME.into()), labels, ..Default::default() },
+                    ..Default::default()
+                })
+                .await?
+        }
+    };
+    let now = Time(Timestamp::now());
+    let status = json!({
+        "addresses": [{"type": "ExternalIP", "address": address}, {"type": "Hostname", "address": NAME}],
+        "conditions": [{"type": "Ready", "status": "True", "reason": "AgentStarted", "lastTransitionTime": now, "lastHeartbeatTime": now}],
+        "nodeInfo": {
+            "kubeletVersion": concat!("regatta-", env!("CARGO_PKG_VERSION")),
+            "operatingSystem": std::env::consts::OS,
+            "architecture": std::env::consts::ARCH,
+        },
+    });
+    client.set_status(&node, &status).await.map(drop)
+}
+
+/// Keeps the Node there, and its list of other programs' ports current.
+pub(super) async fn maintain(shared: &Shared, shutdown: Shutdown) {
+    while !shutdown.is_requested() {
+        if let Err(error) = publish_foreign_ports(shared).await {
+            debug!(%error, "cannot update the Node");
+        }
+        tokio::select! {
+            () = tokio::time::sleep(PORT_SCAN_INTERVAL) => {}
+            () = shared.port_conflict.notified() => {}
+            () = shutdown.requested() => {}
+        }
+    }
+}
+
+pub(super) async fn publish_foreign_ports(shared: &Shared) -> Result<(), Error> {
+    let Some(node) = shared.client.get_live::<Node>(&Key::cluster(NAME)).await? else {
+        return register(&shared.client, shared.host.address).await;
+    };
+    let open = procfs::open_ports();
+    let foreign = shared.claims.lock().foreign(&open);
+    let listed: Vec<_> =
+        foreign.iter().filter(|number| shared.config.port_range.contains(number)).map(u16::to_string).collect();
+    let listed = Some(listed.join(",")).filter(|list| !list.is_empty());
+    if node.annotations().get(keys::PORTS_IN_USE) != listed.as_ref() {
+        shared.client.patch(&node, json!({"metadata": {"annotations": {keys::PORTS_IN_USE: listed}}})).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,260 @@
+//! The Pod controller: binds, starts, reports and stops.
+
+use std::{io, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Binding, ConfigMap, ObjectReference, Pod, PodStatus, Secret};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, ObjectMeta, PostParams},
+};
+use regatta_runtime::{Client, Error, Event, IgnoreNotFound, Key, Outcome, ReconcileError};
+use regatta_sidecar::Access;
+use tracing::warn;
+
+use super::{Shared, link::Link, node, status};
+use crate::{
+    folder::PodFolder,
+    launch::{self, Launch, Source, Sources},
+    procfs,
+    report::{Ending, Report, State},
+};
+
+/// How often to look again for a port, a ConfigMap or a Secret that a Pod waits for.
+const RECHECK: Outcome = Outcome::RequeueAfter(Duration::from_secs(1));
+/// As on Kubernetes, a Pod that was deleted by force still gets a moment to stop.
+const FORCED_GRACE: Duration = Duration::from_secs(2);
+
+/// What the agent remembers about a Pod, so that it can clean up when the object is gone.
+pub(super) struct Tracked {
+    uid: String,
+    /// Present once this agent has talked to the Pod's supervisor.
+    link: Option<Link>,
+}
+
+impl Shared {
+    pub(super) async fn sync(
+        self: &Arc<Self>,
+        key: &Key,
+        pod: Option<&Pod>,
+        client: &Client,
+    ) -> Result<Outcome, ReconcileError> {
+        self.track(key, pod);
+        let Some(pod) = pod else { return Ok(Outcome::Done) };
+        let synced = match pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) {
+            None if pod.metadata.deletion_timestamp.is_none() => self.bind(pod, client).await,
+            Some(node::NAME) => self.run(key, pod, client).await,
+            _ => Ok(Outcome::Done),
+        };
+        match synced {
+            Err(SyncError::Api(error)) if error.is_not_found() => Ok(Outcome::Done),
+            Err(SyncError::Api(error)) => Err(error.into()),
+            Err(error @ SyncError::Local(_)) => {
+                client.record(pod, Event::warning("Failed", error.to_string()));
+                Err(error.into())
+            }
+            Ok(outcome) => Ok(outcome),
+        }
+    }
+
+    fn track(self: &Arc<Self>, key: &Key, pod: Option<&Pod>) {
+        let (mut tracked, uid) = (self.tracked.lock(), pod.and_then(Pod::uid));
+        if tracked.get(key).map(|known| &known.uid) == uid.as_ref() {
+            return;
+        }
+        if let Some(gone) = tracked.remove(key) {
+            let shared = self.clone();
+            tokio::spawn(async move { shared.discard(shared.folder(&gone.uid)).await });
+        }
+        tracked.extend(uid.map(|uid| (key.clone(), Tracked { uid, link: None })));
+    }
+
+    /// Removes all trace of a Pod that no longer exists.
+    pub(super) async fn discard(&self, folder: PodFolder) {
+        stop_and_wait(&folder, FORCED_GRACE).await;
+        self.claims.lock().release(folder.uid());
+        if let Err(error) = folder.remove() {
+            warn!(%error, "cannot remove {}", folder.path().display());
+        }
+    }
+
+    async fn bind(&self, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
+        let open = procfs::open_ports();
+        let claimed = self.claims.lock().try_claim(pod, &open);
+        if let Err(message) = claimed {
+            if write_status(client, pod, status::unschedulable(pod, message.clone(), Timestamp::now())).await? {
+                self.port_conflict.notify_one();
+                client.record(pod, Event::warning("FailedScheduling", message));
+            }
+            return Ok(RECHECK);
+        }
+        let ObjectMeta { name, uid, resource_version, .. } = pod.metadata.clone();
+        let binding = Binding {
+            metadata: ObjectMeta { name, uid, resource_version, ..Default::default() },
+            target: ObjectReference { kind: Some("Node".into()), name: Some(node::NAME.into()), ..Default::default() },
+        };
+        let pods = Api::<Pod>::namespaced(client.kube().clone(), &pod.namespace().unwrap_or_default());
+        let _: serde_json::Value = pods
+            .create_subresource("binding", &pod.name_any(), &PostParams::default(), &binding)
+            .await
+            .map_err(Error::from)?;
+        Ok(Outcome::Done)
+    }
+
+    async fn run(&self, key: &Key, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
+        let folder = self.folder(&pod.uid().unwrap_or_default());
+        let is_deleted = pod.metadata.deletion_timestamp.is_some();
+        let mut pod = pod.clone();
+
+        if !status::is_finished(&pod) {
+            self.claims.lock().claim(&pod);
+            let link = self.link(key, &folder).await?;
+            // Asked before the report is read, so that a last report is never mistaken for a loss.
+            let live = link.clone().filter(Link::is_alive);
+            let report = match (folder.load_report(), &live) {
+                (Ok(Some(report)), _) if live.is_some() || report.ending.is_some() => Some(report),
+                (Err(error), Some(_)) => return Err(error.into()),
+                (Ok(None), Some(_)) => None,
+                (Ok(None), None) if is_deleted => None,
+                (Ok(None), None) if link.is_none() && status::phase(&pod) != Some("Running") => {
+                    return self.start(key, &pod, &folder, client).await;
+                }
+                (report, _) => Some(lose(&folder, report.ok().flatten())),
+            };
+            if let Some(live) = live.as_ref().filter(|_| is_deleted) {
+                live.stop(launch::grace(&pod));
+            }
+            let status = report.map(|report| status::reported(&pod, &report, self.host.address, Timestamp::now()));
+            if let Some(status) = status.filter(|status| Some(status) != pod.status.as_ref()) {
+                pod = client.set_status(&pod, &status).await?;
+            }
+            if live.is_some() && !status::is_finished(&pod) {
+                return Ok(Outcome::Done);
+            }
+        }
+
+        self.claims.lock().release(folder.uid());
+        if is_deleted && pod.metadata.deletion_grace_period_seconds != Some(0) {
+            client.delete_with(&pod, DeleteParams::default().grace_period(0)).await.ignore_not_found()?;
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// The link that this agent has had to the Pod's supervisor, or a new one if that runs.
+    async fn link(&self, key: &Key, folder: &PodFolder) -> io::Result<Option<Link>> {
+        if let Some(known) = self.tracked.lock().get(key).and_then(|tracked| tracked.link.clone()) {
+            return Ok(Some(known));
+        }
+        let (news, subject) = (self.news.clone(), key.clone());
+        let link = Link::open(folder, move || _ = news.unbounded_send(subject.clone())).await?;
+        if let Some(tracked) = self.tracked.lock().get_mut(key) {
+            tracked.link = link.clone();
+        }
+        Ok(link)
+    }
+
+    async fn start(&self, key: &Key, pod: &Pod, folder: &PodFolder, client: &Client) -> Result<Outcome, SyncError> {
+        let processes = match launch::processes(pod, &self.host, &read_sources(key, pod, client).await?) {
+            Ok(processes) => processes,
+            Err(blocked) => {
+                if write_status(client, pod, status::blocked(pod, &blocked, self.host.address, Timestamp::now()))
+                    .await?
+                {
+                    self.warn(client, pod, Event::warning(blocked.reason, blocked.message));
+                }
+                return Ok(RECHECK);
+            }
+        };
+
+        folder.create()?;
+        let sdk = pod.spec.as_ref().is_some_and(launch::has_sdk).then(|| Access {
+            namespace: pod.namespace().unwrap_or_default(),
+            name: pod.name_any(),
+            url_file: self.url_file(),
+            ca_file: self.ca_file(),
+            token_file: folder.token_file(),
+        });
+        if sdk.is_some() {
+            std::fs::write(folder.token_file(), (self.config.issue_token)(pod))?;
+        }
+        let port = processes.iter().flat_map(|process| &process.variables).find(|variable| variable.name == "PORT");
+        let started = format!(
+            "Started as local processes{}",
+            port.map(|port| format!(", with PORT={}", port.value)).unwrap_or_default()
+        );
+        folder.save_launch(&Launch { sdk, processes, grace: launch::grace(pod) })?;
+        Link::spawn_supervisor(folder, self.config.supervisor_subcommand)?;
+
+        client.record(pod, Event::normal("Started", started));
+        if let Some(message) = status::ignored_message(pod) {
+            self.warn(client, pod, Event::warning("FieldsIgnored", message));
+        }
+        // The supervisor's first report wakes this Pod again, unless it is gone already.
+        Ok(if self.link(key, folder).await?.is_some() { Outcome::Done } else { RECHECK })
+    }
+
+    /// Also tells whoever watches the daemon's log, but only once: every Pod of a Fleet has the same to say.
+    fn warn(&self, client: &Client, pod: &Pod, event: Event) {
+        if self.warned.lock().insert(event.message().to_owned()) {
+            warn!("{}", event.message());
+        }
+        client.record(pod, event);
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum SyncError {
+    #[error(transparent)]
+    Api(#[from] Error),
+    #[error("cannot run the Pod's supervisor: {0}")]
+    Local(#[from] io::Error),
+}
+
+/// Returns whether the status was new.
+async fn write_status(client: &Client, pod: &Pod, status: PodStatus) -> Result<bool, Error> {
+    if pod.status.as_ref() == Some(&status) {
+        return Ok(false);
+    }
+    client.set_status(pod, &status).await.map(|_| true)
+}
+
+async fn read_sources(key: &Key, pod: &Pod, client: &Client) -> Result<Sources, Error> {
+    let mut sources = Sources::new();
+    for source in launch::sources_of(pod) {
+        let data = match &source {
+            Source::ConfigMap(name) => {
+                client.get_live::<ConfigMap>(&key.sibling(name)).await?.map(|map| map.data.unwrap_or_default())
+            }
+            Source::Secret(name) => client.get_live::<Secret>(&key.sibling(name)).await?.map(|secret| {
+                let entries = secret.data.into_iter().flatten();
+                entries.map(|(key, bytes)| (key, String::from_utf8_lossy(&bytes.0).into_owned())).collect()
+            }),
+        };
+        sources.extend(data.map(|data| (source, data)));
+    }
+    Ok(sources)
+}
+
+/// A game without its supervisor has no SDK and no log, so it ends too.
+fn lose(folder: &PodFolder, last: Option<Report>) -> Report {
+    let report = last.unwrap_or_else(|| Report { started_at: Timestamp::now(), ..Default::default() });
+    let running = report.containers.iter().filter_map(|container| match &container.state {
+        State::Running { process, .. } => Some(process),
+        _ => None,
+    });
+    procfs::kill_leftovers(folder.uid(), running);
+    Report { ending: Some(Ending::Lost), ..report }
+}
+
+/// Ends a Pod's processes, whatever state its supervisor is in.
+pub(super) async fn stop_and_wait(folder: &PodFolder, grace: Duration) {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    if let Ok(Some(link)) = Link::open(folder, || {}).await {
+        link.stop(grace);
+        _ = tokio::time::timeout(grace + PATIENCE, link.exited()).await;
+    }
+    match folder.load_report() {
+        Ok(None | Some(Report { ending: Some(_), .. })) => {}
+        unfinished => drop(lose(folder, unfinished.ok().flatten())),
+    }
+}

@@ -1,0 +1,117 @@
+//! The folder that the agent and one Pod's supervisor share.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::{fs::DirBuilderExt, net::UnixListener},
+    },
+    path::{Path, PathBuf},
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::net::UnixStream;
+
+use crate::{launch::Launch, report::Report};
+
+#[derive(Clone, Debug)]
+pub(crate) struct PodFolder(PathBuf);
+
+impl PodFolder {
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The folder is named after the Pod's UID, which the API server makes.
+    pub(crate) fn uid(&self) -> &str {
+        self.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    /// For the owner alone, since it holds a token and perhaps the values of Secrets.
+    pub(crate) fn create(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
+    }
+
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        absent_is_none(fs::remove_dir_all(&self.0)).map(drop)
+    }
+
+    pub(crate) fn save_launch(&self, launch: &Launch) -> io::Result<()> {
+        self.save("launch.json", launch)
+    }
+
+    pub(crate) fn load_launch(&self) -> io::Result<Launch> {
+        self.load("launch.json")
+    }
+
+    pub(crate) fn save_report(&self, report: &Report) -> io::Result<()> {
+        self.save("report.json", report)
+    }
+
+    /// `None` if no supervisor has got as far as starting anything.
+    pub(crate) fn load_report(&self) -> io::Result<Option<Report>> {
+        absent_is_none(self.load("report.json"))
+    }
+
+    pub(crate) fn token_file(&self) -> PathBuf {
+        self.0.join("token")
+    }
+
+    pub(crate) fn supervisor_log(&self) -> PathBuf {
+        self.0.join("supervisor.log")
+    }
+
+    /// By position and not by name, so that no text from a manifest becomes a path.
+    pub(crate) fn container_log(&self, position: usize, run: u32) -> PathBuf {
+        self.0.join(format!("container-{position}-{run}.log"))
+    }
+
+    pub(crate) fn listen(&self) -> io::Result<UnixListener> {
+        let (_folder, socket) = self.socket()?;
+        absent_is_none(fs::remove_file(&socket))?;
+        UnixListener::bind(socket)
+    }
+
+    /// `None` if no supervisor is running.
+    pub(crate) async fn connect(&self) -> io::Result<Option<UnixStream>> {
+        let Some((_folder, socket)) = absent_is_none(self.socket())? else { return Ok(None) };
+        match UnixStream::connect(socket).await {
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Ok(None),
+            other => absent_is_none(other),
+        }
+    }
+
+    /// A socket's path may be only 107 bytes long, so it goes through a descriptor of the folder.
+    fn socket(&self) -> io::Result<(File, String)> {
+        let folder = File::open(&self.0)?;
+        let path = format!("/proc/self/fd/{}/control", folder.as_raw_fd());
+        Ok((folder, path))
+    }
+
+    fn save(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        replace_file(&self.0.join(name), &serde_json::to_vec(value)?)
+    }
+
+    fn load<T: DeserializeOwned>(&self, name: &str) -> io::Result<T> {
+        Ok(serde_json::from_slice(&fs::read(self.0.join(name))?)?)
+    }
+}
+
+/// A reader sees the old content or the new, never a part.
+pub(crate) fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("draft");
+    fs::write(&draft, content)?;
+    fs::rename(draft, path)
+}
+
+pub(crate) fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,155 @@
+//! Containers' logs: files of `TIMESTAMP line`, bounded by keeping one older file beside the current.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{Stream, stream};
+use jiff::Timestamp;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use crate::folder::absent_is_none;
+
+const LARGEST_FILE: usize = 4 << 20;
+const LONGEST_LINE: u64 = 16 << 10;
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Which part of a log to read, as in `kubectl logs`.
+#[derive(Clone, Debug, Default)]
+pub struct LogOptions {
+    pub follow: bool,
+    /// Read the run before the latest restart.
+    pub previous: bool,
+    pub timestamps: bool,
+    pub tail_lines: Option<u64>,
+    pub since: Option<Timestamp>,
+}
+
+fn older(path: &Path) -> PathBuf {
+    path.with_extension("older")
+}
+
+pub(crate) fn remove(path: &Path) {
+    _ = fs::remove_file(path);
+    _ = fs::remove_file(older(path));
+}
+
+/// Copies `output` to the log until it ends. On a full disk lines are lost, but the game never blocks.
+pub(crate) async fn record(output: impl AsyncRead + Unpin, path: PathBuf) {
+    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    let (mut file, mut size) = (File::create(&path), 0);
+    while let Ok(1..) = (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
+        let mut entry = format!("{:.9} ", Timestamp::now()).into_bytes();
+        entry.append(&mut line);
+        if !entry.ends_with(b"\n") {
+            entry.push(b'\n');
+        }
+        size += entry.len();
+        if size > LARGEST_FILE {
+            _ = fs::rename(&path, older(&path));
+            (file, size) = (File::create(&path), entry.len());
+        }
+        _ = file.as_mut().map(|file| file.write_all(&entry));
+    }
+}
+
+/// Reads a log. When following, it goes on for as long as `is_running`.
+pub(crate) fn read(
+    path: PathBuf,
+    options: LogOptions,
+    is_running: impl Fn() -> bool + Send + 'static,
+) -> io::Result<impl Stream<Item = io::Result<Bytes>> + Send> {
+    let unread = absent_is_none(fs::read(older(&path)))?.unwrap_or_default();
+    let reader = Reader { path, options, file: None, unread };
+    Ok(stream::try_unfold(Some((reader, is_running)), async |state| {
+        let Some((mut reader, is_running)) = state else { return Ok(None) };
+        loop {
+            // Asked before the read, so that the last lines are not missed.
+            let goes_on = reader.options.follow && is_running();
+            let lines = reader.new_lines()?;
+            if !lines.is_empty() || !goes_on {
+                return Ok(Some((lines.into(), goes_on.then_some((reader, is_running)))));
+            }
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
+        }
+    }))
+}
+
+struct Reader {
+    path: PathBuf,
+    options: LogOptions,
+    file: Option<File>,
+    unread: Vec<u8>,
+}
+
+impl Reader {
+    fn new_lines(&mut self) -> io::Result<Vec<u8>> {
+        let current = absent_is_none(File::open(&self.path))?;
+        let inode = |file: &Option<File>| file.as_ref().and_then(|file| file.metadata().ok()).map(|file| file.ino());
+        let is_rotated = current.is_some() && inode(&current) != inode(&self.file);
+        self.read_to_end()?;
+        if is_rotated {
+            self.file = current;
+            self.read_to_end()?;
+        }
+        let complete = self.unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+        let lines = select(self.unread.drain(..complete).as_slice(), &self.options);
+        self.options.tail_lines = None;
+        Ok(lines)
+    }
+
+    fn read_to_end(&mut self) -> io::Result<usize> {
+        self.file.as_mut().map_or(Ok(0), |file| file.read_to_end(&mut self.unread))
+    }
+}
+
+fn select(entries: &[u8], options: &LogOptions) -> Vec<u8> {
+    let shown = entries.split_inclusive(|byte| *byte == b'\n').filter_map(|entry| {
+        let (stamp, line) = entry.split_at(entry.iter().position(|byte| *byte == b' ').map_or(0, |space| space + 1));
+        let time = || str::from_utf8(stamp).ok()?.trim_end().parse::<Timestamp>().ok();
+        options.since.is_none_or(|since| time() >= Some(since)).then_some(if options.timestamps { entry } else { line })
+    });
+    let shown: Vec<_> = shown.collect();
+    let wanted = options.tail_lines.and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX);
+    shown[shown.len().saturating_sub(wanted)..].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::TryStreamExt;
+
+    use super::*;
+
+    #[test]
+    fn options_pick_the_lines_and_their_form() {
+        let entries = b"2030-01-01T00:00:01Z one\n2030-01-01T00:00:02Z two words\n2030-01-01T00:00:03Z three\n";
+        let text = |options| String::from_utf8(select(entries, &options)).unwrap();
+        let since = "2030-01-01T00:00:02Z".parse().ok();
+        assert_eq!(text(LogOptions { since, ..Default::default() }), "two words\nthree\n");
+        assert_eq!(
+            text(LogOptions { tail_lines: Some(1), timestamps: true, ..Default::default() }),
+            "2030-01-01T00:00:03Z three\n"
+        );
+        assert_eq!(text(LogOptions { tail_lines: Some(0), ..Default::default() }), "");
+    }
+
+    #[tokio::test]
+    async fn a_chatty_game_keeps_its_newest_lines_within_the_bound() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("game.log");
+        let output: String =
+            (0..10_000).map(|number| format!("{number:01000}\n")).chain(["no newline".into()]).collect();
+
+        record(output.as_bytes(), path.clone()).await;
+
+        let kept: Vec<Bytes> = read(path, LogOptions::default(), || false).unwrap().try_collect().await.unwrap();
+        let kept = String::from_utf8(kept.concat()).unwrap();
+        assert!(format!("{output}\n").ends_with(&kept));
+        assert!((LARGEST_FILE..2 * LARGEST_FILE).contains(&kept.len()), "{}", kept.len());
+    }
+}

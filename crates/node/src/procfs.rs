@@ -1,0 +1,129 @@
+//! What `/proc` says about processes and ports.
+
+use std::{collections::BTreeSet, fs};
+
+use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
+use serde::{Deserialize, Serialize};
+
+/// Every process of a Pod has this variable, unless it clears its environment.
+pub(crate) const POD_VARIABLE: &str = "REGATTA_POD_UID";
+
+/// Names one process for good. A PID alone is reused.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ProcessId {
+    pub(crate) pid: i32,
+    start_ticks: u64,
+    boot: String,
+}
+
+impl ProcessId {
+    pub(crate) fn of(pid: i32) -> Self {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned();
+        Self { pid, start_ticks: stat(pid).map_or(0, |stat| stat.start_ticks), boot }
+    }
+
+    fn exists(&self) -> bool {
+        self.start_ticks != 0 && *self == Self::of(self.pid)
+    }
+}
+
+/// Signals the process group that `leader` leads, if any of it is left.
+pub(crate) fn signal_group(leader: i32, signal: Signal) {
+    if let Some(leader) = Pid::from_raw(leader) {
+        _ = kill_process_group(leader, signal);
+    }
+}
+
+/// Kills this process's children, and returns whether there were any.
+pub(crate) fn kill_children() -> bool {
+    let me = getpid().as_raw_pid();
+    kill_where(|pid| stat(pid).is_some_and(|stat| stat.parent == me))
+}
+
+/// Kills what is left of a Pod that has no supervisor.
+pub(crate) fn kill_leftovers<'a>(uid: &str, leaders: impl Iterator<Item = &'a ProcessId>) {
+    leaders.filter(|leader| leader.exists()).for_each(|leader| signal_group(leader.pid, Signal::KILL));
+    let marker = format!("{POD_VARIABLE}={uid}");
+    kill_where(|pid| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|variable| variable == marker.as_bytes())
+    });
+}
+
+fn kill_where(is_target: impl Fn(i32) -> bool) -> bool {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let targets = pids.filter(|pid| is_target(*pid)).filter_map(Pid::from_raw);
+    targets.filter(|pid| kill_process(*pid, Signal::KILL).is_ok()).count() > 0
+}
+
+#[derive(Debug, PartialEq)]
+struct Stat {
+    parent: i32,
+    start_ticks: u64,
+}
+
+fn stat(pid: i32) -> Option<Stat> {
+    parse_stat(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
+}
+
+fn parse_stat(line: &str) -> Option<Stat> {
+    // The name, in brackets, may hold spaces and brackets itself.
+    let fields: Vec<_> = line.rsplit_once(')')?.1.split_whitespace().collect();
+    Some(Stat { parent: fields.get(1)?.parse().ok()?, start_ticks: fields.get(19)?.parse().ok()? })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Protocol {
+    Tcp,
+    Udp,
+}
+
+pub(crate) type Port = (u16, Protocol);
+
+/// The ports that any program on this machine has open.
+pub(crate) fn open_ports() -> BTreeSet<Port> {
+    let tables = [("tcp", Protocol::Tcp), ("tcp6", Protocol::Tcp), ("udp", Protocol::Udp), ("udp6", Protocol::Udp)];
+    let mut ports = BTreeSet::new();
+    for (table, protocol) in tables {
+        let table = fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
+        ports.extend(table.lines().filter_map(local_port).map(|number| (number, protocol)));
+    }
+    ports
+}
+
+fn local_port(row: &str) -> Option<u16> {
+    let fields: Vec<_> = row.split_whitespace().collect();
+    // A socket with no inode belongs to no program: it is only winding down.
+    fields.get(9).filter(|inode| **inode != "0")?;
+    u16::from_str_radix(fields.get(1)?.rsplit_once(':')?.1, 16).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, UdpSocket};
+
+    use super::*;
+
+    #[test]
+    fn a_process_name_may_look_like_more_fields() {
+        let line = "42 (a) S 9 (b) S 7 42 42 0 -1 4194304 1 0 0 0 0 0 0 0 20 0 1 0 555 1 1";
+        assert_eq!(parse_stat(line), Some(Stat { parent: 7, start_ticks: 555 }));
+    }
+
+    #[test]
+    fn a_reused_pid_is_another_process() {
+        let me = ProcessId::of(getpid().as_raw_pid());
+        assert!(me.exists());
+        assert!(!ProcessId { start_ticks: me.start_ticks + 1, ..me.clone() }.exists());
+        assert!(!ProcessId { boot: "an earlier one".into(), ..me }.exists());
+    }
+
+    #[test]
+    fn open_sockets_are_found() {
+        let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+        let open = open_ports();
+        assert!(open.contains(&(tcp.local_addr().unwrap().port(), Protocol::Tcp)));
+        assert!(open.contains(&(udp.local_addr().unwrap().port(), Protocol::Udp)));
+    }
+}

@@ -1,0 +1,170 @@
+//! One container's process, from each start to each exit.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use rustix::process::Signal;
+use tokio::{net::unix::pipe, task::JoinHandle, time::Instant};
+
+use super::{plan, probe};
+use crate::{
+    folder::PodFolder,
+    launch::{Process, expand},
+    logs,
+    procfs::{self, ProcessId},
+    report::{ContainerReport, Exit, State},
+};
+
+/// After a run of this length, the next restart comes at once again.
+const GOOD_RUN: SignedDuration = SignedDuration::from_mins(10);
+/// A child that escaped the process group can hold the output open for good.
+const LONGEST_LOG_DRAIN: Duration = Duration::from_millis(500);
+/// As container runtimes report a program that could not be started.
+const START_ERROR_CODE: i32 = 128;
+
+/// What the supervisor's SDK server adds to each process.
+#[derive(Default)]
+pub(super) struct SdkPorts {
+    pub(super) variables: BTreeMap<String, String>,
+    pub(super) probes: u16,
+}
+
+pub(super) struct Container {
+    pub(super) process: Process,
+    pub(super) report: ContainerReport,
+    position: usize,
+    /// While it backs off, when it may start. While it runs, when SIGKILL follows the SIGTERM.
+    deadline: Option<Instant>,
+    quick_exits: u32,
+    recorder: Option<JoinHandle<()>>,
+    prober: Option<JoinHandle<()>>,
+}
+
+impl Container {
+    pub(super) fn new(position: usize, process: Process) -> Self {
+        let report = ContainerReport { name: process.name.clone(), ..Default::default() };
+        Self { process, report, position, deadline: None, quick_exits: 0, recorder: None, prober: None }
+    }
+
+    pub(super) fn pid(&self) -> Option<i32> {
+        match &self.report.state {
+            State::Running { process, .. } => Some(process.pid),
+            _ => None,
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    pub(super) fn start_if_due(&mut self, folder: &PodFolder, sdk: &SdkPorts) {
+        if self.deadline.is_some_and(|due| due > Instant::now()) {
+            return;
+        }
+        self.deadline = None;
+        if self.report.state == State::BackingOff {
+            self.report.restarts += 1;
+        }
+        if let Some(stale) = self.report.restarts.checked_sub(2) {
+            logs::remove(&folder.container_log(self.position, stale));
+        }
+
+        let now = Timestamp::now();
+        match self.spawn(folder.container_log(self.position, self.report.restarts), sdk) {
+            Ok(pid) => {
+                self.report.state = State::Running { process: ProcessId::of(pid), since: now };
+                self.prober = self.process.liveness.clone().map(|liveness| {
+                    let port = liveness.port.unwrap_or(sdk.probes);
+                    tokio::spawn(probe::until_dead(liveness, port))
+                });
+            }
+            Err(error) => {
+                let start_error = Some(error.to_string());
+                self.settle(Exit { code: START_ERROR_CODE, start_error, started_at: now, finished_at: now }, true);
+            }
+        }
+    }
+
+    fn spawn(&mut self, log: PathBuf, sdk: &SdkPorts) -> io::Result<i32> {
+        let mut variables = sdk.variables.clone();
+        for variable in &self.process.variables {
+            let value = if variable.expands { expand(&variable.value, &variables) } else { variable.value.clone() };
+            variables.insert(variable.name.clone(), value);
+        }
+        let mut words = self.process.command.iter().map(|word| expand(word, &variables));
+        let program = words.next().unwrap_or_default();
+
+        let (output, input) = io::pipe()?;
+        let output = pipe::Receiver::from_owned_fd(output.into())?;
+        let mut command = Command::new(&program);
+        command.args(words).env_clear().envs(&variables).process_group(0);
+        command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
+        if let Some(dir) = &self.process.working_dir {
+            // Otherwise the error would read as if the program were missing.
+            if !Path::new(dir).is_dir() {
+                return Err(io::Error::other(format!("the workingDir {dir:?} is no folder on this machine")));
+            }
+            command.current_dir(dir);
+        }
+        let child = command.spawn().map_err(|error| io::Error::other(format!("cannot run {program:?}: {error}")))?;
+        self.recorder = Some(tokio::spawn(logs::record(output, log)));
+        Ok(child.id().cast_signed())
+    }
+
+    /// Completes when the liveness probe gives up on the process.
+    pub(super) async fn found_dead(&mut self) {
+        match &mut self.prober {
+            Some(prober) => _ = prober.await,
+            None => std::future::pending().await,
+        }
+        self.prober = None;
+    }
+
+    /// Sends SIGTERM the first time. A later call can only bring the SIGKILL forward.
+    pub(super) fn stop(&mut self, kill_at: Instant) {
+        let Some(pid) = self.pid() else { return };
+        if self.deadline.is_none() {
+            procfs::signal_group(pid, Signal::TERM);
+        }
+        self.deadline = Some(self.deadline.map_or(kill_at, |earlier| earlier.min(kill_at)));
+    }
+
+    pub(super) fn kill_if_due(&mut self) {
+        if let Some(pid) = self.pid().filter(|_| self.deadline.is_some_and(|due| due <= Instant::now())) {
+            procfs::signal_group(pid, Signal::KILL);
+        }
+    }
+
+    pub(super) async fn exited(&mut self, code: i32, may_restart: bool) {
+        let State::Running { process, since } = self.report.state.clone() else { return };
+        // A container's processes end with its first.
+        procfs::signal_group(process.pid, Signal::KILL);
+        self.prober.take().inspect(|prober| prober.abort());
+        if let Some(recorder) = self.recorder.take() {
+            _ = tokio::time::timeout(LONGEST_LOG_DRAIN, recorder).await;
+        }
+        self.settle(Exit { code, start_error: None, started_at: since, finished_at: Timestamp::now() }, may_restart);
+    }
+
+    fn settle(&mut self, exit: Exit, may_restart: bool) {
+        if exit.finished_at.duration_since(exit.started_at) >= GOOD_RUN {
+            self.quick_exits = 0;
+        }
+        let delay = plan::restart_delay(self.process.restart, exit.code, self.quick_exits).filter(|_| may_restart);
+        self.deadline = delay.map(|delay| Instant::now() + delay);
+        self.quick_exits += 1;
+        if delay.is_some() {
+            self.report.state = State::BackingOff;
+            self.report.previous_exit = Some(exit);
+        } else {
+            self.report.state = State::Exited(exit);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The process that runs one Pod, and outlives the agent.
+
+mod container;
+mod control;
+mod plan;
+mod probe;
+
+use std::{io, net::Ipv4Addr, path::PathBuf, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use jiff::Timestamp;
+use regatta_model::keys;
+use regatta_sidecar::{Access, Listeners, Sidecar};
+use rustix::process::{self, WaitOptions};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep, sleep_until, timeout},
+};
+use tracing::{info, warn};
+
+use self::{
+    container::{Container, SdkPorts},
+    control::Control,
+    plan::Step,
+};
+use crate::{
+    folder::PodFolder,
+    procfs,
+    report::{Ending, Report},
+};
+
+/// How long a game's last SDK calls may take to be stored before its exit is reported.
+const LONGEST_SDK_FLUSH: Duration = Duration::from_secs(2);
+/// How soon to look again at a deadline that has passed, or to save a report that could not be saved.
+const RECHECK: Duration = Duration::from_millis(100);
+
+/// Runs the Pod whose folder the agent prepared, until its last process is gone.
+pub async fn supervise(folder: PathBuf) -> io::Result<()> {
+    let control = Control::from_stdin()?;
+    // Out of the terminal's reach: its Ctrl-C is for the daemon to act on.
+    process::setsid()?;
+    // A child that detaches from its parent becomes ours, so none is left behind.
+    process::set_child_subreaper(Some(process::getpid()))?;
+    rustix::thread::set_name(c"regatta-pod")?;
+
+    let folder = PodFolder::at(folder);
+    let launch = folder.load_launch()?;
+    let (sidecar, sdk) = match launch.sdk {
+        Some(access) => serve_sdk(access).await.map(|(sidecar, ports)| (Some(sidecar), ports))?,
+        None => (None, SdkPorts::default()),
+    };
+    let supervisor = Supervisor {
+        containers: launch.processes.into_iter().enumerate().map(|(at, process)| Container::new(at, process)).collect(),
+        grace: launch.grace,
+        started_at: Timestamp::now(),
+        kill_at: None,
+        is_told_to_stop: false,
+        saved: None,
+        folder,
+        control,
+        sidecar,
+        sdk,
+    };
+    supervisor.run().await
+}
+
+/// Pods share the machine's network, so each gets ports of its own.
+async fn serve_sdk(access: Access) -> io::Result<(Sidecar, SdkPorts)> {
+    let listen = async || {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        io::Result::Ok((listener.local_addr()?.port(), listener))
+    };
+    let ((grpc_port, grpc), (rest_port, rest), (probe_port, probes)) =
+        (listen().await?, listen().await?, listen().await?);
+    info!("serving the SDK on 127.0.0.1: gRPC on port {grpc_port}, REST on port {rest_port}");
+    let sidecar = Sidecar::new(access);
+    tokio::spawn(sidecar.clone().run(Listeners { grpc, rest, probes }));
+    let variables = [(keys::GRPC_PORT_VARIABLE, grpc_port), (keys::HTTP_PORT_VARIABLE, rest_port)];
+    Ok((
+        sidecar,
+        SdkPorts {
+            variables: variables.map(|(name, port)| (name.into(), port.to_string())).into(),
+            probes: probe_port,
+        },
+    ))
+}
+
+struct Supervisor {
+    folder: PodFolder,
+    control: Control,
+    sidecar: Option<Sidecar>,
+    sdk: SdkPorts,
+    containers: Vec<Container>,
+    grace: Duration,
+    started_at: Timestamp,
+    /// Set once the Pod is ending: all its processes share one grace period.
+    kill_at: Option<Instant>,
+    is_told_to_stop: bool,
+    saved: Option<Report>,
+}
+
+impl Supervisor {
+    async fn run(mut self) -> io::Result<()> {
+        let (mut exits, mut terminations) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+        // Before anything starts, so that a later agent never starts this Pod a second time.
+        self.save(None)?;
+        while self.advance() {
+            let is_saved =
+                self.save(None).inspect_err(|error| tracing::debug!("cannot save the report: {error}")).is_ok();
+            let soon = Instant::now() + RECHECK;
+            let deadlines = self.containers.iter().filter_map(Container::deadline).chain((!is_saved).then_some(soon));
+            let wake_at = deadlines.min().map(|due| due.max(soon));
+            let (grace, deaths) = (
+                self.grace,
+                self.containers.iter_mut().map(async |container| {
+                    container.found_dead().await;
+                    container
+                }),
+            );
+            let mut deaths: FuturesUnordered<_> = deaths.collect();
+            let stop_within = tokio::select! {
+                _ = exits.recv() => None,
+                () = sleep_until(wake_at.unwrap_or(soon)), if wake_at.is_some() => None,
+                Some(container) = deaths.next() => {
+                    warn!("stopping container {}, which failed its liveness probe", container.process.name);
+                    container.stop(Instant::now() + grace);
+                    None
+                }
+                Some(grace) = self.control.next_stop() => Some(grace),
+                _ = terminations.recv() => Some(grace),
+            };
+            drop(deaths);
+            if let Some(grace) = stop_within {
+                self.is_told_to_stop = true;
+                self.end_within(grace);
+            }
+            self.reap().await;
+        }
+
+        while procfs::kill_children() {
+            sleep(Duration::from_millis(5)).await;
+            self.reap().await;
+        }
+        self.save(Some(if self.is_told_to_stop { Ending::Stopped } else { Ending::Completed }))
+    }
+
+    /// Starts and stops what is due, and returns whether the Pod goes on.
+    fn advance(&mut self) -> bool {
+        loop {
+            let before = self.report(None);
+            let states: Vec<_> =
+                self.containers.iter().map(|container| (container.process.role, &container.report.state)).collect();
+            match plan::next_step(&states, self.is_told_to_stop) {
+                Step::Finish => return false,
+                Step::Run(due) => {
+                    due.into_iter().for_each(|at| self.containers[at].start_if_due(&self.folder, &self.sdk))
+                }
+                Step::Stop(due) => {
+                    let kill_at = self.kill_at.unwrap_or_else(|| self.end_within(self.grace));
+                    due.into_iter().for_each(|at| self.containers[at].stop(kill_at));
+                }
+            }
+            self.containers.iter_mut().for_each(Container::kill_if_due);
+            // A program that cannot be started has exited already, which calls for another step.
+            if self.report(None) == before {
+                return true;
+            }
+        }
+    }
+
+    fn end_within(&mut self, grace: Duration) -> Instant {
+        let kill_at = Instant::now() + grace;
+        *self.kill_at.insert(self.kill_at.map_or(kill_at, |earlier| earlier.min(kill_at)))
+    }
+
+    async fn reap(&mut self) {
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            let exited = self.containers.iter_mut().find(|container| container.pid() == Some(pid.as_raw_pid()));
+            let Some(container) = exited else { continue };
+            let code = status.exit_status().unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0));
+            container.exited(code, self.kill_at.is_none()).await;
+            // A game that calls Shutdown and exits at once must be seen in that order.
+            if let Some(sidecar) = &self.sidecar {
+                _ = timeout(LONGEST_SDK_FLUSH, sidecar.flushed()).await;
+            }
+        }
+    }
+
+    fn report(&self, ending: Option<Ending>) -> Report {
+        let containers = self.containers.iter().map(|container| container.report.clone()).collect();
+        Report { started_at: self.started_at, containers, ending }
+    }
+
+    fn save(&mut self, ending: Option<Ending>) -> io::Result<()> {
+        let report = self.report(ending);
+        if self.saved.as_ref() != Some(&report) {
+            self.folder.save_report(&report)?;
+            self.saved = Some(report);
+            self.control.announce_report();
+        }
+        Ok(())
+    }
+}
