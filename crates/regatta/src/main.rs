@@ -1,1 +1,45 @@
-fn main(){}
+//! The `regatta` command.
+
+mod cli;
+mod demo_game;
+mod up;
+
+use std::{
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+use tokio::runtime;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+
+use crate::cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy())
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    // There is a supervisor and a game for each server, so those keep to one thread.
+    let one_thread = || runtime::Builder::new_current_thread().enable_all().build();
+    match command {
+        Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options)),
+        Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
+        Command::DemoGame => one_thread()?.block_on(demo_game::run()),
+    }
+}

@@ -1,0 +1,121 @@
+//! The command line.
+
+use std::{
+    net::IpAddr,
+    ops::RangeInclusive,
+    path::{self, PathBuf},
+};
+
+use clap::{Args, Parser, Subcommand};
+
+pub(crate) const SUPERVISE: &str = "supervise";
+pub(crate) const DEMO_GAME: &str = "demo-game";
+
+/// A game-server orchestrator that speaks Agones' API.
+#[derive(Parser)]
+#[command(version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run Fleets on this machine, as plain processes, with no Kubernetes
+    Up(Up),
+    /// Run the demo game, which answers over UDP. A Fleet starts it as the image `regatta-demo`
+    #[command(name = DEMO_GAME)]
+    DemoGame,
+    #[command(name = SUPERVISE, hide = true)]
+    Supervise { folder: PathBuf },
+}
+
+#[derive(Args)]
+pub(crate) struct Up {
+    /// Also start a Fleet of the demo game, and allocate one of its servers
+    #[arg(long)]
+    pub(crate) demo: bool,
+
+    /// Where the database, the logs and the kubeconfig go [default: ~/.local/share/regatta]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+
+    /// Where the API listens. Whoever can write to it can run commands on this machine
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    pub(crate) api_address: IpAddr,
+
+    /// The API's port; 0 picks a free one
+    #[arg(long, value_name = "N", default_value_t = 6767)]
+    pub(crate) api_port: u16,
+
+    /// The ports that games get
+    #[arg(long, value_name = "MIN-MAX", default_value = "7000-8000", value_parser = port_range)]
+    pub(crate) port_range: RangeInclusive<u16>,
+
+    /// The address that players are told
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1", value_parser = public_address)]
+    pub(crate) address: IpAddr,
+
+    /// Run COMMAND for containers of IMAGE. It is split into words as a shell would; may be repeated
+    #[arg(long = "image", value_name = "IMAGE=COMMAND", value_parser = image_mapping)]
+    pub(crate) images: Vec<(String, Vec<String>)>,
+
+    /// Leave the games running on exit; the next `regatta up` adopts them
+    #[arg(long)]
+    pub(crate) keep_games: bool,
+}
+
+fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let port = |text: &str| text.trim().parse().ok().filter(|port| *port > 0);
+    match text.split_once('-').and_then(|(min, max)| Some(port(min)?..=port(max)?)) {
+        Some(range) if range.is_empty() => Err("the lower port comes first".into()),
+        Some(range) => Ok(range),
+        None => Err("expected two ports from 1 to 65535, such as 7000-8000".into()),
+    }
+}
+
+fn public_address(text: &str) -> Result<IpAddr, String> {
+    match text.parse::<IpAddr>() {
+        Ok(address) if address.is_unspecified() => {
+            Err("players cannot connect to it; give this machine's address".into())
+        }
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+fn image_mapping(text: &str) -> Result<(String, Vec<String>), String> {
+    let (image, command) = text
+        .split_once('=')
+        .filter(|(image, _)| !image.is_empty())
+        .ok_or("expected IMAGE=COMMAND, such as 'my-game:1=./server --fast'")?;
+    let mut words = shlex::split(command).ok_or("the command has a quote that is not closed")?;
+    let program = words.first_mut().ok_or("the command is empty")?;
+    // The path was typed here, so a container's `workingDir` must not change what it means.
+    if program.contains('/') && !program.starts_with("$(") {
+        *program = path::absolute(&*program).map_err(|error| error.to_string())?.to_string_lossy().into_owned();
+    }
+    Ok((image.to_owned(), words))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_range_is_two_ports_in_order() {
+        assert_eq!(port_range("7000-7000"), Ok(7000..=7000));
+        for text in ["7000", "8000-7000", "0-10", "7000-70000", "a-b", "-"] {
+            assert!(port_range(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_image_maps_to_words_split_as_a_shell_would() {
+        let (image, words) = image_mapping("host:5000/game:1=node 'my game.js' --port=$(PORT)").unwrap();
+        assert_eq!((image.as_str(), words.join("|").as_str()), ("host:5000/game:1", "node|my game.js|--port=$(PORT)"));
+        assert!(image_mapping("game=./server").unwrap().1[0].starts_with('/'));
+        for text in ["game", "=run", "game=", "game='run"] {
+            assert!(image_mapping(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! A tiny game that uses the SDK as any game would, and answers over UDP.
+
+use std::{
+    env,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use futures::{StreamExt, stream};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use regatta_model::{SDK_GRPC_PORT, keys};
+use regatta_sidecar::proto::{self, Empty, GameServer, sdk_client::SdkClient};
+use tokio::{
+    net::UdpSocket,
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
+use tonic::Streaming;
+
+/// The image name under which `regatta up` runs this game.
+pub(crate) const IMAGE: &str = "regatta-demo";
+/// Its port where `PORT` is not set, as in a container.
+pub(crate) const DEFAULT_PORT: u16 = 7654;
+
+/// Half of the shortest health period that a server can have.
+const PING_INTERVAL: Duration = Duration::from_millis(500);
+
+type Sdk = SdkClient<Client<HttpConnector, tonic::body::Body>>;
+
+pub(crate) async fn run() -> anyhow::Result<()> {
+    // As a container's first process, it would otherwise ignore the signal.
+    let mut termination = signal(SignalKind::terminate())?;
+    tokio::select! {
+        ended = play() => ended,
+        _ = termination.recv() => Ok(()),
+    }
+}
+
+async fn play() -> anyhow::Result<()> {
+    let sdk_url = format!("http://127.0.0.1:{}", port_from(keys::GRPC_PORT_VARIABLE, SDK_GRPC_PORT)?);
+    let transport = Client::builder(TokioExecutor::new()).http2_only(true).build_http();
+    let mut sdk = SdkClient::with_origin(transport, sdk_url.parse()?);
+    let mut changes = watch(&mut sdk).await.with_context(|| format!("no SDK server answers at {sdk_url}"))?;
+    let mut server = GameServer::default();
+    while server.status.as_ref().is_none_or(|status| status.address.is_empty()) {
+        server = changes.message().await?.context("the SDK server went away")?;
+    }
+
+    let port = port_from("PORT", DEFAULT_PORT)?;
+    let socket =
+        UdpSocket::bind((listen_address(&server), port)).await.with_context(|| format!("cannot open port {port}"))?;
+    println!("listening on UDP port {port}");
+    let pinger = tokio::spawn(ping(sdk.clone()));
+    sdk.ready(Empty {}).await?;
+
+    let mut packet = [0; 512];
+    loop {
+        let (length, player) = tokio::select! {
+            received = socket.recv_from(&mut packet) => received?,
+            Some(Ok(changed)) = changes.next() => {
+                if state(&changed) != state(&server) {
+                    println!("state: {}", state(&changed));
+                }
+                server = changed;
+                continue;
+            }
+        };
+        let message = String::from_utf8_lossy(&packet[..length]);
+        let message = message.trim();
+        println!("{player} says {message:?}");
+        match message.split_whitespace().collect::<Vec<_>>()[..] {
+            ["READY"] => _ = sdk.ready(Empty {}).await?,
+            ["ALLOCATE"] => _ = sdk.allocate(Empty {}).await?,
+            ["RESERVE", seconds] => _ = sdk.reserve(proto::Duration { seconds: seconds.parse().unwrap_or(0) }).await?,
+            ["EXIT"] => _ = sdk.shutdown(Empty {}).await?,
+            ["HANG"] => pinger.abort(),
+            _ => {}
+        }
+        let name = server.object_meta.as_ref().map_or("", |meta| &meta.name);
+        // A player that has gone is no reason to end the match.
+        _ = socket.send_to(format!("{name} heard: {message}\n").as_bytes(), player).await;
+        match message {
+            "EXIT" => return Ok(()),
+            "CRASH" => bail!("a player asked for a crash"),
+            _ => {}
+        }
+    }
+}
+
+/// In a Pod, the game may start a moment before its sidecar listens.
+async fn watch(sdk: &mut Sdk) -> Result<Streaming<GameServer>, tonic::Status> {
+    let mut attempts_left = 100;
+    loop {
+        match sdk.watch_game_server(Empty {}).await {
+            Err(_) if attempts_left > 0 => attempts_left -= 1,
+            answer => return answer.map(tonic::Response::into_inner),
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+async fn ping(mut sdk: Sdk) {
+    loop {
+        // A stream of one, so that aborting this task stops the pings.
+        _ = sdk.health(stream::iter([Empty {}])).await;
+        sleep(PING_INTERVAL).await;
+    }
+}
+
+/// Anyone who reaches this game can end it, so it stays on loopback if that is where players are sent.
+fn listen_address(server: &GameServer) -> IpAddr {
+    match server.status.as_ref().and_then(|status| status.address.parse::<IpAddr>().ok()) {
+        Some(address) if address.is_loopback() => address,
+        Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    }
+}
+
+fn state(server: &GameServer) -> &str {
+    server.status.as_ref().map_or("", |status| &status.state)
+}
+
+fn port_from(variable: &str, default: u16) -> anyhow::Result<u16> {
+    env::var(variable)
+        .map_or(Ok(default), |text| text.parse().with_context(|| format!("{variable} holds no port: {text:?}")))
+}

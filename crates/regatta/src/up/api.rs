@@ -1,0 +1,124 @@
+//! Plugs admission, allocation and logs into the embedded API.
+
+use std::future::ready;
+
+use anyhow::anyhow;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
+use regatta_api::{GameServer, GameServerAllocation};
+use regatta_apiserver::{ApiServer, Grant, LogRequest, Review, StartError};
+use regatta_node::{Agent, LogOptions};
+use regatta_orchestrator::{Allocator, admission};
+use tokio::sync::watch;
+
+use super::data_dir::DataDir;
+use crate::cli;
+
+/// The parts that answer for the API, but need it in order to start.
+#[derive(Clone)]
+pub(super) struct Services {
+    pub(super) allocator: Allocator,
+    pub(super) agent: Agent,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Backends(watch::Sender<Phase>);
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Starting,
+    Serving(Services),
+    Stopping,
+}
+
+impl Backends {
+    pub(super) fn serve(&self, services: Services) {
+        self.0.send_replace(Phase::Serving(services));
+    }
+
+    /// From now on the caches go stale and the games may be stopped, so nothing must be allocated.
+    pub(super) fn withdraw(&self) {
+        self.0.send_replace(Phase::Stopping);
+    }
+
+    async fn services(self) -> Result<Services, Box<Status>> {
+        let mut phases = self.0.subscribe();
+        match phases.wait_for(|phase| !matches!(phase, Phase::Starting)).await.as_deref() {
+            Ok(Phase::Serving(services)) => Ok(services.clone()),
+            _ => Err(Status::failure("Regatta is stopping", "ServiceUnavailable").with_code(503).boxed()),
+        }
+    }
+}
+
+pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends) -> anyhow::Result<ApiServer> {
+    let mut builder = ApiServer::builder()
+        .data_dir(data.api_dir()?)
+        .listen((options.api_address, options.api_port).into())
+        .also_known_as(options.address);
+    for crd in regatta_api::crds() {
+        builder = builder.crd(crd);
+    }
+    for admission::Rules { group, plural, mutate, validate } in admission::rules() {
+        builder = builder
+            .mutate(&group, &plural, move |mut review: Review| {
+                mutate(&mut review.object, review.old_object.as_ref());
+                ready(Ok(review))
+            })
+            .validate(&group, &plural, move |mut review: Review| {
+                ready(validate(&review.object, review.old_object.as_ref()).map(|warnings| {
+                    review.warnings.extend(warnings);
+                    review
+                }))
+            });
+    }
+
+    let (for_allocations, for_logs) = (backends.clone(), backends.clone());
+    let builder = builder
+        .action(GameServerAllocation::crd(), move |review| allocate(for_allocations.clone(), review))
+        .pod_logs(move |request: LogRequest| {
+            let services = for_logs.clone().services();
+            async move {
+                let LogRequest { pod, container, follow, previous, timestamps, tail_lines, since, .. } = request;
+                let options = LogOptions { follow, previous, timestamps, tail_lines, since };
+                let logs = services.await?.agent.logs(
+                    pod["metadata"]["uid"].as_str().unwrap_or_default(),
+                    &container,
+                    options,
+                );
+                logs.map_err(|error| Status::failure(&error.to_string(), "BadRequest").with_code(400).boxed())
+            }
+        });
+    builder.start().await.map_err(|error| match error {
+        StartError::PortInUse { .. } | StartError::Listen { .. } => {
+            anyhow!("{error}; choose another with --api-port or --api-address")
+        }
+        other => anyhow!("{other}"),
+    })
+}
+
+async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<Status>> {
+    let allocator = backends.services().await?.allocator;
+    let namespace = review.namespace.as_deref().unwrap_or_default();
+    let (answer, warnings) = allocator.allocate(namespace, &review.object, review.dry_run).await?;
+    review.object = serde_json::json!(answer);
+    review.warnings.extend(warnings);
+    Ok(review)
+}
+
+/// Makes tokens that reach one Pod's own GameServer, for as long as that Pod exists.
+pub(super) fn sdk_tokens(server: &ApiServer) -> Box<dyn Fn(&Pod) -> String + Send + Sync> {
+    let tokens = server.tokens();
+    Box::new(move |pod| {
+        let grant =
+            Grant::for_pod(&pod.namespace().unwrap_or_default(), &pod.name_any(), &pod.uid().unwrap_or_default())
+                .allow_named(
+                    &GameServer::group(&()),
+                    &GameServer::plural(&()),
+                    &pod.name_any(),
+                    &["list", "watch", "patch"],
+                )
+                .allow("", "events", &["create"]);
+        tokens.issue(&grant)
+    })
+}

@@ -1,0 +1,87 @@
+//! The folder that holds all of an installation's state.
+
+use std::{
+    env,
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail};
+
+pub(super) struct DataDir {
+    path: PathBuf,
+    /// The kernel releases it however this process ends.
+    _lock: File,
+}
+
+impl DataDir {
+    pub(super) fn open(path: Option<PathBuf>) -> anyhow::Result<Self> {
+        let path = path.or_else(default_path).context("there is no home folder to keep data in; pass --data-dir")?;
+        let unusable = || format!("cannot use {} as the data folder", path.display());
+        let path = create_private_dir(&path).with_context(unusable)?;
+
+        let lock_path = path.join("lock");
+        let mut lock = private_file().create(true).open(&lock_path).with_context(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => bail!(
+                "another `regatta up` (process {}) is already using {}; stop it, or pass another --data-dir",
+                fs::read_to_string(lock_path).unwrap_or_default().trim(),
+                path.display()
+            ),
+            Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
+        }
+        lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).with_context(unusable)?;
+        Ok(Self { path, _lock: lock })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn api_dir(&self) -> anyhow::Result<PathBuf> {
+        self.part("api")
+    }
+
+    pub(super) fn node_dir(&self) -> anyhow::Result<PathBuf> {
+        self.part("node")
+    }
+
+    pub(super) fn kubeconfig(&self) -> PathBuf {
+        self.path.join("kubeconfig")
+    }
+
+    /// Always a new file, so that it is private whatever was there, and is never seen half written.
+    pub(super) fn write_kubeconfig(&self, content: &str) -> anyhow::Result<()> {
+        let draft = self.path.join("kubeconfig.draft");
+        _ = fs::remove_file(&draft);
+        let written =
+            private_file().create_new(true).open(&draft).and_then(|mut file| file.write_all(content.as_bytes()));
+        written
+            .and_then(|()| fs::rename(draft, self.kubeconfig()))
+            .with_context(|| format!("cannot write {}", self.kubeconfig().display()))
+    }
+
+    fn part(&self, name: &str) -> anyhow::Result<PathBuf> {
+        let path = self.path.join(name);
+        create_private_dir(&path).with_context(|| format!("cannot create {}", path.display()))
+    }
+}
+
+fn default_path() -> Option<PathBuf> {
+    let chosen = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(chosen.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("regatta"))
+}
+
+fn create_private_dir(path: &Path) -> io::Result<PathBuf> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    path.canonicalize()
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).mode(0o600);
+    options
+}

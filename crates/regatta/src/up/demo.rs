@@ -1,0 +1,89 @@
+//! `--demo`: does through the API what a studio, a matchmaker and a player would.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use kube::{
+    Api,
+    api::{Patch, PatchParams, PostParams},
+};
+use regatta_api::{
+    Fleet, GameServerAllocation,
+    allocation::{AllocationState, GameServerAllocationStatus},
+    keys,
+};
+use serde_json::json;
+use tokio::{
+    net::UdpSocket,
+    time::{sleep, timeout},
+};
+
+use super::say;
+use crate::demo_game;
+
+pub(super) const FLEET: &str = "demo";
+const NAMESPACE: &str = "default";
+const REPLICAS: i32 = 3;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Returns where the allocated game listens.
+pub(super) async fn show(client: kube::Client) -> anyhow::Result<SocketAddr> {
+    let replicas = ensure_fleet(Api::namespaced(client.clone(), NAMESPACE)).await?;
+    say(&format!("\nFleet {FLEET:?} keeps {replicas} servers of the demo game."));
+
+    let (server, took) = timeout(PATIENCE, allocate(Api::namespaced(client, NAMESPACE)))
+        .await
+        .context("no server turned Ready; `kubectl get events` says why")??;
+    let game = SocketAddr::new(server.address.parse()?, server.ports.first().context("the server has no port")?.port);
+    say(&format!("Allocated {} at {game} in {took:.1?}.", server.game_server_name));
+
+    let reply = timeout(PATIENCE, greet(game)).await.context("the game did not answer")??;
+    say(&format!("Sent \"hello\" over UDP, and the game replied: {reply}"));
+    Ok(game)
+}
+
+async fn ensure_fleet(fleets: Api<Fleet>) -> anyhow::Result<i32> {
+    let Some(fleet) = fleets.get_opt(FLEET).await? else {
+        let game = json!({"name": "game", "image": demo_game::IMAGE});
+        let port = json!({"name": "default", "containerPort": demo_game::DEFAULT_PORT});
+        let server = json!({"ports": [port], "template": {"spec": {"containers": [game]}}});
+        let fleet = json!({"metadata": {"name": FLEET}, "spec": {"replicas": REPLICAS, "template": {"spec": server}}});
+        fleets.create(&PostParams::default(), &serde_json::from_value(fleet)?).await?;
+        return Ok(REPLICAS);
+    };
+    // The matches of earlier runs may still hold every server.
+    let in_use = fleet.status.map_or(0, |status| status.allocated_replicas + status.reserved_replicas);
+    let replicas = fleet.spec.replicas.unwrap_or(0).max(in_use + 1);
+    fleets.patch(FLEET, &PatchParams::default(), &Patch::Merge(json!({"spec": {"replicas": replicas}}))).await?;
+    Ok(replicas)
+}
+
+/// Asks until a server is Ready, and times the request that gets it.
+async fn allocate(allocations: Api<GameServerAllocation>) -> anyhow::Result<(GameServerAllocationStatus, Duration)> {
+    let request = json!({"metadata": {}, "spec": {"selectors": [{"matchLabels": {keys::FLEET: FLEET}}]}});
+    let request = serde_json::from_value(request)?;
+    loop {
+        let asked_at = Instant::now();
+        match allocations.create(&PostParams::default(), &request).await?.status {
+            Some(status) if status.state == AllocationState::Allocated => return Ok((status, asked_at.elapsed())),
+            _ => sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
+/// Over loopback, since a machine behind NAT cannot reach its own public address.
+async fn greet(game: SocketAddr) -> anyhow::Result<String> {
+    let local = match game.ip() {
+        ip if ip.is_loopback() => ip,
+        IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+    };
+    let socket = UdpSocket::bind((local, 0)).await?;
+    socket.send_to(b"hello", (local, game.port())).await?;
+    let mut reply = [0; 512];
+    let length = socket.recv(&mut reply).await?;
+    Ok(String::from_utf8_lossy(&reply[..length]).trim().to_owned())
+}

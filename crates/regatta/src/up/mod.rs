@@ -1,0 +1,116 @@
+//! `regatta up`: the API, the orchestrator and the node agent in one process.
+
+mod api;
+mod data_dir;
+mod demo;
+mod signals;
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    time::Duration,
+};
+
+use anyhow::Context;
+use futures::FutureExt;
+use regatta_api::server::DEFAULT_RANGE;
+use regatta_node::Agent;
+use regatta_orchestrator::Settings;
+use regatta_runtime::Manager;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::warn;
+
+use self::{
+    api::{Backends, Services},
+    data_dir::DataDir,
+    signals::Signals,
+};
+use crate::{cli, demo_game};
+
+pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    let data = DataDir::open(options.data_dir.clone())?;
+    allow_many_connections();
+
+    let backends = Backends::default();
+    let server = api::start(&options, &data, &backends).await?;
+    let mut manager = Manager::new(server.client());
+    let node = regatta_node::Config {
+        dir: data.node_dir()?,
+        address: options.address,
+        port_range: options.port_range.clone(),
+        images: images(&options)?,
+        supervisor_subcommand: cli::SUPERVISE,
+        api_url: server.url(),
+        api_ca_pem: server.ca_pem().into(),
+        issue_token: api::sdk_tokens(&server),
+    };
+    let agent = Agent::start(&mut manager, node).await?;
+    let settings =
+        Settings { port_ranges: [(DEFAULT_RANGE.into(), options.port_range.clone())].into(), ..Settings::default() };
+    let allocator = regatta_orchestrator::install(&mut manager, settings);
+    backends.serve(Services { allocator, agent: agent.clone() });
+    data.write_kubeconfig(&server.kubeconfig())?;
+
+    let welcome = async {
+        say(&format!("Regatta is up at {}, with its data in {}.", server.url(), data.path().display()));
+        let shown = match options.demo {
+            true => demo::show(server.client()).await.inspect_err(|error| warn!("the demo failed: {error:#}")).ok(),
+            false => None,
+        };
+        say(&next_steps(&data, shown, options.keep_games));
+        std::future::pending().await
+    };
+    tokio::select! {
+        // If the manager fails, the games stay: the next start adopts them.
+        ran = manager.run(signals.next().map(|()| backends.withdraw())) => ran?,
+        () = welcome => {}
+    }
+
+    if options.keep_games {
+        say("Leaving the games running.");
+    } else {
+        say("Stopping the games. Press Ctrl-C again to kill them.");
+        tokio::select! {
+            stopped = agent.stop_pods(Duration::MAX) => stopped?,
+            () = signals.next() => agent.stop_pods(Duration::ZERO).await?,
+        }
+    }
+    server.shutdown().await;
+    Ok(())
+}
+
+fn images(options: &cli::Up) -> anyhow::Result<BTreeMap<String, Vec<String>>> {
+    let program = std::env::current_exe().context("cannot find this program's own file")?;
+    let demo = (demo_game::IMAGE.into(), vec![program.to_string_lossy().into_owned(), cli::DEMO_GAME.into()]);
+    Ok([demo].into_iter().chain(options.images.iter().cloned()).collect())
+}
+
+/// Each game takes two descriptors here, and the usual soft limit is 1,024.
+fn allow_many_connections() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(1 << 16);
+    if current.is_some_and(|current| current < wanted) {
+        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}
+
+fn next_steps(data: &DataDir, demo: Option<std::net::SocketAddr>, keeps_games: bool) -> String {
+    let kubeconfig = data.kubeconfig().to_string_lossy().into_owned();
+    let allocation = r#"{"apiVersion": "allocation.agones.dev/v1", "kind": "GameServerAllocation"}"#;
+    let mut steps = vec![format!("export KUBECONFIG={}", shlex::try_quote(&kubeconfig).unwrap_or_default())];
+    steps.push(match demo {
+        Some(_) => format!("kubectl scale fleet {} --replicas 5", demo::FLEET),
+        None => "kubectl apply -f examples/fleet.yaml".into(),
+    });
+    steps.push("kubectl get fleets,gameservers".into());
+    steps.push(format!("echo '{allocation}' | kubectl create -o yaml -f -"));
+    steps.extend(demo.map(|game| format!("echo EXIT | nc -u -w1 {} {}    # ends the match", game.ip(), game.port())));
+    let on_exit = if keeps_games { "leaves the games running" } else { "its games" };
+    format!("\nTry, in another terminal:\n\n  {}\n\nCtrl-C stops Regatta and {on_exit}.", steps.join("\n  "))
+}
+
+/// Unlike `println!`, it does not panic when nobody reads any more.
+fn say(text: &str) {
+    _ = writeln!(io::stdout(), "{text}");
+}
