@@ -25,7 +25,11 @@ pub(crate) enum Command {
     Up(Up),
     /// Run the demo game, which answers over UDP. A Fleet starts it as the image `regatta-demo`
     #[command(name = DEMO_GAME)]
-    DemoGame,
+    DemoGame {
+        /// Do nothing until stopped, to stand in for another container of the Pod
+        #[arg(long, hide = true)]
+        idle: bool,
+    },
     #[command(name = SUPERVISE, hide = true)]
     Supervise { folder: PathBuf },
 }

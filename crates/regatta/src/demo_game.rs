@@ -31,11 +31,11 @@ const PING_INTERVAL: Duration = Duration::from_millis(500);
 
 type Sdk = SdkClient<Client<HttpConnector, tonic::body::Body>>;
 
-pub(crate) async fn run() -> anyhow::Result<()> {
+pub(crate) async fn run(idle: bool) -> anyhow::Result<()> {
     // As a container's first process, it would otherwise ignore the signal.
     let mut termination = signal(SignalKind::terminate())?;
     tokio::select! {
-        ended = play() => ended,
+        ended = play(), if !idle => ended,
         _ = termination.recv() => Ok(()),
     }
 }
@@ -84,7 +84,7 @@ async fn play() -> anyhow::Result<()> {
         // A player that has gone is no reason to end the match.
         _ = socket.send_to(format!("{name} heard: {message}\n").as_bytes(), player).await;
         match message {
-            "EXIT" => return Ok(()),
+            "EXIT" | "QUIT" => return Ok(()),
             "CRASH" => bail!("a player asked for a crash"),
             _ => {}
         }

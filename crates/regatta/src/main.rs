@@ -40,6 +40,6 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options)),
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
-        Command::DemoGame => one_thread()?.block_on(demo_game::run()),
+        Command::DemoGame { idle } => one_thread()?.block_on(demo_game::run(idle)),
     }
 }

@@ -23,9 +23,13 @@ impl Request {
     pub(super) fn parse(namespace: &str, body: &Value) -> Result<Self, Box<Status>> {
         let mut body = body.clone();
         if let Some(fields) = body.as_object_mut() {
-            // A client may send back an earlier answer, and may ask for any server with no spec at all.
+            // A client may send back an earlier answer, and needs neither metadata nor a spec.
             fields.remove("status");
-            fields.entry("spec").or_insert_with(|| Value::Object(Default::default()));
+            for part in ["metadata", "spec"] {
+                if fields.get(part).is_none_or(Value::is_null) {
+                    fields.insert(part.into(), Value::Object(Default::default()));
+                }
+            }
         }
         let decoded = decode::<GameServerAllocation>(&body);
         let warnings = decoded.unknown_fields.iter().map(|field| format!("unknown field {field:?}")).collect();

@@ -1,0 +1,7 @@
+//! The orchestrator on the embedded API, with the test as scheduler, kubelet and game. That allows
+//! what a whole installation cannot show: several nodes, lost replies, and controllers that are down.
+#![allow(clippy::unwrap_used)]
+
+mod allocation;
+mod lifecycle;
+mod rig;

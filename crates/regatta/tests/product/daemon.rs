@@ -1,0 +1,130 @@
+//! A `regatta up` of a test's own.
+
+use std::{
+    fs::{self, File},
+    net::TcpListener,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus},
+};
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::world::{World, eventually};
+
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_regatta");
+const PORTS_PER_DAEMON: u16 = 128;
+
+pub(crate) struct Daemon {
+    folder: TempDir,
+    process: Option<Child>,
+    pub(crate) ports: RangeInclusive<u16>,
+    /// Keeps other tests, in any process, out of `ports`.
+    _reservation: TcpListener,
+}
+
+impl Daemon {
+    pub(crate) fn new() -> Self {
+        let mut blocks = (20_000..32_000).step_by(PORTS_PER_DAEMON.into());
+        let (base, reservation) =
+            blocks.find_map(|base| Some((base, TcpListener::bind(("127.0.0.1", base)).ok()?))).unwrap();
+        let ports = base + 1..=base + PORTS_PER_DAEMON - 1;
+        Self { folder: TempDir::new().unwrap(), process: None, ports, _reservation: reservation }
+    }
+
+    pub(crate) async fn started(flags: &[&str]) -> (Self, World) {
+        let mut daemon = Self::new();
+        let world = daemon.start(flags).await;
+        (daemon, world)
+    }
+
+    /// A place for the test's own files.
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn kubeconfig(&self) -> PathBuf {
+        self.path("data/kubeconfig")
+    }
+
+    pub(crate) fn command(&self, flags: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.arg("up").arg("--data-dir").arg(self.path("data")).args(flags).current_dir(self.folder.path());
+        command.arg(format!("--port-range={}-{}", self.ports.start(), self.ports.end()));
+        if !flags.contains(&"--api-port") {
+            command.arg("--api-port=0");
+        }
+        command.env("DAEMON_SECRET", "hunter2");
+        command
+    }
+
+    pub(crate) async fn start(&mut self, flags: &[&str]) -> World {
+        let log = File::create(self.path("output")).unwrap();
+        self.process = Some(self.command(flags).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        self.printed("Regatta is up").await;
+        let kubeconfig = Kubeconfig::read_from(self.kubeconfig()).unwrap();
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
+        World::new(config.try_into().unwrap(), "default", "regatta-demo")
+    }
+
+    /// Waits for a line of output that holds `text`.
+    pub(crate) async fn printed(&self, text: &str) -> String {
+        let line = async || self.output().lines().find(|line| line.contains(text)).map(str::to_owned);
+        eventually(&format!("the daemon prints {text:?}"), line).await
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub(crate) async fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        let status = eventually("the daemon exits", async || self.process.as_mut().unwrap().try_wait().unwrap()).await;
+        self.process = None;
+        status
+    }
+
+    pub(crate) fn supervisors(&self) -> Vec<Pid> {
+        processes_with("cmdline", &self.path("data/node/pods").to_string_lossy())
+    }
+
+    /// The supervisors, the games and their children: all that run in this daemon's folder.
+    pub(crate) fn descendants(&self) -> Vec<Pid> {
+        let daemon = self.process.as_ref().map(Pid::from_child);
+        let is_inside =
+            |process: &Path| fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd.starts_with(self.folder.path()));
+        processes_where(is_inside).into_iter().filter(|pid| Some(*pid) != daemon).collect()
+    }
+
+    fn output(&self) -> String {
+        fs::read_to_string(self.path("output")).unwrap_or_default()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            _ = process.kill();
+            _ = process.wait();
+        }
+        for pid in self.descendants() {
+            _ = kill_process(pid, Signal::KILL);
+        }
+        if std::thread::panicking() {
+            eprintln!("--- the daemon's output ---\n{}", self.output());
+        }
+    }
+}
+
+fn processes_with(file: &str, text: &str) -> Vec<Pid> {
+    processes_where(|process| {
+        fs::read(process.join(file)).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+    })
+}
+
+fn processes_where(test: impl Fn(&Path) -> bool) -> Vec<Pid> {
+    let entries = fs::read_dir("/proc").unwrap().flatten().filter(|entry| test(&entry.path()));
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+}

@@ -1,0 +1,122 @@
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+use kube::ResourceExt;
+use regatta_api::{
+    Fleet, GameServer, GameServerAllocation, GameServerState,
+    allocation::AllocationState::{Allocated, UnAllocated},
+    keys,
+};
+use serde_json::{Value, json};
+
+use super::world;
+use crate::world::{World, faulty_fields, until};
+
+/// A Ready server with no Pod.
+async fn labelled(world: &World, name: &str, labels: Value) {
+    let spec = world.demo_spec(json!({"ports": [{"portPolicy": "Static", "hostPort": 7654}]}));
+    let metadata = json!({"name": name, "labels": labels, "annotations": {keys::DEV_ADDRESS: "192.0.2.1"}});
+    world.post::<GameServer>("", json!({"metadata": metadata, "spec": spec})).await.unwrap();
+    // The allocator may learn of it a moment after the API does.
+    let trial = json!({"spec": {"selectors": [{"matchLabels": labels}]}});
+    until("the server can be allocated", async || {
+        world.post::<GameServerAllocation>("dryRun=All", trial.clone()).await.unwrap().status.unwrap().state
+            == Allocated
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn two_hundred_concurrent_requests_share_out_a_hundred_servers() {
+    let (_guard, world) = world().await;
+    let servers = world.ready_fleet("arena", 100, world.demo_spec(json!({"health": {"periodSeconds": 60}}))).await;
+
+    let answers = join_all((0..200).map(|_| world.request(json!({})))).await;
+
+    let (granted, refused): (Vec<_>, Vec<_>) = answers.into_iter().partition(|answer| answer.state == Allocated);
+    assert_eq!((granted.len(), refused.iter().filter(|answer| answer.state == UnAllocated).count()), (100, 100));
+    let names: BTreeSet<_> = granted.iter().map(|answer| answer.game_server_name.clone()).collect();
+    assert_eq!(names, servers.iter().map(GameServer::name_any).collect());
+    assert_eq!(granted.iter().map(|answer| answer.ports[0].port).collect::<BTreeSet<_>>().len(), 100);
+    world.settles("arena", 0, 100).await;
+    until("the Fleet has counted them", async || world.get::<Fleet>("arena").await.status.unwrap().allocations == 100)
+        .await;
+}
+
+#[tokio::test]
+async fn selectors_are_tried_in_order_in_both_spellings() {
+    let (_guard, world) = world().await;
+    for colour in ["blue", "green", "red", "white"] {
+        labelled(&world, colour, json!({"colour": colour})).await;
+    }
+    let is = |colour| json!({"matchLabels": {"colour": colour}});
+    let one_of = json!({"matchExpressions": [{"key": "colour", "operator": "In", "values": ["black", "green"]}]});
+
+    let mut taken = Vec::new();
+    for spec in [
+        json!({"selectors": [is("black"), is("red"), is("blue")], "required": is("blue")}),
+        json!({"preferred": [is("red"), one_of], "required": is("blue")}),
+        json!({"preferred": [is("red")], "required": is("white")}),
+        json!({"selectors": [is("red")]}),
+        json!({"preferred": [is("red")]}),
+        json!({"selectors": [{"gameServerState": "Allocated", "matchLabels": {"colour": "red"}}]}),
+    ] {
+        taken.push(world.request(spec).await.game_server_name);
+    }
+    assert_eq!(taken, ["red", "green", "white", "", "blue", "red"]);
+}
+
+#[tokio::test]
+async fn the_answer_and_the_server_carry_the_requests_metadata() {
+    let (_guard, world) = world().await;
+    labelled(&world, "only", json!({"kept": "yes"})).await;
+
+    let spec = json!({"metadata": {"labels": {"map": "dust"}, "annotations": {"match": "id 7"}}, "retiredField": 1});
+    let reply: GameServerAllocation = world.post("fieldValidation=Strict", json!({"spec": spec})).await.unwrap();
+
+    let (answer, server) = (reply.status.as_ref().unwrap(), world.get::<GameServer>("only").await);
+    assert_eq!((reply.name_any().as_str(), answer.source.as_str()), ("only", "local"));
+    assert_eq!((answer.address.as_str(), answer.ports[0].port), ("192.0.2.1", 7654));
+    assert_eq!(json!(server.labels()), json!({"kept": "yes", "map": "dust"}));
+    assert_eq!(server.annotations()["match"], "id 7");
+    assert!(server.annotations()[keys::LAST_ALLOCATED].parse::<jiff::Timestamp>().is_ok());
+    assert_eq!(json!(answer.metadata), json!({"labels": server.labels(), "annotations": server.annotations()}));
+}
+
+#[tokio::test]
+async fn a_dry_run_and_a_refused_request_take_nothing() {
+    let (_guard, world) = world().await;
+    labelled(&world, "only", json!({})).await;
+    let with_counters = json!({"spec": {"selectors": [{"lists": {"players": {"minAvailable": 1}}}], "priorities": [{"type": "List", "key": "players"}]}});
+
+    world.post::<GameServerAllocation>("dryRun=All", with_counters.clone()).await.unwrap();
+    let refusal = world.post::<GameServerAllocation>("", with_counters).await.unwrap_err();
+
+    assert_eq!(faulty_fields(&refusal), ["spec.priorities", "spec.selectors[0].lists"]);
+    assert_eq!(world.get::<GameServer>("only").await.state(), GameServerState::Ready);
+}
+
+#[tokio::test]
+async fn servers_that_are_allocated_while_the_fleet_scales_to_zero_all_live() {
+    let (_guard, world) = world().await;
+    world.ready_fleet("arena", 12, world.demo_spec(json!({}))).await;
+
+    let allocate_all = async {
+        let mut names = vec![world.request(json!({})).await.game_server_name];
+        while names.last().is_some_and(|name| !name.is_empty()) {
+            names.push(world.request(json!({})).await.game_server_name);
+        }
+        names.into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>()
+    };
+    let (first, second, _) = tokio::join!(
+        allocate_all,
+        world.request(json!({})),
+        world.patch::<Fleet>("arena", json!({"spec": {"replicas": 0}}))
+    );
+
+    let mut granted: Vec<_> =
+        first.into_iter().chain((second.state == Allocated).then_some(second.game_server_name)).collect();
+    granted.sort();
+    let left = world.settles("arena", 0, granted.len()).await;
+    assert_eq!(left.iter().map(GameServer::name_any).collect::<Vec<_>>(), granted);
+}

@@ -1,0 +1,146 @@
+use k8s_openapi::api::core::v1::Pod;
+use kube::{ResourceExt, api::DeleteParams};
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState};
+use serde_json::{Value, json};
+
+use super::world;
+use crate::world::{World, assert_answers, tell, until};
+
+fn build(number: &str) -> Value {
+    json!({"spec": {"template": {"metadata": {"labels": {"build": number}}}}})
+}
+
+async fn has_rolled_to(world: &World, number: &str, ready: usize, allocated: usize) {
+    until("only the new build has Ready servers", async || {
+        let servers = world.settles("arena", ready, allocated).await;
+        let mut ready = servers.iter().filter(|server| server.state() == GameServerState::Ready);
+        ready.all(|server| server.labels().get("build").is_some_and(|build| build == number))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_match_is_played_ends_and_its_server_is_replaced() {
+    let (_guard, world) = world().await;
+    world.ready_fleet("arena", 2, world.demo_spec(json!({}))).await;
+
+    let server = world.allocate("arena").await;
+    assert_answers(&server).await;
+    world.settles("arena", 1, 1).await;
+    until("the game has seen its allocation", async || {
+        world.logs(&server.name_any(), "game").await.contains("state: Allocated")
+    })
+    .await;
+
+    tell(&server, "EXIT").await;
+    world.gone::<GameServer>(&server.name_any()).await;
+    world.gone::<Pod>(&server.name_any()).await;
+    world.settles("arena", 2, 0).await;
+}
+
+#[tokio::test]
+async fn a_game_that_crashes_or_stops_its_pings_is_replaced() {
+    let (_guard, world) = world().await;
+    let health = json!({"health": {"initialDelaySeconds": 2, "periodSeconds": 2, "failureThreshold": 3}});
+    let servers = world.ready_fleet("arena", 2, world.demo_spec(health)).await;
+    let [crashed, hung] = [0, 1].map(|index| servers[index].name_any());
+
+    tell(&servers[0], "CRASH").await;
+    tell(&servers[1], "HANG").await;
+
+    assert!(world.event(&crashed, "Unhealthy").await.contains("exited with code 1"));
+    assert!(world.event(&hung, "Unhealthy").await.contains("health pings"));
+    world.gone::<GameServer>(&crashed).await;
+    world.gone::<GameServer>(&hung).await;
+    world.settles("arena", 2, 0).await;
+}
+
+#[tokio::test]
+async fn scaling_down_spares_allocated_and_reserved_servers() {
+    let (_guard, world) = world().await;
+    let servers = world.ready_fleet("arena", 4, world.demo_spec(json!({}))).await;
+    tell(&servers[0], "RESERVE 0").await;
+    world.reaches(&servers[0].name_any(), GameServerState::Reserved).await;
+    let allocated = world.allocate("arena").await;
+
+    world.patch::<Fleet>("arena", json!({"spec": {"replicas": 0}})).await;
+
+    until("two servers are left", async || world.list::<GameServer>().await.len() == 2).await;
+    assert_answers(&servers[0]).await;
+    assert_answers(&allocated).await;
+    tell(&servers[0], "READY").await;
+    world.settles("arena", 0, 1).await;
+}
+
+#[tokio::test]
+async fn a_new_template_reaches_a_new_set_and_ends_no_match() {
+    let (_guard, world) = world().await;
+    world.ready_fleet("arena", 4, world.demo_spec(json!({}))).await;
+    let first_match = world.allocate("arena").await;
+
+    world.patch::<Fleet>("arena", build("2")).await;
+    has_rolled_to(&world, "2", 3, 1).await;
+    let second_match = world.allocate("arena").await;
+    world.patch::<Fleet>("arena", json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}})).await;
+    world.patch::<Fleet>("arena", build("3")).await;
+    has_rolled_to(&world, "3", 2, 2).await;
+
+    assert_eq!(world.list::<GameServerSet>().await.len(), 3);
+    for server in [first_match, second_match] {
+        assert_answers(&server).await;
+        tell(&server, "EXIT").await;
+    }
+    has_rolled_to(&world, "3", 4, 0).await;
+    until("the old sets are gone", async || world.list::<GameServerSet>().await.len() == 1).await;
+}
+
+#[tokio::test]
+async fn respelling_a_template_rolls_nothing() {
+    let (_guard, world) = world().await;
+    let with_cpu = |cpu: &str| {
+        let mut spec = world.demo_spec(json!({}));
+        spec["template"]["spec"]["containers"][0]["resources"] =
+            json!({"requests": {"cpu": "1m"}, "limits": {"cpu": cpu}});
+        spec
+    };
+    world.ready_fleet("arena", 1, with_cpu("1000m")).await;
+
+    world.patch::<Fleet>("arena", json!({"spec": {"replicas": 2, "template": {"spec": with_cpu("1")}}})).await;
+
+    world.settles("arena", 2, 0).await;
+    assert_eq!(world.list::<GameServerSet>().await.iter().map(|set| set.spec.replicas).collect::<Vec<_>>(), [2]);
+}
+
+#[tokio::test]
+async fn a_foreground_deletion_ends_only_when_all_that_the_fleet_made_is_gone() {
+    let (_guard, world) = world().await;
+    world.ready_fleet("arena", 2, world.demo_spec(json!({}))).await;
+
+    world.api::<Fleet>().delete("arena", &DeleteParams::foreground()).await.unwrap();
+
+    world.gone::<Fleet>("arena").await;
+    assert_eq!(world.list::<GameServerSet>().await, []);
+    assert_eq!(world.list::<GameServer>().await, []);
+    assert_eq!(world.list::<Pod>().await, []);
+}
+
+#[tokio::test]
+async fn a_new_fleet_of_the_same_name_leaves_orphaned_matches_alone() {
+    let (_guard, world) = world().await;
+    world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
+    let server = world.allocate("arena").await;
+    world.api::<Fleet>().delete("arena", &DeleteParams::orphan()).await.unwrap();
+    world.gone::<Fleet>("arena").await;
+
+    world.create::<Fleet>("arena", json!({"replicas": 1, "template": {"spec": world.demo_spec(json!({}))}})).await;
+
+    until("the new Fleet has a server of its own", async || {
+        world
+            .get::<Fleet>("arena")
+            .await
+            .status
+            .is_some_and(|status| (status.replicas, status.ready_replicas) == (1, 1))
+    })
+    .await;
+    assert_answers(&server).await;
+}

@@ -1,0 +1,21 @@
+//! What only `regatta up` does: one machine, plain processes, one data folder.
+
+mod command;
+mod processes;
+mod restarts;
+mod sdk;
+mod security;
+
+use serde_json::{Value, json};
+
+use crate::world::merged;
+
+/// The spec of a server whose game is a shell script, with `container` merged into its container.
+fn script(text: &str, container: Value) -> Value {
+    let game = merged(json!({"name": "game", "image": "none", "command": ["sh", "-c", text]}), container);
+    json!({
+        "ports": [{"name": "default", "containerPort": 7654}],
+        "health": {"disabled": true},
+        "template": {"spec": {"containers": [game]}},
+    })
+}

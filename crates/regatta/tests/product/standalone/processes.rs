@@ -1,0 +1,226 @@
+use std::{collections::BTreeSet, fs, net::UdpSocket};
+
+use GameServerState::{Scheduled, Unhealthy};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use kube::{
+    Api, ResourceExt,
+    api::{LogParams, Patch},
+};
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
+use rustix::process::{Signal, kill_process};
+use serde_json::json;
+
+use super::script;
+use crate::{
+    daemon::{BINARY, Daemon},
+    world::{World, assert_answers, eventually, until},
+};
+
+async fn first_line(world: &World, pod: &str) -> String {
+    eventually("the game has printed a line", async || world.logs(pod, "game").await.lines().next().map(str::to_owned))
+        .await
+}
+
+#[tokio::test]
+async fn a_mapped_image_gets_the_containers_args_env_and_folder() {
+    let (daemon, world) =
+        Daemon::started(&["--image", r#"my-game:1=sh -c 'echo "$0 $1 $MODE $PWD"; sleep 600'"#]).await;
+    fs::create_dir(daemon.path("maps")).unwrap();
+    let container = json!({
+        "image": "my-game:1",
+        "args": ["--port=$(PORT)", "$(REGATTA_PORT_DEFAULT)"],
+        "env": [{"name": "MODE", "value": "ctf-$(PORT)"}],
+        "workingDir": daemon.path("maps"),
+    });
+    world.create::<GameServer>("mine", script("echo the mapping should win", container)).await;
+
+    let port = world.reaches("mine", Scheduled).await.status.unwrap().ports[0].port;
+
+    assert!(daemon.ports.contains(&port));
+    assert_eq!(
+        first_line(&world, "mine").await,
+        format!("--port={port} {port} ctf-{port} {}", daemon.path("maps").display())
+    );
+}
+
+#[tokio::test]
+async fn an_image_with_no_command_names_the_flag_and_runs_once_that_is_given() {
+    let (mut daemon, world) = Daemon::started(&[]).await;
+    let spec = world
+        .demo_spec(json!({"template": {"spec": {"containers": [{"name": "game", "image": "example.com/game:1"}]}}}));
+    world.create::<GameServer>("waiting", spec).await;
+
+    let flag = "--image 'example.com/game:1=COMMAND'";
+    assert!(world.event("waiting", "NoCommand").await.contains(flag));
+    let status = json!(world.get::<Pod>("waiting").await.status);
+    assert!(status["containerStatuses"][0]["state"]["waiting"]["message"].as_str().unwrap().contains(flag), "{status}");
+
+    daemon.stop(Signal::TERM).await;
+    let world = daemon.start(&["--image", &format!("example.com/game:1='{BINARY}' demo-game")]).await;
+    assert_answers(&world.reaches("waiting", GameServerState::Ready).await).await;
+}
+
+#[tokio::test]
+async fn what_a_process_cannot_honour_is_named_in_the_status_and_an_event() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    world
+        .create::<GameServer>(
+            "limited",
+            script("echo up; sleep 600", json!({"resources": {"limits": {"memory": "1Gi"}}})),
+        )
+        .await;
+
+    let message = world.event("limited", "FieldsIgnored").await;
+
+    assert!(message.ends_with("resources of container game"), "{message}");
+    assert_eq!(first_line(&world, "limited").await, "up");
+    until("the status says the same", async || {
+        json!(world.get::<Pod>("limited").await.status).to_string().contains(&message)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_program_that_cannot_be_run_is_named() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    world.create::<GameServer>("typo", script("", json!({"command": ["./no-such-game"]}))).await;
+    assert!(world.event("typo", "Unhealthy").await.contains("cannot run \"./no-such-game\""));
+}
+
+#[tokio::test]
+async fn a_pod_waits_for_its_config_map_and_for_its_init_containers() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    let mut spec =
+        script("echo $MAP $(cat prepared); sleep 600", json!({"envFrom": [{"configMapRef": {"name": "rules"}}]}));
+    spec["template"]["spec"]["initContainers"] =
+        json!([{"name": "prepare", "image": "none", "command": ["sh", "-c", "echo done > prepared"]}]);
+    world.create::<GameServer>("patient", spec).await;
+    assert_eq!(world.event("patient", "CreateContainerConfigError").await, "ConfigMap \"rules\" does not exist");
+
+    world.post::<ConfigMap>("", json!({"metadata": {"name": "rules"}, "data": {"MAP": "dust"}})).await.unwrap();
+
+    assert_eq!(first_line(&world, "patient").await, "dust done");
+}
+
+#[tokio::test]
+async fn a_container_restarts_by_its_policy_and_keeps_its_previous_log() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    let mut spec =
+        script("if [ -e ran ]; then echo second; sleep 600; else touch ran; echo first; exit 3; fi", json!({}));
+    spec["template"]["spec"]["restartPolicy"] = "OnFailure".into();
+    world.create::<GameServer>("twice", spec).await;
+
+    until("it runs again", async || world.logs("twice", "game").await == "second\n").await;
+
+    let previous = LogParams { previous: true, container: Some("game".into()), ..Default::default() };
+    assert_eq!(world.api::<Pod>().logs("twice", &previous).await.unwrap(), "first\n");
+    assert_eq!(world.get::<GameServer>("twice").await.state(), Scheduled);
+}
+
+#[tokio::test]
+async fn deleting_a_fleet_leaves_no_set_server_pod_process_or_file() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    // One child ignores SIGTERM, and another leaves the process group.
+    let family = format!("(trap '' TERM; sleep 600) & setsid sleep 600 & exec '{BINARY}' demo-game");
+    world.ready_fleet("arena", 3, script(&family, json!({}))).await;
+    world.allocate("arena").await;
+    assert!(daemon.descendants().len() >= 3 * 4);
+
+    world.api::<Fleet>().delete("arena", &Default::default()).await.unwrap();
+
+    until("the objects are gone", async || {
+        world.list::<GameServerSet>().await.len()
+            + world.list::<GameServer>().await.len()
+            + world.list::<Pod>().await.len()
+            == 0
+    })
+    .await;
+    until("the processes are gone", async || daemon.descendants().is_empty()).await;
+    until("the folders are gone", async || fs::read_dir(daemon.path("data/node/pods")).unwrap().count() == 0).await;
+}
+
+#[tokio::test]
+async fn a_game_that_ignores_sigterm_is_killed_after_its_grace_period() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let mut spec = script("trap '' TERM; echo up; sleep 600", json!({}));
+    spec["template"]["spec"]["terminationGracePeriodSeconds"] = 1.into();
+    world.create::<GameServer>("stubborn", spec).await;
+    first_line(&world, "stubborn").await;
+
+    world.api::<GameServer>().delete("stubborn", &Default::default()).await.unwrap();
+
+    world.gone::<GameServer>("stubborn").await;
+    until("the processes are gone", async || daemon.descendants().is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_game_whose_supervisor_is_killed_is_unhealthy_and_ends() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    world.ready_server("solo", script(&format!("setsid sleep 600 & exec '{BINARY}' demo-game"), json!({}))).await;
+
+    kill_process(daemon.supervisors()[0], Signal::KILL).unwrap();
+
+    world.reaches("solo", Unhealthy).await;
+    assert!(world.event("solo", "Unhealthy").await.contains("SupervisorLost"));
+    until("the processes are gone", async || daemon.descendants().is_empty()).await;
+}
+
+#[tokio::test]
+async fn ports_that_other_programs_hold_are_skipped_however_lately_they_were_taken() {
+    let mut daemon = Daemon::new();
+    let first = *daemon.ports.start();
+    let hold = |offset: u16| UdpSocket::bind(("127.0.0.1", first + offset)).unwrap();
+    let _early = [hold(0), hold(1)];
+    let world = daemon.start(&[]).await;
+    let node = Api::<Node>::all(world.client.clone()).get("local").await.unwrap();
+    assert_eq!(node.annotations()[keys::PORTS_IN_USE], format!("{first},{}", first + 1));
+
+    let _late = [hold(2), hold(3)];
+    let solo = world.ready_server("solo", world.demo_spec(json!({}))).await;
+    let fleet = world.ready_fleet("arena", 2, world.demo_spec(json!({}))).await;
+
+    let mut ports = BTreeSet::new();
+    for server in fleet.iter().chain([&solo]) {
+        assert_answers(server).await;
+        ports.insert(server.status.as_ref().unwrap().ports[0].port);
+    }
+    assert!(ports.len() == 3 && ports.iter().all(|port| *port > first + 3), "{ports:?}");
+}
+
+#[tokio::test]
+async fn a_static_port_that_is_taken_is_waited_for() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let port = *daemon.ports.end();
+    let holder = UdpSocket::bind(("127.0.0.1", port)).unwrap();
+    let spec = world.demo_spec(json!({"ports": [{"portPolicy": "Static", "containerPort": 7654, "hostPort": port}]}));
+    world.create::<GameServer>("fixed", spec).await;
+    assert_eq!(world.event("fixed", "FailedScheduling").await, format!("Port {port} is in use by another program"));
+
+    drop(holder);
+
+    assert_answers(&world.reaches("fixed", GameServerState::Ready).await).await;
+}
+
+#[tokio::test]
+async fn a_match_outlives_a_short_loss_of_the_nodes_address() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
+    let server = world.allocate("arena").await;
+    let nodes = Api::<Node>::all(world.client.clone());
+    let set_address = async |address: &str| {
+        let status = json!({"status": {"addresses": [{"type": "ExternalIP", "address": address}]}});
+        nodes.patch_status("local", &Default::default(), &Patch::Merge(status)).await.unwrap();
+    };
+
+    set_address("127.0.0.2").await;
+    // A server that gets the new address shows that the controller has seen the change.
+    let witness = world.ready_server("witness", world.demo_spec(json!({}))).await;
+    until("the change was seen", async || {
+        world.get::<GameServer>(&witness.name_any()).await.status.unwrap().address == "127.0.0.2"
+    })
+    .await;
+    set_address("127.0.0.1").await;
+
+    assert_eq!(world.get::<GameServer>(&server.name_any()).await.state(), GameServerState::Allocated);
+    assert_answers(&server).await;
+}

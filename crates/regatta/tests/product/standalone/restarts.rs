@@ -1,0 +1,101 @@
+use std::fs;
+
+use kube::ResourceExt;
+use regatta_api::{GameServer, GameServerState, allocation::AllocationState};
+use rustix::process::{Signal, kill_process};
+use serde_json::json;
+
+use super::script;
+use crate::{
+    daemon::{BINARY, Daemon},
+    world::{assert_answers, tell, until},
+};
+
+#[tokio::test]
+async fn a_stop_ends_the_games_and_their_children_and_the_next_start_refills_the_fleet() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let (mut daemon, world) = Daemon::started(&[]).await;
+        let before =
+            world.ready_fleet("arena", 2, script(&format!("sleep 600 & exec '{BINARY}' demo-game"), json!({}))).await;
+
+        assert!(daemon.stop(signal).await.success());
+        assert_eq!(daemon.supervisors(), []);
+        assert_eq!(daemon.descendants(), []);
+
+        let world = daemon.start(&[]).await;
+        let first_answer = world.request(json!({})).await;
+        assert!(before.iter().all(|dead| dead.name_any() != first_answer.game_server_name));
+        for dead in before {
+            world.gone::<GameServer>(&dead.name_any()).await;
+        }
+        let allocated = usize::from(first_answer.state == AllocationState::Allocated);
+        world.settles("arena", 2 - allocated, allocated).await;
+    }
+}
+
+#[tokio::test]
+async fn a_second_ctrl_c_does_not_wait_for_stubborn_games() {
+    let (mut daemon, world) = Daemon::started(&[]).await;
+    let mut spec = script("trap '' TERM; echo up; sleep 600", json!({}));
+    spec["template"]["spec"]["terminationGracePeriodSeconds"] = 600.into();
+    world.create::<GameServer>("stubborn", spec).await;
+    until("the game is up", async || world.logs("stubborn", "game").await == "up\n").await;
+
+    daemon.signal(Signal::INT);
+    daemon.printed("Stopping the games").await;
+
+    assert!(daemon.stop(Signal::INT).await.success());
+    assert_eq!(daemon.descendants(), []);
+}
+
+#[tokio::test]
+async fn matches_outlive_the_daemon_and_the_next_one_adopts_them() {
+    for (flags, signal) in [(&["--keep-games"][..], Signal::TERM), (&[], Signal::KILL)] {
+        let (mut daemon, world) = Daemon::started(flags).await;
+        world.ready_fleet("arena", 3, world.demo_spec(json!({}))).await;
+        let (playing, crashing) = (world.allocate("arena").await, world.allocate("arena").await);
+        let servers = world.settles("arena", 1, 2).await;
+        let spare = servers.iter().find(|server| server.state() == GameServerState::Ready).unwrap();
+
+        daemon.stop(signal).await;
+        assert_answers(&playing).await;
+        tell(&crashing, "CRASH").await;
+        tell(spare, "RESERVE 0").await;
+        // On another port, too.
+        let world = daemon.start(&[]).await;
+
+        assert!(world.event(&crashing.name_any(), "Unhealthy").await.contains("exited with code 1"));
+        world.reaches(&spare.name_any(), GameServerState::Reserved).await;
+        tell(spare, "READY").await;
+        world.settles("arena", 2, 1).await;
+        assert_answers(&playing).await;
+        tell(&playing, "EXIT").await;
+        world.settles("arena", 3, 0).await;
+    }
+}
+
+#[tokio::test]
+async fn after_a_reboot_no_dead_server_is_handed_out() {
+    let (mut daemon, world) = Daemon::started(&[]).await;
+    let before = world.ready_fleet("arena", 3, world.demo_spec(json!({}))).await;
+    daemon.stop(Signal::KILL).await;
+    for pid in daemon.supervisors().into_iter().chain(daemon.descendants()) {
+        _ = kill_process(pid, Signal::KILL);
+    }
+    until("nothing runs", async || daemon.descendants().is_empty()).await;
+    // A power cut can also leave a report empty, or not there at all.
+    let reports: Vec<_> = fs::read_dir(daemon.path("data/node/pods"))
+        .unwrap()
+        .map(|pod| pod.unwrap().path().join("report.json"))
+        .collect();
+    fs::write(&reports[0], "").unwrap();
+    fs::remove_file(&reports[1]).unwrap();
+
+    let world = daemon.start(&[]).await;
+
+    let first_answer = world.request(json!({})).await;
+    for dead in before {
+        assert_ne!(dead.name_any(), first_answer.game_server_name);
+        world.gone::<GameServer>(&dead.name_any()).await;
+    }
+}

@@ -1,0 +1,166 @@
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use futures::channel::mpsc;
+use k8s_openapi::api::core::v1::{self, ConfigMap, Secret};
+use kube::{Resource, ResourceExt};
+use regatta_runtime::{Client, Controller, Event, Key, Outcome, Predicate, ReconcileError};
+use serde_json::json;
+
+use crate::rig::{Journal, Rig, key, note_runs, start, until, with_data};
+
+fn secret(metadata: serde_json::Value) -> Secret {
+    serde_json::from_value(json!({"metadata": metadata})).unwrap()
+}
+
+#[tokio::test]
+async fn a_dependent_wakes_its_controlling_owner_and_no_namesake() {
+    let rig = Rig::new().await;
+    let (a, b) = (rig.create("a", json!({})).await, rig.create("b", json!({})).await);
+    let mut manager = rig.manager();
+    let controller = Controller::new("test", &manager.cache::<ConfigMap>()).owns(&manager.cache::<Secret>());
+    let mut runs = note_runs(&mut manager, controller);
+    start(manager);
+    for _ in [&a, &b] {
+        runs.next().await;
+    }
+
+    let mut namesake = a.controller_owner_ref(&()).unwrap();
+    namesake.uid = "of-an-earlier-a".into();
+    for (name, owner) in
+        [("x", namesake), ("y", a.owner_ref(&()).unwrap()), ("z", b.controller_owner_ref(&()).unwrap())]
+    {
+        rig.api()
+            .create(&Default::default(), &secret(json!({"name": name, "ownerReferences": [owner]})))
+            .await
+            .unwrap();
+    }
+
+    assert_eq!(runs.next().await, "b");
+}
+
+#[tokio::test]
+async fn a_map_function_sees_both_the_old_and_the_new_object() {
+    let rig = Rig::new().await;
+    rig.create("pointer", with_data("to", "first")).await;
+    let mut manager = rig.manager();
+    let controller = Controller::new("test", &manager.cache::<Secret>())
+        .watches(&manager.cache::<ConfigMap>(), |map| map.data.as_ref().map(|data| key(&data["to"])));
+    let mut runs = note_runs(&mut manager, controller);
+    start(manager);
+    assert_eq!(runs.next().await, "first");
+
+    rig.patch("pointer", with_data("to", "second")).await;
+
+    assert_eq!([runs.next().await, runs.next().await], ["first", "second"]);
+}
+
+#[tokio::test]
+async fn a_predicate_drops_changes_and_a_stream_adds_keys() {
+    let rig = Rig::new().await;
+    rig.create("a", json!({})).await;
+    let mut manager = rig.manager();
+    let (outside, keys) = mpsc::unbounded();
+    let relabelled = manager.cache::<ConfigMap>().filter(Predicate::labels_changed());
+    let mut runs = note_runs(&mut manager, Controller::new("test", relabelled).triggered_by(keys));
+    start(manager);
+    assert_eq!(runs.next().await, "a");
+
+    rig.patch("a", with_data("ignored", "")).await;
+    rig.create("b", json!({})).await;
+    assert_eq!(runs.next().await, "b");
+    outside.unbounded_send(key("c")).unwrap();
+    assert_eq!(runs.next().await, "c");
+}
+
+#[tokio::test]
+async fn a_key_does_not_run_again_until_the_caches_show_its_writes() {
+    let rig = Rig::new().await;
+    rig.create("writer", json!({})).await;
+    rig.create("idler", json!({})).await;
+    rig.watches_flow.send_replace(false);
+    let mut manager = rig.manager();
+    let (controller, secrets) = (Controller::new("test", &manager.cache::<ConfigMap>()), manager.cache::<Secret>());
+    let (note, mut runs) = Journal::new();
+    manager.add(controller, move |key: Key, client: Client| {
+        let seen = secrets.list().len();
+        _ = note.send((key.name().to_owned(), seen));
+        async move {
+            if key.name() == "writer" && seen == 0 {
+                client.create(secret(json!({"generateName": "child-", "namespace": "default"}))).await?;
+            }
+            Ok(Outcome::RequeueAfter(Duration::from_millis(1)))
+        }
+    });
+    start(manager);
+
+    // The idler shows that the only worker is free, and that the writer has had every chance.
+    let mut early_runs = 0;
+    for _ in 0..50 {
+        early_runs += usize::from(runs.next().await.0 == "writer");
+    }
+    rig.watches_flow.send_replace(true);
+    while runs.next().await != ("writer".into(), 1) {}
+
+    assert_eq!(early_runs, 1);
+    assert_eq!(rig.api::<Secret>().list(&Default::default()).await.unwrap().items.len(), 1);
+}
+
+#[tokio::test]
+async fn an_error_or_a_panic_is_retried_but_a_terminal_error_is_not() {
+    let rig = Rig::new().await;
+    rig.create("hopeless", json!({})).await;
+    let mut manager = rig.manager();
+    let controller = Controller::new("test", &manager.cache::<ConfigMap>());
+    let ((note, mut runs), attempts) = (Journal::new(), AtomicUsize::new(0));
+    manager.add(controller, move |key: Key, _: Client| {
+        _ = note.send(key.name().to_owned());
+        let attempt = (key.name() == "flaky").then(|| attempts.fetch_add(1, Ordering::SeqCst));
+        async move {
+            match attempt {
+                None => Err(ReconcileError::terminal("no retry helps")),
+                Some(0 | 1) => Err("not yet".into()),
+                Some(2) => panic!("on purpose"),
+                Some(_) => Ok(Outcome::Done),
+            }
+        }
+    });
+    start(manager);
+    assert_eq!(runs.next().await, "hopeless");
+
+    rig.create("flaky", json!({})).await;
+
+    for _ in 0..4 {
+        assert_eq!(runs.next().await, "flaky");
+    }
+}
+
+#[tokio::test]
+async fn a_change_to_an_object_that_has_moved_on_is_a_conflict() {
+    let rig = Rig::new().await;
+    let (seen, client) = (rig.create("a", json!({})).await, rig.manager().client("test"));
+    let current = client.patch(&seen, with_data("first", "")).await.unwrap();
+
+    assert!(client.patch(&seen, with_data("second", "")).await.unwrap_err().is_conflict());
+    assert!(client.delete(&seen).await.unwrap_err().is_conflict());
+    client.delete(&current).await.unwrap();
+    assert_eq!(client.get_live::<ConfigMap>(&key("a")).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn an_event_that_repeats_is_counted() {
+    let rig = Rig::new().await;
+    let (subject, manager) = (rig.create("a", json!({})).await, rig.manager());
+    for _ in 0..3 {
+        manager.client("tester").record(&subject, Event::warning("Stuck", "It is stuck"));
+    }
+    start(manager);
+
+    let events = async || rig.api::<v1::Event>().list(&Default::default()).await.unwrap().items;
+    until(async || events().await.iter().any(|event| event.count == Some(3))).await;
+    let [event] = &events().await[..] else { panic!("there should be one event") };
+    assert_eq!((&event.involved_object.uid, event.type_.as_deref()), (&subject.uid(), Some("Warning")));
+    assert_eq!(json!(event.source), json!({"component": "tester"}));
+}
