@@ -1,0 +1,47 @@
+//! The files that are derived from the code, and committed.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Context, Result};
+
+use crate::workspace;
+
+const DEFINITIONS: &str = "charts/regatta/definitions";
+
+pub(crate) fn run() -> Result<()> {
+    let directory = workspace::path(DEFINITIONS);
+    // The chart installs every file in there, so a kind that was dropped must leave none behind.
+    if directory.exists() {
+        fs::remove_dir_all(&directory).with_context(|| format!("cannot clear {DEFINITIONS}"))?;
+    }
+    for (name, json) in definitions()? {
+        workspace::write(&directory.join(&name), json.as_bytes())?;
+        println!("{DEFINITIONS}/{name}");
+    }
+    Ok(())
+}
+
+/// The text of each CRD, by file name.
+fn definitions() -> Result<BTreeMap<String, String>> {
+    regatta_api::crds()
+        .iter()
+        .map(|crd| Ok((format!("{}.json", crd.spec.names.plural), serde_json::to_string_pretty(crd)? + "\n")))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_committed_definitions_are_current() {
+        let committed: BTreeMap<_, _> = fs::read_dir(workspace::path(DEFINITIONS))
+            .into_iter()
+            .flatten()
+            .map(Result::unwrap)
+            .map(|file| (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap()))
+            .collect();
+        assert!(committed == definitions().unwrap(), "{DEFINITIONS} is stale; run `cargo xtask generate`");
+    }
+}
