@@ -29,6 +29,7 @@
 mod cache;
 mod client;
 mod controller;
+mod election;
 mod key;
 mod manager;
 mod predicate;
@@ -38,6 +39,7 @@ use std::fmt::Debug;
 pub use cache::{Cache, Change, Index, Scope};
 pub use client::{Client, Error, Event, IgnoreNotFound};
 pub use controller::{Controller, Outcome, ReconcileError, Reconciler, Source};
+pub use election::{Election, Leadership};
 pub use key::Key;
 pub use manager::{Manager, ManagerError, Shutdown};
 pub use predicate::Predicate;

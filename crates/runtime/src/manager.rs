@@ -2,14 +2,15 @@
 
 use std::{pin::pin, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    BoxError, Cache, Client, Controller, Object, Reconciler, Scope,
+    BoxError, Cache, Client, Controller, Election, Leadership, Object, Reconciler, Scope,
     cache::Caches,
     client::{EventQueue, EventSender},
+    election::Elector,
 };
 
 const LONGEST_EVENT_FLUSH: Duration = Duration::from_secs(2);
@@ -20,7 +21,10 @@ pub struct Manager {
     caches: Caches,
     events: EventQueue,
     event_sender: EventSender,
+    controllers: Vec<Task>,
     tasks: Vec<Task>,
+    leadership: Leadership,
+    elector: Option<Elector>,
     shutdown: Shutdown,
     sync_timeout: Duration,
     drain_timeout: Duration,
@@ -69,6 +73,9 @@ pub enum ManagerError {
     /// A task, or a function that a cache calls, panicked.
     #[error("{0}")]
     Panic(#[from] tokio::task::JoinError),
+    /// The lease ran out, or another process took it. The program should exit, and start again.
+    #[error("lost the leader's lease")]
+    LeaseLost,
     /// Work was still in progress at the drain's deadline, and was dropped.
     #[error("work was still in progress {0:?} after the request to stop")]
     Drain(Duration),
@@ -83,11 +90,29 @@ impl Manager {
             caches: Caches::default(),
             events,
             event_sender,
+            controllers: Vec::new(),
             tasks: Vec::new(),
+            leadership: Leadership::unopposed(),
+            elector: None,
             shutdown: Shutdown(CancellationToken::new()),
             sync_timeout: Duration::from_secs(120),
             drain_timeout: Duration::from_secs(30),
         }
+    }
+
+    /// A manager whose controllers run only while it holds the election's Lease.
+    ///
+    /// Its caches and tasks run on a standby too, so that a takeover starts warm.
+    pub fn with_election(kube: kube::Client, election: Election) -> Self {
+        let mut manager = Self::new(kube);
+        let leases = manager.scoped_cache(Scope::object(election.lease().clone()));
+        let (elector, leadership) = Elector::new(election, leases, manager.client("leader-election"));
+        Self { elector: Some(elector), leadership, ..manager }
+    }
+
+    /// Says who leads. Without an election, this process always does.
+    pub fn leadership(&self) -> Leadership {
+        self.leadership.clone()
     }
 
     /// How long the caches may take to fill at the start. The default is two minutes.
@@ -117,13 +142,19 @@ impl Manager {
         Client::new(self.kube.clone(), component, self.caches.clone(), self.events.clone())
     }
 
-    /// Adds a controller. It starts once all caches have filled.
+    /// Adds a controller. It starts once all caches have filled and this process leads.
     pub fn add<K: Object>(&mut self, controller: Controller<K>, reconciler: impl Reconciler) {
-        let client = self.client(controller.name());
-        self.tasks.push(controller.run(reconciler, client, self.shutdown.clone()).map(Ok).boxed());
+        let client = self.client(controller.name()).fenced_by(self.leadership());
+        let (leadership, shutdown) = (self.leadership(), self.shutdown.clone());
+        self.controllers.push(Box::pin(async move {
+            if shutdown.0.run_until_cancelled(leadership.acquired()).await.is_some() {
+                controller.run(reconciler, client, shutdown).await;
+            }
+            Ok(())
+        }));
     }
 
-    /// Adds a task that starts once all caches have filled. If it fails, the manager stops.
+    /// Adds a task that starts once all caches have filled, leader or not. If it fails, the manager stops.
     pub fn add_task<Run, E>(&mut self, name: impl Into<String>, task: impl FnOnce(Shutdown) -> Run)
     where
         Run: Future<Output = Result<(), E>> + Send + 'static,
@@ -149,6 +180,7 @@ impl Manager {
         }
 
         let mut tasks = JoinSet::from_iter(self.tasks);
+        tasks.spawn(lead(self.controllers, self.elector, self.shutdown.clone()));
         let ran = tokio::select! {
             Err(failure) = join_all(&mut tasks) => Err(failure),
             Some(Err(panic)) = watches.join_next() => Err(panic.into()),
@@ -161,6 +193,24 @@ impl Manager {
         _ = timeout(LONGEST_EVENT_FLUSH, events.join_next()).await;
         ran.and(drain.unwrap_or(Err(ManagerError::Drain(self.drain_timeout))))
     }
+}
+
+/// Runs the controllers, and hands the lease over as soon as they have drained.
+async fn lead(controllers: Vec<Task>, elector: Option<Elector>, shutdown: Shutdown) -> Result<(), ManagerError> {
+    let mut controllers = JoinSet::from_iter(controllers);
+    let work = async {
+        join_all(&mut controllers).await?;
+        shutdown.requested().await;
+        Ok(())
+    };
+    let Some(mut elector) = elector else { return work.await };
+    let ended = tokio::select! {
+        worked = work => worked,
+        () = elector.campaign_until_lost() => Err(ManagerError::LeaseLost),
+    };
+    controllers.shutdown().await;
+    elector.resign().await;
+    ended
 }
 
 async fn fill(caches: &Caches, limit: Duration) -> Result<(), ManagerError> {

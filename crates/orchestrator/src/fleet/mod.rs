@@ -19,9 +19,13 @@ use crate::Caches;
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
     let uncounted = Arc::new(Mutex::new(HashMap::new()));
-    let tally = uncounted.clone();
+    let (tally, leadership) = (uncounted.clone(), manager.leadership());
     caches.servers.observe(move |change| {
-        if let Some(fleet) = change.after().filter(|_| is_allocation(change)).and_then(|server| fleet_of(server)) {
+        // A standby must not count what the leader has counted.
+        if is_allocation(change)
+            && leadership.is_leader()
+            && let Some(fleet) = change.after().and_then(|server| fleet_of(server))
+        {
             *tally.lock().entry(fleet).or_default() += 1;
         }
     });

@@ -2,17 +2,18 @@
 
 mod index;
 mod reflector;
+mod scope;
 mod store;
+mod watched;
 
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use kube::core::{ObjectMeta, Selector, SelectorExt};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-pub use self::index::Index;
 use self::store::Store;
+pub use self::{index::Index, scope::Scope};
 use crate::{Key, Object};
 
 /// What happened to one object.
@@ -46,29 +47,6 @@ impl<K> Change<K> {
             Self::Created(new) | Self::Updated { new, .. } => Some(new),
             Self::Deleted(_) => None,
         }
-    }
-}
-
-/// Which of a kind's objects a cache holds. The API server does the filtering.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Scope {
-    labels: Selector,
-}
-
-impl Scope {
-    /// Every object, in every namespace.
-    pub fn all() -> Self {
-        Self::default()
-    }
-
-    /// Only the objects whose labels match.
-    pub fn labels(mut self, selector: impl Into<Selector>) -> Self {
-        self.labels.extend(selector.into());
-        self
-    }
-
-    fn covers(&self, object: &ObjectMeta) -> bool {
-        self.labels.matches(object.labels.as_ref().unwrap_or(&Default::default()))
     }
 }
 
@@ -156,10 +134,6 @@ pub(crate) trait AnyCache: std::any::Any + Send + Sync {
     /// Whether the object with this key and UID is there, and not yet being deleted.
     fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool;
     fn follow(&self, client: kube::Client) -> BoxFuture<'static, ()>;
-
-    fn covers(&self, object: &ObjectMeta) -> bool {
-        self.scope().covers(object)
-    }
 }
 
 impl<K: Object> AnyCache for Cache<K> {

@@ -5,23 +5,22 @@ use std::{mem, pin::pin, time::Duration};
 use futures::StreamExt;
 use kube::{
     Api,
-    core::DeserializeGuard,
     runtime::watcher::{self, Event},
 };
 use tracing::{debug, warn};
 
-use super::Cache;
+use super::{Cache, watched::Watched};
 use crate::{Key, Object, version_of};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
 pub(super) async fn follow<K: Object>(cache: Cache<K>, client: kube::Client) {
-    let mut config = watcher::Config::default();
-    if !cache.0.scope.labels.selects_all() {
-        config = config.labels_from(&cache.0.scope.labels);
-    }
-    let mut events = pin!(watcher::watcher(Api::<DeserializeGuard<K>>::all(client), config));
+    let api = match cache.0.scope.namespace() {
+        Some(namespace) => Api::<Watched<K>>::namespaced_with(client, namespace, &()),
+        None => Api::all(client),
+    };
+    let mut events = pin!(watcher::watcher(api, cache.0.scope.selectors()));
     let mut reflector = Reflector { cache, listed: Vec::new(), version: 0 };
     let mut retry = FIRST_RETRY;
     while let Some(event) = events.next().await {
@@ -50,7 +49,7 @@ struct Reflector<K> {
 }
 
 impl<K: Object> Reflector<K> {
-    fn step(&mut self, event: Event<DeserializeGuard<K>>) {
+    fn step(&mut self, event: Event<Watched<K>>) {
         match event {
             Event::Init => return self.listed.clear(),
             Event::InitApply(object) => {
@@ -77,13 +76,13 @@ impl<K: Object> Reflector<K> {
     }
 
     /// One bad object must not blind a controller to the others.
-    fn decode(&mut self, object: DeserializeGuard<K>) -> Option<K> {
+    fn decode(&mut self, object: Watched<K>) -> Option<K> {
         self.advance(&object);
         let key = Key::of(&object);
-        object.0.inspect_err(|error| warn!(%key, %error, "skipping a {} that cannot be decoded", K::kind(&()))).ok()
+        object.0.0.inspect_err(|error| warn!(%key, %error, "skipping a {} that cannot be decoded", K::kind(&()))).ok()
     }
 
-    fn advance(&mut self, object: &DeserializeGuard<K>) {
+    fn advance(&mut self, object: &Watched<K>) {
         self.version = self.version.max(version_of(object).unwrap_or(0));
     }
 

@@ -19,6 +19,9 @@ pub enum Error {
     /// A merge patch, or its `metadata`, was no JSON object.
     #[error("a merge patch and its metadata must be JSON objects")]
     MalformedPatch,
+    /// A controller tried to write after its process had lost the lease. Nothing was sent.
+    #[error("this process no longer leads")]
+    NotLeader,
 }
 
 impl Error {

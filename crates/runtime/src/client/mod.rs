@@ -21,7 +21,7 @@ pub(crate) use self::{
     events::{EventQueue, EventSender},
     writes::Writes,
 };
-use crate::{Key, Object, cache::Caches};
+use crate::{Key, Leadership, Object, cache::Caches};
 
 /// Talks to the API server. For cheap reads, use a [`Cache`](crate::Cache).
 ///
@@ -35,11 +35,17 @@ pub struct Client {
     events: EventQueue,
     /// Present within a reconciler's run.
     writes: Option<Writes>,
+    /// Present in a controller, which may write only while it leads.
+    fence: Option<Leadership>,
 }
 
 impl Client {
     pub(crate) fn new(kube: kube::Client, component: &str, caches: Caches, events: EventQueue) -> Self {
-        Self { kube, component: component.into(), caches, events, writes: None }
+        Self { kube, component: component.into(), caches, events, writes: None, fence: None }
+    }
+
+    pub(crate) fn fenced_by(self, leadership: Leadership) -> Self {
+        Self { fence: Some(leadership), ..self }
     }
 
     /// A client for one run, and the record of what it writes.
@@ -101,6 +107,7 @@ impl Client {
         let key = Key::of(object);
         options.preconditions.get_or_insert(Preconditions { uid: object.meta().uid.clone(), resource_version: None });
         let request = collection::<K>(key.namespace()).delete(key.name(), &options)?;
+        self.check_fence()?;
         self.kube.request::<IgnoredAny>(request).await?;
         if let Some(writes) = &self.writes {
             writes.record_deletion(&self.caches, object);
@@ -113,7 +120,13 @@ impl Client {
         self.events.push(self.component.clone(), object.object_ref(&()), event);
     }
 
+    /// A process that was frozen past its lease may get here before the election notices.
+    fn check_fence(&self) -> Result<(), Error> {
+        if self.fence.as_ref().is_none_or(Leadership::is_leader) { Ok(()) } else { Err(Error::NotLeader) }
+    }
+
     async fn write<K: Object>(&self, request: http::Request<Vec<u8>>) -> Result<K, Error> {
+        self.check_fence()?;
         let written = self.kube.request::<K>(request).await?;
         if let Some(writes) = &self.writes {
             writes.record_version(&self.caches, &written);

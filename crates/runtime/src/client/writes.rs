@@ -38,7 +38,7 @@ impl Writes {
 
     fn record<K: Object>(&self, caches: &Caches, object: &K, write: &Write) {
         // A cache never shows an object outside its scope.
-        for cache in caches.of_kind::<K>().into_iter().filter(|cache| cache.covers(object.meta())) {
+        for cache in caches.of_kind::<K>().into_iter().filter(|cache| cache.scope().covers(object)) {
             self.0.lock().push((Box::new(cache), write.clone()));
         }
     }

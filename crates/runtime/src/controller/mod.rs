@@ -38,10 +38,13 @@ impl<K: Object> From<&Cache<K>> for Source<K> {
 pub struct Controller<K> {
     name: String,
     primary: Cache<K>,
-    queue: Arc<SharedQueue>,
+    /// Connected at the start, or a standby would queue every key that it ever saw.
+    sources: Vec<Connect>,
     triggers: Vec<BoxStream<'static, Key>>,
     workers: usize,
 }
+
+type Connect = Box<dyn FnOnce(Arc<SharedQueue>) + Send>;
 
 impl<K: Object> Controller<K> {
     /// A controller that reconciles each object of `primary` when it changes.
@@ -50,7 +53,7 @@ impl<K: Object> Controller<K> {
     pub fn new(name: impl Into<String>, primary: impl Into<Source<K>>) -> Self {
         let source = primary.into();
         let primary = source.cache.clone();
-        Self { name: name.into(), primary, queue: Arc::default(), triggers: Vec::new(), workers: 1 }
+        Self { name: name.into(), primary, sources: Vec::new(), triggers: Vec::new(), workers: 1 }
             .watches(source, |object| [Key::of(object)])
     }
 
@@ -64,17 +67,19 @@ impl<K: Object> Controller<K> {
     ///
     /// The function runs as a cache's observer: see [`Cache::observe`].
     pub fn watches<D: Object, I: IntoIterator<Item = Key>>(
-        self,
+        mut self,
         source: impl Into<Source<D>>,
         keys_of: impl Fn(&D) -> I + Send + 'static,
     ) -> Self {
-        let (Source { cache, predicate }, queue) = (source.into(), self.queue.clone());
-        cache.observe(move |change: &Change<D>| {
-            if predicate.passes(change) {
-                let states = change.before().into_iter().chain(change.after());
-                queue.add(states.flat_map(|object| keys_of(object)).collect());
-            }
-        });
+        let Source { cache, predicate } = source.into();
+        self.sources.push(Box::new(move |queue| {
+            cache.observe(move |change: &Change<D>| {
+                if predicate.passes(change) {
+                    let states = change.before().into_iter().chain(change.after());
+                    queue.add(states.flat_map(|object| keys_of(object)).collect());
+                }
+            });
+        }));
         self
     }
 
@@ -95,8 +100,10 @@ impl<K: Object> Controller<K> {
     }
 
     pub(crate) async fn run(self, reconciler: impl Reconciler, client: Client, shutdown: Shutdown) {
+        let queue = Arc::<SharedQueue>::default();
+        self.sources.into_iter().for_each(|connect| connect(queue.clone()));
         let triggers = futures::stream::select_all(self.triggers);
-        workers::run(&self.name, &self.queue, triggers, self.workers, reconciler, client, shutdown).await;
+        workers::run(&self.name, &queue, triggers, self.workers, reconciler, client, shutdown).await;
     }
 }
 

@@ -3,5 +3,6 @@
 
 mod caches;
 mod controllers;
+mod election;
 mod lifecycle;
 mod rig;

@@ -35,6 +35,10 @@ impl Rig {
     }
 
     pub(crate) fn manager(&self) -> Manager {
+        Manager::new(self.client())
+    }
+
+    pub(crate) fn client(&self) -> kube::Client {
         let (direct, flow, watches) = (self.server.client(), self.watches_flow.subscribe(), self.watches.clone());
         let service = tower::service_fn(move |request: http::Request<Body>| {
             let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
@@ -54,7 +58,7 @@ impl Rig {
                 )
             }
         });
-        Manager::new(kube::Client::new(service, "default"))
+        kube::Client::new(service, "default")
     }
 
     pub(crate) fn watch_count(&self) -> usize {
@@ -94,6 +98,10 @@ impl<T> Journal<T> {
     pub(crate) fn new() -> (mpsc::UnboundedSender<T>, Self) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (sender, Self(receiver))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(crate) async fn next(&mut self) -> T {
