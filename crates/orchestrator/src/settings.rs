@@ -21,7 +21,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             port_ranges: [(DEFAULT_RANGE.into(), 7000..=8000)].into(),
-            sidecar_image: concat!("regatta-sidecar:", env!("CARGO_PKG_VERSION")).into(),
+            sidecar_image: concat!("localhost/regatta-sidecar:", env!("CARGO_PKG_VERSION")).into(),
             always_pull_sidecar: false,
             sidecar_resources: ResourceRequirements::default(),
             service_account: "agones-sdk".into(),

@@ -4,9 +4,11 @@ use std::{
     net::IpAddr,
     ops::RangeInclusive,
     path::{self, PathBuf},
+    time::Duration,
 };
 
 use clap::{Args, Parser, Subcommand};
+use k8s_openapi::api::core::v1::ResourceRequirements;
 
 pub(crate) const SUPERVISE: &str = "supervise";
 pub(crate) const DEMO_GAME: &str = "demo-game";
@@ -23,6 +25,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run Fleets on this machine, as plain processes, with no Kubernetes
     Up(Up),
+    /// Run as one replica on Kubernetes. The Helm chart starts this
+    Cluster(Box<Cluster>),
     /// Run the demo game, which answers over UDP. A Fleet starts it as the image `regatta-demo`
     #[command(name = DEMO_GAME)]
     DemoGame {
@@ -67,6 +71,73 @@ pub(crate) struct Up {
     /// Leave the games running on exit; the next `regatta up` adopts them
     #[arg(long)]
     pub(crate) keep_games: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Cluster {
+    /// The cluster to serve [default: $KUBECONFIG, ~/.kube/config, or the Pod's own]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+
+    /// Where the chart is installed
+    #[arg(long, value_name = "NAME", default_value = "agones-system")]
+    pub(crate) namespace: String,
+
+    /// This replica's Pod. Without one, the replica adds itself to the chart's Service
+    #[arg(long, value_name = "NAME", env = "POD_NAME")]
+    pub(crate) pod_name: Option<String>,
+
+    /// Where the API server reaches this replica [default: this machine's address toward it]
+    #[arg(long, value_name = "IP", env = "POD_IP")]
+    pub(crate) advertise_address: Option<IpAddr>,
+
+    /// The port of the webhooks and the allocation API
+    #[arg(long, value_name = "N", default_value_t = 8081)]
+    pub(crate) https_port: u16,
+
+    /// The port of /live and /ready
+    #[arg(long, value_name = "N", default_value_t = 8080)]
+    pub(crate) health_port: u16,
+
+    /// Serve the certificate in this Secret, instead of making one
+    #[arg(long, value_name = "NAME")]
+    pub(crate) tls_secret: Option<String>,
+
+    /// How long a certificate that Regatta makes is valid
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = certificate_lifetime)]
+    pub(crate) certificate_lifetime: Duration,
+
+    /// Ports for games; may be repeated. Without a name, it is the range `default` [default: 7000-8000]
+    #[arg(long = "port-range", value_name = "[NAME=]MIN-MAX", value_parser = named_port_range)]
+    pub(crate) port_ranges: Vec<(String, RangeInclusive<u16>)>,
+
+    /// The image of the SDK server in each game's Pod [default: the one that `cargo xtask images` makes]
+    #[arg(long, value_name = "IMAGE")]
+    pub(crate) sidecar_image: Option<String>,
+
+    /// Pull that image for every Pod
+    #[arg(long)]
+    pub(crate) sidecar_always_pull: bool,
+
+    /// That container's `resources`
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<ResourceRequirements>(text))]
+    pub(crate) sidecar_resources: ResourceRequirements,
+
+    /// The service account of game Pods that name none
+    #[arg(long, value_name = "NAME", default_value = "agones-sdk")]
+    pub(crate) sdk_service_account: String,
+}
+
+fn certificate_lifetime(text: &str) -> Result<Duration, String> {
+    let parsed =
+        text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative()).map(Duration::from);
+    let allowed = Duration::from_secs(30)..=Duration::from_hours(100 * 8760);
+    parsed.filter(|lifetime| allowed.contains(lifetime)).ok_or("expected a duration from 30s to 876000h".into())
+}
+
+fn named_port_range(text: &str) -> Result<(String, RangeInclusive<u16>), String> {
+    let (name, range) = text.split_once('=').unwrap_or((regatta_api::server::DEFAULT_RANGE, text));
+    Ok((name.into(), port_range(range)?))
 }
 
 fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {

@@ -1,7 +1,9 @@
 //! The `regatta` command.
 
 mod cli;
+mod cluster;
 mod demo_game;
+mod signals;
 mod up;
 
 use std::{
@@ -39,6 +41,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     let one_thread = || runtime::Builder::new_current_thread().enable_all().build();
     match command {
         Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options)),
+        Command::Cluster(options) => runtime::Runtime::new()?.block_on(cluster::run(*options)),
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
         Command::DemoGame { idle } => one_thread()?.block_on(demo_game::run(idle)),
     }

@@ -14,7 +14,7 @@ mod sdk;
 mod server;
 mod writer;
 
-pub use api::Access;
+pub use api::{Access, ApiUrl};
 pub use listen::Listeners;
 pub use sdk::Sidecar;
 

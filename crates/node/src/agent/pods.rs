@@ -9,7 +9,7 @@ use kube::{
     api::{DeleteParams, ObjectMeta, PostParams},
 };
 use regatta_runtime::{Client, Error, Event, IgnoreNotFound, Key, Outcome, ReconcileError};
-use regatta_sidecar::Access;
+use regatta_sidecar::{Access, ApiUrl};
 use tracing::warn;
 
 use super::{Shared, link::Link, node, status};
@@ -170,7 +170,7 @@ impl Shared {
         let sdk = pod.spec.as_ref().is_some_and(launch::has_sdk).then(|| Access {
             namespace: pod.namespace().unwrap_or_default(),
             name: pod.name_any(),
-            url_file: self.url_file(),
+            url: ApiUrl::InFile(self.url_file()),
             ca_file: self.ca_file(),
             token_file: folder.token_file(),
         });

@@ -3,7 +3,6 @@
 mod api;
 mod data_dir;
 mod demo;
-mod signals;
 
 use std::{
     collections::BTreeMap,
@@ -23,9 +22,8 @@ use tracing::warn;
 use self::{
     api::{Backends, Services},
     data_dir::DataDir,
-    signals::Signals,
 };
-use crate::{cli, demo_game};
+use crate::{cli, demo_game, signals::Signals};
 
 pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;

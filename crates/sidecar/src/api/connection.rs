@@ -25,9 +25,16 @@ pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Access {
     pub namespace: String,
     pub name: String,
-    pub url_file: PathBuf,
+    pub url: ApiUrl,
     pub ca_file: PathBuf,
     pub token_file: PathBuf,
+}
+
+/// Where the API server is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ApiUrl {
+    Fixed(String),
+    InFile(PathBuf),
 }
 
 pub(super) struct Connection {
@@ -68,7 +75,10 @@ impl Connection {
     }
 
     async fn connect(&self) -> Result<Open, BoxError> {
-        let url = read(&self.access.url_file)?;
+        let url = match &self.access.url {
+            ApiUrl::Fixed(url) => url.clone(),
+            ApiUrl::InFile(path) => read(path)?,
+        };
         let parts: Uri = url.parse()?;
         let host = parts.host().ok_or("the API server's URL has no host")?.trim_matches(['[', ']']);
         let tcp = TcpStream::connect((host, parts.port_u16().unwrap_or(443))).await?;

@@ -12,7 +12,7 @@ use regatta_model::GameServerState;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-pub use self::connection::Access;
+pub use self::connection::{Access, ApiUrl};
 use self::connection::{BoxError, Connection};
 use crate::server::GameServer;
 

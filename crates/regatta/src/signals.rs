@@ -5,17 +5,17 @@ use std::{fs, io};
 use futures::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub(super) struct Signals(Vec<Signal>);
+pub(crate) struct Signals(Vec<Signal>);
 
 impl Signals {
-    pub(super) fn listen() -> io::Result<Self> {
+    pub(crate) fn listen() -> io::Result<Self> {
         // Closing the terminal counts as well, unless `nohup` said otherwise.
         let hangup = Some(SignalKind::hangup()).filter(|hangup| !is_ignored(*hangup));
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
         kinds.map(signal).collect::<io::Result<_>>().map(Self)
     }
 
-    pub(super) async fn next(&mut self) {
+    pub(crate) async fn next(&mut self) {
         select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }

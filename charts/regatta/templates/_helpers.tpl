@@ -1,0 +1,69 @@
+{{/* Names are fixed: the CRDs and the APIService allow one installation in a cluster anyway. */}}
+
+{{- define "regatta.selector" -}}
+app.kubernetes.io/name: regatta
+agones.dev/role: controller
+{{- end }}
+
+{{- define "regatta.labels" -}}
+app.kubernetes.io/name: regatta
+app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* For what running games need. Removing the chart must not end a match. */}}
+{{- define "regatta.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Delete=false
+{{- end }}
+
+{{/* Takes the root, and one image's values. */}}
+{{- define "regatta.image" -}}
+{{- $root := index . 0 }}
+{{- $image := index . 1 }}
+{{- $all := $root.Values.agones.image -}}
+{{ $all.registry }}/{{ $image.name }}:{{ $image.tag | default $all.tag | default $root.Chart.AppVersion }}
+{{- end }}
+
+{{- define "regatta.sidecarResources" -}}
+{{- $sdk := .Values.agones.image.sdk }}
+{{- $resources := dict }}
+{{- range $field, $suffix := dict "requests" "Request" "limits" "Limit" }}
+  {{- range $resource := list "cpu" "memory" }}
+    {{- $amount := get $sdk (print $resource $suffix) }}
+    {{- if and $amount (ne (toString $amount) "0") }}
+      {{- $resources = merge $resources (dict $field (dict $resource $amount)) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toJson $resources }}
+{{- end }}
+
+{{/* The flags for all port ranges, as a YAML list. A bad range fails here, and not in a crashing Pod. */}}
+{{- define "regatta.portRanges" -}}
+{{- $games := .Values.gameservers }}
+{{- $ranges := merge (dict "default" (list $games.minPort $games.maxPort)) $games.additionalPortRanges }}
+{{- range $name, $range := $ranges }}
+  {{- if gt (int (first $range)) (int (last $range)) }}
+    {{- fail (printf "the port range %q must give its lower port first" $name) }}
+  {{- end }}
+  {{- range $otherName, $other := omit $ranges $name }}
+    {{- if and (le (int (first $range)) (int (last $other))) (le (int (first $other)) (int (last $range))) }}
+      {{- fail (printf "the port ranges %q and %q overlap" $name $otherName) }}
+    {{- end }}
+  {{- end }}
+- --port-range={{ $name }}={{ first $range }}-{{ last $range }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root, and the path. Regatta adds the caBundle itself, so the chart renders the same each time. */}}
+{{- define "regatta.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+failurePolicy: Fail
+clientConfig:
+  service:
+    namespace: {{ (index . 0).Release.Namespace }}
+    name: regatta
+    path: {{ index . 1 }}
+{{- end }}

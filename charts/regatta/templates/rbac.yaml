@@ -1,0 +1,111 @@
+{{- $account := .Values.agones.serviceaccount.controller }}
+{{- $subjects := list (dict "kind" "ServiceAccount" "name" $account.name "namespace" .Release.Namespace) | toJson }}
+{{- if .Values.agones.registerServiceAccounts }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $account.name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "regatta.labels" . | nindent 4 }}
+  {{- with $account.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if .Values.agones.rbacEnabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: regatta
+  labels: {{- include "regatta.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [agones.dev]
+    resources: [fleets]
+    verbs: [list, watch]
+  - apiGroups: [agones.dev]
+    resources: [gameserversets]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [agones.dev]
+    resources: [gameservers]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [agones.dev]
+    resources: [fleets/status, gameserversets/status]
+    verbs: [patch]
+  # Some clusters ask this of whoever makes an object that blocks its owner's deletion.
+  - apiGroups: [agones.dev]
+    resources: [fleets/finalizers, gameserversets/finalizers, gameservers/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [regatta]
+    verbs: [list, watch, patch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames: [v1.allocation.agones.dev]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: regatta
+  labels: {{- include "regatta.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: regatta}
+subjects: {{ $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: regatta
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "regatta.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [regatta]
+    verbs: [list, watch, patch]
+  {{- with .Values.certificate.secretName }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ quote . }}]
+    verbs: [list, watch]
+  {{- end }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [agones-controller-lock]
+    verbs: [get, list, watch, update]
+  # A right to create cannot be limited to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: regatta
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "regatta.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: regatta}
+subjects: {{ $subjects }}
+---
+# To read how the API server identifies itself.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: regatta-authentication-reader
+  namespace: kube-system
+  labels: {{- include "regatta.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
+subjects: {{ $subjects }}
+{{- end }}

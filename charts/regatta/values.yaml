@@ -1,0 +1,69 @@
+# Values under `agones` and `gameservers` have the names and meanings that Agones' chart gives them.
+# docs/kubernetes.md describes each.
+
+agones:
+  image:
+    registry: localhost
+    tag: "" # The chart's appVersion.
+    controller:
+      name: regatta
+      tag: ""
+      pullPolicy: IfNotPresent
+      pullSecret: ""
+    sdk:
+      name: regatta-sidecar
+      tag: ""
+      alwaysPull: false
+      # 0 leaves it unset.
+      cpuRequest: 30m
+      cpuLimit: 0
+      memoryRequest: 0
+      memoryLimit: 0
+
+  controller:
+    replicas: 2
+    logLevel: info
+    resources: {}
+    labels: {}
+    annotations: {}
+    env: []
+    nodeSelector: {}
+    tolerations:
+      - key: agones.dev/agones-system
+        operator: Equal
+        value: "true"
+        effect: NoExecute
+    topologySpreadConstraints: []
+    pdb:
+      minAvailable: 1
+
+  requireDedicatedNodes: false
+  createPriorityClass: true
+  priorityClassName: regatta
+
+  crds:
+    install: true
+  rbacEnabled: true
+  registerServiceAccounts: true
+  serviceaccount:
+    controller:
+      name: regatta
+      annotations: {}
+    sdk:
+      name: agones-sdk
+      annotations: {} # By namespace.
+
+gameservers:
+  namespaces:
+    - default
+  minPort: 7000
+  maxPort: 8000
+  additionalPortRanges: {} # name: [min, max]
+  podPreserveUnknownFields: false
+  lists:
+    maxItems: 1000
+
+certificate:
+  # A Secret with tls.crt, tls.key and ca.crt for regatta.NAMESPACE.svc. Unset, Regatta makes its own.
+  secretName: ""
+  lifetime: 8760h

@@ -1,0 +1,75 @@
+//! Asks Kubernetes whether a user may allocate.
+
+use std::{collections::HashMap, time::Duration};
+
+use http::StatusCode;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use kube::{Api, api::PostParams};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    discovery::{GROUP, RESOURCE},
+    front_proxy::User,
+    reply::{Refusal, refusal},
+};
+
+/// As long as Kubernetes' own extension servers remember a yes.
+const REMEMBERED_FOR: Duration = Duration::from_secs(10);
+
+pub(crate) struct Authorizer {
+    reviews: Api<SubjectAccessReview>,
+    allowed_until: Mutex<HashMap<(User, String), Instant>>,
+}
+
+impl Authorizer {
+    pub(crate) fn new(kube: kube::Client) -> Self {
+        Self { reviews: Api::all(kube), allowed_until: Mutex::default() }
+    }
+
+    pub(crate) async fn check(&self, user: User, namespace: &str) -> Result<(), Refusal> {
+        let (question, now) = ((user, namespace.to_owned()), Instant::now());
+        if self.allowed_until.lock().get(&question).is_some_and(|until| now < *until) {
+            return Ok(());
+        }
+        let answer =
+            self.reviews.create(&PostParams::default(), &review(question.0.clone(), namespace)).await.map_err(
+                |error| {
+                    refusal(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        "ServiceUnavailable",
+                        format!("cannot check the caller's rights: {error}"),
+                    )
+                },
+            )?;
+        if !answer.status.is_some_and(|status| status.allowed) {
+            let message =
+                format!("user {:?} cannot create {RESOURCE}.{GROUP} in the namespace {namespace:?}", question.0.name);
+            return Err(refusal(StatusCode::FORBIDDEN, "Forbidden", message));
+        }
+        let mut allowed_until = self.allowed_until.lock();
+        allowed_until.retain(|_, until| now < *until);
+        allowed_until.insert(question, now + REMEMBERED_FOR);
+        Ok(())
+    }
+}
+
+fn review(User { name, uid, groups, extra }: User, namespace: &str) -> SubjectAccessReview {
+    let action = ResourceAttributes {
+        verb: Some("create".into()),
+        group: Some(GROUP.into()),
+        version: Some("v1".into()),
+        resource: Some(RESOURCE.into()),
+        namespace: Some(namespace.into()),
+        ..Default::default()
+    };
+    let spec = SubjectAccessReviewSpec {
+        user: Some(name),
+        uid,
+        groups: Some(groups),
+        extra: Some(extra),
+        resource_attributes: Some(action),
+        ..Default::default()
+    };
+    SubjectAccessReview { spec, ..Default::default() }
+}

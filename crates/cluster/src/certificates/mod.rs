@@ -1,0 +1,198 @@
+//! Keeps a certificate in the Secret, its authority in the API server's bundles, and both in use.
+//!
+//! Every replica does this, and conditional writes settle any race. A new certificate is served
+//! only once the API server has had time to trust it, so a renewal fails no call.
+
+mod bundle;
+mod identity;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use jiff::Timestamp;
+use k8s_openapi::{
+    ByteString,
+    api::{
+        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+        core::v1::{ConfigMap, Secret},
+    },
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use regatta_runtime::{Cache, Client, Key, Manager, Object, Scope, Shutdown};
+use rustls::pki_types::CertificateDer;
+use serde_json::json;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep},
+};
+use tracing::{info, warn};
+
+pub(crate) use self::identity::Identity;
+use self::{bundle::Caller, identity::SecretData};
+use crate::{
+    CertificateSource, NAME, discovery,
+    front_proxy::{self, FrontProxy},
+    tls::{Credentials, CurrentCredentials},
+};
+
+const PEER_TOKEN: &str = "peer-token";
+/// How long all API servers may take to load a new bundle.
+const BUNDLE_PROPAGATION: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(2);
+/// Timers do not follow the wall clock, which certificates do.
+const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+
+pub(crate) fn install(manager: &mut Manager, namespace: &str, source: CertificateSource) -> CurrentCredentials {
+    let changed = Arc::new(Notify::new());
+    let tls_secret = match &source {
+        CertificateSource::Own { .. } => NAME,
+        CertificateSource::Secret(name) => name,
+    };
+    let (credentials, current) = watch::channel(None);
+    let keeper = Keeper {
+        own_secret: Watched::new(manager, Key::new(namespace, NAME), &changed),
+        tls_secret: Watched::new(manager, Key::new(namespace, tls_secret), &changed),
+        proxy_config: Watched::new(
+            manager,
+            Key::new(front_proxy::CONFIG_NAMESPACE, front_proxy::CONFIG_NAME),
+            &changed,
+        ),
+        mutating: Watched::new(manager, Key::cluster(NAME), &changed),
+        validating: Watched::new(manager, Key::cluster(NAME), &changed),
+        api_service: Watched::new(manager, Key::cluster(&format!("v1.{}", discovery::GROUP)), &changed),
+        client: manager.client("certificates"),
+        dns_name: format!("{NAME}.{namespace}.svc"),
+        serving: None,
+        trusted_since: None,
+        source,
+        credentials,
+    };
+    manager.add_task("certificates", |shutdown| keeper.run(changed, shutdown));
+    current
+}
+
+/// One object that the keeper follows.
+struct Watched<K> {
+    key: Key,
+    cache: Cache<K>,
+}
+
+impl<K: Object> Watched<K> {
+    fn new(manager: &mut Manager, key: Key, changed: &Arc<Notify>) -> Self {
+        let (cache, changed) = (manager.scoped_cache(Scope::object(key.clone())), changed.clone());
+        cache.observe(move |_| changed.notify_one());
+        Self { key, cache }
+    }
+
+    fn get(&self) -> anyhow::Result<Arc<K>> {
+        self.cache.get(&self.key).with_context(|| format!("the {} {} does not exist", K::kind(&()), self.key))
+    }
+}
+
+impl<K: Caller> Watched<K> {
+    /// Returns whether it trusted `authorities` already.
+    async fn trust(&self, authorities: &[CertificateDer<'static>], client: &Client) -> anyhow::Result<bool> {
+        let seen = self.get()?;
+        let Some(wanted) = bundle::trusting(&*seen, authorities) else { return Ok(true) };
+        client.patch(&*seen, json!(wanted)).await?;
+        Ok(false)
+    }
+}
+
+struct Keeper {
+    source: CertificateSource,
+    dns_name: String,
+    own_secret: Watched<Secret>,
+    tls_secret: Watched<Secret>,
+    proxy_config: Watched<ConfigMap>,
+    mutating: Watched<MutatingWebhookConfiguration>,
+    validating: Watched<ValidatingWebhookConfiguration>,
+    api_service: Watched<APIService>,
+    client: Client,
+    credentials: watch::Sender<Option<Arc<Credentials>>>,
+    serving: Option<Identity>,
+    /// The next certificate, and since when the bundles have held its authority.
+    trusted_since: Option<(Identity, Instant)>,
+}
+
+impl Keeper {
+    async fn run(mut self, changed: Arc<Notify>, shutdown: Shutdown) -> Result<(), Infallible> {
+        while !shutdown.is_requested() {
+            let wait = self.step().await.unwrap_or_else(|error| {
+                if !error.downcast_ref().is_some_and(regatta_runtime::Error::is_conflict) {
+                    warn!("cannot bring the certificate up to date: {error:#}");
+                }
+                RETRY
+            });
+            tokio::select! {
+                () = sleep(wait.min(LONGEST_SLEEP)) => {}
+                () = changed.notified() => {}
+                () = shutdown.requested() => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how soon to look again if nothing changes.
+    async fn step(&mut self) -> anyhow::Result<Duration> {
+        let own_secret = self.own_secret.get()?;
+        let own_data = own_secret.data.clone().unwrap_or_default();
+        let (additions, renew_in) = self.additions(&own_data, Timestamp::now())?;
+        if !additions.is_empty() {
+            self.client.patch(&*own_secret, json!({"data": additions})).await?;
+            return Ok(RETRY);
+        }
+
+        let wanted = Identity::read(&self.tls_secret.get()?.data.clone().unwrap_or_default())
+            .with_context(|| format!("cannot use the Secret {}", self.tls_secret.key))?;
+        let mut authorities = wanted.authorities.clone();
+        let still_served = self.serving.iter().flat_map(|serving| &serving.authorities);
+        authorities.extend(still_served.filter(|authority| !wanted.authorities.contains(authority)).cloned());
+        let front_proxy = FrontProxy::from_config(&*self.proxy_config.get()?)?;
+        // Built before anything is published, so that a broken Secret disturbs nothing.
+        let next =
+            Credentials::new(&wanted, authorities.clone(), &self.dns_name, &own_data[PEER_TOKEN].0, front_proxy)?;
+
+        let is_trusted = self.mutating.trust(&authorities, &self.client).await?
+            & self.validating.trust(&authorities, &self.client).await?
+            & self.api_service.trust(&authorities, &self.client).await?;
+        if !is_trusted {
+            self.trusted_since = None;
+            return Ok(RETRY);
+        }
+        if self.serving.as_ref().is_some_and(|serving| serving.authorities != wanted.authorities) {
+            self.trusted_since.take_if(|(waiting, _)| *waiting != wanted);
+            let (_, since) = self.trusted_since.get_or_insert_with(|| (wanted.clone(), Instant::now()));
+            if let Some(left) = BUNDLE_PROPAGATION.checked_sub(since.elapsed()) {
+                return Ok(left);
+            }
+        }
+
+        if self.serving.as_ref() != Some(&wanted) {
+            info!("serving the certificate in the Secret {}", self.tls_secret.key);
+        }
+        self.serving = Some(wanted);
+        self.credentials.send_replace(Some(Arc::new(next)));
+        Ok(renew_in)
+    }
+
+    /// What Regatta's own Secret lacks, and how long until it will lack a certificate again.
+    fn additions(&self, stored: &SecretData, now: Timestamp) -> anyhow::Result<(SecretData, Duration)> {
+        let (mut additions, mut renew_in) = (SecretData::new(), Duration::MAX);
+        if stored.get(PEER_TOKEN).is_none_or(|token| token.0.is_empty()) {
+            let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new())
+                .map_err(|_| anyhow!("no randomness"))?;
+            additions
+                .insert(PEER_TOKEN.into(), ByteString(BASE64_URL_SAFE_NO_PAD.encode(random.expose()).into_bytes()));
+        }
+        if let CertificateSource::Own { lifetime } = self.source {
+            let renew_at = Identity::read(stored).and_then(|identity| identity.renew_at(lifetime));
+            match renew_at.ok().and_then(|due| Duration::try_from(due.duration_since(now)).ok()) {
+                Some(left) => renew_in = left,
+                None => additions.extend(identity::issue(&self.dns_name, now, lifetime)?),
+            }
+        }
+        Ok((additions, renew_in))
+    }
+}

@@ -1,0 +1,88 @@
+//! Regatta as one replica on Kubernetes.
+//!
+//! The leader reconciles and allocates. Every replica answers the admission webhooks and the
+//! aggregated allocation API, and forwards allocations to the leader.
+
+mod allocations;
+mod authorize;
+mod certificates;
+mod discovery;
+mod external;
+mod forward;
+mod front_proxy;
+mod listen;
+mod reply;
+mod routes;
+mod tls;
+mod webhooks;
+
+use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use regatta_orchestrator::Settings;
+use regatta_runtime::{Election, Manager};
+use tokio::{net::TcpListener, task::JoinSet};
+
+use crate::{allocations::Allocations, routes::Routes};
+
+/// The name of the chart's Service, Secret and webhook configurations.
+const NAME: &str = "regatta";
+/// Agones' own, so that its controller and ours never lead at once.
+const LEASE: &str = "agones-controller-lock";
+/// A replica that is told to stop serves this much longer, until all callers have heard of it.
+const UNROUTING: Duration = Duration::from_secs(10);
+
+pub struct Config {
+    /// Where the chart is installed.
+    pub namespace: String,
+    /// `None` outside a Pod. The replica then adds itself to the chart's Service.
+    pub pod_name: Option<String>,
+    /// Where the API server and the other replicas reach this one.
+    pub address: IpAddr,
+    pub https_port: u16,
+    pub health_port: u16,
+    pub certificate: CertificateSource,
+    pub settings: Settings,
+}
+
+pub enum CertificateSource {
+    /// Regatta makes it, and renews it after two thirds of its lifetime.
+    Own { lifetime: Duration },
+    /// Somebody else, such as cert-manager, keeps it in this Secret.
+    Secret(String),
+}
+
+/// Runs until `stop` completes, or until this replica loses the lease.
+pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let listen = async |port| {
+        let listener = TcpListener::bind((config.address, port)).await;
+        listener.with_context(|| format!("cannot listen on port {port} of {}", config.address))
+    };
+    let (https, health) = (listen(config.https_port).await?, listen(config.health_port).await?);
+    let address = https.local_addr()?;
+
+    let identity = config.pod_name.clone().unwrap_or_else(|| format!("external-{address}"));
+    let election = Election::new(&config.namespace, LEASE, identity).contact(address.to_string());
+    let mut manager = Manager::with_election(kube.clone(), election);
+    let allocator = regatta_orchestrator::install(&mut manager, config.settings);
+    let credentials = certificates::install(&mut manager, &config.namespace, config.certificate);
+    let routes = Arc::new(Routes::new(Allocations::new(allocator, manager.leadership(), kube.clone())));
+
+    // Liveness must not wait for the caches.
+    let _health = JoinSet::from_iter([listen::serve_health(health, credentials.clone())]);
+
+    let is_external = config.pod_name.is_none();
+    let unrouting = if is_external { Duration::ZERO } else { UNROUTING };
+    manager.add_task("https", |shutdown| async move {
+        let unrouted = async {
+            shutdown.requested().await;
+            tokio::time::sleep(unrouting).await;
+        };
+        listen::serve_https(https, credentials, routes, unrouted).await;
+        Ok::<_, Infallible>(())
+    });
+    if is_external {
+        manager.add_task("joining the Service", |shutdown| external::join(kube, config.namespace, address, shutdown));
+    }
+    Ok(manager.run(stop).await?)
+}

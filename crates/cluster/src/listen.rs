@@ -1,0 +1,103 @@
+//! Connections on the two ports.
+
+use std::{convert::Infallible, future::ready, pin::pin, sync::Arc, time::Duration};
+
+use http::{Request, StatusCode};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::{
+        conn::auto,
+        graceful::{GracefulShutdown, Watcher},
+    },
+};
+use serde_json::json;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+use tracing::{debug, warn};
+
+use crate::{front_proxy::common_name, reply, routes::Routes, tls::CurrentCredentials};
+
+const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
+/// Longer than the 90 seconds for which the API server keeps an idle connection, so that it closes first.
+const LONGEST_IDLE: Duration = Duration::from_secs(120);
+const LONGEST_DRAIN: Duration = Duration::from_secs(10);
+
+/// Ready means that the caches are filled, and that the API server trusts this replica's certificate.
+pub(crate) async fn serve_health(listener: TcpListener, credentials: CurrentCredentials) {
+    loop {
+        let (stream, credentials) = (accept(&listener).await, credentials.clone());
+        let service = service_fn(move |request: Request<_>| {
+            let code = match request.uri().path() {
+                "/ready" if credentials.borrow().is_none() => StatusCode::SERVICE_UNAVAILABLE,
+                "/ready" | "/live" => StatusCode::OK,
+                _ => StatusCode::NOT_FOUND,
+            };
+            ready(Ok::<_, Infallible>(reply::json(code, &json!({}))))
+        });
+        tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+/// Serves until `stop` completes, and then finishes the requests in progress.
+pub(crate) async fn serve_https(
+    listener: TcpListener,
+    credentials: CurrentCredentials,
+    routes: Arc<Routes>,
+    stop: impl Future<Output = ()>,
+) {
+    let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
+    loop {
+        let stream = tokio::select! {
+            stream = accept(&listener) => stream,
+            () = &mut stop => break,
+        };
+        let connection = serve_connection(stream, credentials.clone(), routes.clone(), connections.watcher());
+        tokio::spawn(async { connection.await.inspect_err(|error| debug!("a connection ended: {error}")) });
+    }
+    drop(listener);
+    _ = timeout(LONGEST_DRAIN, connections.shutdown()).await;
+}
+
+async fn serve_connection(
+    stream: TcpStream,
+    mut current: CurrentCredentials,
+    routes: Arc<Routes>,
+    watcher: Watcher,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let first =
+        timeout(LONGEST_HANDSHAKE, current.wait_for(Option::is_some)).await??.clone().ok_or("no certificate")?;
+    let stream = timeout(LONGEST_HANDSHAKE, first.acceptor.accept(stream)).await??;
+    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let certificate_name = certificate.and_then(|certificate| common_name(certificate));
+
+    let service = service_fn(move |request| {
+        let credentials = current.borrow().clone().unwrap_or_else(|| first.clone());
+        let (routes, certificate_name) = (routes.clone(), certificate_name.clone());
+        async move {
+            let answer = routes.answer(request, &credentials, certificate_name.as_deref()).await;
+            Ok::<_, Infallible>(answer.unwrap_or_else(|refusal| reply::refused(&refusal)))
+        }
+    });
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(LONGEST_IDLE);
+    http.http2().timer(TokioTimer::new()).keep_alive_interval(LONGEST_IDLE).max_concurrent_streams(1000);
+    watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await
+}
+
+async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                _ = stream.set_nodelay(true);
+                return stream;
+            }
+            Err(error) => {
+                warn!("cannot accept a connection: {error}");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}

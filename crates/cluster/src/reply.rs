@@ -1,0 +1,44 @@
+//! Replies in Kubernetes' form.
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body_util::Full;
+use kube::core::Status;
+use serde_json::{Value, json};
+
+pub(crate) type Reply = Response<Full<Bytes>>;
+pub(crate) type Refusal = Box<Status>;
+
+pub(crate) fn json(code: StatusCode, body: &Value) -> Reply {
+    let mut reply = Response::new(Full::from(body.to_string()));
+    *reply.status_mut() = code;
+    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply
+}
+
+pub(crate) fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
+    // Proxies limit the size of headers, and a request can name any number of unknown fields.
+    for warning in warnings.iter().take(16) {
+        let text: String = warning.chars().filter(|c| !c.is_control()).take(256).collect();
+        let quoted = format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+        reply
+            .headers_mut()
+            .extend(HeaderValue::from_bytes(quoted.as_bytes()).ok().map(|value| (header::WARNING, value)));
+    }
+    reply
+}
+
+pub(crate) fn refusal(code: StatusCode, reason: &str, message: impl AsRef<str>) -> Refusal {
+    Status::failure(message.as_ref(), reason).with_code(code.as_u16()).boxed()
+}
+
+pub(crate) fn bad_request(message: impl AsRef<str>) -> Refusal {
+    refusal(StatusCode::BAD_REQUEST, "BadRequest", message)
+}
+
+pub(crate) fn refused(refusal: &Status) -> Reply {
+    let mut body = json!(refusal);
+    body["apiVersion"] = "v1".into();
+    body["kind"] = "Status".into();
+    json(StatusCode::from_u16(refusal.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), &body)
+}

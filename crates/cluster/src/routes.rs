@@ -1,0 +1,95 @@
+//! The paths of the HTTPS port, and who may call each.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use regatta_orchestrator::admission::{self, Rules};
+
+use crate::{
+    allocations::{Allocations, Caller},
+    discovery::{self, GROUP, RESOURCE},
+    reply::{self, Refusal, Reply, bad_request, refusal},
+    tls::Credentials,
+    webhooks::{self, Stage},
+};
+
+/// A review holds the old object and the new, and Kubernetes allows 3 MiB for each.
+const LARGEST_BODY: usize = 7 << 20;
+const LONGEST_BODY: Duration = Duration::from_secs(30);
+
+pub(crate) struct Routes {
+    allocations: Allocations,
+    rules: [Rules; 4],
+}
+
+impl Routes {
+    pub(crate) fn new(allocations: Allocations) -> Self {
+        Self { allocations, rules: admission::rules() }
+    }
+
+    /// `certificate_name` is the common name of the client's verified certificate, if it showed one.
+    pub(crate) async fn answer(
+        &self,
+        request: Request<Incoming>,
+        credentials: &Credentials,
+        certificate_name: Option<&str>,
+    ) -> Result<Reply, Refusal> {
+        let (head, body) = request.into_parts();
+        let path: Vec<_> = head.uri.path().trim_matches('/').split('/').collect();
+
+        // The API server does not identify itself to webhooks. They only answer about the object that is sent.
+        if let (&Method::POST, [name @ ("mutate" | "validate")]) = (&head.method, &path[..]) {
+            let stage = if *name == "mutate" { Stage::Mutate } else { Stage::Validate };
+            let review = serde_json::from_slice(&read(body).await?).map_err(|error| bad_request(error.to_string()))?;
+            return Ok(reply::json(StatusCode::OK, &webhooks::review(stage, &self.rules, &review)?));
+        }
+
+        let caller = match credentials.front_proxy.authenticate(certificate_name, &head.headers) {
+            Some(user) => Caller::User(user),
+            None if credentials.is_from_peer(&head.headers) => Caller::Peer,
+            None => {
+                return Err(refusal(
+                    StatusCode::UNAUTHORIZED,
+                    "Unauthorized",
+                    "call this API through the Kubernetes API server",
+                ));
+            }
+        };
+        let document = match (&head.method, &path[..]) {
+            (&Method::POST, ["apis", GROUP, "v1", "namespaces", namespace, RESOURCE]) => {
+                return self.allocations.create(caller, credentials, namespace, &head, read(body).await?).await;
+            }
+            (_, ["apis", GROUP, "v1", "namespaces", _, RESOURCE, ..] | ["apis", GROUP, "v1", RESOURCE]) => {
+                let message = "a GameServerAllocation can only be created, in a namespace; it is not stored";
+                return Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message));
+            }
+            (&Method::GET, ["apis", GROUP, "v1"]) => discovery::resources(),
+            (&Method::GET, ["openapi", "v3"]) => discovery::openapi_index(),
+            (&Method::GET, ["openapi", "v3", "apis", GROUP, "v1"]) => discovery::openapi(),
+            // That goes for `/apis` too. Any other answer there would keep the API server from falling
+            // back to the group's own path, and namespaces from being deleted.
+            _ => {
+                return Err(refusal(
+                    StatusCode::NOT_FOUND,
+                    "NotFound",
+                    "the server could not find the requested resource",
+                ));
+            }
+        };
+        Ok(reply::json(StatusCode::OK, &document))
+    }
+}
+
+async fn read(body: Incoming) -> Result<Bytes, Refusal> {
+    match tokio::time::timeout(LONGEST_BODY, Limited::new(body, LARGEST_BODY).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(refusal(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", "the body is larger than 7 MiB"))
+        }
+        Ok(Err(error)) => Err(bad_request(format!("cannot read the body: {error}"))),
+        Err(_) => Err(refusal(StatusCode::REQUEST_TIMEOUT, "Timeout", "the body did not arrive in time")),
+    }
+}

@@ -1,0 +1,100 @@
+//! `regatta cluster`: from flags to a replica.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use anyhow::{Context, bail, ensure};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use regatta_cluster::CertificateSource;
+use regatta_orchestrator::Settings;
+use tokio::net::{UdpSocket, lookup_host};
+
+use crate::{cli, signals::Signals};
+
+pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    let settings = settings(&options)?;
+    let mut kube = match &options.kubeconfig {
+        Some(path) => {
+            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
+        }
+        None => kube::Config::infer().await.context("cannot find a cluster; pass --kubeconfig")?,
+    };
+    // A hidden retry would outlast a lease, or a matchmaker's patience. Controllers retry by themselves.
+    kube.default_retry = false;
+
+    let config = regatta_cluster::Config {
+        address: match options.advertise_address {
+            Some(address) => address,
+            None => {
+                address_toward(&kube).await.context("cannot tell this machine's address; pass --advertise-address")?
+            }
+        },
+        namespace: options.namespace,
+        pod_name: options.pod_name,
+        https_port: options.https_port,
+        health_port: options.health_port,
+        certificate: options
+            .tls_secret
+            .map_or(CertificateSource::Own { lifetime: options.certificate_lifetime }, CertificateSource::Secret),
+        settings,
+    };
+    regatta_cluster::run(kube.try_into()?, config, signals.next()).await
+}
+
+fn settings(options: &cli::Cluster) -> anyhow::Result<Settings> {
+    let mut settings = Settings {
+        always_pull_sidecar: options.sidecar_always_pull,
+        sidecar_resources: options.sidecar_resources.clone(),
+        service_account: options.sdk_service_account.clone(),
+        ..Settings::default()
+    };
+    settings.sidecar_image = options.sidecar_image.clone().unwrap_or(settings.sidecar_image);
+    settings.port_ranges.extend(options.port_ranges.iter().cloned());
+
+    let mut ranges: Vec<_> = settings.port_ranges.iter().collect();
+    ranges.sort_by_key(|(_, range)| range.start());
+    if let Some([(lower, _), (upper, _)]) =
+        ranges.array_windows().find(|[(_, lower), (_, upper)]| lower.end() >= upper.start())
+    {
+        bail!("the port ranges {lower:?} and {upper:?} overlap");
+    }
+    Ok(settings)
+}
+
+async fn address_toward(kube: &kube::Config) -> anyhow::Result<IpAddr> {
+    let host = kube.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let server = lookup_host((host, 443)).await?.next().context("the API server's name has no address")?;
+    ensure!(!server.ip().is_loopback(), "the API server is reached over loopback, which a Service cannot lead to");
+    let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    // Connecting a UDP socket picks the route, and sends nothing.
+    let socket = UdpSocket::bind((any, 0)).await?;
+    socket.connect(server).await?;
+    Ok(socket.local_addr()?.ip())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn ranges(flags: &[&str]) -> Result<String, String> {
+        let cli::Command::Cluster(options) = cli::Cli::parse_from(["regatta", "cluster"].iter().chain(flags)).command
+        else {
+            unreachable!()
+        };
+        settings(&options).map(|settings| format!("{:?}", settings.port_ranges)).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn named_port_ranges_join_the_default_one_unless_they_overlap() {
+        assert_eq!(
+            ranges(&["--port-range=voice=9000-9100"]).unwrap(),
+            r#"{"default": 7000..=8000, "voice": 9000..=9100}"#
+        );
+        assert_eq!(
+            ranges(&["--port-range=1-2", "--port-range=voice=2-3"]).unwrap_err(),
+            r#"the port ranges "default" and "voice" overlap"#
+        );
+    }
+}
