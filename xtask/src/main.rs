@@ -1,9 +1,19 @@
 //! The project's development tasks, run as `cargo xtask`.
 
+mod command;
+mod e2e;
 mod generate;
+mod images;
+mod oci;
+mod registry;
 mod workspace;
 
+use std::path::PathBuf;
+use std::process::ExitCode;
+
 use clap::Parser;
+
+use crate::registry::Destination;
 
 /// Regatta's development tasks.
 #[derive(Parser)]
@@ -11,10 +21,36 @@ use clap::Parser;
 enum Task {
     /// Write the chart's CRDs from the resource types.
     Generate,
+    /// Build the orchestrator's and the sidecar's images into target/images.
+    Images {
+        /// Also push them there, with the credentials from `docker login`.
+        #[arg(long, value_name = "REGISTRY[/PREFIX]")]
+        push: Option<Destination>,
+    },
+    /// Install the chart in a real cluster, and test it there. Starting a cluster needs root.
+    E2e(e2e::Options),
+    /// Archive a static executable as the image `localhost/<its file name>:<TAG>`.
+    Pack {
+        executable: PathBuf,
+        #[arg(long)]
+        tag: String,
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+    },
 }
 
-fn main() -> anyhow::Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
         Task::Generate => generate::run(),
+        Task::Images { push } => images::build(push.as_ref()).map(drop),
+        Task::E2e(options) => e2e::run(&options),
+        Task::Pack { executable, tag, output } => images::pack(&executable, &tag, &output),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
     }
 }

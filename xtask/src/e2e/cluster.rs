@@ -1,0 +1,66 @@
+//! The cluster under test, and how a program reaches it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::{command, workspace};
+
+const SCRIPT: &str = "xtask/cluster";
+
+pub(super) struct Cluster {
+    kubeconfig: PathBuf,
+    /// Started by the script, so only programs in its network namespace reach it.
+    is_own: bool,
+}
+
+impl Cluster {
+    pub(super) fn named(kubeconfig: &Path) -> Result<Self> {
+        // Tests run in their crates' folders, where a relative path would mislead.
+        let absolute = fs::canonicalize(kubeconfig).with_context(|| format!("cannot find {}", kubeconfig.display()))?;
+        Ok(Self { kubeconfig: absolute, is_own: false })
+    }
+
+    /// Starts a cluster with these images, in place of any that an earlier run left.
+    pub(super) fn start(archives: &[PathBuf]) -> Result<Self> {
+        stop()?;
+        println!("Starting the cluster");
+        command::run(script("up").env("REGATTA_XTASK", env::current_exe()?))?;
+        for archive in archives {
+            command::run(script("load").arg(archive))?;
+        }
+        let kubeconfig = command::read(script("run").args(["printenv", "KUBECONFIG"]))?;
+        Ok(Self { kubeconfig: kubeconfig.trim_end().into(), is_own: true })
+    }
+
+    /// A command that can reach the cluster, with the variables that tell the tests about it.
+    pub(super) fn command(&self, program: &str) -> Command {
+        let mut command;
+        if self.is_own {
+            command = script("run");
+            command.arg(program).env("REGATTA_TEST_CLUSTER", workspace::path(SCRIPT));
+        } else {
+            command = workspace::command(program);
+            command.env_remove("REGATTA_TEST_CLUSTER");
+        }
+        command.env("KUBECONFIG", &self.kubeconfig).env("REGATTA_TEST_KUBECONFIG", &self.kubeconfig);
+        command
+    }
+}
+
+pub(super) fn install_tools() -> Result<()> {
+    command::run(&mut script("install"))
+}
+
+/// Ends the script's cluster, however far it got in starting.
+pub(super) fn stop() -> Result<()> {
+    command::run(&mut script("down"))
+}
+
+fn script(verb: &str) -> Command {
+    let mut command = workspace::command(workspace::path(SCRIPT));
+    command.arg(verb);
+    command
+}

@@ -1,0 +1,84 @@
+//! The suites that run against a cluster.
+
+use anyhow::{Context, Result, ensure};
+
+use super::cluster::Cluster;
+use crate::{command, workspace};
+
+struct Suite {
+    target: &'static str,
+    module: &'static str,
+    flags: &'static [&'static str],
+}
+
+const SUITES: &[Suite] = &[
+    Suite { target: "api", module: "conformance::", flags: &[] },
+    Suite { target: "product", module: "scenarios::", flags: &[] },
+    // These disturb the one installation, so they take turns.
+    Suite { target: "product", module: "cluster::", flags: &["--ignored", "--test-threads=1"] },
+];
+
+impl Suite {
+    /// `--workspace` picks the features that `cargo test --workspace` does, and so reuses its build.
+    fn cargo_arguments(&self) -> [&str; 4] {
+        ["test", "--workspace", "--test", self.target]
+    }
+}
+
+/// All of a suite, or some of its tests.
+pub(super) struct Selection {
+    suite: &'static Suite,
+    filters: Vec<String>,
+}
+
+impl Selection {
+    pub(super) fn run(&self, cluster: &Cluster, image: &str) -> Result<()> {
+        let mut cargo = cluster.command("cargo");
+        cargo.args(self.suite.cargo_arguments()).args(["--offline", "--"]).args(self.suite.flags).args(&self.filters);
+        command::run(cargo.env("REGATTA_TEST_IMAGE", image))
+            .with_context(|| format!("the {} tests did not pass", self.suite.module))
+    }
+}
+
+/// Builds the suites while the network is in reach, and returns those with a test that matches.
+pub(super) fn compile(filter: Option<&str>) -> Result<Vec<Selection>> {
+    let mut selections = Vec::new();
+    for suite in SUITES {
+        let mut cargo = workspace::command("cargo");
+        cargo.args(suite.cargo_arguments()).args(["--", "--list", suite.module]).args(suite.flags);
+        let listing = command::read(&mut cargo)?;
+        // libtest passes when it finds nothing, so a renamed module would go untested unnoticed.
+        ensure!(filter.is_some() || names(&listing).next().is_some(), "there are no {} tests", suite.module);
+        let filters = filter.map_or_else(|| Some(vec![suite.module.into()]), |filter| narrowed(&listing, filter));
+        selections.extend(filters.map(|filters| Selection { suite, filters }));
+    }
+    ensure!(!selections.is_empty(), "no test's name contains `{}`", filter.unwrap_or_default());
+    Ok(selections)
+}
+
+/// libtest runs what matches any one of its filters, so to narrow a module its tests must be named.
+fn narrowed(listing: &str, filter: &str) -> Option<Vec<String>> {
+    let matches: Vec<_> = names(listing).filter(|name| name.contains(filter)).collect();
+    (!matches.is_empty()).then(|| ["--exact"].into_iter().chain(matches).map(String::from).collect())
+}
+
+fn names(listing: &str) -> impl Iterator<Item = &str> {
+    listing.lines().filter_map(|line| line.strip_suffix(": test"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LISTING: &str = "cluster::outage: test\ncluster::upgrade: test\n\n2 tests, 0 benchmarks\n";
+
+    #[test]
+    fn a_filter_picks_tests_by_name() {
+        assert_eq!(narrowed(LISTING, "grade").unwrap(), ["--exact", "cluster::upgrade"]);
+    }
+
+    #[test]
+    fn a_suite_with_no_match_is_left_out_rather_than_run_whole() {
+        assert_eq!(narrowed(LISTING, "benchmarks"), None);
+    }
+}

@@ -1,0 +1,80 @@
+//! The orchestrator's and the sidecar's images.
+
+mod binary;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::oci::{File, Image};
+use crate::registry::{Destination, Registry};
+use crate::workspace::{self, VERSION};
+
+/// There is one sidecar per game server, so its size is a promise.
+const MAX_SIDECAR_BYTES: usize = 2_000_000;
+
+pub(crate) struct Built {
+    /// The name by which a cluster finds the orchestrator's image.
+    pub(crate) orchestrator: String,
+    pub(crate) archives: Vec<PathBuf>,
+}
+
+pub(crate) fn build(push_to: Option<&Destination>) -> Result<Built> {
+    // First, so that a mistyped address does not cost a build.
+    let registry = push_to.map(Registry::connect).transpose()?;
+
+    let (sidecar, orchestrator) = (sidecar()?, orchestrator()?);
+    let archives = vec![save(&sidecar)?, save(&orchestrator)?];
+    let Some(registry) = registry else {
+        return Ok(Built { orchestrator: orchestrator.local_reference(), archives });
+    };
+    let push = |image| registry.push(image).inspect(|reference| println!("pushed {reference}"));
+    push(&sidecar)?;
+    Ok(Built { orchestrator: push(&orchestrator)?, archives })
+}
+
+/// Archives any static executable as `localhost/<its file name>:<tag>`.
+pub(crate) fn pack(executable: &Path, tag: &str, output: &Path) -> Result<()> {
+    let content = workspace::read(executable)?;
+    let name = executable.file_name().and_then(|name| name.to_str()).context("the file's name is not UTF-8")?;
+    binary::ensure_static(name, &content)?;
+    workspace::write(output, &Image::new(name, tag, &content, &[])?.archive()?)
+}
+
+/// It trusts only the cluster's authority, which Kubernetes mounts, so it has no root certificates.
+fn sidecar() -> Result<Image> {
+    let name = "regatta-sidecar";
+    let executable = compile(name, "sidecar")?;
+    ensure!(executable.len() <= MAX_SIDECAR_BYTES, "{name} is over its limit of {MAX_SIDECAR_BYTES} bytes");
+    Image::new(name, VERSION, &executable, &[])
+}
+
+/// It needs no time zone files, since the zones are compiled in.
+fn orchestrator() -> Result<Image> {
+    let name = "regatta";
+    let executable = compile(name, "release")?;
+    let roots: String = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| pem(root)).collect();
+    Image::new(name, VERSION, &executable, &[File::data("etc/ssl/certs/ca-certificates.crt", roots.as_bytes())])
+}
+
+fn compile(package: &str, profile: &str) -> Result<Vec<u8>> {
+    let executable = binary::build(package, profile)?;
+    binary::ensure_static(package, &executable)?;
+    println!("{package}: {} bytes, static", executable.len());
+    Ok(executable)
+}
+
+fn save(image: &Image) -> Result<PathBuf> {
+    let (relative, archive) = (format!("target/images/{}.tar", image.name), image.archive()?);
+    let path = workspace::path(&relative);
+    workspace::write(&path, &archive)?;
+    println!("{relative}: {} bytes, as {}", archive.len(), image.local_reference());
+    Ok(path)
+}
+
+fn pem(certificate: &[u8]) -> String {
+    // 48 bytes fill PEM's line of 64 characters.
+    let lines: String = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
