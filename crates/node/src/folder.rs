@@ -2,7 +2,10 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io,
+    io::{
+        self,
+        ErrorKind::{ConnectionRefused, ConnectionReset},
+    },
     os::{
         fd::AsRawFd,
         unix::{fs::DirBuilderExt, net::UnixListener},
@@ -81,7 +84,8 @@ impl PodFolder {
     pub(crate) async fn connect(&self) -> io::Result<Option<UnixStream>> {
         let Some((_folder, socket)) = absent_is_none(self.socket())? else { return Ok(None) };
         match UnixStream::connect(socket).await {
-            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Ok(None),
+            // A reset means that it exited while this connection was being made.
+            Err(error) if matches!(error.kind(), ConnectionRefused | ConnectionReset) => Ok(None),
             other => absent_is_none(other),
         }
     }

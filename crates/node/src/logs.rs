@@ -58,6 +58,20 @@ pub(crate) async fn record(output: impl AsyncRead + Unpin, path: PathBuf) {
     }
 }
 
+/// The last lines of a log, as one short line that is safe to print.
+pub(crate) fn last_words(path: &Path) -> Option<String> {
+    const LONGEST: usize = 500;
+    let lines = select(&fs::read(path).ok()?, &LogOptions { tail_lines: Some(5), ..Default::default() });
+    let text = String::from_utf8_lossy(&lines)
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join(" | ");
+    let end = &text[text.ceil_char_boundary(text.len().saturating_sub(LONGEST))..];
+    Some(end.replace(char::is_control, " ")).filter(|end| !end.is_empty())
+}
+
 /// Reads a log. When following, it goes on for as long as `is_running`.
 pub(crate) fn read(
     path: PathBuf,

@@ -41,6 +41,8 @@ pub(crate) struct Exit {
     pub(crate) code: i32,
     /// Why the process never ran, if so.
     pub(crate) start_error: Option<String>,
+    /// The end of its output, since the log goes when the Pod does.
+    pub(crate) last_output: Option<String>,
     pub(crate) started_at: Timestamp,
     pub(crate) finished_at: Timestamp,
 }

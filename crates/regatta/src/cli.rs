@@ -30,9 +30,9 @@ pub(crate) enum Command {
     /// Run the demo game, which answers over UDP. A Fleet starts it as the image `regatta-demo`
     #[command(name = DEMO_GAME)]
     DemoGame {
-        /// Do nothing until stopped, to stand in for another container of the Pod
-        #[arg(long, hide = true)]
-        idle: bool,
+        /// Do nothing for this long and exit, to stand in for another container of the Pod
+        #[arg(long, hide = true, value_name = "SECONDS")]
+        idle: Option<u32>,
     },
     #[command(name = SUPERVISE, hide = true)]
     Supervise { folder: PathBuf },

@@ -31,11 +31,12 @@ const PING_INTERVAL: Duration = Duration::from_millis(500);
 
 type Sdk = SdkClient<Client<HttpConnector, tonic::body::Body>>;
 
-pub(crate) async fn run(idle: bool) -> anyhow::Result<()> {
+pub(crate) async fn run(idle_seconds: Option<u32>) -> anyhow::Result<()> {
     // As a container's first process, it would otherwise ignore the signal.
     let mut termination = signal(SignalKind::terminate())?;
     tokio::select! {
-        ended = play(), if !idle => ended,
+        ended = play(), if idle_seconds.is_none() => ended,
+        () = sleep(Duration::from_secs(idle_seconds.unwrap_or(0).into())), if idle_seconds.is_some() => Ok(()),
         _ = termination.recv() => Ok(()),
     }
 }
@@ -76,7 +77,7 @@ async fn play() -> anyhow::Result<()> {
             ["READY"] => _ = sdk.ready(Empty {}).await?,
             ["ALLOCATE"] => _ = sdk.allocate(Empty {}).await?,
             ["RESERVE", seconds] => _ = sdk.reserve(proto::Duration { seconds: seconds.parse().unwrap_or(0) }).await?,
-            ["EXIT"] => _ = sdk.shutdown(Empty {}).await?,
+            ["EXIT"] | ["EXIT", "BADLY"] => _ = sdk.shutdown(Empty {}).await?,
             ["HANG"] => pinger.abort(),
             _ => {}
         }
@@ -85,7 +86,7 @@ async fn play() -> anyhow::Result<()> {
         _ = socket.send_to(format!("{name} heard: {message}\n").as_bytes(), player).await;
         match message {
             "EXIT" | "QUIT" => return Ok(()),
-            "CRASH" => bail!("a player asked for a crash"),
+            "CRASH" | "EXIT BADLY" => bail!("a player asked for a crash"),
             _ => {}
         }
     }

@@ -47,7 +47,7 @@ impl Mirror {
     }
 
     pub(crate) async fn follow(&self, api: &Api) {
-        let mut backoff = Backoff::default();
+        let mut backoff = api.backoff();
         loop {
             if let Err(error) = self.list_and_watch(api, &mut backoff).await
                 && backoff.is_fresh()
@@ -62,7 +62,7 @@ impl Mirror {
         let listed = api.list().await?;
         listed.server.into_iter().for_each(|server| self.publish(server));
         let mut watch = api.watch(&listed.version).await?;
-        *backoff = Backoff::default();
+        *backoff = api.backoff();
         while let Some(server) = watch.next().await? {
             self.publish(server);
         }

@@ -50,8 +50,9 @@ impl Sidecar {
         );
     }
 
-    /// Waits until every accepted write is stored.
-    pub async fn flushed(&self) {
+    /// Tries the API again at once, and waits until every accepted write is stored.
+    pub async fn flush(&self) {
+        self.0.api.hurry();
         self.0.outbox.emptied().await;
     }
 

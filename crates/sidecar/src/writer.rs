@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tracing::{debug, error, warn};
 
 use crate::{
-    api::{Api, Backoff, Error},
+    api::{Api, Error},
     changes::{self, Change},
     mirror::Mirror,
     server::GameServer,
@@ -67,7 +67,7 @@ impl Writer<'_> {
         // After a lost reply the stamp tells whether the write landed. Without it, a repeated Ready
         // could undo an allocation that came in between.
         let stamp = format!("{:x}", fastrand::u64(..));
-        let mut backoff = Backoff::default();
+        let mut backoff = self.api.backoff();
         loop {
             let watched = self.mirror.get().await;
             self.learn(watched);

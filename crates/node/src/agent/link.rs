@@ -2,9 +2,14 @@
 
 use std::{fs::File, io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Duration};
 
-use tokio::{io::AsyncReadExt, net::unix::OwnedWriteHalf, process::Command, sync::watch};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::unix::OwnedWriteHalf,
+    process::Command,
+    sync::watch,
+};
 
-use crate::folder::PodFolder;
+use crate::{folder::PodFolder, supervisor::FLUSH};
 
 #[derive(Clone)]
 pub(super) struct Link {
@@ -43,6 +48,15 @@ impl Link {
             on_news();
         });
         Ok(Some(Self { orders: Arc::new(orders), alive }))
+    }
+
+    /// Waits until the SDK writes that a game made while the API was away are stored.
+    pub(super) async fn flush_sdk(folder: &PodFolder) -> io::Result<()> {
+        let Some(mut stream) = folder.connect().await? else { return Ok(()) };
+        stream.write_all(format!("{FLUSH}\n").as_bytes()).await?;
+        let mut answers = BufReader::new(stream).lines();
+        while answers.next_line().await?.is_some_and(|answer| answer != FLUSH) {}
+        Ok(())
     }
 
     pub(super) fn is_alive(&self) -> bool {

@@ -24,7 +24,7 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use regatta_model::keys;
 use regatta_runtime::{Client, Controller, Key, Manager};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 use tracing::warn;
 
 use crate::{
@@ -37,6 +37,8 @@ use crate::{
 
 /// What a game gets of the daemon's environment. Any other variable might hold a secret.
 const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+
+const LONGEST_SDK_FLUSH: Duration = Duration::from_secs(10);
 
 pub struct Config {
     /// Where the agent keeps its Pods' folders. The path must be absolute.
@@ -83,8 +85,8 @@ struct Shared {
 impl Agent {
     /// Registers the Node, adopts the Pods of an earlier run, and adds the agent to `manager`.
     ///
-    /// When it returns, every Pod's status is true again, so no server whose game died in the
-    /// meantime can be handed out.
+    /// When it returns, the API has caught up with the games: none that died or allocated itself in
+    /// the meantime can be handed out.
     pub async fn start(manager: &mut Manager, config: Config) -> Result<Self, StartError> {
         let inherited =
             INHERITED_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
@@ -177,6 +179,15 @@ impl Shared {
         let uids: HashSet<_> = pods.iter().filter_map(Pod::uid).collect();
         let ownerless = self.folders()?.into_iter().filter(|folder| !uids.contains(folder.uid()));
         join_all(ownerless.map(|folder| self.discard(folder))).await;
+
+        // A game that allocated itself in the meantime must not look Ready to the allocator.
+        let folders = self.folders()?;
+        let flushes = futures::stream::iter(&folders).for_each_concurrent(64, async |folder| {
+            if timeout(LONGEST_SDK_FLUSH, link::Link::flush_sdk(folder)).await.is_err() {
+                warn!("the supervisor in {} does not answer", folder.path().display());
+            }
+        });
+        flushes.await;
 
         // Only bound Pods: their ports must be claimed before any other Pod asks for one.
         let bound = pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()));

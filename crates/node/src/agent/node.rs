@@ -32,7 +32,11 @@ pub(super) async fn register(client: &Client, address: IpAddr) -> Result<(), Err
         }
     };
     let now = Time(Timestamp::now());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let capacity = json!({"cpu": cores.to_string(), "memory": format!("{}Ki", procfs::memory_kib())});
     let status = json!({
+        "capacity": capacity,
+        "allocatable": capacity,
         "addresses": [{"type": "ExternalIP", "address": address}, {"type": "Hostname", "address": NAME}],
         "conditions": [{"type": "Ready", "status": "True", "reason": "AgentStarted", "lastTransitionTime": now, "lastHeartbeatTime": now}],
         "nodeInfo": {
@@ -63,7 +67,7 @@ pub(super) async fn publish_foreign_ports(shared: &Shared) -> Result<(), Error> 
         return register(&shared.client, shared.host.address).await;
     };
     let open = procfs::open_ports();
-    let foreign = shared.claims.lock().foreign(&open);
+    let foreign = shared.claims.lock().foreign(open);
     let listed: Vec<_> =
         foreign.iter().filter(|number| shared.config.port_range.contains(number)).map(u16::to_string).collect();
     let listed = Some(listed.join(",")).filter(|list| !list.is_empty());

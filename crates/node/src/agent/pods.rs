@@ -3,25 +3,25 @@
 use std::{io, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Binding, ConfigMap, ObjectReference, Pod, PodStatus, Secret};
+use k8s_openapi::api::core::v1::{Binding, ConfigMap, Node, ObjectReference, Pod, PodStatus, Secret};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ObjectMeta, PostParams},
 };
-use regatta_runtime::{Client, Error, Event, IgnoreNotFound, Key, Outcome, ReconcileError};
+use regatta_runtime::{Client, Error, Event, Key, Outcome, ReconcileError};
 use regatta_sidecar::{Access, ApiUrl};
 use tracing::warn;
 
 use super::{Shared, link::Link, node, status};
 use crate::{
     folder::PodFolder,
-    launch::{self, Launch, Source, Sources},
+    launch::{self, Blocked, Launch, Source, Sources},
     procfs,
     report::{Ending, Report, State},
 };
 
 /// How often to look again for a port, a ConfigMap or a Secret that a Pod waits for.
-const RECHECK: Outcome = Outcome::RequeueAfter(Duration::from_secs(1));
+const RECHECK: Outcome = Outcome::RequeueAfter(Duration::from_secs(2));
 /// As on Kubernetes, a Pod that was deleted by force still gets a moment to stop.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
 
@@ -44,7 +44,8 @@ impl Shared {
         let synced = match pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) {
             None if pod.metadata.deletion_timestamp.is_none() => self.bind(pod, client).await,
             Some(node::NAME) => self.run(key, pod, client).await,
-            _ => Ok(Outcome::Done),
+            Some(other) => self.refuse_elsewhere(pod, other, client).await,
+            None => Ok(Outcome::Done),
         };
         match synced {
             Err(SyncError::Api(error)) if error.is_not_found() => Ok(Outcome::Done),
@@ -79,8 +80,7 @@ impl Shared {
     }
 
     async fn bind(&self, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
-        let open = procfs::open_ports();
-        let claimed = self.claims.lock().try_claim(pod, &open);
+        let claimed = self.claims.lock().try_claim(pod, procfs::open_ports);
         if let Err(message) = claimed {
             if write_status(client, pod, status::unschedulable(pod, message.clone(), Timestamp::now())).await? {
                 self.port_conflict.notify_one();
@@ -134,10 +134,26 @@ impl Shared {
         }
 
         self.claims.lock().release(folder.uid());
-        if is_deleted && pod.metadata.deletion_grace_period_seconds != Some(0) {
-            client.delete_with(&pod, DeleteParams::default().grace_period(0)).await.ignore_not_found()?;
+        finish_deletion(&pod, client).await
+    }
+
+    /// Nobody else would ever start or remove a Pod that names a Node which does not exist.
+    async fn refuse_elsewhere(&self, pod: &Pod, node: &str, client: &Client) -> Result<Outcome, SyncError> {
+        if client.get_live::<Node>(&Key::cluster(node)).await?.is_some() {
+            return Ok(Outcome::Done);
         }
-        Ok(Outcome::Done)
+        if pod.metadata.deletion_timestamp.is_some() {
+            return finish_deletion(pod, client).await;
+        }
+        let message = format!("The Pod's nodeName is {node:?}, but this machine is {:?}. Leave it out.", node::NAME);
+        self.block(pod, Blocked { container: String::new(), reason: "NoSuchNode", message }, client).await
+    }
+
+    async fn block(&self, pod: &Pod, blocked: Blocked, client: &Client) -> Result<Outcome, SyncError> {
+        if write_status(client, pod, status::blocked(pod, &blocked, self.host.address, Timestamp::now())).await? {
+            self.warn(client, pod, Event::warning(blocked.reason, blocked.message));
+        }
+        Ok(RECHECK)
     }
 
     /// The link that this agent has had to the Pod's supervisor, or a new one if that runs.
@@ -156,14 +172,7 @@ impl Shared {
     async fn start(&self, key: &Key, pod: &Pod, folder: &PodFolder, client: &Client) -> Result<Outcome, SyncError> {
         let processes = match launch::processes(pod, &self.host, &read_sources(key, pod, client).await?) {
             Ok(processes) => processes,
-            Err(blocked) => {
-                if write_status(client, pod, status::blocked(pod, &blocked, self.host.address, Timestamp::now()))
-                    .await?
-                {
-                    self.warn(client, pod, Event::warning(blocked.reason, blocked.message));
-                }
-                return Ok(RECHECK);
-            }
+            Err(blocked) => return self.block(pod, blocked, client).await,
         };
 
         folder.create()?;
@@ -208,6 +217,14 @@ enum SyncError {
     Api(#[from] Error),
     #[error("cannot run the Pod's supervisor: {0}")]
     Local(#[from] io::Error),
+}
+
+/// For a Pod with no processes: if it is being deleted, it may go now.
+async fn finish_deletion(pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
+    if pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0) {
+        client.delete_with(pod, DeleteParams::default().grace_period(0)).await?;
+    }
+    Ok(Outcome::Done)
 }
 
 /// Returns whether the status was new.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use regatta_model::keys;
 
 use crate::{
     launch,
@@ -12,43 +13,65 @@ use crate::{
 
 /// A game may open its port long after it starts, so a port is a Pod's from the moment it is bound.
 #[derive(Default)]
-pub(super) struct Claims(BTreeMap<Port, Holder>);
+pub(super) struct Claims {
+    holders: BTreeMap<Port, Holder>,
+    /// What the latest scan found open.
+    open: BTreeSet<Port>,
+}
 
 #[derive(Clone)]
 struct Holder {
     uid: String,
     name: String,
+    is_game: bool,
 }
 
 impl Claims {
-    /// Claims the Pod's ports if all are free, or says which is not. `open` are those in use by anyone.
-    pub(super) fn try_claim(&mut self, pod: &Pod, open: &BTreeSet<Port>) -> Result<(), String> {
-        for port @ (number, _) in host_ports(pod) {
-            match self.0.get(&port) {
-                Some(holder) if Some(&holder.uid) == pod.metadata.uid.as_ref() => {}
-                Some(holder) => return Err(format!("Port {number} belongs to Pod {}", holder.name)),
-                None if open.contains(&port) => return Err(format!("Port {number} is in use by another program")),
-                None => {}
-            }
-        }
+    /// Claims the Pod's ports if all are free, or says which is not.
+    ///
+    /// `scan` gives the ports that anyone has open. It is slow, so a Pod that must wait anyway skips it.
+    pub(super) fn try_claim(&mut self, pod: &Pod, scan: impl FnOnce() -> BTreeSet<Port>) -> Result<(), String> {
+        self.check(pod)?;
+        self.open = scan();
+        self.check(pod)?;
         self.claim(pod);
         Ok(())
     }
 
+    fn check(&self, pod: &Pod) -> Result<(), String> {
+        host_ports(pod).try_for_each(|port @ (number, _)| match self.holders.get(&port) {
+            Some(holder) if Some(&holder.uid) == pod.metadata.uid.as_ref() => Ok(()),
+            Some(holder) => Err(format!("Port {number} belongs to Pod {}", holder.name)),
+            None if self.open.contains(&port) => Err(format!("Port {number} is in use by another program")),
+            None => Ok(()),
+        })
+    }
+
     pub(super) fn claim(&mut self, pod: &Pod) {
-        let holder = Holder { uid: pod.uid().unwrap_or_default(), name: pod.name_any() };
-        self.0.extend(host_ports(pod).map(|port| (port, holder.clone())));
+        let is_game = pod.labels().contains_key(keys::GAME_SERVER);
+        let holder = Holder { uid: pod.uid().unwrap_or_default(), name: pod.name_any(), is_game };
+        self.holders.extend(host_ports(pod).map(|port| (port, holder.clone())));
     }
 
     pub(super) fn release(&mut self, uid: &str) {
-        self.0.retain(|_, holder| holder.uid != uid);
+        for (port, _) in self.holders.extract_if(.., |_, holder| holder.uid == uid) {
+            self.open.remove(&port);
+        }
     }
 
-    /// The numbers among `open` that are no Pod's.
-    pub(super) fn foreign(&self, open: &BTreeSet<Port>) -> BTreeSet<u16> {
-        let is_ours =
-            |number| [Protocol::Tcp, Protocol::Udp].iter().any(|protocol| self.0.contains_key(&(number, *protocol)));
-        open.iter().map(|(number, _)| *number).filter(|number| !is_ours(*number)).collect()
+    /// Takes a new scan, and gives the numbers that anything other than a game server has.
+    pub(super) fn foreign(&mut self, open: BTreeSet<Port>) -> BTreeSet<u16> {
+        self.open = open;
+        let is_a_games = |number| {
+            let mut holders = self.holders.range((number, Protocol::Tcp)..=(number, Protocol::Udp));
+            holders.any(|(_, holder)| holder.is_game)
+        };
+        self.open
+            .iter()
+            .chain(self.holders.keys())
+            .map(|(number, _)| *number)
+            .filter(|number| !is_a_games(*number))
+            .collect()
     }
 }
 
@@ -66,26 +89,35 @@ mod tests {
 
     use super::*;
 
-    fn pod(name: &str, port: u16, protocol: &str) -> Pod {
+    fn game(name: &str, port: u16, protocol: &str) -> Pod {
         let container =
             json!({"name": "game", "ports": [{"containerPort": 1, "hostPort": port, "protocol": protocol}]});
-        serde_json::from_value(json!({"metadata": {"name": name, "uid": name}, "spec": {"containers": [container]}}))
-            .unwrap()
+        let metadata = json!({"name": name, "uid": name, "labels": {keys::GAME_SERVER: name}});
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"containers": [container]}})).unwrap()
     }
 
     #[test]
     fn a_port_goes_to_one_pod_at_a_time_and_never_to_one_that_a_program_holds() {
-        let (mut claims, open) = (Claims::default(), [(7001, Protocol::Udp)].into());
-        assert_eq!(claims.try_claim(&pod("a", 7000, "UDP"), &open), Ok(()));
-        assert_eq!(claims.try_claim(&pod("b", 7000, "TCP"), &open), Ok(()));
-        assert_eq!(claims.try_claim(&pod("c", 7000, "UDP"), &open), Err("Port 7000 belongs to Pod a".into()));
+        let (mut claims, scan) = (Claims::default(), || [(7001, Protocol::Udp)].into());
         assert_eq!(
-            claims.try_claim(&pod("d", 7001, "UDP"), &open),
+            claims.try_claim(&game("a", 7001, "UDP"), scan),
             Err("Port 7001 is in use by another program".into())
         );
-        assert_eq!(claims.foreign(&[(7000, Protocol::Udp), (7001, Protocol::Udp)].into()), [7001].into());
+        assert_eq!(claims.try_claim(&game("b", 7000, "UDP"), scan), Ok(()));
+        assert_eq!(claims.try_claim(&game("c", 7000, "TCP"), scan), Ok(()));
+        let no_scan = || panic!("a Pod that must wait needs no scan");
+        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), no_scan), Err("Port 7000 belongs to Pod b".into()));
 
-        claims.release("a");
-        assert_eq!(claims.try_claim(&pod("c", 7000, "UDP"), &open), Ok(()));
+        claims.release("b");
+        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), scan), Ok(()));
+    }
+
+    #[test]
+    fn the_ports_of_programs_and_of_plain_pods_are_foreign() {
+        let (mut claims, mut plain) = (Claims::default(), game("plain", 7002, "TCP"));
+        plain.metadata.labels = None;
+        claims.claim(&plain);
+        claims.claim(&game("a", 7000, "UDP"));
+        assert_eq!(claims.foreign([(7000, Protocol::Udp), (7001, Protocol::Udp)].into()), [7001, 7002].into());
     }
 }

@@ -146,7 +146,7 @@ fn process_status(container: &Container, entry: &ContainerReport, report: &Repor
         (State::NotStarted, _) => waiting("PodInitializing", None),
         (State::Running { since, .. }, None) => running(*since),
         (State::Running { since, .. }, Some(_)) => {
-            terminated(&Exit { code: KILLED, start_error: None, started_at: *since, finished_at: *since })
+            terminated(&Exit { code: KILLED, started_at: *since, finished_at: *since, ..Default::default() })
         }
         (State::BackingOff, _) => waiting("CrashLoopBackOff", None),
     };
@@ -196,7 +196,10 @@ fn terminated(exit: &Exit) -> ContainerState {
     let terminated = ContainerStateTerminated {
         exit_code: exit.code,
         reason: Some(reason.into()),
-        message: exit.start_error.clone(),
+        message: exit
+            .start_error
+            .clone()
+            .or(exit.last_output.as_ref().map(|output| format!("its last output: {output}"))),
         started_at: Some(time(exit.started_at)),
         finished_at: Some(time(exit.finished_at)),
         ..Default::default()

@@ -87,7 +87,10 @@ impl Container {
             }
             Err(error) => {
                 let start_error = Some(error.to_string());
-                self.settle(Exit { code: START_ERROR_CODE, start_error, started_at: now, finished_at: now }, true);
+                self.settle(
+                    Exit { code: START_ERROR_CODE, start_error, last_output: None, started_at: now, finished_at: now },
+                    true,
+                );
             }
         }
     }
@@ -142,7 +145,7 @@ impl Container {
         }
     }
 
-    pub(super) async fn exited(&mut self, code: i32, may_restart: bool) {
+    pub(super) async fn exited(&mut self, code: i32, may_restart: bool, folder: &PodFolder) {
         let State::Running { process, since } = self.report.state.clone() else { return };
         // A container's processes end with its first.
         procfs::signal_group(process.pid, Signal::KILL);
@@ -150,7 +153,11 @@ impl Container {
         if let Some(recorder) = self.recorder.take() {
             _ = tokio::time::timeout(LONGEST_LOG_DRAIN, recorder).await;
         }
-        self.settle(Exit { code, start_error: None, started_at: since, finished_at: Timestamp::now() }, may_restart);
+        let last_output = logs::last_words(&folder.container_log(self.position, self.report.restarts));
+        self.settle(
+            Exit { code, start_error: None, last_output, started_at: since, finished_at: Timestamp::now() },
+            may_restart,
+        );
     }
 
     fn settle(&mut self, exit: Exit, may_restart: bool) {

@@ -1,7 +1,13 @@
-//! The supervisor's end of its socket.
+//! The supervisor's end of its socket. Each message is one line.
 //!
-//! It sends a newline after each new report, and reads lines that each hold a grace period in
-//! seconds: the order to stop. The agent learns of the supervisor's exit when the socket closes.
+//! | From | Line | Meaning |
+//! |---|---|---|
+//! | Supervisor | empty | There is a new report |
+//! | Agent | a number | Stop, with this grace period in seconds |
+//! | Agent | `flush` | Store the game's waiting SDK writes |
+//! | Supervisor | `flush` | They are stored |
+//!
+//! The agent learns of the supervisor's exit when the socket closes.
 
 use std::{
     io,
@@ -9,36 +15,48 @@ use std::{
     time::Duration,
 };
 
+use regatta_sidecar::Sidecar;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
     sync::{mpsc, watch},
 };
 
+pub(crate) const FLUSH: &str = "flush";
+
+/// The agent passes the listening socket as standard input, so it can connect without a race.
+pub(super) fn listener_from_stdin() -> io::Result<UnixListener> {
+    let listener = net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    listener.local_addr().map_err(|_| io::Error::other("a supervisor is started by `regatta up`, not by hand"))?;
+    listener.set_nonblocking(true)?;
+    UnixListener::from_std(listener)
+}
+
 pub(super) struct Control {
     reported: watch::Sender<()>,
     stops: mpsc::Receiver<Duration>,
 }
 
-impl Control {
-    /// The agent passes the listening socket as standard input, so it can connect without a race.
-    pub(super) fn from_stdin() -> io::Result<Self> {
-        let listener = net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-        listener.local_addr().map_err(|_| io::Error::other("a supervisor is started by `regatta up`, not by hand"))?;
-        listener.set_nonblocking(true)?;
-        let listener = UnixListener::from_std(listener)?;
+#[derive(Clone)]
+struct Conversation {
+    reports: watch::Receiver<()>,
+    stop: mpsc::Sender<Duration>,
+    sidecar: Option<Sidecar>,
+}
 
-        let (reported, reports) = watch::channel(());
-        let (stop, stops) = mpsc::channel(1);
+impl Control {
+    pub(super) fn serve(agents: UnixListener, sidecar: Option<Sidecar>) -> Self {
+        let ((reported, reports), (stop, stops)) = (watch::channel(()), mpsc::channel(1));
+        let conversation = Conversation { reports, stop, sidecar };
         tokio::spawn(async move {
             loop {
-                match listener.accept().await {
-                    Ok((agent, _)) => drop(tokio::spawn(talk(agent, reports.clone(), stop.clone()))),
+                match agents.accept().await {
+                    Ok((agent, _)) => drop(tokio::spawn(conversation.clone().hold(agent))),
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
         });
-        Ok(Self { reported, stops })
+        Self { reported, stops }
     }
 
     pub(super) fn announce_report(&self) {
@@ -50,16 +68,27 @@ impl Control {
     }
 }
 
-async fn talk(mut agent: UnixStream, mut reports: watch::Receiver<()>, stop: mpsc::Sender<Duration>) -> io::Result<()> {
-    let (orders, mut announcements) = agent.split();
-    let mut orders = BufReader::new(orders).lines();
-    loop {
-        tokio::select! {
-            Ok(()) = reports.changed() => announcements.write_all(b"\n").await?,
-            order = orders.next_line() => match order?.and_then(|line| line.parse::<u32>().ok()) {
-                Some(seconds) => _ = stop.send(Duration::from_secs(seconds.into())).await,
-                None => return Ok(()),
-            },
+impl Conversation {
+    async fn hold(mut self, mut agent: UnixStream) -> io::Result<()> {
+        let (orders, mut answers) = agent.split();
+        let mut orders = BufReader::new(orders).lines();
+        loop {
+            let order = tokio::select! {
+                order = orders.next_line() => order?,
+                Ok(()) = self.reports.changed() => {
+                    answers.write_all(b"\n").await?;
+                    continue;
+                }
+            };
+            let Some(order) = order else { return Ok(()) };
+            if let Ok(seconds) = order.parse::<u32>() {
+                _ = self.stop.send(Duration::from_secs(seconds.into())).await;
+            } else if order == FLUSH {
+                if let Some(sidecar) = &self.sidecar {
+                    sidecar.flush().await;
+                }
+                answers.write_all(format!("{FLUSH}\n").as_bytes()).await?;
+            }
         }
     }
 }

@@ -19,6 +19,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
+pub(crate) use self::control::FLUSH;
 use self::{
     container::{Container, SdkPorts},
     control::Control,
@@ -37,7 +38,7 @@ const RECHECK: Duration = Duration::from_millis(100);
 
 /// Runs the Pod whose folder the agent prepared, until its last process is gone.
 pub async fn supervise(folder: PathBuf) -> io::Result<()> {
-    let control = Control::from_stdin()?;
+    let agents = control::listener_from_stdin()?;
     // Out of the terminal's reach: its Ctrl-C is for the daemon to act on.
     process::setsid()?;
     // A child that detaches from its parent becomes ours, so none is left behind.
@@ -58,7 +59,7 @@ pub async fn supervise(folder: PathBuf) -> io::Result<()> {
         is_told_to_stop: false,
         saved: None,
         folder,
-        control,
+        control: Control::serve(agents, sidecar.clone()),
         sidecar,
         sdk,
     };
@@ -179,10 +180,10 @@ impl Supervisor {
             let exited = self.containers.iter_mut().find(|container| container.pid() == Some(pid.as_raw_pid()));
             let Some(container) = exited else { continue };
             let code = status.exit_status().unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0));
-            container.exited(code, self.kill_at.is_none()).await;
+            container.exited(code, self.kill_at.is_none(), &self.folder).await;
             // A game that calls Shutdown and exits at once must be seen in that order.
             if let Some(sidecar) = &self.sidecar {
-                _ = timeout(LONGEST_SDK_FLUSH, sidecar.flushed()).await;
+                _ = timeout(LONGEST_SDK_FLUSH, sidecar.flush()).await;
             }
         }
     }

@@ -9,7 +9,7 @@ mod request;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{ResourceExt, core::Status};
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, Metadata, allocation::AllocationState, keys};
@@ -21,7 +21,7 @@ use self::{
     pool::{Choice, Pool, Query},
     request::Request,
 };
-use crate::{Caches, server::fate};
+use crate::{Caches, server};
 
 const PARALLEL_WRITES: usize = 64;
 /// A lost race usually rules one server out, and a scale-down can rule out dozens at once.
@@ -35,6 +35,7 @@ pub struct Allocator {
     writes: Arc<Semaphore>,
     servers: Cache<GameServer>,
     pods: Cache<Pod>,
+    nodes: Cache<Node>,
     client: Client,
 }
 
@@ -57,6 +58,7 @@ impl Allocator {
             writes: Arc::new(Semaphore::new(PARALLEL_WRITES)),
             servers: caches.servers.clone(),
             pods: caches.pods.clone(),
+            nodes: caches.nodes.clone(),
             client: manager.client("GameServerAllocation-Allocator"),
         }
     }
@@ -81,7 +83,7 @@ impl Allocator {
                 .extend(request.unsupported.iter().map(|error| format!("a real request is refused: {error}")));
             return Ok(request.answer_without_server(AllocationState::UnAllocated));
         }
-        tokio::join!(self.servers.synced(), self.pods.synced());
+        tokio::join!(self.servers.synced(), self.pods.synced(), self.nodes.synced());
 
         for _ in 0..ATTEMPTS {
             let permit = self.writes.clone().acquire_owned().await.map_err(internal_error)?;
@@ -105,13 +107,15 @@ impl Allocator {
     }
 
     async fn choose(&self, query: &Query, claim: bool) -> Option<Arc<GameServer>> {
-        // A server stays Ready for a moment after its game has died, and longer after a restart.
-        let is_alive = |key: &Key| self.pods.get(key).is_none_or(|pod| fate(&pod).is_none());
+        let is_sound = |server: &GameServer| {
+            let node = server.node_name().and_then(|name| self.nodes.get(&Key::cluster(name)));
+            server::is_sound(server, self.pods.get(&Key::of(server)).as_deref(), node.as_deref())
+        };
         loop {
             let claim_ended = self.claim_ended.notified();
             {
                 let mut pool = self.pool.lock();
-                match pool.choose(query, is_alive) {
+                match pool.choose(query, is_sound) {
                     Choice::Server(server) => {
                         if claim {
                             pool.claim(&server);

@@ -61,8 +61,8 @@ impl Pool {
         }
     }
 
-    /// The best server for `query`, among those that `is_alive` vouches for.
-    pub(super) fn choose(&self, query: &Query, is_alive: impl Fn(&Key) -> bool) -> Choice {
+    /// The best server for `query`, among those that `is_sound` vouches for.
+    pub(super) fn choose(&self, query: &Query, is_sound: impl Fn(&GameServer) -> bool) -> Choice {
         let mut nodes: Vec<_> = self.nodes.iter().collect();
         match query.scheduling {
             Scheduling::Packed => {
@@ -81,8 +81,9 @@ impl Pool {
             let candidates = shelves.flat_map(|shelf| {
                 shelf.range(&first_in_namespace..).take_while(|key| key.namespace() == Some(&query.namespace))
             });
-            let mut matches =
-                candidates.filter(|key| labels.matches(self.servers[key].labels()) && is_alive(key)).peekable();
+            let mut matches = candidates
+                .filter(|key| labels.matches(self.servers[key].labels()) && is_sound(&self.servers[key]))
+                .peekable();
             if matches.peek().is_some() {
                 let free = matches.find(|key| !self.claimed.contains(key));
                 return free.map_or(Choice::Busy, |key| Choice::Server(self.servers[key].clone()));
@@ -195,7 +196,10 @@ mod tests {
             changed(&server_on("n", "foreign", Ready), json!({"metadata": {"namespace": "other"}})),
             server_on("n", "dead", Ready),
         ]);
-        assert_eq!(pool.choose(&query(Scheduling::Packed, &[Ready]), |key| key.name() != "dead"), Choice::Nothing);
+        assert_eq!(
+            pool.choose(&query(Scheduling::Packed, &[Ready]), |server| server.name_any() != "dead"),
+            Choice::Nothing
+        );
     }
 
     #[test]

@@ -13,6 +13,10 @@ pub(super) fn of_node(node: &Node) -> &[NodeAddress] {
     node.status.as_ref().and_then(|status| status.addresses.as_deref()).unwrap_or_default()
 }
 
+pub(super) fn is_on(node: &Node, address: &str) -> bool {
+    of_node(node).iter().any(|known| known.address == address)
+}
+
 /// The status fields of a server whose Pod is on `node`; `None` while the node has no usable address.
 pub(super) fn on_node(server: &GameServer, pod: &Pod, node: &Node) -> Option<Value> {
     let best = PREFERENCE.iter().find_map(|kind| of_node(node).iter().find(|address| address.type_ == *kind))?;

@@ -6,35 +6,44 @@ use regatta_api::{GameServerState, keys};
 
 /// The state that a server ends in, and why.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Fate {
-    pub(crate) state: GameServerState,
-    pub(crate) cause: String,
+pub(super) struct Fate {
+    pub(super) state: GameServerState,
+    pub(super) cause: String,
+    /// Whether the game ended by itself, and not because something stopped it.
+    pub(super) is_games_doing: bool,
+}
+
+impl Fate {
+    pub(super) fn unhealthy(cause: impl Into<String>) -> Self {
+        Self { state: GameServerState::Unhealthy, cause: cause.into(), is_games_doing: false }
+    }
+
+    fn after(exit: &ContainerStateTerminated) -> Self {
+        let reason = exit.reason.as_ref().filter(|reason| !["Error", "Completed"].contains(&reason.as_str()));
+        let detail = exit.message.as_ref().or(reason).map(|detail| format!("; {detail}")).unwrap_or_default();
+        let state = if exit.exit_code == 0 { GameServerState::Shutdown } else { GameServerState::Unhealthy };
+        Self { state, cause: format!("The game exited with code {}{detail}", exit.exit_code), is_games_doing: true }
+    }
 }
 
 /// `None` while the game runs, or may yet.
-pub(crate) fn fate(pod: &Pod) -> Option<Fate> {
-    let unhealthy = |cause: String| Some(Fate { state: GameServerState::Unhealthy, cause });
-    let finished = || Some(Fate { state: GameServerState::Shutdown, cause: "The game exited with code 0".into() });
-
+pub(super) fn fate(pod: &Pod) -> Option<Fate> {
     // A game that was told to stop may well exit with 0, but its match did not finish.
     if pod.metadata.deletion_timestamp.is_some() {
-        return unhealthy("The Pod is being deleted".into());
+        return Some(Fate::unhealthy("The Pod is being deleted"));
     }
     let status = pod.status.as_ref()?;
     let phase = status.phase.as_deref().unwrap_or_default();
     if let Some(reason) = status.reason.as_deref().filter(|reason| *reason == "Evicted" || phase == "Failed") {
-        return unhealthy(format!("The Pod ended as {reason}. {}", status.message.as_deref().unwrap_or_default()));
+        let message = status.message.as_deref().unwrap_or_default();
+        return Some(Fate::unhealthy(format!("The Pod ended as {reason}. {message}")));
     }
-    let exit = final_exit(pod);
     let is_disrupted = status.conditions.iter().flatten().any(|c| c.type_ == "DisruptionTarget" && c.status == "True");
-    match (exit, phase) {
-        (Some(_), _) | (_, "Succeeded") if is_disrupted => unhealthy("The Pod was evicted".into()),
-        (Some(exit), _) if exit.exit_code != 0 => {
-            let detail = exit.message.as_ref().or(exit.reason.as_ref()).map(|detail| format!(" ({detail})"));
-            unhealthy(format!("The game exited with code {}{}", exit.exit_code, detail.unwrap_or_default()))
-        }
-        (Some(_), _) | (None, "Succeeded") => finished(),
-        (None, "Failed") => unhealthy("The Pod failed".into()),
+    match (final_exit(pod), phase) {
+        (Some(_), _) | (_, "Succeeded") if is_disrupted => Some(Fate::unhealthy("The Pod was evicted")),
+        (Some(exit), _) => Some(Fate::after(exit)),
+        (None, "Succeeded") => Some(Fate::after(&ContainerStateTerminated::default())),
+        (None, "Failed") => Some(Fate::unhealthy("The Pod failed")),
         (None, _) => None,
     }
 }

@@ -21,8 +21,9 @@ use serde_json::json;
 use tokio::time::Instant;
 use tracing::warn;
 
-pub(crate) use self::fate::fate;
+pub(crate) use self::plan::is_sound;
 use self::{
+    fate::Fate,
     plan::{Observed, Step, Update},
     ports::PortBook,
 };
@@ -30,17 +31,22 @@ use crate::{Caches, Settings};
 
 /// How often to look at a Pod that sends no events, because it has lost its label.
 const UNWATCHED_POD_RECHECK: Duration = Duration::from_secs(30);
-/// How often a server that waits for a taken port looks for a free one.
-const TAKEN_PORT_RECHECK: Duration = Duration::from_secs(1);
+/// How often a server that waits for a taken port looks whether another server has freed one.
+const TAKEN_PORT_RECHECK: Duration = Duration::from_secs(10);
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches, settings: Settings) {
-    let pods_by_node = caches.pods.index(|pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()));
+    let pods_by_node = caches.pods.index(|pod| [pod::node_name(pod).map(str::to_owned)]);
+    let unbound_pods = pods_by_node.clone();
+    let lists_other_ports = Predicate::on_update(|old, new| ports::held_on(old) != ports::held_on(new));
     let readdressed = Predicate::on_update(|old, new| address::of_node(old) != address::of_node(new));
     let controller = Controller::new("gameserver-controller", &caches.servers)
         // By name, not by owner: a new server may be waiting for an earlier one's Pod to go.
         .watches(&caches.pods, |pod| [Key::of(pod)])
         .watches(caches.nodes.filter(readdressed), move |node| {
-            pods_by_node.get(&node.name_any()).into_iter().map(|pod| Key::of(&*pod))
+            pods_by_node.get(&Some(node.name_any())).into_iter().map(|pod| Key::of(&*pod))
+        })
+        .watches(caches.nodes.filter(lists_other_ports), move |_| {
+            unbound_pods.get(&None).into_iter().map(|pod| Key::of(&*pod))
         })
         .workers(32);
     let reconciler = Servers {
@@ -96,6 +102,7 @@ impl Reconciler for Servers {
             Step::AssignPorts => write(&client, &server, self.assign_ports(&server)).await,
             Step::CreatePod => self.create_pod(&server, &client).await,
             Step::Update(update) => write(&client, &server, update).await,
+            Step::End(fate) => end(&client, &server, fate).await,
             Step::DeletePod(pod) => delete_pod(&client, &server, pod).await,
             Step::Delete => delete(&client, &server).await,
         };
@@ -156,19 +163,28 @@ impl Servers {
     }
 }
 
-fn failure(cause: impl ToString) -> Update {
+fn failure(cause: impl std::fmt::Display) -> Update {
+    warn!("{cause}");
     Update::to(GameServerState::Error)
         .with("metadata", json!({"annotations": {keys::ERRORED_AT: format!("{:.0}", Timestamp::now())}}))
         .telling(Event::warning(GameServerState::Error, cause.to_string()))
 }
 
 async fn write(client: &Client, server: &GameServer, update: Update) -> Result<(), Error> {
-    let written = client.patch(server, update.patch).await?;
+    client.patch(server, update.patch).await?;
     if let Some(event) = update.event {
-        if matches!(written.state(), GameServerState::Unhealthy | GameServerState::Error) {
-            warn!("{}: {}", written.state(), event.message());
-        }
         client.record(server, event);
+    }
+    Ok(())
+}
+
+async fn end(client: &Client, server: &GameServer, Fate { state, cause, is_games_doing }: Fate) -> Result<(), Error> {
+    // An exit with code 0 is a fault too, if the game never got as far as Ready.
+    let is_fault = state == GameServerState::Unhealthy || server.state().is_before_ready();
+    let event = if is_fault { Event::warning(state, &cause) } else { Event::normal(state, &cause) };
+    write(client, server, Update::to(state).telling(event)).await?;
+    if is_fault && is_games_doing {
+        warn!("{cause}");
     }
     Ok(())
 }

@@ -10,9 +10,13 @@ use regatta_api::{GameServer, GameServerState, keys, server::Port};
 use regatta_runtime::Event;
 use serde_json::{Value, json};
 
-use super::{address, fate::fate, pod, ports};
+use super::{
+    address,
+    fate::{Fate, fate},
+    pod, ports,
+};
 
-/// A game that dies before Ready keeps its place this long, so that a broken build cannot spin.
+/// A game that dies unused keeps its place until it is this old, so that a broken build cannot spin.
 const SHORTEST_FAILED_START: SignedDuration = SignedDuration::from_secs(2);
 
 pub(super) struct Observed<'a> {
@@ -35,6 +39,7 @@ pub(super) enum Step<'a> {
     MoveTakenPorts(&'a Pod),
     CreatePod,
     Update(Update),
+    End(Fate),
     DeletePod(&'a Pod),
     Delete,
 }
@@ -84,9 +89,17 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
         (PortAllocation, None, _) => Step::AssignPorts,
         (Creating, None, None) => Step::CreatePod,
         (Creating, None, Some(_)) => Step::Update(start(server)),
-        (_, None, None) => end(Unhealthy, "The Pod is gone".into()),
+        (_, None, None) => Step::End(Fate::unhealthy("The Pod is gone")),
         (_, None, Some(pod)) => follow_pod(observed, pod, now),
     }
+}
+
+/// Whether a server may be handed out. It stays Ready for a while after it no longer should be.
+pub(crate) fn is_sound(server: &GameServer, pod: Option<&Pod>, node: Option<&Node>) -> bool {
+    let is_running = pod.is_some_and(|pod| pod::belongs_to(pod, server) && fate(pod).is_none());
+    let is_reachable =
+        node.zip(server.status.as_ref()).is_none_or(|(node, status)| address::is_on(node, &status.address));
+    server.dev_address().is_some() || (is_running && is_reachable)
 }
 
 /// The update for a server whose Pod exists.
@@ -115,10 +128,10 @@ fn follow_pod<'a>(observed: &Observed<'a>, pod: &'a Pod, now: Timestamp) -> Step
         let earliest_end = server.creation_timestamp().map_or(now, |created| created.0 + SHORTEST_FAILED_START);
         let early_by = earliest_end.duration_since(now);
         // Any longer, and the API server's clock must be ahead of ours.
-        if server.state().is_before_ready() && early_by.is_positive() && early_by <= SHORTEST_FAILED_START {
+        if !server.state().is_in_use() && early_by.is_positive() && early_by <= SHORTEST_FAILED_START {
             return Step::Wait(early_by.unsigned_abs());
         }
-        return end(fate.state, fate.cause);
+        return Step::End(fate);
     }
     match observed.node {
         Some(node) => follow_node(observed, pod, node),
@@ -133,7 +146,7 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &Pod, node: &Node) -> Step<'a> 
     let (server, state) = (observed.server, observed.server.state());
     let status = server.status.clone().unwrap_or_default();
     let is_on_node = status.node_name == node.name_any();
-    let is_reachable = is_on_node && address::of_node(node).iter().any(|known| known.address == status.address);
+    let is_reachable = is_on_node && address::is_on(node, &status.address);
 
     if is_reachable {
         let lacks_pod_ip = address::of_pod(pod).any(|ip| !status.addresses.contains(&ip));
@@ -156,7 +169,7 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &Pod, node: &Node) -> Step<'a> 
     } else if is_on_node && !observed.address_grace_left.is_zero() {
         Step::WaitForAddress
     } else {
-        end(Unhealthy, format!("The Pod's node no longer has the address {}", status.address))
+        Step::End(Fate::unhealthy(format!("The Pod's node no longer has the address {}", status.address)))
     }
 }
 
@@ -166,11 +179,6 @@ fn scheduled() -> Update {
 
 fn ready() -> Update {
     Update::to(Ready).telling(Event::normal(Ready, "The server can be allocated"))
-}
-
-fn end<'a>(state: GameServerState, cause: String) -> Step<'a> {
-    let event = if state == Unhealthy { Event::warning(state, cause) } else { Event::normal(state, cause) };
-    Step::Update(Update::to(state).telling(event))
 }
 
 #[cfg(test)]

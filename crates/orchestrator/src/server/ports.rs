@@ -47,11 +47,8 @@ impl PortBook {
         let is_schedulable = |node: &Node| node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true);
         Self {
             ranges,
-            servers_by_port: caches.servers.index(|server| match server.dev_address() {
-                Some(_) => Vec::new(),
-                None => host_ports(&server.spec.ports),
-            }),
-            nodes_by_held_port: caches.nodes.index(held_ports),
+            servers_by_port: caches.servers.index(used_by),
+            nodes_by_held_port: caches.nodes.index(held_on),
             schedulable_nodes: caches.nodes.index(move |node| is_schedulable(node).then_some(())),
             recent: Mutex::default(),
         }
@@ -163,11 +160,24 @@ pub(super) fn public(ports: &[Port]) -> Vec<PublicPort> {
     split_protocols(ports).iter().map(public).collect()
 }
 
+fn used_by(server: &GameServer) -> Vec<u16> {
+    if server.dev_address().is_some() {
+        return Vec::new();
+    }
+    // Applying a server's manifest again wipes the assigned numbers from its spec.
+    let ports = &server.spec.ports;
+    let is_inner =
+        |number| ports.iter().any(|port| port.policy() == PortPolicy::None && port.container_port == Some(number));
+    let published = server.status.iter().flat_map(|status| &status.ports).map(|public| public.port);
+    published.filter(|number| !is_inner(*number)).chain(host_ports(ports)).collect()
+}
+
 fn host_ports(ports: &[Port]) -> Vec<u16> {
     ports.iter().filter(|port| port.policy() != PortPolicy::None).filter_map(|port| port.host_port).collect()
 }
 
-fn held_ports(node: &Node) -> Vec<u16> {
+/// The numbers that other programs hold on a node.
+pub(super) fn held_on(node: &Node) -> Vec<u16> {
     let listed = node.annotations().get(keys::PORTS_IN_USE);
     listed.into_iter().flat_map(|list| list.split(',')).filter_map(|number| number.trim().parse().ok()).collect()
 }
@@ -223,6 +233,13 @@ mod tests {
         assert_eq!(assign(halves(7000), &[7000], 0), Ok(halves(7000)));
         assert_eq!(assign(halves(7000), &[7000, 7000], 0), Ok(halves(7001)));
         assert_eq!(assign(halves(7000), &[7000, 7000, 7001, 7002, 7003], 0), Ok(halves(7000)));
+    }
+
+    #[test]
+    fn a_server_keeps_its_number_when_its_manifest_is_applied_again() {
+        let spec = json!({"ports": [{"containerPort": 1}, {"portPolicy": "None", "containerPort": 2}]});
+        let server = crate::fixtures::server(json!({"spec": spec, "status": {"ports": [{"port": 7000}, {"port": 2}]}}));
+        assert_eq!(used_by(&server), [7000]);
     }
 
     #[test]

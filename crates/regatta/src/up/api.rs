@@ -1,6 +1,6 @@
 //! Plugs admission, allocation and logs into the embedded API.
 
-use std::future::ready;
+use std::{future::ready, sync::Arc};
 
 use anyhow::anyhow;
 use k8s_openapi::api::core::v1::Pod;
@@ -15,7 +15,6 @@ use super::data_dir::DataDir;
 use crate::cli;
 
 /// The parts that answer for the API, but need it in order to start.
-#[derive(Clone)]
 pub(super) struct Services {
     pub(super) allocator: Allocator,
     pub(super) agent: Agent,
@@ -28,13 +27,13 @@ pub(super) struct Backends(watch::Sender<Phase>);
 enum Phase {
     #[default]
     Starting,
-    Serving(Services),
+    Serving(Arc<Services>),
     Stopping,
 }
 
 impl Backends {
     pub(super) fn serve(&self, services: Services) {
-        self.0.send_replace(Phase::Serving(services));
+        self.0.send_replace(Phase::Serving(services.into()));
     }
 
     /// From now on the caches go stale and the games may be stopped, so nothing must be allocated.
@@ -42,7 +41,7 @@ impl Backends {
         self.0.send_replace(Phase::Stopping);
     }
 
-    async fn services(self) -> Result<Services, Box<Status>> {
+    async fn services(self) -> Result<Arc<Services>, Box<Status>> {
         let mut phases = self.0.subscribe();
         match phases.wait_for(|phase| !matches!(phase, Phase::Starting)).await.as_deref() {
             Ok(Phase::Serving(services)) => Ok(services.clone()),
@@ -98,9 +97,9 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
 }
 
 async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<Status>> {
-    let allocator = backends.services().await?.allocator;
+    let services = backends.services().await?;
     let namespace = review.namespace.as_deref().unwrap_or_default();
-    let (answer, warnings) = allocator.allocate(namespace, &review.object, review.dry_run).await?;
+    let (answer, warnings) = services.allocator.allocate(namespace, &review.object, review.dry_run).await?;
     review.object = serde_json::json!(answer);
     review.warnings.extend(warnings);
     Ok(review)

@@ -76,6 +76,9 @@ fn default_path() -> Option<PathBuf> {
 }
 
 fn create_private_dir(path: &Path) -> io::Result<PathBuf> {
+    if path.is_file() {
+        return Err(io::Error::other("it is a file"));
+    }
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     path.canonicalize()
 }

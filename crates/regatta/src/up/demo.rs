@@ -8,10 +8,10 @@ use std::{
 use anyhow::Context;
 use kube::{
     Api,
-    api::{Patch, PatchParams, PostParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
 };
 use regatta_api::{
-    Fleet, GameServerAllocation,
+    Fleet, GameServer, GameServerAllocation,
     allocation::{AllocationState, GameServerAllocationStatus},
     keys,
 };
@@ -31,7 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Returns where the allocated game listens.
 pub(super) async fn show(client: kube::Client) -> anyhow::Result<SocketAddr> {
-    let replicas = ensure_fleet(Api::namespaced(client.clone(), NAMESPACE)).await?;
+    let replicas = ensure_fleet(&client).await?;
     say(&format!("\nFleet {FLEET:?} keeps {replicas} servers of the demo game."));
 
     let (server, took) = timeout(PATIENCE, allocate(Api::namespaced(client, NAMESPACE)))
@@ -45,7 +45,8 @@ pub(super) async fn show(client: kube::Client) -> anyhow::Result<SocketAddr> {
     Ok(game)
 }
 
-async fn ensure_fleet(fleets: Api<Fleet>) -> anyhow::Result<i32> {
+async fn ensure_fleet(client: &kube::Client) -> anyhow::Result<i32> {
+    let fleets = Api::<Fleet>::namespaced(client.clone(), NAMESPACE);
     let Some(fleet) = fleets.get_opt(FLEET).await? else {
         let game = json!({"name": "game", "image": demo_game::IMAGE});
         let port = json!({"name": "default", "containerPort": demo_game::DEFAULT_PORT});
@@ -55,8 +56,10 @@ async fn ensure_fleet(fleets: Api<Fleet>) -> anyhow::Result<i32> {
         return Ok(REPLICAS);
     };
     // The matches of earlier runs may still hold every server.
-    let in_use = fleet.status.map_or(0, |status| status.allocated_replicas + status.reserved_replicas);
-    let replicas = fleet.spec.replicas.unwrap_or(0).max(in_use + 1);
+    let of_fleet = ListParams::default().labels(&format!("{}={FLEET}", keys::FLEET));
+    let servers = Api::<GameServer>::namespaced(client.clone(), NAMESPACE).list(&of_fleet).await?;
+    let in_use = i32::try_from(servers.iter().filter(|server| server.state().is_in_use()).count())?;
+    let replicas = fleet.spec.replicas.unwrap_or(0).max(in_use + 1).max(REPLICAS);
     fleets.patch(FLEET, &PatchParams::default(), &Patch::Merge(json!({"spec": {"replicas": replicas}}))).await?;
     Ok(replicas)
 }

@@ -10,8 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
-use futures::FutureExt;
+use anyhow::{Context, ensure};
 use regatta_api::server::DEFAULT_RANGE;
 use regatta_node::Agent;
 use regatta_orchestrator::Settings;
@@ -27,6 +26,7 @@ use crate::{cli, demo_game, signals::Signals};
 
 pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
+    let images = images(&options)?;
     let data = DataDir::open(options.data_dir.clone())?;
     allow_many_connections();
 
@@ -37,7 +37,7 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
         dir: data.node_dir()?,
         address: options.address,
         port_range: options.port_range.clone(),
-        images: images(&options)?,
+        images,
         supervisor_subcommand: cli::SUPERVISE,
         api_url: server.url(),
         api_ca_pem: server.ca_pem().into(),
@@ -59,11 +59,14 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
         say(&next_steps(&data, shown, options.keep_games));
         std::future::pending().await
     };
-    tokio::select! {
-        // If the manager fails, the games stay: the next start adopts them.
-        ran = manager.run(signals.next().map(|()| backends.withdraw())) => ran?,
-        () = welcome => {}
-    }
+    let stop = async {
+        tokio::select! {
+            () = signals.next() => backends.withdraw(),
+            () = welcome => {}
+        }
+    };
+    // If the manager fails, the games stay: the next start adopts them.
+    manager.run(stop).await?;
 
     if options.keep_games {
         say("Leaving the games running.");
@@ -81,7 +84,11 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
 fn images(options: &cli::Up) -> anyhow::Result<BTreeMap<String, Vec<String>>> {
     let program = std::env::current_exe().context("cannot find this program's own file")?;
     let demo = (demo_game::IMAGE.into(), vec![program.to_string_lossy().into_owned(), cli::DEMO_GAME.into()]);
-    Ok([demo].into_iter().chain(options.images.iter().cloned()).collect())
+    let mut mapped = BTreeMap::new();
+    for (image, command) in &options.images {
+        ensure!(mapped.insert(image.clone(), command.clone()).is_none(), "--image maps {image:?} twice");
+    }
+    Ok([demo].into_iter().chain(mapped).collect())
 }
 
 /// Each game takes two descriptors here, and the usual soft limit is 1,024.
@@ -99,11 +106,13 @@ fn next_steps(data: &DataDir, demo: Option<std::net::SocketAddr>, keeps_games: b
     let mut steps = vec![format!("export KUBECONFIG={}", shlex::try_quote(&kubeconfig).unwrap_or_default())];
     steps.push(match demo {
         Some(_) => format!("kubectl scale fleet {} --replicas 5", demo::FLEET),
-        None => "kubectl apply -f examples/fleet.yaml".into(),
+        None => "kubectl apply -f examples/fleet.yaml    # in Regatta's source".into(),
     });
-    steps.push("kubectl get fleets,gameservers".into());
+    steps.push("kubectl get fleets,gameservers,pods".into());
     steps.push(format!("echo '{allocation}' | kubectl create -o yaml -f -"));
-    steps.extend(demo.map(|game| format!("echo EXIT | nc -u -w1 {} {}    # ends the match", game.ip(), game.port())));
+    steps.extend(
+        demo.map(|game| format!("bash -c 'echo EXIT >/dev/udp/{}/{}'    # ends the match", game.ip(), game.port())),
+    );
     let on_exit = if keeps_games { "leaves the games running" } else { "its games" };
     format!("\nTry, in another terminal:\n\n  {}\n\nCtrl-C stops Regatta and {on_exit}.", steps.join("\n  "))
 }

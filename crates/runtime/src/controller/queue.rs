@@ -62,17 +62,17 @@ impl Queue {
         if !matches!(next, Next::Retry) {
             self.rate_limit.forget(&key);
         }
-        let due = match next {
-            Next::Rest => None,
-            Next::RunAt(due) => Some(due),
-            Next::Retry => Some(now + self.rate_limit.delay_after_failure(&key, now)),
-        };
+        // Before the rate limit, so that routine conflicts do not run up a debt for real failures.
         if self.wanted.contains(&key) {
-            self.line.push_back(key);
-        } else if let Some(due) = due {
-            self.timers.insert((due, key.clone()));
-            self.timer_of.insert(key, due);
+            return self.line.push_back(key);
         }
+        let due = match next {
+            Next::Rest => return,
+            Next::RunAt(due) => due,
+            Next::Retry => now + self.rate_limit.delay_after_failure(&key, now),
+        };
+        self.timers.insert((due, key.clone()));
+        self.timer_of.insert(key, due);
     }
 
     pub(super) fn next_timer(&self) -> Option<Instant> {
@@ -134,6 +134,18 @@ mod tests {
         queue.finish(key("a"), Next::after(SECOND, now), now);
         queue.add(key("a"));
         assert_eq!((queue.start(now), queue.next_timer()), (Some(key("a")), None));
+    }
+
+    #[test]
+    fn failures_that_a_change_overtook_delay_no_later_retry() {
+        let (mut queue, now) = running_a();
+        for _ in 0..1000 {
+            queue.add(key("a"));
+            queue.finish(key("a"), Next::Retry, now);
+            queue.start(now);
+        }
+        queue.finish(key("a"), Next::Retry, now);
+        assert_eq!(queue.next_timer(), Some(now + Duration::from_millis(5)));
     }
 
     #[test]

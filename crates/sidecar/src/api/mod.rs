@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use regatta_model::GameServerState;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 pub use self::connection::{Access, ApiUrl};
 use self::connection::{BoxError, Connection};
@@ -32,6 +33,7 @@ pub(crate) struct Api {
     connection: Connection,
     namespace: String,
     name: String,
+    hurried: watch::Sender<()>,
 }
 
 /// The GameServer, if it exists, and the version to watch from.
@@ -42,7 +44,17 @@ pub(crate) struct Listed {
 
 impl Api {
     pub(crate) fn new(access: Access) -> Self {
-        Self { namespace: access.namespace.clone(), name: access.name.clone(), connection: Connection::new(access) }
+        let (namespace, name) = (access.namespace.clone(), access.name.clone());
+        Self { namespace, name, connection: Connection::new(access), hurried: watch::Sender::default() }
+    }
+
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff { failures: 0, hurried: self.hurried.subscribe() }
+    }
+
+    /// Cuts every backoff short, once.
+    pub(crate) fn hurry(&self) {
+        self.hurried.send_replace(());
     }
 
     /// A list, because the SDK's role has no `get`.
@@ -148,16 +160,16 @@ async fn within_timeout<T>(request: impl Future<Output = Result<T, Error>>) -> R
 }
 
 /// Spaces out retries, with jitter, since thousands of sidecars lose the API at the same moment.
-#[derive(Default)]
 pub(crate) struct Backoff {
     failures: u32,
+    hurried: watch::Receiver<()>,
 }
 
 impl Backoff {
     pub(crate) async fn wait(&mut self) {
         let longest = Duration::from_millis(50) * (1 << self.failures.min(6));
         self.failures = self.failures.saturating_add(1);
-        tokio::time::sleep(longest.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+        _ = tokio::time::timeout(longest.mul_f32(0.5 + fastrand::f32() / 2.0), self.hurried.changed()).await;
     }
 
     /// Whether this is the first failure in a row. The others are not worth a log line.

@@ -25,6 +25,7 @@ fn step<'a>(server: &'a GameServer, pod: Option<&'a Pod>, node: Option<&'a Node>
 fn patch(step: Step) -> Value {
     match step {
         Step::Update(update) => update.patch,
+        Step::End(fate) => Update::to(fate.state).patch,
         other => panic!("expected an update, got {other:?}"),
     }
 }
@@ -85,7 +86,7 @@ fn a_server_without_its_pod_is_unhealthy_and_then_left_alone() {
 
 #[test]
 fn a_failed_start_holds_its_place_for_a_moment() {
-    let (server, pod) = (placed(Scheduled), pod(json!({"status": {"phase": "Failed"}})));
+    let (server, pod) = (placed(Ready), pod(json!({"status": {"phase": "Failed"}})));
     let observed = Observed { server: &server, pod: Some(&pod), node: None, address_grace_left: GRACE };
     assert_eq!(plan(&observed, at(1)), Step::Wait(Duration::from_secs(1)));
     assert_eq!(patch(plan(&observed, at(2)))["status"]["state"], "Unhealthy");
@@ -101,4 +102,18 @@ fn a_deleted_server_keeps_its_finalizer_until_its_pod_is_gone() {
     assert_eq!(step(&deleted, Some(&running), None), Step::DeletePod(&running));
     assert_eq!(step(&deleted, Some(&stopping), None), Step::Rest);
     assert_eq!(patch(step(&deleted, None, None)), json!({"metadata": {"finalizers": ["example.com/theirs"]}}));
+}
+
+#[test]
+fn a_server_is_sound_only_with_its_own_live_pod_and_its_address() {
+    let (server, home, moved) =
+        (placed(Ready), node(&[("InternalIP", "192.0.2.1")]), node(&[("InternalIP", "192.0.2.7")]));
+    let owned_by = |uid| json!({"metadata": {"ownerReferences": [{"uid": uid}]}});
+    let (own, namesakes) = (pod(owned_by("uid-gs")), pod(owned_by("uid-earlier")));
+    let failed: Pod = merged(json!(own), json!({"status": {"phase": "Failed"}}));
+
+    assert!(is_sound(&server, Some(&own), Some(&home)));
+    for (pod, node) in [(None, &home), (Some(&namesakes), &home), (Some(&failed), &home), (Some(&own), &moved)] {
+        assert!(!is_sound(&server, pod, Some(node)), "{pod:?} on {node:?}");
+    }
 }
