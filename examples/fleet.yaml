@@ -1,5 +1,5 @@
-# Three warm servers of the demo game. For your own, set `image` and pass
-# `regatta up --image IMAGE=COMMAND`, or give the container a `command`.
+# Three warm servers of the demo game, for `regatta up`. For your own game, change `image`, and
+# either pass `--image IMAGE=COMMAND` or add a `command` beside it.
 apiVersion: agones.dev/v1
 kind: Fleet
 metadata:
@@ -10,7 +10,7 @@ spec:
     spec:
       ports:
         - name: default
-          containerPort: 7654
+          containerPort: 7654 # Matters only in a container. A process listens on $PORT.
       template:
         spec:
           containers:

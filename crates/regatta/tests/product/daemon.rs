@@ -66,7 +66,7 @@ impl Daemon {
         self.printed("Regatta is up").await;
         let kubeconfig = Kubeconfig::read_from(self.kubeconfig()).unwrap();
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
-        World::new(config.try_into().unwrap(), "default", "regatta-demo")
+        World::new(config.try_into().unwrap(), "default", serde_json::json!({"image": "regatta-demo", "args": []}))
     }
 
     /// Waits for a line of output that holds `text`.

@@ -1,7 +1,8 @@
-//! The product as users meet it: a real `regatta up`, with real games.
+//! The product as users meet it: a real `regatta up` or a real cluster, with real games.
 #![allow(clippy::unwrap_used)]
 
 mod clients;
+mod cluster;
 mod daemon;
 mod scenarios;
 mod standalone;

@@ -23,7 +23,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Waits until `probe` gives something.
 pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
@@ -53,12 +53,13 @@ impl<K: Object + kube::Resource<Scope = NamespaceResourceScope>> Namespaced for 
 pub(crate) struct World {
     pub(crate) client: kube::Client,
     pub(crate) namespace: String,
-    demo_image: String,
+    /// The container of the demo game, but for its name.
+    demo: Value,
 }
 
 impl World {
-    pub(crate) fn new(client: kube::Client, namespace: &str, demo_image: &str) -> Self {
-        Self { client, namespace: namespace.into(), demo_image: demo_image.into() }
+    pub(crate) fn new(client: kube::Client, namespace: &str, demo: Value) -> Self {
+        Self { client, namespace: namespace.into(), demo }
     }
 
     pub(crate) fn api<K: Namespaced>(&self) -> Api<K> {
@@ -66,7 +67,28 @@ impl World {
     }
 
     pub(crate) fn demo_container(&self, name: &str) -> Value {
-        json!({"name": name, "image": self.demo_image})
+        merged(self.demo.clone(), json!({"name": name}))
+    }
+
+    /// A container that does nothing for this long.
+    pub(crate) fn idle_container(&self, name: &str, seconds: u32) -> Value {
+        let mut container = self.demo_container(name);
+        container["args"].as_array_mut().unwrap().push(format!("--idle={seconds}").into());
+        container
+    }
+
+    /// A Ready server with no Pod.
+    pub(crate) async fn dev_server(&self, name: &str, labels: Value) {
+        let spec = self.demo_spec(json!({"ports": [{"portPolicy": "Static", "hostPort": 7654}]}));
+        let metadata = json!({"name": name, "labels": labels, "annotations": {keys::DEV_ADDRESS: "192.0.2.1"}});
+        self.post::<GameServer>("", json!({"metadata": metadata, "spec": spec})).await.unwrap();
+        // The allocator may learn of it a moment after the API does.
+        let trial = json!({"spec": {"selectors": [{"matchLabels": labels}]}});
+        until("the server can be allocated", async || {
+            let answer = self.post::<GameServerAllocation>("dryRun=All", trial.clone()).await.unwrap();
+            answer.status.unwrap().state == AllocationState::Allocated
+        })
+        .await;
     }
 
     /// The spec of a server of the demo game, with `changes` merged in.

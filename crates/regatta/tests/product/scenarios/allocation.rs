@@ -7,24 +7,10 @@ use regatta_api::{
     allocation::AllocationState::{Allocated, UnAllocated},
     keys,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::world;
-use crate::world::{World, faulty_fields, until};
-
-/// A Ready server with no Pod.
-async fn labelled(world: &World, name: &str, labels: Value) {
-    let spec = world.demo_spec(json!({"ports": [{"portPolicy": "Static", "hostPort": 7654}]}));
-    let metadata = json!({"name": name, "labels": labels, "annotations": {keys::DEV_ADDRESS: "192.0.2.1"}});
-    world.post::<GameServer>("", json!({"metadata": metadata, "spec": spec})).await.unwrap();
-    // The allocator may learn of it a moment after the API does.
-    let trial = json!({"spec": {"selectors": [{"matchLabels": labels}]}});
-    until("the server can be allocated", async || {
-        world.post::<GameServerAllocation>("dryRun=All", trial.clone()).await.unwrap().status.unwrap().state
-            == Allocated
-    })
-    .await;
-}
+use crate::world::{faulty_fields, until};
 
 #[tokio::test]
 async fn two_hundred_concurrent_requests_share_out_a_hundred_servers() {
@@ -47,7 +33,7 @@ async fn two_hundred_concurrent_requests_share_out_a_hundred_servers() {
 async fn selectors_are_tried_in_order_in_both_spellings() {
     let (_guard, world) = world().await;
     for colour in ["blue", "green", "red", "white"] {
-        labelled(&world, colour, json!({"colour": colour})).await;
+        world.dev_server(colour, json!({"colour": colour})).await;
     }
     let is = |colour| json!({"matchLabels": {"colour": colour}});
     let one_of = json!({"matchExpressions": [{"key": "colour", "operator": "In", "values": ["black", "green"]}]});
@@ -69,7 +55,7 @@ async fn selectors_are_tried_in_order_in_both_spellings() {
 #[tokio::test]
 async fn the_answer_and_the_server_carry_the_requests_metadata() {
     let (_guard, world) = world().await;
-    labelled(&world, "only", json!({"kept": "yes"})).await;
+    world.dev_server("only", json!({"kept": "yes"})).await;
 
     let spec = json!({"metadata": {"labels": {"map": "dust"}, "annotations": {"match": "id 7"}}, "retiredField": 1});
     let reply: GameServerAllocation = world.post("fieldValidation=Strict", json!({"spec": spec})).await.unwrap();
@@ -86,7 +72,7 @@ async fn the_answer_and_the_server_carry_the_requests_metadata() {
 #[tokio::test]
 async fn a_dry_run_and_a_refused_request_take_nothing() {
     let (_guard, world) = world().await;
-    labelled(&world, "only", json!({})).await;
+    world.dev_server("only", json!({})).await;
     let with_counters = json!({"spec": {"selectors": [{"lists": {"players": {"minAvailable": 1}}}], "priorities": [{"type": "List", "key": "players"}]}});
 
     world.post::<GameServerAllocation>("dryRun=All", with_counters.clone()).await.unwrap();

@@ -5,9 +5,18 @@ mod allocation;
 mod fleets;
 mod servers;
 
-use crate::{daemon::Daemon, world::World};
+use std::any::Any;
 
-/// A world of the test's own, which lasts as long as the guard.
-async fn world() -> (Daemon, World) {
-    Daemon::started(&[]).await
+use crate::{cluster, daemon::Daemon, world::World};
+
+/// A world of the test's own, which lasts as long as the guard: a namespace of the cluster that
+/// `cargo xtask e2e` names, or else a new `regatta up`.
+async fn world() -> (Box<dyn Any>, World) {
+    if cluster::is_named() {
+        let (namespace, world) = cluster::world().await;
+        (Box::new(namespace), world)
+    } else {
+        let (daemon, world) = Daemon::started(&[]).await;
+        (Box::new(daemon), world)
+    }
 }

@@ -65,16 +65,15 @@ async fn a_game_that_allocates_shuts_down_and_exits_at_once_is_removed() {
     let (_guard, world) = world().await;
     let server = world.ready_server("brief", world.demo_spec(json!({}))).await;
     tell(&server, "ALLOCATE").await;
-    tell(&server, "EXIT").await;
+    // With code 1, which alone would leave the server Unhealthy.
+    tell(&server, "EXIT BADLY").await;
     world.gone::<GameServer>("brief").await;
 }
 
 #[tokio::test]
 async fn an_exit_is_noticed_with_health_disabled_while_another_container_runs_on() {
     let (_guard, world) = world().await;
-    let mut helper = world.demo_container("helper");
-    helper["args"] = json!(["--idle"]);
-    let containers = json!([world.demo_container("game"), helper]);
+    let containers = json!([world.demo_container("game"), world.idle_container("helper", 600)]);
     let spec = world.demo_spec(
         json!({"container": "game", "health": {"disabled": true}, "template": {"spec": {"containers": containers}}}),
     );
@@ -115,4 +114,16 @@ async fn a_server_at_a_dev_address_is_ready_without_a_pod() {
     assert_eq!(world.list::<Pod>().await, []);
     world.api::<GameServer>().delete("laptop", &Default::default()).await.unwrap();
     world.gone::<GameServer>("laptop").await;
+}
+
+#[tokio::test]
+async fn the_health_check_counts_from_the_games_start_and_not_the_sidecars() {
+    let (_guard, world) = world().await;
+    // Counted from the sidecar's start, the server would be Unhealthy after 6 s.
+    let health = json!({"initialDelaySeconds": 2, "periodSeconds": 2, "failureThreshold": 2});
+    let slow_start = json!({"spec": {"initContainers": [world.idle_container("pull", 10)]}});
+    assert_answers(
+        &world.ready_server("late", world.demo_spec(json!({"health": health, "template": slow_start}))).await,
+    )
+    .await;
 }

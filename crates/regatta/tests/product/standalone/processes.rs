@@ -224,3 +224,27 @@ async fn a_match_outlives_a_short_loss_of_the_nodes_address() {
     assert_eq!(world.get::<GameServer>(&server.name_any()).await.state(), GameServerState::Allocated);
     assert_answers(&server).await;
 }
+
+#[tokio::test]
+async fn a_game_that_ends_before_ready_is_reported_with_its_last_output() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    world.create::<GameServer>("crash", script("echo starting; echo boom >&2; exit 3", json!({}))).await;
+    world.create::<GameServer>("usage", script("echo 'usage: game PORT'", json!({}))).await;
+
+    assert_eq!(
+        world.event("crash", "Unhealthy").await,
+        "The game exited with code 3; its last output: starting | boom"
+    );
+    daemon.printed("The game exited with code 0; its last output: usage: game PORT").await;
+}
+
+#[tokio::test]
+async fn a_pod_for_another_node_says_so_and_can_be_deleted() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    world.create::<GameServer>("astray", world.demo_spec(json!({"template": {"spec": {"nodeName": "other"}}}))).await;
+    assert!(world.event("astray", "NoSuchNode").await.contains("nodeName"));
+
+    world.api::<GameServer>().delete("astray", &Default::default()).await.unwrap();
+
+    world.gone::<GameServer>("astray").await;
+}

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, Full};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState};
 use serde_json::{Value, json};
@@ -141,4 +142,21 @@ async fn a_write_that_the_api_refuses_takes_no_other_with_it() {
         ["a", "b", "c"].map(|key| server.annotations().contains_key(&format!("agones.dev/sdk-{key}"))),
         [true, true, false]
     );
+}
+
+#[tokio::test]
+async fn a_write_waits_out_a_stale_token_and_lands_with_the_new_one() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let sdk = Rest::of_new_server(&world, json!({})).await;
+    sdk.call("GET /gameserver", "").await;
+    let token = daemon.path(&format!("data/node/pods/{}/token", world.get::<Pod>("solo").await.uid().unwrap()));
+    let valid = std::fs::read(&token).unwrap();
+
+    std::fs::write(&token, "expired").unwrap();
+    sdk.ok("POST /ready", "").await;
+    until("the API has refused it", async || world.logs("solo", "agones-gameserver-sidecar").await.contains("401"))
+        .await;
+    std::fs::write(&token, valid).unwrap();
+
+    world.reaches("solo", GameServerState::Ready).await;
 }

@@ -20,7 +20,7 @@ async fn with_token(daemon: &Daemon, token: Option<String>) -> World {
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
     config.auth_info = Default::default();
     config.auth_info.token = token.map(Into::into);
-    World::new(config.try_into().unwrap(), "default", "")
+    World::new(config.try_into().unwrap(), "default", json!({}))
 }
 
 fn code<T>(result: kube::Result<T>) -> u16 {

@@ -1,0 +1,82 @@
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use regatta_api::{GameServer, GameServerState};
+use serde_json::json;
+
+use super::{SYSTEM, control_script, healthy_pair, load, run, upgrade, world, world_in};
+use crate::world::{assert_answers, tell};
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn deleting_either_replica_fails_no_request() {
+    let ((_scratch, world), system) = (world().await, world_in(SYSTEM).await);
+    healthy_pair().await;
+
+    let tally = load::during(&world, async {
+        // The standby, and then the leader.
+        for position in [1, 0] {
+            let name = healthy_pair().await[position].name_any();
+            system.api::<Pod>().delete(&name, &Default::default()).await.unwrap();
+            system.gone::<Pod>(&name).await;
+        }
+        healthy_pair().await;
+    });
+
+    assert_eq!(tally.await.failures, [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn a_helm_upgrade_fails_no_request() {
+    let (_scratch, world) = world().await;
+    let before = healthy_pair().await.map(|pod| pod.name_any());
+
+    let tally = load::during(&world, async {
+        upgrade(&format!("agones.controller.annotations.test={}", world.namespace)).await;
+        assert!(healthy_pair().await.iter().all(|pod| !before.contains(&pod.name_any())));
+    });
+
+    assert_eq!(tally.await.failures, [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn after_the_leader_is_killed_allocating_and_reconciling_go_on() {
+    let Some(cluster) = control_script() else { return };
+    let (_scratch, world) = world().await;
+    let [leader, _] = healthy_pair().await;
+    world.dev_server("witness", json!({"witness": ""})).await;
+
+    let tally = load::during(&world, async {
+        let killed_at = Instant::now();
+        run(&cluster, &["signal", &leader.name_any(), "KILL"]).await;
+        world.patch::<GameServer>("witness", json!({"status": {"state": "RequestReady"}})).await;
+        world.reaches("witness", GameServerState::Ready).await;
+        eprintln!("reconciling went on after {:.2?}", killed_at.elapsed());
+        assert!(killed_at.elapsed() < Duration::from_secs(20));
+        healthy_pair().await;
+    });
+
+    let tally = tally.await;
+    assert!(tally.longest_gap < Duration::from_secs(2), "{tally:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn a_game_rides_out_an_api_outage_and_loses_no_write() {
+    let Some(cluster) = control_script() else { return };
+    let (_scratch, world) = world().await;
+    let server = world.ready_server("solo", world.demo_spec(json!({}))).await;
+
+    run(&cluster, &["stop-api"]).await;
+    tell(&server, "ALLOCATE").await;
+    assert_answers(&server).await;
+    run(&cluster, &["start-api"]).await;
+
+    world.reaches("solo", GameServerState::Allocated).await;
+    healthy_pair().await;
+    tell(&server, "EXIT").await;
+    world.gone::<GameServer>("solo").await;
+}

@@ -1,0 +1,72 @@
+use std::collections::HashSet;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{SYSTEM, healthy_pair, load, upgrade, world, world_in};
+use crate::world::until;
+
+/// Waits until each replica has taken `count` certificates into use.
+async fn both_have_served(count: usize) {
+    let system = world_in(SYSTEM).await;
+    for replica in healthy_pair().await {
+        until("the replica has the new certificate", async || {
+            system.logs(&replica.name_any(), "regatta").await.matches("serving the certificate").count() >= count
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn renewing_its_own_certificate_fails_no_request() {
+    let ((_scratch, world), system) = (world().await, world_in(SYSTEM).await);
+    healthy_pair().await;
+
+    let tally = load::during(&world, async {
+        upgrade("certificate.lifetime=45s").await;
+        // By the third, the first has expired.
+        let mut seen = HashSet::new();
+        until("three certificates have been made", async || {
+            seen.insert(system.get::<Secret>("regatta").await.data.unwrap()["tls.crt"].0.clone());
+            seen.len() == 3
+        })
+        .await;
+        both_have_served(3).await;
+        upgrade("certificate.lifetime=8760h").await;
+        healthy_pair().await;
+    });
+
+    assert_eq!(tally.await.failures, [""; 0]);
+}
+
+/// What cert-manager's self-signed issuer would store.
+fn self_signed() -> Value {
+    let made = rcgen::generate_simple_self_signed([format!("regatta.{SYSTEM}.svc")]).unwrap();
+    let [certificate, key] = [made.cert.pem(), made.signing_key.serialize_pem()].map(|pem| BASE64_STANDARD.encode(pem));
+    json!({"tls.crt": certificate, "ca.crt": certificate, "tls.key": key})
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn somebody_elses_secret_is_served_and_reloads_live() {
+    let ((_scratch, world), system) = (world().await, world_in(SYSTEM).await);
+    let secret = json!({"metadata": {"generateName": "issued-"}, "type": "kubernetes.io/tls", "data": self_signed()});
+    let name = system.post::<Secret>("", secret).await.unwrap().name_any();
+    healthy_pair().await;
+
+    let tally = load::during(&world, async {
+        upgrade(&format!("certificate.secretName={name}")).await;
+        let before = healthy_pair().await.map(|pod| pod.uid());
+        system.patch::<Secret>(&name, json!({"data": self_signed()})).await;
+        both_have_served(2).await;
+        assert_eq!(healthy_pair().await.map(|pod| pod.uid()), before);
+        upgrade("certificate.secretName=").await;
+        healthy_pair().await;
+    });
+
+    assert_eq!(tally.await.failures, [""; 0]);
+    system.api::<Secret>().delete(&name, &Default::default()).await.unwrap();
+}

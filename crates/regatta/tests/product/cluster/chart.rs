@@ -1,0 +1,111 @@
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Namespace, Pod, ServiceAccount},
+    policy::v1::PodDisruptionBudget,
+    rbac::v1::RoleBinding,
+};
+use kube::{Api, ResourceExt, api::Patch};
+use regatta_api::{Fleet, GameServer, GameServerState};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+use tokio::process::Command;
+
+use super::{
+    CHART, SYSTEM, allocation_works, control_script, healthy_pair, kubeconfig, replicas, run, upgrade, world, world_in,
+};
+use crate::{
+    daemon::BINARY,
+    world::{assert_answers, tell, until},
+};
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn the_chart_renders_the_same_bytes_each_time_and_is_of_this_version() {
+    let render = async || run("helm", &["template", "regatta", CHART, "-n", SYSTEM]).await;
+    let first = render().await;
+    assert_eq!(first, render().await);
+    assert!(first.contains(concat!("localhost/regatta:", env!("CARGO_PKG_VERSION"))));
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn its_pods_and_the_sidecar_pass_the_restricted_security_level() {
+    let (_scratch, world) = world().await;
+    let restricted =
+        Patch::Merge(json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}));
+    Api::<Namespace>::all(world.client.clone())
+        .patch(&world.namespace, &Default::default(), &restricted)
+        .await
+        .unwrap();
+    let admit = async |mut spec: serde_json::Value| {
+        spec["serviceAccountName"] = "agones-sdk".into();
+        world.post::<Pod>("dryRun=All", json!({"metadata": {"name": "trial"}, "spec": spec})).await.map(drop)
+    };
+    until("the level is enforced", async || admit(json!({"containers": [world.demo_container("lax")]})).await.is_err())
+        .await;
+
+    let deployment = world_in(SYSTEM).await.get::<Deployment>("regatta").await;
+    assert_eq!(admit(json!(deployment.spec.template.spec)).await, Ok(()));
+
+    // The game's own container is its author's business; the sidecar must need no help.
+    let mut game = world.demo_container("game");
+    game["securityContext"] = json!({
+        "runAsNonRoot": true, "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    world.ready_server("strict", json!({"template": {"spec": {"containers": [game]}}})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn removing_the_chart_ends_no_match_and_installing_it_again_carries_on() {
+    // The chart's own game namespace, since its account and role must stay.
+    let world = world_in("default").await;
+    healthy_pair().await;
+    world.ready_fleet("survivor", 2, world.demo_spec(json!({}))).await;
+    let server = world.allocate("survivor").await;
+    let values = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&values, run("helm", &["get", "values", "regatta", "-n", SYSTEM, "-o", "yaml"]).await).unwrap();
+
+    run("helm", &["uninstall", "regatta", "-n", SYSTEM]).await;
+    until("the replicas are gone", async || replicas().await.is_empty()).await;
+
+    assert_answers(&server).await;
+    world.get::<ServiceAccount>("agones-sdk").await;
+    world.get::<RoleBinding>("agones-sdk-access").await;
+    world.get::<PodDisruptionBudget>("agones-gameserver-safe-to-evict-false").await;
+    tell(&server, "RESERVE 0").await;
+    world.reaches(&server.name_any(), GameServerState::Reserved).await;
+
+    run("helm", &["install", "regatta", CHART, "-n", SYSTEM, "--wait", "-f", values.path().to_str().unwrap()]).await;
+    healthy_pair().await;
+    tell(&server, "EXIT").await;
+    world.settles("survivor", 2, 0).await;
+    world.api::<Fleet>().delete("survivor", &Default::default()).await.unwrap();
+    until("its servers are gone", async || world.list::<GameServer>().await.is_empty()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn it_runs_from_a_kubeconfig_without_the_deployment() {
+    // Elsewhere, the API server may have no route to this machine.
+    if control_script().is_none() {
+        return;
+    }
+    let (_scratch, world) = world().await;
+    upgrade("agones.controller.replicas=0").await;
+    until("the replicas are gone", async || replicas().await.is_empty()).await;
+
+    let mut regatta =
+        Command::new(BINARY).args(["cluster", "--kubeconfig", &kubeconfig()]).kill_on_drop(true).spawn().unwrap();
+    allocation_works(&world).await;
+    let manifest = json!({"metadata": {"name": "trial"}, "spec": world.demo_spec(json!({}))});
+    until("admission works", async || world.post::<GameServer>("dryRun=All", manifest.clone()).await.is_ok()).await;
+    world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
+    assert_answers(&world.allocate("arena").await).await;
+
+    kill_process(Pid::from_raw(regatta.id().unwrap().cast_signed()).unwrap(), Signal::TERM).unwrap();
+    assert!(regatta.wait().await.unwrap().success());
+    upgrade("agones.controller.replicas=2").await;
+    healthy_pair().await;
+}

@@ -1,0 +1,18 @@
+# Three warm servers of the demo game, for Kubernetes. The game is part of Regatta's own image.
+apiVersion: agones.dev/v1
+kind: Fleet
+metadata:
+  name: arena
+spec:
+  replicas: 3
+  template:
+    spec:
+      ports:
+        - name: default
+          containerPort: 7654
+      template:
+        spec:
+          containers:
+            - name: game
+              image: localhost/regatta:0.1.0
+              args: [demo-game]
