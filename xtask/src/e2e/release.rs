@@ -50,7 +50,9 @@ impl<'a> Release<'a> {
             eprintln!("\n--- {title} ---\n{}", abridged(&output, lines));
         };
         print("Pods", 100, &["get", "pods", "--all-namespaces", "--output=wide"]);
-        print("Recent events", 60, &["events", "--all-namespaces"]);
+        // The script's cluster has no DNS, which its kubelet laments for every Pod.
+        let relevant = "--field-selector=reason!=MissingClusterDNS";
+        print("Recent events", 60, &["get", "events", "--all-namespaces", relevant, "--sort-by=.lastTimestamp"]);
         let pods = command::read(&mut self.kubectl(&["get", "pods", "-n", NAMESPACE, "--output=name"]));
         for pod in pods.as_deref().unwrap_or_default().lines() {
             print(pod, 200, &["logs", "-n", NAMESPACE, pod, "--all-containers"]);

@@ -7,20 +7,51 @@ use crate::{command, workspace};
 /// Apart from the usual builds, so that neither waits for the other's lock.
 const TARGET_DIR: &str = "target/static";
 
-/// Builds one package by itself, so that it gets no features that only other crates ask for.
-pub(super) fn build(package: &str, profile: &str) -> Result<Vec<u8>> {
-    let host = command::read(workspace::command("rustc").args(["--print", "host-tuple"]))?;
-    let host = host.trim();
-    ensure!(host.contains("-linux-"), "images can only be built on Linux, and this is {host}");
-    command::run(
-        workspace::command("cargo")
-            .args(["build", "--package", package, "--bin", package, "--profile", profile])
-            .args(["--config", &format!("profile.{profile}.strip=true"), "--target-dir", TARGET_DIR])
-            // Naming the target keeps the flag away from procedural macros, which cannot be static.
-            .args(["--target", host])
-            .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static"),
-    )?;
-    workspace::read(&workspace::path(format!("{TARGET_DIR}/{host}/{profile}/{package}")))
+pub(super) struct Recipe {
+    pub(super) package: &'static str,
+    profile: &'static str,
+    features: &'static str,
+    rustc_flags: &'static [&'static str],
+}
+
+pub(super) const ORCHESTRATOR: Recipe =
+    Recipe { package: "regatta", profile: "release", features: "", rustc_flags: &[] };
+
+pub(super) const SIDECAR: Recipe = Recipe {
+    package: "regatta-sidecar",
+    profile: "sidecar",
+    // The sidecar never prints the traces that h2 is full of.
+    features: "tracing/release_max_level_debug",
+    rustc_flags: &[
+        // A fixed address needs no relocations, and so more pages are shared between sidecars.
+        "-Crelocation-model=static",
+        // At a fixed address, a table's entries are twice as wide, and larger than branches.
+        "-Cjump-tables=no",
+        "-Clink-arg=-Txtask/sidecar.ld",
+    ],
+};
+
+impl Recipe {
+    /// Builds the package by itself, so that it gets no features that only other crates ask for.
+    pub(super) fn build(&self) -> Result<Vec<u8>> {
+        let Self { package, profile, features, rustc_flags } = *self;
+        let host = command::read(workspace::command("rustc").args(["--print", "host-tuple"]))?;
+        let host = host.trim();
+        ensure!(host.contains("-linux-"), "images can only be built on Linux, and this is {host}");
+        let flags = [&["-Ctarget-feature=+crt-static"], rustc_flags].concat();
+        command::run(
+            workspace::command("cargo")
+                .args(["build", "--package", package, "--bin", package, "--features", features, "--profile", profile])
+                .args(["--config", &format!("profile.{profile}.strip=true"), "--target-dir", TARGET_DIR])
+                // Naming the target keeps the flags away from procedural macros, which cannot be static.
+                .args(["--target", host])
+                .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
+        )?;
+        let executable = workspace::read(&workspace::path(format!("{TARGET_DIR}/{host}/{profile}/{package}")))?;
+        ensure_static(package, &executable)?;
+        println!("{package}: {} bytes, static", executable.len());
+        Ok(executable)
+    }
 }
 
 pub(super) fn ensure_static(name: &str, executable: &[u8]) -> Result<()> {

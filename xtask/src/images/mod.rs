@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use self::binary::{ORCHESTRATOR, SIDECAR};
 use crate::oci::{File, Image};
 use crate::registry::{Destination, Registry};
 use crate::workspace::{self, VERSION};
@@ -24,8 +25,17 @@ pub(crate) fn build(push_to: Option<&Destination>) -> Result<Built> {
     // First, so that a mistyped address does not cost a build.
     let registry = push_to.map(Registry::connect).transpose()?;
 
-    let (sidecar, orchestrator) = (sidecar()?, orchestrator()?);
+    // The sidecar trusts only the authority that Kubernetes mounts. Time zones are compiled in.
+    let sidecar_executable = SIDECAR.build()?;
+    let sidecar = Image::new(SIDECAR.package, VERSION, &sidecar_executable, &[])?;
+    let roots: String = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| pem(root)).collect();
+    let roots = File::data("etc/ssl/certs/ca-certificates.crt", roots.as_bytes());
+    let orchestrator = Image::new(ORCHESTRATOR.package, VERSION, &ORCHESTRATOR.build()?, &[roots])?;
+
     let archives = vec![save(&sidecar)?, save(&orchestrator)?];
+    let size = sidecar_executable.len();
+    ensure!(size <= MAX_SIDECAR_BYTES, "the sidecar has {size} bytes, and its limit is {MAX_SIDECAR_BYTES}");
+
     let Some(registry) = registry else {
         return Ok(Built { orchestrator: orchestrator.local_reference(), archives });
     };
@@ -40,29 +50,6 @@ pub(crate) fn pack(executable: &Path, tag: &str, output: &Path) -> Result<()> {
     let name = executable.file_name().and_then(|name| name.to_str()).context("the file's name is not UTF-8")?;
     binary::ensure_static(name, &content)?;
     workspace::write(output, &Image::new(name, tag, &content, &[])?.archive()?)
-}
-
-/// It trusts only the cluster's authority, which Kubernetes mounts, so it has no root certificates.
-fn sidecar() -> Result<Image> {
-    let name = "regatta-sidecar";
-    let executable = compile(name, "sidecar")?;
-    ensure!(executable.len() <= MAX_SIDECAR_BYTES, "{name} is over its limit of {MAX_SIDECAR_BYTES} bytes");
-    Image::new(name, VERSION, &executable, &[])
-}
-
-/// It needs no time zone files, since the zones are compiled in.
-fn orchestrator() -> Result<Image> {
-    let name = "regatta";
-    let executable = compile(name, "release")?;
-    let roots: String = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| pem(root)).collect();
-    Image::new(name, VERSION, &executable, &[File::data("etc/ssl/certs/ca-certificates.crt", roots.as_bytes())])
-}
-
-fn compile(package: &str, profile: &str) -> Result<Vec<u8>> {
-    let executable = binary::build(package, profile)?;
-    binary::ensure_static(package, &executable)?;
-    println!("{package}: {} bytes, static", executable.len());
-    Ok(executable)
 }
 
 fn save(image: &Image) -> Result<PathBuf> {
