@@ -25,7 +25,10 @@ pub(crate) async fn join(
     let slice = json!({
         "apiVersion": "discovery.k8s.io/v1",
         "kind": "EndpointSlice",
-        "metadata": {"labels": {"kubernetes.io/service-name": NAME, "endpointslice.kubernetes.io/managed-by": "regatta.dev"}},
+        "metadata": {
+            "name": SLICE,
+            "labels": {"kubernetes.io/service-name": NAME, "endpointslice.kubernetes.io/managed-by": "regatta.dev"},
+        },
         "addressType": if address.is_ipv4() { "IPv4" } else { "IPv6" },
         "endpoints": [{"addresses": [address.ip()], "conditions": {"ready": true}}],
         "ports": [{"name": "https", "port": address.port(), "protocol": "TCP"}],

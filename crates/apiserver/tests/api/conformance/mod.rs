@@ -31,7 +31,9 @@ impl Lab {
             }
         };
         let namespaces = Endpoint::new(&client, "/api/v1/namespaces");
-        let created = namespaces.create(json!({"metadata": {"generateName": "conformance-"}})).await;
+        let created = namespaces
+            .create(json!({"metadata": {"generateName": "conformance-", "labels": {"regatta.dev/test": ""}}}))
+            .await;
         let namespace = created["metadata"]["name"].as_str().unwrap().into();
         Self { client, namespace, _embedded }
     }
