@@ -63,7 +63,7 @@ sideEffects: None
 failurePolicy: Fail
 clientConfig:
   service:
-    namespace: {{ (index . 0).Release.Namespace }}
+    namespace: {{ quote (index . 0).Release.Namespace }}
     name: regatta
     path: {{ index . 1 }}
 {{- end }}

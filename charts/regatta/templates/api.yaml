@@ -2,7 +2,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: regatta
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "regatta.labels" . | nindent 4 }}
 spec:
   selector: {{- include "regatta.selector" . | nindent 4 }}
@@ -14,7 +14,7 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: regatta
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "regatta.labels" . | nindent 4 }}
 type: Opaque
 ---
@@ -29,7 +29,7 @@ spec:
   groupPriorityMinimum: 1000
   versionPriority: 15
   service:
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ quote .Release.Namespace }}
     name: regatta
 ---
 # A GameServer is admitted only when it is created, so games and allocations never wait for a webhook.

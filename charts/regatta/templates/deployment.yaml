@@ -5,7 +5,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: regatta
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "regatta.labels" . | nindent 4 }}
 spec:
   replicas: {{ $controller.replicas }}
@@ -96,6 +96,7 @@ spec:
           readinessProbe:
             httpGet: {path: /ready, port: health}
             periodSeconds: 2
+            failureThreshold: 2
             timeoutSeconds: 2
           {{- with $controller.resources }}
           resources: {{- toYaml . | nindent 12 }}
@@ -111,7 +112,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: regatta
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{- include "regatta.labels" . | nindent 4 }}
 spec:
   {{- if hasKey $controller.pdb "maxUnavailable" }}

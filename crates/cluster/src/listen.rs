@@ -25,13 +25,15 @@ const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 const LONGEST_IDLE: Duration = Duration::from_secs(120);
 const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 
-/// Ready means that the caches are filled, and that the API server trusts this replica's certificate.
+/// Ready means that the caches are filled, the API server trusts this replica, and it is not stopping.
 pub(crate) async fn serve_health(listener: TcpListener, credentials: CurrentCredentials) {
     loop {
         let (stream, credentials) = (accept(&listener).await, credentials.clone());
         let service = service_fn(move |request: Request<_>| {
             let code = match request.uri().path() {
-                "/ready" if credentials.borrow().is_none() => StatusCode::SERVICE_UNAVAILABLE,
+                "/ready" if credentials.borrow().is_none() || credentials.has_changed().is_err() => {
+                    StatusCode::SERVICE_UNAVAILABLE
+                }
                 "/ready" | "/live" => StatusCode::OK,
                 _ => StatusCode::NOT_FOUND,
             };

@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, header};
 use ring::digest::{SHA256, digest};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::WebPkiClientVerifier,
 };
@@ -15,8 +16,19 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
 use crate::{certificates::Identity, front_proxy::FrontProxy};
 
-/// `None` until there is a certificate that the API server trusts.
+/// `None` until there is a certificate that the API server trusts. It closes when the replica is stopping.
 pub(crate) type CurrentCredentials = watch::Receiver<Option<Arc<Credentials>>>;
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider that Regatta links")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub(crate) fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    Arc::new(roots)
+}
 
 pub(crate) struct Credentials {
     pub(crate) acceptor: TlsAcceptor,
@@ -36,17 +48,7 @@ impl Credentials {
         peer_token: &[u8],
         front_proxy: FrontProxy,
     ) -> anyhow::Result<Self> {
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but is the one provider that Regatta links"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let roots = |certificates: Vec<CertificateDer>| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(certificates);
-            Arc::new(roots)
-        };
-
+        let provider = provider();
         // Optional, since the API server shows none to a webhook, and nor does a peer.
         let proxy_roots =
             roots(CertificateDer::pem_slice_iter(front_proxy.authority_pem.as_bytes()).flatten().collect());

@@ -56,3 +56,26 @@ pub(crate) enum Ending {
     /// The supervisor died, with the machine or alone.
     Lost,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Supervisors outlive an upgrade, so this text must stay readable as it is.
+    #[test]
+    fn a_report_of_the_first_release_is_read() {
+        let stored = r#"{"started_at": "2030-01-01T00:00:00Z", "ending": "Stopped", "containers": [
+            {"name": "a", "restarts": 0, "previous_exit": null, "state": "NotStarted"},
+            {"name": "b", "restarts": 0, "previous_exit": null, "state": {"Running": {
+                "process": {"pid": 42, "start_ticks": 7, "boot": "id"}, "since": "2030-01-01T00:00:01Z"}}},
+            {"name": "c", "restarts": 2, "previous_exit": null, "state": {"Exited": {
+                "code": 3, "start_error": null, "last_output": "boom",
+                "started_at": "2030-01-01T00:00:01Z", "finished_at": "2030-01-01T00:00:02Z"}}}]}"#;
+
+        let report: Report = serde_json::from_str(stored).unwrap();
+
+        assert_eq!((report.ending, report.containers[2].restarts), (Some(Ending::Stopped), 2));
+        assert!(matches!(&report.containers[1].state, State::Running { process, .. } if process.pid == 42));
+        assert!(matches!(&report.containers[2].state, State::Exited(Exit { code: 3, .. })));
+    }
+}

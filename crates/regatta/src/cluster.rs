@@ -21,6 +21,8 @@ pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
     };
     // A hidden retry would outlast a lease, or a matchmaker's patience. Controllers retry by themselves.
     kube.default_retry = false;
+    // Kubernetes names the owner of each field that we write after this.
+    kube.headers.push(("user-agent".parse()?, concat!("regatta/", env!("CARGO_PKG_VERSION")).parse()?));
 
     let config = regatta_cluster::Config {
         address: match options.advertise_address {

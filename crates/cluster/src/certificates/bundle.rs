@@ -33,16 +33,25 @@ impl Caller for APIService {
     }
 }
 
-/// `caller` with bundles that hold all of `needed`; `None` if they do already.
-pub(super) fn trusting<K: Caller>(caller: &K, needed: &[CertificateDer<'static>]) -> Option<K> {
+/// What becomes of the authorities that this replica does not need.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Others {
+    /// Another replica may still serve under the one that was current until now.
+    KeepPrevious,
+    Remove,
+}
+
+/// `caller` with bundles that hold all of `needed`; `None` if they are right already.
+pub(super) fn trusting<K: Caller>(caller: &K, needed: &[CertificateDer<'static>], others: Others) -> Option<K> {
     let (mut caller, mut is_changed) = (caller.clone(), false);
     for bundle in caller.bundles() {
         let held = bundle.as_ref().map(|pem| certificates_in(&pem.0)).unwrap_or_default();
-        if needed.iter().all(|authority| held.contains(authority)) {
-            continue;
-        }
-        // Another replica may still serve under the authority that was current until now.
-        let previous = held.first().filter(|previous| !needed.contains(previous));
+        let previous = match others {
+            Others::KeepPrevious if needed.iter().all(|authority| held.contains(authority)) => continue,
+            Others::KeepPrevious => held.first().filter(|previous| !needed.contains(previous)),
+            Others::Remove if held == needed => continue,
+            Others::Remove => None,
+        };
         let blocks: Vec<_> =
             needed.iter().chain(previous).map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
         *bundle = Some(ByteString(pem::encode_many(&blocks).into_bytes()));
@@ -56,17 +65,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_bundle_keeps_the_previous_authority_and_no_older_one() {
-        let [a, b, c] = [1, 2, 3].map(|byte| CertificateDer::from(vec![byte]));
+    fn a_bundle_keeps_the_previous_authority_until_it_is_pruned() {
         let mut service = APIService { spec: Some(Default::default()), ..Default::default() };
-        let mut publish = |needed: &[_]| {
-            service = trusting(&service, needed)?;
-            Some(certificates_in(&service.bundles().next()?.as_ref()?.0))
+        // Each byte stands for one authority.
+        let mut publish = |needed: &[u8], others| {
+            let needed: Vec<_> = needed.iter().map(|byte| CertificateDer::from(vec![*byte])).collect();
+            service = trusting(&service, &needed, others)?;
+            Some(certificates_in(&service.bundles().next()?.as_ref()?.0).iter().map(|der| der[0]).collect::<Vec<_>>())
         };
 
-        assert_eq!(publish(std::slice::from_ref(&a)), Some(vec![a.clone()]));
-        assert_eq!(publish(std::slice::from_ref(&b)), Some(vec![b.clone(), a.clone()]));
-        assert_eq!(publish(&[a, b.clone()]), None);
-        assert_eq!(publish(std::slice::from_ref(&c)), Some(vec![c, b]));
+        assert_eq!(publish(&[1], Others::KeepPrevious), Some(vec![1]));
+        assert_eq!(publish(&[2], Others::KeepPrevious), Some(vec![2, 1]));
+        assert_eq!(publish(&[1, 2], Others::KeepPrevious), None);
+        assert_eq!(publish(&[3], Others::KeepPrevious), Some(vec![3, 2]));
+        assert_eq!(publish(&[3], Others::Remove), Some(vec![3]));
+        assert_eq!(publish(&[3], Others::Remove), None);
     }
 }

@@ -9,8 +9,15 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls::{
+    CertificateError,
+    client::{WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},
+    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
+};
 use x509_parser::prelude::{FromDer, X509Certificate};
+
+use crate::tls;
 
 /// A certificate is valid from this long before it is made, for machines whose clocks are behind.
 const BACKDATING: Duration = Duration::from_secs(3600);
@@ -39,13 +46,40 @@ impl Identity {
         Ok(Self { chain, key_pem: entry("tls.key").to_vec(), authorities })
     }
 
+    /// Fails if the API server would refuse this certificate when it calls `dns_name`.
+    pub(super) fn check(&self, dns_name: &str, now: Timestamp) -> anyhow::Result<()> {
+        let (leaf, name) = (&self.chain[0], ServerName::try_from(dns_name)?);
+        verify_server_name(&ParsedCertificate::try_from(leaf)?, &name).context("tls.crt is for another name")?;
+        let (_, end) = self.validity()?;
+        ensure!(now < end, "tls.crt expired at {end}");
+
+        // Only the signatures: Kubernetes accepts some chains that rustls would find other fault with.
+        let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().unsigned_abs()));
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(tls::roots(self.authorities.clone()), tls::provider())
+                .build()?;
+        let is_unsigned = matches!(
+            verifier.verify_server_cert(leaf, &self.chain[1..], &name, &[], now),
+            Err(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature))
+        );
+        ensure!(!is_unsigned || self.authorities.contains(leaf), "ca.crt did not sign tls.crt");
+        Ok(())
+    }
+
+    fn validity(&self) -> anyhow::Result<(Timestamp, Timestamp)> {
+        let (_, certificate) = X509Certificate::from_der(&self.chain[0]).context("cannot read tls.crt")?;
+        let validity = certificate.validity();
+        Ok((
+            Timestamp::from_second(validity.not_before.timestamp())?,
+            Timestamp::from_second(validity.not_after.timestamp())?,
+        ))
+    }
+
     /// After two thirds of its own lifetime, or of `lifetime` if that is shorter.
     pub(super) fn renew_at(&self, lifetime: Duration) -> anyhow::Result<Timestamp> {
-        let (_, certificate) = X509Certificate::from_der(&self.chain[0]).context("cannot read tls.crt")?;
-        let [start, end] =
-            [certificate.validity().not_before, certificate.validity().not_after].map(|time| time.timestamp());
-        let made_at = Timestamp::from_second(start)? + BACKDATING;
-        let own_lifetime = Timestamp::from_second(end)?.duration_since(made_at);
+        let (start, end) = self.validity()?;
+        let made_at = start + BACKDATING;
+        let own_lifetime = end.duration_since(made_at);
         Ok(made_at + own_lifetime.min(SignedDuration::try_from(lifetime)?) * 2 / 3)
     }
 }
@@ -89,11 +123,27 @@ mod tests {
     }
 
     #[test]
+    fn a_certificate_that_the_api_server_would_refuse_is_named() {
+        let now = Timestamp::now();
+        let fault = |data: &SecretData, name, at| {
+            Identity::read(data).unwrap().check(name, at).map_err(|error| error.to_string())
+        };
+        let mut data = issue("regatta.ns.svc", now, DAY).unwrap();
+
+        assert_eq!(fault(&data, "regatta.ns.svc", now), Ok(()));
+        assert_eq!(fault(&data, "other.ns.svc", now).unwrap_err(), "tls.crt is for another name");
+        assert!(fault(&data, "regatta.ns.svc", now + 2 * DAY).unwrap_err().starts_with("tls.crt expired"));
+        data.extend(issue("regatta.ns.svc", now - DAY, 2 * DAY).unwrap().remove_entry("ca.crt"));
+        assert_eq!(fault(&data, "regatta.ns.svc", now).unwrap_err(), "ca.crt did not sign tls.crt");
+    }
+
+    #[test]
     fn a_secret_without_an_authority_trusts_its_own_certificate() {
         let mut data = issue("regatta.ns.svc", Timestamp::now(), DAY).unwrap();
         data.remove("ca.crt");
         let identity = Identity::read(&data).unwrap();
         assert_eq!(identity.authorities, identity.chain);
+        identity.check("regatta.ns.svc", Timestamp::now()).unwrap();
         data.remove("tls.key");
         assert!(Identity::read(&data).is_err());
     }

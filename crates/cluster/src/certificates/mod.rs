@@ -29,7 +29,10 @@ use tokio::{
 use tracing::{info, warn};
 
 pub(crate) use self::identity::Identity;
-use self::{bundle::Caller, identity::SecretData};
+use self::{
+    bundle::{Caller, Others},
+    identity::SecretData,
+};
 use crate::{
     CertificateSource, NAME, discovery,
     front_proxy::{self, FrontProxy},
@@ -39,6 +42,8 @@ use crate::{
 const PEER_TOKEN: &str = "peer-token";
 /// How long all API servers may take to load a new bundle.
 const BUNDLE_PROPAGATION: Duration = Duration::from_secs(5);
+/// How long all replicas may take to stop serving under an old authority.
+const REPLICA_PROPAGATION: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(2);
 /// Timers do not follow the wall clock, which certificates do.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
@@ -65,6 +70,7 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, source: Certificat
         dns_name: format!("{NAME}.{namespace}.svc"),
         serving: None,
         trusted_since: None,
+        prune_at: None,
         source,
         credentials,
     };
@@ -91,10 +97,15 @@ impl<K: Object> Watched<K> {
 }
 
 impl<K: Caller> Watched<K> {
-    /// Returns whether it trusted `authorities` already.
-    async fn trust(&self, authorities: &[CertificateDer<'static>], client: &Client) -> anyhow::Result<bool> {
+    /// Returns whether its bundles were right already.
+    async fn trust(
+        &self,
+        authorities: &[CertificateDer<'static>],
+        others: Others,
+        client: &Client,
+    ) -> anyhow::Result<bool> {
         let seen = self.get()?;
-        let Some(wanted) = bundle::trusting(&*seen, authorities) else { return Ok(true) };
+        let Some(wanted) = bundle::trusting(&*seen, authorities, others) else { return Ok(true) };
         client.patch(&*seen, json!(wanted)).await?;
         Ok(false)
     }
@@ -114,6 +125,8 @@ struct Keeper {
     serving: Option<Identity>,
     /// The next certificate, and since when the bundles have held its authority.
     trusted_since: Option<(Identity, Instant)>,
+    /// Once for each new certificate, so that two replicas that disagree cannot fight.
+    prune_at: Option<Instant>,
 }
 
 impl Keeper {
@@ -144,7 +157,8 @@ impl Keeper {
             return Ok(RETRY);
         }
 
-        let wanted = Identity::read(&self.tls_secret.get()?.data.clone().unwrap_or_default())
+        let wanted = self
+            .usable_identity(&self.tls_secret.get()?.data.clone().unwrap_or_default(), Timestamp::now())
             .with_context(|| format!("cannot use the Secret {}", self.tls_secret.key))?;
         let mut authorities = wanted.authorities.clone();
         let still_served = self.serving.iter().flat_map(|serving| &serving.authorities);
@@ -154,9 +168,12 @@ impl Keeper {
         let next =
             Credentials::new(&wanted, authorities.clone(), &self.dns_name, &own_data[PEER_TOKEN].0, front_proxy)?;
 
-        let is_trusted = self.mutating.trust(&authorities, &self.client).await?
-            & self.validating.trust(&authorities, &self.client).await?
-            & self.api_service.trust(&authorities, &self.client).await?;
+        let is_due = self.prune_at.is_some_and(|due| due <= Instant::now()) && self.serving.as_ref() == Some(&wanted);
+        let others = if is_due { Others::Remove } else { Others::KeepPrevious };
+        let is_trusted = self.mutating.trust(&authorities, others, &self.client).await?
+            & self.validating.trust(&authorities, others, &self.client).await?
+            & self.api_service.trust(&authorities, others, &self.client).await?;
+        self.prune_at.take_if(|_| is_due);
         if !is_trusted {
             self.trusted_since = None;
             return Ok(RETRY);
@@ -171,10 +188,16 @@ impl Keeper {
 
         if self.serving.as_ref() != Some(&wanted) {
             info!("serving the certificate in the Secret {}", self.tls_secret.key);
+            self.prune_at = Some(Instant::now() + REPLICA_PROPAGATION);
         }
         self.serving = Some(wanted);
         self.credentials.send_replace(Some(Arc::new(next)));
-        Ok(renew_in)
+        Ok(self.prune_at.map_or(renew_in, |due| renew_in.min(due.saturating_duration_since(Instant::now()))))
+    }
+
+    fn usable_identity(&self, data: &SecretData, now: Timestamp) -> anyhow::Result<Identity> {
+        let identity = Identity::read(data)?;
+        identity.check(&self.dns_name, now).map(|()| identity)
     }
 
     /// What Regatta's own Secret lacks, and how long until it will lack a certificate again.
@@ -187,7 +210,7 @@ impl Keeper {
                 .insert(PEER_TOKEN.into(), ByteString(BASE64_URL_SAFE_NO_PAD.encode(random.expose()).into_bytes()));
         }
         if let CertificateSource::Own { lifetime } = self.source {
-            let renew_at = Identity::read(stored).and_then(|identity| identity.renew_at(lifetime));
+            let renew_at = self.usable_identity(stored, now).and_then(|identity| identity.renew_at(lifetime));
             match renew_at.ok().and_then(|due| Duration::try_from(due.duration_since(now)).ok()) {
                 Some(left) => renew_in = left,
                 None => additions.extend(identity::issue(&self.dns_name, now, lifetime)?),

@@ -1,12 +1,12 @@
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState};
 use serde_json::json;
 
 use super::{SYSTEM, control_script, healthy_pair, load, run, upgrade, world, world_in};
-use crate::world::{assert_answers, tell};
+use crate::world::{assert_answers, tell, until};
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
@@ -79,4 +79,20 @@ async fn a_game_rides_out_an_api_outage_and_loses_no_write() {
     healthy_pair().await;
     tell(&server, "EXIT").await;
     world.gone::<GameServer>("solo").await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn a_leader_that_loses_its_lease_leaves_without_failing_a_request() {
+    let ((_scratch, world), system) = (world().await, world_in(SYSTEM).await);
+    let [leader, _] = healthy_pair().await;
+    let restarts = |pod: &Pod| json!(pod.status)["containerStatuses"][0]["restartCount"].take();
+
+    let tally = load::during(&world, async {
+        system.patch::<Lease>("agones-controller-lock", json!({"spec": {"holderIdentity": "usurper"}})).await;
+        until("it has restarted", async || restarts(&system.get(&leader.name_any()).await) != restarts(&leader)).await;
+        healthy_pair().await;
+    });
+
+    assert_eq!(tally.await.failures, [""; 0]);
 }
