@@ -4,18 +4,30 @@ use futures::future::join_all;
 use kube::ResourceExt;
 use regatta_api::{
     Fleet, GameServer, GameServerAllocation, GameServerState,
-    allocation::AllocationState::{Allocated, UnAllocated},
+    allocation::{
+        AllocationState::{Allocated, UnAllocated},
+        GameServerAllocationStatus,
+    },
     keys,
 };
 use serde_json::json;
 
 use super::world;
-use crate::world::{faulty_fields, until};
+use crate::world::{World, faulty_fields, until};
 
 #[tokio::test]
 async fn two_hundred_concurrent_requests_share_out_a_hundred_servers() {
     let (_guard, world) = world().await;
-    let servers = world.ready_fleet("arena", 100, world.demo_spec(json!({"health": {"periodSeconds": 60}}))).await;
+    // Without Pods, a hundred of which would swamp a small node and the tests beside this one.
+    let spec = world.demo_spec(json!({"ports": [{"portPolicy": "Static", "containerPort": 7654, "hostPort": 7654}]}));
+    let template = json!({"metadata": {"annotations": {keys::DEV_ADDRESS: "192.0.2.1"}}, "spec": spec});
+    world.create::<Fleet>("arena", json!({"replicas": 100, "template": template})).await;
+    share_out_a_hundred(&world).await;
+}
+
+/// Sends 200 requests at once to the Fleet `arena` of 100, and gives the 100 that were granted.
+pub(crate) async fn share_out_a_hundred(world: &World) -> Vec<GameServerAllocationStatus> {
+    let servers = world.settles("arena", 100, 0).await;
 
     let answers = join_all((0..200).map(|_| world.request(json!({})))).await;
 
@@ -23,10 +35,10 @@ async fn two_hundred_concurrent_requests_share_out_a_hundred_servers() {
     assert_eq!((granted.len(), refused.iter().filter(|answer| answer.state == UnAllocated).count()), (100, 100));
     let names: BTreeSet<_> = granted.iter().map(|answer| answer.game_server_name.clone()).collect();
     assert_eq!(names, servers.iter().map(GameServer::name_any).collect());
-    assert_eq!(granted.iter().map(|answer| answer.ports[0].port).collect::<BTreeSet<_>>().len(), 100);
     world.settles("arena", 0, 100).await;
     until("the Fleet has counted them", async || world.get::<Fleet>("arena").await.status.unwrap().allocations == 100)
         .await;
+    granted
 }
 
 #[tokio::test]

@@ -41,18 +41,20 @@ async fn a_match_is_played_ends_and_its_server_is_replaced() {
 #[tokio::test]
 async fn a_game_that_crashes_or_stops_its_pings_is_replaced() {
     let (_guard, world) = world().await;
-    let health = json!({"health": {"initialDelaySeconds": 2, "periodSeconds": 2, "failureThreshold": 3}});
-    let servers = world.ready_fleet("arena", 2, world.demo_spec(health)).await;
-    let [crashed, hung] = [0, 1].map(|index| servers[index].name_any());
+    // The crash gets a long period, or on a busy node its missing pings would be noticed first.
+    for (fleet, period, order, cause) in
+        [("crash", 600, "CRASH", "exited with code 1"), ("hang", 2, "HANG", "health pings")]
+    {
+        let spec = world.demo_spec(json!({"health": {"initialDelaySeconds": 2, "periodSeconds": period}}));
+        let server = world.ready_fleet(fleet, 1, spec).await.remove(0);
 
-    tell(&servers[0], "CRASH").await;
-    tell(&servers[1], "HANG").await;
+        tell(&server, order).await;
 
-    assert!(world.event(&crashed, "Unhealthy").await.contains("exited with code 1"));
-    assert!(world.event(&hung, "Unhealthy").await.contains("health pings"));
-    world.gone::<GameServer>(&crashed).await;
-    world.gone::<GameServer>(&hung).await;
-    world.settles("arena", 2, 0).await;
+        let message = world.event(&server.name_any(), "Unhealthy").await;
+        assert!(message.contains(cause), "{message}");
+        world.gone::<GameServer>(&server.name_any()).await;
+        world.settles(fleet, 1, 0).await;
+    }
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ mod servers;
 
 use std::any::Any;
 
+pub(crate) use self::allocation::share_out_a_hundred;
 use crate::{cluster, daemon::Daemon, world::World};
 
 /// A world of the test's own, which lasts as long as the guard: a namespace of the cluster that

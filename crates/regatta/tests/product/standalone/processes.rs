@@ -248,3 +248,14 @@ async fn a_pod_for_another_node_says_so_and_can_be_deleted() {
 
     world.gone::<GameServer>("astray").await;
 }
+
+#[tokio::test]
+async fn a_hundred_games_get_a_port_each_and_one_of_two_hundred_requests() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    let spec = world.demo_spec(json!({"health": {"periodSeconds": 60}}));
+    world.create::<Fleet>("arena", json!({"replicas": 100, "template": {"spec": spec}})).await;
+
+    let granted = crate::scenarios::share_out_a_hundred(&world).await;
+
+    assert_eq!(granted.iter().map(|answer| answer.ports[0].port).collect::<BTreeSet<_>>().len(), 100);
+}
