@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::ready, pin::pin, sync::Arc, time::Duration};
 
-use http::{Request, StatusCode};
+use http::{HeaderValue, Request, StatusCode, Version, header};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -31,7 +31,7 @@ pub(crate) async fn serve_health(listener: TcpListener, credentials: CurrentCred
         let (stream, credentials) = (accept(&listener).await, credentials.clone());
         let service = service_fn(move |request: Request<_>| {
             let code = match request.uri().path() {
-                "/ready" if credentials.borrow().is_none() || credentials.has_changed().is_err() => {
+                "/ready" if credentials.borrow().is_none() || is_stopping(&credentials) => {
                     StatusCode::SERVICE_UNAVAILABLE
                 }
                 "/ready" | "/live" => StatusCode::OK,
@@ -75,18 +75,27 @@ async fn serve_connection(
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certificate_name = certificate.and_then(|certificate| common_name(certificate));
 
-    let service = service_fn(move |request| {
+    let service = service_fn(move |request: Request<_>| {
         let credentials = current.borrow().clone().unwrap_or_else(|| first.clone());
+        // The API server keeps its webhook connections whatever the Service says. Closing one
+        // unannounced could cross a request, and HTTP/1 has no other way to announce it.
+        let is_last = is_stopping(&current) && request.version() < Version::HTTP_2;
         let (routes, certificate_name) = (routes.clone(), certificate_name.clone());
         async move {
             let answer = routes.answer(request, &credentials, certificate_name.as_deref()).await;
-            Ok::<_, Infallible>(answer.unwrap_or_else(|refusal| reply::refused(&refusal)))
+            let mut reply = answer.unwrap_or_else(|refusal| reply::refused(&refusal));
+            reply.headers_mut().extend(is_last.then_some((header::CONNECTION, HeaderValue::from_static("close"))));
+            Ok::<_, Infallible>(reply)
         }
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(LONGEST_IDLE);
     http.http2().timer(TokioTimer::new()).keep_alive_interval(LONGEST_IDLE).max_concurrent_streams(1000);
     watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await
+}
+
+fn is_stopping(credentials: &CurrentCredentials) -> bool {
+    credentials.has_changed().is_err()
 }
 
 async fn accept(listener: &TcpListener) -> TcpStream {

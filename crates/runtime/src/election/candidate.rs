@@ -13,7 +13,8 @@ use tokio::time::Instant;
 use super::Election;
 use crate::version_of;
 
-pub(super) const CONTACT: &str = "regatta.dev/leader-contact";
+/// Holds `IDENTITY CONTACT`, since a holder of another make would leave our last contact in place.
+const CONTACT: &str = "regatta.dev/leader-contact";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {
@@ -37,6 +38,10 @@ pub(super) struct Candidate {
 
 pub(super) fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+pub(super) fn holders_contact(lease: &Lease) -> Option<&str> {
+    lease.annotations().get(CONTACT)?.strip_prefix(holder(lease)?)?.strip_prefix(' ')
 }
 
 impl Candidate {
@@ -90,7 +95,7 @@ impl Candidate {
         let mut lease = self.seen.clone().unwrap_or_default();
         lease.metadata.name = Some(key.name().into());
         lease.metadata.namespace = key.namespace().map(str::to_owned);
-        lease.annotations_mut().insert(CONTACT.into(), contact.clone());
+        lease.annotations_mut().insert(CONTACT.into(), format!("{identity} {contact}"));
 
         let spec = lease.spec.get_or_insert_default();
         if spec.holder_identity.as_ref() != Some(identity) {
@@ -156,6 +161,15 @@ mod tests {
         assert_eq!([1, 3, 4, 9].map(|second| writes(&mut me, at(second))), [false, true, false, true]);
         assert_eq!(me.step(at(9), Timestamp::now()), Step::WaitUntil(at(10)));
         assert_eq!(me.step(at(10), Timestamp::now()), Step::Lost);
+    }
+
+    #[test]
+    fn a_contact_counts_only_for_the_holder_that_wrote_it() {
+        let election = Election::new("ns", "lock", "me").contact("192.0.2.1:443");
+        let mut lease = Candidate::new(election, Instant::now()).claim(MicroTime(Timestamp::now()));
+        assert_eq!(holders_contact(&lease), Some("192.0.2.1:443"));
+        lease.spec.get_or_insert_default().holder_identity = Some("other".into());
+        assert_eq!(holders_contact(&lease), None);
     }
 
     #[test]

@@ -16,7 +16,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use self::candidate::{CONTACT, Candidate, Step, holder};
+use self::candidate::{Candidate, Step, holder, holders_contact};
 use crate::{Cache, Client, Error, Key};
 
 const LONGEST_RESIGNATION: Duration = Duration::from_secs(3);
@@ -87,7 +87,7 @@ impl Leadership {
         let Contest { election, leases, .. } = self.0.as_ref().filter(|_| !self.is_leader())?;
         let lease = leases.get(&election.lease)?;
         holder(&lease).filter(|holder| *holder != election.identity)?;
-        lease.annotations().get(CONTACT).cloned()
+        holders_contact(&lease).map(str::to_owned)
     }
 
     pub(crate) async fn acquired(&self) {
