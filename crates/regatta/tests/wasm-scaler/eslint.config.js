@@ -1,0 +1,7 @@
+"use strict";
+
+module.exports = [
+  { ignores: ["eslint.config.js"] },
+  require("@eslint/js").configs.recommended,
+  ...require("typescript-eslint").configs.recommended,
+];
