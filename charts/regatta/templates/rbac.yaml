@@ -21,7 +21,7 @@ metadata:
 rules:
   - apiGroups: [agones.dev]
     resources: [fleets]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [agones.dev]
     resources: [gameserversets]
     verbs: [list, watch, create, patch, delete]
@@ -29,8 +29,18 @@ rules:
     resources: [gameservers]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [agones.dev]
-    resources: [fleets/status, gameserversets/status]
+    resources: [fleets/status, fleets/scale, gameserversets/status, gameserversets/scale]
     verbs: [patch]
+  - apiGroups: [autoscaling.agones.dev]
+    resources: [fleetautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.agones.dev]
+    resources: [fleetautoscalers/status]
+    verbs: [patch]
+  # The history of each Fleet's templates.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list, watch, create, patch, delete]
   # Some clusters ask this of whoever makes an object that blocks its owner's deletion.
   - apiGroups: [agones.dev]
     resources: [fleets/finalizers, gameserversets/finalizers, gameservers/finalizers]

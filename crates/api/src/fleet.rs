@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -106,10 +107,12 @@ fn default_step() -> Amount {
 
 /// How many servers a Fleet has, over all its sets.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct FleetStatus {
+    /// The generation of the spec that this status follows.
+    pub observed_generation: Option<i64>,
     /// Servers that are neither Shutdown nor being deleted.
     pub replicas: i32,
     /// Of those, the Ready ones.
@@ -128,6 +131,12 @@ pub struct FleetStatus {
     /// Each list's totals.
     #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "BTreeMap::is_empty")]
     pub lists: BTreeMap<String, Totals>,
+    /// Selects the servers and their Pods, for whoever scales through `/scale`.
+    pub label_selector: Option<String>,
+    /// `Available`, `Progressing` and `Degraded`.
+    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
 }
 
 impl Fleet {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -48,7 +49,7 @@ pub struct GameServerSetSpec {
 
 /// How many servers a set has, by state.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct GameServerSetStatus {
@@ -72,6 +73,12 @@ pub struct GameServerSetStatus {
     /// Each list's totals.
     #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "BTreeMap::is_empty")]
     pub lists: BTreeMap<String, Totals>,
+    /// Selects the servers and their Pods, for whoever scales through `/scale`.
+    pub label_selector: Option<String>,
+    /// `Proven`, once a server has turned Ready, and `Degraded`.
+    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
 }
 
 /// A counter or a list, summed over servers.
@@ -106,6 +113,7 @@ impl GameServerSet {
         Errors::collect(|errors| {
             errors.check_name(self.metadata.name.as_deref());
             self.spec.template.check(errors);
+            self.check_overflow(errors);
         })
     }
 
@@ -115,6 +123,15 @@ impl GameServerSet {
             if !self.spec.template.is_equivalent(&stored.spec.template) {
                 errors.invalid("spec.template", "changed", "GameServerSet template cannot be updated");
             }
+            if self.spec.allocation_overflow != stored.spec.allocation_overflow {
+                self.check_overflow(errors);
+            }
         })
+    }
+
+    fn check_overflow(&self, errors: &mut Errors) {
+        if let Some(overflow) = &self.spec.allocation_overflow {
+            overflow.check("spec.allocationOverflow", errors);
+        }
     }
 }

@@ -19,7 +19,7 @@ mod webhooks;
 use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use regatta_orchestrator::Settings;
+use regatta_orchestrator::{Orchestrator, Settings};
 use regatta_runtime::{Election, Manager};
 use tokio::{net::TcpListener, task::JoinSet};
 
@@ -64,12 +64,12 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     let identity = config.pod_name.clone().unwrap_or_else(|| format!("external-{address}"));
     let election = Election::new(&config.namespace, LEASE, identity).contact(address.to_string());
     let mut manager = Manager::with_election(kube.clone(), election);
-    let allocator = regatta_orchestrator::install(&mut manager, config.settings);
+    let Orchestrator { allocator, metrics } = regatta_orchestrator::install(&mut manager, config.settings);
     let credentials = certificates::install(&mut manager, &config.namespace, config.certificate);
     let routes = Arc::new(Routes::new(Allocations::new(allocator, manager.leadership(), kube.clone())));
 
     // Liveness must not wait for the caches.
-    let _health = JoinSet::from_iter([listen::serve_health(health, credentials.clone())]);
+    let _health = JoinSet::from_iter([listen::serve_health(health, credentials.clone(), metrics)]);
 
     let is_external = config.pod_name.is_none();
     let unrouting = if is_external { Duration::ZERO } else { UNROUTING };

@@ -11,6 +11,7 @@ use hyper_util::{
         graceful::{GracefulShutdown, Watcher},
     },
 };
+use regatta_orchestrator::Metrics;
 use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -26,11 +27,12 @@ const LONGEST_IDLE: Duration = Duration::from_secs(120);
 const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 
 /// Ready means that the caches are filled, the API server trusts this replica, and it is not stopping.
-pub(crate) async fn serve_health(listener: TcpListener, credentials: CurrentCredentials) {
+pub(crate) async fn serve_health(listener: TcpListener, credentials: CurrentCredentials, metrics: Metrics) {
     loop {
-        let (stream, credentials) = (accept(&listener).await, credentials.clone());
+        let (stream, credentials, metrics) = (accept(&listener).await, credentials.clone(), metrics.clone());
         let service = service_fn(move |request: Request<_>| {
             let code = match request.uri().path() {
+                "/metrics" => return ready(Ok(metrics.reply())),
                 "/ready" if credentials.borrow().is_none() || is_stopping(&credentials) => {
                     StatusCode::SERVICE_UNAVAILABLE
                 }

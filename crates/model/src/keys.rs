@@ -1,8 +1,8 @@
 //! Label, annotation and variable names that Agones' clients, or Regatta's parts, rely on.
 
-/// Label on sets and servers: the Fleet's name. Empty on the servers of a bare set.
+/// Label on sets, servers and Pods: the Fleet's name. Empty on the servers of a bare set.
 pub const FLEET: &str = "agones.dev/fleet";
-/// Label on servers: the GameServerSet's name.
+/// Label on servers and Pods: the GameServerSet's name.
 pub const GAME_SERVER_SET: &str = "agones.dev/gameserverset";
 /// Label on Pods: the GameServer's name.
 pub const GAME_SERVER: &str = "agones.dev/gameserver";
@@ -38,6 +38,28 @@ pub const PUBLIC_PORTS: &str = "regatta.dev/ports";
 pub const PORTS_IN_USE: &str = "regatta.dev/ports-in-use";
 /// Annotation on servers: marks the sidecar's latest write, so that a retry never applies twice.
 pub const LAST_SDK_WRITE: &str = "regatta.dev/last-sdk-write";
+/// Annotation on servers: why Regatta made the server Unhealthy, Error or Shutdown.
+pub const CAUSE: &str = "regatta.dev/cause";
+/// Annotation on sets: the number of their template in the Fleet's history.
+pub const REVISION: &str = "regatta.dev/revision";
+
+/// Option of a Fleet: `true` holds its rollout where it is.
+pub const PAUSED: &str = "regatta.dev/paused";
+/// Order to a Fleet: go back to the `previous` template, or to the revision of this number.
+pub const UNDO: &str = "regatta.dev/undo";
+/// Option of a Fleet: the longest time that a server may stay Allocated.
+pub const MAX_ALLOCATED_TIME: &str = "regatta.dev/max-allocated-time";
+/// Option of a Fleet: the longest time that an Allocated server's [`IDLE_COUNTER`] may stay at zero.
+pub const MAX_IDLE_TIME: &str = "regatta.dev/max-idle-time";
+/// Option of a Fleet: the counter that [`MAX_IDLE_TIME`] watches.
+pub const IDLE_COUNTER: &str = "regatta.dev/idle-counter";
+/// Option of an autoscaler: how long a lower result must last before the Fleet shrinks.
+pub const SCALE_DOWN_DELAY: &str = "regatta.dev/scale-down-delay";
+
+/// Option of an allocation: requests with the same id get the same server.
+pub const REQUEST_ID: &str = "regatta.dev/request-id";
+/// Option of an allocation: how long it may wait for a server.
+pub const WAIT: &str = "regatta.dev/wait";
 
 /// Finalizer that keeps a server until its Pod is gone.
 pub const FINALIZER: &str = "agones.dev/controller";

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use regatta_api::{GameServer, GameServerState};
+use regatta_api::{Fleet, GameServer, GameServerState};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -18,7 +18,9 @@ pub(crate) fn at(seconds: i64) -> Timestamp {
 pub(crate) fn merged<T: DeserializeOwned>(mut base: Value, changes: Value) -> T {
     fn merge(base: &mut Value, changes: Value) {
         match changes {
-            Value::Object(fields) => fields.into_iter().for_each(|(name, value)| merge(&mut base[name], value)),
+            Value::Object(fields) if base.is_object() => {
+                fields.into_iter().for_each(|(name, value)| merge(&mut base[name], value));
+            }
             other => *base = other,
         }
     }
@@ -43,4 +45,13 @@ pub(crate) fn server(changes: Value) -> GameServer {
 
 pub(crate) fn server_on(node: &str, name: &str, state: GameServerState) -> Arc<GameServer> {
     Arc::new(server(json!({"metadata": metadata(name), "status": {"state": state, "nodeName": node}})))
+}
+
+pub(crate) fn changed(server: &GameServer, changes: Value) -> Arc<GameServer> {
+    merged(json!(server), changes)
+}
+
+pub(crate) fn fleet(image: &str, replicas: i32) -> Fleet {
+    let spec = json!({"replicas": replicas, "template": {"spec": server_spec(image)}});
+    merged(json!({"metadata": metadata("fleet"), "spec": spec}), json!({}))
 }

@@ -1,50 +1,50 @@
 //! Regatta's controllers, allocation and admission.
 //!
-//! A Fleet owns GameServerSets, a set owns GameServers, and a server owns one Pod. Each controller
-//! reads its caches, calls a pure `plan`, and writes. Nothing here knows whether the API is
+//! An autoscaler sizes a Fleet, which owns GameServerSets, which own GameServers, which own one Pod
+//! each. A controller reads its caches, calls a pure `plan`, and writes. Nothing here knows whether the API is
 //! Kubernetes or the embedded one.
 
 pub mod admission;
 mod allocation;
+mod autoscaler;
+mod caches;
+mod cause;
+mod conditions;
 #[cfg(test)]
 mod fixtures;
 mod fleet;
+mod leaks;
+mod merge_patch;
+mod metrics;
+mod options;
 mod ownership;
+mod removal;
 mod server;
 mod set;
 mod settings;
+#[cfg(test)]
+mod simulation;
+mod totals;
 
 pub use allocation::Allocator;
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::core::Expression;
-use regatta_api::{Fleet, GameServer, GameServerSet, keys};
-use regatta_runtime::{Cache, Index, Manager, Scope};
+use caches::Caches;
+pub use metrics::Metrics;
+use regatta_runtime::Manager;
 pub use settings::Settings;
 
-/// The caches that the controllers and the allocator share.
-struct Caches {
-    fleets: Cache<Fleet>,
-    sets: Cache<GameServerSet>,
-    servers: Cache<GameServer>,
-    servers_by_owner: Index<GameServer, String>,
-    pods: Cache<Pod>,
-    nodes: Cache<Node>,
+/// The parts that answer callers, for as long as the manager runs.
+pub struct Orchestrator {
+    pub allocator: Allocator,
+    pub metrics: Metrics,
 }
 
-/// Adds the controllers to `manager`. The allocator answers while the manager runs.
-pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
-    let game_pods = Scope::all().labels(Expression::Equal(keys::ROLE.into(), keys::ROLE_GAME_SERVER.into()));
-    let servers = manager.cache();
-    let caches = Caches {
-        fleets: manager.cache(),
-        sets: manager.cache(),
-        servers_by_owner: servers.index_by_owner(),
-        servers,
-        pods: manager.scoped_cache(game_pods),
-        nodes: manager.cache(),
-    };
+/// Adds the controllers to `manager`.
+pub fn install(manager: &mut Manager, settings: Settings) -> Orchestrator {
+    let (caches, metrics) = (Caches::new(manager), Metrics::new());
     server::install(manager, &caches, settings);
     set::install(manager, &caches);
     fleet::install(manager, &caches);
-    Allocator::new(manager, &caches)
+    autoscaler::install(manager, &caches);
+    leaks::install(manager, &caches, metrics.clone());
+    Orchestrator { allocator: Allocator::new(manager, &caches), metrics }
 }

@@ -1,9 +1,11 @@
 //! The metadata that ties an object to the one that made it.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::ResourceExt;
 use regatta_api::GameServerTemplate;
-use regatta_runtime::Object;
+use regatta_runtime::{Cache, Key, Object};
 
 /// The owner references of an object that `owner` controls. A foreground deletion waits for it.
 pub(crate) fn controlled_by(owner: &impl Object) -> Vec<OwnerReference> {
@@ -22,4 +24,16 @@ pub(crate) fn dependent_metadata(owner: &impl Object, template: &GameServerTempl
         owner_references: Some(controlled_by(owner)),
         ..Default::default()
     }
+}
+
+/// The reference to the object that controls this one.
+pub(crate) fn controller_of(object: &impl Object) -> Option<&OwnerReference> {
+    object.owner_references().iter().find(|owner| owner.controller == Some(true))
+}
+
+/// The object in `owners` that controls `dependent`. A namesake of the owner is not it.
+pub(crate) fn owner_in<K: Object>(owners: &Cache<K>, dependent: &impl Object) -> Option<Arc<K>> {
+    let reference = controller_of(dependent)?;
+    let owner = owners.get(&Key::of(dependent).sibling(&reference.name))?;
+    (owner.meta().uid.as_ref() == Some(&reference.uid)).then_some(owner)
 }

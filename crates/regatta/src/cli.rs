@@ -56,6 +56,10 @@ pub(crate) struct Up {
     #[arg(long, value_name = "N", default_value_t = 6767)]
     pub(crate) api_port: u16,
 
+    /// Serve /metrics on this port of the API's address, to anyone who reaches it; 0 picks a free one
+    #[arg(long, value_name = "N")]
+    pub(crate) metrics_port: Option<u16>,
+
     /// The ports that games get
     #[arg(long, value_name = "MIN-MAX", default_value = "7000-8000", value_parser = port_range)]
     pub(crate) port_range: RangeInclusive<u16>,
@@ -95,7 +99,7 @@ pub(crate) struct Cluster {
     #[arg(long, value_name = "N", default_value_t = 8081)]
     pub(crate) https_port: u16,
 
-    /// The port of /live and /ready
+    /// The port of /live, /ready and /metrics
     #[arg(long, value_name = "N", default_value_t = 8080)]
     pub(crate) health_port: u16,
 

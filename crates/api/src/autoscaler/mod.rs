@@ -1,18 +1,19 @@
 //! FleetAutoscaler: sets a Fleet's `replicas` by a policy.
 
+mod cron;
 mod schedule;
 mod validation;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub use self::schedule::{ActivePeriod, Between, Schedule, ScheduledPolicy};
-use crate::Amount;
+use crate::{Amount, common::null_as_empty};
 
 /// Which Fleet to scale, and how.
 #[skip_serializing_none]
@@ -36,7 +37,7 @@ pub struct FleetAutoscalerSpec {
     pub fleet_name: String,
     /// How the number of replicas is found.
     pub policy: Policy,
-    /// How often the policy runs; every 30 seconds unless set.
+    /// The longest gap between runs, and the pace of Webhook and Wasm calls; 30 seconds unless set.
     pub sync: Option<SyncSettings>,
 }
 
@@ -247,6 +248,13 @@ pub struct FleetAutoscalerStatus {
     pub last_applied_policy: String,
     /// When the Fleet was last changed.
     pub last_scale_time: Option<Time>,
+    /// The generation of the spec that this status follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// `AbleToScale` and `ScalingLimited`.
+    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
 }
 
 impl FleetAutoscaler {

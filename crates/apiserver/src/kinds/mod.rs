@@ -8,14 +8,14 @@ mod node;
 pub(crate) mod pod;
 pub(crate) mod typed;
 
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{apps::v1::ControllerRevision, coordination::v1::Lease};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
     catalog::{Column, Nature, Resource, resource_id},
-    fault::Fault,
+    fault::{self, Fault},
     names,
 };
 
@@ -68,8 +68,9 @@ impl Rules {
     }
 }
 
-pub(crate) fn built_in() -> [Resource; 8] {
+pub(crate) fn built_in() -> [Resource; 9] {
     [
+        controller_revisions(),
         data::config_maps(),
         data::secrets(),
         definition::resource(),
@@ -79,6 +80,18 @@ pub(crate) fn built_in() -> [Resource; 8] {
         node::resource(),
         pod::resource(),
     ]
+}
+
+fn controller_revisions() -> Resource {
+    let validate = |object: &Value, old: Option<&Value>| {
+        let is_edited = old.is_some_and(|old| old["data"] != object["data"]);
+        is_edited.then(|| fault::immutable("data", &Value::Null)).into_iter().collect()
+    };
+    let revision = Column::computed("Revision", "integer", |object| object["revision"].clone());
+    Resource {
+        columns: vec![revision, Column::age()],
+        ..describe::<ControllerRevision>(Rules { validate, ..Rules::of::<ControllerRevision>() })
+    }
 }
 
 fn leases() -> Resource {

@@ -19,11 +19,11 @@ use std::{
 
 use bytes::Bytes;
 use futures::{StreamExt, channel::mpsc, future::join_all, stream::BoxStream};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use regatta_model::keys;
-use regatta_runtime::{Client, Controller, Key, Manager};
+use regatta_runtime::{Cache, Client, Controller, Key, Manager};
 use tokio::{sync::Notify, time::timeout};
 use tracing::warn;
 
@@ -74,6 +74,7 @@ struct Shared {
     config: Config,
     host: Host,
     client: Client,
+    nodes: Cache<Node>,
     tracked: Mutex<HashMap<Key, pods::Tracked>>,
     claims: Mutex<ports::Claims>,
     /// Wakes a Pod whose supervisor has news.
@@ -94,6 +95,7 @@ impl Agent {
         let shared = Arc::new(Shared {
             host: Host { address: config.address, images: config.images.clone(), variables: inherited.collect() },
             client: manager.client("node-agent"),
+            nodes: manager.cache(),
             tracked: Mutex::default(),
             claims: Mutex::default(),
             port_conflict: Notify::new(),

@@ -20,7 +20,7 @@ use crate::{
     report::{Ending, Report, State},
 };
 
-/// How often to look again for a port, a ConfigMap or a Secret that a Pod waits for.
+/// How often to look again for a port, an uncordon, a ConfigMap or a Secret that a Pod waits for.
 const RECHECK: Outcome = Outcome::RequeueAfter(Duration::from_secs(2));
 /// As on Kubernetes, a Pod that was deleted by force still gets a moment to stop.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
@@ -80,7 +80,11 @@ impl Shared {
     }
 
     async fn bind(&self, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
-        let claimed = self.claims.lock().try_claim(pod, procfs::open_ports);
+        let node = self.nodes.get(&Key::cluster(node::NAME));
+        let claimed = match node.and_then(|node| node.spec.as_ref()?.unschedulable) {
+            Some(true) => Err(format!("The node is cordoned; `kubectl uncordon {}` lifts that", node::NAME)),
+            _ => self.claims.lock().try_claim(pod, procfs::open_ports),
+        };
         if let Err(message) = claimed {
             if write_status(client, pod, status::unschedulable(pod, message.clone(), Timestamp::now())).await? {
                 self.port_conflict.notify_one();

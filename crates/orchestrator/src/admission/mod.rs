@@ -6,11 +6,12 @@ mod decode;
 
 use jiff::Timestamp;
 use kube::core::{Status, response::StatusDetails};
-use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServer, GameServerSet, Metadata, Priority};
+use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServer, GameServerSet, keys};
 use regatta_runtime::Object;
 use serde_json::{Value, json};
 
 pub(crate) use self::decode::decode;
+use crate::options::{self, AutoscalerOptions, FleetOptions};
 
 /// The warnings for an accepted object, or the refusal.
 pub type Verdict = Result<Vec<String>, Box<Status>>;
@@ -33,14 +34,19 @@ fn rules_of<K: Admitted>() -> Rules {
 }
 
 trait Admitted: Object {
+    /// The `regatta.dev` annotations that mean something on this kind.
+    const ANNOTATIONS: &[&str];
+
     fn fill_in(&mut self, stored: Option<&Self>);
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError>;
-    fn warnings(&self) -> Vec<String> {
+    fn check_options(&self) -> Vec<FieldError> {
         Vec::new()
     }
 }
 
 impl Admitted for GameServer {
+    const ANNOTATIONS: &[&str] = &[keys::CAUSE, keys::LAST_SDK_WRITE];
+
     fn fill_in(&mut self, stored: Option<&Self>) {
         if stored.is_none() {
             self.apply_defaults();
@@ -54,6 +60,8 @@ impl Admitted for GameServer {
 }
 
 impl Admitted for GameServerSet {
+    const ANNOTATIONS: &[&str] = &[keys::REVISION];
+
     fn fill_in(&mut self, _: Option<&Self>) {}
 
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError> {
@@ -62,6 +70,8 @@ impl Admitted for GameServerSet {
 }
 
 impl Admitted for Fleet {
+    const ANNOTATIONS: &[&str] = FleetOptions::KEYS;
+
     fn fill_in(&mut self, stored: Option<&Self>) {
         match stored {
             None => self.apply_defaults(),
@@ -74,12 +84,14 @@ impl Admitted for Fleet {
         self.validate()
     }
 
-    fn warnings(&self) -> Vec<String> {
-        idle_fields(self.spec.allocation_overflow.as_ref(), &self.spec.priorities)
+    fn check_options(&self) -> Vec<FieldError> {
+        FleetOptions::read(self).1
     }
 }
 
 impl Admitted for FleetAutoscaler {
+    const ANNOTATIONS: &[&str] = AutoscalerOptions::KEYS;
+
     fn fill_in(&mut self, _: Option<&Self>) {
         self.apply_defaults();
     }
@@ -88,18 +100,9 @@ impl Admitted for FleetAutoscaler {
         self.validate(Timestamp::now())
     }
 
-    fn warnings(&self) -> Vec<String> {
-        vec![not_acted_on("a FleetAutoscaler")]
+    fn check_options(&self) -> Vec<FieldError> {
+        AutoscalerOptions::read(self).1
     }
-}
-
-fn idle_fields(overflow: Option<&Metadata>, priorities: &[Priority]) -> Vec<String> {
-    let fields = [("spec.allocationOverflow", overflow.is_some()), ("spec.priorities", !priorities.is_empty())];
-    fields.into_iter().filter(|(_, is_set)| *is_set).map(|(field, _)| not_acted_on(field)).collect()
-}
-
-fn not_acted_on(what: &str) -> String {
-    format!("this version of Regatta stores {what}, but does not act on it")
 }
 
 /// An object that cannot be read is left as it is, for validation to name its faults.
@@ -116,16 +119,34 @@ fn mutate<K: Admitted>(object: &mut Value, stored: Option<&Value>) {
 
 fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> Verdict {
     // Labels and finalizers must stay editable, even once a spec has gone out of date.
-    if stored.is_some_and(|stored| stored["spec"] == object["spec"]) {
+    let is_spec_new = stored.is_none_or(|stored| stored["spec"] != object["spec"]);
+    if !is_spec_new && stored.is_some_and(|stored| own_annotations(stored).eq(own_annotations(object))) {
         return Ok(Vec::new());
     }
     let stored = stored.and_then(|stored| decode::<K>(stored).object);
     let checked = decode::<K>(object).validated(|typed| {
         typed.fill_in(stored.as_ref());
-        typed.check(stored.as_ref())
+        let of_spec = if is_spec_new { typed.check(stored.as_ref()) } else { Vec::new() };
+        [of_spec, typed.check_options()].concat()
     });
-    let typed = checked.map_err(|errors| refusal::<K>(object, errors))?;
-    Ok(if stored.is_none() { typed.warnings() } else { Vec::new() })
+    checked.map_err(|errors| refusal::<K>(object, errors))?;
+    Ok(idle_annotations::<K>(object))
+}
+
+fn own_annotations(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let all = object["metadata"]["annotations"].as_object().into_iter().flatten();
+    all.filter(|(key, _)| key.starts_with(options::PREFIX))
+}
+
+/// A warning for each `regatta.dev` annotation that does nothing where it stands.
+fn idle_annotations<K: Admitted>(object: &Value) -> Vec<String> {
+    let (kind, known) = (K::kind(&()), K::ANNOTATIONS.join(", "));
+    let unknown = own_annotations(object).filter(|(key, _)| !K::ANNOTATIONS.contains(&key.as_str()));
+    let unknown = unknown.map(|(key, _)| format!("unknown annotation {key:?}; a {kind} can have {known}"));
+    let misplaced = own_annotations(&object["spec"]["template"]).map(|(key, _)| {
+        format!("the annotation {key:?} does nothing in spec.template; options go in the top metadata")
+    });
+    unknown.chain(misplaced).collect()
 }
 
 /// The 422 that Kubernetes gives for an invalid object.

@@ -195,3 +195,46 @@ fn autoscaler_policies_are_checked_by_type() {
         assert_eq!(stored["spec"]["sync"], json!({"type": "FixedInterval", "fixedInterval": {"seconds": 30}}));
     }
 }
+
+fn annotated(object: &Value, annotations: Value) -> Value {
+    merged(object.clone(), json!({"metadata": {"annotations": annotations}}))
+}
+
+#[test]
+fn a_bad_option_is_refused_by_name_also_when_only_the_annotation_changes() {
+    let stored = admit::<Fleet>(fleet(json!({"template": {"spec": {"counters": {"players": {}}}}})), None).unwrap();
+    let refused =
+        |annotations| admit::<Fleet>(annotated(&stored, annotations), Some(&stored)).err().unwrap_or_default();
+    let invalid = |key| vec![format!("metadata.annotations[{key}] Invalid")];
+
+    for (key, bad) in
+        [(keys::PAUSED, "yes"), (keys::UNDO, "0"), (keys::MAX_ALLOCATED_TIME, "0s"), (keys::MAX_ALLOCATED_TIME, "60")]
+    {
+        assert_eq!(refused(json!({key: bad})), invalid(key));
+    }
+    assert_eq!(
+        refused(json!({keys::MAX_IDLE_TIME: "-5m", keys::IDLE_COUNTER: "players"})),
+        invalid(keys::MAX_IDLE_TIME)
+    );
+    assert_eq!(refused(json!({keys::MAX_IDLE_TIME: "5m", keys::IDLE_COUNTER: "player"})), invalid(keys::IDLE_COUNTER));
+    assert_eq!(
+        refused(json!({keys::MAX_IDLE_TIME: "5m"})),
+        ["metadata.annotations[regatta.dev/idle-counter] Required"]
+    );
+    let good = json!({keys::PAUSED: "false", keys::UNDO: "previous", keys::MAX_IDLE_TIME: "1h30m", keys::IDLE_COUNTER: "players"});
+    assert_eq!(refused(good), [""; 0]);
+
+    let scaler = autoscaler(json!({"type": "Buffer", "buffer": {"bufferSize": 1, "maxReplicas": 1}})).unwrap();
+    let slow = annotated(&scaler, json!({keys::SCALE_DOWN_DELAY: "soon"}));
+    assert_eq!(admit::<FleetAutoscaler>(slow, Some(&scaler)).unwrap_err(), invalid(keys::SCALE_DOWN_DELAY));
+}
+
+#[test]
+fn an_unknown_or_misplaced_option_draws_a_warning() {
+    let misplaced = fleet(json!({"template": {"metadata": {"annotations": {keys::PAUSED: "true"}}}}));
+    let warnings =
+        validate::<Fleet>(&annotated(&misplaced, json!({"regatta.dev/pause": "true", "other/key": ""})), None).unwrap();
+    assert_eq!(warnings.len(), 2);
+    assert!(warnings[0].starts_with(r#"unknown annotation "regatta.dev/pause"; a Fleet can have regatta.dev/paused"#));
+    assert!(warnings[1].contains("does nothing in spec.template"));
+}

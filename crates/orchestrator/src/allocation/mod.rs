@@ -9,11 +9,10 @@ mod request;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{ResourceExt, core::Status};
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, Metadata, allocation::AllocationState, keys};
-use regatta_runtime::{Cache, Change, Client, Error, Event, Key, Manager};
+use regatta_runtime::{Change, Client, Error, Event, Key, Manager};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, Semaphore};
 
@@ -33,9 +32,7 @@ pub struct Allocator {
     pool: Arc<Mutex<Pool>>,
     claim_ended: Arc<Notify>,
     writes: Arc<Semaphore>,
-    servers: Cache<GameServer>,
-    pods: Cache<Pod>,
-    nodes: Cache<Node>,
+    caches: Caches,
     client: Client,
 }
 
@@ -56,9 +53,7 @@ impl Allocator {
             pool,
             claim_ended: Arc::default(),
             writes: Arc::new(Semaphore::new(PARALLEL_WRITES)),
-            servers: caches.servers.clone(),
-            pods: caches.pods.clone(),
-            nodes: caches.nodes.clone(),
+            caches: caches.clone(),
             client: manager.client("GameServerAllocation-Allocator"),
         }
     }
@@ -83,7 +78,7 @@ impl Allocator {
                 .extend(request.unsupported.iter().map(|error| format!("a real request is refused: {error}")));
             return Ok(request.answer_without_server(AllocationState::UnAllocated));
         }
-        tokio::join!(self.servers.synced(), self.pods.synced(), self.nodes.synced());
+        tokio::join!(self.caches.servers.synced(), self.caches.pods.synced(), self.caches.nodes.synced());
 
         for _ in 0..ATTEMPTS {
             let permit = self.writes.clone().acquire_owned().await.map_err(internal_error)?;
@@ -108,14 +103,20 @@ impl Allocator {
 
     async fn choose(&self, query: &Query, claim: bool) -> Option<Arc<GameServer>> {
         let is_sound = |server: &GameServer| {
-            let node = server.node_name().and_then(|name| self.nodes.get(&Key::cluster(name)));
-            server::is_sound(server, self.pods.get(&Key::of(server)).as_deref(), node.as_deref())
+            let node = server.node_name().and_then(|name| self.caches.nodes.get(&Key::cluster(name)));
+            server::is_sound(server, self.caches.pods.get(&Key::of(server)).as_deref(), node.as_deref())
         };
+        let is_staying = |server: &GameServer| !server.node_name().is_some_and(|node| self.caches.is_cordoned(node));
         loop {
             let claim_ended = self.claim_ended.notified();
             {
                 let mut pool = self.pool.lock();
-                match pool.choose(query, is_sound) {
+                // A cordoned node is the last resort, so that its drain can end.
+                let choice = match pool.choose(query, |server| is_staying(server) && is_sound(server)) {
+                    Choice::Nothing => pool.choose(query, is_sound),
+                    found => found,
+                };
+                match choice {
                     Choice::Server(server) => {
                         if claim {
                             pool.claim(&server);

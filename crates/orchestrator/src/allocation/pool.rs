@@ -139,10 +139,10 @@ fn is_candidate(server: &GameServer) -> bool {
 #[cfg(test)]
 mod tests {
     use GameServerState::{Allocated, Ready, Reserved};
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{CREATED, merged, server_on};
+    use crate::fixtures::{CREATED, changed, server_on};
 
     fn pool(servers: impl IntoIterator<Item = Arc<GameServer>>) -> Pool {
         let mut pool = Pool::default();
@@ -153,10 +153,6 @@ mod tests {
     fn query(scheduling: Scheduling, states: &[GameServerState]) -> Query {
         let selectors = states.iter().map(|state| (*state, Selector::default())).collect();
         Query { namespace: "ns".into(), selectors, scheduling }
-    }
-
-    fn changed(server: &GameServer, changes: Value) -> Arc<GameServer> {
-        merged(json!(server), changes)
     }
 
     /// Claims until nothing is left.

@@ -1,21 +1,32 @@
 //! The Fleet controller: keeps one set for the current template, and drains the others.
 
-mod plan;
+mod history;
+pub(crate) mod plan;
 mod rollout;
+pub(crate) mod status;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use kube::ResourceExt;
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use kube::{ResourceExt, core::Expression};
 use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{
-    Cache, Change, Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate,
-    ReconcileError, Reconciler,
+    Change, Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
+    Reconciler, Scope,
 };
 use serde_json::json;
 
-use self::plan::Action;
-use crate::Caches;
+use self::{history::Entry, plan::Action};
+use crate::{
+    Caches,
+    cause::Cause,
+    options::{FleetOptions, Undo},
+};
+
+/// Nothing tells a Fleet that the API would now take its set.
+const REFUSAL_RECHECK: Duration = Duration::from_secs(5);
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
     let uncounted = Arc::new(Mutex::new(HashMap::new()));
@@ -29,17 +40,14 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
             *tally.lock().entry(fleet).or_default() += 1;
         }
     });
+    let revisions = manager.scoped_cache(Scope::all().labels(Expression::Exists(keys::FLEET.into())));
     let controller = Controller::new("fleet-controller", &caches.fleets)
         .owns(&caches.sets)
+        .owns(&revisions)
         .watches(caches.servers.filter(Predicate::new(is_allocation)), fleet_of)
         .workers(4);
-    let reconciler = Fleets {
-        fleets: caches.fleets.clone(),
-        sets_by_owner: caches.sets.index_by_owner(),
-        servers_by_owner: caches.servers_by_owner.clone(),
-        uncounted,
-    };
-    manager.add(controller, reconciler);
+    manager
+        .add(controller, Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted });
 }
 
 fn is_allocation(change: &Change<GameServer>) -> bool {
@@ -52,36 +60,91 @@ fn fleet_of(server: &GameServer) -> Option<Key> {
 }
 
 struct Fleets {
-    fleets: Cache<Fleet>,
-    sets_by_owner: Index<GameServerSet, String>,
-    servers_by_owner: Index<GameServer, String>,
+    caches: Caches,
+    revisions_by_owner: Index<ControllerRevision, String>,
     /// Allocations that each Fleet's status has yet to count.
     uncounted: Arc<Mutex<HashMap<Key, i64>>>,
 }
 
 impl Reconciler for Fleets {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
-        let Some(fleet) = self.fleets.get(&key) else {
+        let Some(fleet) = self.caches.fleets.get(&key) else {
             self.uncounted.lock().remove(&key);
             return Ok(Outcome::Done);
         };
-        let sets = self.sets_by_owner.get(&fleet.uid().unwrap_or_default());
+        let uid = fleet.uid().unwrap_or_default();
+        let (sets, history) = (self.caches.sets_by_owner.get(&uid), self.revisions_by_owner.get(&uid));
+        if let Some(order) = FleetOptions::of(&fleet).undo {
+            undo(&client, &fleet, &history, order).await.ignore_not_found()?;
+            return Ok(Outcome::Done);
+        }
+
+        let (revision, entries) = history::plan(&fleet, &history, &sets);
+        // A history that cannot be written must not hold up the rollout.
+        let recorded = record(&client, &fleet, entries).await;
+
+        let has_servers = |set: &GameServerSet| self.caches.servers_by_owner.count(&set.uid().unwrap_or_default()) > 0;
+        let mut plan = plan::plan(&fleet, revision, &sets, has_servers);
+        let refusal = apply_all(&client, &fleet, std::mem::take(&mut plan.actions)).await?;
+        let outcome = if refusal.is_some() { Outcome::RequeueAfter(REFUSAL_RECHECK) } else { Outcome::Done };
+        plan.cause = refusal.or(plan.cause);
 
         let allocations = self.uncounted.lock().get(&key).copied().unwrap_or(0);
-        let status = plan::status(&fleet, &sets, allocations);
+        let status = status::status(&fleet, &sets, &plan, allocations, Timestamp::now());
         if fleet.status.as_ref() != Some(&status) {
             client.set_status(&*fleet, &status).await.ignore_not_found()?;
             self.uncounted.lock().entry(key).and_modify(|uncounted| *uncounted -= allocations);
         }
-
-        let has_servers = |set: &GameServerSet| self.servers_by_owner.count(&set.uid().unwrap_or_default()) > 0;
-        for action in plan::plan(&fleet, &sets, has_servers) {
-            if let Some(event) = apply(&client, action).await.ignore_not_found()? {
-                client.record(&*fleet, event);
-            }
-        }
-        Ok(Outcome::Done)
+        recorded?;
+        Ok(outcome)
     }
+}
+
+/// Carries out the order or says why not. Either way it removes the order.
+async fn undo(client: &Client, fleet: &Fleet, history: &[Arc<ControllerRevision>], order: Undo) -> Result<(), Error> {
+    let obstacle = match history::undo(fleet, history, order) {
+        Err(missing) => missing,
+        Ok((number, patch)) => match client.patch(fleet, patch).await {
+            Err(error) if is_refusal(&error) => error.to_string(),
+            written => {
+                written?;
+                client
+                    .record(fleet, Event::normal("Undone", format!("Went back to the template of revision {number}")));
+                return Ok(());
+            }
+        },
+    };
+    client.patch(fleet, json!({"metadata": {"annotations": {keys::UNDO: null}}})).await?;
+    client.record(fleet, Event::warning("UndoFailed", format!("Cannot undo: {obstacle}")));
+    Ok(())
+}
+
+async fn record(client: &Client, fleet: &Fleet, entries: Vec<Entry<'_>>) -> Result<(), Error> {
+    for entry in entries.into_iter().filter(|_| fleet.metadata.deletion_timestamp.is_none()) {
+        let written = match entry {
+            Entry::Add(revision) => client.create(*revision).await.map(drop),
+            Entry::Renumber(revision, number) => client.patch(revision, json!({"revision": number})).await.map(drop),
+            Entry::Drop(revision) => client.delete(revision).await,
+        };
+        written.ignore_not_found()?;
+    }
+    Ok(())
+}
+
+/// Stops at a write that the API refuses, and gives its cause.
+async fn apply_all(client: &Client, fleet: &Fleet, actions: Vec<Action<'_>>) -> Result<Option<Cause>, Error> {
+    for action in actions {
+        match apply(client, action).await.ignore_not_found() {
+            Err(error) if is_refusal(&error) => return Ok(Some(Cause::refusal(error))),
+            applied => applied?.into_iter().for_each(|event| client.record(fleet, event)),
+        }
+    }
+    Ok(None)
+}
+
+/// Whether the same write would fail again: by a quota, a policy or a rule.
+fn is_refusal(error: &Error) -> bool {
+    error.status().is_some_and(|status| [400, 403, 422].contains(&status.code))
 }
 
 async fn apply(client: &Client, action: Action<'_>) -> Result<Event, Error> {
@@ -90,12 +153,12 @@ async fn apply(client: &Client, action: Action<'_>) -> Result<Event, Error> {
             ("CreatingGameServerSet", format!("Created set {}", client.create(*set).await?.name_any()))
         }
         Action::Scale(set, replicas) => {
-            client.patch(set, json!({"spec": {"replicas": replicas}})).await?;
+            client.scale(set, replicas).await?;
             ("ScalingGameServerSet", format!("Scaled set {} from {} to {replicas}", set.name_any(), set.spec.replicas))
         }
-        Action::Configure(set, spec) => {
-            client.patch(set, json!({"spec": spec})).await?;
-            ("UpdatingGameServerSet", format!("Updated the scheduling and priorities of set {}", set.name_any()))
+        Action::Configure(set, patch) => {
+            client.patch(set, patch).await?;
+            ("UpdatingGameServerSet", format!("Updated the settings of set {}", set.name_any()))
         }
         Action::Delete(set) => {
             client.delete(set).await?;

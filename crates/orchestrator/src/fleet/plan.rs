@@ -3,85 +3,186 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use regatta_api::{Fleet, GameServerSet, fleet::FleetStatus, keys};
+use regatta_api::{Fleet, GameServerSet, keys};
 use serde_json::{Value, json};
 
-use super::rollout::{self, Counts};
-use crate::ownership::dependent_metadata;
+use super::{
+    history::revision_of,
+    rollout::{Counts, Rollout, Sizes},
+};
+use crate::{
+    cause::Cause,
+    conditions::{self, PROVEN},
+    merge_patch,
+    options::FleetOptions,
+    ownership::dependent_metadata,
+};
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Action<'a> {
+pub(crate) enum Action<'a> {
     Create(Box<GameServerSet>),
     Scale(&'a GameServerSet, i32),
-    /// Merges these fields into the set's spec.
+    /// Applies this merge patch.
     Configure(&'a GameServerSet, Value),
     Delete(&'a GameServerSet),
 }
 
-/// Old sets shrink before the active one grows, so that a failed write never widens the surge.
-pub(super) fn plan<'a>(
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stage {
+    Paused,
+    AwaitingFirstReady,
+    RollingOut,
+    Scaling,
+    Complete,
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan<'a> {
+    /// Old sets shrink before the active one grows, so that a failed write never widens the surge.
+    pub(crate) actions: Vec<Action<'a>>,
+    pub(crate) stage: Stage,
+    /// With fewer servers in service than this, the Fleet is not available.
+    pub(crate) fewest_in_service: i32,
+    pub(crate) cause: Option<Cause>,
+}
+
+/// `revision` is the number of the Fleet's template.
+pub(crate) fn plan<'a>(
     fleet: &Fleet,
+    revision: i64,
     sets: &'a [Arc<GameServerSet>],
     has_servers: impl Fn(&GameServerSet) -> bool,
-) -> Vec<Action<'a>> {
-    if fleet.metadata.deletion_timestamp.is_some() {
-        return Vec::new();
+) -> Plan<'a> {
+    let is_paused = FleetOptions::of(fleet).is_paused;
+    let (active, old) = line_up(fleet, sets, is_paused);
+    let rollout = Rollout {
+        replicas: fleet.spec.replicas.unwrap_or(0),
+        strategy: &fleet.spec.strategy.clone().unwrap_or_default(),
+        is_paused,
+        active: active.map(counts).unwrap_or_default(),
+        old: &old.iter().copied().map(counts).collect::<Vec<_>>(),
+    };
+    let sizes = rollout.sizes();
+
+    // An empty keeper is still the build to fall back on, unless the Fleet is idle altogether.
+    let spared = sizes.keeper.filter(|_| rollout.replicas > 0 || old.len() > 1);
+    let mut actions = Vec::new();
+    for (index, (set, size)) in old.iter().zip(&sizes.old).enumerate() {
+        if *size == 0 && spared != Some(index) && is_drained(set) && !has_servers(set) {
+            actions.push(Action::Delete(set));
+        } else {
+            actions.extend(adjust(fleet, set, None, *size));
+        }
     }
+    match active {
+        Some(set) => actions.extend(adjust(fleet, set, Some(revision).filter(|_| !is_paused), sizes.active)),
+        None => actions.push(Action::Create(new_set(fleet, revision, sizes.active).into())),
+    }
+
+    let mut in_service = active.into_iter().chain(old.into_iter().rev().filter(|set| set.spec.replicas > 0));
+    Plan {
+        actions: if fleet.metadata.deletion_timestamp.is_some() { Vec::new() } else { actions },
+        stage: stage(&rollout, &sizes),
+        fewest_in_service: (rollout.replicas - rollout.unavailable_of(rollout.replicas)).max(rollout.replicas.min(1)),
+        cause: in_service.find_map(cause),
+    }
+}
+
+/// The active set, and the others in the order in which they were last active.
+fn line_up<'a>(
+    fleet: &Fleet,
+    sets: &'a [Arc<GameServerSet>],
+    is_paused: bool,
+) -> (Option<&'a GameServerSet>, Vec<&'a GameServerSet>) {
     let mut old: Vec<_> =
         sets.iter().map(Arc::as_ref).filter(|set| set.metadata.deletion_timestamp.is_none()).collect();
     old.sort_by_cached_key(|set| (set.creation_timestamp(), set.name_any()));
-    let active = old.iter().position(|set| set.spec.template.is_equivalent(&fleet.spec.template));
-    let active = active.map(|position| old.remove(position));
-
-    let sizes = rollout::sizes(
-        fleet.spec.replicas.unwrap_or(0),
-        &fleet.spec.strategy.clone().unwrap_or_default(),
-        active.map(counts).unwrap_or_default(),
-        &old.iter().copied().map(counts).collect::<Vec<_>>(),
-    );
-
-    let mut actions = Vec::new();
-    for (set, size) in old.into_iter().zip(sizes.old) {
-        if size != set.spec.replicas {
-            actions.push(Action::Scale(set, size));
-        } else if is_drained(set) && !has_servers(set) {
-            actions.push(Action::Delete(set));
-        }
-    }
-    let spec = &fleet.spec;
-    match active {
-        None => actions.push(Action::Create(Box::new(new_set(fleet, sizes.active)))),
-        // Before any scaling, which follows these settings.
-        Some(set) if (set.spec.scheduling, &set.spec.priorities) != (spec.scheduling, &spec.priorities) => {
-            actions.push(Action::Configure(set, json!({"scheduling": spec.scheduling, "priorities": spec.priorities})));
-        }
-        Some(set) if set.spec.replicas != sizes.active => actions.push(Action::Scale(set, sizes.active)),
-        Some(_) => {}
-    }
-    actions
+    let current = old.iter().position(|set| set.spec.template.is_equivalent(&fleet.spec.template));
+    // A template that came during a pause waits for its end.
+    let latest = old.iter().map(|set| revision_of(set)).max();
+    let is_latest = |set: &&GameServerSet| Some(revision_of(set)) == latest;
+    let active = match is_paused {
+        true => current.filter(|index| is_latest(&old[*index])).or_else(|| old.iter().rposition(is_latest)),
+        false => current,
+    };
+    let active = active.map(|index| old.remove(index));
+    old.sort_by_key(|set| revision_of(set));
+    (active, old)
 }
 
-/// `allocations` counts those since the stored status.
-pub(super) fn status(fleet: &Fleet, sets: &[Arc<GameServerSet>], allocations: i64) -> FleetStatus {
-    let mut status = FleetStatus::default();
-    status.allocations = fleet.status.as_ref().map_or(0, |stored| stored.allocations).saturating_add(allocations);
-    for set in sets.iter().filter_map(|set| set.status.as_ref()) {
-        status.replicas += set.replicas;
-        status.ready_replicas += set.ready_replicas;
-        status.reserved_replicas += set.reserved_replicas;
-        status.allocated_replicas += set.allocated_replicas;
+/// The settings come before the size, since scaling follows them.
+fn adjust<'a>(fleet: &Fleet, set: &'a GameServerSet, revision: Option<i64>, size: i32) -> Vec<Action<'a>> {
+    let settings = |set: &GameServerSet| {
+        let spec = &set.spec;
+        json!({
+            "metadata": {"annotations": {keys::REVISION: set.annotations().get(keys::REVISION)}},
+            "spec": {"scheduling": spec.scheduling, "priorities": spec.priorities, "allocationOverflow": spec.allocation_overflow},
+        })
+    };
+    let mut wanted = set.clone();
+    configure(&mut wanted, fleet, revision);
+    let patch =
+        (wanted != *set).then(|| Action::Configure(set, merge_patch::between(&settings(set), settings(&wanted))));
+    patch.into_iter().chain((size != set.spec.replicas).then_some(Action::Scale(set, size))).collect()
+}
+
+fn configure(set: &mut GameServerSet, fleet: &Fleet, revision: Option<i64>) {
+    set.spec.scheduling = fleet.spec.scheduling;
+    set.spec.priorities = fleet.spec.priorities.clone();
+    set.spec.allocation_overflow = fleet.spec.allocation_overflow.clone();
+    if let Some(revision) = revision {
+        set.annotations_mut().insert(keys::REVISION.into(), revision.to_string());
     }
-    status
+}
+
+fn new_set(fleet: &Fleet, revision: i64, replicas: i32) -> GameServerSet {
+    let mut set = GameServerSet { metadata: dependent_metadata(fleet, &fleet.spec.template), ..Default::default() };
+    set.labels_mut().insert(keys::FLEET.into(), fleet.name_any());
+    set.spec.replicas = replicas;
+    set.spec.template = fleet.spec.template.clone();
+    configure(&mut set, fleet, Some(revision));
+    set
+}
+
+fn stage(rollout: &Rollout, sizes: &Sizes) -> Stage {
+    let (active, goal) = (rollout.active, rollout.goal());
+    let holds_just = |set: &Counts, size: i32| {
+        let servers = size.max(set.in_use);
+        !set.is_stale && (set.wanted, set.existing, set.ready + set.in_use) == (size, servers, servers)
+    };
+    if rollout.is_paused {
+        Stage::Paused
+    } else if !active.is_proven && (sizes.active > 0 || sizes.keeper.is_some_and(|keeper| sizes.old[keeper] > 0)) {
+        Stage::AwaitingFirstReady
+    } else if !rollout.old.iter().all(|set| holds_just(set, 0)) {
+        Stage::RollingOut
+    } else if holds_just(&active, goal) {
+        Stage::Complete
+    } else {
+        Stage::Scaling
+    }
 }
 
 fn counts(set: &GameServerSet) -> Counts {
-    let status = set.status.clone().unwrap_or_default();
+    let wanted = set.spec.replicas;
+    let Some(status) = &set.status else { return Counts { wanted, is_stale: true, ..Counts::default() } };
+    let cause = cause(set);
     Counts {
-        wanted: set.spec.replicas,
+        wanted,
         existing: status.replicas,
         ready: status.ready_replicas,
         in_use: status.allocated_replicas + status.reserved_replicas,
+        is_stale: status.observed_generation != set.metadata.generation,
+        // By the counts too, for a status that Agones wrote.
+        is_proven: conditions::holding(&status.conditions, PROVEN).is_some()
+            || status.ready_replicas + status.allocated_replicas + status.reserved_replicas > 0,
+        is_degraded: cause.is_some(),
+        lacks_space: cause.is_some_and(|cause| cause.reason.is_lack_of_space()),
     }
+}
+
+fn cause(set: &GameServerSet) -> Option<Cause> {
+    conditions::degradation(&set.status.as_ref()?.conditions).map(|(cause, _)| cause)
 }
 
 /// Deleting a set deletes its servers, so a status from before the last scaling is not enough.
@@ -92,31 +193,15 @@ fn is_drained(set: &GameServerSet) -> bool {
     })
 }
 
-fn new_set(fleet: &Fleet, replicas: i32) -> GameServerSet {
-    let mut set = GameServerSet { metadata: dependent_metadata(fleet, &fleet.spec.template), ..Default::default() };
-    set.labels_mut().insert(keys::FLEET.into(), fleet.name_any());
-    set.spec.replicas = replicas;
-    set.spec.template = fleet.spec.template.clone();
-    set.spec.scheduling = fleet.spec.scheduling;
-    set.spec.priorities = fleet.spec.priorities.clone();
-    set.spec.allocation_overflow = fleet.spec.allocation_overflow.clone();
-    set
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{at, merged, metadata, server_spec};
+    use crate::fixtures::{at, fleet, merged, metadata};
 
-    fn fleet(image: &str, replicas: i32) -> Fleet {
-        let spec = json!({"replicas": replicas, "template": {"spec": server_spec(image)}});
-        merged(json!({"metadata": metadata("fleet"), "spec": spec}), json!({}))
-    }
-
-    /// A settled set whose servers are all Ready.
-    fn set(name: &str, image: &str, replicas: i32, changes: Value) -> Arc<GameServerSet> {
-        let mut set = json!(new_set(&fleet(image, 0), replicas));
-        set["metadata"] = metadata(name);
+    /// A settled set of the image `game:REVISION`, whose servers are all Ready.
+    fn set(name: &str, revision: i64, replicas: i32, changes: Value) -> Arc<GameServerSet> {
+        let set = json!(new_set(&fleet(&format!("game:{revision}"), 0), revision, replicas));
+        let mut set: Value = merged(set, json!({"metadata": metadata(name)}));
         set["metadata"]["generation"] = 2.into();
         set["status"] = json!({"observedGeneration": 2, "replicas": replicas, "readyReplicas": replicas});
         merged(set, changes)
@@ -124,20 +209,47 @@ mod tests {
 
     #[test]
     fn of_two_sets_with_the_fleets_template_the_oldest_stays_active() {
-        let twin = set("a", "game:1", 2, json!({"metadata": {"creationTimestamp": at(9)}}));
-        let sets = [twin, set("b", "game:1", 2, json!({}))];
-        assert_eq!(plan(&fleet("game:1", 2), &sets, |_| true), [Action::Scale(&sets[0], 0)]);
+        let sets = [set("a", 1, 2, json!({"metadata": {"creationTimestamp": at(9)}})), set("b", 1, 2, json!({}))];
+        assert_eq!(plan(&fleet("game:1", 2), 1, &sets, |_| true).actions, [Action::Scale(&sets[0], 0)]);
     }
 
     #[test]
     fn an_old_set_is_deleted_only_when_it_is_known_to_be_empty() {
         let deletes = |changes, has_servers| {
-            let sets = [set("old", "game:1", 0, changes), set("new", "game:2", 1, json!({}))];
-            plan(&fleet("game:2", 1), &sets, |_| has_servers).contains(&Action::Delete(&sets[0]))
+            let sets = [set("old", 1, 0, changes), set("new", 2, 1, json!({}))];
+            plan(&fleet("game:2", 1), 2, &sets, |_| has_servers).actions.contains(&Action::Delete(&sets[0]))
         };
         assert!(deletes(json!({}), false));
         assert!(!deletes(json!({}), true));
         assert!(!deletes(json!({"status": {"observedGeneration": 1}}), false));
         assert!(!deletes(json!({"status": {"shutdownReplicas": 1}}), false));
+    }
+
+    #[test]
+    fn an_edit_of_the_overflow_reaches_every_set_and_removes_what_it_dropped() {
+        let overflow = |labels| json!({"spec": {"allocationOverflow": {"labels": labels}}});
+        let stored = overflow(json!({"open": "no", "dropped": "x"}));
+        let sets = [set("old", 1, 0, stored.clone()), set("new", 2, 1, stored)];
+        let edited = merged(json!(fleet("game:2", 1)), overflow(json!({"open": ""})));
+
+        let patches = sets.each_ref().map(|set| Action::Configure(set, overflow(json!({"open": "", "dropped": null}))));
+        assert_eq!(plan(&edited, 2, &sets, |_| true).actions, patches);
+    }
+
+    #[test]
+    fn a_template_that_comes_during_a_pause_waits_while_scaling_goes_on() {
+        let paused = merged(json!(fleet("game:2", 5)), json!({"metadata": {"annotations": {keys::PAUSED: "true"}}}));
+        let sets = [set("running", 1, 3, json!({}))];
+        let plan = plan(&paused, 2, &sets, |_| true);
+        assert_eq!((plan.actions, plan.stage), (vec![Action::Scale(&sets[0], 5)], Stage::Paused));
+    }
+
+    #[test]
+    fn the_fallback_is_the_set_that_was_active_last_not_the_one_made_last() {
+        let undone =
+            json!({"metadata": {"creationTimestamp": at(9)}, "status": {"replicas": 1, "allocatedReplicas": 1}});
+        let sets = [set("restored", 3, 3, json!({})), set("undone", 2, 0, undone)];
+        let plan = plan(&fleet("game:4", 8), 4, &sets, |_| true);
+        assert_eq!((&plan.actions[0], plan.stage), (&Action::Scale(&sets[0], 7), Stage::AwaitingFirstReady));
     }
 }

@@ -14,45 +14,134 @@ pub(super) struct Counts {
     pub(super) ready: i32,
     /// Allocated or Reserved.
     pub(super) in_use: i32,
+    /// The numbers predate the latest scaling, so the set may hold more servers than they say.
+    pub(super) is_stale: bool,
+    /// One of its servers has turned Ready at some time.
+    pub(super) is_proven: bool,
+    pub(super) is_degraded: bool,
+    /// Its Pods wait for room or quota.
+    pub(super) lacks_space: bool,
 }
 
 impl Counts {
+    /// The places that matches leave for warm servers.
+    fn spare(self) -> i32 {
+        (self.wanted - self.in_use).max(0)
+    }
+
     /// The Ready servers that the set is not about to remove.
     fn lasting_ready(self) -> i32 {
-        self.ready.min(self.wanted - self.in_use).max(0)
+        self.ready.min(self.spare())
     }
+}
+
+pub(super) struct Rollout<'a> {
+    pub(super) replicas: i32,
+    pub(super) strategy: &'a Strategy,
+    pub(super) is_paused: bool,
+    pub(super) active: Counts,
+    /// Oldest revision first.
+    pub(super) old: &'a [Counts],
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Sizes {
     pub(super) active: i32,
     pub(super) old: Vec<i32>,
+    /// The old set that keeps the pool filled, while the active one is unproven or paused.
+    pub(super) keeper: Option<usize>,
 }
 
-/// `old` is ordered by age, oldest first.
-pub(super) fn sizes(replicas: i32, strategy: &Strategy, active: Counts, old: &[Counts]) -> Sizes {
-    // Matches on old builds count toward the Fleet until they end.
-    let goal = (replicas - old.iter().map(|set| set.in_use).sum::<i32>()).max(0);
-    if strategy.kind == Some(StrategyType::Recreate) {
-        return Sizes { active: goal, old: vec![0; old.len()] };
-    }
-    let steps = strategy.rolling_update.clone().unwrap_or_default();
+impl Rollout<'_> {
+    pub(super) fn sizes(&self) -> Sizes {
+        if self.strategy.kind == Some(StrategyType::Recreate) {
+            return Sizes { active: self.goal(), old: vec![0; self.old.len()], keeper: None };
+        }
+        let keeper = self.keeper();
+        let mut sizes = Sizes { active: 0, old: self.old_sizes(keeper), keeper };
+        sizes.active = match keeper {
+            None => self.goal(),
+            Some(_) if self.is_paused => {
+                let left = self.ceiling()
+                    - self.old.iter().zip(&sizes.old).map(|(set, size)| set.in_use.max(*size)).sum::<i32>();
+                self.active.wanted.min(self.goal()).min(left.max(self.active.in_use))
+            }
+            // Even a Fleet that is all in use needs one server to try the build on.
+            Some(_) => self.goal().max(1).min(self.surge()).min(self.replicas),
+        };
 
-    // Old sets keep just the Ready servers that the active one cannot yet stand in for.
-    let warm = (goal - active.in_use).max(0);
-    let least_ready = warm - share(&steps.unavailable(), warm, Rounding::Down);
-    let mut lacking = (least_ready - active.lasting_ready()).max(0);
-    let mut old_sizes = vec![0; old.len()];
-    for (set, size) in old.iter().zip(&mut old_sizes).rev() {
-        let kept = set.lasting_ready().min(lacking);
-        lacking -= kept;
+        // The keeper is first in line for what room there is.
+        if let Some(keeper) = keeper {
+            let others = self.old.iter().zip(&sizes.old).enumerate().filter(|(index, _)| *index != keeper);
+            let others = others.map(|(_, (set, size))| (*set, *size)).chain([(self.active, 0)]);
+            sizes.old[keeper] = self.within_surge(self.old[keeper], sizes.old[keeper], others.collect());
+        }
+        sizes.active =
+            self.within_surge(self.active, sizes.active, self.old.iter().copied().zip(sizes.old.clone()).collect());
+        sizes
+    }
+
+    /// The active set's size at the end. Matches on old builds count toward the Fleet until they end.
+    pub(super) fn goal(&self) -> i32 {
+        (self.replicas - self.old.iter().map(|set| set.in_use).sum::<i32>()).max(0)
+    }
+
+    /// How many servers may be out of service in a Fleet that is still available.
+    pub(super) fn unavailable_of(&self, servers: i32) -> i32 {
+        share(&self.strategy.rolling_update.clone().unwrap_or_default().unavailable(), servers, Rounding::Down)
+    }
+
+    fn surge(&self) -> i32 {
+        share(&self.strategy.rolling_update.clone().unwrap_or_default().surge(), self.replicas, Rounding::Up)
+    }
+
+    fn ceiling(&self) -> i32 {
+        self.replicas.saturating_add(self.surge())
+    }
+
+    fn keeper(&self) -> Option<usize> {
+        // Once a set has been drained for a proven build, a pause does not bring it back.
+        self.old.iter().rposition(|set| set.is_proven && (!self.active.is_proven || (self.is_paused && set.wanted > 0)))
+    }
+
+    /// Old sets keep the Ready servers that the pool needs of them, and the keeper makes up the rest.
+    fn old_sizes(&self, keeper: Option<usize>) -> Vec<i32> {
+        let active = self.active;
+        let warm = (self.goal() - active.in_use).max(0);
+        let floor = warm - self.unavailable_of(warm);
+        let mut needed = match keeper {
+            None => floor - active.lasting_ready(),
+            Some(_) if active.lacks_space && !self.is_paused => floor,
+            Some(_) => warm,
+        };
+        let mut kept = vec![0; self.old.len()];
+        for (set, kept) in self.old.iter().zip(&mut kept).rev() {
+            *kept = set.lasting_ready().min(needed.max(0));
+            needed -= *kept;
+        }
         // At 0 a set still keeps its matches, but no longer replaces them.
-        *size = if kept > 0 { set.in_use + kept } else { 0 };
+        let size = |(set, kept): (&Counts, &i32)| if *kept > 0 { set.in_use + kept } else { 0 };
+        let mut sizes: Vec<_> = self.old.iter().zip(&kept).map(size).collect();
+        if let Some(keeper) = keeper {
+            let from_active =
+                if active.is_proven && !active.is_degraded { active.spare() } else { active.lasting_ready() };
+            let own = self.old[keeper].in_use;
+            let in_use_elsewhere = self.old.iter().map(|set| set.in_use).sum::<i32>() - own + active.in_use;
+            let size = own + kept[keeper] + (needed - from_active).max(0);
+            sizes[keeper] = size.min(self.replicas - in_use_elsewhere).max(0);
+        }
+        sizes
     }
 
-    let old_footprint: i32 = old.iter().map(|set| set.existing.max(set.wanted)).sum();
-    let room = replicas.saturating_add(share(&steps.surge(), replicas, Rounding::Up)) - old_footprint;
-    Sizes { active: goal.min(room.max(active.wanted)), old: old_sizes }
+    /// `size`, or as near as a set can grow toward it beside the others, each with its next size.
+    fn within_surge(&self, set: Counts, size: i32, others: Vec<(Counts, i32)>) -> i32 {
+        let footprint = |(other, next): &(Counts, i32)| i64::from(other.existing.max(other.wanted).max(*next));
+        let room = match others.iter().any(|(other, _)| other.is_stale) {
+            true => 0,
+            false => i64::from(self.ceiling()) - others.iter().map(footprint).sum::<i64>(),
+        };
+        size.min(i32::try_from(room).unwrap_or(0).max(set.wanted))
+    }
 }
 
 enum Rounding {
@@ -75,56 +164,104 @@ fn share(amount: &Amount, total: i32, rounding: Rounding) -> i32 {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prop_assert, prop_assert_eq, proptest};
     use serde_json::json;
 
     use super::*;
 
-    fn rolling(surge: i32, unavailable: i32) -> Strategy {
-        serde_json::from_value(json!({"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}})).unwrap()
+    /// A proven set that has reached `wanted`, with every unused server Ready.
+    fn settled(wanted: i32, in_use: i32) -> Counts {
+        let ready = (wanted - in_use).max(0);
+        Counts { wanted, existing: wanted.max(in_use), ready, in_use, is_proven: true, ..Counts::default() }
     }
 
-    /// The set once it has reached `wanted`, with every new server Ready.
-    fn settled(wanted: i32, in_use: i32) -> Counts {
-        Counts { wanted, existing: wanted.max(in_use), ready: (wanted - in_use).max(0), in_use }
+    fn never_ready(wanted: i32) -> Counts {
+        Counts { wanted, existing: wanted, ..Counts::default() }
+    }
+
+    /// The next sizes of the old sets and then the active one, at a quarter each way.
+    fn next(replicas: i32, is_paused: bool, old: &[Counts], active: Counts) -> Vec<i32> {
+        let sizes = Rollout { replicas, strategy: &Strategy::default(), is_paused, active, old }.sizes();
+        sizes.old.into_iter().chain([sizes.active]).collect()
+    }
+
+    fn rolling(replicas: i32, old: &[Counts], active: Counts) -> Vec<i32> {
+        next(replicas, false, old, active)
+    }
+
+    fn paused(replicas: i32, old: &[Counts], active: Counts) -> Vec<i32> {
+        next(replicas, true, old, active)
     }
 
     #[test]
     fn recreate_replaces_all_that_is_not_in_use_at_once() {
-        let recreate = serde_json::from_value(json!({"type": "Recreate"})).unwrap();
-        assert_eq!(sizes(10, &recreate, Counts::default(), &[settled(10, 5)]), Sizes { active: 5, old: vec![0] });
+        let strategy = &serde_json::from_value(json!({"type": "Recreate"})).unwrap();
+        let rollout =
+            Rollout { replicas: 10, strategy, is_paused: false, active: never_ready(0), old: &[settled(10, 5)] };
+        assert_eq!(rollout.sizes(), Sizes { active: 5, old: vec![0], keeper: None });
     }
 
     #[test]
-    fn the_first_step_is_a_quarter_each_way_by_default() {
-        let first = sizes(10, &Strategy::default(), Counts::default(), &[settled(10, 0)]);
-        assert_eq!(first, Sizes { active: 3, old: vec![8] });
+    fn no_old_ready_server_goes_until_a_new_one_has_turned_ready() {
+        assert_eq!(rolling(10, &[settled(10, 0)], never_ready(0)), [10, 3]);
+        assert_eq!(rolling(10, &[settled(10, 0)], never_ready(3)), [10, 3]);
+        assert_eq!(rolling(10, &[settled(10, 0)], Counts { ready: 1, ..settled(3, 0) }), [7, 3]);
     }
 
     #[test]
-    fn a_build_that_never_turns_ready_costs_no_more_than_max_unavailable() {
-        let stuck = Counts { wanted: 5, existing: 5, ready: 0, in_use: 0 };
-        assert_eq!(sizes(10, &rolling(3, 2), stuck, &[settled(8, 0)]), Sizes { active: 5, old: vec![8] });
+    fn ten_ready_servers_among_ninety_matches_all_stay() {
+        assert_eq!(rolling(100, &[settled(100, 90)], never_ready(10)), [100, 10]);
+    }
+
+    #[test]
+    fn until_then_replacements_and_growth_go_to_the_latest_build_that_worked() {
+        let (drained, broken) = (settled(0, 2), never_ready(1));
+        let crashed = Counts { existing: 5, ready: 5, ..settled(8, 0) };
+        assert_eq!(rolling(10, &[drained, crashed, broken], never_ready(0)), [0, 8, 0, 2]);
+        assert_eq!(rolling(20, &[drained, settled(8, 0)], never_ready(3)), [0, 18, 5]);
+        assert_eq!(rolling(4, &[drained, settled(8, 0)], never_ready(3)), [0, 2, 1]);
+    }
+
+    #[test]
+    fn new_pods_that_lack_space_get_max_unavailable_and_no_more() {
+        let cramped = Counts { lacks_space: true, is_degraded: true, ..never_ready(3) };
+        assert_eq!(rolling(10, &[settled(10, 0)], cramped), [8, 3]);
+        assert_eq!(rolling(10, &[settled(8, 0)], cramped), [8, 3]);
+        assert_eq!(rolling(10, &[settled(5, 0)], cramped), [8, 3]);
+    }
+
+    #[test]
+    fn a_fleet_that_is_all_in_use_still_tries_the_build() {
+        assert_eq!(rolling(4, &[settled(4, 4)], never_ready(0)), [4, 1]);
+        assert_eq!(rolling(4, &[settled(4, 4)], settled(1, 0)), [0, 0]);
+    }
+
+    #[test]
+    fn a_first_build_that_never_worked_makes_way_at_once() {
+        assert_eq!(rolling(4, &[Counts { existing: 0, ..never_ready(0) }], never_ready(1)), [0, 4]);
+        assert_eq!(rolling(4, &[never_ready(4)], never_ready(0)), [0, 1]);
     }
 
     #[test]
     fn an_old_sets_last_ready_server_goes_though_matches_remain() {
-        assert_eq!(sizes(10, &Strategy::default(), settled(7, 4), &[settled(4, 3)]), Sizes { active: 7, old: vec![0] });
+        assert_eq!(rolling(10, &[settled(4, 3)], settled(7, 4)), [0, 7]);
     }
 
-    proptest! {
-        #[test]
-        fn every_rollout_ends_and_keeps_its_bounds(replicas in 0..40, in_use in 0..40i32, surge in 1..9, unavailable in 1..9) {
-            let in_use = in_use.min(replicas);
-            let (mut active, mut old) = (Counts::default(), settled(replicas, in_use));
-            for _ in 0..=2 * replicas {
-                let next = sizes(replicas, &rolling(surge, unavailable), active, &[old]);
-                prop_assert!(next.active + old.existing <= replicas + surge);
-                old = settled(next.old[0], in_use);
-                prop_assert!(old.ready + active.ready >= replicas - in_use - unavailable);
-                active = settled(next.active, 0);
-            }
-            prop_assert_eq!((active.wanted, old.wanted), (replicas - in_use, 0));
-        }
+    #[test]
+    fn no_set_grows_beside_one_whose_numbers_are_stale() {
+        assert_eq!(rolling(10, &[Counts { is_stale: true, ..settled(5, 0) }], settled(3, 0)), [5, 3]);
+        assert_eq!(rolling(10, &[settled(5, 0)], settled(3, 0)), [5, 8]);
+    }
+
+    #[test]
+    fn a_pause_freezes_the_new_set_and_scales_the_old_one() {
+        assert_eq!(paused(10, &[settled(7, 0)], settled(5, 0)), [7, 5]);
+        assert_eq!(paused(20, &[settled(7, 0)], settled(5, 0)), [15, 5]);
+        assert_eq!(paused(2, &[settled(7, 0)], settled(5, 0)), [2, 1]);
+        assert_eq!(paused(10, &[settled(10, 0)], Counts { lacks_space: true, ..never_ready(3) }), [10, 3]);
+    }
+
+    #[test]
+    fn a_pause_after_the_rollout_leaves_the_old_build_drained() {
+        assert_eq!(paused(12, &[settled(0, 2)], settled(8, 0)), [0, 10]);
     }
 }

@@ -2,6 +2,7 @@
 
 mod address;
 mod fate;
+mod obstacle;
 mod plan;
 mod pod;
 mod ports;
@@ -17,16 +18,16 @@ use regatta_runtime::{
     Cache, Client, Controller, Error, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::warn;
 
-pub(crate) use self::plan::is_sound;
 use self::{
     fate::Fate,
     plan::{Observed, Step, Update},
     ports::PortBook,
 };
+pub(crate) use self::{obstacle::obstacle, plan::is_sound};
 use crate::{Caches, Settings};
 
 /// How often to look at a Pod that sends no events, because it has lost its label.
@@ -163,11 +164,16 @@ impl Servers {
     }
 }
 
+/// The merge patch that ends a server, and says why.
+pub(crate) fn ending(state: GameServerState, cause: &str) -> Value {
+    json!({"metadata": {"annotations": {keys::CAUSE: cause}}, "status": {"state": state}})
+}
+
 fn failure(cause: impl std::fmt::Display) -> Update {
     warn!("{cause}");
-    Update::to(GameServerState::Error)
-        .with("metadata", json!({"annotations": {keys::ERRORED_AT: format!("{:.0}", Timestamp::now())}}))
-        .telling(Event::warning(GameServerState::Error, cause.to_string()))
+    let mut update = Update::ending(GameServerState::Error, &cause.to_string());
+    update.patch["metadata"]["annotations"][keys::ERRORED_AT] = format!("{:.0}", Timestamp::now()).into();
+    update.telling(Event::warning(GameServerState::Error, cause.to_string()))
 }
 
 async fn write(client: &Client, server: &GameServer, update: Update) -> Result<(), Error> {
@@ -182,7 +188,7 @@ async fn end(client: &Client, server: &GameServer, Fate { state, cause, is_games
     // An exit with code 0 is a fault too, if the game never got as far as Ready.
     let is_fault = state == GameServerState::Unhealthy || server.state().is_before_ready();
     let event = if is_fault { Event::warning(state, &cause) } else { Event::normal(state, &cause) };
-    write(client, server, Update::to(state).telling(event)).await?;
+    write(client, server, Update::ending(state, &cause).telling(event)).await?;
     if is_fault && is_games_doing {
         warn!("{cause}");
     }

@@ -16,7 +16,8 @@ use super::{
     pod, ports,
 };
 
-/// A game that dies unused keeps its place until it is this old, so that a broken build cannot spin.
+/// A game that turns Ready and dies unused keeps its place until it is this old, so that it cannot spin.
+/// One that dies sooner is paced by its set.
 const SHORTEST_FAILED_START: SignedDuration = SignedDuration::from_secs(2);
 
 pub(super) struct Observed<'a> {
@@ -54,6 +55,11 @@ pub(super) struct Update {
 impl Update {
     pub(super) fn to(state: GameServerState) -> Self {
         Self { patch: json!({"status": {"state": state}}), event: None }
+    }
+
+    /// To a state that ends the server, with the cause where its set and its users find it.
+    pub(super) fn ending(state: GameServerState, cause: &str) -> Self {
+        Self { patch: super::ending(state, cause), event: None }
     }
 
     /// Also sets these fields of the server's `metadata`, `spec` or `status`.
@@ -128,14 +134,14 @@ fn follow_pod<'a>(observed: &Observed<'a>, pod: &'a Pod, now: Timestamp) -> Step
         let earliest_end = server.creation_timestamp().map_or(now, |created| created.0 + SHORTEST_FAILED_START);
         let early_by = earliest_end.duration_since(now);
         // Any longer, and the API server's clock must be ahead of ours.
-        if !server.state().is_in_use() && early_by.is_positive() && early_by <= SHORTEST_FAILED_START {
+        if server.state() == Ready && early_by.is_positive() && early_by <= SHORTEST_FAILED_START {
             return Step::Wait(early_by.unsigned_abs());
         }
         return Step::End(fate);
     }
     match observed.node {
         Some(node) => follow_node(observed, pod, node),
-        None if pod::is_unschedulable(pod) && server.spec.ports.iter().any(Port::is_assigned) => {
+        None if pod::scheduling_refusal(pod).is_some() && server.spec.ports.iter().any(Port::is_assigned) => {
             Step::MoveTakenPorts(pod)
         }
         None => Step::Rest,

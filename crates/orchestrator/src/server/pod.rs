@@ -37,9 +37,11 @@ pub(super) fn node_name(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
 
-pub(super) fn is_unschedulable(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    node_name(pod).is_none() && conditions.any(|condition| condition.reason.as_deref() == Some("Unschedulable"))
+/// The scheduler's message, if it has found no node for the Pod.
+pub(super) fn scheduling_refusal(pod: &Pod) -> Option<&str> {
+    let mut conditions = pod.status.as_ref().filter(|_| node_name(pod).is_none())?.conditions.iter().flatten();
+    let refusal = conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable"))?;
+    Some(refusal.message.as_deref().unwrap_or_default())
 }
 
 pub(super) fn build(server: &GameServer, settings: &Settings) -> Result<Pod, BuildError> {
@@ -74,6 +76,9 @@ fn metadata(server: &GameServer, template: ObjectMeta, game: &str) -> ObjectMeta
     let mut labels = template.labels.unwrap_or_default();
     labels.insert(keys::ROLE.into(), keys::ROLE_GAME_SERVER.into());
     labels.insert(keys::GAME_SERVER.into(), server.name_any());
+    // A HorizontalPodAutoscaler finds the Pods by the selector of a Fleet's or a set's scale.
+    let owners = [keys::FLEET, keys::GAME_SERVER_SET].map(|key| server.labels().get_key_value(key));
+    labels.extend(owners.into_iter().flatten().map(|(key, name)| (key.clone(), name.clone())));
     let mut annotations = template.annotations.unwrap_or_default();
     annotations.insert(keys::CONTAINER.into(), game.into());
     annotations.insert(keys::SDK_VERSION.into(), keys::AGONES_VERSION.into());

@@ -1,11 +1,21 @@
-//! Which servers a set makes and removes in one pass.
+//! Which servers a set makes, removes and marks in one pass.
 
 use std::{sync::Arc, time::Duration};
 
-use GameServerState::{Allocated, Error, Ready, RequestReady, Reserved, Unhealthy};
+use GameServerState::{Allocated, Error, RequestReady, Unhealthy};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerSet, GameServerState, Scheduling, keys, set::GameServerSetStatus};
+use regatta_api::{GameServer, GameServerSet, GameServerState, Metadata, PodTemplate, keys, set::GameServerSetStatus};
+use serde_json::Value;
+
+use super::{
+    starts::{Pace, Starts, has_started},
+    status::{self, Report},
+};
+use crate::{
+    cause::{Cause, Reason},
+    removal,
+};
 
 /// Passes are short, so that a new spec takes effect soon. Their own writes start the next.
 const MOST_PER_PASS: usize = 64;
@@ -14,61 +24,127 @@ const MOST_PENDING: usize = 5000;
 /// A server in Error keeps its place this long, so that a lasting cause such as a quota makes no storm.
 const ERROR_LINGER: SignedDuration = SignedDuration::from_secs(30);
 
-#[derive(Debug, Default)]
-pub(super) struct Plan {
-    pub(super) status: GameServerSetStatus,
-    pub(super) create: usize,
-    pub(super) remove: Vec<Arc<GameServer>>,
-    pub(super) recheck_in: Option<Duration>,
+type Servers = Vec<Arc<GameServer>>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Observed<'a> {
+    pub(crate) set: &'a GameServerSet,
+    pub(crate) servers: &'a [Arc<GameServer>],
+    pub(crate) starts: &'a Starts,
+    /// The number of Ready and Allocated servers on a node, over all sets.
+    pub(crate) load: &'a dyn Fn(&str) -> usize,
+    pub(crate) is_cordoned: &'a dyn Fn(&str) -> bool,
+    /// What keeps a server's Pod from starting.
+    pub(crate) obstacle: &'a dyn Fn(&GameServer) -> Option<Cause>,
 }
 
-/// `load` gives the number of Ready and Allocated servers on a node, over all sets.
-pub(super) fn plan(
-    set: &GameServerSet,
-    servers: &[Arc<GameServer>],
-    load: impl Fn(&str) -> usize,
-    now: Timestamp,
-) -> Plan {
-    let status = status(set, servers);
-    if set.metadata.deletion_timestamp.is_some() {
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub(crate) status: GameServerSetStatus,
+    pub(crate) is_filled: bool,
+    pub(crate) create: usize,
+    pub(crate) remove: Servers,
+    /// These get the set's `allocationOverflow`.
+    pub(crate) mark: Servers,
+    pub(crate) recheck_in: Option<Duration>,
+}
+
+pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
+    let Report { status, is_filled, recheck_in } = status::report(observed, now);
+    if observed.set.metadata.deletion_timestamp.is_some() {
         return Plan { status, ..Plan::default() };
     }
-
-    let staying = servers.iter().filter(|server| !server.is_leaving()).cloned();
-    let (mut remove, mut live): (Vec<_>, Vec<_>) = staying.partition(|server| has_failed(server, now));
-    let recheck_in = live.iter().filter_map(|server| linger_left(server, now)).min();
-    let wanted = usize::try_from(set.spec.replicas).unwrap_or(0);
-
+    let wanted = usize::try_from(observed.set.spec.replicas).unwrap_or(0);
+    let staying = observed.servers.iter().filter(|server| !server.is_leaving()).cloned();
+    let (mut remove, live): (Servers, Servers) = staying.partition(|server| has_failed(server, now));
+    let linger = live.iter().filter_map(|server| linger_left(server, now)).min();
     let pending = live.iter().filter(|server| is_pending(server.state())).count();
-    let create = wanted.saturating_sub(live.len()).min(MOST_PER_PASS).min(MOST_PENDING.saturating_sub(pending));
+    let mark = overflow(observed, &live, wanted);
 
-    let surplus = live.len().saturating_sub(wanted);
-    if surplus > 0 {
-        live.retain(|server| !server.state().is_in_use());
-        sort_for_removal(&mut live, set.spec.scheduling, load);
-        remove.extend(live.into_iter().take(surplus));
-    }
+    let (lacking, surplus) = balance(observed, live, wanted);
+    remove.extend(surplus);
     remove.truncate(MOST_PER_PASS);
-    Plan { status, create, remove, recheck_in }
+
+    let lacking = lacking.min(MOST_PER_PASS).min(MOST_PENDING.saturating_sub(pending));
+    let (create, retry) = match observed.starts.pace(now) {
+        Pace::AtMost(few) if !is_filled => (lacking.min(few), None),
+        Pace::Wait(delay) if !is_filled => (0, Some(delay)),
+        _ => (lacking, None),
+    };
+    Plan {
+        status,
+        is_filled,
+        create,
+        remove,
+        mark,
+        recheck_in: [recheck_in, linger, retry].into_iter().flatten().min(),
+    }
 }
 
-fn status(set: &GameServerSet, servers: &[Arc<GameServer>]) -> GameServerSetStatus {
-    let mut status = GameServerSetStatus::default();
-    status.observed_generation = set.metadata.generation;
-    for server in servers {
-        if server.is_leaving() {
-            status.shutdown_replicas += 1;
-            continue;
-        }
-        status.replicas += 1;
-        match server.state() {
-            Ready => status.ready_replicas += 1,
-            Reserved => status.reserved_replicas += 1,
-            Allocated => status.allocated_replicas += 1,
-            _ => {}
-        }
+/// How many servers the set lacks, and which it has no need of.
+///
+/// An unused server on a cordoned node moves: it stays until its replacement has started elsewhere.
+fn balance(observed: &Observed, live: Servers, wanted: usize) -> (usize, Servers) {
+    let can_move = heeds_cordons(&observed.set.spec.template.spec.template);
+    let is_stranded = |server: &Arc<GameServer>| {
+        can_move && !server.state().is_in_use() && server.node_name().is_some_and(observed.is_cordoned)
+    };
+    let (stranded, elsewhere): (Servers, Servers) = live.into_iter().partition(is_stranded);
+
+    // Under a full quota, no replacement can start until the server that it replaces has gone.
+    let waits_for_quota = |server| Cause::of_failed(server).reason == Reason::QuotaExceeded;
+    let stands_in =
+        |server| has_started(GameServer::state(server)) || (server.state() == Error && waits_for_quota(server));
+    let still_needed = wanted.saturating_sub(elsewhere.iter().filter(|server| stands_in(server)).count());
+    let kept_stranded = stranded.len().min(still_needed);
+    let moves_at_once = wanted.div_ceil(4);
+    let wanted_elsewhere = wanted.min(wanted + moves_at_once - kept_stranded);
+
+    let lacking = wanted_elsewhere.saturating_sub(elsewhere.len());
+    let mut surplus = first_to_go(observed, stranded.len() - kept_stranded, &stranded, |_| true);
+    let excess = elsewhere.len().saturating_sub(wanted_elsewhere);
+    surplus.extend(first_to_go(observed, excess, &elsewhere, |server| !server.state().is_in_use()));
+    (lacking, surplus)
+}
+
+/// Whether a replacement would land elsewhere. If not, moving would never end.
+fn heeds_cordons(template: &PodTemplate) -> bool {
+    let pod = template.as_json().get("spec").unwrap_or(&Value::Null);
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let tolerates_cordon = |toleration: &Value| {
+        ["", "node.kubernetes.io/unschedulable"].contains(&&*text(&toleration["key"]))
+            && ["", "NoSchedule"].contains(&&*text(&toleration["effect"]))
+    };
+    text(&pod["nodeName"]).is_empty() && !pod["tolerations"].as_array().into_iter().flatten().any(tolerates_cordon)
+}
+
+/// The Allocated servers beyond `wanted` that have yet to be marked.
+fn overflow(observed: &Observed, live: &[Arc<GameServer>], wanted: usize) -> Servers {
+    let Some(marks) = &observed.set.spec.allocation_overflow else { return Vec::new() };
+    let is_unmarked = |server: &GameServer| server.state() == Allocated && !bears(server, marks);
+    let excess = live.iter().filter(|server| is_unmarked(server)).count().saturating_sub(wanted);
+    first_to_go(observed, excess.min(MOST_PER_PASS), live, is_unmarked)
+}
+
+/// A label with an empty value is not the same as none.
+fn bears(server: &GameServer, marks: &Metadata) -> bool {
+    marks.labels.iter().all(|(key, value)| server.labels().get(key) == Some(value))
+        && marks.annotations.iter().all(|(key, value)| server.annotations().get(key) == Some(value))
+}
+
+fn first_to_go(
+    observed: &Observed,
+    count: usize,
+    servers: &[Arc<GameServer>],
+    may_go: impl Fn(&GameServer) -> bool,
+) -> Servers {
+    if count == 0 {
+        return Vec::new();
     }
-    status
+    let mut candidates: Servers = servers.iter().filter(|server| may_go(server)).cloned().collect();
+    removal::sort(&mut candidates, observed.set.spec.scheduling, &observed.set.spec.priorities, observed.load);
+    candidates.truncate(count);
+    candidates
 }
 
 fn is_pending(state: GameServerState) -> bool {
@@ -85,90 +161,5 @@ fn linger_left(server: &GameServer, now: Timestamp) -> Option<Duration> {
     left.is_positive().then(|| left.unsigned_abs())
 }
 
-fn sort_for_removal(servers: &mut [Arc<GameServer>], scheduling: Option<Scheduling>, load: impl Fn(&str) -> usize) {
-    if scheduling == Some(Scheduling::Packed) {
-        // Empties the emptiest node first. `None` sorts first: such a server has no node yet.
-        servers.sort_by_cached_key(|server| {
-            let node = server.node_name().map(|node| (load(node), node.to_owned()));
-            (node, server.state() == Ready, server.name_any())
-        });
-    } else {
-        servers.sort_by_cached_key(|server| (server.creation_timestamp(), server.name_any()));
-    }
-}
-
 #[cfg(test)]
-mod tests {
-    use GameServerState::{Scheduled, Shutdown, Starting};
-    use proptest::prelude::*;
-    use serde_json::json;
-
-    use super::*;
-    use crate::fixtures::{CREATED, at, merged, metadata, server, server_on, server_spec};
-
-    fn set(replicas: i32, scheduling: &str) -> GameServerSet {
-        let spec = json!({"replicas": replicas, "scheduling": scheduling, "template": {"spec": server_spec("game:1")}});
-        merged(json!({"metadata": metadata("set"), "spec": spec}), json!({}))
-    }
-
-    fn removed(plan: &Plan) -> Vec<String> {
-        plan.remove.iter().map(|server| server.name_any()).collect()
-    }
-
-    #[test]
-    fn unhealthy_and_leaving_servers_are_replaced_at_once() {
-        let servers = [server_on("n", "a", Allocated), server_on("n", "b", Unhealthy), server_on("n", "c", Shutdown)];
-        let plan = plan(&set(3, "Packed"), &servers, |_| 0, at(0));
-        assert_eq!((plan.create, removed(&plan)), (2, vec!["b".into()]));
-        assert_eq!((plan.status.replicas, plan.status.allocated_replicas, plan.status.shutdown_replicas), (2, 1, 1));
-    }
-
-    #[test]
-    fn a_server_in_error_keeps_its_place_for_thirty_seconds() {
-        let failed = json!({"metadata": {"annotations": {keys::ERRORED_AT: CREATED}}, "status": {"state": "Error"}});
-        let servers = [Arc::new(server(failed))];
-        let early = plan(&set(1, "Packed"), &servers, |_| 0, at(20));
-        assert_eq!((early.create, early.remove.len(), early.recheck_in), (0, 0, Some(Duration::from_secs(10))));
-        let late = plan(&set(1, "Packed"), &servers, |_| 0, at(30));
-        assert_eq!((late.create, late.remove.len()), (1, 1));
-    }
-
-    #[test]
-    fn packed_removal_empties_the_emptiest_node_first() {
-        let servers = [
-            server_on("busy", "a", Ready),
-            server_on("idle", "b", Ready),
-            server_on("idle", "c", Scheduled),
-            server_on("", "d", Starting),
-        ];
-        let plan = plan(&set(0, "Packed"), &servers, |node| if node == "busy" { 9 } else { 1 }, at(0));
-        assert_eq!(removed(&plan), ["d", "c", "b", "a"]);
-    }
-
-    #[test]
-    fn distributed_removal_takes_the_oldest_first() {
-        let younger = Arc::new(server(json!({"metadata": {"name": "a", "creationTimestamp": at(5)}})));
-        let plan = plan(&set(1, "Distributed"), &[younger, server_on("n", "b", Ready)], |_| 0, at(9));
-        assert_eq!(removed(&plan), ["b"]);
-    }
-
-    proptest! {
-        #[test]
-        fn a_pass_never_removes_a_server_in_use_and_never_overshoots(
-            replicas in 0..100,
-            states in prop::collection::vec(
-                prop::sample::select(&[Starting, Ready, Reserved, Allocated, Unhealthy, Shutdown][..]),
-                0..40,
-            ),
-        ) {
-            let servers: Vec<_> = states.iter().enumerate().map(|(i, state)| server_on("n", &format!("s{i}"), *state)).collect();
-            let plan = plan(&set(replicas, "Packed"), &servers, |_| 0, at(0));
-
-            prop_assert!(plan.remove.iter().all(|server| !server.state().is_in_use()));
-            let live = states.iter().filter(|state| !state.is_final()).count();
-            let in_use = states.iter().filter(|state| state.is_in_use()).count();
-            let after = live + plan.create - plan.remove.iter().filter(|server| server.state() != Unhealthy).count();
-            prop_assert_eq!(after, (replicas as usize).max(in_use).min(live + MOST_PER_PASS));
-        }
-    }
-}
+mod tests;

@@ -3,6 +3,7 @@
 mod api;
 mod data_dir;
 mod demo;
+mod metrics;
 
 use std::{
     collections::BTreeMap,
@@ -13,9 +14,10 @@ use std::{
 use anyhow::{Context, ensure};
 use regatta_api::server::DEFAULT_RANGE;
 use regatta_node::Agent;
-use regatta_orchestrator::Settings;
+use regatta_orchestrator::{Orchestrator, Settings};
 use regatta_runtime::Manager;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
 use tracing::warn;
 
 use self::{
@@ -46,7 +48,14 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
     let agent = Agent::start(&mut manager, node).await?;
     let settings =
         Settings { port_ranges: [(DEFAULT_RANGE.into(), options.port_range.clone())].into(), ..Settings::default() };
-    let allocator = regatta_orchestrator::install(&mut manager, settings);
+    let Orchestrator { allocator, metrics } = regatta_orchestrator::install(&mut manager, settings);
+    if let Some(port) = options.metrics_port {
+        let listener = TcpListener::bind((options.api_address, port)).await;
+        let listener =
+            listener.with_context(|| format!("cannot listen on port {port}; choose another with --metrics-port"))?;
+        say(&format!("Metrics are at http://{}/metrics", listener.local_addr()?));
+        tokio::spawn(metrics::serve(listener, metrics));
+    }
     backends.serve(Services { allocator, agent: agent.clone() });
     data.write_kubeconfig(&server.kubeconfig())?;
 

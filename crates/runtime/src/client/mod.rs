@@ -6,6 +6,7 @@ mod writes;
 
 use std::sync::Arc;
 
+use k8s_openapi::api::autoscaling::v1::Scale;
 use kube::{
     api::{DeleteParams, GetParams, PostParams, Preconditions},
     core::Request,
@@ -92,6 +93,22 @@ impl Client {
             {"op": "add", "path": "/status", "value": serde_json::to_value(status)?},
         ]);
         self.write(patch_request(seen, "/status", "application/json-patch+json", &patch)?).await
+    }
+
+    /// Sets an object's replicas through its scale subresource, whatever its version.
+    ///
+    /// So it never conflicts with the writes of a busy status.
+    pub async fn scale<K: Object>(&self, object: &K, replicas: i32) -> Result<(), Error> {
+        let patch = json!({"metadata": {"uid": object.meta().uid}, "spec": {"replicas": replicas}});
+        let request = patch_request(object, "/scale", "application/merge-patch+json", &patch)?;
+        self.check_fence()?;
+        let scale = self.kube.request::<Scale>(request).await?;
+        if let Some(writes) = &self.writes {
+            let mut written = object.clone();
+            written.meta_mut().resource_version = scale.metadata.resource_version;
+            writes.record_version(&self.caches, &written);
+        }
+        Ok(())
     }
 
     /// Deletes an object, if it is still as `seen`. Its dependents follow in the background.

@@ -1,0 +1,201 @@
+//! The Counter and List policies, which keep free capacity over a whole Fleet.
+
+use std::sync::Arc;
+
+use regatta_api::{Amount, GameServer, GameServerState, PriorityType, autoscaler::CapacityBuffer};
+
+use super::policy::{Observed, Verdict, divide_up, spare};
+use crate::{removal, totals::Tally};
+
+/// A Fleet's servers and their sums, wide enough that none overflows.
+#[derive(Clone, Copy, Default)]
+struct Stock {
+    servers: i128,
+    capacity: i128,
+    free: i128,
+}
+
+impl Stock {
+    /// With this many more servers like `tally`, or fewer.
+    fn with(self, servers: i128, tally: Tally) -> Self {
+        Self {
+            servers: self.servers + servers,
+            capacity: self.capacity + servers * i128::from(tally.capacity),
+            free: self.free + servers * i128::from(tally.free()),
+        }
+    }
+}
+
+/// Sums come from the servers, not from the Fleet's status, so that both sides of a dry run agree.
+pub(super) fn decide(kind: PriorityType, buffer: &CapacityBuffer, observed: &Observed) -> Result<Verdict, String> {
+    let (spec, key) = (&observed.fleet.spec, buffer.key.as_str());
+    let fresh = Tally::at_start(&spec.template.spec, kind, key)
+        .ok_or(format!("the Fleet's template has no {kind:?} {key:?}"))?;
+    // An unused server of a build without the key is about to be replaced by one that has it.
+    // Counting it as nothing would grow the old build without end.
+    let tally = |server: &GameServer| {
+        Tally::of(server, kind, key).unwrap_or(if server.state().is_in_use() { Tally::default() } else { fresh })
+    };
+    let mut servers = (observed.servers)();
+    servers.retain(|server| !server.is_leaving());
+    let stock = servers.iter().fold(Stock::default(), |stock, server| stock.with(1, tally(server)));
+    let allocated = servers.iter().filter(|server| server.state() == GameServerState::Allocated);
+    let used: i128 = allocated.map(|server| i128::from(tally(server).count)).sum();
+
+    let wanted_free = spare(&buffer.buffer_size, used)?;
+    let (min, max) = (i128::from(buffer.min_capacity.unwrap_or(0)), i128::from(buffer.max_capacity));
+    let (capacity_each, free_each) = (i128::from(fresh.capacity), i128::from(fresh.free()));
+    // What is left after each removal that a scale-down would make.
+    let removals = |mut servers: Vec<Arc<GameServer>>| {
+        servers.retain(|server| !server.state().is_in_use());
+        removal::sort(&mut servers, spec.scheduling, &spec.priorities, observed.load);
+        let remove = |left: &mut Stock, server: Arc<GameServer>| {
+            *left = left.with(-1, tally(&server));
+            Some(*left)
+        };
+        servers.into_iter().scan(stock, remove).collect::<Vec<_>>()
+    };
+
+    Ok(if matches!(buffer.buffer_size, Amount::Percent(_)) && used == 0 && capacity_each >= min {
+        Verdict::scale(1, true)
+    } else if stock.capacity < min {
+        if capacity_each <= 0 {
+            return Err(format!("a new server has no capacity in {key:?}"));
+        }
+        Verdict::scale(stock.servers + divide_up(min - stock.capacity, capacity_each), true)
+    } else if stock.free > wanted_free {
+        let mut kept = stock;
+        for next in removals(servers) {
+            if next.free < wanted_free || next.capacity < min || next.servers == 0 {
+                let is_minimum = next.free >= wanted_free && next.capacity < min;
+                return Ok(Verdict::scale(
+                    kept.servers,
+                    is_minimum || (kept.capacity == min && kept.free > wanted_free),
+                ));
+            }
+            kept = next;
+        }
+        Verdict::scale(kept.servers, kept.capacity == min)
+    } else if stock.capacity > max {
+        let steps = removals(servers);
+        let left = steps.iter().find(|left| left.capacity <= max).or(steps.last()).unwrap_or(&stock);
+        Verdict::scale(left.servers.max(1), true)
+    } else if stock.free == wanted_free {
+        Verdict::scale(stock.servers, false)
+    } else {
+        if free_each <= 0 {
+            return Err(format!("a new server has no free capacity in {key:?}"));
+        }
+        let (needed, allowed) =
+            (divide_up(wanted_free - stock.free, free_each), (max - stock.capacity) / capacity_each);
+        Verdict::scale(stock.servers + needed.min(allowed), needed > allowed)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use GameServerState::{Allocated, Ready};
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::{at, changed, fleet, merged, server_on};
+
+    /// A server with a counter and a list of capacity 10, both named `seats`.
+    fn seating(state: GameServerState, count: usize) -> Arc<GameServer> {
+        let values: Vec<_> = (0..count).map(|seat| seat.to_string()).collect();
+        let (counter, list) = (json!({"count": count, "capacity": 10}), json!({"values": values, "capacity": 10}));
+        changed(
+            &server_on("n", "gs", state),
+            json!({"status": {"counters": {"seats": counter}, "lists": {"seats": list}}}),
+        )
+    }
+
+    /// Matches with these many players, and some empty Ready servers.
+    fn servers(matches: &[usize], ready: usize) -> Vec<Arc<GameServer>> {
+        matches.iter().map(|players| seating(Allocated, *players)).chain(vec![seating(Ready, 0); ready]).collect()
+    }
+
+    /// Both kinds must agree.
+    fn verdict(servers: &[Arc<GameServer>], size: Value, min: i64, max: i64) -> Verdict {
+        let seats = json!({"seats": {"capacity": 10}});
+        let fleet = merged(
+            json!(fleet("game:1", 0)),
+            json!({"spec": {"template": {"spec": {"counters": seats, "lists": seats}}}}),
+        );
+        let buffer =
+            merged(json!({"key": "seats", "bufferSize": size, "minCapacity": min, "maxCapacity": max}), json!({}));
+        let observed = Observed {
+            fleet: &fleet,
+            servers: &|| servers.to_vec(),
+            load: &|_| 0,
+            answer: &|_, _| Verdict::Pending,
+            now: at(0),
+        };
+        let [counter, list] =
+            [PriorityType::Counter, PriorityType::List].map(|kind| decide(kind, &buffer, &observed).unwrap());
+        assert_eq!(counter, list);
+        counter
+    }
+
+    #[test]
+    fn each_case_gives_its_count() {
+        for (case, servers, size, min, max, replicas, is_limited) in [
+            ("a share of nothing", servers(&[], 4), json!("50%"), 5, 99, 1, true),
+            ("a share", servers(&[10, 10], 0), json!("60%"), 5, 99, 5, false),
+            ("below the minimum", servers(&[], 1), json!(5), 35, 99, 4, true),
+            ("above the maximum", servers(&[10, 10], 3), json!(30), 0, 35, 3, true),
+            ("just right", servers(&[5], 1), json!(15), 0, 99, 2, false),
+            ("too little room", servers(&[10, 10, 6], 0), json!(15), 0, 99, 5, false),
+            ("too little room, capped", servers(&[10, 10, 6], 0), json!(15), 0, 45, 4, true),
+            ("too much room", servers(&[5], 6), json!(16), 0, 99, 3, false),
+            ("too much room, at the minimum", servers(&[], 3), json!(5), 30, 99, 3, true),
+            ("too much room, near the minimum", servers(&[], 6), json!(5), 25, 99, 3, true),
+            ("room in matches only", servers(&[1, 1, 1], 0), json!(5), 0, 99, 3, false),
+            ("from nothing", servers(&[], 0), json!(5), 0, 99, 1, false),
+        ] {
+            assert_eq!(verdict(&servers, size, min, max), Verdict::Scale { replicas, is_limited }, "{case}");
+        }
+    }
+
+    #[test]
+    fn unused_servers_of_a_build_without_the_key_do_not_make_the_fleet_run_away() {
+        let mixed = [vec![server_on("n", "old", Ready); 8], servers(&[], 2)].concat();
+        assert_eq!(verdict(&mixed, json!(30), 0, 999), Verdict::scale(3, false));
+    }
+
+    #[test]
+    fn a_key_that_the_template_lacks_is_named() {
+        let buffer = merged(json!({"key": "seats", "bufferSize": 1, "maxCapacity": 9}), json!({}));
+        let observed = Observed {
+            fleet: &fleet("game:1", 0),
+            servers: &Vec::new,
+            load: &|_| 0,
+            answer: &|_, _| Verdict::Pending,
+            now: at(0),
+        };
+        assert_eq!(
+            decide(PriorityType::List, &buffer, &observed).unwrap_err(),
+            r#"the Fleet's template has no List "seats""#
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn under_constant_load_the_count_comes_to_rest(
+            matches in prop::collection::vec(0..=10usize, 0..6),
+            mut ready in 0..8usize,
+            size in prop_oneof![(1..40).prop_map(Value::from), (1..80).prop_map(|percent| json!(format!("{percent}%")))],
+            min in 1..50i64,
+            max in 50..120i64,
+        ) {
+            let mut counts = Vec::new();
+            for _ in 0..6 {
+                let Verdict::Scale { replicas, .. } = verdict(&servers(&matches, ready), size.clone(), min, max) else { panic!() };
+                ready = (replicas as usize).saturating_sub(matches.len());
+                counts.push(replicas);
+            }
+            prop_assert!(counts[3..].iter().all(|count| *count == counts[3]), "{:?}", counts);
+        }
+    }
+}

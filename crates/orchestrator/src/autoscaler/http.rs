@@ -1,0 +1,159 @@
+//! Requests to a user's webhook or module, bounded in time and size.
+
+use std::{error::Error, iter, sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http::{Method, Request, StatusCode, Uri, header};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use regatta_api::autoscaler::Endpoint;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+
+const LONGEST_CALL: Duration = Duration::from_secs(15);
+const MOST_REDIRECTS: usize = 10;
+const DEFAULT_SERVICE_PORT: u16 = 8000;
+
+/// One endpoint, and at most one idle connection to it.
+pub(super) struct Http {
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    url: Uri,
+}
+
+impl Http {
+    pub(super) fn new(endpoint: &Endpoint) -> Result<Self, String> {
+        let tls = tls(endpoint.ca_bundle.as_deref()).map_err(|error| format!("cannot use the caBundle: {error}"))?;
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+        let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(1).build(connector);
+        Ok(Self { client, url: url(endpoint)? })
+    }
+
+    /// The body of a reply with status 200. A request with a body is a POST of JSON.
+    pub(super) async fn fetch(&self, body: Option<Bytes>, largest_reply: usize) -> Result<Bytes, String> {
+        let reply = tokio::time::timeout(LONGEST_CALL, self.follow(body, largest_reply)).await;
+        let reply = reply.unwrap_or_else(|_| Err(format!("no whole answer within {LONGEST_CALL:?}")));
+        // The query may hold a secret, and this ends up in a status and in events.
+        reply.map_err(|why| format!("{}{}: {why}", self.url.host().unwrap_or_default(), self.url.path()))
+    }
+
+    async fn follow(&self, body: Option<Bytes>, largest_reply: usize) -> Result<Bytes, String> {
+        let mut url = self.url.clone();
+        for _ in 0..=MOST_REDIRECTS {
+            let request = match body {
+                Some(_) => Request::builder().method(Method::POST).header(header::CONTENT_TYPE, "application/json"),
+                None => Request::builder(),
+            };
+            let request = request
+                .uri(&url)
+                .header(header::USER_AGENT, "regatta")
+                .body(Full::new(body.clone().unwrap_or_default()));
+            let reply = self
+                .client
+                .request(request.map_err(|error| describe(&error))?)
+                .await
+                .map_err(|error| describe(&error))?;
+            let location = reply.headers().get(header::LOCATION).filter(|_| reply.status().is_redirection());
+            if let Some(location) = location {
+                url = redirected(&url, location.to_str().unwrap_or_default())
+                    .ok_or("a redirect leads to no allowed URL")?;
+            } else if reply.status() != StatusCode::OK {
+                return Err(format!("the answer has status {}", reply.status()));
+            } else {
+                return match Limited::new(reply.into_body(), largest_reply).collect().await {
+                    Ok(body) => Ok(body.to_bytes()),
+                    Err(error) if error.is::<LengthLimitError>() => {
+                        Err(format!("the answer is larger than {largest_reply} bytes"))
+                    }
+                    Err(error) => Err(describe(&*error)),
+                };
+            }
+        }
+        Err(format!("more than {MOST_REDIRECTS} redirects"))
+    }
+}
+
+fn url(endpoint: &Endpoint) -> Result<Uri, String> {
+    let text = match (&endpoint.url, &endpoint.service) {
+        (Some(url), _) => url.clone(),
+        (None, Some(service)) => {
+            let scheme = if endpoint.ca_bundle.is_some() { "https" } else { "http" };
+            let namespace = if service.namespace.is_empty() { "default" } else { &service.namespace };
+            let path = service.path.as_deref().unwrap_or_default().trim_start_matches('/');
+            format!(
+                "{scheme}://{}.{namespace}.svc:{}/{path}",
+                service.name,
+                service.port.unwrap_or(DEFAULT_SERVICE_PORT)
+            )
+        }
+        (None, None) => return Err("the policy has neither url nor service".into()),
+    };
+    text.parse().map_err(|error| format!("{text:?} is no URL: {error}"))
+}
+
+/// A redirect may not give up TLS.
+fn redirected(from: &Uri, location: &str) -> Option<Uri> {
+    let to: Uri = match location.starts_with('/') {
+        true => format!("{}://{}{location}", from.scheme()?, from.authority()?).parse().ok()?,
+        false => location.parse().ok()?,
+    };
+    (to.scheme_str() == Some("https") || to.scheme() == from.scheme()).then_some(to)
+}
+
+/// Trusts the bundle alone if there is one, and otherwise the machine's roots.
+fn tls(bundle: Option<&str>) -> Result<ClientConfig, Box<dyn Error>> {
+    #[allow(deprecated, reason = "ring is the one provider that the project links")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let mut roots = RootCertStore::empty();
+    let builder = match bundle {
+        // A machine without roots can still call plain HTTP.
+        None => builder.clone().with_native_roots().unwrap_or_else(|_| builder.with_root_certificates(roots)),
+        Some(bundle) => {
+            for certificate in
+                CertificateDer::pem_slice_iter(&BASE64_STANDARD.decode(bundle.replace(['\r', '\n'], ""))?)
+            {
+                roots.add(certificate?)?;
+            }
+            builder.with_root_certificates(roots)
+        }
+    };
+    Ok(builder.with_no_client_auth())
+}
+
+/// hyper's outer errors say only which step failed.
+fn describe(error: &(dyn Error + 'static)) -> String {
+    iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_service_is_reached_by_its_cluster_name() {
+        let of = |endpoint| url(&serde_json::from_value(endpoint).unwrap()).unwrap().to_string();
+        assert_eq!(
+            of(json!({"service": {"name": "a", "namespace": "b", "path": "scale"}})),
+            "http://a.b.svc:8000/scale"
+        );
+        let secured = json!({"service": {"name": "a", "namespace": "", "path": "/x", "port": 443}, "caBundle": "..."});
+        assert_eq!(of(secured), "https://a.default.svc:443/x");
+    }
+
+    #[test]
+    fn a_redirect_may_be_relative_but_may_not_give_up_tls() {
+        let from: Uri = "https://a.test:8/x".parse().unwrap();
+        let to = ["/y?z", "https://b.test/", "http://a.test/", "y"]
+            .map(|to| redirected(&from, to).map(|url| url.to_string()));
+        assert_eq!(to, [Some("https://a.test:8/y?z".into()), Some("https://b.test/".into()), None, None]);
+    }
+}

@@ -1,0 +1,174 @@
+//! The FleetAutoscaler controller: sets a Fleet's replicas whenever the Fleet changes, and at an interval.
+
+mod capacity;
+pub(crate) mod delay;
+mod http;
+pub(crate) mod policy;
+mod remote;
+mod status;
+
+use std::{cell::RefCell, collections::HashMap, mem, time::Duration};
+
+use futures::channel::mpsc;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use regatta_api::{Fleet, FleetAutoscaler};
+use regatta_runtime::{
+    Cache, Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
+};
+use tokio::time::Instant;
+
+use self::{
+    delay::RecentPeaks,
+    policy::{Decision, Observed, Verdict},
+    remote::Poller,
+    status::{Applied, Run},
+};
+use crate::{Caches, options::AutoscalerOptions};
+
+pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
+    let autoscalers = manager.cache::<FleetAutoscaler>();
+    let by_fleet = autoscalers.index(|autoscaler| [fleet_key(autoscaler)]);
+    let (answers, answered) = mpsc::unbounded();
+    let edited = Predicate::generation_changed().or(Predicate::annotations_changed());
+    let controller = Controller::new("fleetautoscaler-controller", autoscalers.filter(edited))
+        // Several autoscalers on one Fleet keep to their intervals, or they would fight at full speed.
+        .watches(&caches.fleets, move |fleet| match &by_fleet.get(&Key::of(fleet))[..] {
+            [only] => Some(Key::of(&**only)),
+            _ => None,
+        })
+        .triggered_by(answered)
+        .workers(4);
+    manager.add(controller, Autoscalers { caches: caches.clone(), autoscalers, memories: Mutex::default(), answers });
+}
+
+fn fleet_key(autoscaler: &FleetAutoscaler) -> Key {
+    Key::of(autoscaler).sibling(&autoscaler.spec.fleet_name)
+}
+
+fn interval(autoscaler: &FleetAutoscaler) -> Duration {
+    let seconds = autoscaler.spec.sync.as_ref().and_then(|sync| u64::try_from(sync.fixed_interval?.seconds).ok());
+    Duration::from_secs(seconds.filter(|seconds| *seconds > 0).unwrap_or(30))
+}
+
+struct Autoscalers {
+    caches: Caches,
+    autoscalers: Cache<FleetAutoscaler>,
+    memories: Mutex<HashMap<Key, Memory>>,
+    /// Wakes an autoscaler whose webhook or module has answered.
+    answers: mpsc::UnboundedSender<Key>,
+}
+
+/// What lasts from run to run, for one spec and one Fleet.
+#[derive(Default)]
+struct Memory {
+    /// The autoscaler's UID and generation, and the Fleet's UID.
+    identity: (Option<String>, Option<i64>, Option<String>),
+    /// By their place in the chain.
+    pollers: HashMap<usize, Poller>,
+    peaks: RecentPeaks,
+    scaled_at: Option<Time>,
+}
+
+impl Reconciler for Autoscalers {
+    async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
+        let memory = self.memories.lock().remove(&key);
+        let autoscaler =
+            self.autoscalers.get(&key).filter(|autoscaler| autoscaler.metadata.deletion_timestamp.is_none());
+        let Some(autoscaler) = autoscaler else { return Ok(Outcome::Done) };
+        let fleet = self.caches.fleets.get(&fleet_key(&autoscaler));
+
+        let identity = (autoscaler.uid(), autoscaler.metadata.generation, fleet.as_ref().and_then(|fleet| fleet.uid()));
+        let mut memory =
+            memory.filter(|memory| memory.identity == identity).unwrap_or(Memory { identity, ..Memory::default() });
+        let outcome = self.run(&autoscaler, fleet.as_deref(), &mut memory, &client).await;
+        self.memories.lock().insert(key, memory);
+        outcome
+    }
+}
+
+impl Autoscalers {
+    async fn run(
+        &self,
+        autoscaler: &FleetAutoscaler,
+        fleet: Option<&Fleet>,
+        memory: &mut Memory,
+        client: &Client,
+    ) -> Result<Outcome, ReconcileError> {
+        let mut next_run = interval(autoscaler);
+        let run = match fleet {
+            None => Run::NoFleet,
+            Some(fleet) if fleet.metadata.deletion_timestamp.is_some() => return Ok(Outcome::RequeueAfter(next_run)),
+            Some(fleet) => {
+                let Decision { verdict, policy, failures } = self.decide(autoscaler, fleet, &mut memory.pollers);
+                let before = fleet.spec.replicas.unwrap_or(0);
+                let current = fleet.status.as_ref().map_or(0, |status| status.replicas);
+                let kept = Applied { policy, failures, current, wanted: before, size: before, is_limited: false };
+                match verdict {
+                    Verdict::Pending => return Ok(Outcome::RequeueAfter(next_run)),
+                    Verdict::Failed(why) => Run::Failed(why),
+                    Verdict::Inactive => Run::Inactive { current, size: before },
+                    Verdict::Keep => Run::Applied(kept),
+                    Verdict::Scale { replicas: wanted, is_limited } => {
+                        let delay = AutoscalerOptions::read(autoscaler).0.scale_down_delay;
+                        let (size, held_for) = memory.peaks.hold(wanted, before, delay, Instant::now());
+                        next_run = next_run.min(held_for.unwrap_or(next_run));
+                        if size != before {
+                            scale(client, autoscaler, fleet, size).await?;
+                            memory.scaled_at = Some(Time(Timestamp::now()));
+                        }
+                        Run::Applied(Applied { wanted, size, is_limited, ..kept })
+                    }
+                }
+            }
+        };
+
+        let mut status = status::status(autoscaler, &run, Timestamp::now());
+        status.last_scale_time = memory.scaled_at.clone().or(status.last_scale_time);
+        if autoscaler.status.as_ref() != Some(&status) {
+            client.set_status(autoscaler, &status).await.ignore_not_found()?;
+            status::news(autoscaler, &run, &status).into_iter().for_each(|event| client.record(autoscaler, event));
+        }
+        memory.scaled_at = None;
+        Ok(Outcome::RequeueAfter(next_run))
+    }
+
+    /// Keeps just the pollers that the decision asked, so that an entry out of turn makes no calls.
+    fn decide(&self, autoscaler: &FleetAutoscaler, fleet: &Fleet, pollers: &mut HashMap<usize, Poller>) -> Decision {
+        let (idle, asked) = (RefCell::new(mem::take(pollers)), RefCell::new(pollers));
+        let answer = |place, remote| {
+            let poller = idle.borrow_mut().remove(&place).unwrap_or_else(|| {
+                let (fleets, fleet) = (self.caches.fleets.clone(), Key::of(fleet));
+                let (answers, key) = (self.answers.clone(), Key::of(autoscaler));
+                Poller::start(
+                    remote,
+                    interval(autoscaler),
+                    move || fleets.get(&fleet),
+                    move || _ = answers.unbounded_send(key.clone()),
+                )
+            });
+            asked.borrow_mut().entry(place).or_insert(poller).latest()
+        };
+        let observed = Observed {
+            fleet,
+            servers: &|| self.caches.servers_of(fleet),
+            load: &|node| self.caches.active_by_node.count(node),
+            answer: &answer,
+            now: Timestamp::now(),
+        };
+        policy::decide(&autoscaler.spec.policy, &observed)
+    }
+}
+
+async fn scale(client: &Client, autoscaler: &FleetAutoscaler, fleet: &Fleet, size: i32) -> Result<(), ReconcileError> {
+    let change = format!("Fleet {} from {} to {size}", fleet.name_any(), fleet.spec.replicas.unwrap_or(0));
+    let scaled = client.scale(fleet, size).await;
+    let event = match &scaled {
+        Ok(()) => Event::normal("AutoScalingFleet", format!("Scaled {change}")),
+        Err(error) => Event::warning("AutoScalingFleetError", format!("Cannot scale {change}: {error}")),
+    };
+    client.record(autoscaler, event);
+    Ok(scaled?)
+}

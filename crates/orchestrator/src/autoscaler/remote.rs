@@ -1,0 +1,178 @@
+//! Webhooks and Wasm modules. Each is asked on a task of its own, so that a slow one holds up nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use regatta_api::{Fleet, autoscaler::Wasm};
+use regatta_wasm::{Limits, Plugin};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::task::{JoinSet, spawn_blocking};
+use tracing::{Instrument, Span};
+
+use super::{
+    http::Http,
+    policy::{Remote, Verdict},
+};
+
+const LARGEST_ANSWER: usize = 1 << 20;
+const LARGEST_MODULE: usize = 32 << 20;
+const MODULE_LIMITS: Limits = Limits { time: Duration::from_secs(5), memory: 128 << 20 };
+
+/// Asks one webhook or module for as long as it lives.
+pub(super) struct Poller {
+    latest: Arc<Mutex<Verdict>>,
+    _task: JoinSet<()>,
+}
+
+impl Poller {
+    /// `fleet` gives the Fleet as it is now. `on_answer` is called after each answer.
+    pub(super) fn start(
+        remote: Remote,
+        interval: Duration,
+        fleet: impl Fn() -> Option<Arc<Fleet>> + Send + 'static,
+        on_answer: impl Fn() + Send + 'static,
+    ) -> Self {
+        let latest = Arc::new(Mutex::new(Verdict::Pending));
+        let shared = latest.clone();
+        let poll = async move {
+            let (mut caller, mut failures) = (None, 0);
+            while let Some(fleet) = fleet() {
+                let answer = ask(&mut caller, &remote, question(&fleet)).await.and_then(|answer| verdict(&answer));
+                failures = if answer.is_ok() { 0 } else { failures + 1 };
+                *shared.lock() = answer.unwrap_or_else(Verdict::Failed);
+                on_answer();
+                tokio::time::sleep(pause(failures).min(interval)).await;
+            }
+        };
+        Self { latest, _task: JoinSet::from_iter([poll.in_current_span()]) }
+    }
+
+    pub(super) fn latest(&self) -> Verdict {
+        self.latest.lock().clone()
+    }
+}
+
+fn pause(failures_in_a_row: u64) -> Duration {
+    match failures_in_a_row {
+        0 => Duration::MAX,
+        1..=5 => Duration::from_millis(200),
+        _ => Duration::from_secs(3),
+    }
+}
+
+enum Caller {
+    Webhook(Box<Http>),
+    /// The instance and the function to call.
+    Module(Arc<Mutex<Plugin>>, String),
+}
+
+/// Sets the caller up on first use, and again after that has failed.
+async fn ask(caller: &mut Option<Caller>, remote: &Remote, question: Bytes) -> Result<Bytes, String> {
+    let caller = match (caller.take(), remote) {
+        (Some(ready), _) => caller.insert(ready),
+        (None, Remote::Webhook(endpoint)) => caller.insert(Caller::Webhook(Http::new(endpoint)?.into())),
+        (None, Remote::Wasm(wasm)) => caller.insert(load(wasm).await?),
+    };
+    match caller {
+        Caller::Webhook(http) => http.fetch(Some(question), LARGEST_ANSWER).await,
+        Caller::Module(plugin, function) => {
+            let (plugin, function) = (plugin.clone(), function.clone());
+            off_thread(move || plugin.lock().call(&function, &question)).await.map(Bytes::from)
+        }
+    }
+}
+
+async fn load(wasm: &Wasm) -> Result<Caller, String> {
+    let module = Http::new(&wasm.from.url)?.fetch(None, LARGEST_MODULE).await?;
+    let digest = ring::digest::digest(&ring::digest::SHA256, &module);
+    let hash: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    if wasm.hash.as_ref().is_some_and(|expected| !expected.eq_ignore_ascii_case(&hash)) {
+        return Err(format!("hash mismatch: the module's SHA-256 is {hash}"));
+    }
+    let config = wasm.config.clone().unwrap_or_default();
+    let plugin = off_thread(move || Plugin::new(&module, config, MODULE_LIMITS)).await?;
+    Ok(Caller::Module(Arc::new(plugin.into()), wasm.function.clone().unwrap_or("scale".into())))
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, regatta_wasm::Error> + Send + 'static,
+) -> Result<T, String> {
+    let span = Span::current();
+    spawn_blocking(move || span.in_scope(work))
+        .await
+        .map_err(|error| error.to_string())?
+        .map_err(|error| error.to_string())
+}
+
+fn question(fleet: &Fleet) -> Bytes {
+    let mut request = json!({
+        "uid": uuid::Uuid::new_v4().to_string(),
+        "name": fleet.name_any(),
+        "namespace": fleet.namespace(),
+        "status": fleet.status.clone().unwrap_or_default(),
+    });
+    for (field, entries) in [("labels", fleet.labels()), ("annotations", fleet.annotations())] {
+        if !entries.is_empty() {
+            request[field] = json!(entries);
+        }
+    }
+    json!({"request": request, "response": null}).to_string().into()
+}
+
+fn verdict(answer: &[u8]) -> Result<Verdict, String> {
+    #[derive(Deserialize)]
+    struct Review {
+        response: Option<Response>,
+    }
+    #[derive(Deserialize)]
+    struct Response {
+        #[serde(default)]
+        scale: bool,
+        replicas: Option<i32>,
+    }
+    let review: Review = serde_json::from_slice(answer).map_err(|error| format!("cannot read the answer: {error}"))?;
+    match review.response.ok_or("the answer has no `response`")? {
+        Response { scale: false, .. } => Ok(Verdict::Keep),
+        Response { replicas: Some(replicas @ 0..), .. } => Ok(Verdict::Scale { replicas, is_limited: false }),
+        _ => Err("the answer says to scale, but its `replicas` is missing or negative".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::fixtures::{fleet, merged};
+
+    #[test]
+    fn the_question_is_about_the_fleet() {
+        let fleet =
+            merged(json!(fleet("game:1", 2)), json!({"metadata": {"labels": {"a": "b"}}, "status": {"replicas": 2}}));
+        let mut asked: Value = serde_json::from_slice(&question(&fleet)).unwrap();
+        assert_eq!(asked["request"].as_object_mut().unwrap().remove("uid").unwrap().as_str().unwrap().len(), 36);
+        let status =
+            json!({"replicas": 2, "readyReplicas": 0, "reservedReplicas": 0, "allocatedReplicas": 0, "allocations": 0});
+        let request = json!({"name": "fleet", "namespace": "ns", "labels": {"a": "b"}, "status": status});
+        assert_eq!(asked, json!({"request": request, "response": null}));
+    }
+
+    #[test]
+    fn only_a_whole_answer_scales() {
+        let of = |answer: &str| verdict(answer.as_bytes());
+        assert_eq!(of(r#"{"response": {"scale": true, "replicas": 0}}"#), Ok(Verdict::scale(0, false)));
+        assert_eq!(of(r#"{"response": {"scale": false, "replicas": 9}}"#), Ok(Verdict::Keep));
+        for bad in ["", "{}", "null", r#"{"response": null}"#, r#"{"response": {"scale": true}}"#] {
+            assert!(of(bad).is_err(), "{bad}");
+        }
+        for replicas in ["-1", "\"3\"", "3000000000"] {
+            assert!(
+                of(&format!(r#"{{"response": {{"scale": true, "replicas": {replicas}}}}}"#)).is_err(),
+                "{replicas}"
+            );
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! An autoscaler's status, and the events that tell of a change in it.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use regatta_api::{FleetAutoscaler, autoscaler::FleetAutoscalerStatus};
+use regatta_runtime::Event;
+
+use crate::conditions::Conditions;
+
+const ABLE_TO_SCALE: &str = "AbleToScale";
+const SCALING_LIMITED: &str = "ScalingLimited";
+
+/// How a run ended.
+pub(super) enum Run {
+    NoFleet,
+    Failed(String),
+    /// No schedule is active, so the Fleet keeps this size.
+    Inactive {
+        current: i32,
+        size: i32,
+    },
+    Applied(Applied),
+}
+
+pub(super) struct Applied {
+    pub(super) policy: String,
+    /// Why earlier entries of a chain failed.
+    pub(super) failures: Vec<String>,
+    /// The servers that the Fleet has.
+    pub(super) current: i32,
+    pub(super) wanted: i32,
+    /// More than `wanted` while the scale-down delay holds the Fleet.
+    pub(super) size: i32,
+    pub(super) is_limited: bool,
+}
+
+pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) -> FleetAutoscalerStatus {
+    let stored = autoscaler.status.clone().unwrap_or_default();
+    let mut status = FleetAutoscalerStatus::default();
+    status.observed_generation = autoscaler.metadata.generation;
+    status.last_scale_time = stored.last_scale_time;
+    let (reason, message) = match run {
+        Run::NoFleet => ("FleetNotFound", format!("There is no Fleet {:?}", autoscaler.spec.fleet_name)),
+        Run::Failed(why) => ("PolicyFailed", why.clone()),
+        Run::Inactive { current, size } => {
+            (status.able_to_scale, status.current_replicas, status.desired_replicas) = (true, *current, *size);
+            ("NoActiveSchedule", "The Fleet is left as it is".into())
+        }
+        Run::Applied(applied) => {
+            (status.able_to_scale, status.current_replicas, status.desired_replicas) =
+                (true, applied.current, applied.size);
+            (status.scaling_limited, status.last_applied_policy) = (applied.is_limited, applied.policy.clone());
+            if !applied.failures.is_empty() {
+                ("FellBack", applied.failures.join("; "))
+            } else if applied.size > applied.wanted {
+                ("ScaleDownDelayed", format!("The policy wants {} replicas", applied.wanted))
+            } else {
+                ("PolicyApplied", String::new())
+            }
+        }
+    };
+    let next = Conditions { stored: &stored.conditions, generation: autoscaler.metadata.generation, now };
+    let bound = if status.scaling_limited { "AtBound" } else { "WithinBounds" };
+    status.conditions = vec![
+        next.of(ABLE_TO_SCALE, status.able_to_scale, reason, message),
+        next.of(SCALING_LIMITED, status.scaling_limited, bound, ""),
+    ];
+    status
+}
+
+/// What is new since the stored status. A state that lasts is told once.
+pub(super) fn news(autoscaler: &FleetAutoscaler, run: &Run, status: &FleetAutoscalerStatus) -> Vec<Event> {
+    let stored = autoscaler.status.clone().unwrap_or_default();
+    let [was, is] =
+        [&stored, status].map(|status| status.conditions.iter().find(|condition| condition.type_ == ABLE_TO_SCALE));
+    let message =
+        is.map(|condition| &condition.message).filter(|message| was.is_none_or(|was| was.message != **message));
+    let mut events = Vec::from_iter(message.and_then(|message| match run {
+        Run::NoFleet => Some(Event::warning("FailedGetFleet", message)),
+        Run::Failed(_) => {
+            // Agones' clients look for these words.
+            let words = "Error calculating desired fleet size on FleetAutoscaler";
+            Some(Event::warning("FleetAutoscaler", format!("{words} {}: {message}", autoscaler.name_any())))
+        }
+        Run::Applied(applied) if !applied.failures.is_empty() => Some(Event::warning("ChainPolicy", message)),
+        _ => None,
+    }));
+    if status.last_applied_policy != stored.last_applied_policy && status.last_applied_policy.starts_with("Chain") {
+        events.push(Event::normal("ChainPolicy", format!("Now applying {}", status.last_applied_policy)));
+    }
+    if status.scaling_limited && !stored.scaling_limited {
+        events.push(Event::warning(
+            SCALING_LIMITED,
+            format!("A bound holds the Fleet at {} replicas", status.desired_replicas),
+        ));
+    }
+    events
+}

@@ -1,0 +1,53 @@
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{ResourceExt, core::Expression};
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
+use regatta_runtime::{Cache, Index, Key, Manager, Scope};
+
+/// The caches that the controllers and the allocator share.
+#[derive(Clone)]
+pub(crate) struct Caches {
+    pub(crate) fleets: Cache<Fleet>,
+    pub(crate) sets: Cache<GameServerSet>,
+    pub(crate) sets_by_owner: Index<GameServerSet, String>,
+    pub(crate) servers: Cache<GameServer>,
+    pub(crate) servers_by_owner: Index<GameServer, String>,
+    /// The Ready and Allocated servers of all sets.
+    pub(crate) active_by_node: Index<GameServer, String>,
+    pub(crate) pods: Cache<Pod>,
+    pub(crate) nodes: Cache<Node>,
+}
+
+impl Caches {
+    pub(crate) fn new(manager: &mut Manager) -> Self {
+        let game_pods = Scope::all().labels(Expression::Equal(keys::ROLE.into(), keys::ROLE_GAME_SERVER.into()));
+        let (sets, servers) = (manager.cache(), manager.cache::<GameServer>());
+        Self {
+            fleets: manager.cache(),
+            sets_by_owner: sets.index_by_owner(),
+            sets,
+            servers_by_owner: servers.index_by_owner(),
+            active_by_node: servers.index(|server| {
+                let is_active = matches!(server.state(), GameServerState::Ready | GameServerState::Allocated);
+                server.node_name().filter(|_| is_active).map(str::to_owned)
+            }),
+            servers,
+            pods: manager.scoped_cache(game_pods),
+            nodes: manager.cache(),
+        }
+    }
+
+    pub(crate) fn servers_of(&self, fleet: &Fleet) -> Vec<Arc<GameServer>> {
+        let sets = self.sets_by_owner.get(&fleet.uid().unwrap_or_default());
+        sets.iter().flat_map(|set| self.servers_by_owner.get(&set.uid().unwrap_or_default())).collect()
+    }
+
+    pub(crate) fn is_cordoned(&self, node: &str) -> bool {
+        self.nodes.get(&Key::cluster(node)).is_some_and(|node| is_cordoned(&node))
+    }
+}
+
+pub(crate) fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or(false)
+}

@@ -1,0 +1,71 @@
+//! Why a set's servers do not start.
+
+use kube::ResourceExt;
+use regatta_api::{GameServer, GameServerState, keys};
+use serde::Deserialize;
+
+/// The `reason` of a `Degraded` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub(crate) enum Reason {
+    /// Games end before they are Ready.
+    CrashLoop,
+    /// A container waits for its image, its configuration or its next restart.
+    CannotStart,
+    /// The API refuses the servers or their Pods.
+    FailedCreate,
+    QuotaExceeded,
+    /// Nodes that would do are full.
+    NoRoom,
+    /// No node would do, full or not.
+    Unschedulable,
+    NeverReady,
+}
+
+impl Reason {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        serde_json::from_value(text.into()).ok()
+    }
+
+    /// Whether removing other servers could help.
+    pub(crate) fn is_lack_of_space(self) -> bool {
+        matches!(self, Self::QuotaExceeded | Self::NoRoom)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cause {
+    pub(crate) reason: Reason,
+    pub(crate) message: String,
+}
+
+impl Cause {
+    pub(crate) fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    /// The API's answer to a request to make a set, a server or a Pod.
+    pub(crate) fn refusal(answer: impl ToString) -> Self {
+        let message = answer.to_string();
+        Self::new(
+            if message.contains("exceeded quota") { Reason::QuotaExceeded } else { Reason::FailedCreate },
+            message,
+        )
+    }
+
+    /// Why a server that never turned Ready is now Error, Unhealthy or Shutdown.
+    pub(crate) fn of_failed(server: &GameServer) -> Self {
+        // The sidecar writes states too, and leaves no cause.
+        let message = server.annotations().get(keys::CAUSE).map_or(
+            match server.state() {
+                GameServerState::Error => "The Pod could not be made",
+                GameServerState::Unhealthy => "The game sent no health pings",
+                _ => "The game called Shutdown",
+            },
+            String::as_str,
+        );
+        match server.state() {
+            GameServerState::Error => Self::refusal(message),
+            _ => Self::new(Reason::CrashLoop, format!("Servers end before they are Ready. {message}")),
+        }
+    }
+}

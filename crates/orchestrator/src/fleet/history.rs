@@ -1,0 +1,148 @@
+//! A Fleet's earlier templates, kept as ControllerRevisions so that a rollout can be undone.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime::RawExtension};
+use kube::{ResourceExt, api::ObjectMeta};
+use regatta_api::{Fleet, GameServerSet, GameServerTemplate, keys};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{merge_patch, options::Undo, ownership::controlled_by};
+
+/// How many templates are kept besides the current one.
+const EARLIER_TEMPLATES: usize = 10;
+const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Entry<'a> {
+    Add(Box<ControllerRevision>),
+    /// An earlier template is current again.
+    Renumber(&'a ControllerRevision, i64),
+    Drop(&'a ControllerRevision),
+}
+
+/// The number of the Fleet's template, and what the history lacks to end with it.
+pub(super) fn plan<'a>(
+    fleet: &Fleet,
+    history: &'a [Arc<ControllerRevision>],
+    sets: &[Arc<GameServerSet>],
+) -> (i64, Vec<Entry<'a>>) {
+    let mut earlier = newest_first(history);
+    let own = earlier.iter().position(|revision| is_current(revision, fleet)).map(|index| earlier.remove(index));
+
+    // The sets count too, so that their order survives a history that was lost.
+    let mut number = own.map_or(0, number_of).max(earlier.first().copied().map_or(0, number_of).saturating_add(1));
+    for set in sets {
+        if revision_of(set) >= number {
+            let is_other = !set.spec.template.is_equivalent(&fleet.spec.template);
+            number = revision_of(set).saturating_add(is_other.into());
+        }
+    }
+    let entry = match own {
+        None => Some(Entry::Add(new_revision(fleet, number).into())),
+        Some(own) => (number_of(own) != number).then_some(Entry::Renumber(own, number)),
+    };
+    (number, entry.into_iter().chain(earlier.into_iter().skip(EARLIER_TEMPLATES).map(Entry::Drop)).collect())
+}
+
+/// The number of the revision to go back to, and the merge patch of the Fleet that does it.
+pub(super) fn undo(fleet: &Fleet, history: &[Arc<ControllerRevision>], order: Undo) -> Result<(i64, Value), String> {
+    let history = newest_first(history);
+    let target = history.iter().find(|revision| match order {
+        Undo::Previous => !is_current(revision, fleet),
+        Undo::To(number) => number_of(revision) == number,
+    });
+    let Some((number, template)) = target.and_then(|target| Some((number_of(target), template_of(target)?))) else {
+        let kept: Vec<_> = history.iter().copied().rev().map(number_of).collect();
+        return Err(match order {
+            Undo::Previous => "there is no earlier template".into(),
+            Undo::To(number) => format!("there is no revision {number}; the history holds {kept:?}"),
+        });
+    };
+    // Whoever pauses a bad rollout and then undoes it wants that to take effect.
+    let annotations = json!({keys::UNDO: null, keys::PAUSED: null});
+    let template = merge_patch::between(&json!(fleet.spec.template), json!(template));
+    Ok((number, json!({"metadata": {"annotations": annotations}, "spec": {"template": template}})))
+}
+
+/// 0 for a set that Regatta has not numbered.
+pub(super) fn revision_of(set: &GameServerSet) -> i64 {
+    set.annotations().get(keys::REVISION).and_then(|number| number.parse().ok()).unwrap_or(0)
+}
+
+fn number_of(revision: &ControllerRevision) -> i64 {
+    revision.revision.unwrap_or(0)
+}
+
+fn newest_first(history: &[Arc<ControllerRevision>]) -> Vec<&ControllerRevision> {
+    let mut sorted: Vec<_> = history.iter().map(Arc::as_ref).collect();
+    sorted.sort_by_key(|revision| (Reverse(number_of(revision)), &revision.metadata.name));
+    sorted
+}
+
+fn is_current(revision: &ControllerRevision, fleet: &Fleet) -> bool {
+    template_of(revision).is_some_and(|template| template.is_equivalent(&fleet.spec.template))
+}
+
+fn template_of(revision: &ControllerRevision) -> Option<GameServerTemplate> {
+    GameServerTemplate::deserialize(&revision.data.0["spec"]["template"]).ok()
+}
+
+fn new_revision(fleet: &Fleet, number: i64) -> ControllerRevision {
+    let metadata = ObjectMeta {
+        generate_name: Some(format!("{}-", fleet.name_any())),
+        namespace: fleet.namespace(),
+        labels: Some([(keys::FLEET.into(), fleet.name_any())].into()),
+        annotations: fleet.annotations().get(CHANGE_CAUSE).map(|cause| [(CHANGE_CAUSE.into(), cause.clone())].into()),
+        owner_references: Some(controlled_by(fleet)),
+        ..Default::default()
+    };
+    let data = RawExtension(json!({"spec": {"template": fleet.spec.template}}));
+    ControllerRevision { metadata, data, revision: Some(number) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{fleet, merged};
+
+    /// Revision N has the image `game:N`.
+    fn history(numbers: impl IntoIterator<Item = i64>) -> Vec<Arc<ControllerRevision>> {
+        numbers.into_iter().map(|number| Arc::new(new_revision(&fleet(&format!("game:{number}"), 1), number))).collect()
+    }
+
+    #[test]
+    fn a_new_template_is_added_and_the_oldest_beyond_ten_goes() {
+        let (history, fleet) = (history(1..=11), fleet("game:12", 1));
+        assert_eq!(
+            plan(&fleet, &history, &[]),
+            (12, vec![Entry::Add(new_revision(&fleet, 12).into()), Entry::Drop(&history[0])])
+        );
+    }
+
+    #[test]
+    fn the_newest_template_changes_nothing_and_an_earlier_one_moves_to_the_end() {
+        let history = history(1..=3);
+        assert_eq!(plan(&fleet("game:3", 1), &history, &[]), (3, vec![]));
+        assert_eq!(plan(&fleet("game:1", 1), &history, &[]), (4, vec![Entry::Renumber(&history[0], 4)]));
+    }
+
+    #[test]
+    fn the_numbers_go_on_from_the_sets_if_the_history_is_lost() {
+        let set = json!({"metadata": {"annotations": {keys::REVISION: "7"}}, "spec": fleet("game:7", 1).spec});
+        let sets = [merged(set, json!({}))];
+        assert_eq!(["game:7", "game:8"].map(|image| plan(&fleet(image, 1), &[], &sets).0), [7, 8]);
+    }
+
+    #[test]
+    fn an_undo_finds_its_revision_or_says_which_there_are() {
+        let to = |order, history: &[_]| undo(&fleet("game:3", 1), history, order).map(|(number, _)| number);
+        assert_eq!([Undo::Previous, Undo::To(1)].map(|order| to(order, &history(1..=3))), [Ok(2), Ok(1)]);
+        assert_eq!(
+            to(Undo::To(9), &history(1..=3)).unwrap_err(),
+            "there is no revision 9; the history holds [1, 2, 3]"
+        );
+        assert_eq!(to(Undo::Previous, &history([3])).unwrap_err(), "there is no earlier template");
+    }
+}

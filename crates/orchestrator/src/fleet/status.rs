@@ -1,0 +1,53 @@
+//! A Fleet's counts and conditions.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use regatta_api::{Fleet, GameServerSet, fleet::FleetStatus, keys};
+
+use super::plan::{Plan, Stage};
+use crate::{conditions::Conditions, totals::Sums};
+
+/// `allocations` counts those since the stored status.
+pub(crate) fn status(
+    fleet: &Fleet,
+    sets: &[Arc<GameServerSet>],
+    plan: &Plan,
+    allocations: i64,
+    now: Timestamp,
+) -> FleetStatus {
+    let (mut status, mut sums) = (FleetStatus::default(), Sums::new(&fleet.spec.template.spec));
+    status.observed_generation = fleet.metadata.generation;
+    status.label_selector = Some(format!("{}={}", keys::FLEET, fleet.name_any()));
+    status.allocations = fleet.status.as_ref().map_or(0, |stored| stored.allocations).saturating_add(allocations);
+    for set in sets.iter().filter_map(|set| set.status.as_ref()) {
+        status.replicas += set.replicas;
+        status.ready_replicas += set.ready_replicas;
+        status.reserved_replicas += set.reserved_replicas;
+        status.allocated_replicas += set.allocated_replicas;
+        sums.add_set(set);
+    }
+    (status.counters, status.lists, status.players) = (sums.counters, sums.lists, Some(sums.players));
+
+    let stored = fleet.status.as_ref().map_or(&[][..], |stored| &stored.conditions);
+    let next = Conditions { stored, generation: fleet.metadata.generation, now };
+    let in_service = status.ready_replicas + status.reserved_replicas + status.allocated_replicas;
+    let available = match in_service >= plan.fewest_in_service {
+        true => next.of("Available", true, "EnoughServers", ""),
+        false => {
+            let message = format!("{in_service} servers are Ready or in use, and {} must be", plan.fewest_in_service);
+            next.of("Available", false, "TooFewServers", message)
+        }
+    };
+    let (is_moving, message) = match plan.stage {
+        Stage::Paused => (false, "Remove the annotation regatta.dev/paused to resume"),
+        Stage::AwaitingFirstReady => (true, "No server of the current template has turned Ready yet"),
+        Stage::RollingOut => (true, "Servers of earlier templates are being replaced"),
+        Stage::Scaling => (true, "Servers are being started or removed"),
+        Stage::Complete => (false, "Every server that is not in use is Ready, from the current template"),
+    };
+    let progressing = next.of("Progressing", is_moving, &format!("{:?}", plan.stage), message);
+    status.conditions = vec![available, progressing, next.degraded(plan.cause.clone())];
+    status
+}

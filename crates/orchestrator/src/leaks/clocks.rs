@@ -1,0 +1,143 @@
+//! How long an Allocated server has been so, and how long each of its counters has been at zero.
+//!
+//! The clocks are monotonic and live in memory. Where a start was not seen they err late, never early.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use regatta_api::{GameServer, GameServerState, keys};
+use regatta_runtime::Change;
+use tokio::time::Instant;
+
+use crate::options::FleetOptions;
+
+#[derive(Clone)]
+pub(super) struct Clocks {
+    /// The version that the clocks describe. An ending must be conditional on just this one.
+    pub(super) server: Arc<GameServer>,
+    first_seen: Instant,
+    /// The time Allocated before `first_seen`.
+    head_start: Duration,
+    zero_since: BTreeMap<String, Instant>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    Unlimited,
+    Within(Duration),
+    /// The limit's annotation, and what happened.
+    Leaked(&'static str, String),
+}
+
+impl Clocks {
+    /// The clocks after a change. `None` for a server that is not Allocated.
+    pub(super) fn after(
+        earlier: Option<Self>,
+        change: &Change<GameServer>,
+        now: Instant,
+        wall: Timestamp,
+    ) -> Option<Self> {
+        let server =
+            change.after().filter(|server| server.state() == GameServerState::Allocated && !server.is_leaving())?;
+        let earlier = earlier.filter(|earlier| earlier.server.metadata.uid == server.metadata.uid);
+        let (first_seen, head_start) = match (&earlier, change) {
+            (Some(earlier), _) => (earlier.first_seen, earlier.head_start),
+            (None, Change::Created(_)) => (now, age_of_last_allocation(server, wall).unwrap_or_default()),
+            (None, _) => (now, Duration::ZERO),
+        };
+        // A further allocation means that players are on their way.
+        let idle = earlier.filter(|earlier| last_allocation(&earlier.server) == last_allocation(server));
+        let since = |name| idle.as_ref().and_then(|idle| idle.zero_since.get(name).copied()).unwrap_or(now);
+        let at_zero =
+            server.status.iter().flat_map(|status| &status.counters).filter(|(_, counter)| counter.count == 0);
+        let zero_since = at_zero.map(|(name, _)| (name.clone(), since(name))).collect();
+        Some(Self { server: server.clone(), first_seen, head_start, zero_since })
+    }
+
+    pub(super) fn judge(&self, options: &FleetOptions, now: Instant) -> Verdict {
+        let allocated = options.max_allocated_time.map(|limit| {
+            let left = limit.saturating_sub(self.head_start + (now - self.first_seen));
+            (left, keys::MAX_ALLOCATED_TIME, format!("The server was Allocated for {limit:?}"))
+        });
+        let idle = options.max_idle_time.as_ref().and_then(|(counter, limit)| {
+            let left = limit.saturating_sub(now - *self.zero_since.get(counter)?);
+            Some((left, keys::MAX_IDLE_TIME, format!("The counter {counter} was at zero for {limit:?}")))
+        });
+        match allocated.into_iter().chain(idle).min() {
+            None => Verdict::Unlimited,
+            Some((Duration::ZERO, key, what)) => Verdict::Leaked(key, format!("{what}, the limit that {key} sets")),
+            Some((left, ..)) => Verdict::Within(left),
+        }
+    }
+}
+
+fn last_allocation(server: &GameServer) -> Option<&String> {
+    server.annotations().get(keys::LAST_ALLOCATED)
+}
+
+fn age_of_last_allocation(server: &GameServer, wall: Timestamp) -> Option<Duration> {
+    wall.duration_since(last_allocation(server)?.parse().ok()?).try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use GameServerState::{Allocated, Ready};
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{at, changed, server_on};
+
+    /// At which second a server is in which state, with how many players, last allocated at which second.
+    type Step = (u64, GameServerState, i64, i64);
+
+    /// The verdict at the last step, with limits of 100 s Allocated and 10 s idle. The first step is a start-up.
+    fn verdict(steps: &[Step]) -> Verdict {
+        let (start, mut clocks, mut old) = (Instant::now(), None, None);
+        for &(second, state, players, allocated_at) in steps {
+            let changes = json!({
+                "metadata": {"annotations": {keys::LAST_ALLOCATED: at(allocated_at)}},
+                "status": {"counters": {"players": {"count": players}}},
+            });
+            let new = changed(&server_on("n", "a", state), changes);
+            let change =
+                old.replace(new.clone()).map_or(Change::Created(new.clone()), |old| Change::Updated { old, new });
+            clocks = Clocks::after(clocks, &change, start + Duration::from_secs(second), at(second as i64));
+        }
+        let options = FleetOptions {
+            max_allocated_time: Some(Duration::from_secs(100)),
+            max_idle_time: Some(("players".into(), Duration::from_secs(10))),
+            ..FleetOptions::default()
+        };
+        let now = start + Duration::from_secs(steps[steps.len() - 1].0);
+        clocks.map_or(Verdict::Unlimited, |clocks| clocks.judge(&options, now))
+    }
+
+    fn within(seconds: u64) -> Verdict {
+        Verdict::Within(Duration::from_secs(seconds))
+    }
+
+    #[test]
+    fn the_time_allocated_runs_through_further_allocations_and_restarts_with_each_match() {
+        let first = [(0, Ready, 0, -500), (10, Allocated, 1, -500), (50, Allocated, 2, 50)];
+        assert_eq!(verdict(&first), within(60));
+        let overdue = verdict(&[&first[..], &[(110, Allocated, 2, 50)]].concat());
+        assert!(matches!(overdue, Verdict::Leaked(keys::MAX_ALLOCATED_TIME, _)));
+        assert_eq!(verdict(&[&first[..], &[(60, Ready, 0, 50), (200, Allocated, 1, 200)]].concat()), within(100));
+    }
+
+    #[test]
+    fn a_player_or_an_allocation_restarts_the_idle_time() {
+        let empty = (0, Allocated, 0, 0);
+        assert!(matches!(verdict(&[empty, (10, Allocated, 0, 0)]), Verdict::Leaked(keys::MAX_IDLE_TIME, _)));
+        assert_eq!(verdict(&[empty, (8, Allocated, 1, 0), (9, Allocated, 0, 0), (12, Allocated, 0, 0)]), within(7));
+        assert_eq!(verdict(&[empty, (9, Allocated, 0, 9)]), within(10));
+    }
+
+    #[test]
+    fn after_a_restart_the_time_allocated_counts_from_the_latest_allocation() {
+        assert_eq!(verdict(&[(70, Allocated, 1, 0)]), within(30));
+        assert_eq!(verdict(&[(70, Allocated, 1, 9999)]), within(100));
+        assert_eq!(verdict(&[(70, Ready, 0, 0)]), Verdict::Unlimited);
+    }
+}

@@ -1,0 +1,72 @@
+//! The leak controller: ends Allocated servers that outstay a limit which their Fleet opted into.
+
+mod clocks;
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use regatta_api::{GameServer, GameServerState};
+use regatta_runtime::{
+    Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
+};
+use tokio::time::Instant;
+
+use self::clocks::{Clocks, Verdict};
+use crate::{
+    Caches, Metrics,
+    options::{self, FleetOptions},
+    ownership::owner_in,
+    server,
+};
+
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, metrics: Metrics) {
+    let clocks = Arc::new(Mutex::new(HashMap::new()));
+    let running = clocks.clone();
+    // For every Fleet, and on a standby too, so that neither opting in nor a new leader starts from zero.
+    caches.servers.observe(move |change| {
+        let Some(key) = change.after().or(change.before()).map(|server| Key::of(&**server)) else { return };
+        let mut running = running.lock();
+        let next = Clocks::after(running.remove(&key), change, Instant::now(), Timestamp::now());
+        running.extend(next.map(|clocks| (key, clocks)));
+    });
+
+    let is_allocated = |server: &Arc<GameServer>| server.state() == GameServerState::Allocated;
+    let allocated = caches.servers.filter(Predicate::new(move |change| change.after().is_some_and(is_allocated)));
+    let for_fleets = caches.clone();
+    let controller = Controller::new("leak-controller", allocated)
+        .watches(caches.fleets.filter(Predicate::annotations_changed()), move |fleet| {
+            for_fleets.servers_of(fleet).into_iter().filter(is_allocated).map(|server| Key::of(&*server))
+        })
+        .workers(4);
+    manager.add(controller, Leaks { caches: caches.clone(), clocks, metrics });
+}
+
+struct Leaks {
+    caches: Caches,
+    clocks: Arc<Mutex<HashMap<Key, Clocks>>>,
+    metrics: Metrics,
+}
+
+impl Reconciler for Leaks {
+    async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
+        let Some(clocks) = self.clocks.lock().get(&key).cloned() else { return Ok(Outcome::Done) };
+        let server = &*clocks.server;
+        let set = owner_in(&self.caches.sets, server);
+        let Some(fleet) = set.and_then(|set| owner_in(&self.caches.fleets, &*set)) else { return Ok(Outcome::Done) };
+
+        let (limit, cause) = match clocks.judge(&FleetOptions::of(&fleet), Instant::now()) {
+            Verdict::Unlimited => return Ok(Outcome::Done),
+            Verdict::Within(left) => return Ok(Outcome::RequeueAfter(left)),
+            Verdict::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
+        };
+        if client.patch(server, server::ending(GameServerState::Shutdown, &cause)).await.ignore_not_found()?.is_some() {
+            self.metrics.count_leak(key.namespace().unwrap_or_default(), &fleet.name_any(), limit);
+            // On the Fleet too, since the server is about to vanish.
+            client.record(&*fleet, Event::warning("LeakLimit", format!("Ended {}. {cause}", key.name())));
+            client.record(server, Event::warning("LeakLimit", cause));
+        }
+        Ok(Outcome::Done)
+    }
+}

@@ -1,0 +1,111 @@
+//! Regatta's own options. They are annotations, so that one manifest stays valid for Agones too.
+//!
+//! Admission refuses a bad value. One that got past it reads as unset.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::SignedDuration;
+use kube::ResourceExt;
+use regatta_api::{FieldError, Fleet, FleetAutoscaler, keys};
+
+pub(crate) const PREFIX: &str = "regatta.dev/";
+
+type Annotations = BTreeMap<String, String>;
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct FleetOptions {
+    pub(crate) is_paused: bool,
+    pub(crate) undo: Option<Undo>,
+    pub(crate) max_allocated_time: Option<Duration>,
+    /// A counter's name, and how long it may stay at zero.
+    pub(crate) max_idle_time: Option<(String, Duration)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Undo {
+    Previous,
+    To(i64),
+}
+
+impl FleetOptions {
+    pub(crate) const KEYS: &[&str] =
+        &[keys::PAUSED, keys::UNDO, keys::MAX_ALLOCATED_TIME, keys::MAX_IDLE_TIME, keys::IDLE_COUNTER];
+
+    pub(crate) fn of(fleet: &Fleet) -> Self {
+        Self::read(fleet).0
+    }
+
+    pub(crate) fn read(fleet: &Fleet) -> (Self, Vec<FieldError>) {
+        let mut reader = Reader::new(fleet.annotations());
+        let is_paused = reader.get(keys::PAUSED, "must be true or false", |text| text.parse().ok());
+        let undo = reader.get(keys::UNDO, "must be `previous` or a revision's number", |text| match text {
+            "previous" => Some(Undo::Previous),
+            number => number.parse().ok().filter(|number| *number > 0).map(Undo::To),
+        });
+        let max_allocated_time = reader.limit(keys::MAX_ALLOCATED_TIME);
+        let max_idle_time = reader.limit(keys::MAX_IDLE_TIME);
+        let counter = reader.get(keys::IDLE_COUNTER, "must name a counter of the template", |name| {
+            fleet.spec.template.spec.counters.contains_key(name).then(|| name.to_owned())
+        });
+        reader.require_both(keys::MAX_IDLE_TIME, keys::IDLE_COUNTER);
+        let is_paused = is_paused.unwrap_or(false);
+        (Self { is_paused, undo, max_allocated_time, max_idle_time: counter.zip(max_idle_time) }, reader.errors)
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct AutoscalerOptions {
+    pub(crate) scale_down_delay: Duration,
+}
+
+impl AutoscalerOptions {
+    pub(crate) const KEYS: &[&str] = &[keys::SCALE_DOWN_DELAY];
+
+    pub(crate) fn read(autoscaler: &FleetAutoscaler) -> (Self, Vec<FieldError>) {
+        let mut reader = Reader::new(autoscaler.annotations());
+        let delay = reader.get(keys::SCALE_DOWN_DELAY, "must be a duration, such as 90s or 5m", parse_duration);
+        (Self { scale_down_delay: delay.unwrap_or_default() }, reader.errors)
+    }
+}
+
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    text.parse::<SignedDuration>().ok()?.try_into().ok()
+}
+
+struct Reader<'a> {
+    annotations: &'a Annotations,
+    errors: Vec<FieldError>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(annotations: &'a Annotations) -> Self {
+        Self { annotations, errors: Vec::new() }
+    }
+
+    fn get<T>(&mut self, key: &str, rule: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let text = self.annotations.get(key)?;
+        let value = parse(text);
+        if value.is_none() {
+            self.errors.push(FieldError::invalid(field(key), text, rule));
+        }
+        value
+    }
+
+    /// Somebody who writes 0 means "no limit", not "end every match".
+    fn limit(&mut self, key: &str) -> Option<Duration> {
+        let rule = "must be a duration of at least 1s, such as 10m or 4h; for no limit, leave it out";
+        self.get(key, rule, |text| parse_duration(text).filter(|limit| limit.as_secs() >= 1))
+    }
+
+    fn require_both(&mut self, one: &str, other: &str) {
+        for (set, unset) in [(one, other), (other, one)] {
+            if self.annotations.contains_key(set) && !self.annotations.contains_key(unset) {
+                self.errors.push(FieldError::required(field(unset), format!("{set} needs it")));
+            }
+        }
+    }
+}
+
+fn field(key: &str) -> String {
+    format!("metadata.annotations[{key}]")
+}

@@ -1,0 +1,245 @@
+//! One Fleet under the real plans, with their writes applied as the API would and checked as they land.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use GameServerState::{Ready, Scheduled, Shutdown};
+use kube::ResourceExt;
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, autoscaler::Policy, keys};
+use tokio::time::Instant;
+
+use super::store::Store;
+use crate::{
+    autoscaler::{
+        delay::RecentPeaks,
+        policy::{self, Verdict},
+    },
+    fixtures::at,
+    fleet::{self, plan::Action},
+    set::{
+        self,
+        starts::{SURPLUS, Starts},
+    },
+};
+
+pub(super) const FLEET: &str = "fleet";
+const SCALE_DOWN_DELAY: Duration = Duration::from_secs(20);
+
+pub(super) struct World {
+    pub(super) fleets: Store<Fleet>,
+    pub(super) sets: Store<GameServerSet>,
+    pub(super) servers: Store<GameServer>,
+    pub(super) policy: Option<Policy>,
+    pub(super) second: i64,
+    /// No server may be made that takes the Fleet past this many.
+    pub(super) ceiling: Option<usize>,
+    /// The ceiling of a Fleet of this many replicas, if its strategy has one.
+    ceiling_of: Box<dyn Fn(i32) -> Option<usize>>,
+    /// No Ready server of this set may be removed.
+    pub(super) untouchable: Option<String>,
+    starts: HashMap<String, Starts>,
+    peaks: (RecentPeaks, Instant),
+    /// For each key, the versions of the three stores that its next run waits for.
+    awaited: HashMap<String, [usize; 3]>,
+}
+
+impl World {
+    pub(super) fn new(
+        fleet: Fleet,
+        policy: Option<Policy>,
+        ceiling_of: impl Fn(i32) -> Option<usize> + 'static,
+    ) -> Self {
+        let mut fleets = Store::new();
+        fleets.create(fleet);
+        fleets.deliver();
+        let mut world = Self {
+            fleets,
+            sets: Store::new(),
+            servers: Store::new(),
+            policy,
+            second: 0,
+            ceiling: None,
+            ceiling_of: Box::new(ceiling_of),
+            untouchable: None,
+            starts: HashMap::new(),
+            peaks: (RecentPeaks::default(), Instant::now()),
+            awaited: HashMap::new(),
+        };
+        world.reset_ceiling();
+        world
+    }
+
+    pub(super) fn replicas(&self) -> i32 {
+        self.fleets.live[FLEET].spec.replicas.unwrap()
+    }
+
+    pub(super) fn scale(&mut self, replicas: i32) {
+        self.fleets.edit_spec(FLEET, |fleet| fleet.spec.replicas = Some(replicas));
+        self.ceiling = self.ceiling.max((self.ceiling_of)(replicas));
+    }
+
+    /// For a Fleet at rest, whose earlier sizes no longer excuse anything.
+    pub(super) fn reset_ceiling(&mut self) {
+        self.ceiling = (self.ceiling_of)(self.replicas());
+    }
+
+    pub(super) fn live(&self, test: impl Fn(GameServerState) -> bool) -> Vec<Arc<GameServer>> {
+        self.servers.live.values().filter(|server| test(server.state())).cloned().collect()
+    }
+
+    pub(super) fn turn(&mut self, server: &GameServer, state: GameServerState) {
+        self.servers.edit(&server.name_any(), |server| server.status.as_mut().unwrap().state = Some(state));
+    }
+
+    /// Brings up to this many changes to each cache.
+    pub(super) fn deliver(&mut self, [fleets, sets, servers]: [usize; 3]) {
+        (0..fleets).map_while(|_| self.fleets.deliver()).for_each(drop);
+        for change in (0..sets).map_while(|_| self.sets.deliver()) {
+            if let Some(set) = change.after() {
+                self.starts.entry(set.name_any()).or_insert_with(|| Starts::restored(set));
+            }
+        }
+        for change in (0..servers).map_while(|_| self.servers.deliver()) {
+            if let Some(starts) = change.after().and_then(|server| self.starts.get_mut(set_of(server))) {
+                starts.observe(&change, at(self.second));
+            }
+        }
+    }
+
+    /// Loses all that is in memory, and lists anew.
+    pub(super) fn restart(&mut self) {
+        self.deliver([usize::MAX; 3]);
+        self.starts = self.sets.cached.values().map(|set| (set.name_any(), Starts::restored(set))).collect();
+        self.peaks.0 = RecentPeaks::default();
+    }
+
+    /// Runs a key's reconciler, unless the caches have yet to show its last writes.
+    fn run(&mut self, key: &str, reconcile: impl FnOnce(&mut Self)) {
+        let versions = |world: &Self| [world.fleets.version, world.sets.version, world.servers.version];
+        let [fleets, sets, servers] = self.awaited.get(key).copied().unwrap_or_default();
+        if self.fleets.has_shown(fleets) && self.sets.has_shown(sets) && self.servers.has_shown(servers) {
+            let before = versions(self);
+            reconcile(self);
+            let after = versions(self);
+            self.awaited
+                .insert(key.into(), [0, 1, 2].map(|kind| if after[kind] > before[kind] { after[kind] } else { 0 }));
+        }
+    }
+
+    pub(super) fn run_autoscaler(&mut self) {
+        let Some(policy) = self.policy.clone() else { return };
+        self.run("autoscaler", |world| {
+            let fleet = world.fleets.cached[FLEET].clone();
+            let observed = policy::Observed {
+                fleet: &fleet,
+                servers: &|| world.servers.cached.values().cloned().collect(),
+                load: &|_| 0,
+                answer: &|_, _| Verdict::Pending,
+                now: at(world.second),
+            };
+            let Verdict::Scale { replicas, .. } = policy::decide(&policy, &observed).verdict else {
+                panic!("no result")
+            };
+            let (before, now) =
+                (fleet.spec.replicas.unwrap(), world.peaks.1 + Duration::from_secs(world.second as u64));
+            let (size, _) = world.peaks.0.hold(replicas, before, SCALE_DOWN_DELAY, now);
+            if size != before {
+                world.scale(size);
+            }
+        });
+    }
+
+    pub(super) fn run_fleet(&mut self) {
+        self.run(FLEET, |world| {
+            let (fleet, sets) =
+                (world.fleets.cached[FLEET].clone(), Vec::from_iter(world.sets.cached.values().cloned()));
+            let has_servers =
+                |set: &GameServerSet| world.servers.cached.values().any(|server| set_of(server) == set.name_any());
+            let plan = fleet::plan::plan(&fleet, fleet.annotations()["revision"].parse().unwrap(), &sets, has_servers);
+            if plan.actions.iter().all(|action| world.apply(action)) {
+                let status = Some(fleet::status::status(&fleet, &sets, &plan, 0, at(world.second)));
+                if status != fleet.status && world.fleets.is_current(&fleet) {
+                    world.fleets.edit(FLEET, |fleet| fleet.status = status);
+                }
+            }
+        });
+    }
+
+    /// False on a conflict.
+    fn apply(&mut self, action: &Action) -> bool {
+        match action {
+            Action::Configure(set, _) | Action::Delete(set) if !self.sets.is_current(set) => return false,
+            Action::Create(set) => self.sets.create(GameServerSet::clone(set)),
+            Action::Scale(set, replicas) => self.sets.edit_spec(&set.name_any(), |set| set.spec.replicas = *replicas),
+            Action::Configure(set, patch) => {
+                self.sets
+                    .edit(&set.name_any(), |set| *set = crate::fixtures::merged(serde_json::json!(set), patch.clone()));
+            }
+            Action::Delete(set) => {
+                let left = self.servers.live.values().filter(|server| set_of(server) == set.name_any());
+                assert_eq!(left.count(), 0, "a set was deleted with its servers");
+                self.sets.delete(&set.name_any());
+            }
+        }
+        true
+    }
+
+    pub(super) fn run_set(&mut self, name: &str) {
+        self.run(name, |world| {
+            let set = world.sets.cached[name].clone();
+            let servers =
+                Vec::from_iter(world.servers.cached.values().filter(|server| set_of(server) == name).cloned());
+            let observed = set::plan::Observed {
+                set: &set,
+                servers: &servers,
+                starts: &world.starts[name],
+                load: &|_| 0,
+                is_cordoned: &|_| false,
+                obstacle: &|_| None,
+            };
+            let plan = set::plan::plan(&observed, at(world.second));
+            if plan.is_filled {
+                world.starts.get_mut(name).unwrap().filled();
+            }
+            if set.status.as_ref() != Some(&plan.status) {
+                if !world.sets.is_current(&set) {
+                    return;
+                }
+                world.sets.edit(name, |set| set.status = Some(plan.status));
+            }
+            plan.remove.iter().for_each(|server| world.remove(server));
+            (0..plan.create).for_each(|_| world.create(&set));
+        });
+    }
+
+    fn remove(&mut self, seen: &GameServer) {
+        if self.servers.is_current(seen) {
+            let state = self.servers.live[&seen.name_any()].state();
+            assert!(!state.is_in_use(), "a match was ended");
+            assert!(
+                state != Ready || self.untouchable.as_deref() != Some(set_of(seen)),
+                "a bad build cost a Ready server"
+            );
+            self.servers.edit(&seen.name_any(), |server| {
+                server.annotations_mut().insert(keys::CAUSE.into(), SURPLUS.into());
+                server.status.as_mut().unwrap().state = Some(Shutdown);
+            });
+        }
+    }
+
+    fn create(&mut self, set: &GameServerSet) {
+        let mut server = set::new_server(set);
+        server.apply_defaults();
+        server.status.as_mut().unwrap().state = Some(Scheduled);
+        self.servers.create(server);
+        let count = self.live(|state| !state.is_final()).len();
+        assert!(
+            self.ceiling.is_none_or(|ceiling| count <= ceiling),
+            "{count} servers pass the surge bound {:?}",
+            self.ceiling
+        );
+    }
+}
+
+pub(super) fn set_of(server: &GameServer) -> &str {
+    &server.labels()[keys::GAME_SERVER_SET]
+}
