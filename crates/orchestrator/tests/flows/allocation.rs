@@ -1,14 +1,8 @@
 use futures::future::join_all;
-use kube::client::Body;
-use regatta_api::allocation::{AllocationState, GameServerAllocationStatus};
-use regatta_orchestrator::{Allocator, Settings};
-use serde_json::{Value, json};
+use regatta_api::allocation::AllocationState;
+use serde_json::json;
 
-use crate::rig::{Orchestrator, Rig};
-
-async fn allocate(allocator: &Allocator, spec: Value) -> GameServerAllocationStatus {
-    allocator.allocate("default", &json!({"spec": spec}), false).await.unwrap().0.status.unwrap()
-}
+use crate::rig::Rig;
 
 /// Ready servers named after their nodes, and no orchestrator running.
 async fn rig_with(servers_per_node: usize) -> Rig {
@@ -29,8 +23,7 @@ async fn packed_gathers_on_one_node_and_distributed_spreads() {
         let rig = rig_with(3).await;
         let orchestrator = rig.orchestrator();
 
-        let answers =
-            join_all((0..4).map(|_| allocate(&orchestrator.allocator, json!({"scheduling": scheduling})))).await;
+        let answers = join_all((0..4).map(|_| orchestrator.allocate(json!({"scheduling": scheduling})))).await;
 
         let mut nodes: Vec<_> = answers.into_iter().map(|answer| answer.node_name).collect();
         nodes.sort();
@@ -43,7 +36,7 @@ async fn two_allocators_that_know_nothing_of_each_other_never_share_a_server() {
     let rig = rig_with(10).await;
     let orchestrators = [rig.orchestrator(), rig.orchestrator()];
 
-    let answers = join_all((0..30).map(|number| allocate(&orchestrators[number % 2].allocator, json!({})))).await;
+    let answers = join_all((0..30).map(|number| orchestrators[number % 2].allocate(json!({})))).await;
 
     let granted = answers.into_iter().filter(|answer| answer.state == AllocationState::Allocated);
     let mut names: Vec<_> = granted.map(|answer| answer.game_server_name).collect();
@@ -54,16 +47,12 @@ async fn two_allocators_that_know_nothing_of_each_other_never_share_a_server() {
 #[tokio::test]
 async fn a_write_whose_reply_is_lost_still_gives_the_caller_its_server() {
     let rig = rig_with(1).await;
-    let direct = rig.0.client();
-    let loses_replies = tower::service_fn(move |request: http::Request<Body>| {
-        let (direct, is_write) = (direct.clone(), request.method() == http::Method::PATCH);
-        async move {
-            let reply = direct.send(request).await?;
-            if is_write { Err(tower::BoxError::from("the connection broke")) } else { Ok(reply) }
-        }
+    let orchestrator = rig.orchestrator_behind(|direct, request| async move {
+        let is_write = request.method() == http::Method::PATCH;
+        let reply = direct.send(request).await?;
+        if is_write { Err("the connection broke".into()) } else { Ok(reply) }
     });
-    let orchestrator = Orchestrator::start(kube::Client::new(loses_replies, "default"), Settings::default());
 
-    assert_eq!(allocate(&orchestrator.allocator, json!({})).await.game_server_name, "n1-0");
-    assert_eq!(allocate(&orchestrator.allocator, json!({})).await.game_server_name, "n2-0");
+    assert_eq!(orchestrator.allocate(json!({})).await.game_server_name, "n1-0");
+    assert_eq!(orchestrator.allocate(json!({})).await.game_server_name, "n2-0");
 }

@@ -3,5 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod allocation;
+mod autoscaling;
+mod cast;
 mod lifecycle;
 mod rig;
+mod rollouts;

@@ -1,13 +1,20 @@
 use std::{future::ready, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::{Api, ResourceExt, api::Patch};
-use regatta_api::{GameServer, GameServerState};
+use kube::{Api, ResourceExt, api::Patch, client::Body};
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerState, allocation::GameServerAllocationStatus};
 use regatta_apiserver::{ApiServer, Review};
 use regatta_orchestrator::{Allocator, Settings, admission};
 use regatta_runtime::{Manager, Object};
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, task::JoinHandle};
+
+use crate::cast;
+
+pub(crate) const FLEET: &str = "arena";
+
+pub(crate) trait Namespaced: Object + kube::Resource<Scope = k8s_openapi::NamespaceResourceScope> {}
+impl<K: Object + kube::Resource<Scope = k8s_openapi::NamespaceResourceScope>> Namespaced for K {}
 
 pub(crate) struct Rig(pub(crate) ApiServer);
 
@@ -20,8 +27,25 @@ pub(crate) struct Orchestrator {
 impl Orchestrator {
     pub(crate) fn start(client: kube::Client, settings: Settings) -> Self {
         let (mut manager, (stop, stopped)) = (Manager::new(client), oneshot::channel());
-        let allocator = regatta_orchestrator::install(&mut manager, settings);
+        let allocator = regatta_orchestrator::install(&mut manager, settings).allocator;
         Self { allocator, stop, run: tokio::spawn(async { manager.run(async { _ = stopped.await }).await.unwrap() }) }
+    }
+
+    pub(crate) async fn allocate(&self, spec: Value) -> GameServerAllocationStatus {
+        self.allocator.allocate("default", &json!({"spec": spec}), false).await.unwrap().0.status.unwrap()
+    }
+
+    /// Allocates this many servers. The allocator may learn of them a moment after the API does.
+    pub(crate) async fn take(&self, count: usize, spec: Value) -> Vec<String> {
+        let mut names = Vec::new();
+        while names.len() < count {
+            until(async || {
+                let name = self.allocate(spec.clone()).await.game_server_name;
+                (!name.is_empty()).then(|| names.push(name)).is_some()
+            })
+            .await;
+        }
+        names
     }
 
     pub(crate) async fn stop(self) {
@@ -49,6 +73,27 @@ impl Rig {
         rig
     }
 
+    /// With stand-ins that make servers Ready.
+    pub(crate) async fn with_cast() -> Self {
+        let rig = Self::new().await;
+        cast::start(rig.0.client());
+        rig
+    }
+
+    /// An orchestrator whose every request goes through `relay`, which gets a direct client too.
+    pub(crate) fn orchestrator_behind<Relayed, Reply>(
+        &self,
+        relay: impl Fn(kube::Client, http::Request<Body>) -> Relayed + Send + 'static,
+    ) -> Orchestrator
+    where
+        Relayed: Future<Output = Result<http::Response<Reply>, tower::BoxError>> + Send + 'static,
+        Reply: hyper::body::Body<Data = bytes::Bytes, Error = kube::Error> + Send + 'static,
+    {
+        let direct = self.0.client();
+        let service = tower::service_fn(move |request| relay(direct.clone(), request));
+        Orchestrator::start(kube::Client::new(service, "default"), Settings::default())
+    }
+
     pub(crate) fn orchestrator(&self) -> Orchestrator {
         Orchestrator::start(self.0.client(), Settings::default())
     }
@@ -57,17 +102,59 @@ impl Rig {
         Api::all(self.0.client())
     }
 
-    pub(crate) fn api<K: Object + kube::Resource<Scope = k8s_openapi::NamespaceResourceScope>>(&self) -> Api<K> {
+    pub(crate) fn api<K: Namespaced>(&self) -> Api<K> {
         Api::namespaced(self.0.client(), "default")
     }
 
-    pub(crate) async fn create<K: Object + kube::Resource<Scope = k8s_openapi::NamespaceResourceScope>>(
-        &self,
-        name: &str,
-        spec: Value,
-    ) {
+    pub(crate) async fn create<K: Namespaced>(&self, name: &str, spec: Value) {
         let object: K = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap();
         self.api().create(&Default::default(), &object).await.unwrap();
+    }
+
+    pub(crate) async fn patch<K: Namespaced>(&self, name: &str, patch: Value) -> K {
+        self.api().patch(name, &Default::default(), &Patch::Merge(patch)).await.unwrap()
+    }
+
+    pub(crate) async fn list<K: Namespaced>(&self) -> Vec<K> {
+        self.api().list(&Default::default()).await.unwrap().items
+    }
+
+    /// The Fleet `arena` of build 1, whose servers have a counter and a list of ten `seats`.
+    pub(crate) async fn create_fleet(&self, replicas: usize) {
+        let mut spec = server_spec("");
+        let seats = json!({"seats": {"capacity": 10}});
+        (spec["counters"], spec["lists"]) = (seats.clone(), seats);
+        let template = json!({"metadata": {"labels": {"build": "1"}}, "spec": spec});
+        self.create::<Fleet>(FLEET, json!({"replicas": replicas, "template": template})).await;
+    }
+
+    /// Its interval is an hour, so whatever it does in a test it does on a change.
+    pub(crate) async fn create_autoscaler(&self, policy: Value) {
+        let sync = json!({"type": "FixedInterval", "fixedInterval": {"seconds": 3600}});
+        self.create::<FleetAutoscaler>(FLEET, json!({"fleetName": FLEET, "policy": policy, "sync": sync})).await;
+    }
+
+    pub(crate) async fn fleet(&self) -> Fleet {
+        self.api().get(FLEET).await.unwrap()
+    }
+
+    /// Waits until the servers are just these, counted by build and state, and the Fleet has seen that.
+    pub(crate) async fn settles(&self, expected: &[(&str, GameServerState, usize)]) -> Vec<GameServer> {
+        let total: usize = expected.iter().map(|(.., count)| count).sum();
+        let mut servers = Vec::new();
+        until(async || {
+            servers = self.list::<GameServer>().await;
+            let is_there = |(build, state, count): &(&str, GameServerState, usize)| {
+                let alike =
+                    servers.iter().filter(|server| server.labels()["build"] == *build && server.state() == *state);
+                alike.count() == *count
+            };
+            let fleet = self.fleet().await;
+            let seen = fleet.status.map(|status| (status.observed_generation, status.replicas as usize));
+            servers.len() == total && expected.iter().all(is_there) && seen == Some((fleet.metadata.generation, total))
+        })
+        .await;
+        servers
     }
 
     pub(crate) async fn ready_server(&self, name: &str, node: &str) {
@@ -83,7 +170,7 @@ impl Rig {
     }
 
     pub(crate) async fn server_names(&self) -> Vec<String> {
-        self.api::<GameServer>().list(&Default::default()).await.unwrap().iter().map(GameServer::name_any).collect()
+        self.list::<GameServer>().await.iter().map(GameServer::name_any).collect()
     }
 
     pub(crate) async fn set_pod_status(&self, name: &str, status: Value) {
@@ -100,14 +187,24 @@ pub(crate) fn addresses(address: &str) -> Value {
 
 /// A Pod that names its node needs no scheduler.
 pub(crate) fn server_spec(node: &str) -> Value {
+    let node = Some(node).filter(|node| !node.is_empty());
     json!({"template": {"spec": {"nodeName": node, "containers": [{"name": "game", "image": "game:1"}]}}})
+}
+
+/// The reason and the message of an object's condition.
+pub(crate) fn condition(object: &impl serde::Serialize, kind: &str) -> (String, String) {
+    let object = json!(object);
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let found = conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null);
+    ["reason", "message"].map(|field| found[field].as_str().unwrap_or_default().to_owned()).into()
 }
 
 pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
     let wait = async {
+        let start = tokio::time::Instant::now();
         while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            tokio::time::sleep((start.elapsed() / 5).clamp(Duration::from_millis(10), Duration::from_secs(1))).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("the condition never held");
+    tokio::time::timeout(Duration::from_secs(180), wait).await.expect("the condition never held");
 }

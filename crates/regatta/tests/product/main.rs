@@ -6,4 +6,5 @@ mod cluster;
 mod daemon;
 mod scenarios;
 mod standalone;
+mod web;
 mod world;

@@ -12,7 +12,7 @@ use kube::{
     core::Status,
 };
 use regatta_api::{
-    Fleet, GameServer, GameServerAllocation, GameServerState,
+    Fleet, FleetAutoscaler, GameServer, GameServerAllocation, GameServerState,
     allocation::{AllocationState, GameServerAllocationStatus},
     keys,
 };
@@ -163,6 +163,23 @@ impl World {
         .await
     }
 
+    /// Waits until an object's condition has this reason, and gives its message.
+    pub(crate) async fn condition<K: Namespaced>(&self, name: &str, kind: &str, reason: &str) -> String {
+        eventually(&format!("{name} has the condition {kind} for the reason {reason}"), async || {
+            let object = json!(self.get::<K>(name).await);
+            let mut conditions = object["status"]["conditions"].as_array()?.iter();
+            let found = conditions.find(|condition| condition["type"] == kind && condition["reason"] == reason)?;
+            Some(found["message"].as_str()?.to_owned())
+        })
+        .await
+    }
+
+    /// Makes an autoscaler with the Fleet's name, and an interval of one second.
+    pub(crate) async fn autoscale(&self, fleet: &str, policy: Value) {
+        let sync = json!({"type": "FixedInterval", "fixedInterval": {"seconds": 1}});
+        self.create::<FleetAutoscaler>(fleet, json!({"fleetName": fleet, "policy": policy, "sync": sync})).await;
+    }
+
     pub(crate) async fn request(&self, spec: Value) -> GameServerAllocationStatus {
         self.post::<GameServerAllocation>("", json!({"spec": spec})).await.unwrap().status.unwrap()
     }
@@ -178,11 +195,13 @@ impl World {
         self.api::<Pod>().logs(pod, &params).await.unwrap_or_default()
     }
 
-    /// Waits for an event about `name` with this reason, and gives its message.
-    pub(crate) async fn event(&self, name: &str, reason: &str) -> String {
+    /// Waits for an event with this reason, and gives its message. A server and its Pod share a name.
+    pub(crate) async fn event<K: Namespaced>(&self, name: &str, reason: &str) -> String {
         eventually(&format!("{name} has the event {reason}"), async || {
             let is_it = |event: &Event| {
-                event.involved_object.name.as_deref() == Some(name) && event.reason.as_deref() == Some(reason)
+                let subject = &event.involved_object;
+                (subject.kind.as_deref(), subject.name.as_deref()) == (Some(&K::kind(&())), Some(name))
+                    && event.reason.as_deref() == Some(reason)
             };
             self.list::<Event>().await.into_iter().find(is_it)?.message
         })

@@ -45,7 +45,10 @@ async fn kubectl_drives_a_fleet_through_its_life() {
 
     kubectl.prints("apply -f fleet.yaml", "fleet.agones.dev/arena created").await;
     kubectl.prints("apply -f fleet.yaml", "fleet.agones.dev/arena unchanged").await;
-    kubectl.prints("wait flt/arena --for=jsonpath={.status.readyReplicas}=3 --timeout=90s", "condition met").await;
+    kubectl.prints("wait --for=condition=Available fleet/arena --timeout=90s", "condition met").await;
+    kubectl.prints("wait --for=condition=Progressing=false fleet/arena --timeout=90s", "condition met").await;
+    kubectl.prints("get controllerrevisions -l agones.dev/fleet=arena -o jsonpath={..revision}", "1").await;
+    kubectl.prints("get fleet arena --subresource scale -o yaml", "selector: agones.dev/fleet=arena").await;
     kubectl.prints("get fleets", "NAME SCHEDULING DESIRED CURRENT ALLOCATED READY AGE arena Packed 3 3 0 3").await;
     kubectl.prints("explain fleet.spec.template.spec.ports.portPolicy", "Passthrough").await;
     kubectl.prints("explain gsa.spec", "selectors").await;
@@ -73,6 +76,10 @@ async fn kubectl_drives_a_fleet_through_its_life() {
         .attempt(r#"patch fleet arena --type json -p '[{"op": "add", "path": "/spec/replicas", "value": -1}]'"#)
         .await;
     assert!(!succeeded && refusal.contains("spec.replicas: Invalid value: -1"), "{refusal}");
+
+    kubectl.prints("apply -f autoscaler.yaml", "created").await;
+    kubectl.prints("wait --for=condition=AbleToScale fleetautoscaler/arena --timeout=90s", "condition met").await;
+    kubectl.prints("wait flt/arena --for=jsonpath={.status.readyReplicas}=2 --timeout=90s", "condition met").await;
 
     kubectl.prints("delete -f fleet.yaml --cascade=foreground", "deleted").await;
     kubectl.prints("get fleets,gss,gs,pods", "No resources found").await;

@@ -4,6 +4,7 @@ mod access;
 mod availability;
 mod certificates;
 mod chart;
+mod fleets;
 mod lifecycle;
 mod load;
 

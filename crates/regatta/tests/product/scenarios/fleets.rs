@@ -1,16 +1,16 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::DeleteParams};
-use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState};
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use serde_json::{Value, json};
 
 use super::world;
-use crate::world::{World, assert_answers, tell, until};
+use crate::world::{World, assert_answers, eventually, tell, until};
 
-fn build(number: &str) -> Value {
+pub(super) fn build(number: &str) -> Value {
     json!({"spec": {"template": {"metadata": {"labels": {"build": number}}}}})
 }
 
-async fn has_rolled_to(world: &World, number: &str, ready: usize, allocated: usize) {
+pub(super) async fn has_rolled_to(world: &World, number: &str, ready: usize, allocated: usize) {
     until("only the new build has Ready servers", async || {
         let servers = world.settles("arena", ready, allocated).await;
         let mut ready = servers.iter().filter(|server| server.state() == GameServerState::Ready);
@@ -50,7 +50,7 @@ async fn a_game_that_crashes_or_stops_its_pings_is_replaced() {
 
         tell(&server, order).await;
 
-        let message = world.event(&server.name_any(), "Unhealthy").await;
+        let message = world.event::<GameServer>(&server.name_any(), "Unhealthy").await;
         assert!(message.contains(cause), "{message}");
         world.gone::<GameServer>(&server.name_any()).await;
         world.settles(fleet, 1, 0).await;
@@ -145,4 +145,38 @@ async fn a_new_fleet_of_the_same_name_leaves_orphaned_matches_alone() {
     })
     .await;
     assert_answers(&server).await;
+}
+
+#[tokio::test]
+async fn a_fleet_that_is_replaced_without_replicas_keeps_its_count() {
+    let (_guard, world) = world().await;
+    world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
+
+    let replaced = eventually("the Fleet is replaced", async || {
+        let mut fleet = world.get::<Fleet>("arena").await;
+        fleet.spec.replicas = None;
+        world.api::<Fleet>().replace("arena", &Default::default(), &fleet).await.ok()
+    })
+    .await;
+
+    assert_eq!(replaced.spec.replicas, Some(1));
+}
+
+#[tokio::test]
+async fn a_leak_limit_ends_an_idle_match_and_spares_one_with_players() {
+    let (_guard, world) = world().await;
+    world.ready_fleet("arena", 2, world.demo_spec(json!({"counters": {"players": {"capacity": 9}}}))).await;
+    let (busy, idle) = (world.allocate("arena").await, world.allocate("arena").await);
+    world.patch::<GameServer>(&busy.name_any(), json!({"status": {"counters": {"players": {"count": 1}}}})).await;
+    until("the Fleet has seen the player", async || {
+        world.get::<Fleet>("arena").await.status.unwrap().counters["players"].count == 1
+    })
+    .await;
+
+    let limit = json!({keys::MAX_IDLE_TIME: "1s", keys::IDLE_COUNTER: "players"});
+    world.patch::<Fleet>("arena", json!({"metadata": {"annotations": limit}})).await;
+
+    assert!(world.event::<Fleet>("arena", "LeakLimit").await.contains(&idle.name_any()));
+    world.settles("arena", 1, 1).await;
+    assert_answers(&busy).await;
 }

@@ -2,7 +2,9 @@
 
 mod admission;
 mod allocation;
+mod autoscalers;
 mod fleets;
+mod rollouts;
 mod servers;
 
 use std::any::Any;

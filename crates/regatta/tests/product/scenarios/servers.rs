@@ -43,7 +43,7 @@ async fn an_unknown_port_range_is_an_error_that_names_it() {
         .create::<GameServer>("lost", world.demo_spec(json!({"ports": [{"containerPort": 7654, "range": "voice"}]})))
         .await;
     assert!(world.reaches("lost", Error).await.annotations().contains_key(keys::ERRORED_AT));
-    assert!(world.event("lost", "Error").await.contains("\"voice\""));
+    assert!(world.event::<GameServer>("lost", "Error").await.contains("\"voice\""));
 }
 
 #[tokio::test]
@@ -83,7 +83,7 @@ async fn an_exit_is_noticed_with_health_disabled_while_another_container_runs_on
 
     world.reaches("crashed", Unhealthy).await;
     assert_eq!(world.get::<Pod>("crashed").await.status.unwrap().phase.as_deref(), Some("Running"));
-    assert!(world.event("finished", "Shutdown").await.contains("code 0"));
+    assert!(world.event::<GameServer>("finished", "Shutdown").await.contains("code 0"));
     world.gone::<GameServer>("finished").await;
 }
 

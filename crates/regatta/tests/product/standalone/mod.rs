@@ -1,6 +1,7 @@
 //! What only `regatta up` does: one machine, plain processes, one data folder.
 
 mod command;
+mod metrics;
 mod processes;
 mod restarts;
 mod sdk;

@@ -51,7 +51,7 @@ async fn an_image_with_no_command_names_the_flag_and_runs_once_that_is_given() {
     world.create::<GameServer>("waiting", spec).await;
 
     let flag = "--image 'example.com/game:1=COMMAND'";
-    assert!(world.event("waiting", "NoCommand").await.contains(flag));
+    assert!(world.event::<Pod>("waiting", "NoCommand").await.contains(flag));
     let status = json!(world.get::<Pod>("waiting").await.status);
     assert!(status["containerStatuses"][0]["state"]["waiting"]["message"].as_str().unwrap().contains(flag), "{status}");
 
@@ -70,7 +70,7 @@ async fn what_a_process_cannot_honour_is_named_in_the_status_and_an_event() {
         )
         .await;
 
-    let message = world.event("limited", "FieldsIgnored").await;
+    let message = world.event::<Pod>("limited", "FieldsIgnored").await;
 
     assert!(message.ends_with("resources of container game"), "{message}");
     assert_eq!(first_line(&world, "limited").await, "up");
@@ -84,7 +84,7 @@ async fn what_a_process_cannot_honour_is_named_in_the_status_and_an_event() {
 async fn a_program_that_cannot_be_run_is_named() {
     let (_daemon, world) = Daemon::started(&[]).await;
     world.create::<GameServer>("typo", script("", json!({"command": ["./no-such-game"]}))).await;
-    assert!(world.event("typo", "Unhealthy").await.contains("cannot run \"./no-such-game\""));
+    assert!(world.event::<GameServer>("typo", "Unhealthy").await.contains("cannot run \"./no-such-game\""));
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn a_pod_waits_for_its_config_map_and_for_its_init_containers() {
     spec["template"]["spec"]["initContainers"] =
         json!([{"name": "prepare", "image": "none", "command": ["sh", "-c", "echo done > prepared"]}]);
     world.create::<GameServer>("patient", spec).await;
-    assert_eq!(world.event("patient", "CreateContainerConfigError").await, "ConfigMap \"rules\" does not exist");
+    assert_eq!(world.event::<Pod>("patient", "CreateContainerConfigError").await, "ConfigMap \"rules\" does not exist");
 
     world.post::<ConfigMap>("", json!({"metadata": {"name": "rules"}, "data": {"MAP": "dust"}})).await.unwrap();
 
@@ -161,7 +161,7 @@ async fn a_game_whose_supervisor_is_killed_is_unhealthy_and_ends() {
     kill_process(daemon.supervisors()[0], Signal::KILL).unwrap();
 
     world.reaches("solo", Unhealthy).await;
-    assert!(world.event("solo", "Unhealthy").await.contains("SupervisorLost"));
+    assert!(world.event::<GameServer>("solo", "Unhealthy").await.contains("SupervisorLost"));
     until("the processes are gone", async || daemon.descendants().is_empty()).await;
 }
 
@@ -194,7 +194,10 @@ async fn a_static_port_that_is_taken_is_waited_for() {
     let holder = UdpSocket::bind(("127.0.0.1", port)).unwrap();
     let spec = world.demo_spec(json!({"ports": [{"portPolicy": "Static", "containerPort": 7654, "hostPort": port}]}));
     world.create::<GameServer>("fixed", spec).await;
-    assert_eq!(world.event("fixed", "FailedScheduling").await, format!("Port {port} is in use by another program"));
+    assert_eq!(
+        world.event::<Pod>("fixed", "FailedScheduling").await,
+        format!("Port {port} is in use by another program")
+    );
 
     drop(holder);
 
@@ -232,7 +235,7 @@ async fn a_game_that_ends_before_ready_is_reported_with_its_last_output() {
     world.create::<GameServer>("usage", script("echo 'usage: game PORT'", json!({}))).await;
 
     assert_eq!(
-        world.event("crash", "Unhealthy").await,
+        world.event::<GameServer>("crash", "Unhealthy").await,
         "The game exited with code 3; its last output: starting | boom"
     );
     daemon.printed("The game exited with code 0; its last output: usage: game PORT").await;
@@ -242,7 +245,7 @@ async fn a_game_that_ends_before_ready_is_reported_with_its_last_output() {
 async fn a_pod_for_another_node_says_so_and_can_be_deleted() {
     let (_daemon, world) = Daemon::started(&[]).await;
     world.create::<GameServer>("astray", world.demo_spec(json!({"template": {"spec": {"nodeName": "other"}}}))).await;
-    assert!(world.event("astray", "NoSuchNode").await.contains("nodeName"));
+    assert!(world.event::<Pod>("astray", "NoSuchNode").await.contains("nodeName"));
 
     world.api::<GameServer>().delete("astray", &Default::default()).await.unwrap();
 

@@ -65,7 +65,7 @@ async fn matches_outlive_the_daemon_and_the_next_one_adopts_them() {
         // On another port, too.
         let world = daemon.start(&[]).await;
 
-        assert!(world.event(&crashing.name_any(), "Unhealthy").await.contains("exited with code 1"));
+        assert!(world.event::<GameServer>(&crashing.name_any(), "Unhealthy").await.contains("exited with code 1"));
         world.reaches(&spare.name_any(), GameServerState::Reserved).await;
         tell(spare, "READY").await;
         world.settles("arena", 2, 1).await;

@@ -1,0 +1,90 @@
+use GameServerState::{Allocated, Ready};
+use regatta_api::{FleetAutoscaler, GameServer, GameServerState, keys};
+use serde_json::{Value, json};
+
+use crate::rig::{FLEET, Orchestrator, Rig, condition, until};
+
+async fn autoscaled(policy: Value) -> (Rig, Orchestrator) {
+    let rig = Rig::with_cast().await;
+    let orchestrator = rig.orchestrator();
+    rig.create_autoscaler(policy).await;
+    rig.create_fleet(0).await;
+    (rig, orchestrator)
+}
+
+async fn reason(rig: &Rig) -> String {
+    condition(&rig.api::<FleetAutoscaler>().get(FLEET).await.unwrap(), "AbleToScale").0
+}
+
+async fn turn(rig: &Rig, name: &str, state: GameServerState) {
+    rig.patch::<GameServer>(name, json!({"status": {"state": state}})).await;
+}
+
+#[tokio::test]
+async fn a_buffer_follows_allocations_and_their_ends_up_to_its_bound() {
+    let (rig, orchestrator) =
+        autoscaled(json!({"type": "Buffer", "buffer": {"bufferSize": 2, "maxReplicas": 4}})).await;
+
+    let matches = orchestrator.take(3, json!({})).await;
+    rig.settles(&[("1", Allocated, 3), ("1", Ready, 1)]).await;
+    until(async || rig.list::<FleetAutoscaler>().await[0].status.as_ref().unwrap().scaling_limited).await;
+
+    for name in matches {
+        turn(&rig, &name, GameServerState::Shutdown).await;
+    }
+    rig.settles(&[("1", Ready, 2)]).await;
+}
+
+#[tokio::test]
+async fn a_percentage_of_nothing_keeps_one_server() {
+    let counter = json!({"key": "seats", "bufferSize": "50%", "minCapacity": 1, "maxCapacity": 99});
+    let (rig, _orchestrator) = autoscaled(json!({"type": "Counter", "counter": counter})).await;
+    rig.settles(&[("1", Ready, 1)]).await;
+}
+
+#[tokio::test]
+async fn a_list_policy_counts_the_room_in_matches_and_the_fleet_shows_the_totals() {
+    let list = json!({"key": "seats", "bufferSize": 15, "maxCapacity": 99});
+    let (rig, orchestrator) = autoscaled(json!({"type": "List", "list": list})).await;
+
+    for name in orchestrator.take(2, json!({})).await {
+        let eight: Vec<_> = (0..8).map(|seat| seat.to_string()).collect();
+        rig.patch::<GameServer>(&name, json!({"status": {"lists": {"seats": {"values": eight}}}})).await;
+    }
+
+    rig.settles(&[("1", Allocated, 2), ("1", Ready, 2)]).await;
+    let totals = json!({"count": 16, "capacity": 40, "allocatedCount": 16, "allocatedCapacity": 20});
+    assert_eq!(json!(rig.fleet().await.status.unwrap().lists["seats"]), totals);
+}
+
+#[tokio::test]
+async fn with_a_scale_down_delay_a_wobbling_load_makes_no_server_only_to_remove_it() {
+    let (rig, orchestrator) =
+        autoscaled(json!({"type": "Buffer", "buffer": {"bufferSize": 2, "maxReplicas": 9}})).await;
+    let delay = |delay| json!({"metadata": {"annotations": {keys::SCALE_DOWN_DELAY: delay}}});
+    rig.patch::<FleetAutoscaler>(FLEET, delay("1h")).await;
+    let name = orchestrator.take(1, json!({})).await.remove(0);
+    rig.settles(&[("1", Allocated, 1), ("1", Ready, 2)]).await;
+    let servers = rig.server_names().await;
+
+    for (state, expected) in [(Ready, "ScaleDownDelayed"), (Allocated, "PolicyApplied"), (Ready, "ScaleDownDelayed")] {
+        turn(&rig, &name, state).await;
+        until(async || reason(&rig).await == expected).await;
+    }
+    assert_eq!(rig.server_names().await, servers);
+
+    rig.patch::<FleetAutoscaler>(FLEET, delay("1s")).await;
+    rig.settles(&[("1", Ready, 2)]).await;
+}
+
+#[tokio::test]
+async fn an_autoscaler_names_a_missing_fleet_and_starts_when_it_comes() {
+    let rig = Rig::with_cast().await;
+    let _orchestrator = rig.orchestrator();
+    rig.create_autoscaler(json!({"type": "Buffer", "buffer": {"bufferSize": 1, "maxReplicas": 9}})).await;
+    until(async || reason(&rig).await == "FleetNotFound").await;
+
+    rig.create_fleet(0).await;
+
+    rig.settles(&[("1", Ready, 1)]).await;
+}

@@ -1,0 +1,211 @@
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use GameServerState::{Allocated, Ready, Scheduled, Starting};
+use futures::StreamExt;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Resource, ResourceExt, api::Patch};
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
+use serde_json::json;
+
+use crate::{
+    cast::HANGING_BUILD,
+    rig::{FLEET, Orchestrator, Rig, condition, until},
+};
+
+/// A Fleet whose servers are Ready, but for the Allocated ones.
+async fn fleet_of(replicas: usize, allocated: usize) -> (Rig, Orchestrator) {
+    let rig = Rig::with_cast().await;
+    let orchestrator = rig.orchestrator();
+    rig.create_fleet(replicas).await;
+    if allocated > 0 {
+        orchestrator.take(allocated, json!({})).await;
+    }
+    rig.settles(&[("1", Ready, replicas - allocated), ("1", Allocated, allocated)]).await;
+    (rig, orchestrator)
+}
+
+async fn roll(rig: &Rig, build: &str) {
+    rig.patch::<Fleet>(FLEET, json!({"spec": {"template": {"metadata": {"labels": {"build": build}}}}})).await;
+}
+
+async fn scale(rig: &Rig, replicas: usize) {
+    rig.patch::<Fleet>(FLEET, json!({"spec": {"replicas": replicas}})).await;
+}
+
+async fn pause(rig: &Rig, is_paused: bool) {
+    rig.patch::<Fleet>(FLEET, json!({"metadata": {"annotations": {keys::PAUSED: is_paused.to_string()}}})).await;
+}
+
+async fn take_of(orchestrator: &Orchestrator, count: usize, build: &str) {
+    orchestrator.take(count, json!({"selectors": [{"matchLabels": {"build": build}}]})).await;
+}
+
+async fn set_sizes(rig: &Rig) -> Vec<i32> {
+    let mut sizes: Vec<_> = rig.list::<GameServerSet>().await.iter().map(|set| set.spec.replicas).collect();
+    sizes.sort_unstable();
+    sizes
+}
+
+#[tokio::test]
+async fn ten_ready_servers_among_ninety_matches_outlast_a_build_that_never_turns_ready() {
+    let (rig, orchestrator) = fleet_of(100, 90).await;
+    let before = rig.server_names().await;
+
+    roll(&rig, HANGING_BUILD).await;
+
+    rig.settles(&[("1", Ready, 10), ("1", Allocated, 90), (HANGING_BUILD, Scheduled, 10)]).await;
+    assert_eq!(condition(&rig.fleet().await, "Progressing").0, "AwaitingFirstReady");
+    assert!(orchestrator.take(10, json!({})).await.iter().all(|name| before.contains(name)));
+}
+
+#[tokio::test]
+async fn an_old_set_with_matches_loses_its_last_ready_server_and_reaches_zero() {
+    let (rig, orchestrator) = fleet_of(10, 3).await;
+
+    roll(&rig, "2").await;
+    take_of(&orchestrator, 4, "2").await;
+
+    rig.settles(&[("1", Allocated, 3), ("2", Allocated, 4), ("2", Ready, 3)]).await;
+    assert_eq!(set_sizes(&rig).await, [0, 7]);
+}
+
+#[tokio::test]
+async fn after_two_rolls_under_an_autoscaler_only_the_newest_set_has_ready_servers() {
+    let (rig, orchestrator) = fleet_of(10, 5).await;
+    rig.create_autoscaler(json!({"type": "Buffer", "buffer": {"bufferSize": 10, "maxReplicas": 99}})).await;
+
+    roll(&rig, "2").await;
+    rig.settles(&[("1", Allocated, 5), ("2", Ready, 10)]).await;
+    take_of(&orchestrator, 1, "2").await;
+    roll(&rig, "3").await;
+
+    rig.settles(&[("1", Allocated, 5), ("2", Allocated, 1), ("3", Ready, 10)]).await;
+}
+
+#[tokio::test]
+async fn scaling_below_the_matches_of_two_builds_and_back_gives_the_right_count() {
+    let (rig, orchestrator) = fleet_of(10, 1).await;
+    roll(&rig, "2").await;
+    take_of(&orchestrator, 3, "2").await;
+
+    scale(&rig, 2).await;
+    rig.settles(&[("1", Allocated, 1), ("2", Allocated, 3)]).await;
+    scale(&rig, 10).await;
+
+    rig.settles(&[("1", Allocated, 1), ("2", Allocated, 3), ("2", Ready, 6)]).await;
+}
+
+#[tokio::test]
+async fn the_younger_of_two_sets_with_one_template_drains() {
+    let (rig, _orchestrator) = fleet_of(2, 0).await;
+    let original = rig.list::<GameServerSet>().await.remove(0);
+    let metadata = json!({"name": "twin", "ownerReferences": original.owner_references()});
+    let twin = serde_json::from_value(json!({"metadata": metadata, "spec": original.spec})).unwrap();
+
+    rig.api::<GameServerSet>().create(&Default::default(), &twin).await.unwrap();
+
+    until(async || set_sizes(&rig).await == [2]).await;
+    assert_eq!(rig.list::<GameServerSet>().await[0].uid(), original.uid());
+    rig.settles(&[("1", Ready, 2)]).await;
+}
+
+#[tokio::test]
+async fn a_paused_fleet_scales_its_old_build_and_rolls_when_it_resumes() {
+    let (rig, _orchestrator) = fleet_of(2, 0).await;
+    pause(&rig, true).await;
+
+    roll(&rig, "2").await;
+    scale(&rig, 3).await;
+    rig.settles(&[("1", Ready, 3)]).await;
+    assert_eq!(condition(&rig.fleet().await, "Progressing").0, "Paused");
+
+    pause(&rig, false).await;
+    rig.settles(&[("2", Ready, 3)]).await;
+}
+
+fn creates<K: Resource<DynamicType = ()>>(request: &http::Request<kube::client::Body>) -> bool {
+    request.method() == http::Method::POST && request.uri().path().ends_with(&*K::plural(&()))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn delayed_watches_make_no_surplus_of_five_hundred_servers() {
+    let rig = Rig::new().await;
+    let made = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
+    let counted = made.clone();
+    let _orchestrator = rig.orchestrator_behind(move |direct, request| {
+        counted[0].fetch_add(creates::<GameServer>(&request).into(), SeqCst);
+        counted[1].fetch_add(creates::<Pod>(&request).into(), SeqCst);
+        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+        let late = move |chunks: Vec<kube::Result<_>>| async move {
+            tokio::time::sleep(Duration::from_millis(if is_watch { 200 } else { 0 })).await;
+            futures::stream::iter(chunks).map(|chunk| chunk.map(Frame::data))
+        };
+        async move {
+            let reply = direct.send(request).await?;
+            Ok(reply
+                .map(|body| StreamBody::new(body.into_data_stream().ready_chunks(999).then(late).flatten().boxed())))
+        }
+    });
+    rig.create_fleet(0).await;
+
+    scale(&rig, 500).await;
+
+    rig.settles(&[("1", Starting, 500)]).await;
+    assert_eq!(made.each_ref().map(|count| count.load(SeqCst)), [500, 500]);
+}
+
+#[tokio::test]
+async fn a_fleet_whose_servers_cannot_be_made_for_a_while_says_so_and_recovers_untouched() {
+    let rig = Rig::with_cast().await;
+    let is_broken = Arc::new(AtomicBool::new(true));
+    let broken = is_broken.clone();
+    let _orchestrator = rig.orchestrator_behind(move |direct, request| {
+        let fails = creates::<GameServer>(&request) && broken.load(SeqCst);
+        async move { if fails { Err("the webhook is down".into()) } else { Ok(direct.send(request).await?) } }
+    });
+    rig.create_fleet(5).await;
+    until(async || condition(&rig.fleet().await, "Degraded").1.contains("the webhook is down")).await;
+
+    is_broken.store(false, SeqCst);
+
+    rig.settles(&[("1", Ready, 5)]).await;
+    until(async || condition(&rig.fleet().await, "Degraded").0 == "AsExpected").await;
+}
+
+#[tokio::test]
+async fn a_cordoned_node_gets_no_new_match_and_is_empty_once_its_own_have_ended() {
+    let (rig, orchestrator) = fleet_of(5, 1).await;
+    let nodes_of = async |state| {
+        let servers = rig.list::<GameServer>().await.into_iter().filter(|server| server.state() == state);
+        servers.map(|server| server.node_name().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+
+    let cordon = Patch::Merge(json!({"spec": {"unschedulable": true}}));
+    rig.nodes().patch("n1", &Default::default(), &cordon).await.unwrap();
+
+    until(async || nodes_of(Ready).await == ["n2"; 4]).await;
+    assert_eq!(nodes_of(Allocated).await, ["n1"]);
+    assert_eq!(orchestrator.allocate(json!({})).await.node_name, "n2");
+}
+
+#[tokio::test]
+async fn a_ready_server_that_cannot_leave_a_cordoned_node_is_the_last_resort() {
+    let rig = Rig::new().await;
+    let first = rig.orchestrator();
+    for (name, node) in [("a", "n1"), ("b", "n1"), ("c", "n2")] {
+        rig.ready_server(name, node).await;
+    }
+    first.stop().await;
+    let cordon = Patch::Merge(json!({"spec": {"unschedulable": true}}));
+    rig.nodes().patch("n1", &Default::default(), &cordon).await.unwrap();
+
+    assert_eq!(rig.orchestrator().take(3, json!({})).await, ["c", "a", "b"]);
+}

@@ -1,0 +1,94 @@
+//! A web server of a test's own, for autoscalers to call.
+
+use std::{
+    convert::Infallible,
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::PrivateKeyDer;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_rustls::TlsAcceptor;
+
+/// From a request's body to the reply's. With `None`, no reply ever comes.
+type Answer = Arc<dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync>;
+
+pub(crate) struct Web {
+    /// As a policy names it.
+    pub(crate) endpoint: Value,
+    counts: Arc<Counts>,
+    _task: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Counts {
+    connections: AtomicUsize,
+    requests: AtomicUsize,
+}
+
+impl Web {
+    pub(crate) async fn start(
+        address: IpAddr,
+        has_tls: bool,
+        answer: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind((address, 0)).await.unwrap();
+        let (acceptor, bundle) = has_tls.then(|| tls(address)).unzip();
+        let url = format!("{}://{}/scale", if has_tls { "https" } else { "http" }, listener.local_addr().unwrap());
+        let counts = Arc::<Counts>::default();
+        let task = serve(listener, acceptor, Arc::new(answer), counts.clone());
+        Self { endpoint: json!({"url": url, "caBundle": bundle}), counts, _task: JoinSet::from_iter([task]) }
+    }
+
+    pub(crate) fn connections(&self) -> usize {
+        self.counts.connections.load(SeqCst)
+    }
+
+    pub(crate) fn requests(&self) -> usize {
+        self.counts.requests.load(SeqCst)
+    }
+}
+
+async fn serve(listener: TcpListener, acceptor: Option<TlsAcceptor>, answer: Answer, counts: Arc<Counts>) {
+    let mut connections = JoinSet::new();
+    while let Ok((stream, _)) = listener.accept().await {
+        counts.connections.fetch_add(1, SeqCst);
+        let (acceptor, answer, counts) = (acceptor.clone(), answer.clone(), counts.clone());
+        let service = service_fn(move |request: Request<Incoming>| {
+            counts.requests.fetch_add(1, SeqCst);
+            let answer = answer.clone();
+            async move {
+                match answer(&request.into_body().collect().await.unwrap().to_bytes()) {
+                    Some(body) => Ok::<_, Infallible>(Response::new(Full::new(Bytes::from(body)))),
+                    None => std::future::pending().await,
+                }
+            }
+        });
+        connections.spawn(async move {
+            let http = http1::Builder::new();
+            match acceptor {
+                None => http.serve_connection(TokioIo::new(stream), service).await.ok(),
+                Some(tls) => http.serve_connection(TokioIo::new(tls.accept(stream).await.ok()?), service).await.ok(),
+            }
+        });
+    }
+}
+
+/// A new certificate, and the bundle that trusts it.
+fn tls(address: IpAddr) -> (TlsAcceptor, String) {
+    let made = rcgen::generate_simple_self_signed([address.to_string()]).unwrap();
+    let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
+    #[allow(deprecated, reason = "ring is the one provider that the project links")]
+    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    let config = config.with_single_cert(vec![made.cert.der().clone()], key).unwrap();
+    (Arc::new(config).into(), BASE64_STANDARD.encode(made.cert.pem()))
+}
