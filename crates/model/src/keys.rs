@@ -38,6 +38,10 @@ pub const PUBLIC_PORTS: &str = "regatta.dev/ports";
 pub const PORTS_IN_USE: &str = "regatta.dev/ports-in-use";
 /// Annotation on servers: marks the sidecar's latest write, so that a retry never applies twice.
 pub const LAST_SDK_WRITE: &str = "regatta.dev/last-sdk-write";
+/// Annotation on servers: marks the latest write of each allocator, so that a lost reply loses nothing.
+pub const LAST_ALLOCATOR_WRITES: &str = "regatta.dev/last-allocator-writes";
+/// Annotation on servers: digests of the request ids that took the server.
+pub const RECEIPTS: &str = "regatta.dev/receipts";
 /// Annotation on servers: why Regatta made the server Unhealthy, Error or Shutdown.
 pub const CAUSE: &str = "regatta.dev/cause";
 /// Annotation on sets: the number of their template in the Fleet's history.

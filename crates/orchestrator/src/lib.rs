@@ -44,7 +44,8 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Orchestrator {
     server::install(manager, &caches, settings);
     set::install(manager, &caches);
     fleet::install(manager, &caches);
-    autoscaler::install(manager, &caches);
+    let (allocator, demand) = Allocator::install(manager, &caches);
+    autoscaler::install(manager, &caches, allocator.clone(), demand);
     leaks::install(manager, &caches, metrics.clone());
-    Orchestrator { allocator: Allocator::new(manager, &caches), metrics }
+    Orchestrator { allocator, metrics }
 }

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use regatta_api::{FieldError, Fleet, FleetAutoscaler, keys};
+use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServerAllocation, keys};
 
 pub(crate) const PREFIX: &str = "regatta.dev/";
 
@@ -68,25 +68,70 @@ impl AutoscalerOptions {
     }
 }
 
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct AllocationOptions {
+    pub(crate) request_id: Option<String>,
+    pub(crate) wait: Duration,
+}
+
+impl AllocationOptions {
+    pub(crate) const KEYS: &[&str] = &[keys::REQUEST_ID, keys::WAIT];
+    /// The allocator's own annotations on a server, which a request neither sets nor sees.
+    pub(crate) const RESERVED: &[&str] = &[keys::RECEIPTS, keys::LAST_ALLOCATOR_WRITES];
+
+    pub(crate) fn read(allocation: &GameServerAllocation) -> (Self, Vec<FieldError>) {
+        let mut reader = Reader { part: "spec.metadata", ..Reader::new(&allocation.spec.metadata.annotations) };
+        let request_id = reader.get(keys::REQUEST_ID, "must have 1 to 256 bytes", |id| {
+            (1..=256).contains(&id.len()).then(|| id.to_owned())
+        });
+        let rule = "must be a duration of at most 50s, since the API server ends a request after 60s";
+        let wait =
+            reader.get(keys::WAIT, rule, |text| parse_duration(text).filter(|wait| *wait <= Duration::from_secs(50)));
+        for key in Self::RESERVED {
+            reader.get(key, "is for Regatta to set", |_| None::<()>);
+        }
+        (Self { request_id, wait: wait.unwrap_or_default() }, reader.errors)
+    }
+
+    /// A warning for each option that is misspelt or misplaced, and so protects nothing.
+    pub(crate) fn idle_annotations(allocation: &GameServerAllocation) -> impl Iterator<Item = String> {
+        let is_own = |key: &&String| key.starts_with(PREFIX);
+        let unknown = allocation
+            .spec
+            .metadata
+            .annotations
+            .keys()
+            .filter(is_own)
+            .filter(|key| !Self::KEYS.contains(&key.as_str()));
+        let unknown =
+            unknown.map(|key| format!("unknown annotation {key:?}; a request can have {}", Self::KEYS.join(", ")));
+        let misplaced = allocation.annotations().keys().filter(is_own);
+        unknown
+            .chain(misplaced.map(|key| format!("the annotation {key:?} does nothing here; it goes in spec.metadata")))
+    }
+}
+
 pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
     text.parse::<SignedDuration>().ok()?.try_into().ok()
 }
 
 struct Reader<'a> {
+    /// Where the annotations are.
+    part: &'static str,
     annotations: &'a Annotations,
     errors: Vec<FieldError>,
 }
 
 impl<'a> Reader<'a> {
     fn new(annotations: &'a Annotations) -> Self {
-        Self { annotations, errors: Vec::new() }
+        Self { part: "metadata", annotations, errors: Vec::new() }
     }
 
     fn get<T>(&mut self, key: &str, rule: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let text = self.annotations.get(key)?;
         let value = parse(text);
         if value.is_none() {
-            self.errors.push(FieldError::invalid(field(key), text, rule));
+            self.errors.push(FieldError::invalid(self.field(key), text, rule));
         }
         value
     }
@@ -100,12 +145,12 @@ impl<'a> Reader<'a> {
     fn require_both(&mut self, one: &str, other: &str) {
         for (set, unset) in [(one, other), (other, one)] {
             if self.annotations.contains_key(set) && !self.annotations.contains_key(unset) {
-                self.errors.push(FieldError::required(field(unset), format!("{set} needs it")));
+                self.errors.push(FieldError::required(self.field(unset), format!("{set} needs it")));
             }
         }
     }
-}
 
-fn field(key: &str) -> String {
-    format!("metadata.annotations[{key}]")
+    fn field(&self, key: &str) -> String {
+        format!("{}.annotations[{key}]", self.part)
+    }
 }

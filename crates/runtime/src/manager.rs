@@ -145,11 +145,9 @@ impl Manager {
     /// Adds a controller. It starts once all caches have filled and this process leads.
     pub fn add<K: Object>(&mut self, controller: Controller<K>, reconciler: impl Reconciler) {
         let client = self.client(controller.name()).fenced_by(self.leadership());
-        let (leadership, shutdown) = (self.leadership(), self.shutdown.clone());
-        self.controllers.push(Box::pin(async move {
-            if shutdown.0.run_until_cancelled(leadership.acquired()).await.is_some() {
-                controller.run(reconciler, client, shutdown).await;
-            }
+        let shutdown = self.shutdown.clone();
+        self.add_while_leading(Box::pin(async move {
+            controller.run(reconciler, client, shutdown).await;
             Ok(())
         }));
     }
@@ -160,9 +158,28 @@ impl Manager {
         Run: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let (name, run) = (name.into(), task(self.shutdown.clone()));
-        self.tasks
-            .push(Box::pin(async { run.await.map_err(|cause| ManagerError::Task { name, cause: cause.into() }) }));
+        self.tasks.push(named(name.into(), task(self.shutdown.clone())));
+    }
+
+    /// Adds a task that starts once this process leads. The lease is handed over only after it has ended.
+    ///
+    /// If the lease is lost instead, the task is dropped.
+    pub fn add_leader_task<Run, E>(&mut self, name: impl Into<String>, task: impl FnOnce(Shutdown) -> Run)
+    where
+        Run: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.add_while_leading(named(name.into(), task(self.shutdown.clone())));
+    }
+
+    fn add_while_leading(&mut self, task: Task) {
+        let (leadership, shutdown) = (self.leadership(), self.shutdown.clone());
+        self.controllers.push(Box::pin(async move {
+            match shutdown.0.run_until_cancelled(leadership.acquired()).await {
+                Some(()) => task.await,
+                None => Ok(()),
+            }
+        }));
     }
 
     /// Runs until `stop` completes or a task fails, and then drains the work in progress.
@@ -193,6 +210,10 @@ impl Manager {
         _ = timeout(LONGEST_EVENT_FLUSH, events.join_next()).await;
         ran.and(drain.unwrap_or(Err(ManagerError::Drain(self.drain_timeout))))
     }
+}
+
+fn named<E: Into<BoxError>>(name: String, run: impl Future<Output = Result<(), E>> + Send + 'static) -> Task {
+    Box::pin(async { run.await.map_err(|cause| ManagerError::Task { name, cause: cause.into() }) })
 }
 
 /// Runs the controllers, and hands the lease over as soon as they have drained.

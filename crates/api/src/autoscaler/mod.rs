@@ -119,6 +119,7 @@ pub struct PolicySettings {
 #[non_exhaustive]
 pub struct Buffer {
     /// How many servers to keep beyond the Allocated ones, or their share of the Fleet.
+    /// With 0, only requests that wait start servers.
     pub buffer_size: Option<Amount>,
     /// The fewest replicas.
     #[schemars(range(min = 0))]

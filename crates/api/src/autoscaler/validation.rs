@@ -80,24 +80,28 @@ impl PolicySettings {
 impl Buffer {
     fn check(&self, path: &str, errors: &mut Errors) {
         let bounds = (self.min_replicas.unwrap_or(0).into(), self.max_replicas.into());
-        check_buffer(&self.buffer_size.clone().unwrap_or_default(), "Replicas", bounds, path, errors);
+        // A size of 0 scales to zero, but one that is left out is a mistake.
+        let least = i32::from(self.buffer_size.is_none());
+        check_buffer(&self.buffer_size.clone().unwrap_or_default(), least, "Replicas", bounds, path, errors);
     }
 }
 
 impl CapacityBuffer {
     fn check(&self, path: &str, errors: &mut Errors) {
         let bounds = (self.min_capacity.unwrap_or(0), self.max_capacity);
-        check_buffer(&self.buffer_size, "Capacity", bounds, path, errors);
+        check_buffer(&self.buffer_size, 1, "Capacity", bounds, path, errors);
     }
 }
 
-fn check_buffer(size: &Amount, unit: &str, (min, max): (i64, i64), path: &str, errors: &mut Errors) {
+fn check_buffer(size: &Amount, least: i32, unit: &str, (min, max): (i64, i64), path: &str, errors: &mut Errors) {
     let (size_field, min_field) = (format!("{path}.bufferSize"), format!("{path}.min{unit}"));
     if min > max {
         errors.invalid(&min_field, min, format!("must not exceed max{unit}"));
     }
     match *size {
-        Amount::Number(..1) => errors.invalid(size_field, size, "must be at least 1"),
+        Amount::Number(number) if number < least => {
+            errors.invalid(size_field, size, format!("must be at least {least}"))
+        }
         Amount::Number(size) => {
             if max < size.into() {
                 errors.invalid(format!("{path}.max{unit}"), max, "must be at least bufferSize");

@@ -1,170 +1,157 @@
 //! Allocation: picks a server, and makes it the caller's with one conditional write.
 //!
-//! The pool keeps this process's requests off each other's servers. Safety does not rest on it: the
-//! write succeeds only if nobody has changed the server since it was picked.
+//! The [`Desk`] decides, and this module carries its decisions out. The desk keeps this process's
+//! requests off each other's servers and seats. Safety does not rest on it: a write succeeds only if
+//! nobody has changed the server since it was seen.
 
+mod actions;
+mod demand;
+mod desk;
+mod driver;
+mod filter;
+mod known;
 mod pool;
+mod receipts;
 mod request;
+mod send;
+#[cfg(test)]
+mod simulation;
+mod write;
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
-use kube::{ResourceExt, core::Status};
-use parking_lot::Mutex;
-use regatta_api::{GameServer, GameServerAllocation, GameServerState, Metadata, allocation::AllocationState, keys};
-use regatta_runtime::{Change, Client, Error, Event, Key, Manager};
-use serde_json::{Value, json};
-use tokio::sync::{Notify, Semaphore};
+use futures::channel::mpsc;
+use kube::core::Status;
+use regatta_api::{
+    Fleet, GameServerAllocation,
+    allocation::{AllocationState, GameServerAllocationStatus},
+};
+use regatta_runtime::{Leadership, Manager, Shutdown};
+use serde_json::Value;
+use tokio::{sync::watch, time::timeout};
+use tracing::warn;
 
+pub(crate) use self::demand::Outlook;
 use self::{
-    pool::{Choice, Pool, Query},
+    desk::{Answer, Desk, MOST_WAITING},
+    driver::Driver,
     request::Request,
 };
-use crate::{Caches, server};
+use crate::Caches;
 
-const PARALLEL_WRITES: usize = 64;
-/// A lost race usually rules one server out, and a scale-down can rule out dozens at once.
-const ATTEMPTS: usize = 100;
+/// With the longest wait, this stays within the API server's 60 seconds for a request.
+const AFTER_WAIT: Duration = Duration::from_secs(8);
+const LEAST_PATIENCE: Duration = Duration::from_secs(30);
+const LONGEST_HANDOVER: Duration = Duration::from_secs(5);
 
 /// Answers GameServerAllocations. Clones share one allocator.
 #[derive(Clone)]
 pub struct Allocator {
-    pool: Arc<Mutex<Pool>>,
-    claim_ended: Arc<Notify>,
-    writes: Arc<Semaphore>,
+    driver: Arc<Driver>,
     caches: Caches,
-    client: Client,
-}
-
-enum Attempt {
-    Won(Arc<GameServer>),
-    Lost,
+    leadership: Leadership,
+    /// This process leads, and has seen every id that earlier leaders stored.
+    knows_all_ids: watch::Sender<bool>,
 }
 
 impl Allocator {
-    pub(crate) fn new(manager: &Manager, caches: &Caches) -> Self {
-        let pool = Arc::new(Mutex::new(Pool::default()));
-        let fed = pool.clone();
-        caches.servers.observe(move |change| match change {
-            Change::Created(server) | Change::Updated { new: server, .. } => fed.lock().observe(server.clone()),
-            Change::Deleted(server) => fed.lock().forget(server),
+    /// The stream names a namespace whenever its waiting requests have changed.
+    pub(crate) fn install(manager: &mut Manager, caches: &Caches) -> (Self, mpsc::UnboundedReceiver<String>) {
+        let (driver, demand) = Driver::start(manager, caches);
+        let (caches, leadership) = (caches.clone(), manager.leadership());
+        let allocator = Self { driver: driver.clone(), caches, leadership, knows_all_ids: watch::Sender::new(false) };
+        manager.add_task("allocation", |shutdown| async move {
+            shutdown.requested().await;
+            driver.with_desk(Desk::close);
+            Ok::<_, Infallible>(())
         });
-        Self {
-            pool,
-            claim_ended: Arc::default(),
-            writes: Arc::new(Semaphore::new(PARALLEL_WRITES)),
-            caches: caches.clone(),
-            client: manager.client("GameServerAllocation-Allocator"),
-        }
+        manager.add_leader_task("request ids", |shutdown| allocator.clone().lead(shutdown));
+        (allocator, demand)
     }
 
-    /// Answers the GameServerAllocation in `body`, with warnings for the caller.
+    /// A version condition cannot keep one id off two servers, so only one process at a time takes ids.
+    async fn lead(self, shutdown: Shutdown) -> Result<(), Infallible> {
+        let catch_up = async {
+            while let Err(error) = self.caches.servers.catch_up(&self.driver.client).await {
+                warn!(%error, "requests with an id must wait until the servers can be listed");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            self.knows_all_ids.send_replace(true);
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = catch_up => {}
+            () = shutdown.requested() => {}
+        }
+        self.driver.with_desk(Desk::close);
+        _ = timeout(LONGEST_HANDOVER, self.driver.writes_ended()).await;
+        Ok(())
+    }
+
+    /// Answers the GameServerAllocation in `body` from this cluster, with warnings for the caller.
     ///
-    /// A dry run names the server that a real request would get, and takes nothing. A request that
-    /// is dropped before its write begins takes nothing either.
+    /// A dry run gives what a real request would get, and neither takes nor waits. A request that is
+    /// dropped before its write begins takes nothing either. Nor does one that fails with 503, which
+    /// another replica may be able to answer.
     pub async fn allocate(
         &self,
         namespace: &str,
         body: &Value,
         dry_run: bool,
     ) -> Result<(GameServerAllocation, Vec<String>), Box<Status>> {
-        let mut request = Request::parse(namespace, body)?;
-        if !request.unsupported.is_empty() {
-            if !dry_run {
-                return Err(request::refuse(body, request.unsupported));
-            }
-            request
-                .warnings
-                .extend(request.unsupported.iter().map(|error| format!("a real request is refused: {error}")));
-            return Ok(request.answer_without_server(AllocationState::UnAllocated));
-        }
-        tokio::join!(self.caches.servers.synced(), self.caches.pods.synced(), self.caches.nodes.synced());
-
-        for _ in 0..ATTEMPTS {
-            let permit = self.writes.clone().acquire_owned().await.map_err(internal_error)?;
-            let Some(server) = self.choose(&request.query, !dry_run).await else {
-                return Ok(request.answer_without_server(AllocationState::UnAllocated));
-            };
+        let request = Arc::new(Request::parse(namespace, body)?);
+        let mut call = None;
+        let answer = timeout(LEAST_PATIENCE.max(request.wait + AFTER_WAIT), async {
+            tokio::join!(self.caches.servers.synced(), self.caches.pods.synced(), self.caches.nodes.synced());
             if dry_run {
-                return Ok(request.answer_with(&server));
+                return self.driver.with_desk(|desk| desk.preview(&request));
             }
-            // On its own task, so that the claim ends even if the caller leaves.
-            let (allocator, metadata) = (self.clone(), request.allocation.spec.metadata.clone());
-            let write = tokio::spawn(async move {
-                let _permit = permit;
-                allocator.take(server, metadata).await
-            });
-            if let Attempt::Won(server) = write.await.map_err(internal_error)?.map_err(internal_error)? {
-                return Ok(request.answer_with(&server));
-            }
-        }
-        Ok(request.answer_without_server(AllocationState::Contention))
-    }
-
-    async fn choose(&self, query: &Query, claim: bool) -> Option<Arc<GameServer>> {
-        let is_sound = |server: &GameServer| {
-            let node = server.node_name().and_then(|name| self.caches.nodes.get(&Key::cluster(name)));
-            server::is_sound(server, self.caches.pods.get(&Key::of(server)).as_deref(), node.as_deref())
-        };
-        let is_staying = |server: &GameServer| !server.node_name().is_some_and(|node| self.caches.is_cordoned(node));
-        loop {
-            let claim_ended = self.claim_ended.notified();
-            {
-                let mut pool = self.pool.lock();
-                // A cordoned node is the last resort, so that its drain can end.
-                let choice = match pool.choose(query, |server| is_staying(server) && is_sound(server)) {
-                    Choice::Nothing => pool.choose(query, is_sound),
-                    found => found,
-                };
-                match choice {
-                    Choice::Server(server) => {
-                        if claim {
-                            pool.claim(&server);
-                        }
-                        return Some(server);
-                    }
-                    Choice::Nothing => return None,
-                    Choice::Busy => {}
+            if request.receipt.is_some() {
+                if !self.leadership.is_leader() {
+                    return Answer::Closed;
                 }
+                _ = self.knows_all_ids.subscribe().wait_for(|knows| *knows).await;
             }
-            claim_ended.await;
+            call.insert(self.driver.submit(request.clone())).answer(request.wait).await
+        });
+        match answer.await {
+            Ok(answer) => reply(&request, answer),
+            Err(_) if call.is_none_or(|call| call.withdraw()) => {
+                Err(failure(503, "ServiceUnavailable", "the API server is too slow; nothing was allocated"))
+            }
+            Err(_) => Err(failure(500, "InternalError", "the API server is too slow; a server may yet be allocated")),
         }
     }
 
-    /// Writes the allocation of a claimed server, and ends the claim.
-    async fn take(&self, server: Arc<GameServer>, mut metadata: Metadata) -> Result<Attempt, Error> {
-        let stamp = Timestamp::now().to_string();
-        metadata.annotations.insert(keys::LAST_ALLOCATED.into(), stamp.clone());
-        let patch = json!({"metadata": metadata, "status": {"state": GameServerState::Allocated}});
-
-        let (latest, failure) = match self.client.patch(&*server, patch).await {
-            Ok(written) => (Some(Arc::new(written)), None),
-            // Perhaps only the reply was lost. If not, the pool learns what changed.
-            Err(error) => match self.client.get_live(&Key::of(&*server)).await {
-                Ok(live) => (live.map(Arc::new), Some(error)),
-                Err(_) => (Some(server.clone()), Some(error)),
-            },
-        };
-        {
-            let mut pool = self.pool.lock();
-            if latest.as_ref().is_none_or(|latest| latest.metadata.uid != server.metadata.uid) {
-                pool.forget(&server);
-            }
-            pool.release(latest.clone().unwrap_or(server));
-        }
-        self.claim_ended.notify_waiters();
-
-        match (latest, failure) {
-            (Some(latest), _) if latest.annotations().get(keys::LAST_ALLOCATED) == Some(&stamp) => {
-                self.client.record(&*latest, Event::normal(GameServerState::Allocated, "Allocated"));
-                Ok(Attempt::Won(latest))
-            }
-            (_, Some(error)) if !error.is_conflict() && !error.is_not_found() => Err(error),
-            _ => Ok(Attempt::Lost),
-        }
+    pub(crate) fn outlook(&self, fleet: &Fleet) -> Outlook {
+        self.driver.with_desk(|desk| Outlook {
+            servers: self.caches.servers_of(fleet).into_iter().map(|server| desk.foresee(server)).collect(),
+            wanted: demand::wanted_servers(fleet, desk.waiting()),
+        })
     }
 }
 
-fn internal_error(cause: impl std::fmt::Display) -> Box<Status> {
-    Status::failure(&format!("cannot allocate a server: {cause}"), "InternalError").with_code(500).boxed()
+fn reply(request: &Request, answer: Answer) -> Result<(GameServerAllocation, Vec<String>), Box<Status>> {
+    let (mut status, mut warnings) = (GameServerAllocationStatus::default(), request.warnings.clone());
+    match answer {
+        Answer::Granted(grant) => {
+            status = grant.status;
+            warnings.extend(grant.skipped);
+        }
+        Answer::NoMatch => status.state = AllocationState::UnAllocated,
+        Answer::Contention => status.state = AllocationState::Contention,
+        Answer::ReusedId => return Err(request.refuse_reused_id()),
+        Answer::QueueFull => {
+            return Err(failure(429, "TooManyRequests", &format!("{MOST_WAITING} requests are waiting already")));
+        }
+        Answer::Closed => {
+            return Err(failure(503, "ServiceUnavailable", "this replica is stopping or does not lead; try again"));
+        }
+        Answer::Failed(why) => return Err(failure(500, "InternalError", &why)),
+    }
+    Ok((request.answered(status), warnings))
+}
+
+fn failure(code: u16, reason: &str, why: &str) -> Box<Status> {
+    Status::failure(&format!("cannot allocate a server: {why}"), reason).with_code(code).boxed()
 }

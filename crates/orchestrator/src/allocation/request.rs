@@ -1,26 +1,36 @@
 //! A GameServerAllocation on its way in and out.
 
+use std::time::Duration;
+
 use kube::{ResourceExt, core::Status};
 use regatta_api::{
     FieldError, GameServer, GameServerAllocation, Metadata,
     allocation::{AllocationState, GameServerAllocationSpec, GameServerAllocationStatus},
+    keys,
 };
 use serde_json::Value;
 
-use super::pool::Query;
-use crate::admission::{decode, refusal};
+use super::{filter::Filter, receipts::Receipt};
+use crate::{
+    admission::{decode, refusal},
+    options::AllocationOptions,
+};
 
 /// A valid request.
-pub(super) struct Request {
-    pub(super) allocation: GameServerAllocation,
-    pub(super) query: Query,
-    /// The fields in use that Regatta does not act on.
-    pub(super) unsupported: Vec<FieldError>,
+#[derive(Debug)]
+pub(crate) struct Request {
+    allocation: GameServerAllocation,
+    pub(super) namespace: String,
+    /// Best first.
+    pub(super) filters: Vec<Filter>,
+    /// Present if the request has an id.
+    pub(super) receipt: Option<Receipt>,
+    pub(super) wait: Duration,
     pub(super) warnings: Vec<String>,
 }
 
 impl Request {
-    pub(super) fn parse(namespace: &str, body: &Value) -> Result<Self, Box<Status>> {
+    pub(crate) fn parse(namespace: &str, body: &Value) -> Result<Self, Box<Status>> {
         let mut body = body.clone();
         if let Some(fields) = body.as_object_mut() {
             // A client may send back an earlier answer, and needs neither metadata nor a spec.
@@ -31,71 +41,69 @@ impl Request {
                 }
             }
         }
+        let refuse = |errors| refusal::<GameServerAllocation>(&body, errors);
         let decoded = decode::<GameServerAllocation>(&body);
-        let warnings = decoded.unknown_fields.iter().map(|field| format!("unknown field {field:?}")).collect();
-        let mut allocation =
-            decoded.validated(|allocation| allocation.validate()).map_err(|errors| refuse(&body, errors))?;
+        let mut warnings: Vec<_> =
+            decoded.unknown_fields.iter().map(|field| format!("unknown field {field:?}")).collect();
+        let check = |allocation: &mut GameServerAllocation| {
+            [allocation.validate(), AllocationOptions::read(allocation).1].concat()
+        };
+        let mut allocation = decoded.validated(check).map_err(refuse)?;
         allocation.metadata.namespace = Some(namespace.into());
+        warnings.extend(AllocationOptions::idle_annotations(&allocation));
 
-        let spec = &allocation.spec;
-        let selectors = spec.selectors_in_order().into_iter().map(|selector| {
-            let labels = selector.labels().try_into();
-            labels
-                .map(|labels| (selector.state(), labels))
-                .map_err(|error| FieldError::invalid("spec.selectors", &selector, error))
-        });
-        let selectors = selectors.collect::<Result<_, _>>().map_err(|error| refuse(&body, vec![error]))?;
-        let query = Query { namespace: namespace.into(), selectors, scheduling: spec.scheduling };
-        Ok(Self { unsupported: unsupported_fields(spec), allocation, query, warnings })
+        let filter =
+            |selector| Filter::new(selector).map_err(|error| FieldError::invalid("spec.selectors", selector, error));
+        let selectors = allocation.spec.selectors_in_order();
+        let filters = selectors.iter().map(filter).collect::<Result<_, _>>().map_err(|error| refuse(vec![error]))?;
+        let AllocationOptions { request_id, wait } = AllocationOptions::read(&allocation).0;
+        let receipt = request_id.map(|id| Receipt::new(namespace, &id, &allocation.spec));
+        Ok(Self { allocation, namespace: namespace.into(), filters, receipt, wait, warnings })
     }
 
-    pub(super) fn answer_without_server(mut self, state: AllocationState) -> (GameServerAllocation, Vec<String>) {
-        self.allocation.status.insert(GameServerAllocationStatus::default()).state = state;
-        (self.allocation, self.warnings)
+    pub(super) fn spec(&self) -> &GameServerAllocationSpec {
+        &self.allocation.spec
     }
 
-    pub(super) fn answer_with(mut self, server: &GameServer) -> (GameServerAllocation, Vec<String>) {
-        let mut metadata = Metadata::default();
-        metadata.labels = server.labels().clone();
-        metadata.annotations = server.annotations().clone();
-        let found = server.status.clone().unwrap_or_default();
+    pub(super) fn accepts(&self, server: &GameServer) -> bool {
+        self.filters.iter().any(|filter| filter.accepts(server))
+            && server.metadata.namespace.as_ref() == Some(&self.namespace)
+    }
 
-        self.allocation.metadata.name = Some(server.name_any());
-        let status = self.allocation.status.insert(GameServerAllocationStatus::default());
-        status.state = AllocationState::Allocated;
-        status.source = "local".into();
-        status.game_server_name = server.name_any();
-        status.metadata = Some(metadata);
-        status.address = found.address;
-        status.addresses = found.addresses;
-        status.ports = found.ports;
-        status.node_name = found.node_name;
-        status.counters = found.counters;
-        status.lists = found.lists;
-        (self.allocation, self.warnings)
+    pub(super) fn answered(&self, status: GameServerAllocationStatus) -> GameServerAllocation {
+        let mut allocation = self.allocation.clone();
+        if status.state == AllocationState::Allocated {
+            allocation.metadata.name = Some(status.game_server_name.clone());
+        }
+        GameServerAllocation { status: Some(status), ..allocation }
+    }
+
+    pub(super) fn refuse_reused_id(&self) -> Box<Status> {
+        let id = self.spec().metadata.annotations.get(keys::REQUEST_ID);
+        let field = format!("spec.metadata.annotations[{}]", keys::REQUEST_ID);
+        let error = FieldError::invalid(field, id, "a different request has this id");
+        refusal::<GameServerAllocation>(&serde_json::json!(self.allocation), vec![error])
     }
 }
 
-pub(super) fn refuse(body: &Value, errors: Vec<FieldError>) -> Box<Status> {
-    refusal::<GameServerAllocation>(body, errors)
-}
+/// What a caller is told of its server.
+pub(super) fn describe(server: &GameServer) -> GameServerAllocationStatus {
+    let mut metadata = Metadata::default();
+    metadata.labels = server.labels().clone();
+    let shown = server.annotations().iter().filter(|(key, _)| !AllocationOptions::RESERVED.contains(&key.as_str()));
+    metadata.annotations = shown.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let found = server.status.clone().unwrap_or_default();
 
-fn unsupported_fields(spec: &GameServerAllocationSpec) -> Vec<FieldError> {
-    let mut in_use = vec![
-        ("spec.priorities".to_owned(), !spec.priorities.is_empty()),
-        ("spec.counters".to_owned(), !spec.counters.is_empty()),
-        ("spec.lists".to_owned(), !spec.lists.is_empty()),
-        ("spec.multiClusterSetting.enabled".to_owned(), spec.multi_cluster_setting.enabled),
-    ];
-    let numbered =
-        [("selectors", &spec.selectors), ("preferred", &spec.preferred)].into_iter().flat_map(|(field, list)| {
-            list.iter().enumerate().map(move |(index, selector)| (format!("spec.{field}[{index}]"), selector))
-        });
-    for (path, selector) in numbered.chain(spec.required.iter().map(|selector| ("spec.required".to_owned(), selector)))
-    {
-        in_use.push((format!("{path}.counters"), !selector.counters.is_empty()));
-        in_use.push((format!("{path}.lists"), !selector.lists.is_empty()));
-    }
-    let used = in_use.into_iter().filter(|(_, is_used)| *is_used);
-    used.map(|(field, _)| FieldError::forbidden(field, "this version of Regatta does not support it")).collect()
+    let mut status = GameServerAllocationStatus::default();
+    status.state = AllocationState::Allocated;
+    status.source = "local".into();
+    status.game_server_name = server.name_any();
+    status.metadata = Some(metadata);
+    status.address = found.address;
+    status.addresses = found.addresses;
+    status.ports = found.ports;
+    status.node_name = found.node_name;
+    status.counters = found.counters;
+    status.lists = found.lists;
+    status
 }

@@ -36,8 +36,7 @@ pub(super) fn decide(kind: PriorityType, buffer: &CapacityBuffer, observed: &Obs
     let tally = |server: &GameServer| {
         Tally::of(server, kind, key).unwrap_or(if server.state().is_in_use() { Tally::default() } else { fresh })
     };
-    let mut servers = (observed.servers)();
-    servers.retain(|server| !server.is_leaving());
+    let servers = with_demand_met(observed, buffer.max_capacity / fresh.capacity.max(1));
     let stock = servers.iter().fold(Stock::default(), |stock, server| stock.with(1, tally(server)));
     let allocated = servers.iter().filter(|server| server.state() == GameServerState::Allocated);
     let used: i128 = allocated.map(|server| i128::from(tally(server).count)).sum();
@@ -92,6 +91,17 @@ pub(super) fn decide(kind: PriorityType, buffer: &CapacityBuffer, observed: &Obs
     })
 }
 
+/// The servers once the waiting requests have theirs: unused ones first, and then new ones up to `most`.
+fn with_demand_met(observed: &Observed, most: i64) -> Vec<Arc<GameServer>> {
+    let mut wanted = observed.outlook.wanted.iter();
+    let staying = observed.outlook.servers.iter().filter(|server| !server.is_leaving());
+    let mut servers: Vec<_> = staying
+        .map(|server| if server.state().is_in_use() { server } else { wanted.next().unwrap_or(server) })
+        .collect();
+    servers.extend(wanted.take(usize::try_from(most).unwrap_or(0).saturating_sub(servers.len())));
+    servers.into_iter().cloned().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use GameServerState::{Allocated, Ready};
@@ -99,7 +109,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{at, changed, fleet, merged, server_on};
+    use crate::{
+        allocation::Outlook,
+        fixtures::{at, changed, fleet, merged, server_on},
+    };
 
     /// A server with a counter and a list of capacity 10, both named `seats`.
     fn seating(state: GameServerState, count: usize) -> Arc<GameServer> {
@@ -118,6 +131,10 @@ mod tests {
 
     /// Both kinds must agree.
     fn verdict(servers: &[Arc<GameServer>], size: Value, min: i64, max: i64) -> Verdict {
+        verdict_on(&Outlook { servers: servers.to_vec(), wanted: Vec::new() }, size, min, max)
+    }
+
+    fn verdict_on(outlook: &Outlook, size: Value, min: i64, max: i64) -> Verdict {
         let seats = json!({"seats": {"capacity": 10}});
         let fleet = merged(
             json!(fleet("game:1", 0)),
@@ -125,13 +142,7 @@ mod tests {
         );
         let buffer =
             merged(json!({"key": "seats", "bufferSize": size, "minCapacity": min, "maxCapacity": max}), json!({}));
-        let observed = Observed {
-            fleet: &fleet,
-            servers: &|| servers.to_vec(),
-            load: &|_| 0,
-            answer: &|_, _| Verdict::Pending,
-            now: at(0),
-        };
+        let observed = Observed { fleet: &fleet, outlook, load: &|_| 0, answer: &|_, _| Verdict::Pending, now: at(0) };
         let [counter, list] =
             [PriorityType::Counter, PriorityType::List].map(|kind| decide(kind, &buffer, &observed).unwrap());
         assert_eq!(counter, list);
@@ -159,6 +170,17 @@ mod tests {
     }
 
     #[test]
+    fn waiting_requests_count_as_seated_whether_or_not_their_servers_have_been_made() {
+        for starting in [0, 2, 4] {
+            let outlook = Outlook { servers: servers(&[10], starting), wanted: servers(&[10, 10, 4], 0) };
+            assert_eq!(verdict_on(&outlook, json!(10), 0, 99), Verdict::scale(5, false));
+            assert_eq!(verdict_on(&outlook, json!(10), 0, 50), Verdict::scale(5, false));
+        }
+        let outlook = Outlook { servers: servers(&[10], 0), wanted: servers(&[10; 9], 0) };
+        assert_eq!(verdict_on(&outlook, json!(10), 0, 35), Verdict::scale(3, true));
+    }
+
+    #[test]
     fn unused_servers_of_a_build_without_the_key_do_not_make_the_fleet_run_away() {
         let mixed = [vec![server_on("n", "old", Ready); 8], servers(&[], 2)].concat();
         assert_eq!(verdict(&mixed, json!(30), 0, 999), Verdict::scale(3, false));
@@ -169,7 +191,7 @@ mod tests {
         let buffer = merged(json!({"key": "seats", "bufferSize": 1, "maxCapacity": 9}), json!({}));
         let observed = Observed {
             fleet: &fleet("game:1", 0),
-            servers: &Vec::new,
+            outlook: &Outlook::default(),
             load: &|_| 0,
             answer: &|_, _| Verdict::Pending,
             now: at(0),

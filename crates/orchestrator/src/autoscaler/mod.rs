@@ -7,9 +7,14 @@ pub(crate) mod policy;
 mod remote;
 mod status;
 
-use std::{cell::RefCell, collections::HashMap, mem, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    mem,
+    time::Duration,
+};
 
-use futures::channel::mpsc;
+use futures::{StreamExt, channel::mpsc, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
@@ -26,11 +31,23 @@ use self::{
     remote::Poller,
     status::{Applied, Run},
 };
-use crate::{Caches, options::AutoscalerOptions};
+use crate::{Allocator, Caches, options::AutoscalerOptions};
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
+/// `demand` names the namespaces whose waiting requests have changed.
+pub(crate) fn install(
+    manager: &mut Manager,
+    caches: &Caches,
+    allocator: Allocator,
+    demand: mpsc::UnboundedReceiver<String>,
+) {
     let autoscalers = manager.cache::<FleetAutoscaler>();
     let by_fleet = autoscalers.index(|autoscaler| [fleet_key(autoscaler)]);
+    let by_namespace = autoscalers.index(FleetAutoscaler::namespace);
+    let in_demand = demand.ready_chunks(1024).flat_map(move |namespaces| {
+        let autoscalers =
+            HashSet::<String>::from_iter(namespaces).into_iter().flat_map(|namespace| by_namespace.get(&namespace));
+        stream::iter(autoscalers.map(|autoscaler| Key::of(&*autoscaler)).collect::<Vec<_>>())
+    });
     let (answers, answered) = mpsc::unbounded();
     let edited = Predicate::generation_changed().or(Predicate::annotations_changed());
     let controller = Controller::new("fleetautoscaler-controller", autoscalers.filter(edited))
@@ -40,8 +57,12 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
             _ => None,
         })
         .triggered_by(answered)
+        .triggered_by(in_demand)
         .workers(4);
-    manager.add(controller, Autoscalers { caches: caches.clone(), autoscalers, memories: Mutex::default(), answers });
+    manager.add(
+        controller,
+        Autoscalers { caches: caches.clone(), allocator, autoscalers, memories: Mutex::default(), answers },
+    );
 }
 
 fn fleet_key(autoscaler: &FleetAutoscaler) -> Key {
@@ -55,6 +76,7 @@ fn interval(autoscaler: &FleetAutoscaler) -> Duration {
 
 struct Autoscalers {
     caches: Caches,
+    allocator: Allocator,
     autoscalers: Cache<FleetAutoscaler>,
     memories: Mutex<HashMap<Key, Memory>>,
     /// Wakes an autoscaler whose webhook or module has answered.
@@ -153,7 +175,7 @@ impl Autoscalers {
         };
         let observed = Observed {
             fleet,
-            servers: &|| self.caches.servers_of(fleet),
+            outlook: &self.allocator.outlook(fleet),
             load: &|node| self.caches.active_by_node.count(node),
             answer: &answer,
             now: Timestamp::now(),

@@ -1,19 +1,17 @@
 //! What a policy makes of a Fleet.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use regatta_api::{
-    Amount, Fleet, GameServer, PriorityType,
+    Amount, Fleet, GameServerState, PriorityType,
     autoscaler::{Buffer, ChainEntry, Endpoint, Policy, PolicySettings, PolicyType, Schedule, Wasm},
 };
 
 use super::capacity;
+use crate::allocation::Outlook;
 
 pub(crate) struct Observed<'a> {
     pub(crate) fleet: &'a Fleet,
-    /// The Fleet's servers. Only Counter and List ask for them.
-    pub(crate) servers: &'a dyn Fn() -> Vec<Arc<GameServer>>,
+    pub(crate) outlook: &'a Outlook,
     /// The number of Ready and Allocated servers on a node.
     pub(crate) load: &'a dyn Fn(&str) -> usize,
     /// The latest answer of the webhook or module at this place in the chain.
@@ -90,7 +88,7 @@ fn single(
     let room_in = |tally, buffer| capacity::decide(tally, buffer, observed).unwrap_or_else(Verdict::Failed);
     let verdict = match kind {
         PolicyType::Buffer => {
-            settings.buffer.as_ref().map(|buffer| warm(buffer, observed.fleet).unwrap_or_else(Verdict::Failed))
+            settings.buffer.as_ref().map(|buffer| warm(buffer, observed.outlook).unwrap_or_else(Verdict::Failed))
         }
         PolicyType::Counter => settings.counter.as_ref().map(|buffer| room_in(PriorityType::Counter, buffer)),
         PolicyType::List => settings.list.as_ref().map(|buffer| room_in(PriorityType::List, buffer)),
@@ -108,12 +106,16 @@ fn single(
     verdict.unwrap_or_else(|| Verdict::Failed(format!("the {kind:?} policy has no settings")))
 }
 
-fn warm(buffer: &Buffer, fleet: &Fleet) -> Result<Verdict, String> {
-    let allocated = fleet.status.as_ref().map_or(0, |status| status.allocated_replicas).into();
+/// Waiting requests count as matches already.
+fn warm(buffer: &Buffer, Outlook { servers, wanted }: &Outlook) -> Result<Verdict, String> {
+    let count = |state| servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count();
+    let allocated = (count(GameServerState::Allocated) + wanted.len()) as i128;
+    // Reserved servers count as buffer, but a waiting request cannot have one.
+    let unavailable = if wanted.is_empty() { 0 } else { count(GameServerState::Reserved) as i128 };
     let size = buffer.buffer_size.clone().unwrap_or_default();
     // A percentage of nothing is nothing, and a Fleet with no server could never be allocated from.
     let least = i128::from(matches!(size, Amount::Percent(_)));
-    let wanted = allocated + spare(&size, allocated)?;
+    let wanted = allocated + spare(&size, allocated)?.max(unavailable);
     let replicas = wanted.max(least).max(buffer.min_replicas.unwrap_or(0).into()).min(buffer.max_replicas.into());
     Ok(Verdict::scale(replicas, replicas != wanted))
 }
@@ -137,20 +139,25 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{at, fleet, merged};
+    use crate::fixtures::{at, fleet, server_on};
 
     /// A webhook's URL says how it answers.
-    fn decision(policy: Value, allocated: i32) -> Decision {
-        let fleet = merged(
-            json!(fleet("game:1", 1)),
-            json!({"status": {"allocatedReplicas": allocated, "reservedReplicas": 2}}),
-        );
+    fn decision(policy: Value, allocated: usize) -> Decision {
+        decision_with_demand(policy, allocated, 0)
+    }
+
+    /// Two servers are Reserved.
+    fn decision_with_demand(policy: Value, allocated: usize, wanted: usize) -> Decision {
+        let some = |state, count| vec![server_on("n", "gs", state); count];
+        let servers = [some(GameServerState::Allocated, allocated), some(GameServerState::Reserved, 2)].concat();
+        let (fleet, outlook) =
+            (fleet("game:1", 1), Outlook { servers, wanted: some(GameServerState::Allocated, wanted) });
         let answer = |_, remote| match remote {
             Remote::Webhook(Endpoint { url: Some(url), .. }) if url == "slow" => Verdict::Pending,
             Remote::Webhook(_) => Verdict::Failed("down".into()),
             Remote::Wasm(_) => Verdict::Keep,
         };
-        let observed = Observed { fleet: &fleet, servers: &Vec::new, load: &|_| 0, answer: &answer, now: at(0) };
+        let observed = Observed { fleet: &fleet, outlook: &outlook, load: &|_| 0, answer: &answer, now: at(0) };
         decide(&serde_json::from_value(policy).unwrap(), &observed)
     }
 
@@ -174,6 +181,13 @@ mod tests {
         ] {
             assert_eq!(decision(policy, allocated).verdict, Verdict::Scale { replicas, is_limited });
         }
+    }
+
+    #[test]
+    fn waiting_requests_raise_a_buffer_of_zero_past_the_reserved_servers_and_up_to_its_bound() {
+        let verdicts = [0, 1, 9].map(|wanted| decision_with_demand(buffer(json!(0), 0, 5), 0, wanted).verdict);
+        assert_eq!(verdicts, [Verdict::scale(0, false), Verdict::scale(3, false), Verdict::scale(5, true)]);
+        assert_eq!(decision_with_demand(buffer(json!(4), 0, 99), 1, 2).verdict, Verdict::scale(7, false));
     }
 
     #[test]

@@ -135,7 +135,7 @@ fn configure(set: &mut GameServerSet, fleet: &Fleet, revision: Option<i64>) {
     }
 }
 
-fn new_set(fleet: &Fleet, revision: i64, replicas: i32) -> GameServerSet {
+pub(crate) fn new_set(fleet: &Fleet, revision: i64, replicas: i32) -> GameServerSet {
     let mut set = GameServerSet { metadata: dependent_metadata(fleet, &fleet.spec.template), ..Default::default() };
     set.labels_mut().insert(keys::FLEET.into(), fleet.name_any());
     set.spec.replicas = replicas;

@@ -184,7 +184,10 @@ fn scheduled() -> Update {
 }
 
 fn ready() -> Update {
-    Update::to(Ready).telling(Event::normal(Ready, "The server can be allocated"))
+    // The next match must not answer retries of this one's requests.
+    Update::to(Ready)
+        .with("metadata", json!({"annotations": {keys::RECEIPTS: null}}))
+        .telling(Event::normal(Ready, "The server can be allocated"))
 }
 
 #[cfg(test)]

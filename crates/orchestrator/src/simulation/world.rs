@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::store::Store;
 use crate::{
+    allocation::Outlook,
     autoscaler::{
         delay::RecentPeaks,
         policy::{self, Verdict},
@@ -131,7 +132,7 @@ impl World {
             let fleet = world.fleets.cached[FLEET].clone();
             let observed = policy::Observed {
                 fleet: &fleet,
-                servers: &|| world.servers.cached.values().cloned().collect(),
+                outlook: &Outlook { servers: world.servers.cached.values().cloned().collect(), wanted: Vec::new() },
                 load: &|_| 0,
                 answer: &|_, _| Verdict::Pending,
                 now: at(world.second),

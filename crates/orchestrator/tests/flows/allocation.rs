@@ -1,11 +1,12 @@
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use regatta_api::allocation::AllocationState;
 use serde_json::json;
+use tokio::{sync::watch, task::coop::unconstrained};
 
-use crate::rig::Rig;
+use crate::rig::{Rig, until};
 
 /// Ready servers named after their nodes, and no orchestrator running.
-async fn rig_with(servers_per_node: usize) -> Rig {
+pub(crate) async fn rig_with(servers_per_node: usize) -> Rig {
     let rig = Rig::new().await;
     let orchestrator = rig.orchestrator();
     for (node, number) in
@@ -45,14 +46,25 @@ async fn two_allocators_that_know_nothing_of_each_other_never_share_a_server() {
 }
 
 #[tokio::test]
-async fn a_write_whose_reply_is_lost_still_gives_the_caller_its_server() {
-    let rig = rig_with(1).await;
-    let orchestrator = rig.orchestrator_behind(|direct, request| async move {
-        let is_write = request.method() == http::Method::PATCH;
-        let reply = direct.send(request).await?;
-        if is_write { Err("the connection broke".into()) } else { Ok(reply) }
+async fn requests_that_time_out_while_they_are_queued_take_no_server() {
+    let rig = rig_with(40).await;
+    let (open, gate) = watch::channel(false);
+    let orchestrator = rig.orchestrator_behind(move |direct, request| {
+        let (mut gate, is_write) = (gate.clone(), request.method() == http::Method::PATCH);
+        async move {
+            gate.wait_for(|is_open| *is_open || !is_write).await?;
+            Ok(direct.send(request).await?)
+        }
     });
+    orchestrator.allocator.allocate("default", &json!({}), true).await.unwrap();
 
-    assert_eq!(orchestrator.allocate(json!({})).await.game_server_name, "n1-0");
-    assert_eq!(orchestrator.allocate(json!({})).await.game_server_name, "n2-0");
+    // One poll brings a request to the desk. The first 64 begin their writes, and the rest queue.
+    let mut requests: Vec<_> = (0..80).map(|_| Box::pin(unconstrained(orchestrator.allocate(json!({}))))).collect();
+    until(async || requests.iter_mut().all(|request| request.now_or_never().is_none())).await;
+    requests.truncate(64);
+    open.send_replace(true);
+    join_all(requests).await;
+
+    let later = join_all((0..20).map(|_| orchestrator.allocate(json!({})))).await;
+    assert_eq!(later.iter().filter(|answer| answer.state == AllocationState::Allocated).count(), 16);
 }

@@ -6,5 +6,6 @@ mod allocation;
 mod autoscaling;
 mod cast;
 mod lifecycle;
+mod retries;
 mod rig;
 mod rollouts;

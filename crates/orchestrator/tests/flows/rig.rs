@@ -1,5 +1,8 @@
 use std::{future::ready, time::Duration};
 
+use futures::StreamExt;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt, api::Patch, client::Body};
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerState, allocation::GameServerAllocationStatus};
@@ -7,7 +10,10 @@ use regatta_apiserver::{ApiServer, Review};
 use regatta_orchestrator::{Allocator, Settings, admission};
 use regatta_runtime::{Manager, Object};
 use serde_json::{Value, json};
-use tokio::{sync::oneshot, task::JoinHandle};
+use tokio::{
+    sync::{oneshot, watch},
+    task::JoinHandle,
+};
 
 use crate::cast;
 
@@ -26,7 +32,11 @@ pub(crate) struct Orchestrator {
 
 impl Orchestrator {
     pub(crate) fn start(client: kube::Client, settings: Settings) -> Self {
-        let (mut manager, (stop, stopped)) = (Manager::new(client), oneshot::channel());
+        Self::on(Manager::new(client), settings)
+    }
+
+    pub(crate) fn on(mut manager: Manager, settings: Settings) -> Self {
+        let (stop, stopped) = oneshot::channel();
         let allocator = regatta_orchestrator::install(&mut manager, settings).allocator;
         Self { allocator, stop, run: tokio::spawn(async { manager.run(async { _ = stopped.await }).await.unwrap() }) }
     }
@@ -92,6 +102,26 @@ impl Rig {
         let direct = self.0.client();
         let service = tower::service_fn(move |request| relay(direct.clone(), request));
         Orchestrator::start(kube::Client::new(service, "default"), Settings::default())
+    }
+
+    /// A client whose watches of `plural` bring nothing while `flow` is false.
+    pub(crate) fn client_with_held_watches(&self, plural: &'static str, flow: watch::Receiver<bool>) -> kube::Client {
+        let direct = self.0.client();
+        let service = tower::service_fn(move |request: http::Request<Body>| {
+            let is_held = is_watch(&request) && request.uri().path().ends_with(plural);
+            let (direct, flow) = (direct.clone(), flow.clone());
+            let hold = move |chunk: kube::Result<_>| {
+                let mut flow = flow.clone();
+                async move { flow.wait_for(|flows| *flows || !is_held).await.map(|_| chunk.map(Frame::data)).unwrap() }
+            };
+            async move {
+                direct
+                    .send(request)
+                    .await
+                    .map(|reply| reply.map(|body| StreamBody::new(body.into_data_stream().then(hold).boxed())))
+            }
+        });
+        kube::Client::new(service, "default")
     }
 
     pub(crate) fn orchestrator(&self) -> Orchestrator {
@@ -179,6 +209,10 @@ impl Rig {
             .await
             .unwrap();
     }
+}
+
+pub(crate) fn is_watch(request: &http::Request<Body>) -> bool {
+    request.uri().query().is_some_and(|query| query.contains("watch=true"))
 }
 
 pub(crate) fn addresses(address: &str) -> Value {

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::{
     cast::HANGING_BUILD,
-    rig::{FLEET, Orchestrator, Rig, condition, until},
+    rig::{FLEET, Orchestrator, Rig, condition, is_watch, until},
 };
 
 /// A Fleet whose servers are Ready, but for the Allocated ones.
@@ -143,7 +143,7 @@ async fn delayed_watches_make_no_surplus_of_five_hundred_servers() {
     let _orchestrator = rig.orchestrator_behind(move |direct, request| {
         counted[0].fetch_add(creates::<GameServer>(&request).into(), SeqCst);
         counted[1].fetch_add(creates::<Pod>(&request).into(), SeqCst);
-        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+        let is_watch = is_watch(&request);
         let late = move |chunks: Vec<kube::Result<_>>| async move {
             tokio::time::sleep(Duration::from_millis(if is_watch { 200 } else { 0 })).await;
             futures::stream::iter(chunks).map(|chunk| chunk.map(Frame::data))

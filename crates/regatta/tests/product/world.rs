@@ -91,6 +91,15 @@ impl World {
         .await;
     }
 
+    /// A Fleet without Pods, many of which would swamp a small node and the other tests.
+    pub(crate) async fn create_dev_fleet(&self, name: &str, replicas: usize, changes: Value) {
+        let spec =
+            self.demo_spec(json!({"ports": [{"portPolicy": "Static", "containerPort": 7654, "hostPort": 7654}]}));
+        let template =
+            json!({"metadata": {"annotations": {keys::DEV_ADDRESS: "192.0.2.1"}}, "spec": merged(spec, changes)});
+        self.create::<Fleet>(name, json!({"replicas": replicas, "template": template})).await;
+    }
+
     /// The spec of a server of the demo game, with `changes` merged in.
     pub(crate) fn demo_spec(&self, changes: Value) -> Value {
         let spec = json!({

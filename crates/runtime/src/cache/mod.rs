@@ -6,7 +6,7 @@ mod scope;
 mod store;
 mod watched;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
@@ -14,7 +14,9 @@ use tokio::sync::watch;
 
 use self::store::Store;
 pub use self::{index::Index, scope::Scope};
-use crate::{Key, Object};
+use crate::{Client, Error, Key, Object};
+
+const LONGEST_CATCH_UP: Duration = Duration::from_secs(10);
 
 /// What happened to one object.
 #[derive(Debug)]
@@ -93,6 +95,21 @@ impl<K: Object> Cache<K> {
     pub async fn synced(&self) {
         // The wait cannot fail: `self` keeps the sender alive.
         _ = self.0.progress.subscribe().wait_for(|progress| progress.synced).await;
+    }
+
+    /// Waits until the cache shows every creation and update that the API had stored before this call.
+    ///
+    /// It costs one list of the kind, so use it rarely, such as on becoming the leader.
+    pub async fn catch_up(&self, client: &Client) -> Result<(), Error> {
+        loop {
+            let newest = reflector::newest_version::<K>(client.kube().clone(), &self.0.scope).await?;
+            let mut progress = self.0.progress.subscribe();
+            let reached = progress.wait_for(|progress| progress.synced && progress.version >= newest);
+            // If the watch starts anew after that object has gone, its version never comes.
+            if tokio::time::timeout(LONGEST_CATCH_UP, reached).await.is_ok() {
+                return Ok(());
+            }
+        }
     }
 
     /// Calls `observer` for each object that the cache holds, and then for every change.

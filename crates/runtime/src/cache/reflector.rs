@@ -5,21 +5,42 @@ use std::{mem, pin::pin, time::Duration};
 use futures::StreamExt;
 use kube::{
     Api,
+    api::ListParams,
     runtime::watcher::{self, Event},
 };
 use tracing::{debug, warn};
 
-use super::{Cache, watched::Watched};
+use super::{Cache, Scope, watched::Watched};
 use crate::{Key, Object, version_of};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
-pub(super) async fn follow<K: Object>(cache: Cache<K>, client: kube::Client) {
-    let api = match cache.0.scope.namespace() {
-        Some(namespace) => Api::<Watched<K>>::namespaced_with(client, namespace, &()),
+fn api<K: Object>(client: kube::Client, scope: &Scope) -> Api<Watched<K>> {
+    match scope.namespace() {
+        Some(namespace) => Api::namespaced_with(client, namespace, &()),
         None => Api::all(client),
-    };
+    }
+}
+
+/// The highest version among the stored objects. A list's own version may never show in a watch.
+pub(super) async fn newest_version<K: Object>(client: kube::Client, scope: &Scope) -> kube::Result<u64> {
+    let (api, watcher::Config { label_selector, field_selector, page_size, .. }) =
+        (api::<K>(client, scope), scope.selectors());
+    let (mut page, mut newest) =
+        (ListParams { label_selector, field_selector, limit: page_size, ..Default::default() }, 0);
+    loop {
+        let listed = api.list(&page).await?;
+        newest = listed.iter().filter_map(version_of).fold(newest, u64::max);
+        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(newest);
+        }
+    }
+}
+
+pub(super) async fn follow<K: Object>(cache: Cache<K>, client: kube::Client) {
+    let api = api::<K>(client, &cache.0.scope);
     let mut events = pin!(watcher::watcher(api, cache.0.scope.selectors()));
     let mut reflector = Reflector { cache, listed: Vec::new(), version: 0 };
     let mut retry = FIRST_RETRY;

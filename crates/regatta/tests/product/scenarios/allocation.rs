@@ -18,10 +18,7 @@ use crate::world::{World, faulty_fields, until};
 #[tokio::test]
 async fn two_hundred_concurrent_requests_share_out_a_hundred_servers() {
     let (_guard, world) = world().await;
-    // Without Pods, a hundred of which would swamp a small node and the tests beside this one.
-    let spec = world.demo_spec(json!({"ports": [{"portPolicy": "Static", "containerPort": 7654, "hostPort": 7654}]}));
-    let template = json!({"metadata": {"annotations": {keys::DEV_ADDRESS: "192.0.2.1"}}, "spec": spec});
-    world.create::<Fleet>("arena", json!({"replicas": 100, "template": template})).await;
+    world.create_dev_fleet("arena", 100, json!({})).await;
     share_out_a_hundred(&world).await;
 }
 
@@ -78,19 +75,22 @@ async fn the_answer_and_the_server_carry_the_requests_metadata() {
     assert_eq!(json!(server.labels()), json!({"kept": "yes", "map": "dust"}));
     assert_eq!(server.annotations()["match"], "id 7");
     assert!(server.annotations()[keys::LAST_ALLOCATED].parse::<jiff::Timestamp>().is_ok());
-    assert_eq!(json!(answer.metadata), json!({"labels": server.labels(), "annotations": server.annotations()}));
+    let mut shown = server.annotations().clone();
+    shown.remove(keys::LAST_ALLOCATOR_WRITES);
+    assert_eq!(json!(answer.metadata), json!({"labels": server.labels(), "annotations": shown}));
 }
 
 #[tokio::test]
 async fn a_dry_run_and_a_refused_request_take_nothing() {
     let (_guard, world) = world().await;
     world.dev_server("only", json!({})).await;
-    let with_counters = json!({"spec": {"selectors": [{"lists": {"players": {"minAvailable": 1}}}], "priorities": [{"type": "List", "key": "players"}]}});
+    let options = json!({keys::WAIT: "51s", keys::REQUEST_ID: "", keys::RECEIPTS: "0:a:b"});
 
-    world.post::<GameServerAllocation>("dryRun=All", with_counters.clone()).await.unwrap();
-    let refusal = world.post::<GameServerAllocation>("", with_counters).await.unwrap_err();
+    world.post::<GameServerAllocation>("dryRun=All", json!({})).await.unwrap();
+    let refusal = world.post::<GameServerAllocation>("", json!({"spec": {"metadata": {"annotations": options}}})).await;
 
-    assert_eq!(faulty_fields(&refusal), ["spec.priorities", "spec.selectors[0].lists"]);
+    let fields = [keys::RECEIPTS, keys::REQUEST_ID, keys::WAIT].map(|key| format!("spec.metadata.annotations[{key}]"));
+    assert_eq!(faulty_fields(&refusal.unwrap_err()), fields);
     assert_eq!(world.get::<GameServer>("only").await.state(), GameServerState::Ready);
 }
 

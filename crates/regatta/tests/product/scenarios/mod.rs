@@ -5,7 +5,9 @@ mod allocation;
 mod autoscalers;
 mod fleets;
 mod rollouts;
+mod seats;
 mod servers;
+mod waiting;
 
 use std::any::Any;
 

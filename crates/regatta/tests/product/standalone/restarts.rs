@@ -1,7 +1,7 @@
 use std::fs;
 
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerState, allocation::AllocationState};
+use regatta_api::{GameServer, GameServerState, allocation::AllocationState, keys};
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -32,6 +32,20 @@ async fn a_stop_ends_the_games_and_their_children_and_the_next_start_refills_the
         let allocated = usize::from(first_answer.state == AllocationState::Allocated);
         world.settles("arena", 2 - allocated, allocated).await;
     }
+}
+
+#[tokio::test]
+async fn a_retry_after_a_crash_gets_the_server_that_its_id_took() {
+    let (mut daemon, world) = Daemon::started(&[]).await;
+    world.ready_fleet("arena", 2, world.demo_spec(json!({}))).await;
+    let request = json!({"metadata": {"annotations": {keys::REQUEST_ID: "match-7"}}});
+    let first = world.request(request.clone()).await;
+
+    daemon.stop(Signal::KILL).await;
+    let world = daemon.start(&[]).await;
+
+    assert_eq!(world.request(request).await, first);
+    world.settles("arena", 1, 1).await;
 }
 
 #[tokio::test]

@@ -1,0 +1,112 @@
+//! What a request changes on the server that it gets.
+
+use std::collections::HashSet;
+
+use kube::ResourceExt;
+use regatta_api::{
+    Counter, GameServer, GameServerState, List,
+    allocation::{CounterAction, CounterDirection, GameServerAllocationSpec, ListAction},
+};
+
+const LARGEST_LIST: i64 = 1000;
+
+/// Gives the actions that had to be left out. As in Agones, they do not fail the allocation.
+pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) -> Vec<String> {
+    server.labels_mut().extend(spec.metadata.labels.clone());
+    server.annotations_mut().extend(spec.metadata.annotations.clone());
+    let status = server.status.get_or_insert_default();
+    status.state = Some(GameServerState::Allocated);
+
+    let mut skipped = Vec::new();
+    for (key, action) in &spec.counters {
+        match status.counters.get_mut(key) {
+            Some(counter) => change_counter(counter, action),
+            None => skipped.push(format!("the server has no counter {key:?}")),
+        }
+    }
+    for (key, action) in &spec.lists {
+        let capacity = action.capacity.filter(|capacity| *capacity <= LARGEST_LIST);
+        if capacity != action.capacity {
+            skipped.push(format!("the capacity of the list {key:?} cannot exceed {LARGEST_LIST}"));
+        }
+        match status.lists.get_mut(key) {
+            Some(list) => change_list(list, capacity, action),
+            None => skipped.push(format!("the server has no list {key:?}")),
+        }
+    }
+    skipped
+}
+
+fn change_counter(counter: &mut Counter, action: &CounterAction) {
+    counter.capacity = action.capacity.unwrap_or(counter.capacity);
+    let (count, amount) = (counter.count.min(counter.capacity), action.amount.unwrap_or(0));
+    let moved = match action.action {
+        Some(CounterDirection::Decrement) => count.saturating_sub(amount),
+        _ => count.saturating_add(amount),
+    };
+    counter.count = moved.min(counter.capacity).max(0);
+}
+
+fn change_list(list: &mut List, capacity: Option<i64>, action: &ListAction) {
+    list.capacity = capacity.unwrap_or(list.capacity);
+    let room = usize::try_from(list.capacity).unwrap_or(0);
+    list.values.truncate(room);
+
+    let mut present: HashSet<_> = list.values.iter().collect();
+    let new = action.add_values.iter().filter(|value| present.insert(value));
+    let new: Vec<_> = new.take(room - list.values.len()).cloned().collect();
+    list.values.extend(new);
+
+    let deleted: HashSet<_> = action.delete_values.iter().collect();
+    list.values.retain(|value| !deleted.contains(value));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::server;
+
+    /// The status after, on a server with 3 of 10 `rooms` and the `players` a and b of 4.
+    fn after(spec: Value) -> (Value, Vec<String>) {
+        let (rooms, players) = (json!({"count": 3, "capacity": 10}), json!({"values": ["a", "b"], "capacity": 4}));
+        let mut server = server(json!({"spec": {"counters": {"rooms": rooms}, "lists": {"players": players}}}));
+        let skipped = apply(&serde_json::from_value(spec).unwrap(), &mut server);
+        (json!(server.status), skipped)
+    }
+
+    #[test]
+    fn a_counter_takes_its_capacity_first_and_stays_within_it() {
+        for (action, count, capacity) in [
+            (json!({"action": "Increment", "amount": 2}), 5, 10),
+            (json!({"action": "Increment", "amount": i64::MAX}), 10, 10),
+            (json!({"action": "Decrement", "amount": 4}), 0, 10),
+            (json!({"action": "Increment", "amount": 9, "capacity": 20}), 12, 20),
+            (json!({"action": "Decrement", "amount": 1, "capacity": 2}), 1, 2),
+            (json!({"capacity": 0}), 0, 0),
+        ] {
+            let (status, _) = after(json!({"counters": {"rooms": action}}));
+            assert_eq!(status["counters"]["rooms"], json!({"count": count, "capacity": capacity}), "{action}");
+        }
+    }
+
+    #[test]
+    fn a_list_takes_its_capacity_then_adds_what_fits_and_then_deletes() {
+        for (action, values) in [
+            (json!({"addValues": ["b", "c", "c", "d", "e"]}), json!(["a", "b", "c", "d"])),
+            (json!({"addValues": ["c", "d", "e"], "deleteValues": ["a", "d", "z"]}), json!(["b", "c"])),
+            (json!({"capacity": 1, "addValues": ["c"]}), json!(["a"])),
+        ] {
+            assert_eq!(after(json!({"lists": {"players": action}})).0["lists"]["players"]["values"], values);
+        }
+    }
+
+    #[test]
+    fn an_action_that_cannot_apply_is_named_and_the_rest_does() {
+        let lists = json!({"players": {"capacity": 1001, "addValues": ["c"]}, "rooms": {}});
+        let (status, skipped) = after(json!({"counters": {"players": {"capacity": 1}}, "lists": lists}));
+        assert_eq!(status["lists"], json!({"players": {"capacity": 4, "values": ["a", "b", "c"]}}));
+        assert_eq!(skipped.len(), 3, "{skipped:?}");
+    }
+}

@@ -1,0 +1,161 @@
+use GameServerState::{Allocated, Ready};
+use regatta_api::{GameServerState, keys};
+use regatta_runtime::version_of;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    allocation::write::{Outcome, Write},
+    fixtures::{at, changed, merged, server_on},
+};
+
+/// With three `seats`.
+fn seating(name: &str, state: GameServerState) -> Arc<GameServer> {
+    changed(&server_on("n", name, state), json!({"status": {"counters": {"seats": {"capacity": 3}}}}))
+}
+
+fn desk_with(names: &[&str]) -> Desk {
+    let mut desk = Desk::new(1, |_| Standing::Sound);
+    names.iter().for_each(|name| desk.observe(seating(name, Ready)));
+    desk
+}
+
+fn submit(desk: &mut Desk, spec: Value) -> Ticket {
+    desk.submit(Request::parse("ns", &json!({"spec": spec})).unwrap().into())
+}
+
+fn annotated(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}})
+}
+
+fn join(desk: &mut Desk, annotations: Value) -> Ticket {
+    let with_room = json!({"gameServerState": Allocated, "counters": {"seats": {"minAvailable": 1}}});
+    let join = json!({"selectors": [with_room, {}], "counters": {"seats": {"action": "Increment", "amount": 1}}});
+    submit(desk, merged(join, annotated(annotations)))
+}
+
+fn land(desk: &mut Desk, write: &Write) {
+    let mut server = json!(write.seen);
+    json_patch::merge(&mut server, &write.patch);
+    server["metadata"]["resourceVersion"] = (version_of(&*write.seen).unwrap() + 1).to_string().into();
+    assert!(desk.finish(&Key::of(&*write.seen), Outcome::Written(serde_json::from_value(server).unwrap())));
+}
+
+/// Lands writes until there are none, and counts them.
+fn land_all(desk: &mut Desk) -> usize {
+    std::iter::from_fn(|| desk.next_write(at(0)).map(|write| land(desk, &write))).count()
+}
+
+/// In order of arrival. A grant is the server's name and its count of seats.
+fn answers(desk: &mut Desk) -> Vec<String> {
+    let mut answers = desk.take_news().answers;
+    answers.sort_by_key(|(ticket, _)| *ticket);
+    let text = |(_, answer)| match answer {
+        Answer::Granted(grant) => format!("{}{}", grant.status.game_server_name, grant.status.counters["seats"].count),
+        other => format!("{other:?}"),
+    };
+    answers.into_iter().map(text).collect()
+}
+
+#[test]
+fn joins_fill_one_server_before_the_next_in_one_write_each_and_are_answered_after_it() {
+    let mut desk = desk_with(&["a", "b"]);
+    (0..7).for_each(|_| _ = join(&mut desk, json!({})));
+    assert!(answers(&mut desk).is_empty());
+
+    assert_eq!(land_all(&mut desk), 2);
+    assert_eq!(answers(&mut desk), ["a1", "a2", "a3", "b1", "b2", "b3", "NoMatch"]);
+}
+
+#[test]
+fn joins_that_set_one_key_differently_are_written_apart_so_that_the_game_sees_each() {
+    let mut desk = desk_with(&["a"]);
+    for (player, id) in [("ann", "1"), ("bob", "2"), ("bob", "3")] {
+        join(&mut desk, json!({"player": player, keys::REQUEST_ID: id}));
+    }
+    assert_eq!(land_all(&mut desk), 2);
+    assert_eq!(answers(&mut desk), ["a1", "a2", "a3"]);
+}
+
+#[test]
+fn the_seat_of_a_caller_who_leaves_before_the_write_goes_to_the_next() {
+    let mut desk = desk_with(&["a"]);
+    let first = join(&mut desk, json!({}));
+    let write = desk.next_write(at(0)).unwrap();
+    let [second, ..] = [(); 3].map(|()| join(&mut desk, json!({})));
+
+    assert_eq!([first, second].map(|ticket| desk.leave(ticket)), [false, true]);
+    land(&mut desk, &write);
+    land_all(&mut desk);
+    assert_eq!(answers(&mut desk), ["a1", "a2", "a3"]);
+}
+
+#[test]
+fn a_request_that_the_api_refuses_does_not_take_those_merged_with_it_down() {
+    let mut desk = desk_with(&["a"]);
+    for annotations in [json!({}), json!({"poison": ""}), json!({})] {
+        join(&mut desk, annotations);
+    }
+    while let Some(write) = desk.next_write(at(0)) {
+        match write.patch["metadata"]["annotations"].get("poison") {
+            Some(_) => _ = desk.finish(&Key::of(&*write.seen), Outcome::Refused("no".into())),
+            None => land(&mut desk, &write),
+        }
+    }
+    assert_eq!(answers(&mut desk), ["a1", r#"Failed("no")"#, "a2"]);
+}
+
+#[test]
+fn an_id_applies_once_and_is_refused_for_another_request_both_before_and_after_its_write() {
+    let mut desk = desk_with(&["a"]);
+    for _ in 0..2 {
+        join(&mut desk, json!({keys::REQUEST_ID: "x"}));
+        join(&mut desk, json!({keys::REQUEST_ID: "x", keys::WAIT: "1s"}));
+        join(&mut desk, json!({keys::REQUEST_ID: "x", "map": "dust"}));
+        land_all(&mut desk);
+        assert_eq!(answers(&mut desk), ["a1", "a1", "ReusedId"]);
+    }
+}
+
+#[test]
+fn requests_wait_in_order_of_arrival_but_not_those_that_have_left_or_given_up() {
+    let mut desk = desk_with(&[]);
+    let [_, left, gave_up, ..] = [(); 5].map(|()| submit(&mut desk, annotated(json!({keys::WAIT: "9s"}))));
+    desk.leave(left);
+    desk.stop_waiting(gave_up);
+    assert_eq!(desk.waiting().count(), 3);
+
+    for name in ["z", "y"] {
+        desk.observe(seating(name, Ready));
+    }
+    land_all(&mut desk);
+    desk.close();
+    assert_eq!(answers(&mut desk), ["z0", "NoMatch", "y0", "Closed"]);
+}
+
+#[test]
+fn a_full_queue_refuses_only_those_who_would_have_to_wait() {
+    let mut desk = desk_with(&["a"]);
+    let hopeless =
+        merged(json!({"selectors": [{"matchLabels": {"no": "such"}}]}), annotated(json!({keys::WAIT: "9s"})));
+    let hopeless = Arc::new(Request::parse("ns", &json!({"spec": Value::Object(hopeless)})).unwrap());
+    (0..=MOST_WAITING).for_each(|_| _ = desk.submit(hopeless.clone()));
+    join(&mut desk, json!({keys::WAIT: "9s"}));
+    land_all(&mut desk);
+    assert_eq!(answers(&mut desk), ["QueueFull", "a1"]);
+}
+
+#[test]
+fn neither_a_lagging_cache_nor_a_late_reply_brings_a_server_back() {
+    let mut desk = desk_with(&["lagging", "deleted"]);
+    let writes = [(); 2].map(|()| (submit(&mut desk, json!({})), desk.next_write(at(0)).unwrap()).1);
+    desk.forget(&seating("deleted", Ready));
+    writes.iter().for_each(|write| land(&mut desk, write));
+    desk.observe(seating("lagging", Ready));
+    answers(&mut desk);
+
+    submit(&mut desk, json!({}));
+    (0..4).for_each(|_| _ = join(&mut desk, json!({})));
+    land_all(&mut desk);
+    assert_eq!(answers(&mut desk), ["NoMatch", "lagging1", "lagging2", "lagging3", "NoMatch"]);
+}

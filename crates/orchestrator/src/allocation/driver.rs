@@ -1,0 +1,166 @@
+//! Feeds the desk from the caches, sends its writes, and passes its answers on.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::channel::mpsc;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use regatta_api::{GameServer, GameServerState};
+use regatta_runtime::{Change, Client, Event, Key, Leadership, Manager};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, oneshot},
+    time::timeout,
+};
+
+use super::{
+    desk::{Answer, Desk, Ticket},
+    pool::Standing,
+    request::Request,
+    send::send,
+    write::{Outcome, Write},
+};
+use crate::{Caches, caches::is_cordoned, server};
+
+pub(super) struct Driver {
+    state: Mutex<State>,
+    pub(super) client: Client,
+    leadership: Leadership,
+    demand: mpsc::UnboundedSender<String>,
+    write_ended: Notify,
+}
+
+struct State {
+    desk: Desk,
+    callers: HashMap<Ticket, oneshot::Sender<Answer>>,
+}
+
+/// A request at the desk. Dropping it withdraws the request.
+pub(super) struct Call {
+    driver: Arc<Driver>,
+    ticket: Ticket,
+    answer: oneshot::Receiver<Answer>,
+}
+
+impl Driver {
+    pub(super) fn start(manager: &Manager, caches: &Caches) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
+        let ((demand, demand_changes), judged) = (mpsc::unbounded(), caches.clone());
+        let desk = Desk::new(uuid::Uuid::new_v4().as_u64_pair().1, move |server| standing(&judged, server));
+        let driver = Arc::new(Self {
+            state: Mutex::new(State { desk, callers: HashMap::new() }),
+            client: manager.client("GameServerAllocation-Allocator"),
+            leadership: manager.leadership(),
+            demand,
+            write_ended: Notify::new(),
+        });
+
+        let (for_servers, for_pods, for_nodes) = (driver.clone(), driver.clone(), driver.clone());
+        caches.servers.observe(move |change| {
+            for_servers.with_desk(|desk| match change {
+                Change::Created(server) | Change::Updated { new: server, .. } => desk.observe(server.clone()),
+                Change::Deleted(server) => desk.forget(server),
+            });
+        });
+        caches.pods.observe(move |change| {
+            change.after().into_iter().for_each(|pod| for_pods.with_desk(|desk| desk.reconsider(Key::of(&**pod))));
+        });
+        let by_node = caches.active_by_node.clone();
+        caches.nodes.observe(move |change| {
+            let servers = change.after().or(change.before()).into_iter().flat_map(|node| by_node.get(&node.name_any()));
+            for_nodes.with_desk(|desk| servers.for_each(|server| desk.reconsider(Key::of(&*server))));
+        });
+        (driver, demand_changes)
+    }
+
+    pub(super) fn submit(self: &Arc<Self>, request: Arc<Request>) -> Call {
+        let (caller, answer) = oneshot::channel();
+        let ticket = self.with_state(|state| {
+            let ticket = state.desk.submit(request);
+            state.callers.insert(ticket, caller);
+            ticket
+        });
+        Call { driver: self.clone(), ticket, answer }
+    }
+
+    pub(super) fn with_desk<T>(self: &Arc<Self>, step: impl FnOnce(&mut Desk) -> T) -> T {
+        self.with_state(|state| step(&mut state.desk))
+    }
+
+    /// Takes one step, and then does all that follows from it.
+    fn with_state<T>(self: &Arc<Self>, step: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = step(&mut state);
+        let writes: Vec<_> = std::iter::from_fn(|| state.desk.next_write(Timestamp::now())).collect();
+        let news = state.desk.take_news();
+        for (ticket, answer) in news.answers {
+            state.callers.remove(&ticket).map(|caller| caller.send(answer));
+        }
+        drop(state);
+        news.demand.into_iter().for_each(|namespace| _ = self.demand.unbounded_send(namespace));
+        // On tasks of their own, so that they end even if their callers leave. A call may be dropped
+        // after the runtime has gone.
+        if let Ok(runtime) = Handle::try_current() {
+            writes.into_iter().for_each(|write| _ = runtime.spawn(self.clone().write(write)));
+        }
+        result
+    }
+
+    async fn write(self: Arc<Self>, write: Write) {
+        let outcome = if write.has_ids && !self.leadership.is_leader() {
+            self.with_desk(Desk::close);
+            Outcome::Refused("this replica no longer leads".into())
+        } else {
+            send(&self.client, &write).await
+        };
+        if self.with_desk(|desk| desk.finish(&Key::of(&*write.seen), outcome)) {
+            self.client.record(&*write.seen, Event::normal(GameServerState::Allocated, "Allocated"));
+            for skipped in write.skipped {
+                self.client.record(&*write.seen, Event::warning("ActionSkipped", skipped));
+            }
+        }
+        self.write_ended.notify_waiters();
+    }
+
+    pub(super) async fn writes_ended(&self) {
+        loop {
+            let write_ended = self.write_ended.notified();
+            if !self.state.lock().desk.is_writing() {
+                return;
+            }
+            write_ended.await;
+        }
+    }
+}
+
+impl Call {
+    pub(super) async fn answer(&mut self, wait: Duration) -> Answer {
+        if !wait.is_zero() {
+            if let Ok(answer) = timeout(wait, &mut self.answer).await {
+                return answer.unwrap_or(Answer::Closed);
+            }
+            self.driver.with_desk(|desk| desk.stop_waiting(self.ticket));
+        }
+        (&mut self.answer).await.unwrap_or(Answer::Closed)
+    }
+
+    /// Whether the request is sure to have taken nothing.
+    pub(super) fn withdraw(&self) -> bool {
+        self.driver.with_state(|state| state.callers.remove(&self.ticket).is_some() && state.desk.leave(self.ticket))
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}
+
+fn standing(caches: &Caches, server: &GameServer) -> Standing {
+    let node = server.node_name().and_then(|name| caches.nodes.get(&Key::cluster(name)));
+    match server::is_sound(server, caches.pods.get(&Key::of(server)).as_deref(), node.as_deref()) {
+        false => Standing::Doomed,
+        true if node.is_some_and(|node| is_cordoned(&node)) => Standing::Draining,
+        true => Standing::Sound,
+    }
+}

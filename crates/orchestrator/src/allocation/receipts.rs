@@ -1,0 +1,126 @@
+//! Request ids, as they are stored on the server that they took.
+//!
+//! The annotation holds `SECOND:ID:REQUEST` entries, oldest first, with spaces between them. The last
+//! two are digests, so an entry has one size whatever the request.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use regatta_api::{GameServer, allocation::GameServerAllocationSpec, keys};
+use ring::digest::{SHA256, digest};
+use serde_json::json;
+
+const REMEMBERED_SECONDS: i64 = 600;
+/// As many as the largest list has seats. They then take 37 kB.
+const MOST_PER_SERVER: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Receipt<Text = String> {
+    /// Of the namespace and the id.
+    pub(super) id: Text,
+    /// Of all that the request asks for.
+    pub(super) request: Text,
+}
+
+impl Receipt {
+    /// Spelling does not count, so a retry may take another route. Nor does the wait, which it may shorten.
+    pub(super) fn new(namespace: &str, id: &str, spec: &GameServerAllocationSpec) -> Self {
+        let mut selectors = spec.selectors_in_order();
+        selectors.iter_mut().for_each(|selector| selector.game_server_state = Some(selector.state()));
+        let mut metadata = spec.metadata.clone();
+        metadata.annotations.remove(keys::WAIT);
+        let mut request = json!([selectors, spec.scheduling, spec.priorities, metadata, spec.counters, spec.lists]);
+        request.sort_all_objects();
+        Self { id: short_digest(&format!("{namespace}/{id}"), 12), request: short_digest(&request.to_string(), 6) }
+    }
+}
+
+fn short_digest(text: &str, bytes: usize) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..bytes])
+}
+
+/// The annotation, while it counts: a server that is no longer in use is nobody's.
+pub(super) fn text(server: &GameServer) -> &str {
+    let stored = server.annotations().get(keys::RECEIPTS);
+    stored.filter(|_| server.state().is_in_use() && !server.is_leaving()).map_or("", String::as_str)
+}
+
+pub(super) fn of(server: &GameServer) -> impl Iterator<Item = Receipt<&str>> {
+    entries(server).map(|(_, receipt)| receipt)
+}
+
+fn entries(server: &GameServer) -> impl Iterator<Item = (i64, Receipt<&str>)> {
+    text(server).split(' ').filter_map(|entry| {
+        let mut parts = entry.split(':');
+        Some((parts.next()?.parse().ok()?, Receipt { id: parts.next()?, request: parts.next()? }))
+    })
+}
+
+/// The annotation with `new` added and the stale entries dropped. `None` if nothing is left.
+pub(super) fn extended(server: &GameServer, new: &[&Receipt], now: Timestamp) -> Option<String> {
+    let now = now.as_second();
+    let kept = entries(server).filter(|(second, _)| now.saturating_sub(*second) <= REMEMBERED_SECONDS);
+    let new = new.iter().map(|Receipt { id, request }| (now, Receipt { id: id.as_str(), request: request.as_str() }));
+    let all: Vec<_> =
+        kept.chain(new).map(|(second, Receipt { id, request })| format!("{second}:{id}:{request}")).collect();
+    Some(all[all.len().saturating_sub(MOST_PER_SERVER)..].join(" ")).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use regatta_api::GameServerState::{self, Allocated, Ready};
+    use serde_json::Value;
+
+    use super::*;
+    use crate::fixtures::{at, changed, server_on};
+
+    fn receipt(id: &str, spec: Value) -> Receipt {
+        Receipt::new("ns", id, &serde_json::from_value(spec).unwrap())
+    }
+
+    fn holding(state: GameServerState, text: Option<String>) -> Arc<GameServer> {
+        changed(&server_on("n", "a", state), json!({"metadata": {"annotations": {keys::RECEIPTS: text}}}))
+    }
+
+    /// A retry may reach a later release than its request did.
+    #[test]
+    fn the_stored_form_never_changes() {
+        let spec = json!({
+            "selectors": [{"matchLabels": {"a": "b"}, "counters": {"c": {}}, "lists": {"l": {}}}],
+            "priorities": [{"type": "List", "key": "l"}],
+            "counters": {"c": {"action": "Increment", "amount": 1}},
+            "lists": {"l": {"addValues": ["v"]}},
+        });
+        let text = extended(&server_on("n", "a", Ready), &[&receipt("match-1", spec)], at(0));
+        assert_eq!(text.unwrap(), "1893456000:lwyKRX8pEjemh5uf:IpIbOeXj");
+    }
+
+    #[test]
+    fn spelling_and_the_wait_do_not_make_another_request() {
+        let plain = receipt("x", json!({}));
+        let waits = json!({"annotations": {keys::WAIT: "5s"}});
+        assert_eq!(receipt("x", json!({"selectors": [{"gameServerState": "Ready"}], "metadata": waits})), plain);
+        assert_ne!(receipt("x", json!({"metadata": {"labels": {"map": "dust"}}})).request, plain.request);
+    }
+
+    #[test]
+    fn an_id_is_kept_for_ten_minutes_among_the_latest_thousand_while_the_server_is_in_use() {
+        let receipts: Vec<_> = (0..=1000).map(|number| receipt(&number.to_string(), json!({}))).collect();
+        let text = extended(&server_on("n", "a", Ready), &Vec::from_iter(&receipts), at(0));
+        let server = holding(Allocated, text.clone());
+
+        assert!(of(&server).map(|receipt| receipt.id).eq(receipts[1..].iter().map(|receipt| &receipt.id)));
+        assert_eq!([600, 601].map(|second| extended(&server, &[], at(second))), [text.clone(), None]);
+        assert_eq!(of(&holding(Ready, text)).count(), 0);
+    }
+
+    #[test]
+    fn an_entry_that_cannot_be_read_is_passed_over() {
+        assert_eq!(
+            Vec::from_iter(of(&holding(Allocated, Some("é 1:a x:b:c 2:d:e".into())))),
+            [Receipt { id: "d", request: "e" }]
+        );
+    }
+}

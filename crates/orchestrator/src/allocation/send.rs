@@ -1,0 +1,52 @@
+//! Sends a write, and does not rest until its outcome is certain.
+
+use std::{sync::Arc, time::Duration};
+
+use regatta_api::GameServer;
+use regatta_runtime::{Client, Error, Key};
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::write::{Outcome, Write};
+
+const LONGEST_CALL: Duration = Duration::from_secs(10);
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+pub(super) async fn send(client: &Client, write: &Write) -> Outcome {
+    let error = match timeout(LONGEST_CALL, client.patch(&*write.seen, write.patch.clone())).await {
+        Ok(Ok(written)) => return Outcome::Written(written.into()),
+        Ok(Err(error)) if error.is_not_found() => return Outcome::Gone,
+        Ok(Err(error)) if is_refusal(&error) => return Outcome::Refused(error.to_string()),
+        // Even a conflict may be with this very write, which the client sent twice.
+        Ok(Err(error)) => (!error.is_conflict()).then(|| error.to_string()),
+        Err(_) => Some(format!("the API server did not answer within {LONGEST_CALL:?}")),
+    };
+    let mut retry = FIRST_RETRY;
+    loop {
+        match timeout(LONGEST_CALL, later_version(client, write)).await {
+            Ok(Ok(Some(server))) => return Outcome::Settled { server: Arc::new(server), error },
+            Ok(Ok(None)) => return Outcome::Gone,
+            Ok(Err(error)) if retry == LONGEST_RETRY => {
+                warn!(%error, "cannot tell whether {} is allocated", Key::of(&*write.seen))
+            }
+            _ => {}
+        }
+        sleep(retry).await;
+        retry = LONGEST_RETRY.min(retry * 2);
+    }
+}
+
+/// While the version is the one that was seen, the write may still be on its way.
+async fn later_version(client: &Client, write: &Write) -> Result<Option<GameServer>, Error> {
+    match client.get_live::<GameServer>(&Key::of(&*write.seen)).await? {
+        Some(live) if live.metadata.resource_version == write.seen.metadata.resource_version => {
+            client.patch(&live, write.fence.clone()).await.map(Some)
+        }
+        other => Ok(other),
+    }
+}
+
+fn is_refusal(error: &Error) -> bool {
+    error.status().is_some_and(|status| [400, 401, 403, 413, 422].contains(&status.code))
+}

@@ -1,0 +1,150 @@
+//! One conditional write, which serves several requests, and how to tell whether it landed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use regatta_api::{GameServer, allocation::GameServerAllocationStatus, keys};
+use serde_json::{Value, json};
+
+use super::{
+    actions, receipts,
+    request::{Request, describe},
+};
+use crate::options::AllocationOptions;
+
+/// A write's mark outlasts the writes of this many other processes, less one.
+const MOST_MARKS: usize = 4;
+
+#[derive(Debug)]
+pub(crate) struct Write {
+    /// The version on which both patches are conditional.
+    pub(crate) seen: Arc<GameServer>,
+    pub(crate) patch: Value,
+    /// Changes only the version. Once it has landed, `patch` never can.
+    pub(crate) fence: Value,
+    pub(super) has_ids: bool,
+    /// The actions that could not be applied.
+    pub(super) skipped: BTreeSet<String>,
+}
+
+/// What became of a write.
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    /// The reply to the write.
+    Written(Arc<GameServer>),
+    /// The server at a later version than was seen, so the write has either landed or never will.
+    Settled {
+        server: Arc<GameServer>,
+        /// The write's own error, unless that was a conflict.
+        error: Option<String>,
+    },
+    Gone,
+    /// It has not landed, and would be refused again.
+    Refused(String),
+}
+
+impl Outcome {
+    pub(super) fn server(&self) -> Option<&Arc<GameServer>> {
+        match self {
+            Self::Written(server) | Self::Settled { server, .. } => Some(server),
+            Self::Gone | Self::Refused(_) => None,
+        }
+    }
+}
+
+/// What a request gets.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Grant {
+    /// The server just after this request, as if it had been written alone.
+    pub(crate) status: GameServerAllocationStatus,
+    pub(super) skipped: Vec<String>,
+}
+
+/// Names one write among those of all allocators.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Mark {
+    pub(super) process: u64,
+    pub(super) number: u64,
+}
+
+impl Mark {
+    pub(super) fn is_on(self, server: &GameServer) -> bool {
+        let text = self.text();
+        marks(server).any(|mark| mark == text)
+    }
+
+    fn text(self) -> String {
+        format!("{:x}:{}", self.process, self.number)
+    }
+
+    /// The annotation with this mark in place of its process's last.
+    fn added_to(self, server: &GameServer) -> String {
+        let (text, own) = (self.text(), format!("{:x}:", self.process));
+        let others = marks(server).filter(|mark| !mark.starts_with(&own));
+        [text.as_str()].into_iter().chain(others).take(MOST_MARKS).collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn marks(server: &GameServer) -> impl Iterator<Item = &str> {
+    server.annotations().get(keys::LAST_ALLOCATOR_WRITES).into_iter().flat_map(|marks| marks.split(' '))
+}
+
+/// How many of the first requests can share a write.
+///
+/// Two that give one key different values cannot, or the game would never see the first.
+pub(super) fn mergeable<'a>(requests: impl Iterator<Item = &'a Request>) -> usize {
+    let (mut labels, mut annotations) = (BTreeMap::new(), BTreeMap::new());
+    let agrees = |so_far: &mut BTreeMap<&'a str, &'a str>, new: &'a BTreeMap<String, String>| {
+        let mut own = new.iter().filter(|(key, _)| !AllocationOptions::KEYS.contains(&key.as_str()));
+        own.all(|(key, value)| *so_far.entry(key).or_insert(value) == value)
+    };
+    let metadata = requests.map(|request| &request.spec().metadata);
+    metadata.take_while(|new| agrees(&mut labels, &new.labels) && agrees(&mut annotations, &new.annotations)).count()
+}
+
+/// The write that serves `requests` in order, and what each then gets. It uses the number after `mark`'s too.
+pub(super) fn draft(seen: Arc<GameServer>, requests: &[&Request], mark: Mark, now: Timestamp) -> (Write, Vec<Grant>) {
+    let mut server = GameServer::clone(&seen);
+    server.annotations_mut().insert(keys::LAST_ALLOCATED.into(), now.to_string());
+    let grants: Vec<_> = requests.iter().map(|request| grant(request, &mut server)).collect();
+
+    let new_receipts: Vec<_> = requests.iter().filter_map(|request| request.receipt.as_ref()).collect();
+    let (before, after) = (seen.status.clone().unwrap_or_default(), server.status.clone().unwrap_or_default());
+    let mut patch = json!({
+        "metadata": {
+            "labels": changes(seen.labels(), server.labels()),
+            "annotations": changes(seen.annotations(), server.annotations()),
+        },
+        "status": {"state": after.state},
+    });
+    patch["metadata"]["annotations"][keys::RECEIPTS] = json!(receipts::extended(&seen, &new_receipts, now));
+    patch["metadata"]["annotations"][keys::LAST_ALLOCATOR_WRITES] = mark.added_to(&seen).into();
+    if before.counters != after.counters {
+        patch["status"]["counters"] = json!(changes(&before.counters, &after.counters));
+    }
+    if before.lists != after.lists {
+        patch["status"]["lists"] = json!(changes(&before.lists, &after.lists));
+    }
+
+    let void = Mark { number: mark.number + 1, ..mark };
+    let fence = json!({"metadata": {"annotations": {keys::LAST_ALLOCATOR_WRITES: void.added_to(&seen)}}});
+    let skipped = grants.iter().flat_map(|grant| grant.skipped.clone()).collect();
+    (Write { seen, patch, fence, has_ids: !new_receipts.is_empty(), skipped }, grants)
+}
+
+pub(super) fn grant(request: &Request, server: &mut GameServer) -> Grant {
+    let skipped = actions::apply(request.spec(), server);
+    Grant { status: describe(server), skipped }
+}
+
+/// An allocation removes no key.
+fn changes<'a, T: PartialEq>(
+    before: &BTreeMap<String, T>,
+    after: &'a BTreeMap<String, T>,
+) -> BTreeMap<&'a String, &'a T> {
+    after.iter().filter(|(key, value)| before.get(*key) != Some(value)).collect()
+}

@@ -1,0 +1,106 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
+
+use kube::api::Patch;
+use parking_lot::Mutex;
+use regatta_api::{GameServer, GameServerState, keys};
+use regatta_orchestrator::Settings;
+use regatta_runtime::{Election, Manager};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::{
+    allocation::rig_with,
+    rig::{Orchestrator, until},
+};
+
+fn with_id(id: &str) -> Value {
+    json!({"metadata": {"annotations": {keys::REQUEST_ID: id}}})
+}
+
+#[tokio::test]
+async fn a_write_whose_reply_is_lost_still_gives_the_caller_its_server() {
+    let rig = rig_with(1).await;
+    let orchestrator = rig.orchestrator_behind(|direct, request| async move {
+        let is_write = request.method() == http::Method::PATCH;
+        let reply = direct.send(request).await?;
+        if is_write { Err("the connection broke".into()) } else { Ok(reply) }
+    });
+
+    assert_eq!(orchestrator.allocate(json!({})).await.game_server_name, "n1-0");
+    assert_eq!(orchestrator.allocate(json!({})).await.game_server_name, "n2-0");
+}
+
+#[tokio::test]
+async fn a_write_that_was_given_up_cannot_land_later() {
+    let rig = rig_with(1).await;
+    let (is_first, stuck) = (AtomicBool::new(true), Arc::new(Mutex::new(None)));
+    let held = stuck.clone();
+    let orchestrator = rig.orchestrator_behind(move |direct, request| {
+        let (held, gets_stuck) =
+            (held.clone(), request.method() == http::Method::PATCH && is_first.swap(false, SeqCst));
+        async move {
+            if gets_stuck {
+                *held.lock() = Some(request);
+                return Err("the connection broke".into());
+            }
+            Ok(direct.send(request).await?)
+        }
+    });
+
+    assert_eq!(orchestrator.allocate(json!({})).await.game_server_name, "n1-0");
+
+    let late = stuck.lock().take().unwrap();
+    assert_eq!(rig.0.client().send(late).await.unwrap().status(), 409);
+}
+
+#[tokio::test]
+async fn a_new_leader_whose_cache_lags_answers_an_id_with_the_server_that_the_old_one_gave() {
+    let rig = rig_with(2).await;
+    rig.patch::<GameServer>("n1-0", json!({"status": {"state": "Reserved"}})).await;
+    let replica = |client, name: &str| {
+        let manager = Manager::with_election(client, Election::new("default", "lock", name));
+        (manager.leadership(), Orchestrator::on(manager, Settings::default()))
+    };
+    let (old_leadership, old) = replica(rig.0.client(), "old");
+    until(async || old_leadership.is_leader()).await;
+    let (flow, flows) = watch::channel(false);
+    let (new_leadership, new) = replica(rig.client_with_held_watches("gameservers", flows), "new");
+    let refusal = new.allocator.allocate("default", &json!({"spec": with_id("x")}), false).await.unwrap_err();
+    assert_eq!(refusal.code, 503);
+
+    // The new leader will still see `n1-0` as Reserved, and would pick another without a conflict.
+    rig.patch::<GameServer>("n1-0", json!({"status": {"state": "Ready"}})).await;
+    let pick = async || old.allocator.allocate("default", &json!({}), true).await.unwrap().0.status.unwrap();
+    until(async || pick().await.game_server_name == "n1-0").await;
+    assert_eq!(old.allocate(with_id("x")).await.game_server_name, "n1-0");
+    old.stop().await;
+    until(async || new_leadership.is_leader()).await;
+
+    let (retry, ()) = tokio::join!(biased; new.allocate(with_id("x")), async {
+        rig.list::<GameServer>().await;
+        flow.send_replace(true);
+    });
+    assert_eq!(retry.game_server_name, "n1-0");
+    let allocated = rig.list::<GameServer>().await.into_iter().filter(|server| server.state().is_in_use());
+    assert_eq!(allocated.count(), 1);
+}
+
+#[tokio::test]
+async fn a_server_that_has_turned_ready_again_no_longer_answers_for_an_id() {
+    let rig = rig_with(1).await;
+    let orchestrator = rig.orchestrator();
+    let name = orchestrator.allocate(with_id("x")).await.game_server_name;
+    let turn = async |state| {
+        let patch = Patch::Merge(json!({"status": {"state": state}}));
+        rig.api::<GameServer>().patch(&name, &Default::default(), &patch).await.unwrap()
+    };
+
+    turn(GameServerState::RequestReady).await;
+    rig.reaches(&name, GameServerState::Ready).await;
+    turn(GameServerState::Allocated).await;
+
+    until(async || orchestrator.allocate(with_id("x")).await.game_server_name == "n2-0").await;
+}
