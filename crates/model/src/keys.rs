@@ -47,7 +47,7 @@ pub const CAUSE: &str = "regatta.dev/cause";
 /// Annotation on sets: the number of their template in the Fleet's history.
 pub const REVISION: &str = "regatta.dev/revision";
 
-/// Option of a Fleet: `true` holds its rollout where it is.
+/// Option of a Fleet: `true` holds its rollout where it is. On a set, it marks the old build of that pause.
 pub const PAUSED: &str = "regatta.dev/paused";
 /// Order to a Fleet: go back to the `previous` template, or to the revision of this number.
 pub const UNDO: &str = "regatta.dev/undo";

@@ -7,7 +7,7 @@ use serde::Deserialize;
 /// The `reason` of a `Degraded` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub(crate) enum Reason {
-    /// Games end before they are Ready.
+    /// Games end before they are Ready, or just after.
     CrashLoop,
     /// A container waits for its image, its configuration or its next restart.
     CannotStart,
@@ -54,18 +54,23 @@ impl Cause {
 
     /// Why a server that never turned Ready is now Error, Unhealthy or Shutdown.
     pub(crate) fn of_failed(server: &GameServer) -> Self {
-        // The sidecar writes states too, and leaves no cause.
-        let message = server.annotations().get(keys::CAUSE).map_or(
-            match server.state() {
-                GameServerState::Error => "The Pod could not be made",
-                GameServerState::Unhealthy => "The game sent no health pings",
-                _ => "The game called Shutdown",
-            },
-            String::as_str,
-        );
         match server.state() {
-            GameServerState::Error => Self::refusal(message),
-            _ => Self::new(Reason::CrashLoop, format!("Servers end before they are Ready. {message}")),
+            GameServerState::Error => Self::refusal(ending_of(server)),
+            _ => Self::new(Reason::CrashLoop, format!("Servers end before they are Ready. {}", ending_of(server))),
         }
     }
+
+    pub(crate) fn of_relapsed(server: &GameServer) -> Self {
+        Self::new(Reason::CrashLoop, format!("Servers end just after they are Ready. {}", ending_of(server)))
+    }
+}
+
+/// The sidecar writes states too, and leaves no cause.
+fn ending_of(server: &GameServer) -> &str {
+    let presumed = match server.state() {
+        GameServerState::Error => "The Pod could not be made",
+        GameServerState::Unhealthy => "The game sent no health pings",
+        _ => "The game called Shutdown",
+    };
+    server.annotations().get(keys::CAUSE).map_or(presumed, String::as_str)
 }

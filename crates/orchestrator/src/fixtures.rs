@@ -16,15 +16,7 @@ pub(crate) fn at(seconds: i64) -> Timestamp {
 
 /// `base` with `changes` merged in.
 pub(crate) fn merged<T: DeserializeOwned>(mut base: Value, changes: Value) -> T {
-    fn merge(base: &mut Value, changes: Value) {
-        match changes {
-            Value::Object(fields) if base.is_object() => {
-                fields.into_iter().for_each(|(name, value)| merge(&mut base[name], value));
-            }
-            other => *base = other,
-        }
-    }
-    merge(&mut base, changes);
+    json_patch::merge(&mut base, &changes);
     serde_json::from_value(base).unwrap()
 }
 

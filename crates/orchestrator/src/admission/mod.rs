@@ -61,7 +61,7 @@ impl Admitted for GameServer {
 }
 
 impl Admitted for GameServerSet {
-    const ANNOTATIONS: &[&str] = &[keys::REVISION];
+    const ANNOTATIONS: &[&str] = &[keys::REVISION, keys::PAUSED];
 
     fn fill_in(&mut self, _: Option<&Self>) {}
 
@@ -144,9 +144,15 @@ fn idle_annotations<K: Admitted>(object: &Value) -> Vec<String> {
     let (kind, known) = (K::kind(&()), K::ANNOTATIONS.join(", "));
     let unknown = own_annotations(object).filter(|(key, _)| !K::ANNOTATIONS.contains(&key.as_str()));
     let unknown = unknown.map(|(key, _)| format!("unknown annotation {key:?}; a {kind} can have {known}"));
-    let misplaced = own_annotations(&object["spec"]["template"]).map(|(key, _)| {
-        format!("the annotation {key:?} does nothing in spec.template; options go in the top metadata")
-    });
+    let template = &object["spec"]["template"];
+    let labels = object["metadata"]["labels"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| K::ANNOTATIONS.contains(&key.as_str()));
+    let misplaced = own_annotations(template).chain(own_annotations(&template["spec"]["template"])).chain(labels);
+    let misplaced = misplaced
+        .map(|(key, _)| format!("{key:?} does nothing where it is; options go in the top metadata.annotations"));
     unknown.chain(misplaced).collect()
 }
 

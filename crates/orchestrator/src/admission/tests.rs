@@ -236,5 +236,9 @@ fn an_unknown_or_misplaced_option_draws_a_warning() {
         validate::<Fleet>(&annotated(&misplaced, json!({"regatta.dev/pause": "true", "other/key": ""})), None).unwrap();
     assert_eq!(warnings.len(), 2);
     assert!(warnings[0].starts_with(r#"unknown annotation "regatta.dev/pause"; a Fleet can have regatta.dev/paused"#));
-    assert!(warnings[1].contains("does nothing in spec.template"));
+    assert!(warnings[1].contains("does nothing where it is"));
+
+    let pod = json!({"spec": {"template": {"metadata": {"annotations": {keys::PAUSED: "true"}}}}});
+    let labelled = merged(fleet(json!({"template": pod})), json!({"metadata": {"labels": {keys::PAUSED: "true"}}}));
+    assert_eq!(validate::<Fleet>(&labelled, None).unwrap().len(), 2);
 }

@@ -11,6 +11,7 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
+use percent_encoding::percent_decode_str;
 use regatta_api::autoscaler::Endpoint;
 use rustls::{
     ClientConfig, RootCertStore,
@@ -46,10 +47,13 @@ impl Http {
     async fn follow(&self, body: Option<Bytes>, largest_reply: usize) -> Result<Bytes, String> {
         let mut url = self.url.clone();
         for _ in 0..=MOST_REDIRECTS {
-            let request = match body {
+            let mut request = match body {
                 Some(_) => Request::builder().method(Method::POST).header(header::CONTENT_TYPE, "application/json"),
                 None => Request::builder(),
             };
+            if let Some(credentials) = basic_credentials(&url) {
+                request = request.header(header::AUTHORIZATION, credentials);
+            }
             let request = request
                 .uri(&url)
                 .header(header::USER_AGENT, "regatta")
@@ -95,6 +99,13 @@ fn url(endpoint: &Endpoint) -> Result<Uri, String> {
         (None, None) => return Err("the policy has neither url nor service".into()),
     };
     text.parse().map_err(|error| format!("{text:?} is no URL: {error}"))
+}
+
+/// From a URL's `user:password@`.
+fn basic_credentials(url: &Uri) -> Option<String> {
+    let (user, _) = url.authority()?.as_str().rsplit_once('@')?;
+    let pair = if user.contains(':') { user.to_owned() } else { format!("{user}:") };
+    Some(format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&pair)))))
 }
 
 /// A redirect may not give up TLS.
@@ -147,6 +158,15 @@ mod tests {
         );
         let secured = json!({"service": {"name": "a", "namespace": "", "path": "/x", "port": 443}, "caBundle": "..."});
         assert_eq!(of(secured), "https://a.default.svc:443/x");
+    }
+
+    #[test]
+    fn a_user_in_the_url_is_sent_as_basic_credentials() {
+        let of = |url: &str| basic_credentials(&url.parse().unwrap());
+        assert_eq!(
+            [of("http://ann:p%40ss@a.test/"), of("http://a.test/@x")],
+            [Some("Basic YW5uOnBAc3M=".into()), None]
+        );
     }
 
     #[test]

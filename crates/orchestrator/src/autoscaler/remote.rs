@@ -9,7 +9,10 @@ use regatta_api::{Fleet, autoscaler::Wasm};
 use regatta_wasm::{Limits, Plugin};
 use serde::Deserialize;
 use serde_json::json;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::{
+    task::{JoinSet, spawn_blocking},
+    time::Instant,
+};
 use tracing::{Instrument, Span};
 
 use super::{
@@ -19,6 +22,8 @@ use super::{
 
 const LARGEST_ANSWER: usize = 1 << 20;
 const LARGEST_MODULE: usize = 32 << 20;
+/// The last answer stands through failures for this long, so that one does not make a chain flap.
+const GRACE: Duration = Duration::from_secs(1);
 const MODULE_LIMITS: Limits = Limits { time: Duration::from_secs(5), memory: 128 << 20 };
 
 /// Asks one webhook or module for as long as it lives.
@@ -38,12 +43,18 @@ impl Poller {
         let latest = Arc::new(Mutex::new(Verdict::Pending));
         let shared = latest.clone();
         let poll = async move {
-            let (mut caller, mut failures) = (None, 0);
+            let (mut caller, mut failures, mut last_good_until) = (None, 0, Instant::now());
             while let Some(fleet) = fleet() {
+                let asked_at = Instant::now();
                 let answer = ask(&mut caller, &remote, question(&fleet)).await.and_then(|answer| verdict(&answer));
                 failures = if answer.is_ok() { 0 } else { failures + 1 };
-                *shared.lock() = answer.unwrap_or_else(Verdict::Failed);
-                on_answer();
+                if failures == 1 && *shared.lock() != Verdict::Pending {
+                    last_good_until = asked_at + GRACE;
+                }
+                if answer.is_ok() || Instant::now() >= last_good_until {
+                    *shared.lock() = answer.unwrap_or_else(Verdict::Failed);
+                    on_answer();
+                }
                 tokio::time::sleep(pause(failures).min(interval)).await;
             }
         };
@@ -123,14 +134,17 @@ fn question(fleet: &Fleet) -> Bytes {
 }
 
 fn verdict(answer: &[u8]) -> Result<Verdict, String> {
+    // Go reads names in any case, and writes these for a struct without tags.
     #[derive(Deserialize)]
     struct Review {
+        #[serde(alias = "Response")]
         response: Option<Response>,
     }
     #[derive(Deserialize)]
     struct Response {
-        #[serde(default)]
+        #[serde(default, alias = "Scale")]
         scale: bool,
+        #[serde(alias = "Replicas")]
         replicas: Option<i32>,
     }
     let review: Review = serde_json::from_slice(answer).map_err(|error| format!("cannot read the answer: {error}"))?;
@@ -165,6 +179,7 @@ mod tests {
         let of = |answer: &str| verdict(answer.as_bytes());
         assert_eq!(of(r#"{"response": {"scale": true, "replicas": 0}}"#), Ok(Verdict::scale(0, false)));
         assert_eq!(of(r#"{"response": {"scale": false, "replicas": 9}}"#), Ok(Verdict::Keep));
+        assert_eq!(of(r#"{"Response": {"Scale": true, "Replicas": 5}}"#), Ok(Verdict::scale(5, false)));
         for bad in ["", "{}", "null", r#"{"response": null}"#, r#"{"response": {"scale": true}}"#] {
             assert!(of(bad).is_err(), "{bad}");
         }

@@ -12,10 +12,11 @@ use super::{
 };
 use crate::{
     cause::Cause,
-    conditions::{self, PROVEN},
+    conditions::{self, MOVING, PROVEN},
     merge_patch,
     options::FleetOptions,
     ownership::dependent_metadata,
+    set::plan::MOVES_IN_PARTS,
 };
 
 #[derive(Debug, PartialEq)]
@@ -65,17 +66,20 @@ pub(crate) fn plan<'a>(
     let sizes = rollout.sizes();
 
     // An empty keeper is still the build to fall back on, unless the Fleet is idle altogether.
-    let spared = sizes.keeper.filter(|_| rollout.replicas > 0 || old.len() > 1);
+    let spared = sizes.keeper.filter(|_| is_paused || rollout.replicas > 0 || old.len() > 1);
     let mut actions = Vec::new();
     for (index, (set, size)) in old.iter().zip(&sizes.old).enumerate() {
         if *size == 0 && spared != Some(index) && is_drained(set) && !has_servers(set) {
             actions.push(Action::Delete(set));
         } else {
-            actions.extend(adjust(fleet, set, None, *size));
+            let role = Role { revision: None, is_held: is_paused && sizes.keeper == Some(index) };
+            actions.extend(adjust(fleet, set, role, *size));
         }
     }
     match active {
-        Some(set) => actions.extend(adjust(fleet, set, Some(revision).filter(|_| !is_paused), sizes.active)),
+        Some(set) => {
+            actions.extend(adjust(fleet, set, Role::active(Some(revision).filter(|_| !is_paused)), sizes.active))
+        }
         None => actions.push(Action::Create(new_set(fleet, revision, sizes.active).into())),
     }
 
@@ -110,28 +114,48 @@ fn line_up<'a>(
     (active, old)
 }
 
+#[derive(Clone, Copy)]
+struct Role {
+    /// The number to give the set, if it should get a new one.
+    revision: Option<i64>,
+    /// It is the build that a pause keeps. That is marked, since the Fleet may be scaled to 0 meanwhile.
+    is_held: bool,
+}
+
+impl Role {
+    fn active(revision: Option<i64>) -> Self {
+        Self { revision, is_held: false }
+    }
+}
+
 /// The settings come before the size, since scaling follows them.
-fn adjust<'a>(fleet: &Fleet, set: &'a GameServerSet, revision: Option<i64>, size: i32) -> Vec<Action<'a>> {
+fn adjust<'a>(fleet: &Fleet, set: &'a GameServerSet, role: Role, size: i32) -> Vec<Action<'a>> {
     let settings = |set: &GameServerSet| {
-        let spec = &set.spec;
+        let (spec, [revision, held]) =
+            (&set.spec, [keys::REVISION, keys::PAUSED].map(|key| set.annotations().get(key)));
         json!({
-            "metadata": {"annotations": {keys::REVISION: set.annotations().get(keys::REVISION)}},
+            "metadata": {"annotations": {keys::REVISION: revision, keys::PAUSED: held}},
             "spec": {"scheduling": spec.scheduling, "priorities": spec.priorities, "allocationOverflow": spec.allocation_overflow},
         })
     };
     let mut wanted = set.clone();
-    configure(&mut wanted, fleet, revision);
+    configure(&mut wanted, fleet, role);
     let patch =
         (wanted != *set).then(|| Action::Configure(set, merge_patch::between(&settings(set), settings(&wanted))));
     patch.into_iter().chain((size != set.spec.replicas).then_some(Action::Scale(set, size))).collect()
 }
 
-fn configure(set: &mut GameServerSet, fleet: &Fleet, revision: Option<i64>) {
+fn configure(set: &mut GameServerSet, fleet: &Fleet, Role { revision, is_held }: Role) {
     set.spec.scheduling = fleet.spec.scheduling;
     set.spec.priorities = fleet.spec.priorities.clone();
     set.spec.allocation_overflow = fleet.spec.allocation_overflow.clone();
     if let Some(revision) = revision {
         set.annotations_mut().insert(keys::REVISION.into(), revision.to_string());
+    }
+    if is_held {
+        set.annotations_mut().insert(keys::PAUSED.into(), true.to_string());
+    } else if let Some(annotations) = &mut set.metadata.annotations {
+        annotations.remove(keys::PAUSED);
     }
 }
 
@@ -140,7 +164,7 @@ pub(crate) fn new_set(fleet: &Fleet, revision: i64, replicas: i32) -> GameServer
     set.labels_mut().insert(keys::FLEET.into(), fleet.name_any());
     set.spec.replicas = replicas;
     set.spec.template = fleet.spec.template.clone();
-    configure(&mut set, fleet, Some(revision));
+    configure(&mut set, fleet, Role::active(Some(revision)));
     set
 }
 
@@ -167,9 +191,15 @@ fn counts(set: &GameServerSet) -> Counts {
     let wanted = set.spec.replicas;
     let Some(status) = &set.status else { return Counts { wanted, is_stale: true, ..Counts::default() } };
     let cause = cause(set);
+    // A drain's replacements do not count as surge, or they could leave a rollout no room at all.
+    let movers = match conditions::holding(&status.conditions, MOVING) {
+        Some(_) => (status.replicas - wanted).clamp(0, wanted.unsigned_abs().div_ceil(MOVES_IN_PARTS).cast_signed()),
+        None => 0,
+    };
     Counts {
         wanted,
-        existing: status.replicas,
+        is_held: set.annotations().contains_key(keys::PAUSED),
+        existing: status.replicas - movers,
         ready: status.ready_replicas,
         in_use: status.allocated_replicas + status.reserved_replicas,
         is_stale: status.observed_generation != set.metadata.generation,
@@ -242,6 +272,15 @@ mod tests {
         let sets = [set("running", 1, 3, json!({}))];
         let plan = plan(&paused, 2, &sets, |_| true);
         assert_eq!((plan.actions, plan.stage), (vec![Action::Scale(&sets[0], 5)], Stage::Paused));
+    }
+
+    #[test]
+    fn a_drain_of_the_old_set_leaves_the_new_one_its_surge() {
+        let moving =
+            json!({"type": MOVING, "status": "True", "reason": "", "message": "", "lastTransitionTime": at(0)});
+        let sets =
+            [set("old", 1, 4, json!({"status": {"replicas": 5, "conditions": [moving]}})), set("new", 2, 0, json!({}))];
+        assert_eq!(plan(&fleet("game:2", 4), 2, &sets, |_| true).actions, [Action::Scale(&sets[1], 1)]);
     }
 
     #[test]

@@ -18,6 +18,8 @@ pub(super) struct Counts {
     pub(super) is_stale: bool,
     /// One of its servers has turned Ready at some time.
     pub(super) is_proven: bool,
+    /// It kept the pool when the pause began.
+    pub(super) is_held: bool,
     pub(super) is_degraded: bool,
     /// Its Pods wait for room or quota.
     pub(super) lacks_space: bool,
@@ -101,7 +103,9 @@ impl Rollout<'_> {
 
     fn keeper(&self) -> Option<usize> {
         // Once a set has been drained for a proven build, a pause does not bring it back.
-        self.old.iter().rposition(|set| set.is_proven && (!self.active.is_proven || (self.is_paused && set.wanted > 0)))
+        self.old.iter().rposition(|set| {
+            set.is_proven && (!self.active.is_proven || (self.is_paused && (set.wanted > 0 || set.is_held)))
+        })
     }
 
     /// Old sets keep the Ready servers that the pool needs of them, and the keeper makes up the rest.

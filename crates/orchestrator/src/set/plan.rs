@@ -24,6 +24,9 @@ const MOST_PENDING: usize = 5000;
 /// A server in Error keeps its place this long, so that a lasting cause such as a quota makes no storm.
 const ERROR_LINGER: SignedDuration = SignedDuration::from_secs(30);
 
+/// A set moves off cordoned nodes a quarter at a time.
+pub(crate) const MOVES_IN_PARTS: u32 = 4;
+
 type Servers = Vec<Arc<GameServer>>;
 
 #[derive(Clone, Copy)]
@@ -36,6 +39,15 @@ pub(crate) struct Observed<'a> {
     pub(crate) is_cordoned: &'a dyn Fn(&str) -> bool,
     /// What keeps a server's Pod from starting.
     pub(crate) obstacle: &'a dyn Fn(&GameServer) -> Option<Cause>,
+}
+
+impl Observed<'_> {
+    /// Whether a server is unused on a cordoned node, and could be made elsewhere.
+    pub(super) fn is_stranded(&self, server: &GameServer) -> bool {
+        !server.state().is_in_use()
+            && server.node_name().is_some_and(self.is_cordoned)
+            && heeds_cordons(&self.set.spec.template.spec.template)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -85,11 +97,7 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
 ///
 /// An unused server on a cordoned node moves: it stays until its replacement has started elsewhere.
 fn balance(observed: &Observed, live: Servers, wanted: usize) -> (usize, Servers) {
-    let can_move = heeds_cordons(&observed.set.spec.template.spec.template);
-    let is_stranded = |server: &Arc<GameServer>| {
-        can_move && !server.state().is_in_use() && server.node_name().is_some_and(observed.is_cordoned)
-    };
-    let (stranded, elsewhere): (Servers, Servers) = live.into_iter().partition(is_stranded);
+    let (stranded, elsewhere): (Servers, Servers) = live.into_iter().partition(|server| observed.is_stranded(server));
 
     // Under a full quota, no replacement can start until the server that it replaces has gone.
     let waits_for_quota = |server| Cause::of_failed(server).reason == Reason::QuotaExceeded;
@@ -97,7 +105,7 @@ fn balance(observed: &Observed, live: Servers, wanted: usize) -> (usize, Servers
         |server| has_started(GameServer::state(server)) || (server.state() == Error && waits_for_quota(server));
     let still_needed = wanted.saturating_sub(elsewhere.iter().filter(|server| stands_in(server)).count());
     let kept_stranded = stranded.len().min(still_needed);
-    let moves_at_once = wanted.div_ceil(4);
+    let moves_at_once = wanted.div_ceil(MOVES_IN_PARTS as usize);
     let wanted_elsewhere = wanted.min(wanted + moves_at_once - kept_stranded);
 
     let lacking = wanted_elsewhere.saturating_sub(elsewhere.len());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use GameServerState::{Error, Ready};
+use GameServerState::{Error, Ready, Unhealthy};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerSet, GameServerState, keys};
@@ -22,10 +22,17 @@ const SERVERS_PER_RETRY: usize = 2;
 /// A build that has worked gets this many failures in a row, so that a stray one slows no scale-up.
 const STRIKES: u32 = 3;
 
+/// A game that crashes unused this soon after Ready has failed to start too.
+const PROBATION: SignedDuration = SignedDuration::from_secs(10);
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Starts {
     is_proven: bool,
     streak: Option<Streak>,
+    /// Crashes on probation. Turning Ready does not end these; only outlasting it, or a match, does.
+    relapses: Option<Streak>,
+    /// The names of the servers on probation, and when each turned Ready, oldest first.
+    on_probation: Vec<(String, Timestamp)>,
 }
 
 /// Failures with no success between them.
@@ -38,6 +45,13 @@ struct Streak {
     cause: Cause,
     /// No server was even made, so making one is a success.
     is_refusal: bool,
+}
+
+impl Streak {
+    fn after(earlier: Option<Self>, cause: Cause, strikes: u32, now: Timestamp) -> Self {
+        let (earlier, since) = earlier.map_or((0, now), |streak| (streak.strikes, streak.since));
+        Self { strikes: earlier.saturating_add(strikes), since, latest: now, cause, is_refusal: false }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -62,18 +76,20 @@ impl Starts {
                 cause,
                 is_refusal: false,
             }),
+            ..Self::default()
         }
     }
 
     /// Takes note of a change to one of the set's servers.
     pub(crate) fn observe(&mut self, change: &Change<GameServer>, now: Timestamp) {
+        self.follow_probation(change, now);
         match change {
             Change::Created(_) => {
                 self.streak.take_if(|streak| streak.is_refusal);
-                self.streak.iter_mut().for_each(|streak| streak.latest = now);
+                self.streak.iter_mut().chain(&mut self.relapses).for_each(|streak| streak.latest = now);
             }
             Change::Updated { old, new } if old.state().is_before_ready() => match new.state() {
-                state if has_started(state) => *self = Self { is_proven: true, streak: None },
+                state if has_started(state) => (self.is_proven, self.streak) = (true, None),
                 Error => self.fail(Cause::of_failed(new), STRIKES, false, now),
                 state
                     if state.is_final() && new.annotations().get(keys::CAUSE).is_none_or(|cause| cause != SURPLUS) =>
@@ -90,6 +106,40 @@ impl Starts {
         }
     }
 
+    fn follow_probation(&mut self, change: &Change<GameServer>, now: Timestamp) {
+        if self.has_survivor(now) {
+            self.relapses = None;
+            self.on_probation.retain(|(_, since)| now.duration_since(*since) < PROBATION);
+        }
+        let Change::Updated { old, new } = change else { return };
+        if old.state().is_before_ready() && new.state() == Ready {
+            self.on_probation.push((new.name_any(), now));
+        } else if new.state() != Ready
+            && let Some(place) = self.on_probation.iter().position(|(name, _)| Some(name) == new.metadata.name.as_ref())
+        {
+            self.on_probation.remove(place);
+            match new.state() {
+                Unhealthy => self.relapses = Some(Streak::after(self.relapses.take(), Cause::of_relapsed(new), 1, now)),
+                state if state.is_in_use() => self.relapses = None,
+                _ => {}
+            }
+        }
+    }
+
+    fn has_survivor(&self, now: Timestamp) -> bool {
+        self.on_probation.first().is_some_and(|(_, since)| now.duration_since(*since) >= PROBATION)
+    }
+
+    /// How long until a server may have shown that the relapses are over.
+    pub(super) fn probation_left(&self, now: Timestamp) -> Option<SignedDuration> {
+        let (_, since) = self.relapsing(now).and(self.on_probation.first())?;
+        Some(PROBATION - now.duration_since(*since))
+    }
+
+    fn relapsing(&self, now: Timestamp) -> Option<&Streak> {
+        self.relapses.as_ref().filter(|streak| streak.strikes >= STRIKES && !self.has_survivor(now))
+    }
+
     /// The API did not take a new server.
     pub(crate) fn refused(&mut self, cause: Cause, now: Timestamp) {
         self.fail(cause, STRIKES, true, now);
@@ -101,21 +151,21 @@ impl Starts {
     }
 
     fn fail(&mut self, cause: Cause, strikes: u32, is_refusal: bool, now: Timestamp) {
-        let (earlier, since) = self.streak.take().map_or((0, now), |streak| (streak.strikes, streak.since));
-        self.streak = Some(Streak { strikes: earlier.saturating_add(strikes), since, latest: now, cause, is_refusal });
+        self.streak = Some(Streak { is_refusal, ..Streak::after(self.streak.take(), cause, strikes, now) });
     }
 
     pub(super) fn is_proven(&self) -> bool {
         self.is_proven
     }
 
-    pub(super) fn cause(&self) -> Option<&Cause> {
-        self.losing_streak().map(|streak| &streak.cause)
+    /// A set that is filled has got over its failed starts, but not yet over its relapses.
+    pub(super) fn cause(&self, is_filled: bool, now: Timestamp) -> Option<&Cause> {
+        self.losing_streak().filter(|_| !is_filled).or(self.relapsing(now)).map(|streak| &streak.cause)
     }
 
     /// Each wait is as long as the failing has lasted, which doubles it.
     pub(super) fn pace(&self, now: Timestamp) -> Pace {
-        let Some(streak) = self.losing_streak() else { return Pace::Free };
+        let Some(streak) = self.losing_streak().or(self.relapsing(now)) else { return Pace::Free };
         let delay = streak.latest.duration_since(streak.since).clamp(SHORTEST_DELAY, LONGEST_DELAY);
         let waited = now.duration_since(streak.latest);
         // A negative time means that the clock was set back.
@@ -136,73 +186,4 @@ pub(super) fn has_started(state: GameServerState) -> bool {
 }
 
 #[cfg(test)]
-mod tests {
-    use GameServerState::{Scheduled, Shutdown, Unhealthy};
-    use serde_json::json;
-
-    use super::*;
-    use crate::fixtures::{at, changed, server_on};
-
-    fn turns(state: GameServerState, cause: Option<&str>) -> Change<GameServer> {
-        let old = server_on("n", "a", Scheduled);
-        let annotations = cause.map_or(json!({}), |cause| json!({keys::CAUSE: cause}));
-        let new = changed(&old, json!({"metadata": {"annotations": annotations}, "status": {"state": state}}));
-        Change::Updated { old, new }
-    }
-
-    #[test]
-    fn delays_double_up_to_a_limit_and_end_with_a_success() {
-        let (mut starts, mut retries) = (Starts::default(), Vec::new());
-        for second in 0..100 {
-            if !matches!(starts.pace(at(second)), Pace::Wait(_)) {
-                retries.push(second);
-                starts.observe(&turns(Unhealthy, Some("The game exited with code 3")), at(second));
-            }
-        }
-        assert_eq!(retries, [0, 2, 4, 8, 16, 32, 62, 92]);
-        assert!(starts.cause().unwrap().message.ends_with("code 3"));
-
-        starts.observe(&turns(Ready, None), at(100));
-        assert_eq!((starts.pace(at(100)), starts.cause()), (Pace::Free, None));
-    }
-
-    #[test]
-    fn a_proven_build_is_not_slowed_by_a_stray_failure() {
-        let mut starts = Starts::default();
-        starts.observe(&turns(Ready, None), at(0));
-        let paces = [(); 3].map(|()| {
-            starts.observe(&turns(Unhealthy, None), at(1));
-            starts.pace(at(1))
-        });
-        assert_eq!(paces, [Pace::Free, Pace::Free, Pace::Wait(Duration::from_secs(2))]);
-    }
-
-    #[test]
-    fn a_game_that_shuts_down_before_ready_fails_but_a_surplus_server_does_not() {
-        let mut starts = Starts::default();
-        starts.observe(&turns(Shutdown, Some(SURPLUS)), at(0));
-        assert_eq!(starts.pace(at(0)), Pace::Free);
-        starts.observe(&turns(Shutdown, None), at(0));
-        assert!(starts.cause().unwrap().message.ends_with("called Shutdown"));
-    }
-
-    #[test]
-    fn a_retry_that_is_slow_to_fail_is_paced_too_but_an_accepted_one_ends_refusals() {
-        let made = Change::Created(server_on("", "b", Scheduled));
-        let (mut crashing, mut refused) = (Starts::default(), Starts::default());
-        crashing.observe(&turns(Unhealthy, None), at(0));
-        refused.refused(Cause::refusal("no"), at(0));
-        for starts in [&mut crashing, &mut refused] {
-            assert_eq!(starts.pace(at(5)), Pace::AtMost(2));
-            starts.observe(&made, at(5));
-        }
-        assert_eq!((crashing.pace(at(6)), refused.pace(at(6))), (Pace::Wait(Duration::from_secs(4)), Pace::Free));
-    }
-
-    #[test]
-    fn a_clock_that_is_set_back_stalls_nothing() {
-        let mut starts = Starts::default();
-        starts.observe(&turns(Unhealthy, None), at(0));
-        assert_eq!(starts.pace(at(-3600)), Pace::AtMost(2));
-    }
-}
+mod tests;

@@ -10,12 +10,15 @@ use regatta_api::{GameServer, GameServerSet, GameServerState, keys, set::GameSer
 use super::{plan::Observed, starts::has_started};
 use crate::{
     cause::{Cause, Reason},
-    conditions::{self, Conditions, PROVEN},
+    conditions::{self, Conditions, MOVING, PROVEN},
     totals::Sums,
 };
 
 /// A build whose first servers take longer than this is taken to hang.
 const LONGEST_FIRST_START: SignedDuration = SignedDuration::from_mins(10);
+
+/// After this long, a retry that finds no room outweighs the crash before it, or it would never run.
+const LONGEST_LACK_OF_ROOM: SignedDuration = SignedDuration::from_mins(1);
 
 pub(super) struct Report {
     pub(super) status: GameServerSetStatus,
@@ -45,17 +48,26 @@ pub(super) fn report(observed: &Observed, now: Timestamp) -> Report {
             format!("No server has called Ready in {} minutes", LONGEST_FIRST_START.as_mins()),
         )
     });
+    let cramped = waiting().filter_map(|server| {
+        let cause = (observed.obstacle)(server).filter(|cause| cause.reason.is_lack_of_space())?;
+        Some((LONGEST_LACK_OF_ROOM - now.duration_since(server.creation_timestamp()?.0), cause))
+    });
+    let (room_patience, lack_of_room) = cramped.min().unzip();
+    let failing = starts.cause(is_filled, now).filter(|_| set.spec.replicas > 0 || status.replicas > 0);
     // A fault of the build comes before a lack of space, which would let a rollout remove old servers.
-    let cause = starts.cause().filter(|_| !is_filled).cloned().into_iter().chain(stuck).chain(hung).min();
+    let cause = match room_patience {
+        Some(left) if !left.is_positive() => stuck.chain(lack_of_room).min(),
+        _ => failing.cloned().into_iter().chain(stuck).chain(hung).min(),
+    };
+    let waits = [patience, room_patience.filter(|_| failing.is_some()), starts.probation_left(now)];
+    let recheck_in = waits.into_iter().flatten().filter(SignedDuration::is_positive).min();
 
     let next = Conditions { stored, generation: set.metadata.generation, now };
     let proven = next.of(PROVEN, is_proven, if is_proven { "ServerTurnedReady" } else { "NoServerReadyYet" }, "");
-    status.conditions = vec![proven, next.degraded(cause)];
-    Report {
-        status,
-        is_filled,
-        recheck_in: patience.filter(SignedDuration::is_positive).map(|left| left.unsigned_abs()),
-    }
+    let is_moving = servers.iter().any(|server| !server.is_leaving() && observed.is_stranded(server));
+    let moving = next.of(MOVING, is_moving, if is_moving { "NodeCordoned" } else { "AsExpected" }, "");
+    status.conditions = vec![proven, moving, next.degraded(cause)];
+    Report { status, is_filled, recheck_in: recheck_in.map(|left| left.unsigned_abs()) }
 }
 
 fn counts(set: &GameServerSet, servers: &[Arc<GameServer>]) -> GameServerSetStatus {

@@ -131,6 +131,24 @@ async fn a_paused_fleet_scales_its_old_build_and_rolls_when_it_resumes() {
     rig.settles(&[("2", Ready, 3)]).await;
 }
 
+#[tokio::test]
+async fn a_paused_rollout_stays_on_its_old_build_through_a_scale_to_zero() {
+    let (rig, _orchestrator) = fleet_of(4, 0).await;
+    roll(&rig, HANGING_BUILD).await;
+    let servers = rig.settles(&[("1", Ready, 4), (HANGING_BUILD, Scheduled, 1)]).await;
+    pause(&rig, true).await;
+    until(async || condition(&rig.fleet().await, "Progressing").0 == "Paused").await;
+    let trial = servers.iter().find(|server| server.state() == Scheduled).unwrap().name_any();
+    rig.patch::<GameServer>(&trial, json!({"status": {"state": "RequestReady"}})).await;
+    rig.settles(&[("1", Ready, 4), (HANGING_BUILD, Ready, 1)]).await;
+
+    scale(&rig, 0).await;
+    rig.settles(&[]).await;
+    scale(&rig, 3).await;
+
+    rig.settles(&[("1", Ready, 3)]).await;
+}
+
 fn creates<K: Resource<DynamicType = ()>>(request: &http::Request<kube::client::Body>) -> bool {
     request.method() == http::Method::POST && request.uri().path().ends_with(&*K::plural(&()))
 }

@@ -55,6 +55,19 @@ fn a_server_in_error_keeps_its_place_for_thirty_seconds_and_names_its_cause() {
 }
 
 #[test]
+fn a_crash_outweighs_a_lack_of_room_for_a_minute_and_is_forgotten_at_zero() {
+    let mut starts = Starts::default();
+    let crash =
+        regatta_runtime::Change::Updated { old: server_on("n", "a", Scheduled), new: server_on("n", "a", Unhealthy) };
+    starts.observe(&crash, at(0));
+    let after = |second| plan_at(&set(1, json!({})), &[server_on("", "retry", Starting)], &starts, second);
+
+    assert_eq!((reason(&after(59)), after(59).recheck_in), (Some(Reason::CrashLoop), Some(Duration::from_secs(1))));
+    assert_eq!(reason(&after(60)), Some(Reason::NoRoom));
+    assert_eq!(reason(&plan_at(&set(0, json!({})), &[], &starts, 0)), None);
+}
+
+#[test]
 fn a_failing_set_waits_and_then_makes_a_few_also_after_a_restart() {
     let (mut set, mut starts) = (set(50, json!({})), Starts::default());
     starts.refused(Cause::refusal("the webhook is down"), at(0));

@@ -1,4 +1,7 @@
-use std::net::{IpAddr, TcpListener};
+use std::{
+    net::{IpAddr, TcpListener},
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
@@ -83,4 +86,24 @@ async fn a_webhook_that_misbehaves_fails_its_own_autoscaler_and_changes_no_fleet
         assert_eq!(world.get::<Fleet>(fleet).await.metadata.generation, Some(1));
     }
     assert_eq!(secure.requests(), 0);
+}
+
+#[tokio::test]
+async fn a_chain_does_not_fall_back_for_a_single_failed_call() {
+    let (_guard, world) = world().await;
+    let Some(address) = own_address(&world).await else { return };
+    let fails = AtomicBool::new(false);
+    let flaky = Web::start(address, false, move |question| match fails.fetch_not(SeqCst) {
+        true => Some("oops".into()),
+        false => one_spare(question),
+    });
+    let flaky = flaky.await;
+    world.create_dev_fleet("arena", 1, json!({})).await;
+
+    let fallback = json!({"id": "fallback", "type": "Buffer", "buffer": {"bufferSize": 2, "maxReplicas": 2}});
+    let chain = json!([merged(webhook(&flaky.endpoint), json!({"id": "hook"})), fallback]);
+    world.autoscale("arena", json!({"type": "Chain", "chain": chain})).await;
+
+    until("it has failed a few times", async || flaky.requests() > 6).await;
+    assert_eq!(world.get::<Fleet>("arena").await.metadata.generation, Some(1));
 }
