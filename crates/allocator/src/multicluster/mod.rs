@@ -1,0 +1,140 @@
+//! Multi-cluster allocation: asks the clusters that a namespace's policies name, one at a time.
+//!
+//! `order` ranks the clusters and `search` decides whom to ask next, both without I/O. `remote` makes
+//! the calls, over a `link`'s `connection`, and `trails` remembers where each request id went.
+
+mod connection;
+mod link;
+mod order;
+mod remote;
+mod search;
+mod trails;
+
+use std::sync::Arc;
+
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt, Status},
+};
+use regatta_api::{
+    GameServerAllocation, GameServerAllocationPolicy,
+    allocation::{AllocationState, GameServerAllocationSpec},
+};
+use regatta_orchestrator::Allocator;
+use regatta_runtime::{Cache, Index, Manager};
+use tokio::time::Instant;
+use tracing::warn;
+
+use self::{
+    link::Links,
+    search::{Reply, Search, Turn},
+    trails::Trails,
+};
+use crate::{Outcome, Request};
+
+/// This cluster, and those that its policies lead to. Clones share them.
+#[derive(Clone)]
+pub struct Clusters {
+    local: Allocator,
+    policies: Cache<GameServerAllocationPolicy>,
+    policies_by_namespace: Index<GameServerAllocationPolicy, String>,
+    links: Arc<Links>,
+    trails: Arc<Trails>,
+}
+
+impl Clusters {
+    pub fn new(manager: &mut Manager, local: Allocator) -> Self {
+        let policies = manager.cache::<GameServerAllocationPolicy>();
+        Self {
+            local,
+            policies_by_namespace: policies.index(ResourceExt::namespace),
+            policies,
+            links: Arc::new(Links::new(manager.client("multi-cluster"))),
+            trails: Arc::default(),
+        }
+    }
+
+    /// Answers a request from any route. Dropping the future withdraws the request wherever it is.
+    pub async fn allocate(&self, mut request: Request) -> Outcome {
+        let arrived_at = Instant::now();
+        match request.body.pointer_mut("/spec/multiClusterSetting/enabled") {
+            Some(enabled) if *enabled == true => *enabled = false.into(),
+            _ => return self.local.allocate(&request.namespace, &request.body, request.dry_run).await,
+        }
+        // A dry run validates it, before any other cluster sees it.
+        let (mut allocation, mut warnings) = self.local.allocate(&request.namespace, &request.body, true).await?;
+        let seed = request.id().map_or_else(|| fastrand::u64(..), |id| order::hash(request.namespace.as_bytes(), id));
+        let clusters = order::order(&self.selected_policies(&allocation).await?, seed);
+        let search = Search::new(clusters, arrived_at, request.wait());
+
+        let (status, notes) = if request.id().is_some() && !request.dry_run {
+            self.run(search, &request, &allocation.spec, &mut *self.trails.follow(seed).await).await.conclude()?
+        } else {
+            self.run(search, &request, &allocation.spec, &mut None).await.conclude()?
+        };
+        warnings.extend(notes);
+        allocation.spec.multi_cluster_setting.enabled = true;
+        allocation.metadata.name = match status.state {
+            AllocationState::Allocated => Some(status.game_server_name.clone()),
+            _ => request.body["metadata"]["name"].as_str().map(Into::into),
+        };
+        allocation.status = Some(status);
+        Ok((allocation, warnings))
+    }
+
+    async fn selected_policies(
+        &self,
+        allocation: &GameServerAllocation,
+    ) -> Result<Vec<Arc<GameServerAllocationPolicy>>, Box<Status>> {
+        let failure = |message: String| Status::failure(&message, "InternalError").with_code(500).boxed();
+        let selector = Selector::try_from(allocation.spec.multi_cluster_setting.policy_selector.clone())
+            .map_err(|error| failure(format!("cannot use the policySelector: {error}")))?;
+        let namespace = allocation.namespace().unwrap_or_default();
+
+        self.policies.synced().await;
+        let mut policies = self.policies_by_namespace.get(&namespace);
+        policies.retain(|policy| selector.matches(policy.labels()));
+        if policies.is_empty() {
+            return Err(failure(format!("the request selects no GameServerAllocationPolicy in {namespace:?}")));
+        }
+        Ok(policies)
+    }
+
+    /// `holder` names the cluster that may have a server for this request. It is asked first, and kept up to date.
+    async fn run(
+        &self,
+        mut search: Search,
+        request: &Request,
+        spec: &GameServerAllocationSpec,
+        holder: &mut Option<String>,
+    ) -> Search {
+        if let Some(name) = holder {
+            search.begin_with(name);
+        }
+        while let Some(turn) = search.next(Instant::now()) {
+            // Noted beforehand, since the caller may leave while the cluster is allocating.
+            let former_holder = holder.replace(turn.cluster.name.clone());
+            let reply = self.ask(request, spec, &turn).await;
+            if !reply.may_have_allocated() {
+                *holder = former_holder;
+            }
+            if let Reply::Silent(why) = &reply {
+                warn!("{} may have allocated a server that nobody was told of: {why}", turn.cluster);
+            }
+            search.record(turn, reply);
+        }
+        search
+    }
+
+    async fn ask(&self, request: &Request, spec: &GameServerAllocationSpec, turn: &Turn) -> Reply {
+        let connection = &turn.cluster.connection;
+        match self.links.to(&request.namespace, connection).as_slice() {
+            [] => {
+                let body = request.waiting_at_most(turn.wait_left()).body;
+                Reply::from(self.local.allocate(&connection.namespace, &body, request.dry_run).await)
+            }
+            _ if request.dry_run => Reply::Skipped,
+            links => remote::ask(links, request, spec, turn).await,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! One turn with another cluster: its endpoints in order, in rounds, until one answers.
+
+use std::{sync::Arc, time::Duration};
+
+use regatta_api::{
+    allocation::{AllocationState, GameServerAllocationSpec, GameServerAllocationStatus},
+    keys,
+};
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::{Code, Response, Status};
+
+use super::{
+    link::Link,
+    search::{Reply, SHORTEST_CALL, Turn},
+};
+use crate::{
+    Request,
+    proto::{AllocationRequest, AllocationResponse},
+    wire,
+};
+
+const ROUNDS: u32 = 7;
+/// It doubles after each round.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// Beyond the time for which the request may wait.
+const LONGEST_CALL: Duration = Duration::from_secs(10);
+
+pub(super) async fn ask(links: &[Arc<Link>], request: &Request, spec: &GameServerAllocationSpec, turn: &Turn) -> Reply {
+    // While a cluster is down, only the first requests pay for finding that out.
+    let rounds = if links.iter().all(|link| link.is_down()) { 1 } else { ROUNDS };
+    let mut worst = Reply::Unreachable("no time was left for it".into());
+    for round in 1..=rounds {
+        let mut answer = None;
+        for link in links {
+            match call(link, request, spec, turn).await {
+                Reply::Unreachable(_) if worst.may_have_allocated() => {}
+                failure @ Reply::Unreachable(_) => worst = failure,
+                // Only an id makes it safe to send again.
+                failure @ Reply::Silent(_) if request.id().is_some() => worst = failure,
+                // Another endpoint may lead to other servers.
+                reply @ Reply::NoServer(_) => answer = Some(reply),
+                reply @ Reply::Declined(_) => answer = answer.or(Some(reply)),
+                reply => return reply,
+            }
+        }
+        let pause = FIRST_PAUSE * 2_u32.pow(round - 1);
+        match answer {
+            Some(Reply::Declined(_)) if worst.may_have_allocated() => break,
+            Some(answer) => return answer,
+            None if round == rounds || Instant::now() + pause + SHORTEST_CALL > turn.give_up_at => break,
+            None => sleep(pause).await,
+        }
+    }
+    worst
+}
+
+async fn call(link: &Link, request: &Request, spec: &GameServerAllocationSpec, turn: &Turn) -> Reply {
+    let endpoint = link.endpoint();
+    let connection = match timeout_at(turn.give_up_at - SHORTEST_CALL, link.connection()).await {
+        Ok(Err(why)) => return Reply::Unreachable(format!("{endpoint}: {why}")),
+        Ok(Ok(connection)) if Instant::now() + SHORTEST_CALL <= turn.give_up_at => connection,
+        _ => return Reply::Unreachable(format!("{endpoint}: no time was left for it")),
+    };
+    let wait = turn.wait_left();
+    let message = message(&request.waiting_at_most(wait), spec, &turn.cluster.connection.namespace);
+    let limit = (wait + LONGEST_CALL).min(turn.give_up_at - Instant::now());
+
+    let reply = read(connection.allocate(message, limit).await, endpoint);
+    if matches!(reply, Reply::Unreachable(_) | Reply::Silent(_)) {
+        // A new connection may lead to another replica.
+        link.disconnect();
+    }
+    reply
+}
+
+fn message(request: &Request, spec: &GameServerAllocationSpec, namespace: &str) -> AllocationRequest {
+    let mut spec = spec.clone();
+    spec.metadata.annotations.remove(keys::WAIT);
+    spec.metadata.annotations.extend(request.option(keys::WAIT).map(|wait| (keys::WAIT.into(), wait.into())));
+    AllocationRequest::for_remote(namespace, &spec)
+}
+
+fn read(answer: Result<Response<AllocationResponse>, Status>, endpoint: &str) -> Reply {
+    let error = match answer.map(Response::into_inner) {
+        // A cluster may be set to answer OK when it has no server.
+        Ok(response) if response.game_server_name.is_empty() => return Reply::NoServer(AllocationState::UnAllocated),
+        Ok(response) => {
+            let response = AllocationResponse { source: endpoint.into(), ..response };
+            return Reply::Allocated(GameServerAllocationStatus::from(response).into());
+        }
+        Err(error) => error,
+    };
+    let why = format!("{endpoint}: {}", error.message());
+    match error.code() {
+        _ if error.metadata().contains_key(wire::UNALLOCATED) => Reply::NoServer(AllocationState::UnAllocated),
+        Code::ResourceExhausted => Reply::NoServer(AllocationState::UnAllocated),
+        Code::Aborted => Reply::NoServer(AllocationState::Contention),
+        Code::Unavailable => Reply::Unreachable(why),
+        // The id belongs to another request, and must not be given a server elsewhere.
+        Code::InvalidArgument if error.message().contains(keys::REQUEST_ID) => {
+            Reply::Refused(kube::core::Status::failure(&why, "Invalid").with_code(422).boxed())
+        }
+        Code::Unknown | Code::Internal | Code::DeadlineExceeded | Code::Cancelled | Code::DataLoss => {
+            Reply::Silent(why)
+        }
+        _ => Reply::Declined(why),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn failing(code: Code, message: &str) -> Reply {
+        read(Err(Status::new(code, message)), "west:443")
+    }
+
+    #[test]
+    fn only_a_code_that_rules_an_allocation_out_is_taken_for_a_no() {
+        for code in [Code::Unknown, Code::Internal, Code::DeadlineExceeded, Code::Cancelled] {
+            assert!(failing(code, "").may_have_allocated(), "{code:?}");
+        }
+        assert!(matches!(failing(Code::Unavailable, ""), Reply::Unreachable(_)));
+        assert!(matches!(failing(Code::ResourceExhausted, ""), Reply::NoServer(AllocationState::UnAllocated)));
+        assert!(matches!(failing(Code::InvalidArgument, "spec.lists"), Reply::Declined(_)));
+        assert!(matches!(failing(Code::InvalidArgument, keys::REQUEST_ID), Reply::Refused(_)));
+        assert!(matches!(read(Ok(Response::new(Default::default())), "west:443"), Reply::NoServer(_)));
+    }
+
+    #[test]
+    fn a_remote_gets_the_id_and_only_what_is_left_of_the_wait() {
+        let spec = json!({"metadata": {"annotations": {keys::REQUEST_ID: "7", keys::WAIT: "20s"}}});
+        let request = Request { namespace: "here".into(), body: json!({"spec": spec}), dry_run: false };
+        let sent = |seconds| {
+            let request = request.waiting_at_most(Duration::from_secs(seconds));
+            json!(
+                message(&request, &serde_json::from_value(spec.clone()).unwrap(), "there")
+                    .metadata
+                    .unwrap()
+                    .annotations
+            )
+        };
+        assert_eq!(sent(0), json!({keys::REQUEST_ID: "7"}));
+        assert_eq!(sent(3), json!({keys::REQUEST_ID: "7", keys::WAIT: "3000ms"}));
+    }
+}

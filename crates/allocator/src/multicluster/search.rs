@@ -1,0 +1,165 @@
+//! Whom to ask next, for how long, and what to tell the caller in the end.
+//!
+//! Every cluster is first asked without waiting. Only then does a request wait, and in one cluster
+//! at a time, since two could each give it a server.
+
+use std::{collections::VecDeque, time::Duration};
+
+use kube::core::Status;
+use regatta_api::allocation::{AllocationState, GameServerAllocationStatus};
+use tokio::time::Instant;
+
+use super::order::Cluster;
+use crate::Outcome;
+
+/// Kubernetes' API server gives up on a request after 60 seconds.
+const LONGEST_SEARCH: Duration = Duration::from_secs(55);
+/// A cluster gets an equal share of the time that is left, within these bounds.
+const SHORTEST_TURN: Duration = Duration::from_secs(10);
+const LONGEST_TURN: Duration = Duration::from_secs(30);
+/// A call with less time than this is not made: cut off, it could leave a server behind.
+pub(super) const SHORTEST_CALL: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) enum Reply {
+    Allocated(Box<GameServerAllocationStatus>),
+    /// UnAllocated or Contention.
+    NoServer(AllocationState),
+    /// It took nothing, and may do better in a moment.
+    Unreachable(String),
+    /// It took nothing, and would say the same again.
+    Declined(String),
+    /// It had the request, and gave no answer that says what became of it.
+    Silent(String),
+    /// No other cluster may be asked either.
+    Refused(Box<Status>),
+    /// The service has no dry run.
+    Skipped,
+}
+
+impl Reply {
+    pub(super) fn may_have_allocated(&self) -> bool {
+        matches!(self, Self::Allocated(_) | Self::Silent(_))
+    }
+}
+
+impl From<Outcome> for Reply {
+    fn from(local: Outcome) -> Self {
+        match local.map(|(answer, _)| answer.status.unwrap_or_default()) {
+            Ok(status) if status.state == AllocationState::Allocated => Self::Allocated(status.into()),
+            Ok(status) => Self::NoServer(status.state),
+            Err(refusal) if refusal.code == 429 => Self::Declined(refusal.message),
+            // After a 503 another replica starts over, so that this cluster keeps its place.
+            Err(refusal) if matches!(refusal.code, 422 | 503) => Self::Refused(refusal),
+            Err(refusal) => Self::Silent(refusal.message),
+        }
+    }
+}
+
+pub(super) struct Turn {
+    pub(super) cluster: Cluster,
+    /// `None` on the first pass.
+    wait_until: Option<Instant>,
+    pub(super) give_up_at: Instant,
+}
+
+impl Turn {
+    pub(super) fn wait_left(&self) -> Duration {
+        self.wait_until.map(|until| until - Instant::now()).unwrap_or_default()
+    }
+}
+
+pub(super) struct Search {
+    unasked: VecDeque<Cluster>,
+    /// Those that had no server at once, if the request may wait.
+    to_wait_in: VecDeque<Cluster>,
+    wait_until: Option<Instant>,
+    give_up_at: Instant,
+    /// The best answer so far.
+    answer: Option<Result<GameServerAllocationStatus, Box<Status>>>,
+    is_in_doubt: bool,
+    notes: Vec<String>,
+}
+
+impl Search {
+    pub(super) fn new(clusters: Vec<Cluster>, arrived_at: Instant, wait: Duration) -> Self {
+        Self {
+            answer: clusters.is_empty().then(|| Ok(Default::default())),
+            unasked: clusters.into(),
+            to_wait_in: VecDeque::new(),
+            wait_until: (!wait.is_zero()).then(|| arrived_at + wait),
+            give_up_at: arrived_at + LONGEST_SEARCH,
+            is_in_doubt: false,
+            notes: Vec::new(),
+        }
+    }
+
+    pub(super) fn begin_with(&mut self, name: &str) {
+        self.unasked.make_contiguous().sort_by_key(|cluster| cluster.name != name);
+    }
+
+    pub(super) fn next(&mut self, now: Instant) -> Option<Turn> {
+        let left = self.give_up_at - now;
+        if left < SHORTEST_CALL {
+            self.notes.extend(self.unasked.drain(..).map(|cluster| format!("no time was left for {cluster}")));
+            return None;
+        }
+        let share = (left / self.unasked.len().max(1) as u32).clamp(SHORTEST_TURN, LONGEST_TURN);
+        let (cluster, wait_until) = match self.unasked.pop_front() {
+            Some(cluster) => (cluster, None),
+            None => (self.to_wait_in.pop_front()?, self.wait_until),
+        };
+        let give_up_at = self.give_up_at.min(wait_until.unwrap_or(now).max(now) + share);
+        Some(Turn { cluster, wait_until, give_up_at })
+    }
+
+    pub(super) fn record(&mut self, Turn { cluster, wait_until, .. }: Turn, reply: Reply) {
+        match reply {
+            Reply::Allocated(status) => self.end_with(Ok(*status)),
+            Reply::Refused(refusal) => self.end_with(Err(refusal)),
+            Reply::NoServer(state) => {
+                self.note_no_server(state);
+                self.to_wait_in.extend((self.wait_until.is_some() && wait_until.is_none()).then_some(cluster));
+            }
+            Reply::Skipped => {
+                self.note_no_server(AllocationState::UnAllocated);
+                self.notes.push(format!("a dry run does not ask {cluster}"));
+            }
+            Reply::Unreachable(why) | Reply::Declined(why) => self.notes.push(format!("{cluster} took nothing: {why}")),
+            Reply::Silent(why) => {
+                self.is_in_doubt = true;
+                self.notes.push(format!("{cluster} may have allocated a server, but did not say so: {why}"));
+            }
+        }
+    }
+
+    /// The status, with a warning about each cluster that failed.
+    pub(super) fn conclude(self) -> Result<(GameServerAllocationStatus, Vec<String>), Box<Status>> {
+        let failure = |code, reason| Status::failure(&self.notes.join("; "), reason).with_code(code).boxed();
+        match self.answer {
+            Some(Ok(status)) if status.state == AllocationState::Allocated => Ok((status, self.notes)),
+            // Any other answer would say that nothing was taken.
+            _ if self.is_in_doubt => Err(failure(504, "Timeout")),
+            Some(answer) => answer.map(|status| (status, self.notes)),
+            None => Err(failure(502, "BadGateway")),
+        }
+    }
+
+    fn end_with(&mut self, answer: Result<GameServerAllocationStatus, Box<Status>>) {
+        self.answer = Some(answer);
+        self.unasked.clear();
+        self.to_wait_in.clear();
+    }
+
+    /// Contention outranks UnAllocated, since it says that a retry may succeed.
+    fn note_no_server(&mut self, state: AllocationState) {
+        if let Ok(status) = self.answer.get_or_insert_with(|| Ok(Default::default()))
+            && state == AllocationState::Contention
+        {
+            status.state = state;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,67 @@
+//! A rate limit for each source, in a fixed amount of memory.
+//!
+//! A UDP source can be forged, so a table with an entry for each could be filled. Sources are hashed
+//! into slots instead, with a secret key. The rare two that meet in a slot share its allowance.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::SocketAddr,
+    num::NonZeroU32,
+    time::{Duration, Instant},
+};
+
+/// One mebibyte.
+const SLOTS: usize = 1 << 16;
+/// A source that has been quiet may send this much of its allowance at once.
+const BURST: Duration = Duration::from_secs(1);
+
+pub(super) struct Limiter {
+    /// The time that one packet uses up.
+    cost: Duration,
+    used_until: Vec<Instant>,
+    hasher: RandomState,
+}
+
+impl Limiter {
+    pub(super) fn new(per_second: NonZeroU32, now: Instant) -> Self {
+        let cost = Duration::from_secs(1) / per_second.get();
+        Self { cost, used_until: vec![now; SLOTS], hasher: RandomState::new() }
+    }
+
+    pub(super) fn allows(&mut self, source: SocketAddr, now: Instant) -> bool {
+        let used_until = &mut self.used_until[self.hasher.hash_one(source) as usize % SLOTS];
+        let with_this = now.max(*used_until) + self.cost;
+        let is_allowed = with_this <= now + BURST;
+        if is_allowed {
+            *used_until = with_this;
+        }
+        is_allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn source(port: u16) -> SocketAddr {
+        ([192, 0, 2, 1], port).into()
+    }
+
+    #[test]
+    fn a_source_gets_a_burst_and_then_the_rate() {
+        let start = Instant::now();
+        let mut limiter = Limiter::new(20.try_into().unwrap(), start);
+        let allowed_after =
+            |millis| (0..100).filter(|_| limiter.allows(source(1), start + Duration::from_millis(millis))).count();
+        assert_eq!([0, 49, 250, 60_000].map(allowed_after), [20, 0, 5, 20]);
+    }
+
+    #[test]
+    fn a_flood_from_one_port_leaves_the_others_their_share() {
+        let now = Instant::now();
+        let mut limiter = Limiter::new(20.try_into().unwrap(), now);
+        while limiter.allows(source(0), now) {}
+        let refused = (1..=1000).filter(|port| !limiter.allows(source(*port), now)).count();
+        assert!(refused < 5, "{refused} shared its slot");
+    }
+}

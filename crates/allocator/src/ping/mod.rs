@@ -1,0 +1,42 @@
+//! The ping service, with which a player's client measures its distance to a cluster.
+
+mod limiter;
+
+use std::{convert::Infallible, future::ready, num::NonZeroU32, time::Instant};
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, header};
+use http_body_util::Full;
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, UdpSocket};
+
+use self::limiter::Limiter;
+use crate::net;
+
+const LARGEST_ECHO: usize = 1024;
+
+/// Answers every request with `text`.
+pub async fn serve_http(listener: TcpListener, text: String) {
+    let mut reply = Response::new(Full::<Bytes>::from(text));
+    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    loop {
+        let (stream, reply) = (net::accept(&listener).await, reply.clone());
+        let service = service_fn(move |_| ready(Ok::<_, Infallible>(reply.clone())));
+        // With a timer, hyper closes a connection that sends no request for 30 seconds.
+        tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+/// Sends each packet back, up to `per_second` for each source.
+pub async fn serve_udp(socket: UdpSocket, per_second: NonZeroU32) {
+    let (mut limiter, mut packet) = (Limiter::new(per_second, Instant::now()), [0; LARGEST_ECHO]);
+    loop {
+        if let Ok((length, source)) = socket.recv_from(&mut packet).await
+            && limiter.allows(source, Instant::now())
+        {
+            let unpadded = packet[..length].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+            _ = socket.send_to(&packet[..unpadded], source).await;
+        }
+    }
+}

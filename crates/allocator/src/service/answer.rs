@@ -1,0 +1,55 @@
+//! What gRPC and REST share: from a request's message to its answer's.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use http::HeaderMap;
+use regatta_api::allocation::AllocationState;
+use tonic::{
+    Code, Response, Status,
+    metadata::{MetadataMap, MetadataValue},
+};
+
+use crate::{
+    Outcome, Request, net,
+    proto::{AllocationRequest, AllocationResponse},
+    wire,
+};
+
+#[derive(Clone)]
+pub(super) struct Answerer {
+    pub(super) allocate: Arc<dyn Fn(Request) -> BoxFuture<'static, Outcome> + Send + Sync>,
+    pub(super) unallocated: Code,
+}
+
+impl Answerer {
+    /// Warnings go in the metadata, of a success or of a failure.
+    pub(super) async fn answer(&self, request: AllocationRequest) -> Result<Response<AllocationResponse>, Status> {
+        if request.namespace.is_empty() {
+            return self.no_server("no server matches, since the request names no namespace", MetadataMap::new());
+        }
+        let outcome = (self.allocate)(request.into()).await;
+        let (answer, warnings) =
+            outcome.map_err(|refusal| Status::new(wire::refusal_code(refusal.code), refusal.message))?;
+        let mut headers = HeaderMap::new();
+        net::add_warnings(&mut headers, &warnings);
+        let (status, metadata) = (answer.status.unwrap_or_default(), MetadataMap::from_headers(headers));
+        match status.state {
+            AllocationState::Allocated => Ok(Response::from_parts(metadata, status.into(), Default::default())),
+            AllocationState::UnAllocated => self.no_server("no server matches the request", metadata),
+            AllocationState::Contention => Err(Status::with_metadata(
+                Code::Aborted,
+                "other writers kept changing the servers; try again",
+                metadata,
+            )),
+        }
+    }
+
+    fn no_server(&self, message: &str, mut metadata: MetadataMap) -> Result<Response<AllocationResponse>, Status> {
+        metadata.insert(wire::UNALLOCATED, MetadataValue::from_static("true"));
+        match self.unallocated {
+            Code::Ok => Ok(Response::from_parts(metadata, AllocationResponse::default(), Default::default())),
+            code => Err(Status::with_metadata(code, message, metadata)),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The service over REST.
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Response, header, request::Parts};
+use http_body_util::Full;
+use serde_json::json;
+use tonic::{Code, Status, body::Body};
+
+use super::answer::Answerer;
+use crate::{net, proto::AllocationRequest, wire};
+
+const PATH: &str = "/gameserverallocation";
+
+pub(super) async fn answer(answerer: &Answerer, head: &Parts, body: Result<Bytes, Status>) -> Response<Body> {
+    let (answer, warnings) = match read(head, body) {
+        Ok((request, warnings)) => (answerer.answer(request).await, warnings),
+        Err(refusal) => (Err(refusal), Vec::new()),
+    };
+    let (code, metadata, json) = match &answer {
+        Ok(answer) => (Code::Ok, answer.metadata(), json!(answer.get_ref())),
+        Err(error) => {
+            let json = json!({"code": i32::from(error.code()), "message": error.message(), "details": []});
+            (error.code(), error.metadata(), json)
+        }
+    };
+    let mut reply = Response::new(Body::new(Full::<Bytes>::from(json.to_string())));
+    *reply.status_mut() = wire::http_code(code);
+    let headers = reply.headers_mut();
+    *headers = metadata.clone().into_headers();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    net::add_warnings(headers, &warnings);
+    reply
+}
+
+fn read(head: &Parts, body: Result<Bytes, Status>) -> Result<(AllocationRequest, Vec<String>), Status> {
+    match (head.uri.path(), &head.method) {
+        (PATH, &Method::POST) => AllocationRequest::from_json(&body?).map_err(Status::invalid_argument),
+        (PATH, _) => Err(Status::unimplemented(format!("{PATH} takes POST"))),
+        _ => Err(Status::not_found(format!("the only route is POST {PATH}"))),
+    }
+}

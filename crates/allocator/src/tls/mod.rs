@@ -1,0 +1,90 @@
+//! The service's TLS settings, as a server and as another cluster's client.
+
+mod authority;
+mod reload;
+mod trust;
+
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use self::trust::Trust;
+pub use self::{
+    authority::Authority,
+    reload::{Current, Mode, Reloader, Sources},
+};
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider that Regatta links")]
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub fn certificates_in(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem).flatten().collect()
+}
+
+pub fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    Arc::new(roots)
+}
+
+/// A certificate chain and its key, as PEM.
+#[derive(Clone, Default, PartialEq)]
+pub struct Pair {
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
+}
+
+impl Pair {
+    fn parse(&self) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+        let chain = certificates_in(&self.certificate);
+        ensure!(!chain.is_empty(), "tls.crt holds no PEM certificate");
+        Ok((chain, PrivateKeyDer::from_pem_slice(&self.key).context("tls.key holds no unencrypted PEM key")?))
+    }
+}
+
+#[derive(Clone)]
+pub struct ServerTls {
+    pub(crate) acceptor: TlsAcceptor,
+    clients: Option<Arc<Trust>>,
+}
+
+impl ServerTls {
+    /// With `client_roots`, a client needs a certificate that is one of them, or that one of them signed.
+    fn new(pair: &Pair, client_roots: Option<Vec<CertificateDer<'static>>>) -> anyhow::Result<Self> {
+        let clients = client_roots.map(|roots| Arc::new(Trust::new(roots)));
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let builder = match clients.clone() {
+            Some(trust) => builder.with_client_cert_verifier(trust),
+            None => builder.with_no_client_auth(),
+        };
+        let (chain, key) = pair.parse()?;
+        let mut config = builder.with_single_cert(chain, key).context("cannot use tls.crt with tls.key")?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(Self { acceptor: Arc::new(config).into(), clients })
+    }
+
+    /// Whether a client that showed this chain would be let in now.
+    pub(crate) fn admits(&self, chain: &[CertificateDer]) -> bool {
+        self.clients.as_ref().is_none_or(|trust| trust.admits_client(chain))
+    }
+}
+
+/// A gRPC client's settings.
+pub fn connector(pair: Option<&Pair>, server_roots: Vec<CertificateDer<'static>>) -> anyhow::Result<TlsConnector> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(Trust::new(server_roots)));
+    let mut config = match pair.map(Pair::parse).transpose()? {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key).context("cannot use tls.crt with tls.key")?,
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config).into())
+}

@@ -1,0 +1,57 @@
+//! An AllocationRequest as REST clients write it.
+
+use serde_json::Value;
+
+use crate::proto::AllocationRequest;
+
+impl AllocationRequest {
+    /// Also gives a warning for each unknown field: a misspelt selector matches more than was meant.
+    pub(crate) fn from_json(body: &[u8]) -> Result<(Self, Vec<String>), String> {
+        if body.trim_ascii().is_empty() {
+            return Ok(Default::default());
+        }
+        let mut json = serde_json::from_slice(body).map_err(|error| format!("the body is not JSON: {error}"))?;
+        drop_nulls(&mut json);
+
+        let mut warnings = Vec::new();
+        let mut warn = |path: serde_ignored::Path| warnings.push(format!("unknown field \"{path}\"").replace("?.", ""));
+        let request = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(json, &mut warn));
+        Ok((request.map_err(|error| format!("the body is no AllocationRequest: {error}"))?, warnings))
+    }
+}
+
+/// The format reads `null` as absent. The generated code does so only for messages.
+pub(super) fn drop_nulls(json: &mut Value) {
+    if let Value::Object(fields) = json {
+        fields.retain(|_, value| !value.is_null());
+        fields.values_mut().for_each(drop_nulls);
+    }
+    json.as_array_mut().into_iter().flatten().for_each(drop_nulls);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(body: &str) -> Result<(AllocationRequest, Vec<String>), String> {
+        AllocationRequest::from_json(body.as_bytes())
+    }
+
+    #[test]
+    fn numbers_enums_and_absence_may_each_be_written_two_ways() {
+        let named = r#"{"scheduling": "Distributed", "counters": {"rooms": {"amount": "1"}}}"#;
+        let numbered = r#"{"scheduling": 1, "counters": {"rooms": {"amount": 1, "action": null}}, "lists": null}"#;
+        assert_eq!(read(named).unwrap(), read(numbered).unwrap());
+        assert_eq!(read(" \n").unwrap(), read("{}").unwrap());
+    }
+
+    #[test]
+    fn an_unknown_field_draws_a_warning_and_a_bad_one_is_named() {
+        let (_, warnings) = read(r#"{"metadata": {"lables": {}}, "selectors": []}"#).unwrap();
+        assert_eq!(warnings, [r#"unknown field "metadata.lables""#, r#"unknown field "selectors""#]);
+
+        let error = read(r#"{"gameServerSelectors": [{"gameServerState": "Ready"}]}"#).unwrap_err();
+        assert!(error.contains("gameServerSelectors[0].gameServerState") && error.contains("READY"), "{error}");
+        assert!(read("{").unwrap_err().starts_with("the body is not JSON"));
+    }
+}

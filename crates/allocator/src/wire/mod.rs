@@ -1,0 +1,8 @@
+//! Between the service's messages and the Kubernetes form: pure conversions, in both directions.
+
+mod codes;
+mod json;
+mod request;
+mod response;
+
+pub(crate) use self::codes::{UNALLOCATED, grpc_code, http_code, refusal_code};
