@@ -1,17 +1,16 @@
 //! The aggregated API's one verb: create a GameServerAllocation.
 
-use bytes::Bytes;
-use http::{Request, StatusCode, header, request::Parts};
-use regatta_orchestrator::Allocator;
-use regatta_runtime::Leadership;
+use std::sync::Arc;
+
+use http::{StatusCode, header, request::Parts};
+use regatta_allocator::{Request, net::add_warnings};
 use serde_json::{Value, json};
 
 use crate::{
     authorize::Authorizer,
-    forward::{Forwarded, Forwarder},
+    dispatch::Dispatcher,
     front_proxy::User,
     reply::{self, Refusal, Reply, bad_request, refusal},
-    tls::Credentials,
 };
 
 pub(crate) enum Caller {
@@ -21,61 +20,40 @@ pub(crate) enum Caller {
 }
 
 pub(crate) struct Allocations {
-    allocator: Allocator,
-    leadership: Leadership,
+    dispatcher: Arc<Dispatcher>,
     authorizer: Authorizer,
-    forwarder: Forwarder,
 }
 
 impl Allocations {
-    pub(crate) fn new(allocator: Allocator, leadership: Leadership, kube: kube::Client) -> Self {
-        Self { allocator, leadership, authorizer: Authorizer::new(kube), forwarder: Forwarder::default() }
+    pub(crate) fn new(dispatcher: Arc<Dispatcher>, kube: kube::Client) -> Self {
+        Self { dispatcher, authorizer: Authorizer::new(kube) }
     }
 
     pub(crate) async fn create(
         &self,
         caller: Caller,
-        credentials: &Credentials,
         namespace: &str,
         head: &Parts,
-        body: Bytes,
+        body: &[u8],
     ) -> Result<Reply, Refusal> {
-        // A peer's request is never passed on, so two replicas that disagree cannot bounce it.
-        if let Caller::User(user) = caller {
-            self.authorizer.check(user, namespace).await?;
-            if let Some(reply) = self.ask_leader(credentials, head, body.clone()).await? {
-                return Ok(reply);
-            }
-        }
-        let (answer, warnings) = self.allocator.allocate(namespace, &decode(head, &body)?, is_dry_run(head)?).await?;
-        Ok(reply::with_warnings(reply::json(StatusCode::CREATED, &json!(answer)), &warnings))
-    }
-
-    /// `None` if this replica should allocate. That is safe beside a leader, and only costs conflicts.
-    async fn ask_leader(&self, credentials: &Credentials, head: &Parts, body: Bytes) -> Result<Option<Reply>, Refusal> {
-        let Some(leader) = self.leadership.other_leader().and_then(|contact| contact.parse().ok()) else {
-            return Ok(None);
+        let request = || {
+            Ok::<_, Refusal>(Request {
+                namespace: namespace.into(),
+                body: decode(head, body)?,
+                dry_run: is_dry_run(head)?,
+            })
         };
-        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        let mut request = Request::post(format!("https://{leader}{target}"))
-            .header(header::AUTHORIZATION, &credentials.peer_authorization);
-        if let Some(content_type) = head.headers.get(header::CONTENT_TYPE) {
-            request = request.header(header::CONTENT_TYPE, content_type);
-        }
-        let Ok(request) = request.body(body.into()) else { return Ok(None) };
-
-        match self.forwarder.send(leader, credentials, request).await {
-            Forwarded::NotSent => Ok(None),
-            // The token was replaced, and one of the two has yet to hear of it.
-            Forwarded::Answered(reply) if reply.status() == StatusCode::UNAUTHORIZED => Ok(None),
-            Forwarded::Answered(reply) => Ok(Some(reply)),
-            // Allocating again here could take a second server without the caller's knowledge.
-            Forwarded::Unanswered(error) => Err(refusal(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "InternalError",
-                format!("the leader went away during this request, and may have allocated a server for it: {error}"),
-            )),
-        }
+        let (answer, warnings) = match caller {
+            Caller::User(user) => {
+                self.authorizer.check(user, namespace).await?;
+                self.dispatcher.allocate(request()?).await?
+            }
+            // Never passed on, so two replicas that disagree cannot bounce it.
+            Caller::Peer => self.dispatcher.allocate_here(request()?).await?,
+        };
+        let mut reply = reply::json(StatusCode::CREATED, &json!(answer));
+        add_warnings(reply.headers_mut(), &warnings);
+        Ok(reply)
     }
 }
 
@@ -105,7 +83,7 @@ mod tests {
     use super::*;
 
     fn head(target: &str, content_type: &str) -> Parts {
-        Request::post(target).header(header::CONTENT_TYPE, content_type).body(()).unwrap().into_parts().0
+        http::Request::post(target).header(header::CONTENT_TYPE, content_type).body(()).unwrap().into_parts().0
     }
 
     #[test]

@@ -3,17 +3,22 @@
 use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Response, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regatta_allocator::{Outcome, Request, net::warnings_in};
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
 };
 use tracing::{info, warn};
 
-use crate::{reply::Reply, tls::Credentials};
+use crate::{
+    discovery::{GROUP, RESOURCE},
+    tls::Credentials,
+};
 
 const LONGEST_CONNECT: Duration = Duration::from_secs(1);
 /// After a failure to connect, requests do not wait for the leader for this long.
@@ -21,13 +26,15 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// Pings find a leader that is frozen or cut off, whose connection never closes.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_PING: Duration = Duration::from_secs(3);
+/// The service's callers may write anything for a namespace.
+const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 
 pub(crate) enum Forwarded {
-    Answered(Reply),
+    Answered(Box<Outcome>),
     /// The leader has not seen the request.
     NotSent,
     /// The leader may have acted on it.
-    Unanswered(hyper::Error),
+    Unanswered(String),
 }
 
 #[derive(Default)]
@@ -39,21 +46,17 @@ enum Link {
 }
 
 impl Forwarder {
-    pub(crate) async fn send(
-        &self,
-        leader: SocketAddr,
-        credentials: &Credentials,
-        request: Request<Full<Bytes>>,
-    ) -> Forwarded {
+    pub(crate) async fn send(&self, leader: SocketAddr, credentials: &Credentials, request: &Request) -> Forwarded {
+        let Ok(request) = encode(leader, credentials, request) else { return Forwarded::NotSent };
         let Some(mut sender) = self.sender(leader, credentials).await else { return Forwarded::NotSent };
         let (head, body) = match sender.try_send_request(request).await {
             Ok(response) => response.into_parts(),
             Err(error) if error.message().is_some() => return Forwarded::NotSent,
-            Err(error) => return Forwarded::Unanswered(error.into_error()),
+            Err(error) => return Forwarded::Unanswered(error.into_error().to_string()),
         };
         match body.collect().await {
-            Ok(body) => Forwarded::Answered(Response::from_parts(head, body.to_bytes().into())),
-            Err(error) => Forwarded::Unanswered(error),
+            Ok(body) => decode(&Response::from_parts(head, body.to_bytes())),
+            Err(error) => Forwarded::Unanswered(error.to_string()),
         }
     }
 
@@ -72,12 +75,37 @@ impl Forwarder {
                 Some(sender)
             }
             Err(error) => {
-                warn!("allocating here, since the leader at {leader} does not answer: {error}");
+                warn!("the leader at {leader} does not answer: {error}");
                 *known = Some((leader, Link::DownUntil(Instant::now() + RETRY_AFTER)));
                 None
             }
         }
     }
+}
+
+fn encode(
+    leader: SocketAddr,
+    credentials: &Credentials,
+    request: &Request,
+) -> http::Result<http::Request<Full<Bytes>>> {
+    let namespace = utf8_percent_encode(&request.namespace, NOT_IN_A_NAME);
+    let query = if request.dry_run { "?dryRun=All" } else { "" };
+    http::Request::post(format!("https://{leader}/apis/{GROUP}/v1/namespaces/{namespace}/{RESOURCE}{query}"))
+        .header(header::AUTHORIZATION, &credentials.peer_authorization)
+        .header(header::CONTENT_TYPE, "application/json")
+        .body(request.body.to_string().into())
+}
+
+fn decode(reply: &Response<Bytes>) -> Forwarded {
+    let outcome = match reply.status() {
+        // The token was replaced, and one of the two has yet to hear of it.
+        StatusCode::UNAUTHORIZED => return Forwarded::NotSent,
+        StatusCode::CREATED => {
+            serde_json::from_slice(reply.body()).map(|answer| Ok((answer, warnings_in(reply.headers()))))
+        }
+        _ => serde_json::from_slice(reply.body()).map(Err),
+    };
+    outcome.map_or_else(|error| Forwarded::Unanswered(error.to_string()), |outcome| Forwarded::Answered(outcome.into()))
 }
 
 async fn connect(leader: SocketAddr, credentials: &Credentials) -> anyhow::Result<SendRequest<Full<Bytes>>> {
@@ -90,4 +118,35 @@ async fn connect(leader: SocketAddr, credentials: &Credentials) -> anyhow::Resul
         .await?;
     tokio::spawn(connection);
     Ok(sender)
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_allocator::net::add_warnings;
+    use regatta_api::GameServerAllocation;
+    use serde_json::json;
+
+    use super::*;
+    use crate::reply::{self, Reply, refusal};
+
+    async fn heard(reply: Reply) -> Outcome {
+        let (head, body) = reply.into_parts();
+        match decode(&Response::from_parts(head, body.collect().await.unwrap().to_bytes())) {
+            Forwarded::Answered(outcome) => *outcome,
+            _ => panic!("it was not understood"),
+        }
+    }
+
+    #[tokio::test]
+    async fn the_leaders_answers_warnings_and_refusals_arrive_as_they_were() {
+        let answer =
+            json!({"metadata": {"name": "a"}, "spec": {}, "status": {"state": "Allocated", "source": "local"}});
+        let answer: GameServerAllocation = serde_json::from_value(answer).unwrap();
+        let (mut reply, warnings) = (reply::json(StatusCode::CREATED, &json!(answer)), vec!["mind this".to_owned()]);
+        add_warnings(reply.headers_mut(), &warnings);
+        assert_eq!(heard(reply).await, Ok((answer, warnings)));
+
+        let full = refusal(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", "the queue is full");
+        assert_eq!(heard(reply::refused(&full)).await, Err(full));
+    }
 }

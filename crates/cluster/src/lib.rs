@@ -1,12 +1,13 @@
 //! Regatta as one replica on Kubernetes.
 //!
-//! The leader reconciles and allocates. Every replica answers the admission webhooks and the
-//! aggregated allocation API, and forwards allocations to the leader.
+//! The leader reconciles and allocates. Every replica answers the admission webhooks, the aggregated
+//! allocation API and the allocator service, and forwards allocations to the leader.
 
 mod allocations;
 mod authorize;
 mod certificates;
 mod discovery;
+mod dispatch;
 mod external;
 mod forward;
 mod front_proxy;
@@ -19,11 +20,12 @@ mod webhooks;
 use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use regatta_allocator::{Clusters, Service, tls::Mode};
 use regatta_orchestrator::{Orchestrator, Settings};
 use regatta_runtime::{Election, Manager};
 use tokio::{net::TcpListener, task::JoinSet};
 
-use crate::{allocations::Allocations, routes::Routes};
+use crate::{allocations::Allocations, dispatch::Dispatcher, routes::Routes};
 
 /// The name of the chart's Service, Secret and webhook configurations.
 const NAME: &str = "regatta";
@@ -42,7 +44,18 @@ pub struct Config {
     pub https_port: u16,
     pub health_port: u16,
     pub certificate: CertificateSource,
+    pub allocator_service: Option<AllocatorService>,
     pub settings: Settings,
+}
+
+pub struct AllocatorService {
+    pub port: u16,
+    pub tls: Mode,
+    pub unallocated_code: u16,
+    /// The Service for whose names and addresses Regatta issues the certificate, unless there is another.
+    pub certified_service: Option<String>,
+    /// The namespaces that get a client certificate.
+    pub client_namespaces: Vec<String>,
 }
 
 pub enum CertificateSource {
@@ -66,7 +79,9 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     let mut manager = Manager::with_election(kube.clone(), election);
     let Orchestrator { allocator, metrics } = regatta_orchestrator::install(&mut manager, config.settings);
     let credentials = certificates::install(&mut manager, &config.namespace, config.certificate);
-    let routes = Arc::new(Routes::new(Allocations::new(allocator, manager.leadership(), kube.clone())));
+    let clusters = Clusters::new(&mut manager, allocator);
+    let dispatcher = Arc::new(Dispatcher::new(clusters, manager.leadership(), credentials.clone()));
+    let routes = Arc::new(Routes::new(Allocations::new(dispatcher.clone(), kube.clone())));
 
     // Liveness must not wait for the caches.
     let _health = JoinSet::from_iter([listen::serve_health(health, credentials.clone(), metrics)]);
@@ -81,6 +96,15 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
         listen::serve_https(https, credentials, routes, unrouted).await;
         Ok::<_, Infallible>(())
     });
+    if let Some(wanted) = &config.allocator_service {
+        let tls = certificates::allocator::install(&mut manager, &config.namespace, wanted);
+        let service =
+            Service { listener: listen(wanted.port).await?, tls, unallocated_code: wanted.unallocated_code, unrouting };
+        service.install(&mut manager, move |request| {
+            let dispatcher = dispatcher.clone();
+            async move { dispatcher.allocate(request).await }
+        });
+    }
     if is_external {
         manager.add_task("joining the Service", |shutdown| external::join(kube, config.namespace, address, shutdown));
     }

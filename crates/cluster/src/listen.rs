@@ -5,19 +5,17 @@ use std::{convert::Infallible, future::ready, pin::pin, sync::Arc, time::Duratio
 use http::{HeaderValue, Request, StatusCode, Version, header};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::{
-        conn::auto,
-        graceful::{GracefulShutdown, Watcher},
-    },
+    rt::{TokioIo, TokioTimer},
+    server::graceful::{GracefulShutdown, Watcher},
 };
+use regatta_allocator::net::{accept, http_server};
 use regatta_orchestrator::Metrics;
 use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpStream},
-    time::{sleep, timeout},
+    time::timeout,
 };
-use tracing::{debug, warn};
+use tracing::debug;
 
 use crate::{front_proxy::common_name, reply, routes::Routes, tls::CurrentCredentials};
 
@@ -90,27 +88,12 @@ async fn serve_connection(
             Ok::<_, Infallible>(reply)
         }
     });
-    let mut http = auto::Builder::new(TokioExecutor::new());
+    let mut http = http_server();
     http.http1().timer(TokioTimer::new()).header_read_timeout(LONGEST_IDLE);
-    http.http2().timer(TokioTimer::new()).keep_alive_interval(LONGEST_IDLE).max_concurrent_streams(1000);
+    http.http2().keep_alive_interval(LONGEST_IDLE);
     watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await
 }
 
 fn is_stopping(credentials: &CurrentCredentials) -> bool {
     credentials.has_changed().is_err()
-}
-
-async fn accept(listener: &TcpListener) -> TcpStream {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                _ = stream.set_nodelay(true);
-                return stream;
-            }
-            Err(error) => {
-                warn!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
 }

@@ -16,18 +16,6 @@ pub(crate) fn json(code: StatusCode, body: &Value) -> Reply {
     reply
 }
 
-pub(crate) fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
-    // Proxies limit the size of headers, and a request can name any number of unknown fields.
-    for warning in warnings.iter().take(16) {
-        let text: String = warning.chars().filter(|c| !c.is_control()).take(256).collect();
-        let quoted = format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-        reply
-            .headers_mut()
-            .extend(HeaderValue::from_bytes(quoted.as_bytes()).ok().map(|value| (header::WARNING, value)));
-    }
-    reply
-}
-
 pub(crate) fn refusal(code: StatusCode, reason: &str, message: impl AsRef<str>) -> Refusal {
     Status::failure(message.as_ref(), reason).with_code(code.as_u16()).boxed()
 }

@@ -1,11 +1,9 @@
 //! The paths of the HTTPS port, and who may call each.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use regatta_allocator::net::{BodyError, read_body};
 use regatta_orchestrator::admission::{self, Rules};
 
 use crate::{
@@ -17,8 +15,7 @@ use crate::{
 };
 
 /// A review holds the old object and the new, and Kubernetes allows 3 MiB for each.
-const LARGEST_BODY: usize = 7 << 20;
-const LONGEST_BODY: Duration = Duration::from_secs(30);
+const LARGEST_BODY_MIB: usize = 7;
 
 pub(crate) struct Routes {
     allocations: Allocations,
@@ -60,7 +57,7 @@ impl Routes {
         };
         let document = match (&head.method, &path[..]) {
             (&Method::POST, ["apis", GROUP, "v1", "namespaces", namespace, RESOURCE]) => {
-                return self.allocations.create(caller, credentials, namespace, &head, read(body).await?).await;
+                return self.allocations.create(caller, namespace, &head, &read(body).await?).await;
             }
             (_, ["apis", GROUP, "v1", "namespaces", _, RESOURCE, ..] | ["apis", GROUP, "v1", RESOURCE]) => {
                 let message = "a GameServerAllocation can only be created, in a namespace; it is not stored";
@@ -84,12 +81,11 @@ impl Routes {
 }
 
 async fn read(body: Incoming) -> Result<Bytes, Refusal> {
-    match tokio::time::timeout(LONGEST_BODY, Limited::new(body, LARGEST_BODY).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(refusal(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", "the body is larger than 7 MiB"))
+    read_body(body, LARGEST_BODY_MIB).await.map_err(|error| match error {
+        BodyError::TooLarge { .. } => {
+            refusal(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", error.to_string())
         }
-        Ok(Err(error)) => Err(bad_request(format!("cannot read the body: {error}"))),
-        Err(_) => Err(refusal(StatusCode::REQUEST_TIMEOUT, "Timeout", "the body did not arrive in time")),
-    }
+        BodyError::TooSlow => refusal(StatusCode::REQUEST_TIMEOUT, "Timeout", error.to_string()),
+        BodyError::Broken(_) => bad_request(error.to_string()),
+    })
 }

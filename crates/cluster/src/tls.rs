@@ -4,10 +4,10 @@ use std::{io, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use http::{HeaderMap, HeaderValue, header};
+use regatta_allocator::tls::{certificates_in, provider, roots};
 use ring::digest::{SHA256, digest};
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    crypto::CryptoProvider,
+    ClientConfig, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::WebPkiClientVerifier,
 };
@@ -18,17 +18,6 @@ use crate::{certificates::Identity, front_proxy::FrontProxy};
 
 /// `None` until there is a certificate that the API server trusts. It closes when the replica is stopping.
 pub(crate) type CurrentCredentials = watch::Receiver<Option<Arc<Credentials>>>;
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider that Regatta links")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-pub(crate) fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    Arc::new(roots)
-}
 
 pub(crate) struct Credentials {
     pub(crate) acceptor: TlsAcceptor,
@@ -50,8 +39,7 @@ impl Credentials {
     ) -> anyhow::Result<Self> {
         let provider = provider();
         // Optional, since the API server shows none to a webhook, and nor does a peer.
-        let proxy_roots =
-            roots(CertificateDer::pem_slice_iter(front_proxy.authority_pem.as_bytes()).flatten().collect());
+        let proxy_roots = roots(certificates_in(front_proxy.authority_pem.as_bytes()));
         let verifier =
             WebPkiClientVerifier::builder_with_provider(proxy_roots, provider.clone()).allow_unauthenticated();
         let mut server = ServerConfig::builder_with_provider(provider.clone())

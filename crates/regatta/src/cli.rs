@@ -2,13 +2,18 @@
 
 use std::{
     net::IpAddr,
+    num::NonZeroU32,
     ops::RangeInclusive,
     path::{self, PathBuf},
     time::Duration,
 };
 
-use clap::{Args, Parser, Subcommand};
+use clap::{
+    Args, Parser, Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 use k8s_openapi::api::core::v1::ResourceRequirements;
+use regatta_allocator::tls::Mode;
 
 pub(crate) const SUPERVISE: &str = "supervise";
 pub(crate) const DEMO_GAME: &str = "demo-game";
@@ -27,6 +32,8 @@ pub(crate) enum Command {
     Up(Up),
     /// Run as one replica on Kubernetes. The Helm chart starts this
     Cluster(Box<Cluster>),
+    /// Answer pings over HTTP and UDP, so that players can find their nearest cluster
+    Ping(Ping),
     /// Run the demo game, which answers over UDP. A Fleet starts it as the image `regatta-demo`
     #[command(name = DEMO_GAME)]
     DemoGame {
@@ -59,6 +66,13 @@ pub(crate) struct Up {
     /// Serve /metrics on this port of the API's address, to anyone who reaches it; 0 picks a free one
     #[arg(long, value_name = "N")]
     pub(crate) metrics_port: Option<u16>,
+
+    #[command(flatten)]
+    pub(crate) allocator: AllocatorService,
+
+    /// Where the allocator service listens
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1", requires = "allocator_port")]
+    pub(crate) allocator_address: IpAddr,
 
     /// The ports that games get
     #[arg(long, value_name = "MIN-MAX", default_value = "7000-8000", value_parser = port_range)]
@@ -111,6 +125,17 @@ pub(crate) struct Cluster {
     #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = certificate_lifetime)]
     pub(crate) certificate_lifetime: Duration,
 
+    #[command(flatten)]
+    pub(crate) allocator: AllocatorService,
+
+    /// Fill the Secret allocator-tls with a certificate for this Service, unless it holds another
+    #[arg(long, value_name = "SERVICE", requires = "allocator_port")]
+    pub(crate) allocator_certificate_for: Option<String>,
+
+    /// Fill the Secret allocator-client.default of this namespace; may be repeated
+    #[arg(long, value_name = "NAMESPACE", requires = "allocator_port")]
+    pub(crate) allocator_client_in: Vec<String>,
+
     /// Ports for games; may be repeated. Without a name, it is the range `default` [default: 7000-8000]
     #[arg(long = "port-range", value_name = "[NAME=]MIN-MAX", value_parser = named_port_range)]
     pub(crate) port_ranges: Vec<(String, RangeInclusive<u16>)>,
@@ -130,6 +155,48 @@ pub(crate) struct Cluster {
     /// The service account of game Pods that name none
     #[arg(long, value_name = "NAME", default_value = "agones-sdk")]
     pub(crate) sdk_service_account: String,
+}
+
+#[derive(Args)]
+pub(crate) struct AllocatorService {
+    /// Serve the allocator service, over gRPC and REST, on this port; 0 picks a free one
+    #[arg(long, value_name = "N")]
+    pub(crate) allocator_port: Option<u16>,
+
+    /// Who shows a certificate. Unless it is `mutual`, whoever reaches the port can allocate
+    #[arg(long, value_name = "MODE", default_value = "mutual", value_parser = tls_mode(), requires = "allocator_port")]
+    pub(crate) allocator_tls: Mode,
+
+    /// The service's HTTP code when no server matches. The gRPC code follows from it
+    #[arg(long, value_name = "CODE", default_value_t = 429, value_parser = clap::value_parser!(u16).range(200..600), requires = "allocator_port")]
+    pub(crate) unallocated_status_code: u16,
+}
+
+#[derive(Args)]
+pub(crate) struct Ping {
+    /// Where to listen
+    #[arg(long, value_name = "IP", default_value = "0.0.0.0", env = "POD_IP")]
+    pub(crate) address: IpAddr,
+
+    /// The port, for both TCP and UDP; 0 picks a free one for each
+    #[arg(long, value_name = "N", default_value_t = 8080)]
+    pub(crate) port: u16,
+
+    /// The body of every HTTP reply
+    #[arg(long, value_name = "TEXT", default_value = "ok")]
+    pub(crate) http_response: String,
+
+    /// How many packets a second are echoed to one address and port
+    #[arg(long, value_name = "N", default_value = "20")]
+    pub(crate) udp_rate_limit: NonZeroU32,
+}
+
+fn tls_mode() -> impl TypedValueParser<Value = Mode> {
+    PossibleValuesParser::new(["mutual", "server", "off"]).map(|name| match name.as_str() {
+        "server" => Mode::Server,
+        "off" => Mode::Off,
+        _ => Mode::Mutual,
+    })
 }
 
 fn certificate_lifetime(text: &str) -> Result<Duration, String> {

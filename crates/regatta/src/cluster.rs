@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use regatta_cluster::CertificateSource;
+use regatta_cluster::{AllocatorService, CertificateSource};
 use regatta_orchestrator::Settings;
 use tokio::net::{UdpSocket, lookup_host};
 
@@ -38,6 +38,13 @@ pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
         certificate: options
             .tls_secret
             .map_or(CertificateSource::Own { lifetime: options.certificate_lifetime }, CertificateSource::Secret),
+        allocator_service: options.allocator.allocator_port.map(|port| AllocatorService {
+            port,
+            tls: options.allocator.allocator_tls,
+            unallocated_code: options.allocator.unallocated_status_code,
+            certified_service: options.allocator_certificate_for,
+            client_namespaces: options.allocator_client_in,
+        }),
         settings,
     };
     regatta_cluster::run(kube.try_into()?, config, signals.next()).await

@@ -3,6 +3,7 @@
 mod cli;
 mod cluster;
 mod demo_game;
+mod ping;
 mod signals;
 mod up;
 
@@ -42,7 +43,13 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options)),
         Command::Cluster(options) => runtime::Runtime::new()?.block_on(cluster::run(*options)),
+        Command::Ping(options) => one_thread()?.block_on(ping::run(options)),
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
         Command::DemoGame { idle } => one_thread()?.block_on(demo_game::run(idle)),
     }
+}
+
+/// Unlike `println!`, it does not panic when nobody reads any more.
+fn say(text: &str) {
+    _ = writeln!(io::stdout(), "{text}");
 }

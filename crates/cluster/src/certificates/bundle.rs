@@ -5,10 +5,9 @@ use k8s_openapi::{
     api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
+use regatta_allocator::tls::certificates_in;
 use regatta_runtime::Object;
 use rustls::pki_types::CertificateDer;
-
-use super::identity::certificates_in;
 
 /// An object with `caBundle` fields.
 pub(super) trait Caller: Object {

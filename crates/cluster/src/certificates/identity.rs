@@ -9,15 +9,14 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
+use regatta_allocator::tls::{self, certificates_in};
 use rustls::{
     CertificateError,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
 use x509_parser::prelude::{FromDer, X509Certificate};
-
-use crate::tls;
 
 /// A certificate is valid from this long before it is made, for machines whose clocks are behind.
 const BACKDATING: Duration = Duration::from_secs(3600);
@@ -30,10 +29,6 @@ pub(crate) struct Identity {
     pub(crate) key_pem: Vec<u8>,
     /// What callers must trust.
     pub(super) authorities: Vec<CertificateDer<'static>>,
-}
-
-pub(super) fn certificates_in(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem).flatten().collect()
 }
 
 impl Identity {

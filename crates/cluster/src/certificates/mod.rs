@@ -3,8 +3,10 @@
 //! Every replica does this, and conditional writes settle any race. A new certificate is served
 //! only once the API server has had time to trust it, so a renewal fails no call.
 
+pub(crate) mod allocator;
 mod bundle;
 mod identity;
+mod watched;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -19,7 +21,7 @@ use k8s_openapi::{
     },
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use regatta_runtime::{Cache, Client, Key, Manager, Object, Scope, Shutdown};
+use regatta_runtime::{Client, Key, Manager, Shutdown};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
 use tokio::{
@@ -32,6 +34,7 @@ pub(crate) use self::identity::Identity;
 use self::{
     bundle::{Caller, Others},
     identity::SecretData,
+    watched::Watched,
 };
 use crate::{
     CertificateSource, NAME, discovery,
@@ -76,24 +79,6 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, source: Certificat
     };
     manager.add_task("certificates", |shutdown| keeper.run(changed, shutdown));
     current
-}
-
-/// One object that the keeper follows.
-struct Watched<K> {
-    key: Key,
-    cache: Cache<K>,
-}
-
-impl<K: Object> Watched<K> {
-    fn new(manager: &mut Manager, key: Key, changed: &Arc<Notify>) -> Self {
-        let (cache, changed) = (manager.scoped_cache(Scope::object(key.clone())), changed.clone());
-        cache.observe(move |_| changed.notify_one());
-        Self { key, cache }
-    }
-
-    fn get(&self) -> anyhow::Result<Arc<K>> {
-        self.cache.get(&self.key).with_context(|| format!("the {} {} does not exist", K::kind(&()), self.key))
-    }
 }
 
 impl<K: Caller> Watched<K> {

@@ -5,10 +5,11 @@ use std::{future::ready, sync::Arc};
 use anyhow::anyhow;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
+use regatta_allocator::{Clusters, Outcome, Request};
 use regatta_api::{GameServer, GameServerAllocation};
 use regatta_apiserver::{ApiServer, Grant, LogRequest, Review, StartError};
 use regatta_node::{Agent, LogOptions};
-use regatta_orchestrator::{Allocator, admission};
+use regatta_orchestrator::admission;
 use tokio::sync::watch;
 
 use super::data_dir::DataDir;
@@ -16,7 +17,7 @@ use crate::cli;
 
 /// The parts that answer for the API, but need it in order to start.
 pub(super) struct Services {
-    pub(super) allocator: Allocator,
+    pub(super) clusters: Clusters,
     pub(super) agent: Agent,
 }
 
@@ -39,6 +40,10 @@ impl Backends {
     /// From now on the caches go stale and the games may be stopped, so nothing must be allocated.
     pub(super) fn withdraw(&self) {
         self.0.send_replace(Phase::Stopping);
+    }
+
+    pub(super) async fn allocate(self, request: Request) -> Outcome {
+        self.services().await?.clusters.allocate(request).await
     }
 
     async fn services(self) -> Result<Arc<Services>, Box<Status>> {
@@ -97,9 +102,9 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
 }
 
 async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<Status>> {
-    let services = backends.services().await?;
-    let namespace = review.namespace.as_deref().unwrap_or_default();
-    let (answer, warnings) = services.allocator.allocate(namespace, &review.object, review.dry_run).await?;
+    let namespace = review.namespace.clone().unwrap_or_default();
+    let request = Request { namespace, body: review.object.take(), dry_run: review.dry_run };
+    let (answer, warnings) = backends.allocate(request).await?;
     review.object = serde_json::json!(answer);
     review.warnings.extend(warnings);
     Ok(review)

@@ -53,21 +53,24 @@ impl DataDir {
         self.path.join("kubeconfig")
     }
 
-    /// Always a new file, so that it is private whatever was there, and is never seen half written.
     pub(super) fn write_kubeconfig(&self, content: &str) -> anyhow::Result<()> {
-        let draft = self.path.join("kubeconfig.draft");
-        _ = fs::remove_file(&draft);
-        let written =
-            private_file().create_new(true).open(&draft).and_then(|mut file| file.write_all(content.as_bytes()));
-        written
-            .and_then(|()| fs::rename(draft, self.kubeconfig()))
-            .with_context(|| format!("cannot write {}", self.kubeconfig().display()))
+        write_private(&self.kubeconfig(), content.as_bytes())
     }
 
-    fn part(&self, name: &str) -> anyhow::Result<PathBuf> {
+    /// A private folder within this one.
+    pub(super) fn part(&self, name: &str) -> anyhow::Result<PathBuf> {
         let path = self.path.join(name);
         create_private_dir(&path).with_context(|| format!("cannot create {}", path.display()))
     }
+}
+
+/// Always a new file, so that it is private whatever was there, and is never seen half written.
+pub(super) fn write_private(path: &Path, content: &[u8]) -> anyhow::Result<()> {
+    let draft = path.with_added_extension("draft");
+    _ = fs::remove_file(&draft);
+    let file = private_file().create_new(true).open(&draft);
+    let written = file.and_then(|mut file| file.write_all(content).and_then(|()| file.sync_all()));
+    written.and_then(|()| fs::rename(draft, path)).with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn default_path() -> Option<PathBuf> {

@@ -21,8 +21,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::say;
 use crate::demo_game;
+use crate::say;
 
 pub(super) const FLEET: &str = "demo";
 const NAMESPACE: &str = "default";

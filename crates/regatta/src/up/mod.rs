@@ -1,17 +1,15 @@
 //! `regatta up`: the API, the orchestrator and the node agent in one process.
 
+mod allocator;
 mod api;
 mod data_dir;
 mod demo;
 mod metrics;
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, ensure};
+use regatta_allocator::Clusters;
 use regatta_api::server::DEFAULT_RANGE;
 use regatta_node::Agent;
 use regatta_orchestrator::{Orchestrator, Settings};
@@ -24,7 +22,7 @@ use self::{
     api::{Backends, Services},
     data_dir::DataDir,
 };
-use crate::{cli, demo_game, signals::Signals};
+use crate::{cli, demo_game, say, signals::Signals};
 
 pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
@@ -56,7 +54,10 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
         say(&format!("Metrics are at http://{}/metrics", listener.local_addr()?));
         tokio::spawn(metrics::serve(listener, metrics));
     }
-    backends.serve(Services { allocator, agent: agent.clone() });
+    if let Some(port) = options.allocator.allocator_port {
+        say(&allocator::install(&mut manager, &options, port, &data, backends.clone()).await?);
+    }
+    backends.serve(Services { clusters: Clusters::new(&mut manager, allocator), agent: agent.clone() });
     data.write_kubeconfig(&server.kubeconfig())?;
 
     let welcome = async {
@@ -124,9 +125,4 @@ fn next_steps(data: &DataDir, demo: Option<std::net::SocketAddr>, keeps_games: b
     );
     let on_exit = if keeps_games { "leaves the games running" } else { "its games" };
     format!("\nTry, in another terminal:\n\n  {}\n\nCtrl-C stops Regatta and {on_exit}.", steps.join("\n  "))
-}
-
-/// Unlike `println!`, it does not panic when nobody reads any more.
-fn say(text: &str) {
-    _ = writeln!(io::stdout(), "{text}");
 }

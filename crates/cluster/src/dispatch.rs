@@ -1,0 +1,106 @@
+//! Which replica answers an allocation, on whichever route it came.
+//!
+//! The leader does. While none answers, a replica allocates by itself, which conditional writes
+//! make safe. They cannot keep a request id off two servers, so such a request waits for a leader.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use regatta_allocator::{Clusters, Outcome, Request};
+use regatta_runtime::Leadership;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    forward::{Forwarded, Forwarder},
+    reply::{Refusal, refusal},
+    tls::CurrentCredentials,
+};
+
+/// For a replica that will allocate. A killed leader's Lease runs out after 15 seconds.
+const PATIENCE: Duration = Duration::from_secs(25);
+const PAUSE: Duration = Duration::from_millis(100);
+/// The API server gives up after 60 seconds, with an error that explains nothing.
+const LONGEST_REQUEST: Duration = Duration::from_secs(58);
+
+pub(crate) struct Dispatcher {
+    clusters: Clusters,
+    leadership: Leadership,
+    credentials: CurrentCredentials,
+    forwarder: Forwarder,
+}
+
+impl Dispatcher {
+    pub(crate) fn new(clusters: Clusters, leadership: Leadership, credentials: CurrentCredentials) -> Self {
+        Self { clusters, leadership, credentials, forwarder: Forwarder::default() }
+    }
+
+    pub(crate) async fn allocate(&self, request: Request) -> Outcome {
+        dispatch(&request, |request| self.ask_leader(request), |request| self.allocate_here(request)).await
+    }
+
+    pub(crate) async fn allocate_here(&self, request: Request) -> Outcome {
+        // The allocator would say so too, but only after other clusters had been asked.
+        if request.id().is_some() && !request.dry_run && !self.leadership.is_leader() {
+            let message = "a request with an id needs the leader, and none answers; nothing was taken";
+            return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
+        }
+        self.clusters.allocate(request).await
+    }
+
+    async fn ask_leader(&self, request: Request) -> Forwarded {
+        let leader = self.leadership.other_leader().and_then(|contact| contact.parse().ok());
+        let credentials = self.credentials.borrow().clone();
+        match leader.zip(credentials) {
+            Some((leader, credentials)) => self.forwarder.send(leader, &credentials, &request).await,
+            None => Forwarded::NotSent,
+        }
+    }
+}
+
+/// Asks the leader and this replica in turn, until one gives any answer but 503.
+async fn dispatch<Asked: Future<Output = Forwarded>, Allocated: Future<Output = Outcome>>(
+    request: &Request,
+    ask_leader: impl Fn(Request) -> Asked,
+    allocate_here: impl Fn(Request) -> Allocated,
+) -> Outcome {
+    let arrived_at = Instant::now();
+    // Whole seconds, so that a request that is sent at once goes as it was written.
+    let rest =
+        || request.waiting_at_most(request.wait().saturating_sub(Duration::from_secs(arrived_at.elapsed().as_secs())));
+    let turns = async {
+        let mut lost_reply = None;
+        loop {
+            match ask_leader(rest()).await {
+                Forwarded::Answered(outcome) if !is_unavailable(&outcome) => return *outcome,
+                Forwarded::Answered(_) | Forwarded::NotSent => {}
+                Forwarded::Unanswered(_) if request.dry_run => {}
+                Forwarded::Unanswered(why) if request.id().is_some() => lost_reply = Some(why),
+                // Allocating again could take a second server without the caller's knowledge.
+                Forwarded::Unanswered(why) => return Err(leader_lost(&why)),
+            }
+            let outcome = allocate_here(rest()).await;
+            if !is_unavailable(&outcome) {
+                return outcome;
+            }
+            if arrived_at.elapsed() >= PATIENCE.max(request.wait()) {
+                return lost_reply.map_or(outcome, |why| Err(leader_lost(&why)));
+            }
+            sleep(PAUSE).await;
+        }
+    };
+    timeout(LONGEST_REQUEST, turns).await.unwrap_or_else(|_| {
+        Err(refusal(StatusCode::GATEWAY_TIMEOUT, "Timeout", "time ran out, and a server may have been allocated"))
+    })
+}
+
+fn is_unavailable(outcome: &Outcome) -> bool {
+    outcome.as_ref().is_err_and(|refusal| refusal.code == StatusCode::SERVICE_UNAVAILABLE)
+}
+
+fn leader_lost(why: &str) -> Refusal {
+    let message = format!("the leader went away during this request, and may have allocated a server for it: {why}");
+    refusal(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", message)
+}
+
+#[cfg(test)]
+mod tests;
