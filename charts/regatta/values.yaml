@@ -37,6 +37,38 @@ agones:
     pdb:
       minAvailable: 1
 
+  # The controller's replicas serve it.
+  allocator:
+    install: true
+    disableTLS: false
+    disableMTLS: false
+    generateTLS: true
+    generateClientTLS: true
+    disableSecretCreation: false
+    tlsCert: ""
+    tlsKey: ""
+    clientCAs: {} # name.crt: PEM
+    service:
+      name: agones-allocator
+      serviceType: LoadBalancer
+      http: {enabled: true, port: 443, portName: https, unallocatedStatusCode: 429}
+      grpc: {enabled: true, port: 443, portName: grpc}
+
+  ping:
+    install: true
+    replicas: 2
+    resources: {}
+    annotations: {}
+    nodeSelector: {}
+    tolerations:
+      - key: agones.dev/agones-system
+        operator: Equal
+        value: "true"
+        effect: NoExecute
+    topologySpreadConstraints: []
+    http: {expose: true, serviceType: LoadBalancer, port: 80, response: ok}
+    udp: {expose: true, serviceType: LoadBalancer, port: 50000, rateLimit: 20}
+
   requireDedicatedNodes: false
   createPriorityClass: true
   priorityClassName: regatta
@@ -67,3 +99,8 @@ certificate:
   # A Secret with tls.crt, tls.key and ca.crt for regatta.NAMESPACE.svc. Unset, Regatta makes its own.
   secretName: ""
   lifetime: 8760h
+
+multiCluster:
+  # The Secrets that allocation policies may name. Regatta can read these, in every namespace.
+  secretNames:
+    - allocator-client.default

@@ -1,5 +1,6 @@
 {{- $agones := .Values.agones }}
 {{- $controller := $agones.controller }}
+{{- $roles := ternary (dict "multicluster.agones.dev/role" "allocator") dict $agones.allocator.install }}
 {{- if $controller.replicas }}
 apiVersion: apps/v1
 kind: Deployment
@@ -15,49 +16,13 @@ spec:
     matchLabels: {{- include "regatta.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "regatta.selector" . | fromYaml) (include "regatta.labels" . | fromYaml) $controller.labels | toYaml | nindent 8 }}
+      labels: {{- merge (include "regatta.selector" . | fromYaml) (include "regatta.labels" . | fromYaml) $roles $controller.labels | toYaml | nindent 8 }}
       {{- with $controller.annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ $agones.serviceaccount.controller.name }}
-      {{- with $agones.priorityClassName }}
-      priorityClassName: {{ . }}
-      {{- end }}
-      {{- with $agones.image.controller.pullSecret }}
-      imagePullSecrets:
-        - name: {{ . }}
-      {{- end }}
-      {{- range $field := list "nodeSelector" "tolerations" "topologySpreadConstraints" }}
-      {{- with get $controller $field }}
-      {{ $field }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
-      affinity:
-        nodeAffinity:
-          {{- if $agones.requireDedicatedNodes }}
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions: [{key: agones.dev/agones-system, operator: Exists}]
-          {{- else }}
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 1
-              preference:
-                matchExpressions: [{key: agones.dev/agones-system, operator: Exists}]
-          {{- end }}
-        # Preferred, so that a cluster of one node still runs every replica.
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            {{- range $topology := list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: {{ $topology }}
-                labelSelector:
-                  matchLabels: {{- include "regatta.selector" $ | nindent 20 }}
-            {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "regatta.placement" (list . $controller "regatta.selector") | trim | nindent 6 }}
       containers:
         - name: regatta
           image: {{ include "regatta.image" (list . $agones.image.controller) | quote }}
@@ -77,6 +42,9 @@ spec:
             - --certificate-lifetime={{ .Values.certificate.lifetime }}
             {{- end }}
             {{- include "regatta.portRanges" . | trim | nindent 12 }}
+            {{- if $agones.allocator.install }}
+            {{- include "regatta.allocatorFlags" . | nindent 12 }}
+            {{- end }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -90,6 +58,9 @@ spec:
           ports:
             - {name: https, containerPort: 8081}
             - {name: health, containerPort: 8080}
+            {{- if $agones.allocator.install }}
+            - {name: allocator, containerPort: 8443}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /live, port: health}
             timeoutSeconds: 5
@@ -101,10 +72,7 @@ spec:
           {{- with $controller.resources }}
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          {{- include "regatta.confinement" . | nindent 10 }}
 {{- end }}
 {{- if gt (int $controller.replicas) 1 }}
 ---

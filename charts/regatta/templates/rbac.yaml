@@ -1,5 +1,6 @@
 {{- $account := .Values.agones.serviceaccount.controller }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" $account.name "namespace" .Release.Namespace) | toJson }}
+{{- $issued := include "regatta.issued" . | fromYaml }}
 {{- if .Values.agones.registerServiceAccounts }}
 apiVersion: v1
 kind: ServiceAccount
@@ -37,6 +38,23 @@ rules:
   - apiGroups: [autoscaling.agones.dev]
     resources: [fleetautoscalers/status]
     verbs: [patch]
+  - apiGroups: [multicluster.agones.dev]
+    resources: [gameserverallocationpolicies]
+    verbs: [list, watch]
+  {{- /* A rule with no names would cover every Secret. */}}
+  {{- with .Values.multiCluster.secretNames }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ toJson . }}
+    verbs: [get]
+  {{- end }}
+  {{- if $issued.clients }}
+  # Not by a Role in each game namespace: deleting one would then keep Regatta from starting.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [allocator-client.default]
+    verbs: [list, watch, patch]
+  {{- end }}
   # The history of each Fleet's templates.
   - apiGroups: [apps]
     resources: [controllerrevisions]
@@ -89,6 +107,22 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ quote . }}]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.agones.allocator.install }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [allocator-tls, allocator-client-ca]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $issued.server }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [allocator-tls, allocator-tls-ca]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [{{ quote .Values.agones.allocator.service.name }}]
     verbs: [list, watch]
   {{- end }}
   - apiGroups: [coordination.k8s.io]

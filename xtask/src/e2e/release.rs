@@ -37,6 +37,9 @@ impl<'a> Release<'a> {
         let mut helm = self.helm(&["install", NAME, "charts/regatta", "--create-namespace", "--wait"]);
         // So that one small node fits many servers.
         helm.arg("--set=agones.image.sdk.cpuRequest=1m");
+        // `--wait` would wait for load balancers, which a test cluster may not have.
+        let services = ["allocator.service", "ping.http", "ping.udp"];
+        helm.args(services.map(|service| format!("--set=agones.{service}.serviceType=NodePort")));
         helm.args(registry.map(|registry| format!("--set=agones.image.registry={registry}")));
         command::run(&mut helm)?;
         let allocation_api = "apiservice/v1.allocation.agones.dev";
