@@ -4,6 +4,8 @@
 mod clients;
 mod cluster;
 mod daemon;
+mod matchmaker;
+mod player;
 mod scenarios;
 mod standalone;
 mod web;

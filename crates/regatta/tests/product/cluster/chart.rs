@@ -44,8 +44,10 @@ async fn its_pods_and_the_sidecar_pass_the_restricted_security_level() {
     until("the level is enforced", async || admit(json!({"containers": [world.demo_container("lax")]})).await.is_err())
         .await;
 
-    let deployment = world_in(SYSTEM).await.get::<Deployment>("regatta").await;
-    assert_eq!(admit(json!(deployment.spec.template.spec)).await, Ok(()));
+    for name in ["regatta", "agones-ping"] {
+        let deployment = world_in(SYSTEM).await.get::<Deployment>(name).await;
+        assert_eq!(admit(json!(deployment.spec.template.spec)).await, Ok(()));
+    }
 
     // The game's own container is its author's business; the sidecar must need no help.
     let mut game = world.demo_container("game");

@@ -1,6 +1,7 @@
 //! What only a cluster shows. These disturb the installation, so `cargo xtask e2e` runs them one at a time.
 
 mod access;
+mod allocator;
 mod availability;
 mod certificates;
 mod chart;

@@ -1,11 +1,16 @@
 //! What only `regatta up` does: one machine, plain processes, one data folder.
 
+mod allocator;
+mod allocator_tls;
 mod command;
 mod metrics;
+mod multicluster;
+mod ping;
 mod processes;
 mod restarts;
 mod sdk;
 mod security;
+mod stand_in;
 
 use serde_json::{Value, json};
 
