@@ -1,4 +1,3 @@
-
 use GameServerState::{Scheduled, Shutdown};
 use serde_json::json;
 
