@@ -14,10 +14,10 @@ pub mod net;
 pub mod ping;
 mod request;
 mod service;
-pub mod tls;
 mod wire;
 
 pub use multicluster::Clusters;
+pub use regatta_tls as tls;
 pub use request::{Outcome, Request};
 pub use service::Service;
 

@@ -1,22 +1,19 @@
 //! Requests to a user's webhook or module, bounded in time and size.
 
-use std::{error::Error, iter, sync::Arc, time::Duration};
+use std::{error::Error, iter, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http::{Method, Request, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
 use percent_encoding::percent_decode_str;
 use regatta_api::autoscaler::Endpoint;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::ClientConfig;
 
 const LONGEST_CALL: Duration = Duration::from_secs(15);
 const MOST_REDIRECTS: usize = 10;
@@ -119,23 +116,12 @@ fn redirected(from: &Uri, location: &str) -> Option<Uri> {
 
 /// Trusts the bundle alone if there is one, and otherwise the machine's roots.
 fn tls(bundle: Option<&str>) -> Result<ClientConfig, Box<dyn Error>> {
-    #[allow(deprecated, reason = "ring is the one provider that the project links")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let mut roots = RootCertStore::empty();
-    let builder = match bundle {
+    let roots = match bundle {
         // A machine without roots can still call plain HTTP.
-        None => builder.clone().with_native_roots().unwrap_or_else(|_| builder.with_root_certificates(roots)),
-        Some(bundle) => {
-            for certificate in
-                CertificateDer::pem_slice_iter(&BASE64_STANDARD.decode(bundle.replace(['\r', '\n'], ""))?)
-            {
-                roots.add(certificate?)?;
-            }
-            builder.with_root_certificates(roots)
-        }
+        None => rustls_native_certs::load_native_certs().certs,
+        Some(bundle) => regatta_tls::certificates_in(&BASE64_STANDARD.decode(bundle.replace(['\r', '\n'], ""))?),
     };
-    Ok(builder.with_no_client_auth())
+    Ok(regatta_tls::client_config(None, roots)?)
 }
 
 /// hyper's outer errors say only which step failed.

@@ -14,7 +14,9 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::PrivateKeyDer;
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+use regatta_allocator::tls;
+use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
@@ -83,12 +85,13 @@ async fn serve(listener: TcpListener, acceptor: Option<TlsAcceptor>, answer: Ans
     }
 }
 
-/// A new certificate, and the bundle that trusts it.
+/// A new certificate that is its own authority, as `openssl req -x509` makes, and the bundle that trusts it.
 fn tls(address: IpAddr) -> (TlsAcceptor, String) {
-    let made = rcgen::generate_simple_self_signed([address.to_string()]).unwrap();
-    let key = PrivateKeyDer::try_from(made.signing_key.serialize_der()).unwrap();
-    #[allow(deprecated, reason = "ring is the one provider that the project links")]
-    let config = rustls::ServerConfig::builder().with_no_client_auth();
-    let config = config.with_single_cert(vec![made.cert.der().clone()], key).unwrap();
-    (Arc::new(config).into(), BASE64_STANDARD.encode(made.cert.pem()))
+    let (mut params, key) = (CertificateParams::new([address.to_string()]).unwrap(), KeyPair::generate().unwrap());
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let certificate = params.self_signed(&key).unwrap();
+    let config = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions().unwrap();
+    let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
+    let config = config.with_no_client_auth().with_single_cert(vec![certificate.der().clone()], key).unwrap();
+    (Arc::new(config).into(), BASE64_STANDARD.encode(certificate.pem()))
 }

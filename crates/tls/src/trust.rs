@@ -135,7 +135,7 @@ mod tests {
     use rcgen::{BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyPair, date_time_ymd};
 
     use super::*;
-    use crate::tls::{Authority, certificates_in};
+    use crate::{Authority, certificates_in};
 
     fn self_signed_authority(change: impl FnOnce(&mut CertificateParams)) -> CertificateDer<'static> {
         let mut params = CertificateParams::new(["allocator.test".to_owned()]).unwrap();
@@ -175,7 +175,7 @@ mod tests {
     fn an_issued_certificate_serves_its_own_purpose_under_its_own_authority() {
         let [ours, theirs] = [(); 2].map(|()| Authority::new(&Authority::generate_key().unwrap()).unwrap());
         let roots = certificates_in(ours.certificate());
-        let leaf = |pair: crate::tls::Pair| certificates_in(&pair.certificate).remove(0);
+        let leaf = |pair: crate::Pair| certificates_in(&pair.certificate).remove(0);
 
         assert_eq!(verdicts(&roots, &leaf(ours.issue_client().unwrap())), (true, false));
         assert_eq!(verdicts(&roots, &leaf(ours.issue_server(&["allocator.test".into()]).unwrap())), (false, true));

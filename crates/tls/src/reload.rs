@@ -82,7 +82,7 @@ fn client_roots(files: &BTreeMap<String, Vec<u8>>) -> Vec<CertificateDer<'static
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tls::Authority;
+    use crate::Authority;
 
     #[test]
     fn a_broken_certificate_is_reported_once_and_does_not_keep_a_root_trusted() {

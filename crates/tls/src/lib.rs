@@ -1,4 +1,4 @@
-//! The service's TLS settings, as a server and as another cluster's client.
+//! TLS settings: for the allocator service, and for calls to other clusters and to webhooks.
 
 mod authority;
 mod reload;
@@ -52,7 +52,7 @@ impl Pair {
 
 #[derive(Clone)]
 pub struct ServerTls {
-    pub(crate) acceptor: TlsAcceptor,
+    pub acceptor: TlsAcceptor,
     clients: Option<Arc<Trust>>,
 }
 
@@ -72,19 +72,24 @@ impl ServerTls {
     }
 
     /// Whether a client that showed this chain would be let in now.
-    pub(crate) fn admits(&self, chain: &[CertificateDer]) -> bool {
+    pub fn admits(&self, chain: &[CertificateDer]) -> bool {
         self.clients.as_ref().is_none_or(|trust| trust.admits_client(chain))
     }
 }
 
-/// A gRPC client's settings.
-pub fn connector(pair: Option<&Pair>, server_roots: Vec<CertificateDer<'static>>) -> anyhow::Result<TlsConnector> {
+/// A client that believes `server_roots`, and shows `pair` if it is asked for a certificate.
+pub fn client_config(pair: Option<&Pair>, server_roots: Vec<CertificateDer<'static>>) -> anyhow::Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(Trust::new(server_roots)));
-    let mut config = match pair.map(Pair::parse).transpose()? {
+    Ok(match pair.map(Pair::parse).transpose()? {
         Some((chain, key)) => builder.with_client_auth_cert(chain, key).context("cannot use tls.crt with tls.key")?,
         None => builder.with_no_client_auth(),
-    };
+    })
+}
+
+/// The same for gRPC.
+pub fn connector(pair: Option<&Pair>, server_roots: Vec<CertificateDer<'static>>) -> anyhow::Result<TlsConnector> {
+    let mut config = client_config(pair, server_roots)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config).into())
 }
