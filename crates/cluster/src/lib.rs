@@ -21,9 +21,9 @@ use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use regatta_allocator::{Clusters, Service, tls::Mode};
-use regatta_orchestrator::{Orchestrator, Settings};
+use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::net::TcpListener;
 
 use crate::{allocations::Allocations, dispatch::Dispatcher, routes::Routes};
 
@@ -77,14 +77,13 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     let identity = config.pod_name.clone().unwrap_or_else(|| format!("external-{address}"));
     let election = Election::new(&config.namespace, LEASE, identity).contact(address.to_string());
     let mut manager = Manager::with_election(kube.clone(), election);
-    let Orchestrator { allocator, metrics } = regatta_orchestrator::install(&mut manager, config.settings);
+    let allocator = regatta_orchestrator::install(&mut manager, config.settings);
     let credentials = certificates::install(&mut manager, &config.namespace, config.certificate);
     let clusters = Clusters::new(&mut manager, allocator);
     let dispatcher = Arc::new(Dispatcher::new(clusters, manager.leadership(), credentials.clone()));
     let routes = Arc::new(Routes::new(Allocations::new(dispatcher.clone(), kube.clone())));
 
-    // Liveness must not wait for the caches.
-    let _health = JoinSet::from_iter([listen::serve_health(health, credentials.clone(), metrics)]);
+    manager.serve(listen::health(health, credentials.clone()));
 
     let is_external = config.pod_name.is_none();
     let unrouting = if is_external { Duration::ZERO } else { UNROUTING };

@@ -2,15 +2,14 @@
 
 use std::{convert::Infallible, future::ready, pin::pin, sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, StatusCode, Version, header};
-use hyper::{server::conn::http1, service::service_fn};
+use http::{HeaderValue, Request, Response, StatusCode, Version, header};
+use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::{GracefulShutdown, Watcher},
 };
 use regatta_allocator::net::{accept, http_server};
-use regatta_orchestrator::Metrics;
-use serde_json::json;
+use regatta_runtime::Endpoints;
 use tokio::{
     net::{TcpListener, TcpStream},
     time::timeout,
@@ -24,23 +23,16 @@ const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 const LONGEST_IDLE: Duration = Duration::from_secs(120);
 const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 
-/// Ready means that the caches are filled, the API server trusts this replica, and it is not stopping.
-pub(crate) async fn serve_health(listener: TcpListener, credentials: CurrentCredentials, metrics: Metrics) {
-    loop {
-        let (stream, credentials, metrics) = (accept(&listener).await, credentials.clone(), metrics.clone());
-        let service = service_fn(move |request: Request<_>| {
-            let code = match request.uri().path() {
-                "/metrics" => return ready(Ok(metrics.reply())),
-                "/ready" if credentials.borrow().is_none() || is_stopping(&credentials) => {
-                    StatusCode::SERVICE_UNAVAILABLE
-                }
-                "/ready" | "/live" => StatusCode::OK,
-                _ => StatusCode::NOT_FOUND,
-            };
-            ready(Ok::<_, Infallible>(reply::json(code, &json!({}))))
-        });
-        tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
-    }
+/// With Agones' paths. Ready means that the caches are filled, the API server trusts this replica, and it is not stopping.
+pub(crate) fn health(listener: TcpListener, credentials: CurrentCredentials) -> Endpoints {
+    let answer = |is_fine| {
+        let mut reply = Response::default();
+        *reply.status_mut() = if is_fine { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        ready(reply)
+    };
+    Endpoints::new(listener)
+        .route("/live", move |_| answer(true))
+        .route("/ready", move |_| answer(credentials.borrow().is_some() && !is_stopping(&credentials)))
 }
 
 /// Serves until `stop` completes, and then finishes the requests in progress.

@@ -15,7 +15,6 @@ mod fixtures;
 mod fleet;
 mod leaks;
 mod merge_patch;
-mod metrics;
 mod options;
 mod ownership;
 mod removal;
@@ -28,24 +27,17 @@ mod totals;
 
 pub use allocation::Allocator;
 use caches::Caches;
-pub use metrics::Metrics;
 use regatta_runtime::Manager;
 pub use settings::Settings;
 
-/// The parts that answer callers, for as long as the manager runs.
-pub struct Orchestrator {
-    pub allocator: Allocator,
-    pub metrics: Metrics,
-}
-
-/// Adds the controllers to `manager`.
-pub fn install(manager: &mut Manager, settings: Settings) -> Orchestrator {
-    let (caches, metrics) = (Caches::new(manager), Metrics::new());
+/// Adds the controllers to `manager`. The allocator answers for as long as that runs.
+pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
+    let caches = Caches::new(manager);
+    let (allocator, demand) = Allocator::install(manager, &caches);
     server::install(manager, &caches, settings);
     set::install(manager, &caches);
     fleet::install(manager, &caches);
-    let (allocator, demand) = Allocator::install(manager, &caches);
     autoscaler::install(manager, &caches, allocator.clone(), demand);
-    leaks::install(manager, &caches, metrics.clone());
-    Orchestrator { allocator, metrics }
+    leaks::install(manager, &caches);
+    allocator
 }

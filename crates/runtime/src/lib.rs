@@ -9,7 +9,7 @@
 //! use k8s_openapi::api::core::v1::ConfigMap;
 //! use regatta_runtime::{Client, Controller, Key, Manager, Outcome};
 //!
-//! # async fn run(kube: kube::Client, stop: impl Future<Output = ()>) -> Result<(), regatta_runtime::ManagerError> {
+//! # async fn run(kube: kube::Client) -> Result<(), regatta_runtime::ManagerError> {
 //! let mut manager = Manager::new(kube);
 //! let maps = manager.cache::<ConfigMap>();
 //! manager.add(Controller::new("stamper", &maps), move |key: Key, client: Client| {
@@ -21,7 +21,7 @@
 //!         Ok(Outcome::Done)
 //!     }
 //! });
-//! manager.run(stop).await
+//! manager.run_until_signal().await
 //! # }
 //! ```
 #![warn(missing_docs)]
@@ -32,18 +32,26 @@ mod controller;
 mod election;
 mod key;
 mod manager;
+mod metrics;
+mod owners;
 mod predicate;
+mod serve;
 
 use std::fmt::Debug;
 
 pub use cache::{Cache, Change, Index, Scope};
-pub use client::{Client, Error, Event, IgnoreNotFound};
+pub use client::{Apply, Client, Error, Event, IgnoreNotFound};
 pub use controller::{Controller, Outcome, ReconcileError, Reconciler, Source};
 pub use election::{Election, Leadership};
 pub use key::Key;
 pub use manager::{Manager, ManagerError, Shutdown};
+pub use metrics::Metrics;
+pub use owners::{add_owner, set_controller};
 pub use predicate::Predicate;
+/// The version that [`Metrics::register`] takes.
+pub use prometheus_client;
 use serde::{Serialize, de::DeserializeOwned};
+pub use serve::{Admission, Endpoints, Operation, Webhook, Webhooks};
 
 /// A typed Kubernetes object: any type of `k8s-openapi`, or one that derives `CustomResource`.
 pub trait Object:
@@ -60,5 +68,10 @@ impl<K> Object for K where
 pub fn version_of(object: &impl kube::Resource) -> Option<u64> {
     object.meta().resource_version.as_deref()?.parse().ok()
 }
+
+/// Compiles the guide's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/controllers.md")]
+struct Guide;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

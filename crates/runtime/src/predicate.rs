@@ -1,26 +1,54 @@
 use std::{ops::Not, sync::Arc};
 
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 
-use crate::{Change, Object};
+use crate::Change;
 
-/// Decides which changes wake a controller.
+/// Decides which events wake a controller.
+///
+/// An event is a [`Change`] in a cache, or *generic*: an object from a [stream](crate::Source::stream)
+/// or a [resync](crate::Controller::resync). Each constructor passes the events that it is not about.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Pod;
+/// use regatta_runtime::Predicate;
+///
+/// let edited = Predicate::<Pod>::generation_changed().or(Predicate::labels_changed());
+/// let edited_or_new = edited.and(Predicate::on_delete(|_| false));
+/// ```
 pub struct Predicate<K>(Arc<Test<K>>);
 
-type Test<K> = dyn Fn(&Change<K>) -> bool + Send + Sync;
+type Test<K> = dyn Fn(&Occasion<K>) -> bool + Send + Sync;
 
-impl<K: Object> Predicate<K> {
+pub(crate) enum Occasion<'a, K> {
+    Change(&'a Change<K>),
+    Generic(&'a K),
+}
+
+impl<K: Resource + 'static> Predicate<K> {
     /// Passes the changes for which `test` is true.
     pub fn new(test: impl Fn(&Change<K>) -> bool + Send + Sync + 'static) -> Self {
-        Self(Arc::new(test))
+        Self::of(move |occasion| !matches!(occasion, Occasion::Change(change) if !test(change)))
     }
 
-    /// Passes each creation and deletion, and the updates for which `test(old, new)` is true.
+    /// Passes the creations for which `test` is true. Objects found at start-up count as created.
+    pub fn on_create(test: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        Self::new(move |change| !matches!(change, Change::Created(new) if !test(new)))
+    }
+
+    /// Passes the updates for which `test(old, new)` is true.
     pub fn on_update(test: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
-        Self::new(move |change| match change {
-            Change::Updated { old, new } => test(old, new),
-            Change::Created(_) | Change::Deleted(_) => true,
-        })
+        Self::new(move |change| !matches!(change, Change::Updated { old, new } if !test(old, new)))
+    }
+
+    /// Passes the deletions for which `test` is true.
+    pub fn on_delete(test: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        Self::new(move |change| !matches!(change, Change::Deleted(old) if !test(old)))
+    }
+
+    /// Passes the generic events for which `test` is true.
+    pub fn on_generic(test: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        Self::of(move |occasion| !matches!(occasion, Occasion::Generic(object) if !test(object)))
     }
 
     /// Drops the updates that leave `metadata.generation` as it was.
@@ -42,25 +70,33 @@ impl<K: Object> Predicate<K> {
 
     /// Passes what both pass.
     pub fn and(self, other: Self) -> Self {
-        Self::new(move |change| self.passes(change) && other.passes(change))
+        Self::of(move |occasion| self.admits(occasion) && other.admits(occasion))
     }
 
     /// Passes what either passes.
     pub fn or(self, other: Self) -> Self {
-        Self::new(move |change| self.passes(change) || other.passes(change))
+        Self::of(move |occasion| self.admits(occasion) || other.admits(occasion))
     }
 
     /// Whether this change passes.
     pub fn passes(&self, change: &Change<K>) -> bool {
-        (self.0)(change)
+        self.admits(&Occasion::Change(change))
+    }
+
+    pub(crate) fn of(test: impl Fn(&Occasion<K>) -> bool + Send + Sync + 'static) -> Self {
+        Self(Arc::new(test))
+    }
+
+    pub(crate) fn admits(&self, occasion: &Occasion<K>) -> bool {
+        (self.0)(occasion)
     }
 }
 
-impl<K: Object> Not for Predicate<K> {
+impl<K: Resource + 'static> Not for Predicate<K> {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self::new(move |change| !self.passes(change))
+        Self::of(move |occasion| !self.admits(occasion))
     }
 }
 
@@ -95,9 +131,17 @@ mod tests {
     }
 
     #[test]
-    fn an_update_predicate_passes_creations_and_deletions() {
-        let never = Predicate::<ConfigMap>::on_update(|_, _| false);
-        assert!(never.passes(&Change::Created(Arc::default())));
-        assert!(never.passes(&Change::Deleted(Arc::default())));
+    fn each_constructor_drops_only_its_own_kind_of_event() {
+        let changes = [Change::Created(Arc::default()), update_to(json!({})), Change::Deleted(Arc::default())];
+        let dropped = |predicate: Predicate<ConfigMap>| {
+            let generic = predicate.admits(&Occasion::Generic(&ConfigMap::default()));
+            let passed = changes.iter().map(|change| predicate.passes(change)).chain([generic]);
+            passed.enumerate().filter(|(_, passes)| !passes).map(|(index, _)| index).collect::<Vec<_>>()
+        };
+        assert_eq!(dropped(Predicate::on_create(|_| false)), [0]);
+        assert_eq!(dropped(Predicate::on_update(|_, _| false)), [1]);
+        assert_eq!(dropped(Predicate::on_delete(|_| false)), [2]);
+        assert_eq!(dropped(Predicate::on_generic(|_| false)), [3]);
+        assert_eq!(dropped(Predicate::new(|_| false)), [0, 1, 2]);
     }
 }

@@ -7,6 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
+use prometheus_client::metrics::{counter::Counter, family::Family};
 use regatta_api::{GameServer, GameServerState};
 use regatta_runtime::{
     Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
@@ -15,13 +16,19 @@ use tokio::time::Instant;
 
 use self::clocks::{Clocks, Verdict};
 use crate::{
-    Caches, Metrics,
+    Caches,
     options::{self, FleetOptions},
     ownership::owner_in,
     server,
 };
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, metrics: Metrics) {
+pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
+    let endings = Family::default();
+    manager.metrics().register(
+        "regatta_leak_limit_endings",
+        "Allocated servers that a leak limit ended",
+        endings.clone(),
+    );
     let clocks = Arc::new(Mutex::new(HashMap::new()));
     let running = clocks.clone();
     // For every Fleet, and on a standby too, so that neither opting in nor a new leader starts from zero.
@@ -40,13 +47,13 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, metrics: Metrics) 
             for_fleets.servers_of(fleet).into_iter().filter(is_allocated).map(|server| Key::of(&*server))
         })
         .workers(4);
-    manager.add(controller, Leaks { caches: caches.clone(), clocks, metrics });
+    manager.add(controller, Leaks { caches: caches.clone(), clocks, endings });
 }
 
 struct Leaks {
     caches: Caches,
     clocks: Arc<Mutex<HashMap<Key, Clocks>>>,
-    metrics: Metrics,
+    endings: Family<[(&'static str, String); 3], Counter>,
 }
 
 impl Reconciler for Leaks {
@@ -62,7 +69,12 @@ impl Reconciler for Leaks {
             Verdict::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
         };
         if client.patch(server, server::ending(GameServerState::Shutdown, &cause)).await.ignore_not_found()?.is_some() {
-            self.metrics.count_leak(key.namespace().unwrap_or_default(), &fleet.name_any(), limit);
+            let labels = [
+                ("namespace", fleet.namespace().unwrap_or_default()),
+                ("fleet_name", fleet.name_any()),
+                ("limit", limit.into()),
+            ];
+            self.endings.get_or_create(&labels).inc();
             // On the Fleet too, since the server is about to vanish.
             client.record(&*fleet, Event::warning("LeakLimit", format!("Ended {}. {cause}", key.name())));
             client.record(server, Event::warning("LeakLimit", cause));

@@ -37,7 +37,7 @@ impl Orchestrator {
 
     pub(crate) fn on(mut manager: Manager, settings: Settings) -> Self {
         let (stop, stopped) = oneshot::channel();
-        let allocator = regatta_orchestrator::install(&mut manager, settings).allocator;
+        let allocator = regatta_orchestrator::install(&mut manager, settings);
         Self { allocator, stop, run: tokio::spawn(async { manager.run(async { _ = stopped.await }).await.unwrap() }) }
     }
 

@@ -4,7 +4,6 @@ mod allocator;
 mod api;
 mod data_dir;
 mod demo;
-mod metrics;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,8 +11,8 @@ use anyhow::{Context, ensure};
 use regatta_allocator::Clusters;
 use regatta_api::server::DEFAULT_RANGE;
 use regatta_node::Agent;
-use regatta_orchestrator::{Orchestrator, Settings};
-use regatta_runtime::Manager;
+use regatta_orchestrator::Settings;
+use regatta_runtime::{Endpoints, Manager};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tracing::warn;
@@ -46,13 +45,13 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
     let agent = Agent::start(&mut manager, node).await?;
     let settings =
         Settings { port_ranges: [(DEFAULT_RANGE.into(), options.port_range.clone())].into(), ..Settings::default() };
-    let Orchestrator { allocator, metrics } = regatta_orchestrator::install(&mut manager, settings);
+    let allocator = regatta_orchestrator::install(&mut manager, settings);
     if let Some(port) = options.metrics_port {
         let listener = TcpListener::bind((options.api_address, port)).await;
         let listener =
             listener.with_context(|| format!("cannot listen on port {port}; choose another with --metrics-port"))?;
         say(&format!("Metrics are at http://{}/metrics", listener.local_addr()?));
-        tokio::spawn(metrics::serve(listener, metrics));
+        manager.serve(Endpoints::new(listener));
     }
     if let Some(port) = options.allocator.allocator_port {
         say(&allocator::install(&mut manager, &options, port, &data, backends.clone()).await?);

@@ -2,19 +2,24 @@
 
 mod index;
 mod reflector;
+mod registry;
 mod scope;
 mod store;
 mod watched;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use self::store::Store;
 pub use self::{index::Index, scope::Scope};
-use crate::{Client, Error, Key, Object};
+pub(crate) use self::{
+    registry::{AnyCache, Caches},
+    scope::is_namespaced,
+    watched::{Watched, for_each_page},
+};
+use crate::{Client, Error, Key, Object, version_of};
 
 const LONGEST_CATCH_UP: Duration = Duration::from_secs(10);
 
@@ -54,7 +59,8 @@ impl<K> Change<K> {
 
 /// A read-only view of one kind. Clones share it.
 ///
-/// A read costs no request and copies no object, but may lag behind the API.
+/// A read costs no request and copies no object, but may lag behind the API. A cache of
+/// [`PartialObjectMeta<K>`](kube::core::PartialObjectMeta) gets only metadata from the API server.
 pub struct Cache<K>(Arc<Shared<K>>);
 
 struct Shared<K> {
@@ -62,12 +68,33 @@ struct Shared<K> {
     store: RwLock<Store<K>>,
     /// Held for the whole of each change, so that every observer sees every change once, in order.
     observers: Mutex<Vec<Observer<K>>>,
-    progress: watch::Sender<Progress>,
+    transforms: Mutex<Vec<Transform<K>>>,
+    lanes: Vec<Lane>,
 }
+
+/// One watch: of a namespace, or of all.
+#[derive(Clone)]
+pub(crate) struct Lane {
+    namespace: Option<String>,
+    pub(crate) progress: watch::Sender<Progress>,
+}
+
+impl Lane {
+    pub(crate) fn carries(&self, key: &Key) -> bool {
+        self.namespace.is_none() || self.namespace.as_deref() == key.namespace()
+    }
+
+    pub(crate) async fn reaches(&self, test: impl Fn(&Progress) -> bool) {
+        // The wait cannot fail: `self` keeps the sender alive.
+        _ = self.progress.subscribe().wait_for(test).await;
+    }
+}
+
+type Transform<K> = Box<dyn Fn(&mut K) + Send>;
 
 type Observer<K> = Box<dyn FnMut(&Change<K>) + Send>;
 
-/// How far a cache has followed the API.
+/// How far a lane has followed the API.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Progress {
     pub(crate) synced: bool,
@@ -77,8 +104,30 @@ pub(crate) struct Progress {
 
 impl<K: Object> Cache<K> {
     pub(crate) fn new(scope: Scope) -> Self {
-        let progress = watch::Sender::default();
-        Self(Arc::new(Shared { scope, store: RwLock::new(Store::new()), observers: Mutex::default(), progress }))
+        let lanes =
+            scope.parts().into_iter().map(|namespace| Lane { namespace, progress: Default::default() }).collect();
+        let (observers, transforms) = Default::default();
+        Self(Arc::new(Shared { scope, store: RwLock::new(Store::new()), observers, transforms, lanes }))
+    }
+
+    /// Trims each object before it is stored, to save memory. Call it before the manager runs.
+    ///
+    /// All who share the cache get the trimmed objects. Name, namespace, UID and version are always kept.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # fn trim(manager: &mut regatta_runtime::Manager) {
+    /// manager.cache::<Pod>().transform(|pod| pod.metadata.managed_fields = None);
+    /// # }
+    /// ```
+    pub fn transform(&self, trim: impl Fn(&mut K) + Send + 'static) {
+        self.0.transforms.lock().push(Box::new(move |object| {
+            let meta = object.meta();
+            let identity = [&meta.name, &meta.namespace, &meta.uid, &meta.resource_version].map(Clone::clone);
+            trim(object);
+            let meta = object.meta_mut();
+            [meta.name, meta.namespace, meta.uid, meta.resource_version] = identity;
+        }));
     }
 
     /// The object with this key.
@@ -93,23 +142,29 @@ impl<K: Object> Cache<K> {
 
     /// Waits for the first complete list. Controllers start only after it.
     pub async fn synced(&self) {
-        // The wait cannot fail: `self` keeps the sender alive.
-        _ = self.0.progress.subscribe().wait_for(|progress| progress.synced).await;
+        for lane in &self.0.lanes {
+            lane.reaches(|progress| progress.synced).await;
+        }
     }
 
     /// Waits until the cache shows every creation and update that the API had stored before this call.
     ///
     /// It costs one list of the kind, so use it rarely, such as on becoming the leader.
     pub async fn catch_up(&self, client: &Client) -> Result<(), Error> {
-        loop {
-            let newest = reflector::newest_version::<K>(client.kube().clone(), &self.0.scope).await?;
-            let mut progress = self.0.progress.subscribe();
-            let reached = progress.wait_for(|progress| progress.synced && progress.version >= newest);
-            // If the watch starts anew after that object has gone, its version never comes.
-            if tokio::time::timeout(LONGEST_CATCH_UP, reached).await.is_ok() {
-                return Ok(());
+        for lane in &self.0.lanes {
+            loop {
+                // A list's own version may never show in a watch, but those of its objects do.
+                let mut newest = 0;
+                let note = |page: Vec<Watched<K>>| newest = page.iter().filter_map(version_of).fold(newest, u64::max);
+                for_each_page(client.kube(), lane.namespace.as_deref(), &self.0.scope, note).await?;
+                // Unless the watch starts anew after that object has gone.
+                let reached = lane.reaches(|progress| progress.synced && progress.version >= newest);
+                if timeout(LONGEST_CATCH_UP, reached).await.is_ok() {
+                    break;
+                }
             }
         }
+        Ok(())
     }
 
     /// Calls `observer` for each object that the cache holds, and then for every change.
@@ -120,11 +175,16 @@ impl<K: Object> Cache<K> {
         self.attach(Box::new(observer), Vec::push);
     }
 
+    /// Like [`Cache::observe`], and tells the observer whether a change is only the first list.
+    pub(crate) fn observe_with_origin(&self, mut observer: impl FnMut(&Change<K>, bool) + Send + 'static) {
+        let mut observers = self.0.observers.lock();
+        self.list().into_iter().for_each(|object| observer(&Change::Created(object), true));
+        observers.push(Box::new(move |change| observer(change, false)));
+    }
+
     fn attach(&self, mut observer: Observer<K>, place: fn(&mut Vec<Observer<K>>, Observer<K>)) {
         let mut observers = self.0.observers.lock();
-        for object in self.list() {
-            observer(&Change::Created(object));
-        }
+        self.list().into_iter().for_each(|object| observer(&Change::Created(object)));
         place(&mut observers, observer);
     }
 
@@ -140,60 +200,5 @@ impl<K: Object> Cache<K> {
 impl<K> Clone for Cache<K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-/// A cache of any kind, as the manager and the client need it.
-pub(crate) trait AnyCache: std::any::Any + Send + Sync {
-    fn kind(&self) -> String;
-    fn scope(&self) -> &Scope;
-    fn progress(&self) -> watch::Receiver<Progress>;
-    /// Whether the object with this key and UID is there, and not yet being deleted.
-    fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool;
-    fn follow(&self, client: kube::Client) -> BoxFuture<'static, ()>;
-}
-
-impl<K: Object> AnyCache for Cache<K> {
-    fn kind(&self) -> String {
-        K::kind(&()).into_owned()
-    }
-
-    fn scope(&self) -> &Scope {
-        &self.0.scope
-    }
-
-    fn progress(&self) -> watch::Receiver<Progress> {
-        self.0.progress.subscribe()
-    }
-
-    fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool {
-        self.get(key).is_some_and(|held| held.meta().uid.as_deref() == uid && held.meta().deletion_timestamp.is_none())
-    }
-
-    fn follow(&self, client: kube::Client) -> BoxFuture<'static, ()> {
-        Box::pin(reflector::follow(self.clone(), client))
-    }
-}
-
-/// All of a manager's caches.
-#[derive(Clone, Default)]
-pub(crate) struct Caches(Arc<RwLock<Vec<Arc<dyn AnyCache>>>>);
-
-impl Caches {
-    pub(crate) fn get_or_insert<K: Object>(&self, scope: Scope) -> Cache<K> {
-        if let Some(shared) = self.of_kind::<K>().into_iter().find(|cache| *cache.scope() == scope) {
-            return shared;
-        }
-        let cache = Cache::new(scope);
-        self.0.write().push(Arc::new(cache.clone()));
-        cache
-    }
-
-    pub(crate) fn of_kind<K: Object>(&self) -> Vec<Cache<K>> {
-        self.0.read().iter().filter_map(|cache| (&**cache as &dyn std::any::Any).downcast_ref().cloned()).collect()
-    }
-
-    pub(crate) fn all(&self) -> Vec<Arc<dyn AnyCache>> {
-        self.0.read().clone()
     }
 }

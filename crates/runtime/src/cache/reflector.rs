@@ -3,46 +3,23 @@
 use std::{mem, pin::pin, time::Duration};
 
 use futures::StreamExt;
-use kube::{
-    Api,
-    api::ListParams,
-    runtime::watcher::{self, Event},
-};
+use kube::runtime::watcher::{self, Event};
+use prometheus_client::metrics::counter::Counter;
 use tracing::{debug, warn};
 
-use super::{Cache, Scope, watched::Watched};
+use super::{
+    Cache, Lane,
+    watched::{Watched, api},
+};
 use crate::{Key, Object, version_of};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
-fn api<K: Object>(client: kube::Client, scope: &Scope) -> Api<Watched<K>> {
-    match scope.namespace() {
-        Some(namespace) => Api::namespaced_with(client, namespace, &()),
-        None => Api::all(client),
-    }
-}
-
-/// The highest version among the stored objects. A list's own version may never show in a watch.
-pub(super) async fn newest_version<K: Object>(client: kube::Client, scope: &Scope) -> kube::Result<u64> {
-    let (api, watcher::Config { label_selector, field_selector, page_size, .. }) =
-        (api::<K>(client, scope), scope.selectors());
-    let (mut page, mut newest) =
-        (ListParams { label_selector, field_selector, limit: page_size, ..Default::default() }, 0);
-    loop {
-        let listed = api.list(&page).await?;
-        newest = listed.iter().filter_map(version_of).fold(newest, u64::max);
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(newest);
-        }
-    }
-}
-
-pub(super) async fn follow<K: Object>(cache: Cache<K>, client: kube::Client) {
-    let api = api::<K>(client, &cache.0.scope);
-    let mut events = pin!(watcher::watcher(api, cache.0.scope.selectors()));
-    let mut reflector = Reflector { cache, listed: Vec::new(), version: 0 };
+pub(super) async fn follow<K: Object>(cache: Cache<K>, lane: Lane, client: kube::Client, skipped: Counter) {
+    let mut events =
+        pin!(watcher::watcher(api::<K>(client, lane.namespace.as_deref()), cache.0.scope.watcher_config()));
+    let mut reflector = Reflector { cache, lane, skipped, listed: Vec::new(), version: 0 };
     let mut retry = FIRST_RETRY;
     while let Some(event) = events.next().await {
         match event {
@@ -64,6 +41,9 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, client: kube::Client) {
 
 struct Reflector<K> {
     cache: Cache<K>,
+    lane: Lane,
+    /// Counts the objects that cannot be decoded.
+    skipped: Counter,
     /// The pages of a list in progress. Readers keep the old state until it is complete.
     listed: Vec<K>,
     version: u64,
@@ -77,7 +57,9 @@ impl<K: Object> Reflector<K> {
                 let decoded = self.decode(object);
                 return self.listed.extend(decoded);
             }
-            Event::InitDone => self.cache.apply(|store| store.replace(mem::take(&mut self.listed))),
+            Event::InitDone => {
+                self.cache.apply(|store| store.replace(mem::take(&mut self.listed), |key| self.lane.carries(key)))
+            }
             Event::Apply(object) => {
                 let key = Key::of(&object);
                 match self.decode(object) {
@@ -90,7 +72,7 @@ impl<K: Object> Reflector<K> {
                 self.cache.apply(|store| store.remove(&Key::of(&object)));
             }
         }
-        self.cache.0.progress.send_modify(|progress| {
+        self.lane.progress.send_modify(|progress| {
             progress.synced = true;
             progress.version = self.version;
         });
@@ -100,7 +82,13 @@ impl<K: Object> Reflector<K> {
     fn decode(&mut self, object: Watched<K>) -> Option<K> {
         self.advance(&object);
         let key = Key::of(&object);
-        object.0.0.inspect_err(|error| warn!(%key, %error, "skipping a {} that cannot be decoded", K::kind(&()))).ok()
+        let decoded = object.0.0.inspect_err(|error| {
+            self.skipped.inc();
+            warn!(%key, %error, "skipping a {} that cannot be decoded", K::kind(&()));
+        });
+        let mut object = decoded.ok()?;
+        self.cache.0.transforms.lock().iter().for_each(|transform| transform(&mut object));
+        Some(object)
     }
 
     fn advance(&mut self, object: &Watched<K>) {
@@ -113,6 +101,6 @@ impl<K: Object> Reflector<K> {
         } else {
             debug!(%error, "retrying the watch of {}", K::plural(&()));
         }
-        self.cache.0.progress.send_modify(|progress| progress.last_error = Some(error.to_string()));
+        self.lane.progress.send_modify(|progress| progress.last_error = Some(error.to_string()));
     }
 }

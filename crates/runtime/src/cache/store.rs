@@ -37,10 +37,10 @@ impl<K: Object> Store<K> {
         self.0.remove(key).map(Change::Deleted)
     }
 
-    /// Takes a complete list, and deletes what is not in it.
-    pub(super) fn replace(&mut self, objects: Vec<K>) -> Vec<Change<K>> {
+    /// Takes a complete list of the keys that it `covers`, and deletes what is not in it.
+    pub(super) fn replace(&mut self, objects: Vec<K>, covers: impl Fn(&Key) -> bool) -> Vec<Change<K>> {
         let listed: HashSet<Key> = objects.iter().map(Key::of).collect();
-        let vanished = self.0.extract_if(|key, _| !listed.contains(key));
+        let vanished = self.0.extract_if(|key, _| covers(key) && !listed.contains(key));
         let mut changes: Vec<_> = vanished.map(|(_, object)| Change::Deleted(object)).collect();
         changes.extend(objects.into_iter().flat_map(|object| self.insert(object)));
         changes
@@ -66,16 +66,14 @@ mod tests {
     #[test]
     fn a_relist_reports_what_vanished_changed_and_was_made_anew() {
         let mut store = Store::new();
-        store.replace(vec![
-            map("gone", "g", "1"),
-            map("same", "s", "2"),
-            map("edited", "e", "3"),
-            map("new", "n1", "4"),
-        ]);
+        let first =
+            [("gone", "g", "1"), ("same", "s", "2"), ("edited", "e", "3"), ("new", "n1", "4"), ("apart", "a", "1")];
+        store.replace(first.map(|(name, uid, version)| map(name, uid, version)).into(), |_| true);
 
-        let changes = store.replace(vec![map("same", "s", "2"), map("edited", "e", "5"), map("new", "n2", "6")]);
+        let second = vec![map("same", "s", "2"), map("edited", "e", "5"), map("new", "n2", "6")];
+        let changes = store.replace(second, |key| key.name() != "apart");
 
         assert_eq!(describe(&changes), ["g to -", "e to e", "n1 to -", "- to n2"]);
-        assert_eq!(store.objects().count(), 3);
+        assert_eq!(store.objects().count(), 4);
     }
 }

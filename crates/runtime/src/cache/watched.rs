@@ -1,22 +1,51 @@
 use std::borrow::Cow;
 
 use kube::{
-    Resource,
+    Api, Resource,
     core::{DeserializeGuard, DynamicResourceScope, ObjectMeta},
 };
 use serde::Deserialize;
 
-use crate::Object;
+use crate::{Object, Scope};
 
 /// An object as a watch delivers it: perhaps undecodable, and of a kind that may or may not have
 /// namespaces. kube decides the second by type, which would keep generic code from naming one.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(transparent, bound = "K: Object")]
-pub(super) struct Watched<K>(pub(super) DeserializeGuard<K>);
+pub(crate) struct Watched<K>(pub(crate) DeserializeGuard<K>);
+
+pub(super) fn api<K: Object>(client: kube::Client, namespace: Option<&str>) -> Api<Watched<K>> {
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &()),
+        None => Api::all(client),
+    }
+}
+
+/// Lists the part of `scope` that is in `namespace`.
+pub(crate) async fn for_each_page<K: Object>(
+    client: &kube::Client,
+    namespace: Option<&str>,
+    scope: &Scope,
+    mut take: impl FnMut(Vec<Watched<K>>),
+) -> kube::Result<()> {
+    let (api, mut page) = (api::<K>(client.clone(), namespace), scope.first_page());
+    loop {
+        let listed = api.list(&page).await?;
+        take(listed.items);
+        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}
 
 impl<K: Object> Resource for Watched<K> {
     type DynamicType = ();
     type Scope = DynamicResourceScope;
+
+    fn metadata_api() -> bool {
+        K::metadata_api()
+    }
 
     fn kind(unit: &()) -> Cow<'_, str> {
         K::kind(unit)

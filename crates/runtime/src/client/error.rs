@@ -19,6 +19,12 @@ pub enum Error {
     /// A merge patch, or its `metadata`, was no JSON object.
     #[error("a merge patch and its metadata must be JSON objects")]
     MalformedPatch,
+    /// An owner reference would not be valid.
+    #[error("cannot set the owner: {0}")]
+    Ownership(String),
+    /// A listed object does not fit its type.
+    #[error("cannot decode {0}")]
+    Decode(String),
     /// A controller tried to write after its process had lost the lease. Nothing was sent.
     #[error("this process no longer leads")]
     NotLeader,
@@ -33,7 +39,7 @@ impl Error {
         }
     }
 
-    /// Whether the object changed after the caller saw it.
+    /// Whether the object changed after the caller saw it, or another manager owns a field that was applied.
     pub fn is_conflict(&self) -> bool {
         self.status().is_some_and(Status::is_conflict)
     }

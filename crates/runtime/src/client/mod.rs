@@ -1,5 +1,7 @@
 //! Live reads and writes.
 
+mod apply;
+mod edits;
 mod error;
 mod events;
 mod writes;
@@ -15,6 +17,7 @@ use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 pub use self::{
+    apply::Apply,
     error::{Error, IgnoreNotFound},
     events::Event,
 };
@@ -22,7 +25,10 @@ pub(crate) use self::{
     events::{EventQueue, EventSender},
     writes::Writes,
 };
-use crate::{Key, Leadership, Object, cache::Caches};
+use crate::{
+    Key, Leadership, Object, Scope,
+    cache::{Caches, Watched, for_each_page},
+};
 
 /// Talks to the API server. For cheap reads, use a [`Cache`](crate::Cache).
 ///
@@ -62,8 +68,22 @@ impl Client {
 
     /// Reads an object from the API server, past any cache.
     pub async fn get_live<K: Object>(&self, key: &Key) -> Result<Option<K>, Error> {
-        let request = collection::<K>(key.namespace()).get(key.name(), &GetParams::default())?;
+        let get = if K::metadata_api() { Request::get_metadata } else { Request::get };
+        let request = get(&collection::<K>(key.namespace()), key.name(), &GetParams::default())?;
         self.kube.request(request).await.map_err(Error::from).ignore_not_found()
+    }
+
+    /// Lists objects from the API server, past any cache. The manager's namespaces do not apply.
+    pub async fn list_live<K: Object>(&self, scope: Scope) -> Result<Vec<K>, Error> {
+        let (scope, mut listed) = (scope.settled::<K>(&Scope::all()), Vec::<Watched<K>>::new());
+        for namespace in scope.parts() {
+            for_each_page(&self.kube, namespace.as_deref(), &scope, |page| listed.extend(page)).await?;
+        }
+        let decode = |object: Watched<K>| {
+            let key = Key::of(&object);
+            object.0.0.map_err(|error| Error::Decode(format!("{} {key}: {error}", K::kind(&()))))
+        };
+        listed.into_iter().map(decode).collect()
     }
 
     /// Creates an object.

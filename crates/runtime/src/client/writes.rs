@@ -13,16 +13,13 @@ use crate::{
 #[derive(Clone, Default)]
 pub(crate) struct Writes(Arc<Mutex<Vec<Expected>>>);
 
-type Expected = (Box<dyn AnyCache>, Write);
+type Expected = (Arc<dyn AnyCache>, Key, Write);
 
 #[derive(Clone)]
 enum Write {
     Version(u64),
-    /// A deletion's reply does not always carry a version.
-    Deletion {
-        key: Key,
-        uid: Option<String>,
-    },
+    /// A deletion's reply does not always carry a version, so this has the object's UID.
+    Deletion(Option<String>),
 }
 
 impl Writes {
@@ -33,26 +30,26 @@ impl Writes {
     }
 
     pub(super) fn record_deletion<K: Object>(&self, caches: &Caches, deleted: &K) {
-        self.record(caches, deleted, &Write::Deletion { key: Key::of(deleted), uid: deleted.meta().uid.clone() });
+        self.record(caches, deleted, &Write::Deletion(deleted.meta().uid.clone()));
     }
 
     fn record<K: Object>(&self, caches: &Caches, object: &K, write: &Write) {
+        let (group, plural) = (K::group(&()), K::plural(&()));
         // A cache never shows an object outside its scope.
-        for cache in caches.of_kind::<K>().into_iter().filter(|cache| cache.scope().covers(object)) {
-            self.0.lock().push((Box::new(cache), write.clone()));
-        }
+        let showing =
+            caches.all().into_iter().filter(|cache| cache.is_of(&group, &plural) && cache.scope().selects(object));
+        self.0.lock().extend(showing.map(|cache| (cache, Key::of(object), write.clone())));
     }
 
     pub(crate) async fn until_cached(self) {
         let expected = mem::take(&mut *self.0.lock());
-        for (cache, write) in expected {
-            let mut progress = cache.progress();
-            let shown = progress.wait_for(|progress| match &write {
+        for (cache, key, write) in expected {
+            let Some(lane) = cache.lanes().iter().find(|lane| lane.carries(&key)) else { continue };
+            let shown = lane.reaches(|progress| match &write {
                 Write::Version(version) => progress.version >= *version,
-                Write::Deletion { key, uid } => !cache.holds_undeleted(key, uid.as_deref()),
+                Write::Deletion(uid) => !cache.holds_undeleted(&key, uid.as_deref()),
             });
-            // The wait cannot fail: `cache` keeps the sender alive.
-            _ = shown.await;
+            shown.await;
         }
     }
 }

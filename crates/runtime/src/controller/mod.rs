@@ -1,66 +1,72 @@
-//! Controllers: which changes wake which key, and the reconciler that is called for it.
+//! Controllers: which events wake which key, and the reconciler that is called for it.
 
 mod queue;
 mod rate_limit;
 mod reconciler;
+mod source;
 mod workers;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt, stream::BoxStream};
-use kube::ResourceExt;
+use futures::{
+    Stream, StreamExt,
+    future::{BoxFuture, join_all},
+};
+use kube::{ResourceExt, api::DynamicObject};
 
-pub use self::reconciler::{Outcome, ReconcileError, Reconciler};
-use self::workers::SharedQueue;
-use crate::{Cache, Change, Client, Key, Object, Predicate, Shutdown};
+use self::{
+    queue::Priority,
+    rate_limit::RateLimit,
+    source::Wiring,
+    workers::{SharedQueue, Workers},
+};
+pub use self::{
+    reconciler::{Outcome, ReconcileError, Reconciler},
+    source::Source,
+};
+use crate::{Cache, Client, Key, Metrics, Object, Predicate, Shutdown};
 
-/// A cache's changes, perhaps filtered. A plain `&Cache` is one too.
-pub struct Source<K> {
-    cache: Cache<K>,
-    predicate: Predicate<K>,
-}
-
-impl<K: Object> Cache<K> {
-    /// The changes of this cache that pass `predicate`.
-    pub fn filter(&self, predicate: Predicate<K>) -> Source<K> {
-        Source { cache: self.clone(), predicate }
-    }
-}
-
-impl<K: Object> From<&Cache<K>> for Source<K> {
-    fn from(cache: &Cache<K>) -> Self {
-        cache.filter(Predicate::new(|_| true))
-    }
-}
-
-/// Says which changes wake a reconciler of the kind `K`. Give it to [`Manager::add`](crate::Manager::add).
+/// Says which events wake a reconciler of the kind `K`. Give it to [`Manager::add`](crate::Manager::add).
 #[must_use]
 pub struct Controller<K> {
     name: String,
-    primary: Cache<K>,
+    primary: Option<Cache<K>>,
     /// Connected at the start, or a standby would queue every key that it ever saw.
     sources: Vec<Connect>,
-    triggers: Vec<BoxStream<'static, Key>>,
+    filter: Option<Predicate<DynamicObject>>,
+    resync: Option<Duration>,
+    rate_limit: RateLimit,
     workers: usize,
+    timeout: Duration,
 }
 
-type Connect = Box<dyn FnOnce(Arc<SharedQueue>) + Send>;
+type Connect = Box<dyn FnOnce(&Wiring) -> BoxFuture<'static, ()> + Send>;
 
 impl<K: Object> Controller<K> {
     /// A controller that reconciles each object of `primary` when it changes.
     ///
-    /// The name appears in logs, and as the source of its events.
+    /// The name appears in logs and metrics, as the source of its events, and as its field manager.
     pub fn new(name: impl Into<String>, primary: impl Into<Source<K>>) -> Self {
         let source = primary.into();
-        let primary = source.cache.clone();
-        Self { name: name.into(), primary, sources: Vec::new(), triggers: Vec::new(), workers: 1 }
-            .watches(source, |object| [Key::of(object)])
+        let controller = Self {
+            name: name.into(),
+            primary: source.cache().cloned(),
+            sources: Vec::new(),
+            filter: None,
+            resync: None,
+            rate_limit: RateLimit::default(),
+            workers: 1,
+            timeout: Duration::MAX,
+        };
+        controller.watches(source, |object| [Key::of(object)])
     }
 
-    /// Also reconciles an object when one that it controls changes.
+    /// Also reconciles an object when one that it [controls](crate::set_controller) changes.
+    ///
+    /// The owner is looked up by UID in the primary cache, so the primary source must be a cache.
     pub fn owns<D: Object>(self, dependents: impl Into<Source<D>>) -> Self {
         let primary = self.primary.clone();
-        self.watches(dependents, move |dependent| owner_of(dependent, &primary))
+        self.watches(dependents, move |dependent| owner_of(dependent, primary.as_ref()?))
     }
 
     /// Also reconciles the keys that `keys_of` gives for a changed object, as it was and as it is.
@@ -71,21 +77,34 @@ impl<K: Object> Controller<K> {
         source: impl Into<Source<D>>,
         keys_of: impl Fn(&D) -> I + Send + 'static,
     ) -> Self {
-        let Source { cache, predicate } = source.into();
-        self.sources.push(Box::new(move |queue| {
-            cache.observe(move |change: &Change<D>| {
-                if predicate.passes(change) {
-                    let states = change.before().into_iter().chain(change.after());
-                    queue.add(states.flat_map(|object| keys_of(object)).collect());
-                }
-            });
+        let source = source.into();
+        self.sources.push(Box::new(|wiring| source.connect(wiring, move |object| Vec::from_iter(keys_of(object)))));
+        self
+    }
+
+    /// Also reconciles each key that a stream yields, for news from outside Kubernetes. No predicate applies.
+    pub fn triggered_by(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
+        self.sources.push(Box::new(|wiring| {
+            let queue = wiring.queue.clone();
+            Box::pin(keys.for_each(move |key| {
+                queue.add(vec![key], Priority::Fresh);
+                async {}
+            }))
         }));
         self
     }
 
-    /// Also reconciles each key that a stream yields, for news from outside Kubernetes.
-    pub fn triggered_by(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
-        self.triggers.push(keys.boxed());
+    /// Filters the events of all sources. The predicate sees only each object's type and metadata.
+    pub fn filter_all(mut self, predicate: Predicate<DynamicObject>) -> Self {
+        self.filter = Some(self.filter.into_iter().fold(predicate, Predicate::and));
+        self
+    }
+
+    /// Replays every source's cache at this interval, as generic events. By default, never.
+    ///
+    /// It does not list again. Use it for a world outside Kubernetes that can drift unseen.
+    pub fn resync(mut self, interval: Duration) -> Self {
+        self.resync = Some(interval).filter(|interval| !interval.is_zero());
         self
     }
 
@@ -95,15 +114,52 @@ impl<K: Object> Controller<K> {
         self
     }
 
+    /// How long a run may take before it is dropped and retried. By default, for ever.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = limit;
+        self
+    }
+
+    /// How long a key waits after its first failure, and at most as that doubles. The default is 5 ms and 1000 s.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.rate_limit.set_backoff(first, longest);
+        self
+    }
+
+    /// How many failed keys may be retried in a second, after a burst. The default is 10, after 100.
+    pub fn retry_rate(mut self, per_second: u32, burst: u32) -> Self {
+        self.rate_limit.set_rate(per_second, burst);
+        self
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
-    pub(crate) async fn run(self, reconciler: impl Reconciler, client: Client, shutdown: Shutdown) {
-        let queue = Arc::<SharedQueue>::default();
-        self.sources.into_iter().for_each(|connect| connect(queue.clone()));
-        let triggers = futures::stream::select_all(self.triggers);
-        workers::run(&self.name, &queue, triggers, self.workers, reconciler, client, shutdown).await;
+    /// Its metrics show from this call on, and it runs from the first poll.
+    pub(crate) fn run<R: Reconciler>(
+        self,
+        reconciler: R,
+        client: Client,
+        metrics: &Metrics,
+        shutdown: Shutdown,
+    ) -> impl Future<Output = ()> + use<K, R> {
+        let Self { name, sources, filter, resync, rate_limit, workers, timeout, .. } = self;
+        let queue = SharedQueue::new(&name, rate_limit, workers, metrics);
+        let workers =
+            Workers { name, queue: queue.clone(), count: workers, timeout, reconciler: Arc::new(reconciler), client };
+        async move {
+            let wiring = Wiring { queue, filter, resync };
+            let feeds = join_all(sources.into_iter().map(|connect| connect(&wiring)));
+            let feeding = async {
+                feeds.await;
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = feeding => {}
+                () = workers.run(shutdown) => {}
+            }
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The work queue, as a state machine that is told the time.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -24,37 +24,64 @@ impl Next {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Priority {
+    Fresh,
+    /// From the first list or a resync. Nothing is known to have changed.
+    Backlog,
+}
+
+/// A key's place in line: the lowest runs first.
+type Turn = (Priority, u64);
+
 /// Holds each key at most once, and hands it to one worker at a time.
 #[derive(Default)]
 pub(super) struct Queue {
-    line: VecDeque<Key>,
-    /// The keys in line, and the running ones that must run again.
-    wanted: HashSet<Key>,
-    running: HashSet<Key>,
+    line: BTreeMap<Turn, Key>,
+    /// The keys in line, and the running ones that must run again, and since when.
+    wanted: HashMap<Key, (Turn, Instant)>,
+    turns_given: u64,
+    /// With the start of each run.
+    running: HashMap<Key, Instant>,
     timers: BTreeSet<(Instant, Key)>,
     timer_of: HashMap<Key, Instant>,
     rate_limit: RateLimit,
 }
 
 impl Queue {
-    pub(super) fn add(&mut self, key: Key) {
-        if self.wanted.insert(key.clone()) && !self.running.contains(&key) {
-            self.line.push_back(key);
-        }
+    pub(super) fn new(rate_limit: RateLimit) -> Self {
+        Self { rate_limit, ..Self::default() }
     }
 
-    /// The next key to run. It is not handed out again until [`Queue::finish`].
-    pub(super) fn start(&mut self, now: Instant) -> Option<Key> {
-        while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
-            self.cancel_timer(&key);
-            self.add(key);
+    pub(super) fn add(&mut self, key: Key, priority: Priority, now: Instant) {
+        let since = match self.wanted.get(&key) {
+            Some(((earlier, _), _)) if *earlier <= priority => return,
+            Some((turn, since)) => {
+                self.line.remove(turn);
+                *since
+            }
+            None => now,
+        };
+        self.turns_given += 1;
+        let turn = (priority, self.turns_given);
+        if !self.running.contains_key(&key) {
+            self.line.insert(turn, key.clone());
         }
-        let key = self.line.pop_front()?;
-        self.wanted.remove(&key);
+        self.wanted.insert(key, (turn, since));
+    }
+
+    /// The next key to run, and how long it has waited. It is not handed out again until [`Queue::finish`].
+    pub(super) fn start(&mut self, now: Instant) -> Option<(Key, Duration)> {
+        while let Some((due, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
+            self.cancel_timer(&key);
+            self.add(key, Priority::Fresh, due);
+        }
+        let (_, key) = self.line.pop_first()?;
+        let (_, since) = self.wanted.remove(&key)?;
         // This run decides anew when the next is due.
         self.cancel_timer(&key);
-        self.running.insert(key.clone());
-        Some(key)
+        self.running.insert(key.clone(), now);
+        Some((key, now - since))
     }
 
     pub(super) fn finish(&mut self, key: Key, next: Next, now: Instant) {
@@ -63,8 +90,9 @@ impl Queue {
             self.rate_limit.forget(&key);
         }
         // Before the rate limit, so that routine conflicts do not run up a debt for real failures.
-        if self.wanted.contains(&key) {
-            return self.line.push_back(key);
+        if let Some((turn, _)) = self.wanted.get(&key) {
+            self.line.insert(*turn, key);
+            return;
         }
         let due = match next {
             Next::Rest => return,
@@ -73,6 +101,19 @@ impl Queue {
         };
         self.timers.insert((due, key.clone()));
         self.timer_of.insert(key, due);
+    }
+
+    pub(super) fn depth(&self) -> usize {
+        self.wanted.len()
+    }
+
+    /// How many times a key has been given a place.
+    pub(super) fn adds(&self) -> u64 {
+        self.turns_given
+    }
+
+    pub(super) fn running_times(&self, now: Instant) -> impl Iterator<Item = Duration> {
+        self.running.values().map(move |started| now - *started)
     }
 
     pub(super) fn next_timer(&self) -> Option<Instant> {
@@ -96,53 +137,66 @@ mod tests {
         Key::cluster(name)
     }
 
+    fn start(queue: &mut Queue, now: Instant) -> Option<Key> {
+        queue.start(now).map(|(key, _)| key)
+    }
+
     /// A queue in which `a` is running.
     fn running_a() -> (Queue, Instant) {
         let (mut queue, now) = (Queue::default(), Instant::now());
-        queue.add(key("a"));
-        assert_eq!(queue.start(now), Some(key("a")));
+        queue.add(key("a"), Priority::Fresh, now);
+        assert_eq!(start(&mut queue, now), Some(key("a")));
         (queue, now)
     }
 
     #[test]
     fn a_key_that_is_added_twice_runs_once_and_keeps_its_place() {
         let (mut queue, now) = (Queue::default(), Instant::now());
-        ["a", "b", "a"].into_iter().for_each(|name| queue.add(key(name)));
-        assert_eq!(std::iter::from_fn(|| queue.start(now)).collect::<Vec<_>>(), [key("a"), key("b")]);
+        ["a", "b", "a"].into_iter().for_each(|name| queue.add(key(name), Priority::Fresh, now));
+        assert_eq!(std::iter::from_fn(|| start(&mut queue, now)).collect::<Vec<_>>(), [key("a"), key("b")]);
+    }
+
+    #[test]
+    fn fresh_keys_go_ahead_of_the_backlog_and_a_change_takes_a_key_out_of_it() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        ["a", "b", "c"].into_iter().for_each(|name| queue.add(key(name), Priority::Backlog, now));
+        ["d", "c"].into_iter().for_each(|name| queue.add(key(name), Priority::Fresh, now));
+        queue.add(key("d"), Priority::Backlog, now);
+        assert_eq!(std::iter::from_fn(|| start(&mut queue, now)).collect::<Vec<_>>(), ["d", "c", "a", "b"].map(key));
     }
 
     #[test]
     fn a_key_that_changes_during_its_run_runs_again_afterwards() {
         let (mut queue, now) = running_a();
-        queue.add(key("a"));
-        assert_eq!(queue.start(now), None);
+        queue.add(key("a"), Priority::Fresh, now);
+        assert_eq!(start(&mut queue, now), None);
         queue.finish(key("a"), Next::Rest, now);
-        assert_eq!(queue.start(now), Some(key("a")));
+        assert_eq!(start(&mut queue, now), Some(key("a")));
     }
 
     #[test]
     fn a_delayed_key_runs_when_it_is_due() {
         let (mut queue, now) = running_a();
         queue.finish(key("a"), Next::after(SECOND, now), now);
-        assert_eq!((queue.start(now), queue.next_timer()), (None, Some(now + SECOND)));
-        assert_eq!(queue.start(now + SECOND), Some(key("a")));
+        assert_eq!((start(&mut queue, now), queue.next_timer()), (None, Some(now + SECOND)));
+        assert_eq!(start(&mut queue, now + SECOND), Some(key("a")));
     }
 
     #[test]
     fn a_change_overtakes_a_delay_and_replaces_it() {
         let (mut queue, now) = running_a();
         queue.finish(key("a"), Next::after(SECOND, now), now);
-        queue.add(key("a"));
-        assert_eq!((queue.start(now), queue.next_timer()), (Some(key("a")), None));
+        queue.add(key("a"), Priority::Fresh, now);
+        assert_eq!((start(&mut queue, now), queue.next_timer()), (Some(key("a")), None));
     }
 
     #[test]
     fn failures_that_a_change_overtook_delay_no_later_retry() {
         let (mut queue, now) = running_a();
         for _ in 0..1000 {
-            queue.add(key("a"));
+            queue.add(key("a"), Priority::Fresh, now);
             queue.finish(key("a"), Next::Retry, now);
-            queue.start(now);
+            start(&mut queue, now);
         }
         queue.finish(key("a"), Next::Retry, now);
         assert_eq!(queue.next_timer(), Some(now + Duration::from_millis(5)));
@@ -156,7 +210,7 @@ mod tests {
             queue.finish(key("a"), next, now);
             delays.push(queue.next_timer().unwrap().saturating_duration_since(now).as_millis());
             now += SECOND;
-            assert_eq!(queue.start(now), Some(key("a")));
+            assert_eq!(start(&mut queue, now), Some(key("a")));
         }
         assert_eq!(delays, [5, 10, 0, 5]);
     }

@@ -6,28 +6,50 @@ use tokio::time::Instant;
 
 use crate::Key;
 
-const FIRST_DELAY: Duration = Duration::from_millis(5);
-const LONGEST_DELAY: Duration = Duration::from_secs(1000);
-const RETRY_SPACING: Duration = Duration::from_millis(100);
-const BURST: u32 = 100;
+/// Longer than anybody waits, and short enough to add to any instant.
+const LONGEST_SETTING: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Each key backs off on its own, and all keys together draw from one bucket.
-#[derive(Default)]
 pub(super) struct RateLimit {
+    first_delay: Duration,
+    longest_delay: Duration,
+    spacing: Duration,
+    burst: u32,
     failures: HashMap<Key, u32>,
     /// When the bucket will be full again.
     full_at: Option<Instant>,
 }
 
+impl Default for RateLimit {
+    fn default() -> Self {
+        Self {
+            first_delay: Duration::from_millis(5),
+            longest_delay: Duration::from_secs(1000),
+            spacing: Duration::from_millis(100),
+            burst: 100,
+            failures: HashMap::new(),
+            full_at: None,
+        }
+    }
+}
+
 impl RateLimit {
+    pub(super) fn set_backoff(&mut self, first: Duration, longest: Duration) {
+        (self.first_delay, self.longest_delay) = (first, longest.min(LONGEST_SETTING));
+    }
+
+    pub(super) fn set_rate(&mut self, per_second: u32, burst: u32) {
+        (self.spacing, self.burst) = (Duration::from_secs(1) / per_second.max(1), burst);
+    }
+
     pub(super) fn delay_after_failure(&mut self, key: &Key, now: Instant) -> Duration {
         let failures = self.failures.entry(key.clone()).or_default();
-        let backoff = FIRST_DELAY.saturating_mul(2u32.saturating_pow(*failures)).min(LONGEST_DELAY);
+        let backoff = self.first_delay.saturating_mul(2u32.saturating_pow(*failures)).min(self.longest_delay);
         *failures = failures.saturating_add(1);
 
-        let full_at = self.full_at.map_or(now, |full_at| full_at.max(now)) + RETRY_SPACING;
+        let full_at = self.full_at.map_or(now, |full_at| full_at.max(now)) + self.spacing;
         self.full_at = Some(full_at);
-        backoff.max((full_at - now).saturating_sub(RETRY_SPACING * BURST))
+        backoff.max((full_at - now).saturating_sub(self.spacing * self.burst))
     }
 
     pub(super) fn forget(&mut self, key: &Key) {
@@ -47,7 +69,7 @@ mod tests {
         assert_eq!(delays[39], 1_000_000);
 
         limit.forget(&key);
-        assert_eq!(limit.delay_after_failure(&key, now), FIRST_DELAY);
+        assert_eq!(limit.delay_after_failure(&key, now).as_millis(), 5);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures::{FutureExt, Stream, StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -13,86 +13,111 @@ use tracing::{Instrument, debug, error, info_span, warn};
 
 use super::{
     Outcome, Reconciler,
-    queue::{Next, Queue},
+    queue::{Next, Priority, Queue},
+    rate_limit::RateLimit,
 };
-use crate::{Client, Key, Shutdown, client::Writes};
+use crate::{
+    Client, Key, Metrics, Shutdown,
+    client::Writes,
+    metrics::{ControllerMetrics, Ending},
+};
 
 /// A write that a cache missed altogether, across a re-list, must not stall its key for good.
 const LONGEST_WAIT_FOR_CACHES: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
 pub(super) struct SharedQueue {
     queue: Mutex<Queue>,
     added: Notify,
+    metrics: ControllerMetrics,
 }
 
 impl SharedQueue {
-    pub(super) fn add(&self, keys: Vec<Key>) {
+    pub(super) fn new(name: &str, rate_limit: RateLimit, workers: usize, metrics: &Metrics) -> Arc<Self> {
+        let queue = Mutex::new(Queue::new(rate_limit));
+        let shared =
+            Arc::new(Self { queue, added: Notify::new(), metrics: metrics.instruments().of_controller(name, workers) });
+        let scraped = shared.clone();
+        metrics.before_scrape(move || {
+            let queue = scraped.queue.lock();
+            scraped.metrics.show_queue(queue.depth(), queue.adds(), queue.running_times(Instant::now()).collect());
+        });
+        shared
+    }
+
+    pub(super) fn add(&self, keys: Vec<Key>, priority: Priority) {
         if !keys.is_empty() {
-            let mut queue = self.queue.lock();
-            keys.into_iter().for_each(|key| queue.add(key));
+            let (mut queue, now) = (self.queue.lock(), Instant::now());
+            keys.into_iter().for_each(|key| queue.add(key, priority, now));
             self.added.notify_one();
         }
     }
 }
 
-/// Runs until the shutdown, and then lets the runs in progress finish.
-pub(super) async fn run(
-    name: &str,
-    shared: &SharedQueue,
-    mut triggers: impl Stream<Item = Key> + Unpin,
-    workers: usize,
-    reconciler: impl Reconciler,
-    client: Client,
-    shutdown: Shutdown,
-) {
-    let reconciler = Arc::new(reconciler);
-    let mut runs = JoinSet::new();
-    // These hold no worker.
-    let mut waits = FuturesUnordered::new();
-    while !shutdown.is_requested() {
-        while runs.len() < workers {
-            let Some(key) = shared.queue.lock().start(Instant::now()) else { break };
-            let span = info_span!("reconcile", controller = name, %key);
-            runs.spawn(run_once(reconciler.clone(), key, client.clone()).instrument(span));
-        }
-        let timer = shared.queue.lock().next_timer().filter(|_| runs.len() < workers);
-        tokio::select! {
-            () = shutdown.requested() => {}
-            () = shared.added.notified() => {}
-            () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {}
-            Some(key) = triggers.next() => shared.add(vec![key]),
-            Some(Ok((key, next, writes))) = runs.join_next() => waits.push(wait_for_caches(key, next, writes)),
-            Some((key, next)) = waits.next() => shared.queue.lock().finish(key, next, Instant::now()),
-        }
-    }
-    while runs.join_next().await.is_some() {}
+pub(super) struct Workers<R> {
+    pub(super) name: String,
+    pub(super) queue: Arc<SharedQueue>,
+    pub(super) count: usize,
+    pub(super) timeout: Duration,
+    pub(super) reconciler: Arc<R>,
+    pub(super) client: Client,
 }
 
-async fn run_once(reconciler: Arc<impl Reconciler>, key: Key, client: Client) -> (Key, Next, Writes) {
-    let (client, writes) = client.for_run();
-    let run = AssertUnwindSafe(async { reconciler.reconcile(key.clone(), client).await });
-    let next = match run.catch_unwind().await {
-        Ok(Ok(Outcome::Done)) => Next::Rest,
-        Ok(Ok(Outcome::RequeueAfter(delay))) => Next::after(delay, Instant::now()),
-        Ok(Err(error)) if error.is_final() => {
-            error!(%error, "giving up until the next change");
-            Next::Rest
+impl<R: Reconciler> Workers<R> {
+    /// Runs until the shutdown, and then lets the runs in progress finish.
+    pub(super) async fn run(self, shutdown: Shutdown) {
+        let (workers, mut runs) = (Arc::new(self), JoinSet::new());
+        let shared = &workers.queue;
+        // These hold no worker.
+        let mut waits = FuturesUnordered::new();
+        while !shutdown.is_requested() {
+            while runs.len() < workers.count {
+                let Some((key, waited)) = shared.queue.lock().start(Instant::now()) else { break };
+                shared.metrics.run_starts(waited);
+                let span = info_span!("reconcile", controller = workers.name, %key);
+                runs.spawn(workers.clone().run_once(key).instrument(span));
+            }
+            let timer = shared.queue.lock().next_timer().filter(|_| runs.len() < workers.count);
+            tokio::select! {
+                () = shutdown.requested() => {}
+                () = shared.added.notified() => {}
+                () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {}
+                Some(Ok((key, next, writes))) = runs.join_next() => waits.push(wait_for_caches(key, next, writes)),
+                Some((key, next)) = waits.next() => shared.queue.lock().finish(key, next, Instant::now()),
+            }
         }
-        Ok(Err(error)) if error.is_lost_race() => {
-            debug!(%error, "another writer came first");
-            Next::Retry
-        }
-        Ok(Err(error)) => {
-            warn!(%error, "will retry");
-            Next::Retry
-        }
-        Err(_) => {
-            error!("the reconciler panicked; will retry");
-            Next::Retry
-        }
-    };
-    (key, next, writes)
+        while runs.join_next().await.is_some() {}
+    }
+
+    async fn run_once(self: Arc<Self>, key: Key) -> (Key, Next, Writes) {
+        let ((client, writes), started, metrics) = (self.client.for_run(), Instant::now(), &self.queue.metrics);
+        let run = AssertUnwindSafe(async { self.reconciler.reconcile(key.clone(), client).await });
+        let (ending, next) = match timeout(self.timeout, run.catch_unwind()).await {
+            Ok(Ok(Ok(Outcome::Done))) => (Ending::Success, Next::Rest),
+            Ok(Ok(Ok(Outcome::RequeueAfter(delay)))) => (Ending::RequeueAfter, Next::after(delay, Instant::now())),
+            Ok(Ok(Err(error))) if error.is_final() => {
+                error!(%error, "giving up until the next change");
+                (Ending::TerminalError, Next::Rest)
+            }
+            Ok(Ok(Err(error))) if error.is_lost_race() => {
+                debug!(%error, "another writer came first");
+                (Ending::Conflict, Next::Retry)
+            }
+            Ok(Ok(Err(error))) => {
+                warn!(%error, "will retry");
+                (Ending::Error, Next::Retry)
+            }
+            Ok(Err(_)) => {
+                error!("the reconciler panicked; will retry");
+                (Ending::Panic, Next::Retry)
+            }
+            Err(_) => {
+                warn!("the run took longer than {:?}; will retry", self.timeout);
+                (Ending::Timeout, Next::Retry)
+            }
+        };
+        metrics.run_ends(ending, started.elapsed());
+        (key, next, writes)
+    }
 }
 
 async fn wait_for_caches(key: Key, next: Next, writes: Writes) -> (Key, Next) {

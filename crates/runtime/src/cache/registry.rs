@@ -1,0 +1,69 @@
+//! A manager's caches, whatever their kinds.
+
+use std::{any::Any, sync::Arc};
+
+use futures::future::BoxFuture;
+use parking_lot::RwLock;
+
+use super::{Cache, Lane, Scope, reflector};
+use crate::{Key, Object, metrics::Instruments};
+
+pub(crate) trait AnyCache: Any + Send + Sync {
+    fn kind(&self) -> String;
+    /// The group and the plural, which a metadata-only cache shares with a whole one.
+    fn is_of(&self, group: &str, plural: &str) -> bool;
+    fn scope(&self) -> &Scope;
+    fn lanes(&self) -> &[Lane];
+    /// Whether the object with this key and UID is there, and not yet being deleted.
+    fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool;
+    /// One task for each lane.
+    fn follow(&self, client: &kube::Client, instruments: &Instruments) -> Vec<BoxFuture<'static, ()>>;
+}
+
+impl<K: Object> AnyCache for Cache<K> {
+    fn kind(&self) -> String {
+        K::kind(&()).into_owned()
+    }
+
+    fn is_of(&self, group: &str, plural: &str) -> bool {
+        K::group(&()) == group && K::plural(&()) == plural
+    }
+
+    fn scope(&self) -> &Scope {
+        &self.0.scope
+    }
+
+    fn lanes(&self) -> &[Lane] {
+        &self.0.lanes
+    }
+
+    fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool {
+        self.get(key).is_some_and(|held| held.meta().uid.as_deref() == uid && held.meta().deletion_timestamp.is_none())
+    }
+
+    fn follow(&self, client: &kube::Client, instruments: &Instruments) -> Vec<BoxFuture<'static, ()>> {
+        let skipped = instruments.undecodable.get_or_create_owned(&[("kind", self.kind())]);
+        let follow =
+            |lane: &Lane| Box::pin(reflector::follow(self.clone(), lane.clone(), client.clone(), skipped.clone())) as _;
+        self.lanes().iter().map(follow).collect()
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Caches(Arc<RwLock<Vec<Arc<dyn AnyCache>>>>);
+
+impl Caches {
+    pub(crate) fn get_or_insert<K: Object>(&self, scope: Scope) -> Cache<K> {
+        let mut all = self.0.write();
+        let mut alike = all.iter().filter(|cache| *cache.scope() == scope);
+        alike.find_map(|cache| (&**cache as &dyn Any).downcast_ref().cloned()).unwrap_or_else(|| {
+            let cache = Cache::new(scope);
+            all.push(Arc::new(cache.clone()));
+            cache
+        })
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<dyn AnyCache>> {
+        self.0.read().clone()
+    }
+}

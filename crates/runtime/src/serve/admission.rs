@@ -1,0 +1,197 @@
+//! From an AdmissionReview to a typed handler, and back.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::authentication::v1::UserInfo;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Object;
+
+/// A write that waits for a webhook's verdict.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Admission<K> {
+    /// What is being done.
+    pub operation: Operation,
+    /// The object as it would be stored, or the one that would be deleted. A mutating webhook may change it.
+    pub object: K,
+    /// The stored object, unless it is being created.
+    pub old_object: Option<K>,
+    /// Who asks.
+    #[serde(default)]
+    pub user_info: UserInfo,
+    /// Nothing will be stored, so the handler must have no effect either.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Shown to the caller if the write is allowed.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+/// The kind of write in an [`Admission`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[non_exhaustive]
+pub enum Operation {
+    /// The object is new.
+    Create,
+    /// It is replaced or patched.
+    Update,
+    /// It is deleted.
+    Delete,
+}
+
+/// A validating or mutating admission webhook. Clones share it.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::ConfigMap;
+/// use kube::ResourceExt;
+/// use regatta_runtime::{Admission, Webhook};
+///
+/// let needs_a_team = Webhook::new(|admission: Admission<ConfigMap>| async move {
+///     match admission.object.labels().contains_key("team") {
+///         true => Ok(admission),
+///         false => Err("the label `team` is required".to_owned()),
+///     }
+/// });
+/// ```
+#[derive(Clone)]
+pub struct Webhook(Arc<dyn Fn(Value) -> BoxFuture<'static, Result<Value, Denial>> + Send + Sync>);
+
+/// An HTTP status, and the message for the caller.
+type Denial = (u16, String);
+
+impl Webhook {
+    /// The handler gives the admission back to allow the write, or a message to refuse it.
+    ///
+    /// Its changes to the object become a patch, which leaves the fields that `K` lacks alone.
+    /// An object that is no `K`, or a panic, refuses the write.
+    pub fn new<K: Object, Verdict>(handler: impl Fn(Admission<K>) -> Verdict + Send + Sync + 'static) -> Self
+    where
+        Verdict: Future<Output = Result<Admission<K>, String>> + Send,
+    {
+        let handler = Arc::new(handler);
+        Self(Arc::new(move |mut request| {
+            let handler = handler.clone();
+            Box::pin(async move {
+                if request.is_object() && request["object"].is_null() {
+                    request["object"] = request["oldObject"].clone();
+                }
+                let unreadable = |error| (400, format!("cannot read the review of a {}: {error}", K::kind(&())));
+                let admission = Admission::<K>::deserialize(&request).map_err(unreadable)?;
+                let before = json!(admission.object);
+                let allowed = handler(admission).await.map_err(|message| (403, message))?;
+                Ok(allowance(&request["object"], &before, json!(allowed.object), allowed.warnings))
+            })
+        }))
+    }
+
+    /// Answers an `admission.k8s.io/v1` AdmissionReview. A test can call it with no server.
+    pub fn review(&self, review: Value) -> impl Future<Output = Value> + Send + use<> {
+        let verdict = AssertUnwindSafe((self.0)(review["request"].clone())).catch_unwind();
+        async move {
+            let verdict = verdict.await.unwrap_or_else(|_| Err((500, "the webhook panicked".into())));
+            let mut response = verdict.unwrap_or_else(
+                |(code, message)| json!({"allowed": false, "status": {"code": code, "message": message}}),
+            );
+            response["uid"] = review["request"]["uid"].clone();
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        }
+    }
+}
+
+fn allowance(sent: &Value, before: &Value, after: Value, warnings: Vec<String>) -> Value {
+    let mut response = json!({"allowed": true, "warnings": warnings});
+    if *before != after {
+        let patch = json_patch::diff(sent, &graft(sent, before, after));
+        response["patchType"] = "JSONPatch".into();
+        response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
+    }
+    response
+}
+
+/// `sent` with the changes from `before` to `after`. Those two have been through a type, and `sent` has not.
+fn graft(sent: &Value, before: &Value, after: Value) -> Value {
+    match (sent, before, after) {
+        (_, _, after) if *before == after => sent.clone(),
+        (Value::Object(sent), Value::Object(before), Value::Object(after)) => {
+            let mut fields = sent.clone();
+            fields.retain(|name, _| after.contains_key(name) || !before.contains_key(name));
+            for (name, value) in after.into_iter().filter(|(name, value)| before.get(name) != Some(value)) {
+                let [sent, before] = [sent, before].map(|fields| fields.get(&name).unwrap_or(&Value::Null));
+                fields.insert(name, graft(sent, before, value));
+            }
+            fields.into()
+        }
+        (Value::Array(sent), Value::Array(before), Value::Array(after)) if sent.len() == before.len() => {
+            let has_moved = before.len() != after.len();
+            let item = |(place, value): (usize, Value)| match before.iter().position(|old| *old == value) {
+                Some(origin) if before.get(place) != Some(&value) => sent[origin].clone(),
+                None if has_moved => value,
+                _ => graft(&sent[place], &before[place], value),
+            };
+            after.into_iter().enumerate().map(item).collect()
+        }
+        (_, _, after) => after,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    async fn response(request: Value, edit: fn(&mut Admission<Pod>)) -> Value {
+        let webhook = Webhook::new(move |mut admission: Admission<Pod>| async move {
+            edit(&mut admission);
+            Ok(admission)
+        });
+        webhook.review(json!({"request": request})).await["response"].take()
+    }
+
+    #[tokio::test]
+    async fn a_mutation_leaves_the_fields_that_the_type_lacks() {
+        let containers = json!([{"name": "a", "future": 1}, {"name": "b", "future": 2}]);
+        let sent =
+            json!({"metadata": {"name": "p", "labels": {"x": "y"}}, "spec": {"future": 0, "containers": containers}});
+        let patched = async |edit| {
+            let response = response(json!({"operation": "CREATE", "object": sent}), edit).await;
+            let patch = BASE64_STANDARD.decode(response["patch"].as_str().unwrap()).unwrap();
+            let mut object = sent.clone();
+            json_patch::patch(&mut object, &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap()).unwrap();
+            object
+        };
+
+        let edited = patched(|admission| {
+            admission.object.metadata.labels = None;
+            admission.object.spec.as_mut().unwrap().containers[1].image = Some("i".into());
+        });
+        let expected = json!({"future": 0, "containers": [containers[0], {"name": "b", "future": 2, "image": "i"}]});
+        assert_eq!(edited.await, json!({"metadata": {"name": "p"}, "spec": expected}));
+
+        let shortened = patched(|admission| _ = admission.object.spec.as_mut().unwrap().containers.remove(0));
+        assert_eq!(shortened.await["spec"]["containers"], json!([containers[1]]));
+    }
+
+    #[tokio::test]
+    async fn a_deletion_shows_the_stored_object_and_no_change_makes_no_patch() {
+        let request =
+            json!({"uid": "7", "operation": "DELETE", "object": null, "oldObject": {"metadata": {"name": "p"}}});
+        let warn = |admission: &mut Admission<Pod>| admission.warnings.extend(admission.object.metadata.name.clone());
+        assert_eq!(response(request, warn).await, json!({"uid": "7", "allowed": true, "warnings": ["p"]}));
+    }
+
+    #[tokio::test]
+    async fn what_cannot_be_read_and_a_panic_are_refused() {
+        for request in [json!(null), json!([]), json!({"operation": "CREATE", "object": {"spec": 1}})] {
+            assert_eq!(response(request, |_| {}).await["status"]["code"], 400);
+        }
+        let panicked = response(json!({"operation": "CREATE", "object": {}}), |_| panic!("on purpose")).await;
+        assert_eq!((&panicked["allowed"], &panicked["status"]["code"]), (&json!(false), &json!(500)));
+    }
+}

@@ -1,0 +1,66 @@
+use std::{collections::HashMap, io, path::PathBuf, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use serde_json::Value;
+use tokio::{
+    net::TcpListener,
+    time::{Instant, timeout},
+};
+
+use super::{Webhook, accept_until, certificate::Certificate, serve_connection, text, typed};
+use crate::{Metrics, Shutdown};
+
+const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
+
+/// Admission webhooks over HTTPS. Give it to [`Manager::serve_webhooks`](crate::Manager::serve_webhooks).
+///
+/// Kubernetes calls them once a webhook configuration names this port, its paths and its authority.
+#[must_use]
+pub struct Webhooks {
+    listener: TcpListener,
+    certificate: Certificate,
+    routes: HashMap<String, Webhook>,
+}
+
+impl Webhooks {
+    /// The folder holds `tls.crt` and `tls.key`, as a mounted Secret does. New ones are taken into use at once.
+    pub fn new(listener: TcpListener, certificate_folder: impl Into<PathBuf>) -> io::Result<Self> {
+        Ok(Self { listener, certificate: Certificate::load(certificate_folder.into())?, routes: HashMap::new() })
+    }
+
+    /// Serves a webhook at this path.
+    pub fn route(mut self, path: &str, webhook: Webhook) -> Self {
+        self.routes.insert(path.into(), webhook);
+        self
+    }
+
+    pub(crate) async fn serve(self, metrics: Metrics, stop: Shutdown) {
+        let Self { listener, certificate, routes } = self;
+        let routes = Arc::new(routes);
+        let answer =
+            move |request: Request<Bytes>| answer(routes.get(request.uri().path()).cloned(), request, metrics.clone());
+        let serve = move |stream, watcher| {
+            let (handshake, answer) = (certificate.current().accept(stream), answer.clone());
+            async move {
+                if let Ok(Ok(stream)) = timeout(LONGEST_HANDSHAKE, handshake).await {
+                    serve_connection(stream, watcher, answer).await;
+                }
+            }
+        };
+        accept_until(listener, stop, serve).await;
+    }
+}
+
+async fn answer(webhook: Option<Webhook>, request: Request<Bytes>, metrics: Metrics) -> Response<Bytes> {
+    let Some(webhook) = webhook else { return text(StatusCode::NOT_FOUND, "no webhook has this path") };
+    let started = Instant::now();
+    let reply = match serde_json::from_slice::<Value>(request.body()) {
+        Ok(review) => typed(StatusCode::OK, "application/json", webhook.review(review).await.to_string()),
+        Err(error) => text(StatusCode::BAD_REQUEST, format!("the body is no AdmissionReview: {error}")),
+    };
+    let (instruments, path) = (metrics.instruments(), ("webhook", request.uri().path().to_owned()));
+    instruments.webhook_requests.get_or_create(&[path.clone(), ("code", reply.status().as_str().into())]).inc();
+    instruments.webhook_latency.get_or_create(&[path]).observe(started.elapsed().as_secs_f64());
+    reply
+}
