@@ -38,6 +38,8 @@ pub const PUBLIC_PORTS: &str = "regatta.dev/ports";
 pub const PORTS_IN_USE: &str = "regatta.dev/ports-in-use";
 /// Annotation on servers: marks the sidecar's latest write, so that a retry never applies twice.
 pub const LAST_SDK_WRITE: &str = "regatta.dev/last-sdk-write";
+/// Annotation on servers: present while the sidecar waits for a gap between the writes of others.
+pub const SDK_TURN: &str = "regatta.dev/sdk-turn";
 /// Annotation on servers: marks the latest write of each allocator, so that a lost reply loses nothing.
 pub const LAST_ALLOCATOR_WRITES: &str = "regatta.dev/last-allocator-writes";
 /// Annotation on servers: digests of the request ids that took the server.

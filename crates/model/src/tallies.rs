@@ -39,6 +39,11 @@ pub struct List {
     pub values: Vec<String>,
 }
 
+impl List {
+    /// The highest capacity that a list may have.
+    pub const MAX_CAPACITY: i64 = 1000;
+}
+
 impl Default for List {
     fn default() -> Self {
         Self { capacity: DEFAULT_CAPACITY, values: Vec::new() }

@@ -13,7 +13,7 @@ use hyper_util::{
     rt::TokioExecutor,
 };
 use regatta_model::{SDK_GRPC_PORT, keys};
-use regatta_sidecar::proto::{self, Empty, GameServer, sdk_client::SdkClient};
+use regatta_sidecar::proto::{self, Empty, GameServer, beta, sdk_client::SdkClient};
 use tokio::{
     net::UdpSocket,
     signal::unix::{SignalKind, signal},
@@ -44,6 +44,7 @@ pub(crate) async fn run(idle_seconds: Option<u32>) -> anyhow::Result<()> {
 async fn play() -> anyhow::Result<()> {
     let sdk_url = format!("http://127.0.0.1:{}", port_from(keys::GRPC_PORT_VARIABLE, SDK_GRPC_PORT)?);
     let transport = Client::builder(TokioExecutor::new()).http2_only(true).build_http();
+    let mut tallies = beta::sdk_client::SdkClient::with_origin(transport.clone(), sdk_url.parse()?);
     let mut sdk = SdkClient::with_origin(transport, sdk_url.parse()?);
     let mut changes = watch(&mut sdk).await.with_context(|| format!("no SDK server answers at {sdk_url}"))?;
     let mut server = GameServer::default();
@@ -78,6 +79,16 @@ async fn play() -> anyhow::Result<()> {
             ["ALLOCATE"] => _ = sdk.allocate(Empty {}).await?,
             ["RESERVE", seconds] => _ = sdk.reserve(proto::Duration { seconds: seconds.parse().unwrap_or(0) }).await?,
             ["EXIT"] | ["EXIT", "BADLY"] => _ = sdk.shutdown(Empty {}).await?,
+            ["COUNT", name, diff] => {
+                let count_diff = diff.parse().unwrap_or(0);
+                let update = beta::CounterUpdateRequest { name: name.into(), count_diff, ..Default::default() };
+                let request = beta::UpdateCounterRequest { counter_update_request: Some(update) };
+                _ = tallies.update_counter(request).await.inspect_err(print_refusal);
+            }
+            ["ADD", name, value] => {
+                let request = beta::AddListValueRequest { name: name.into(), value: value.into() };
+                _ = tallies.add_list_value(request).await.inspect_err(print_refusal);
+            }
             ["HANG"] => pinger.abort(),
             _ => {}
         }
@@ -119,6 +130,10 @@ fn listen_address(server: &GameServer) -> IpAddr {
         Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
         _ => Ipv4Addr::UNSPECIFIED.into(),
     }
+}
+
+fn print_refusal(refusal: &tonic::Status) {
+    println!("refused: {}", refusal.message());
 }
 
 fn state(server: &GameServer) -> &str {

@@ -2,25 +2,48 @@
 //!
 //! There is one per game, so it is kept small: no Kubernetes client library, one connection to the
 //! API, and only the fields that the SDK exposes.
+//!
+//! 1. `grpc` and `rest` turn a request into a call on `sdk`, which holds what each call means.
+//! 2. A call that writes becomes one of the `changes`, and waits in the `ledger`.
+//! 3. In a [`Sidecar`], the `writer` sends what waits as a `patch`, at the `pace` allowed. In
+//!    [`Local`] mode it is applied on the spot.
+//! 4. Each stored version reaches the game through the `mirror`.
 
 mod api;
 mod changes;
 mod grpc;
 mod health;
+mod ledger;
 mod listen;
+mod local;
 mod mirror;
+mod pace;
+mod patch;
 mod rest;
 mod sdk;
 mod server;
+mod sidecar;
 mod writer;
 
 pub use api::{Access, ApiUrl};
-pub use listen::Listeners;
-pub use sdk::Sidecar;
+pub use local::{Local, Manifest};
+pub use sidecar::{Listeners, Sidecar};
 
-/// The SDK's messages, and its gRPC client and server.
+/// The SDK's messages and gRPC clients.
 #[allow(clippy::all, clippy::unwrap_used, unreachable_pub)]
 pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/agones.dev.sdk.rs"));
     include!(concat!(env!("OUT_DIR"), "/agones.dev.sdk.serde.rs"));
+
+    /// Player tracking.
+    pub mod alpha {
+        include!(concat!(env!("OUT_DIR"), "/agones.dev.sdk.alpha.rs"));
+        include!(concat!(env!("OUT_DIR"), "/agones.dev.sdk.alpha.serde.rs"));
+    }
+
+    /// Counters and lists.
+    pub mod beta {
+        include!(concat!(env!("OUT_DIR"), "/agones.dev.sdk.beta.rs"));
+        include!(concat!(env!("OUT_DIR"), "/agones.dev.sdk.beta.serde.rs"));
+    }
 }

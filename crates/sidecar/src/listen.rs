@@ -1,53 +1,33 @@
-//! Accepts connections on the sidecar's three ports.
+//! Accepts connections on the SDK's ports.
 
 use std::{convert::Infallible, time::Duration};
 
-use hyper::{
-    server::conn::{http1, http2},
-    service::service_fn,
-};
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo},
-    service::TowerToHyperService,
-};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tracing::warn;
 
-use crate::{Sidecar, proto::sdk_server::SdkServer, rest};
+use crate::{grpc, rest, sdk::Sdk};
 
-/// The sockets that a sidecar serves.
-pub struct Listeners {
-    pub grpc: TcpListener,
-    pub rest: TcpListener,
-    pub probes: TcpListener,
+pub(crate) async fn serve_game(sdk: &Sdk, grpc: TcpListener, rest: TcpListener) {
+    tokio::join!(
+        accept(grpc, |stream| grpc::serve(sdk.clone(), stream)),
+        accept(rest, |stream| rest::serve(sdk.clone(), stream))
+    );
 }
 
-impl Listeners {
-    pub(crate) async fn serve(self, sidecar: &Sidecar) {
-        let grpc = accept(self.grpc, |stream| {
-            let service = TowerToHyperService::new(SdkServer::new(sidecar.clone()));
-            http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service)
+pub(crate) async fn serve_probes(sdk: &Sdk, probes: TcpListener) {
+    let serve = |stream| {
+        let sdk = sdk.clone();
+        let service = service_fn(move |request: http::Request<_>| {
+            std::future::ready(Ok::<_, Infallible>(rest::answer_probe(sdk.pulse(), request.uri().path())))
         });
-        let rest = accept(self.rest, |stream| {
-            let sidecar = sidecar.clone();
-            async move {
-                let service =
-                    service_fn(|request| async { Ok::<_, Infallible>(rest::answer(&sidecar, request).await) });
-                http1::Builder::new().serve_connection(stream, service).await
-            }
-        });
-        let probes = accept(self.probes, |stream| {
-            let sidecar = sidecar.clone();
-            let service = service_fn(move |request: http::Request<_>| {
-                std::future::ready(Ok::<_, Infallible>(rest::answer_probe(&sidecar, request.uri().path())))
-            });
-            http1::Builder::new().serve_connection(stream, service)
-        });
-        tokio::join!(grpc, rest, probes);
-    }
+        http1::Builder::new().serve_connection(TokioIo::new(stream), service)
+    };
+    accept(probes, serve).await;
 }
 
-async fn accept<Serve>(listener: TcpListener, serve: impl Fn(TokioIo<TcpStream>) -> Serve)
+async fn accept<Serve>(listener: TcpListener, serve: impl Fn(TcpStream) -> Serve)
 where
     Serve: Future<Output = hyper::Result<()>> + Send + 'static,
 {
@@ -55,7 +35,7 @@ where
         match listener.accept().await {
             Ok((stream, _)) => {
                 _ = stream.set_nodelay(true);
-                tokio::spawn(serve(TokioIo::new(stream)));
+                tokio::spawn(serve(stream));
             }
             Err(error) => {
                 // Most likely out of descriptors, which trying again at once would not mend.

@@ -1,16 +1,12 @@
-//! The sidecar's copy of its GameServer, kept current by a watch.
+//! The GameServer as the game sees it: the stored versions, in order.
 
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::broadcast::{self, error::RecvError};
-use tracing::warn;
 
-use crate::{
-    api::{Api, Backoff, Error},
-    server::GameServer,
-};
+use crate::server::GameServer;
 
 /// A watcher that falls further behind than this skips ahead, and holds nobody up.
 const BACKLOG: usize = 32;
@@ -46,34 +42,11 @@ impl Mirror {
         self.watch().next().await.unwrap_or_default()
     }
 
-    pub(crate) async fn follow(&self, api: &Api) {
-        let mut backoff = api.backoff();
-        loop {
-            if let Err(error) = self.list_and_watch(api, &mut backoff).await
-                && backoff.is_fresh()
-            {
-                warn!("lost the watch of the GameServer, and will keep trying: {error}");
-            }
-            backoff.wait().await;
-        }
-    }
-
-    async fn list_and_watch(&self, api: &Api, backoff: &mut Backoff) -> Result<(), Error> {
-        let listed = api.list().await?;
-        listed.server.into_iter().for_each(|server| self.publish(server));
-        let mut watch = api.watch(&listed.version).await?;
-        *backoff = api.backoff();
-        while let Some(server) = watch.next().await? {
-            self.publish(server);
-        }
-        Ok(())
-    }
-
-    fn publish(&self, server: GameServer) {
+    pub(crate) fn publish(&self, server: Arc<GameServer>) {
         let mut current = self.current.lock();
-        if current.as_ref().is_none_or(|known| known.metadata.resource_version != server.metadata.resource_version) {
+        if current.as_ref() != Some(&server) {
             // It is no error that nobody watches.
-            _ = self.changes.send(current.insert(Arc::new(server)).clone());
+            _ = self.changes.send(current.insert(server).clone());
         }
     }
 }

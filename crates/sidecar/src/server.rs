@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use regatta_model::{Counter, GameServerState, List, Players, PublicPort};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::proto::{
     self,
     game_server::{self, status},
 };
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct GameServer {
     pub(crate) metadata: Metadata,
@@ -19,7 +19,7 @@ pub(crate) struct GameServer {
     pub(crate) status: Status,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Metadata {
     pub(crate) name: String,
@@ -27,19 +27,21 @@ pub(crate) struct Metadata {
     pub(crate) uid: String,
     pub(crate) resource_version: String,
     generation: i64,
-    creation_timestamp: Option<Timestamp>,
+    pub(crate) creation_timestamp: Option<Timestamp>,
     pub(crate) deletion_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "null_as_default")]
     pub(crate) labels: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_default")]
     pub(crate) annotations: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Spec {
     pub(crate) health: Option<Health>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Health {
     pub(crate) disabled: Option<bool>,
@@ -49,7 +51,7 @@ pub(crate) struct Health {
 }
 
 // Each field may be stored as `null`.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Status {
     pub(crate) state: Option<GameServerState>,
@@ -57,9 +59,18 @@ pub(crate) struct Status {
     address: Option<String>,
     addresses: Option<Vec<status::Address>>,
     ports: Option<Vec<PublicPort>>,
-    players: Option<Players>,
-    counters: Option<BTreeMap<String, Counter>>,
-    lists: Option<BTreeMap<String, List>>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub(crate) players: Players,
+    #[serde(deserialize_with = "null_as_default")]
+    pub(crate) counters: BTreeMap<String, Counter>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub(crate) lists: BTreeMap<String, List>,
+}
+
+pub(crate) fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    field: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(field).map(Option::unwrap_or_default)
 }
 
 impl GameServer {
@@ -100,15 +111,15 @@ impl Status {
         let port = |port: &PublicPort| status::Port { name: port.name.clone(), port: port.port.into() };
         let counter = |counter: &Counter| status::CounterStatus { count: counter.count, capacity: counter.capacity };
         let list = |list: &List| status::ListStatus { capacity: list.capacity, values: list.values.clone() };
-        let Players { count, capacity, ids, .. } = self.players.clone().unwrap_or_default();
+        let Players { count, capacity, ids, .. } = self.players.clone();
         game_server::Status {
             state: self.state.map(|state| state.to_string()).unwrap_or_default(),
             address: self.address.clone().unwrap_or_default(),
             addresses: self.addresses.clone().unwrap_or_default(),
             ports: self.ports.iter().flatten().map(port).collect(),
             players: Some(status::PlayerStatus { count, capacity, ids: ids.unwrap_or_default() }),
-            counters: self.counters.iter().flatten().map(|(name, value)| (name.clone(), counter(value))).collect(),
-            lists: self.lists.iter().flatten().map(|(name, value)| (name.clone(), list(value))).collect(),
+            counters: self.counters.iter().map(|(name, value)| (name.clone(), counter(value))).collect(),
+            lists: self.lists.iter().map(|(name, value)| (name.clone(), list(value))).collect(),
         }
     }
 }

@@ -1,90 +1,75 @@
-//! Writes the game's changes at once and in order. Those that come during a write share the next.
+//! Writes the game's changes at once and in order. Those that come while one write is under way, or
+//! waits for its turn, share the next.
 
 use std::sync::Arc;
 
 use http::StatusCode;
-use regatta_model::keys;
-use tokio::sync::watch;
+use regatta_model::GameServerState;
+use tokio::time::{Instant, timeout};
 use tracing::{debug, error, warn};
 
 use crate::{
     api::{Api, Error},
-    changes::{self, Change},
-    mirror::Mirror,
+    changes::Change,
+    ledger::Ledger,
+    pace::Pace,
+    patch::{self, Write},
+    sdk::Sdk,
     server::GameServer,
 };
 
-/// Bounds memory while the API is away.
-const MOST_PENDING: usize = 4096;
+/// After this many conflicts in a row, another writer is taken to leave no gap.
+const CONFLICTS_BEFORE_CUTTING_IN: u32 = 2;
 
-/// The changes that the API has yet to take, oldest first.
-#[derive(Default)]
-pub(crate) struct Outbox(watch::Sender<Vec<Change>>);
-
-impl Outbox {
-    /// Returns whether there was room. There always is for a change that ends the server.
-    pub(crate) fn push(&self, change: Change) -> bool {
-        self.0.send_if_modified(|pending| {
-            let is_end = matches!(change, Change::Shutdown | Change::Unhealthy) && !pending.contains(&change);
-            let has_room = is_end || pending.len() < MOST_PENDING;
-            pending.extend(has_room.then_some(change));
-            has_room
-        })
-    }
-
-    pub(crate) async fn emptied(&self) {
-        // The wait cannot fail: `self` is the sender.
-        _ = self.0.subscribe().wait_for(Vec::is_empty).await;
-    }
-
-    pub(crate) async fn deliver(&self, api: &Arc<Api>, mirror: &Mirror) {
-        let mut writer = Writer { api, mirror, newest: Arc::default() };
-        let mut pending = self.0.subscribe();
-        while let Ok(batch) = pending.wait_for(|pending| !pending.is_empty()).await.map(|pending| pending.clone()) {
-            if writer.write(&batch).await.is_err() {
-                // One bad change must not take the others with it.
-                for change in batch.chunks(1) {
-                    if let Err(error) = writer.write(change).await {
-                        error!("dropping a change that the API server will not take: {error}");
-                    }
-                }
-            }
-            self.0.send_modify(|pending| drop(pending.drain(..batch.len())));
-        }
-    }
-}
-
-struct Writer<'a> {
-    api: &'a Arc<Api>,
-    mirror: &'a Mirror,
-    /// The newest version known, which may be ahead of the watch.
-    newest: Arc<GameServer>,
+pub(crate) struct Writer<'a> {
+    pub(crate) api: &'a Arc<Api>,
+    pub(crate) sdk: &'a Sdk,
 }
 
 impl Writer<'_> {
-    /// Retries until the changes are stored. Fails only if no retry can help.
-    async fn write(&mut self, changes: &[Change]) -> Result<(), Error> {
-        // After a lost reply the stamp tells whether the write landed. Without it, a repeated Ready
-        // could undo an allocation that came in between.
-        let stamp = format!("{:x}", fastrand::u64(..));
-        let mut backoff = self.api.backoff();
+    pub(crate) async fn run(self) {
+        self.sdk.loaded().await;
+        let mut pace = Pace::new(Instant::now());
         loop {
-            let watched = self.mirror.get().await;
-            self.learn(watched);
-            if self.newest.metadata.annotations.get(keys::LAST_SDK_WRITE) == Some(&stamp) {
-                return Ok(());
+            self.wait_for_turn(&pace).await;
+            self.sdk.with_ledger(|ledger| ledger.seal(nonce()));
+            if let Some(write) = self.sdk.with_ledger(Ledger::write) {
+                pace.spend(Instant::now());
+                self.store(write).await;
             }
-            let Some(write) = changes::plan(&self.newest, changes, &stamp) else { return Ok(()) };
+        }
+    }
+
+    async fn wait_for_turn(&self, pace: &Pace) {
+        let changes_state = |ledger: &Ledger| ledger.pending().iter().any(|change| matches!(change, Change::State(_)));
+        self.sdk.ledger_until(|ledger| !ledger.pending().is_empty()).await;
+        let (soonest, latest) = (pace.delay(true, Instant::now()), pace.delay(false, Instant::now()));
+        // Even a sleep of no length lasts until the timer's next tick.
+        if !soonest.is_zero() {
+            tokio::time::sleep(soonest).await;
+        }
+        if latest > soonest {
+            _ = timeout(latest - soonest, self.sdk.ledger_until(changes_state)).await;
+        }
+    }
+
+    /// Retries until the batch is stored, or no retry can help.
+    async fn store(&self, first: Write) {
+        let (mut next, mut conflicts, mut backoff) = (Some(first), 0, self.api.backoff());
+        while let Some(write) = next {
             match self.api.patch(&write.patch).await {
-                Ok(written) => {
-                    self.learn(Arc::new(written));
-                    write.new_state.into_iter().for_each(|state| self.report(state));
-                    return Ok(());
+                Ok(written) => return self.finish(write, written),
+                Err(Error::Refused { code: StatusCode::NOT_FOUND, .. }) => return self.sdk.with_ledger(Ledger::settle),
+                // Each conflict takes a write by someone else, so these retries need no pace of their own.
+                Err(Error::Refused { code: StatusCode::CONFLICT, .. }) if self.catch_up(&write, conflicts).await => {
+                    conflicts += 1;
                 }
-                Err(Error::Refused { code: StatusCode::NOT_FOUND, .. }) => return Ok(()),
-                Err(Error::Refused { code: StatusCode::CONFLICT, .. }) if self.catch_up().await => {}
-                Err(error @ Error::Refused { code, .. }) if matches!(code.as_u16(), 400 | 413 | 422) => {
-                    return Err(error);
+                Err(error) if error.is_lasting() => {
+                    if let Some(change) = self.sdk.with_ledger(Ledger::narrow) {
+                        let (kind, name) = change.subject();
+                        error!("dropping a change to the {kind} {name}: {error}");
+                    }
+                    return;
                 }
                 Err(error) => {
                     if backoff.is_fresh() {
@@ -93,31 +78,50 @@ impl Writer<'_> {
                     backoff.wait().await;
                 }
             }
+            next = self.sdk.with_ledger(Ledger::write);
         }
     }
 
-    /// Returns whether it found a newer version.
-    async fn catch_up(&mut self) -> bool {
-        let known = self.newest.version();
-        if let Some(server) = self.api.list().await.ok().and_then(|listed| listed.server) {
-            self.learn(Arc::new(server));
+    /// Returns whether it knows of a newer version than the one that `lost` was made from.
+    async fn catch_up(&self, lost: &Write, earlier_conflicts: u32) -> bool {
+        let learn = |server| self.sdk.with_ledger(|ledger| ledger.observe(Arc::new(server)));
+        let is_caught_up = || self.sdk.with_ledger(|ledger| ledger.stored().version() > lost.from_version);
+        // One who writes back to back always hears of the newest version first, in its own reply, and so
+        // wins every race. A write with no precondition turns the tables: the next reply is ours.
+        if earlier_conflicts + 1 >= CONFLICTS_BEFORE_CUTTING_IN {
+            self.api.patch(&patch::claim_turn(&nonce())).await.into_iter().for_each(learn);
         }
-        self.newest.version() > known
+        if !is_caught_up() {
+            self.api.list().await.into_iter().filter_map(|listed| listed.server).for_each(learn);
+        }
+        is_caught_up()
     }
 
-    fn learn(&mut self, server: Arc<GameServer>) {
-        if server.version() >= self.newest.version() {
-            self.newest = server;
+    fn finish(&self, write: Write, written: GameServer) {
+        let written = Arc::new(written);
+        self.sdk.with_ledger(|ledger| {
+            ledger.settle();
+            ledger.observe(written.clone());
+        });
+        for name in write.cut_short {
+            warn!("{name} reached its limit through another's change, so a part of the game's was left out");
+        }
+        if let Some(state) = write.new_state {
+            self.report(written, state);
         }
     }
 
     /// In the background, so that the next write does not wait for it.
-    fn report(&self, state: regatta_model::GameServerState) {
-        let (api, server) = (self.api.clone(), self.newest.clone());
+    fn report(&self, server: Arc<GameServer>, state: GameServerState) {
+        let api = self.api.clone();
         tokio::spawn(async move {
             if let Err(error) = api.report(&server, state).await {
                 debug!("dropping an event: {error}");
             }
         });
     }
+}
+
+fn nonce() -> String {
+    format!("{:x}", fastrand::u64(..))
 }

@@ -45,8 +45,15 @@ trait Admitted: Object {
 }
 
 impl Admitted for GameServer {
-    const ANNOTATIONS: &[&str] =
-        &[keys::CAUSE, keys::LAST_SDK_WRITE, keys::LAST_ALLOCATOR_WRITES, keys::RECEIPTS, keys::REQUEST_ID, keys::WAIT];
+    const ANNOTATIONS: &[&str] = &[
+        keys::CAUSE,
+        keys::LAST_SDK_WRITE,
+        keys::SDK_TURN,
+        keys::LAST_ALLOCATOR_WRITES,
+        keys::RECEIPTS,
+        keys::REQUEST_ID,
+        keys::WAIT,
+    ];
 
     fn fill_in(&mut self, stored: Option<&Self>) {
         if stored.is_none() {

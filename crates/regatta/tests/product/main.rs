@@ -4,6 +4,7 @@
 mod clients;
 mod cluster;
 mod daemon;
+mod game;
 mod matchmaker;
 mod player;
 mod scenarios;

@@ -29,6 +29,15 @@ pub(crate) enum Error {
     Garbled(#[from] serde_json::Error),
 }
 
+impl Error {
+    /// Whether the fault lies in what was sent, so that sending it again cannot help.
+    pub(crate) fn is_lasting(&self) -> bool {
+        // Kubernetes reports an object that is too large for etcd as an internal error.
+        let is_too_large = |text: &str| text.contains("request is too large") || text.contains("larger than max");
+        matches!(self, Self::Refused { code, message } if matches!(code.as_u16(), 400 | 413 | 422) || is_too_large(message))
+    }
+}
+
 pub(crate) struct Api {
     connection: Connection,
     namespace: String,

@@ -7,6 +7,7 @@ mod fleets;
 mod rollouts;
 mod seats;
 mod servers;
+mod tallies;
 mod waiting;
 
 use std::any::Any;

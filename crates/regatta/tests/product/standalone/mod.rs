@@ -9,6 +9,8 @@ mod ping;
 mod processes;
 mod restarts;
 mod sdk;
+mod sdk_tallies;
+mod sdk_writes;
 mod security;
 mod stand_in;
 
@@ -17,7 +19,7 @@ use serde_json::{Value, json};
 use crate::world::merged;
 
 /// The spec of a server whose game is a shell script, with `container` merged into its container.
-fn script(text: &str, container: Value) -> Value {
+pub(crate) fn script(text: &str, container: Value) -> Value {
     let game = merged(json!({"name": "game", "image": "none", "command": ["sh", "-c", text]}), container);
     json!({
         "ports": [{"name": "default", "containerPort": 7654}],

@@ -1,61 +1,20 @@
-//! The SDK's REST routes. The test plays the game, whose process only says where its SDK is.
+//! The SDK's stable calls, over REST and WebSocket.
 
-use bytes::Bytes;
-use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
-use http_body_util::{BodyExt, Full};
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use k8s_openapi::api::core::v1::Pod;
+use futures::StreamExt;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::script;
 use crate::{
     daemon::Daemon,
-    world::{World, eventually, merged, until},
+    game::{Game, conformance},
+    world::{eventually, until},
 };
-
-struct Rest(u16);
-
-impl Rest {
-    async fn of_new_server(world: &World, changes: Value) -> Self {
-        world
-            .create::<GameServer>("solo", merged(script("echo $AGONES_SDK_HTTP_PORT; sleep 600", json!({})), changes))
-            .await;
-        Self(eventually("the game has its SDK", async || world.logs("solo", "game").await.trim().parse().ok()).await)
-    }
-
-    async fn send(
-        &self,
-        request: &str,
-        body: &str,
-    ) -> http::Response<impl BodyExt<Data = Bytes, Error: std::error::Error + Send + Sync> + use<>> {
-        let (method, path) = request.split_once(' ').unwrap();
-        let request = http::Request::builder().method(method).uri(format!("http://127.0.0.1:{}{path}", self.0));
-        let client = Client::builder(TokioExecutor::new()).build_http();
-        client.request(request.body(Full::<Bytes>::from(body.to_owned())).unwrap()).await.unwrap()
-    }
-
-    async fn call(&self, request: &str, body: &str) -> (u16, Value) {
-        let (head, body) = self.send(request, body).await.into_parts();
-        (head.status.as_u16(), serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap())
-    }
-
-    async fn ok(&self, request: &str, body: &str) {
-        assert_eq!(self.call(request, body).await, (200, json!({})), "{request}");
-    }
-
-    async fn watch(&self) -> impl futures::Stream<Item = Value> + Unpin + use<> {
-        let body = self.send("GET /watch/gameserver", "").await.into_body().into_data_stream();
-        let lines = Box::pin(body.map_err(|error| std::io::Error::other(error.to_string()))).into_async_read().lines();
-        lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap()["result"].take())
-    }
-}
 
 #[tokio::test]
 async fn a_game_goes_through_its_life_over_rest() {
     let (_daemon, world) = Daemon::started(&[]).await;
-    let sdk = Rest::of_new_server(&world, json!({"counters": {"rooms": {"capacity": 4}}})).await;
+    let sdk = Game::of_new_server(&world, json!({"counters": {"rooms": {"capacity": 4}}})).await;
 
     sdk.ok("POST /ready", "").await;
     sdk.ok("POST /health", "{} {}").await;
@@ -88,11 +47,18 @@ async fn a_game_goes_through_its_life_over_rest() {
 #[tokio::test]
 async fn bad_calls_get_agones_status_codes() {
     let (_daemon, world) = Daemon::started(&[]).await;
-    let sdk = Rest::of_new_server(&world, json!({})).await;
+    let sdk = Game::of_new_server(&world, json!({})).await;
     for (request, body, expected) in [
         ("POST /health", "", (400, 3)),
         ("POST /ready", "{", (400, 3)),
         ("PUT /metadata/label", r#"{"key": "map", "value": "two words"}"#, (400, 3)),
+        ("POST /ready", "[]", (400, 3)),
+        ("POST /reserve", r#"{"seconds": "soon"}"#, (400, 3)),
+        ("PATCH /v1beta1/counters/rooms", r#"{"countDiff": 1.5}"#, (400, 3)),
+        ("PATCH /v1beta1/lists/players", r#"{"values": [1]}"#, (400, 3)),
+        ("PATCH /v1beta1/lists/players", r#"{"size": 1}"#, (400, 3)),
+        ("GET /v1beta1/lists/%FF", "", (400, 3)),
+        ("GET /v1beta1/lists/players:addValue", "", (501, 12)),
         ("GET /ready", "", (501, 12)),
         ("GET /nowhere", "", (404, 5)),
     ] {
@@ -104,7 +70,7 @@ async fn bad_calls_get_agones_status_codes() {
 #[tokio::test]
 async fn a_watch_starts_with_the_present_and_never_shows_a_later_write_first() {
     let (_daemon, world) = Daemon::started(&[]).await;
-    let sdk = Rest::of_new_server(&world, json!({})).await;
+    let sdk = Game::of_new_server(&world, json!({})).await;
     sdk.ok("POST /allocate", "").await;
     until("the SDK shows it", async || sdk.call("GET /gameserver", "").await.1["status"]["state"] == "Allocated").await;
     let (dropped, mut watch) = ((sdk.watch().await, sdk.watch().await), sdk.watch().await);
@@ -128,35 +94,26 @@ async fn a_watch_starts_with_the_present_and_never_shows_a_later_write_first() {
 }
 
 #[tokio::test]
-async fn a_write_that_the_api_refuses_takes_no_other_with_it() {
+async fn a_websocket_shows_the_present_and_then_each_change_while_others_come_and_go() {
     let (_daemon, world) = Daemon::started(&[]).await;
-    let sdk = Rest::of_new_server(&world, json!({})).await;
-    // Each fits alone, but all three do not.
-    for key in ["a", "b", "c"] {
-        sdk.ok("PUT /metadata/annotation", &json!({"key": key, "value": "x".repeat(100_000)}).to_string()).await;
-    }
-    sdk.ok("POST /ready", "").await;
+    let sdk = Game::of_new_server(&world, json!({})).await;
+    sdk.ok("POST /allocate", "").await;
+    until("the SDK shows it", async || sdk.state().await == "Allocated").await;
+    let (dropped, mut closed, mut kept) = (sdk.socket().await, sdk.socket().await, sdk.socket().await);
+    assert_eq!(kept.next_server().await["status"]["state"], "Allocated");
 
-    let server = world.reaches("solo", GameServerState::Ready).await;
-    assert_eq!(
-        ["a", "b", "c"].map(|key| server.annotations().contains_key(&format!("agones.dev/sdk-{key}"))),
-        [true, true, false]
-    );
+    drop(dropped);
+    closed.assert_answers_ping_and_goodbye().await;
+    // Too long for a frame with a 16-bit length.
+    let note = "x".repeat(70_000);
+    world.patch::<GameServer>("solo", json!({"metadata": {"annotations": {"note": note}}})).await;
+
+    while kept.next_server().await["object_meta"]["annotations"]["note"] != note {}
 }
 
 #[tokio::test]
-async fn a_write_waits_out_a_stale_token_and_lands_with_the_new_one() {
-    let (daemon, world) = Daemon::started(&[]).await;
-    let sdk = Rest::of_new_server(&world, json!({})).await;
-    sdk.call("GET /gameserver", "").await;
-    let token = daemon.path(&format!("data/node/pods/{}/token", world.get::<Pod>("solo").await.uid().unwrap()));
-    let valid = std::fs::read(&token).unwrap();
-
-    std::fs::write(&token, "expired").unwrap();
-    sdk.ok("POST /ready", "").await;
-    until("the API has refused it", async || world.logs("solo", "agones-gameserver-sidecar").await.contains("401"))
-        .await;
-    std::fs::write(&token, valid).unwrap();
-
-    world.reaches("solo", GameServerState::Ready).await;
+async fn the_conformance_calls_pass_over_rest() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    conformance::over_rest(&Game::of_new_server(&world, conformance::spec()).await).await;
+    world.gone::<GameServer>("solo").await;
 }

@@ -1,0 +1,89 @@
+//! How the SDK's writes reach the API: at what rate, and through which faults.
+
+use std::collections::BTreeSet;
+
+use futures::TryStreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{ResourceExt, api::WatchEvent};
+use regatta_api::{GameServer, GameServerState, keys};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::{daemon::Daemon, game::Game, world::until};
+
+const SIDECAR: &str = keys::SIDECAR_CONTAINER;
+
+#[tokio::test]
+async fn a_chatty_game_is_held_to_its_rate_of_writes_and_loses_nothing() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    let game = Game::of_new_server(&world, json!({"counters": {"shots": {"capacity": i64::MAX}}})).await;
+    let version = world.get::<GameServer>("solo").await.resource_version().unwrap();
+    let mut events = Box::pin(world.api::<GameServer>().watch(&Default::default(), &version).await.unwrap());
+
+    let (start, mut shots) = (Instant::now(), 0);
+    while start.elapsed().as_secs() < 2 {
+        game.ask("PATCH /v1beta1/counters/shots", json!({"countDiff": 1})).await;
+        shots += 1;
+    }
+
+    let mut counts = BTreeSet::from([0]);
+    while counts.last() != Some(&shots) {
+        if let WatchEvent::Modified(server) = events.try_next().await.unwrap().unwrap() {
+            counts.insert(server.status.unwrap().counters["shots"].count);
+        }
+    }
+    let (writes, allowed) = (counts.len() - 1, 10.0 + 5.0 * start.elapsed().as_secs_f64());
+    assert!(writes as f64 <= allowed, "{writes} writes for {shots} calls in {:?}", start.elapsed());
+}
+
+#[tokio::test]
+async fn an_annotation_that_cannot_fit_is_refused_at_once() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    let game = Game::of_new_server(&world, json!({})).await;
+    for (key, status) in [("a", 200), ("b", 200), ("c", 400), ("a", 200)] {
+        let annotation = json!({"key": key, "value": "x".repeat(100_000)}).to_string();
+        assert_eq!(game.call("PUT /metadata/annotation", &annotation).await.0, status, "{key}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_the_api_refuses_takes_no_other_with_it() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    // The sidecar cannot know that the object as a whole has little room left.
+    let ballast = json!({"values": ["x".repeat(2_500_000)]});
+    let game = Game::of_new_server(&world, json!({"lists": {"notes": {}}})).await;
+    world.patch::<GameServer>("solo", json!({"status": {"lists": {"ballast": ballast}}})).await;
+
+    game.ok("PUT /metadata/label", r#"{"key": "map", "value": "harbour"}"#).await;
+    game.ask("POST /v1beta1/lists/notes:addValue", json!({"value": "x".repeat(900_000)})).await;
+    game.ok("POST /allocate", "").await;
+
+    let server = world.reaches("solo", GameServerState::Allocated).await;
+    assert_eq!(server.labels()["agones.dev/sdk-map"], "harbour");
+    assert!(server.status.unwrap().lists["notes"].values.is_empty());
+    assert_eq!(game.ask("GET /v1beta1/lists/notes", json!({})).await["values"], json!([]));
+    assert!(world.logs("solo", SIDECAR).await.contains("dropping a change to the list notes"));
+}
+
+#[tokio::test]
+async fn writes_wait_out_a_stale_token_and_land_on_what_others_wrote_meanwhile() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let spec = json!({"counters": {"rooms": {"capacity": 10}, "seats": {"capacity": 10}}});
+    let game = Game::of_new_server(&world, spec).await;
+    game.server().await;
+    let token = daemon.path(&format!("data/node/pods/{}/token", world.get::<Pod>("solo").await.uid().unwrap()));
+    let valid = std::fs::read(&token).unwrap();
+
+    std::fs::write(&token, "expired").unwrap();
+    game.ask("PATCH /v1beta1/counters/rooms", json!({"countDiff": 2})).await;
+    game.ask("PATCH /v1beta1/counters/seats", json!({"countDiff": 2})).await;
+    game.ok("POST /ready", "").await;
+    until("the API has refused it", async || world.logs("solo", SIDECAR).await.contains("401")).await;
+    let counters = json!({"rooms": {"count": 5}, "seats": {"count": 9}});
+    world.patch::<GameServer>("solo", json!({"status": {"counters": counters}})).await;
+    std::fs::write(&token, valid).unwrap();
+
+    let counters = world.reaches("solo", GameServerState::Ready).await.status.unwrap().counters;
+    assert_eq!((counters["rooms"].count, counters["seats"].count), (7, 10));
+    until("the cut is logged", async || world.logs("solo", SIDECAR).await.contains("seats reached its limit")).await;
+}

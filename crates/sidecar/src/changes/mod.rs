@@ -1,0 +1,78 @@
+//! What a game asks for, in a form that applies to whichever version of its server is stored by then.
+
+mod counter;
+mod list;
+mod state;
+
+use regatta_model::Players;
+
+pub(crate) use self::{counter::CounterEdit, list::ListEdit, state::Transition};
+use crate::server::GameServer;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    State(Transition),
+    Label { key: String, value: String },
+    Annotation { key: String, value: String },
+    Counter { name: String, edit: CounterEdit },
+    List { name: String, edit: ListEdit },
+    // Whole, since only the game writes them.
+    Players(Players),
+}
+
+impl Change {
+    /// Returns false if a counter or list, as others have left it, cannot take all of the change.
+    pub(crate) fn apply(&self, server: &mut GameServer) -> bool {
+        let (metadata, status) = (&mut server.metadata, &mut server.status);
+        match self {
+            Self::Counter { name, edit } => return status.counters.get_mut(name).is_some_and(|it| edit.apply(it)),
+            Self::List { name, edit } => return status.lists.get_mut(name).is_some_and(|it| edit.apply(it)),
+            Self::Label { key, value } => _ = metadata.labels.insert(key.clone(), value.clone()),
+            Self::Annotation { key, value } => _ = metadata.annotations.insert(key.clone(), value.clone()),
+            Self::Players(players) => status.players = players.clone(),
+            Self::State(transition) => transition.apply(server),
+        }
+        true
+    }
+
+    /// The kind of thing that changes, and its name if there are many of that kind.
+    pub(crate) fn subject(&self) -> (&'static str, &str) {
+        match self {
+            Self::State(_) => ("state", ""),
+            Self::Label { key, .. } => ("label", key),
+            Self::Annotation { key, .. } => ("annotation", key),
+            Self::Counter { name, .. } => ("counter", name),
+            Self::List { name, .. } => ("list", name),
+            Self::Players(_) => ("players", ""),
+        }
+    }
+
+    /// Takes in the next change to the same subject, or hands it back if the two must stay apart.
+    pub(crate) fn absorb(&mut self, next: Self) -> Option<Self> {
+        match (self, next) {
+            (Self::Counter { edit, .. }, Self::Counter { name, edit: next }) => {
+                edit.absorb(next).map(|edit| Self::Counter { name, edit })
+            }
+            (Self::List { edit, .. }, Self::List { name, edit: next }) => {
+                edit.absorb(next).map(|edit| Self::List { name, edit })
+            }
+            (Self::State(last), Self::State(next)) => (*last != next).then_some(Self::State(next)),
+            (earlier, next) => {
+                *earlier = next;
+                None
+            }
+        }
+    }
+
+    /// About how many bytes of memory it holds.
+    pub(crate) fn size(&self) -> usize {
+        let size = |text: &String| size_of::<String>() + text.len();
+        let contents = match self {
+            Self::State(_) | Self::Counter { .. } => 0,
+            Self::Label { value, .. } | Self::Annotation { value, .. } => value.len(),
+            Self::List { edit, .. } => edit.values().map(size).sum(),
+            Self::Players(players) => players.ids.iter().flatten().map(size).sum(),
+        };
+        size_of::<Self>() + self.subject().1.len() + contents
+    }
+}

@@ -1,0 +1,48 @@
+//! Replies, in the forms that Agones' gateway gives them.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::Frame;
+use serde_json::{Value, json};
+use tonic::{Code, Status};
+
+pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+
+pub(super) fn json(body: &Value) -> Reply {
+    typed("application/json", Full::from(body.to_string()).boxed_unsync())
+}
+
+pub(super) fn lines(lines: impl Stream<Item = String> + Send + 'static) -> Reply {
+    let frames = lines.map(|line| Ok(Frame::data((line + "\n").into())));
+    typed("application/json", StreamBody::new(frames).boxed_unsync())
+}
+
+pub(super) fn text(code: StatusCode, text: &'static str) -> Reply {
+    with_code(code, typed("text/plain", Full::from(text).boxed_unsync()))
+}
+
+pub(super) fn error(error: Status) -> Reply {
+    let code = match error.code() {
+        Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+        Code::Unimplemented => StatusCode::NOT_IMPLEMENTED,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    with_code(code, json(&json!({"code": error.code() as i32, "message": error.message(), "details": []})))
+}
+
+fn with_code(code: StatusCode, mut reply: Reply) -> Reply {
+    *reply.status_mut() = code;
+    reply
+}
+
+fn typed(content_type: &'static str, body: UnsyncBoxBody<Bytes, Infallible>) -> Reply {
+    let mut reply = Response::new(body);
+    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}

@@ -1,0 +1,92 @@
+//! The SDK server of a GameServer that is stored in an API server.
+
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tracing::{debug, warn};
+
+use crate::{
+    Access,
+    api::{Api, Backoff, Error},
+    changes::Transition,
+    listen,
+    sdk::{Mode, Sdk},
+    writer::Writer,
+};
+
+/// The SDK server of one game. Clones share it.
+#[derive(Clone)]
+pub struct Sidecar {
+    api: Arc<Api>,
+    sdk: Sdk,
+}
+
+/// The sockets that a sidecar serves.
+pub struct Listeners {
+    pub grpc: TcpListener,
+    pub rest: TcpListener,
+    pub probes: TcpListener,
+}
+
+struct Connected;
+
+impl Mode for Connected {
+    fn note_call(&self, name: &str, arguments: &[&str]) {
+        debug!("the game calls {name} {arguments:?}");
+    }
+
+    // The writer waits on the ledger.
+    fn note_change(&self, _: &Sdk) {}
+}
+
+impl Sidecar {
+    pub fn new(access: Access) -> Self {
+        Self { api: Arc::new(Api::new(access)), sdk: Sdk::new(Connected) }
+    }
+
+    /// Serves the game until the future is dropped. While the API is away, writes wait for it.
+    pub async fn run(self, listeners: Listeners) {
+        let Self { api, sdk } = &self;
+        let monitor_health = async {
+            let health = sdk.loaded().await.spec.health.unwrap_or_default();
+            sdk.pulse().monitor(health, || _ = sdk.enter(Transition::Unhealthy)).await;
+        };
+        tokio::join!(
+            listen::serve_game(sdk, listeners.grpc, listeners.rest),
+            listen::serve_probes(sdk, listeners.probes),
+            self.follow(),
+            Writer { api, sdk }.run(),
+            monitor_health,
+            sdk.end_reservations()
+        );
+    }
+
+    /// Tries the API again at once, and waits until every accepted write is stored.
+    pub async fn flush(&self) {
+        self.api.hurry();
+        self.sdk.ledger_until(|ledger| ledger.pending().is_empty()).await;
+    }
+
+    async fn follow(&self) {
+        let mut backoff = self.api.backoff();
+        loop {
+            if let Err(error) = self.list_and_watch(&mut backoff).await
+                && backoff.is_fresh()
+            {
+                warn!("lost the watch of the GameServer, and will keep trying: {error}");
+            }
+            backoff.wait().await;
+        }
+    }
+
+    async fn list_and_watch(&self, backoff: &mut Backoff) -> Result<(), Error> {
+        let listed = self.api.list().await?;
+        listed.server.into_iter().for_each(|server| self.sdk.observe(server));
+        let mut watch = self.api.watch(&listed.version).await?;
+        *backoff = self.api.backoff();
+        while let Some(server) = watch.next().await? {
+            self.sdk.observe(server);
+        }
+        Ok(())
+    }
+}
