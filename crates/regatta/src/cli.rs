@@ -34,6 +34,11 @@ pub(crate) enum Command {
     Cluster(Box<Cluster>),
     /// Answer pings over HTTP and UDP, so that players can find their nearest cluster
     Ping(Ping),
+    /// Serve the SDK to a game under development, with no orchestrator
+    ///
+    /// Agones' --feature-gates, --health-port, --graceful-termination, --request-rate-limit, --gameserver-name and
+    /// --pod-namespace are accepted, and have no effect.
+    Sdk(crate::sdk::Options),
     /// Run the demo game, which answers over UDP. A Fleet starts it as the image `regatta-demo`
     #[command(name = DEMO_GAME)]
     DemoGame {

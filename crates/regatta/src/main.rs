@@ -4,6 +4,7 @@ mod cli;
 mod cluster;
 mod demo_game;
 mod ping;
+mod sdk;
 mod signals;
 mod up;
 
@@ -20,8 +21,9 @@ use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
+    let level = matches!(command, Command::Sdk(_)).then(sdk::log_level).flatten().unwrap_or(LevelFilter::INFO);
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy())
+        .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
         .with_target(false)
@@ -45,6 +47,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Cluster(options) => runtime::Runtime::new()?.block_on(cluster::run(*options)),
         Command::Ping(options) => one_thread()?.block_on(ping::run(options)),
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
+        Command::Sdk(options) => one_thread()?.block_on(sdk::run(options)),
         Command::DemoGame { idle } => one_thread()?.block_on(demo_game::run(idle)),
     }
 }

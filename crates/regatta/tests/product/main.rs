@@ -5,6 +5,7 @@ mod clients;
 mod cluster;
 mod daemon;
 mod game;
+mod local;
 mod matchmaker;
 mod player;
 mod scenarios;

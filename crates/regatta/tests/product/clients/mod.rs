@@ -2,4 +2,5 @@
 
 mod extism;
 mod kubectl;
+mod node_conformance;
 mod node_sdk;

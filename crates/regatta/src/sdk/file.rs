@@ -1,0 +1,59 @@
+//! The file that describes the local GameServer.
+
+use std::{
+    fs,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, ensure};
+use regatta_sidecar::Manifest;
+use tracing::{info, warn};
+
+/// Polling also sees what inotify misses: a file that an editor replaces, or one on a shared folder.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) struct ServerFile {
+    path: PathBuf,
+    loaded: Option<Version>,
+}
+
+type Version = (SystemTime, u64);
+
+impl ServerFile {
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self { path, loaded: None }
+    }
+
+    pub(super) fn load(&mut self) -> anyhow::Result<Manifest> {
+        self.loaded = self.version();
+        let read = || {
+            let text = fs::read_to_string(&self.path)?;
+            // As it is for a moment while it is being written.
+            ensure!(!text.trim().is_empty(), "the file is empty");
+            Ok(serde_saphyr::from_str(&text)?)
+        };
+        read().with_context(|| format!("cannot load a GameServer from {}", self.path.display()))
+    }
+
+    pub(super) async fn follow(mut self, on_change: impl Fn(Manifest)) {
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            if self.version() == self.loaded {
+                continue;
+            }
+            match self.load() {
+                Ok(manifest) => {
+                    on_change(manifest);
+                    info!("loaded {} again", self.path.display());
+                }
+                Err(error) => warn!("keeping the GameServer as it was: {error:#}"),
+            }
+        }
+    }
+
+    fn version(&self) -> Option<Version> {
+        let metadata = fs::metadata(&self.path).ok()?;
+        Some((metadata.modified().ok()?, metadata.len()))
+    }
+}
