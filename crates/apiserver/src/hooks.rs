@@ -47,6 +47,9 @@ pub struct LogRequest {
 
 pub(crate) type Hook<In = Review, Out = Review> = Arc<dyn Fn(In) -> BoxFuture<'static, Outcome<Out>> + Send + Sync>;
 
+/// Takes an `AdmissionReview` and answers with one.
+pub(crate) type Webhook = Box<dyn Fn(Value) -> BoxFuture<'static, Value> + Send + Sync>;
+
 pub(crate) type LogStream = BoxStream<'static, io::Result<Bytes>>;
 
 pub(crate) fn boxed<In, Out, F>(hook: impl Fn(In) -> F + Send + Sync + 'static) -> Hook<In, Out>
@@ -61,4 +64,6 @@ where
 pub(crate) struct Hooks {
     pub(crate) mutating: HashMap<Arc<str>, Vec<Hook>>,
     pub(crate) validating: HashMap<Arc<str>, Vec<Hook>>,
+    pub(crate) mutating_webhooks: HashMap<Arc<str>, Vec<Webhook>>,
+    pub(crate) validating_webhooks: HashMap<Arc<str>, Vec<Webhook>>,
 }

@@ -3,6 +3,7 @@
 mod data;
 pub(crate) mod definition;
 mod event;
+pub(crate) mod inert;
 pub(crate) mod namespace;
 mod node;
 pub(crate) mod pod;
@@ -41,6 +42,8 @@ pub(crate) struct Rules {
     pub(crate) keeps_initial_status: bool,
     /// Whether a PUT must carry a `resourceVersion`.
     pub(crate) requires_version: bool,
+    /// Whether the merge keys of the kind's lists are known.
+    pub(crate) takes_strategic_patches: bool,
 }
 
 impl Rules {
@@ -55,6 +58,7 @@ impl Rules {
         has_generation: true,
         keeps_initial_status: false,
         requires_version: true,
+        takes_strategic_patches: false,
     };
 
     fn of<K: Serialize + DeserializeOwned + JsonSchema>() -> Self {
@@ -63,6 +67,7 @@ impl Rules {
             publish: typed::publish::<K>,
             has_generation: false,
             requires_version: false,
+            takes_strategic_patches: true,
             ..Self::CUSTOM
         }
     }

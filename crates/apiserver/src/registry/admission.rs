@@ -1,5 +1,7 @@
 //! The steps that an object passes on its way in: decoding, mutation and validation.
 
+use std::{collections::HashMap, sync::Arc};
+
 use serde_json::Value;
 
 use super::{Registry, scale};
@@ -7,7 +9,7 @@ use crate::{
     catalog::{Nature, Resource},
     failure::{self, Failure, Outcome},
     fault::Fault,
-    hooks::{Hook, Review},
+    hooks::{Hook, Review, Webhook},
     json,
     kinds::{DEFINITIONS, definition},
     metadata,
@@ -18,6 +20,7 @@ pub(crate) struct Request<'a> {
     pub(crate) resource: &'a Resource,
     /// Empty for a cluster-scoped resource.
     pub(crate) namespace: &'a str,
+    pub(crate) subresource: Option<&'a str>,
     pub(crate) dry_run: bool,
     pub(crate) field_validation: FieldValidation,
     pub(crate) warnings: Vec<String>,
@@ -34,7 +37,7 @@ pub(crate) enum FieldValidation {
 impl<'a> Request<'a> {
     pub(crate) fn new(resource: &'a Resource, namespace: &'a str) -> Self {
         let field_validation = FieldValidation::Warn;
-        Self { resource, namespace, dry_run: false, field_validation, warnings: Vec::new() }
+        Self { resource, namespace, subresource: None, dry_run: false, field_validation, warnings: Vec::new() }
     }
 
     /// Turns what the caller sent into a well-formed object of this resource.
@@ -87,6 +90,11 @@ impl<'a> Request<'a> {
         failure::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
     }
 
+    /// In a cluster, a webhook's rule for a resource does not cover its subresources.
+    fn matching<'h>(&self, webhooks: &'h HashMap<Arc<str>, Vec<Webhook>>) -> &'h [Webhook] {
+        webhooks.get(&self.resource.id).filter(|_| self.subresource.is_none()).map_or(&[], Vec::as_slice)
+    }
+
     /// Calls a hook, keeps its warnings, and returns its object.
     pub(crate) async fn call(&mut self, hook: &Hook, object: Value, old: Option<&Value>) -> Outcome<Value> {
         let review = Review {
@@ -113,11 +121,15 @@ impl Registry {
             object = request.call(hook, object, old).await?;
             request.normalise(&mut object)?;
         }
+        for webhook in request.matching(&self.hooks.mutating_webhooks) {
+            object = request.mutate_by(webhook, object, old).await?;
+            request.normalise(&mut object)?;
+        }
         Ok(object)
     }
 
     /// Unlike Kubernetes, this asks the hooks even about an object that is already known to be
-    /// invalid, so that one reply names every field at fault.
+    /// invalid, so that one reply names every field at fault. Webhooks see only valid objects.
     pub(super) async fn validate(&self, request: &mut Request<'_>, object: &Value, old: Option<&Value>) -> Outcome<()> {
         let resource = request.resource;
         let mut faults = self.find_faults(resource, object, old);
@@ -131,7 +143,11 @@ impl Registry {
             causes.retain(|cause| faults.iter().all(|known| known.field != cause.field));
             faults.extend(causes);
         }
-        refuse_if_any(resource, object, faults)
+        refuse_if_any(resource, object, faults)?;
+        for webhook in request.matching(&self.hooks.validating_webhooks) {
+            request.validate_by(webhook, object, old).await?;
+        }
+        Ok(())
     }
 
     pub(super) fn find_faults(&self, resource: &Resource, object: &Value, old: Option<&Value>) -> Vec<Fault> {

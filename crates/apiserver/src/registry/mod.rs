@@ -10,6 +10,7 @@ mod create;
 mod delete;
 pub(crate) mod scale;
 mod update;
+mod webhook;
 
 use std::{
     collections::HashMap,

@@ -63,7 +63,13 @@ impl Payload {
         match (self.media_type.as_str(), &resource.nature) {
             ("application/json-patch+json", _) => self.json().map(Patch::Json),
             ("application/merge-patch+json", _) => self.json().map(Patch::Merge),
-            ("application/strategic-merge-patch+json", Nature::BuiltIn(_)) => self.json().map(Patch::Strategic),
+            ("application/strategic-merge-patch+json", Nature::BuiltIn(rules)) => match rules.takes_strategic_patches {
+                true => self.json().map(Patch::Strategic),
+                false => Err(failure::unsupported_media(format!(
+                    "the embedded API server does not implement strategic merge patches of {}",
+                    resource.id
+                ))),
+            },
             ("application/apply-patch+yaml" | "application/apply-patch+cbor", _) => {
                 let message = "the embedded API server does not implement server-side apply";
                 Err(failure::bad_request(message))

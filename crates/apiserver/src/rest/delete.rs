@@ -45,12 +45,13 @@ pub(super) async fn one(
     name: &str,
     query: &Query,
     body: &Payload,
+    view: &View,
 ) -> Outcome<Reply> {
     let options = read_options(request, query, body)?;
     let written = api.registry.delete(request, name, &options).await?;
     let resource = request.resource;
     if !written.removed || resource.is(PODS) {
-        return Ok(reply::whole(JSON, written.object.json.clone()));
+        return Ok(reply::whole(JSON, view.item(&written.object.json)));
     }
     let mut status = reply::status_object(&Status::success());
     let uid = &written.object.meta.uid;

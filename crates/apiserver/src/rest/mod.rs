@@ -9,11 +9,11 @@ mod logs;
 mod openapi;
 mod protobuf;
 mod query;
-mod reply;
+pub(crate) mod reply;
 mod route;
 mod verbs;
 mod view;
-mod watch;
+pub(crate) mod watch;
 
 use std::sync::Arc;
 
@@ -22,7 +22,8 @@ use http::{Method, header::AUTHORIZATION, request::Parts};
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
-use self::{query::Query, reply::Reply, route::Route};
+pub use self::route::Verb;
+pub(crate) use self::{query::Query, reply::Reply, route::Route};
 use crate::{
     auth::{Caller, Tokens},
     failure::{self, Outcome},

@@ -13,20 +13,20 @@ use hyper::body::Frame;
 use kube::core::Status;
 use serde_json::{Value, json};
 
-pub(super) type Reply = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
+pub(crate) type Reply = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
-pub(super) const JSON: &str = "application/json";
+pub(crate) const JSON: &str = "application/json";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 
 /// Clients cap the number and the size of headers.
 const MAX_WARNINGS: usize = 32;
 const MAX_WARNING_CHARACTERS: usize = 512;
 
-pub(super) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+pub(crate) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
     new(content_type, Full::new(body.into()).map_err(|never| match never {}).boxed_unsync())
 }
 
-pub(super) fn stream(
+pub(crate) fn stream(
     content_type: &'static str,
     chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
 ) -> Reply {
@@ -43,7 +43,7 @@ pub(super) fn created(body: impl Into<Bytes>) -> Reply {
     reply
 }
 
-pub(super) fn refusal(status: &Status) -> Reply {
+pub(crate) fn refusal(status: &Status) -> Reply {
     let code = StatusCode::from_u16(status.code).ok().filter(|code| code.as_u16() >= 400);
     let code = code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let mut reply = ok(&status_object(&status.clone().with_code(code.as_u16())));

@@ -10,26 +10,36 @@ use crate::{
     selector::Selector,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Verb {
+/// What a request does, in the words of RBAC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Verb {
+    /// Reads one object.
     Get,
+    /// Reads one page of a collection.
     List,
+    /// Opens a watch.
     Watch,
+    /// A POST.
     Create,
+    /// A PUT, which kube calls `replace`.
     Update,
+    /// A patch of any type, server-side apply included.
     Patch,
+    /// Deletes one object.
     Delete,
+    /// Deletes every object that a selector matches.
     DeleteCollection,
 }
 
 /// A request about a resource.
 #[derive(Debug)]
-pub(super) struct Route {
-    pub(super) verb: Verb,
-    pub(super) group: String,
+pub(crate) struct Route {
+    pub(crate) verb: Verb,
+    pub(crate) group: String,
     pub(super) version: String,
     pub(super) namespace: Option<String>,
-    pub(super) plural: String,
+    pub(crate) plural: String,
     pub(super) name: Option<String>,
     pub(super) subresource: Option<String>,
     /// Selects everything, unless the verb is about a collection.
@@ -53,7 +63,7 @@ impl Verb {
 
 impl Route {
     /// `None` if the path is not that of a resource.
-    pub(super) fn parse(method: &Method, path: &str, query: &Query) -> Outcome<Option<Self>> {
+    pub(crate) fn parse(method: &Method, path: &str, query: &Query) -> Outcome<Option<Self>> {
         let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
         let segments: Vec<_> = path.trim_matches('/').split('/').map(decode).collect();
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();

@@ -32,11 +32,12 @@ pub(super) async fn serve(
     let resource = find_resource(api, route)?;
     route.selector.check_fields(&resource.selectable)?;
     let mut request = Request {
+        subresource: route.subresource.as_deref(),
         dry_run: query.dry_run()?,
         field_validation: query.field_validation()?,
         ..Request::new(&resource, route.namespace.as_deref().unwrap_or_default())
     };
-    let view = View::negotiate(headers, query, &resource);
+    let view = View::negotiate(headers, route.verb, query, &resource);
     let outcome = match (&resource.nature, &route.name) {
         (Nature::Action { handler, .. }, None) if route.verb == Verb::Create => {
             let answer = api.unless_stopped(request.call(handler, body.object()?, None)).await;
@@ -81,7 +82,7 @@ async fn on_collection(
     match route.verb {
         Verb::List => list::serve(&api.registry.store, route, query, &view),
         Verb::Watch => watch::serve(api, route, query, view),
-        Verb::Create => api.registry.create(request, body.object()?).await.map(reply::created),
+        Verb::Create => api.registry.create(request, body.object()?).await.map(|new| reply::created(view.item(&new))),
         Verb::DeleteCollection if !request.resource.is(NAMESPACES) => {
             delete::collection(api, request, route, query, body, &view).await
         }
@@ -124,7 +125,7 @@ async fn on_object(
         (Verb::Get, _) => api.registry.get(resource, namespace, name)?,
         (Verb::Update, _) => api.registry.update(request, name, part, &Edit::Put(body.object()?)).await?,
         (Verb::Patch, _) => api.registry.update(request, name, part, &Edit::Patch(body.patch(resource)?)).await?,
-        (Verb::Delete, Part::Whole) => return delete::one(api, request, name, query, body).await,
+        (Verb::Delete, Part::Whole) => return delete::one(api, request, name, query, body, &view).await,
         _ => return Err(unsupported(route)),
     };
     Ok(match part {

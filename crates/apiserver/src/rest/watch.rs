@@ -4,6 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use kube::core::Status;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
@@ -62,10 +63,7 @@ pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> Outc
     let mut subscription = match store.subscribe(list::scope(&view.resource, route), since) {
         Ok(subscription) => subscription,
         // Clients look for an expired version inside the stream, not in the status code.
-        Err(expired) => {
-            let status = reply::status_object(&expired).to_string();
-            return Ok(reply::whole(JSON, line("ERROR", status.as_bytes())));
-        }
+        Err(expired) => return Ok(reply::whole(JSON, error_event(&expired))),
     };
     let existing = std::mem::take(&mut subscription.existing).into_iter().map(Notice::Existing);
     let end = (initial_events == Some(true) && wants_bookmarks).then_some(Notice::EndOfExisting);
@@ -138,6 +136,10 @@ impl Watch {
             }
         }
     }
+}
+
+pub(crate) fn error_event(status: &Status) -> Bytes {
+    line("ERROR", reply::status_object(status).to_string().as_bytes())
 }
 
 fn line(kind: &str, object: &[u8]) -> Bytes {

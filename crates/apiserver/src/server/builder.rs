@@ -8,9 +8,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::stream::BoxStream;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use futures::{FutureExt, stream::BoxStream};
+use k8s_openapi::{ListableResource, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition};
 use kube::core::Status;
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use tokio::{net::TcpListener, sync::mpsc};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -18,7 +21,7 @@ use super::{ApiServer, install};
 use crate::{
     LogRequest, Review, StartError, Tokens,
     auth::Authority,
-    catalog::{Catalog, resource_id},
+    catalog::{Catalog, Resource, resource_id},
     collector,
     data_dir::DataDir,
     hooks::{self, Hook, Hooks, LogStream},
@@ -35,6 +38,7 @@ pub struct Builder {
     listen: SocketAddr,
     aliases: Vec<IpAddr>,
     definitions: Vec<CustomResourceDefinition>,
+    inert: Vec<Resource>,
     actions: Vec<(CustomResourceDefinition, Hook)>,
     hooks: Hooks,
     pod_logs: Option<Hook<LogRequest, LogStream>>,
@@ -47,6 +51,7 @@ impl Builder {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             aliases: Vec::new(),
             definitions: Vec::new(),
+            inert: Vec::new(),
             actions: Vec::new(),
             hooks: Hooks::default(),
             pod_logs: None,
@@ -76,6 +81,62 @@ impl Builder {
     /// Creates or updates this definition at start-up. If it is unchanged, nothing is written.
     pub fn crd(mut self, definition: CustomResourceDefinition) -> Self {
         self.definitions.push(definition);
+        self
+    }
+
+    /// Also serves `K`, which is any kind in `k8s-openapi`, with `/status` if it has a status.
+    ///
+    /// Its objects are type-checked, stored, watched and collected as garbage, and that is all: a
+    /// Deployment gets no defaults and makes no Pods. A kind that is served anyway stays as it is.
+    ///
+    /// ```
+    /// use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
+    ///
+    /// let builder = regatta_apiserver::ApiServer::builder().inert::<Deployment>().inert::<Service>();
+    /// ```
+    pub fn inert<K>(mut self) -> Self
+    where
+        K: ListableResource<Scope: 'static> + Serialize + DeserializeOwned + JsonSchema,
+    {
+        self.inert.push(kinds::inert::resource::<K>());
+        self
+    }
+
+    /// Calls `handler` as a cluster calls a mutating webhook whose rule names `CREATE` and `UPDATE`
+    /// of this resource, with the failure policy `Fail`. The core group is `""`.
+    ///
+    /// It gets an `AdmissionReview` of `admission.k8s.io/v1` and answers with one, which may deny,
+    /// warn, or carry a JSON patch. An answer that Kubernetes would reject fails the write with a
+    /// 500. It runs after the [`mutate`](Self::mutate) hooks, and sees no subresource.
+    ///
+    /// ```
+    /// use serde_json::{Value, json};
+    ///
+    /// async fn warn(review: Value) -> Value {
+    ///     let response = json!({"uid": review["request"]["uid"], "allowed": true, "warnings": ["seen"]});
+    ///     json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response})
+    /// }
+    /// let builder = regatta_apiserver::ApiServer::builder().mutating_webhook("", "configmaps", warn);
+    /// ```
+    pub fn mutating_webhook<H, F>(mut self, group: &str, plural: &str, handler: H) -> Self
+    where
+        H: Fn(Value) -> F + Send + Sync + 'static,
+        F: Future<Output = Value> + Send + 'static,
+    {
+        let webhooks = self.hooks.mutating_webhooks.entry(resource_id(group, plural)).or_default();
+        webhooks.push(Box::new(move |review| handler(review).boxed()));
+        self
+    }
+
+    /// Like [`mutating_webhook`](Self::mutating_webhook), for a validating webhook. It sees an object
+    /// in its final form, once every other check has passed, and may not answer with a patch.
+    pub fn validating_webhook<H, F>(mut self, group: &str, plural: &str, handler: H) -> Self
+    where
+        H: Fn(Value) -> F + Send + Sync + 'static,
+        F: Future<Output = Value> + Send + 'static,
+    {
+        let webhooks = self.hooks.validating_webhooks.entry(resource_id(group, plural)).or_default();
+        webhooks.push(Box::new(move |review| handler(review).boxed()));
         self
     }
 
@@ -149,7 +210,8 @@ impl Builder {
         let (store, writer) = Store::new(database, contents, feed, stop.clone());
         tasks.spawn(writer);
         let actions = self.actions.into_iter().map(install::action);
-        let catalog = Catalog::new(kinds::built_in().into_iter().chain(actions));
+        // The last of a name wins, so asking for a kind that is served anyway changes nothing.
+        let catalog = Catalog::new(self.inert.into_iter().chain(kinds::built_in()).chain(actions));
         let registry = Arc::new(Registry::new(store, self.hooks, catalog));
         let api = Api { registry: registry.clone(), tokens, pod_logs: self.pod_logs, stop: stop.clone() };
         let server = ApiServer {

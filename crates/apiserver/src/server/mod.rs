@@ -10,7 +10,7 @@ use tokio_util::{sync::DropGuard, task::TaskTracker};
 
 pub use self::builder::Builder;
 use crate::{
-    Tokens,
+    Faults, Tokens,
     auth::Caller,
     kinds::namespace,
     rest::{Api, Origin},
@@ -47,6 +47,22 @@ impl ApiServer {
             async move { Ok::<_, Infallible>(api.handle(request, Origin::InProcess).await) }
         });
         kube::Client::new(service, namespace::DEFAULT)
+    }
+
+    /// A client like [`client`](Self::client), and the [`Faults`] that make its requests and
+    /// watches go wrong. Give it to the code under test: no other client is affected.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn faulty_client(&self) -> (kube::Client, Faults) {
+        let faults = Faults::new();
+        let ends = (self.api.clone(), faults.clone());
+        let service = tower::service_fn(move |request| {
+            let (api, faults) = ends.clone();
+            async move { faults.relay(&api, request).await }
+        });
+        (kube::Client::new(service, namespace::DEFAULT), faults)
     }
 
     /// The server's `https://` URL. It names loopback when the server listens on every address.

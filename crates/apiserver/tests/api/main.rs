@@ -4,8 +4,11 @@
 
 mod conformance;
 mod credentials;
+mod faults;
 mod hooks;
+mod inert;
 mod refusals;
 mod serving;
 mod storage;
 mod support;
+mod webhooks;

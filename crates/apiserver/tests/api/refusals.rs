@@ -9,11 +9,10 @@ use crate::support::{DEFINITIONS, Endpoint, MERGE, definition, merged, named, wi
 async fn features_that_are_not_implemented_are_refused_by_name() {
     let server = ApiServer::builder().start().await.unwrap();
     let pods = Endpoint::core(&server.client(), "default", "pods");
-    let metadata_only = pods.accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
     for (answer, name) in [
         (pods.send("PATCH", "/a", "application/apply-patch+yaml", "{}").await, "server-side apply"),
         (pods.post("/a/exec", json!({})).await, "pods/exec"),
-        (metadata_only.get("").await, "PartialObjectMetadataList"),
+        (pods.accepting("application/cbor").get("").await, "application/cbor"),
     ] {
         assert!(answer.code >= 400 && answer.message().contains(name), "{answer:?}");
     }

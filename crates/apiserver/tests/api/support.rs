@@ -195,7 +195,7 @@ impl Endpoint {
     }
 
     pub(crate) async fn watch(&self, query: &str) -> Watch {
-        let request = http::Request::get(format!("{}?watch=true&{query}", self.path));
+        let request = http::Request::get(format!("{}?watch=true&{query}", self.path)).header("accept", self.accept);
         let lines = self.client.request_stream(request.body(Vec::new()).unwrap()).await.unwrap().lines();
         Watch(lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()).boxed())
     }

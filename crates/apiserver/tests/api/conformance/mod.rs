@@ -5,6 +5,7 @@ mod built_in_kinds;
 mod custom_resources;
 mod deletion;
 mod lists;
+mod metadata_only;
 mod watches;
 mod writes;
 

@@ -1,0 +1,130 @@
+//! Admission webhooks: the `AdmissionReview` that one is sent, and what its answer means.
+
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use kube::core::{Status, response::StatusSummary};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Request;
+use crate::{
+    failure::{self, Failure, Outcome},
+    hooks::Webhook,
+    json, metadata,
+    patch::Patch,
+};
+
+const API_VERSION: &str = "admission.k8s.io/v1";
+const KIND: &str = "AdmissionReview";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    uid: String,
+    #[serde(default)]
+    allowed: bool,
+    status: Option<Status>,
+    patch: Option<Binary>,
+    patch_type: Option<String>,
+    warnings: Option<Vec<String>>,
+}
+
+/// Kubernetes reads bytes in either form, and kube writes the second.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Binary {
+    Base64(String),
+    Numbers(Vec<u8>),
+}
+
+impl Request<'_> {
+    /// The object with the webhook's patch applied.
+    pub(super) async fn mutate_by(&mut self, webhook: &Webhook, object: Value, old: Option<&Value>) -> Outcome<Value> {
+        match self.consult(webhook, &object, old).await? {
+            Some(patch) => patch.apply(object).map_err(|refusal| self.misbehaved(&refusal.message)),
+            None => Ok(object),
+        }
+    }
+
+    pub(super) async fn validate_by(&mut self, webhook: &Webhook, object: &Value, old: Option<&Value>) -> Outcome<()> {
+        match self.consult(webhook, object, old).await? {
+            Some(_) => Err(self.misbehaved("a validating webhook may not return a patch")),
+            None => Ok(()),
+        }
+    }
+
+    async fn consult(&mut self, webhook: &Webhook, object: &Value, old: Option<&Value>) -> Outcome<Option<Patch>> {
+        let uid = uuid::Uuid::new_v4().to_string();
+        let answer = webhook(self.review(&uid, object, old)).await;
+        let mut response = Response::read(&answer, &uid).map_err(|why| self.misbehaved(&why))?;
+        self.warnings.extend(response.warnings.take().into_iter().flatten());
+        if !response.allowed {
+            return Err(denial(&self.resource.id, response.status.unwrap_or_default()));
+        }
+        response.into_patch().map_err(|why| self.misbehaved(&why))
+    }
+
+    fn review(&self, uid: &str, object: &Value, old: Option<&Value>) -> Value {
+        let Request { resource: served, namespace, dry_run, .. } = *self;
+        let kind = json!({"group": served.group, "version": served.version, "kind": served.kind});
+        let resource = json!({"group": served.group, "version": served.version, "resource": served.plural});
+        let (operation, options) =
+            if old.is_some() { ("UPDATE", "UpdateOptions") } else { ("CREATE", "CreateOptions") };
+        let mut request = json!({
+            "uid": uid, "operation": operation, "dryRun": dry_run,
+            "kind": kind, "requestKind": kind, "resource": resource, "requestResource": resource,
+            "userInfo": {"username": "regatta-admin", "groups": ["system:masters", "system:authenticated"]},
+            "options": {"apiVersion": "meta.k8s.io/v1", "kind": options},
+            "object": object, "oldObject": old,
+        });
+        for (field, value) in [("name", metadata::name(object)), ("namespace", namespace)] {
+            json::set(&mut request, field, (!value.is_empty()).then_some(value));
+        }
+        json!({"apiVersion": API_VERSION, "kind": KIND, "request": request})
+    }
+
+    fn misbehaved(&self, why: &str) -> Failure {
+        failure::internal(format!("failed calling webhook {:?}: {why}", self.resource.id))
+    }
+}
+
+impl Response {
+    /// As strict as Kubernetes, so that a handler which passes its tests also works in a cluster.
+    fn read(review: &Value, uid: &str) -> Result<Self, String> {
+        if review["apiVersion"] != API_VERSION || review["kind"] != KIND {
+            return Err(format!("the answer is not an {KIND} of {API_VERSION}"));
+        }
+        let response: Self = serde_path_to_error::deserialize(&review["response"])
+            .map_err(|error| format!("cannot read the response: {error}"))?;
+        if response.uid != uid {
+            return Err(format!("response.uid is {:?}, not the request's {uid:?}", response.uid));
+        }
+        Ok(response)
+    }
+
+    fn into_patch(self) -> Result<Option<Patch>, String> {
+        let bytes = match self.patch {
+            None => Vec::new(),
+            Some(Binary::Numbers(bytes)) => bytes,
+            Some(Binary::Base64(text)) => BASE64.decode(text).map_err(|error| format!("response.patch: {error}"))?,
+        };
+        match (bytes.is_empty(), self.patch_type.as_deref()) {
+            (true, None) => Ok(None),
+            (false, Some("JSONPatch")) => match serde_json::from_slice(&bytes) {
+                Ok(operations) => Ok(Some(Patch::Json(operations))),
+                Err(error) => Err(format!("response.patch is not a JSON patch: {error}")),
+            },
+            _ => Err("response.patch and a response.patchType of JSONPatch must come together".into()),
+        }
+    }
+}
+
+fn denial(webhook: &str, mut status: Status) -> Failure {
+    let denied = format!("admission webhook {webhook:?} denied the request");
+    status.message = match (status.message.as_str(), status.reason.as_str()) {
+        ("", "") => format!("{denied} without explanation"),
+        ("", why) | (why, _) => format!("{denied}: {why}"),
+    };
+    status.code = status.code.max(400);
+    status.status = Some(StatusSummary::Failure);
+    status.boxed()
+}
