@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use regatta_api::GameServer;
+use kube::ResourceExt;
+use regatta_api::{GameServer, keys};
 use regatta_runtime::{Client, Error, Key};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -10,6 +11,8 @@ use tracing::warn;
 use super::write::{Outcome, Write};
 
 const LONGEST_CALL: Duration = Duration::from_secs(10);
+const LONGEST_TURN: Duration = Duration::from_millis(250);
+const TURN_POLL: Duration = Duration::from_millis(10);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
@@ -25,7 +28,9 @@ pub(super) async fn send(client: &Client, write: &Write) -> Outcome {
     let mut retry = FIRST_RETRY;
     loop {
         match timeout(LONGEST_CALL, later_version(client, write)).await {
-            Ok(Ok(Some(server))) => return Outcome::Settled { server: Arc::new(server), error },
+            Ok(Ok(Some(server))) => {
+                return Outcome::Settled { server: Arc::new(after_games_turn(client, server).await), error };
+            }
             Ok(Ok(None)) => return Outcome::Gone,
             Ok(Err(error)) if retry == LONGEST_RETRY => {
                 warn!(%error, "cannot tell whether {} is allocated", Key::of(&*write.seen))
@@ -45,6 +50,22 @@ async fn later_version(client: &Client, write: &Write) -> Result<Option<GameServ
         }
         other => Ok(other),
     }
+}
+
+/// Gives a sidecar that has asked for it a moment to write. Joins back to back would leave it none.
+async fn after_games_turn(client: &Client, mut server: GameServer) -> GameServer {
+    let (key, uid) = (Key::of(&server), server.uid());
+    let yielding = async {
+        while server.annotations().contains_key(keys::SDK_TURN) {
+            sleep(TURN_POLL).await;
+            match client.get_live::<GameServer>(&key).await {
+                Ok(Some(live)) if live.uid() == uid => server = live,
+                _ => break,
+            }
+        }
+    };
+    _ = timeout(LONGEST_TURN, yielding).await;
+    server
 }
 
 fn is_refusal(error: &Error) -> bool {

@@ -6,10 +6,10 @@ use std::sync::{
 use kube::api::Patch;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState, keys};
+use regatta_apiserver::Verb;
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
 use crate::{
     allocation::rig_with,
@@ -66,8 +66,9 @@ async fn a_new_leader_whose_cache_lags_answers_an_id_with_the_server_that_the_ol
     };
     let (old_leadership, old) = replica(rig.0.client(), "old");
     until(async || old_leadership.is_leader()).await;
-    let (flow, flows) = watch::channel(false);
-    let (new_leadership, new) = replica(rig.client_with_held_watches("gameservers", flows), "new");
+    let (lagging, faults) = rig.0.faulty_client();
+    faults.watches::<GameServer>().hold();
+    let (new_leadership, new) = replica(lagging, "new");
     let refusal = new.allocator.allocate("default", &json!({"spec": with_id("x")}), false).await.unwrap_err();
     assert_eq!(refusal.code, 503);
 
@@ -81,7 +82,7 @@ async fn a_new_leader_whose_cache_lags_answers_an_id_with_the_server_that_the_ol
 
     let (retry, ()) = tokio::join!(biased; new.allocate(with_id("x")), async {
         rig.list::<GameServer>().await;
-        flow.send_replace(true);
+        faults.watches::<GameServer>().release();
     });
     assert_eq!(retry.game_server_name, "n1-0");
     let allocated = rig.list::<GameServer>().await.into_iter().filter(|server| server.state().is_in_use());
@@ -103,4 +104,22 @@ async fn a_server_that_has_turned_ready_again_no_longer_answers_for_an_id() {
     turn(GameServerState::Allocated).await;
 
     until(async || orchestrator.allocate(with_id("x")).await.game_server_name == "n2-0").await;
+}
+
+#[tokio::test]
+async fn after_a_conflict_the_allocator_lets_a_sidecar_that_asked_for_its_turn_write_first() {
+    let rig = rig_with(1).await;
+    let (client, faults) = rig.0.faulty_client();
+    faults.watches::<GameServer>().hold();
+    let orchestrator = Orchestrator::start(client, Settings::default());
+    orchestrator.allocator.allocate("default", &json!({}), true).await.unwrap();
+    let turn = |value| json!({"metadata": {"annotations": {keys::SDK_TURN: value}}});
+    rig.patch::<GameServer>("n1-0", turn(Some("1"))).await;
+
+    let allocating = tokio::spawn(async move { orchestrator.allocate(json!({})).await });
+
+    // One read follows any conflict. A second shows that the allocator is waiting.
+    until(async || faults.requests::<GameServer>(Verb::Get).count() >= 2 || allocating.is_finished()).await;
+    assert!(faults.requests::<GameServer>(Verb::Get).count() >= 2);
+    assert_eq!(allocating.await.unwrap().game_server_name, "n1-0");
 }

@@ -1,8 +1,5 @@
 use std::{future::ready, time::Duration};
 
-use futures::StreamExt;
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt, api::Patch, client::Body};
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerState, allocation::GameServerAllocationStatus};
@@ -10,10 +7,7 @@ use regatta_apiserver::{ApiServer, Review};
 use regatta_orchestrator::{Allocator, Settings, admission};
 use regatta_runtime::{Manager, Object};
 use serde_json::{Value, json};
-use tokio::{
-    sync::{oneshot, watch},
-    task::JoinHandle,
-};
+use tokio::{sync::oneshot, task::JoinHandle};
 
 use crate::cast;
 
@@ -102,26 +96,6 @@ impl Rig {
         let direct = self.0.client();
         let service = tower::service_fn(move |request| relay(direct.clone(), request));
         Orchestrator::start(kube::Client::new(service, "default"), Settings::default())
-    }
-
-    /// A client whose watches of `plural` bring nothing while `flow` is false.
-    pub(crate) fn client_with_held_watches(&self, plural: &'static str, flow: watch::Receiver<bool>) -> kube::Client {
-        let direct = self.0.client();
-        let service = tower::service_fn(move |request: http::Request<Body>| {
-            let is_held = is_watch(&request) && request.uri().path().ends_with(plural);
-            let (direct, flow) = (direct.clone(), flow.clone());
-            let hold = move |chunk: kube::Result<_>| {
-                let mut flow = flow.clone();
-                async move { flow.wait_for(|flows| *flows || !is_held).await.map(|_| chunk.map(Frame::data)).unwrap() }
-            };
-            async move {
-                direct
-                    .send(request)
-                    .await
-                    .map(|reply| reply.map(|body| StreamBody::new(body.into_data_stream().then(hold).boxed())))
-            }
-        });
-        kube::Client::new(service, "default")
     }
 
     pub(crate) fn orchestrator(&self) -> Orchestrator {
