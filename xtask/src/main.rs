@@ -26,6 +26,9 @@ enum Task {
         /// Also push them there, with the credentials from `docker login`.
         #[arg(long, value_name = "REGISTRY[/PREFIX]")]
         push: Option<Destination>,
+        /// Also build that of the example controller `auto-restart`.
+        #[arg(long)]
+        with_example: bool,
     },
     /// Install the chart in a real cluster, and test it there. Starting a cluster needs root.
     E2e(e2e::Options),
@@ -42,7 +45,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Generate => generate::run(),
-        Task::Images { push } => images::build(push.as_ref()).map(drop),
+        Task::Images { push, with_example } => images::build(push.as_ref(), with_example).map(drop),
         Task::E2e(options) => e2e::run(&options),
         Task::Pack { executable, tag, output } => images::pack(&executable, &tag, &output),
     };

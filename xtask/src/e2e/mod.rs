@@ -39,7 +39,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 fn on_own_cluster(options: &Options) -> Result<()> {
     let suites = suites::compile(options.filter.as_deref())?;
-    let images = images::build(None)?;
+    let images = images::build(None, true)?;
     cluster::install_tools()?;
     let outcome = Cluster::start(&images.archives)
         .and_then(|cluster| install_and_test(&Release::plan(&cluster)?, &suites, &images, None));
@@ -53,7 +53,7 @@ fn on_own_cluster(options: &Options) -> Result<()> {
 fn on_named_cluster(cluster: &Cluster, options: &Options) -> Result<()> {
     let release = Release::plan(cluster)?;
     let suites = suites::compile(options.filter.as_deref())?;
-    let images = images::build(options.registry.as_ref())?;
+    let images = images::build(options.registry.as_ref(), true)?;
     let outcome = install_and_test(&release, &suites, &images, options.registry.as_ref());
     if options.keep {
         println!("Kept the release.");

@@ -6,22 +6,25 @@ use super::cluster::Cluster;
 use crate::{command, workspace};
 
 struct Suite {
+    /// Cargo's flag for it.
     target: &'static str,
     module: &'static str,
     flags: &'static [&'static str],
 }
 
 const SUITES: &[Suite] = &[
-    Suite { target: "api", module: "conformance::", flags: &[] },
-    Suite { target: "product", module: "scenarios::", flags: &[] },
+    Suite { target: "--test=api", module: "conformance::", flags: &[] },
+    Suite { target: "--test=product", module: "scenarios::", flags: &[] },
+    Suite { target: "--bin=match-records", module: "tests::", flags: &[] },
+    Suite { target: "--bin=greeter", module: "tests::", flags: &["--ignored"] },
     // These disturb the one installation, so they take turns.
-    Suite { target: "product", module: "cluster::", flags: &["--ignored", "--test-threads=1"] },
+    Suite { target: "--test=product", module: "cluster::", flags: &["--ignored", "--test-threads=1"] },
 ];
 
 impl Suite {
     /// `--workspace` picks the features that `cargo test --workspace` does, and so reuses its build.
-    fn cargo_arguments(&self) -> [&str; 4] {
-        ["test", "--workspace", "--test", self.target]
+    fn cargo_arguments(&self) -> [&str; 3] {
+        ["test", "--workspace", self.target]
     }
 }
 

@@ -17,6 +17,8 @@ pub(super) struct Recipe {
 pub(super) const ORCHESTRATOR: Recipe =
     Recipe { package: "regatta", profile: "release", features: "", rustc_flags: &[] };
 
+pub(super) const EXAMPLE: Recipe = Recipe { package: "auto-restart", ..ORCHESTRATOR };
+
 pub(super) const SIDECAR: Recipe = Recipe {
     package: "regatta-sidecar",
     profile: "sidecar",
@@ -42,6 +44,8 @@ impl Recipe {
         command::run(
             workspace::command("cargo")
                 .args(["build", "--package", package, "--bin", package, "--features", features, "--profile", profile])
+                // With the orchestrator's features, the example needs no dependency built a second time.
+                .args((package == EXAMPLE.package).then(|| format!("--package={}", ORCHESTRATOR.package)))
                 .args(["--config", &format!("profile.{profile}.strip=true"), "--target-dir", TARGET_DIR])
                 // Naming the target keeps the flags away from procedural macros, which cannot be static.
                 .args(["--target", host])

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use self::binary::{ORCHESTRATOR, SIDECAR};
+use self::binary::{EXAMPLE, ORCHESTRATOR, SIDECAR};
 use crate::oci::{File, Image};
 use crate::registry::{Destination, Registry};
 use crate::workspace::{self, VERSION};
@@ -22,7 +22,7 @@ pub(crate) struct Built {
     pub(crate) archives: Vec<PathBuf>,
 }
 
-pub(crate) fn build(push_to: Option<&Destination>) -> Result<Built> {
+pub(crate) fn build(push_to: Option<&Destination>, with_example: bool) -> Result<Built> {
     // First, so that a mistyped address does not cost a build.
     let registry = push_to.map(Registry::connect).transpose()?;
 
@@ -33,7 +33,10 @@ pub(crate) fn build(push_to: Option<&Destination>) -> Result<Built> {
     let roots = File::data("etc/ssl/certs/ca-certificates.crt", roots.as_bytes());
     let orchestrator = Image::new(ORCHESTRATOR.package, VERSION, &ORCHESTRATOR.build()?, &[roots])?;
 
-    let archives = vec![save(&sidecar)?, save(&orchestrator)?];
+    let example = with_example.then(|| Image::new(EXAMPLE.package, VERSION, &EXAMPLE.build()?, &[])).transpose()?;
+    let others: Vec<_> = [&sidecar].into_iter().chain(&example).collect();
+
+    let archives = others.iter().copied().chain([&orchestrator]).map(save).collect::<Result<_>>()?;
     let size = sidecar_executable.len();
     ensure!(size <= MAX_SIDECAR_BYTES, "the sidecar has {size} bytes, and its limit is {MAX_SIDECAR_BYTES}");
 
@@ -41,7 +44,7 @@ pub(crate) fn build(push_to: Option<&Destination>) -> Result<Built> {
         return Ok(Built { orchestrator: orchestrator.local_reference(), archives });
     };
     let push = |image| registry.push(image).inspect(|reference| println!("pushed {reference}"));
-    push(&sidecar)?;
+    others.into_iter().try_for_each(|image| push(image).map(drop))?;
     Ok(Built { orchestrator: push(&orchestrator)?, archives })
 }
 

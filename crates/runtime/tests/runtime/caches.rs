@@ -1,6 +1,11 @@
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{ResourceExt, api::ObjectMeta, core::Expression};
-use regatta_runtime::{Change, Scope};
+use kube::{
+    ResourceExt,
+    api::ObjectMeta,
+    core::{Expression, PartialObjectMeta},
+};
+use regatta_apiserver::Verb;
+use regatta_runtime::{Cache, Change, Object, Scope};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -18,7 +23,7 @@ async fn readers_of_one_kind_share_one_watch_and_one_copy() {
 
     until(async || first.get(&key("a")).is_some()).await;
     assert!(std::sync::Arc::ptr_eq(&first.get(&key("a")).unwrap(), &second.get(&key("a")).unwrap()));
-    assert_eq!(rig.watch_count(), 1);
+    assert_eq!(rig.faults.requests::<ConfigMap>(Verb::Watch).count(), 1);
 }
 
 #[tokio::test]
@@ -59,6 +64,54 @@ async fn an_object_that_leaves_the_scope_is_deleted_from_the_cache() {
     assert_eq!(changes.next().await, [Some("mine".into()), None]);
 }
 
+fn names<K: Object>(cache: &Cache<K>) -> Vec<String> {
+    let mut names: Vec<_> = cache.list().iter().map(|object| object.name_any()).collect();
+    names.sort();
+    names
+}
+
+#[tokio::test]
+async fn a_relist_reports_what_vanished_meanwhile_and_leaves_other_namespaces_alone() {
+    let rig = Rig::new().await;
+    for name in ["a", "b", "elsewhere"] {
+        rig.create_namespace(name).await;
+    }
+    let mut manager = rig.manager().namespaces(["a", "b", "default"]);
+    let (maps, (note, mut deleted)) = (manager.cache::<ConfigMap>(), Journal::new());
+    maps.observe(move |change| _ = change.after().is_none().then(|| note.send(change.before().unwrap().name_any())));
+    rig.create("vanishes", json!({})).await;
+    start(manager);
+    rig.faults.requests::<ConfigMap>(Verb::Watch).wait_for_count(3).await;
+    assert_eq!(names(&maps), ["a", "b", "vanishes"]);
+
+    rig.faults.watches::<ConfigMap>().hold();
+    rig.api::<ConfigMap>().delete("vanishes", &Default::default()).await.unwrap();
+    rig.faults.watches::<ConfigMap>().expire();
+
+    assert_eq!(deleted.next().await, "vanishes");
+    assert_eq!(names(&maps), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_cache_can_hold_only_some_fields_values_only_metadata_or_trimmed_objects() {
+    let rig = Rig::new().await;
+    for name in ["a", "b"] {
+        rig.create(name, with_data("large", "value")).await;
+    }
+    let mut manager = rig.manager();
+    let not_a = manager.scoped_cache::<ConfigMap>(Scope::all().field_not("metadata.name", "a"));
+    let (bare, trimmed) = (manager.cache::<PartialObjectMeta<ConfigMap>>(), manager.cache::<ConfigMap>());
+    trimmed.transform(|map| *map = ConfigMap::default());
+    start(manager);
+    tokio::join!(not_a.synced(), bare.synced(), trimmed.synced());
+
+    assert_eq!(names(&not_a), ["b"]);
+    assert!(not_a.get(&key("b")).unwrap().data.is_some());
+    assert_eq!(bare.get(&key("a")).unwrap().types.as_ref().unwrap().kind, "PartialObjectMetadata");
+    let trimmed = trimmed.get(&key("a")).unwrap();
+    assert_eq!((&trimmed.data, trimmed.resource_version()), (&None, bare.get(&key("a")).unwrap().resource_version()));
+}
+
 /// A ConfigMap that must have data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Filled {
@@ -93,10 +146,11 @@ async fn an_object_that_cannot_be_decoded_hides_no_other() {
     rig.create("empty", json!({})).await;
     rig.create("filled", with_data("a", "b")).await;
     let mut manager = rig.manager();
-    let maps = manager.cache::<Filled>();
+    let (maps, metrics) = (manager.cache::<Filled>(), manager.metrics());
     start(manager);
 
     maps.synced().await;
 
     assert_eq!(maps.list().iter().map(|map| map.name_any()).collect::<Vec<_>>(), ["filled"]);
+    assert!(metrics.encode().contains(r#"regatta_cache_undecodable_objects_total{kind="ConfigMap"} 1"#));
 }

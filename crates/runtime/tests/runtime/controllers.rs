@@ -1,13 +1,17 @@
 use std::{
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
 use futures::channel::mpsc;
-use k8s_openapi::api::core::v1::{self, ConfigMap, Secret};
-use kube::{Resource, ResourceExt};
-use regatta_runtime::{Client, Controller, Event, Key, Outcome, Predicate, ReconcileError};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Resource, ResourceExt, api::DynamicObject};
+use regatta_runtime::{Client, Controller, Key, Outcome, Predicate, ReconcileError, Source};
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use crate::rig::{Journal, Rig, key, note_runs, start, until, with_data};
 
@@ -80,7 +84,7 @@ async fn a_key_does_not_run_again_until_the_caches_show_its_writes() {
     let rig = Rig::new().await;
     rig.create("writer", json!({})).await;
     rig.create("idler", json!({})).await;
-    rig.watches_flow.send_replace(false);
+    rig.faults.watches::<Secret>().hold();
     let mut manager = rig.manager();
     let (controller, secrets) = (Controller::new("test", &manager.cache::<ConfigMap>()), manager.cache::<Secret>());
     let (note, mut runs) = Journal::new();
@@ -101,7 +105,7 @@ async fn a_key_does_not_run_again_until_the_caches_show_its_writes() {
     for _ in 0..50 {
         early_runs += usize::from(runs.next().await.0 == "writer");
     }
-    rig.watches_flow.send_replace(true);
+    rig.faults.watches::<Secret>().release();
     while runs.next().await != ("writer".into(), 1) {}
 
     assert_eq!(early_runs, 1);
@@ -138,29 +142,48 @@ async fn an_error_or_a_panic_is_retried_but_a_terminal_error_is_not() {
 }
 
 #[tokio::test]
-async fn a_change_to_an_object_that_has_moved_on_is_a_conflict() {
+async fn a_predicate_for_all_sources_drops_changes_and_generic_events_of_any_kind() {
     let rig = Rig::new().await;
-    let (seen, client) = (rig.create("a", json!({})).await, rig.manager().client("test"));
-    let current = client.patch(&seen, with_data("first", "")).await.unwrap();
+    let mut manager = rig.manager();
+    let (outside, secrets) = mpsc::unbounded();
+    let is_wanted = |object: &DynamicObject| object.name_any().starts_with("wanted");
+    let not_the_first = Predicate::on_generic(|secret: &Secret| secret.name_any() != "wanted-first");
+    let controller = Controller::new("test", &manager.cache::<ConfigMap>())
+        .watches(Source::stream(secrets).filter(not_the_first), |secret| [key(&secret.name_any())])
+        .filter_all(Predicate::on_create(is_wanted).and(Predicate::on_generic(is_wanted)));
+    let mut runs = note_runs(&mut manager, controller);
+    start(manager);
 
-    assert!(client.patch(&seen, with_data("second", "")).await.unwrap_err().is_conflict());
-    assert!(client.delete(&seen).await.unwrap_err().is_conflict());
-    client.delete(&current).await.unwrap();
-    assert_eq!(client.get_live::<ConfigMap>(&key("a")).await.unwrap(), None);
+    for name in ["other", "wanted-map"] {
+        rig.create(name, json!({})).await;
+    }
+    assert_eq!(runs.next().await, "wanted-map");
+    for name in ["other", "wanted-first", "wanted-second"] {
+        outside.unbounded_send(secret(json!({"name": name}))).unwrap();
+    }
+    assert_eq!(runs.next().await, "wanted-second");
 }
 
 #[tokio::test]
-async fn an_event_that_repeats_is_counted() {
+async fn a_fresh_change_goes_ahead_of_the_first_list() {
     let rig = Rig::new().await;
-    let (subject, manager) = (rig.create("a", json!({})).await, rig.manager());
-    for _ in 0..3 {
-        manager.client("tester").record(&subject, Event::warning("Stuck", "It is stuck"));
+    for name in ["listed-1", "listed-2", "listed-3"] {
+        rig.create(name, json!({})).await;
     }
+    let mut manager = rig.manager();
+    let (maps, (note, mut runs), gate) = (manager.cache::<ConfigMap>(), Journal::new(), Arc::new(Semaphore::new(0)));
+    let passes = gate.clone();
+    manager.add(Controller::new("test", &maps), move |key: Key, _: Client| {
+        _ = note.send(key.name().to_owned());
+        let passes = passes.clone();
+        async move { Ok(passes.acquire().await.map(|_| Outcome::Done)?) }
+    });
     start(manager);
+    runs.next().await;
 
-    let events = async || rig.api::<v1::Event>().list(&Default::default()).await.unwrap().items;
-    until(async || events().await.iter().any(|event| event.count == Some(3))).await;
-    let [event] = &events().await[..] else { panic!("there should be one event") };
-    assert_eq!((&event.involved_object.uid, event.type_.as_deref()), (&subject.uid(), Some("Warning")));
-    assert_eq!(json!(event.source), json!({"component": "tester"}));
+    rig.create("fresh", json!({})).await;
+    until(async || maps.get(&key("fresh")).is_some()).await;
+    gate.add_permits(1);
+
+    assert_eq!(runs.next().await, "fresh");
 }

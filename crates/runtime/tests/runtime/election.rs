@@ -85,3 +85,30 @@ async fn a_leader_that_loses_its_lease_stops_and_can_no_longer_write() {
     assert!(matches!(client.delete(&map).await, Err(Error::NotLeader)));
     assert_eq!(rig.api::<Lease>().get("lock").await.unwrap().spec.unwrap().holder_identity.unwrap(), "usurper");
 }
+
+#[tokio::test]
+async fn a_standby_runs_its_tasks_but_not_its_leader_tasks_until_the_leaders_have_ended() {
+    let rig = Rig::new().await;
+    let (note, mut journal) = Journal::new();
+    let start = |name: &'static str| {
+        let mut manager = Manager::with_election(rig.client(), Election::new("default", "lock", name));
+        let ((stop, stopped), always, leading) = (oneshot::channel::<()>(), note.clone(), note.clone());
+        manager.add_task("always", |_| async move { always.send((name, "runs")) });
+        manager.add_leader_task("leading", |shutdown| async move {
+            leading.send((name, "leads"))?;
+            shutdown.requested().await;
+            leading.send((name, "ends"))
+        });
+        let metrics = manager.metrics();
+        tokio::spawn(manager.run(async { _ = stopped.await }));
+        (stop, move || metrics.encode().contains(r#"leader_election_master_status{name="lock"} 1"#))
+    };
+
+    let (stop_first, first_leads) = start("first");
+    assert_eq!([journal.next().await, journal.next().await], [("first", "runs"), ("first", "leads")]);
+    let (_stop_second, second_leads) = start("second");
+    assert_eq!((journal.next().await, first_leads(), second_leads()), (("second", "runs"), true, false));
+
+    drop(stop_first);
+    assert_eq!([journal.next().await, journal.next().await], [("first", "ends"), ("second", "leads")]);
+}

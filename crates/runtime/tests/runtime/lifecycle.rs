@@ -1,6 +1,8 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::Status;
+use regatta_apiserver::Verb;
 use regatta_runtime::{Client, Controller, Key, Manager, ManagerError, Outcome};
 use serde_json::json;
 use tokio::sync::Notify;
@@ -66,8 +68,16 @@ async fn a_task_that_fails_stops_the_manager_and_is_named() {
 #[tokio::test]
 async fn a_cache_that_cannot_fill_is_named_with_its_cause() {
     let rig = Rig::new().await;
-    let mut manager = rig.manager().sync_timeout(Duration::from_secs(1));
-    manager.cache::<Deployment>();
+    let forbidden = Status::failure(r#"cannot list resource "configmaps""#, "Forbidden").with_code(403);
+    rig.faults.requests::<ConfigMap>(Verb::List).fail_with(1000, forbidden);
+    let mut manager = rig.manager();
+    manager.cache::<ConfigMap>();
+    tokio::time::pause();
+
     let message = manager.run(pending()).await.unwrap_err().to_string();
-    assert!(message.starts_with("the Deployment cache did not fill") && message.contains("NotFound"), "{message}");
+
+    assert!(
+        message.starts_with("the ConfigMap cache did not fill") && message.contains("cannot list resource"),
+        "{message}"
+    );
 }

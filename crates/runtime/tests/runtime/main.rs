@@ -2,7 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod caches;
+mod clients;
 mod controllers;
 mod election;
 mod lifecycle;
 mod rig;
+mod serving;
+mod timing;

@@ -1,37 +1,29 @@
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
-use futures::StreamExt;
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, api::Patch, client::Body};
-use regatta_apiserver::ApiServer;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use kube::{Api, api::Patch};
+use regatta_apiserver::{ApiServer, Faults};
 use regatta_runtime::{Client, Controller, Key, Manager, Object, Outcome};
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::mpsc,
+};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// An API server, and managers whose watches a test can count and hold back.
+/// An API server, and managers for which a test can make things go wrong.
 pub(crate) struct Rig {
     pub(crate) server: ApiServer,
-    pub(crate) watches_flow: watch::Sender<bool>,
-    watches: Arc<AtomicUsize>,
+    pub(crate) faults: Faults,
+    faulty: kube::Client,
 }
 
 impl Rig {
     pub(crate) async fn new() -> Self {
-        Self {
-            server: ApiServer::builder().start().await.unwrap(),
-            watches_flow: watch::Sender::new(true),
-            watches: Arc::default(),
-        }
+        let server = ApiServer::builder().start().await.unwrap();
+        let (faulty, faults) = server.faulty_client();
+        Self { server, faults, faulty }
     }
 
     pub(crate) fn manager(&self) -> Manager {
@@ -39,30 +31,16 @@ impl Rig {
     }
 
     pub(crate) fn client(&self) -> kube::Client {
-        let (direct, flow, watches) = (self.server.client(), self.watches_flow.subscribe(), self.watches.clone());
-        let service = tower::service_fn(move |request: http::Request<Body>| {
-            let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
-            watches.fetch_add(is_watch.into(), Ordering::SeqCst);
-            let (direct, flow) = (direct.clone(), flow.clone());
-            async move {
-                let held_back = move |chunk: kube::Result<_>| {
-                    let mut flow = flow.clone();
-                    async move {
-                        _ = flow.wait_for(|flows| *flows || !is_watch).await;
-                        chunk.map(Frame::data)
-                    }
-                };
-                let response = direct.send(request).await?;
-                Ok::<_, kube::Error>(
-                    response.map(|body| StreamBody::new(body.into_data_stream().then(held_back).boxed())),
-                )
-            }
-        });
-        kube::Client::new(service, "default")
+        self.faulty.clone()
     }
 
-    pub(crate) fn watch_count(&self) -> usize {
-        self.watches.load(Ordering::SeqCst)
+    /// Makes a namespace, and in it a ConfigMap of the same name.
+    pub(crate) async fn create_namespace(&self, name: &str) {
+        let metadata = json!({"metadata": {"name": name}});
+        let (namespaces, maps) =
+            (Api::<Namespace>::all(self.server.client()), Api::<ConfigMap>::namespaced(self.server.client(), name));
+        namespaces.create(&Default::default(), &serde_json::from_value(metadata.clone()).unwrap()).await.unwrap();
+        maps.create(&Default::default(), &serde_json::from_value(metadata).unwrap()).await.unwrap();
     }
 
     pub(crate) fn api<K: Object + kube::Resource<Scope = k8s_openapi::NamespaceResourceScope>>(&self) -> Api<K> {
@@ -126,4 +104,17 @@ pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
         }
     };
     tokio::time::timeout(PATIENCE, wait).await.expect("the condition never held");
+}
+
+/// The status code and the body of the reply.
+pub(crate) async fn exchange(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    request_line: &str,
+    body: &str,
+) -> (u16, String) {
+    let request = format!("{request_line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    stream.write_all(request.as_bytes()).await.unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await.unwrap();
+    (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
 }

@@ -1,0 +1,127 @@
+use k8s_openapi::api::core::v1::{self, ConfigMap, Node};
+use kube::{ResourceExt, core::PartialObjectMeta};
+use regatta_apiserver::Verb;
+use regatta_runtime::{Apply, Event, IgnoreNotFound, Key, Scope};
+use serde_json::{Value, json};
+
+use crate::rig::{Rig, key, start, until, with_data};
+
+#[tokio::test]
+async fn a_change_to_an_object_that_has_moved_on_is_a_conflict() {
+    let rig = Rig::new().await;
+    let (seen, client) = (rig.create("a", json!({})).await, rig.manager().client("test"));
+    let current = client.patch(&seen, with_data("first", "")).await.unwrap();
+
+    assert!(client.patch(&seen, with_data("second", "")).await.unwrap_err().is_conflict());
+    assert!(client.delete(&seen).await.unwrap_err().is_conflict());
+    client.delete(&current).await.unwrap();
+    assert_eq!(client.get_live::<ConfigMap>(&key("a")).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn an_event_that_repeats_is_counted() {
+    let rig = Rig::new().await;
+    let (subject, manager) = (rig.create("a", json!({})).await, rig.manager());
+    for _ in 0..3 {
+        manager.client("tester").record(&subject, Event::warning("Stuck", "It is stuck"));
+    }
+    start(manager);
+
+    let events = async || rig.api::<v1::Event>().list(&Default::default()).await.unwrap().items;
+    until(async || events().await.iter().any(|event| event.count == Some(3))).await;
+    let [event] = &events().await[..] else { panic!("there should be one event") };
+    assert_eq!((&event.involved_object.uid, event.type_.as_deref()), (&subject.uid(), Some("Warning")));
+    assert_eq!(json!(event.source), json!({"component": "tester"}));
+}
+
+#[tokio::test]
+async fn live_reads_see_what_a_stale_cache_does_not() {
+    let rig = Rig::new().await;
+    rig.faults.watches::<ConfigMap>().hold();
+    let mut manager = rig.manager();
+    let (maps, client) = (manager.cache::<ConfigMap>(), manager.client("test"));
+    start(manager);
+    maps.synced().await;
+    for name in ["a", "b", "c"] {
+        rig.create_namespace(name).await;
+    }
+
+    let listed = client.list_live::<ConfigMap>(Scope::all().namespaces(["a", "c"])).await.unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(ResourceExt::name_any)), ["a", "c"]);
+    let bare = client.get_live::<PartialObjectMeta<ConfigMap>>(&Key::new("b", "b")).await.unwrap().unwrap();
+    assert_eq!((bare.types.unwrap().kind.as_str(), maps.list().len()), ("PartialObjectMetadata", 0));
+
+    let (caught_up, ()) = tokio::join!(maps.catch_up(&client), async {
+        rig.faults.requests::<ConfigMap>(Verb::List).wait_for_count(4).await;
+        rig.faults.watches::<ConfigMap>().release();
+    });
+    assert_eq!((caught_up.unwrap(), maps.list().len()), ((), 3));
+}
+
+#[tokio::test]
+async fn a_conflict_is_retried_on_a_live_read_five_times() {
+    let rig = Rig::new().await;
+    let (_, client) = (rig.create("a", json!({})).await, &rig.manager().client("test"));
+    let edit = async |name| {
+        client
+            .retry_on_conflict(
+                &key(name),
+                |map: ConfigMap| async move { client.patch(&map, with_data("b", "c")).await },
+            )
+            .await
+    };
+
+    rig.faults.requests::<ConfigMap>(Verb::Patch).conflict(9);
+    assert!(edit("a").await.unwrap_err().is_conflict());
+    assert!(edit("a").await.unwrap().unwrap().data.is_some());
+    assert_eq!(rig.faults.requests::<ConfigMap>(Verb::Get).count(), 10);
+    assert_eq!(edit("missing").await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_finalizer_keeps_an_object_until_it_is_removed() {
+    let rig = Rig::new().await;
+    let (made, client) = (rig.create("a", json!({})).await, rig.manager().client("test"));
+    let kept = client.add_finalizer(&made, "test.dev/keep").await.unwrap();
+    assert_eq!(client.add_finalizer(&kept, "test.dev/keep").await.unwrap().finalizers(), ["test.dev/keep"]);
+
+    client.delete(&kept).await.unwrap();
+    let deleted = client.get_live::<ConfigMap>(&key("a")).await.unwrap().unwrap();
+    client.remove_finalizer(&deleted, "test.dev/keep").await.unwrap();
+
+    assert_eq!(client.delete(&deleted).await.ignore_not_found().unwrap(), None);
+}
+
+#[tokio::test]
+async fn an_apply_owns_its_fields_and_takes_anothers_only_by_force() {
+    let rig = Rig::new().await;
+    let client = rig.manager().client("first");
+    let apply = async |data: Value, options| {
+        let map =
+            serde_json::from_value(json!({"metadata": {"name": "a", "namespace": "default"}, "data": data})).unwrap();
+        client.apply::<ConfigMap>(&map, options).await.map(|map| json!(map.data))
+    };
+    apply(json!({"shared": "1", "dropped": ""}), Apply::new()).await.unwrap();
+    assert_eq!(apply(json!({"shared": "1"}), Apply::new()).await.unwrap(), json!({"shared": "1"}));
+
+    let refusal = apply(json!({"shared": "2"}), Apply::new().manager("second")).await.unwrap_err();
+    assert!(refusal.is_conflict() && refusal.to_string().contains("first"), "{refusal}");
+    assert_eq!(
+        apply(json!({"shared": "2"}), Apply::new().manager("second").force()).await.unwrap(),
+        json!({"shared": "2"})
+    );
+}
+
+#[tokio::test]
+async fn a_status_is_set_or_applied_through_its_subresource() {
+    let rig = Rig::new().await;
+    let client = rig.manager().client("test");
+    let node = |status| serde_json::from_value::<Node>(json!({"metadata": {"name": "n"}, "status": status})).unwrap();
+    let made = client.create(node(json!({}))).await.unwrap();
+
+    client.set_status(&made, &json!({"volumesInUse": ["v"]})).await.unwrap();
+    let status = client.apply(&node(json!({"phase": "Running"})), Apply::new().status()).await.unwrap().status.unwrap();
+
+    assert_eq!((json!(status.volumes_in_use), json!(status.phase)), (json!(["v"]), json!("Running")));
+    assert!(client.set_status(&made, &json!({})).await.unwrap_err().is_conflict());
+}

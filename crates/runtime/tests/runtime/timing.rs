@@ -1,0 +1,118 @@
+//! On a paused clock.
+
+use std::{future::pending, time::Duration};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::ConfigMap;
+use regatta_apiserver::Verb;
+use regatta_runtime::{Client, Controller, Key, Metrics, Outcome, Predicate, ReconcileError, Source};
+use serde_json::json;
+use tokio::time::{Instant, pause, sleep};
+
+use crate::rig::{Journal, Rig, key, note_runs, start};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// The second at which each of the first runs starts, for these keys, and the metrics by then.
+async fn seconds<Run: Future<Output = Result<Outcome, ReconcileError>> + Send + 'static>(
+    names: &'static [&str],
+    runs: usize,
+    configure: fn(Controller<ConfigMap>) -> Controller<ConfigMap>,
+    run: fn(Key) -> Run,
+) -> (Vec<u64>, Metrics) {
+    let rig = Rig::new().await;
+    let (mut manager, (note, mut starts)) = (rig.manager(), Journal::new());
+    let controller = Controller::new("test", Source::stream(stream::empty()));
+    pause();
+    let (began, metrics) = (Instant::now(), manager.metrics());
+    manager.add(
+        configure(controller.triggered_by(stream::iter(names).map(|name| key(name)))),
+        move |key: Key, _: Client| {
+            _ = note.send(began.elapsed().as_secs());
+            run(key)
+        },
+    );
+    start(manager);
+    let mut seconds = Vec::new();
+    while seconds.len() < runs {
+        seconds.push(starts.next().await);
+    }
+    (seconds, metrics)
+}
+
+fn assert_shows(metrics: &Metrics, lines: &[&str]) {
+    let text = metrics.encode();
+    lines.iter().for_each(|line| assert!(text.lines().any(|shown| shown.starts_with(line)), "{line} in\n{text}"));
+}
+
+#[tokio::test]
+async fn a_requeue_comes_after_its_delay() {
+    let (seconds, metrics) = seconds(&["a"], 3, |it| it, |_| async { Ok(Outcome::RequeueAfter(7 * SECOND)) }).await;
+    assert_eq!(seconds, [0, 7, 14]);
+    assert_shows(&metrics, &[r#"controller_runtime_reconcile_total{controller="test",result="requeue_after"} 3"#]);
+}
+
+#[tokio::test]
+async fn the_backoff_can_be_set() {
+    let (seconds, metrics) =
+        seconds(&["a"], 5, |it| it.backoff(SECOND, 4 * SECOND), |_| async { Err("no".into()) }).await;
+    assert_eq!(seconds, [0, 1, 3, 7, 11]);
+    let lines = [
+        r#"controller_runtime_reconcile_errors_total{controller="test"} 5"#,
+        r#"controller_runtime_reconcile_time_seconds_count{controller="test"} 5"#,
+        r#"workqueue_retries_total{name="test",controller="test"} 5"#,
+        r#"workqueue_adds_total{name="test",controller="test"} 5"#,
+    ];
+    assert_shows(&metrics, &lines);
+}
+
+#[tokio::test]
+async fn the_rate_of_retries_can_be_set() {
+    let (seconds, _) = seconds(&["a", "b", "c"], 6, |it| it.retry_rate(1, 1), |_| async { Err("no".into()) }).await;
+    assert_eq!(seconds, [0, 0, 0, 0, 1, 2]);
+}
+
+#[tokio::test]
+async fn workers_run_side_by_side_and_the_queue_shows_the_rest() {
+    let run = |_| async {
+        sleep(10 * SECOND).await;
+        Ok(Outcome::Done)
+    };
+    let (seconds, metrics) = seconds(&["a", "b", "c", "d", "e"], 4, |it| it.workers(2), run).await;
+    assert_eq!(seconds, [0, 0, 10, 10]);
+    sleep(3 * SECOND).await;
+    let lines = [
+        r#"controller_runtime_max_concurrent_reconciles{controller="test"} 2"#,
+        r#"controller_runtime_active_workers{controller="test"} 2"#,
+        r#"workqueue_depth{name="test",controller="test"} 1"#,
+        r#"workqueue_queue_duration_seconds_sum{name="test",controller="test"} 20"#,
+        r#"workqueue_unfinished_work_seconds{name="test",controller="test"} 6"#,
+        r#"workqueue_longest_running_processor_seconds{name="test",controller="test"} 3"#,
+    ];
+    assert_shows(&metrics, &lines);
+}
+
+#[tokio::test]
+async fn a_run_that_hangs_is_dropped_at_its_timeout_and_retried() {
+    let (seconds, metrics) = seconds(&["a"], 3, |it| it.timeout(5 * SECOND), |_| pending()).await;
+    assert_eq!(seconds, [0, 5, 10]);
+    assert_shows(&metrics, &[r#"controller_runtime_reconcile_timeouts_total{controller="test"} 2"#]);
+}
+
+#[tokio::test]
+async fn a_resync_replays_the_cache_past_predicates_on_updates_and_lists_nothing() {
+    let rig = Rig::new().await;
+    rig.create("a", json!({})).await;
+    let mut manager = rig.manager();
+    let edited = manager.cache::<ConfigMap>().filter(Predicate::generation_changed());
+    let mut runs = note_runs(&mut manager, Controller::new("test", edited).resync(20 * SECOND));
+    start(manager);
+    runs.next().await;
+    pause();
+
+    runs.next().await;
+    let first = Instant::now();
+    runs.next().await;
+
+    assert_eq!((first.elapsed().as_secs(), rig.faults.requests::<ConfigMap>(Verb::List).count()), (20, 1));
+}

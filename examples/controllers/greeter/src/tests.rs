@@ -1,0 +1,92 @@
+use std::{fs, future::pending, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::{admissionregistration::v1::ValidatingWebhookConfiguration, core::v1::ConfigMap};
+use kube::{Api, CustomResourceExt, api::Patch, config::Kubeconfig};
+use regatta_apiserver::ApiServer;
+use regatta_runtime::{Apply, Key, Manager, Webhooks};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use crate::{Greeting, GreetingSpec, install, validator};
+
+#[tokio::test]
+async fn on_the_kit() {
+    let api =
+        ApiServer::builder()
+            .crd(Greeting::crd())
+            .validating_webhook("greeter.regatta.dev", "greetings", |review| validator().review(review));
+    let api = api.start().await.unwrap();
+    greetings_are_validated_and_follow_their_template(Manager::new(api.client()), api.client()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn on_a_cluster() {
+    if std::env::var_os("REGATTA_TEST_CLUSTER").is_none() {
+        return eprintln!("skipped: the API server must reach this test on loopback");
+    }
+    let file = Kubeconfig::read_from(std::env::var_os("REGATTA_TEST_KUBECONFIG").unwrap()).unwrap();
+    let client =
+        kube::Client::try_from(kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap()).unwrap();
+    let (folder, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let certificate = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    fs::write(folder.path().join("tls.crt"), certificate.cert.pem()).unwrap();
+    fs::write(folder.path().join("tls.key"), certificate.signing_key.serialize_pem()).unwrap();
+    let webhook = json!({
+        "name": "validate.greeter.regatta.dev",
+        "rules": [{"apiGroups": ["greeter.regatta.dev"], "apiVersions": ["v1"], "resources": ["greetings"], "operations": ["CREATE", "UPDATE"]}],
+        "clientConfig": {
+            "url": format!("https://{}/validate", listener.local_addr().unwrap()),
+            "caBundle": BASE64_STANDARD.encode(certificate.cert.pem()),
+        },
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    });
+    let configuration =
+        serde_json::from_value(json!({"metadata": {"name": "greeter"}, "webhooks": [webhook]})).unwrap();
+
+    let mut manager = Manager::new(client.clone());
+    manager.client("test").apply(&Greeting::crd(), Apply::new()).await.unwrap();
+    manager.client("test").apply::<ValidatingWebhookConfiguration>(&configuration, Apply::new()).await.unwrap();
+    manager.serve_webhooks(Webhooks::new(listener, folder.path()).unwrap().route("/validate", validator()));
+    greetings_are_validated_and_follow_their_template(manager, client).await;
+}
+
+async fn greetings_are_validated_and_follow_their_template(mut manager: Manager, client: kube::Client) {
+    let writer = manager.client("test");
+    install(&mut manager);
+    tokio::spawn(manager.run(pending()));
+    let greetings = Api::<Greeting>::default_namespaced(client);
+    let greeting = |name: &str| Greeting::new("ann", GreetingSpec { config_map: "words".into(), name: name.into() });
+    let trial = kube::api::PostParams { dry_run: true, ..Default::default() };
+    let message = async || greetings.get("ann").await.unwrap().status.map(|status| status.message);
+
+    // A cluster takes a moment to serve a new kind, and to call a new webhook.
+    until(async || {
+        greetings.create(&trial, &greeting(" ")).await.is_err_and(|error| error.to_string().contains("blank"))
+    })
+    .await;
+    greetings.create(&Default::default(), &greeting("Ann")).await.unwrap();
+    until(async || message().await == Some(None)).await;
+
+    for (template, expected) in [("Hello, {name}", "Hello, Ann"), ("Hi {name}!", "Hi Ann!")] {
+        let map = json!({"metadata": {"name": "words", "namespace": "default"}, "data": {"template": template}});
+        writer.apply::<ConfigMap>(&serde_json::from_value(map).unwrap(), Apply::new()).await.unwrap();
+        until(async || message().await == Some(Some(expected.into()))).await;
+    }
+
+    let renamed = greetings.patch("ann", &Default::default(), &Patch::Merge(json!({"spec": {"name": "Bob"}}))).await;
+    assert!(renamed.unwrap_err().to_string().contains("cannot be changed"));
+    greetings.delete("ann", &Default::default()).await.unwrap();
+    writer.delete(&writer.get_live::<ConfigMap>(&Key::new("default", "words")).await.unwrap().unwrap()).await.unwrap();
+}
+
+async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("the condition never held");
+}
