@@ -1,21 +1,44 @@
 //! An embedded Kubernetes API server on SQLite, for one machine and for tests.
 //!
+//! One call starts it inside a test. There is nothing to download, and the client is a real
+//! [`kube::Client`] with real versions, watches, garbage collection and server-side apply.
+//!
 //! ```
-//! use k8s_openapi::api::core::v1::Namespace;
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kube::api::{Api, Patch, PatchParams};
 //! use regatta_apiserver::ApiServer;
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let server = ApiServer::builder().start().await?;
-//! kube::Api::<Namespace>::all(server.client()).get("default").await?;
-//! server.shutdown().await;
+//! let server = ApiServer::builder().start().await?; // It stops when it is dropped.
+//!
+//! let maps = Api::<ConfigMap>::default_namespaced(server.client());
+//! let settings = |map| {
+//!     Patch::Apply(serde_json::json!({
+//!         "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"map": map},
+//!     }))
+//! };
+//! maps.patch("settings", &PatchParams::apply("alice"), &settings("harbour")).await?;
+//! let clash = maps.patch("settings", &PatchParams::apply("bob"), &settings("reef")).await;
+//! assert!(matches!(clash, Err(kube::Error::Api(status)) if status.is_conflict()));
 //! # Ok(()) }
 //! ```
+//!
+//! | A test needs | It calls |
+//! |---|---|
+//! | Its custom resources | [`Builder::crd`] |
+//! | Deployments, Services, or another built-in kind | [`Builder::inert`] |
+//! | Its admission handlers | [`Builder::mutating_webhook`], [`Builder::validating_webhook`] |
+//! | Conflicts, errors, lost replies, stale or broken watches | [`ApiServer::faulty_client`] |
+//! | kubectl, or a program of its own | [`ApiServer::kubeconfig`] |
+//!
+//! # How it works
 //!
 //! A request passes through three layers:
 //!
 //! 1. `rest` speaks HTTP: credentials, routes, bodies, tables, watches, discovery.
 //! 2. `registry` holds the meaning of create, update and delete. It works out the next state of an
-//!    object from the current one, with the rules in `catalog`, `kinds`, `schema` and the hooks.
+//!    object from the current one, with the rules in `catalog`, `kinds`, `schema`,
+//!    `ownership` and the hooks.
 //! 3. `store` swaps that state in if the object is still as it was read, makes it durable, and
 //!    only then shows it to readers and watchers. It knows no rules.
 //!
@@ -37,6 +60,7 @@ mod jsonpath;
 mod kinds;
 mod metadata;
 mod names;
+mod ownership;
 mod patch;
 mod registry;
 mod rest;

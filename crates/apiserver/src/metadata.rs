@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
+    failure::{self, Outcome},
     fault::{self, Fault},
     json::{self, entries, items, text},
     names,
@@ -11,6 +12,8 @@ use crate::{
 
 pub(crate) const ORPHAN: &str = "orphan";
 pub(crate) const FOREGROUND_DELETION: &str = "foregroundDeletion";
+
+pub(crate) const MANAGED_FIELDS: &str = "metadata.managedFields";
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
@@ -28,10 +31,20 @@ pub(crate) fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
+pub(crate) fn check_name_in_url(object: &Value, in_url: &str) -> Outcome<()> {
+    match name(object) {
+        sent if sent == in_url => Ok(()),
+        sent => Err(failure::bad_request(format!(
+            "the name of the object ({sent}) does not match the name on the URL ({in_url})"
+        ))),
+    }
+}
+
 /// Drops empty fields, so that they never count as a change, and fields that are not kept.
 pub(crate) fn tidy(object: &mut Value) {
     if let Some(Value::Object(fields)) = object.get_mut("metadata") {
-        fields.retain(|name, value| !json::is_empty(value) && !matches!(name.as_str(), "managedFields" | "selfLink"));
+        // An empty `managedFields` is a request to clear them.
+        fields.retain(|name, value| name == "managedFields" || (name != "selfLink" && !json::is_empty(value)));
     }
 }
 

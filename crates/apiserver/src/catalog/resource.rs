@@ -1,11 +1,11 @@
 //! The description of one served resource.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
 use super::Column;
-use crate::{hooks::Hook, kinds::Rules, schema::Schema, store::Key};
+use crate::{hooks::Hook, kinds::Rules, ownership::Layout, schema::Schema, store::Key};
 
 pub(crate) struct Resource {
     pub(crate) id: Arc<str>,
@@ -26,6 +26,8 @@ pub(crate) struct Resource {
     /// The table's columns after the name.
     pub(crate) columns: Vec<Column>,
     pub(crate) nature: Nature,
+    /// Worked out when an object is first applied, so that a start does not pay for it.
+    pub(crate) layout: OnceLock<Layout>,
 }
 
 pub(crate) enum Nature {
@@ -74,6 +76,10 @@ impl Resource {
 
     pub(crate) fn is_action(&self) -> bool {
         matches!(self.nature, Nature::Action { .. })
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        self.layout.get_or_init(|| Layout::of(self))
     }
 
     pub(crate) fn rules(&self) -> &Rules {

@@ -1,5 +1,7 @@
 //! CustomResourceDefinitions, and the resources that they describe.
 
+use std::sync::OnceLock;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
@@ -62,6 +64,7 @@ pub(crate) fn compile(definition: &Value, faults: &mut Vec<Fault>) -> Resource {
         scale: version["subresources"].get("scale").map(|scale| scale_paths(scale, faults)),
         columns: columns(items(&version["additionalPrinterColumns"]), faults),
         nature: Nature::Custom { schema: schema.into(), published },
+        layout: OnceLock::new(),
     }
 }
 

@@ -9,6 +9,8 @@ mod node;
 pub(crate) mod pod;
 pub(crate) mod typed;
 
+use std::sync::OnceLock;
+
 use k8s_openapi::api::{apps::v1::ControllerRevision, coordination::v1::Lease};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
@@ -124,6 +126,7 @@ fn describe<K: k8s_openapi::ListableResource>(rules: Rules) -> Resource {
         selectable: Vec::new(),
         columns: vec![Column::age()],
         nature: Nature::BuiltIn(rules),
+        layout: OnceLock::new(),
     }
 }
 

@@ -6,14 +6,17 @@ use serde_json::Value;
 
 use super::{Registry, scale};
 use crate::{
+    Grant,
     catalog::{Nature, Resource},
     failure::{self, Failure, Outcome},
     fault::Fault,
     hooks::{Hook, Review, Webhook},
     json,
     kinds::{DEFINITIONS, definition},
-    metadata,
+    metadata::{self, MANAGED_FIELDS},
 };
+
+const UNKNOWN_MANAGER: &str = "unknown";
 
 /// What the steps of one write share.
 pub(crate) struct Request<'a> {
@@ -21,6 +24,10 @@ pub(crate) struct Request<'a> {
     /// Empty for a cluster-scoped resource.
     pub(crate) namespace: &'a str,
     pub(crate) subresource: Option<&'a str>,
+    /// The name under which the caller owns fields.
+    pub(crate) manager: &'a str,
+    /// The caller's rights, unless it has them all.
+    pub(crate) grant: Option<&'a Grant>,
     pub(crate) dry_run: bool,
     pub(crate) field_validation: FieldValidation,
     pub(crate) warnings: Vec<String>,
@@ -37,7 +44,16 @@ pub(crate) enum FieldValidation {
 impl<'a> Request<'a> {
     pub(crate) fn new(resource: &'a Resource, namespace: &'a str) -> Self {
         let field_validation = FieldValidation::Warn;
-        Self { resource, namespace, subresource: None, dry_run: false, field_validation, warnings: Vec::new() }
+        Self {
+            resource,
+            namespace,
+            subresource: None,
+            manager: UNKNOWN_MANAGER,
+            grant: None,
+            dry_run: false,
+            field_validation,
+            warnings: Vec::new(),
+        }
     }
 
     /// Turns what the caller sent into a well-formed object of this resource.
@@ -117,6 +133,8 @@ impl Registry {
         mut object: Value,
         old: Option<&Value>,
     ) -> Outcome<Value> {
+        // What a hook changes gets no new owner, and a hook cannot change the owners.
+        let owners = json::at(&object, MANAGED_FIELDS).clone();
         for hook in self.hooks.mutating.get(&request.resource.id).into_iter().flatten() {
             object = request.call(hook, object, old).await?;
             request.normalise(&mut object)?;
@@ -125,6 +143,7 @@ impl Registry {
             object = request.mutate_by(webhook, object, old).await?;
             request.normalise(&mut object)?;
         }
+        json::set(&mut object, MANAGED_FIELDS, owners);
         Ok(object)
     }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Registry, Request};
+use super::{Part, Registry, Request};
 use crate::{
     catalog::Nature,
     failure::{self, Outcome},
@@ -25,6 +25,12 @@ impl Registry {
             let message = "resourceVersion should not be set on objects to be created";
             return Err(failure::bad_request(message));
         }
+        request.track(&mut sent, &Value::Null, Part::Whole)?;
+        self.insert(request, sent).await
+    }
+
+    /// Admits and stores a new object that has been decoded.
+    pub(super) async fn insert(&self, request: &mut Request<'_>, sent: Value) -> Outcome<Bytes> {
         self.open_containers(request, metadata::name(&sent))?;
         let sent = self.mutate(request, sent, None).await?;
 

@@ -5,9 +5,11 @@
 //! request that is dropped halfway leaves nothing behind.
 
 mod admission;
+mod apply;
 mod binding;
 mod create;
 mod delete;
+mod owners;
 pub(crate) mod scale;
 mod update;
 mod webhook;
@@ -23,6 +25,7 @@ use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
 pub(crate) use self::{
     admission::{FieldValidation, Request},
+    apply::{Applied, Apply},
     delete::{DeleteOptions, Propagation},
     update::{Edit, Part},
 };

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Next, Registry, Request, admission::refuse_if_any, check_preconditions, scale};
+use super::{Apply, Next, Registry, Request, admission::refuse_if_any, check_preconditions, owners, scale};
 use crate::{
     catalog::{Nature, Resource, ScalePaths},
     failure::{self, Outcome},
     fault,
     json::{self, entries},
-    metadata,
+    metadata::{self, MANAGED_FIELDS},
     patch::Patch,
     store::Object,
 };
@@ -18,6 +18,7 @@ use crate::{
 pub(crate) enum Edit {
     Put(Value),
     Patch(Patch),
+    Apply(Apply),
 }
 
 /// The side of an object that a request addresses.
@@ -29,10 +30,14 @@ pub(crate) enum Part<'a> {
 }
 
 impl Edit {
-    fn apply(&self, current: impl FnOnce() -> Value) -> Outcome<Value> {
-        match self {
-            Self::Put(object) => Ok(object.clone()),
-            Self::Patch(patch) => patch.apply(current()),
+    /// The whole object, edited.
+    fn onto(&self, old: &Value, request: &Request, part: Part) -> Outcome<Value> {
+        match (self, part) {
+            (Self::Put(object), Part::Whole | Part::Status) => Ok(object.clone()),
+            (Self::Put(object), Part::Scale(paths)) => scale::apply(object.clone(), old, paths),
+            (Self::Patch(patch), Part::Whole | Part::Status) => patch.apply(old.clone()),
+            (Self::Patch(patch), Part::Scale(paths)) => scale::apply(patch.apply(scale::of(old, paths))?, old, paths),
+            (Self::Apply(apply), _) => apply.onto(old, request, part),
         }
     }
 }
@@ -52,7 +57,8 @@ impl Registry {
             let old = current.value();
             let sent = propose(request, &current, &old, part, edit)?;
             let object = self.admit(request, sent, &old, part).await?;
-            let next = if object == old { Next::Keep } else { Next::settle(request.resource, object) };
+            let next =
+                if owners::is_unchanged(&object, &old) { Next::Keep } else { Next::settle(request.resource, object) };
             if let Some(written) = self.swap(&current, next, request.dry_run).await? {
                 return Ok(written.object);
             }
@@ -89,20 +95,12 @@ impl Registry {
 /// The whole object that the caller asks for, if its preconditions hold.
 fn propose(request: &mut Request, current: &Object, old: &Value, part: Part, edit: &Edit) -> Outcome<Value> {
     let (resource, name) = (request.resource, current.key.name.as_str());
-    let mut sent = match part {
-        Part::Whole | Part::Status => edit.apply(|| old.clone())?,
-        Part::Scale(paths) => scale::apply(edit.apply(|| scale::of(old, paths))?, old, paths)?,
-    };
+    let mut sent = edit.onto(old, request, part)?;
     request.decode(&mut sent).map_err(|refusal| match edit {
-        Edit::Put(_) => refusal,
+        Edit::Put(_) | Edit::Apply(_) => refusal,
         Edit::Patch(_) => failure::invalid(resource, name, vec![fault::invalid("patch", "", refusal.message)]),
     })?;
-    if metadata::name(&sent) != name {
-        let sent = metadata::name(&sent);
-        return Err(failure::bad_request(format!(
-            "the name of the object ({sent}) does not match the name on the URL ({name})"
-        )));
-    }
+    metadata::check_name_in_url(&sent, name)?;
     let is_blind_put = matches!((edit, part), (Edit::Put(_), Part::Whole | Part::Status))
         && sent["metadata"]["resourceVersion"].is_null();
     if is_blind_put && resource.rules().requires_version {
@@ -110,6 +108,9 @@ fn propose(request: &mut Request, current: &Object, old: &Value, part: Part, edi
         return Err(failure::invalid(resource, name, vec![fault]));
     }
     check_preconditions(resource, current, &sent["metadata"])?;
+    if !matches!(edit, Edit::Apply(_)) {
+        request.track(&mut sent, old, part)?;
+    }
     Ok(sent)
 }
 
@@ -117,6 +118,7 @@ fn propose(request: &mut Request, current: &Object, old: &Value, part: Part, edi
 fn with_status_of(sent: &Value, old: &Value, resource: &Resource) -> Value {
     let mut object = old.clone();
     json::copy(sent, "status", &mut object);
+    json::copy(sent, MANAGED_FIELDS, &mut object);
     if let Nature::BuiltIn(_) = resource.nature {
         json::copy(sent, "metadata.labels", &mut object);
         json::copy(sent, "metadata.annotations", &mut object);
@@ -130,7 +132,9 @@ fn differs_beyond_metadata(a: &Value, b: &Value) -> bool {
 
 fn names_a_version(edit: &Edit) -> bool {
     match edit {
-        Edit::Put(body) | Edit::Patch(Patch::Merge(body) | Patch::Strategic(body)) => {
+        Edit::Put(body)
+        | Edit::Apply(Apply { configuration: body, .. })
+        | Edit::Patch(Patch::Merge(body) | Patch::Strategic(body)) => {
             !json::is_empty(&body["metadata"]["resourceVersion"])
         }
         Edit::Patch(Patch::Json(_)) => false,

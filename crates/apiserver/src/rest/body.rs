@@ -17,6 +17,7 @@ use crate::{
     patch::Patch,
 };
 
+const APPLY: &str = "application/apply-patch+yaml";
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Payload {
@@ -50,13 +51,22 @@ impl Payload {
     pub(super) fn object(&self) -> Outcome<Value> {
         match self.media_type.as_str() {
             "" | "application/json" => self.json(),
-            "application/yaml" => serde_saphyr::from_slice(&self.bytes)
-                .map_err(|error| failure::bad_request(format!("the body is not valid YAML: {error}"))),
+            "application/yaml" => self.yaml(),
             "application/vnd.kubernetes.protobuf" => protobuf::decode(&self.bytes),
             other => Err(failure::unsupported_media(format!(
                 "the body is {other}; accepted media types include: application/json, application/yaml"
             ))),
         }
+    }
+
+    pub(super) fn is_apply(&self) -> bool {
+        self.media_type == APPLY
+    }
+
+    /// Most clients send JSON, which is YAML too but has a faster parser.
+    pub(super) fn yaml(&self) -> Outcome<Value> {
+        let parsed = serde_json::from_slice(&self.bytes).or_else(|_| serde_saphyr::from_slice(&self.bytes));
+        parsed.map_err(|error| failure::bad_request(format!("the body is not valid YAML: {error}")))
     }
 
     pub(super) fn patch(&self, resource: &Resource) -> Outcome<Patch> {
@@ -70,13 +80,9 @@ impl Payload {
                     resource.id
                 ))),
             },
-            ("application/apply-patch+yaml" | "application/apply-patch+cbor", _) => {
-                let message = "the embedded API server does not implement server-side apply";
-                Err(failure::bad_request(message))
-            }
             (other, _) => Err(failure::unsupported_media(format!(
                 "the patch is {other:?}; accepted media types include: \
-                 application/json-patch+json, application/merge-patch+json"
+                 application/json-patch+json, application/merge-patch+json, {APPLY}"
             ))),
         }
     }

@@ -80,11 +80,10 @@ impl Api {
                 (Caller::Admin, method) => Err(failure::not_allowed(format!("{method} is not supported on {path:?}"))),
             };
         };
-        if let Caller::Pod(grant) = caller {
-            route.authorise(&grant)?;
-        }
+        let grant = if let Caller::Pod(grant) = &caller { Some(grant) } else { None };
+        grant.map_or(Ok(()), |grant| route.authorise(grant))?;
         let body = self.unless_stopped(body::Payload::read(&head.headers, body)).await?;
-        verbs::serve(self, &head.headers, &route, &query, &body, warnings).await
+        verbs::serve(self, grant, &head.headers, &route, &query, &body, warnings).await
     }
 
     fn authenticate(&self, head: &Parts) -> Option<Caller> {

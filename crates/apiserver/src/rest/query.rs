@@ -2,10 +2,14 @@
 
 use std::str::FromStr;
 
+use http::{HeaderMap, header::USER_AGENT};
+
 use crate::{
     failure::{self, Outcome},
     registry::FieldValidation,
 };
+
+const MAX_MANAGER_BYTES: usize = 128;
 
 pub(crate) struct Query(Vec<(String, String)>);
 
@@ -36,6 +40,29 @@ impl Query {
 
     pub(super) fn dry_run(&self) -> Outcome<bool> {
         self.get("dryRun").map_or(Ok(false), parse_dry_run)
+    }
+
+    /// `fieldManager`, or else the program that the `User-Agent` header names.
+    pub(super) fn manager<'a>(&'a self, headers: &'a HeaderMap) -> Outcome<Option<&'a str>> {
+        let Some(name) = self.get("fieldManager") else {
+            let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()?.split('/').next());
+            return Ok(agent.filter(|name| !name.is_empty()).map(|name| name.get(..MAX_MANAGER_BYTES).unwrap_or(name)));
+        };
+        if name.len() > MAX_MANAGER_BYTES || name.contains(char::is_control) {
+            let message = format!("fieldManager must be printable, and at most {MAX_MANAGER_BYTES} bytes long");
+            return Err(failure::unprocessable(message));
+        }
+        Ok(Some(name))
+    }
+
+    /// Checks the options of a patch, and returns whether it is forced.
+    pub(super) fn force(&self, is_apply: bool) -> Outcome<bool> {
+        let complaint = match (is_apply, self.get("fieldManager"), self.get("force")) {
+            (true, None, _) => "fieldManager: Required value: is required for apply patch",
+            (false, _, Some(_)) => "force: Forbidden: may not be specified for non-apply patch",
+            _ => return Ok(self.flag("force")),
+        };
+        Err(failure::unprocessable(format!(r#"PatchOptions.meta.k8s.io "" is invalid: {complaint}"#)))
     }
 
     pub(super) fn field_validation(&self) -> Outcome<FieldValidation> {

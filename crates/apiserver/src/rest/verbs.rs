@@ -15,14 +15,16 @@ use super::{
     watch,
 };
 use crate::{
+    Grant,
     catalog::{Nature, Resource, resource_id},
     failure::{self, Failure, Outcome},
     kinds::{NAMESPACES, PODS},
-    registry::{Edit, Part, Request, scale},
+    registry::{Applied, Apply, Edit, Part, Request, scale},
 };
 
 pub(super) async fn serve(
     api: &Api,
+    grant: Option<&Grant>,
     headers: &HeaderMap,
     route: &Route,
     query: &Query,
@@ -31,11 +33,14 @@ pub(super) async fn serve(
 ) -> Outcome<Reply> {
     let resource = find_resource(api, route)?;
     route.selector.check_fields(&resource.selectable)?;
+    let plain = Request::new(&resource, route.namespace.as_deref().unwrap_or_default());
     let mut request = Request {
+        grant,
+        manager: query.manager(headers)?.unwrap_or(plain.manager),
         subresource: route.subresource.as_deref(),
         dry_run: query.dry_run()?,
         field_validation: query.field_validation()?,
-        ..Request::new(&resource, route.namespace.as_deref().unwrap_or_default())
+        ..plain
     };
     let view = View::negotiate(headers, route.verb, query, &resource);
     let outcome = match (&resource.nature, &route.name) {
@@ -124,7 +129,10 @@ async fn on_object(
     let object = match (route.verb, part) {
         (Verb::Get, _) => api.registry.get(resource, namespace, name)?,
         (Verb::Update, _) => api.registry.update(request, name, part, &Edit::Put(body.object()?)).await?,
-        (Verb::Patch, _) => api.registry.update(request, name, part, &Edit::Patch(body.patch(resource)?)).await?,
+        (Verb::Patch, _) => match patch(api, request, name, part, query, body).await? {
+            Applied::Created(object) => return Ok(reply::created(view.item(&object))),
+            Applied::Updated(object) => object,
+        },
         (Verb::Delete, Part::Whole) => return delete::one(api, request, name, query, body, &view).await,
         _ => return Err(unsupported(route)),
     };
@@ -132,6 +140,22 @@ async fn on_object(
         Part::Scale(paths) => reply::ok(&scale::of(&object.value(), paths)),
         Part::Whole | Part::Status => reply::whole(JSON, view.one(&object)),
     })
+}
+
+async fn patch(
+    api: &Api,
+    request: &mut Request<'_>,
+    name: &str,
+    part: Part<'_>,
+    query: &Query,
+    body: &Payload,
+) -> Outcome<Applied> {
+    let force = query.force(body.is_apply())?;
+    if body.is_apply() {
+        return api.registry.apply(request, name, part, Apply { configuration: body.yaml()?, force }).await;
+    }
+    let edit = Edit::Patch(body.patch(request.resource)?);
+    api.registry.update(request, name, part, &edit).await.map(Applied::Updated)
 }
 
 fn unsupported(route: &Route) -> Failure {

@@ -130,6 +130,18 @@ impl Builder {
 
     /// Like [`mutating_webhook`](Self::mutating_webhook), for a validating webhook. It sees an object
     /// in its final form, once every other check has passed, and may not answer with a patch.
+    ///
+    /// ```
+    /// use serde_json::{Value, json};
+    ///
+    /// async fn require_labels(review: Value) -> Value {
+    ///     let request = &review["request"];
+    ///     let allowed = request["object"]["metadata"]["labels"].is_object();
+    ///     let response = json!({"uid": request["uid"], "allowed": allowed, "status": {"message": "no labels"}});
+    ///     json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response})
+    /// }
+    /// let builder = regatta_apiserver::ApiServer::builder().validating_webhook("", "pods", require_labels);
+    /// ```
     pub fn validating_webhook<H, F>(mut self, group: &str, plural: &str, handler: H) -> Self
     where
         H: Fn(Value) -> F + Send + Sync + 'static,

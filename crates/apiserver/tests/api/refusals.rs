@@ -3,14 +3,14 @@
 use regatta_apiserver::ApiServer;
 use serde_json::json;
 
-use crate::support::{DEFINITIONS, Endpoint, MERGE, definition, merged, named, widget, with_widgets};
+use crate::support::{APPLY, DEFINITIONS, Endpoint, MERGE, definition, merged, named, widget, with_widgets};
 
 #[tokio::test]
 async fn features_that_are_not_implemented_are_refused_by_name() {
     let server = ApiServer::builder().start().await.unwrap();
     let pods = Endpoint::core(&server.client(), "default", "pods");
     for (answer, name) in [
-        (pods.send("PATCH", "/a", "application/apply-patch+yaml", "{}").await, "server-side apply"),
+        (pods.send("PATCH", "/a", "application/apply-patch+cbor", "{}").await, "apply-patch+cbor"),
         (pods.post("/a/exec", json!({})).await, "pods/exec"),
         (pods.accepting("application/cbor").get("").await, "application/cbor"),
     ] {
@@ -68,6 +68,9 @@ async fn bodies_of_any_shape_get_a_refusal_and_never_a_crash() {
             ("PUT", "/a/scale", "application/json"),
             ("PUT", "/a/status", "application/json"),
             ("PATCH", "/a", MERGE),
+            ("PATCH", "/a?fieldManager=m", APPLY),
+            ("PATCH", "/a/scale?fieldManager=m", APPLY),
+            ("PATCH", "/new?fieldManager=m", APPLY),
         ] {
             let answer = widgets.send(method, rest, media, body).await;
             assert!(matches!(answer.code, 400 | 422), "{method} {media} {body}: {answer:?}");

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 pub(crate) const GROUP: &str = "test.regatta.dev";
 pub(crate) const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub(crate) const APPLY: &str = "application/apply-patch+yaml";
 pub(crate) const MERGE: &str = "application/merge-patch+json";
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -17,6 +18,14 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// A definition with a schema, `/status`, `/scale`, a column and a selectable field.
 pub(crate) fn definition(kind: &str) -> CustomResourceDefinition {
     let plural = format!("{}s", kind.to_lowercase());
+    let ports = json!({
+        "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["port", "protocol"],
+        "items": {"type": "object", "required": ["port"], "properties": {
+            "port": {"type": "integer"},
+            "protocol": {"type": "string", "default": "UDP"},
+            "name": {"type": "string"},
+        }},
+    });
     serde_json::from_value(json!({
         "metadata": {"name": format!("{plural}.{GROUP}")},
         "spec": {
@@ -37,6 +46,14 @@ pub(crate) fn definition(kind: &str) -> CustomResourceDefinition {
                         "weight": {"type": "integer", "minimum": 0},
                         "colour": {"type": "string", "enum": ["red", "blue"], "default": "red"},
                         "note": {"type": "string", "maxLength": 8},
+                        "steps": {"type": "array", "items": {"type": "string"}},
+                        "tags": {"type": "array", "items": {"type": "string"}, "x-kubernetes-list-type": "set"},
+                        "ports": ports,
+                        "selector": {
+                            "type": "object", "additionalProperties": {"type": "string"},
+                            "x-kubernetes-map-type": "atomic",
+                        },
+                        "extra": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
                     }},
                     "status": {"type": "object", "properties": {"size": {"type": "integer"}}},
                 }}},
@@ -81,6 +98,15 @@ pub(crate) fn merged(mut object: Value, patch: Value) -> Value {
 
 pub(crate) fn version(object: &Value) -> u64 {
     object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+}
+
+/// The fields of each manager, under `NAME OPERATION` or `NAME OPERATION SUBRESOURCE`.
+pub(crate) fn owners(object: &Value) -> Value {
+    let owner = |entry: &Value| {
+        let words = ["manager", "operation", "subresource"].iter().filter_map(|field| entry[field].as_str());
+        (words.collect::<Vec<_>>().join(" "), entry["fieldsV1"].clone())
+    };
+    object["metadata"]["managedFields"].as_array().into_iter().flatten().map(owner).collect()
 }
 
 pub(crate) fn names(list: &Value) -> Vec<&str> {
@@ -180,6 +206,11 @@ impl Endpoint {
 
     pub(crate) async fn patch(&self, rest: &str, body: Value) -> Answer {
         self.send("PATCH", rest, MERGE, body.to_string()).await
+    }
+
+    /// Further parameters may follow the manager's name, as in `m&force=true`.
+    pub(crate) async fn apply(&self, rest: &str, manager: &str, body: Value) -> Answer {
+        self.send("PATCH", &format!("{rest}?fieldManager={manager}"), APPLY, body.to_string()).await
     }
 
     pub(crate) async fn delete(&self, rest: &str) -> Answer {

@@ -1,6 +1,9 @@
 //! Plain Kubernetes behaviour. With `REGATTA_TEST_KUBECONFIG` set, these tests run against that
 //! cluster instead of the embedded server. They leave their namespaces behind, so use a spare one.
 
+mod apply;
+mod apply_lists;
+mod apply_owners;
 mod built_in_kinds;
 mod custom_resources;
 mod deletion;
@@ -9,11 +12,22 @@ mod metadata_only;
 mod watches;
 mod writes;
 
+use k8s_openapi::api::core::v1::Service;
 use kube::Client;
 use regatta_apiserver::ApiServer;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{DEFINITIONS, Endpoint, connect, definition, eventually, pod};
+use crate::support::{DEFINITIONS, Endpoint, connect, definition, eventually, merged, pod, widget};
+
+/// The Widget `a` with exactly this spec.
+fn with_spec(spec: Value) -> Value {
+    merged(merged(widget("a"), json!({"spec": null})), json!({"spec": spec}))
+}
+
+/// The ConfigMap `a`.
+fn with_data(data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": data})
+}
 
 /// A fresh namespace on the server under test.
 struct Lab {
@@ -27,7 +41,7 @@ impl Lab {
         let (client, _embedded) = match std::env::var("REGATTA_TEST_KUBECONFIG") {
             Ok(path) => (connect(&std::fs::read_to_string(path).unwrap()).await, None),
             Err(_) => {
-                let server = ApiServer::builder().start().await.unwrap();
+                let server = ApiServer::builder().inert::<Service>().start().await.unwrap();
                 (server.client(), Some(server))
             }
         };

@@ -1,0 +1,116 @@
+//! The owners of an object's fields, and how each write changes them.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Conflicts, FieldSet, Layout, changes::Changes, merge};
+
+/// Whoever writes. One name is a different manager for each operation and subresource.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Manager {
+    pub(crate) name: String,
+    pub(crate) operation: Operation,
+    /// Empty for the object itself.
+    pub(crate) subresource: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Operation {
+    Apply,
+    Update,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Ledger {
+    /// None of them is empty.
+    pub(super) holdings: BTreeMap<Manager, Holding>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Holding {
+    pub(super) fields: FieldSet,
+    /// When the manager last changed the object.
+    pub(super) time: Option<Timestamp>,
+}
+
+/// A configuration to apply, whose lists are known to be sound.
+pub(crate) struct Intent<'a> {
+    configuration: &'a Value,
+    layout: &'a Layout,
+    fields: FieldSet,
+}
+
+impl<'a> Intent<'a> {
+    pub(crate) fn new(configuration: &'a Value, layout: &'a Layout) -> Result<Self, String> {
+        Ok(Self { configuration, layout, fields: layout.fields_of(configuration)? })
+    }
+}
+
+impl Ledger {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.holdings.is_empty()
+    }
+
+    /// Records that `manager` turned `old` into `new`.
+    pub(crate) fn update(&mut self, manager: &Manager, old: &Value, new: &Value, layout: &Layout, now: Timestamp) {
+        let Changes { written, removed } = Changes::between(old, new, layout);
+        self.disown(&removed);
+        self.hand_over(&written, manager, now);
+    }
+
+    /// Returns what `live` becomes, and the fields that this took from other managers. Unless the
+    /// apply is forced, taking any must fail it, and this ledger is then to be thrown away.
+    pub(crate) fn apply(
+        &mut self,
+        manager: &Manager,
+        live: &Value,
+        intent: &Intent,
+        now: Timestamp,
+    ) -> (Value, Conflicts) {
+        let Intent { configuration, layout, fields } = intent;
+        let previous = self.holdings.remove(manager).unwrap_or_default();
+        let mut kept = fields.clone();
+        self.holdings.values().for_each(|other| kept.extend(&other.fields));
+        let object = merge::prune(&merge::overlay(live, configuration, layout), layout, &previous.fields, &kept);
+
+        let Changes { written, removed } = Changes::between(live, &object, layout);
+        let taken = self.holdings.iter().map(|(other, holding)| (other.clone(), holding.fields.within(&written)));
+        let conflicts = Conflicts::new(taken);
+        self.disown(&written);
+        self.disown(&removed);
+        if !fields.is_empty() {
+            let time = if object == *live { previous.time } else { Some(now) };
+            self.holdings.insert(manager.clone(), Holding { fields: fields.clone(), time });
+        }
+        (object, conflicts)
+    }
+
+    /// Makes `manager` the only owner of these fields.
+    pub(crate) fn hand_over(&mut self, fields: &FieldSet, manager: &Manager, now: Timestamp) {
+        if !fields.is_empty() {
+            self.disown(fields);
+            let holding = self.holdings.entry(manager.clone()).or_default();
+            holding.fields.extend(fields);
+            holding.time = Some(now);
+        }
+    }
+
+    pub(crate) fn disown(&mut self, fields: &FieldSet) {
+        self.holdings.retain(|_, holding| {
+            holding.fields = holding.fields.without(fields);
+            !holding.fields.is_empty()
+        });
+    }
+
+    /// Whether the two differ at most in their times.
+    pub(crate) fn has_the_owners_of(&self, other: &Self) -> bool {
+        self.owners().eq(other.owners())
+    }
+
+    fn owners(&self) -> impl Iterator<Item = (&Manager, &FieldSet)> {
+        self.holdings.iter().map(|(manager, holding)| (manager, &holding.fields))
+    }
+}

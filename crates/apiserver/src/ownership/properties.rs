@@ -1,0 +1,124 @@
+//! What holds after any series of applies and updates. The seeds are fixed, so a failure repeats.
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{FieldSet, Intent, Layout, Ledger, Manager, Operation, changes::Changes};
+
+const SEEDS: u64 = 200;
+const WRITES: usize = 20;
+
+fn layout() -> Layout {
+    let number = json!({"type": "integer"});
+    let pair = json!({"type": "object", "properties": {"a": number, "b": number}});
+    let schema = json!({"type": "object", "properties": {
+        "pair": pair,
+        "whole": {"type": "object", "x-kubernetes-map-type": "atomic"},
+        "map": {"type": "object", "additionalProperties": pair},
+        "free": {},
+        "list": {"type": "array"},
+        "set": {"type": "array", "x-kubernetes-list-type": "set"},
+        "keyed": {"type": "array", "items": pair, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["k"]},
+    }});
+    Layout::from_schema(&schema, &Value::Null)
+}
+
+/// About half of `all`, in any order.
+fn some<T>(rng: &mut Rng, all: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut chosen: Vec<_> = all.into_iter().filter(|_| rng.bool()).collect();
+    rng.shuffle(&mut chosen);
+    chosen
+}
+
+/// Its few names and values make managers meet often.
+fn object(rng: &mut Rng) -> Value {
+    let pair = |rng: &mut Rng| Value::from_iter(some(rng, ["a", "b"]).into_iter().map(|name| (name, rng.u8(..2))));
+    let map = |rng: &mut Rng| Value::from_iter(some(rng, ["x", "y"]).into_iter().map(|name| (name, pair(rng))));
+    let keyed = some(rng, 0..3).into_iter().map(|key| {
+        let mut item = pair(rng);
+        item["k"] = key.into();
+        item
+    });
+    let fields = [
+        ("keyed", keyed.collect()),
+        ("pair", pair(rng)),
+        ("whole", pair(rng)),
+        ("map", map(rng)),
+        ("free", map(rng)),
+        ("list", some(rng, 0..2).into()),
+        ("set", some(rng, 0..4).into()),
+    ];
+    some(rng, fields).into_iter().collect()
+}
+
+fn manager(rng: &mut Rng, operation: Operation) -> Manager {
+    Manager { name: rng.char('a'..='c').into(), operation, subresource: String::new() }
+}
+
+fn present(object: &Value, layout: &Layout) -> FieldSet {
+    Changes::between(&json!({}), object, layout).written
+}
+
+#[test]
+fn an_apply_gets_its_way_reports_what_it_takes_and_is_idempotent() {
+    let (layout, now) = (layout(), Timestamp::UNIX_EPOCH);
+    let (mut contested, mut peaceful) = (0, 0);
+    for seed in 0..SEEDS {
+        let rng = &mut Rng::with_seed(seed);
+        let (mut live, mut ledger) = (json!({}), Ledger::default());
+        for _ in 0..WRITES {
+            let (sent, before) = (object(rng), ledger.clone());
+            if rng.u8(..4) == 0 {
+                ledger.update(&manager(rng, Operation::Update), &live, &sent, &layout, now);
+                live = sent;
+            } else {
+                let (manager, intent) = (manager(rng, Operation::Apply), Intent::new(&sent, &layout).unwrap());
+                let (applied, conflicts) = ledger.apply(&manager, &live, &intent, now);
+                let Changes { written, removed } = Changes::between(&sent, &applied, &layout);
+                let named = layout.fields_of(&sent).unwrap();
+                assert!(named.within(&written).is_empty() && named.within(&removed).is_empty(), "seed {seed}");
+
+                if conflicts.is_empty() {
+                    peaceful += 1;
+                    let Changes { written, removed } = Changes::between(&live, &applied, &layout);
+                    for (other, holding) in before.holdings.iter().filter(|(other, _)| **other != manager) {
+                        assert!(holding.fields.within(&written).is_empty(), "seed {seed}");
+                        let may_lose_an_item = other.operation == Operation::Update;
+                        assert!(may_lose_an_item || holding.fields.within(&removed).is_empty(), "seed {seed}");
+                    }
+                } else {
+                    contested += 1;
+                }
+
+                let mut again = ledger.clone();
+                let (reapplied, conflicts) = again.apply(&manager, &applied, &intent, Timestamp::MAX);
+                assert!(conflicts.is_empty(), "seed {seed}");
+                assert_eq!((&reapplied, &again), (&applied, &ledger), "seed {seed}");
+                live = applied;
+            }
+            for holding in ledger.holdings.values() {
+                assert_eq!(holding.fields.without(&present(&live, &layout)), FieldSet::default(), "seed {seed}");
+            }
+            assert_eq!(Ledger::decode(&ledger.encode("v1")).as_ref(), Some(&ledger), "seed {seed}");
+        }
+    }
+    assert!(contested > SEEDS && peaceful > SEEDS, "both outcomes are common: {contested} and {peaceful}");
+}
+
+#[test]
+fn no_value_is_left_once_every_applier_has_withdrawn() {
+    let (layout, nothing) = (layout(), json!({}));
+    for seed in 0..SEEDS {
+        let rng = &mut Rng::with_seed(seed);
+        let mut writes: Vec<_> = (0..WRITES).map(|_| (manager(rng, Operation::Apply), object(rng))).collect();
+        writes.extend(writes.clone().into_iter().map(|(manager, _)| (manager, nothing.clone())));
+        let (mut live, mut ledger) = (nothing.clone(), Ledger::default());
+        for (manager, sent) in writes {
+            (live, _) = ledger.apply(&manager, &live, &Intent::new(&sent, &layout).unwrap(), Timestamp::UNIX_EPOCH);
+        }
+        // Nobody owns an empty set or keyed list, so nobody takes one away.
+        let is_hollow = crate::json::entries(&live).all(|(_, value)| *value == json!([]));
+        assert!(ledger.is_empty() && is_hollow, "seed {seed}: {live}");
+    }
+}

@@ -1,0 +1,114 @@
+//! Keeping `managedFields` through ordinary writes.
+//!
+//! An object has none until it is first applied, and until then its writes do no work for them.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Part, Request};
+use crate::{
+    catalog::{Nature, Resource},
+    failure::Outcome,
+    json,
+    metadata::MANAGED_FIELDS,
+    ownership::{Ledger, Manager, Operation, client_side},
+};
+
+/// Stands for whoever wrote an object while nobody kept track.
+const FORMER_WRITERS: &str = "before-first-apply";
+
+impl Request<'_> {
+    pub(super) fn manager(&self, operation: Operation) -> Manager {
+        Manager { name: self.manager.into(), operation, subresource: self.subresource.unwrap_or_default().into() }
+    }
+
+    /// Gives the caller the fields that `sent` changes. `old` is null on create.
+    pub(super) fn track(&self, sent: &mut Value, old: &Value, part: Part) -> Outcome<()> {
+        let resource = self.resource;
+        let offered = if let Part::Whole = part { json::at(sent, MANAGED_FIELDS) } else { &Value::Null };
+        // A client that drops or garbles the entries does not mean to change them.
+        let mut ledger = match offered {
+            Value::Null => stored(old),
+            _ if *offered == json!([]) || *offered == json!([{}]) => Ledger::default(),
+            _ => Ledger::decode(offered).unwrap_or_else(|| stored(old)),
+        };
+        if !ledger.is_empty() {
+            let [old, new] = [old, sent].map(|object| ownable(object, resource, part));
+            ledger.update(&self.manager(Operation::Update), &old, &new, resource.layout(), Timestamp::now());
+        }
+        record(&ledger, sent, resource)
+    }
+}
+
+pub(super) fn stored(object: &Value) -> Ledger {
+    Ledger::decode(json::at(object, MANAGED_FIELDS)).unwrap_or_default()
+}
+
+pub(super) fn record(ledger: &Ledger, object: &mut Value, resource: &Resource) -> Outcome<()> {
+    let entries = if ledger.is_empty() { Value::Null } else { ledger.encode(&resource.api_version()) };
+    json::check_depth(&entries, 2)?;
+    json::set(object, MANAGED_FIELDS, entries);
+    Ok(())
+}
+
+/// The owners that an object's first apply meets.
+pub(super) fn presumed(object: &Value, resource: &Resource, now: Timestamp) -> Ledger {
+    let updater = |name: &str, subresource: &str| Manager {
+        name: name.into(),
+        operation: Operation::Update,
+        subresource: subresource.into(),
+    };
+    let (mut ledger, layout) = (Ledger::default(), resource.layout());
+    let (nothing, whole) = (json!({"metadata": {}}), ownable(object, resource, Part::Whole));
+    ledger.update(&updater(FORMER_WRITERS, ""), &nothing, &whole, layout, now);
+    if resource.has_status {
+        ledger.update(
+            &updater(FORMER_WRITERS, "status"),
+            &json!({}),
+            &json!({"status": object["status"]}),
+            layout,
+            now,
+        );
+    }
+    // kubectl takes over every field of the manager that owns its annotation, and then removes those
+    // that its file lacks. So that manager must hold only what kubectl wrote.
+    ledger.hand_over(&client_side::fields(&whole, layout), &updater(client_side::MANAGER, ""), now);
+    ledger
+}
+
+/// What a write to `part` can come to own of an object. It always has `metadata`.
+pub(super) fn ownable(object: &Value, resource: &Resource, part: Part) -> Value {
+    let metadata: &[&str] = match (part, &resource.nature) {
+        (Part::Whole, _) => &["annotations", "finalizers", "generateName", "labels", "ownerReferences"],
+        (Part::Status, Nature::BuiltIn(_)) => &["annotations", "labels"],
+        (Part::Status | Part::Scale(_), _) => &[],
+    };
+    let mut owned = json!({"metadata": {}});
+    for field in metadata {
+        json::copy(object, &format!("metadata.{field}"), &mut owned);
+    }
+    match part {
+        Part::Status => json::copy(object, "status", &mut owned),
+        Part::Scale(paths) => json::copy(object, &paths.spec_replicas, &mut owned),
+        Part::Whole => {
+            for (field, value) in json::entries(object) {
+                let is_elsewhere = field == "status" && resource.has_status;
+                if !is_elsewhere && !matches!(field.as_str(), "apiVersion" | "kind" | "metadata") {
+                    owned[field] = value.clone();
+                }
+            }
+        }
+    }
+    owned
+}
+
+/// Whether a write changes nothing, or only the times in `managedFields`. That happens when
+/// defaults or hooks undo what the caller changed, and must not raise the version.
+pub(super) fn is_unchanged(object: &Value, old: &Value) -> bool {
+    if json::at(object, MANAGED_FIELDS) == json::at(old, MANAGED_FIELDS) {
+        return object == old;
+    }
+    let mut rest = object.clone();
+    json::copy(old, MANAGED_FIELDS, &mut rest);
+    rest == *old && stored(object).has_the_owners_of(&stored(old))
+}
