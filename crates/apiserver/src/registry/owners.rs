@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Part, Request};
 use crate::{
-    catalog::{Nature, Resource},
+    catalog::Resource,
     failure::Outcome,
     json,
     metadata::MANAGED_FIELDS,
@@ -76,15 +76,11 @@ pub(super) fn presumed(object: &Value, resource: &Resource, now: Timestamp) -> L
     ledger
 }
 
-/// What a write to `part` can come to own of an object. It always has `metadata`.
+/// What a write to `part` can come to own of an object. It always has `metadata`: as in
+/// Kubernetes, a write to `/status` owns the metadata that it sends, even where that is then ignored.
 pub(super) fn ownable(object: &Value, resource: &Resource, part: Part) -> Value {
-    let metadata: &[&str] = match (part, &resource.nature) {
-        (Part::Whole, _) => &["annotations", "finalizers", "generateName", "labels", "ownerReferences"],
-        (Part::Status, Nature::BuiltIn(_)) => &["annotations", "labels"],
-        (Part::Status | Part::Scale(_), _) => &[],
-    };
     let mut owned = json!({"metadata": {}});
-    for field in metadata {
+    for field in ["annotations", "finalizers", "generateName", "labels", "ownerReferences"] {
         json::copy(object, &format!("metadata.{field}"), &mut owned);
     }
     match part {

@@ -110,6 +110,10 @@ async fn status_has_owners_of_its_own() {
         r#"Apply failed with 1 conflict: conflict with "m" with subresource "status": .status.size"#
     );
     assert_eq!(widgets.apply("/a", "m", widget("a")).await.ok(), reported);
+
+    let labelled = |tier| merged(report(2), json!({"metadata": {"labels": {"tier": tier}}}));
+    widgets.apply("/a", "m", labelled("web")).await.ok();
+    assert_eq!(widgets.apply("/a/status", "m", labelled("db")).await.code, 409, "though it would be ignored");
 }
 
 #[tokio::test]
