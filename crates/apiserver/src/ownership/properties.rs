@@ -49,7 +49,8 @@ fn object(rng: &mut Rng) -> Value {
         ("list", some(rng, 0..2).into()),
         ("set", some(rng, 0..4).into()),
     ];
-    some(rng, fields).into_iter().collect()
+    // Nobody owns an empty set or keyed list, so one comes and goes outside these rules.
+    some(rng, fields).into_iter().filter(|(_, value)| *value != json!([])).collect()
 }
 
 fn manager(rng: &mut Rng, operation: Operation) -> Manager {
@@ -117,8 +118,6 @@ fn no_value_is_left_once_every_applier_has_withdrawn() {
         for (manager, sent) in writes {
             (live, _) = ledger.apply(&manager, &live, &Intent::new(&sent, &layout).unwrap(), Timestamp::UNIX_EPOCH);
         }
-        // Nobody owns an empty set or keyed list, so nobody takes one away.
-        let is_hollow = crate::json::entries(&live).all(|(_, value)| *value == json!([]));
-        assert!(ledger.is_empty() && is_hollow, "seed {seed}: {live}");
+        assert!(ledger.is_empty() && live == nothing, "seed {seed}: {live}");
     }
 }
