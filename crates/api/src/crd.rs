@@ -28,6 +28,8 @@ const REPLICA_COLUMNS: &[Column] = &[
 ];
 
 /// The definitions of the five stored kinds. GameServerAllocation is served, but never stored.
+///
+/// Use these, and not `GameServer::crd()`: that has a status subresource, which the real kind lacks.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         without_status_subresource(with_columns(GameServer::crd(), SERVER_COLUMNS)),

@@ -84,6 +84,11 @@ impl Builder {
         self
     }
 
+    /// Like [`crd`](Self::crd), for several.
+    pub fn crds(self, definitions: impl IntoIterator<Item = CustomResourceDefinition>) -> Self {
+        definitions.into_iter().fold(self, Self::crd)
+    }
+
     /// Also serves `K`, which is any kind in `k8s-openapi`, with `/status` if it has a status.
     ///
     /// Its objects are type-checked, stored, watched and collected as garbage, and that is all: a

@@ -61,7 +61,7 @@ impl Orchestrator {
 impl Rig {
     /// With the nodes `n1` and `n2`, at 192.0.2.1 and 192.0.2.2.
     pub(crate) async fn new() -> Self {
-        let mut builder = regatta_api::crds().into_iter().fold(ApiServer::builder(), |builder, crd| builder.crd(crd));
+        let mut builder = ApiServer::builder().crds(regatta_api::crds());
         for rules in admission::rules() {
             builder = builder.mutate(&rules.group, &rules.plural, move |mut review: Review| {
                 (rules.mutate)(&mut review.object, review.old_object.as_ref());

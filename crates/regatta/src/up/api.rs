@@ -57,12 +57,10 @@ impl Backends {
 
 pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends) -> anyhow::Result<ApiServer> {
     let mut builder = ApiServer::builder()
+        .crds(regatta_api::crds())
         .data_dir(data.api_dir()?)
         .listen((options.api_address, options.api_port).into())
         .also_known_as(options.address);
-    for crd in regatta_api::crds() {
-        builder = builder.crd(crd);
-    }
     for admission::Rules { group, plural, mutate, validate } in admission::rules() {
         builder = builder
             .mutate(&group, &plural, move |mut review: Review| {

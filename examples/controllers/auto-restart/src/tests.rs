@@ -1,7 +1,7 @@
 use std::{future::pending, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, CustomResourceExt, ResourceExt, api::Patch};
+use kube::{Api, ResourceExt, api::Patch};
 use regatta_api::GameServer;
 use regatta_apiserver::{ApiServer, Verb};
 use regatta_runtime::{Manager, Metrics};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 async fn api() -> (ApiServer, Api<GameServer>) {
-    let api = ApiServer::builder().crd(GameServer::crd()).start().await.unwrap();
+    let api = ApiServer::builder().crds(regatta_api::crds()).start().await.unwrap();
     let servers = Api::default_namespaced(api.client());
     (api, servers)
 }

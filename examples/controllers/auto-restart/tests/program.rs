@@ -7,14 +7,12 @@ use std::{
     process::{Command, Stdio},
 };
 
-use kube::CustomResourceExt;
-use regatta_api::GameServer;
 use regatta_apiserver::ApiServer;
 use rustix::process::{Pid, Signal, kill_process};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_serves_metrics_and_exits_with_zero_on_sigterm() {
-    let api = ApiServer::builder().crd(GameServer::crd()).listen(([127, 0, 0, 1], 0).into()).start().await.unwrap();
+    let api = ApiServer::builder().crds(regatta_api::crds()).listen(([127, 0, 0, 1], 0).into()).start().await.unwrap();
     let kubeconfig = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&kubeconfig, api.kubeconfig()).unwrap();
     let mut program = Command::new(env!("CARGO_BIN_EXE_auto-restart"));

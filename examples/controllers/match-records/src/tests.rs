@@ -5,7 +5,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, CustomResourceExt, ResourceExt, api::Patch, config::Kubeconfig};
+use kube::{Api, ResourceExt, api::Patch, config::Kubeconfig};
 use regatta_api::GameServer;
 use regatta_apiserver::ApiServer;
 use regatta_runtime::{Endpoints, Manager};
@@ -14,7 +14,7 @@ use tokio::{net::TcpListener, sync::mpsc};
 
 #[tokio::test]
 async fn a_record_follows_its_match_and_goes_once_the_service_has_heard_of_the_end() {
-    let kit = ApiServer::builder().crd(GameServer::crd()).start().await.unwrap();
+    let kit = ApiServer::builder().crds(regatta_api::crds()).start().await.unwrap();
     let client = cluster().await.unwrap_or_else(|| kit.client());
     let (servers, records) =
         (Api::<GameServer>::default_namespaced(client.clone()), Api::<ConfigMap>::default_namespaced(client.clone()));
