@@ -8,6 +8,9 @@ spec:
   replicas: 3
   template:
     spec:
+      counters:
+        players:
+          capacity: 8
       ports:
         - name: default
           containerPort: 7654 # Matters only in a container. A process listens on $PORT.

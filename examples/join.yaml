@@ -1,4 +1,4 @@
-# Seats one player. The Fleet's template needs `counters: {players: {capacity: N}}`.
+# Seats one player in the Fleet of fleet.yaml: in a running match that has room, or else in a new one.
 apiVersion: allocation.agones.dev/v1
 kind: GameServerAllocation
 spec:
@@ -11,6 +11,9 @@ spec:
           minAvailable: 1
     - matchLabels:
         agones.dev/fleet: arena
+      counters:
+        players:
+          minAvailable: 1
   counters:
     players:
       action: Increment

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use regatta_allocator::{Clusters, Outcome, Request};
+use regatta_api::allocation::AllocationState;
 use regatta_runtime::Leadership;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -44,7 +45,16 @@ impl Dispatcher {
             let message = "a request with an id needs the leader, and none answers; nothing was taken";
             return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
         }
-        self.clusters.allocate(request).await
+        if request.wait().is_zero() || request.dry_run || self.leadership.is_leader() {
+            return self.clusters.allocate(request).await;
+        }
+        // Only the leader's queue keeps the order, and wakes a Fleet. So this looks once, and sends it back.
+        let (answer, warnings) = self.clusters.allocate(request.waiting_at_most(Duration::ZERO)).await?;
+        if answer.status.as_ref().is_some_and(|status| status.state == AllocationState::UnAllocated) {
+            let message = "no server is free, and no leader answers to wait for one; nothing was taken";
+            return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
+        }
+        Ok((answer, warnings))
     }
 
     async fn ask_leader(&self, request: Request) -> Forwarded {
@@ -78,11 +88,12 @@ async fn dispatch<Asked: Future<Output = Forwarded>, Allocated: Future<Output = 
                 // Allocating again could take a second server without the caller's knowledge.
                 Forwarded::Unanswered(why) => return Err(leader_lost(&why)),
             }
+            let is_last_turn = arrived_at.elapsed() >= PATIENCE.max(request.wait());
             let outcome = allocate_here(rest()).await;
             if !is_unavailable(&outcome) {
                 return outcome;
             }
-            if arrived_at.elapsed() >= PATIENCE.max(request.wait()) {
+            if is_last_turn {
                 return lost_reply.map_or(outcome, |why| Err(leader_lost(&why)));
             }
             sleep(PAUSE).await;

@@ -10,7 +10,7 @@ use regatta_api::{
 
 const LARGEST_LIST: i64 = 1000;
 
-/// Gives the actions that had to be left out. As in Agones, they do not fail the allocation.
+/// Gives the actions that had to be left out or cut short. As in Agones, they do not fail the allocation.
 pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) -> Vec<String> {
     server.labels_mut().extend(spec.metadata.labels.clone());
     server.annotations_mut().extend(spec.metadata.annotations.clone());
@@ -20,7 +20,10 @@ pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) ->
     let mut skipped = Vec::new();
     for (key, action) in &spec.counters {
         match status.counters.get_mut(key) {
-            Some(counter) => change_counter(counter, action),
+            Some(counter) => {
+                let is_whole = change_counter(counter, action);
+                skipped.extend((!is_whole).then(|| format!("the counter {key:?} stopped at its bound")));
+            }
             None => skipped.push(format!("the server has no counter {key:?}")),
         }
     }
@@ -30,14 +33,18 @@ pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) ->
             skipped.push(format!("the capacity of the list {key:?} cannot exceed {LARGEST_LIST}"));
         }
         match status.lists.get_mut(key) {
-            Some(list) => change_list(list, capacity, action),
+            Some(list) => {
+                let is_whole = change_list(list, capacity, action);
+                skipped.extend((!is_whole).then(|| format!("the list {key:?} had no room for all values")));
+            }
             None => skipped.push(format!("the server has no list {key:?}")),
         }
     }
     skipped
 }
 
-fn change_counter(counter: &mut Counter, action: &CounterAction) {
+/// False if the action was cut short.
+fn change_counter(counter: &mut Counter, action: &CounterAction) -> bool {
     counter.capacity = action.capacity.unwrap_or(counter.capacity);
     let (count, amount) = (counter.count.min(counter.capacity), action.amount.unwrap_or(0));
     let moved = match action.action {
@@ -45,20 +52,24 @@ fn change_counter(counter: &mut Counter, action: &CounterAction) {
         _ => count.saturating_add(amount),
     };
     counter.count = moved.min(counter.capacity).max(0);
+    counter.count == moved
 }
 
-fn change_list(list: &mut List, capacity: Option<i64>, action: &ListAction) {
+/// False if the action was cut short.
+fn change_list(list: &mut List, capacity: Option<i64>, action: &ListAction) -> bool {
     list.capacity = capacity.unwrap_or(list.capacity);
     let room = usize::try_from(list.capacity).unwrap_or(0);
     list.values.truncate(room);
 
     let mut present: HashSet<_> = list.values.iter().collect();
-    let new = action.add_values.iter().filter(|value| present.insert(value));
-    let new: Vec<_> = new.take(room - list.values.len()).cloned().collect();
+    let new: Vec<_> = action.add_values.iter().filter(|value| present.insert(value)).cloned().collect();
     list.values.extend(new);
+    let is_whole = list.values.len() <= room;
+    list.values.truncate(room);
 
     let deleted: HashSet<_> = action.delete_values.iter().collect();
     list.values.retain(|value| !deleted.contains(value));
+    is_whole
 }
 
 #[cfg(test)]
@@ -108,5 +119,8 @@ mod tests {
         let (status, skipped) = after(json!({"counters": {"players": {"capacity": 1}}, "lists": lists}));
         assert_eq!(status["lists"], json!({"players": {"capacity": 4, "values": ["a", "b", "c"]}}));
         assert_eq!(skipped.len(), 3, "{skipped:?}");
+
+        let (rooms, players) = (json!({"action": "Increment", "amount": 8}), json!({"addValues": ["c", "d", "e"]}));
+        assert_eq!(after(json!({"counters": {"rooms": rooms}, "lists": {"players": players}})).1.len(), 2);
     }
 }

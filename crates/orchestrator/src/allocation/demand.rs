@@ -16,6 +16,9 @@ pub(crate) struct Outlook {
     pub(crate) wanted: Vec<Arc<GameServer>>,
 }
 
+/// Keeps the cost in line with the queue.
+const MOST_SERVERS_TRIED: usize = 64;
+
 /// Seats the requests in order on servers that do not exist yet, so that joins which share one count once.
 pub(super) fn wanted_servers<'a>(fleet: &Fleet, waiting: impl Iterator<Item = &'a Request>) -> Vec<Arc<GameServer>> {
     let mut waiting = waiting.peekable();
@@ -33,13 +36,17 @@ pub(super) fn wanted_servers<'a>(fleet: &Fleet, waiting: impl Iterator<Item = &'
         let turn_of = |server| {
             request.filters.iter().position(|filter| filter.accepts(server)).filter(|_| request.accepts(server))
         };
-        let (joins, opens) = (wanted.last().and_then(turn_of), turn_of(&fresh));
-        if opens.is_some() && joins.is_none_or(|joins| Some(joins) > opens) {
-            wanted.push(fresh.clone());
-        }
-        if let Some(server) = wanted.last_mut().filter(|_| joins.or(opens).is_some()) {
-            actions::apply(request.spec(), server);
-        }
+        let latest = wanted.iter().enumerate().rev().take(MOST_SERVERS_TRIED);
+        let joins = latest.filter_map(|(place, server)| Some((turn_of(server)?, place))).min();
+        let place = match (joins, turn_of(&fresh)) {
+            (Some((turn, place)), opens) if opens.is_none_or(|opens| turn <= opens) => place,
+            (_, Some(_)) => {
+                wanted.push(fresh.clone());
+                wanted.len() - 1
+            }
+            _ => continue,
+        };
+        actions::apply(request.spec(), &mut wanted[place]);
     }
     wanted.into_iter().map(Arc::new).collect()
 }
@@ -69,6 +76,16 @@ mod tests {
         assert_eq!(seats("ns", json!([with_room, {}])), [2, 2, 1]);
         assert_eq!(seats("ns", json!([{}, with_room])), [1; 5]);
         assert_eq!(seats("ns", json!([{"matchLabels": {keys::FLEET: "fleet", "mode": "duel"}}])), [1; 5]);
+    }
+
+    #[test]
+    fn joins_for_different_maps_share_servers_however_they_are_interleaved() {
+        let join = |map| {
+            let running = json!({"gameServerState": "Allocated", "matchLabels": {"map": map}});
+            Request::parse("ns", &json!({"spec": {"selectors": [running, {}], "metadata": {"labels": {"map": map}}}}))
+                .unwrap()
+        };
+        assert_eq!(wanted_servers(&fleet("game:1", 0), ["a", "b", "a", "b"].map(join).iter()).len(), 2);
     }
 
     #[test]

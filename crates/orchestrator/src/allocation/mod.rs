@@ -145,7 +145,7 @@ fn reply(request: &Request, answer: Answer) -> Result<(GameServerAllocation, Vec
             return Err(failure(429, "TooManyRequests", &format!("{MOST_WAITING} requests are waiting already")));
         }
         Answer::Closed => {
-            return Err(failure(503, "ServiceUnavailable", "this replica is stopping or does not lead; try again"));
+            return Err(failure(503, "ServiceUnavailable", "Regatta is stopping or changing its leader; try again"));
         }
         Answer::Failed(why) => return Err(failure(500, "InternalError", &why)),
     }

@@ -6,7 +6,7 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use kube::ResourceExt;
-use regatta_api::{GameServer, allocation::GameServerAllocationSpec, keys};
+use regatta_api::{GameServer, GameServerState, allocation::GameServerAllocationSpec, keys};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 
@@ -39,10 +39,10 @@ fn short_digest(text: &str, bytes: usize) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..bytes])
 }
 
-/// The annotation, while it counts: a server that is no longer in use is nobody's.
+/// The annotation, while it counts: a server that is no longer Allocated is nobody's.
 pub(super) fn text(server: &GameServer) -> &str {
     let stored = server.annotations().get(keys::RECEIPTS);
-    stored.filter(|_| server.state().is_in_use() && !server.is_leaving()).map_or("", String::as_str)
+    stored.filter(|_| server.state() == GameServerState::Allocated && !server.is_leaving()).map_or("", String::as_str)
 }
 
 pub(super) fn of(server: &GameServer) -> impl Iterator<Item = Receipt<&str>> {
@@ -70,7 +70,7 @@ pub(super) fn extended(server: &GameServer, new: &[&Receipt], now: Timestamp) ->
 mod tests {
     use std::sync::Arc;
 
-    use regatta_api::GameServerState::{self, Allocated, Ready};
+    use regatta_api::GameServerState::{Allocated, Ready, Reserved};
     use serde_json::Value;
 
     use super::*;
@@ -106,14 +106,14 @@ mod tests {
     }
 
     #[test]
-    fn an_id_is_kept_for_ten_minutes_among_the_latest_thousand_while_the_server_is_in_use() {
+    fn an_id_is_kept_for_ten_minutes_among_the_latest_thousand_while_the_server_is_allocated() {
         let receipts: Vec<_> = (0..=1000).map(|number| receipt(&number.to_string(), json!({}))).collect();
         let text = extended(&server_on("n", "a", Ready), &Vec::from_iter(&receipts), at(0));
         let server = holding(Allocated, text.clone());
 
         assert!(of(&server).map(|receipt| receipt.id).eq(receipts[1..].iter().map(|receipt| &receipt.id)));
         assert_eq!([600, 601].map(|second| extended(&server, &[], at(second))), [text.clone(), None]);
-        assert_eq!(of(&holding(Ready, text)).count(), 0);
+        assert_eq!([Ready, Reserved].map(|state| of(&holding(state, text.clone())).count()), [0, 0]);
     }
 
     #[test]

@@ -32,13 +32,16 @@ pub(crate) struct Request {
 impl Request {
     pub(crate) fn parse(namespace: &str, body: &Value) -> Result<Self, Box<Status>> {
         let mut body = body.clone();
-        if let Some(fields) = body.as_object_mut() {
-            // A client may send back an earlier answer, and needs neither metadata nor a spec.
-            fields.remove("status");
-            for part in ["metadata", "spec"] {
-                if fields.get(part).is_none_or(Value::is_null) {
-                    fields.insert(part.into(), Value::Object(Default::default()));
-                }
+        let is_allocation = body["kind"].as_str().is_none_or(|kind| ["", "GameServerAllocation"].contains(&kind));
+        // Anything else would read as a request for any server.
+        let Some(fields) = body.as_object_mut().filter(|_| is_allocation) else {
+            return Err(Status::failure("the body is no GameServerAllocation", "BadRequest").with_code(400).boxed());
+        };
+        // A client may send back an earlier answer, and needs neither metadata nor a spec.
+        fields.remove("status");
+        for part in ["metadata", "spec"] {
+            if fields.get(part).is_none_or(Value::is_null) {
+                fields.insert(part.into(), Value::Object(Default::default()));
             }
         }
         let refuse = |errors| refusal::<GameServerAllocation>(&body, errors);
@@ -106,4 +109,18 @@ pub(super) fn describe(server: &GameServer) -> GameServerAllocationStatus {
     status.counters = found.counters;
     status.lists = found.lists;
     status
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn another_kind_or_no_object_is_refused_rather_than_given_any_server() {
+        for body in [json!({"kind": "Fleet", "spec": {}}), json!(null), json!([])] {
+            assert_eq!(Request::parse("ns", &body).unwrap_err().code, 400, "{body}");
+        }
+    }
 }

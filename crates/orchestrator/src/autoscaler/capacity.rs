@@ -91,12 +91,12 @@ pub(super) fn decide(kind: PriorityType, buffer: &CapacityBuffer, observed: &Obs
     })
 }
 
-/// The servers once the waiting requests have theirs: unused ones first, and then new ones up to `most`.
+/// The servers once the waiting requests have theirs: those that are starting first, and then new ones up to `most`.
 fn with_demand_met(observed: &Observed, most: i64) -> Vec<Arc<GameServer>> {
     let mut wanted = observed.outlook.wanted.iter();
     let staying = observed.outlook.servers.iter().filter(|server| !server.is_leaving());
     let mut servers: Vec<_> = staying
-        .map(|server| if server.state().is_in_use() { server } else { wanted.next().unwrap_or(server) })
+        .map(|server| if server.state().is_before_ready() { wanted.next().unwrap_or(server) } else { server })
         .collect();
     servers.extend(wanted.take(usize::try_from(most).unwrap_or(0).saturating_sub(servers.len())));
     servers.into_iter().cloned().collect()
@@ -172,7 +172,8 @@ mod tests {
     #[test]
     fn waiting_requests_count_as_seated_whether_or_not_their_servers_have_been_made() {
         for starting in [0, 2, 4] {
-            let outlook = Outlook { servers: servers(&[10], starting), wanted: servers(&[10, 10, 4], 0) };
+            let started = [servers(&[10], 0), vec![seating(GameServerState::Scheduled, 0); starting]].concat();
+            let outlook = Outlook { servers: started, wanted: servers(&[10, 10, 4], 0) };
             assert_eq!(verdict_on(&outlook, json!(10), 0, 99), Verdict::scale(5, false));
             assert_eq!(verdict_on(&outlook, json!(10), 0, 50), Verdict::scale(5, false));
         }

@@ -110,8 +110,10 @@ fn single(
 fn warm(buffer: &Buffer, Outlook { servers, wanted }: &Outlook) -> Result<Verdict, String> {
     let count = |state| servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count();
     let allocated = (count(GameServerState::Allocated) + wanted.len()) as i128;
-    // Reserved servers count as buffer, but a waiting request cannot have one.
-    let unavailable = if wanted.is_empty() { 0 } else { count(GameServerState::Reserved) as i128 };
+    // Reserved and Ready servers count as buffer, but none of them suits those who wait. The second
+    // number is capped, or a build that never suits them would grow to its maximum.
+    let unsuited = count(GameServerState::Reserved) + count(GameServerState::Ready).min(wanted.len());
+    let unavailable = if wanted.is_empty() { 0 } else { unsuited as i128 };
     let size = buffer.buffer_size.clone().unwrap_or_default();
     // A percentage of nothing is nothing, and a Fleet with no server could never be allocated from.
     let least = i128::from(matches!(size, Amount::Percent(_)));
@@ -188,6 +190,20 @@ mod tests {
         let verdicts = [0, 1, 9].map(|wanted| decision_with_demand(buffer(json!(0), 0, 5), 0, wanted).verdict);
         assert_eq!(verdicts, [Verdict::scale(0, false), Verdict::scale(3, false), Verdict::scale(5, true)]);
         assert_eq!(decision_with_demand(buffer(json!(4), 0, 99), 1, 2).verdict, Verdict::scale(7, false));
+    }
+
+    #[test]
+    fn a_ready_server_that_suits_no_waiting_request_does_not_stand_in_for_a_new_one() {
+        let some = |state, count| vec![server_on("n", "gs", state); count];
+        let zero = serde_json::from_value(json!({"bufferSize": 0, "maxReplicas": 99})).unwrap();
+        let outlook = |ready| Outlook {
+            servers: some(GameServerState::Ready, ready),
+            wanted: some(GameServerState::Allocated, 1),
+        };
+        assert_eq!(
+            [1, 2].map(|ready| warm(&zero, &outlook(ready))),
+            [Ok(Verdict::scale(2, false)), Ok(Verdict::scale(2, false))]
+        );
     }
 
     #[test]

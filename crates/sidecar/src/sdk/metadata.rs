@@ -7,8 +7,8 @@ use tonic::Status;
 use super::{Answer, Sdk};
 use crate::{changes::Change, proto::Empty};
 
-/// The rest is left for the annotations that the game's later writes bring along.
-const MOST_ANNOTATION_BYTES: usize = names::MAX_ANNOTATIONS_SIZE - 1024;
+/// The rest is left for the marks of later writes, and the receipts of request ids.
+const MOST_ANNOTATION_BYTES: usize = names::MAX_ANNOTATIONS_SIZE - (40 << 10);
 
 impl Sdk {
     pub(crate) fn set_label(&self, key: &str, value: &str) -> Answer {
@@ -26,7 +26,7 @@ impl Sdk {
             let others = ledger.annotations().into_iter().filter(|(other, _)| **other != key);
             let size = others.map(|(key, value)| key.len() + value.len()).sum::<usize>() + key.len() + value.len();
             if size > MOST_ANNOTATION_BYTES {
-                return Err(Status::invalid_argument("the server's annotations would be larger than 255 KiB"));
+                return Err(Status::invalid_argument("the server's annotations would be larger than 216 KiB"));
             }
             Ok(Change::Annotation { key, value: value.into() })
         })?;

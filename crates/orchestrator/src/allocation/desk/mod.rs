@@ -80,6 +80,8 @@ struct Open {
     has_left: bool,
     /// It was in a write that was refused, and may have been the cause.
     goes_alone: bool,
+    /// The servers that refused it, with why. The fault may be theirs.
+    refusals: Vec<(Key, String)>,
     conflicts: u32,
     errors: u32,
 }
@@ -128,8 +130,16 @@ impl Desk {
         }
         self.tickets_by_id.extend(request.receipt.as_ref().map(|receipt| (receipt.id.clone(), ticket)));
         let may_wait = !request.wait.is_zero();
-        let open =
-            Open { request, promised: None, may_wait, has_left: false, goes_alone: false, conflicts: 0, errors: 0 };
+        let open = Open {
+            request,
+            promised: None,
+            may_wait,
+            has_left: false,
+            goes_alone: false,
+            refusals: Vec::new(),
+            conflicts: 0,
+            errors: 0,
+        };
         self.open.insert(ticket, open);
 
         self.place(ticket);

@@ -8,6 +8,7 @@ use regatta_runtime::Key;
 use super::{Answer, Desk, Open, Ticket};
 use crate::allocation::{
     actions,
+    pool::Standing,
     request::{Request, describe},
     write::Grant,
 };
@@ -43,8 +44,16 @@ impl Desk {
         if twins_server.is_some() {
             return self.set_aside(ticket, twins_server);
         }
-        if let Some(server) = self.pool.choose(&request, &self.standing) {
+        let refusals = &self.open[&ticket].refusals;
+        let standing = |server: &GameServer| match refusals.iter().any(|(key, _)| *key == Key::of(server)) {
+            true => Standing::Doomed,
+            false => (self.standing)(server),
+        };
+        if let Some(server) = self.pool.choose(&request, &standing) {
             return self.promise(ticket, GameServer::clone(server), &request);
+        }
+        if let Some((_, why)) = refusals.last() {
+            return self.answer(ticket, Answer::Failed(why.clone()));
         }
         match may_wait {
             true if self.is_closed => self.answer(ticket, Answer::Closed),
@@ -57,9 +66,14 @@ impl Desk {
     }
 
     /// Nobody is refused for the sake of a promise, which may yet fall through.
+    ///
+    /// It is the line that will move last, so that the surplus of a burst is not placed anew after every write.
     fn line_that_may_make_room(&self, request: &Request) -> Option<Key> {
-        let has_room = |key: &&Key| self.known.get(key).is_some_and(|stored| request.accepts(stored));
-        self.lines.keys().filter(has_room).min().cloned()
+        let has_room = |key: &&Key| {
+            self.lines.contains_key(key) && self.known.get(key).is_some_and(|stored| request.accepts(stored))
+        };
+        let begun = |key: &&Key| self.lines[*key].in_flight.as_ref().map(|batch| batch.mark.number);
+        self.due.iter().rfind(has_room).or_else(|| self.lines.keys().filter(has_room).max_by_key(begun)).cloned()
     }
 
     fn promise(&mut self, ticket: Ticket, mut server: GameServer, request: &Request) {

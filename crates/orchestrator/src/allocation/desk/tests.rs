@@ -106,6 +106,25 @@ fn a_request_that_the_api_refuses_does_not_take_those_merged_with_it_down() {
 }
 
 #[test]
+fn a_server_that_refuses_every_write_is_passed_over() {
+    let mut desk = desk_with(&["a", "b"]);
+    join(&mut desk, json!({}));
+    let write = desk.next_write(at(0)).unwrap();
+    desk.finish(&Key::of(&*write.seen), Outcome::Refused("too large".into()));
+    land_all(&mut desk);
+    assert_eq!(answers(&mut desk), ["b1"]);
+}
+
+#[test]
+fn the_surplus_of_a_burst_waits_on_the_last_write_and_is_then_refused() {
+    let mut desk = desk_with(&["a", "b", "c"]);
+    (0..5).for_each(|_| _ = submit(&mut desk, json!({})));
+    assert_eq!(Vec::from_iter(desk.unplaced.values().flatten().map(Key::name)), ["c", "c"]);
+    land_all(&mut desk);
+    assert_eq!(answers(&mut desk), ["a0", "b0", "c0", "NoMatch", "NoMatch"]);
+}
+
+#[test]
 fn an_id_applies_once_and_is_refused_for_another_request_both_before_and_after_its_write() {
     let mut desk = desk_with(&["a"]);
     for _ in 0..2 {

@@ -16,6 +16,7 @@ const PARALLEL_WRITES: usize = 64;
 /// A lost race usually rules one server out, and a scale-down can rule out dozens at once.
 const MOST_CONFLICTS: u32 = 100;
 const MOST_ERRORS: u32 = 3;
+const MOST_REFUSALS: usize = 3;
 
 impl Desk {
     /// A write to send. Each must be followed by [`Desk::finish`].
@@ -64,8 +65,11 @@ impl Desk {
             found.is_some_and(|found| batch.mark.is_on(found) && found.state().is_in_use() && !found.is_leaving());
         let (was_alone, mut displaced) = (batch.grants.len() == 1, Vec::new());
         for (ticket, grant) in batch.grants {
-            match if has_landed { Some(Answer::Granted(grant.into())) } else { self.miss(ticket, &outcome, was_alone) }
-            {
+            match if has_landed {
+                Some(Answer::Granted(grant.into()))
+            } else {
+                self.miss(ticket, key, &outcome, was_alone)
+            } {
                 Some(answer) => self.answer(ticket, answer),
                 None => displaced.push(ticket),
             }
@@ -88,13 +92,14 @@ impl Desk {
     }
 
     /// The answer to a request whose write did not land, unless it should be tried again.
-    fn miss(&mut self, ticket: Ticket, outcome: &Outcome, was_alone: bool) -> Option<Answer> {
+    fn miss(&mut self, ticket: Ticket, key: &Key, outcome: &Outcome, was_alone: bool) -> Option<Answer> {
         let open = self.open.get_mut(&ticket)?;
         match outcome {
             _ if open.has_left => Some(Answer::NoMatch),
             Outcome::Refused(why) => {
                 open.goes_alone = true;
-                (was_alone && !self.is_closed).then(|| Answer::Failed(why.clone()))
+                open.refusals.extend(was_alone.then(|| (key.clone(), why.clone())));
+                (open.refusals.len() >= MOST_REFUSALS).then(|| Answer::Failed(why.clone()))
             }
             Outcome::Settled { error: Some(why), .. } => {
                 open.errors += 1;

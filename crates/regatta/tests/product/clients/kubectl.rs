@@ -54,6 +54,9 @@ async fn kubectl_drives_a_fleet_through_its_life() {
     kubectl.prints("explain gsa.spec", "selectors").await;
 
     let name = kubectl.prints("create -f allocation.yaml -o jsonpath={.status.gameServerName}", "arena-").await;
+    kubectl
+        .prints("create -f join.yaml -o jsonpath={.status.gameServerName}:{..players.count}", &format!("{name}:1"))
+        .await;
     while !watched.next_line().await.unwrap().unwrap().contains("Allocated") {}
     kubectl
         .prints("get gs -l map=harbour", &format!("NAME STATE ADDRESS PORT NODE AGE {name} Allocated 127.0.0.1"))
