@@ -51,7 +51,7 @@ pub use predicate::Predicate;
 /// The version that [`Metrics::register`] takes.
 pub use prometheus_client;
 use serde::{Serialize, de::DeserializeOwned};
-pub use serve::{Admission, Endpoints, Operation, Webhook, Webhooks};
+pub use serve::{Admission, Denial, Endpoints, Operation, Webhook, Webhooks};
 
 /// A typed Kubernetes object: any type of `k8s-openapi`, or one that derives `CustomResource`.
 pub trait Object:

@@ -112,7 +112,8 @@ impl<K: Object> Cache<K> {
 
     /// Trims each object before it is stored, to save memory. Call it before the manager runs.
     ///
-    /// All who share the cache get the trimmed objects. Name, namespace, UID and version are always kept.
+    /// All who share the cache get the trimmed objects. What the framework reads is always kept: name,
+    /// namespace, UID, version, generation, finalizers, owners and the time of deletion.
     ///
     /// ```
     /// # use k8s_openapi::api::core::v1::Pod;
@@ -122,15 +123,17 @@ impl<K: Object> Cache<K> {
     /// ```
     pub fn transform(&self, trim: impl Fn(&mut K) + Send + 'static) {
         self.0.transforms.lock().push(Box::new(move |object| {
-            let meta = object.meta();
-            let identity = [&meta.name, &meta.namespace, &meta.uid, &meta.resource_version].map(Clone::clone);
+            let kept = object.meta().clone();
             trim(object);
             let meta = object.meta_mut();
-            [meta.name, meta.namespace, meta.uid, meta.resource_version] = identity;
+            (meta.name, meta.namespace, meta.uid) = (kept.name, kept.namespace, kept.uid);
+            (meta.resource_version, meta.generation) = (kept.resource_version, kept.generation);
+            (meta.finalizers, meta.owner_references) = (kept.finalizers, kept.owner_references);
+            meta.deletion_timestamp = kept.deletion_timestamp;
         }));
     }
 
-    /// The object with this key.
+    /// The object with this key. One that is out of scope, or does not fit `K`, is absent like a deleted one.
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
         self.0.store.read().get(key).cloned()
     }

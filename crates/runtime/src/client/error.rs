@@ -19,6 +19,12 @@ pub enum Error {
     /// A merge patch, or its `metadata`, was no JSON object.
     #[error("a merge patch and its metadata must be JSON objects")]
     MalformedPatch,
+    /// A conditional write needs an object that was read from the API or a cache.
+    #[error("the object has no resourceVersion to be conditional on")]
+    Unversioned,
+    /// The kind has namespaces, and the key has none.
+    #[error("the key {0} needs a namespace")]
+    NoNamespace(crate::Key),
     /// An owner reference would not be valid.
     #[error("cannot set the owner: {0}")]
     Ownership(String),

@@ -27,7 +27,7 @@ pub(crate) use self::{
 };
 use crate::{
     Key, Leadership, Object, Scope,
-    cache::{Caches, Watched, for_each_page},
+    cache::{Caches, Watched, for_each_page, is_namespaced},
 };
 
 /// Talks to the API server. For cheap reads, use a [`Cache`](crate::Cache).
@@ -68,6 +68,10 @@ impl Client {
 
     /// Reads an object from the API server, past any cache.
     pub async fn get_live<K: Object>(&self, key: &Key) -> Result<Option<K>, Error> {
+        // The API would answer 404, as if the object did not exist.
+        if is_namespaced::<K>() && key.namespace().is_none() {
+            return Err(Error::NoNamespace(key.clone()));
+        }
         let get = if K::metadata_api() { Request::get_metadata } else { Request::get };
         let request = get(&collection::<K>(key.namespace()), key.name(), &GetParams::default())?;
         self.kube.request(request).await.map_err(Error::from).ignore_not_found()
@@ -102,14 +106,14 @@ impl Client {
     pub async fn patch<K: Object>(&self, seen: &K, mut patch: Value) -> Result<K, Error> {
         let metadata = patch.as_object_mut().map(|fields| fields.entry("metadata").or_insert_with(|| json!({})));
         let Some(Value::Object(metadata)) = metadata else { return Err(Error::MalformedPatch) };
-        metadata.insert("resourceVersion".into(), json!(seen.meta().resource_version));
+        metadata.insert("resourceVersion".into(), version(seen)?.into());
         self.write(patch_request(seen, "", "application/merge-patch+json", &patch)?).await
     }
 
     /// Replaces the status through its subresource, if the object is still as `seen`.
     pub async fn set_status<K: Object>(&self, seen: &K, status: &impl Serialize) -> Result<K, Error> {
         let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.meta().resource_version},
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": version(seen)?},
             {"op": "add", "path": "/status", "value": serde_json::to_value(status)?},
         ]);
         self.write(patch_request(seen, "/status", "application/json-patch+json", &patch)?).await
@@ -133,8 +137,7 @@ impl Client {
 
     /// Deletes an object, if it is still as `seen`. Its dependents follow in the background.
     pub async fn delete<K: Object>(&self, seen: &K) -> Result<(), Error> {
-        let meta = seen.meta();
-        let unchanged = Preconditions { uid: meta.uid.clone(), resource_version: meta.resource_version.clone() };
+        let unchanged = Preconditions { uid: seen.meta().uid.clone(), resource_version: Some(version(seen)?.into()) };
         self.delete_with(seen, DeleteParams::background().preconditions(unchanged)).await
     }
 
@@ -170,6 +173,10 @@ impl Client {
         }
         Ok(written)
     }
+}
+
+fn version(seen: &impl Object) -> Result<&str, Error> {
+    seen.meta().resource_version.as_deref().ok_or(Error::Unversioned)
 }
 
 fn collection<K: Object>(namespace: Option<&str>) -> Request {

@@ -15,30 +15,31 @@ pub(crate) struct Writes(Arc<Mutex<Vec<Expected>>>);
 
 type Expected = (Arc<dyn AnyCache>, Key, Write);
 
-#[derive(Clone)]
 enum Write {
     Version(u64),
-    /// A deletion's reply does not always carry a version, so this has the object's UID.
-    Deletion(Option<String>),
+    /// The object with this UID is deleted or out of scope, so the cache may never see the version.
+    Departure(u64, Option<String>),
 }
 
 impl Writes {
     pub(super) fn record_version<K: Object>(&self, caches: &Caches, written: &K) {
-        if let Some(version) = version_of(written) {
-            self.record(caches, written, &Write::Version(version));
-        }
+        let Some(version) = version_of(written) else { return };
+        self.record(caches, written, |cache| match cache.scope().selects(written) {
+            true => Write::Version(version),
+            false => Write::Departure(version, written.meta().uid.clone()),
+        });
     }
 
     pub(super) fn record_deletion<K: Object>(&self, caches: &Caches, deleted: &K) {
-        self.record(caches, deleted, &Write::Deletion(deleted.meta().uid.clone()));
+        self.record(caches, deleted, |_| Write::Departure(u64::MAX, deleted.meta().uid.clone()));
     }
 
-    fn record<K: Object>(&self, caches: &Caches, object: &K, write: &Write) {
+    fn record<K: Object>(&self, caches: &Caches, object: &K, write_for: impl Fn(&dyn AnyCache) -> Write) {
         let (group, plural) = (K::group(&()), K::plural(&()));
-        // A cache never shows an object outside its scope.
-        let showing =
-            caches.all().into_iter().filter(|cache| cache.is_of(&group, &plural) && cache.scope().selects(object));
-        self.0.lock().extend(showing.map(|cache| (cache, Key::of(object), write.clone())));
+        for cache in caches.all().into_iter().filter(|cache| cache.is_of(&group, &plural)) {
+            let write = write_for(&*cache);
+            self.0.lock().push((cache, Key::of(object), write));
+        }
     }
 
     pub(crate) async fn until_cached(self) {
@@ -47,7 +48,9 @@ impl Writes {
             let Some(lane) = cache.lanes().iter().find(|lane| lane.carries(&key)) else { continue };
             let shown = lane.reaches(|progress| match &write {
                 Write::Version(version) => progress.version >= *version,
-                Write::Deletion(uid) => !cache.holds_undeleted(&key, uid.as_deref()),
+                Write::Departure(version, uid) => {
+                    progress.version >= *version || !cache.holds_undeleted(&key, uid.as_deref())
+                }
             });
             shown.await;
         }

@@ -31,6 +31,9 @@ pub(super) enum Priority {
     Backlog,
 }
 
+/// The backlog gets a turn after this many, or requeues that fill the workers would starve it.
+const MOST_OVERTAKINGS: u32 = 7;
+
 /// A key's place in line: the lowest runs first.
 type Turn = (Priority, u64);
 
@@ -41,6 +44,8 @@ pub(super) struct Queue {
     /// The keys in line, and the running ones that must run again, and since when.
     wanted: HashMap<Key, (Turn, Instant)>,
     turns_given: u64,
+    /// How many fresh keys in a row have gone ahead of the backlog.
+    overtakings: u32,
     /// With the start of each run.
     running: HashMap<Key, Instant>,
     timers: BTreeSet<(Instant, Key)>,
@@ -76,7 +81,10 @@ impl Queue {
             self.cancel_timer(&key);
             self.add(key, Priority::Fresh, due);
         }
-        let (_, key) = self.line.pop_first()?;
+        let backlog = self.line.range((Priority::Backlog, 0)..).next().map(|(turn, _)| *turn);
+        let turn = backlog.filter(|_| self.overtakings >= MOST_OVERTAKINGS).or(self.line.keys().next().copied())?;
+        self.overtakings = if backlog.is_some_and(|backlog| backlog != turn) { self.overtakings + 1 } else { 0 };
+        let key = self.line.remove(&turn)?;
         let (_, since) = self.wanted.remove(&key)?;
         // This run decides anew when the next is due.
         self.cancel_timer(&key);
@@ -163,6 +171,17 @@ mod tests {
         ["d", "c"].into_iter().for_each(|name| queue.add(key(name), Priority::Fresh, now));
         queue.add(key("d"), Priority::Backlog, now);
         assert_eq!(std::iter::from_fn(|| start(&mut queue, now)).collect::<Vec<_>>(), ["d", "c", "a", "b"].map(key));
+    }
+
+    #[test]
+    fn a_key_that_is_always_due_again_does_not_starve_the_backlog() {
+        let (mut queue, now) = running_a();
+        queue.add(key("listed"), Priority::Backlog, now);
+        let overtakings = (0..99).take_while(|_| {
+            queue.finish(key("a"), Next::RunAt(now), now);
+            start(&mut queue, now) == Some(key("a"))
+        });
+        assert_eq!(overtakings.count(), 7);
     }
 
     #[test]

@@ -44,13 +44,26 @@ impl ReconcileError {
         Self { cause: cause.into(), is_final: true }
     }
 
-    pub(super) fn is_final(&self) -> bool {
+    /// Whether it is not retried.
+    pub fn is_terminal(&self) -> bool {
         self.is_final
     }
 
-    /// Whether another writer merely came first, which is routine.
+    /// The error that it was made from.
+    pub fn cause(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
+        &*self.cause
+    }
+
+    /// Whether another writer merely came first, which is routine. Another manager's field stays so.
     pub(super) fn is_lost_race(&self) -> bool {
-        self.cause.downcast_ref::<Error>().is_some_and(Error::is_conflict)
+        let conflict = self.cause.downcast_ref::<Error>().and_then(Error::status).filter(|status| status.is_conflict());
+        conflict.is_some_and(|status| {
+            status
+                .details
+                .iter()
+                .flat_map(|details| &details.causes)
+                .all(|cause| cause.reason != "FieldManagerConflict")
+        })
     }
 }
 
@@ -62,6 +75,13 @@ impl<E: Into<BoxError>> From<E> for ReconcileError {
 
 impl fmt::Display for ReconcileError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cause.fmt(formatter)
+        let mut text = self.cause.to_string();
+        for source in std::iter::successors(self.cause.source(), |error| error.source()).map(ToString::to_string) {
+            // Many errors repeat their source in their own text.
+            if !text.contains(&source) {
+                text = format!("{text}: {source}");
+            }
+        }
+        formatter.write_str(&text)
     }
 }

@@ -94,7 +94,7 @@ impl<R: Reconciler> Workers<R> {
         let (ending, next) = match timeout(self.timeout, run.catch_unwind()).await {
             Ok(Ok(Ok(Outcome::Done))) => (Ending::Success, Next::Rest),
             Ok(Ok(Ok(Outcome::RequeueAfter(delay)))) => (Ending::RequeueAfter, Next::after(delay, Instant::now())),
-            Ok(Ok(Err(error))) if error.is_final() => {
+            Ok(Ok(Err(error))) if error.is_terminal() => {
                 error!(%error, "giving up until the next change");
                 (Ending::TerminalError, Next::Rest)
             }

@@ -133,6 +133,9 @@ impl Elector {
                         }
                     }
                     Ok(Err(error)) if error.status().is_some_and(|status| matches!(status.code, 404 | 409)) => {
+                        if error.is_not_found() {
+                            warn!(%error, "cannot write the Lease {}", election.lease);
+                        }
                         // The watch may be behind.
                         if let Ok(Ok(live)) = timeout_at(give_up_at, self.client.get_live(&election.lease)).await {
                             candidate.observe(live.as_ref(), Instant::now());

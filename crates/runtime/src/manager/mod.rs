@@ -23,6 +23,7 @@ pub struct Manager {
     events: EventQueue,
     event_sender: EventSender,
     controllers: Vec<Task>,
+    controller_names: Vec<String>,
     tasks: Vec<Task>,
     servers: Vec<BoxFuture<'static, ()>>,
     leadership: Leadership,
@@ -48,6 +49,7 @@ impl Manager {
             events,
             event_sender,
             controllers: Vec::new(),
+            controller_names: Vec::new(),
             tasks: Vec::new(),
             servers: Vec::new(),
             leadership: Leadership::unopposed(),
@@ -79,6 +81,8 @@ impl Manager {
     }
 
     /// Confines the caches that are asked for from now on to these namespaces. By default they span all.
+    ///
+    /// So call it first. An empty list means no namespace, and empty caches.
     pub fn namespaces(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.scope = Scope::all().namespaces(names);
         self
@@ -114,6 +118,7 @@ impl Manager {
     /// Adds a controller. It starts once all caches have filled and this process leads.
     pub fn add<K: Object>(&mut self, controller: Controller<K>, reconciler: impl Reconciler) {
         let client = self.client(controller.name()).fenced_by(self.leadership());
+        self.controller_names.push(controller.name().into());
         let run = controller.run(reconciler, client, &self.metrics, self.shutdown.clone());
         self.add_while_leading(Box::pin(async move {
             run.await;

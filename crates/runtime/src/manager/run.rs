@@ -1,6 +1,6 @@
 //! Starts the servers, the caches and then the controllers, and stops them in the opposite order.
 
-use std::{io, pin::pin, time::Duration};
+use std::{collections::HashSet, io, pin::pin, time::Duration};
 
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
@@ -63,6 +63,9 @@ pub enum ManagerError {
     /// The lease ran out, or another process took it. The program should exit, and start again.
     #[error("lost the leader's lease")]
     LeaseLost,
+    /// Two controllers have this name, and would share their metrics and their field manager.
+    #[error("two controllers are named {0:?}")]
+    DuplicateName(String),
     /// The process cannot listen for signals.
     #[error("cannot listen for signals: {0}")]
     Signals(io::Error),
@@ -79,6 +82,10 @@ impl Manager {
 
     /// Runs until `stop` completes or a task fails, and then drains the work in progress.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), ManagerError> {
+        let mut names = HashSet::new();
+        if let Some(name) = self.controller_names.iter().find(|name| !names.insert(*name)) {
+            return Err(ManagerError::DuplicateName(name.clone()));
+        }
         let mut stop = pin!(stop);
         // These outlive the tasks, which use them while they drain.
         let mut services = JoinSet::from_iter(self.servers);
@@ -99,10 +106,12 @@ impl Manager {
             Err(failure) = join_all(&mut tasks) => Err(failure),
             Some(Err(panic)) = watches.join_next() => Err(panic.into()),
             () = stop => Ok(()),
+            // A leader's task has failed, and the drain will tell of it.
+            () = self.shutdown.requested() => Ok(()),
         };
 
         self.shutdown.0.cancel();
-        let drain = timeout(self.drain_timeout, join_all(&mut tasks)).await;
+        let drain = timeout(self.drain_timeout, drain(&mut tasks)).await;
         self.drained.0.cancel();
         _ = timeout(LONGEST_FLUSH, async { while services.join_next().await.is_some() {} }).await;
         ran.and(drain.unwrap_or(Err(ManagerError::Drain(self.drain_timeout))))
@@ -113,9 +122,12 @@ impl Manager {
 async fn lead(controllers: Vec<Task>, elector: Option<Elector>, shutdown: Shutdown) -> Result<(), ManagerError> {
     let mut controllers = JoinSet::from_iter(controllers);
     let work = async {
-        join_all(&mut controllers).await?;
+        let ran = join_all(&mut controllers).await;
+        if ran.is_err() {
+            shutdown.0.cancel();
+        }
         shutdown.requested().await;
-        Ok(())
+        ran.and(drain(&mut controllers).await)
     };
     let Some(mut elector) = elector else { return work.await };
     let ended = tokio::select! {
@@ -146,6 +158,15 @@ async fn join_all(tasks: &mut JoinSet<Result<(), ManagerError>>) -> Result<(), M
         joined??;
     }
     Ok(())
+}
+
+/// Waits for all tasks, whatever fails, and gives the first failure.
+async fn drain(tasks: &mut JoinSet<Result<(), ManagerError>>) -> Result<(), ManagerError> {
+    let mut first = Ok(());
+    while !tasks.is_empty() {
+        first = first.and(join_all(tasks).await);
+    }
+    first
 }
 
 #[cfg(unix)]

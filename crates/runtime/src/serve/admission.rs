@@ -1,6 +1,6 @@
 //! From an AdmissionReview to a typed handler, and back.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{fmt::Display, panic::AssertUnwindSafe, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{FutureExt, future::BoxFuture};
@@ -55,24 +55,41 @@ pub enum Operation {
 /// let needs_a_team = Webhook::new(|admission: Admission<ConfigMap>| async move {
 ///     match admission.object.labels().contains_key("team") {
 ///         true => Ok(admission),
-///         false => Err("the label `team` is required".to_owned()),
+///         false => Err("the label `team` is required".into()),
 ///     }
 /// });
 /// ```
 #[derive(Clone)]
 pub struct Webhook(Arc<dyn Fn(Value) -> BoxFuture<'static, Result<Value, Denial>> + Send + Sync>);
 
-/// An HTTP status, and the message for the caller.
-type Denial = (u16, String);
+/// Why a webhook refuses a write. A message converts into one.
+#[derive(Debug)]
+pub struct Denial {
+    code: u16,
+    message: String,
+}
+
+impl Denial {
+    /// The HTTP status that the caller gets. The default is 403.
+    pub fn code(self, code: u16) -> Self {
+        Self { code, ..self }
+    }
+}
+
+impl<Message: Display> From<Message> for Denial {
+    fn from(message: Message) -> Self {
+        Self { code: 403, message: message.to_string() }
+    }
+}
 
 impl Webhook {
-    /// The handler gives the admission back to allow the write, or a message to refuse it.
+    /// The handler gives the admission back to allow the write, or a [`Denial`].
     ///
     /// Its changes to the object become a patch, which leaves the fields that `K` lacks alone.
     /// An object that is no `K`, or a panic, refuses the write.
     pub fn new<K: Object, Verdict>(handler: impl Fn(Admission<K>) -> Verdict + Send + Sync + 'static) -> Self
     where
-        Verdict: Future<Output = Result<Admission<K>, String>> + Send,
+        Verdict: Future<Output = Result<Admission<K>, Denial>> + Send,
     {
         let handler = Arc::new(handler);
         Self(Arc::new(move |mut request| {
@@ -81,10 +98,11 @@ impl Webhook {
                 if request.is_object() && request["object"].is_null() {
                     request["object"] = request["oldObject"].clone();
                 }
-                let unreadable = |error| (400, format!("cannot read the review of a {}: {error}", K::kind(&())));
+                let unreadable =
+                    |error| Denial::from(format!("cannot read the review of a {}: {error}", K::kind(&()))).code(400);
                 let admission = Admission::<K>::deserialize(&request).map_err(unreadable)?;
                 let before = json!(admission.object);
-                let allowed = handler(admission).await.map_err(|message| (403, message))?;
+                let allowed = handler(admission).await?;
                 Ok(allowance(&request["object"], &before, json!(allowed.object), allowed.warnings))
             })
         }))
@@ -94,9 +112,9 @@ impl Webhook {
     pub fn review(&self, review: Value) -> impl Future<Output = Value> + Send + use<> {
         let verdict = AssertUnwindSafe((self.0)(review["request"].clone())).catch_unwind();
         async move {
-            let verdict = verdict.await.unwrap_or_else(|_| Err((500, "the webhook panicked".into())));
+            let verdict = verdict.await.unwrap_or_else(|_| Err(Denial::from("the webhook panicked").code(500)));
             let mut response = verdict.unwrap_or_else(
-                |(code, message)| json!({"allowed": false, "status": {"code": code, "message": message}}),
+                |Denial { code, message }| json!({"allowed": false, "status": {"code": code, "message": message}}),
             );
             response["uid"] = review["request"]["uid"].clone();
             json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
@@ -128,13 +146,21 @@ fn graft(sent: &Value, before: &Value, after: Value) -> Value {
             fields.into()
         }
         (Value::Array(sent), Value::Array(before), Value::Array(after)) if sent.len() == before.len() => {
-            let has_moved = before.len() != after.len();
-            let item = |(place, value): (usize, Value)| match before.iter().position(|old| *old == value) {
-                Some(origin) if before.get(place) != Some(&value) => sent[origin].clone(),
-                None if has_moved => value,
-                _ => graft(&sent[place], &before[place], value),
+            // Items move when others are added or removed, so each is traced by its value, its name or its place.
+            let item = |(place, value): (usize, &Value)| {
+                let is_namesake = |old: &Value| old.get("name").is_some_and(|name| value.get("name") == Some(name));
+                let unmoved = Some(place).filter(|place| before.get(*place) == Some(value));
+                let traced =
+                    || before.iter().position(|old| old == value).or_else(|| before.iter().position(is_namesake));
+                let edited = Some(place).filter(|place| {
+                    before.get(*place).is_some_and(|old| !after.contains(old) && old.get("name").is_none())
+                });
+                match unmoved.or_else(traced).or(edited) {
+                    Some(origin) => graft(&sent[origin], &before[origin], value.clone()),
+                    None => value.clone(),
+                }
             };
-            after.into_iter().enumerate().map(item).collect()
+            after.iter().enumerate().map(item).collect()
         }
         (_, _, after) => after,
     }
@@ -173,6 +199,13 @@ mod tests {
         });
         let expected = json!({"future": 0, "containers": [containers[0], {"name": "b", "future": 2, "image": "i"}]});
         assert_eq!(edited.await, json!({"metadata": {"name": "p"}, "spec": expected}));
+
+        let injected = patched(|admission| {
+            let containers = &mut admission.object.spec.as_mut().unwrap().containers;
+            containers[0].image = Some("i".into());
+            containers.insert(0, Default::default());
+        });
+        assert_eq!(injected.await["spec"]["containers"][1], json!({"name": "a", "future": 1, "image": "i"}));
 
         let shortened = patched(|admission| _ = admission.object.spec.as_mut().unwrap().containers.remove(0));
         assert_eq!(shortened.await["spec"]["containers"], json!([containers[1]]));

@@ -24,7 +24,7 @@ use tokio::{
 use tracing::{debug, warn};
 
 pub use self::{
-    admission::{Admission, Operation, Webhook},
+    admission::{Admission, Denial, Operation, Webhook},
     endpoints::Endpoints,
     webhooks::Webhooks,
 };

@@ -90,13 +90,19 @@ async fn a_relist_reports_what_vanished_meanwhile_and_leaves_other_namespaces_al
 
     assert_eq!(deleted.next().await, "vanishes");
     assert_eq!(names(&maps), ["a", "b"]);
+
+    rig.faults.requests::<ConfigMap>(Verb::Watch).wait_for_count(6).await;
+    rig.faults.watches::<ConfigMap>().release();
+    rig.faults.watches::<ConfigMap>().disconnect();
+    rig.create("later", json!({})).await;
+    until(async || names(&maps) == ["a", "b", "later"]).await;
 }
 
 #[tokio::test]
 async fn a_cache_can_hold_only_some_fields_values_only_metadata_or_trimmed_objects() {
     let rig = Rig::new().await;
     for name in ["a", "b"] {
-        rig.create(name, with_data("large", "value")).await;
+        rig.create(name, json!({"metadata": {"finalizers": ["other.dev/keep"]}, "data": {"large": ""}})).await;
     }
     let mut manager = rig.manager();
     let not_a = manager.scoped_cache::<ConfigMap>(Scope::all().field_not("metadata.name", "a"));
@@ -109,6 +115,7 @@ async fn a_cache_can_hold_only_some_fields_values_only_metadata_or_trimmed_objec
     assert!(not_a.get(&key("b")).unwrap().data.is_some());
     assert_eq!(bare.get(&key("a")).unwrap().types.as_ref().unwrap().kind, "PartialObjectMetadata");
     let trimmed = trimmed.get(&key("a")).unwrap();
+    assert_eq!(trimmed.finalizers(), ["other.dev/keep"]);
     assert_eq!((&trimmed.data, trimmed.resource_version()), (&None, bare.get(&key("a")).unwrap().resource_version()));
 }
 

@@ -1,7 +1,7 @@
 use k8s_openapi::api::core::v1::{self, ConfigMap, Node};
 use kube::{ResourceExt, core::PartialObjectMeta};
 use regatta_apiserver::Verb;
-use regatta_runtime::{Apply, Event, IgnoreNotFound, Key, Scope};
+use regatta_runtime::{Apply, Error, Event, IgnoreNotFound, Key, Scope};
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, key, start, until, with_data};
@@ -124,4 +124,14 @@ async fn a_status_is_set_or_applied_through_its_subresource() {
 
     assert_eq!((json!(status.volumes_in_use), json!(status.phase)), (json!(["v"]), json!("Running")));
     assert!(client.set_status(&made, &json!({})).await.unwrap_err().is_conflict());
+}
+
+#[tokio::test]
+async fn a_write_with_no_version_and_a_read_with_no_namespace_are_refused() {
+    let rig = Rig::new().await;
+    let (mut map, client) = (rig.create("a", json!({})).await, rig.manager().client("test"));
+    map.metadata.resource_version = None;
+    assert!(matches!(client.patch(&map, with_data("b", "c")).await, Err(Error::Unversioned)));
+    assert!(matches!(client.delete(&map).await, Err(Error::Unversioned)));
+    assert!(matches!(client.get_live::<ConfigMap>(&Key::cluster("a")).await, Err(Error::NoNamespace(_))));
 }

@@ -80,7 +80,7 @@ async fn a_user_adds_checks_paths_and_metrics() {
 fn stamper() -> Webhook {
     Webhook::new(|mut admission: Admission<ConfigMap>| async move {
         admission.object.labels_mut().insert("stamped".into(), "yes".into());
-        if admission.object.name_any() == "bad" { Err("not that name".to_owned()) } else { Ok(admission) }
+        if admission.object.name_any() == "bad" { Err("not that name".into()) } else { Ok(admission) }
     })
 }
 

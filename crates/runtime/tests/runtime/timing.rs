@@ -4,8 +4,9 @@ use std::{future::pending, time::Duration};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::Expression;
 use regatta_apiserver::Verb;
-use regatta_runtime::{Client, Controller, Key, Metrics, Outcome, Predicate, ReconcileError, Source};
+use regatta_runtime::{Client, Controller, Error, Key, Metrics, Outcome, Predicate, ReconcileError, Scope, Source};
 use serde_json::json;
 use tokio::time::{Instant, pause, sleep};
 
@@ -115,4 +116,64 @@ async fn a_resync_replays_the_cache_past_predicates_on_updates_and_lists_nothing
     runs.next().await;
 
     assert_eq!((first.elapsed().as_secs(), rig.faults.requests::<ConfigMap>(Verb::List).count()), (20, 1));
+}
+
+#[tokio::test]
+async fn a_conflict_is_no_error_but_a_panic_a_terminal_error_and_another_managers_field_are() {
+    let run = |key: Key| async move {
+        let conflict = |causes| {
+            let status = json!({"code": 409, "reason": "Conflict", "details": {"causes": causes}});
+            Err(Error::Refused(serde_json::from_value(status).unwrap()).into())
+        };
+        match key.name() {
+            "race" => conflict(json!([])),
+            "field" => conflict(json!([{"reason": "FieldManagerConflict"}])),
+            "terminal" => Err(ReconcileError::terminal("no")),
+            _ => panic!("on purpose"),
+        }
+    };
+    let (_, metrics) = seconds(&["race", "field", "terminal", "panic"], 4, |it| it.backoff(SECOND, SECOND), run).await;
+    let lines = [
+        r#"controller_runtime_reconcile_total{controller="test",result="requeue"} 1"#,
+        r#"controller_runtime_reconcile_errors_total{controller="test"} 3"#,
+        r#"controller_runtime_terminal_reconcile_errors_total{controller="test"} 1"#,
+        r#"controller_runtime_reconcile_panics_total{controller="test"} 1"#,
+    ];
+    assert_shows(&metrics, &lines);
+}
+
+#[tokio::test]
+async fn a_key_waits_up_to_thirty_seconds_for_the_cache_to_lose_what_it_deleted_or_took_out_of_scope() {
+    let rig = Rig::new().await;
+    for name in ["deleted", "unlabelled", "writes-elsewhere"] {
+        rig.create(name, json!({"metadata": {"labels": {"todo": ""}}})).await;
+    }
+    rig.faults.watches::<ConfigMap>().hold();
+    let (mut manager, (note, mut runs)) = (rig.manager(), Journal::new());
+    let maps = manager.scoped_cache::<ConfigMap>(Scope::all().labels(Expression::Exists("todo".into())));
+    manager.add(Controller::new("test", &maps), move |key: Key, client: Client| {
+        let (map, note) = (maps.get(&key).unwrap(), note.clone());
+        async move {
+            let outside = serde_json::from_value(json!({"metadata": {"generateName": "x-", "namespace": "default"}}));
+            _ = match key.name() {
+                "deleted" => client.delete(&*map).await,
+                "unlabelled" => client.patch(&*map, json!({"metadata": {"labels": null}})).await.map(drop),
+                _ => client.create::<ConfigMap>(outside?).await.map(drop),
+            };
+            _ = note.send(key.name().to_owned());
+            Ok(Outcome::RequeueAfter(Duration::ZERO))
+        }
+    });
+    start(manager);
+
+    let mut seen = Vec::new();
+    while seen.len() < 40 {
+        seen.push(runs.next().await);
+    }
+    assert_eq!(seen.iter().filter(|name| *name != "writes-elsewhere").count(), 2);
+
+    pause();
+    tokio::time::advance(30 * SECOND).await;
+    tokio::time::resume();
+    while runs.next().await != "deleted" {}
 }

@@ -7,7 +7,7 @@ use regatta_api::{
 };
 
 pub(crate) fn of(server: &GameServer) -> GameServer {
-    // The orchestrator, the allocator and the game wrote these, about a life that is over.
+    // Regatta and the game wrote these, about a life that is over.
     let is_users =
         |key: &String| key == keys::DEV_ADDRESS || !(key.starts_with("agones.dev/") || key.starts_with("regatta.dev/"));
     let (mut labels, mut annotations) = (server.labels().clone(), server.annotations().clone());
@@ -26,22 +26,19 @@ pub(crate) fn of(server: &GameServer) -> GameServer {
     GameServer { metadata, spec, status: None }
 }
 
-/// A TCPUDP port is stored as two, which would get different numbers if they were sent so.
+/// A TCPUDP port is stored as two, which would be assigned different numbers if they were sent so.
 fn rejoined(ports: &[Port]) -> Vec<Port> {
-    let stem = |port: &Port, suffix| {
-        port.name.as_deref()?.strip_suffix(suffix).map(|stem: &str| (stem.to_owned(), port.host_port))
+    let whole_of = |half: &Port, suffix| {
+        let mut whole = half.clone();
+        whole.name = Some(half.name.as_deref()?.strip_suffix(suffix).filter(|_| half.is_assigned())?.into());
+        whole.protocol = Some(Protocol::TcpUdp);
+        Some(whole)
     };
-    let has_half =
-        |suffix, wanted: &Option<_>| wanted.is_some() && ports.iter().any(|port| stem(port, suffix) == *wanted);
-    let mut joined: Vec<_> = ports.iter().filter(|port| !has_half("-tcp", &stem(port, "-udp"))).cloned().collect();
-    for port in &mut joined {
-        if let whole @ Some(_) = stem(port, "-tcp")
-            && has_half("-udp", &whole)
-        {
-            (port.name, port.protocol) = (whole.map(|(name, _)| name), Some(Protocol::TcpUdp));
-        }
-    }
-    joined
+    let paired = |port, own, other| {
+        whole_of(port, own).filter(|whole| ports.iter().any(|half| whole_of(half, other).as_ref() == Some(whole)))
+    };
+    let without_udp_halves = ports.iter().filter(|port| paired(port, "-udp", "-tcp").is_none());
+    without_udp_halves.map(|port| paired(port, "-tcp", "-udp").unwrap_or_else(|| port.clone())).collect()
 }
 
 fn unassigned(mut port: Port) -> Port {
@@ -70,7 +67,8 @@ mod tests {
         let ports = json!([
             {"name": "both-tcp", "protocol": "TCP", "containerPort": 1, "hostPort": 7001},
             {"name": "through", "portPolicy": "Passthrough", "containerPort": 7002, "hostPort": 7002},
-            {"name": "lone-udp", "portPolicy": "Static", "containerPort": 3, "hostPort": 33},
+            {"name": "own-udp", "portPolicy": "Static", "containerPort": 3, "hostPort": 33},
+            {"name": "own-tcp", "portPolicy": "Static", "containerPort": 4, "hostPort": 33},
             {"name": "both-udp", "protocol": "UDP", "containerPort": 1, "hostPort": 7001},
         ]);
         let server =
@@ -85,7 +83,7 @@ mod tests {
         let both = json!({"name": "both", "protocol": "TCPUDP", "containerPort": 1});
         assert_eq!(
             manifest["spec"]["ports"],
-            json!([both, {"name": "through", "portPolicy": "Passthrough"}, ports[2]])
+            json!([both, {"name": "through", "portPolicy": "Passthrough"}, ports[2], ports[3]])
         );
         assert!(manifest["status"].is_null());
     }

@@ -18,7 +18,8 @@ use crate::manifest;
 
 /// On a saved manifest: the UID of the server that it replaces.
 const REPLACES: &str = "auto-restart.regatta.dev/replaces";
-const PREFIX: &str = "auto-restart-";
+/// After the server's name, so that no ConfigMap of the user's is mistaken for one of ours.
+const SUFFIX: &str = ".auto-restart.regatta.dev";
 const MANIFEST: &str = "gameserver.json";
 
 pub(crate) fn install(manager: &mut Manager, cooldown: Duration) {
@@ -27,7 +28,7 @@ pub(crate) fn install(manager: &mut Manager, cooldown: Duration) {
     let restarts = Family::default();
     manager.metrics().register("autorestart_gameservers", "Unhealthy servers that were restarted", restarts.clone());
 
-    let server_of = |saved: &ConfigMap| Some(Key::of(saved).sibling(saved.name_any().strip_prefix(PREFIX)?));
+    let server_of = |saved: &ConfigMap| Some(Key::of(saved).sibling(saved.name_any().strip_suffix(SUFFIX)?));
     let controller = Controller::new("auto-restart", &servers).watches(&saved, server_of).workers(4);
     manager.add(controller, Restarter { cooldown, servers, saved, unhealthy_since: Mutex::default(), restarts });
 }
@@ -43,7 +44,7 @@ struct Restarter {
 
 impl Reconciler for Restarter {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
-        if let Some(saved) = self.saved.get(&key.sibling(&format!("{PREFIX}{}", key.name()))) {
+        if let Some(saved) = self.saved.get(&key.sibling(&format!("{}{SUFFIX}", key.name()))) {
             finish_restart(&client, &key, &saved).await?;
         }
         let cached = self.servers.get(&key).filter(|server| needs_restart(server));
@@ -73,7 +74,7 @@ impl Restarter {
     async fn begin_restart(&self, client: &Client, server: &GameServer) -> Result<(), ReconcileError> {
         if server.owner_references().is_empty() {
             let metadata = ObjectMeta {
-                name: Some(format!("{PREFIX}{}", server.name_any())),
+                name: Some(format!("{}{SUFFIX}", server.name_any())),
                 namespace: server.namespace(),
                 labels: Some([(REPLACES.into(), server.uid().unwrap_or_default())].into()),
                 ..Default::default()

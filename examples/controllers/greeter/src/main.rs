@@ -100,9 +100,9 @@ fn validator() -> Webhook {
     Webhook::new(|admission: Admission<Greeting>| async move {
         let spec = &admission.object.spec;
         if spec.name.trim().is_empty() || spec.config_map.is_empty() {
-            Err("spec.name and spec.configMap must not be blank".to_owned())
+            Err("spec.name and spec.configMap must not be blank".into())
         } else if admission.old_object.as_ref().is_some_and(|old| old.spec.name != spec.name) {
-            Err("spec.name cannot be changed".to_owned())
+            Err("spec.name cannot be changed".into())
         } else {
             Ok(admission)
         }

@@ -1,6 +1,7 @@
 //! Keeps a ConfigMap for each Allocated game server, and tells a web service when its match has ended.
 //!
 //! The finalizer is on the record, not on the server, so a service that is down holds up no Fleet.
+//! A controller sees states, not changes: a match that begins and ends between two runs gets no record.
 
 #[cfg(test)]
 mod tests;
@@ -24,12 +25,13 @@ use serde_json::json;
 
 /// The label of a record, and its finalizer.
 const RECORD: &str = "match-records.regatta.dev/record";
-const PREFIX: &str = "match-";
+/// After the server's name, so that no ConfigMap of the user's is mistaken for a record.
+const SUFFIX: &str = ".match-records.regatta.dev";
 
 /// Keeps a record of each match, and reports its end. It finds the cluster as kubectl does
 #[derive(Parser)]
 struct Options {
-    /// The http:// URL that gets a POST for each match that has ended, at least once
+    /// The http:// URL that gets a POST for each recorded match that has ended, at least once
     #[arg(long, value_name = "URL")]
     report_to: Uri,
 }
@@ -47,7 +49,7 @@ fn install(manager: &mut Manager, report_to: Uri) {
     let servers = manager.cache::<GameServer>();
     let records = manager.scoped_cache::<ConfigMap>(Scope::all().labels(Expression::Exists(RECORD.into())));
     // `owns` would do while the server exists, but a record outlasts it.
-    let server_of = |record: &ConfigMap| Some(Key::of(record).sibling(record.name_any().strip_prefix(PREFIX)?));
+    let server_of = |record: &ConfigMap| Some(Key::of(record).sibling(record.name_any().strip_suffix(SUFFIX)?));
     let controller = Controller::new("match-records", &servers).watches(&records, server_of);
     let http = legacy::Client::builder(TokioExecutor::new()).build_http();
     manager.add(controller.workers(4).timeout(Duration::from_secs(30)), Recorder { servers, records, http, report_to });
@@ -66,7 +68,7 @@ impl Reconciler for Recorder {
             .servers
             .get(&key)
             .filter(|server| server.state() == GameServerState::Allocated && !server.is_leaving());
-        let record = self.records.get(&key.sibling(&format!("{PREFIX}{}", key.name())));
+        let record = self.records.get(&key.sibling(&format!("{}{SUFFIX}", key.name())));
         let is_of_this_match = |record: &ConfigMap| {
             playing.as_ref().is_some_and(|server| server.uid().as_ref() == record.labels().get(RECORD))
         };
@@ -79,7 +81,11 @@ impl Reconciler for Recorder {
                 }
                 client.remove_finalizer(&*record, RECORD).await.ignore_not_found()?;
             }
-            (_, Some(record)) if !is_of_this_match(&record) => _ = client.delete(&*record).await.ignore_not_found()?,
+            (_, Some(record)) if !is_of_this_match(&record) => {
+                // The server may begin another match before the service has heard of this one.
+                let ended = client.patch(&*record, json!({"metadata": {"labels": {RECORD: "ended"}}})).await?;
+                client.delete(&ended).await.ignore_not_found()?;
+            }
             (Some(server), _) => _ = client.apply(&record_of(server)?, Apply::new().force()).await?,
             (None, _) => {}
         }
@@ -101,7 +107,7 @@ impl Recorder {
 fn record_of(server: &GameServer) -> Result<ConfigMap, ReconcileError> {
     let mut record: ConfigMap = serde_json::from_value(json!({
         "metadata": {
-            "name": format!("{PREFIX}{}", server.name_any()),
+            "name": format!("{}{SUFFIX}", server.name_any()),
             "namespace": server.namespace(),
             "labels": {RECORD: server.uid()},
             "finalizers": [RECORD],

@@ -12,6 +12,8 @@ use regatta_runtime::{Endpoints, Manager};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::mpsc};
 
+const RECORD_NAME: &str = "recorded.match-records.regatta.dev";
+
 #[tokio::test]
 async fn a_record_follows_its_match_and_goes_once_the_service_has_heard_of_the_end() {
     let kit = ApiServer::builder().crds(regatta_api::crds()).start().await.unwrap();
@@ -37,12 +39,9 @@ async fn a_record_follows_its_match_and_goes_once_the_service_has_heard_of_the_e
         "status": {"state": "Allocated"},
     });
     let server = servers.create(&Default::default(), &serde_json::from_value(server).unwrap()).await.unwrap();
-    let record = async || records.get_opt("match-recorded").await.unwrap();
+    let record = async || records.get_opt(RECORD_NAME).await.unwrap();
     until(async || record().await.is_some()).await;
-    records
-        .patch("match-recorded", &Default::default(), &Patch::Merge(json!({"data": {"score": "3:1"}})))
-        .await
-        .unwrap();
+    records.patch(RECORD_NAME, &Default::default(), &Patch::Merge(json!({"data": {"score": "3:1"}}))).await.unwrap();
     servers
         .patch("recorded", &Default::default(), &Patch::Merge(json!({"metadata": {"labels": {"map": "dust"}}})))
         .await
