@@ -181,15 +181,17 @@ fn settle_on_a_good_build(world: &mut World, rng: &mut Rng) {
     assert_eq!(unused.len(), (world.replicas() as usize).saturating_sub(in_use.len()));
     assert!(unused.iter().all(|server| server.state() == Ready && build_of(server) == build));
     let is_needed = |set: &String| in_use.iter().chain(&unused).any(|server| set_of(server) == set);
-    // The active set may be empty, and at 0 replicas the build to fall back on may be kept beside it.
-    let most_empty = usize::from(unused.is_empty()) + usize::from(world.replicas() == 0);
+    // Matches beyond the surge bound leave no room to try a build.
+    let is_overfull = world.ceiling.is_some_and(|ceiling| in_use.len() >= ceiling);
+    // The active set may be empty. While it cannot be tried, the build to fall back on may be kept beside it.
+    let mut statuses = world.sets.live.values().filter_map(|set| set.status.as_ref());
+    let is_untried = statuses.any(|status| holding(&status.conditions, "Proven").is_none());
+    let most_empty = usize::from(unused.is_empty()) + usize::from(is_untried && (world.replicas() == 0 || is_overfull));
     assert!(world.sets.live.keys().filter(|set| !is_needed(set)).count() <= most_empty);
 
     let status = world.fleets.live[FLEET].status.clone().unwrap();
     assert_eq!((status.replicas, status.ready_replicas), ((in_use.len() + unused.len()) as i32, unused.len() as i32));
     let reasons: Vec<_> = status.conditions.iter().map(|condition| condition.reason.as_str()).collect();
-    // Matches beyond the surge bound leave no room to try a build.
-    let is_overfull = world.ceiling.is_some_and(|ceiling| in_use.len() >= ceiling);
     let stage = if is_overfull && reasons[1] != "Complete" { "AwaitingFirstReady" } else { "Complete" };
     assert_eq!(reasons, ["EnoughServers", stage, "AsExpected"]);
 
