@@ -4,6 +4,7 @@
 mod clients;
 mod cluster;
 mod daemon;
+mod faults;
 mod game;
 mod local;
 mod matchmaker;

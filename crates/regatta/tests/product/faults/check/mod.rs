@@ -1,0 +1,230 @@
+//! Judges a history, with no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regatta_api::GameServerState::{Allocated, Unhealthy};
+
+use super::{
+    history::{Entry, Moment},
+    observation::Observation,
+    request::{Outcome, Request, SEATS, Seats, Wants},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Violation {
+    /// A request for a Ready server got one that had a match.
+    ServerGivenTwice {
+        server: String,
+    },
+    SeatGivenTwice {
+        server: String,
+        seat: usize,
+    },
+    /// The counter and the list disagree, or there are more players than seats.
+    SeatsMiscounted {
+        server: String,
+    },
+    IdOnTwoServers {
+        id: String,
+    },
+    /// A server does not show a seat that was granted.
+    GrantLost {
+        id: String,
+        server: String,
+    },
+    /// A request that was only ever refused has a seat.
+    RefusedButSeated {
+        id: String,
+        server: String,
+    },
+    MatchEnded {
+        server: String,
+    },
+    NeverUnhealthy {
+        server: String,
+    },
+    Unsettled(&'static str),
+    Leaked(String),
+    Breach(String),
+}
+
+/// What a history adds up to.
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) violations: BTreeSet<Violation>,
+    /// Ids that took a seat too many in the one way that is allowed: an attempt was on its way while two
+    /// replicas believed that they led, and the id was sent again.
+    pub(super) excused: BTreeSet<String>,
+    attempts: BTreeMap<Moment, Attempt>,
+    grants: Vec<Grant>,
+    /// Who has been shown in each seat, by an answer or by the API.
+    holders: BTreeMap<(String, usize), String>,
+    /// The servers that have been shown to have a match, oldest first.
+    started: Vec<String>,
+    /// Those whose games have finished or are lost.
+    over: BTreeSet<String>,
+    lost: BTreeSet<String>,
+    unhealthy: BTreeSet<String>,
+    is_split: bool,
+}
+
+struct Attempt {
+    request: Request,
+    outcome: Option<Outcome>,
+    met_two_leaders: bool,
+}
+
+struct Grant {
+    request: Request,
+    server: String,
+    answered: Moment,
+}
+
+impl Ledger {
+    pub(super) fn of(history: &[Entry]) -> Self {
+        let mut ledger = Self::default();
+        history.iter().enumerate().for_each(|(moment, entry)| ledger.enter(moment, entry));
+        ledger
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        !self.violations.is_empty()
+    }
+
+    /// The servers whose matches should be running, oldest first.
+    pub(super) fn matches(&self) -> Vec<String> {
+        self.started.iter().filter(|server| !self.over.contains(*server)).cloned().collect()
+    }
+
+    /// The requests that have a seat in such a match.
+    pub(super) fn seated(&self) -> Vec<Request> {
+        let grants = self.grants.iter().filter(|grant| !self.over.contains(&grant.server));
+        let by_id: BTreeMap<_, _> = grants.map(|grant| (&grant.request.id, grant.request.clone())).collect();
+        by_id.into_values().collect()
+    }
+
+    pub(super) fn lost_matches(&self) -> impl Iterator<Item = &String> {
+        self.started.iter().filter(|server| self.lost.contains(*server))
+    }
+
+    pub(super) fn not_yet_unhealthy(&self) -> Vec<String> {
+        self.lost_matches().filter(|server| !self.unhealthy.contains(*server)).cloned().collect()
+    }
+
+    fn enter(&mut self, moment: Moment, entry: &Entry) {
+        match entry {
+            Entry::Asked(request) => {
+                let attempt = Attempt { request: request.clone(), outcome: None, met_two_leaders: self.is_split };
+                self.attempts.insert(moment, attempt);
+            }
+            Entry::Answered { asked, outcome } => {
+                let attempt = self.attempts.get_mut(asked).unwrap();
+                attempt.outcome = Some(outcome.clone());
+                if let Outcome::Granted { server, seats } = outcome {
+                    let grant = Grant { request: attempt.request.clone(), server: server.clone(), answered: moment };
+                    self.enter_grant(grant, seats);
+                }
+            }
+            Entry::Saw { began, observation } => self.enter_observation(*began, observation),
+            Entry::Finishing(server) => {
+                // Its last call may yet land, and then it turns Shutdown whatever else befalls it.
+                self.lost.remove(server);
+                self.over.insert(server.clone());
+            }
+            Entry::Lost(server) => {
+                if self.over.insert(server.clone()) {
+                    self.lost.insert(server.clone());
+                }
+            }
+            Entry::TurnedUnhealthy(server) => _ = self.unhealthy.insert(server.clone()),
+            Entry::Injecting { splits_leadership, .. } => {
+                self.is_split = *splits_leadership;
+                let open = self.attempts.values_mut().filter(|attempt| attempt.outcome.is_none());
+                open.for_each(|attempt| attempt.met_two_leaders |= splits_leadership);
+            }
+            Entry::Healed => self.is_split = false,
+            Entry::Ended(observation) => {
+                self.violations.extend(observation.unsettled().map(Violation::Unsettled));
+                let overlooked = self.not_yet_unhealthy().into_iter();
+                self.violations.extend(overlooked.map(|server| Violation::NeverUnhealthy { server }));
+            }
+            Entry::Leaked(what) => _ = self.violations.insert(Violation::Leaked(what.clone())),
+            Entry::Breach(what) => _ = self.violations.insert(Violation::Breach(what.clone())),
+            Entry::Note(_) => {}
+        }
+    }
+
+    fn enter_grant(&mut self, grant: Grant, seats: &Seats) {
+        let (id, server) = (grant.request.id.clone(), grant.server.clone());
+        self.enter_seats(&server, seats);
+        self.violations.extend(match seats.of(&id) {
+            None => Some(Violation::GrantLost { id, server }),
+            Some(1..) if grant.request.wants == Wants::Server => Some(Violation::ServerGivenTwice { server }),
+            Some(_) => None,
+        });
+        self.grants.push(grant);
+    }
+
+    fn enter_observation(&mut self, began: Moment, seen: &Observation) {
+        for (name, server) in &seen.servers {
+            self.enter_seats(name, &server.seats);
+            if server.state == Unhealthy {
+                self.unhealthy.insert(name.clone());
+            }
+        }
+        for server in self.matches() {
+            let is_doomed = seen.servers.get(&server).is_some_and(|seen| seen.is_leaving || seen.state.is_final());
+            // A match that began during the look may have been missed by it.
+            let was_known = seen.servers.get(&server).is_some_and(|seen| seen.seats.count > 0)
+                || self.grants.iter().any(|grant| grant.server == server && grant.answered < began);
+            if is_doomed || (was_known && !seen.running.contains(&server)) {
+                self.violations.insert(Violation::MatchEnded { server });
+            }
+        }
+        for Grant { request: Request { id, .. }, server, answered } in &self.grants {
+            let shown = seen.servers.get(server).filter(|seen| seen.state == Allocated);
+            if *answered < began && !self.over.contains(server) && shown.and_then(|seen| seen.seats.of(id)).is_none() {
+                self.violations.insert(Violation::GrantLost { id: id.clone(), server: server.clone() });
+            }
+        }
+    }
+
+    fn enter_seats(&mut self, server: &str, seats: &Seats) {
+        if seats.count != seats.ids.len() as i64 || seats.ids.len() > SEATS {
+            self.violations.insert(Violation::SeatsMiscounted { server: server.into() });
+        }
+        if !seats.ids.is_empty() && !self.started.iter().any(|started| started == server) {
+            self.started.push(server.into());
+        }
+        for (seat, id) in seats.ids.iter().enumerate() {
+            if self.holders.entry((server.into(), seat)).or_insert_with(|| id.clone()) != id {
+                self.violations.insert(Violation::SeatGivenTwice { server: server.into(), seat });
+            }
+            // A server forgets its ids with its match, and a retry then rightly tries anew.
+            if !self.over.contains(server) {
+                self.check_right_to_sit(id, server);
+            }
+        }
+    }
+
+    fn check_right_to_sit(&mut self, id: &str, server: &str) {
+        let attempts: Vec<_> = self.attempts.values().filter(|attempt| attempt.request.id == id).collect();
+        let sits_elsewhere = (self.holders.iter())
+            .any(|((other, _), holder)| holder == id && other != server && !self.over.contains(other));
+        // An attempt with an unknown outcome is settled by the refusal of its retry.
+        let is_refused = attempts.last().is_some_and(|last| last.outcome == Some(Outcome::Refused))
+            && attempts.iter().all(|attempt| matches!(attempt.outcome, Some(Outcome::Refused | Outcome::Unknown(_))));
+        let violation = match (sits_elsewhere, is_refused) {
+            (true, _) => Violation::IdOnTwoServers { id: id.into() },
+            (_, true) => Violation::RefusedButSeated { id: id.into(), server: server.into() },
+            _ => return,
+        };
+        let may_have_landed_late =
+            |attempt: &&Attempt| attempt.met_two_leaders && attempt.outcome != Some(Outcome::Refused);
+        if attempts.len() > 1 && attempts.iter().any(may_have_landed_late) {
+            self.excused.insert(id.into());
+        } else {
+            self.violations.insert(violation);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! All that was done and seen in one run, in order.
+
+use std::{fmt, sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+
+use super::{
+    observation::Observation,
+    request::{Outcome, Request},
+};
+
+/// A place in the history.
+pub(super) type Moment = usize;
+
+#[derive(Clone, Debug)]
+pub(super) enum Entry {
+    Asked(Request),
+    Answered {
+        asked: Moment,
+        outcome: Outcome,
+    },
+    /// It shows all that was answered before `began`. Its games were counted after its servers.
+    Saw {
+        began: Moment,
+        observation: Observation,
+    },
+    /// This server's game runs, and is about to end its match.
+    Finishing(String),
+    /// This server's game runs, and is about to be lost with its host or its supervisor.
+    Lost(String),
+    TurnedUnhealthy(String),
+    Injecting {
+        fault: String,
+        splits_leadership: bool,
+    },
+    Healed,
+    /// The faults are over, and the Fleet has had its time to settle.
+    Ended(Observation),
+    /// Something that outlived the Fleet.
+    Leaked(String),
+    /// A broken promise that is not in the other entries.
+    Breach(String),
+    Note(String),
+}
+
+#[derive(Clone, Default)]
+pub(super) struct History(Arc<Mutex<Vec<(Instant, Entry)>>>);
+
+impl History {
+    pub(super) fn record(&self, entry: Entry) -> Moment {
+        let mut entries = self.0.lock();
+        entries.push((Instant::now(), entry));
+        entries.len() - 1
+    }
+
+    /// The place of the next entry.
+    pub(super) fn now(&self) -> Moment {
+        self.0.lock().len()
+    }
+
+    pub(super) fn entries(&self) -> Vec<Entry> {
+        self.0.lock().iter().map(|(_, entry)| entry.clone()).collect()
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let entries = self.0.lock();
+        let mut last_seen = None;
+        for (moment, (time, entry)) in entries.iter().enumerate() {
+            let text = match entry {
+                Entry::Saw { observation, .. } if last_seen.replace(observation) == Some(observation) => continue,
+                Entry::Saw { began, observation } => format!("Saw, from {began} on, {observation}"),
+                Entry::Ended(observation) => format!("Ended with {observation}"),
+                Entry::Note(text) => text.clone(),
+                other => format!("{other:?}"),
+            };
+            writeln!(formatter, "{moment:5} {:7.3} s  {text}", (*time - entries[0].0).as_secs_f64())?;
+        }
+        Ok(())
+    }
+}

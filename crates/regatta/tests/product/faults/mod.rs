@@ -1,0 +1,13 @@
+//! Seeded runs of a matchmaker's day, with faults, and the check of what came of them.
+//!
+//! A seed gives a [`schedule`]. The [`workload`] plays it on a [`stage`] and writes a [`history`], which
+//! [`check`] judges. `REGATTA_SEEDS=FROM..TO` runs other seeds than the usual ones.
+
+mod check;
+mod history;
+mod observation;
+mod request;
+mod schedule;
+mod seeds;
+mod stage;
+mod workload;

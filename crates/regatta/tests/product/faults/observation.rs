@@ -1,0 +1,99 @@
+//! The Fleet as the API shows it, beside the games that really run.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use kube::{ResourceExt, api::ListParams};
+use regatta_api::{
+    Fleet, GameServer,
+    GameServerState::{self, Allocated, Ready},
+};
+use serde_json::json;
+
+use super::{
+    request::{FLEET, Seats},
+    stage::Stage,
+};
+
+/// The label of a template that a rollout changes.
+pub(super) const BUILD: &str = "build";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Observation {
+    /// What the Fleet's spec asks for.
+    pub(super) replicas: usize,
+    pub(super) build: String,
+    /// The Ready and the Allocated servers, as the Fleet's status counts them.
+    pub(super) reported: [usize; 2],
+    pub(super) servers: BTreeMap<String, Server>,
+    pub(super) running: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Server {
+    pub(super) state: GameServerState,
+    pub(super) is_leaving: bool,
+    pub(super) build: String,
+    pub(super) seats: Seats,
+}
+
+impl Observation {
+    pub(super) async fn take(stage: &impl Stage) -> kube::Result<Self> {
+        let world = stage.world();
+        let fleet = world.api::<Fleet>().get(FLEET).await?;
+        let servers = world.api::<GameServer>().list(&ListParams::default()).await?;
+        let status = fleet.status.unwrap_or_default();
+        let spec = json!(fleet.spec);
+        Ok(Self {
+            replicas: spec["replicas"].as_u64().unwrap() as usize,
+            build: spec["template"]["metadata"]["labels"][BUILD].as_str().unwrap().into(),
+            reported: [status.ready_replicas, status.allocated_replicas].map(|count| count as usize),
+            servers: servers.iter().map(|server| (server.name_any(), server.into())).collect(),
+            running: stage.running().await,
+        })
+    }
+
+    pub(super) fn in_state(&self, state: GameServerState) -> impl Iterator<Item = (&String, &Server)> {
+        self.servers.iter().filter(move |(_, server)| server.state == state && !server.is_leaving)
+    }
+
+    /// What keeps the Fleet from being as its spec asks.
+    pub(super) fn unsettled(&self) -> Option<&'static str> {
+        let [ready, allocated] = [Ready, Allocated].map(|state| self.in_state(state).count());
+        let faults = [
+            (ready + allocated != self.servers.len(), "a server is neither Ready nor Allocated"),
+            (ready != self.replicas.saturating_sub(allocated), "the number of Ready servers is wrong"),
+            (self.in_state(Ready).any(|(_, server)| server.build != self.build), "a Ready server has an old build"),
+            (self.reported != [ready, allocated], "the Fleet's status is wrong"),
+            (!self.running.iter().eq(self.servers.keys()), "the games that run are not those of the servers"),
+        ];
+        faults.into_iter().find_map(|(holds, fault)| holds.then_some(fault))
+    }
+}
+
+impl From<&GameServer> for Server {
+    fn from(server: &GameServer) -> Self {
+        Self {
+            state: server.state(),
+            is_leaving: server.is_leaving(),
+            build: server.labels().get(BUILD).cloned().unwrap_or_default(),
+            seats: server.status.as_ref().map(|status| Seats::new(&status.counters, &status.lists)).unwrap_or_default(),
+        }
+    }
+}
+
+impl fmt::Display for Observation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { replicas, build, reported, servers, running } = self;
+        write!(formatter, "{replicas} replicas of build {build}, reported as {reported:?}")?;
+        for (name, Server { state, is_leaving, build, seats: Seats { count, ids } }) in servers {
+            let leaving = if *is_leaving { ", leaving" } else { "" };
+            let game = if running.contains(name) { "" } else { ", no game" };
+            write!(formatter, "\n{:19}{name}: build {build}, {state}{leaving}{game}, {count} {ids:?}", "")?;
+        }
+        let mut strays = running.iter().filter(|name| !servers.contains_key(*name));
+        strays.try_for_each(|name| write!(formatter, "\n{:19}{name}: a game with no server", ""))
+    }
+}

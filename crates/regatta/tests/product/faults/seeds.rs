@@ -1,0 +1,90 @@
+//! Runs many seeds, counts what happened in them, and explains a failure.
+
+use std::{collections::BTreeMap, env, ops::Range, panic::AssertUnwindSafe, thread, time::Instant};
+
+use futures::{FutureExt, StreamExt, stream};
+
+use super::{
+    check::Ledger,
+    history::{Entry, History},
+    request::{Outcome, Wants},
+    schedule,
+    stage::{Fault, Stage},
+    workload::Workload,
+};
+
+const SERVERS: &str = "servers granted";
+const SEATS: &str = "seats granted";
+const REFUSALS: &str = "refusals";
+const UNKNOWN: &str = "unknown outcomes";
+
+/// Plays each seed on a stage of its own, `at_once` at a time, and fails if any broke a promise.
+pub(super) async fn for_seeds<S: Stage>(usual: Range<u64>, at_once: usize, stage: impl AsyncFn(u64, History) -> S) {
+    let seeds = env::var("REGATTA_SEEDS").map_or(usual, |text| {
+        let (from, to) = text.split_once("..").expect("REGATTA_SEEDS is FROM..TO");
+        from.parse().unwrap()..to.parse().unwrap()
+    });
+    let mut runs = stream::iter(seeds.clone()).map(|seed| run(seed, &stage)).buffer_unordered(at_once);
+    let (mut totals, mut failed) = (BTreeMap::<String, usize>::new(), Vec::new());
+    while let Some((seed, history)) = runs.next().await {
+        let entries = history.entries();
+        let ledger = Ledger::of(&entries);
+        for (what, count) in counts(&entries, &ledger) {
+            *totals.entry(what).or_default() += count;
+        }
+        if ledger.is_broken() {
+            let test = thread::current().name().unwrap_or_default().to_owned();
+            println!("--- the history of seed {seed} ---\n{history}seed {seed} failed: {:#?}", ledger.violations);
+            println!("REGATTA_SEEDS={seed}..{} cargo test --workspace --test product -- --ignored {test}", seed + 1);
+            failed.push(seed);
+        }
+    }
+
+    println!("--- seeds {seeds:?} ---");
+    totals.iter().for_each(|(what, count)| println!("{count:7}  {what}"));
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    let mut expected = vec![SERVERS.to_owned(), SEATS.to_owned()];
+    if seeds.count() * S::Fault::PER_SEED >= S::Fault::ALL.len() {
+        expected.extend([REFUSALS, UNKNOWN].map(String::from));
+        expected.extend(S::Fault::ALL.iter().map(|fault| format!("fault {fault:?}")));
+    }
+    expected.retain(|what| !totals.contains_key(what));
+    assert!(expected.is_empty(), "the run proves too little, since it had no {expected:?}");
+}
+
+async fn run<S: Stage>(seed: u64, stage: &impl AsyncFn(u64, History) -> S) -> (u64, History) {
+    let (history, start) = (History::default(), Instant::now());
+    let played = async {
+        let stage = stage(seed, history.clone()).await;
+        Workload { stage: &stage, history: &history }.play(&schedule::rounds(seed)).await;
+    };
+    if AssertUnwindSafe(played).catch_unwind().await.is_err() {
+        history.record(Entry::Breach("the run panicked".into()));
+    }
+    println!("seed {seed} took {:.1} s", start.elapsed().as_secs_f64());
+    (seed, history)
+}
+
+fn counts(entries: &[Entry], ledger: &Ledger) -> Vec<(String, usize)> {
+    let mut counts = vec![
+        ("matches lost to a fault".into(), ledger.lost_matches().count()),
+        ("ids that took a seat too many under two leaders".into(), ledger.excused.len()),
+    ];
+    let mut granted = std::collections::BTreeSet::new();
+    for entry in entries {
+        let what = match entry {
+            Entry::Injecting { fault, .. } => &format!("fault {fault}"),
+            Entry::Finishing(_) => "matches that ended by themselves",
+            Entry::Answered { outcome: Outcome::Refused, .. } => REFUSALS,
+            Entry::Answered { outcome: Outcome::Unknown(_), .. } => UNKNOWN,
+            Entry::Answered { asked, .. } => match &entries[*asked] {
+                Entry::Asked(request) if !granted.insert(&request.id) => "grants repeated for a retry",
+                Entry::Asked(request) if request.wants == Wants::Server => SERVERS,
+                _ => SEATS,
+            },
+            _ => continue,
+        };
+        counts.push((what.into(), 1));
+    }
+    counts
+}

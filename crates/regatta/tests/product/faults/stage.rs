@@ -1,0 +1,63 @@
+//! What the harness needs from an installation.
+
+use std::{collections::BTreeSet, fmt::Debug, ops::Range, time::Duration};
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::request::{self, Outcome, Request};
+use crate::world::World;
+
+pub(super) trait Fault: Copy + Debug + 'static {
+    const ALL: &[Self];
+    /// A seed takes the next so many of `ALL`, and one more at random.
+    const PER_SEED: usize;
+
+    /// The time from the end of its injection to the start of its healing.
+    fn lasts_ms(self) -> Range<u64>;
+
+    /// Whether two replicas can then both believe that they lead.
+    fn splits_leadership(self) -> bool {
+        false
+    }
+}
+
+/// One seed's installation, with an empty namespace. Its methods are called concurrently, but there is
+/// one fault at a time.
+///
+/// A stage writes to the history too: `Lost` before it destroys a running game, `Breach` for a broken
+/// promise that only it can see, and any `Note` that helps to read a failure.
+pub(super) trait Stage {
+    type Fault: Fault;
+
+    /// The longest wait for an answer, or for Regatta to recover.
+    const PATIENCE: Duration = Duration::from_secs(120);
+
+    /// A client for the API as it is now. Its calls may fail during a fault.
+    fn world(&self) -> World;
+
+    /// The spec of the Fleet's servers. The workload adds a counter and a list.
+    fn server_spec(&self) -> Value {
+        self.world().demo_spec(json!({}))
+    }
+
+    /// One attempt, which must end by itself.
+    async fn allocate(&self, request: &Request) -> Outcome {
+        request::post(&self.world(), request).await
+    }
+
+    /// `dice` comes from the seed, and is for choices such as the victim.
+    async fn inject(&self, fault: Self::Fault, dice: &mut Rng);
+
+    async fn heal(&self, fault: Self::Fault, dice: &mut Rng);
+
+    /// The servers whose games run, found without asking Regatta.
+    async fn running(&self) -> BTreeSet<String>;
+
+    /// Has the game call `Shutdown` and exit. During a fault, its write may land later.
+    async fn end_match(&self, server: &str);
+
+    /// What is still there although the Fleet, its servers and their Pods are gone. It is asked until it
+    /// is empty, or patience runs out.
+    async fn leaks(&self) -> Vec<String>;
+}

@@ -1,0 +1,223 @@
+//! Plays a schedule on a stage, and writes the history. It judges nothing.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use fastrand::Rng;
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::api::{ListParams, Patch};
+use regatta_api::{Fleet, GameServer, GameServerState};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    check::Ledger,
+    history::{Entry, History},
+    observation::{BUILD, Observation},
+    request::{FLEET, Outcome, PLAYERS, Request, SEATS, Wants},
+    schedule::{FIRST_REPLICAS, MATCHES_KEPT, Round, Step},
+    stage::{Fault, Stage},
+};
+use crate::world::merged;
+
+const PAUSE: Duration = Duration::from_millis(100);
+/// A call to an API that is frozen or cut off may never return.
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) struct Workload<'a, S> {
+    pub(super) stage: &'a S,
+    pub(super) history: &'a History,
+}
+
+impl<S: Stage> Workload<'_, S> {
+    pub(super) async fn play(&self, rounds: &[Round<S::Fault>]) {
+        self.open().await;
+        for round in rounds {
+            self.prepare().await;
+            tokio::select! {
+                () = self.play_round(round) => {}
+                () = self.keep_observing() => {}
+            }
+            self.await_unhealthy().await;
+            // It takes no more than a look to be caught out, so a broken run need not go on.
+            if self.observe_until("the API answers", |_| true).await.is_none() || self.ledger().is_broken() {
+                return;
+            }
+        }
+        self.ask_again().await;
+        self.close().await;
+    }
+
+    /// Makes the Fleet and a match, so that even the first fault has something to lose.
+    async fn open(&self) {
+        let tallies = json!({"counters": {PLAYERS: {"capacity": SEATS}}, "lists": {PLAYERS: {"capacity": SEATS}}});
+        let template = json!({"metadata": {"labels": {BUILD: "0"}}, "spec": merged(self.stage.server_spec(), tallies)});
+        self.stage.world().create::<Fleet>(FLEET, json!({"replicas": FIRST_REPLICAS, "template": template})).await;
+        self.observe_until("the Fleet is ready", |seen| seen.unsettled().is_none()).await;
+        self.ask(&Request { id: "first".into(), wants: Wants::Server, waits: true }).await;
+    }
+
+    /// Makes room. A rollout may still be under way when the round begins.
+    async fn prepare(&self) {
+        for server in self.ledger().matches().iter().skip(MATCHES_KEPT) {
+            self.end_match(server).await;
+        }
+        self.observe_until("a server is Ready", |seen| seen.in_state(GameServerState::Ready).next().is_some()).await;
+    }
+
+    async fn play_round(&self, Round { fault, strikes_at, lasts, dice, steps }: &Round<S::Fault>) {
+        let work = join_all(steps.iter().map(async |(at, step)| {
+            sleep(*at).await;
+            self.take(step).await;
+        }));
+        let trouble = async {
+            let mut dice = Rng::with_seed(*dice);
+            sleep(*strikes_at).await;
+            let splits_leadership = fault.splits_leadership();
+            self.history.record(Entry::Injecting { fault: format!("{fault:?}"), splits_leadership });
+            self.stage.inject(*fault, &mut dice).await;
+            sleep(*lasts).await;
+            self.stage.heal(*fault, &mut dice).await;
+            self.history.record(Entry::Healed);
+        };
+        tokio::join!(work, trouble);
+    }
+
+    async fn take(&self, step: &Step) {
+        match step {
+            Step::Ask(request) => self.ask(request).await,
+            Step::Scale { replicas } => self.change_fleet(json!({"replicas": replicas})).await,
+            Step::RollOut { build } => {
+                self.change_fleet(json!({"template": {"metadata": {"labels": {BUILD: build.to_string()}}}})).await;
+            }
+            Step::EndMatch { pick } => {
+                // One match always plays on.
+                if let matches @ [_, _, ..] = &self.ledger().matches()[..] {
+                    self.end_match(&matches[pick % matches.len()]).await;
+                }
+            }
+        }
+    }
+
+    async fn ask(&self, request: &Request) {
+        self.persist(&format!("{} is answered", request.id), async || {
+            let asked = self.history.record(Entry::Asked(request.clone()));
+            let outcome = self.stage.allocate(request).await;
+            let is_known = !matches!(outcome, Outcome::Unknown(_));
+            self.history.record(Entry::Answered { asked, outcome });
+            is_known.then_some(())
+        })
+        .await;
+    }
+
+    /// Every id must still lead to its seat.
+    async fn ask_again(&self) {
+        join_all(self.ledger().seated().iter().map(|request| self.ask(request))).await;
+    }
+
+    async fn change_fleet(&self, spec: Value) {
+        let patch = Patch::Merge(json!({"spec": spec}));
+        self.persist("the Fleet takes a change", async || {
+            call(self.stage.world().api::<Fleet>().patch(FLEET, &Default::default(), &patch)).await
+        })
+        .await;
+        self.history.record(Entry::Note(format!("Changed the Fleet: {spec}")));
+    }
+
+    async fn end_match(&self, server: &str) {
+        // A game that Regatta has stopped must not pass for one that finished.
+        if self.stage.running().await.contains(server) && self.ledger().matches().iter().any(|name| name == server) {
+            self.history.record(Entry::Finishing(server.into()));
+            self.stage.end_match(server).await;
+        }
+    }
+
+    /// A Fleet replaces an Unhealthy server too quickly for a look to be sure to find it, but its event stays.
+    async fn await_unhealthy(&self) {
+        let noted = async {
+            while let awaited @ [_, ..] = &self.ledger().not_yet_unhealthy()[..] {
+                let events = call(self.stage.world().api::<Event>().list(&ListParams::default())).await;
+                let events = events.into_iter().flatten().filter(|event| event.reason.as_deref() == Some("Unhealthy"));
+                let names: BTreeSet<_> = events.filter_map(|event| event.involved_object.name).collect();
+                for name in awaited.iter().filter(|name| names.contains(*name)) {
+                    self.history.record(Entry::TurnedUnhealthy(name.clone()));
+                }
+                sleep(PAUSE).await;
+            }
+        };
+        if timeout(S::PATIENCE, noted).await.is_err() {
+            self.history.record(Entry::Ended(self.observe().await.unwrap_or_default()));
+        }
+    }
+
+    async fn close(&self) {
+        let settled = self.observe_until("the Fleet settles", |seen| seen.unsettled().is_none()).await;
+        let Some(last) = settled.or(self.observe().await) else { return };
+        self.history.record(Entry::Ended(last));
+
+        join_all(self.ledger().matches().iter().map(|server| self.end_match(server))).await;
+        self.stage.world().api::<Fleet>().delete(FLEET, &Default::default()).await.unwrap();
+        let cleared = async {
+            while !self.leaks().await.is_empty() {
+                sleep(PAUSE).await;
+            }
+        };
+        if timeout(S::PATIENCE, cleared).await.is_err() {
+            self.leaks().await.into_iter().for_each(|leak| _ = self.history.record(Entry::Leaked(leak)));
+        }
+    }
+
+    async fn leaks(&self) -> Vec<String> {
+        let world = self.stage.world();
+        let servers = world.list::<GameServer>().await.into_iter().map(|server| ("server", server.metadata));
+        let pods = world.list::<Pod>().await.into_iter().map(|pod| ("Pod", pod.metadata));
+        let objects = servers.chain(pods).map(|(kind, metadata)| format!("the {kind} {}", metadata.name.unwrap()));
+        let games = self.stage.running().await.into_iter().map(|name| format!("the game of {name}"));
+        objects.chain(games).chain(self.stage.leaks().await).collect()
+    }
+
+    async fn observe(&self) -> Option<Observation> {
+        let began = self.history.now();
+        let observation = call(Observation::take(self.stage)).await?;
+        self.history.record(Entry::Saw { began, observation: observation.clone() });
+        Some(observation)
+    }
+
+    async fn keep_observing(&self) {
+        loop {
+            self.observe().await;
+            sleep(2 * PAUSE).await;
+        }
+    }
+
+    async fn observe_until(&self, what: &str, holds: impl Fn(&Observation) -> bool) -> Option<Observation> {
+        self.persist(what, async || self.observe().await.filter(&holds)).await
+    }
+
+    /// Tries until `attempt` gives something. Having to give up is a breach.
+    async fn persist<T>(&self, what: &str, attempt: impl AsyncFn() -> Option<T>) -> Option<T> {
+        let attempts = async {
+            let mut pause = PAUSE;
+            loop {
+                if let Some(found) = attempt().await {
+                    return found;
+                }
+                sleep(pause).await;
+                pause = (pause + PAUSE / 4).min(10 * PAUSE);
+            }
+        };
+        let found = timeout(S::PATIENCE, attempts).await.ok();
+        if found.is_none() {
+            self.history.record(Entry::Breach(format!("gave up waiting until {what}")));
+        }
+        found
+    }
+
+    fn ledger(&self) -> Ledger {
+        Ledger::of(&self.history.entries())
+    }
+}
+
+async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Option<T> {
+    timeout(CALL_TIMEOUT, request).await.ok()?.ok()
+}
