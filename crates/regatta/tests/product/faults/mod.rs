@@ -3,11 +3,14 @@
 //! A seed gives a [`schedule`]. The [`workload`] plays it on a [`stage`] and writes a [`history`], which
 //! [`check`] judges. `REGATTA_SEEDS=FROM..TO` runs other seeds than the usual ones.
 
+mod broken_allocators;
 mod check;
 mod history;
 mod observation;
+mod process;
 mod request;
 mod schedule;
 mod seeds;
 mod stage;
+mod standalone;
 mod workload;

@@ -1,6 +1,13 @@
 //! Runs many seeds, counts what happened in them, and explains a failure.
 
-use std::{collections::BTreeMap, env, ops::Range, panic::AssertUnwindSafe, thread, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    ops::Range,
+    panic::AssertUnwindSafe,
+    thread,
+    time::Instant,
+};
 
 use futures::{FutureExt, StreamExt, stream};
 
@@ -52,7 +59,7 @@ pub(super) async fn for_seeds<S: Stage>(usual: Range<u64>, at_once: usize, stage
     assert!(expected.is_empty(), "the run proves too little, since it had no {expected:?}");
 }
 
-async fn run<S: Stage>(seed: u64, stage: &impl AsyncFn(u64, History) -> S) -> (u64, History) {
+pub(super) async fn run<S: Stage>(seed: u64, stage: &impl AsyncFn(u64, History) -> S) -> (u64, History) {
     let (history, start) = (History::default(), Instant::now());
     let played = async {
         let stage = stage(seed, history.clone()).await;
@@ -70,7 +77,7 @@ fn counts(entries: &[Entry], ledger: &Ledger) -> Vec<(String, usize)> {
         ("matches lost to a fault".into(), ledger.lost_matches().count()),
         ("ids that took a seat too many under two leaders".into(), ledger.excused.len()),
     ];
-    let mut granted = std::collections::BTreeSet::new();
+    let mut granted = BTreeSet::new();
     for entry in entries {
         let what = match entry {
             Entry::Injecting { fault, .. } => &format!("fault {fault}"),

@@ -38,14 +38,17 @@ impl<S: Stage> Workload<'_, S> {
                 () = self.play_round(round) => {}
                 () = self.keep_observing() => {}
             }
+            self.observe_until("the API answers", |_| true).await;
             self.await_unhealthy().await;
-            // It takes no more than a look to be caught out, so a broken run need not go on.
-            if self.observe_until("the API answers", |_| true).await.is_none() || self.ledger().is_broken() {
+            // What follows a violation would only wait in vain, and bury it.
+            if self.ledger().is_broken() {
                 return;
             }
         }
         self.ask_again().await;
-        self.close().await;
+        if !self.ledger().is_broken() {
+            self.close().await;
+        }
     }
 
     /// Makes the Fleet and a match, so that even the first fault has something to lose.

@@ -1,5 +1,8 @@
 //! Judges a history, with no I/O.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use regatta_api::GameServerState::{Allocated, Unhealthy};
@@ -72,6 +75,8 @@ struct Attempt {
     request: Request,
     outcome: Option<Outcome>,
     met_two_leaders: bool,
+    /// Whether its id was sent again before it was answered.
+    was_overtaken: bool,
 }
 
 struct Grant {
@@ -114,24 +119,26 @@ impl Ledger {
     fn enter(&mut self, moment: Moment, entry: &Entry) {
         match entry {
             Entry::Asked(request) => {
-                let attempt = Attempt { request: request.clone(), outcome: None, met_two_leaders: self.is_split };
-                self.attempts.insert(moment, attempt);
+                self.open_attempts().for_each(|open| open.was_overtaken |= open.request.id == request.id);
+                let (request, met_two_leaders) = (request.clone(), self.is_split);
+                self.attempts.insert(moment, Attempt { request, outcome: None, met_two_leaders, was_overtaken: false });
             }
             Entry::Answered { asked, outcome } => {
                 let attempt = self.attempts.get_mut(asked).unwrap();
                 attempt.outcome = Some(outcome.clone());
-                if let Outcome::Granted { server, seats } = outcome {
-                    let grant = Grant { request: attempt.request.clone(), server: server.clone(), answered: moment };
-                    self.enter_grant(grant, seats);
+                let request = attempt.request.clone();
+                match outcome {
+                    Outcome::Granted { server, seats } => {
+                        self.enter_grant(Grant { request, server: server.clone(), answered: moment }, seats);
+                    }
+                    Outcome::Refused => self.enter_refusal(&request.id, *asked),
+                    Outcome::Unknown(_) => {}
                 }
             }
             Entry::Saw { began, observation } => self.enter_observation(*began, observation),
-            Entry::Finishing(server) => {
-                // Its last call may yet land, and then it turns Shutdown whatever else befalls it.
-                self.lost.remove(server);
-                self.over.insert(server.clone());
-            }
+            Entry::Finishing(server) => _ = self.over.insert(server.clone()),
             Entry::Lost(server) => {
+                // One that was finishing may end as Shutdown all the same.
                 if self.over.insert(server.clone()) {
                     self.lost.insert(server.clone());
                 }
@@ -139,8 +146,7 @@ impl Ledger {
             Entry::TurnedUnhealthy(server) => _ = self.unhealthy.insert(server.clone()),
             Entry::Injecting { splits_leadership, .. } => {
                 self.is_split = *splits_leadership;
-                let open = self.attempts.values_mut().filter(|attempt| attempt.outcome.is_none());
-                open.for_each(|attempt| attempt.met_two_leaders |= splits_leadership);
+                self.open_attempts().for_each(|open| open.met_two_leaders |= splits_leadership);
             }
             Entry::Healed => self.is_split = false,
             Entry::Ended(observation) => {
@@ -154,6 +160,10 @@ impl Ledger {
         }
     }
 
+    fn open_attempts(&mut self) -> impl Iterator<Item = &mut Attempt> {
+        self.attempts.values_mut().filter(|attempt| attempt.outcome.is_none())
+    }
+
     fn enter_grant(&mut self, grant: Grant, seats: &Seats) {
         let (id, server) = (grant.request.id.clone(), grant.server.clone());
         self.enter_seats(&server, seats);
@@ -163,6 +173,13 @@ impl Ledger {
             Some(_) => None,
         });
         self.grants.push(grant);
+    }
+
+    fn enter_refusal(&mut self, id: &str, asked: Moment) {
+        let earlier = self.grants.iter().filter(|grant| grant.request.id == id && grant.answered < asked);
+        let forgotten = earlier.filter(|grant| !self.over.contains(&grant.server));
+        self.violations
+            .extend(forgotten.map(|grant| Violation::GrantLost { id: id.into(), server: grant.server.clone() }));
     }
 
     fn enter_observation(&mut self, began: Moment, seen: &Observation) {
@@ -219,9 +236,14 @@ impl Ledger {
             (_, true) => Violation::RefusedButSeated { id: id.into(), server: server.into() },
             _ => return,
         };
-        let may_have_landed_late =
-            |attempt: &&Attempt| attempt.met_two_leaders && attempt.outcome != Some(Outcome::Refused);
-        if attempts.len() > 1 && attempts.iter().any(may_have_landed_late) {
+        // The first write is late if its answer never came, or came only after the retry had been sent.
+        let may_have_landed_late = |attempt: &Attempt| match attempt.outcome {
+            None | Some(Outcome::Unknown(_)) => true,
+            Some(Outcome::Granted { .. }) => attempt.was_overtaken,
+            Some(Outcome::Refused) => false,
+        };
+        let retried = &attempts[..attempts.len().saturating_sub(1)];
+        if retried.iter().any(|attempt| attempt.met_two_leaders && may_have_landed_late(attempt)) {
             self.excused.insert(id.into());
         } else {
             self.violations.insert(violation);

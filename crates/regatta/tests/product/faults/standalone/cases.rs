@@ -1,0 +1,91 @@
+//! What a seeded run is too short to meet, or its checker too general to ask.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use regatta_api::{GameServer, GameServerAllocation, GameServerState, keys};
+use serde_json::json;
+
+use super::host::Host;
+use crate::world::{assert_answers, tell, until};
+
+#[tokio::test]
+#[ignore = "needs root and libfaketime"]
+async fn on_a_full_disk_an_allocation_is_refused_by_its_cause_and_takes_nothing() {
+    let host = Host::started().await;
+    let world = host.world();
+    world.ready_fleet("arena", 2, world.demo_spec(json!({}))).await;
+    let playing = world.allocate("arena").await;
+    world.settles("arena", 1, 1).await;
+
+    host.fill_disk().await;
+
+    let refusal = world.post::<GameServerAllocation>("", json!({"spec": {}})).await.unwrap_err();
+    assert!(refusal.message.contains("is full"), "{refusal:?}");
+    assert_answers(&playing).await;
+    host.machine.free_disk();
+    world.allocate("arena").await;
+    world.settles("arena", 0, 2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root and libfaketime"]
+async fn what_games_do_on_a_full_disk_is_stored_once_there_is_room() {
+    let host = Host::started().await;
+    let world = host.world();
+    let crashing = world.ready_server("crashing", world.demo_spec(json!({}))).await;
+    let playing = world.ready_server("playing", world.demo_spec(json!({}))).await;
+    let pod = world.get::<Pod>("crashing").await.uid().unwrap();
+    let draft = host.machine.file(&format!("node/pods/{pod}/report.draft"));
+    host.fill_disk().await;
+
+    tell(&playing, "ALLOCATE").await;
+    tell(&crashing, "CRASH").await;
+    until("the supervisor has met the full disk", async || draft.exists()).await;
+    host.machine.free_disk();
+
+    world.reaches("playing", GameServerState::Allocated).await;
+    let cause = world.event::<GameServer>("crashing", "Unhealthy").await;
+    assert!(cause.contains("exited with code 1"), "{cause}");
+}
+
+#[tokio::test]
+#[ignore = "needs root and libfaketime"]
+async fn a_start_on_a_full_disk_is_refused_by_its_cause_and_ends_no_match() {
+    let host = Host::started().await;
+    let world = host.world();
+    world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
+    let playing = world.allocate("arena").await;
+    host.fill_disk().await;
+    host.stop("KILL").await;
+    host.machine.fill_disk().await;
+
+    let refusal = host.start().await.unwrap_err();
+
+    assert!(refusal.contains("is full") || refusal.contains("No space left"), "{refusal}");
+    host.machine.free_disk();
+    host.start().await.unwrap();
+    assert_eq!(world.settles("arena", 0, 1).await[0].name_any(), playing.name_any());
+    assert_answers(&playing).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root and libfaketime"]
+async fn an_id_outlasts_a_jump_of_the_clock_and_a_restart() {
+    let host = Host::started().await;
+    let world = host.world();
+    world.ready_fleet("arena", 2, world.demo_spec(json!({}))).await;
+    let request = json!({"metadata": {"annotations": {keys::REQUEST_ID: "match-7"}}});
+    let first = world.request(request.clone()).await.game_server_name;
+
+    for offset in [24 * 3600, 3600 - Timestamp::now().as_second(), 0] {
+        host.machine.set_clock(offset);
+        // Stale ids are dropped by the next write to their server.
+        world.request(json!({"selectors": [{"gameServerState": "Allocated"}]})).await;
+        host.stop("KILL").await;
+        host.start().await.unwrap();
+        world.request(json!({"selectors": [{"gameServerState": "Allocated"}]})).await;
+
+        assert_eq!(world.request(request.clone()).await.game_server_name, first);
+    }
+}

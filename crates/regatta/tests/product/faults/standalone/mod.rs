@@ -1,0 +1,195 @@
+//! The stage of one machine: a real `regatta up`, with real games.
+
+mod cases;
+mod faults;
+mod host;
+mod machine;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    ops::Range,
+};
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use self::host::Host;
+use super::{
+    check::Ledger,
+    history::{Entry, History, Moment},
+    request::{self, Outcome, Request},
+    seeds::for_seeds,
+    stage::{self, Stage},
+};
+use crate::world::World;
+
+const SEEDS_AT_ONCE: usize = 3;
+
+#[tokio::test]
+#[ignore = "needs root, libfaketime and strace"]
+async fn no_fault_breaks_a_promise() {
+    for_seeds(0..3, SEEDS_AT_ONCE, async |seed, history| Standalone::new(seed, history).await).await;
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Crash,
+    FullDisk,
+    ClockForward,
+    CrashInCommit,
+    KilledSupervisor,
+    DamagedDatabase,
+    CrashInStart,
+    Reboot,
+    ClockBack,
+}
+
+impl stage::Fault for Fault {
+    const ALL: &[Self] = &[
+        Self::Crash,
+        Self::FullDisk,
+        Self::ClockForward,
+        Self::CrashInCommit,
+        Self::KilledSupervisor,
+        Self::DamagedDatabase,
+        Self::CrashInStart,
+        Self::Reboot,
+        Self::ClockBack,
+    ];
+    const PER_SEED: usize = 3;
+
+    fn lasts_ms(self) -> Range<u64> {
+        match self {
+            Self::FullDisk => 300..1200,
+            _ => 0..400,
+        }
+    }
+}
+
+struct Standalone {
+    seed: u64,
+    host: Host,
+    history: History,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// The process of each server's game.
+    games: BTreeMap<String, i32>,
+    /// The servers whose games died while no daemon ran, and when.
+    dead: BTreeMap<String, Moment>,
+    /// The processes that got the ids of Regatta's at the last boot.
+    bystanders: BTreeSet<i32>,
+    clock_offset: i64,
+    sound_database: Vec<u8>,
+}
+
+impl Standalone {
+    async fn new(seed: u64, history: History) -> Self {
+        Self { seed, host: Host::started().await, history, memory: Mutex::default() }
+    }
+
+    fn note(&self, text: String) {
+        self.history.record(Entry::Note(text));
+    }
+
+    fn expect(&self, holds: bool, otherwise: impl FnOnce() -> String) {
+        if !holds {
+            self.history.record(Entry::Breach(otherwise()));
+        }
+    }
+}
+
+impl Stage for Standalone {
+    type Fault = Fault;
+
+    fn world(&self) -> World {
+        self.host.world().clone()
+    }
+
+    /// A busy test machine must not pass for a game that hangs.
+    fn server_spec(&self) -> Value {
+        self.world().demo_spec(json!({"health": {"failureThreshold": 12}}))
+    }
+
+    async fn allocate(&self, request: &Request) -> Outcome {
+        let outcome = request::post(self.host.world(), request).await;
+        if let Outcome::Granted { server, .. } = &outcome
+            && let Some(died) = self.memory.lock().dead.get(server)
+        {
+            let is_it = |entry: &Entry| matches!(entry, Entry::Asked(asked) if asked.id == request.id);
+            let was_asked_before = self.history.entries()[..*died].iter().any(is_it);
+            self.expect(was_asked_before, || format!("{} was given the dead server {server}", request.id));
+        }
+        outcome
+    }
+
+    async fn inject(&self, fault: Fault, dice: &mut Rng) {
+        match fault {
+            Fault::Crash => self.crash(dice).await,
+            Fault::CrashInCommit => self.aim_at_a_commit(dice).await,
+            Fault::CrashInStart => self.crash_in_start(dice).await,
+            Fault::KilledSupervisor => self.kill_a_supervisor(dice).await,
+            Fault::FullDisk => self.fill_disk().await,
+            Fault::Reboot => self.reboot(dice).await,
+            Fault::DamagedDatabase => self.damage_database(dice).await,
+            Fault::ClockForward => self.move_clock(1, dice).await,
+            Fault::ClockBack => self.move_clock(-1, dice).await,
+        }
+    }
+
+    async fn heal(&self, fault: Fault, _: &mut Rng) {
+        match fault {
+            Fault::FullDisk => self.host.machine.free_disk(),
+            Fault::CrashInCommit => self.write_until_it_crashes().await,
+            Fault::DamagedDatabase => self.restore_database(),
+            _ => {}
+        }
+        if let Fault::Crash | Fault::CrashInCommit | Fault::CrashInStart | Fault::Reboot | Fault::DamagedDatabase =
+            fault
+        {
+            self.host.start().await.unwrap();
+        }
+    }
+
+    /// Also holds each server to the one process that it began with, and looks after the bystanders.
+    async fn running(&self) -> BTreeSet<String> {
+        let (processes, mut memory) = (self.host.machine.processes(), self.memory.lock());
+        memory.bystanders.retain(|pid| {
+            let survives = self.host.machine.proc().join(pid.to_string()).exists();
+            self.expect(survives, || format!("the bystander {pid} was killed"));
+            survives
+        });
+        let games = processes.iter().filter_map(|process| Some((process.server()?.to_owned(), process.pid)));
+        let servers = games.map(|(server, pid)| {
+            let is_same = *memory.games.entry(server.clone()).or_insert(pid) == pid;
+            self.expect(is_same, || format!("the game of {server} was started twice"));
+            server
+        });
+        servers.collect()
+    }
+
+    async fn end_match(&self, server: &str) {
+        self.host.games().iter().filter(|game| game.server() == Some(server)).for_each(|game| game.tell("EXIT"));
+    }
+
+    async fn leaks(&self) -> Vec<String> {
+        let bystanders = self.memory.lock().bystanders.clone();
+        let processes = self.host.machine.processes().into_iter();
+        let strays = processes.filter(|process| process.pid != self.host.pid() && !bystanders.contains(&process.pid));
+        let folders = fs::read_dir(self.host.machine.file("node/pods")).unwrap().flatten();
+        let folders = folders.map(|folder| format!("the folder {}", folder.file_name().display()));
+        strays.map(|process| format!("the process {:?}", process.words)).chain(folders).collect()
+    }
+}
+
+impl Drop for Standalone {
+    fn drop(&mut self) {
+        if Ledger::of(&self.history.entries()).is_broken() {
+            println!("--- the daemon's output for seed {} ---\n{}", self.seed, self.host.output());
+        }
+    }
+}
