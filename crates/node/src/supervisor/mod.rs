@@ -5,7 +5,15 @@ mod control;
 mod plan;
 mod probe;
 
-use std::{io, net::Ipv4Addr, path::PathBuf, time::Duration};
+use std::{
+    io::{
+        self,
+        ErrorKind::{QuotaExceeded, StorageFull},
+    },
+    net::Ipv4Addr,
+    path::PathBuf,
+    time::Duration,
+};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
@@ -14,7 +22,7 @@ use regatta_sidecar::{Access, Listeners, Sidecar};
 use rustix::process::{self, WaitOptions};
 use tokio::{
     net::TcpListener,
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
     time::{Instant, sleep, sleep_until, timeout},
 };
 use tracing::{info, warn};
@@ -105,7 +113,7 @@ impl Supervisor {
     async fn run(mut self) -> io::Result<()> {
         let (mut exits, mut terminations) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
         // Before anything starts, so that a later agent never starts this Pod a second time.
-        self.save(None)?;
+        self.save_once_there_is_room(None, &mut terminations).await?;
         while self.advance() {
             let is_saved =
                 self.save(None).inspect_err(|error| tracing::debug!("cannot save the report: {error}")).is_ok();
@@ -143,7 +151,23 @@ impl Supervisor {
             sleep(Duration::from_millis(5)).await;
             self.reap().await;
         }
-        self.save(Some(if self.is_told_to_stop { Ending::Stopped } else { Ending::Completed }))
+        let ending = if self.is_told_to_stop { Ending::Stopped } else { Ending::Completed };
+        self.save_once_there_is_room(Some(ending), &mut terminations).await
+    }
+
+    /// To exit without a report would pass for having been killed, and lose the games' exit codes.
+    async fn save_once_there_is_room(&mut self, ending: Option<Ending>, terminations: &mut Signal) -> io::Result<()> {
+        loop {
+            match self.save(ending) {
+                Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) && !self.is_told_to_stop => {}
+                outcome => return outcome,
+            }
+            self.is_told_to_stop = tokio::select! {
+                () = sleep(RECHECK) => false,
+                Some(_) = self.control.next_stop() => true,
+                _ = terminations.recv() => true,
+            };
+        }
     }
 
     /// Starts and stops what is due, and returns whether the Pod goes on.
