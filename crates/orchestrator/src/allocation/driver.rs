@@ -1,6 +1,10 @@
 //! Feeds the desk from the caches, sends its writes, and passes its answers on.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::channel::mpsc;
 use jiff::Timestamp;
@@ -15,6 +19,7 @@ use tokio::{
 };
 
 use super::{
+    clock::ClockWatch,
     desk::{Answer, Desk, Ticket},
     pool::Standing,
     request::Request,
@@ -32,6 +37,7 @@ pub(super) struct Driver {
 }
 
 struct State {
+    clock: ClockWatch,
     desk: Desk,
     callers: HashMap<Ticket, oneshot::Sender<Answer>>,
 }
@@ -48,7 +54,7 @@ impl Driver {
         let ((demand, demand_changes), judged) = (mpsc::unbounded(), caches.clone());
         let desk = Desk::new(uuid::Uuid::new_v4().as_u64_pair().1, move |server| standing(&judged, server));
         let driver = Arc::new(Self {
-            state: Mutex::new(State { desk, callers: HashMap::new() }),
+            state: Mutex::new(State { clock: ClockWatch::default(), desk, callers: HashMap::new() }),
             client: manager.client("GameServerAllocation-Allocator"),
             leadership: manager.leadership(),
             demand,
@@ -91,7 +97,9 @@ impl Driver {
     fn with_state<T>(self: &Arc<Self>, step: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = step(&mut state);
-        let writes: Vec<_> = std::iter::from_fn(|| state.desk.next_write(Timestamp::now())).collect();
+        let now = Timestamp::now();
+        state.desk.is_clock_steady = state.clock.is_steady(Instant::now(), now);
+        let writes: Vec<_> = std::iter::from_fn(|| state.desk.next_write(now)).collect();
         let news = state.desk.take_news();
         for (ticket, answer) in news.answers {
             state.callers.remove(&ticket).map(|caller| caller.send(answer));

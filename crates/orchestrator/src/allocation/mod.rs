@@ -5,6 +5,7 @@
 //! nobody has changed the server since it was seen.
 
 mod actions;
+mod clock;
 mod demand;
 mod desk;
 mod driver;

@@ -10,7 +10,7 @@ use regatta_api::{GameServer, GameServerState, allocation::GameServerAllocationS
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 
-const REMEMBERED_SECONDS: i64 = 600;
+pub(super) const REMEMBERED_SECONDS: i64 = 600;
 /// As many as the largest list has seats. They then take 37 kB.
 const MOST_PER_SERVER: usize = 1000;
 
@@ -56,10 +56,10 @@ fn entries(server: &GameServer) -> impl Iterator<Item = (i64, Receipt<&str>)> {
     })
 }
 
-/// The annotation with `new` added and the stale entries dropped. `None` if nothing is left.
-pub(super) fn extended(server: &GameServer, new: &[&Receipt], now: Timestamp) -> Option<String> {
+/// The annotation with `new` added and, if `may_forget`, the stale entries dropped. `None` if nothing is left.
+pub(super) fn extended(server: &GameServer, new: &[&Receipt], now: Timestamp, may_forget: bool) -> Option<String> {
     let now = now.as_second();
-    let kept = entries(server).filter(|(second, _)| now.saturating_sub(*second) <= REMEMBERED_SECONDS);
+    let kept = entries(server).filter(|(second, _)| !may_forget || now.saturating_sub(*second) <= REMEMBERED_SECONDS);
     let new = new.iter().map(|Receipt { id, request }| (now, Receipt { id: id.as_str(), request: request.as_str() }));
     let all: Vec<_> =
         kept.chain(new).map(|(second, Receipt { id, request })| format!("{second}:{id}:{request}")).collect();
@@ -93,7 +93,7 @@ mod tests {
             "counters": {"c": {"action": "Increment", "amount": 1}},
             "lists": {"l": {"addValues": ["v"]}},
         });
-        let text = extended(&server_on("n", "a", Ready), &[&receipt("match-1", spec)], at(0));
+        let text = extended(&server_on("n", "a", Ready), &[&receipt("match-1", spec)], at(0), true);
         assert_eq!(text.unwrap(), "1893456000:lwyKRX8pEjemh5uf:IpIbOeXj");
     }
 
@@ -108,11 +108,12 @@ mod tests {
     #[test]
     fn an_id_is_kept_for_ten_minutes_among_the_latest_thousand_while_the_server_is_allocated() {
         let receipts: Vec<_> = (0..=1000).map(|number| receipt(&number.to_string(), json!({}))).collect();
-        let text = extended(&server_on("n", "a", Ready), &Vec::from_iter(&receipts), at(0));
+        let text = extended(&server_on("n", "a", Ready), &Vec::from_iter(&receipts), at(0), true);
         let server = holding(Allocated, text.clone());
 
         assert!(of(&server).map(|receipt| receipt.id).eq(receipts[1..].iter().map(|receipt| &receipt.id)));
-        assert_eq!([600, 601].map(|second| extended(&server, &[], at(second))), [text.clone(), None]);
+        assert_eq!([600, 601].map(|second| extended(&server, &[], at(second), true)), [text.clone(), None]);
+        assert_eq!(extended(&server, &[], at(601), false), text);
         assert_eq!([Ready, Reserved].map(|state| of(&holding(state, text.clone())).count()), [0, 0]);
     }
 

@@ -107,7 +107,13 @@ pub(super) fn mergeable<'a>(requests: impl Iterator<Item = &'a Request>) -> usiz
 }
 
 /// The write that serves `requests` in order, and what each then gets. It uses the number after `mark`'s too.
-pub(super) fn draft(seen: Arc<GameServer>, requests: &[&Request], mark: Mark, now: Timestamp) -> (Write, Vec<Grant>) {
+pub(super) fn draft(
+    seen: Arc<GameServer>,
+    requests: &[&Request],
+    mark: Mark,
+    now: Timestamp,
+    may_forget: bool,
+) -> (Write, Vec<Grant>) {
     let mut server = GameServer::clone(&seen);
     server.annotations_mut().insert(keys::LAST_ALLOCATED.into(), now.to_string());
     let grants: Vec<_> = requests.iter().map(|request| grant(request, &mut server)).collect();
@@ -121,7 +127,7 @@ pub(super) fn draft(seen: Arc<GameServer>, requests: &[&Request], mark: Mark, no
         },
         "status": {"state": after.state},
     });
-    patch["metadata"]["annotations"][keys::RECEIPTS] = json!(receipts::extended(&seen, &new_receipts, now));
+    patch["metadata"]["annotations"][keys::RECEIPTS] = json!(receipts::extended(&seen, &new_receipts, now, may_forget));
     patch["metadata"]["annotations"][keys::LAST_ALLOCATOR_WRITES] = mark.added_to(&seen).into();
     if before.counters != after.counters {
         patch["status"]["counters"] = json!(changes(&before.counters, &after.counters));

@@ -61,6 +61,8 @@ pub(crate) struct Desk {
     next_ticket: Ticket,
     next_mark: Mark,
     is_closed: bool,
+    /// Otherwise no id is forgotten for its age.
+    pub(super) is_clock_steady: bool,
     news: News,
 }
 
@@ -117,6 +119,7 @@ impl Desk {
             next_ticket: 0,
             next_mark: Mark { process, number: 0 },
             is_closed: false,
+            is_clock_steady: false,
             news: News::default(),
         }
     }

@@ -41,7 +41,7 @@ impl Desk {
 
         let mark = self.next_mark;
         self.next_mark.number += 2;
-        let (write, grants) = write::draft(seen.clone(), &requests, mark, now);
+        let (write, grants) = write::draft(seen.clone(), &requests, mark, now, self.is_clock_steady);
         line.in_flight = Some(Batch { seen, mark, grants: tickets.into_iter().zip(grants).collect() });
         self.writes_in_flight += 1;
         Some(write)
