@@ -6,6 +6,7 @@
 use anyhow::Context;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    date_time_ymd,
 };
 use ring::digest::{SHA256, digest};
 use rustls::{client::verify_server_name, pki_types::ServerName, server::ParsedCertificate};
@@ -14,6 +15,8 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 use super::{Pair, certificates_in};
 
 const NAME_PREFIX: &str = "regatta-allocator-ca-";
+/// Where a clock begins that has lost its time.
+const EARLIEST_YEAR: i32 = 1970;
 
 pub struct Authority {
     name: String,
@@ -32,6 +35,7 @@ impl Authority {
         let name = hash.as_ref()[..8].iter().fold(NAME_PREFIX.to_owned(), |name, byte| format!("{name}{byte:02x}"));
 
         let mut params = CertificateParams::default();
+        params.not_before = date_time_ymd(EARLIEST_YEAR, 1, 1);
         params.distinguished_name.push(DnType::CommonName, &name);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -72,6 +76,7 @@ impl Authority {
         name: &str,
         purpose: ExtendedKeyUsagePurpose,
     ) -> anyhow::Result<Pair> {
+        params.not_before = date_time_ymd(EARLIEST_YEAR, 1, 1);
         params.distinguished_name.push(DnType::CommonName, name);
         params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
@@ -98,6 +103,16 @@ mod tests {
         assert!(successor.should_replace(&issued, &names) && successor.should_replace(reloaded.certificate(), &[]));
         for kept in [&issued[..], foreign.as_bytes(), b"garbled"] {
             assert!(!reloaded.should_replace(kept, &names));
+        }
+    }
+
+    #[test]
+    fn certificates_hold_on_a_clock_that_has_lost_its_time() {
+        let authority = Authority::new(&Authority::generate_key().unwrap()).unwrap();
+        let issued = [authority.issue_server(&[]), authority.issue_client()].map(|pair| pair.unwrap().certificate);
+        for pem in [authority.certificate(), &issued[0], &issued[1]] {
+            let der = certificates_in(pem).remove(0);
+            assert_eq!(X509Certificate::from_der(&der).unwrap().1.validity().not_before.timestamp(), 0);
         }
     }
 }

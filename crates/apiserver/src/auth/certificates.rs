@@ -4,11 +4,15 @@ use std::{net::IpAddr, sync::Arc};
 
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    date_time_ymd,
 };
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 
 use super::{failed, remembered};
 use crate::{StartError, data_dir::DataDir};
+
+/// Where a clock begins that has lost its time.
+const EARLIEST_YEAR: i32 = 1970;
 
 pub(crate) struct Authority {
     pub(crate) certificate_pem: String,
@@ -23,6 +27,7 @@ impl Authority {
         // Stored certificates carry this name, so it can never change.
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "regatta-ca");
+        params.not_before = date_time_ymd(EARLIEST_YEAR, 1, 1);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let certificate_pem = remembered(folder, "ca.crt", || Ok(params.self_signed(&key).map_err(failed)?.pem()))?;
@@ -35,6 +40,7 @@ impl Authority {
         let names = local.into_iter().chain(addresses.iter().map(IpAddr::to_string));
         let mut params = CertificateParams::new(Vec::from_iter(names)).map_err(failed)?;
         params.distinguished_name.push(DnType::CommonName, "regatta-apiserver");
+        params.not_before = date_time_ymd(EARLIEST_YEAR, 1, 1);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate().map_err(failed)?;

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, keys};
 use serde_json::json;
 
-use super::host::Host;
+use super::{host::Host, machine::quote};
 use crate::world::{assert_answers, tell, until};
 
 #[tokio::test]
@@ -87,5 +87,19 @@ async fn an_id_outlasts_a_jump_of_the_clock_and_a_restart() {
         world.request(json!({"selectors": [{"gameServerState": "Allocated"}]})).await;
 
         assert_eq!(world.request(request.clone()).await.game_server_name, first);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root, libfaketime and openssl"]
+async fn the_apis_certificate_holds_in_1970_and_in_a_hundred_years() {
+    let host = Host::started().await;
+    let (clock, authority) = (host.machine.clock_variables(), quote(host.machine.disk.join("api/ca.crt")));
+    let handshake = format!("openssl s_client -verify_return_error -CAfile {authority} 127.0.0.1:{}", host.api_port());
+
+    for offset in [3600 - Timestamp::now().as_second(), 100 * 365 * 24 * 3600] {
+        host.machine.set_clock(offset);
+        let report = host.machine.run(&format!("{clock} {handshake} </dev/null")).await;
+        assert!(report.contains("Verification: OK"), "{report}");
     }
 }

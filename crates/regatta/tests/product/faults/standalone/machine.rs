@@ -22,7 +22,7 @@ use crate::faults::process::Process;
 const DISK_SIZE: &str = "32m";
 
 pub(super) struct Machine {
-    disk: PathBuf,
+    pub(super) disk: PathBuf,
     clock: PathBuf,
     /// Keeps the disk mounted from one boot to the next.
     case: Shell,
