@@ -1,8 +1,11 @@
 //! The calls about the server's state and health.
 
+use std::time::Duration;
+
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use regatta_model::GameServerState;
+use tokio::time::{Instant, sleep_until};
 
 use super::{Answer, Sdk};
 use crate::{
@@ -53,20 +56,49 @@ impl Sdk {
     /// The end is read from the object, so it outlasts a restart of the sidecar.
     pub(crate) async fn end_reservations(&self) {
         let mut changes = self.mirror().watch();
-        let mut reserved_until = None::<Timestamp>;
+        let mut reservation = None::<Reservation>;
         loop {
-            let left = reserved_until.and_then(|until| until.duration_since(Timestamp::now()).try_into().ok());
+            let ends = reservation.map_or_else(Instant::now, |reservation| reservation.ends);
             tokio::select! {
                 Some(server) = changes.next() => {
                     let is_reserved = server.status.state == Some(GameServerState::Reserved);
-                    reserved_until = server.status.reserved_until.filter(|_| is_reserved);
+                    let until = server.status.reserved_until.filter(|_| is_reserved);
+                    reservation = until.map(|until| Reservation::after(reservation, until, Timestamp::now()));
                 }
-                () = tokio::time::sleep(left.unwrap_or_default()), if reserved_until.is_some() => {
-                    if let Some(until) = reserved_until.take() {
+                () = sleep_until(ends), if reservation.is_some() => {
+                    if let Some(Reservation { until, .. }) = reservation.take() {
                         _ = self.enter(Transition::ReservationEnded { until });
                     }
                 }
             }
         }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reservation {
+    until: Timestamp,
+    ends: Instant,
+}
+
+impl Reservation {
+    /// The wall clock is asked once for each reservation, so that a later jump does not move its end.
+    fn after(earlier: Option<Self>, until: Timestamp, wall: Timestamp) -> Self {
+        let left = Duration::try_from(until.duration_since(wall)).unwrap_or_default();
+        earlier.filter(|earlier| earlier.until == until).unwrap_or(Self { until, ends: Instant::now() + left })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_new_reservation_moves_the_end_and_no_jump_of_the_clock_does() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let first = Reservation::after(None, at(30), at(0));
+        let ends_in =
+            |until, wall| (Reservation::after(Some(first), at(until), at(wall)).ends - Instant::now()).as_secs();
+        assert_eq!([ends_in(30, 3600), ends_in(30, -3600), ends_in(60, 0), ends_in(60, 3600)], [30, 30, 60, 0]);
     }
 }
