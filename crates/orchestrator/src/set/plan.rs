@@ -166,7 +166,8 @@ fn has_failed(server: &GameServer, now: Timestamp) -> bool {
 fn linger_left(server: &GameServer, now: Timestamp) -> Option<Duration> {
     let errored_at = server.annotations().get(keys::ERRORED_AT).filter(|_| server.state() == Error)?;
     let left = ERROR_LINGER - now.duration_since(errored_at.parse().ok()?);
-    left.is_positive().then(|| left.unsigned_abs())
+    // Replicas' clocks may differ a little. Any more than that, and the clock was set back.
+    (left.is_positive() && left <= 2 * ERROR_LINGER).then(|| left.unsigned_abs())
 }
 
 #[cfg(test)]

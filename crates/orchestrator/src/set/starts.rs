@@ -109,7 +109,7 @@ impl Starts {
     fn follow_probation(&mut self, change: &Change<GameServer>, now: Timestamp) {
         if self.has_survivor(now) {
             self.relapses = None;
-            self.on_probation.retain(|(_, since)| now.duration_since(*since) < PROBATION);
+            self.on_probation.retain(|(_, since)| !has_passed(*since, now));
         }
         let Change::Updated { old, new } = change else { return };
         if old.state().is_before_ready() && new.state() == Ready {
@@ -127,7 +127,7 @@ impl Starts {
     }
 
     fn has_survivor(&self, now: Timestamp) -> bool {
-        self.on_probation.first().is_some_and(|(_, since)| now.duration_since(*since) >= PROBATION)
+        self.on_probation.first().is_some_and(|(_, since)| has_passed(*since, now))
     }
 
     /// How long until a server may have shown that the relapses are over.
@@ -179,6 +179,11 @@ impl Starts {
     fn losing_streak(&self) -> Option<&Streak> {
         self.streak.as_ref().filter(|streak| streak.strikes >= STRIKES || !self.is_proven)
     }
+}
+
+/// A clock that was set back ends a probation, which would otherwise last as long as the jump.
+fn has_passed(on_probation_since: Timestamp, now: Timestamp) -> bool {
+    now.duration_since(on_probation_since).abs() >= PROBATION
 }
 
 pub(super) fn has_started(state: GameServerState) -> bool {

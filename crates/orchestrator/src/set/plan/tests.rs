@@ -167,3 +167,9 @@ proptest! {
         prop_assert_eq!(after, (replicas as usize).max(in_use).min(live + MOST_PER_PASS));
     }
 }
+
+#[test]
+fn a_clock_that_is_set_back_keeps_no_server_in_error() {
+    let left = [-3600, -5, 5, 3600].map(|second| linger_left(&over_quota("a"), at(second)).map(|left| left.as_secs()));
+    assert_eq!(left, [None, Some(35), Some(25), None]);
+}

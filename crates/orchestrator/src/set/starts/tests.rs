@@ -78,7 +78,7 @@ fn games_that_crash_just_after_ready_back_off_until_one_has_lasted() {
     assert_eq!(starts.pace(at(1)), Pace::Wait(Duration::from_secs(2)));
 
     starts.observe(&turns(Ready, None), at(5));
-    assert_eq!([14, 15].map(|second| starts.cause(true, at(second)).is_some()), [true, false]);
+    assert_eq!([14, 15, -3600].map(|second| starts.cause(true, at(second)).is_some()), [true, false, false]);
     starts.observe(&crashes, at(16));
     assert_eq!(starts.pace(at(16)), Pace::Free);
 }
