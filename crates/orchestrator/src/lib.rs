@@ -25,10 +25,16 @@ mod settings;
 mod simulation;
 mod totals;
 
+use std::time::Duration;
+
 pub use allocation::Allocator;
 use caches::Caches;
 use regatta_runtime::Manager;
 pub use settings::Settings;
+
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+/// However long the API has refused writes, Fleets refill soon after it takes them again.
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
 /// Adds the controllers to `manager`. The allocator answers for as long as that runs.
 pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {

@@ -38,6 +38,10 @@ use crate::{
 /// What a game gets of the daemon's environment. Any other variable might hold a secret.
 const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+/// Until a game's exit is stored, its server can be handed out. So after a full disk, the news is urgent.
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+
 const LONGEST_SDK_FLUSH: Duration = Duration::from_secs(10);
 
 pub struct Config {
@@ -112,7 +116,7 @@ impl Agent {
 
         let (pods, agent) = (manager.cache::<Pod>(), shared.clone());
         manager.add(
-            Controller::new("node-agent", &pods).triggered_by(woken).workers(8),
+            Controller::new("node-agent", &pods).triggered_by(woken).backoff(FIRST_RETRY, LONGEST_RETRY).workers(8),
             move |key: Key, client: Client| {
                 let (pod, agent) = (pods.get(&key), agent.clone());
                 async move { agent.sync(&key, pod.as_deref(), &client).await }

@@ -58,6 +58,7 @@ pub(crate) fn install(
         })
         .triggered_by(answered)
         .triggered_by(in_demand)
+        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
     manager.add(
         controller,

@@ -45,6 +45,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
         .owns(&caches.sets)
         .owns(&revisions)
         .watches(caches.servers.filter(Predicate::new(is_allocation)), fleet_of)
+        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
     manager
         .add(controller, Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted });

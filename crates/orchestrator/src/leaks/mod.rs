@@ -46,6 +46,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
         .watches(caches.fleets.filter(Predicate::annotations_changed()), move |fleet| {
             for_fleets.servers_of(fleet).into_iter().filter(is_allocated).map(|server| Key::of(&*server))
         })
+        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
     manager.add(controller, Leaks { caches: caches.clone(), clocks, endings });
 }

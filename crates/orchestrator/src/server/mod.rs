@@ -49,6 +49,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, settings: Settings
         .watches(caches.nodes.filter(lists_other_ports), move |_| {
             unbound_pods.get(&None).into_iter().map(|pod| Key::of(&*pod))
         })
+        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(32);
     let reconciler = Servers {
         servers: caches.servers.clone(),

@@ -58,6 +58,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
                     .collect::<Vec<_>>()
             },
         )
+        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
     manager.add(controller, Sets { caches: caches.clone(), starts });
 }

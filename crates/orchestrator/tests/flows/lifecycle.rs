@@ -6,8 +6,9 @@ use kube::api::{DeleteParams, Patch};
 use regatta_api::{Fleet, GameServer, GameServerState};
 use regatta_orchestrator::Settings;
 use serde_json::json;
+use tokio::time::Instant;
 
-use crate::rig::{Orchestrator, Rig, addresses, server_spec, until};
+use crate::rig::{FLEET, Orchestrator, Rig, addresses, server_spec, until};
 
 #[tokio::test]
 async fn a_pod_that_went_or_failed_while_the_controller_was_down_makes_its_server_unhealthy() {
@@ -60,4 +61,24 @@ async fn a_pod_ip_that_comes_late_is_added() {
     let expected = json!([{"type": "ExternalIP", "address": "192.0.2.1"}, {"type": "PodIP", "address": "192.0.2.77"}]);
     until(async || json!(rig.api::<GameServer>().get("solo").await.unwrap().status.unwrap().addresses) == expected)
         .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fleet_fills_soon_after_an_hour_of_refused_writes() {
+    let rig = Rig::with_cast().await;
+    let recovery = Instant::now() + Duration::from_secs(3600);
+    let _orchestrator = rig.orchestrator_behind(move |direct, request| async move {
+        if request.method() != http::Method::GET && Instant::now() < recovery {
+            return Err("the disk is full".into());
+        }
+        Ok(direct.send(request).await?)
+    });
+    rig.create::<GameServer>("solo", server_spec("")).await;
+    rig.create::<Fleet>(FLEET, json!({"replicas": 1, "template": {"spec": server_spec("")}})).await;
+    tokio::time::sleep_until(recovery).await;
+
+    let is_ready = |server: &&GameServer| server.state() == GameServerState::Ready;
+    until(async || rig.list::<GameServer>().await.iter().filter(is_ready).count() == 2).await;
+
+    assert!(recovery.elapsed() < Duration::from_secs(30), "{:?}", recovery.elapsed());
 }
