@@ -206,7 +206,7 @@ impl<S: Stage> Workload<'_, S> {
                     return found;
                 }
                 sleep(pause).await;
-                pause = (pause + PAUSE / 4).min(10 * PAUSE);
+                pause = (pause * 5 / 4).min(10 * PAUSE);
             }
         };
         let found = timeout(S::PATIENCE, attempts).await.ok();

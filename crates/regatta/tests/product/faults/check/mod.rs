@@ -59,6 +59,8 @@ pub(super) struct Ledger {
     /// replicas believed that they led, and the id was sent again.
     pub(super) excused: BTreeSet<String>,
     attempts: BTreeMap<Moment, Attempt>,
+    /// The attempts of each id.
+    asked: BTreeMap<String, Vec<Moment>>,
     grants: Vec<Grant>,
     /// Who has been shown in each seat, by an answer or by the API.
     holders: BTreeMap<(String, usize), String>,
@@ -120,6 +122,7 @@ impl Ledger {
         match entry {
             Entry::Asked(request) => {
                 self.open_attempts().for_each(|open| open.was_overtaken |= open.request.id == request.id);
+                self.asked.entry(request.id.clone()).or_default().push(moment);
                 let (request, met_two_leaders) = (request.clone(), self.is_split);
                 self.attempts.insert(moment, Attempt { request, outcome: None, met_two_leaders, was_overtaken: false });
             }
@@ -225,7 +228,7 @@ impl Ledger {
     }
 
     fn check_right_to_sit(&mut self, id: &str, server: &str) {
-        let attempts: Vec<_> = self.attempts.values().filter(|attempt| attempt.request.id == id).collect();
+        let attempts = Vec::from_iter(self.asked.get(id).into_iter().flatten().map(|moment| &self.attempts[moment]));
         let sits_elsewhere = (self.holders.iter())
             .any(|((other, _), holder)| holder == id && other != server && !self.over.contains(other));
         // An attempt with an unknown outcome is settled by the refusal of its retry.

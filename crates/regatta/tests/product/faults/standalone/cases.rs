@@ -51,7 +51,7 @@ async fn what_games_do_on_a_full_disk_is_stored_once_there_is_room() {
 
 #[tokio::test]
 #[ignore = "needs root and libfaketime"]
-async fn a_start_on_a_full_disk_is_refused_by_its_cause_and_ends_no_match() {
+async fn a_start_on_a_full_disk_waits_for_room_and_ends_no_match() {
     let host = Host::started().await;
     let world = host.world();
     world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
@@ -60,11 +60,13 @@ async fn a_start_on_a_full_disk_is_refused_by_its_cause_and_ends_no_match() {
     host.stop("KILL").await;
     host.machine.fill_disk().await;
 
-    let refusal = host.start().await.unwrap_err();
+    let operator = async {
+        until("the daemon says why it waits", async || host.output().contains("the start waits for room")).await;
+        assert_answers(&playing).await;
+        host.machine.free_disk();
+    };
+    tokio::join!(host.start(), operator).0.unwrap();
 
-    assert!(refusal.contains("is full") || refusal.contains("No space left"), "{refusal}");
-    host.machine.free_disk();
-    host.start().await.unwrap();
     assert_eq!(world.settles("arena", 0, 1).await[0].name_any(), playing.name_any());
     assert_answers(&playing).await;
 }
