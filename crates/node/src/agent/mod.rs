@@ -195,6 +195,9 @@ impl Shared {
         });
         flushes.await;
 
+        // One that goes before the cache has listed it would otherwise never be cleared away.
+        pods.iter().for_each(|pod| _ = self.news.unbounded_send(Key::of(pod)));
+
         // Only bound Pods: their ports must be claimed before any other Pod asks for one.
         let bound = pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()));
         let adopt = async |pod: &Pod| {

@@ -1,5 +1,6 @@
 use std::fs;
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, allocation::AllocationState, keys};
 use rustix::process::{Signal, kill_process};
@@ -87,6 +88,24 @@ async fn matches_outlive_the_daemon_and_the_next_one_adopts_them() {
         tell(&playing, "EXIT").await;
         world.settles("arena", 3, 0).await;
     }
+}
+
+#[tokio::test]
+async fn a_pod_whose_deletion_ends_while_it_is_adopted_leaves_no_folder() {
+    let (mut daemon, world) = Daemon::started(&[]).await;
+    let mut spec = script("trap '' TERM; echo up; until [ -e done ]; do sleep 0.1; done", json!({}));
+    spec["template"]["spec"]["terminationGracePeriodSeconds"] = 600.into();
+    world.create::<GameServer>("slow", spec).await;
+    until("the game is up", async || world.logs("slow", "game").await == "up\n").await;
+    world.api::<GameServer>().delete("slow", &Default::default()).await.unwrap();
+    until("its Pod is going", async || world.get::<Pod>("slow").await.metadata.deletion_timestamp.is_some()).await;
+    daemon.stop(Signal::KILL).await;
+    fs::write(daemon.path("done"), "").unwrap();
+    until("nothing runs", async || daemon.descendants().is_empty()).await;
+
+    daemon.start(&[]).await;
+
+    until("its folder is gone", async || fs::read_dir(daemon.path("data/node/pods")).unwrap().count() == 0).await;
 }
 
 #[tokio::test]
