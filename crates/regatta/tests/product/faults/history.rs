@@ -1,6 +1,11 @@
 //! All that was done and seen in one run, in order.
 
-use std::{fmt, sync::Arc, time::Instant};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    sync::Arc,
+    time::Instant,
+};
 
 use parking_lot::Mutex;
 
@@ -63,11 +68,12 @@ impl History {
     }
 }
 
+/// Leaves out what only repeats itself.
 impl fmt::Display for History {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let entries = self.0.lock();
-        let mut last_seen = None;
-        for (moment, (time, entry)) in entries.iter().enumerate() {
+        let (repeats, mut last_seen) = (repeated_failures(&entries), None);
+        for (moment, (time, entry)) in entries.iter().enumerate().filter(|(moment, _)| !repeats.contains(moment)) {
             let text = match entry {
                 Entry::Saw { observation, .. } if last_seen.replace(observation) == Some(observation) => continue,
                 Entry::Saw { began, observation } => format!("Saw, from {began} on, {observation}"),
@@ -79,4 +85,18 @@ impl fmt::Display for History {
         }
         Ok(())
     }
+}
+
+/// Both entries of each attempt that failed just as the one before it with that id.
+fn repeated_failures(entries: &[(Instant, Entry)]) -> HashSet<Moment> {
+    let (mut last_failures, mut repeats) = (HashMap::new(), HashSet::new());
+    for (moment, (_, entry)) in entries.iter().enumerate() {
+        if let Entry::Answered { asked, outcome: Outcome::Unknown(failure) } = entry
+            && let Entry::Asked(request) = &entries[*asked].1
+            && last_failures.insert(&request.id, failure) == Some(failure)
+        {
+            repeats.extend([*asked, moment]);
+        }
+    }
+    repeats
 }
