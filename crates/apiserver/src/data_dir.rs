@@ -27,13 +27,6 @@ impl DataDir {
         }
     }
 
-    /// The path of a file, which is created empty and private if it is missing.
-    pub(crate) fn touch(&self, name: &str) -> Result<PathBuf, StartError> {
-        let path = self.path.join(name);
-        private().open(&path).map_err(at(&path))?;
-        Ok(path)
-    }
-
     /// The text of a file, which `make` supplies the first time.
     pub(crate) fn read_or_create(
         &self,
@@ -68,12 +61,21 @@ impl Drop for DataDir {
     }
 }
 
-fn private() -> OpenOptions {
+pub(crate) fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.write(true).create(true).mode(0o600);
     options
 }
 
-fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
-    move |cause| StartError::File { path: path.to_owned(), cause }
+pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
+    move |cause| match is_out_of_room(&cause) {
+        true => {
+            StartError::NoRoom { cause: format!("the disk is full, so {} was not written: {cause}", path.display()) }
+        }
+        false => StartError::File { path: path.to_owned(), cause },
+    }
+}
+
+pub(crate) fn is_out_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge)
 }

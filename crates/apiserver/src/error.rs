@@ -2,7 +2,8 @@
 
 use std::{io, net::SocketAddr, path::PathBuf};
 
-/// Why [`Builder::start`](crate::Builder::start) failed. Each message includes its cause.
+/// Why [`Builder::start`](crate::Builder::start) failed, or a backup or restore of a [`Storage`](crate::Storage).
+/// Each message includes its cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages explain the fields")]
@@ -19,15 +20,25 @@ pub enum StartError {
     /// The data folder, or a file in it, cannot be read or written.
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
+    /// The disk is full, or a quota is used up. Nothing is lost, and the call can be made again.
+    #[error("{cause}")]
+    NoRoom { cause: String },
     /// A later release wrote the database. It is left untouched.
     #[error(
         "the database {} was written by a newer release: it has format {found}, and this release reads format {supported}",
         path.display()
     )]
     NewerDatabase { path: PathBuf, found: i64, supported: i64 },
-    /// The database is corrupt, or is not one of ours. It is left untouched.
+    /// The database is corrupt. It is left untouched.
     #[error("the database {} is damaged, and was left untouched: {cause}", path.display())]
     DamagedDatabase { path: PathBuf, cause: String },
+    /// The database is sound, or absent, but lacks what was committed to it. It is left untouched.
+    #[error(
+        "the database {} {cause}. Nothing was touched. To go on without what is lost, delete {}",
+        path.display(),
+        witness.display()
+    )]
+    StaleDatabase { path: PathBuf, cause: String, witness: PathBuf },
     /// A key or certificate cannot be made or read.
     #[error("cannot set up credentials: {cause}")]
     Credentials { cause: String },

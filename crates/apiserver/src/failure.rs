@@ -60,6 +60,13 @@ pub(crate) fn stopping() -> Failure {
     new(503, reason::SERVICE_UNAVAILABLE, "the API server is shutting down")
 }
 
+pub(crate) const NO_ROOM: u16 = 507;
+
+/// Unlike a 500, it is certain: the write has not happened, and never will.
+pub(crate) fn no_room(message: impl Display) -> Failure {
+    new(NO_ROOM, "InsufficientStorage", message)
+}
+
 pub(crate) fn not_found(resource: &Resource, name: &str) -> Failure {
     let message = format!("{} {name:?} not found", resource.id);
     about(resource, name, new(404, reason::NOT_FOUND, message))

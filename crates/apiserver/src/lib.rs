@@ -75,3 +75,4 @@ pub use hooks::{LogRequest, Review};
 pub use injection::{Faults, Requests, Watches};
 pub use rest::Verb;
 pub use server::{ApiServer, Builder};
+pub use store::Storage;

@@ -53,6 +53,21 @@ impl Tokens {
 mod tests {
     use super::*;
 
+    /// Kubeconfigs and running games keep their tokens through an upgrade.
+    #[test]
+    fn tokens_of_the_first_release_hold() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("token.key"), "A".repeat(43)).unwrap();
+        let tokens = Tokens::load(Some(&DataDir::claim(folder.path().into()).unwrap())).unwrap();
+        let admin = "ImFkbWluIg.dIH0p4u_6XgtkLpi5YEcwnkTqRyizDNjwfUWiQET6NM";
+        let pod = "eyJwb2QiOnsibmFtZXNwYWNlIjoiZ2FtZXMiLCJwb2QiOiJvbmUiLCJ1aWQiOiJ1aWQiLCJydWxlcyI6W3sicmVzb3VyY2Ui\
+            OiJwb2RzIiwibmFtZSI6Im9uZSIsInZlcmJzIjpbImdldCJdfV19fQ.9h380U8MmsBZ_QeljGEv4mTC5Nwu9mIJUbEg10V_lD8";
+
+        assert_eq!(tokens.verify(admin), Some(Caller::Admin));
+        let grant = Grant::for_pod("games", "one", "uid").allow_named("", "pods", "one", &["get"]);
+        assert_eq!(tokens.verify(pod), Some(Caller::Pod(grant)));
+    }
+
     #[test]
     fn a_token_holds_only_with_its_own_claims_and_its_own_server() {
         let (tokens, other) = (Tokens::load(None).unwrap(), Tokens::load(None).unwrap());

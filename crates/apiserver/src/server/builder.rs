@@ -19,22 +19,21 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{ApiServer, install};
 use crate::{
-    LogRequest, Review, StartError, Tokens,
+    LogRequest, Review, StartError, Storage, Tokens,
     auth::Authority,
     catalog::{Catalog, Resource, resource_id},
     collector,
-    data_dir::DataDir,
     hooks::{self, Hook, Hooks, LogStream},
     kinds,
     registry::Registry,
     rest::{Api, listener},
-    store::{Contents, Database, Store},
+    store::{Database, Store},
 };
 
 /// The settings of an [`ApiServer`].
 #[must_use]
 pub struct Builder {
-    data_dir: Option<PathBuf>,
+    storage: Option<Storage>,
     listen: SocketAddr,
     aliases: Vec<IpAddr>,
     definitions: Vec<CustomResourceDefinition>,
@@ -47,7 +46,7 @@ pub struct Builder {
 impl Builder {
     pub(super) fn new() -> Self {
         Self {
-            data_dir: None,
+            storage: None,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             aliases: Vec::new(),
             definitions: Vec::new(),
@@ -60,8 +59,13 @@ impl Builder {
 
     /// Keeps the database and the keys in this folder, which is created if it is missing. Only one
     /// server can use it at a time. By default nothing outlives the server.
-    pub fn data_dir(mut self, path: impl Into<PathBuf>) -> Self {
-        self.data_dir = Some(path.into());
+    pub fn data_dir(self, path: impl Into<PathBuf>) -> Self {
+        self.storage(Storage::new(path))
+    }
+
+    /// Like [`data_dir`](Self::data_dir), with a [`Storage`]'s other settings.
+    pub fn storage(mut self, storage: Storage) -> Self {
+        self.storage = Some(storage);
         self
     }
 
@@ -212,19 +216,17 @@ impl Builder {
 
     /// Starts the server on the current Tokio runtime. Every definition is served on return.
     pub async fn start(self) -> Result<ApiServer, StartError> {
-        let folder = self.data_dir.map(DataDir::claim).transpose()?;
+        // First, so that no key is made beside a database that is refused.
+        let (database, contents) = self.storage.map(Database::open).transpose()?.unzip();
+        let folder = database.as_ref().map(Database::folder);
         let (socket, address) = bind(self.listen).await?;
-        let authority = Authority::load(folder.as_ref())?;
+        let authority = Authority::load(folder)?;
         let tls = authority.tls_config(&[&self.aliases[..], &[address.ip()]].concat())?;
-        let tokens = Tokens::load(folder.as_ref())?;
-        let (database, contents) = match folder.map(Database::open).transpose()? {
-            Some((database, contents)) => (Some(database), contents),
-            None => (None, Contents::default()),
-        };
+        let tokens = Tokens::load(folder)?;
 
         let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
         let (feed, changes) = mpsc::unbounded_channel();
-        let (store, writer) = Store::new(database, contents, feed, stop.clone());
+        let (store, writer) = Store::new(database, contents.unwrap_or_default(), feed, stop.clone());
         tasks.spawn(writer);
         let actions = self.actions.into_iter().map(install::action);
         // The last of a name wins, so asking for a kind that is served anyway changes nothing.

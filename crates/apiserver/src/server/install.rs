@@ -37,7 +37,10 @@ pub(super) async fn initial_objects(
     let installs = definitions.chain([default]).map(|(resource, object)| async move {
         let name = metadata::name(&object).to_owned();
         let outcome = upsert(registry, resource, &name, object).await;
-        outcome.map_err(|refusal| StartError::Install { name, cause: refusal.message })
+        outcome.map_err(|refusal| match refusal.code {
+            failure::NO_ROOM => StartError::NoRoom { cause: refusal.message },
+            _ => StartError::Install { name, cause: refusal.message },
+        })
     });
     futures::future::try_join_all(installs).await.map(drop)
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use super::{Change, Contents, Key, Object, Scope, table::Table};
@@ -10,6 +11,11 @@ use crate::{failure::Outcome, kinds::EVENTS};
 
 const MAX_EVENTS: usize = 10_000;
 const MAX_EVENT_BYTES: usize = 16 << 20;
+
+/// Each resource has bounds of its own, but there can be any number of resources.
+const MAX_TOTAL_HISTORY_BYTES: usize = 128 << 20;
+/// As long as Kubernetes promises. Without it, memory would creep up for days at a low rate of writes.
+const MAX_HISTORY_AGE: Duration = Duration::from_mins(5);
 
 pub(crate) struct State {
     version: u64,
@@ -111,6 +117,23 @@ impl State {
         self.table_mut(&change.object.key.resource).apply(change);
     }
 
+    pub(super) fn trim_history(&mut self, now: Instant) {
+        for table in self.tables.values_mut() {
+            while table.oldest_change_at().is_some_and(|at| now.saturating_duration_since(at) > MAX_HISTORY_AGE) {
+                table.forget_oldest();
+            }
+        }
+        while self.history_bytes() > MAX_TOTAL_HISTORY_BYTES
+            && let Some(largest) = self.tables.values_mut().max_by_key(|table| table.history_bytes())
+        {
+            largest.forget_oldest();
+        }
+    }
+
+    fn history_bytes(&self) -> usize {
+        self.tables.values().map(Table::history_bytes).sum()
+    }
+
     fn index(&mut self, object: &Arc<Object>) {
         self.by_uid.insert(object.meta.uid.clone(), object.clone());
         for owner in &object.meta.owner_references {
@@ -135,6 +158,60 @@ impl State {
         }
         if self.events_by_version.remove(&object.version).is_some() {
             self.event_bytes -= object.json.len();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+
+    use super::*;
+
+    /// Creates an object that weighs as much as `json`.
+    fn create(state: &mut State, resource: &str, json: &Bytes) {
+        let version = state.version() + 1;
+        let key = Key::new(resource, "", &version.to_string());
+        let object = Object { key, version, meta: Default::default(), json: json.clone() }.into();
+        state.apply(&Arc::new(Change { object, previous: None, removed: false }));
+    }
+
+    fn reaches_back_to(state: &State, resource: &str, version: u64) -> bool {
+        state.list(&Scope { resource: resource.into(), namespace: None, name: None }, None, version).is_ok()
+    }
+
+    #[test]
+    fn history_expires_with_age_and_the_objects_stay() {
+        let (mut state, start) = (State::new(Contents::default()), Instant::now());
+        create(&mut state, "things", &"{}".into());
+
+        state.trim_history(start + MAX_HISTORY_AGE);
+        assert!(reaches_back_to(&state, "things", 0));
+
+        state.trim_history(Instant::now() + MAX_HISTORY_AGE + Duration::from_secs(1));
+        assert!(!reaches_back_to(&state, "things", 0) && reaches_back_to(&state, "things", 1));
+        assert_eq!((state.history_bytes(), state.version_of("things"), state.of_resource("things").count()), (0, 1, 1));
+    }
+
+    #[test]
+    fn many_heavy_histories_share_one_bound_and_spare_a_light_one() {
+        let (mut state, heavy) = (State::new(Contents::default()), Bytes::from(vec![0; 1 << 20]));
+        create(&mut state, "light", &"{}".into());
+        (0..400).for_each(|number| create(&mut state, &format!("heavy{}", number % 10), &heavy));
+        assert_eq!(state.history_bytes() >> 20, 10 * 32);
+
+        state.trim_history(Instant::now());
+
+        assert_eq!(state.history_bytes() >> 20, 127);
+        assert!(reaches_back_to(&state, "light", 0));
+    }
+
+    #[test]
+    fn the_oldest_events_are_surplus_by_count_or_by_bytes() {
+        for (count, bytes) in [(MAX_EVENTS, 2), (16, MAX_EVENT_BYTES / 16)] {
+            let (mut state, json) = (State::new(Contents::default()), Bytes::from(vec![0; bytes]));
+            (0..count + 2).for_each(|_| create(&mut state, EVENTS, &json));
+            assert_eq!(Vec::from_iter(state.surplus_events().map(|event| event.version)), [1, 2]);
         }
     }
 }

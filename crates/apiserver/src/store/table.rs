@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     ops::Bound,
     sync::Arc,
+    time::Instant,
 };
 
 use tokio::sync::mpsc;
@@ -42,7 +43,8 @@ struct Watcher {
 #[derive(Default)]
 pub(super) struct Table {
     pub(super) objects: BTreeMap<Key, Arc<Object>>,
-    history: VecDeque<Arc<Change>>,
+    /// Each change, with when it was committed.
+    history: VecDeque<(Instant, Arc<Change>)>,
     history_bytes: usize,
     /// The history holds every change after this version.
     horizon: u64,
@@ -58,7 +60,7 @@ impl Table {
 
     /// The version of the latest change.
     pub(super) fn version(&self) -> u64 {
-        self.history.back().map_or(self.horizon, |change| change.object.version)
+        self.history.back().map_or(self.horizon, |(_, change)| change.object.version)
     }
 
     pub(super) fn objects<'a>(&'a self, scope: &Scope, after: Option<&Key>) -> impl Iterator<Item = &'a Arc<Object>> {
@@ -88,8 +90,8 @@ impl Table {
             let message = format!("too old resource version: {since} ({})", self.horizon);
             return Err(failure::expired(message));
         }
-        let start = self.history.partition_point(|change| change.object.version <= since);
-        Ok(self.history.range(start..).filter(|change| scope.contains(&change.object.key)))
+        let start = self.history.partition_point(|(_, change)| change.object.version <= since);
+        Ok(self.history.range(start..).map(|(_, change)| change).filter(|change| scope.contains(&change.object.key)))
     }
 
     pub(super) fn apply(&mut self, change: &Arc<Change>) {
@@ -110,12 +112,23 @@ impl Table {
     }
 
     fn remember(&mut self, change: &Arc<Change>) {
-        let weight = |change: &Change| change.object.json.len() + change.previous.as_ref().map_or(0, |o| o.json.len());
         self.history_bytes += weight(change);
-        self.history.push_back(change.clone());
-        while (self.history.len() > MAX_HISTORY_CHANGES || self.history_bytes > MAX_HISTORY_BYTES)
-            && let Some(oldest) = self.history.pop_front()
-        {
+        self.history.push_back((Instant::now(), change.clone()));
+        while self.history.len() > MAX_HISTORY_CHANGES || self.history_bytes > MAX_HISTORY_BYTES {
+            self.forget_oldest();
+        }
+    }
+
+    pub(super) fn history_bytes(&self) -> usize {
+        self.history_bytes
+    }
+
+    pub(super) fn oldest_change_at(&self) -> Option<Instant> {
+        self.history.front().map(|(at, _)| *at)
+    }
+
+    pub(super) fn forget_oldest(&mut self) {
+        if let Some((_, oldest)) = self.history.pop_front() {
             self.history_bytes -= weight(&oldest);
             self.horizon = oldest.object.version;
         }
@@ -140,6 +153,10 @@ impl Table {
     pub(super) fn end_watches(&mut self) {
         self.watchers.clear();
     }
+}
+
+fn weight(change: &Change) -> usize {
+    change.object.json.len() + change.previous.as_ref().map_or(0, |previous| previous.json.len())
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The one writer: it takes the writes that are waiting, commits them together, then shows them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use parking_lot::RwLock;
 use serde_json::Value;
@@ -135,16 +135,14 @@ impl Writer {
             return Ok(());
         }
         if let Some(database) = &mut self.database {
-            database.commit(&batch.changes, self.last_version).map_err(|error| {
-                tracing::error!(%error, "cannot write to the database");
-                failure::internal(format!("cannot write to the database: {error}"))
-            })?;
+            database.commit(&batch.changes, self.last_version)?;
         }
         let mut state = self.state.write();
         for change in batch.changes {
             state.apply(&change);
             let _ = self.feed.send(change);
         }
+        state.trim_history(Instant::now());
         Ok(())
     }
 

@@ -3,8 +3,10 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
 mod applying;
+mod backups;
 mod conformance;
 mod credentials;
+mod damage;
 mod faults;
 mod hooks;
 mod inert;

@@ -1,27 +1,36 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use futures::future::join_all;
-use regatta_apiserver::{ApiServer, StartError};
+use regatta_apiserver::{ApiServer, StartError, Storage};
 use rusqlite::Connection;
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
 
 use crate::support::{DEFINITIONS, Endpoint, connect, definition, named, names, owned, version, widget, with_widgets};
 
-async fn start(folder: &TempDir) -> Result<ApiServer, StartError> {
+pub(crate) async fn start(folder: &TempDir) -> Result<ApiServer, StartError> {
     with_widgets().data_dir(folder.path()).start().await
 }
 
-fn config_maps(server: &ApiServer) -> Endpoint {
+pub(crate) fn config_maps(server: &ApiServer) -> Endpoint {
     Endpoint::core(&server.client(), "default", "configmaps")
 }
 
-fn execute(folder: &TempDir, sql: &str) {
+pub(crate) fn execute(folder: &TempDir, sql: &str) {
     Connection::open(folder.path().join("state.db")).unwrap().execute_batch(sql).unwrap();
 }
 
-fn files(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
+pub(crate) fn files(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     fs::read_dir(folder).unwrap().map(Result::unwrap)
+}
+
+/// The folder of an idle server, as `kill -9` would leave it.
+pub(crate) fn copy_of(folder: &TempDir) -> TempDir {
+    let copy = tempdir().unwrap();
+    for file in files(folder.path()) {
+        fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    copy
 }
 
 #[tokio::test]
@@ -55,14 +64,12 @@ async fn a_changed_definition_is_updated_at_the_next_start() {
 
 #[tokio::test]
 async fn a_crash_loses_only_events_and_no_version_is_used_twice() {
-    let (folder, crashed) = (tempdir().unwrap(), tempdir().unwrap());
+    let folder = tempdir().unwrap();
     let first = start(&folder).await.unwrap();
     let maps = config_maps(&first);
     join_all((0..50).map(|n| maps.create(named(&n.to_string())))).await;
     let event = Endpoint::core(&first.client(), "default", "events").create(named("a")).await;
-    for file in files(folder.path()) {
-        fs::copy(file.path(), crashed.path().join(file.file_name())).unwrap();
-    }
+    let crashed = copy_of(&folder);
 
     let second = start(&crashed).await.unwrap();
     let maps = config_maps(&second);
@@ -80,9 +87,11 @@ async fn collection_resumes_after_a_restart() {
     let owner = config_maps(&first).create(named("owner")).await;
     config_maps(&first).create(owned("child", &[&owner])).await;
     first.shutdown().await;
-    execute(&folder, "DELETE FROM objects WHERE name = 'owner'");
+    let (backup, restored) = (folder.path().join("backup"), tempdir().unwrap());
+    Storage::new(folder.path()).back_up(&backup).unwrap();
+    Storage::new(restored.path()).restore(&backup, |object| *object != owner).unwrap();
 
-    let second = start(&folder).await.unwrap();
+    let second = start(&restored).await.unwrap();
     config_maps(&second).until_gone("/child").await;
 }
 
@@ -111,27 +120,6 @@ async fn the_folder_is_private_and_serves_one_server_at_a_time() {
     assert!(matches!(start(&folder).await, Err(StartError::DataDirInUse { .. })));
     for file in files(folder.path()) {
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600, "{file:?}");
-    }
-}
-
-#[tokio::test]
-async fn a_newer_or_damaged_database_is_refused_by_name_and_left_untouched() {
-    type Harm = fn(&TempDir);
-    let cases: [(Harm, &str); 4] = [
-        (|folder| execute(folder, "PRAGMA user_version = 2"), "newer release"),
-        (|folder| execute(folder, "UPDATE objects SET json = x'7b'"), "is damaged"),
-        (|folder| execute(folder, "DROP TABLE versions"), "is damaged"),
-        (|folder| fs::write(folder.path().join("state.db"), [7; 8192]).unwrap(), "is damaged"),
-    ];
-    for (harm, expected) in cases {
-        let folder = tempdir().unwrap();
-        start(&folder).await.unwrap().shutdown().await;
-        harm(&folder);
-        let read = || fs::read(folder.path().join("state.db")).unwrap();
-        let before = read();
-        let error = start(&folder).await.unwrap_err().to_string();
-        assert!(error.contains(expected) && error.contains("state.db"), "{error}");
-        assert!(read() == before, "{error}");
     }
 }
 

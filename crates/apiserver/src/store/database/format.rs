@@ -1,0 +1,151 @@
+//! The tables, and the steps that lead to them from each earlier format.
+
+use rusqlite::{Connection, params};
+
+use super::{file::Snapshot, trouble::Trouble};
+use crate::store::{Change, Key, Object};
+
+/// Takes a database from one format to the next. It must give the same result each time it is run.
+pub(super) type Step = fn(&Connection) -> rusqlite::Result<()>;
+
+/// A format's number is the count of the steps that make it. A step that has been released never changes.
+pub(super) const STEPS: &[Step] = &[|connection| {
+    connection.execute_batch(
+        "CREATE TABLE objects (
+            resource  TEXT NOT NULL,
+            namespace TEXT NOT NULL,
+            name      TEXT NOT NULL,
+            version   INTEGER NOT NULL,
+            checksum  INTEGER NOT NULL,
+            json      BLOB NOT NULL,
+            PRIMARY KEY (resource, namespace, name)
+        ) STRICT;
+        CREATE TABLE head (line TEXT NOT NULL) STRICT;
+        INSERT INTO head VALUES ('');",
+    )
+}];
+
+/// Events take versions but stay off disk, so this many may be shown beyond the stored one.
+pub(super) const VERSION_BLOCK: u64 = 10_000;
+
+const PUT: &str = "
+    INSERT INTO objects VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+    ON CONFLICT DO UPDATE SET version = ?4, checksum = ?5, json = ?6";
+const REMOVE: &str = "DELETE FROM objects WHERE resource = ?1 AND namespace = ?2 AND name = ?3";
+
+/// Names one state of one database. Every commit rewrites it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Head {
+    pub(super) id: u64,
+    pub(super) version: u64,
+    /// Of the objects' versions. It gives away a row that is sound in itself, but lost or out of date.
+    pub(super) sum: u64,
+}
+
+impl Head {
+    pub(super) fn new(version: u64) -> Self {
+        Self { id: fastrand::u64(..), version, sum: 0 }
+    }
+
+    /// Always of one length, so that one line can overwrite another.
+    pub(super) fn to_line(self) -> String {
+        let fields = format!("{:016x} {:016x} {:016x}", self.id, self.version, self.sum);
+        format!("{fields} {:08x}", crc32fast::hash(fields.as_bytes()))
+    }
+
+    pub(super) fn parse(line: &str) -> Option<Self> {
+        let mut fields = line.split(' ').map(|field| u64::from_str_radix(field, 16).ok());
+        let head = Self { id: fields.next()??, version: fields.next()??, sum: fields.next()?? };
+        (head.to_line() == line).then_some(head)
+    }
+}
+
+pub(super) fn number(connection: &Connection) -> rusqlite::Result<i64> {
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+/// Takes all of the steps that the database lacks, or none.
+pub(super) fn migrate(connection: &mut Connection, steps: &[Step]) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    let found = number(&transaction)?;
+    for (format, step) in (1..).zip(steps).filter(|(format, _)| *format > found) {
+        step(&transaction)?;
+        transaction.pragma_update(None, "user_version", format)?;
+    }
+    transaction.commit()
+}
+
+/// Returns the head that follows `head`.
+pub(super) fn commit(
+    connection: &mut Connection,
+    head: Head,
+    changes: &[&Change],
+    version: u64,
+) -> rusqlite::Result<Head> {
+    let transaction = connection.transaction()?;
+    let mut head = Head { version, ..head };
+    for change in changes {
+        head.sum = head.sum.wrapping_sub(change.previous.as_ref().map_or(0, |previous| previous.version));
+        match change.current() {
+            Some(object) => put(&transaction, object, &mut head)?,
+            None => {
+                let Key { resource, namespace, name } = &change.object.key;
+                transaction.prepare_cached(REMOVE)?.execute(params![resource, namespace, name])?;
+            }
+        }
+    }
+    put_head(&transaction, head)?;
+    transaction.commit().map(|()| head)
+}
+
+/// Fills empty tables.
+pub(super) fn fill(connection: &mut Connection, snapshot: &Snapshot) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    let mut head = Head { sum: 0, ..snapshot.head };
+    snapshot.objects.iter().try_for_each(|object| put(&transaction, object, &mut head))?;
+    put_head(&transaction, head)?;
+    transaction.commit()
+}
+
+fn put(connection: &Connection, object: &Object, head: &mut Head) -> rusqlite::Result<()> {
+    let Object { key, version, json, .. } = object;
+    let row =
+        params![key.resource, key.namespace, key.name, version.cast_signed(), checksum(key, *version, json), &json[..]];
+    head.sum = head.sum.wrapping_add(*version);
+    connection.prepare_cached(PUT)?.execute(row).map(drop)
+}
+
+fn put_head(connection: &Connection, head: Head) -> rusqlite::Result<()> {
+    connection.prepare_cached("UPDATE head SET line = ?1")?.execute([head.to_line()]).map(drop)
+}
+
+/// Reads one state of the tables, and checks every row.
+pub(super) fn load(connection: &mut Connection) -> Result<Snapshot, Trouble> {
+    let transaction = connection.transaction()?;
+    let line: String = transaction.query_row("SELECT line FROM head", [], |row| row.get(0))?;
+    let head = Head::parse(&line).ok_or_else(|| Trouble::damaged("its head does not match its checksum"))?;
+
+    let mut select = transaction.prepare("SELECT resource, namespace, name, version, checksum, json FROM objects")?;
+    let mut rows = select.query([])?;
+    let mut objects = Vec::new();
+    while let Some(row) = rows.next()? {
+        let key = Key { resource: row.get(0)?, namespace: row.get(1)?, name: row.get(2)? };
+        let (version, json): (_, Vec<u8>) = (row.get::<_, i64>(3)?.cast_unsigned(), row.get(5)?);
+        let place = format!("{} {}/{}", key.resource, key.namespace, key.name);
+        if row.get::<_, u32>(4)? != checksum(&key, version, &json) {
+            return Err(Trouble::damaged(format!("{place} does not match its checksum")));
+        }
+        objects.push(Object::decode(key, json, version).map_err(|e| Trouble::damaged(format!("{place}: {e}")))?);
+    }
+    if objects.iter().fold(0, |sum, object| object.version.wrapping_add(sum)) != head.sum {
+        return Err(Trouble::damaged("some of its objects are missing or out of date"));
+    }
+    Ok(Snapshot { head, objects })
+}
+
+fn checksum(Key { resource, namespace, name }: &Key, version: u64, json: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(format!("{resource}/{namespace}/{name}/{version}/").as_bytes());
+    hasher.update(json);
+    hasher.finalize()
+}

@@ -1,0 +1,129 @@
+//! The SQLite file. It is read once, at start-up, and is not opened for writing until it has proved sound.
+
+mod file;
+mod format;
+mod storage;
+mod trouble;
+mod witness;
+
+use std::{io, sync::Arc};
+
+use rusqlite::{Connection, OpenFlags};
+
+pub use self::storage::Storage;
+use self::{
+    file::{Kind, Snapshot},
+    format::{Head, STEPS, VERSION_BLOCK},
+    witness::Witness,
+};
+use super::{Change, Object};
+use crate::{
+    StartError,
+    data_dir::{DataDir, at, is_out_of_room},
+    failure::{self, Failure, Outcome},
+    kinds::EVENTS,
+};
+
+/// SQLite folds its log into the database at 1,000 pages. A log that a large commit or a slow reader has
+/// stretched shrinks back to this.
+const LOG_BYTES: i64 = 4 << 20;
+
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub(super) objects: Vec<Object>,
+    /// No version above this has ever been shown.
+    pub(super) version: u64,
+}
+
+pub(crate) struct Database {
+    storage: Storage,
+    head: Head,
+    /// Even opening takes room, so after a start on a full disk this waits for a commit.
+    open: Option<(Connection, Witness)>,
+    is_failing: bool,
+    /// Declared last, so that the folder is released after the connection has closed.
+    folder: DataDir,
+}
+
+impl Database {
+    pub(crate) fn open(storage: Storage) -> Result<(Self, Contents), StartError> {
+        let folder = DataDir::claim(storage.folder.clone())?;
+        let path = storage.database();
+        if storage.is_unused()? {
+            file::write(&path, Kind::Database, &Snapshot { head: Head::new(0), objects: Vec::new() })?;
+        }
+        let Snapshot { head, objects } = storage.read(file::read_idle)?;
+        let mut database = Self { storage, head, open: None, is_failing: false, folder };
+        match database.connect() {
+            Ok(open) => database.open = Some(open),
+            Err(error) if is_out_of_room(&error) => {}
+            Err(error) => return Err(at(&path)(error)),
+        }
+        Ok((database, Contents { objects, version: head.version + VERSION_BLOCK }))
+    }
+
+    pub(crate) fn folder(&self) -> &DataDir {
+        &self.folder
+    }
+
+    /// Stores all of the changes or none. A batch of Events alone rarely touches the disk.
+    pub(super) fn commit(&mut self, changes: &[Arc<Change>], version: u64) -> Outcome<()> {
+        let stored: Vec<_> = changes.iter().filter(|c| &*c.object.key.resource != EVENTS).map(Arc::as_ref).collect();
+        if stored.is_empty() && version <= self.head.version + VERSION_BLOCK {
+            return Ok(());
+        }
+        let outcome = self.write(&stored, version).map_err(|error| self.refusal(&error));
+        match (&outcome, std::mem::replace(&mut self.is_failing, outcome.is_err())) {
+            (Err(refusal), false) => tracing::error!("{}", refusal.message),
+            (Ok(()), true) => tracing::info!("the database takes writes again"),
+            _ => {}
+        }
+        outcome
+    }
+
+    fn write(&mut self, changes: &[&Change], version: u64) -> io::Result<()> {
+        let open = match self.open.take() {
+            Some(open) => open,
+            None => self.connect()?,
+        };
+        let (connection, witness) = self.open.insert(open);
+        match format::commit(connection, self.head, changes, version) {
+            Ok(head) => {
+                self.head = head;
+                // A witness that lags knows less, but is never wrong.
+                _ = witness.record(head);
+                Ok(())
+            }
+            Err(error) => {
+                if trouble::may_have_landed(&error) {
+                    // The next commit overwrites it in the log. Until then, a crash would bring it to life.
+                    _ = format::commit(connection, self.head, &[], version);
+                }
+                Err(trouble::explain(error, &self.storage.database()))
+            }
+        }
+    }
+
+    fn connect(&self) -> io::Result<(Connection, Witness)> {
+        let path = self.storage.database();
+        let connect = || {
+            let mut connection = file::connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE, "")?;
+            connection.pragma_update(None, "journal_mode", "WAL")?;
+            connection.pragma_update(None, "journal_size_limit", LOG_BYTES)?;
+            connection.pragma_update(None, "synchronous", "FULL")?;
+            format::migrate(&mut connection, STEPS)?;
+            Ok(connection)
+        };
+        let connection = connect().map_err(|error| trouble::explain(error, &path))?;
+        Ok((connection, Witness::open(&self.storage.witness, self.head)?))
+    }
+
+    fn refusal(&self, error: &io::Error) -> Failure {
+        let path = self.storage.database();
+        if is_out_of_room(error) {
+            failure::no_room(format!("the disk is full, so nothing was written to {}: {error}", path.display()))
+        } else {
+            failure::internal(format!("cannot write to the database {}: {error}", path.display()))
+        }
+    }
+}

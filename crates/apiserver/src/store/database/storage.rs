@@ -1,0 +1,138 @@
+//! A server's files as a whole: where they are, and backups of them.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use super::{
+    file::{self, Kind, Snapshot},
+    format::{Head, VERSION_BLOCK},
+    trouble::Trouble,
+    witness::{self, Witness},
+};
+use crate::{
+    StartError,
+    data_dir::{DataDir, at},
+};
+
+/// Where a server keeps its database and its keys.
+#[derive(Clone, Debug)]
+pub struct Storage {
+    pub(super) folder: PathBuf,
+    pub(super) witness: PathBuf,
+}
+
+impl Storage {
+    /// The files in this folder, which is created when it is first needed.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        let folder = folder.into();
+        Self { witness: folder.join("witness"), folder }
+    }
+
+    /// Moves the small file that records the latest commit, so that a database which has lost commits is
+    /// refused. Outside the folder, it also notices when the whole folder is lost or set back.
+    #[must_use]
+    pub fn witness(self, file: impl Into<PathBuf>) -> Self {
+        Self { witness: file.into(), ..self }
+    }
+
+    /// The path of the database.
+    pub fn database(&self) -> PathBuf {
+        self.folder.join("state.db")
+    }
+
+    /// Checks the objects as of one commit, copies them to a new private file, and counts them. A server may
+    /// be running meanwhile. The keys are not copied.
+    pub fn back_up(&self, to: &Path) -> Result<usize, StartError> {
+        let snapshot = self.read(|path, kind| match file::read_shared(path, kind) {
+            // Sharing takes room, unless a server has made it already.
+            Err(Trouble::Unavailable(_)) => file::read_idle(path, kind),
+            read => read,
+        })?;
+        file::write(to, Kind::Backup, &snapshot)?;
+        Ok(snapshot.objects.len())
+    }
+
+    /// Makes the database from a backup, with the objects that `keep` accepts. There must be none yet.
+    ///
+    /// `keep` gets each object as JSON. Versions continue above all that were used after the backup.
+    pub fn restore(&self, from: &Path, mut keep: impl FnMut(&serde_json::Value) -> bool) -> Result<(), StartError> {
+        let Snapshot { head, mut objects } = file::read_idle(from, Kind::Backup).map_err(|why| why.with(from))?;
+        objects.retain(|object| keep(&object.value()));
+
+        let _claim = DataDir::claim(self.folder.clone())?;
+        if let Some(existing) = self.remains()? {
+            let cause = "it already exists, and a restore replaces nothing; move it away first";
+            return Err(at(&existing)(io::Error::new(io::ErrorKind::AlreadyExists, cause)));
+        }
+        let head = successor(head, self.witnessed()?, SystemTime::now());
+        file::write(&self.database(), Kind::Database, &Snapshot { head, objects })
+    }
+
+    /// Whether nothing suggests that there has ever been a database here.
+    pub(super) fn is_unused(&self) -> Result<bool, StartError> {
+        Ok(self.remains()?.is_none() && self.witnessed()?.is_none())
+    }
+
+    /// The database, provided that it is sound and has every commit that was witnessed.
+    pub(super) fn read(&self, read: fn(&Path, Kind) -> Result<Snapshot, Trouble>) -> Result<Snapshot, StartError> {
+        // Read first, since a running server moves both on.
+        let (witnessed, path) = (self.witnessed()?, self.database());
+        let stale = |cause| StartError::StaleDatabase { path: path.clone(), cause, witness: self.witness.clone() };
+        match self.remains()? {
+            Some(log) if log != path => return Err(Trouble::damaged("only its `-wal` file is left").with(&path)),
+            None if witnessed.is_some() => return Err(stale("is missing".into())),
+            _ => {}
+        }
+        let snapshot = read(&path, Kind::Database).map_err(|why| why.with(&path))?;
+        match witnessed.and_then(|witnessed| witness::objection(witnessed, snapshot.head)) {
+            Some(objection) => Err(stale(objection)),
+            None => Ok(snapshot),
+        }
+    }
+
+    /// The database, or else its log, if that exists.
+    fn remains(&self) -> Result<Option<PathBuf>, StartError> {
+        for path in [self.database(), file::log_of(&self.database())] {
+            if path.try_exists().map_err(at(&path))? {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
+    }
+
+    fn witnessed(&self) -> Result<Option<Head>, StartError> {
+        Witness::read(&self.witness).map_err(at(&self.witness))
+    }
+}
+
+/// The head of a restored database, which the witness accepts.
+///
+/// With no witness, only the clock can bound the versions that were used since the backup: no server takes
+/// more than one a microsecond.
+fn successor(backup: Head, witnessed: Option<Head>, now: SystemTime) -> Head {
+    let microseconds = now.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64);
+    let known = witnessed.map_or(0, |head| head.version).max(backup.version);
+    let fresh = Head::new(microseconds.max(known + VERSION_BLOCK));
+    Head { id: witnessed.unwrap_or(fresh).id, ..fresh }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_restore_continues_above_the_backup_the_witness_and_the_clock() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        let (backup, witnessed) = (Head::new(500), Head::new(70_000));
+
+        assert_eq!(successor(backup, None, at(0)).version, 10_500);
+        assert_eq!(successor(backup, None, at(3)).version, 3_000_000);
+        let in_place = successor(backup, Some(witnessed), at(0));
+        assert_eq!((in_place.version, witness::objection(witnessed, in_place)), (80_000, None));
+    }
+}

@@ -1,0 +1,54 @@
+//! A copy of the database's head, in a file of its own.
+//!
+//! SQLite cannot tell a log that was damaged or deleted from one that a crash cut short, nor an old copy of a
+//! database from the real one: each opens as a sound, earlier state. The witness is written after a commit
+//! is durable, so a database that is behind it has lost something.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+use super::format::Head;
+use crate::data_dir::private;
+
+pub(super) struct Witness(File);
+
+impl Witness {
+    pub(super) fn open(path: &Path, head: Head) -> io::Result<Self> {
+        let witness = Self(private().open(path)?);
+        witness.record(head)?;
+        witness.0.sync_all()?;
+        Ok(witness)
+    }
+
+    /// In place, so that it takes no room; and unsynced, since only a power cut can make it lag.
+    pub(super) fn record(&self, head: Head) -> io::Result<()> {
+        self.0.write_all_at(format!("{}\n", head.to_line()).as_bytes(), 0)
+    }
+
+    /// One that is absent or garbled knows nothing.
+    pub(super) fn read(path: &Path) -> io::Result<Option<Head>> {
+        match fs::read(path) {
+            Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).lines().next().and_then(Head::parse)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Why the database that has `found` cannot be the one that committed `witnessed`, if so.
+pub(super) fn objection(witnessed: Head, found: Head) -> Option<String> {
+    if found.id != witnessed.id {
+        Some("is not the one that was last used here".into())
+    } else if found.version < witnessed.version {
+        Some(format!(
+            "ends at version {}, but {} was committed: it is an old copy, or its `-wal` file is damaged or missing",
+            found.version, witnessed.version
+        ))
+    } else {
+        None
+    }
+}
