@@ -69,5 +69,5 @@ async fn after_games_turn(client: &Client, mut server: GameServer) -> GameServer
 }
 
 fn is_refusal(error: &Error) -> bool {
-    error.status().is_some_and(|status| [400, 401, 403, 413, 422].contains(&status.code))
+    error.status().is_some_and(|status| [400, 401, 403, 413, 422, 507].contains(&status.code))
 }
