@@ -24,6 +24,8 @@ use crate::{
 
 /// A write that a cache missed altogether, across a re-list, must not stall its key for good.
 const LONGEST_WAIT_FOR_CACHES: Duration = Duration::from_secs(30);
+/// A full disk is no fault of the key, and a backoff would outlast it by as long again.
+const FULL_DISK_RETRY: Duration = Duration::from_secs(3);
 
 pub(super) struct SharedQueue {
     queue: Mutex<Queue>,
@@ -101,6 +103,10 @@ impl<R: Reconciler> Workers<R> {
             Ok(Ok(Err(error))) if error.is_lost_race() => {
                 debug!(%error, "another writer came first");
                 (Ending::Conflict, Next::Retry)
+            }
+            Ok(Ok(Err(error))) if error.is_full_disk() => {
+                debug!(%error, "will retry");
+                (Ending::Error, Next::after(FULL_DISK_RETRY, Instant::now()))
             }
             Ok(Ok(Err(error))) => {
                 warn!(%error, "will retry");

@@ -4,7 +4,7 @@ use std::{future::pending, time::Duration};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::core::Expression;
+use kube::core::{Expression, Status};
 use regatta_apiserver::Verb;
 use regatta_runtime::{Client, Controller, Error, Key, Metrics, Outcome, Predicate, ReconcileError, Scope, Source};
 use serde_json::json;
@@ -51,6 +51,12 @@ async fn a_requeue_comes_after_its_delay() {
     let (seconds, metrics) = seconds(&["a"], 3, |it| it, |_| async { Ok(Outcome::RequeueAfter(7 * SECOND)) }).await;
     assert_eq!(seconds, [0, 7, 14]);
     assert_shows(&metrics, &[r#"controller_runtime_reconcile_total{controller="test",result="requeue_after"} 3"#]);
+}
+
+#[tokio::test]
+async fn a_full_disk_is_retried_at_a_steady_pace() {
+    let full = |_| async { Err(Error::Refused(Status::failure("full", "").with_code(507).boxed()).into()) };
+    assert_eq!(seconds(&["a"], 4, |it| it, full).await.0, [0, 3, 6, 9]);
 }
 
 #[tokio::test]
