@@ -18,6 +18,9 @@ use tokio::net::UnixStream;
 
 use crate::{launch::Launch, report::Report};
 
+/// Where the Pods' folders are, within the agent's.
+pub(crate) const PODS: &str = "pods";
+
 #[derive(Clone, Debug)]
 pub(crate) struct PodFolder(PathBuf);
 
@@ -104,6 +107,15 @@ impl PodFolder {
     fn load<T: DeserializeOwned>(&self, name: &str) -> io::Result<T> {
         Ok(serde_json::from_slice(&fs::read(self.0.join(name))?)?)
     }
+}
+
+/// How many supervisors run, of those that an agent with this [`dir`](crate::Config::dir) started.
+pub async fn running_pods(dir: &Path) -> io::Result<usize> {
+    let mut running = 0;
+    for entry in absent_is_none(fs::read_dir(dir.join(PODS)))?.into_iter().flatten() {
+        running += usize::from(PodFolder::at(entry?.path()).connect().await?.is_some());
+    }
+    Ok(running)
 }
 
 /// A reader sees the old content or the new, never a part.

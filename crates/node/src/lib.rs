@@ -14,5 +14,6 @@ mod report;
 mod supervisor;
 
 pub use agent::{Agent, Config, StartError};
+pub use folder::running_pods;
 pub use logs::LogOptions;
 pub use supervisor::supervise;

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, Read, Seek, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -15,8 +15,9 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::folder::absent_is_none;
 
-const LARGEST_FILE: usize = 4 << 20;
+const LARGEST_FILE: u64 = 4 << 20;
 const LONGEST_LINE: u64 = 16 << 10;
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Which part of a log to read, as in `kubectl logs`.
@@ -42,20 +43,58 @@ pub(crate) fn remove(path: &Path) {
 /// Copies `output` to the log until it ends. On a full disk lines are lost, but the game never blocks.
 pub(crate) async fn record(output: impl AsyncRead + Unpin, path: PathBuf) {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
-    let (mut file, mut size) = (File::create(&path), 0);
+    let mut log = Log { file: append_to(&path).ok(), path, size: 0 };
     while let Ok(1..) = (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
         let mut entry = format!("{:.9} ", Timestamp::now()).into_bytes();
         entry.append(&mut line);
         if !entry.ends_with(b"\n") {
             entry.push(b'\n');
         }
-        size += entry.len();
-        if size > LARGEST_FILE {
-            _ = fs::rename(&path, older(&path));
-            (file, size) = (File::create(&path), entry.len());
-        }
-        _ = file.as_mut().map(|file| file.write_all(&entry));
+        _ = log.add(&entry);
     }
+}
+
+struct Log {
+    path: PathBuf,
+    /// `None` while it cannot be created.
+    file: Option<File>,
+    size: u64,
+}
+
+impl Log {
+    /// Writes the whole entry or none of it. One that is lost does not count, so it pushes no older one out.
+    fn add(&mut self, entry: &[u8]) -> io::Result<()> {
+        if self.size + entry.len() as u64 > LARGEST_FILE {
+            absent_is_none(fs::rename(&self.path, older(&self.path)))?;
+            (self.file, self.size) = (None, 0);
+        }
+        let file = self.file.take().map_or_else(|| append_to(&self.path), Ok)?;
+        let file = self.file.insert(file);
+        file.write_all(entry).inspect_err(|_| _ = file.set_len(self.size))?;
+        self.size += entry.len() as u64;
+        Ok(())
+    }
+}
+
+pub(crate) fn append_to(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}
+
+/// Bounds a log that a process appends to directly, as a supervisor does to its own.
+pub(crate) async fn keep_trimmed(path: PathBuf) {
+    loop {
+        tokio::time::sleep(TRIM_INTERVAL).await;
+        _ = trim(&path);
+    }
+}
+
+/// The writer keeps its descriptor, so the file is copied and emptied where others are renamed.
+fn trim(path: &Path) -> io::Result<()> {
+    if fs::metadata(path)?.len() > LARGEST_FILE {
+        _ = fs::copy(path, older(path));
+        append_to(path)?.set_len(0)?;
+    }
+    Ok(())
 }
 
 /// The last lines of a log, as one short line that is safe to print.
@@ -118,7 +157,12 @@ impl Reader {
     }
 
     fn read_to_end(&mut self) -> io::Result<usize> {
-        self.file.as_mut().map_or(Ok(0), |file| file.read_to_end(&mut self.unread))
+        let Some(file) = &mut self.file else { return Ok(0) };
+        // It has been trimmed.
+        if file.metadata()?.len() < file.stream_position()? {
+            file.rewind()?;
+        }
+        file.read_to_end(&mut self.unread)
     }
 }
 
@@ -164,6 +208,37 @@ mod tests {
         let kept: Vec<Bytes> = read(path, LogOptions::default(), || false).unwrap().try_collect().await.unwrap();
         let kept = String::from_utf8(kept.concat()).unwrap();
         assert!(format!("{output}\n").ends_with(&kept));
-        assert!((LARGEST_FILE..2 * LARGEST_FILE).contains(&kept.len()), "{}", kept.len());
+        assert!((LARGEST_FILE..2 * LARGEST_FILE).contains(&(kept.len() as u64)), "{}", kept.len());
+    }
+
+    #[test]
+    fn lines_that_cannot_be_written_cost_no_others() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("later/game.log");
+        let mut log = Log { path: path.clone(), file: None, size: 0 };
+
+        log.add(&vec![b'x'; LARGEST_FILE as usize]).unwrap_err();
+        fs::create_dir(folder.path().join("later")).unwrap();
+        log.add(b"kept\n").unwrap();
+
+        assert_eq!((fs::read_to_string(&path).unwrap().as_str(), log.size), ("kept\n", 5));
+    }
+
+    #[test]
+    fn a_log_that_is_written_directly_is_trimmed_under_its_writer_and_its_follower() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("supervisor.log");
+        let mut writer = append_to(&path).unwrap();
+        let mut follower = Reader { path: path.clone(), options: Default::default(), file: None, unread: Vec::new() };
+        writeln!(writer, "time {}", "x".repeat(LARGEST_FILE as usize)).unwrap();
+        follower.new_lines().unwrap();
+
+        trim(&path).unwrap();
+        writeln!(writer, "time next").unwrap();
+        trim(&path).unwrap();
+
+        assert_eq!(fs::read(&path).unwrap(), b"time next\n");
+        assert!(fs::metadata(older(&path)).unwrap().len() > LARGEST_FILE);
+        assert_eq!(follower.new_lines().unwrap(), b"next\n");
     }
 }

@@ -1,6 +1,6 @@
 //! The agent's end of a supervisor's socket. The other end describes what is said.
 
-use std::{fs::File, io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Duration};
+use std::{io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Duration};
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -9,7 +9,7 @@ use tokio::{
     sync::watch,
 };
 
-use crate::{folder::PodFolder, supervisor::FLUSH};
+use crate::{folder::PodFolder, logs, supervisor::FLUSH};
 
 #[derive(Clone)]
 pub(super) struct Link {
@@ -28,7 +28,7 @@ impl Link {
             .env_clear()
             .stdin(OwnedFd::from(folder.listen()?))
             .stdout(Stdio::null())
-            .stderr(File::create(folder.supervisor_log())?)
+            .stderr(logs::append_to(&folder.supervisor_log())?)
             .spawn()?;
         tokio::spawn(async move { supervisor.wait().await });
         Ok(())

@@ -29,7 +29,7 @@ use tracing::warn;
 
 use crate::{
     LogOptions,
-    folder::{PodFolder, replace_file},
+    folder::{PODS, PodFolder, replace_file},
     launch::Host,
     logs,
     report::State,
@@ -39,6 +39,8 @@ use crate::{
 const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
 const LONGEST_SDK_FLUSH: Duration = Duration::from_secs(10);
+
+const INSUFFICIENT_STORAGE: u16 = 507;
 
 pub struct Config {
     /// Where the agent keeps its Pods' folders. The path must be absolute.
@@ -194,16 +196,24 @@ impl Shared {
         // Only bound Pods: their ports must be claimed before any other Pod asks for one.
         let bound = pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()));
         let adopt = async |pod: &Pod| {
-            if let Err(error) = self.sync(&Key::of(pod), Some(pod), &self.client).await {
+            let error = self.sync(&Key::of(pod), Some(pod), &self.client).await.err()?;
+            let refusal = error.cause().downcast_ref().and_then(regatta_runtime::Error::status);
+            let full_disk = refusal.filter(|refusal| refusal.code == INSUFFICIENT_STORAGE).cloned();
+            if full_disk.is_none() {
                 warn!(%error, "cannot adopt Pod {} yet", Key::of(pod));
             }
+            full_disk
         };
-        futures::stream::iter(bound).for_each_concurrent(32, adopt).await;
-        Ok(())
+        let refusals: Vec<_> = futures::stream::iter(bound).map(adopt).buffer_unordered(32).collect().await;
+        // To go on would leave dead games looking Ready at the moment when there is room to allocate them.
+        match refusals.into_iter().flatten().next() {
+            Some(refusal) => Err(regatta_runtime::Error::Refused(refusal.boxed()).into()),
+            None => Ok(()),
+        }
     }
 
     fn pods_dir(&self) -> PathBuf {
-        self.config.dir.join("pods")
+        self.config.dir.join(PODS)
     }
 
     fn url_file(&self) -> PathBuf {

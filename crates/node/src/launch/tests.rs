@@ -97,3 +97,20 @@ fn whatever_a_process_cannot_honour_is_named() {
         ["livenessProbe", "resources", "volumeMounts", "env CORES"].map(|field| format!("{field} of container game"));
     assert_eq!(ignored_fields(&demanding), [&["nodeSelector".to_owned()][..], &of_game].concat());
 }
+
+/// An agent reads the launches of supervisors that were started before an upgrade.
+#[test]
+fn a_launch_of_the_first_release_is_read() {
+    let stored = r#"{"grace": {"secs": 30, "nanos": 0},
+        "sdk": {"namespace": "default", "name": "a", "url": {"InFile": "/data/node/api-url"},
+            "ca_file": "/data/node/api-ca.crt", "token_file": "/data/node/pods/uid/token"},
+        "processes": [{"name": "game", "role": "Main", "restart": "Never", "command": ["game", "$(PORT)"],
+            "variables": [{"name": "PORT", "value": "7000", "expands": false}], "working_dir": null,
+            "liveness": {"port": null, "http_path": "/gshealthz", "delay": {"secs": 5, "nanos": 0},
+                "period": {"secs": 5, "nanos": 0}, "timeout": {"secs": 1, "nanos": 0}, "failure_threshold": 3}}]}"#;
+
+    let launch: Launch = serde_json::from_str(stored).unwrap();
+
+    assert_eq!((launch.grace.as_secs(), launch.processes[0].role), (30, Role::Main));
+    assert_eq!(launch.sdk.unwrap().name, "a");
+}

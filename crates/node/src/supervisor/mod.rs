@@ -27,7 +27,7 @@ use self::{
 };
 use crate::{
     folder::PodFolder,
-    procfs,
+    logs, procfs,
     report::{Ending, Report},
 };
 
@@ -46,6 +46,7 @@ pub async fn supervise(folder: PathBuf) -> io::Result<()> {
     rustix::thread::set_name(c"regatta-pod")?;
 
     let folder = PodFolder::at(folder);
+    tokio::spawn(logs::keep_trimmed(folder.supervisor_log()));
     let launch = folder.load_launch()?;
     let (sidecar, sdk) = match launch.sdk {
         Some(access) => serve_sdk(access).await.map(|(sidecar, ports)| (Some(sidecar), ports))?,
