@@ -30,6 +30,14 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run Fleets on this machine, as plain processes, with no Kubernetes
     Up(Up),
+    /// Copy the objects of `regatta up` to a new file. It may be running meanwhile
+    Backup(Backup),
+    /// Make a data folder's database from a backup
+    ///
+    /// Everything comes back but GameServers and Pods, which may have been allocated since; Fleets start new
+    /// ones. The folder must have no database and no running games. To let matches play on, leave them in their
+    /// folder and restore to another.
+    Restore(Backup),
     /// Run as one replica on Kubernetes. The Helm chart starts this
     Cluster(Box<Cluster>),
     /// Answer pings over HTTP and UDP, so that players can find their nearest cluster
@@ -94,6 +102,16 @@ pub(crate) struct Up {
     /// Leave the games running on exit; the next `regatta up` adopts them
     #[arg(long)]
     pub(crate) keep_games: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Backup {
+    /// The backup. It holds the values of Secrets
+    pub(crate) file: PathBuf,
+
+    /// The data folder [default: ~/.local/share/regatta]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -44,6 +44,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     let one_thread = || runtime::Builder::new_current_thread().enable_all().build();
     match command {
         Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options)),
+        Command::Backup(options) => up::backup::take(options),
+        Command::Restore(options) => one_thread()?.block_on(up::backup::restore(options)),
         Command::Cluster(options) => runtime::Runtime::new()?.block_on(cluster::run(*options)),
         Command::Ping(options) => one_thread()?.block_on(ping::run(options)),
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),

@@ -2,7 +2,7 @@
 
 use std::{future::ready, sync::Arc};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
 use regatta_allocator::{Clusters, Outcome, Request};
@@ -14,6 +14,9 @@ use tokio::sync::watch;
 
 use super::data_dir::DataDir;
 use crate::cli;
+
+const RECOVERY: &str = "Games that run go on running, but a start ends those that its database does not know. \
+    Put the right database back, or see `regatta restore --help`.";
 
 /// The parts that answer for the API, but need it in order to start.
 pub(super) struct Services {
@@ -28,6 +31,8 @@ pub(super) struct Backends(watch::Sender<Phase>);
 enum Phase {
     #[default]
     Starting,
+    /// The start waits for room, for this reason.
+    HeldUp(String),
     Serving(Arc<Services>),
     Stopping,
 }
@@ -35,6 +40,10 @@ enum Phase {
 impl Backends {
     pub(super) fn serve(&self, services: Services) {
         self.0.send_replace(Phase::Serving(services.into()));
+    }
+
+    pub(super) fn hold_up(&self, reason: String) {
+        self.0.send_replace(Phase::HeldUp(reason));
     }
 
     /// From now on the caches go stale and the games may be stopped, so nothing must be allocated.
@@ -50,15 +59,23 @@ impl Backends {
         let mut phases = self.0.subscribe();
         match phases.wait_for(|phase| !matches!(phase, Phase::Starting)).await.as_deref() {
             Ok(Phase::Serving(services)) => Ok(services.clone()),
+            Ok(Phase::HeldUp(reason)) => Err(Status::failure(reason, "InternalError").with_code(500).boxed()),
             _ => Err(Status::failure("Regatta is stopping", "ServiceUnavailable").with_code(503).boxed()),
         }
     }
 }
 
 pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends) -> anyhow::Result<ApiServer> {
+    let storage = data.storage();
+    // A new database would not know the games, and the agent would end them as leftovers.
+    ensure!(
+        storage.database().exists() || data.running_pods().await? == 0,
+        "the database {} is missing, but its games still run. Nothing was touched\n{RECOVERY}",
+        storage.database().display()
+    );
     let mut builder = ApiServer::builder()
         .crds(regatta_api::crds())
-        .data_dir(data.api_dir()?)
+        .storage(storage)
         .listen((options.api_address, options.api_port).into())
         .also_known_as(options.address);
     for admission::Rules { group, plural, mutate, validate } in admission::rules() {
@@ -95,7 +112,8 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
         StartError::PortInUse { .. } | StartError::Listen { .. } => {
             anyhow!("{error}; choose another with --api-port or --api-address")
         }
-        other => anyhow!("{other}"),
+        StartError::DamagedDatabase { .. } | StartError::StaleDatabase { .. } => anyhow!("{error}\n{RECOVERY}"),
+        other => other.into(),
     })
 }
 

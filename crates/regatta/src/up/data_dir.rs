@@ -9,6 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use regatta_apiserver::Storage;
+
+const NODE: &str = "node";
 
 pub(super) struct DataDir {
     path: PathBuf,
@@ -18,7 +21,7 @@ pub(super) struct DataDir {
 
 impl DataDir {
     pub(super) fn open(path: Option<PathBuf>) -> anyhow::Result<Self> {
-        let path = path.or_else(default_path).context("there is no home folder to keep data in; pass --data-dir")?;
+        let path = locate(path)?;
         let unusable = || format!("cannot use {} as the data folder", path.display());
         let path = create_private_dir(&path).with_context(unusable)?;
 
@@ -33,7 +36,8 @@ impl DataDir {
             ),
             Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
         }
-        lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).with_context(unusable)?;
+        // The number only serves that message, so a full disk may go without.
+        _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
         Ok(Self { path, _lock: lock })
     }
 
@@ -41,12 +45,18 @@ impl DataDir {
         &self.path
     }
 
-    pub(super) fn api_dir(&self) -> anyhow::Result<PathBuf> {
-        self.part("api")
+    pub(super) fn storage(&self) -> Storage {
+        storage_in(&self.path)
+    }
+
+    /// How many Pods of an earlier `regatta up` still run.
+    pub(super) async fn running_pods(&self) -> anyhow::Result<usize> {
+        let folder = self.path.join(NODE);
+        regatta_node::running_pods(&folder).await.with_context(|| format!("cannot read {}", folder.display()))
     }
 
     pub(super) fn node_dir(&self) -> anyhow::Result<PathBuf> {
-        self.part("node")
+        self.part(NODE)
     }
 
     pub(super) fn kubeconfig(&self) -> PathBuf {
@@ -62,6 +72,16 @@ impl DataDir {
         let path = self.path.join(name);
         create_private_dir(&path).with_context(|| format!("cannot create {}", path.display()))
     }
+}
+
+/// The folder that was asked for, or else the default one.
+pub(super) fn locate(path: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    path.or_else(default_path).context("there is no home folder to keep data in; pass --data-dir")
+}
+
+pub(super) fn storage_in(folder: &Path) -> Storage {
+    // Outside `api`, which an operator may well delete or put back as a whole.
+    Storage::new(folder.join("api")).witness(folder.join("witness"))
 }
 
 /// Always a new file, so that it is private whatever was there, and is never seen half written.

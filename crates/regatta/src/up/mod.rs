@@ -2,14 +2,17 @@
 
 mod allocator;
 mod api;
+pub(crate) mod backup;
 mod data_dir;
 mod demo;
+mod room;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, ensure};
 use regatta_allocator::Clusters;
 use regatta_api::server::DEFAULT_RANGE;
+use regatta_apiserver::ApiServer;
 use regatta_node::Agent;
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Endpoints, Manager};
@@ -20,29 +23,21 @@ use tracing::warn;
 use self::{
     api::{Backends, Services},
     data_dir::DataDir,
+    room::Room,
 };
 use crate::{cli, demo_game, say, signals::Signals};
 
 pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let images = images(&options)?;
-    let data = DataDir::open(options.data_dir.clone())?;
     allow_many_connections();
 
     let backends = Backends::default();
-    let server = api::start(&options, &data, &backends).await?;
-    let mut manager = Manager::new(server.client());
-    let node = regatta_node::Config {
-        dir: data.node_dir()?,
-        address: options.address,
-        port_range: options.port_range.clone(),
-        images,
-        supervisor_subcommand: cli::SUPERVISE,
-        api_url: server.url(),
-        api_ca_pem: server.ca_pem().into(),
-        issue_token: api::sdk_tokens(&server),
-    };
-    let agent = Agent::start(&mut manager, node).await?;
+    let mut room = Room::new(&mut signals, &backends)?;
+    let data = room.for_step(async || DataDir::open(options.data_dir.clone())).await?;
+    let server = room.for_step(async || api::start(&options, &data, &backends).await).await?;
+    room.for_step(async || data.write_kubeconfig(&server.kubeconfig())).await?;
+    let (mut manager, agent) = room.for_step(async || start_agent(&options, &images, &data, &server).await).await?;
     let settings =
         Settings { port_ranges: [(DEFAULT_RANGE.into(), options.port_range.clone())].into(), ..Settings::default() };
     let allocator = regatta_orchestrator::install(&mut manager, settings);
@@ -54,10 +49,10 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
         manager.serve(Endpoints::new(listener));
     }
     if let Some(port) = options.allocator.allocator_port {
-        say(&allocator::install(&mut manager, &options, port, &data, backends.clone()).await?);
+        let install = async || allocator::install(&mut manager, &options, port, &data, backends.clone()).await;
+        say(&room.for_step(install).await?);
     }
     backends.serve(Services { clusters: Clusters::new(&mut manager, allocator), agent: agent.clone() });
-    data.write_kubeconfig(&server.kubeconfig())?;
 
     let welcome = async {
         say(&format!("Regatta is up at {}, with its data in {}.", server.url(), data.path().display()));
@@ -88,6 +83,27 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
     }
     server.shutdown().await;
     Ok(())
+}
+
+async fn start_agent(
+    options: &cli::Up,
+    images: &BTreeMap<String, Vec<String>>,
+    data: &DataDir,
+    server: &ApiServer,
+) -> anyhow::Result<(Manager, Agent)> {
+    let mut manager = Manager::new(server.client());
+    let node = regatta_node::Config {
+        dir: data.node_dir()?,
+        address: options.address,
+        port_range: options.port_range.clone(),
+        images: images.clone(),
+        supervisor_subcommand: cli::SUPERVISE,
+        api_url: server.url(),
+        api_ca_pem: server.ca_pem().into(),
+        issue_token: api::sdk_tokens(server),
+    };
+    let agent = Agent::start(&mut manager, node).await?;
+    Ok((manager, agent))
 }
 
 fn images(options: &cli::Up) -> anyhow::Result<BTreeMap<String, Vec<String>>> {

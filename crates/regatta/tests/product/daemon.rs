@@ -61,9 +61,21 @@ impl Daemon {
     }
 
     pub(crate) async fn start(&mut self, flags: &[&str]) -> World {
-        let log = File::create(self.path("output")).unwrap();
-        self.process = Some(self.command(flags).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        self.spawn(self.command(flags));
         self.printed("Regatta is up").await;
+        self.connect().await
+    }
+
+    pub(crate) fn spawn(&mut self, mut command: Command) {
+        let log = File::create(self.path("output")).unwrap();
+        self.process = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(self.process.as_ref().unwrap())
+    }
+
+    pub(crate) async fn connect(&self) -> World {
         let kubeconfig = Kubeconfig::read_from(self.kubeconfig()).unwrap();
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
         World::new(config.try_into().unwrap(), "default", serde_json::json!({"image": "regatta-demo", "args": []}))
@@ -76,7 +88,7 @@ impl Daemon {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     pub(crate) async fn stop(&mut self, signal: Signal) -> ExitStatus {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::daemon::Daemon;
 
-fn failure_of(mut command: Command) -> String {
+pub(super) fn failure_of(mut command: Command) -> String {
     let output = command.output().unwrap();
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     String::from_utf8(output.stderr).unwrap()

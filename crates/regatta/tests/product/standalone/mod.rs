@@ -2,7 +2,11 @@
 
 mod allocator;
 mod allocator_tls;
+mod backups;
+mod churn;
 mod command;
+mod damage;
+mod full_disk;
 mod metrics;
 mod multicluster;
 mod ping;
@@ -13,6 +17,7 @@ mod sdk_tallies;
 mod sdk_writes;
 mod security;
 mod stand_in;
+mod upgrades;
 
 use serde_json::{Value, json};
 
