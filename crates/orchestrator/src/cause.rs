@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, keys};
+use regatta_runtime::Error;
 use serde::Deserialize;
 
 /// The `reason` of a `Degraded` condition.
@@ -63,6 +64,11 @@ impl Cause {
     pub(crate) fn of_relapsed(server: &GameServer) -> Self {
         Self::new(Reason::CrashLoop, format!("Servers end just after they are Ready. {}", ending_of(server)))
     }
+}
+
+/// Whether a write has not landed, and would fail again: by a quota, a policy or a rule.
+pub(crate) fn is_refusal(error: &Error) -> bool {
+    error.status().is_some_and(|status| [400, 403, 413, 422].contains(&status.code))
 }
 
 /// The sidecar writes states too, and leaves no cause.

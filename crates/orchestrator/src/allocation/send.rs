@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::write::{Outcome, Write};
+use crate::cause::is_refusal;
 
 const LONGEST_CALL: Duration = Duration::from_secs(10);
 const LONGEST_TURN: Duration = Duration::from_millis(250);
@@ -20,7 +21,7 @@ pub(super) async fn send(client: &Client, write: &Write) -> Outcome {
     let error = match timeout(LONGEST_CALL, client.patch(&*write.seen, write.patch.clone())).await {
         Ok(Ok(written)) => return Outcome::Written(written.into()),
         Ok(Err(error)) if error.is_not_found() => return Outcome::Gone,
-        Ok(Err(error)) if is_refusal(&error) => return Outcome::Refused(error.to_string()),
+        Ok(Err(error)) if is_refusal(&error) || is_unauthorized(&error) => return Outcome::Refused(error.to_string()),
         // Even a conflict may be with this very write, which the client sent twice.
         Ok(Err(error)) => (!error.is_conflict()).then(|| error.to_string()),
         Err(_) => Some(format!("the API server did not answer within {LONGEST_CALL:?}")),
@@ -68,6 +69,7 @@ async fn after_games_turn(client: &Client, mut server: GameServer) -> GameServer
     server
 }
 
-fn is_refusal(error: &Error) -> bool {
-    error.status().is_some_and(|status| [400, 401, 403, 413, 422].contains(&status.code))
+/// Such a write has not landed either, and no read could confirm that.
+fn is_unauthorized(error: &Error) -> bool {
+    error.status().is_some_and(|status| status.code == 401)
 }

@@ -21,7 +21,7 @@ use serde_json::json;
 use self::{history::Entry, plan::Action};
 use crate::{
     Caches,
-    cause::Cause,
+    cause::{Cause, is_refusal},
     options::{FleetOptions, Undo},
 };
 
@@ -140,11 +140,6 @@ async fn apply_all(client: &Client, fleet: &Fleet, actions: Vec<Action<'_>>) -> 
         }
     }
     Ok(None)
-}
-
-/// Whether the same write would fail again: by a quota, a policy or a rule.
-fn is_refusal(error: &Error) -> bool {
-    error.status().is_some_and(|status| [400, 403, 422].contains(&status.code))
 }
 
 async fn apply(client: &Client, action: Action<'_>) -> Result<Event, Error> {
