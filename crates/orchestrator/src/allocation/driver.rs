@@ -33,7 +33,24 @@ pub(super) struct Driver {
 
 struct State {
     desk: Desk,
-    callers: HashMap<Ticket, oneshot::Sender<Answer>>,
+    callers: HashMap<Ticket, Caller>,
+}
+
+struct Caller {
+    answer: oneshot::Sender<Answer>,
+    has_id: bool,
+}
+
+impl Caller {
+    /// Once the lease has run out, the next leader may have given this id another server.
+    fn tell(self, answer: Answer, leadership: &Leadership) {
+        _ = self.answer.send(match answer {
+            Answer::Granted(_) if self.has_id && !leadership.is_leader() => {
+                Answer::Failed("the leader changed, and a server may have been allocated; retry with the id".into())
+            }
+            other => other,
+        });
+    }
 }
 
 /// A request at the desk. Dropping it withdraws the request.
@@ -74,7 +91,8 @@ impl Driver {
     }
 
     pub(super) fn submit(self: &Arc<Self>, request: Arc<Request>) -> Call {
-        let (caller, answer) = oneshot::channel();
+        let (sender, answer) = oneshot::channel();
+        let caller = Caller { answer: sender, has_id: request.receipt.is_some() };
         let ticket = self.with_state(|state| {
             let ticket = state.desk.submit(request);
             state.callers.insert(ticket, caller);
@@ -94,7 +112,9 @@ impl Driver {
         let writes: Vec<_> = std::iter::from_fn(|| state.desk.next_write(Timestamp::now())).collect();
         let news = state.desk.take_news();
         for (ticket, answer) in news.answers {
-            state.callers.remove(&ticket).map(|caller| caller.send(answer));
+            if let Some(caller) = state.callers.remove(&ticket) {
+                caller.tell(answer, &self.leadership);
+            }
         }
         drop(state);
         news.demand.into_iter().for_each(|namespace| _ = self.demand.unbounded_send(namespace));

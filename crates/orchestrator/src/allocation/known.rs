@@ -11,7 +11,8 @@ use super::receipts::{self, Receipt};
 pub(super) struct Known {
     /// Replies to writes may bring these ahead of the cache.
     servers: HashMap<Key, Arc<GameServer>>,
-    holders: HashMap<String, Key>,
+    /// An id has one server, unless a former leader's write landed late.
+    holders: HashMap<String, Vec<Key>>,
 }
 
 impl Known {
@@ -40,10 +41,15 @@ impl Known {
     }
 
     /// The server that took this id, and whether it did so for the same request.
+    ///
+    /// Of two, it is the one that was asked for last: nobody was told of the other.
     pub(super) fn holder(&self, receipt: &Receipt) -> Option<(&Arc<GameServer>, bool)> {
-        let server = self.get(self.holders.get(&receipt.id)?)?;
-        let stored = receipts::of(server).find(|stored| stored.id == receipt.id)?;
-        Some((server, stored.request == receipt.request))
+        let claims = self.holders.get(&receipt.id)?.iter().filter_map(|key| {
+            let server = self.get(key)?;
+            let (second, stored) = receipts::entries(server).find(|(_, stored)| stored.id == receipt.id)?;
+            Some(((second, key), (server, stored.request == receipt.request)))
+        });
+        claims.max_by_key(|(order, _)| *order).map(|(_, holder)| holder)
     }
 
     fn reindex(&mut self, key: &Key, old: Option<&GameServer>, new: Option<&GameServer>) {
@@ -51,10 +57,14 @@ impl Known {
             return;
         }
         for receipt in old.into_iter().flat_map(receipts::of) {
-            if self.holders.get(receipt.id) == Some(key) {
+            let Some(holders) = self.holders.get_mut(receipt.id) else { continue };
+            holders.retain(|holder| holder != key);
+            if holders.is_empty() {
                 self.holders.remove(receipt.id);
             }
         }
-        self.holders.extend(new.into_iter().flat_map(receipts::of).map(|receipt| (receipt.id.to_owned(), key.clone())));
+        for receipt in new.into_iter().flat_map(receipts::of) {
+            self.holders.entry(receipt.id.to_owned()).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
+        }
     }
 }

@@ -49,7 +49,8 @@ pub(super) fn of(server: &GameServer) -> impl Iterator<Item = Receipt<&str>> {
     entries(server).map(|(_, receipt)| receipt)
 }
 
-fn entries(server: &GameServer) -> impl Iterator<Item = (i64, Receipt<&str>)> {
+/// Each with the second in which its write was drafted.
+pub(super) fn entries(server: &GameServer) -> impl Iterator<Item = (i64, Receipt<&str>)> {
     text(server).split(' ').filter_map(|entry| {
         let mut parts = entry.split(':');
         Some((parts.next()?.parse().ok()?, Receipt { id: parts.next()?, request: parts.next()? }))

@@ -3,13 +3,15 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::SeqCst},
 };
 
-use kube::api::Patch;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{api::Patch, client::Body};
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState, keys};
 use regatta_apiserver::Verb;
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
 use serde_json::{Value, json};
+use tokio::sync::Barrier;
 
 use crate::{
     allocation::rig_with,
@@ -87,6 +89,40 @@ async fn a_new_leader_whose_cache_lags_answers_an_id_with_the_server_that_the_ol
     assert_eq!(retry.game_server_name, "n1-0");
     let allocated = rig.list::<GameServer>().await.into_iter().filter(|server| server.state().is_in_use());
     assert_eq!(allocated.count(), 1);
+}
+
+#[tokio::test]
+async fn a_leader_whose_write_lands_after_it_was_deposed_tells_nobody_of_that_server() {
+    let rig = rig_with(1).await;
+    let (direct, turnstile) = (rig.0.client(), Arc::new(Barrier::new(2)));
+    let held = turnstile.clone();
+    let slow = tower::service_fn(move |request: http::Request<Body>| {
+        let (direct, held) = (direct.clone(), held.clone());
+        async move {
+            if request.method() == http::Method::PATCH {
+                held.wait().await;
+                held.wait().await;
+            }
+            direct.send(request).await
+        }
+    });
+    let election = Election::new("default", "lock", "old");
+    let mut manager = Manager::with_election(kube::Client::new(slow, "default"), election);
+    let (leadership, old) = (manager.leadership(), regatta_orchestrator::install(&mut manager, Settings::default()));
+    tokio::spawn(manager.run(std::future::pending()));
+    until(async || leadership.is_leader()).await;
+
+    let request = json!({"spec": with_id("x")});
+    let (answer, ()) = tokio::join!(old.allocate("default", &request, false), async {
+        turnstile.wait().await;
+        rig.patch::<Lease>("lock", json!({"spec": {"holderIdentity": "new"}})).await;
+        until(async || !leadership.is_leader()).await;
+        turnstile.wait().await;
+    });
+
+    assert_eq!(answer.unwrap_err().code, 500);
+    rig.reaches("n1-0", GameServerState::Allocated).await;
+    assert_eq!(rig.orchestrator().allocate(with_id("x")).await.game_server_name, "n1-0");
 }
 
 #[tokio::test]

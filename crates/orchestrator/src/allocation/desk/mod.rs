@@ -182,7 +182,7 @@ impl Desk {
         true
     }
 
-    /// From now on nothing waits, and no id is written: both are for the next leader.
+    /// From now on nothing waits, and no id is served: both are for the next leader.
     pub(super) fn close(&mut self) {
         self.is_closed = true;
         self.lines.values_mut().for_each(|line| line.is_stale = true);

@@ -34,15 +34,16 @@ impl Desk {
     pub(super) fn place(&mut self, ticket: Ticket) {
         let Some(Open { request, may_wait, .. }) = self.open.get(&ticket) else { return };
         let (request, may_wait) = (request.clone(), *may_wait);
-        if let Some(answer) = self.replay(&request) {
-            return self.answer(ticket, answer);
-        }
         if self.is_closed && request.receipt.is_some() {
             return self.answer(ticket, Answer::Closed);
         }
         let twins_server = self.twins(&request).find_map(|twin| twin.promised.clone());
         if twins_server.is_some() {
             return self.set_aside(ticket, twins_server);
+        }
+        // Only now, since a twin's write would outrank a former leader's that has landed meanwhile.
+        if let Some(answer) = self.replay(&request) {
+            return self.answer(ticket, answer);
         }
         let refusals = &self.open[&ticket].refusals;
         let standing = |server: &GameServer| match refusals.iter().any(|(key, _)| *key == Key::of(server)) {

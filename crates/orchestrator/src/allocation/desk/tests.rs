@@ -34,11 +34,15 @@ fn join(desk: &mut Desk, annotations: Value) -> Ticket {
     submit(desk, merged(join, annotated(annotations)))
 }
 
-fn land(desk: &mut Desk, write: &Write) {
+fn written(write: &Write) -> Arc<GameServer> {
     let mut server = json!(write.seen);
     json_patch::merge(&mut server, &write.patch);
     server["metadata"]["resourceVersion"] = (version_of(&*write.seen).unwrap() + 1).to_string().into();
-    assert!(desk.finish(&Key::of(&*write.seen), Outcome::Written(serde_json::from_value(server).unwrap())));
+    serde_json::from_value(server).unwrap()
+}
+
+fn land(desk: &mut Desk, write: &Write) {
+    assert!(desk.finish(&Key::of(&*write.seen), Outcome::Written(written(write))));
 }
 
 /// Lands writes until there are none, and counts them.
@@ -133,6 +137,30 @@ fn an_id_applies_once_and_is_refused_for_another_request_both_before_and_after_i
         join(&mut desk, json!({keys::REQUEST_ID: "x", "map": "dust"}));
         land_all(&mut desk);
         assert_eq!(answers(&mut desk), ["a1", "a1", "ReusedId"]);
+    }
+}
+
+#[test]
+fn a_former_leaders_late_write_never_changes_the_server_that_an_id_is_told_of() {
+    let with_id = |desk: &mut Desk| join(desk, json!({keys::REQUEST_ID: "x"}));
+    for (late_name, name) in [("a", "b"), ("b", "a")] {
+        let (mut former, mut desk, mut next) = (desk_with(&[late_name]), desk_with(&[name]), desk_with(&[]));
+        with_id(&mut former);
+        let late = written(&former.next_write(at(0)).unwrap());
+        with_id(&mut desk);
+        let write = desk.next_write(at(5)).unwrap();
+
+        desk.observe(late.clone());
+        with_id(&mut desk);
+        land(&mut desk, &write);
+        with_id(&mut desk);
+        assert_eq!(answers(&mut desk), vec![format!("{name}1"); 3]);
+
+        [written(&write), late.clone()].into_iter().for_each(|server| next.observe(server));
+        with_id(&mut next);
+        next.forget(&late);
+        with_id(&mut next);
+        assert_eq!(answers(&mut next), vec![format!("{name}1"); 2]);
     }
 }
 
