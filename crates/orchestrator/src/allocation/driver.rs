@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::channel::mpsc;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState};
@@ -180,7 +181,13 @@ fn standing(caches: &Caches, server: &GameServer) -> Standing {
     let node = server.node_name().and_then(|name| caches.nodes.get(&Key::cluster(name)));
     match server::is_sound(server, caches.pods.get(&Key::of(server)).as_deref(), node.as_deref()) {
         false => Standing::Doomed,
-        true if node.is_some_and(|node| is_cordoned(&node)) => Standing::Draining,
+        true if node.is_some_and(|node| is_cordoned(&node) || is_down(&node)) => Standing::Draining,
         true => Standing::Sound,
     }
+}
+
+/// Its games may yet be running, but Kubernetes takes five minutes to give them up.
+fn is_down(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True")
 }

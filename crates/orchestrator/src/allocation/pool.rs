@@ -16,7 +16,7 @@ use crate::totals::rank;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Standing {
     Sound,
-    /// Its node is cordoned.
+    /// Its node is cordoned, or not Ready.
     Draining,
     /// It is still Ready or Allocated, but soon will not be.
     Doomed,

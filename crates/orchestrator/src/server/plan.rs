@@ -103,8 +103,11 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
 /// Whether a server may be handed out. It stays Ready for a while after it no longer should be.
 pub(crate) fn is_sound(server: &GameServer, pod: Option<&Pod>, node: Option<&Node>) -> bool {
     let is_running = pod.is_some_and(|pod| pod::belongs_to(pod, server) && fate(pod).is_none());
-    let is_reachable =
-        node.zip(server.status.as_ref()).is_none_or(|(node, status)| address::is_on(node, &status.address));
+    let is_reachable = match node.zip(server.status.as_ref()) {
+        Some((node, status)) => address::is_on(node, &status.address),
+        // The Pods of a deleted node linger for about a minute.
+        None => server.node_name().is_none(),
+    };
     server.dev_address().is_some() || (is_running && is_reachable)
 }
 

@@ -1,4 +1,5 @@
 use futures::{FutureExt, future::join_all};
+use kube::api::Patch;
 use regatta_api::allocation::AllocationState;
 use serde_json::json;
 use tokio::{sync::watch, task::coop::unconstrained};
@@ -67,4 +68,23 @@ async fn requests_that_time_out_while_they_are_queued_take_no_server() {
 
     let later = join_all((0..20).map(|_| orchestrator.allocate(json!({})))).await;
     assert_eq!(later.iter().filter(|answer| answer.state == AllocationState::Allocated).count(), 16);
+}
+
+#[tokio::test]
+async fn a_server_whose_node_is_not_ready_is_the_last_resort() {
+    let rig = rig_with(1).await;
+    let silent = Patch::Merge(json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+    rig.nodes().patch_status("n1", &Default::default(), &silent).await.unwrap();
+
+    assert_eq!(rig.orchestrator().take(2, json!({})).await, ["n2-0", "n1-0"]);
+}
+
+#[tokio::test]
+async fn a_server_whose_node_is_deleted_is_not_handed_out() {
+    let rig = rig_with(1).await;
+    rig.nodes().delete("n1", &Default::default()).await.unwrap();
+    let orchestrator = rig.orchestrator();
+
+    assert_eq!(orchestrator.allocate(json!({})).await.game_server_name, "n2-0");
+    assert_eq!(orchestrator.allocate(json!({})).await.state, AllocationState::UnAllocated);
 }
