@@ -9,7 +9,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use kube::{ResourceExt, core::Expression};
+use kube::{
+    ResourceExt,
+    core::{Expression, PartialObjectMeta},
+};
 use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{
@@ -23,10 +26,11 @@ use crate::{
     Caches,
     cause::{Cause, is_refusal},
     options::{FleetOptions, Undo},
+    ownership::controller_of,
 };
 
-/// Nothing tells a Fleet that the API would now take its set.
-const REFUSAL_RECHECK: Duration = Duration::from_secs(5);
+/// Nothing tells a Fleet that the API would now take its set, or that a server it never saw has gone.
+const RECHECK: Duration = Duration::from_secs(5);
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
     let uncounted = Arc::new(Mutex::new(HashMap::new()));
@@ -85,8 +89,9 @@ impl Reconciler for Fleets {
 
         let has_servers = |set: &GameServerSet| self.caches.servers_by_owner.count(&set.uid().unwrap_or_default()) > 0;
         let mut plan = plan::plan(&fleet, revision, &sets, has_servers);
+        let is_misinformed = spare_sets_in_use(&client, &mut plan.actions).await?;
         let refusal = apply_all(&client, &fleet, std::mem::take(&mut plan.actions)).await?;
-        let outcome = if refusal.is_some() { Outcome::RequeueAfter(REFUSAL_RECHECK) } else { Outcome::Done };
+        let outcome = if refusal.is_some() || is_misinformed { Outcome::RequeueAfter(RECHECK) } else { Outcome::Done };
         plan.cause = refusal.or(plan.cause);
 
         let allocations = self.uncounted.lock().get(&key).copied().unwrap_or(0);
@@ -129,6 +134,26 @@ async fn record(client: &Client, fleet: &Fleet, entries: Vec<Entry<'_>>) -> Resu
         written.ignore_not_found()?;
     }
     Ok(())
+}
+
+/// Drops the deletion of each set that has servers after all, and says whether there was one.
+///
+/// A set takes its servers along, and a cache that lags must never end a match. A new leader's may
+/// lack all that its predecessor made.
+async fn spare_sets_in_use(client: &Client, actions: &mut Vec<Action<'_>>) -> Result<bool, Error> {
+    let planned = actions.len();
+    for action in std::mem::take(actions) {
+        if let Action::Delete(set) = action {
+            let of_set = Expression::Equal(keys::GAME_SERVER_SET.into(), set.name_any());
+            let scope = Scope::all().namespaces(set.namespace()).labels(of_set);
+            let servers = client.list_live::<PartialObjectMeta<GameServer>>(scope).await?;
+            if servers.iter().filter_map(controller_of).any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref()) {
+                continue;
+            }
+        }
+        actions.push(action);
+    }
+    Ok(actions.len() < planned)
 }
 
 /// Stops at a write that the API refuses, and gives its cause.

@@ -13,6 +13,9 @@ use hyper::body::Frame;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, ResourceExt, api::Patch};
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
+use regatta_apiserver::Verb;
+use regatta_orchestrator::Settings;
+use regatta_runtime::{Election, Manager};
 use serde_json::json;
 
 use crate::{
@@ -226,4 +229,33 @@ async fn a_ready_server_that_cannot_leave_a_cordoned_node_is_the_last_resort() {
     rig.nodes().patch("n1", &Default::default(), &cordon).await.unwrap();
 
     assert_eq!(rig.orchestrator().take(3, json!({})).await, ["c", "a", "b"]);
+}
+
+#[tokio::test]
+async fn a_new_leader_that_has_never_heard_of_a_match_does_not_delete_its_set() {
+    let rig = Rig::with_cast().await;
+    let replica = |client, name: &str| {
+        let manager = Manager::with_election(client, Election::new("default", "lock", name));
+        (manager.leadership(), Orchestrator::on(manager, Settings::default()))
+    };
+    let (leadership, old) = replica(rig.0.client(), "old");
+    until(async || leadership.is_leader()).await;
+    let (lagging, faults) = rig.0.faulty_client();
+    faults.watches::<GameServer>().hold();
+    let (_, new) = replica(lagging, "new");
+    new.allocator.allocate("default", &json!({}), true).await.unwrap();
+    rig.create_fleet(1).await;
+    let playing = old.take(1, json!({})).await.remove(0);
+    scale(&rig, 0).await;
+    roll(&rig, "2").await;
+    until(async || set_sizes(&rig).await == [0, 0]).await;
+
+    old.stop().await;
+
+    // It lists the servers to fill its cache, to learn the request ids, and then before each deletion.
+    let lists = faults.requests::<GameServer>(Verb::List);
+    until(async || lists.count() >= 4 || set_sizes(&rig).await.len() < 2).await;
+    assert_eq!(set_sizes(&rig).await, [0, 0]);
+    faults.watches::<GameServer>().release();
+    assert_eq!(rig.settles(&[("1", Allocated, 1)]).await[0].name_any(), playing);
 }
