@@ -1,12 +1,12 @@
 //! Asks Kubernetes whether a user may allocate.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, fmt::Display, time::Duration};
 
 use http::StatusCode;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{Api, api::PostParams};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::{
     discovery::{GROUP, RESOURCE},
@@ -16,6 +16,8 @@ use crate::{
 
 /// As long as Kubernetes' own extension servers remember a yes.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);
+/// A replica that is cut off must send its callers elsewhere, not hold them.
+const LONGEST_REVIEW: Duration = Duration::from_secs(10);
 
 pub(crate) struct Authorizer {
     reviews: Api<SubjectAccessReview>,
@@ -32,16 +34,9 @@ impl Authorizer {
         if self.allowed_until.lock().get(&question).is_some_and(|until| now < *until) {
             return Ok(());
         }
-        let answer =
-            self.reviews.create(&PostParams::default(), &review(question.0.clone(), namespace)).await.map_err(
-                |error| {
-                    refusal(
-                        StatusCode::SERVICE_UNAVAILABLE,
-                        "ServiceUnavailable",
-                        format!("cannot check the caller's rights: {error}"),
-                    )
-                },
-            )?;
+        let (options, review) = (PostParams::default(), review(question.0.clone(), namespace));
+        let answer = timeout(LONGEST_REVIEW, self.reviews.create(&options, &review)).await;
+        let answer = answer.map_err(|_| unchecked("the API server did not answer"))?.map_err(unchecked)?;
         if !answer.status.is_some_and(|status| status.allowed) {
             let message =
                 format!("user {:?} cannot create {RESOURCE}.{GROUP} in the namespace {namespace:?}", question.0.name);
@@ -52,6 +47,10 @@ impl Authorizer {
         allowed_until.insert(question, now + REMEMBERED_FOR);
         Ok(())
     }
+}
+
+fn unchecked(why: impl Display) -> Refusal {
+    refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", format!("cannot check the caller's rights: {why}"))
 }
 
 fn review(User { name, uid, groups, extra }: User, namespace: &str) -> SubjectAccessReview {
@@ -72,4 +71,21 @@ fn review(User { name, uid, groups, extra }: User, namespace: &str) -> SubjectAc
         ..Default::default()
     };
     SubjectAccessReview { spec, ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use kube::client::Body;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_that_is_cut_off_refuses_with_503_in_good_time() {
+        let silent = tower::service_fn(|_: http::Request<Body>| pending::<kube::Result<http::Response<Body>>>());
+        let authorizer = Authorizer::new(kube::Client::new(silent, "default"));
+        let checked = timeout(Duration::from_secs(11), authorizer.check(User::default(), "default")).await;
+        assert_eq!(checked.unwrap().unwrap_err().code, 503);
+    }
 }

@@ -36,6 +36,7 @@ mod metrics;
 mod owners;
 mod predicate;
 mod serve;
+mod silence;
 
 use std::fmt::Debug;
 

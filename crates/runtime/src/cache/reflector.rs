@@ -11,17 +11,25 @@ use super::{
     Cache, Lane,
     watched::{Watched, api},
 };
-use crate::{Key, Object, version_of};
+use crate::{Key, Object, silence::answer_to, version_of};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
 pub(super) async fn follow<K: Object>(cache: Cache<K>, lane: Lane, client: kube::Client, skipped: Counter) {
-    let mut events =
-        pin!(watcher::watcher(api::<K>(client, lane.namespace.as_deref()), cache.0.scope.watcher_config()));
+    let (api, config) = (api::<K>(client, lane.namespace.as_deref()), cache.0.scope.watcher_config());
+    let start = || watcher::watcher(api.clone(), config.clone());
+    let mut events = pin!(start());
     let mut reflector = Reflector { cache, lane, skipped, listed: Vec::new(), version: 0 };
-    let mut retry = FIRST_RETRY;
-    while let Some(event) = events.next().await {
+    let (mut retry, mut is_listing) = (FIRST_RETRY, false);
+    loop {
+        let next = async { Ok(events.next().await) };
+        // kube gives up on a silent watch, but not on a silent list.
+        let next = if is_listing { answer_to(next).await } else { next.await };
+        let Some(event) = next.unwrap_or_else(|silence| Some(Err(watcher::Error::InitialListFailed(silence)))) else {
+            return;
+        };
+        is_listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
         match event {
             Ok(event) => {
                 // `Init` comes before each attempt to list, so it is no sign of success.
@@ -31,11 +39,22 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, lane: Lane, client: kube:
                 reflector.step(event);
             }
             Err(error) => {
+                if needs_new_list(&error) {
+                    events.set(start());
+                }
                 reflector.report(&error, retry == LONGEST_RETRY);
                 tokio::time::sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
                 retry = LONGEST_RETRY.min(retry * 2);
             }
         }
+    }
+}
+
+/// kube heeds a 410 inside a watch's stream, but would ask for ever for a version that is refused outright.
+fn needs_new_list(error: &watcher::Error) -> bool {
+    match error {
+        watcher::Error::WatchStartFailed(kube::Error::Api(status)) => status.code == 410,
+        other => matches!(other, watcher::Error::InitialListFailed(_)),
     }
 }
 

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{Key, Object};
+use crate::{Key, Object, silence::LONGEST_REQUEST_SECONDS};
 
 const PAGE_SIZE: u32 = 500;
 
@@ -108,7 +108,9 @@ impl Scope {
 
     pub(super) fn watcher_config(&self) -> watcher::Config {
         let ListParams { label_selector, field_selector, limit, .. } = self.first_page();
-        watcher::Config { label_selector, field_selector, page_size: limit, ..Default::default() }
+        // kube takes a watch for dead once it has been silent for a little longer than this.
+        let timeout = Some(LONGEST_REQUEST_SECONDS);
+        watcher::Config { label_selector, field_selector, timeout, page_size: limit, ..Default::default() }
     }
 }
 

@@ -6,7 +6,7 @@ use kube::{
 };
 use serde::Deserialize;
 
-use crate::{Object, Scope};
+use crate::{Object, Scope, silence::answer_to};
 
 /// An object as a watch delivers it: perhaps undecodable, and of a kind that may or may not have
 /// namespaces. kube decides the second by type, which would keep generic code from naming one.
@@ -30,7 +30,7 @@ pub(crate) async fn for_each_page<K: Object>(
 ) -> kube::Result<()> {
     let (api, mut page) = (api::<K>(client.clone(), namespace), scope.first_page());
     loop {
-        let listed = api.list(&page).await?;
+        let listed = answer_to(api.list(&page)).await?;
         take(listed.items);
         page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {

@@ -14,7 +14,7 @@ use kube::{
 use tokio::sync::mpsc;
 use tracing::debug;
 
-use crate::Shutdown;
+use crate::{Shutdown, silence::answer_to};
 
 const QUEUE_LENGTH: usize = 4096;
 const REMEMBERED: usize = 4096;
@@ -83,7 +83,7 @@ impl EventSender {
                 Some(report) = self.reports.recv() => report,
                 () = shutdown.requested() => return,
             };
-            if let Err(error) = self.send(report).await {
+            if let Err(error) = answer_to(self.send(report)).await {
                 debug!(%error, "dropping an event that the API server did not take");
             }
         }

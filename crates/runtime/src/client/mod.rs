@@ -28,12 +28,14 @@ pub(crate) use self::{
 use crate::{
     Key, Leadership, Object, Scope,
     cache::{Caches, Watched, for_each_page, is_namespaced},
+    silence::answer_to,
 };
 
 /// Talks to the API server. For cheap reads, use a [`Cache`](crate::Cache).
 ///
 /// A change to an object is conditional on the version that the caller saw, and fails with a
 /// conflict if the object has moved on. A reconciler can simply return that error: it runs again.
+/// A request that has no answer after 65 seconds fails.
 #[derive(Clone)]
 pub struct Client {
     kube: kube::Client,
@@ -74,7 +76,7 @@ impl Client {
         }
         let get = if K::metadata_api() { Request::get_metadata } else { Request::get };
         let request = get(&collection::<K>(key.namespace()), key.name(), &GetParams::default())?;
-        self.kube.request(request).await.map_err(Error::from).ignore_not_found()
+        answer_to(self.kube.request(request)).await.map_err(Error::from).ignore_not_found()
     }
 
     /// Lists objects from the API server, past any cache. The manager's namespaces do not apply.
@@ -126,7 +128,7 @@ impl Client {
         let patch = json!({"metadata": {"uid": object.meta().uid}, "spec": {"replicas": replicas}});
         let request = patch_request(object, "/scale", "application/merge-patch+json", &patch)?;
         self.check_fence()?;
-        let scale = self.kube.request::<Scale>(request).await?;
+        let scale = answer_to(self.kube.request::<Scale>(request)).await?;
         if let Some(writes) = &self.writes {
             let mut written = object.clone();
             written.meta_mut().resource_version = scale.metadata.resource_version;
@@ -148,7 +150,7 @@ impl Client {
         options.preconditions.get_or_insert(Preconditions { uid: object.meta().uid.clone(), resource_version: None });
         let request = collection::<K>(key.namespace()).delete(key.name(), &options)?;
         self.check_fence()?;
-        self.kube.request::<IgnoredAny>(request).await?;
+        answer_to(self.kube.request::<IgnoredAny>(request)).await?;
         if let Some(writes) = &self.writes {
             writes.record_deletion(&self.caches, object);
         }
@@ -167,7 +169,7 @@ impl Client {
 
     async fn write<K: Object>(&self, request: http::Request<Vec<u8>>) -> Result<K, Error> {
         self.check_fence()?;
-        let written = self.kube.request::<K>(request).await?;
+        let written = answer_to(self.kube.request::<K>(request)).await?;
         if let Some(writes) = &self.writes {
             writes.record_version(&self.caches, &written);
         }

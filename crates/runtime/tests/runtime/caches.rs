@@ -161,3 +161,17 @@ async fn an_object_that_cannot_be_decoded_hides_no_other() {
     assert_eq!(maps.list().iter().map(|map| map.name_any()).collect::<Vec<_>>(), ["filled"]);
     assert!(metrics.encode().contains(r#"regatta_cache_undecodable_objects_total{kind="ConfigMap"} 1"#));
 }
+
+#[tokio::test]
+async fn a_watch_that_is_refused_with_410_leads_to_a_new_list() {
+    let rig = Rig::new().await;
+    rig.faults.requests::<ConfigMap>(Verb::Watch).fail(usize::MAX, 410);
+    let mut manager = rig.manager();
+    let maps = manager.cache::<ConfigMap>();
+    start(manager);
+    maps.synced().await;
+
+    rig.create("a", json!({})).await;
+
+    until(async || maps.get(&key("a")).is_some()).await;
+}

@@ -8,4 +8,5 @@ mod election;
 mod lifecycle;
 mod rig;
 mod serving;
+mod silence;
 mod timing;

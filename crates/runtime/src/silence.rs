@@ -1,0 +1,19 @@
+//! How long the API server may say nothing.
+//!
+//! A connection whose other end has vanished reports no error, and would be waited on for ever.
+
+use std::{io, time::Duration};
+
+use tokio::time::timeout;
+
+/// Kubernetes ends any other request after this long, and watches ask for the same.
+pub(crate) const LONGEST_REQUEST_SECONDS: u32 = 60;
+pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(LONGEST_REQUEST_SECONDS as u64 + 5);
+
+/// The answer to `request`, or an error once none can come.
+pub(crate) async fn answer_to<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    timeout(LONGEST_SILENCE, request).await.unwrap_or_else(|_| {
+        let cause = format!("the connection was silent for {LONGEST_SILENCE:?}");
+        Err(kube::Error::Service(io::Error::new(io::ErrorKind::TimedOut, cause).into()))
+    })
+}
