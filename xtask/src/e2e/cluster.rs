@@ -25,12 +25,22 @@ impl Cluster {
 
     /// Starts a cluster with these images, in place of any that an earlier run left.
     pub(super) fn start(archives: &[PathBuf]) -> Result<Self> {
-        stop()?;
         println!("Starting the cluster");
-        command::run(script("up").env("REGATTA_XTASK", env::current_exe()?))?;
+        let cluster = Self::up(&[])?;
         for archive in archives {
             command::run(script("load").arg(archive))?;
         }
+        Ok(cluster)
+    }
+
+    pub(super) fn start_without_node() -> Result<Self> {
+        println!("Starting a control plane");
+        Self::up(&["--no-node"])
+    }
+
+    fn up(flags: &[&str]) -> Result<Self> {
+        stop()?;
+        command::run(script("up").args(flags).env("REGATTA_XTASK", env::current_exe()?))?;
         let kubeconfig = command::read(script("run").args(["printenv", "KUBECONFIG"]))?;
         Ok(Self { kubeconfig: kubeconfig.trim_end().into(), is_own: true })
     }

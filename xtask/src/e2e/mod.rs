@@ -6,7 +6,7 @@ mod suites;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::cluster::Cluster;
 use self::release::Release;
@@ -39,10 +39,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 fn on_own_cluster(options: &Options) -> Result<()> {
     let suites = suites::compile(options.filter.as_deref())?;
-    let images = images::build(None, true)?;
     cluster::install_tools()?;
-    let outcome = Cluster::start(&images.archives)
-        .and_then(|cluster| install_and_test(&Release::plan(&cluster)?, &suites, &images, None));
+    let outcome = test_faults(suites.faults.as_ref()).and_then(|()| test_images(&suites.installed));
     if options.keep {
         println!("Kept the cluster. Use it with `xtask/cluster run`, and end it with `xtask/cluster down`.");
         return outcome;
@@ -50,9 +48,28 @@ fn on_own_cluster(options: &Options) -> Result<()> {
     first_failure(outcome, cluster::stop())
 }
 
+fn test_faults(suite: Option<&suites::Selection>) -> Result<()> {
+    let Some(suite) = suite else { return Ok(()) };
+    let cluster = Cluster::start_without_node()?;
+    Release::plan(&cluster)?.install_without_pods()?;
+    // No node pulls it.
+    suite.run(&cluster, "simulated")
+}
+
+fn test_images(suites: &[suites::Selection]) -> Result<()> {
+    if suites.is_empty() {
+        return Ok(());
+    }
+    // So that the build has the machine to itself.
+    cluster::stop()?;
+    let images = images::build(None, true)?;
+    install_and_test(&Release::plan(&Cluster::start(&images.archives)?)?, suites, &images, None)
+}
+
 fn on_named_cluster(cluster: &Cluster, options: &Options) -> Result<()> {
     let release = Release::plan(cluster)?;
-    let suites = suites::compile(options.filter.as_deref())?;
+    let suites = suites::compile(options.filter.as_deref())?.installed;
+    ensure!(!suites.is_empty(), "the fault harness needs a control plane of its own; leave out --kubeconfig");
     let images = images::build(options.registry.as_ref(), true)?;
     let outcome = install_and_test(&release, &suites, &images, options.registry.as_ref());
     if options.keep {

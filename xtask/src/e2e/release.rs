@@ -46,6 +46,12 @@ impl<'a> Release<'a> {
         command::run(&mut self.kubectl(&["wait", "--for=condition=Available", allocation_api, TIMEOUT]))
     }
 
+    /// For tests that start the replicas themselves.
+    pub(super) fn install_without_pods(&self) -> Result<()> {
+        let values = "--set=agones.controller.replicas=0,agones.allocator.install=false,agones.ping.install=false";
+        command::run(&mut self.helm(&["install", NAME, "charts/regatta", "--create-namespace", values]))
+    }
+
     pub(super) fn print_diagnostics(&self) {
         let print = |title, lines, arguments: &[&str]| {
             let output = command::read(self.kubectl(arguments).arg("--request-timeout=20s"));

@@ -12,13 +12,17 @@ struct Suite {
     flags: &'static [&'static str],
 }
 
+/// It starts its own replicas and simulates its nodes, so it needs a control plane to itself.
+const FAULTS: Suite =
+    Suite { target: "--test=product", module: "faults::cluster::", flags: &["--ignored", "--nocapture"] };
+
 const SUITES: &[Suite] = &[
     Suite { target: "--test=api", module: "conformance::", flags: &[] },
     Suite { target: "--test=product", module: "scenarios::", flags: &[] },
     Suite { target: "--bin=match-records", module: "tests::", flags: &[] },
     Suite { target: "--bin=greeter", module: "tests::", flags: &["--ignored"] },
     // These disturb the one installation, so they take turns.
-    Suite { target: "--test=product", module: "cluster::", flags: &["--ignored", "--test-threads=1"] },
+    Suite { target: "--test=product", module: "cluster::", flags: &["--ignored", "--test-threads=1", "--skip=faults::"] },
 ];
 
 impl Suite {
@@ -43,20 +47,29 @@ impl Selection {
     }
 }
 
-/// Builds the suites while the network is in reach, and returns those with a test that matches.
-pub(super) fn compile(filter: Option<&str>) -> Result<Vec<Selection>> {
-    let mut selections = Vec::new();
-    for suite in SUITES {
-        let mut cargo = workspace::command("cargo");
-        cargo.args(suite.cargo_arguments()).args(["--", "--list", suite.module]).args(suite.flags);
-        let listing = command::read(&mut cargo)?;
-        // libtest passes when it finds nothing, so a renamed module would go untested unnoticed.
-        ensure!(filter.is_some() || names(&listing).next().is_some(), "there are no {} tests", suite.module);
-        let filters = filter.map_or_else(|| Some(vec![suite.module.into()]), |filter| narrowed(&listing, filter));
-        selections.extend(filters.map(|filters| Selection { suite, filters }));
-    }
-    ensure!(!selections.is_empty(), "no test's name contains `{}`", filter.unwrap_or_default());
-    Ok(selections)
+/// The suites with a test that matches.
+pub(super) struct Selections {
+    pub(super) faults: Option<Selection>,
+    /// Those that test an installation of the images.
+    pub(super) installed: Vec<Selection>,
+}
+
+/// Builds the suites while the network is in reach.
+pub(super) fn compile(filter: Option<&str>) -> Result<Selections> {
+    let installed = SUITES.iter().filter_map(|suite| select(suite, filter).transpose()).collect::<Result<Vec<_>>>()?;
+    let faults = select(&FAULTS, filter)?;
+    ensure!(faults.is_some() || !installed.is_empty(), "no test's name contains `{}`", filter.unwrap_or_default());
+    Ok(Selections { faults, installed })
+}
+
+fn select(suite: &'static Suite, filter: Option<&str>) -> Result<Option<Selection>> {
+    let mut cargo = workspace::command("cargo");
+    cargo.args(suite.cargo_arguments()).args(["--", "--list", suite.module]).args(suite.flags);
+    let listing = command::read(&mut cargo)?;
+    // libtest passes when it finds nothing, so a renamed module would go untested unnoticed.
+    ensure!(filter.is_some() || names(&listing).next().is_some(), "there are no {} tests", suite.module);
+    let filters = filter.map_or_else(|| Some(vec![suite.module.into()]), |filter| narrowed(&listing, filter));
+    Ok(filters.map(|filters| Selection { suite, filters }))
 }
 
 /// libtest runs what matches any one of its filters, so to narrow a module its tests must be named.

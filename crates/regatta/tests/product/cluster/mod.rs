@@ -28,7 +28,7 @@ use serde_json::json;
 use crate::world::{World, eventually, until};
 
 const KUBECONFIG: &str = "REGATTA_TEST_KUBECONFIG";
-const SYSTEM: &str = "agones-system";
+pub(crate) const SYSTEM: &str = "agones-system";
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/regatta");
 
 pub(crate) fn is_named() -> bool {
@@ -39,7 +39,7 @@ fn kubeconfig() -> String {
     env::var(KUBECONFIG).expect("run this test with `cargo xtask e2e`")
 }
 
-async fn config() -> kube::Config {
+pub(crate) async fn config() -> kube::Config {
     let file = Kubeconfig::read_from(kubeconfig()).unwrap();
     let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
     // A retry would hide a failed request.
@@ -82,7 +82,7 @@ pub(crate) async fn world() -> (Scratch, World) {
 }
 
 /// Runs a program against the cluster, and gives its output.
-async fn run(program: &str, arguments: &[&str]) -> String {
+pub(crate) async fn run(program: &str, arguments: &[&str]) -> String {
     let output =
         tokio::process::Command::new(program).args(arguments).env("KUBECONFIG", kubeconfig()).output().await.unwrap();
     assert!(output.status.success(), "{program} {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
@@ -90,7 +90,7 @@ async fn run(program: &str, arguments: &[&str]) -> String {
 }
 
 /// The script that controls the cluster's own processes. A cluster that the user names has none.
-fn control_script() -> Option<String> {
+pub(crate) fn control_script() -> Option<String> {
     env::var("REGATTA_TEST_CLUSTER").inspect_err(|_| eprintln!("skipped: it needs the cluster that xtask starts")).ok()
 }
 

@@ -4,6 +4,7 @@
 //! [`check`] judges. `REGATTA_SEEDS=FROM..TO` runs other seeds than the usual ones.
 
 mod check;
+mod cluster;
 mod history;
 mod observation;
 mod request;

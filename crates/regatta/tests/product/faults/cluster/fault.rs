@@ -1,0 +1,60 @@
+//! What goes wrong on Kubernetes.
+
+use std::ops::Range;
+
+use crate::faults::stage;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fault {
+    /// It may be back before its Lease runs out, or after.
+    KillLeader,
+    /// With writes on their way, which arrive once the other replica leads.
+    FreezeLeader,
+    CutOffLeader,
+    CutOffStandby,
+    /// The leader is stopped while the standby's caches lag.
+    HandOverToLaggard,
+    RestartApiServer,
+    ExpireWatches,
+    DelayWatches,
+    DropWatches,
+    TooManyRequests,
+    InternalErrors,
+    LoseReplies,
+    LoseNode,
+}
+
+impl stage::Fault for Fault {
+    /// The slow ones are spread out, so that seeds take about as long as each other.
+    const ALL: &[Self] = &[
+        Self::FreezeLeader,
+        Self::LoseReplies,
+        Self::LoseNode,
+        Self::KillLeader,
+        Self::ExpireWatches,
+        Self::TooManyRequests,
+        Self::RestartApiServer,
+        Self::DelayWatches,
+        Self::CutOffLeader,
+        Self::DropWatches,
+        Self::InternalErrors,
+        Self::HandOverToLaggard,
+        Self::CutOffStandby,
+    ];
+    const PER_SEED: usize = 3;
+
+    /// A leader gives up after 10 s, and the other replica takes over after 15 s.
+    fn lasts_ms(self) -> Range<u64> {
+        match self {
+            Self::FreezeLeader => 16_000..19_000,
+            Self::KillLeader => 0..20_000,
+            Self::CutOffLeader => 8_000..20_000,
+            Self::RestartApiServer => 0..4_000,
+            _ => 2_000..6_000,
+        }
+    }
+
+    fn splits_leadership(self) -> bool {
+        matches!(self, Self::FreezeLeader | Self::CutOffLeader)
+    }
+}

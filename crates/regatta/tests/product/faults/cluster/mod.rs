@@ -1,0 +1,230 @@
+//! The stage on Kubernetes: a real control plane, two real replicas under the chart's account, and
+//! simulated nodes. `cargo xtask e2e faults::cluster` starts the control plane and installs the chart.
+
+mod fault;
+mod nodes;
+mod proxy;
+mod replica;
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use fastrand::Rng;
+use futures::future::select_all;
+use http::StatusCode;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, ResourceExt, api::PostParams, config::AuthInfo};
+use parking_lot::Mutex;
+use regatta_api::{GameServerAllocation, GameServerSet};
+use rustix::process::Signal;
+use tokio::time::timeout;
+
+use self::{
+    fault::Fault,
+    nodes::Nodes,
+    proxy::{Proxy, Trouble},
+    replica::Replica,
+};
+use super::{
+    check::Ledger,
+    history::{Entry, History},
+    seeds::for_seeds,
+    stage::Stage,
+};
+use crate::{
+    cluster::{self, SYSTEM, Scratch, config, run},
+    world::{World, eventually, until},
+};
+
+const NODES: usize = 6;
+/// So few that a Fleet spreads over several nodes.
+const PODS_PER_NODE: usize = 4;
+/// How long a freeze waits for an allocation to catch, and a handover for the standby to fall behind.
+const LONGEST_AMBUSH: Duration = Duration::from_secs(4);
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a control plane that has no node"]
+async fn faults_on_kubernetes_lose_nothing() {
+    let tally = Tally::default();
+    for_seeds(0..1, 1, async |_, history| Kubernetes::start(history, &tally).await).await;
+    tally.0.lock().iter().for_each(|(what, count)| println!("{count:7}  {what}"));
+}
+
+/// What the proxies did, over all seeds.
+#[derive(Clone, Default)]
+struct Tally(Arc<Mutex<BTreeMap<String, usize>>>);
+
+impl Tally {
+    fn count(&self, what: &str) {
+        *self.0.lock().entry(what.into()).or_default() += 1;
+    }
+}
+
+struct Kubernetes {
+    world: World,
+    replicas: [Replica; 2],
+    /// Which of them led before the present fault.
+    leader: Cell<usize>,
+    nodes: Nodes,
+    history: History,
+    _namespace: Scratch,
+}
+
+impl Kubernetes {
+    async fn start(history: History, tally: &Tally) -> Self {
+        // An earlier seed may have failed while it was away.
+        control("start-api").await;
+        let (namespace, world) = cluster::world().await;
+        let notes = history.clone();
+        let on_stop = move |server: &str| _ = notes.record(Entry::Note(format!("The kubelet stopped {server}")));
+        let nodes = Nodes::start(world.client.clone(), &world.namespace, PODS_PER_NODE, on_stop).await;
+        for _ in 0..NODES {
+            nodes.add().await;
+        }
+
+        let mut account = config().await;
+        let token = run("kubectl", &["create", "token", "regatta", "--namespace", SYSTEM]).await;
+        account.auth_info = AuthInfo { token: Some(token.trim().into()), ..Default::default() };
+        let replica = async |number| {
+            let proxy = Proxy::start(account.clone().try_into().unwrap(), tally.clone()).await;
+            Replica::start(number, account.cluster_url.host().unwrap(), proxy, world.client.clone(), history.clone())
+        };
+        let replicas = [replica(0).await, replica(1).await];
+
+        let stage = Self { world, replicas, leader: Cell::new(0), nodes, history, _namespace: namespace };
+        stage.recovers().await;
+        stage
+    }
+
+    fn leader(&self) -> &Replica {
+        &self.replicas[self.leader.get()]
+    }
+
+    fn standby(&self) -> &Replica {
+        &self.replicas[1 - self.leader.get()]
+    }
+
+    async fn lease_holder(&self) -> Option<usize> {
+        let lease = Api::<Lease>::namespaced(self.world.client.clone(), SYSTEM).get("agones-controller-lock").await;
+        let holder = lease.ok()?.spec?.holder_identity?;
+        self.replicas.iter().position(|replica| replica.name() == holder)
+    }
+
+    async fn standby_takes_over(&self) {
+        until("the standby leads", async || self.lease_holder().await == Some(1 - self.leader.get())).await;
+    }
+
+    /// Waits until both replicas are ready, one leads, and the API server passes allocations on.
+    async fn recovers(&self) {
+        let leader = eventually("the replicas have recovered", async || {
+            let trial = GameServerAllocation::new("", Default::default());
+            let dry_run = PostParams { dry_run: true, ..Default::default() };
+            let are_ready = self.replicas[0].is_ready().await && self.replicas[1].is_ready().await;
+            (are_ready && self.world.api().create(&dry_run, &trial).await.is_ok()).then_some(self.lease_holder().await?)
+        });
+        self.leader.set(leader.await);
+    }
+
+    fn trouble_both(&self, trouble: &Trouble, dice: &mut Rng) {
+        self.replicas.iter().for_each(|replica| replica.proxy.begin(trouble.clone(), dice));
+    }
+
+    /// The node of a match, or else of any game.
+    fn pick_node(&self, dice: &mut Rng) -> String {
+        let (running, matches) = (self.nodes.running(), Ledger::of(&self.history.entries()).matches());
+        let of_matches: Vec<_> = matches.iter().filter_map(|server| running.get(server)).collect();
+        dice.choice(of_matches).or(dice.choice(running.values())).unwrap().clone()
+    }
+}
+
+impl Stage for Kubernetes {
+    type Fault = Fault;
+
+    fn world(&self) -> World {
+        self.world.clone()
+    }
+
+    async fn inject(&self, fault: Fault, dice: &mut Rng) {
+        let (leader, standby) = (self.leader(), self.standby());
+        self.history.record(Entry::Note(format!("The leader is {}", leader.name())));
+        match fault {
+            Fault::KillLeader => {
+                leader.allow_restarts(false);
+                leader.signal(Signal::KILL);
+            }
+            Fault::FreezeLeader => {
+                leader.proxy.begin(Trouble::HoldsWrites, dice);
+                _ = timeout(LONGEST_AMBUSH, leader.proxy.until(|effect| effect.holds_an_allocation)).await;
+                leader.signal(Signal::STOP);
+            }
+            Fault::CutOffLeader => leader.proxy.begin(Trouble::CutOff, dice),
+            Fault::CutOffStandby => standby.proxy.begin(Trouble::CutOff, dice),
+            Fault::HandOverToLaggard => {
+                standby.proxy.begin(Trouble::DelaysWatches(with_some_others("gameservers", dice)), dice);
+                _ = timeout(LONGEST_AMBUSH, standby.proxy.until(|effect| effect.has_struck)).await;
+                leader.signal(Signal::TERM);
+                self.standby_takes_over().await;
+            }
+            Fault::RestartApiServer => control("stop-api").await,
+            Fault::ExpireWatches => self.trouble_both(&Trouble::ExpiresWatches, dice),
+            Fault::DelayWatches => self.trouble_both(&Trouble::DelaysWatches(with_some_others("leases", dice)), dice),
+            Fault::DropWatches => self.trouble_both(&Trouble::DropsWatches, dice),
+            Fault::TooManyRequests => self.trouble_both(&Trouble::Refuses(StatusCode::TOO_MANY_REQUESTS), dice),
+            Fault::InternalErrors => self.trouble_both(&Trouble::Refuses(StatusCode::INTERNAL_SERVER_ERROR), dice),
+            Fault::LoseReplies => self.trouble_both(&Trouble::LosesReplies, dice),
+            Fault::LoseNode => {
+                let on_loss = |server: &str| _ = self.history.record(Entry::Lost(server.into()));
+                self.nodes.take_down(&self.pick_node(dice), on_loss).await;
+            }
+        }
+    }
+
+    async fn heal(&self, fault: Fault, _: &mut Rng) {
+        match fault {
+            Fault::KillLeader => self.leader().allow_restarts(true),
+            Fault::FreezeLeader => {
+                self.standby_takes_over().await;
+                self.leader().signal(Signal::CONT);
+            }
+            Fault::RestartApiServer => control("start-api").await,
+            Fault::LoseNode => {
+                self.nodes.remove_those_down().await;
+                self.nodes.add().await;
+            }
+            Fault::CutOffLeader | Fault::CutOffStandby | Fault::HandOverToLaggard => {}
+            // A fault that has touched nothing proves nothing. The Lease's renewals ensure that it will.
+            _ => {
+                let struck = self.replicas.iter().map(|it| Box::pin(it.proxy.until(|effect| effect.has_struck)));
+                timeout(Self::PATIENCE, select_all(struck)).await.expect("the fault never struck");
+            }
+        }
+        self.replicas.iter().for_each(|replica| replica.proxy.end());
+        self.recovers().await;
+    }
+
+    async fn running(&self) -> BTreeSet<String> {
+        self.nodes.running().into_keys().collect()
+    }
+
+    async fn end_match(&self, server: &str) {
+        self.nodes.end_match(server);
+    }
+
+    async fn leaks(&self) -> Vec<String> {
+        let sets = self.world.list::<GameServerSet>().await;
+        sets.iter().map(|set| format!("the set {}", set.name_any())).collect()
+    }
+}
+
+fn with_some_others(resource: &'static str, dice: &mut Rng) -> Vec<&'static str> {
+    let others = ["gameservers", "gameserversets", "fleets", "pods", "nodes"].into_iter().filter(|_| dice.bool());
+    others.chain([resource]).collect()
+}
+
+async fn control(verb: &str) {
+    run(&cluster::control_script().expect("run this test with `cargo xtask e2e`"), &[verb]).await;
+}
