@@ -170,6 +170,11 @@ impl Ledger {
     fn enter_grant(&mut self, grant: Grant, seats: &Seats) {
         let (id, server) = (grant.request.id.clone(), grant.server.clone());
         self.enter_seats(&server, seats);
+        // Even two leaders excuse only a seat that nobody is told of.
+        let mut earlier = self.grants.iter().filter(|earlier| earlier.request.id == id && earlier.server != server);
+        if !self.over.contains(&server) && earlier.any(|earlier| !self.over.contains(&earlier.server)) {
+            self.violations.insert(Violation::IdOnTwoServers { id: id.clone() });
+        }
         self.violations.extend(match seats.of(&id) {
             None => Some(Violation::GrantLost { id, server }),
             Some(1..) if grant.request.wants == Wants::Server => Some(Violation::ServerGivenTwice { server }),

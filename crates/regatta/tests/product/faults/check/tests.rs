@@ -159,6 +159,12 @@ fn an_id_is_excused_only_if_it_was_retried_after_an_attempt_that_met_two_leaders
 }
 
 #[test]
+fn nothing_excuses_telling_one_id_of_two_servers() {
+    let retried = story().fault(true).gets('A', unknown()).gets('A', granted("y", "A"));
+    assert_eq!(retried.gets('A', granted("x", "A")).violations(), [IdOnTwoServers { id: "A".into() }]);
+}
+
+#[test]
 fn a_lost_match_must_turn_unhealthy() {
     let lost = || a_match().then(Entry::Lost(x()));
     let end = |story: Story| story.then(Entry::Ended(fleet(&[("y", Ready, "")]))).violations();
