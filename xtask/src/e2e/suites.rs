@@ -22,7 +22,11 @@ const SUITES: &[Suite] = &[
     Suite { target: "--bin=match-records", module: "tests::", flags: &[] },
     Suite { target: "--bin=greeter", module: "tests::", flags: &["--ignored"] },
     // These disturb the one installation, so they take turns.
-    Suite { target: "--test=product", module: "cluster::", flags: &["--ignored", "--test-threads=1", "--skip=faults::"] },
+    Suite {
+        target: "--test=product",
+        module: "cluster::",
+        flags: &["--ignored", "--test-threads=1", "--skip=faults::"],
+    },
 ];
 
 impl Suite {

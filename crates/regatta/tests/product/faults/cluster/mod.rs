@@ -51,6 +51,7 @@ const LONGEST_AMBUSH: Duration = Duration::from_secs(4);
 async fn faults_on_kubernetes_lose_nothing() {
     let tally = Tally::default();
     for_seeds(0..1, 1, async |_, history| Kubernetes::start(history, &tally).await).await;
+    println!("--- between the replicas and the API server ---");
     tally.0.lock().iter().for_each(|(what, count)| println!("{count:7}  {what}"));
 }
 
@@ -120,13 +121,13 @@ impl Kubernetes {
 
     /// Waits until both replicas are ready, one leads, and the API server passes allocations on.
     async fn recovers(&self) {
-        let leader = eventually("the replicas have recovered", async || {
+        until("the replicas have recovered", async || {
             let trial = GameServerAllocation::new("", Default::default());
             let dry_run = PostParams { dry_run: true, ..Default::default() };
             let are_ready = self.replicas[0].is_ready().await && self.replicas[1].is_ready().await;
-            (are_ready && self.world.api().create(&dry_run, &trial).await.is_ok()).then_some(self.lease_holder().await?)
-        });
-        self.leader.set(leader.await);
+            are_ready && self.lease_holder().await.is_some() && self.world.api().create(&dry_run, &trial).await.is_ok()
+        })
+        .await;
     }
 
     fn trouble_both(&self, trouble: &Trouble, dice: &mut Rng) {
@@ -149,6 +150,7 @@ impl Stage for Kubernetes {
     }
 
     async fn inject(&self, fault: Fault, dice: &mut Rng) {
+        self.leader.set(eventually("a replica leads", async || self.lease_holder().await).await);
         let (leader, standby) = (self.leader(), self.standby());
         self.history.record(Entry::Note(format!("The leader is {}", leader.name())));
         match fault {

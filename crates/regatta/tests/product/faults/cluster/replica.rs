@@ -110,7 +110,9 @@ impl Container {
     async fn run(&self) {
         let Self { name, host, https_port, health_port, .. } = self;
         let mut command = Command::new(BINARY);
-        command.args(["cluster", "--pod-name", name, "--advertise-address", host, "--kubeconfig"]).arg(&self.kubeconfig);
+        command
+            .args(["cluster", "--pod-name", name, "--advertise-address", host, "--kubeconfig"])
+            .arg(&self.kubeconfig);
         command.args([format!("--https-port={https_port}"), format!("--health-port={health_port}")]);
         command.env("RUST_LOG", "warn,regatta=info").stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().unwrap();

@@ -5,11 +5,7 @@
 
 mod kubelet;
 
-use std::{
-    collections::BTreeMap,
-    future::pending,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, future::pending, sync::Arc};
 
 use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::Node;
