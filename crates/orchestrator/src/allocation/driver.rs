@@ -8,6 +8,7 @@ use std::{
 
 use futures::channel::mpsc;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState};
@@ -39,7 +40,24 @@ pub(super) struct Driver {
 struct State {
     clock: ClockWatch,
     desk: Desk,
-    callers: HashMap<Ticket, oneshot::Sender<Answer>>,
+    callers: HashMap<Ticket, Caller>,
+}
+
+struct Caller {
+    answer: oneshot::Sender<Answer>,
+    has_id: bool,
+}
+
+impl Caller {
+    /// Once the lease has run out, the next leader may have given this id another server.
+    fn tell(self, answer: Answer, leadership: &Leadership) {
+        _ = self.answer.send(match answer {
+            Answer::Granted(_) if self.has_id && !leadership.is_leader() => {
+                Answer::Failed("the leader changed, and a server may have been allocated; retry with the id".into())
+            }
+            other => other,
+        });
+    }
 }
 
 /// A request at the desk. Dropping it withdraws the request.
@@ -80,7 +98,8 @@ impl Driver {
     }
 
     pub(super) fn submit(self: &Arc<Self>, request: Arc<Request>) -> Call {
-        let (caller, answer) = oneshot::channel();
+        let (sender, answer) = oneshot::channel();
+        let caller = Caller { answer: sender, has_id: request.receipt.is_some() };
         let ticket = self.with_state(|state| {
             let ticket = state.desk.submit(request);
             state.callers.insert(ticket, caller);
@@ -102,7 +121,9 @@ impl Driver {
         let writes: Vec<_> = std::iter::from_fn(|| state.desk.next_write(now)).collect();
         let news = state.desk.take_news();
         for (ticket, answer) in news.answers {
-            state.callers.remove(&ticket).map(|caller| caller.send(answer));
+            if let Some(caller) = state.callers.remove(&ticket) {
+                caller.tell(answer, &self.leadership);
+            }
         }
         drop(state);
         news.demand.into_iter().for_each(|namespace| _ = self.demand.unbounded_send(namespace));
@@ -168,7 +189,13 @@ fn standing(caches: &Caches, server: &GameServer) -> Standing {
     let node = server.node_name().and_then(|name| caches.nodes.get(&Key::cluster(name)));
     match server::is_sound(server, caches.pods.get(&Key::of(server)).as_deref(), node.as_deref()) {
         false => Standing::Doomed,
-        true if node.is_some_and(|node| is_cordoned(&node)) => Standing::Draining,
+        true if node.is_some_and(|node| is_cordoned(&node) || is_down(&node)) => Standing::Draining,
         true => Standing::Sound,
     }
+}
+
+/// Its games may yet be running, but Kubernetes takes five minutes to give them up.
+fn is_down(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True")
 }

@@ -5,6 +5,7 @@
 
 mod broken_allocators;
 mod check;
+mod cluster;
 mod history;
 mod observation;
 mod process;
