@@ -98,7 +98,7 @@ impl Watch {
         loop {
             let deadline = self.deadline?;
             tokio::select! {
-                change = self.subscription.changes.recv() => return change.map(Notice::Change),
+                change = self.subscription.changes.recv() => return change?.upgrade().map(Notice::Change),
                 () = sleep_until(deadline) => self.deadline = None,
                 () = sleep_until(self.next_bookmark), if self.wants_bookmarks => {
                     self.next_bookmark = Instant::now() + BOOKMARK_INTERVAL;

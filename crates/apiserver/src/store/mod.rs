@@ -6,7 +6,7 @@ mod state;
 mod table;
 mod writer;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{mpsc, oneshot};
@@ -90,7 +90,8 @@ pub(crate) struct Subscription {
     pub(crate) missed: Vec<Arc<Change>>,
     /// The version that `existing` and `missed` lead up to, and that `changes` start after.
     pub(crate) version: u64,
-    pub(crate) changes: mpsc::Receiver<Arc<Change>>,
+    /// One that is gone has left the history, and the subscriber cannot go on.
+    pub(crate) changes: mpsc::Receiver<Weak<Change>>,
     store: Store,
     scope: Scope,
     id: u64,

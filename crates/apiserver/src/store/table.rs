@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     ops::Bound,
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use tokio::sync::mpsc;
@@ -36,7 +36,8 @@ impl Scope {
 
 struct Watcher {
     scope: Scope,
-    sender: mpsc::Sender<Arc<Change>>,
+    /// Weak, so that a watcher that stalls keeps nothing alive that the history has let go.
+    sender: mpsc::Sender<Weak<Change>>,
 }
 
 #[derive(Default)]
@@ -103,7 +104,7 @@ impl Table {
             if let Some(watchers) = self.watchers.get_mut(&name) {
                 // Dropping a full watcher's sender ends its watch once it has read its backlog.
                 watchers.retain(|_, watcher| {
-                    !watcher.scope.contains(key) || watcher.sender.try_send(change.clone()).is_ok()
+                    !watcher.scope.contains(key) || watcher.sender.try_send(Arc::downgrade(change)).is_ok()
                 });
             }
         }
@@ -121,7 +122,7 @@ impl Table {
         }
     }
 
-    pub(super) fn add_watcher(&mut self, scope: Scope, sender: mpsc::Sender<Arc<Change>>) -> u64 {
+    pub(super) fn add_watcher(&mut self, scope: Scope, sender: mpsc::Sender<Weak<Change>>) -> u64 {
         self.last_watcher_id += 1;
         let watchers = self.watchers.entry(scope.name.clone()).or_default();
         watchers.insert(self.last_watcher_id, Watcher { scope, sender });
