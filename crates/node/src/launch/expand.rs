@@ -1,14 +1,25 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io};
+
+/// What references may add to one process. Linux would by default start none with more.
+pub(crate) const MOST_EXPANDED_BYTES: usize = 2 << 20;
 
 /// Replaces `$(NAME)` as Kubernetes does: an unknown name stays as written, and `$$` is one `$`.
-pub(crate) fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
+///
+/// What is put in comes out of `room`, since forty variables that each repeat the last would fill any memory.
+pub(crate) fn expand(text: &str, variables: &BTreeMap<String, String>, room: &mut usize) -> io::Result<String> {
     let (mut expanded, mut rest) = (String::new(), text);
+    // Searching this end anew for each `$(` in it would take quadratic time.
+    let unclosed = text.rsplit(')').next().map_or(0, str::len);
     while let Some((before, after)) = rest.split_once('$') {
         expanded.push_str(before);
-        let reference = after.strip_prefix('(').and_then(|after| after.split_once(')'));
-        rest = match reference {
+        let opened = after.strip_prefix('(').filter(|after| after.len() > unclosed);
+        rest = match opened.and_then(|after| after.split_once(')')) {
             Some((name, after)) => {
-                expanded.push_str(&variables.get(name).cloned().unwrap_or_else(|| format!("$({name})")));
+                let value = variables.get(name);
+                *room = room.checked_sub(value.map_or(0, String::len)).ok_or_else(|| {
+                    io::Error::other(format!("$({name}) takes the command and its variables past 2 MiB"))
+                })?;
+                expanded.push_str(&value.cloned().unwrap_or_else(|| format!("$({name})")));
                 after
             }
             None => {
@@ -17,23 +28,46 @@ pub(crate) fn expand(text: &str, variables: &BTreeMap<String, String>) -> String
             }
         };
     }
-    expanded + rest
+    Ok(expanded + rest)
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    fn expanded(text: &str) -> String {
+        let variables = [("PORT".into(), "7000".into()), ("NESTED".into(), "$(PORT)".into())].into();
+        expand(text, &variables, &mut { MOST_EXPANDED_BYTES }).unwrap()
+    }
 
     #[test]
     fn only_known_references_are_replaced_and_only_once() {
-        let variables = [("PORT".into(), "7000".into()), ("NESTED".into(), "$(PORT)".into())].into();
         for (text, expected) in [
             ("-p=$(PORT),$(PORT)", "-p=7000,7000"),
             ("$(OTHER) $PORT ${PORT} $", "$(OTHER) $PORT ${PORT} $"),
             ("$$(PORT) $$$(PORT)", "$(PORT) $7000"),
             ("$(NESTED) $(PORT", "$(PORT) $(PORT"),
         ] {
-            assert_eq!(expand(text, &variables), expected);
+            assert_eq!(expanded(text), expected);
+        }
+    }
+
+    #[test]
+    fn a_variable_that_keeps_doubling_runs_out_of_room() {
+        let mut room = MOST_EXPANDED_BYTES;
+        let doubled =
+            (0..64).try_fold("x".to_owned(), |value, _| expand("$(A)$(A)", &[("A".into(), value)].into(), &mut room));
+        assert_eq!(doubled.unwrap_err().to_string(), "$(A) takes the command and its variables past 2 MiB");
+    }
+
+    proptest! {
+        #[test]
+        fn doubling_its_dollars_shields_any_text(text in r"([$()é]|\$\(|PORT){0,12}", tail in r"([(é]|\$\(|PORT){0,6}") {
+            let shielded = text.replace('$', "$$");
+            prop_assert_eq!(expanded(&format!("{shielded}$(PORT){shielded}{tail}")), format!("{text}7000{text}{tail}"));
+            prop_assert!(expanded(&text).len() <= text.len());
         }
     }
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     environment::{Source, Sources, Variable, sources_of},
-    expand::expand,
+    expand::{MOST_EXPANDED_BYTES, expand},
     ignored::ignored_fields,
 };
 
@@ -147,8 +147,10 @@ fn command(container: &Container, host: &Host) -> Result<Vec<String>, String> {
     let program = program.ok_or_else(|| {
         format!(
             "Container {} has no `command`, and Regatta runs no images on this machine. \
-             Start it with `regatta up --image '{image}=COMMAND'`, or set `command`.",
-            container.name
+             Start it with `regatta up --image '{}=COMMAND'`, or set `command`.",
+            container.name,
+            // People paste this into a shell.
+            image.replace('\'', r"'\''")
         )
     })?;
     Ok(program.iter().chain(container.args.iter().flatten()).cloned().collect())

@@ -16,7 +16,7 @@ use tokio::{net::unix::pipe, task::JoinHandle, time::Instant};
 use super::{plan, probe};
 use crate::{
     folder::PodFolder,
-    launch::{Process, expand},
+    launch::{MOST_EXPANDED_BYTES, Process, expand},
     logs,
     procfs::{self, ProcessId},
     report::{ContainerReport, Exit, State},
@@ -96,12 +96,14 @@ impl Container {
     }
 
     fn spawn(&mut self, log: PathBuf, sdk: &SdkPorts) -> io::Result<i32> {
-        let mut variables = sdk.variables.clone();
+        let (mut variables, mut room) = (sdk.variables.clone(), MOST_EXPANDED_BYTES);
         for variable in &self.process.variables {
-            let value = if variable.expands { expand(&variable.value, &variables) } else { variable.value.clone() };
+            let value =
+                if variable.expands { expand(&variable.value, &variables, &mut room)? } else { variable.value.clone() };
             variables.insert(variable.name.clone(), value);
         }
-        let mut words = self.process.command.iter().map(|word| expand(word, &variables));
+        let words = self.process.command.iter().map(|word| expand(word, &variables, &mut room));
+        let mut words = words.collect::<io::Result<Vec<_>>>()?.into_iter();
         let program = words.next().unwrap_or_default();
 
         let (output, input) = io::pipe()?;
