@@ -36,6 +36,10 @@ impl Mirror {
         stream::iter(current.clone()).chain(Box::pin(changes))
     }
 
+    pub(crate) fn watchers(&self) -> usize {
+        self.changes.receiver_count()
+    }
+
     /// The server, once it has been seen.
     pub(crate) async fn get(&self) -> Arc<GameServer> {
         // The stream cannot end: `self` keeps its sender alive.

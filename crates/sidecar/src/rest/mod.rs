@@ -23,6 +23,9 @@ use crate::{
     sdk::{Answer, Sdk, is_list_field},
 };
 
+/// A WebSocket outlives its place among the connections.
+const MOST_WATCHES: usize = 256;
+
 pub(crate) async fn serve(sdk: Sdk, stream: TcpStream) -> hyper::Result<()> {
     let service =
         service_fn(|request| async { Ok::<_, Infallible>(answer(&sdk, request).await.unwrap_or_else(reply::error)) });
@@ -96,6 +99,10 @@ async fn answer(sdk: &Sdk, request: Request<Incoming>) -> Answer<Reply> {
         Route::of(uri.path()).ok_or_else(|| Status::not_found(format!("the SDK has no route {}", uri.path())))?;
     let watch = || sdk.watch().map(|server| json!({"result": server}).to_string());
     match (&method, route) {
+        // One of the watchers is the SDK server's own, which ends reservations.
+        (&Method::GET, Route::Watch) if sdk.mirror().watchers() > MOST_WATCHES => {
+            Err(Status::resource_exhausted("too many watches are open"))
+        }
         (&Method::GET, Route::Watch) if websocket::is_asked_for(&request) => websocket::stream(request, watch()),
         (&Method::GET, Route::Watch) => Ok(reply::lines(watch())),
         (&Method::POST, Route::Health) => {

@@ -21,7 +21,9 @@ impl Subscriber for Lines {
 
     fn event(&self, event: &Event<'_>) {
         event.record(&mut |_: &Field, message: &dyn Debug| {
-            _ = writeln!(io::stderr(), "{} {message:?}", event.metadata().level());
+            // It may quote the game or the API server.
+            let line: String = format!("{message:?}").chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+            _ = writeln!(io::stderr(), "{} {line}", event.metadata().level());
         });
     }
 
