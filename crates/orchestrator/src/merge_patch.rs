@@ -12,6 +12,8 @@ pub(crate) fn between(old: &Value, new: Value) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*};
+
     use super::*;
 
     #[test]
@@ -19,5 +21,20 @@ mod tests {
         let old = json!({"same": 1, "labels": {"gone": "x", "emptied": "x"}, "list": [1, 2]});
         let new = json!({"same": 1, "labels": {"emptied": "", "new": "y"}, "list": [1]});
         assert_eq!(between(&old, new), json!({"labels": {"gone": null, "emptied": "", "new": "y"}, "list": [1]}));
+    }
+
+    /// Without nulls, which a merge patch cannot set.
+    fn value() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![(0..2u8).prop_map(Value::from), vec(0..2u8, 0..2).prop_map(Value::from)];
+        leaf.prop_recursive(3, 16, 3, |inner| vec(("[abc]", inner), 0..4).prop_map(Value::from_iter))
+    }
+
+    proptest! {
+        #[test]
+        fn it_turns_any_old_value_into_the_new(mut old in value(), new in value()) {
+            let patch = between(&old, new.clone());
+            json_patch::merge(&mut old, &patch);
+            prop_assert_eq!(old, new);
+        }
     }
 }

@@ -154,3 +154,32 @@ impl<'a> Reader<'a> {
         format!("{}.annotations[{key}]", self.part)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_duration_is_the_sum_of_its_parts(hours in 0..100_000u64, minutes in 0..999u64, millis in 0..9999u64) {
+            let expected = Duration::from_millis((hours * 60 + minutes) * 60_000 + millis);
+            prop_assert_eq!(parse_duration(&format!("{hours}h{minutes}m{millis}ms")), Some(expected));
+        }
+
+        #[test]
+        fn an_option_is_either_in_force_or_refused(text in r"[-+P]?T?([0-9.]{1,20}(h|m|s|ms|d|S|é| )?){0,2}|true|previous") {
+            let mut fleet = Fleet::default();
+            fleet.annotations_mut().extend([keys::MAX_ALLOCATED_TIME, keys::UNDO].map(|key| (key.into(), text.clone())));
+            let (options, errors) = FleetOptions::read(&fleet);
+            prop_assert_eq!(errors.len(), usize::from(options.max_allocated_time.is_none()) + usize::from(options.undo.is_none()));
+            prop_assert!(options.max_allocated_time.is_none_or(|limit| limit.as_secs() > 0 && !text.starts_with('-')));
+
+            let mut allocation = GameServerAllocation::default();
+            allocation.spec.metadata.annotations.insert(keys::WAIT.into(), text);
+            let (options, errors) = AllocationOptions::read(&allocation);
+            prop_assert!(options.wait <= Duration::from_secs(if errors.is_empty() { 50 } else { 0 }));
+        }
+    }
+}

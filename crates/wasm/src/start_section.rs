@@ -59,3 +59,43 @@ fn write_leb128(bytes: &mut Vec<u8>, mut number: usize) {
     }
     bytes.push(number as u8);
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::Index};
+    use wasmi::{Engine, Module};
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_number_reads_back(number: u32, rest in vec(any::<u8>(), 0..3)) {
+            let mut bytes = Vec::new();
+            write_leb128(&mut bytes, number as usize);
+            bytes.extend(&rest);
+            prop_assert_eq!(read_leb128(&bytes), Some((number as usize, &rest[..])));
+        }
+
+        #[test]
+        fn a_valid_module_keeps_its_exports_and_gains_one_and_damage_never_panics(
+            exports in 0..200usize,
+            damage in vec(any::<(Index, u8)>(), 0..3),
+        ) {
+            let functions: String = (0..exports).map(|number| format!(r#"(func (export "f{number}"))"#)).collect();
+            let sound = wat::parse_str(format!("(module {functions} (func $first) (start $first))")).unwrap();
+            let mut module = sound.clone();
+            damage.into_iter().for_each(|(place, byte)| *place.get_mut(&mut module) = byte);
+
+            let engine = Engine::default();
+            let count_exports = |bytes: &[u8]| Module::new(&engine, bytes).ok().map(|module| module.exports().count());
+            match (count_exports(&module), export_start_function(&module)) {
+                (Some(before), Some(rewritten)) => {
+                    prop_assert_eq!(count_exports(&rewritten), Some(before + 1));
+                    prop_assert_eq!(export_start_function(&rewritten), None);
+                }
+                (_, None) => prop_assert_ne!(module, sound),
+                (None, Some(_)) => {}
+            }
+        }
+    }
+}

@@ -7,6 +7,8 @@ use serde_path_to_error::Segment;
 
 /// Each bad field costs another pass over the object.
 const MOST_BAD_FIELDS: usize = 64;
+/// Each repeats the keys above it, which may be long.
+const MOST_UNKNOWN_FIELDS: usize = 32;
 
 pub(crate) struct Decoded<K> {
     /// The object without its bad fields, if enough is left.
@@ -45,7 +47,8 @@ pub(crate) fn decode<K: DeserializeOwned>(json: &Value) -> Decoded<K> {
     let mut decoded = Decoded { object: None, unknown_fields: Vec::new(), errors: Vec::new(), damaged: Vec::new() };
     for _ in 0..MOST_BAD_FIELDS {
         let mut unknown = Vec::new();
-        let mut note_unknown = |path: serde_ignored::Path| unknown.push(spell(&path));
+        let mut note_unknown =
+            |path: serde_ignored::Path| unknown.extend((unknown.len() < MOST_UNKNOWN_FIELDS).then(|| spell(&path)));
         let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&json, &mut note_unknown)) {
             Ok(object) => {
                 unknown.retain(|field| field != "apiVersion" && field != "kind");

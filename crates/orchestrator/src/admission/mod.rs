@@ -177,4 +177,6 @@ pub(crate) fn refusal<K: Object>(object: &Value, errors: Vec<FieldError>) -> Box
 }
 
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;

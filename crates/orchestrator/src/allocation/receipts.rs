@@ -70,6 +70,7 @@ pub(super) fn extended(server: &GameServer, new: &[&Receipt], now: Timestamp) ->
 mod tests {
     use std::sync::Arc;
 
+    use proptest::prelude::*;
     use regatta_api::GameServerState::{Allocated, Ready, Reserved};
     use serde_json::Value;
 
@@ -122,5 +123,15 @@ mod tests {
             Vec::from_iter(of(&holding(Allocated, Some("é 1:a x:b:c 2:d:e".into())))),
             [Receipt { id: "d", request: "e" }]
         );
+    }
+
+    proptest! {
+        #[test]
+        fn a_new_receipt_is_read_back_last_whatever_was_stored(stored in "([aé: -]|1893456000|-?9223372036854775807){0,12}", id in "\\PC{1,9}") {
+            let (server, new) = (holding(Allocated, Some(stored)), receipt(&id, json!({})));
+            let next = holding(Allocated, extended(&server, &[&new], at(0)));
+            prop_assert_eq!(of(&next).last(), Some(Receipt { id: &*new.id, request: &*new.request }));
+            prop_assert_eq!(extended(&next, &[], at(0)).unwrap(), text(&next));
+        }
     }
 }

@@ -123,4 +123,16 @@ mod tests {
             assert_eq!(Request::parse("ns", &body).unwrap_err().code, 400, "{body}");
         }
     }
+
+    #[test]
+    fn only_so_many_conditions_are_taken_and_only_so_many_faults_named() {
+        let with = |count, labels| json!({"spec": {"selectors": vec![json!({"matchLabels": labels}); count]}});
+        assert!(Request::parse("ns", &with(500, json!({"a": "b"}))).is_ok());
+        let refusal = Request::parse("ns", &with(501, json!({"a": "b"}))).unwrap_err();
+        assert!(refusal.message.contains("at most 1000 conditions"), "{refusal:?}");
+        assert_eq!(Request::parse("ns", &with(500, json!({"a": "?"}))).unwrap_err().details.unwrap().causes.len(), 100);
+
+        let unknown = Value::from_iter((0..1000).map(|number| (number.to_string(), 1)));
+        assert_eq!(Request::parse("ns", &json!({"spec": unknown})).unwrap().warnings.len(), 32);
+    }
 }
