@@ -75,6 +75,8 @@ fn quoted(value: impl Serialize) -> String {
 
 pub(crate) const NEGATIVE: &str = "must be greater than or equal to 0";
 
+const MOST_ERRORS: usize = 100;
+
 /// Collects the errors of one object, in the order in which its rules are checked.
 #[derive(Default)]
 pub(crate) struct Errors(Vec<FieldError>);
@@ -87,7 +89,9 @@ impl Errors {
     }
 
     pub(crate) fn push(&mut self, error: FieldError) {
-        self.0.push(error);
+        if self.0.len() < MOST_ERRORS {
+            self.0.push(error);
+        }
     }
 
     pub(crate) fn invalid(&mut self, field: impl Into<String>, value: impl Serialize, detail: impl fmt::Display) {

@@ -56,6 +56,17 @@ mod tests {
 
     proptest! {
         #[test]
+        fn an_amount_is_the_same_in_every_unit(amount in 0..u64::MAX >> 10, step in 0..5usize, zeros in "0{0,3}") {
+            let [decimal, binary] = [["n", "u", "m", "", "k", "M"], ["", "Ki", "Mi", "Gi", "Ti", "Pi"]];
+            let (whole, thousandths) = (amount / 1000, amount % 1000);
+            let expected = Some(i128::from(amount) * 1000i128.pow(step as u32));
+            prop_assert_eq!(nanos(&format!("{zeros}{amount}{}", decimal[step])), expected);
+            prop_assert_eq!(nanos(&format!("{whole}.{thousandths:03}{zeros}{}", decimal[step + 1])), expected);
+            prop_assert_eq!(nanos(&format!("{amount}e{}", step as i32 * 3 - 9)), expected);
+            prop_assert_eq!(nanos(&format!("{}{}", amount << 10, binary[step])), nanos(&format!("{amount}{}", binary[step + 1])));
+        }
+
+        #[test]
         fn negating_any_text_negates_its_value(text in "[0-9.]{1,45}[a-zEGKMP]{0,2}-?[0-9]{0,3}") {
             prop_assert_eq!(nanos(&format!("-{text}")), nanos(&text).map(|value| -value));
         }

@@ -7,7 +7,10 @@ use kube::core::{
     response::{StatusDetails, reason},
 };
 
-use crate::{catalog::Resource, fault::Fault};
+use crate::{
+    catalog::Resource,
+    fault::{Fault, MAX_FAULTS},
+};
 
 pub(crate) type Failure = Box<Status>;
 pub(crate) type Outcome<T> = Result<T, Failure>;
@@ -52,6 +55,12 @@ pub(crate) fn unprocessable(message: impl Display) -> Failure {
     new(422, reason::INVALID, message)
 }
 
+pub(crate) fn too_many_requests(message: impl Display) -> Failure {
+    let mut failure = new(429, "TooManyRequests", message);
+    failure.details = Some(StatusDetails { retry_after_seconds: 1, ..details("", "", "") });
+    failure
+}
+
 pub(crate) fn internal(message: impl Display) -> Failure {
     new(500, reason::INTERNAL_ERROR, format!("Internal error occurred: {message}"))
 }
@@ -76,7 +85,8 @@ pub(crate) fn conflict(resource: &Resource, name: &str, why: impl Display) -> Fa
     about(resource, name, new(409, reason::CONFLICT, message))
 }
 
-pub(crate) fn invalid(resource: &Resource, name: &str, faults: Vec<Fault>) -> Failure {
+pub(crate) fn invalid(resource: &Resource, name: &str, mut faults: Vec<Fault>) -> Failure {
+    faults.truncate(MAX_FAULTS);
     let Resource { group, kind, .. } = resource;
     let lines: Vec<_> = faults.iter().map(|f| format!("{}: {}", f.field, f.message)).collect();
     let summary = match lines.as_slice() {

@@ -5,6 +5,12 @@ use std::fmt::{self, Display};
 pub(crate) use kube::core::response::StatusCause as Fault;
 use serde_json::Value;
 
+/// The most faults, or unknown fields, that one reply names.
+pub(crate) const MAX_FAULTS: usize = 100;
+
+/// A key is repeated in the path of every fault below it, so a long one is cut.
+const MAX_KEY_CHARACTERS: usize = 320;
+
 pub(crate) fn new(reason: &str, field: impl Display, message: impl Display) -> Fault {
     Fault { reason: reason.into(), field: field.to_string(), message: message.to_string() }
 }
@@ -78,8 +84,8 @@ impl Display for Path<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Path::Root => Ok(()),
-            Path::Field(Path::Root, name) => f.write_str(name),
-            Path::Field(parent, name) => write!(f, "{parent}.{name}"),
+            Path::Field(Path::Root, name) => write!(f, "{name:.MAX_KEY_CHARACTERS$}"),
+            Path::Field(parent, name) => write!(f, "{parent}.{name:.MAX_KEY_CHARACTERS$}"),
             Path::Index(parent, index) => write!(f, "{parent}[{index}]"),
         }
     }

@@ -1,6 +1,7 @@
 //! Small readers and writers of JSON values, none of which panics on an unexpected shape.
 
 use jiff::Timestamp;
+use regatta_input::MOST_NODES;
 use serde_json::{Map, Value};
 
 use crate::failure::{self, Outcome};
@@ -87,13 +88,21 @@ pub(crate) fn time(time: Timestamp) -> Value {
     format!("{time:.0}").into()
 }
 
-/// Refuses a value that would nest too deeply when placed `levels` below the root.
-pub(crate) fn check_depth(value: &Value, levels: usize) -> Outcome<()> {
+/// Refuses a value that holds too many others, or would nest too deeply when placed `levels` below the root.
+pub(crate) fn check_shape(value: &Value, levels: usize) -> Outcome<()> {
+    if count_nodes(value, levels)? > MOST_NODES {
+        return Err(failure::too_large(format!("an object may hold {MOST_NODES} keys and values")));
+    }
+    Ok(())
+}
+
+fn count_nodes(value: &Value, levels: usize) -> Outcome<usize> {
     if levels > MAX_DEPTH {
         return Err(failure::bad_request(format!("objects may nest at most {MAX_DEPTH} deep")));
     }
     let mut children = items(value).iter().chain(entries(value).map(|(_, child)| child));
-    children.try_for_each(|child| check_depth(child, levels + 1))
+    let itself_and_keys = 1 + value.as_object().map_or(0, Map::len);
+    children.try_fold(itself_and_keys, |count, child| Ok(count + count_nodes(child, levels + 1)?))
 }
 
 #[cfg(test)]

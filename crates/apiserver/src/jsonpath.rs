@@ -86,6 +86,7 @@ fn unquote(text: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -102,6 +103,30 @@ mod tests {
     fn other_syntax_is_refused() {
         for path in ["a", "..a", ".*", ".a[1:2]", ".a[?(@.n>1)]", ".a["] {
             assert!(JsonPath::parse(path).is_none(), "{path}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_path_finds_the_value_that_was_placed_at_its_end(steps in prop::collection::vec((0..5u8, "[aé. -]{1,3}", 0..3usize), 0..5)) {
+            let (mut path, mut root) = (String::new(), json!("found"));
+            for (form, name, index) in steps {
+                let after_others = |item| Value::from_iter(vec![json!({"type": "other"}); index].into_iter().chain([item]));
+                let (step, parent) = match form {
+                    0 => (format!(".{}", name.replace('.', r"\.")), json!({name: root})),
+                    1 => (format!("['{name}']"), json!({name: root})),
+                    2 => (format!("[{index}]"), after_others(root)),
+                    3 => ("[*].v".into(), after_others(json!({"v": root}))),
+                    _ => (format!("[?(@.type==\"{name}\")].v"), after_others(json!({"type": name, "v": root}))),
+                };
+                (path, root) = (step + &path, parent);
+            }
+            prop_assert_eq!(JsonPath::parse(&path).unwrap().first(&root), Some(&json!("found")), "{}", path);
+        }
+
+        #[test]
+        fn no_text_makes_it_panic(text in r#"([aé0.*'"\[\]\\)]|\[\?\(@\.|==|\)\]){0,10}"#, root in crate::arbitrary::json("a|é")) {
+            let _ = JsonPath::parse(&text).map(|path| path.first(&root));
         }
     }
 }

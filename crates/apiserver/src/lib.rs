@@ -46,6 +46,8 @@
 
 #![warn(missing_docs)]
 
+#[cfg(test)]
+mod arbitrary;
 mod auth;
 mod catalog;
 mod collector;

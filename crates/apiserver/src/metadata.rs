@@ -1,5 +1,7 @@
 //! The rules for `metadata`, which all kinds share.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -157,7 +159,7 @@ fn validate_finalizers(finalizers: &[Value], old: Option<&Value>, faults: &mut V
     }
     if let Some(old) = old.map(|old| &old["metadata"])
         && !old["deletionTimestamp"].is_null()
-        && finalizers.iter().any(|name| !items(&old["finalizers"]).contains(name))
+        && !HashSet::<&Value>::from_iter(finalizers).is_subset(&items(&old["finalizers"]).iter().collect())
     {
         let why = "no new finalizers can be added if the object is being deleted";
         faults.push(fault::forbidden(field, why));

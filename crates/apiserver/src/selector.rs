@@ -1,6 +1,6 @@
 //! Label and field selectors.
 
-use std::cell::LazyCell;
+use std::{cell::LazyCell, collections::BTreeSet};
 
 use serde_json::Value;
 
@@ -14,6 +14,8 @@ use crate::{
 
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
+/// Each is tested against every object that is listed or changed.
+const MAX_TERMS: usize = 256;
 
 /// Which objects a list, watch or collection delete is about.
 #[derive(Clone, Debug, Default)]
@@ -32,8 +34,8 @@ struct LabelRule {
 enum Test {
     Present,
     Absent,
-    In(Vec<String>),
-    NotIn(Vec<String>),
+    In(BTreeSet<String>),
+    NotIn(BTreeSet<String>),
     Above(i64),
     Below(i64),
 }
@@ -47,6 +49,9 @@ struct FieldRule {
 
 impl Selector {
     pub(crate) fn parse(labels: &str, fields: &str) -> Outcome<Self> {
+        if label_terms(labels).count() + field_terms(fields).count() > MAX_TERMS {
+            return Err(failure::bad_request(format!("selectors may have at most {MAX_TERMS} requirements")));
+        }
         let labels = label_terms(labels).map(|term| {
             LabelRule::parse(term.trim())
                 .map_err(|why| failure::bad_request(format!("unable to parse requirement {term:?}: {why}")))
@@ -148,9 +153,9 @@ impl Test {
         if text.is_empty() {
             Ok(Self::Present)
         } else if let Some(rest) = text.strip_prefix("==").or(text.strip_prefix('=')) {
-            Ok(Self::In(vec![value(rest)?]))
+            Ok(Self::In([value(rest)?].into()))
         } else if let Some(rest) = text.strip_prefix("!=") {
-            Ok(Self::NotIn(vec![value(rest)?]))
+            Ok(Self::NotIn([value(rest)?].into()))
         } else if let Some(rest) = text.strip_prefix("in") {
             Result::map(set(rest), Self::In)
         } else if let Some(rest) = text.strip_prefix("notin") {
@@ -240,10 +245,53 @@ mod tests {
         }
     }
 
+    #[test]
+    fn only_so_many_requirements_are_taken() {
+        let terms = |count| vec!["a=b"; count].join(",");
+        assert!(Selector::parse(&terms(MAX_TERMS - 1), &terms(1)).is_ok());
+        assert_eq!(Selector::parse(&terms(MAX_TERMS), &terms(1)).unwrap_err().code, 400);
+    }
+
+    /// A requirement as text, and whether the labels of `selects` meet it.
+    fn requirement() -> impl Strategy<Value = (String, bool)> {
+        ("tier|rank|in|x\\.io/notin", "web|3|in|", "web|4", 0..6u8, 0..9u8, " {0,2}").prop_map(
+            |(key, a, b, n, operator, gap)| {
+                let label =
+                    [("tier", "web"), ("rank", "3")].into_iter().find(|(name, _)| *name == key).map(|(_, value)| value);
+                let (is_a, is_b) = (label == Some(&a), label == Some(&b));
+                let (text, holds) = match operator {
+                    0 => (key, label.is_some()),
+                    1 => (format!("!_{key}"), label.is_none()),
+                    2 => (format!("{key}_=_{a}"), is_a),
+                    3 => (format!("{key}_==_{a}"), is_a),
+                    4 => (format!("{key}_!=_{a}"), !is_a),
+                    5 => (format!("{key} in_(_{a}_,_{b})"), is_a || is_b),
+                    6 => (format!("{key} notin_({a},{b}_)"), !is_a && !is_b),
+                    7 => (format!("{key}_>_{n}"), key == "rank" && 3 > n),
+                    _ => (format!("{key}_<_{n}"), key == "rank" && 3 < n),
+                };
+                (format!("_{text}_").replace('_', &gap), holds)
+            },
+        )
+    }
+
     proptest! {
         #[test]
         fn no_text_makes_the_parsers_panic(text in r"([aé1 ,()=!<>\\/]|in|notin){0,12}") {
             let _ = (Selector::parse(&text, ""), Selector::parse("", &text));
+        }
+
+        #[test]
+        fn a_label_selector_holds_when_each_requirement_does(requirements in prop::collection::vec(requirement(), 0..4)) {
+            let (texts, holds): (Vec<_>, Vec<_>) = requirements.into_iter().unzip();
+            prop_assert_eq!(selects(&texts.join(","), ""), !holds.contains(&false));
+        }
+
+        #[test]
+        fn any_value_survives_escaping_in_a_field_selector(value in r"[aé ,=!\\]{0,8}", operator in "=|==") {
+            let escaped = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+            let selector = Selector::parse("", &format!("{NAME}!={escaped},{NAME}{operator}{escaped},a=b")).unwrap();
+            prop_assert_eq!((selector.name(), selector.fields.len()), (Some(&*value), 3));
         }
     }
 }

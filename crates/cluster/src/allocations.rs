@@ -60,8 +60,8 @@ impl Allocations {
 fn decode(head: &Parts, body: &[u8]) -> Result<Value, Refusal> {
     let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let decoded = match content_type.split(';').next().unwrap_or_default().trim() {
-        "" | "application/json" => serde_json::from_slice(body).map_err(|error| error.to_string()),
-        "application/yaml" => serde_saphyr::from_slice(body).map_err(|error| error.to_string()),
+        "" | "application/json" => regatta_input::json(body),
+        "application/yaml" => regatta_input::manifest::read_body(body),
         other => {
             let message = format!("the body must be application/json or application/yaml, not {other}");
             return Err(refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message));

@@ -8,10 +8,12 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::{GracefulShutdown, Watcher},
 };
-use regatta_allocator::net::{accept, http_server};
+use regatta_allocator::net::http_server;
+use regatta_input::{Listener, Visit};
 use regatta_runtime::Endpoints;
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Notify,
     time::timeout,
 };
 use tracing::debug;
@@ -43,13 +45,15 @@ pub(crate) async fn serve_https(
     stop: impl Future<Output = ()>,
 ) {
     let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
+    let mut listener = Listener::sharing(listener, 2);
     loop {
-        let stream = tokio::select! {
-            stream = accept(&listener) => stream,
+        let (stream, visit) = tokio::select! {
+            accepted = listener.accept() => accepted,
             () = &mut stop => break,
         };
-        let connection = serve_connection(stream, credentials.clone(), routes.clone(), connections.watcher());
-        tokio::spawn(async { connection.await.inspect_err(|error| debug!("a connection ended: {error}")) });
+        let connection =
+            serve_connection(stream, visit.clone(), credentials.clone(), routes.clone(), connections.watcher());
+        tokio::spawn(visit.host(async { connection.await.inspect_err(|error| debug!("a connection ended: {error}")) }));
     }
     drop(listener);
     _ = timeout(LONGEST_DRAIN, connections.shutdown()).await;
@@ -57,6 +61,7 @@ pub(crate) async fn serve_https(
 
 async fn serve_connection(
     stream: TcpStream,
+    visit: Visit,
     mut current: CurrentCredentials,
     routes: Arc<Routes>,
     watcher: Watcher,
@@ -67,14 +72,16 @@ async fn serve_connection(
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certificate_name = certificate.and_then(|certificate| common_name(certificate));
 
+    let first_request = &Notify::new();
     let service = service_fn(move |request: Request<_>| {
+        first_request.notify_one();
         let credentials = current.borrow().clone().unwrap_or_else(|| first.clone());
         // The API server keeps its webhook connections whatever the Service says. Closing one
         // unannounced could cross a request, and HTTP/1 has no other way to announce it.
         let is_last = is_stopping(&current) && request.version() < Version::HTTP_2;
-        let (routes, certificate_name) = (routes.clone(), certificate_name.clone());
+        let (routes, certificate_name, visit) = (routes.clone(), certificate_name.clone(), visit.clone());
         async move {
-            let answer = routes.answer(request, &credentials, certificate_name.as_deref()).await;
+            let answer = routes.answer(request, &credentials, certificate_name.as_deref(), &visit).await;
             let mut reply = answer.unwrap_or_else(|refusal| reply::refused(&refusal));
             reply.headers_mut().extend(is_last.then_some((header::CONNECTION, HeaderValue::from_static("close"))));
             Ok::<_, Infallible>(reply)
@@ -83,7 +90,11 @@ async fn serve_connection(
     let mut http = http_server();
     http.http1().timer(TokioTimer::new()).header_read_timeout(LONGEST_IDLE);
     http.http2().keep_alive_interval(LONGEST_IDLE);
-    watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await
+    tokio::select! {
+        ended = watcher.watch(http.serve_connection(TokioIo::new(stream), service)) => ended,
+        // hyper's own timers start only once it has seen which protocol the client speaks.
+        Err(elapsed) = timeout(LONGEST_IDLE, first_request.notified()) => Err(elapsed.into()),
+    }
 }
 
 fn is_stopping(credentials: &CurrentCredentials) -> bool {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
-use regatta_allocator::net::{BodyError, read_body};
+use regatta_input::{BodyError, Claim, Intake, Visit};
 use regatta_orchestrator::admission::{self, Rules};
 
 use crate::{
@@ -20,11 +20,15 @@ const LARGEST_BODY_MIB: usize = 7;
 pub(crate) struct Routes {
     allocations: Allocations,
     rules: [Rules; 4],
+    /// Apart from `requests`, since anyone may send a review.
+    reviews: Intake,
+    requests: Intake,
 }
 
 impl Routes {
     pub(crate) fn new(allocations: Allocations) -> Self {
-        Self { allocations, rules: admission::rules() }
+        let [reviews, requests] = [LARGEST_BODY_MIB; 2].map(Intake::new);
+        Self { allocations, rules: admission::rules(), reviews, requests }
     }
 
     /// `certificate_name` is the common name of the client's verified certificate, if it showed one.
@@ -33,6 +37,7 @@ impl Routes {
         request: Request<Incoming>,
         credentials: &Credentials,
         certificate_name: Option<&str>,
+        visit: &Visit,
     ) -> Result<Reply, Refusal> {
         let (head, body) = request.into_parts();
         let path: Vec<_> = head.uri.path().trim_matches('/').split('/').collect();
@@ -40,7 +45,8 @@ impl Routes {
         // The API server does not identify itself to webhooks. They only answer about the object that is sent.
         if let (&Method::POST, [name @ ("mutate" | "validate")]) = (&head.method, &path[..]) {
             let stage = if *name == "mutate" { Stage::Mutate } else { Stage::Validate };
-            let review = serde_json::from_slice(&read(body).await?).map_err(|error| bad_request(error.to_string()))?;
+            let (body, _claim) = read(body, &self.reviews).await?;
+            let review = regatta_input::json(&body).map_err(|error| bad_request(error.to_string()))?;
             return Ok(reply::json(StatusCode::OK, &webhooks::review(stage, &self.rules, &review)?));
         }
 
@@ -55,9 +61,11 @@ impl Routes {
                 ));
             }
         };
+        visit.trust();
         let document = match (&head.method, &path[..]) {
             (&Method::POST, ["apis", GROUP, "v1", "namespaces", namespace, RESOURCE]) => {
-                return self.allocations.create(caller, namespace, &head, &read(body).await?).await;
+                let (body, _claim) = read(body, &self.requests).await?;
+                return self.allocations.create(caller, namespace, &head, &body).await;
             }
             (_, ["apis", GROUP, "v1", "namespaces", _, RESOURCE, ..] | ["apis", GROUP, "v1", RESOURCE]) => {
                 let message = "a GameServerAllocation can only be created, in a namespace; it is not stored";
@@ -80,8 +88,9 @@ impl Routes {
     }
 }
 
-async fn read(body: Incoming) -> Result<Bytes, Refusal> {
-    read_body(body, LARGEST_BODY_MIB).await.map_err(|error| match error {
+async fn read(body: Incoming, intake: &Intake) -> Result<(Bytes, Claim), Refusal> {
+    intake.read(body).await.map_err(|error| match error {
+        BodyError::Busy => refusal(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", error.to_string()),
         BodyError::TooLarge { .. } => {
             refusal(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", error.to_string())
         }

@@ -11,3 +11,6 @@ mod tallies;
 pub use ports::{PublicPort, SDK_GRPC_PORT, SDK_HTTP_PORT, SDK_PROBE_PORT};
 pub use state::GameServerState;
 pub use tallies::{Counter, List, Players};
+
+/// The most selectors, terms in them and priorities in one allocation. Each may be tried on every server.
+pub const MOST_CONDITIONS: usize = 1000;

@@ -3,37 +3,36 @@
 mod cli;
 mod cluster;
 mod demo_game;
+mod log;
 mod ping;
 mod sdk;
 mod signals;
 mod up;
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     process::ExitCode,
 };
 
 use clap::Parser;
+use regatta_input::Printable;
 use tokio::runtime;
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     let level = matches!(command, Command::Sdk(_)).then(sdk::log_level).flatten().unwrap_or(LevelFilter::INFO);
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    log::install(level);
+    if let Command::Up(_) | Command::Cluster(_) | Command::Ping(_) = command {
+        regatta_input::allow_many_connections();
+    }
 
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            _ = writeln!(io::stderr(), "error: {error:#}");
+            _ = writeln!(io::stderr(), "error: {}", Printable(format_args!("{error:#}")));
             ExitCode::FAILURE
         }
     }

@@ -26,7 +26,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 pub fn certificates_in(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem).flatten().collect()
+    CertificateDer::pem_slice_iter(&regatta_input::pem(pem)).flatten().collect()
 }
 
 pub fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {
@@ -46,7 +46,8 @@ impl Pair {
     fn parse(&self) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
         let chain = certificates_in(&self.certificate);
         ensure!(!chain.is_empty(), "tls.crt holds no PEM certificate");
-        Ok((chain, PrivateKeyDer::from_pem_slice(&self.key).context("tls.key holds no unencrypted PEM key")?))
+        let key = PrivateKeyDer::from_pem_slice(&regatta_input::pem(&self.key));
+        Ok((chain, key.context("tls.key holds no unencrypted PEM key")?))
     }
 }
 
@@ -92,4 +93,20 @@ pub fn connector(pair: Option<&Pair>, server_roots: Vec<CertificateDer<'static>>
     let mut config = client_config(pair, server_roots)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pair_that_was_saved_on_windows_reads_the_same() {
+        let clean = Authority::new(&Authority::generate_key().unwrap()).unwrap().issue_client().unwrap();
+        let marked = |pem: &[u8]| format!("\u{feff}{}", String::from_utf8_lossy(pem).replace('\n', "\r\n"));
+        let key = marked(&clean.key).encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let joined = Pair { certificate: marked(&clean.certificate).repeat(2).into(), key };
+
+        let (chain, key) = clean.parse().unwrap();
+        assert_eq!(joined.parse().unwrap(), ([chain.clone(), chain].concat(), key));
+    }
 }

@@ -9,10 +9,10 @@ use http::{HeaderValue, Response, header};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use regatta_input::{LARGEST_HEAD, Listener};
 use tokio::net::{TcpListener, UdpSocket};
 
 use self::limiter::Limiter;
-use crate::net;
 
 const LARGEST_ECHO: usize = 1024;
 
@@ -20,11 +20,13 @@ const LARGEST_ECHO: usize = 1024;
 pub async fn serve_http(listener: TcpListener, text: String) {
     let mut reply = Response::new(Full::<Bytes>::from(text));
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    let (mut listener, mut http) = (Listener::sharing(listener, 2), http1::Builder::new());
+    // With a timer, hyper closes a connection that sends no request for 30 seconds.
+    http.timer(TokioTimer::new()).max_buf_size(LARGEST_HEAD as usize);
     loop {
-        let (stream, reply) = (net::accept(&listener).await, reply.clone());
+        let ((stream, visit), reply) = (listener.accept().await, reply.clone());
         let service = service_fn(move |_| ready(Ok::<_, Infallible>(reply.clone())));
-        // With a timer, hyper closes a connection that sends no request for 30 seconds.
-        tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
+        tokio::spawn(visit.host(http.serve_connection(TokioIo::new(stream), service)));
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use http::HeaderMap;
 use regatta_api::allocation::AllocationState;
+use regatta_model::MOST_CONDITIONS;
 use tonic::{
     Code, Response, Status,
     metadata::{MetadataMap, MetadataValue},
@@ -27,6 +28,13 @@ impl Answerer {
     pub(super) async fn answer(&self, request: AllocationRequest) -> Result<Response<AllocationResponse>, Status> {
         if request.namespace.is_empty() {
             return self.no_server("no server matches, since the request names no namespace", MetadataMap::new());
+        }
+        // The allocator would refuse it too, but only after each empty entry had become kilobytes of JSON.
+        let selectors = request.game_server_selectors.iter().chain(&request.preferred_game_server_selectors);
+        let selectors = selectors.chain(&request.required_game_server_selector);
+        let entries: usize = selectors.map(|selector| 1 + selector.match_expressions.len()).sum();
+        if entries + request.priorities.len() > MOST_CONDITIONS {
+            return Err(Status::invalid_argument(format!("a request may have at most {MOST_CONDITIONS} conditions")));
         }
         let outcome = (self.allocate)(request.into()).await;
         let (answer, warnings) =

@@ -2,9 +2,11 @@
 
 use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
 
-use http::{HeaderValue, Request, Response, Version, header};
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, Version, header, request::Parts};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::TokioIo;
+use regatta_input::{BodyError, Intake, Visit};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -19,8 +21,6 @@ use tracing::debug;
 use super::{answer::Answerer, grpc, rest};
 use crate::{net, tls};
 
-/// Annotations, the one part that may be long, are limited to a quarter of this.
-const LARGEST_BODY_MIB: usize = 1;
 const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 /// Longer than the 90 seconds for which clients keep an idle connection, so that they close first.
 const LONGEST_IDLE: Duration = Duration::from_secs(300);
@@ -37,21 +37,26 @@ pub(super) enum Phase {
 #[derive(Clone)]
 pub(super) struct Connection {
     pub(super) answerer: Answerer,
+    pub(super) intake: Intake,
     pub(super) health: HealthReporter,
     pub(super) tls: Option<tls::Current>,
     pub(super) phase: watch::Receiver<Phase>,
 }
 
 impl Connection {
-    pub(super) async fn serve(self, stream: TcpStream) {
-        let served = match self.tls.clone() {
-            Some(current) => self.serve_tls(stream, current).await,
-            None => self.serve_http(stream, pending()).await,
-        };
-        _ = served.inspect_err(|error| debug!("a connection to the allocator service ended: {error}"));
+    pub(super) async fn serve(self, stream: TcpStream, visit: Visit) {
+        let served = visit.clone().host(async {
+            match self.tls.clone() {
+                Some(current) => self.serve_tls(stream, &visit, current).await,
+                None => self.serve_http(stream, &visit, pending()).await,
+            }
+        });
+        if let Some(Err(error)) = served.await {
+            debug!("a connection to the allocator service ended: {error}");
+        }
     }
 
-    async fn serve_tls(self, stream: TcpStream, mut current: tls::Current) -> Result<(), BoxError> {
+    async fn serve_tls(&self, stream: TcpStream, visit: &Visit, mut current: tls::Current) -> Result<(), BoxError> {
         let handshake = async {
             let tls = current.wait_for(Option::is_some).await?.clone().ok_or("there is no certificate")?;
             Ok::<_, BoxError>(tls.acceptor.accept(stream).await?)
@@ -61,22 +66,28 @@ impl Connection {
             () = self.closing() => return Ok(()),
         };
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        if !chain.is_empty() {
+            visit.trust();
+        }
         // A gRPC connection lasts for days, and must not outlast the root that let it in.
         let distrusted = async {
             if current.wait_for(|tls| tls.as_ref().is_some_and(|tls| !tls.admits(&chain))).await.is_err() {
                 pending().await
             }
         };
-        self.serve_http(stream, distrusted).await
+        self.serve_http(stream, visit, distrusted).await
     }
 
     async fn serve_http(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        visit: &Visit,
         distrusted: impl Future<Output = ()>,
     ) -> Result<(), BoxError> {
         let request_came = Notify::new();
         let service = service_fn(|request| {
+            // Whoever gets this far may allocate.
+            visit.trust();
             request_came.notify_one();
             self.clone().answer(request)
         });
@@ -100,17 +111,23 @@ impl Connection {
 
     async fn answer(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         let (head, body) = request.into_parts();
-        let body = net::read_body(body, LARGEST_BODY_MIB).await;
-        let body = body.map_err(|error| Status::invalid_argument(error.to_string()));
+        Ok(match self.intake.read(body).await {
+            Ok((body, claim)) => claim.until_sent(self.reply(head, Ok(body)).await).map(Body::new),
+            Err(error @ BodyError::Busy) => self.reply(head, Err(Status::resource_exhausted(error.to_string()))).await,
+            Err(error) => self.reply(head, Err(Status::invalid_argument(error.to_string()))).await,
+        })
+    }
+
+    async fn reply(self, head: Parts, body: Result<Bytes, Status>) -> Response<Body> {
         if grpc::is_call(&head) {
-            return Ok(grpc::answer(self.answerer, self.health, head, body).await.unwrap_or_else(Status::into_http));
+            return grpc::answer(self.answerer, self.health, head, body).await.unwrap_or_else(Status::into_http);
         }
         let mut reply = rest::answer(&self.answerer, &head, body).await;
         // Closing a connection unannounced could cross a request, and HTTP/1 has no other way to announce it.
         if *self.phase.borrow() != Phase::Serving && head.version < Version::HTTP_2 {
             reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(reply)
+        reply
     }
 }
 
@@ -118,6 +135,7 @@ impl Connection {
 mod tests {
     use std::sync::Arc;
 
+    use regatta_input::Listener;
     use tokio::{net::TcpListener, time::Instant};
 
     use super::*;
@@ -129,11 +147,13 @@ mod tests {
         reloader.offer(Sources { server, client_roots: Default::default() }).unwrap();
         let answerer = Answerer { allocate: Arc::new(|_| unreachable!()), unallocated: tonic::Code::Ok };
         let (_phases, phase) = watch::channel(Phase::Serving);
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let (stream, start) = (net::accept(&listener).await, Instant::now());
+        let mut listener = Listener::sharing(TcpListener::bind("127.0.0.1:0").await.unwrap(), 4);
+        let _client = TcpStream::connect(listener.address().unwrap()).await.unwrap();
+        let ((stream, visit), start) = (listener.accept().await, Instant::now());
 
-        Connection { answerer, health: HealthReporter::new(), tls, phase }.serve(stream).await;
+        Connection { answerer, intake: Intake::new(1), health: HealthReporter::new(), tls, phase }
+            .serve(stream, visit)
+            .await;
         start.elapsed()
     }
 

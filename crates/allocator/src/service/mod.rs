@@ -8,6 +8,7 @@ mod rest;
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use regatta_input::{Intake, Listener};
 use regatta_runtime::{Manager, Shutdown};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -16,10 +17,12 @@ use self::{
     answer::Answerer,
     connection::{Connection, Phase},
 };
-use crate::{Outcome, Request, net, proto::allocation_service_server::SERVICE_NAME, tls, wire};
+use crate::{Outcome, Request, proto::allocation_service_server::SERVICE_NAME, tls, wire};
 
 /// The empty name stands for the whole server.
 const HEALTH_NAMES: [&str; 2] = ["", SERVICE_NAME];
+/// Annotations, the one part that may be long, are limited to a quarter of this.
+const LARGEST_BODY_MIB: usize = 1;
 
 pub struct Service {
     pub listener: TcpListener,
@@ -49,7 +52,9 @@ impl Service {
 
     async fn serve(self, answerer: Answerer, shutdown: Shutdown) {
         let (phase, mut health) = (watch::Sender::new(Phase::Serving), HealthReporter::new());
-        let connection = Connection { answerer, health: health.clone(), tls: self.tls, phase: phase.subscribe() };
+        let (mut listener, intake) = (Listener::sharing(self.listener, 4), Intake::new(LARGEST_BODY_MIB));
+        let connection =
+            Connection { answerer, intake, health: health.clone(), tls: self.tls, phase: phase.subscribe() };
         report(&health, ServingStatus::Serving).await;
 
         let mut connections = JoinSet::new();
@@ -62,13 +67,13 @@ impl Service {
             });
             loop {
                 tokio::select! {
-                    stream = net::accept(&self.listener) => drop(connections.spawn(connection.clone().serve(stream))),
+                    (stream, visit) = listener.accept() => drop(connections.spawn(connection.clone().serve(stream, visit))),
                     Some(_) = connections.join_next() => {}
                     () = &mut unrouted => break,
                 }
             }
         }
-        drop(self.listener);
+        drop(listener);
         phase.send_replace(Phase::Closing);
         for name in HEALTH_NAMES {
             // This ends the watches, which would hold their connections open.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::proto::AllocationRequest;
+use crate::{net::MOST_WARNINGS, proto::AllocationRequest};
 
 impl AllocationRequest {
     /// Also gives a warning for each unknown field: a misspelt selector matches more than was meant.
@@ -10,11 +10,15 @@ impl AllocationRequest {
         if body.trim_ascii().is_empty() {
             return Ok(Default::default());
         }
-        let mut json = serde_json::from_slice(body).map_err(|error| format!("the body is not JSON: {error}"))?;
+        let mut json = regatta_input::json(body).map_err(|error| format!("the body is not JSON: {error}"))?;
         drop_nulls(&mut json);
 
         let mut warnings = Vec::new();
-        let mut warn = |path: serde_ignored::Path| warnings.push(format!("unknown field \"{path}\"").replace("?.", ""));
+        let mut warn = |path: serde_ignored::Path| {
+            if warnings.len() < MOST_WARNINGS {
+                warnings.push(format!("unknown field \"{path}\"").replace("?.", ""));
+            }
+        };
         let request = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(json, &mut warn));
         Ok((request.map_err(|error| format!("the body is no AllocationRequest: {error}"))?, warnings))
     }
@@ -31,7 +35,11 @@ pub(super) fn drop_nulls(json: &mut Value) {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*};
+    use prost::Message;
+
     use super::*;
+    use crate::Request;
 
     fn read(body: &str) -> Result<(AllocationRequest, Vec<String>), String> {
         AllocationRequest::from_json(body.as_bytes())
@@ -53,5 +61,31 @@ mod tests {
         let error = read(r#"{"gameServerSelectors": [{"gameServerState": "Ready"}]}"#).unwrap_err();
         assert!(error.contains("gameServerSelectors[0].gameServerState") && error.contains("READY"), "{error}");
         assert!(read("{").unwrap_err().starts_with("the body is not JSON"));
+    }
+
+    /// Shaped like a request often enough that many are read.
+    fn body() -> impl Strategy<Value = Value> {
+        const KEYS: &str = "namespace|scheduling|gameServerSelectors|matchLabels|counters|lists|amount|capacity|metadata|labels|priorities|key";
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            "1|-9223372036854775809|Distributed|é".prop_map(Value::from),
+            prop_oneof![0..2i64, any::<i64>()].prop_map(Value::from),
+        ];
+        let object = |inner: BoxedStrategy<Value>| vec((KEYS, inner), 0..3).prop_map(Value::from_iter);
+        let value = leaf.prop_recursive(3, 12, 2, move |inner| {
+            prop_oneof![object(inner.clone()), vec(inner, 0..2).prop_map(Value::from)]
+        });
+        object(value.boxed())
+    }
+
+    proptest! {
+        #[test]
+        fn what_is_read_means_the_same_in_json_and_in_protobuf(body in body()) {
+            if let Ok((request, _)) = read(&body.to_string()) {
+                prop_assert_eq!(read(&serde_json::to_string(&request).unwrap()), Ok((request.clone(), Vec::new())));
+                let over_grpc = AllocationRequest::decode(&*request.encode_to_vec()).unwrap();
+                prop_assert_eq!(Request::from(over_grpc).body, Request::from(request).body);
+            }
+        }
     }
 }

@@ -1,5 +1,5 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use regatta_model::names;
+use regatta_model::{MOST_CONDITIONS, names};
 
 use super::{CounterAction, GameServerAllocation, Selector};
 use crate::{FieldError, GameServerState, field::Errors};
@@ -9,6 +9,11 @@ impl GameServerAllocation {
     pub fn validate(&self) -> Vec<FieldError> {
         let spec = &self.spec;
         Errors::collect(|errors| {
+            let selectors = spec.selectors.iter().chain(&spec.preferred).chain(&spec.required);
+            if selectors.map(Selector::conditions).sum::<usize>() + spec.priorities.len() > MOST_CONDITIONS {
+                let detail = format!("a request may have at most {MOST_CONDITIONS} conditions");
+                return errors.push(FieldError::forbidden("spec", detail));
+            }
             if let Some(required) = &spec.required {
                 required.check("spec.required", errors);
             }
@@ -34,6 +39,10 @@ impl GameServerAllocation {
 }
 
 impl Selector {
+    fn conditions(&self) -> usize {
+        1 + self.match_labels.len() + self.match_expressions.len() + self.counters.len() + self.lists.len()
+    }
+
     fn check(&self, path: &str, errors: &mut Errors) {
         check_label_selector(&self.labels(), path, errors);
         if !matches!(self.state(), GameServerState::Ready | GameServerState::Allocated) {

@@ -90,3 +90,50 @@ impl CronDateTime for Local {
         self.0.cmp(&other.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::tz::TimeZone;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const FIELD: &str =
+        r"\*|\*/[0-9]{1,2}|[0-9]|[1-5]-[0-7]|[0-9]/[0-9]|[1-9],[1-9]|[-0-9*/,?#LW+é]{1,4}|MON|[0-9]{20}";
+
+    proptest! {
+        #[test]
+        fn a_duration_is_the_sum_of_its_parts(hours in 0..2_000_000i64, minutes in 0..999i64, seconds in 0..999i64, sign in "[-+]?") {
+            let length = SignedDuration::from_secs(hours * 3600 + minutes * 60 + seconds);
+            let parsed = parse_duration(&format!("{sign}{hours}h{minutes}m{seconds}s"));
+            prop_assert_eq!(parsed, Some(if sign == "-" { -length } else { length }));
+        }
+
+        #[test]
+        fn no_gap_overflows(gap in r"-?([0-9.]{1,21}(h|m|s|ns|µs|é)){1,3}") {
+            let start = Timestamp::UNIX_EPOCH.to_zoned(TimeZone::UTC);
+            let next = Cron::parse(&format!("@every {gap}")).ok().and_then(|cron| cron.first_after(start));
+            prop_assert!(next.is_none_or(|next| Some(next.as_duration()) == parse_duration(&gap)));
+        }
+
+        #[test]
+        fn the_next_start_is_the_first_minute_that_fits(minute in 0..60i64, step in 1..30usize, hour in 0..24i64, now in 0..4_000_000_000i64) {
+            let minutes = Vec::from_iter((minute..60).step_by(step));
+            let expected = (now / 60 + 1..).find(|at| minutes.contains(&(at % 60)) && at / 60 % 24 >= hour);
+            let cron = Cron::parse(&format!("{minute}/{step} {hour}-23 * * *")).unwrap();
+            let next = cron.first_after(Timestamp::from_second(now).unwrap().to_zoned(TimeZone::UTC));
+            prop_assert_eq!(next.map(Timestamp::as_second), expected.map(|at| at * 60));
+        }
+
+        #[test]
+        fn any_fields_are_refused_or_lead_forward(
+            fields in prop::collection::vec(prop_oneof![Just("*".to_owned()), FIELD], 5),
+            zone in "UTC|Europe/Paris|Australia/Lord_Howe|Pacific/Apia",
+            now in 0..4_000_000_000i64,
+        ) {
+            let now = Timestamp::from_second(now).unwrap();
+            let next = Cron::parse(&fields.join(" ")).ok().and_then(|cron| cron.first_after(now.in_tz(&zone).unwrap()));
+            prop_assert!(next.is_none_or(|next| next > now));
+        }
+    }
+}

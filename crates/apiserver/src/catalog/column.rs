@@ -1,6 +1,7 @@
 //! The columns of `kubectl get`.
 
 use jiff::Timestamp;
+use regatta_input::Printable;
 use serde_json::{Value, json};
 
 use crate::{json, jsonpath::JsonPath};
@@ -56,7 +57,7 @@ impl Column {
     pub(crate) fn heading(&self) -> Value {
         let Self { name, of_type, description, priority, .. } = self;
         json!({
-            "name": name, "type": of_type, "format": "",
+            "name": Printable(name).to_string(), "type": of_type, "format": "",
             "description": description, "priority": priority,
         })
     }
@@ -64,7 +65,7 @@ impl Column {
     pub(crate) fn cell(&self, object: &Value, now: Timestamp) -> Value {
         match (self.of_type.as_str(), (self.read)(object)) {
             ("date", Value::String(time)) => age(&time, now).into(),
-            ("string", value) if !value.is_null() => json::plain(&value).into(),
+            ("string", value) if !value.is_null() => Printable(json::plain(&value)).to_string().into(),
             ("integer" | "number", value @ Value::Number(_)) => value,
             ("boolean", value @ Value::Bool(_)) => value,
             _ => Value::Null,

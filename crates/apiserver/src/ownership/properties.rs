@@ -2,12 +2,18 @@
 
 use fastrand::Rng;
 use jiff::Timestamp;
+use proptest::prelude::{ProptestConfig, prop_assert_eq, proptest};
 use serde_json::{Value, json};
 
 use super::{FieldSet, Intent, Layout, Ledger, Manager, Operation, changes::Changes};
+use crate::arbitrary;
 
-const SEEDS: u64 = 200;
 const WRITES: usize = 20;
+
+/// `PROPTEST_CASES` asks for more.
+fn seeds() -> u64 {
+    ProptestConfig::default().cases.into()
+}
 
 fn layout() -> Layout {
     let number = json!({"type": "integer"});
@@ -65,7 +71,7 @@ fn present(object: &Value, layout: &Layout) -> FieldSet {
 fn an_apply_gets_its_way_reports_what_it_takes_and_is_idempotent() {
     let (layout, now) = (layout(), Timestamp::UNIX_EPOCH);
     let (mut contested, mut peaceful) = (0, 0);
-    for seed in 0..SEEDS {
+    for seed in 0..seeds() {
         let rng = &mut Rng::with_seed(seed);
         let (mut live, mut ledger) = (json!({}), Ledger::default());
         for _ in 0..WRITES {
@@ -104,13 +110,13 @@ fn an_apply_gets_its_way_reports_what_it_takes_and_is_idempotent() {
             assert_eq!(Ledger::decode(&ledger.encode("v1")).as_ref(), Some(&ledger), "seed {seed}");
         }
     }
-    assert!(contested > SEEDS && peaceful > SEEDS, "both outcomes are common: {contested} and {peaceful}");
+    assert!(contested > seeds() && peaceful > seeds(), "both outcomes are common: {contested} and {peaceful}");
 }
 
 #[test]
 fn no_value_is_left_once_every_applier_has_withdrawn() {
     let (layout, nothing) = (layout(), json!({}));
-    for seed in 0..SEEDS {
+    for seed in 0..seeds() {
         let rng = &mut Rng::with_seed(seed);
         let mut writes: Vec<_> = (0..WRITES).map(|_| (manager(rng, Operation::Apply), object(rng))).collect();
         writes.extend(writes.clone().into_iter().map(|(manager, _)| (manager, nothing.clone())));
@@ -119,5 +125,33 @@ fn no_value_is_left_once_every_applier_has_withdrawn() {
             (live, _) = ledger.apply(&manager, &live, &Intent::new(&sent, &layout).unwrap(), Timestamp::UNIX_EPOCH);
         }
         assert!(ledger.is_empty() && live == nothing, "seed {seed}: {live}");
+    }
+}
+
+const STEPS: &str = r#"\.|f:|f:a|f:é|v:1|v: ?"a"|v:\{"b":1,"a":2\}|k:\{\}|k:\{"a": ?1\}|k:1|x"#;
+const FIELDS: &str = "pair|whole|map|free|list|set|keyed|k|a";
+
+proptest! {
+    #[test]
+    fn a_set_that_can_be_read_can_be_shown_and_written_back(sent in arbitrary::json(STEPS)) {
+        /// Every leaf of a set is `{}`.
+        fn hollow(value: &Value) -> Value {
+            crate::json::entries(value).map(|(step, inner)| (step, hollow(inner))).collect()
+        }
+        for set in [FieldSet::decode(&sent), FieldSet::decode(&hollow(&sent))].into_iter().flatten() {
+            prop_assert_eq!(set.paths().count() == 0, set.is_empty());
+            prop_assert_eq!(FieldSet::decode(&set.encode()), Some(set));
+        }
+    }
+
+    #[test]
+    fn values_of_any_shape_leave_a_ledger_that_can_be_stored(live in arbitrary::json(FIELDS), sent in arbitrary::json(FIELDS), field in FIELDS) {
+        let (layout, rng, now) = (layout(), &mut Rng::with_seed(0), Timestamp::UNIX_EPOCH);
+        let (live, sent, mut ledger) = (json!({&field: live}), json!({&field: sent}), Ledger::default());
+        ledger.update(&manager(rng, Operation::Update), &json!({}), &live, &layout, now);
+        if let Ok(intent) = Intent::new(&sent, &layout) {
+            ledger.apply(&manager(rng, Operation::Apply), &live, &intent, now);
+        }
+        prop_assert_eq!(Ledger::decode(&ledger.encode("v1")), Some(ledger));
     }
 }

@@ -1,11 +1,16 @@
 //! Strategic merge patch: a merge patch in which some lists merge by a key.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 
 use crate::{
     failure::{self, Outcome},
     json::items,
 };
+
+/// Merging takes time by the square of this.
+const MAX_ITEMS: usize = 5000;
 
 /// How the items of a list are told apart.
 #[derive(Clone, Copy)]
@@ -64,7 +69,8 @@ pub(super) fn merge(original: Value, patch: &Value) -> Outcome<Value> {
         _ => Map::new(),
     };
     if let Some(kept) = changes.get("$retainKeys") {
-        fields.retain(|name, _| items(kept).iter().any(|kept| kept == name));
+        let kept: HashSet<_> = items(kept).iter().filter_map(Value::as_str).collect();
+        fields.retain(|name, _| kept.contains(name.as_str()));
     }
     for (name, change) in changes.iter().filter(|(name, _)| !name.starts_with('$')) {
         let current = fields.remove(name).unwrap_or_default();
@@ -77,7 +83,7 @@ pub(super) fn merge(original: Value, patch: &Value) -> Outcome<Value> {
         }
     }
     for (directive, argument) in changes {
-        apply_list_directive(&mut fields, directive, items(argument));
+        apply_list_directive(&mut fields, directive, items(argument))?;
     }
     Ok(fields.into())
 }
@@ -87,6 +93,7 @@ fn merge_list(original: &Value, changes: &[Value], identity: Identity) -> Outcom
     if changes.iter().any(is_replace) {
         return Ok(changes.iter().filter(|item| !is_replace(item)).cloned().collect());
     }
+    check_length(items(original), changes)?;
     let mut list = items(original).to_vec();
     // As in Kubernetes, a new item goes ahead of the items that the patch does not mention.
     let mut next = 0;
@@ -106,9 +113,10 @@ fn merge_list(original: &Value, changes: &[Value], identity: Identity) -> Outcom
     Ok(list.into())
 }
 
-fn apply_list_directive(fields: &mut Map<String, Value>, directive: &str, argument: &[Value]) {
-    let Some((verb, name)) = directive.split_once('/') else { return };
-    let Some(Value::Array(list)) = fields.get_mut(name) else { return };
+fn apply_list_directive(fields: &mut Map<String, Value>, directive: &str, argument: &[Value]) -> Outcome<()> {
+    let Some((verb, name)) = directive.split_once('/') else { return Ok(()) };
+    let Some(Value::Array(list)) = fields.get_mut(name) else { return Ok(()) };
+    check_length(list, argument)?;
     let identity = Identity::of_list(name).unwrap_or(Identity::Whole);
     match verb {
         "$deleteFromPrimitiveList" => list.retain(|item| !argument.contains(item)),
@@ -123,6 +131,14 @@ fn apply_list_directive(fields: &mut Map<String, Value>, directive: &str, argume
         }
         _ => {}
     }
+    Ok(())
+}
+
+fn check_length(list: &[Value], changes: &[Value]) -> Outcome<()> {
+    if list.len().max(changes.len()) > MAX_ITEMS {
+        return Err(failure::too_large(format!("a strategic merge patch merges lists of at most {MAX_ITEMS} items")));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

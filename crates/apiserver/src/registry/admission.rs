@@ -9,7 +9,7 @@ use crate::{
     Grant,
     catalog::{Nature, Resource},
     failure::{self, Failure, Outcome},
-    fault::Fault,
+    fault::{Fault, MAX_FAULTS},
     hooks::{Hook, Review, Webhook},
     json,
     kinds::{DEFINITIONS, definition},
@@ -76,7 +76,7 @@ impl<'a> Request<'a> {
         if !object.is_object() {
             return Err(self.undecodable("it is not an object"));
         }
-        json::check_depth(object, 0)?;
+        json::check_shape(object, 0)?;
         for (field, wanted) in [("apiVersion", resource.api_version()), ("kind", resource.kind.clone())] {
             json::set_default(object, field, wanted.as_str());
             if object[field] != wanted {
@@ -88,7 +88,7 @@ impl<'a> Request<'a> {
         let mut unknown = (rules.decode)(object).map_err(|why| self.undecodable(&why))?;
         (rules.set_defaults)(object);
         if let Nature::Custom { schema, .. } = &resource.nature {
-            unknown.extend(schema.prune_and_default(object));
+            unknown.extend(schema.prune_and_default(object)?);
         }
         let namespace = json::text(&object["metadata"]["namespace"]);
         if resource.namespaced && !namespace.is_empty() && namespace != self.namespace {
@@ -159,6 +159,7 @@ impl Registry {
             if causes.is_empty() && faults.is_empty() {
                 return Err(refusal);
             }
+            faults.truncate(MAX_FAULTS);
             causes.retain(|cause| faults.iter().all(|known| known.field != cause.field));
             faults.extend(causes);
         }

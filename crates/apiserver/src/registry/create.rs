@@ -36,7 +36,7 @@ impl Registry {
 
         let mut attempts_left = if metadata::name(&sent).is_empty() { NAME_ATTEMPTS } else { 1 };
         loop {
-            let object = prepare(request, sent.clone());
+            let object = prepare(request, sent.clone())?;
             self.validate(request, &object, None).await?;
             let key = request.resource.key(request.namespace, metadata::name(&object));
             let containers = self.open_containers(request, &key.name)?;
@@ -86,7 +86,7 @@ impl Registry {
     }
 }
 
-fn prepare(request: &Request, mut object: Value) -> Value {
+fn prepare(request: &Request, mut object: Value) -> Outcome<Value> {
     let rules = request.resource.rules();
     metadata::stamp(&mut object, Timestamp::now());
     if rules.has_generation {
@@ -96,15 +96,16 @@ fn prepare(request: &Request, mut object: Value) -> Value {
         json::set(&mut object, "status", Value::Null);
     }
     (rules.prepare)(&mut object, None);
-    default_status(request, &mut object);
-    object
+    default_status(request, &mut object)?;
+    Ok(object)
 }
 
 /// Kubernetes applies defaults when it reads, so a status that was dropped comes back defaulted.
-fn default_status(request: &Request, object: &mut Value) {
+fn default_status(request: &Request, object: &mut Value) -> Outcome<()> {
     if let Nature::Custom { schema, .. } = &request.resource.nature
         && request.resource.has_status
     {
-        schema.prune_and_default(object);
+        schema.prune_and_default(object)?;
     }
+    Ok(())
 }

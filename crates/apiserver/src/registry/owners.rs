@@ -46,7 +46,7 @@ pub(super) fn stored(object: &Value) -> Ledger {
 
 pub(super) fn record(ledger: &Ledger, object: &mut Value, resource: &Resource) -> Outcome<()> {
     let entries = if ledger.is_empty() { Value::Null } else { ledger.encode(&resource.api_version()) };
-    json::check_depth(&entries, 2)?;
+    json::check_shape(&entries, 2)?;
     json::set(object, MANAGED_FIELDS, entries);
     Ok(())
 }

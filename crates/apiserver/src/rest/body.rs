@@ -1,24 +1,22 @@
 //! Request bodies.
 
-use std::time::Duration;
+use std::fmt::Display;
 
 use bytes::Bytes;
 use http::{HeaderMap, header::CONTENT_TYPE};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use regatta_input::{BodyError, Claim, Intake, manifest};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tower::BoxError;
 
 use super::protobuf;
 use crate::{
     catalog::{Nature, Resource},
-    failure::{self, Outcome},
+    failure::{self, Failure, Outcome},
     json::MAX_BYTES,
     patch::Patch,
 };
 
 const APPLY: &str = "application/apply-patch+yaml";
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Payload {
     /// In lower case, without parameters.
@@ -27,21 +25,20 @@ pub(super) struct Payload {
 }
 
 impl Payload {
-    pub(super) async fn read<B>(headers: &HeaderMap, body: B) -> Outcome<Self>
+    pub(super) async fn read<B>(headers: &HeaderMap, body: B, intake: &Intake) -> Outcome<(Self, Claim)>
     where
-        B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>>,
+        B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
         let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = content_type.and_then(|text| text.split(';').next()).unwrap_or_default();
         let media_type = media_type.trim().to_ascii_lowercase();
-        match tokio::time::timeout(READ_TIMEOUT, Limited::new(body, MAX_BYTES).collect()).await {
-            Ok(Ok(collected)) => Ok(Self { media_type, bytes: collected.to_bytes() }),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                Err(failure::too_large(format!("limit is {MAX_BYTES}")))
-            }
-            Ok(Err(error)) => Err(failure::bad_request(format!("cannot read the body: {error}"))),
-            Err(_) => Err(failure::new(408, "Timeout", "the body did not arrive in time")),
-        }
+        let (bytes, claim) = intake.read(body).await.map_err(|error| match error {
+            BodyError::Busy => failure::too_many_requests(error),
+            BodyError::TooLarge { .. } => failure::too_large(format!("limit is {MAX_BYTES}")),
+            BodyError::TooSlow => failure::new(408, "Timeout", error),
+            BodyError::Broken(_) => failure::bad_request(error),
+        })?;
+        Ok((Self { media_type, bytes }, claim))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -63,10 +60,8 @@ impl Payload {
         self.media_type == APPLY
     }
 
-    /// Most clients send JSON, which is YAML too but has a faster parser.
     pub(super) fn yaml(&self) -> Outcome<Value> {
-        let parsed = serde_json::from_slice(&self.bytes).or_else(|_| serde_saphyr::from_slice(&self.bytes));
-        parsed.map_err(|error| failure::bad_request(format!("the body is not valid YAML: {error}")))
+        manifest::read_body(&self.bytes).map_err(undecodable)
     }
 
     pub(super) fn patch(&self, resource: &Resource) -> Outcome<Patch> {
@@ -88,7 +83,10 @@ impl Payload {
     }
 
     fn json<T: DeserializeOwned>(&self) -> Outcome<T> {
-        serde_json::from_slice(&self.bytes)
-            .map_err(|error| failure::bad_request(format!("cannot decode the body: {error}")))
+        regatta_input::json(&self.bytes).map_err(undecodable)
     }
+}
+
+pub(super) fn undecodable(error: regatta_input::Error) -> Failure {
+    failure::bad_request(format!("cannot decode the body: {error}"))
 }

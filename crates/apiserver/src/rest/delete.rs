@@ -65,7 +65,7 @@ pub(super) async fn collection(
     route: &Route,
     query: &Query,
     body: &Payload,
-    view: &View,
+    view: View,
 ) -> Outcome<Reply> {
     let options = read_options(request, query, body)?;
     let page = list::select(&api.registry.store, request.resource, route, query)?;
@@ -77,7 +77,7 @@ pub(super) async fn collection(
     };
     let deletes = stream::iter(0..page.objects.len()).map(delete);
     deletes.buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
-    Ok(reply::whole(JSON, view.many(&page.objects, &page.metadata)))
+    Ok(view.many(page.objects, &page.metadata))
 }
 
 /// The options come in the body, or else in the query.

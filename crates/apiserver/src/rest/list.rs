@@ -6,11 +6,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{
-    Query, Reply, Route,
-    reply::{self, JSON},
-    view::View,
-};
+use super::{Query, Reply, Route, view::View};
 use crate::{
     catalog::Resource,
     failure::{self, Outcome},
@@ -32,9 +28,9 @@ struct Cursor {
     name: String,
 }
 
-pub(super) fn serve(store: &Store, route: &Route, query: &Query, view: &View) -> Outcome<Reply> {
+pub(super) fn serve(store: &Store, route: &Route, query: &Query, view: View) -> Outcome<Reply> {
     let page = select(store, &view.resource, route, query)?;
-    Ok(reply::whole(JSON, view.many(&page.objects, &page.metadata)))
+    Ok(view.many(page.objects, &page.metadata))
 }
 
 pub(super) fn scope(resource: &Resource, route: &Route) -> Scope {

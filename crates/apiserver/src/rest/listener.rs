@@ -7,10 +7,11 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
+use regatta_input::{LARGEST_HEAD, Listener, Visit};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Notify,
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
@@ -25,36 +26,32 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 /// How long replies that are under way may take once the server stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+const MAX_STREAMS: u32 = 1000;
 
-pub(crate) async fn run(listener: TcpListener, tls: TlsAcceptor, api: Arc<Api>, tasks: TaskTracker) {
-    while let Some(accepted) = api.stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, _)) => drop(tasks.spawn(serve(stream, tls.clone(), api.clone()))),
-            Err(error) => {
-                // Usually there are no file descriptors left, and trying at once would spin.
-                tracing::warn!(%error, "the API server cannot accept a connection");
-                sleep(ACCEPT_RETRY_DELAY).await;
-            }
-        }
+pub(crate) async fn run(socket: TcpListener, tls: TlsAcceptor, api: Arc<Api>, tasks: TaskTracker) {
+    let mut listener = Listener::sharing(socket, 2);
+    while let Some((stream, visit)) = api.stop.run_until_cancelled(listener.accept()).await {
+        tasks.spawn(visit.clone().host(serve(stream, visit, tls.clone(), api.clone())));
     }
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, api: Arc<Api>) {
-    // It fails only on a socket that is already dead, which the handshake will find.
-    let _ = stream.set_nodelay(true);
+async fn serve(stream: TcpStream, visit: Visit, tls: TlsAcceptor, api: Arc<Api>) {
     let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
     let Some(Ok(Ok(stream))) = api.stop.run_until_cancelled(handshake).await else { return };
 
     let first_request = Notify::new();
     let service = service_fn(|request| {
         first_request.notify_one();
-        let api = api.clone();
-        async move { Ok::<_, Infallible>(api.handle(request, Origin::Network).await) }
+        let (api, visit) = (api.clone(), visit.clone());
+        async move { Ok::<_, Infallible>(api.handle(request, Origin::Network(&visit)).await) }
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    http.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).max_concurrent_streams(1000);
+    http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(LARGEST_HEAD as usize);
+    http.http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(LARGEST_HEAD);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = connection.as_mut() => {}

@@ -10,20 +10,22 @@ mod openapi;
 mod protobuf;
 mod query;
 pub(crate) mod reply;
+mod room;
 mod route;
 mod verbs;
 mod view;
 pub(crate) mod watch;
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use bytes::Bytes;
 use http::{Method, header::AUTHORIZATION, request::Parts};
+use http_body_util::BodyExt;
+use regatta_input::Visit;
 use tokio_util::sync::CancellationToken;
-use tower::BoxError;
 
 pub use self::route::Verb;
-pub(crate) use self::{query::Query, reply::Reply, route::Route};
+pub(crate) use self::{query::Query, reply::Reply, room::Room, route::Route};
 use crate::{
     auth::{Caller, Tokens},
     failure::{self, Outcome},
@@ -35,21 +37,23 @@ pub(crate) struct Api {
     pub(crate) registry: Arc<Registry>,
     pub(crate) tokens: Tokens,
     pub(crate) pod_logs: Option<Hook<LogRequest, LogStream>>,
+    pub(crate) network_room: Room,
+    pub(crate) in_process_room: Room,
     pub(crate) stop: CancellationToken,
 }
 
 /// How a request reached the server.
 #[derive(Clone, Copy)]
-pub(crate) enum Origin {
-    Network,
+pub(crate) enum Origin<'a> {
+    Network(&'a Visit),
     /// From the embedding program, which needs no credential.
     InProcess,
 }
 
 impl Api {
-    pub(crate) async fn handle<B>(&self, request: http::Request<B>, origin: Origin) -> Reply
+    pub(crate) async fn handle<B>(&self, request: http::Request<B>, origin: Origin<'_>) -> Reply
     where
-        B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>>,
+        B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
         let (head, body) = request.into_parts();
         let mut warnings = Vec::new();
@@ -58,13 +62,17 @@ impl Api {
         reply::with_warnings(reply, &warnings)
     }
 
-    async fn answer<B>(&self, head: &Parts, body: B, origin: Origin, warnings: &mut Vec<String>) -> Outcome<Reply>
+    async fn answer<B>(&self, head: &Parts, body: B, origin: Origin<'_>, warnings: &mut Vec<String>) -> Outcome<Reply>
     where
-        B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>>,
+        B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
-        let caller = match origin {
-            Origin::InProcess => Caller::Admin,
-            Origin::Network => self.authenticate(head).ok_or_else(failure::unauthorized)?,
+        let (caller, room) = match origin {
+            Origin::InProcess => (Caller::Admin, &self.in_process_room),
+            Origin::Network(visit) => {
+                let caller = self.authenticate(head).ok_or_else(failure::unauthorized)?;
+                visit.trust();
+                (caller, &self.network_room)
+            }
         };
         if self.stop.is_cancelled() {
             return Err(failure::stopping());
@@ -82,8 +90,12 @@ impl Api {
         };
         let grant = if let Caller::Pod(grant) = &caller { Some(grant) } else { None };
         grant.map_or(Ok(()), |grant| route.authorise(grant))?;
-        let body = self.unless_stopped(body::Payload::read(&head.headers, body)).await?;
-        verbs::serve(self, grant, &head.headers, &route, &query, &body, warnings).await
+        let (body, mut claim) = self.unless_stopped(body::Payload::read(&head.headers, body, &room.intake)).await?;
+        if route.verb == Verb::Watch {
+            claim = room.watches.claim().ok_or_else(|| failure::too_many_requests("too many watches are open"))?;
+        }
+        let reply = verbs::serve(self, grant, &head.headers, &route, &query, &body, warnings).await?;
+        Ok(claim.until_sent(reply).map(BodyExt::boxed_unsync))
     }
 
     fn authenticate(&self, head: &Parts) -> Option<Caller> {

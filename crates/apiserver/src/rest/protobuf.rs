@@ -7,6 +7,7 @@ use prost::Message;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
+use super::body::undecodable;
 use crate::{
     failure::{self, Outcome},
     json,
@@ -32,7 +33,9 @@ pub(super) fn decode(body: &[u8]) -> Outcome<Value> {
 
 fn convert<M: Message + Default + Serialize>(raw: &[u8]) -> Outcome<Value> {
     let message = M::decode(raw).map_err(failure::bad_request)?;
-    let mut value = serde_json::to_value(message).map_err(failure::internal)?;
+    // By way of text, so that the limit on values holds before any is built.
+    let text = serde_json::to_vec(&message).map_err(failure::internal)?;
+    let mut value = regatta_input::json(&text).map_err(undecodable)?;
     if let Value::Object(fields) = &mut value {
         fields.retain(|_, field| !json::is_empty(field));
     }
@@ -164,4 +167,48 @@ struct Preconditions {
     uid: Option<String>,
     #[prost(string, optional, tag = "2")]
     resource_version: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        collection::{btree_map, vec},
+        prelude::*,
+        sample::Index,
+    };
+    use serde_json::json;
+
+    use super::*;
+
+    fn body(kind: &str, raw: Vec<u8>) -> Vec<u8> {
+        [MAGIC, &Envelope { type_meta: Some(TypeMeta { kind: kind.into() }), raw }.encode_to_vec()].concat()
+    }
+
+    #[test]
+    fn empty_messages_cannot_make_a_small_body_large() {
+        let owner_references = std::iter::repeat_with(OwnerReference::default).take(50_000).collect();
+        let namespace = Namespace { metadata: Some(ObjectMeta { owner_references, ..Default::default() }), spec: None };
+        let refusal = decode(&body("Namespace", namespace.encode_to_vec())).unwrap_err();
+        assert!(refusal.message.contains("keys and values"), "{refusal:?}");
+    }
+
+    proptest! {
+        #[test]
+        fn a_secret_arrives_whole_and_a_damaged_one_is_an_object_or_a_refusal(
+            name in "\\PC{1,8}",
+            data in btree_map("(?s).{0,4}", vec(any::<u8>(), 0..8), 1..4),
+            kind in "Secret|ConfigMap|Namespace|DeleteOptions",
+            damage in vec(any::<(Index, u8)>(), 0..4),
+        ) {
+            let metadata = Some(ObjectMeta { name: name.clone(), ..Default::default() });
+            let raw = Secret { metadata, data: data.clone(), ..Default::default() }.encode_to_vec();
+            let secret = decode(&body("Secret", raw.clone())).unwrap();
+            let encoded = Value::from_iter(data.iter().map(|(key, bytes)| (key, BASE64.encode(bytes))));
+            prop_assert_eq!((&secret["metadata"]["name"], &secret["data"]), (&json!(name), &encoded));
+
+            let mut damaged = body(&kind, raw);
+            damage.into_iter().for_each(|(place, byte)| *place.get_mut(&mut damaged) = byte);
+            prop_assert!(decode(&damaged).map_or_else(|refusal| matches!(refusal.code, 400 | 415), |object| object.is_object()));
+        }
+    }
 }

@@ -85,11 +85,11 @@ async fn on_collection(
     view: View,
 ) -> Outcome<Reply> {
     match route.verb {
-        Verb::List => list::serve(&api.registry.store, route, query, &view),
+        Verb::List => list::serve(&api.registry.store, route, query, view),
         Verb::Watch => watch::serve(api, route, query, view),
         Verb::Create => api.registry.create(request, body.object()?).await.map(|new| reply::created(view.item(&new))),
         Verb::DeleteCollection if !request.resource.is(NAMESPACES) => {
-            delete::collection(api, request, route, query, body, &view).await
+            delete::collection(api, request, route, query, body, view).await
         }
         _ => Err(unsupported(route)),
     }

@@ -3,12 +3,17 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use http::{HeaderMap, header::ACCEPT};
 use jiff::Timestamp;
+use regatta_input::Printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Query, Verb};
+use super::{
+    Query, Reply, Verb,
+    reply::{self, JSON},
+};
 use crate::{
     catalog::Resource,
     failure::{self, Outcome},
@@ -19,6 +24,8 @@ use crate::{
 const META_V1: &str = "meta.k8s.io/v1";
 const PARTIAL: &str = "PartialObjectMetadata";
 const PARTIAL_LIST: &str = "PartialObjectMetadataList";
+/// All of a list that comes after its last entry.
+const TAIL: &[u8] = b"]}";
 
 pub(super) struct View {
     pub(super) resource: Arc<Resource>,
@@ -73,9 +80,9 @@ impl View {
     pub(super) fn one(&self, object: &Arc<Object>) -> Bytes {
         match self.form {
             Form::Objects | Form::Metadata => self.item(&object.json),
-            Form::Table(include) => {
-                let metadata = json!({"resourceVersion": object.version.to_string()});
-                self.table(std::slice::from_ref(object), &metadata, include)
+            Form::Table(_) => {
+                let head = self.head(&json!({"resourceVersion": object.version.to_string()}));
+                [head.as_bytes(), &self.entry(object), TAIL].concat().into()
             }
         }
     }
@@ -91,31 +98,22 @@ impl View {
         partial_object(&head.metadata).to_string().into()
     }
 
-    pub(super) fn many(&self, objects: &[Arc<Object>], metadata: &Value) -> Bytes {
-        let (api_version, kind) = match self.form {
-            Form::Table(include) => return self.table(objects, metadata, include),
-            Form::Metadata => (json!(META_V1), json!(PARTIAL_LIST)),
-            Form::Objects => (json!(self.resource.api_version()), json!(self.resource.list_kind)),
-        };
-        let head = format!(r#"{{"apiVersion":{api_version},"kind":{kind},"metadata":{metadata},"items":["#);
-        let size: usize = objects.iter().map(|object| object.json.len() + 1).sum();
-        let mut list = Vec::with_capacity(head.len() + size + 2);
-        list.extend_from_slice(head.as_bytes());
-        for (index, object) in objects.iter().enumerate() {
-            if index > 0 {
-                list.push(b',');
-            }
-            list.extend_from_slice(&self.item(&object.json));
-        }
-        list.extend_from_slice(b"]}");
-        list.into()
+    /// A list is encoded as it is read, so a reader that stalls keeps no copy of it in memory.
+    pub(super) fn many(self, objects: Vec<Arc<Object>>, metadata: &Value) -> Reply {
+        let head = self.head(metadata);
+        let entries = stream::iter(objects).enumerate().map(move |(index, object)| {
+            let separator: &[u8] = if index == 0 { b"" } else { b"," };
+            [separator, &self.entry(&object)].concat()
+        });
+        let parts = stream::iter([head.into_bytes()]).chain(entries).chain(stream::iter([TAIL.to_vec()]));
+        reply::stream(JSON, parts.map(|part| Ok(part.into())))
     }
 
     /// An object that holds nothing but this metadata.
     pub(super) fn bookmark(&self, metadata: &Value) -> Bytes {
         let Resource { kind, .. } = &*self.resource;
         match self.form {
-            Form::Table(include) => self.table(&[], metadata, include),
+            Form::Table(_) => [self.head(metadata).as_bytes(), TAIL].concat().into(),
             Form::Metadata => partial_object(metadata).to_string().into(),
             Form::Objects => {
                 let api_version = self.resource.api_version();
@@ -124,33 +122,39 @@ impl View {
         }
     }
 
-    fn table(&self, objects: &[Arc<Object>], metadata: &Value, include: Include) -> Bytes {
-        let (columns, now) = (&self.resource.columns, Timestamp::now());
+    /// All of a list that comes before its first entry.
+    fn head(&self, metadata: &Value) -> String {
+        let (api_version, kind, entries) = match self.form {
+            Form::Objects => (json!(self.resource.api_version()), json!(self.resource.list_kind), r#""items""#.into()),
+            Form::Metadata => (json!(META_V1), json!(PARTIAL_LIST), r#""items""#.into()),
+            Form::Table(_) => {
+                (json!(META_V1), json!("Table"), format!(r#""columnDefinitions":{},"rows""#, self.headings()))
+            }
+        };
+        format!(r#"{{"apiVersion":{api_version},"kind":{kind},"metadata":{metadata},{entries}:["#)
+    }
+
+    fn headings(&self) -> Value {
         // An Event's name tells a reader nothing.
         let priority = i32::from(self.resource.is(EVENTS));
         let name = json!({
             "name": "Name", "type": "string", "format": "name", "description": "", "priority": priority,
         });
-        let headings: Value = [name].into_iter().chain(columns.iter().map(|c| c.heading())).collect();
-        let row = |stored: &Arc<Object>| {
-            let object = stored.value();
-            let cells = columns.iter().map(|column| column.cell(&object, now));
-            let cells: Value = [json!(stored.key.name)].into_iter().chain(cells).collect();
-            let object = match include {
-                Include::Nothing => Value::Null,
-                Include::Object => object,
-                Include::Metadata => partial_object(&object["metadata"]),
-            };
-            json!({"cells": cells, "object": object})
+        [name].into_iter().chain(self.resource.columns.iter().map(|column| column.heading())).collect()
+    }
+
+    /// An item of a list, or a row of a Table.
+    fn entry(&self, stored: &Object) -> Bytes {
+        let Form::Table(include) = self.form else { return self.item(&stored.json) };
+        let (object, now) = (stored.value(), Timestamp::now());
+        let cells = self.resource.columns.iter().map(|column| column.cell(&object, now));
+        let cells: Value = [Printable(&stored.key.name).to_string().into()].into_iter().chain(cells).collect();
+        let object = match include {
+            Include::Nothing => Value::Null,
+            Include::Object => object,
+            Include::Metadata => partial_object(&object["metadata"]),
         };
-        let table = json!({
-            "apiVersion": META_V1,
-            "kind": "Table",
-            "metadata": metadata,
-            "columnDefinitions": headings,
-            "rows": objects.iter().map(row).collect::<Value>(),
-        });
-        table.to_string().into()
+        json!({"cells": cells, "object": object}).to_string().into()
     }
 }
 

@@ -6,16 +6,19 @@ mod validate;
 
 use std::collections::BTreeMap;
 
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use self::format::Format;
+use self::{format::Format, shape::Tally};
 use crate::{
     fault::{self, Fault, Path},
     json::{self, entries, items, text},
 };
 
 const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
+/// A pattern of a few bytes, such as `(a{999}){999}`, can compile to megabytes. A schema's share these equally.
+const MAX_PATTERN_BYTES: usize = 128 << 20;
+const MAX_BYTES_PER_PATTERN: usize = 10 << 20;
 
 #[derive(Debug, Default)]
 pub(crate) struct Schema {
@@ -66,14 +69,21 @@ impl Schema {
             let why = "must be object at the root";
             faults.push(fault::invalid(format!("{at}.type"), source["type"].clone(), why));
         }
-        Compiler { faults, structural: true }.schema(source, at)
+        let pattern_bytes = MAX_BYTES_PER_PATTERN.min(MAX_PATTERN_BYTES / count_patterns(source).max(1));
+        Compiler { faults, structural: true, pattern_bytes }.schema(source, at)
     }
+}
+
+fn count_patterns(source: &Value) -> usize {
+    let children = items(source).iter().chain(entries(source).map(|(_, child)| child));
+    usize::from(source["pattern"].is_string()) + children.map(count_patterns).sum::<usize>()
 }
 
 struct Compiler<'a> {
     faults: &'a mut Vec<Fault>,
     /// False below `allOf`, `anyOf`, `oneOf` and `not`, which only add constraints.
     structural: bool,
+    pattern_bytes: usize,
 }
 
 impl Compiler<'_> {
@@ -128,7 +138,7 @@ impl Compiler<'_> {
             "maxItems" => schema.item_count.max = count,
             "minLength" => schema.length.min = count,
             "maxLength" => schema.length.max = count,
-            "pattern" => match Regex::new(text(value)) {
+            "pattern" => match RegexBuilder::new(text(value)).size_limit(self.pattern_bytes).build() {
                 Ok(pattern) => schema.pattern = Some(pattern),
                 Err(error) => {
                     let why = format!("must be a valid regular expression, but isn't: {error}");
@@ -160,7 +170,7 @@ impl Compiler<'_> {
     }
 
     fn constraint(&mut self, source: &Value, at: &str) -> Schema {
-        Compiler { faults: self.faults, structural: false }.schema(source, at)
+        Compiler { faults: self.faults, structural: false, pattern_bytes: self.pattern_bytes }.schema(source, at)
     }
 
     fn check_structure(&mut self, schema: &Schema, source: &Value, at: &str) {
@@ -173,7 +183,7 @@ impl Compiler<'_> {
         if let Some(mut default) = schema.default.clone() {
             let at = format!("{at}.default");
             let at = Path::Field(&Path::Root, &at);
-            schema.shape(&mut default, at, &mut Vec::new());
+            schema.shape(&mut default, at, &mut Tally::default());
             schema.check(&default, None, at, self.faults);
         }
     }
@@ -257,7 +267,27 @@ mod tests {
             }},
         }}));
         let mut object = json!({"kind": "K", "f": {"gone": null, "kept": null, "reset": null, "typo": 1}});
-        assert_eq!(schema.prune_and_default(&mut object), ["f.typo"]);
+        assert_eq!(schema.prune_and_default(&mut object).unwrap(), ["f.typo"]);
         assert_eq!(object, json!({"kind": "K", "f": {"kept": null, "reset": "x", "deep": {"n": 1}}}));
+    }
+
+    #[test]
+    fn the_more_patterns_there_are_the_smaller_each_must_be() {
+        let faults_beside = |others: usize| {
+            let mut patterns = vec![json!({"pattern": "a"}); others];
+            patterns.push(json!({"pattern": "(a{100}){100}"}));
+            with_field(json!({"type": "string", "allOf": patterns})).1
+        };
+        assert_eq!(faults_beside(10), []);
+        assert!(faults_beside(1000)[0].message.contains("exceeds size limit"));
+    }
+
+    #[test]
+    fn defaults_cannot_make_a_small_object_huge() {
+        let item = json!({"type": "object", "properties": {"a": {"type": "string", "default": "x".repeat(1 << 16)}}});
+        let (schema, _) = with_field(json!({"type": "array", "items": item}));
+        let mut object = json!({"f": vec![json!({}); 100_000]});
+        assert_eq!(schema.prune_and_default(&mut object).unwrap_err().code, 413);
+        assert!(object.to_string().len() < 4 << 20);
     }
 }

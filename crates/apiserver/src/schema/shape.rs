@@ -3,25 +3,49 @@
 use serde_json::{Map, Value};
 
 use super::Schema;
-use crate::fault::Path;
+use crate::{
+    failure::{self, Outcome},
+    fault::{MAX_FAULTS, Path},
+    json::MAX_BYTES,
+};
+
+/// What shaping one object has come to so far.
+#[derive(Default)]
+pub(super) struct Tally {
+    unknown: Vec<String>,
+    default_bytes: usize,
+}
+
+impl Tally {
+    /// A default goes into every item of a list, so a small object can ask for any amount.
+    fn afford(&mut self, name: &str, default: &Value) -> bool {
+        if self.default_bytes <= MAX_BYTES {
+            self.default_bytes += name.len() + default.to_string().len();
+        }
+        self.default_bytes <= MAX_BYTES
+    }
+}
 
 impl Schema {
     /// Drops unknown fields and forbidden nulls, and fills in defaults. Returns the paths of the
     /// unknown fields.
-    pub(crate) fn prune_and_default(&self, object: &mut Value) -> Vec<String> {
-        let mut unknown = Vec::new();
-        self.shape(object, Path::Root, &mut unknown);
-        unknown
+    pub(crate) fn prune_and_default(&self, object: &mut Value) -> Outcome<Vec<String>> {
+        let mut tally = Tally::default();
+        self.shape(object, Path::Root, &mut tally);
+        if tally.default_bytes > MAX_BYTES {
+            return Err(failure::too_large(format!("defaults may add {MAX_BYTES} bytes")));
+        }
+        Ok(tally.unknown)
     }
 
-    pub(super) fn shape(&self, value: &mut Value, at: Path, unknown: &mut Vec<String>) {
+    pub(super) fn shape(&self, value: &mut Value, at: Path, tally: &mut Tally) {
         match value {
-            Value::Object(fields) => self.shape_fields(fields, at, unknown),
+            Value::Object(fields) => self.shape_fields(fields, at, tally),
             Value::Array(items) => {
                 let Some(schema) = &self.items else { return };
                 for (index, item) in items.iter_mut().enumerate() {
-                    schema.replace_null(item);
-                    schema.shape(item, Path::Index(&at, index), unknown);
+                    schema.replace_null(item, tally);
+                    schema.shape(item, Path::Index(&at, index), tally);
                 }
             }
             // `2.0` is a valid integer, but typed clients can only read it as `2`.
@@ -35,10 +59,11 @@ impl Schema {
         }
     }
 
-    fn shape_fields(&self, fields: &mut Map<String, Value>, at: Path, unknown: &mut Vec<String>) {
+    fn shape_fields(&self, fields: &mut Map<String, Value>, at: Path, tally: &mut Tally) {
         for (name, schema) in &self.properties {
             if let Some(default) = &schema.default
                 && !fields.contains_key(name)
+                && tally.afford(name, default)
             {
                 fields.insert(name.clone(), default.clone());
             }
@@ -49,19 +74,21 @@ impl Schema {
             }
             let at = Path::Field(&at, name);
             let Some(schema) = self.field(name) else {
-                if !self.preserves_unknown_fields {
-                    unknown.push(at.to_string());
+                if !self.preserves_unknown_fields && tally.unknown.len() < MAX_FAULTS {
+                    tally.unknown.push(at.to_string());
                 }
                 return self.preserves_unknown_fields;
             };
-            schema.replace_null(value);
-            schema.shape(value, at, unknown);
+            schema.replace_null(value, tally);
+            schema.shape(value, at, tally);
             !value.is_null() || schema.nullable
         });
     }
 
-    fn replace_null(&self, value: &mut Value) {
-        if let (Value::Null, false, Some(default)) = (&value, self.nullable, &self.default) {
+    fn replace_null(&self, value: &mut Value, tally: &mut Tally) {
+        if let (Value::Null, false, Some(default)) = (&value, self.nullable, &self.default)
+            && tally.afford("", default)
+        {
             *value = default.clone();
         }
     }

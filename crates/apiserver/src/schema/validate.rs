@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::Schema;
 use crate::{
-    fault::{self, Fault, Path},
+    fault::{self, Fault, MAX_FAULTS, Path},
     json,
 };
 
@@ -20,7 +20,7 @@ impl Schema {
     }
 
     pub(super) fn check(&self, value: &Value, old: Option<&Value>, at: Path, faults: &mut Vec<Fault>) {
-        if old == Some(value) || (value.is_null() && self.nullable) {
+        if faults.len() >= MAX_FAULTS || old == Some(value) || (value.is_null() && self.nullable) {
             return;
         }
         if let Some(wanted) = self.unmet_type(value) {
@@ -67,6 +67,9 @@ impl Schema {
         self.item_count.check(items.len(), "items", at, faults);
         let mut seen = HashSet::new();
         for (index, item) in items.iter().enumerate() {
+            if faults.len() >= MAX_FAULTS {
+                return;
+            }
             let at = Path::Index(&at, index);
             if let Some(schema) = &self.items {
                 schema.check(item, None, at, faults);

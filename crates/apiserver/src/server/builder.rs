@@ -27,7 +27,7 @@ use crate::{
     hooks::{self, Hook, Hooks, LogStream},
     kinds,
     registry::Registry,
-    rest::{Api, listener},
+    rest::{Api, Room, listener},
     store::{Contents, Database, Store},
 };
 
@@ -230,7 +230,14 @@ impl Builder {
         // The last of a name wins, so asking for a kind that is served anyway changes nothing.
         let catalog = Catalog::new(self.inert.into_iter().chain(kinds::built_in()).chain(actions));
         let registry = Arc::new(Registry::new(store, self.hooks, catalog));
-        let api = Api { registry: registry.clone(), tokens, pod_logs: self.pod_logs, stop: stop.clone() };
+        let api = Api {
+            registry: registry.clone(),
+            tokens,
+            pod_logs: self.pod_logs,
+            network_room: Room::for_network(),
+            in_process_room: Room::unlimited(),
+            stop: stop.clone(),
+        };
         let server = ApiServer {
             api: Arc::new(api),
             address,

@@ -18,7 +18,7 @@ use crate::{
 
 /// A running API server. Dropping it stops it; [`shutdown`](Self::shutdown) also waits for that.
 pub struct ApiServer {
-    api: Arc<Api>,
+    pub(crate) api: Arc<Api>,
     /// An address that a client on this machine can connect to.
     address: SocketAddr,
     ca_pem: String,

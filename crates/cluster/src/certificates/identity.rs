@@ -38,7 +38,7 @@ impl Identity {
         ensure!(!chain.is_empty() && !entry("tls.key").is_empty(), "it needs a tls.crt and a tls.key");
         // Without a ca.crt, the end of the chain is all that there is to trust.
         let authorities = if authorities.is_empty() { chain[chain.len() - 1..].to_vec() } else { authorities };
-        Ok(Self { chain, key_pem: entry("tls.key").to_vec(), authorities })
+        Ok(Self { chain, key_pem: regatta_input::pem(entry("tls.key")), authorities })
     }
 
     /// Fails if the API server would refuse this certificate when it calls `dns_name`.

@@ -6,7 +6,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
+use regatta_input::manifest::{self, Document};
 use regatta_sidecar::Manifest;
 use tracing::{info, warn};
 
@@ -27,13 +28,20 @@ impl ServerFile {
 
     pub(super) fn load(&mut self) -> anyhow::Result<Manifest> {
         self.loaded = self.version();
-        let read = || {
-            let text = fs::read_to_string(&self.path)?;
+        self.read().context("cannot load a GameServer")
+    }
+
+    /// Objects of other kinds may stand beside it.
+    fn read(&self) -> anyhow::Result<Manifest> {
+        let documents = manifest::read_file(&self.path)?;
+        let is_server = |document: &&Document| document.value().get("kind").is_none_or(|kind| kind == "GameServer");
+        let mut servers = documents.iter().filter(is_server);
+        match (servers.next().or(documents.first()), servers.next()) {
+            (Some(server), None) => Ok(server.decode()?),
+            (_, Some(second)) => bail!(second.refuse("a second GameServer begins, and only one can be served")),
             // As it is for a moment while it is being written.
-            ensure!(!text.trim().is_empty(), "the file is empty");
-            Ok(serde_saphyr::from_str(&text)?)
-        };
-        read().with_context(|| format!("cannot load a GameServer from {}", self.path.display()))
+            (None, None) => bail!("{} is empty", self.path.display()),
+        }
     }
 
     pub(super) async fn follow(mut self, on_change: impl Fn(Manifest)) {

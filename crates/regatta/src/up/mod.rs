@@ -13,7 +13,6 @@ use regatta_api::server::DEFAULT_RANGE;
 use regatta_node::Agent;
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Endpoints, Manager};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tracing::warn;
 
@@ -27,7 +26,6 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let images = images(&options)?;
     let data = DataDir::open(options.data_dir.clone())?;
-    allow_many_connections();
 
     let backends = Backends::default();
     let server = api::start(&options, &data, &backends).await?;
@@ -98,15 +96,6 @@ fn images(options: &cli::Up) -> anyhow::Result<BTreeMap<String, Vec<String>>> {
         ensure!(mapped.insert(image.clone(), command.clone()).is_none(), "--image maps {image:?} twice");
     }
     Ok([demo].into_iter().chain(mapped).collect())
-}
-
-/// Each game takes two descriptors here, and the usual soft limit is 1,024.
-fn allow_many_connections() {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(1 << 16);
-    if current.is_some_and(|current| current < wanted) {
-        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-    }
 }
 
 fn next_steps(data: &DataDir, demo: Option<std::net::SocketAddr>, keeps_games: bool) -> String {

@@ -47,7 +47,8 @@ impl Certificate {
 }
 
 fn read(folder: &std::path::Path) -> Result<Files, BoxError> {
-    Ok([fs::read(folder.join("tls.crt"))?, fs::read(folder.join("tls.key"))?])
+    let read = |name| fs::read(folder.join(name)).map(|file| regatta_input::pem(&file));
+    Ok([read("tls.crt")?, read("tls.key")?])
 }
 
 fn acceptor([chain, key]: &Files) -> Result<TlsAcceptor, BoxError> {

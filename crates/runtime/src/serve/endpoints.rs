@@ -3,6 +3,7 @@ use std::{collections::HashMap, fmt::Display, sync::Arc};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Response, StatusCode};
+use regatta_input::Listener;
 use tokio::net::TcpListener;
 
 use super::{accept_until, serve_connection, text, typed};
@@ -81,8 +82,8 @@ impl Endpoints {
     pub(crate) async fn serve(self, metrics: Metrics, stop: Shutdown) {
         let site = Arc::new(self.site);
         let answer = move |request| site.clone().answer(request, metrics.clone());
-        accept_until(self.listener, stop, move |stream, watcher| serve_connection(stream, watcher, answer.clone()))
-            .await;
+        let listener = Listener::sharing(self.listener, 16);
+        accept_until(listener, stop, move |stream, session| serve_connection(stream, session, answer.clone())).await;
     }
 }
 

@@ -9,19 +9,19 @@ use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::Full;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::{GracefulShutdown, Watcher},
 };
+use regatta_input::{BodyError, Intake, LARGEST_HEAD, Listener};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     task::JoinSet,
-    time::{sleep, timeout},
 };
-use tracing::{debug, warn};
+use tracing::debug;
 
 pub use self::{
     admission::{Admission, Denial, Operation, Webhook},
@@ -31,31 +31,33 @@ pub use self::{
 use crate::Shutdown;
 
 /// A review holds the old object and the new, and Kubernetes allows 3 MiB for each.
-const LARGEST_BODY: usize = 7 << 20;
-const LONGEST_BODY: Duration = Duration::from_secs(30);
+const LARGEST_BODY_MIB: usize = 7;
 /// Longer than the 90 seconds for which the API server keeps an idle connection, so that it closes first.
 const LONGEST_IDLE: Duration = Duration::from_secs(120);
 
+/// What a connection shares with the others on its port.
+struct Session {
+    watcher: Watcher,
+    intake: Intake,
+}
+
 /// Accepts connections until `stop`, and then lets the requests in progress finish.
-async fn accept_until<Served>(listener: TcpListener, stop: Shutdown, serve: impl Fn(TcpStream, Watcher) -> Served)
+///
+/// Nobody shows a credential here, so no connection is trusted, and the oldest always makes way.
+async fn accept_until<Served>(mut listener: Listener, stop: Shutdown, serve: impl Fn(TcpStream, Session) -> Served)
 where
     Served: Future<Output = ()> + Send + 'static,
 {
     let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
+    let intake = Intake::new(LARGEST_BODY_MIB);
     loop {
         tokio::select! {
             () = stop.requested() => break,
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => {
-                    _ = stream.set_nodelay(true);
-                    connections.spawn(serve(stream, graceful.watcher()));
-                }
-                Err(error) => {
-                    warn!(%error, "cannot accept a connection");
-                    sleep(Duration::from_millis(100)).await;
-                }
-            },
+            (stream, visit) = listener.accept() => {
+                let session = Session { watcher: graceful.watcher(), intake: intake.clone() };
+                connections.spawn(visit.host(serve(stream, session)));
+            }
         }
     }
     drop(listener);
@@ -64,30 +66,33 @@ where
 
 async fn serve_connection<Answer>(
     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
-    watcher: Watcher,
+    Session { watcher, intake }: Session,
     answer: impl Fn(Request<Bytes>) -> Answer + Clone,
 ) where
     Answer: Future<Output = Response<Bytes>>,
 {
     let service = service_fn(move |request: Request<Incoming>| {
-        let answer = answer.clone();
+        let (answer, intake) = (answer.clone(), intake.clone());
         async move {
             let (head, body) = request.into_parts();
-            let reply = match timeout(LONGEST_BODY, Limited::new(body, LARGEST_BODY).collect()).await {
-                Ok(Ok(body)) => {
-                    let body = body.to_bytes();
-                    answer(Request::from_parts(head, body))
-                }
-                _ => return Ok(text(StatusCode::BAD_REQUEST, "the body is broken, slow or over 7 MiB").map(Full::new)),
+            let (body, _claim) = match intake.read(body).await {
+                Ok(read) => read,
+                Err(error) => return Ok(refusal(&error).map(Full::new)),
             };
+            let reply = answer(Request::from_parts(head, body));
             Ok::<_, Infallible>(reply.await.map(Full::new))
         }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(LONGEST_IDLE);
+    http.timer(TokioTimer::new()).header_read_timeout(LONGEST_IDLE).max_buf_size(LARGEST_HEAD as usize);
     if let Err(error) = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await {
         debug!(%error, "a connection ended");
     }
+}
+
+fn refusal(error: &BodyError) -> Response<Bytes> {
+    let code = if *error == BodyError::Busy { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::BAD_REQUEST };
+    text(code, error.to_string())
 }
 
 fn text(code: StatusCode, text: impl Into<String>) -> Response<Bytes> {

@@ -2,6 +2,7 @@ use std::{collections::HashMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
+use regatta_input::Listener;
 use serde_json::Value;
 use tokio::{
     net::TcpListener,
@@ -40,22 +41,22 @@ impl Webhooks {
         let routes = Arc::new(routes);
         let answer =
             move |request: Request<Bytes>| answer(routes.get(request.uri().path()).cloned(), request, metrics.clone());
-        let serve = move |stream, watcher| {
+        let serve = move |stream, session| {
             let (handshake, answer) = (certificate.current().accept(stream), answer.clone());
             async move {
                 if let Ok(Ok(stream)) = timeout(LONGEST_HANDSHAKE, handshake).await {
-                    serve_connection(stream, watcher, answer).await;
+                    serve_connection(stream, session, answer).await;
                 }
             }
         };
-        accept_until(listener, stop, serve).await;
+        accept_until(Listener::sharing(listener, 2), stop, serve).await;
     }
 }
 
 async fn answer(webhook: Option<Webhook>, request: Request<Bytes>, metrics: Metrics) -> Response<Bytes> {
     let Some(webhook) = webhook else { return text(StatusCode::NOT_FOUND, "no webhook has this path") };
     let started = Instant::now();
-    let reply = match serde_json::from_slice::<Value>(request.body()) {
+    let reply = match regatta_input::json::<Value>(request.body()) {
         Ok(review) => typed(StatusCode::OK, "application/json", webhook.review(review).await.to_string()),
         Err(error) => text(StatusCode::BAD_REQUEST, format!("the body is no AdmissionReview: {error}")),
     };

@@ -1,6 +1,7 @@
 //! `regatta sdk --local`, as a game developer runs it.
 
 mod flags;
+mod input;
 mod serving;
 
 use std::{fs, process::Stdio};

@@ -3,6 +3,7 @@
 mod allocator;
 mod allocator_tls;
 mod command;
+mod limits;
 mod metrics;
 mod multicluster;
 mod ping;

@@ -81,3 +81,18 @@ async fn a_game_inherits_no_secret_from_the_daemon() {
     assert!(printed.contains("PATH=") && printed.contains("AGONES_SDK_GRPC_PORT="), "{printed}");
     assert!(!printed.contains("hunter2") && !printed.contains("CARGO"), "{printed}");
 }
+
+#[tokio::test]
+async fn text_in_a_manifest_reaches_a_game_as_it_is_and_no_shell_reads_it() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let text = "a b; touch hacked `touch hacked` | * > hacked";
+    let from = json!({"fieldRef": {"fieldPath": "metadata.annotations['note']"}});
+    let container = json!({"args": [text, "$(NOTE)"], "env": [{"name": "NOTE", "valueFrom": from}]});
+    let mut spec = script(r#"echo "$0" "$1"; sleep 600"#, container);
+    spec["template"]["metadata"] = json!({"annotations": {"note": text}});
+    world.create::<GameServer>("literal", spec).await;
+
+    let printed = async || Some(world.logs("literal", "game").await).filter(|log| log.ends_with('\n'));
+    assert_eq!(eventually("it has printed", printed).await, format!("{text} {text}\n"));
+    assert!(!daemon.path("hacked").exists());
+}

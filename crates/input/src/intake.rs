@@ -1,0 +1,173 @@
+//! Bounds the requests that a port works on, and the bytes of their bodies. Nothing queues for room.
+
+use std::{
+    fmt::Display,
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::Response;
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+
+/// Room for 10,000 servers that all write while 10,000 allocations wait.
+const MOST_REQUESTS: usize = 1 << 15;
+const MOST_BODY_BYTES: usize = 128 << 20;
+const LONGEST_BODY: Duration = Duration::from_secs(30);
+const LONGEST_DISCARD: Duration = Duration::from_secs(5);
+
+/// So much of something, for all clones together.
+#[derive(Clone)]
+pub struct Quota(Arc<Semaphore>);
+
+/// A part of some quotas, until it is dropped.
+#[must_use]
+pub struct Claim(Vec<OwnedSemaphorePermit>);
+
+impl Quota {
+    pub fn new(most: usize) -> Self {
+        Self(Semaphore::new(most.min(Semaphore::MAX_PERMITS)).into())
+    }
+
+    pub fn claim(&self) -> Option<Claim> {
+        self.take(1).map(|permit| Claim(vec![permit]))
+    }
+
+    fn take(&self, amount: usize) -> Option<OwnedSemaphorePermit> {
+        self.0.clone().try_acquire_many_owned(amount.try_into().ok()?).ok()
+    }
+}
+
+impl Claim {
+    /// Keeps the claim until the reply has been sent, or its reader has gone.
+    pub fn until_sent<B: Body>(self, reply: Response<B>) -> Response<impl Body<Data = B::Data, Error = B::Error>> {
+        // Unlike `map_frame`, this leaves the body's length known.
+        reply.map(|body| {
+            body.map_err(move |error| {
+                let _held = &self;
+                error
+            })
+        })
+    }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BodyError {
+    #[error("too many requests are in progress; try again")]
+    Busy,
+    #[error("the body is larger than {mebibytes} MiB")]
+    TooLarge { mebibytes: usize },
+    #[error("the body did not arrive in time")]
+    TooSlow,
+    #[error("cannot read the body: {0}")]
+    Broken(String),
+}
+
+/// Clones share their room.
+#[derive(Clone)]
+pub struct Intake {
+    largest_body_mib: usize,
+    requests: Quota,
+    bytes: Quota,
+}
+
+impl Intake {
+    pub fn new(largest_body_mib: usize) -> Self {
+        Self::with_room(largest_body_mib, MOST_REQUESTS, MOST_BODY_BYTES)
+    }
+
+    pub fn with_room(largest_body_mib: usize, requests: usize, bytes: usize) -> Self {
+        Self { largest_body_mib, requests: Quota::new(requests), bytes: Quota::new(bytes) }
+    }
+
+    /// Reads a request's body. Keep the claim for as long as the request is worked on.
+    pub async fn read(&self, body: impl Body<Data = Bytes, Error: Display>) -> Result<(Bytes, Claim), BodyError> {
+        let (mut claim, mut body) = (self.requests.claim().ok_or(BodyError::Busy)?, pin!(body));
+        match timeout(LONGEST_BODY, self.collect(body.as_mut())).await.map_err(|_| BodyError::TooSlow)? {
+            Ok((bytes, permit)) => {
+                claim.0.extend(permit);
+                Ok((bytes, claim))
+            }
+            Err(refusal @ (BodyError::Busy | BodyError::TooLarge { .. })) => {
+                // A client that is still sending would see a reset connection, and not the refusal.
+                _ = timeout(LONGEST_DISCARD, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+                Err(refusal)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// Bytes count as they arrive, so announcing a large body takes no room from others.
+    async fn collect(
+        &self,
+        mut body: Pin<&mut impl Body<Data = Bytes, Error: Display>>,
+    ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), BodyError> {
+        let (mut bytes, mut held) = (Vec::new(), None::<OwnedSemaphorePermit>);
+        while let Some(frame) = body.frame().await {
+            let data = frame.map_err(|error| BodyError::Broken(error.to_string()))?.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > self.largest_body_mib << 20 {
+                return Err(BodyError::TooLarge { mebibytes: self.largest_body_mib });
+            }
+            let more = self.bytes.take(data.len()).ok_or(BodyError::Busy)?;
+            match &mut held {
+                Some(held) => held.merge(more),
+                None => held = Some(more),
+            }
+            bytes.extend_from_slice(&data);
+        }
+        Ok((bytes.into(), held))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use futures::{StreamExt, stream};
+    use http_body_util::{Full, StreamBody};
+    use hyper::body::Frame;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    fn sized(bytes: usize) -> Full<Bytes> {
+        vec![0; bytes].into()
+    }
+
+    /// These bytes, and then silence.
+    fn stalled(bytes: usize) -> impl Body<Data = Bytes, Error = Infallible> {
+        StreamBody::new(stream::iter([Ok(Frame::data(Bytes::from(vec![0; bytes])))]).chain(stream::pending()))
+    }
+
+    #[tokio::test]
+    async fn a_request_and_its_bytes_take_room_until_its_reply_has_gone() {
+        for (intake, size) in [(Intake::with_room(1, 1, 100), 0), (Intake::with_room(1, 100, 15), 10)] {
+            let (_, claim) = intake.read(sized(size)).await.unwrap();
+            let reply = claim.until_sent(Response::new(sized(1)));
+            assert_eq!(intake.read(sized(size)).await.err(), Some(BodyError::Busy));
+            drop(reply);
+            assert!(intake.read(sized(size)).await.is_ok());
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_is_too_large_or_never_ends_is_refused_in_time_and_keeps_no_room() {
+        let intake = Intake::with_room(1, 1, 1 << 20);
+        let too_large = BodyError::TooLarge { mebibytes: 1 };
+        for (size, refusal, patience) in [(2 << 20, too_large, LONGEST_DISCARD), (1, BodyError::TooSlow, LONGEST_BODY)]
+        {
+            let start = Instant::now();
+            assert_eq!(
+                (intake.read(stalled(size)).await.err(), start.elapsed().as_secs()),
+                (Some(refusal), patience.as_secs())
+            );
+        }
+        assert_eq!(intake.read(sized(1 << 20)).await.unwrap().0.len(), 1 << 20);
+    }
+}

@@ -1,0 +1,142 @@
+//! YAML and JSON as people save them, read as kubectl reads them.
+//!
+//! Any line ending and byte-order mark will do. Empty documents are passed over, anchors and merge
+//! keys are resolved, and a `List` stands for its items. A repeated key is an error.
+
+mod node;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::{fmt::Display, fs::File, io::Read, path::Path, sync::Arc};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use self::node::{Lines, Node};
+use crate::{Error, json, text};
+
+const LARGEST_FILE_MIB: usize = 16;
+
+/// One object, which remembers where its parts were written.
+#[derive(Debug)]
+pub struct Document {
+    file: Option<Arc<Path>>,
+    value: Value,
+    lines: Lines,
+}
+
+/// The objects in a file, in order.
+pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
+    let file = Some(Arc::from(path));
+    let documents = read_bytes(path).and_then(|bytes| objects(&bytes)).map_err(|error| error.in_file(file.clone()))?;
+    Ok(documents.into_iter().map(|Node { value, lines }| Document { file: file.clone(), value, lines }).collect())
+}
+
+/// The one document in a request's body.
+pub fn read_body(bytes: &[u8]) -> Result<Value, Error> {
+    // Most clients send JSON, which is YAML too but has a faster parser.
+    json(bytes).or_else(|_| {
+        let mut documents = documents(bytes)?.into_iter();
+        match (documents.next(), documents.next()) {
+            (Some(only), None) => Ok(only.value),
+            (_, Some(second)) => Err(Error::new(second.lines.first, "a second document begins; send one at a time")),
+            (None, None) => Err(Error::new(None, "it is empty")),
+        }
+    })
+}
+
+impl Document {
+    pub fn value(&self) -> &Value {
+        &self.value
+    }
+
+    /// Where it begins, counting from 1.
+    pub fn line(&self) -> u64 {
+        self.lines.first
+    }
+
+    /// A failure names the field at fault, and its line.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_path_to_error::deserialize(&self.value).map_err(|error| {
+            let steps = error.path().iter().map(|step| match step {
+                Segment::Seq { index } => index.to_string(),
+                name => name.to_string(),
+            });
+            Error::new(self.lines.of(steps), &error).in_file(self.file.clone())
+        })
+    }
+
+    /// An error about the document as a whole.
+    pub fn refuse(&self, cause: impl Display) -> Error {
+        Error::new(self.line(), cause).in_file(self.file.clone())
+    }
+}
+
+fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
+    let (mut bytes, largest) = (Vec::new(), LARGEST_FILE_MIB << 20);
+    let read = File::open(path).and_then(|file| file.take(largest as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| Error::new(None, error))? > largest {
+        return Err(Error::new(None, format!("the file is larger than {LARGEST_FILE_MIB} MiB")));
+    }
+    Ok(bytes)
+}
+
+fn objects(bytes: &[u8]) -> Result<Vec<Node>, Error> {
+    let mut objects = Vec::new();
+    documents(bytes)?.into_iter().try_for_each(|document| unpack(document, &mut objects))?;
+    Ok(objects)
+}
+
+fn documents(bytes: &[u8]) -> Result<Vec<Node>, Error> {
+    let text = text::decode(bytes)?;
+    yaml::documents(&text).or_else(|error| json_objects(&text).ok_or(error))
+}
+
+/// Several objects with nothing between them, as `jq` prints them, are no YAML.
+fn json_objects(text: &str) -> Option<Vec<Node>> {
+    json::check_nodes(text).ok()?;
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Map<_, _>>();
+    let (mut objects, mut counted, mut line) = (Vec::new(), 0, 1);
+    loop {
+        let start = text.len() - text[stream.byte_offset()..].trim_ascii_start().len();
+        line += text::line_at(&text[counted..], start - counted) - 1;
+        counted = start;
+        match stream.next() {
+            Some(object) => objects.push(Node { value: object.ok()?.into(), lines: Lines::at(line) }),
+            // What is wrong with a single object is for the YAML parser to say.
+            None => return (objects.len() > 1).then_some(objects),
+        }
+    }
+}
+
+fn unpack(Node { mut value, mut lines }: Node, objects: &mut Vec<Node>) -> Result<(), Error> {
+    if !value.is_object() {
+        return Err(Error::new(lines.first, "expected an object, with fields such as `kind`"));
+    }
+    let Some((item_kind, items)) = take_items(&mut value) else {
+        objects.push(Node { value, lines });
+        return Ok(());
+    };
+    let mut lines = lines.take("items");
+    for (index, mut item) in items.into_iter().enumerate() {
+        // The API leaves these out of the items of a `PodList`.
+        if let Some(fields) = item.as_object_mut().filter(|_| !item_kind.is_empty()) {
+            fields.entry("kind").or_insert_with(|| item_kind.as_str().into());
+            fields.entry("apiVersion").or_insert_with(|| value["apiVersion"].clone());
+        }
+        unpack(Node { value: item, lines: lines.take(&index.to_string()) }, objects)?;
+    }
+    Ok(())
+}
+
+/// The kind of a list's items, which is empty if they may differ, and the items.
+fn take_items(object: &mut Value) -> Option<(String, Vec<Value>)> {
+    let kind = object["kind"].as_str()?.strip_suffix("List")?.to_owned();
+    match object.get_mut("items")? {
+        Value::Array(items) => Some((kind, std::mem::take(items))),
+        Value::Null => Some((kind, Vec::new())),
+        _ => None,
+    }
+}

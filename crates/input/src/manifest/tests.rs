@@ -1,0 +1,146 @@
+use std::{collections::BTreeMap, fs};
+
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::*;
+
+const CLEAN: &str = "kind: Fleet\nmetadata:\n  name: größe\nspec:\n  script: |\n    one\n    two\n";
+
+fn fleet() -> Value {
+    json!({"kind": "Fleet", "metadata": {"name": "größe"}, "spec": {"script": "one\ntwo\n"}})
+}
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Vec<(u64, Value)> {
+    objects(bytes.as_ref()).unwrap().into_iter().map(|node| (node.lines.first, node.value)).collect()
+}
+
+fn complaint(bytes: impl AsRef<[u8]>) -> String {
+    objects(bytes.as_ref()).err().expect("a refusal").to_string()
+}
+
+#[test]
+fn however_it_was_saved_it_reads_the_same() {
+    let windows = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
+    let comments = "# note\n".repeat(100);
+    for saved in [
+        CLEAN.into(),
+        CLEAN.replace('\n', "\r").into_bytes(),
+        utf16(&windows, u16::to_le_bytes),
+        utf16(&windows, u16::to_be_bytes),
+        windows.into_bytes(),
+        format!("---\n{comments}---\n{CLEAN}---\n...\n").into_bytes(),
+        CLEAN.replace("metadata:\n", &format!("metadata: # why\n{comments}")).into_bytes(),
+        format!("{:#}", fleet()).replace("  ", "\t").into_bytes(),
+        utf16(&format!("\u{feff}{}", fleet()), u16::to_le_bytes),
+    ] {
+        let values: Vec<_> = read(&saved).into_iter().map(|(_, value)| value).collect();
+        assert_eq!(values, [fleet()], "{}", saved.escape_ascii());
+        assert_eq!(read_body(&saved).unwrap(), fleet());
+    }
+}
+
+#[test]
+fn scalars_anchors_and_merge_keys_mean_what_they_do_to_kubectl() {
+    let text = "a: &base {mode: 0644, live: yes, day: 2030-01-02}\nb: {<<: *base, live: 'no', 7: ~}";
+    let base = json!({"mode": 420, "live": true, "day": "2030-01-02"});
+    assert_eq!(read(text)[0].1, json!({"a": base, "b": {"mode": 420, "live": "no", "day": "2030-01-02", "7": null}}));
+    assert_eq!(read(format!("a: &a 1\nb: [{}]", "*a, ".repeat(1000)))[0].1["b"], json!(vec![1; 1000]));
+    assert_eq!(read(r#"{"a": "\ud83d\ude00\/"}"#)[0].1, json!({"a": "😀/"}));
+}
+
+#[test]
+fn documents_and_the_items_of_lists_come_in_order_with_their_lines() {
+    let text = "# first\nkind: A\n---\n---\nkind: List\nitems:\n- kind: B\n- kind: PodList\n  apiVersion: v1\n  items:\n  - {}\n\
+                ---\nkind: List\nitems:\n---\nkind: AllowList\n";
+    let kind = |kind| json!({"kind": kind});
+    let pod = json!({"kind": "Pod", "apiVersion": "v1"});
+    assert_eq!(read(text), [(2, kind("A")), (7, kind("B")), (11, pod), (16, kind("AllowList"))]);
+    assert_eq!(read("{\n\"kind\": \"A\"}\n\n{\"kind\": \"B\"}\n"), [(1, kind("A")), (4, kind("B"))]);
+    assert_eq!(read("# nothing\n---\n"), []);
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line() {
+    for (text, start) in [
+        (&b"a: 1\nb: gr\xf6\xdfe"[..], "line 2: this is not valid UTF-8"),
+        (&utf16("a: 1", u16::to_le_bytes), "line 1: this is binary, or UTF-16"),
+        (b"a: 1\nb: 2\na: 3", "line 3: duplicate"),
+        (b"a:\n\tb: 1", "line 2: tab"),
+        (b"a: 1\nb: *nowhere", "line 2: "),
+        (b"{\n\"a\": 1\n\"b\": 2}", "line 3: "),
+        (b"a: 1\n---\njust words", "line 3: expected an object"),
+    ] {
+        assert!(complaint(text).starts_with(start), "{}", complaint(text));
+    }
+    assert!(read_body(b"a: 1\n---\nb: 2").unwrap_err().to_string().starts_with("line 3: a second document"));
+}
+
+#[test]
+fn a_files_errors_name_the_file_and_the_field() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("ports.yaml");
+    let after_path = |error: Error| error.to_string().strip_prefix(path.to_str().unwrap()).unwrap().to_owned();
+    assert!(after_path(read_file(&path).unwrap_err()).starts_with(": No such file"));
+
+    fs::write(&path, "---\n---\nports:\n  - 7000\n  - many\n").unwrap();
+    let error = read_file(&path).unwrap()[0].decode::<BTreeMap<String, Vec<u16>>>().unwrap_err();
+    assert_eq!(after_path(error), r#":5: ports[1]: invalid type: string "many", expected u16"#);
+
+    File::create(&path).unwrap().set_len(17 << 20).unwrap();
+    assert_eq!(after_path(read_file(&path).unwrap_err()), ": the file is larger than 16 MiB");
+}
+
+#[test]
+fn aliases_and_nesting_cannot_make_a_small_text_large() {
+    let level = |n| format!("l{n}: &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(10));
+    let many = format!("l0: &l0 x\n{}", (1..12).map(level).collect::<String>());
+    assert!(complaint(many).contains("more than 500000 keys and values once its aliases"));
+    let long = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a, ".repeat(10_000));
+    assert!(complaint(long).contains("more than 16 MiB of text"));
+
+    let nested = |levels| format!("{}1{}", "{a: ".repeat(levels), "}".repeat(levels));
+    assert_eq!(read(nested(127)).len(), 1);
+    assert!(complaint(nested(128)).contains("at most 127 deep"));
+    let chained: String = (1..200).map(|n| format!("l{n}: &l{n} [*l{}]\n", n - 1)).collect();
+    assert!(complaint(format!("l0: &l0 x\n{chained}")).contains("at most 127 deep"));
+}
+
+fn any_object() -> impl Strategy<Value = Value> {
+    let text = || "[\\PC\n\t]{0,4}|yes|null|010|<<|---";
+    let scalar = prop_oneof![
+        any::<Option<bool>>().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        text().prop_map(Value::from)
+    ];
+    let object =
+        move |inner: BoxedStrategy<Value>| prop::collection::btree_map(text(), inner, 0..4).prop_map(Value::from_iter);
+    let value = scalar.prop_recursive(3, 16, 4, move |inner: BoxedStrategy<Value>| {
+        prop_oneof![prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from), object(inner)]
+    });
+    object(value.boxed())
+}
+
+proptest! {
+    #[test]
+    fn an_object_reads_back_from_yaml_and_from_json(object in any_object()) {
+        for text in [serde_saphyr::to_string(&object).unwrap(), format!("{object:#}")] {
+            prop_assert_eq!(&read(&text)[0].1, &object, "{}", text);
+        }
+    }
+
+    #[test]
+    fn any_text_gives_objects_or_a_line_within_it(
+        text in r#"([-a1:,?|>#{}\[\]"'é \n\t]|: |- |\n  |&a |\*a|<<: |---\n|!!str |kind: List\n|items:){0,16}"#
+    ) {
+        let lines = 1..=text::line_at(&text, text.len()) + 1;
+        match objects(text.as_bytes()) {
+            Ok(nodes) => prop_assert!(nodes.iter().all(|node| node.value.is_object() && lines.contains(&node.lines.first))),
+            Err(error) => prop_assert!(lines.clone().any(|line| error.to_string().starts_with(&format!("line {line}: "))), "{}", error),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+use std::fmt::{self, Display, Write};
+
+/// Shows a value as one line that cannot steer a terminal: control codes are spelled out, as `\n` or `\u{1b}`.
+pub struct Printable<T>(pub T);
+
+impl<T: Display> Display for Printable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(Escaping(f), "{}", self.0)
+    }
+}
+
+struct Escaping<W>(W);
+
+impl<W: Write> Write for Escaping<W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.chars().try_for_each(|c| match steers(c) {
+            true => write!(self.0, "{}", c.escape_default()),
+            false => self.0.write_char(c),
+        })
+    }
+}
+
+/// Unicode's line separators and its changes of direction can forge a line too.
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_codes_are_spelled_out_and_other_text_stays() {
+        let shown = Printable("größe \"港\"\r\n\x1b[2J\u{9b}\u{202e}").to_string();
+        assert_eq!(shown, r#"größe "港"\r\n\u{1b}[2J\u{9b}\u{202e}"#);
+    }
+}
