@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     ops::Bound,
-    sync::Arc,
+    sync::{Arc, Weak},
     time::Instant,
 };
 
@@ -37,7 +37,8 @@ impl Scope {
 
 struct Watcher {
     scope: Scope,
-    sender: mpsc::Sender<Arc<Change>>,
+    /// Weak, so that a watcher that stalls keeps nothing alive that the history has let go.
+    sender: mpsc::Sender<Weak<Change>>,
 }
 
 #[derive(Default)]
@@ -105,7 +106,7 @@ impl Table {
             if let Some(watchers) = self.watchers.get_mut(&name) {
                 // Dropping a full watcher's sender ends its watch once it has read its backlog.
                 watchers.retain(|_, watcher| {
-                    !watcher.scope.contains(key) || watcher.sender.try_send(change.clone()).is_ok()
+                    !watcher.scope.contains(key) || watcher.sender.try_send(Arc::downgrade(change)).is_ok()
                 });
             }
         }
@@ -134,7 +135,7 @@ impl Table {
         }
     }
 
-    pub(super) fn add_watcher(&mut self, scope: Scope, sender: mpsc::Sender<Arc<Change>>) -> u64 {
+    pub(super) fn add_watcher(&mut self, scope: Scope, sender: mpsc::Sender<Weak<Change>>) -> u64 {
         self.last_watcher_id += 1;
         let watchers = self.watchers.entry(scope.name.clone()).or_default();
         watchers.insert(self.last_watcher_id, Watcher { scope, sender });

@@ -7,6 +7,7 @@ mod churn;
 mod command;
 mod damage;
 mod full_disk;
+mod limits;
 mod metrics;
 mod multicluster;
 mod ping;
