@@ -10,7 +10,7 @@ agones.dev/role: ping
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: agones-ping
+  name: regatta-ping
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "regatta.labels" . | nindent 4 }}
 spec:

@@ -72,14 +72,25 @@ pub struct GameServerTemplate {
 impl GameServerTemplate {
     /// Whether both make the same servers: `1000m` equals `1`, and absent equals empty or default.
     pub fn is_equivalent(&self, other: &Self) -> bool {
-        self == other || self.canonical() == other.canonical()
+        self == other || self.with_defaults().is_same_to_agones(&other.with_defaults())
+    }
+
+    /// As [`Self::is_equivalent`], but a default that is written out differs from one that is not.
+    #[doc(hidden)]
+    pub fn is_same_to_agones(&self, other: &Self) -> bool {
+        self.canonical() == other.canonical()
+    }
+
+    fn with_defaults(&self) -> Self {
+        let mut template = self.clone();
+        template.spec.apply_defaults();
+        template
     }
 
     fn canonical(&self) -> Option<Value> {
-        let mut template = self.clone();
-        template.spec.apply_defaults();
-        template.spec.immutable_replicas = None;
-        canonical("", &json!(template))
+        let mut template = json!(self);
+        template["spec"]["immutableReplicas"].take();
+        canonical("", &template)
     }
 
     pub(crate) fn check(&self, errors: &mut Errors) {
@@ -94,22 +105,29 @@ impl GameServerTemplate {
 
 /// Fields where `false` or `0` means the same as absent. Elsewhere it may override a default.
 const ZERO_IS_ABSENT: &[&str] = &[
+    "containerPort",
     "disabled",
+    "failureThreshold",
     "hostIPC",
     "hostNetwork",
     "hostPID",
     "hostPort",
     "initialCapacity",
     "initialDelaySeconds",
+    "periodSeconds",
     "readOnly",
     "stdin",
     "stdinOnce",
+    "successThreshold",
+    "timeoutSeconds",
     "tty",
 ];
 
 /// One spelling for all the ways to write `value`, the content of `field`; `None` if it says nothing.
 fn canonical(field: &str, value: &Value) -> Option<Value> {
     let spelled = match (field, value) {
+        // Go writes a divisor that is unset as "0".
+        ("divisor", _) if canonical_quantity(value) == "0n" => Value::Null,
         ("sizeLimit" | "divisor", _) => canonical_quantity(value),
         ("limits" | "requests" | "overhead", Value::Object(entries)) => {
             entries.iter().map(|(name, amount)| (name.clone(), canonical_quantity(amount))).collect()
@@ -156,6 +174,21 @@ mod tests {
             json!({"resources": {"requests": {"cpu": "1000m"}, "limits": {}}, "args": [], "tty": false, "env": null}),
         );
         assert!(plain.is_equivalent(&verbose));
+    }
+
+    #[test]
+    fn a_template_is_the_same_once_a_go_client_has_written_it_back() {
+        let container =
+            |limit, probe| json!({"env": [{"valueFrom": {"resourceFieldRef": limit}}], "livenessProbe": probe});
+        let written = template(
+            json!({}),
+            container(json!({"resource": "limits.cpu"}), json!({"grpc": {"port": 1}, "timeoutSeconds": 0})),
+        );
+        let rewritten = template(
+            json!({"health": {}, "sdkServer": {}, "immutableReplicas": 1}),
+            container(json!({"resource": "limits.cpu", "divisor": "0"}), json!({"grpc": {"port": 1, "service": null}})),
+        );
+        assert!(written.is_equivalent(&rewritten) && written.is_same_to_agones(&rewritten));
     }
 
     #[test]

@@ -28,7 +28,7 @@ use tokio::net::TcpListener;
 use crate::{allocations::Allocations, dispatch::Dispatcher, routes::Routes};
 
 /// The name of the chart's Service, Secret and webhook configurations.
-const NAME: &str = "regatta";
+pub const NAME: &str = "regatta";
 /// Agones' own, so that its controller and ours never lead at once.
 const LEASE: &str = "agones-controller-lock";
 /// A replica that is told to stop serves this much longer, until all callers have heard of it.

@@ -23,6 +23,7 @@ mod set;
 mod settings;
 #[cfg(test)]
 mod simulation;
+pub mod takeover;
 mod totals;
 
 pub use allocation::Allocator;

@@ -32,6 +32,8 @@ pub(crate) enum Command {
     Up(Up),
     /// Run as one replica on Kubernetes. The Helm chart starts this
     Cluster(Box<Cluster>),
+    /// Check whether a cluster can move from Agones to Regatta, or back, and say how. It changes nothing
+    Preflight(crate::preflight::Options),
     /// Answer pings over HTTP and UDP, so that players can find their nearest cluster
     Ping(Ping),
     /// Serve the SDK to a game under development, with no orchestrator

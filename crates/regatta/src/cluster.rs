@@ -3,22 +3,16 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, bail, ensure};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use regatta_cluster::{AllocatorService, CertificateSource};
 use regatta_orchestrator::Settings;
 use tokio::net::{UdpSocket, lookup_host};
 
-use crate::{cli, signals::Signals};
+use crate::{cli, kubeconfig, signals::Signals};
 
 pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let settings = settings(&options)?;
-    let mut kube = match &options.kubeconfig {
-        Some(path) => {
-            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
-        }
-        None => kube::Config::infer().await.context("cannot find a cluster; pass --kubeconfig")?,
-    };
+    let mut kube = kubeconfig::load(options.kubeconfig.as_deref()).await?;
     // A hidden retry would outlast a lease, or a matchmaker's patience. Controllers retry by themselves.
     kube.default_retry = false;
     // Kubernetes names the owner of each field that we write after this.

@@ -3,7 +3,9 @@
 mod cli;
 mod cluster;
 mod demo_game;
+mod kubeconfig;
 mod ping;
+mod preflight;
 mod sdk;
 mod signals;
 mod up;
@@ -45,6 +47,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options)),
         Command::Cluster(options) => runtime::Runtime::new()?.block_on(cluster::run(*options)),
+        Command::Preflight(options) => one_thread()?.block_on(preflight::run(options)),
         Command::Ping(options) => one_thread()?.block_on(ping::run(options)),
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
         Command::Sdk(options) => one_thread()?.block_on(sdk::run(options)),

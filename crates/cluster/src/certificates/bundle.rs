@@ -9,6 +9,8 @@ use regatta_allocator::tls::certificates_in;
 use regatta_runtime::Object;
 use rustls::pki_types::CertificateDer;
 
+use crate::NAME;
+
 /// An object with `caBundle` fields.
 pub(super) trait Caller: Object {
     fn bundles(&mut self) -> impl Iterator<Item = &mut Option<ByteString>>;
@@ -28,7 +30,9 @@ impl Caller for ValidatingWebhookConfiguration {
 
 impl Caller for APIService {
     fn bundles(&mut self) -> impl Iterator<Item = &mut Option<ByteString>> {
-        self.spec.iter_mut().map(|spec| &mut spec.ca_bundle)
+        // Agones' has the same name. After a move back to it, a replica that is still leaving must keep off.
+        let own = self.spec.iter_mut().filter(|spec| spec.service.iter().any(|to| to.name.as_deref() == Some(NAME)));
+        own.map(|spec| &mut spec.ca_bundle)
     }
 }
 
@@ -63,9 +67,18 @@ pub(super) fn trusting<K: Caller>(caller: &K, needed: &[CertificateDer<'static>]
 mod tests {
     use super::*;
 
+    fn leading_to(service: &str) -> APIService {
+        serde_json::from_value(serde_json::json!({"spec": {"service": {"name": service}}})).unwrap()
+    }
+
+    #[test]
+    fn an_api_service_that_leads_elsewhere_is_left_alone() {
+        assert_eq!(trusting(&leading_to("agones-controller-service"), &[vec![1].into()], Others::Remove), None);
+    }
+
     #[test]
     fn a_bundle_keeps_the_previous_authority_until_it_is_pruned() {
-        let mut service = APIService { spec: Some(Default::default()), ..Default::default() };
+        let mut service = leading_to(NAME);
         // Each byte stands for one authority.
         let mut publish = |needed: &[u8], others| {
             let needed: Vec<_> = needed.iter().map(|byte| CertificateDer::from(vec![*byte])).collect();

@@ -1,8 +1,11 @@
 //! Whether a Pod's game is over, and what that makes of its server.
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
 use kube::ResourceExt;
 use regatta_api::{GameServerState, keys};
+
+/// Annotation that Agones puts on a Pod whose game may restart: the container that called Ready.
+const READY_CONTAINER: &str = "agones.dev/ready-container-id";
 
 /// The state that a server ends in, and why.
 #[derive(Debug, PartialEq)]
@@ -52,12 +55,24 @@ pub(super) fn fate(pod: &Pod) -> Option<Fate> {
 fn final_exit(pod: &Pod) -> Option<&ContainerStateTerminated> {
     let game = pod.annotations().get(keys::CONTAINER)?;
     let status = pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == *game)?;
-    let exit = status.state.as_ref()?.terminated.as_ref()?;
-    match pod.spec.as_ref()?.restart_policy.as_deref()? {
-        "Never" => Some(exit),
-        "OnFailure" if exit.exit_code == 0 => Some(exit),
+    let (spec, exit) = (pod.spec.as_ref()?, status.state.as_ref()?.terminated.as_ref());
+    if spec.containers.iter().any(|container| container.name == keys::SIDECAR_CONTAINER) {
+        return exit.or_else(|| exit_before_restart(pod, status));
+    }
+    match spec.restart_policy.as_deref()? {
+        "Never" => exit,
+        "OnFailure" => exit.filter(|exit| exit.exit_code == 0),
         _ => None,
     }
+}
+
+/// Without native sidecars, Agones' Pods restart their games. The new process knows nothing of the match.
+fn exit_before_restart<'a>(pod: &Pod, game: &'a ContainerStatus) -> Option<&'a ContainerStateTerminated> {
+    let exit = game.last_state.as_ref()?.terminated.as_ref()?;
+    let ready_one = pod.annotations().get(READY_CONTAINER);
+    let runs_on =
+        ready_one.is_some() && ready_one == game.container_id.as_ref() && ready_one != exit.container_id.as_ref();
+    (!runs_on).then_some(exit)
 }
 
 #[cfg(test)]
@@ -104,6 +119,24 @@ mod tests {
         assert_eq!(exited(0, json!({"spec": {"restartPolicy": "Always"}})), None);
         assert_eq!(exited(1, json!({"spec": {"restartPolicy": "OnFailure"}})), None);
         assert_eq!(exited(0, json!({"spec": {"restartPolicy": "OnFailure"}})), Some(Shutdown));
+    }
+
+    #[test]
+    fn in_a_pod_of_agones_that_restarts_its_game_only_an_exit_since_ready_is_an_end() {
+        let after_a_crash = |ready_one: &str, now: &str| {
+            let crash = json!({"terminated": {"exitCode": 1, "containerID": "first"}});
+            let game = json!({"name": "game", "containerID": now, "state": {}, "lastState": crash});
+            let changes = json!({
+                "metadata": {"annotations": {READY_CONTAINER: ready_one}},
+                "spec": {"restartPolicy": "Always", "containers": [{"name": keys::SIDECAR_CONTAINER}]},
+                "status": {"containerStatuses": [game]},
+            });
+            exited(0, changes)
+        };
+        assert_eq!(after_a_crash("second", "second"), None);
+        assert_eq!(after_a_crash("first", "second"), Some(Unhealthy));
+        // The kubelet keeps the dead container's id while it backs off.
+        assert_eq!(after_a_crash("first", "first"), Some(Unhealthy));
     }
 
     #[test]

@@ -27,7 +27,10 @@ use self::{
     plan::{Observed, Step, Update},
     ports::PortBook,
 };
-pub(crate) use self::{obstacle::obstacle, plan::is_sound};
+pub(crate) use self::{
+    obstacle::obstacle,
+    plan::{is_sound, threat},
+};
 use crate::{Caches, Settings};
 
 /// How often to look at a Pod that sends no events, because it has lost its label.

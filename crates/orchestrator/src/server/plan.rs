@@ -108,6 +108,15 @@ pub(crate) fn is_sound(server: &GameServer, pod: Option<&Pod>, node: Option<&Nod
     server.dev_address().is_some() || (is_running && is_reachable)
 }
 
+/// Why a server whose game runs well would be ended all the same, if nothing changes.
+pub(crate) fn threat(server: &GameServer, pod: &Pod, node: &Node) -> Option<String> {
+    let observed = Observed { server, pod: Some(pod), node: Some(node), address_grace_left: Duration::ZERO };
+    match follow_node(&observed, pod, node) {
+        Step::End(end) if pod::belongs_to(pod, server) && fate(pod).is_none() => Some(end.cause),
+        _ => None,
+    }
+}
+
 /// The update for a server whose Pod exists.
 pub(super) fn start(server: &GameServer) -> Update {
     match ports::split_protocols(&server.spec.ports) {

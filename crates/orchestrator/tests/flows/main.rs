@@ -9,3 +9,4 @@ mod lifecycle;
 mod retries;
 mod rig;
 mod rollouts;
+mod takeover;

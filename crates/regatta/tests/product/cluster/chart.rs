@@ -1,6 +1,6 @@
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{Namespace, Pod, ServiceAccount},
+    core::v1::{Namespace, Pod, Secret, ServiceAccount},
     policy::v1::PodDisruptionBudget,
     rbac::v1::RoleBinding,
 };
@@ -44,7 +44,7 @@ async fn its_pods_and_the_sidecar_pass_the_restricted_security_level() {
     until("the level is enforced", async || admit(json!({"containers": [world.demo_container("lax")]})).await.is_err())
         .await;
 
-    for name in ["regatta", "agones-ping"] {
+    for name in ["regatta", "regatta-ping"] {
         let deployment = world_in(SYSTEM).await.get::<Deployment>(name).await;
         assert_eq!(admit(json!(deployment.spec.template.spec)).await, Ok(()));
     }
@@ -56,6 +56,54 @@ async fn its_pods_and_the_sidecar_pass_the_restricted_security_level() {
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     });
     world.ready_server("strict", json!({"template": {"spec": {"containers": [game]}}})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn a_secret_of_agones_chart_keeps_its_type_and_entries_through_every_upgrade() {
+    let (_scratch, world) = world().await;
+    let data = json!({"tls.crt": "Y3J0", "tls.key": "a2V5"});
+    let metadata = json!({"name": "allocator-tls", "labels": {"chart": "agones-1.60.0"}});
+    world.post::<Secret>("", json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data})).await.unwrap();
+
+    // The second time, the Secret has only this chart's labels.
+    for _upgrade in 0..2 {
+        let only = "--show-only=templates/allocator.yaml";
+        let text = run(
+            "helm",
+            &["template", "regatta", CHART, "-n", &world.namespace, "--dry-run=server", "--take-ownership", only],
+        )
+        .await;
+        let rendered = text.split("\n---").find(|document| document.contains("name: allocator-tls\n")).unwrap();
+        let secret: Secret = serde_saphyr::from_str(rendered).unwrap();
+        assert_eq!((json!(secret.data), secret.type_.as_deref()), (data.clone(), Some("kubernetes.io/tls")));
+        world.api().replace("allocator-tls", &Default::default(), &secret).await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn preflight_says_how_to_go_back_to_agones_unless_that_would_roll_a_fleet() {
+    let (_scratch, world) = world().await;
+    healthy_pair().await;
+    let preflight = async || {
+        let mut command = Command::new(BINARY);
+        let output = command.args(["preflight", "--to=agones", "--kubeconfig", &kubeconfig()]).output().await.unwrap();
+        (output.status.success(), String::from_utf8(output.stdout).unwrap())
+    };
+    world.create_dev_fleet("arena", 1, json!({})).await;
+    world.settles("arena", 1, 0).await;
+    // The namespaces of earlier tests may still be going.
+    until("nothing blocks", async || preflight().await.0).await;
+    assert!(preflight().await.1.contains("helm rollback regatta REVISION -n agones-system"));
+
+    world.patch::<Fleet>("arena", json!({"spec": {"template": {"spec": {"health": {"periodSeconds": 5}}}}})).await;
+
+    let (is_safe, report) = preflight().await;
+    assert!(
+        !is_safe && report.contains(&format!("Blocker: Fleet {}/arena: Agones would roll", world.namespace)),
+        "{report}"
+    );
 }
 
 #[tokio::test]

@@ -1,0 +1,188 @@
+//! What would become of a cluster's objects if it moved from Agones to Regatta, or back.
+
+use std::collections::HashMap;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use regatta_api::{
+    Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerSet, GameServerState, GameServerTemplate,
+};
+use regatta_runtime::{Key, Object};
+use serde_json::Value;
+
+use crate::{
+    admission::decode,
+    caches::is_cordoned,
+    options::{AutoscalerOptions, FleetOptions},
+    ownership::controller_of,
+    server,
+};
+
+/// Annotation on the Pods of a cluster that picks the host ports itself.
+const AUTOPILOT_PORTS: &str = "autopilot.gke.io/host-port-assignment";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Product {
+    Agones,
+    Regatta,
+}
+
+/// The cluster's objects. Those of Agones' kinds are as they are stored, since some may not be readable.
+#[derive(Default)]
+pub struct Survey {
+    pub fleets: Vec<Value>,
+    pub sets: Vec<Value>,
+    pub servers: Vec<Value>,
+    pub autoscalers: Vec<Value>,
+    pub policies: Vec<Value>,
+    /// The games' Pods.
+    pub pods: Vec<Pod>,
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    pub weight: Weight,
+    pub subject: String,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    /// The move would end a match, roll a Fleet or leave something unserved.
+    Blocker,
+    Note,
+}
+
+impl Finding {
+    pub fn blocker(subject: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { weight: Weight::Blocker, subject: subject.into(), text: text.into() }
+    }
+
+    pub fn note(subject: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { weight: Weight::Note, subject: subject.into(), text: text.into() }
+    }
+}
+
+pub fn review(survey: &Survey, to: Product) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let fleets: Vec<Fleet> = read(&survey.fleets, &mut findings);
+    let sets: Vec<GameServerSet> = read(&survey.sets, &mut findings);
+    let servers: Vec<GameServer> = read(&survey.servers, &mut findings);
+    let autoscalers: Vec<FleetAutoscaler> = read(&survey.autoscalers, &mut findings);
+    read::<GameServerAllocationPolicy>(&survey.policies, &mut findings);
+
+    findings.extend(fleets.iter().filter_map(|fleet| rollout(fleet, &sets, to)));
+    match to {
+        Product::Regatta => {
+            findings.extend(fleets.iter().filter_map(refusal));
+            findings.extend(endangered_servers(&servers, survey));
+            findings.extend(survey.nodes.iter().filter_map(|node| cordon(node, &servers)));
+            findings.extend(autopilot(&survey.pods));
+        }
+        Product::Agones => {
+            findings.extend(fleets.iter().filter_map(|fleet| ignored_options(fleet, FleetOptions::KEYS)));
+            findings.extend(autoscalers.iter().filter_map(|scaler| ignored_options(scaler, AutoscalerOptions::KEYS)));
+            findings.extend(autoscalers.iter().filter_map(scaling_to_zero));
+        }
+    }
+    findings
+}
+
+fn subject<K: Object>(object: &K) -> String {
+    format!("{} {}", K::kind(&()), Key::of(object))
+}
+
+/// The objects that the controllers could read.
+fn read<K: Object>(stored: &[Value], findings: &mut Vec<Finding>) -> Vec<K> {
+    let read_one = |json: &Value| {
+        let [namespace, name] = ["namespace", "name"].map(|part| json["metadata"][part].as_str().unwrap_or_default());
+        let subject = format!("{} {}", K::kind(&()), Key::new(namespace, name));
+        let unknown = decode::<K>(json).unknown_fields;
+        if !unknown.is_empty() {
+            let text = format!("Regatta does not know {}, and would drop that", unknown.join(", "));
+            findings.push(Finding::blocker(&subject, text));
+        }
+        let unreadable =
+            |error| Finding::blocker(subject, format!("Regatta cannot read it, and would skip it: {error}"));
+        serde_path_to_error::deserialize(json).map_err(|error| findings.push(unreadable(error))).ok()
+    };
+    stored.iter().filter_map(read_one).collect()
+}
+
+fn rollout(fleet: &Fleet, sets: &[GameServerSet], to: Product) -> Option<Finding> {
+    let is_same = match to {
+        Product::Agones => GameServerTemplate::is_same_to_agones,
+        Product::Regatta => GameServerTemplate::is_equivalent,
+    };
+    let own = sets.iter().filter(|set| controller_of(*set).map(|owner| &owner.uid) == fleet.metadata.uid.as_ref());
+    let (current, old): (Vec<_>, Vec<_>) = own.partition(|set| is_same(&set.spec.template, &fleet.spec.template));
+    let replaced = old.iter().find(|set| set.spec.replicas > 0)?.name_any();
+    let is_paused = FleetOptions::of(fleet).is_paused;
+    Some(match to {
+        Product::Agones if is_paused => {
+            Finding::blocker(subject(fleet), "its rollout is paused, and Agones would go on; resume or undo it first")
+        }
+        _ if current.is_empty() => Finding::blocker(
+            subject(fleet),
+            format!("{to:?} would roll it, since its template differs from that of its set {replaced}"),
+        ),
+        _ => Finding::note(subject(fleet), format!("a rollout is under way, and {to:?} will finish it")),
+    })
+}
+
+fn refusal(fleet: &Fleet) -> Option<Finding> {
+    let mut fleet = fleet.clone();
+    fleet.apply_defaults();
+    let error = [fleet.validate(), FleetOptions::read(&fleet).1].concat().into_iter().next()?;
+    Some(Finding::blocker(subject(&fleet), format!("Regatta would refuse to change it: {error}")))
+}
+
+fn endangered_servers(servers: &[GameServer], survey: &Survey) -> Vec<Finding> {
+    let pods: HashMap<_, _> = survey.pods.iter().map(|pod| (Key::of(pod), pod)).collect();
+    let nodes: HashMap<_, _> = survey.nodes.iter().map(|node| (node.name_any(), node)).collect();
+    let in_use = servers.iter().filter(|server| server.state().is_in_use() && !server.is_leaving());
+    in_use
+        .filter_map(|server| {
+            let pod = pods.get(&Key::of(server))?;
+            let node = nodes.get(pod.spec.as_ref()?.node_name.as_ref()?)?;
+            let cause = server::threat(server, pod, node)?;
+            Some(Finding::blocker(subject(server), format!("Regatta would end its match. {cause}")))
+        })
+        .collect()
+}
+
+fn cordon(node: &Node, servers: &[GameServer]) -> Option<Finding> {
+    let moves = |server: &GameServer| {
+        server.state() == GameServerState::Ready
+            && server.node_name() == node.metadata.name.as_deref()
+            && controller_of(server).is_some()
+    };
+    (is_cordoned(node) && servers.iter().any(moves))
+        .then(|| Finding::note(subject(node), "it is cordoned, so Regatta will move its Ready servers"))
+}
+
+fn autopilot(pods: &[Pod]) -> Option<Finding> {
+    let pod = pods.iter().find(|pod| pod.annotations().contains_key(AUTOPILOT_PORTS))?;
+    Some(Finding::blocker(subject(pod), "GKE Autopilot assigns its ports, which Regatta does not support"))
+}
+
+fn ignored_options(object: &impl Object, options: &[&str]) -> Option<Finding> {
+    let used: Vec<_> = options.iter().copied().filter(|key| object.annotations().contains_key(*key)).collect();
+    (!used.is_empty()).then(|| Finding::note(subject(object), format!("Agones ignores {}", used.join(", "))))
+}
+
+fn scaling_to_zero(autoscaler: &FleetAutoscaler) -> Option<Finding> {
+    fn has_empty_buffer(json: &Value) -> bool {
+        match json {
+            Value::Object(fields) => json["bufferSize"] == 0 || fields.values().any(has_empty_buffer),
+            Value::Array(items) => items.iter().any(has_empty_buffer),
+            _ => false,
+        }
+    }
+    let text = "with a bufferSize of 0, Agones would start no server for a request; raise it first";
+    has_empty_buffer(&serde_json::json!(autoscaler.spec.policy)).then(|| Finding::blocker(subject(autoscaler), text))
+}
+
+#[cfg(test)]
+mod tests;

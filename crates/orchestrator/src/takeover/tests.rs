@@ -1,0 +1,122 @@
+use regatta_api::keys;
+use serde_json::json;
+
+use super::*;
+use crate::{
+    fixtures::{fleet, merged, metadata, server},
+    fleet::plan::new_set,
+    ownership::controlled_by,
+};
+
+/// A Fleet with one match on one node, and nothing amiss.
+fn quiet() -> Survey {
+    let fleet = fleet("game:1", 1);
+    let set = merged(json!(new_set(&fleet, 1, 1)), json!({"metadata": metadata("set")}));
+    let server = server(json!({
+        "metadata": {"ownerReferences": controlled_by(&fleet)},
+        "status": {"state": "Allocated", "nodeName": "node", "address": "192.0.2.1"},
+    }));
+    let pod = json!({"metadata": metadata("gs"), "spec": {"nodeName": "node"}});
+    let node = json!({"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}});
+    Survey {
+        fleets: vec![json!(fleet)],
+        sets: vec![set],
+        pods: vec![merged(pod, json!({"metadata": {"ownerReferences": controlled_by(&server)}}))],
+        servers: vec![json!(server)],
+        nodes: vec![merged(node, json!({"metadata": {"name": "node"}}))],
+        ..Survey::default()
+    }
+}
+
+/// What is found once `change` has been made to the quiet cluster.
+fn found(to: Product, change: impl FnOnce(&mut Survey)) -> Vec<String> {
+    let mut survey = quiet();
+    change(&mut survey);
+    review(&survey, to)
+        .iter()
+        .map(|Finding { weight, subject, text }| format!("{weight:?} {subject}: {text}"))
+        .collect()
+}
+
+fn edit(objects: &mut [Value], changes: Value) {
+    json_patch::merge(&mut objects[0], &changes);
+}
+
+#[track_caller]
+fn assert_only(found: &[String], start: &str) {
+    assert!(matches!(found, [only] if only.starts_with(start)), "{found:?}");
+}
+
+#[test]
+fn a_quiet_cluster_can_move_either_way() {
+    assert_eq!([Product::Agones, Product::Regatta].map(|to| found(to, |_| {}).len()), [0, 0]);
+}
+
+#[test]
+fn a_default_that_was_written_out_would_roll_a_fleet_under_agones_only() {
+    let spell = |survey: &mut Survey| {
+        edit(&mut survey.fleets, json!({"spec": {"template": {"spec": {"health": {"periodSeconds": 5}}}}}));
+    };
+    assert_eq!(found(Product::Regatta, spell).len(), 0);
+    assert_only(&found(Product::Agones, spell), "Blocker Fleet ns/fleet: Agones would roll it");
+}
+
+#[test]
+fn a_rollout_may_be_under_way_unless_agones_would_break_its_pause() {
+    let roll = |survey: &mut Survey| {
+        survey.fleets = vec![json!(fleet("game:2", 1))];
+        survey.sets.push(json!(new_set(&fleet("game:2", 1), 2, 1)));
+    };
+    assert_only(&found(Product::Regatta, roll), "Note Fleet ns/fleet: a rollout is under way");
+
+    let paused = found(Product::Agones, |survey| {
+        roll(survey);
+        edit(&mut survey.fleets, json!({"metadata": {"annotations": {keys::PAUSED: "true"}}}));
+    });
+    assert_only(&paused[..1], "Blocker Fleet ns/fleet: its rollout is paused");
+    assert_only(&paused[1..], "Note Fleet ns/fleet: Agones ignores regatta.dev/paused");
+}
+
+#[test]
+fn a_match_with_an_address_that_its_node_lacks_is_named() {
+    let readdressed = |survey: &mut Survey| edit(&mut survey.servers, json!({"status": {"address": "games.example"}}));
+    assert_only(&found(Product::Regatta, readdressed), "Blocker GameServer ns/gs: Regatta would end its match");
+}
+
+#[test]
+fn what_regatta_cannot_read_keep_or_accept_is_named_by_its_field() {
+    let in_fleet = |changes| found(Product::Regatta, |survey| edit(&mut survey.fleets, changes));
+    assert_only(
+        &in_fleet(json!({"spec": {"scheduling": "Scattered"}})),
+        "Blocker Fleet ns/fleet: Regatta cannot read it, and would skip it: spec.scheduling",
+    );
+    assert_only(&in_fleet(json!({"spec": {"novel": 1}})), "Blocker Fleet ns/fleet: Regatta does not know spec.novel");
+    assert_only(
+        &in_fleet(json!({"metadata": {"annotations": {keys::PAUSED: "maybe"}}})),
+        "Blocker Fleet ns/fleet: Regatta would refuse to change it: metadata.annotations",
+    );
+}
+
+#[test]
+fn autopilot_blocks_and_a_cordon_is_noted() {
+    let on_autopilot =
+        |survey: &mut Survey| _ = survey.pods[0].annotations_mut().insert(AUTOPILOT_PORTS.into(), "".into());
+    assert_only(&found(Product::Regatta, on_autopilot), "Blocker Pod ns/gs: GKE Autopilot");
+
+    let cordoned = |survey: &mut Survey| {
+        survey.nodes[0].spec.get_or_insert_default().unschedulable = Some(true);
+        edit(&mut survey.servers, json!({"status": {"state": "Ready"}}));
+    };
+    assert_only(&found(Product::Regatta, cordoned), "Note Node node: it is cordoned");
+}
+
+#[test]
+fn agones_cannot_scale_from_zero_even_inside_a_chain() {
+    let with_buffer = |size: i32| {
+        let entry = json!({"type": "Buffer", "buffer": {"bufferSize": size, "maxReplicas": 9}});
+        let spec = json!({"fleetName": "fleet", "policy": {"type": "Chain", "chain": [entry]}});
+        found(Product::Agones, |survey| survey.autoscalers.push(json!({"metadata": metadata("scaler"), "spec": spec})))
+    };
+    assert_eq!(with_buffer(1).len(), 0);
+    assert_only(&with_buffer(0), "Blocker FleetAutoscaler ns/scaler: with a bufferSize of 0");
+}

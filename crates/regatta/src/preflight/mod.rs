@@ -1,0 +1,101 @@
+//! `regatta preflight`: reads a cluster, and says whether and how it can change products.
+
+mod installation;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use k8s_openapi::{
+    api::core::v1::{Node, Pod},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use kube::{Api, Client, api::ListParams, core::Request};
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerSet, keys};
+use regatta_orchestrator::takeover::{Finding, Product, Survey, Weight, review};
+use regatta_runtime::Object;
+use serde_json::Value;
+
+use self::installation::Installation;
+use crate::{kubeconfig, say};
+
+const PAGE_SIZE: u32 = 500;
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// The product to move to
+    #[arg(long, value_name = "PRODUCT", default_value = "regatta", value_parser = product())]
+    to: Product,
+
+    /// The cluster to check [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+fn product() -> impl TypedValueParser<Value = Product> {
+    PossibleValuesParser::new(["regatta", "agones"])
+        .map(|name| if name == "agones" { Product::Agones } else { Product::Regatta })
+}
+
+pub(crate) async fn run(Options { to, kubeconfig }: Options) -> anyhow::Result<()> {
+    let config = kubeconfig::load(kubeconfig.as_deref()).await?;
+    say(&format!("Checking {} for a move to {to:?}", config.cluster_url));
+    let client = Client::try_from(config)?;
+    let installation = installation(&client).await?;
+    ensure!(installation.product != to, "this cluster runs {to:?} already; --to names the product to move to");
+    let survey = survey(&client).await?;
+    say(&format!("Fleets: {}. Servers: {}.", survey.fleets.len(), survey.servers.len()));
+
+    let mut findings = [installation.review(to), review(&survey, to)].concat();
+    findings.sort();
+    for Finding { weight, subject, text } in &findings {
+        // The text may quote what others wrote into the cluster.
+        say(&format!("{weight:?}: {subject}: {text}").replace(char::is_control, "\u{fffd}"));
+    }
+    let blockers = findings.iter().filter(|finding| finding.weight == Weight::Blocker).count();
+    ensure!(blockers == 0, "the move is not safe; blockers: {blockers}");
+    say(&format!("Nothing blocks the move.\n\n{}", installation.instructions(to, &survey.policies)));
+    Ok(())
+}
+
+async fn installation(client: &Client) -> anyhow::Result<Installation> {
+    let version = client.apiserver_version().await.context("cannot reach the cluster")?;
+    let allocation_api = Api::<APIService>::all(client.clone()).get_opt("v1.allocation.agones.dev").await?;
+    let allocation_api = allocation_api.context("this cluster runs neither Agones nor Regatta")?;
+    let definition =
+        Api::<CustomResourceDefinition>::all(client.clone()).get_metadata("gameservers.agones.dev").await?;
+    Ok(Installation::new(version, &allocation_api, &definition.metadata))
+}
+
+async fn survey(client: &Client) -> anyhow::Result<Survey> {
+    let of_games = ListParams::default().labels(&format!("{}={}", keys::ROLE, keys::ROLE_GAME_SERVER));
+    let all = ListParams::default;
+    Ok(Survey {
+        fleets: list::<Fleet>(client, all()).await?,
+        sets: list::<GameServerSet>(client, all()).await?,
+        servers: list::<GameServer>(client, all()).await?,
+        autoscalers: list::<FleetAutoscaler>(client, all()).await?,
+        policies: list::<GameServerAllocationPolicy>(client, all()).await?,
+        pods: serde_json::from_value(list::<Pod>(client, of_games).await?.into())?,
+        nodes: serde_json::from_value(list::<Node>(client, all()).await?.into())?,
+    })
+}
+
+/// Of all namespaces, as they are stored.
+async fn list<K: Object>(client: &Client, params: ListParams) -> anyhow::Result<Vec<Value>> {
+    let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
+    loop {
+        let request = Request::new(K::url_path(&(), None)).list(&params)?;
+        let mut page: Value =
+            client.request(request).await.with_context(|| format!("cannot list {}", K::plural(&())))?;
+        objects.extend(page["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
+        match page["metadata"]["continue"].as_str() {
+            None | Some("") => return Ok(objects),
+            Some(token) => params = params.continue_token(token),
+        }
+    }
+}
