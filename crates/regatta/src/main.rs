@@ -3,8 +3,10 @@
 mod cli;
 mod cluster;
 mod demo_game;
+mod kubeconfig;
 mod log;
 mod ping;
+mod preflight;
 mod sdk;
 mod signals;
 mod up;
@@ -46,6 +48,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Backup(options) => up::backup::take(options),
         Command::Restore(options) => one_thread()?.block_on(up::backup::restore(options)),
         Command::Cluster(options) => runtime::Runtime::new()?.block_on(cluster::run(*options)),
+        Command::Preflight(options) => one_thread()?.block_on(preflight::run(options)),
         Command::Ping(options) => one_thread()?.block_on(ping::run(options)),
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
         Command::Sdk(options) => one_thread()?.block_on(sdk::run(options)),
