@@ -34,7 +34,7 @@ pub enum StartError {
     DamagedDatabase { path: PathBuf, cause: String },
     /// The database is sound, or absent, but lacks what was committed to it. It is left untouched.
     #[error(
-        "the database {} {cause}. Nothing was touched. To go on without what is lost, delete {}",
+        "the database {} {cause}. Nothing was touched; its commits are recorded in {}",
         path.display(),
         witness.display()
     )]

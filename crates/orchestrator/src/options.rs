@@ -179,7 +179,8 @@ mod tests {
             let mut allocation = GameServerAllocation::default();
             allocation.spec.metadata.annotations.insert(keys::WAIT.into(), text);
             let (options, errors) = AllocationOptions::read(&allocation);
-            prop_assert!(options.wait <= Duration::from_secs(if errors.is_empty() { 50 } else { 0 }));
+            let longest = Duration::from_secs(if errors.is_empty() { 50 } else { 0 });
+            prop_assert!(options.wait <= longest);
         }
     }
 }

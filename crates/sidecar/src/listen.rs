@@ -12,22 +12,24 @@ use tracing::warn;
 
 use crate::{grpc, rest, sdk::Sdk};
 
-// All ports together, with the WebSockets, stay within the usual 1,024 descriptors.
-const MOST_CONNECTIONS: usize = 256;
-const MOST_PROBES: usize = 64;
-
+/// A full port closes a connection for each new one, so that a client that leaks them is never locked out.
 #[derive(Clone, Copy)]
-enum WhenFull {
-    /// A game's oldest connections carry its health pings and its watch.
-    Refuse,
-    /// Other Pods can reach the probes, and must not be able to keep the kubelet out.
-    CloseOldest,
+struct Room {
+    connections: usize,
+    /// So many of the oldest stay.
+    spared: usize,
 }
+
+// All ports together, with the WebSockets, stay within the usual 1,024 descriptors.
+/// A game's oldest connections carry its health pings and its watch.
+const FOR_GAME: Room = Room { connections: 256, spared: 128 };
+/// Other Pods can reach the probes, and must not be able to keep the kubelet out.
+const FOR_PROBES: Room = Room { connections: 64, spared: 0 };
 
 pub(crate) async fn serve_game(sdk: &Sdk, grpc: TcpListener, rest: TcpListener) {
     tokio::join!(
-        accept(grpc, WhenFull::Refuse, |stream| grpc::serve(sdk.clone(), stream)),
-        accept(rest, WhenFull::Refuse, |stream| rest::serve(sdk.clone(), stream))
+        accept(grpc, FOR_GAME, |stream| grpc::serve(sdk.clone(), stream)),
+        accept(rest, FOR_GAME, |stream| rest::serve(sdk.clone(), stream))
     );
 }
 
@@ -39,22 +41,23 @@ pub(crate) async fn serve_probes(sdk: &Sdk, probes: TcpListener) {
         });
         http1::Builder::new().serve_connection(TokioIo::new(stream), service)
     };
-    accept(probes, WhenFull::CloseOldest, serve).await;
+    accept(probes, FOR_PROBES, serve).await;
 }
 
-async fn accept<Serve>(listener: TcpListener, when_full: WhenFull, serve: impl Fn(TcpStream) -> Serve)
+async fn accept<Serve>(listener: TcpListener, room: Room, serve: impl Fn(TcpStream) -> Serve)
 where
     Serve: Future<Output = hyper::Result<()>> + Send + 'static,
 {
-    let mut open = Vec::<AbortHandle>::new();
+    let (mut open, mut has_warned) = (Vec::<AbortHandle>::new(), false);
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
                 open.retain(|connection| !connection.is_finished());
-                match when_full {
-                    WhenFull::Refuse if open.len() == MOST_CONNECTIONS => continue,
-                    WhenFull::CloseOldest if open.len() == MOST_PROBES => open.remove(0).abort(),
-                    _ => {}
+                if open.len() == room.connections {
+                    open.remove(room.spared).abort();
+                    if !std::mem::replace(&mut has_warned, true) {
+                        warn!("{} connections are open on one port, so old ones are being closed", room.connections);
+                    }
                 }
                 _ = stream.set_nodelay(true);
                 open.push(tokio::spawn(serve(stream)).abort_handle());
@@ -78,12 +81,12 @@ mod tests {
     async fn the_oldest_probe_makes_way_for_a_new_one() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(accept(listener, WhenFull::CloseOldest, |mut stream| async move {
+        tokio::spawn(accept(listener, FOR_PROBES, |mut stream| async move {
             stream.write_u8(1).await.unwrap();
             std::future::pending().await
         }));
         let mut probes = Vec::new();
-        for _ in 0..=MOST_PROBES {
+        for _ in 0..=FOR_PROBES.connections {
             let mut probe = TcpStream::connect(address).await.unwrap();
             probe.read_u8().await.unwrap();
             probes.push(probe);

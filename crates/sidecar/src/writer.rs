@@ -1,7 +1,7 @@
 //! Writes the game's changes at once and in order. Those that come while one write is under way, or
 //! waits for its turn, share the next.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use regatta_model::GameServerState;
@@ -20,6 +20,8 @@ use crate::{
 
 /// After this many conflicts in a row, another writer is taken to leave no gap.
 const CONFLICTS_BEFORE_CUTTING_IN: u32 = 2;
+/// Allocation resumes as soon as there is room, and a server that took itself must not look Ready by then.
+const FULL_DISK_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Writer<'a> {
     pub(crate) api: &'a Arc<Api>,
@@ -63,6 +65,9 @@ impl Writer<'_> {
                 // Each conflict takes a write by someone else, so these retries need no pace of their own.
                 Err(Error::Refused { code: StatusCode::CONFLICT, .. }) if self.catch_up(&write, conflicts).await => {
                     conflicts += 1;
+                }
+                Err(Error::Refused { code: StatusCode::INSUFFICIENT_STORAGE, .. }) if write.new_state.is_some() => {
+                    tokio::time::sleep(FULL_DISK_RETRY).await;
                 }
                 Err(error) if error.is_lasting() => {
                     if let Some(change) = self.sdk.with_ledger(Ledger::narrow) {

@@ -1,7 +1,7 @@
 //! YAML and JSON as people save them, read as kubectl reads them.
 //!
 //! Any line ending and byte-order mark will do. Empty documents are passed over, anchors and merge
-//! keys are resolved, and a `List` stands for its items. A repeated key is an error.
+//! keys are resolved, and a `List` stands for its items. A repeated key is an error in YAML.
 
 mod node;
 #[cfg(test)]
@@ -14,7 +14,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use self::node::{Lines, Node};
+use self::{
+    node::{Lines, Node},
+    yaml::Budget,
+};
 use crate::{Error, json, text};
 
 const LARGEST_FILE_MIB: usize = 16;
@@ -38,7 +41,7 @@ pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
 pub fn read_body(bytes: &[u8]) -> Result<Value, Error> {
     // Most clients send JSON, which is YAML too but has a faster parser.
     json(bytes).or_else(|_| {
-        let mut documents = documents(bytes)?.into_iter();
+        let mut documents = documents(bytes, Budget::of_body(bytes.len()))?.into_iter();
         match (documents.next(), documents.next()) {
             (Some(only), None) => Ok(only.value),
             (_, Some(second)) => Err(Error::new(second.lines.first, "a second document begins; send one at a time")),
@@ -85,17 +88,17 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
 
 fn objects(bytes: &[u8]) -> Result<Vec<Node>, Error> {
     let mut objects = Vec::new();
-    documents(bytes)?.into_iter().try_for_each(|document| unpack(document, &mut objects))?;
+    documents(bytes, Budget::OF_FILE)?.into_iter().try_for_each(|document| unpack(document, &mut objects))?;
     Ok(objects)
 }
 
-fn documents(bytes: &[u8]) -> Result<Vec<Node>, Error> {
+fn documents(bytes: &[u8], budget: Budget) -> Result<Vec<Node>, Error> {
     let text = text::decode(bytes)?;
-    yaml::documents(&text).or_else(|error| json_objects(&text).ok_or(error))
+    yaml::documents(&text, budget).or_else(|error| json_objects(&text).unwrap_or(Err(error)))
 }
 
 /// Several objects with nothing between them, as `jq` prints them, are no YAML.
-fn json_objects(text: &str) -> Option<Vec<Node>> {
+fn json_objects(text: &str) -> Option<Result<Vec<Node>, Error>> {
     json::check_nodes(text).ok()?;
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Map<_, _>>();
     let (mut objects, mut counted, mut line) = (Vec::new(), 0, 1);
@@ -104,9 +107,11 @@ fn json_objects(text: &str) -> Option<Vec<Node>> {
         line += text::line_at(&text[counted..], start - counted) - 1;
         counted = start;
         match stream.next() {
-            Some(object) => objects.push(Node { value: object.ok()?.into(), lines: Lines::at(line) }),
+            Some(Ok(object)) => objects.push(Node { value: object.into(), lines: Lines::at(line) }),
             // What is wrong with a single object is for the YAML parser to say.
-            None => return (objects.len() > 1).then_some(objects),
+            Some(Err(_)) if objects.is_empty() || !text[start..].starts_with('{') => return None,
+            Some(Err(error)) => return Some(Err(Error::new(error.line() as u64, error))),
+            None => return (objects.len() > 1).then_some(Ok(objects)),
         }
     }
 }

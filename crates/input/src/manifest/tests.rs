@@ -73,6 +73,7 @@ fn a_mistake_is_named_with_its_line() {
         (b"a:\n\tb: 1", "line 2: tab"),
         (b"a: 1\nb: *nowhere", "line 2: "),
         (b"{\n\"a\": 1\n\"b\": 2}", "line 3: "),
+        (b"{}\n{}\n{\"a\":\n1,}", "line 4: trailing comma"),
         (b"a: 1\n---\njust words", "line 3: expected an object"),
     ] {
         assert!(complaint(text).starts_with(start), "{}", complaint(text));
@@ -101,7 +102,10 @@ fn aliases_and_nesting_cannot_make_a_small_text_large() {
     let many = format!("l0: &l0 x\n{}", (1..12).map(level).collect::<String>());
     assert!(complaint(many).contains("more than 500000 keys and values once its aliases"));
     let long = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a, ".repeat(10_000));
-    assert!(complaint(long).contains("more than 16 MiB of text"));
+    assert!(complaint(long).contains("more than 16384 KiB of text"));
+    let body = format!("a: &a {}\nb: [{}]", "x".repeat(1000), "*a, ".repeat(100));
+    assert!(objects(body.as_bytes()).is_ok());
+    assert!(read_body(body.as_bytes()).unwrap_err().to_string().contains("more than 27 KiB of text"));
 
     let nested = |levels| format!("{}1{}", "{a: ".repeat(levels), "}".repeat(levels));
     assert_eq!(read(nested(127)).len(), 1);

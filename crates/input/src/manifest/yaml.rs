@@ -12,18 +12,34 @@ const DEEPEST: usize = 127;
 /// The parser recurses, and in a debug build 64 levels overflow the 2 MiB of an ordinary thread.
 const STACK_BYTES: usize = 32 << 20;
 
-pub(super) fn documents(text: &str) -> Result<Vec<Node>, Error> {
+/// What a text may come to, once its aliases are expanded.
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    nodes: usize,
+    text_kib: usize,
+}
+
+impl Budget {
+    pub(super) const OF_FILE: Self = Self { nodes: MOST_NODES, text_kib: LARGEST_FILE_MIB << 10 };
+
+    /// A port counts the bytes that were sent, so a body must stay in proportion to them.
+    pub(super) fn of_body(bytes: usize) -> Self {
+        Self { nodes: Self::OF_FILE.nodes.min(1000 + bytes), text_kib: Self::OF_FILE.text_kib.min(16 + bytes / 128) }
+    }
+}
+
+pub(super) fn documents(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
     thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(text));
+        let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(text, budget));
         parser.map_err(|error| Error::new(None, error))?.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
     })
 }
 
-fn parse(text: &str) -> Result<Vec<Node>, Error> {
+fn parse(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
     // Nodes and text count again at each alias. That bounds the rest, so nothing else needs a limit.
-    let budget = serde_saphyr::budget! {
-        max_nodes: MOST_NODES,
-        max_total_scalar_bytes: LARGEST_FILE_MIB << 20,
+    let limits = serde_saphyr::budget! {
+        max_nodes: budget.nodes,
+        max_total_scalar_bytes: budget.text_kib << 10,
         max_depth: DEEPEST,
         max_events: 4 * MOST_NODES,
         max_documents: MOST_NODES,
@@ -33,7 +49,7 @@ fn parse(text: &str) -> Result<Vec<Node>, Error> {
         enforce_alias_anchor_ratio: false,
     };
     let options = serde_saphyr::options! {
-        budget: budget,
+        budget: limits,
         // Kubernetes reads `defaultMode: 0644` as octal.
         legacy_octal_numbers: true,
         emit_comments: false,
@@ -41,22 +57,22 @@ fn parse(text: &str) -> Result<Vec<Node>, Error> {
         with_snippet: false,
     };
     serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| Error::new(error.location().map(|location| location.line()), cause(&error)))
+        .map_err(|error| Error::new(error.location().map(|location| location.line()), cause(&error, budget)))
 }
 
-fn cause(error: &YamlError) -> String {
+fn cause(error: &YamlError, budget: Budget) -> String {
     let expanded = "once its aliases are expanded";
     match error {
-        YamlError::AliasError { error, .. } => cause(error),
+        YamlError::AliasError { error, .. } => cause(error, budget),
         YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. } => format!("YAML may nest at most {DEEPEST} deep"),
         YamlError::Budget {
             breach: BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. },
             ..
         } => {
-            format!("it holds more than {LARGEST_FILE_MIB} MiB of text {expanded}")
+            format!("it holds more than {} KiB of text {expanded}", budget.text_kib)
         }
         YamlError::Budget { .. } | YamlError::AliasReplayLimitExceeded { .. } => {
-            format!("it holds more than {MOST_NODES} keys and values {expanded}")
+            format!("it holds more than {} keys and values {expanded}", budget.nodes)
         }
         other => UserMessageFormatter.format_message(other).into_owned(),
     }

@@ -8,7 +8,7 @@ mod probe;
 use std::{
     io::{
         self,
-        ErrorKind::{QuotaExceeded, StorageFull},
+        ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull},
     },
     net::Ipv4Addr,
     path::PathBuf,
@@ -52,6 +52,8 @@ pub async fn supervise(folder: PathBuf) -> io::Result<()> {
     // A child that detaches from its parent becomes ours, so none is left behind.
     process::set_child_subreaper(Some(process::getpid()))?;
     rustix::thread::set_name(c"regatta-pod")?;
+    // Once handled, a limit on file size fails a write to a log, instead of ending the match.
+    drop(signal(SignalKind::from_raw(process::Signal::XFSZ.as_raw()))?);
 
     let folder = PodFolder::at(folder);
     tokio::spawn(logs::keep_trimmed(folder.supervisor_log()));
@@ -160,7 +162,8 @@ impl Supervisor {
     async fn save_once_there_is_room(&mut self, ending: Option<Ending>, terminations: &mut Signal) -> io::Result<()> {
         loop {
             match self.save(ending) {
-                Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) && !self.is_told_to_stop => {}
+                Err(error)
+                    if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) && !self.is_told_to_stop => {}
                 outcome => return outcome,
             }
             self.is_told_to_stop = tokio::select! {

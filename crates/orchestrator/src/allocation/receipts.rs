@@ -131,9 +131,9 @@ mod tests {
         #[test]
         fn a_new_receipt_is_read_back_last_whatever_was_stored(stored in "([aé: -]|1893456000|-?9223372036854775807){0,12}", id in "\\PC{1,9}") {
             let (server, new) = (holding(Allocated, Some(stored)), receipt(&id, json!({})));
-            let next = holding(Allocated, extended(&server, &[&new], at(0)));
+            let next = holding(Allocated, extended(&server, &[&new], at(0), true));
             prop_assert_eq!(of(&next).last(), Some(Receipt { id: &*new.id, request: &*new.request }));
-            prop_assert_eq!(extended(&next, &[], at(0)).unwrap(), text(&next));
+            prop_assert_eq!(extended(&next, &[], at(0), true).unwrap(), text(&next));
         }
     }
 }

@@ -70,7 +70,7 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
     // A new database would not know the games, and the agent would end them as leftovers.
     ensure!(
         storage.database().exists() || data.running_pods().await? == 0,
-        "the database {} is missing, but its games still run. Nothing was touched\n{RECOVERY}",
+        "the database {} is missing, but its games still run. Nothing was touched. {RECOVERY}",
         storage.database().display()
     );
     let mut builder = ApiServer::builder()
@@ -112,7 +112,7 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
         StartError::PortInUse { .. } | StartError::Listen { .. } => {
             anyhow!("{error}; choose another with --api-port or --api-address")
         }
-        StartError::DamagedDatabase { .. } | StartError::StaleDatabase { .. } => anyhow!("{error}\n{RECOVERY}"),
+        StartError::DamagedDatabase { .. } | StartError::StaleDatabase { .. } => anyhow!("{error}. {RECOVERY}"),
         other => other.into(),
     })
 }

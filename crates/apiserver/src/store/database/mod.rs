@@ -6,7 +6,7 @@ mod storage;
 mod trouble;
 mod witness;
 
-use std::{io, sync::Arc};
+use std::{fs::File, io, sync::Arc};
 
 use rusqlite::{Connection, OpenFlags};
 
@@ -106,6 +106,11 @@ impl Database {
 
     fn connect(&self) -> io::Result<(Connection, Witness)> {
         let path = self.storage.database();
+        // A process that was killed may have left its last commit unsynced, and the witness must not outlast that.
+        match File::open(file::log_of(&path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            log => log?.sync_all()?,
+        }
         let connect = || {
             let mut connection = file::connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE, "")?;
             connection.pragma_update(None, "journal_mode", "WAL")?;

@@ -1,8 +1,8 @@
-use std::fs;
+use std::{fs, time::Duration};
 
 use serde_json::json;
 use tempfile::NamedTempFile;
-use tokio::{io::AsyncReadExt, net::TcpStream};
+use tokio::{io::AsyncReadExt, net::TcpStream, time::timeout};
 
 use super::LocalSdk;
 
@@ -53,7 +53,9 @@ async fn a_game_may_hold_only_so_many_sockets_and_connections() {
 
     assert_eq!(game.call("GET /watch/gameserver", "").await.0, 429);
     // A connection that is served is greeted with HTTP/2's settings.
-    assert!(connections[255].read_u8().await.is_ok());
-    assert!(TcpStream::connect(("127.0.0.1", game.grpc_port)).await.unwrap().read_u8().await.is_err());
+    assert!(TcpStream::connect(("127.0.0.1", game.grpc_port)).await.unwrap().read_u8().await.is_ok());
+    // The oldest of the newer half has made way for it.
+    let closed = timeout(Duration::from_secs(30), connections[128].read_to_end(&mut Vec::new())).await.is_ok();
+    assert!(closed);
     assert_eq!(sockets[0].next_server().await["object_meta"]["name"], "local");
 }

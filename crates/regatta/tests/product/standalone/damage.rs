@@ -38,6 +38,7 @@ async fn no_loss_of_the_database_ends_a_match_and_the_right_one_takes_it_up_agai
         harm();
         let message = failure_of(daemon.command(&[]));
         assert!(message.contains("state.db") && message.contains(expected), "{message}");
+        assert!(message.contains(". Games that run go on running"), "{message}");
         assert_answers(&playing).await;
         copy_files(&right, &api);
     }

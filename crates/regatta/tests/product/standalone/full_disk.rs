@@ -94,3 +94,18 @@ async fn a_start_on_a_full_disk_serves_reads_and_finishes_when_there_is_room() {
         assert_answers(&playing).await;
     }
 }
+
+#[tokio::test]
+async fn a_match_outlasts_a_log_that_cannot_grow() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let playing = world.ready_server("chatty", world.demo_spec(json!({}))).await;
+    let no_growth = Rlimit { current: Some(1), ..getrlimit(Resource::Fsize) };
+    prlimit(Some(daemon.supervisors()[0]), Resource::Fsize, no_growth).unwrap();
+
+    // The game prints each message before it acts, and the supervisor serves its SDK.
+    assert_answers(&playing).await;
+    tell(&playing, "ALLOCATE").await;
+
+    world.reaches("chatty", GameServerState::Allocated).await;
+    assert_answers(&playing).await;
+}
