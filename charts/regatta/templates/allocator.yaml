@@ -30,8 +30,11 @@
 {{- if not $allocator.disableSecretCreation }}
 ---
 {{ include "regatta.secret" (list . $system "allocator-client-ca" $allocator.clientCAs) }}
-{{- if or $issued.server $allocator.tlsCert }}
-{{- $isGiven := not $issued.server }}
+{{- /* Helm would delete the pair that Agones' chart made, whatever it holds by now. */}}
+{{- $stored := lookup "v1" "Secret" $system "allocator-tls" }}
+{{- $isInherited := or (dig "metadata" "labels" "chart" "" $stored | hasPrefix "agones-") (dig "metadata" "annotations" "regatta.dev/inherited" "" $stored) }}
+{{- if or $issued.server $allocator.tlsCert $isInherited }}
+{{- $isGiven := not (empty $allocator.tlsCert) }}
 ---
 {{ include "regatta.secret" (list . $system "allocator-tls" (ternary (dict "tls.crt" $allocator.tlsCert "tls.key" $allocator.tlsKey) dict $isGiven)) }}
 ---

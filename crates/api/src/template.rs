@@ -72,25 +72,14 @@ pub struct GameServerTemplate {
 impl GameServerTemplate {
     /// Whether both make the same servers: `1000m` equals `1`, and absent equals empty or default.
     pub fn is_equivalent(&self, other: &Self) -> bool {
-        self == other || self.with_defaults().is_same_to_agones(&other.with_defaults())
-    }
-
-    /// As [`Self::is_equivalent`], but a default that is written out differs from one that is not.
-    #[doc(hidden)]
-    pub fn is_same_to_agones(&self, other: &Self) -> bool {
-        self.canonical() == other.canonical()
-    }
-
-    fn with_defaults(&self) -> Self {
-        let mut template = self.clone();
-        template.spec.apply_defaults();
-        template
+        self == other || self.canonical() == other.canonical()
     }
 
     fn canonical(&self) -> Option<Value> {
-        let mut template = json!(self);
-        template["spec"]["immutableReplicas"].take();
-        canonical("", &template)
+        let mut template = self.clone();
+        template.spec.apply_defaults();
+        template.spec.immutable_replicas = None;
+        canonical("", &json!(template))
     }
 
     pub(crate) fn check(&self, errors: &mut Errors) {
@@ -188,7 +177,7 @@ mod tests {
             json!({"health": {}, "sdkServer": {}, "immutableReplicas": 1}),
             container(json!({"resource": "limits.cpu", "divisor": "0"}), json!({"grpc": {"port": 1, "service": null}})),
         );
-        assert!(written.is_equivalent(&rewritten) && written.is_same_to_agones(&rewritten));
+        assert!(written.is_equivalent(&rewritten));
     }
 
     #[test]

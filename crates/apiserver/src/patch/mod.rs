@@ -129,7 +129,8 @@ mod tests {
         #[test]
         fn operations_one_at_a_time_do_what_they_do_together(object in arbitrary::json("a|b"), operations in vec(operation(), 0..4)) {
             let mut expected = object.clone();
-            let expected = json_patch::patch(&mut expected, &operations).ok().map(|()| expected);
+            // `patch` itself can panic as it undoes a failed move.
+            let expected = json_patch::patch_unsafe(&mut expected, &operations).ok().map(|()| expected);
             prop_assert_eq!(Patch::Json(operations).apply(object).ok(), expected);
         }
 

@@ -189,7 +189,8 @@ fn standing(caches: &Caches, server: &GameServer) -> Standing {
     let node = server.node_name().and_then(|name| caches.nodes.get(&Key::cluster(name)));
     match server::is_sound(server, caches.pods.get(&Key::of(server)).as_deref(), node.as_deref()) {
         false => Standing::Doomed,
-        true if node.is_some_and(|node| is_cordoned(&node) || is_down(&node)) => Standing::Draining,
+        true if node.as_deref().is_some_and(is_down) => Standing::Doubtful,
+        true if node.as_deref().is_some_and(is_cordoned) => Standing::Draining,
         true => Standing::Sound,
     }
 }

@@ -16,8 +16,10 @@ use crate::totals::rank;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Standing {
     Sound,
-    /// Its node is cordoned, or not Ready.
+    /// Its node is cordoned.
     Draining,
+    /// Its node is not Ready.
+    Doubtful,
     /// It is still Ready or Allocated, but soon will not be.
     Doomed,
 }
@@ -71,7 +73,8 @@ impl Pool {
     /// The best server for `request`.
     ///
     /// A new match on a draining node is the last resort, so that the drain can end. A match that
-    /// runs there still takes joins in its selector's turn, or a party would be split.
+    /// runs there still takes joins in its selector's turn, or a party would be split. A server
+    /// that may be dead comes after all of those.
     pub(super) fn choose(
         &self,
         request: &Request,
@@ -87,7 +90,8 @@ impl Pool {
         let last_resort = || {
             request.filters.iter().filter(|filter| !joins(filter)).find_map(|filter| best(filter, Standing::Draining))
         };
-        request.filters.iter().find_map(in_turn).or_else(last_resort)
+        let doubtful = || request.filters.iter().find_map(|filter| best(filter, Standing::Doubtful));
+        request.filters.iter().find_map(in_turn).or_else(last_resort).or_else(doubtful)
     }
 
     fn nodes_in_order(&self, scheduling: Scheduling) -> Vec<&Shelves> {
@@ -146,6 +150,7 @@ mod tests {
         let standing = |server: &GameServer| match server.node_name() {
             _ if server.labels().contains_key("taken") => Standing::Doomed,
             Some("draining") => Standing::Draining,
+            Some("silent") => Standing::Doubtful,
             Some("dead") => Standing::Doomed,
             _ => Standing::Sound,
         };
@@ -197,6 +202,13 @@ mod tests {
             server_on("dead", "dead", Ready),
         ];
         assert_eq!(order(servers, json!({})), "");
+    }
+
+    #[test]
+    fn a_silent_node_comes_last_even_for_joins() {
+        let servers = [("silent", "a", Allocated), ("draining", "b", Ready), ("n", "c", Ready)];
+        let servers = servers.map(|(node, name, state)| server_on(node, name, state));
+        assert_eq!(order(servers, json!({"selectors": [{"gameServerState": Allocated}, {}]})), "cba");
     }
 
     #[test]

@@ -101,7 +101,10 @@ fn line_up<'a>(
     let mut old: Vec<_> =
         sets.iter().map(Arc::as_ref).filter(|set| set.metadata.deletion_timestamp.is_none()).collect();
     old.sort_by_cached_key(|set| (set.creation_timestamp(), set.name_any()));
-    let current = old.iter().position(|set| set.spec.template.is_equivalent(&fleet.spec.template));
+    let fitting = (0..old.len()).filter(|index| old[*index].spec.template.is_equivalent(&fleet.spec.template));
+    // Agones rolls when only the spelling changes, and so may have left several.
+    let current =
+        fitting.min_by_key(|index| (old[*index].spec.replicas == 0, old[*index].spec.template != fleet.spec.template));
     // A template that came during a pause waits for its end.
     let latest = old.iter().map(|set| revision_of(set)).max();
     let is_latest = |set: &&GameServerSet| Some(revision_of(set)) == latest;
@@ -241,6 +244,12 @@ mod tests {
     fn of_two_sets_with_the_fleets_template_the_oldest_stays_active() {
         let sets = [set("a", 1, 2, json!({"metadata": {"creationTimestamp": at(9)}})), set("b", 1, 2, json!({}))];
         assert_eq!(plan(&fleet("game:1", 2), 1, &sets, |_| true).actions, [Action::Scale(&sets[0], 0)]);
+    }
+
+    #[test]
+    fn a_set_that_was_drained_for_its_spelling_stays_drained() {
+        let sets = [set("a", 1, 0, json!({})), set("b", 1, 2, json!({"metadata": {"creationTimestamp": at(9)}}))];
+        assert_eq!(plan(&fleet("game:1", 2), 1, &sets, |_| true).actions, []);
     }
 
     #[test]

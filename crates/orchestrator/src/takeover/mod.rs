@@ -1,5 +1,7 @@
 //! What would become of a cluster's objects if it moved from Agones to Regatta, or back.
 
+mod sameness;
+
 use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -112,7 +114,7 @@ fn read<K: Object>(stored: &[Value], findings: &mut Vec<Finding>) -> Vec<K> {
 
 fn rollout(fleet: &Fleet, sets: &[GameServerSet], to: Product) -> Option<Finding> {
     let is_same = match to {
-        Product::Agones => GameServerTemplate::is_same_to_agones,
+        Product::Agones => sameness::is_same_to_agones,
         Product::Regatta => GameServerTemplate::is_equivalent,
     };
     let own = sets.iter().filter(|set| controller_of(*set).map(|owner| &owner.uid) == fleet.metadata.uid.as_ref());

@@ -1,6 +1,6 @@
 //! How a cluster's present product was installed, and the commands that replace it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, slice};
 
 use k8s_openapi::{apimachinery::pkg::version, kube_aggregator::pkg::apis::apiregistration::v1::APIService};
 use kube::{ResourceExt, api::ObjectMeta};
@@ -18,7 +18,15 @@ pub(super) struct Installation {
     /// From the label of Agones' chart.
     agones_version: Option<String>,
     release: Option<Release>,
-    release_of_crds: Option<Release>,
+    parts: Parts,
+}
+
+/// What a release may leave to its user to install.
+pub(super) struct Parts {
+    /// That of GameServers.
+    pub(super) crd: ObjectMeta,
+    pub(super) accounts: Vec<ObjectMeta>,
+    pub(super) cluster_roles: Vec<ObjectMeta>,
 }
 
 #[derive(PartialEq)]
@@ -41,7 +49,7 @@ fn is_plain(name: &str) -> bool {
 }
 
 impl Installation {
-    pub(super) fn new(kubernetes: version::Info, allocation_api: &APIService, crd: &ObjectMeta) -> Self {
+    pub(super) fn new(kubernetes: version::Info, allocation_api: &APIService, parts: Parts) -> Self {
         let service = allocation_api.spec.as_ref().and_then(|spec| spec.service.as_ref()?.name.as_deref());
         Self {
             product: if service == Some(regatta_cluster::NAME) { Product::Regatta } else { Product::Agones },
@@ -51,7 +59,7 @@ impl Installation {
                 .get("chart")
                 .and_then(|chart| Some(chart.strip_prefix("agones-")?.into())),
             release: Release::of(&allocation_api.metadata),
-            release_of_crds: Release::of(crd),
+            parts,
         }
     }
 
@@ -71,11 +79,28 @@ impl Installation {
         if self.release.is_none() {
             let text = "it is no Helm release; adopt it first, by `helm install --take-ownership` with its own chart";
             findings.push(Finding::blocker(from, text));
-        } else if self.release != self.release_of_crds {
-            let text = format!("they are not part of the release, so replace them with those of {to:?} yourself");
-            findings.push(Finding::note("The CRDs", text));
+        } else {
+            findings.extend(self.missing_parts(to));
         }
         findings
+    }
+
+    /// Those that Helm would not bring along. Without one, Regatta would replace Agones and then not work.
+    fn missing_parts(&self, to: Product) -> impl Iterator<Item = Finding> {
+        let Parts { crd, accounts, cluster_roles } = &self.parts;
+        let is_covered = move |part: &ObjectMeta| {
+            let product = part.labels.as_ref().and_then(|labels| labels.get("app.kubernetes.io/name"));
+            Release::of(part) == self.release
+                || (to == Product::Regatta && product.is_some_and(|name| name == "regatta"))
+        };
+        let parts = [("The CRDs", slice::from_ref(crd)), ("The accounts", accounts), ("The roles", cluster_roles)];
+        parts.into_iter().filter(move |(_, parts)| !parts.iter().any(is_covered)).map(move |(subject, _)| match to {
+            Product::Regatta => Finding::blocker(
+                subject,
+                "they are not part of the release, so first apply Regatta's, as `helm template` gives them",
+            ),
+            Product::Agones => Finding::note(subject, "they are not part of the release, so put Agones' back yourself"),
+        })
     }
 
     pub(super) fn instructions(&self, to: Product, policies: &[Value]) -> String {
@@ -118,23 +143,27 @@ mod tests {
         json!({"annotations": release, "labels": {"chart": chart}})
     }
 
-    fn installed(minor: &str, metadata: &Value, of_crds: &Value) -> Installation {
+    fn installed(minor: &str, metadata: &Value, of_parts: &Value) -> Installation {
         let kubernetes = version::Info { major: "1".into(), minor: minor.into(), ..Default::default() };
         let api = json!({"metadata": metadata, "spec": {"service": {"name": "agones-controller-service"}}});
-        Installation::new(kubernetes, &from_value(api).unwrap(), &from_value(of_crds.clone()).unwrap())
+        let part: ObjectMeta = from_value(of_parts.clone()).unwrap();
+        let parts = Parts { accounts: vec![part.clone()], cluster_roles: vec![part.clone()], crd: part };
+        Installation::new(kubernetes, &from_value(api).unwrap(), parts)
     }
 
     #[test]
     fn only_a_release_on_a_recent_kubernetes_can_move() {
-        let weights = |minor, metadata, of_crds| {
-            let findings = installed(minor, metadata, of_crds).review(Product::Regatta);
+        let weights = |minor, metadata, of_parts| {
+            let findings = installed(minor, metadata, of_parts).review(Product::Regatta);
             Vec::from_iter(findings.iter().map(|finding| finding.weight))
         };
         let (tested, older, by_hand) = (by_helm("agones-1.60.0"), by_helm("agones-1.50.0"), json!({}));
+        let applied = json!({"labels": {"app.kubernetes.io/name": "regatta"}});
         assert_eq!(weights("33+", &tested, &tested), []);
         assert_eq!(weights("32", &tested, &tested), [Blocker]);
         assert_eq!(weights("34", &by_hand, &by_hand), [Blocker]);
-        assert_eq!(weights("34", &older, &by_hand), [Note, Note]);
+        assert_eq!(weights("34", &older, &by_hand), [Note, Blocker, Blocker, Blocker]);
+        assert_eq!(weights("34", &tested, &applied), []);
     }
 
     #[test]

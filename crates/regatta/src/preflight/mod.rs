@@ -10,17 +10,24 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use k8s_openapi::{
-    api::core::v1::{Node, Pod},
+    api::{
+        core::v1::{Node, Pod, ServiceAccount},
+        rbac::v1::ClusterRole,
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::{Api, Client, api::ListParams, core::Request};
+use kube::{
+    Api, Client,
+    api::{ListParams, ObjectMeta},
+    core::Request,
+};
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerSet, keys};
 use regatta_orchestrator::takeover::{Finding, Product, Survey, Weight, review};
 use regatta_runtime::Object;
 use serde_json::Value;
 
-use self::installation::Installation;
+use self::installation::{Installation, Parts};
 use crate::{kubeconfig, say};
 
 const PAGE_SIZE: u32 = 500;
@@ -68,7 +75,17 @@ async fn installation(client: &Client) -> anyhow::Result<Installation> {
     let allocation_api = allocation_api.context("this cluster runs neither Agones nor Regatta")?;
     let definition =
         Api::<CustomResourceDefinition>::all(client.clone()).get_metadata("gameservers.agones.dev").await?;
-    Ok(Installation::new(version, &allocation_api, &definition.metadata))
+    let parts = Parts {
+        crd: definition.metadata,
+        accounts: metadata::<ServiceAccount>(client).await?,
+        cluster_roles: metadata::<ClusterRole>(client).await?,
+    };
+    Ok(Installation::new(version, &allocation_api, parts))
+}
+
+async fn metadata<K: Object>(client: &Client) -> anyhow::Result<Vec<ObjectMeta>> {
+    let objects = list::<K>(client, ListParams::default()).await?;
+    Ok(serde_json::from_value(objects.into_iter().map(|mut object| object["metadata"].take()).collect())?)
 }
 
 async fn survey(client: &Client) -> anyhow::Result<Survey> {

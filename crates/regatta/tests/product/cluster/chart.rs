@@ -67,12 +67,23 @@ async fn a_secret_of_agones_chart_keeps_its_type_and_entries_through_every_upgra
     let metadata = json!({"name": "allocator-tls", "labels": {"chart": "agones-1.60.0"}});
     world.post::<Secret>("", json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data})).await.unwrap();
 
-    // The second time, the Secret has only this chart's labels.
-    for _upgrade in 0..2 {
+    // After the first time, the Secret has only this chart's labels.
+    for generates in [false, false, true] {
+        let values = format!("--set=agones.allocator.generateTLS={generates}");
         let only = "--show-only=templates/allocator.yaml";
         let text = run(
             "helm",
-            &["template", "regatta", CHART, "-n", &world.namespace, "--dry-run=server", "--take-ownership", only],
+            &[
+                "template",
+                "regatta",
+                CHART,
+                "-n",
+                &world.namespace,
+                "--dry-run=server",
+                "--take-ownership",
+                &values,
+                only,
+            ],
         )
         .await;
         let rendered = text.split("\n---").find(|document| document.contains("name: allocator-tls\n")).unwrap();

@@ -17,6 +17,17 @@ use super::{
 /// A place in the history.
 pub(super) type Moment = usize;
 
+/// Who may write request ids during a fault.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Leaders {
+    #[default]
+    One,
+    /// A former leader's writes may land after the next one's.
+    OneAndLateWrites,
+    /// Both replicas believe that they lead, and both answer.
+    Two,
+}
+
 #[derive(Clone, Debug)]
 pub(super) enum Entry {
     Asked(Request),
@@ -36,7 +47,7 @@ pub(super) enum Entry {
     TurnedUnhealthy(String),
     Injecting {
         fault: String,
-        splits_leadership: bool,
+        leaders: Leaders,
     },
     Healed,
     /// The faults are over, and the Fleet has had its time to settle.

@@ -5,7 +5,6 @@ use std::{
     env,
     ops::Range,
     panic::AssertUnwindSafe,
-    thread,
     time::Instant,
 };
 
@@ -25,8 +24,13 @@ const SEATS: &str = "seats granted";
 const REFUSALS: &str = "refusals";
 const UNKNOWN: &str = "unknown outcomes";
 
-/// Plays each seed on a stage of its own, `at_once` at a time, and fails if any broke a promise.
-pub(super) async fn for_seeds<S: Stage>(usual: Range<u64>, at_once: usize, stage: impl AsyncFn(u64, History) -> S) {
+/// Plays each seed on a stage of its own, `at_once` at a time, fails if any broke a promise, and
+/// counts them.
+pub(super) async fn for_seeds<S: Stage>(
+    usual: Range<u64>,
+    at_once: usize,
+    stage: impl AsyncFn(u64, History) -> S,
+) -> usize {
     let seeds = env::var("REGATTA_SEEDS").map_or(usual, |text| {
         let (from, to) = text.split_once("..").expect("REGATTA_SEEDS is FROM..TO");
         from.parse().unwrap()..to.parse().unwrap()
@@ -40,9 +44,8 @@ pub(super) async fn for_seeds<S: Stage>(usual: Range<u64>, at_once: usize, stage
             *totals.entry(what).or_default() += count;
         }
         if ledger.is_broken() {
-            let test = thread::current().name().unwrap_or_default().to_owned();
             println!("--- the history of seed {seed} ---\n{history}seed {seed} failed: {:#?}", ledger.violations);
-            println!("REGATTA_SEEDS={seed}..{} cargo test --workspace --test product -- --ignored {test}", seed + 1);
+            println!("to play it again, set REGATTA_SEEDS={seed}..{}", seed + 1);
             failed.push(seed);
         }
     }
@@ -51,12 +54,12 @@ pub(super) async fn for_seeds<S: Stage>(usual: Range<u64>, at_once: usize, stage
     totals.iter().for_each(|(what, count)| println!("{count:7}  {what}"));
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     let mut expected = vec![SERVERS.to_owned(), SEATS.to_owned()];
-    if seeds.count() * S::Fault::PER_SEED >= S::Fault::ALL.len() {
+    if seeds.clone().count() * S::Fault::PER_SEED >= S::Fault::ALL.len() {
         expected.extend([REFUSALS, UNKNOWN].map(String::from));
-        expected.extend(S::Fault::ALL.iter().map(|fault| format!("fault {fault:?}")));
     }
     expected.retain(|what| !totals.contains_key(what));
     assert!(expected.is_empty(), "the run proves too little, since it had no {expected:?}");
+    seeds.count()
 }
 
 pub(super) async fn run<S: Stage>(seed: u64, stage: &impl AsyncFn(u64, History) -> S) -> (u64, History) {

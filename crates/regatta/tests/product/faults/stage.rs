@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, fmt::Debug, ops::Range, time::Duration};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::request::{self, Outcome, Request};
+use super::{
+    history::Leaders,
+    request::{self, Outcome, Request},
+};
 use crate::world::World;
 
 pub(super) trait Fault: Copy + Debug + 'static {
@@ -16,9 +19,8 @@ pub(super) trait Fault: Copy + Debug + 'static {
     /// The time from the end of its injection to the start of its healing.
     fn lasts_ms(self) -> Range<u64>;
 
-    /// Whether two replicas can then both believe that they lead.
-    fn splits_leadership(self) -> bool {
-        false
+    fn leaders(self) -> Leaders {
+        Leaders::One
     }
 }
 

@@ -76,8 +76,7 @@ impl<S: Stage> Workload<'_, S> {
         let trouble = async {
             let mut dice = Rng::with_seed(*dice);
             sleep(*strikes_at).await;
-            let splits_leadership = fault.splits_leadership();
-            self.history.record(Entry::Injecting { fault: format!("{fault:?}"), splits_leadership });
+            self.history.record(Entry::Injecting { fault: format!("{fault:?}"), leaders: fault.leaders() });
             self.stage.inject(*fault, &mut dice).await;
             sleep(*lasts).await;
             self.stage.heal(*fault, &mut dice).await;

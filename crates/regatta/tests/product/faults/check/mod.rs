@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use regatta_api::GameServerState::{Allocated, Unhealthy};
 
 use super::{
-    history::{Entry, Moment},
+    history::{Entry, Leaders, Moment},
     observation::Observation,
     request::{Outcome, Request, SEATS, Seats, Wants},
 };
@@ -55,8 +55,8 @@ pub(super) enum Violation {
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) violations: BTreeSet<Violation>,
-    /// Ids that took a seat too many in the one way that is allowed: an attempt was on its way while two
-    /// replicas believed that they led, and the id was sent again.
+    /// Ids that took a seat too many in a way that is allowed: the id was sent again, and an attempt met two
+    /// leaders, or was a former leader's late write.
     pub(super) excused: BTreeSet<String>,
     attempts: BTreeMap<Moment, Attempt>,
     /// The attempts of each id.
@@ -70,13 +70,17 @@ pub(super) struct Ledger {
     over: BTreeSet<String>,
     lost: BTreeSet<String>,
     unhealthy: BTreeSet<String>,
-    is_split: bool,
+    /// When each id was first shown on each server.
+    shown: BTreeMap<(String, String), Moment>,
+    now: Moment,
+    leaders: Leaders,
 }
 
 struct Attempt {
     request: Request,
     outcome: Option<Outcome>,
-    met_two_leaders: bool,
+    /// The worst that it met.
+    leaders: Leaders,
     /// Whether its id was sent again before it was answered.
     was_overtaken: bool,
 }
@@ -84,6 +88,7 @@ struct Attempt {
 struct Grant {
     request: Request,
     server: String,
+    asked: Moment,
     answered: Moment,
 }
 
@@ -119,12 +124,13 @@ impl Ledger {
     }
 
     fn enter(&mut self, moment: Moment, entry: &Entry) {
+        self.now = moment;
         match entry {
             Entry::Asked(request) => {
                 self.open_attempts().for_each(|open| open.was_overtaken |= open.request.id == request.id);
                 self.asked.entry(request.id.clone()).or_default().push(moment);
-                let (request, met_two_leaders) = (request.clone(), self.is_split);
-                self.attempts.insert(moment, Attempt { request, outcome: None, met_two_leaders, was_overtaken: false });
+                let (request, leaders) = (request.clone(), self.leaders);
+                self.attempts.insert(moment, Attempt { request, outcome: None, leaders, was_overtaken: false });
             }
             Entry::Answered { asked, outcome } => {
                 let attempt = self.attempts.get_mut(asked).unwrap();
@@ -132,7 +138,10 @@ impl Ledger {
                 let request = attempt.request.clone();
                 match outcome {
                     Outcome::Granted { server, seats } => {
-                        self.enter_grant(Grant { request, server: server.clone(), answered: moment }, seats);
+                        self.enter_grant(
+                            Grant { request, server: server.clone(), asked: *asked, answered: moment },
+                            seats,
+                        );
                     }
                     Outcome::Refused => self.enter_refusal(&request.id, *asked),
                     Outcome::Unknown(_) => {}
@@ -147,11 +156,11 @@ impl Ledger {
                 }
             }
             Entry::TurnedUnhealthy(server) => _ = self.unhealthy.insert(server.clone()),
-            Entry::Injecting { splits_leadership, .. } => {
-                self.is_split = *splits_leadership;
-                self.open_attempts().for_each(|open| open.met_two_leaders |= splits_leadership);
+            Entry::Injecting { leaders, .. } => {
+                self.leaders = *leaders;
+                self.open_attempts().for_each(|open| open.leaders = open.leaders.max(*leaders));
             }
-            Entry::Healed => self.is_split = false,
+            Entry::Healed => self.leaders = Leaders::One,
             Entry::Ended(observation) => {
                 self.violations.extend(observation.unsettled().map(Violation::Unsettled));
                 let overlooked = self.not_yet_unhealthy().into_iter();
@@ -170,9 +179,13 @@ impl Ledger {
     fn enter_grant(&mut self, grant: Grant, seats: &Seats) {
         let (id, server) = (grant.request.id.clone(), grant.server.clone());
         self.enter_seats(&server, seats);
-        // Even two leaders excuse only a seat that nobody is told of.
+        // A late write excuses only a seat that nobody is told of, and that the retry could not have known.
         let mut earlier = self.grants.iter().filter(|earlier| earlier.request.id == id && earlier.server != server);
-        if !self.over.contains(&server) && earlier.any(|earlier| !self.over.contains(&earlier.server)) {
+        let was_told = earlier.any(|earlier| !self.over.contains(&earlier.server));
+        let known = self.shown.iter().filter(|((holder, _), since)| *holder == id && **since < grant.asked);
+        let known = Vec::from_iter(known.map(|((_, server), _)| server).filter(|server| !self.over.contains(*server)));
+        let was_forgotten = !known.is_empty() && !known.contains(&&server);
+        if (was_told || was_forgotten) && !self.over.contains(&server) && !self.met_two_leaders(&id) {
             self.violations.insert(Violation::IdOnTwoServers { id: id.clone() });
         }
         self.violations.extend(match seats.of(&id) {
@@ -181,6 +194,12 @@ impl Ledger {
             Some(_) => None,
         });
         self.grants.push(grant);
+    }
+
+    /// Whether the id was sent more than once, and at least once while both replicas answered.
+    fn met_two_leaders(&self, id: &str) -> bool {
+        let asked = self.asked.get(id).filter(|asked| asked.len() > 1);
+        asked.into_iter().flatten().any(|moment| self.attempts[moment].leaders == Leaders::Two)
     }
 
     fn enter_refusal(&mut self, id: &str, asked: Moment) {
@@ -206,7 +225,7 @@ impl Ledger {
                 self.violations.insert(Violation::MatchEnded { server });
             }
         }
-        for Grant { request: Request { id, .. }, server, answered } in &self.grants {
+        for Grant { request: Request { id, .. }, server, answered, .. } in &self.grants {
             let shown = seen.servers.get(server).filter(|seen| seen.state == Allocated);
             if *answered < began && !self.over.contains(server) && shown.and_then(|seen| seen.seats.of(id)).is_none() {
                 self.violations.insert(Violation::GrantLost { id: id.clone(), server: server.clone() });
@@ -225,6 +244,7 @@ impl Ledger {
             if self.holders.entry((server.into(), seat)).or_insert_with(|| id.clone()) != id {
                 self.violations.insert(Violation::SeatGivenTwice { server: server.into(), seat });
             }
+            self.shown.entry((id.clone(), server.into())).or_insert(self.now);
             // A server forgets its ids with its match, and a retry then rightly tries anew.
             if !self.over.contains(server) {
                 self.check_right_to_sit(id, server);
@@ -251,7 +271,8 @@ impl Ledger {
             Some(Outcome::Refused) => false,
         };
         let retried = &attempts[..attempts.len().saturating_sub(1)];
-        if retried.iter().any(|attempt| attempt.met_two_leaders && may_have_landed_late(attempt)) {
+        let was_late = retried.iter().any(|attempt| attempt.leaders > Leaders::One && may_have_landed_late(attempt));
+        if was_late || self.met_two_leaders(id) {
             self.excused.insert(id.into());
         } else {
             self.violations.insert(violation);

@@ -1,6 +1,6 @@
 use regatta_api::GameServerState::{self, Ready, Shutdown};
 
-use super::{Violation::*, *};
+use super::{Leaders::*, Violation::*, *};
 use crate::faults::observation::Server;
 
 /// Writes a history. An id in capitals asks for a server, and any other for a seat.
@@ -57,8 +57,8 @@ impl Story {
         self.then(Entry::Saw { began, observation })
     }
 
-    fn fault(self, splits_leadership: bool) -> Self {
-        self.then(Entry::Injecting { fault: String::new(), splits_leadership })
+    fn fault(self, leaders: Leaders) -> Self {
+        self.then(Entry::Injecting { fault: String::new(), leaders })
     }
 
     fn violations(&self) -> Vec<Violation> {
@@ -139,18 +139,20 @@ fn a_refused_request_takes_nothing() {
 }
 
 #[test]
-fn an_id_is_excused_only_if_it_was_retried_after_an_attempt_that_met_two_leaders() {
+fn an_id_is_excused_only_if_it_was_retried_after_an_attempt_that_may_have_landed_late() {
     let lost_answer = Entry::Answered { asked: 0, outcome: unknown() };
     for (before, is_excused) in [
-        (story().asks('A').fault(true).then(lost_answer.clone()), true),
-        (story().fault(true).gets('A', unknown()).then(Entry::Healed), true),
-        (story().asks('A').fault(false).then(lost_answer), false),
-        (story().gets('A', unknown()).fault(true).then(Entry::Healed), false),
-        (story().gets('A', unknown()).fault(true), false),
-        (story().fault(true).gets('A', Outcome::Refused), false),
-        (story().fault(true).then(Entry::Healed).gets('A', unknown()), false),
-        (story().fault(true).gets('A', granted("x", "A")), false),
-        (story().fault(true), false),
+        (story().asks('A').fault(OneAndLateWrites).then(lost_answer.clone()), true),
+        (story().fault(OneAndLateWrites).gets('A', unknown()).then(Entry::Healed), true),
+        (story().asks('A').fault(One).then(lost_answer), false),
+        (story().gets('A', unknown()).fault(OneAndLateWrites).then(Entry::Healed), false),
+        (story().gets('A', unknown()).fault(OneAndLateWrites), false),
+        (story().fault(OneAndLateWrites).gets('A', Outcome::Refused), false),
+        (story().fault(OneAndLateWrites).then(Entry::Healed).gets('A', unknown()), false),
+        (story().fault(OneAndLateWrites).gets('A', granted("x", "A")), false),
+        (story().fault(OneAndLateWrites), false),
+        (story().fault(Two).gets('A', granted("x", "A")), true),
+        (story().fault(Two), false),
     ] {
         let story = before.gets('A', granted("y", "A")).sees(fleet(&[("x", Allocated, "A"), ("y", Allocated, "A")]));
         let ledger = Ledger::of(&story.0);
@@ -159,8 +161,20 @@ fn an_id_is_excused_only_if_it_was_retried_after_an_attempt_that_met_two_leaders
 }
 
 #[test]
-fn nothing_excuses_telling_one_id_of_two_servers() {
-    let retried = story().fault(true).gets('A', unknown()).gets('A', granted("y", "A"));
+fn a_late_write_that_had_landed_before_the_retry_excuses_nothing() {
+    let landed = story().fault(OneAndLateWrites).gets('A', unknown()).sees(fleet(&[("x", Allocated, "A")]));
+    assert_eq!(landed.gets('A', granted("y", "A")).violations(), [IdOnTwoServers { id: "A".into() }]);
+}
+
+#[test]
+fn two_leaders_excuse_no_server_that_is_given_twice() {
+    let story = a_match().fault(Two).gets('B', granted("x", "AB"));
+    assert_eq!(story.violations(), [ServerGivenTwice { server: x() }]);
+}
+
+#[test]
+fn no_late_write_excuses_telling_one_id_of_two_servers() {
+    let retried = story().fault(OneAndLateWrites).gets('A', unknown()).gets('A', granted("y", "A"));
     assert_eq!(retried.gets('A', granted("x", "A")).violations(), [IdOnTwoServers { id: "A".into() }]);
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::faults::stage;
+use crate::faults::{history::Leaders, stage};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
@@ -10,6 +10,8 @@ pub(super) enum Fault {
     KillLeader,
     /// With writes on their way, which arrive once the other replica leads.
     FreezeLeader,
+    /// The Lease goes to the standby, and the leader works on without hearing of it, as after a suspend.
+    TwoLeaders,
     CutOffLeader,
     CutOffStandby,
     /// The leader is stopped while the standby's caches lag.
@@ -40,6 +42,7 @@ impl stage::Fault for Fault {
         Self::InternalErrors,
         Self::HandOverToLaggard,
         Self::CutOffStandby,
+        Self::TwoLeaders,
     ];
     const PER_SEED: usize = 3;
 
@@ -49,12 +52,17 @@ impl stage::Fault for Fault {
             Self::FreezeLeader => 16_000..19_000,
             Self::KillLeader => 0..20_000,
             Self::CutOffLeader => 8_000..20_000,
+            Self::TwoLeaders => 4_000..7_000,
             Self::RestartApiServer => 0..4_000,
             _ => 2_000..6_000,
         }
     }
 
-    fn splits_leadership(self) -> bool {
-        matches!(self, Self::FreezeLeader | Self::CutOffLeader)
+    fn leaders(self) -> Leaders {
+        match self {
+            Self::FreezeLeader | Self::CutOffLeader => Leaders::OneAndLateWrites,
+            Self::TwoLeaders => Leaders::Two,
+            _ => Leaders::One,
+        }
     }
 }

@@ -17,10 +17,15 @@ use fastrand::Rng;
 use futures::future::select_all;
 use http::StatusCode;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, ResourceExt, api::PostParams, config::AuthInfo};
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PostParams},
+    config::AuthInfo,
+};
 use parking_lot::Mutex;
 use regatta_api::{GameServerAllocation, GameServerSet};
 use rustix::process::Signal;
+use serde_json::json;
 use tokio::time::timeout;
 
 use self::{
@@ -40,19 +45,34 @@ use crate::{
     world::{World, eventually, until},
 };
 
+const LEASE: &str = "agones-controller-lock";
 const NODES: usize = 6;
 /// So few that a Fleet spreads over several nodes.
 const PODS_PER_NODE: usize = 4;
 /// How long a freeze waits for an allocation to catch, and a handover for the standby to fall behind.
 const LONGEST_AMBUSH: Duration = Duration::from_secs(4);
 
+/// So many seeds have each fault twice, and must have met allocations in each of these ways.
+const SEEDS_OF_A_PROOF: usize = 10;
+const STRIKES: [&str; 5] = [
+    "allocations by a replica that no longer held the Lease",
+    "allocations refused with 429",
+    "allocations refused with 500",
+    "allocations that came late",
+    "allocations whose reply was lost",
+];
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs a control plane that has no node"]
 async fn faults_on_kubernetes_lose_nothing() {
     let tally = Tally::default();
-    for_seeds(0..1, 1, async |_, history| Kubernetes::start(history, &tally).await).await;
+    let seeds = for_seeds(0..1, 1, async |_, history| Kubernetes::start(history, &tally).await).await;
     println!("--- between the replicas and the API server ---");
     tally.0.lock().iter().for_each(|(what, count)| println!("{count:7}  {what}"));
+    if seeds >= SEEDS_OF_A_PROOF {
+        let missed = Vec::from_iter(STRIKES.iter().filter(|what| !tally.0.lock().contains_key(**what)));
+        assert!(missed.is_empty(), "the run proves too little, since it had no {missed:?}");
+    }
 }
 
 /// What the proxies did, over all seeds.
@@ -109,9 +129,12 @@ impl Kubernetes {
         &self.replicas[1 - self.leader.get()]
     }
 
+    fn leases(&self) -> Api<Lease> {
+        Api::namespaced(self.world.client.clone(), SYSTEM)
+    }
+
     async fn lease_holder(&self) -> Option<usize> {
-        let lease = Api::<Lease>::namespaced(self.world.client.clone(), SYSTEM).get("agones-controller-lock").await;
-        let holder = lease.ok()?.spec?.holder_identity?;
+        let holder = self.leases().get(LEASE).await.ok()?.spec?.holder_identity?;
         self.replicas.iter().position(|replica| replica.name() == holder)
     }
 
@@ -163,6 +186,12 @@ impl Stage for Kubernetes {
                 _ = timeout(LONGEST_AMBUSH, leader.proxy.until(|effect| effect.holds_an_allocation)).await;
                 leader.signal(Signal::STOP);
             }
+            Fault::TwoLeaders => {
+                leader.proxy.begin(Trouble::HidesLease, dice);
+                let freed = Patch::Merge(json!({"spec": {"holderIdentity": null}}));
+                self.leases().patch(LEASE, &Default::default(), &freed).await.unwrap();
+                self.standby_takes_over().await;
+            }
             Fault::CutOffLeader => leader.proxy.begin(Trouble::CutOff, dice),
             Fault::CutOffStandby => standby.proxy.begin(Trouble::CutOff, dice),
             Fault::HandOverToLaggard => {
@@ -197,7 +226,7 @@ impl Stage for Kubernetes {
                 self.nodes.remove_those_down().await;
                 self.nodes.add().await;
             }
-            Fault::CutOffLeader | Fault::CutOffStandby | Fault::HandOverToLaggard => {}
+            Fault::TwoLeaders | Fault::CutOffLeader | Fault::CutOffStandby | Fault::HandOverToLaggard => {}
             // A fault that has touched nothing proves nothing. The Lease's renewals ensure that it will.
             _ => {
                 let struck = self.replicas.iter().map(|it| Box::pin(it.proxy.until(|effect| effect.has_struck)));

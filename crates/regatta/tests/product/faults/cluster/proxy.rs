@@ -31,6 +31,8 @@ pub(super) enum Trouble {
     /// Holds every request, reply and event.
     CutOff,
     HoldsWrites,
+    /// Holds the requests and the events of the Lease.
+    HidesLease,
     /// Holds the events of these resources.
     DelaysWatches(Vec<&'static str>),
     // Each of the others strikes every second time, by chance.
@@ -112,9 +114,10 @@ impl Line {
         let is_allocation = serde_json::from_slice::<Value>(&body)
             .is_ok_and(|patch| patch["metadata"]["annotations"][keys::RECEIPTS].is_string());
 
+        let what = if is_allocation { "allocations" } else { "other requests" };
         let trouble = self.trouble.borrow().clone();
         match trouble {
-            Trouble::Refuses(code) if self.strikes(&format!("requests refused with {}", code.as_u16())) => {
+            Trouble::Refuses(code) if self.strikes(&format!("{what} refused with {}", code.as_u16())) => {
                 return Ok(refusal(code));
             }
             Trouble::ExpiresWatches if is_watch && self.strikes("watches expired") => {
@@ -122,7 +125,15 @@ impl Line {
             }
             _ => {}
         }
-        let is_held = |trouble: &Trouble| *trouble == Trouble::CutOff || (is_write && *trouble == Trouble::HoldsWrites);
+        let is_of_lease = head.uri.path().contains("/leases");
+        let is_held = |trouble: &Trouble| match trouble {
+            Trouble::HoldsWrites => is_write,
+            Trouble::HidesLease => is_of_lease,
+            other => *other == Trouble::CutOff,
+        };
+        if is_allocation && trouble == Trouble::HidesLease {
+            self.tally.count("allocations by a replica that no longer held the Lease");
+        }
         if is_allocation && is_held(&trouble) {
             self.effect.send_modify(|effect| effect.holds_an_allocation = true);
         }
@@ -130,11 +141,10 @@ impl Line {
 
         let reply = self.upstream.send(Request::from_parts(head, body.into())).await.map_err(io::Error::other)?;
         if is_late && is_write {
-            let what = if is_allocation { "late allocations" } else { "other late writes" };
-            self.tally.count(&format!("{what} that {}", if reply.status().is_success() { "landed" } else { "failed" }));
+            self.tally.count(&format!("{what} that came late"));
         }
         self.hold("replies held", |trouble| *trouble == Trouble::CutOff).await;
-        if !is_watch && trouble == Trouble::LosesReplies && self.strikes("replies lost") {
+        if !is_watch && trouble == Trouble::LosesReplies && self.strikes(&format!("{what} whose reply was lost")) {
             return Err(io::ErrorKind::ConnectionReset.into());
         }
         Ok(match is_watch && reply.status().is_success() {
@@ -149,6 +159,7 @@ impl Line {
             let event = next_event(&mut events, &mut unsent).await;
             let is_delayed = |trouble: &Trouble| match trouble {
                 Trouble::DelaysWatches(resources) => resources.contains(&resource.as_str()),
+                Trouble::HidesLease => resource == "leases",
                 other => *other == Trouble::CutOff,
             };
             line.hold("watches delayed", is_delayed).await;
