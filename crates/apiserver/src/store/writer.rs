@@ -1,10 +1,13 @@
 //! The one writer: it takes the writes that are waiting, commits them together, then shows them.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::HashMap, sync::Arc, thread, time::Instant};
 
 use parking_lot::RwLock;
 use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, oneshot},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{Change, Database, Key, Object, State};
@@ -63,26 +66,31 @@ impl Writer {
         Self { state, database, feed, last_version }
     }
 
-    pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Job>, stop: CancellationToken) {
+    /// Commits block, so they get a thread. It is always the same one: malloc keeps memory apart for each
+    /// thread, and a store that wandered over a pool's would come to have room in them all.
+    pub(super) async fn run(self, queue: mpsc::Receiver<Job>, stop: CancellationToken) {
+        if self.database.is_none() {
+            return self.serve_all(queue, stop).await;
+        }
+        let (runtime, (running, ended)) = (Handle::current(), oneshot::channel::<()>());
+        let started = thread::Builder::new().name("regatta-writer".into()).spawn(move || {
+            runtime.block_on(self.serve_all(queue, stop));
+            drop(running);
+        });
+        match started {
+            Ok(_) => _ = ended.await,
+            Err(error) => tracing::error!(%error, "cannot start the API server's writer"),
+        }
+    }
+
+    async fn serve_all(mut self, mut queue: mpsc::Receiver<Job>, stop: CancellationToken) {
         let mut jobs = Vec::new();
         loop {
             tokio::select! {
                 () = stop.cancelled(), if !queue.is_closed() => queue.close(),
                 received = queue.recv_many(&mut jobs, MAX_BATCH) => if received == 0 { return },
             }
-            let batch = std::mem::take(&mut jobs);
-            if self.database.is_none() {
-                self.serve(batch);
-                continue;
-            }
-            let served = tokio::task::spawn_blocking(move || {
-                self.serve(batch);
-                self
-            });
-            match served.await {
-                Ok(writer) => self = writer,
-                Err(error) => return tracing::error!(%error, "the API server's writer stopped"),
-            }
+            self.serve(std::mem::take(&mut jobs));
         }
     }
 

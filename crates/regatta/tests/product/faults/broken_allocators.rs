@@ -24,11 +24,11 @@ use crate::{daemon::Daemon, world::World};
 #[derive(Clone, Copy, PartialEq)]
 enum Flaw {
     /// It takes no turns, and writes whatever the server's version is by then.
-    NoPrecondition,
+    Unconditional,
     /// Its joins are answered, and never stored.
-    NoWrite,
+    Unwritten,
     /// It serves a retry as a new request.
-    NoMemory,
+    Forgetful,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,13 +70,13 @@ impl Stage for OwnAllocator {
     }
 
     async fn allocate(&self, request: &Request) -> Outcome {
-        let _turn = if self.has(Flaw::NoPrecondition) { None } else { Some(self.turn.lock().await) };
+        let _turn = if self.has(Flaw::Unconditional) { None } else { Some(self.turn.lock().await) };
         let objects = self.world.list::<GameServer>().await;
         let servers = || objects.iter().map(|object| (object, Server::from(object))).filter(|(_, it)| !it.is_leaving);
         let matches = || servers().filter(|(_, server)| server.state == Allocated);
 
         let known = matches().find(|(_, server)| server.seats.of(&request.id).is_some());
-        if let Some((object, server)) = known.filter(|_| !self.has(Flaw::NoMemory)) {
+        if let Some((object, server)) = known.filter(|_| !self.has(Flaw::Forgetful)) {
             return Outcome::Granted { server: object.name_any(), seats: server.seats };
         }
         let with_room = matches().filter(|(_, server)| request.wants == Wants::Seat && server.seats.ids.len() < SEATS);
@@ -87,13 +87,13 @@ impl Stage for OwnAllocator {
         seats.ids.extend(seats.of(&request.id).is_none().then(|| request.id.clone()));
         let (counters, lists) = (json!({PLAYERS: {"count": seats.count}}), json!({PLAYERS: {"values": seats.ids}}));
         let mut patch = json!({"status": {"state": Allocated, "counters": counters, "lists": lists}});
-        if self.has(Flaw::NoPrecondition) {
+        if self.has(Flaw::Unconditional) {
             // A slow network, so that other requests read the same version.
             sleep(Duration::from_millis(200)).await;
         } else {
             patch["metadata"] = json!({"resourceVersion": object.resource_version()});
         }
-        if !(self.has(Flaw::NoWrite) && state == Allocated) {
+        if !(self.has(Flaw::Unwritten) && state == Allocated) {
             let (api, name) = (self.world.api::<GameServer>(), object.name_any());
             if let Err(error) = api.patch(&name, &Default::default(), &Patch::Merge(patch)).await {
                 return Outcome::Unknown(error.to_string());
@@ -136,19 +136,19 @@ async fn without_a_flaw_the_same_allocator_passes() {
 
 #[tokio::test]
 async fn one_that_writes_without_the_precondition_gives_a_seat_twice() {
-    let found = violations(Some(Flaw::NoPrecondition)).await;
+    let found = violations(Some(Flaw::Unconditional)).await;
     assert!(found.iter().any(|violation| matches!(violation, Violation::SeatGivenTwice { .. })), "{found:?}");
 }
 
 #[tokio::test]
 async fn one_that_answers_without_writing_loses_a_grant() {
-    let found = violations(Some(Flaw::NoWrite)).await;
+    let found = violations(Some(Flaw::Unwritten)).await;
     assert!(found.iter().any(|violation| matches!(violation, Violation::GrantLost { .. })), "{found:?}");
 }
 
 #[tokio::test]
 async fn one_that_forgets_ids_serves_a_request_twice() {
-    let found = violations(Some(Flaw::NoMemory)).await;
+    let found = violations(Some(Flaw::Forgetful)).await;
     let is_served_twice =
         |violation| matches!(violation, &Violation::IdOnTwoServers { .. } | &Violation::SeatsMiscounted { .. });
     assert!(found.iter().any(is_served_twice), "{found:?}");
