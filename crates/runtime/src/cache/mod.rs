@@ -123,13 +123,15 @@ impl<K: Object> Cache<K> {
     /// ```
     pub fn transform(&self, trim: impl Fn(&mut K) + Send + 'static) {
         self.0.transforms.lock().push(Box::new(move |object| {
-            let kept = object.meta().clone();
+            let meta = object.meta();
+            let identity = (meta.name.clone(), meta.namespace.clone(), meta.uid.clone());
+            let version = (meta.resource_version.clone(), meta.generation);
+            let life = (meta.finalizers.clone(), meta.owner_references.clone(), meta.deletion_timestamp.clone());
             trim(object);
             let meta = object.meta_mut();
-            (meta.name, meta.namespace, meta.uid) = (kept.name, kept.namespace, kept.uid);
-            (meta.resource_version, meta.generation) = (kept.resource_version, kept.generation);
-            (meta.finalizers, meta.owner_references) = (kept.finalizers, kept.owner_references);
-            meta.deletion_timestamp = kept.deletion_timestamp;
+            (meta.name, meta.namespace, meta.uid) = identity;
+            (meta.resource_version, meta.generation) = version;
+            (meta.finalizers, meta.owner_references, meta.deletion_timestamp) = life;
         }));
     }
 

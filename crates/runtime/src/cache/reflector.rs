@@ -1,6 +1,6 @@
 //! Follows the API, and mirrors it into a cache.
 
-use std::{mem, pin::pin, time::Duration};
+use std::{mem, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
@@ -64,7 +64,7 @@ struct Reflector<K> {
     /// Counts the objects that cannot be decoded.
     skipped: Counter,
     /// The pages of a list in progress. Readers keep the old state until it is complete.
-    listed: Vec<K>,
+    listed: Vec<Arc<K>>,
     version: u64,
 }
 
@@ -98,7 +98,7 @@ impl<K: Object> Reflector<K> {
     }
 
     /// One bad object must not blind a controller to the others.
-    fn decode(&mut self, object: Watched<K>) -> Option<K> {
+    fn decode(&mut self, object: Watched<K>) -> Option<Arc<K>> {
         self.advance(&object);
         let key = Key::of(&object);
         let decoded = object.0.0.inspect_err(|error| {
@@ -107,7 +107,7 @@ impl<K: Object> Reflector<K> {
         });
         let mut object = decoded.ok()?;
         self.cache.0.transforms.lock().iter().for_each(|transform| transform(&mut object));
-        Some(object)
+        Some(Arc::new(object))
     }
 
     fn advance(&mut self, object: &Watched<K>) {

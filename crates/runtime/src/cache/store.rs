@@ -22,8 +22,7 @@ impl<K: Object> Store<K> {
         self.0.values()
     }
 
-    pub(super) fn insert(&mut self, object: K) -> Vec<Change<K>> {
-        let new = Arc::new(object);
+    pub(super) fn insert(&mut self, new: Arc<K>) -> Vec<Change<K>> {
         match self.0.insert(Key::of(&*new), new.clone()) {
             None => vec![Change::Created(new)],
             // A re-list can find a new object under an old name.
@@ -38,8 +37,8 @@ impl<K: Object> Store<K> {
     }
 
     /// Takes a complete list of the keys that it `covers`, and deletes what is not in it.
-    pub(super) fn replace(&mut self, objects: Vec<K>, covers: impl Fn(&Key) -> bool) -> Vec<Change<K>> {
-        let listed: HashSet<Key> = objects.iter().map(Key::of).collect();
+    pub(super) fn replace(&mut self, objects: Vec<Arc<K>>, covers: impl Fn(&Key) -> bool) -> Vec<Change<K>> {
+        let listed: HashSet<Key> = objects.iter().map(|object| Key::of(&**object)).collect();
         let vanished = self.0.extract_if(|key, _| covers(key) && !listed.contains(key));
         let mut changes: Vec<_> = vanished.map(|(_, object)| Change::Deleted(object)).collect();
         changes.extend(objects.into_iter().flat_map(|object| self.insert(object)));
@@ -54,8 +53,9 @@ mod tests {
 
     use super::*;
 
-    fn map(name: &str, uid: &str, version: &str) -> ConfigMap {
-        serde_json::from_value(json!({"metadata": {"name": name, "uid": uid, "resourceVersion": version}})).unwrap()
+    fn map(name: &str, uid: &str, version: &str) -> Arc<ConfigMap> {
+        let map = json!({"metadata": {"name": name, "uid": uid, "resourceVersion": version}});
+        Arc::new(serde_json::from_value(map).unwrap())
     }
 
     fn describe(changes: &[Change<ConfigMap>]) -> Vec<String> {

@@ -2,17 +2,38 @@ use std::borrow::Cow;
 
 use kube::{
     Api, Resource,
-    core::{DeserializeGuard, DynamicResourceScope, ObjectMeta},
+    core::{DeserializeGuard, DynamicResourceScope, ObjectMeta, error_boundary::InvalidObject},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_transcode::Transcoder;
 
 use crate::{Object, Scope, silence::answer_to};
 
 /// An object as a watch delivers it: perhaps undecodable, and of a kind that may or may not have
 /// namespaces. kube decides the second by type, which would keep generic code from naming one.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(transparent, bound = "K: Object")]
+#[derive(Clone, Debug)]
 pub(crate) struct Watched<K>(pub(crate) DeserializeGuard<K>);
+
+/// A second try needs a copy of the object. As text, that takes one allocation; the guard's own takes hundreds.
+impl<'de, K: Object> Deserialize<'de> for Watched<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct AnyObject {
+            #[serde(default)]
+            metadata: ObjectMeta,
+        }
+
+        let text = serde_json::to_string(&Transcoder::new(deserializer)).map_err(D::Error::custom)?;
+        let decoded = match serde_json::from_str(&text) {
+            Ok(object) => Ok(object),
+            Err(error) => {
+                let AnyObject { metadata } = serde_json::from_str(&text).map_err(D::Error::custom)?;
+                Err(InvalidObject { error: error.to_string(), metadata })
+            }
+        };
+        Ok(Self(DeserializeGuard(decoded)))
+    }
+}
 
 pub(super) fn api<K: Object>(client: kube::Client, namespace: Option<&str>) -> Api<Watched<K>> {
     match namespace {

@@ -17,7 +17,7 @@ use tracing::debug;
 use crate::{Shutdown, silence::answer_to};
 
 const QUEUE_LENGTH: usize = 4096;
-const REMEMBERED: usize = 4096;
+const REMEMBERED: usize = 1024;
 
 /// Something that `kubectl describe` shows about an object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
