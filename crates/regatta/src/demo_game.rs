@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use futures::{StreamExt, stream};
+use futures::{SinkExt, StreamExt, channel::mpsc};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
@@ -43,7 +43,10 @@ pub(crate) async fn run(idle_seconds: Option<u32>) -> anyhow::Result<()> {
 
 async fn play() -> anyhow::Result<()> {
     let sdk_url = format!("http://127.0.0.1:{}", port_from(keys::GRPC_PORT_VARIABLE, SDK_GRPC_PORT)?);
-    let transport = Client::builder(TokioExecutor::new()).http2_only(true).build_http();
+    let mut connector = HttpConnector::new();
+    // Or the body of each call would wait 40 ms for its header to be acknowledged.
+    connector.set_nodelay(true);
+    let transport = Client::builder(TokioExecutor::new()).http2_only(true).build(connector);
     let mut tallies = beta::sdk_client::SdkClient::with_origin(transport.clone(), sdk_url.parse()?);
     let mut sdk = SdkClient::with_origin(transport, sdk_url.parse()?);
     let mut changes = watch(&mut sdk).await.with_context(|| format!("no SDK server answers at {sdk_url}"))?;
@@ -56,7 +59,8 @@ async fn play() -> anyhow::Result<()> {
     let socket =
         UdpSocket::bind((listen_address(&server), port)).await.with_context(|| format!("cannot open port {port}"))?;
     println!("listening on UDP port {port}");
-    let pinger = tokio::spawn(ping(sdk.clone()));
+    let is_checked = server.spec.as_ref().and_then(|spec| spec.health.as_ref()).is_none_or(|health| !health.disabled);
+    let pinger = is_checked.then(|| tokio::spawn(ping(sdk.clone())));
     sdk.ready(Empty {}).await?;
 
     let mut packet = [0; 512];
@@ -89,7 +93,7 @@ async fn play() -> anyhow::Result<()> {
                 let request = beta::AddListValueRequest { name: name.into(), value: value.into() };
                 _ = tallies.add_list_value(request).await.inspect_err(print_refusal);
             }
-            ["HANG"] => pinger.abort(),
+            ["HANG"] => pinger.iter().for_each(|pinger| pinger.abort()),
             _ => {}
         }
         let name = server.object_meta.as_ref().map_or("", |meta| &meta.name);
@@ -117,8 +121,17 @@ async fn watch(sdk: &mut Sdk) -> Result<Streaming<GameServer>, tonic::Status> {
 
 async fn ping(mut sdk: Sdk) {
     loop {
-        // A stream of one, so that aborting this task stops the pings.
-        _ = sdk.health(stream::iter([Empty {}])).await;
+        // This task holds the sender, so aborting it ends the stream.
+        let (mut sender, pings) = mpsc::channel(0);
+        let keep_sending = async {
+            while sender.send(Empty {}).await.is_ok() {
+                sleep(PING_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            _ = sdk.health(pings) => {}
+            () = keep_sending => {}
+        }
         sleep(PING_INTERVAL).await;
     }
 }
