@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::field::Errors;
 
 /// Packed (the default) gathers servers on few nodes; Distributed spreads them over all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Scheduling {
     /// Fill as few nodes as possible, so that the others can be given back.
     #[default]

@@ -1,9 +1,12 @@
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, core::Expression};
+use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{Cache, Index, Key, Manager, Scope};
+
+use crate::{GamePod, trim};
 
 /// The caches that the controllers and the allocator share.
 #[derive(Clone)]
@@ -15,7 +18,7 @@ pub(crate) struct Caches {
     pub(crate) servers_by_owner: Index<GameServer, String>,
     /// The Ready and Allocated servers of all sets.
     pub(crate) active_by_node: Index<GameServer, String>,
-    pub(crate) pods: Cache<Pod>,
+    pub(crate) pods: Cache<GamePod>,
     pub(crate) nodes: Cache<Node>,
 }
 
@@ -23,6 +26,11 @@ impl Caches {
     pub(crate) fn new(manager: &mut Manager) -> Self {
         let game_pods = Scope::all().labels(Expression::Equal(keys::ROLE.into(), keys::ROLE_GAME_SERVER.into()));
         let (sets, servers) = (manager.cache(), manager.cache::<GameServer>());
+        let (pods, nodes) = (manager.scoped_cache(game_pods), manager.cache());
+        let templates = Mutex::new(trim::Templates::default());
+        servers.transform(move |server| templates.lock().trim(server));
+        pods.transform(trim::pod);
+        nodes.transform(trim::node);
         Self {
             fleets: manager.cache(),
             sets_by_owner: sets.index_by_owner(),
@@ -33,8 +41,8 @@ impl Caches {
                 server.node_name().filter(|_| is_active).map(str::to_owned)
             }),
             servers,
-            pods: manager.scoped_cache(game_pods),
-            nodes: manager.cache(),
+            pods,
+            nodes,
         }
     }
 

@@ -13,10 +13,12 @@ mod conditions;
 #[cfg(test)]
 mod fixtures;
 mod fleet;
+mod game_pod;
 mod leaks;
 mod merge_patch;
 mod options;
 mod ownership;
+mod pace;
 mod removal;
 mod server;
 mod set;
@@ -25,11 +27,13 @@ mod settings;
 mod simulation;
 pub mod takeover;
 mod totals;
+mod trim;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub use allocation::Allocator;
 use caches::Caches;
+pub use game_pod::GamePod;
 use regatta_runtime::Manager;
 pub use settings::Settings;
 
@@ -41,8 +45,9 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let caches = Caches::new(manager);
     let (allocator, demand) = Allocator::install(manager, &caches);
-    server::install(manager, &caches, settings);
-    set::install(manager, &caches);
+    let ports = Arc::new(server::PortBook::new(&caches, settings.port_ranges.clone()));
+    server::install(manager, &caches, ports.clone(), settings);
+    set::install(manager, &caches, ports);
     fleet::install(manager, &caches);
     autoscaler::install(manager, &caches, allocator.clone(), demand);
     leaks::install(manager, &caches);

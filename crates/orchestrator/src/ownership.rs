@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kube::ResourceExt;
-use regatta_api::GameServerTemplate;
+use kube::{Resource, ResourceExt};
+use regatta_api::{GameServer, GameServerSet, GameServerTemplate};
 use regatta_runtime::{Cache, Key, Object};
 
 /// The owner references of an object that `owner` controls. A foreground deletion waits for it.
@@ -24,6 +24,10 @@ pub(crate) fn dependent_metadata(owner: &impl Object, template: &GameServerTempl
         owner_references: Some(controlled_by(owner)),
         ..Default::default()
     }
+}
+
+pub(crate) fn is_of_set(server: &GameServer) -> bool {
+    controller_of(server).is_some_and(|owner| owner.kind == GameServerSet::kind(&()))
 }
 
 /// The reference to the object that controls this one.

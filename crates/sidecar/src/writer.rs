@@ -111,7 +111,8 @@ impl Writer<'_> {
         for name in write.cut_short {
             warn!("{name} reached its limit through another's change, so a part of the game's was left out");
         }
-        if let Some(state) = write.new_state {
+        // The orchestrator tells of Ready a moment later, and each event costs the API a write.
+        if let Some(state) = write.new_state.filter(|state| *state != GameServerState::RequestReady) {
             self.report(written, state);
         }
     }

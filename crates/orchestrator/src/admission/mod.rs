@@ -6,12 +6,17 @@ mod decode;
 
 use jiff::Timestamp;
 use kube::core::{Status, response::StatusDetails};
-use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServer, GameServerSet, keys};
+use regatta_api::{
+    FieldError, Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys, server::PortPolicy,
+};
 use regatta_runtime::Object;
 use serde_json::{Value, json};
 
 pub(crate) use self::decode::decode;
-use crate::options::{self, AutoscalerOptions, FleetOptions};
+use crate::{
+    options::{self, AutoscalerOptions, FleetOptions},
+    ownership::is_of_set,
+};
 
 /// The warnings for an accepted object, or the refusal.
 pub type Verdict = Result<Vec<String>, Box<Status>>;
@@ -63,8 +68,26 @@ impl Admitted for GameServer {
 
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError> {
         // Later, the spec holds assigned ports, which a manifest may not.
-        if stored.is_none() { self.validate() } else { Vec::new() }
+        match stored {
+            Some(_) => Vec::new(),
+            None if is_of_set(self) && self.state() == GameServerState::Creating => {
+                without_assigned_ports(self).validate()
+            }
+            None => self.validate(),
+        }
     }
+}
+
+/// A set makes its servers with their ports, which saves each a write.
+fn without_assigned_ports(server: &GameServer) -> GameServer {
+    let mut server = server.clone();
+    for port in server.spec.ports.iter_mut().filter(|port| port.is_assigned()) {
+        let number = port.host_port.take();
+        if port.policy() == PortPolicy::Passthrough && port.container_port == number {
+            port.container_port = None;
+        }
+    }
+    server
 }
 
 impl Admitted for GameServerSet {
@@ -116,11 +139,11 @@ impl Admitted for FleetAutoscaler {
 /// An object that cannot be read is left as it is, for validation to name its faults.
 fn mutate<K: Admitted>(object: &mut Value, stored: Option<&Value>) {
     let Ok(mut typed) = decode::<K>(object).validated(|_| Vec::new()) else { return };
-    let before = json!(typed);
+    let before = stored.map(|_| json!(typed));
     typed.fill_in(stored.and_then(|stored| decode(stored).object).as_ref());
     let after = json!(typed);
     // A new object is always rewritten, which drops the empty strings that Go clients send for unset enums.
-    if stored.is_none() || after != before {
+    if before.is_none_or(|before| after != before) {
         *object = after;
     }
 }

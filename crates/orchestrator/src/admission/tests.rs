@@ -31,6 +31,17 @@ fn autoscaler(policy: Value) -> Result<Value, Vec<String>> {
 }
 
 #[test]
+fn only_a_sets_server_may_come_with_its_ports_assigned() {
+    let ports = json!([{"containerPort": 1, "hostPort": 7000}, {"portPolicy": "Passthrough", "containerPort": 7001, "hostPort": 7001}]);
+    let owned_by = |kind| {
+        let owner = json!({"apiVersion": "agones.dev/v1", "kind": kind, "name": "a", "uid": "a", "controller": true});
+        let made = json!({"metadata": {"ownerReferences": [owner]}, "status": {"state": "Creating"}});
+        admit::<GameServer>(merged(server(json!({"ports": ports})), made), None).is_ok()
+    };
+    assert_eq!([owned_by("GameServerSet"), owned_by("Job")], [true, false]);
+}
+
+#[test]
 fn a_new_server_gets_its_defaults_finalizer_and_first_status() {
     let spec = json!({"ports": [{"containerPort": 7654}], "container": "wrong", "counters": {"rooms": {"count": 2}}});
     let stored = admit::<GameServer>(server(spec), None).unwrap();

@@ -125,8 +125,9 @@ impl Allocator {
     }
 
     pub(crate) fn outlook(&self, fleet: &Fleet) -> Outlook {
+        let servers = self.caches.servers_of(fleet);
         self.driver.with_desk(|desk| Outlook {
-            servers: self.caches.servers_of(fleet).into_iter().map(|server| desk.foresee(server)).collect(),
+            servers: servers.into_iter().map(|server| desk.foresee(server)).collect(),
             wanted: demand::wanted_servers(fleet, desk.waiting()),
         })
     }

@@ -1,8 +1,7 @@
 //! The servers that can be allocated, and the choice among them.
 
 use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -29,7 +28,9 @@ type Shelf = BTreeMap<Key, Arc<GameServer>>;
 #[derive(Default)]
 pub(super) struct Pool {
     servers: HashMap<Key, Arc<GameServer>>,
-    nodes: HashMap<String, Shelves>,
+    nodes: HashMap<Arc<str>, Shelves>,
+    /// The nodes that have a server in that state, in the order in which that scheduling tries them.
+    orders: HashMap<(GameServerState, Scheduling), BTreeSet<Place>>,
 }
 
 /// One node's servers, in name order.
@@ -39,9 +40,23 @@ struct Shelves {
     allocated: Shelf,
 }
 
+/// A node's rank, and its name.
+type Place = ([i64; 3], Arc<str>);
+
 impl Shelves {
     fn of(&self, state: GameServerState) -> &Shelf {
         if state == GameServerState::Ready { &self.ready } else { &self.allocated }
+    }
+
+    fn places(&self, node: &Arc<str>) -> impl Iterator<Item = ((GameServerState, Scheduling), Place)> {
+        let (ready, allocated) = (self.ready.len() as i64, self.allocated.len() as i64);
+        let ranks = [
+            (Scheduling::Packed, [node.is_empty().into(), -allocated, -ready]),
+            (Scheduling::Distributed, [allocated, 0, 0]),
+        ];
+        let states = [GameServerState::Ready, GameServerState::Allocated].into_iter();
+        let stocked = states.filter(|state| !self.of(*state).is_empty());
+        stocked.flat_map(move |state| ranks.map(|(scheduling, rank)| ((state, scheduling), (rank, node.clone()))))
     }
 }
 
@@ -52,21 +67,27 @@ impl Pool {
 
     /// Replaces what is known under `key`.
     pub(super) fn set(&mut self, key: &Key, server: Option<Arc<GameServer>>) {
-        if let Some(old) = self.servers.remove(key)
-            && let name = old.node_name().unwrap_or_default()
-            && let Some(node) = self.nodes.get_mut(name)
-        {
-            node.ready.remove(key);
-            node.allocated.remove(key);
-            if node.ready.is_empty() && node.allocated.is_empty() {
-                self.nodes.remove(name);
-            }
+        if let Some(old) = self.servers.remove(key) {
+            self.edit_node_of(&old, |node| _ = (node.ready.remove(key), node.allocated.remove(key)));
         }
         if let Some(server) = server.filter(|server| is_candidate(server)) {
-            let node = self.nodes.entry(server.node_name().unwrap_or_default().into()).or_default();
-            let shelf = if server.state() == GameServerState::Ready { &mut node.ready } else { &mut node.allocated };
-            shelf.insert(key.clone(), server.clone());
+            self.edit_node_of(&server, |node| {
+                let shelf =
+                    if server.state() == GameServerState::Ready { &mut node.ready } else { &mut node.allocated };
+                shelf.insert(key.clone(), server.clone());
+            });
             self.servers.insert(key.clone(), server);
+        }
+    }
+
+    fn edit_node_of(&mut self, server: &GameServer, edit: impl FnOnce(&mut Shelves)) {
+        let name = server.node_name().unwrap_or_default();
+        let (name, mut node) = self.nodes.remove_entry(name).unwrap_or_else(|| (name.into(), Shelves::default()));
+        node.places(&name).for_each(|(order, place)| _ = self.orders.entry(order).or_default().remove(&place));
+        edit(&mut node);
+        node.places(&name).for_each(|(order, place)| _ = self.orders.entry(order).or_default().insert(place));
+        if !node.ready.is_empty() || !node.allocated.is_empty() {
+            self.nodes.insert(name, node);
         }
     }
 
@@ -80,8 +101,7 @@ impl Pool {
         request: &Request,
         standing: &dyn Fn(&GameServer) -> Standing,
     ) -> Option<&Arc<GameServer>> {
-        let nodes = self.nodes_in_order(request.spec().scheduling);
-        let best = |filter: &Filter, wanted| best(&nodes, request, filter, |server| standing(server) == wanted);
+        let best = |filter: &Filter, wanted| self.best(request, filter, |server| standing(server) == wanted);
         let joins = |filter: &Filter| filter.state() == GameServerState::Allocated;
         let in_turn = |filter| {
             best(filter, Standing::Sound)
@@ -94,39 +114,27 @@ impl Pool {
         request.filters.iter().find_map(in_turn).or_else(last_resort).or_else(doubtful)
     }
 
-    fn nodes_in_order(&self, scheduling: Scheduling) -> Vec<&Shelves> {
-        let mut nodes: Vec<_> = self.nodes.iter().collect();
+    /// Packed puts the node before the priorities, and Distributed after them.
+    fn best<'a>(
+        &'a self,
+        request: &Request,
+        filter: &Filter,
+        is_fit: impl Fn(&GameServer) -> bool,
+    ) -> Option<&'a Arc<GameServer>> {
+        let (scheduling, priorities) = (request.spec().scheduling, &request.spec().priorities);
+        let mut nodes = self.orders.get(&(filter.state(), scheduling))?.iter().map(|(_, name)| &self.nodes[name]);
+        let first_in_namespace = Key::new(&request.namespace, "");
+        let matches_on = |node: &'a Shelves| {
+            let shelf = node.of(filter.state()).range(&first_in_namespace..);
+            let in_namespace = shelf.take_while(|(key, _)| key.namespace() == Some(&request.namespace));
+            in_namespace.map(|(_, server)| server).filter(|server| filter.accepts(server) && is_fit(server))
+        };
+        let by_priority = |server: &&Arc<GameServer>| rank(server, priorities);
         match scheduling {
-            Scheduling::Packed => {
-                nodes.sort_by_key(|(name, node)| {
-                    (name.is_empty(), Reverse((node.allocated.len(), node.ready.len())), *name)
-                });
-            }
-            Scheduling::Distributed => nodes.sort_by_key(|(name, node)| (node.allocated.len(), *name)),
+            _ if priorities.is_empty() => nodes.flat_map(matches_on).next(),
+            Scheduling::Packed => nodes.find_map(|node| matches_on(node).min_by_key(by_priority)),
+            Scheduling::Distributed => nodes.flat_map(matches_on).min_by_key(by_priority),
         }
-        nodes.into_iter().map(|(_, node)| node).collect()
-    }
-}
-
-/// Packed puts the node before the priorities, and Distributed after them.
-fn best<'a>(
-    nodes: &[&'a Shelves],
-    request: &Request,
-    filter: &Filter,
-    is_fit: impl Fn(&GameServer) -> bool,
-) -> Option<&'a Arc<GameServer>> {
-    let first_in_namespace = Key::new(&request.namespace, "");
-    let matches_on = |node: &&'a Shelves| {
-        let shelf = node.of(filter.state()).range(&first_in_namespace..);
-        let in_namespace = shelf.take_while(|(key, _)| key.namespace() == Some(&request.namespace));
-        in_namespace.map(|(_, server)| server).filter(|server| filter.accepts(server) && is_fit(server))
-    };
-    let priorities = &request.spec().priorities;
-    let by_priority = |server: &&Arc<GameServer>| rank(server, priorities);
-    match request.spec().scheduling {
-        _ if priorities.is_empty() => nodes.iter().flat_map(matches_on).next(),
-        Scheduling::Packed => nodes.iter().find_map(|node| matches_on(node).min_by_key(by_priority)),
-        Scheduling::Distributed => nodes.iter().flat_map(matches_on).min_by_key(by_priority),
     }
 }
 

@@ -19,7 +19,11 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) async fn send(client: &Client, write: &Write) -> Outcome {
     let error = match timeout(LONGEST_CALL, client.patch(&*write.seen, write.patch.clone())).await {
-        Ok(Ok(written)) => return Outcome::Written(written.into()),
+        Ok(Ok(mut written)) => {
+            // The desk keeps this version, and all servers of a set share one copy of their template.
+            written.spec.template = write.seen.spec.template.clone();
+            return Outcome::Written(written.into());
+        }
         Ok(Err(error)) if error.is_not_found() => return Outcome::Gone,
         Ok(Err(error)) if is_refusal(&error) || cannot_write(&error) => return Outcome::Refused(error.to_string()),
         // Even a conflict may be with this very write, which the client sent twice.

@@ -31,7 +31,13 @@ use self::{
     remote::Poller,
     status::{Applied, Run},
 };
-use crate::{Allocator, Caches, options::AutoscalerOptions};
+use crate::{
+    Allocator, Caches,
+    fleet::fleet_of,
+    options::AutoscalerOptions,
+    pace::{Paced, Work},
+    set::counts_differently,
+};
 
 /// `demand` names the namespaces whose waiting requests have changed.
 pub(crate) fn install(
@@ -50,20 +56,33 @@ pub(crate) fn install(
     });
     let (answers, answered) = mpsc::unbounded();
     let edited = Predicate::generation_changed().or(Predicate::annotations_changed());
+    // Several autoscalers on one Fleet keep to their intervals, or they would fight at full speed.
+    let only_one_of = move |fleet: Key| match &by_fleet.get(&fleet)[..] {
+        [only] => Some(Key::of(&**only)),
+        _ => None,
+    };
+    let for_servers = only_one_of.clone();
     let controller = Controller::new("fleetautoscaler-controller", autoscalers.filter(edited))
-        // Several autoscalers on one Fleet keep to their intervals, or they would fight at full speed.
-        .watches(&caches.fleets, move |fleet| match &by_fleet.get(&Key::of(fleet))[..] {
-            [only] => Some(Key::of(&**only)),
-            _ => None,
+        .watches(&caches.fleets, move |fleet| only_one_of(Key::of(fleet)))
+        // A decision reads the servers, and may have seen a state that was too brief to show in the Fleet's status.
+        .watches(caches.servers.filter(Predicate::on_update(counts_differently)), move |server| {
+            fleet_of(server).and_then(&for_servers)
         })
         .triggered_by(answered)
         .triggered_by(in_demand)
         .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
-    manager.add(
-        controller,
-        Autoscalers { caches: caches.clone(), allocator, autoscalers, memories: Mutex::default(), answers },
-    );
+    let for_pace = autoscalers.clone();
+    let reconciler =
+        Autoscalers { caches: caches.clone(), allocator, autoscalers, memories: Mutex::default(), answers };
+    manager.add(controller, Paced::new(reconciler, move |key| work_of(for_pace.get(key).as_deref())));
+}
+
+/// An autoscaler reads all servers of its Fleet, and each of them wakes it.
+fn work_of(autoscaler: Option<&FleetAutoscaler>) -> Work {
+    let Some(FleetAutoscaler { metadata, status, .. }) = autoscaler else { return Work::Farewell };
+    let servers = status.as_ref().and_then(|status| status.current_replicas.try_into().ok()).unwrap_or(0);
+    Work::on(metadata, status.as_ref().and_then(|status| status.observed_generation), servers)
 }
 
 fn fleet_key(autoscaler: &FleetAutoscaler) -> Key {

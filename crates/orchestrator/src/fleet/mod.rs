@@ -27,6 +27,7 @@ use crate::{
     cause::{Cause, is_refusal},
     options::{FleetOptions, Undo},
     ownership::controller_of,
+    pace::{Paced, Work},
 };
 
 /// Nothing tells a Fleet that the API would now take its set, or that a server it never saw has gone.
@@ -51,8 +52,15 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
         .watches(caches.servers.filter(Predicate::new(is_allocation)), fleet_of)
         .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
-    manager
-        .add(controller, Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted });
+    let fleets = Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted };
+    let for_pace = caches.fleets.clone();
+    manager.add(controller, Paced::new(fleets, move |key| work_of(for_pace.get(key).as_deref())));
+}
+
+/// A Fleet counts its sets, and not its servers.
+fn work_of(fleet: Option<&Fleet>) -> Work {
+    let Some(fleet) = fleet else { return Work::Farewell };
+    Work::on(&fleet.metadata, fleet.status.as_ref().and_then(|status| status.observed_generation), 0)
 }
 
 fn is_allocation(change: &Change<GameServer>) -> bool {
@@ -60,7 +68,7 @@ fn is_allocation(change: &Change<GameServer>) -> bool {
     matches!(change, Change::Updated { old, new } if !is_allocated(old) && is_allocated(new))
 }
 
-fn fleet_of(server: &GameServer) -> Option<Key> {
+pub(crate) fn fleet_of(server: &GameServer) -> Option<Key> {
     server.labels().get(keys::FLEET).filter(|name| !name.is_empty()).map(|name| Key::of(server).sibling(name))
 }
 

@@ -1,11 +1,12 @@
 //! Where players find a server.
 
-use k8s_openapi::api::core::v1::{Node, NodeAddress, Pod};
+use k8s_openapi::api::core::v1::{Node, NodeAddress};
 use kube::ResourceExt;
 use regatta_api::GameServer;
 use serde_json::{Value, json};
 
 use super::ports;
+use crate::GamePod;
 
 const PREFERENCE: [&str; 4] = ["ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP"];
 
@@ -18,7 +19,7 @@ pub(super) fn is_on(node: &Node, address: &str) -> bool {
 }
 
 /// The status fields of a server whose Pod is on `node`; `None` while the node has no usable address.
-pub(super) fn on_node(server: &GameServer, pod: &Pod, node: &Node) -> Option<Value> {
+pub(super) fn on_node(server: &GameServer, pod: &GamePod, node: &Node) -> Option<Value> {
     let best = PREFERENCE.iter().find_map(|kind| of_node(node).iter().find(|address| address.type_ == *kind))?;
     Some(status(server, &best.address, &node.name_any(), &all(pod, node)))
 }
@@ -28,11 +29,11 @@ pub(super) fn at_dev_address(server: &GameServer, address: &str) -> Value {
     status(server, address, address, &[NodeAddress { type_: "InternalIP".into(), address: address.into() }])
 }
 
-pub(super) fn all(pod: &Pod, node: &Node) -> Vec<NodeAddress> {
+pub(super) fn all(pod: &GamePod, node: &Node) -> Vec<NodeAddress> {
     of_node(node).iter().cloned().chain(of_pod(pod)).collect()
 }
 
-pub(super) fn of_pod(pod: &Pod) -> impl Iterator<Item = NodeAddress> {
+pub(super) fn of_pod(pod: &GamePod) -> impl Iterator<Item = NodeAddress> {
     let ips = pod.status.iter().flat_map(|status| status.pod_ips.iter().flatten());
     ips.map(|ip| NodeAddress { type_: "PodIP".into(), address: ip.ip.clone() })
 }

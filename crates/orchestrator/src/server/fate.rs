@@ -1,11 +1,13 @@
 //! Whether a Pod's game is over, and what that makes of its server.
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 use kube::ResourceExt;
 use regatta_api::{GameServerState, keys};
 
+use crate::GamePod;
+
 /// Annotation that Agones puts on a Pod whose game may restart: the container that called Ready.
-const READY_CONTAINER: &str = "agones.dev/ready-container-id";
+pub(crate) const READY_CONTAINER: &str = "agones.dev/ready-container-id";
 
 /// The state that a server ends in, and why.
 #[derive(Debug, PartialEq)]
@@ -30,7 +32,7 @@ impl Fate {
 }
 
 /// `None` while the game runs, or may yet.
-pub(super) fn fate(pod: &Pod) -> Option<Fate> {
+pub(super) fn fate(pod: &GamePod) -> Option<Fate> {
     // A game that was told to stop may well exit with 0, but its match did not finish.
     if pod.metadata.deletion_timestamp.is_some() {
         return Some(Fate::unhealthy("The Pod is being deleted"));
@@ -52,7 +54,7 @@ pub(super) fn fate(pod: &Pod) -> Option<Fate> {
 }
 
 /// The game's exit, unless a restart will follow. Other containers may keep the Pod running.
-fn final_exit(pod: &Pod) -> Option<&ContainerStateTerminated> {
+fn final_exit(pod: &GamePod) -> Option<&ContainerStateTerminated> {
     let game = pod.annotations().get(keys::CONTAINER)?;
     let status = pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == *game)?;
     let (spec, exit) = (pod.spec.as_ref()?, status.state.as_ref()?.terminated.as_ref());
@@ -67,7 +69,7 @@ fn final_exit(pod: &Pod) -> Option<&ContainerStateTerminated> {
 }
 
 /// Without native sidecars, Agones' Pods restart their games. The new process knows nothing of the match.
-fn exit_before_restart<'a>(pod: &Pod, game: &'a ContainerStatus) -> Option<&'a ContainerStateTerminated> {
+fn exit_before_restart<'a>(pod: &GamePod, game: &'a ContainerStatus) -> Option<&'a ContainerStateTerminated> {
     let exit = game.last_state.as_ref()?.terminated.as_ref()?;
     let ready_one = pod.annotations().get(READY_CONTAINER);
     let runs_on =
@@ -93,7 +95,11 @@ mod tests {
                 {"name": "game", "state": {"terminated": {"exitCode": code}}},
             ]},
         });
-        fate(&merged(pod, changes)).map(|fate| fate.state)
+        let mut pod = merged(pod, changes);
+        let of_whole = fate(&pod);
+        crate::trim::pod(&mut pod);
+        assert_eq!(fate(&pod), of_whole);
+        of_whole.map(|fate| fate.state)
     }
 
     #[test]

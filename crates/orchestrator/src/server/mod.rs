@@ -10,7 +10,7 @@ mod ports;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, api::DeleteParams};
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState, keys};
@@ -25,20 +25,21 @@ use tracing::warn;
 use self::{
     fate::Fate,
     plan::{Observed, Step, Update},
-    ports::PortBook,
 };
 pub(crate) use self::{
+    fate::READY_CONTAINER,
     obstacle::obstacle,
     plan::{is_sound, threat},
+    ports::PortBook,
 };
-use crate::{Caches, Settings};
+use crate::{Caches, GamePod, Settings};
 
 /// How often to look at a Pod that sends no events, because it has lost its label.
 const UNWATCHED_POD_RECHECK: Duration = Duration::from_secs(30);
 /// How often a server that waits for a taken port looks whether another server has freed one.
 const TAKEN_PORT_RECHECK: Duration = Duration::from_secs(10);
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, settings: Settings) {
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortBook>, settings: Settings) {
     let pods_by_node = caches.pods.index(|pod| [pod::node_name(pod).map(str::to_owned)]);
     let unbound_pods = pods_by_node.clone();
     let lists_other_ports = Predicate::on_update(|old, new| ports::held_on(old) != ports::held_on(new));
@@ -58,7 +59,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, settings: Settings
         servers: caches.servers.clone(),
         pods: caches.pods.clone(),
         nodes: caches.nodes.clone(),
-        ports: PortBook::new(caches, settings.port_ranges.clone()),
+        ports,
         address_lost_at: Mutex::default(),
         settings,
     };
@@ -67,9 +68,9 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, settings: Settings
 
 struct Servers {
     servers: Cache<GameServer>,
-    pods: Cache<Pod>,
+    pods: Cache<GamePod>,
     nodes: Cache<Node>,
-    ports: PortBook,
+    ports: Arc<PortBook>,
     address_lost_at: Mutex<HashMap<Key, Instant>>,
     settings: Settings,
 }
@@ -85,7 +86,7 @@ impl Reconciler for Servers {
         let mut at_rest = Outcome::Done;
         if pod.is_none() && plan::should_have_pod(&server) {
             // A cache that lags must never end a match.
-            pod = client.get_live::<Pod>(&key).await?.filter(|pod| pod::belongs_to(pod, &server)).map(Arc::new);
+            pod = client.get_live::<GamePod>(&key).await?.filter(|pod| pod::belongs_to(pod, &server)).map(Arc::new);
             at_rest = Outcome::RequeueAfter(UNWATCHED_POD_RECHECK);
         }
         let node = pod.as_deref().and_then(pod::node_name).and_then(|name| self.nodes.get(&Key::cluster(name)));
@@ -118,17 +119,15 @@ impl Reconciler for Servers {
 
 impl Servers {
     fn assign_ports(&self, server: &GameServer) -> Update {
-        match self.ports.assign(server) {
-            Ok(ports) => Update::to(GameServerState::Creating)
-                .with("spec", json!({"ports": ports}))
-                .telling(Event::normal(GameServerState::PortAllocation, "Ports assigned")),
+        match self.ports.assign(Key::of(server), server) {
+            Ok(ports) => Update::to(GameServerState::Creating).with("spec", json!({"ports": ports})),
             Err(error) => failure(error),
         }
     }
 
     /// The Pod has never run, so a new one with other ports can take its place.
-    async fn move_taken_ports(&self, server: &GameServer, pod: &Pod, client: &Client) -> Result<Outcome, Error> {
-        match self.ports.assign(server) {
+    async fn move_taken_ports(&self, server: &GameServer, pod: &GamePod, client: &Client) -> Result<Outcome, Error> {
+        match self.ports.assign(Key::of(server), server) {
             Ok(ports) if ports != server.spec.ports => {
                 client.delete(pod).await?;
                 let update = Update::to(GameServerState::Creating)
@@ -149,22 +148,16 @@ impl Servers {
             Ok(pod) => pod,
             Err(error) => return write(client, server, failure(error)).await,
         };
-        match client.create(pod).await {
-            Ok(pod) => {
-                let created = Event::normal(GameServerState::Creating, format!("Pod {} created", pod.name_any()));
-                write(client, server, plan::start(server).telling(created)).await
-            }
-            Err(error) if error.status().is_some_and(|status| status.is_invalid() || status.is_forbidden()) => {
-                write(client, server, failure(error)).await
-            }
-            Err(error) => {
-                client.record(
-                    server,
-                    Event::warning(GameServerState::Creating, format!("Cannot create the Pod: {error}")),
-                );
-                Err(error)
-            }
+        let Err(error) = client.create(pod).await else { return Ok(()) };
+        // The cache may lag, or the Pod may have lost the label by which it is watched.
+        if client.get_live::<GamePod>(&Key::of(server)).await?.is_some_and(|pod| pod::belongs_to(&pod, server)) {
+            return write(client, server, plan::start(server)).await;
         }
+        if error.status().is_some_and(|status| status.is_invalid() || status.is_forbidden()) {
+            return write(client, server, failure(error)).await;
+        }
+        client.record(server, Event::warning(GameServerState::Creating, format!("Cannot create the Pod: {error}")));
+        Err(error)
     }
 }
 
@@ -199,7 +192,7 @@ async fn end(client: &Client, server: &GameServer, Fate { state, cause, is_games
     Ok(())
 }
 
-async fn delete_pod(client: &Client, server: &GameServer, pod: &Pod) -> Result<(), Error> {
+async fn delete_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Result<(), Error> {
     client.delete_with(pod, DeleteParams::default()).await?;
     client.record(server, Event::normal(server.state(), format!("Deleting Pod {}", pod.name_any())));
     Ok(())

@@ -1,16 +1,17 @@
 //! What keeps a Pod from starting, for now.
 
-use k8s_openapi::api::core::v1::Pod;
-
 use super::pod;
-use crate::cause::{Cause, Reason};
+use crate::{
+    GamePod,
+    cause::{Cause, Reason},
+};
 
 /// How Kubernetes' scheduler, and the node agent, say that other Pods are in the way.
 const LACK_OF_ROOM: [&str; 5] = ["Insufficient ", "Too many pods", "free ports", "pod anti-affinity", "belongs to Pod"];
 /// A container that waits for one of these reasons is on its way.
 const ROUTINE_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
-pub(crate) fn obstacle(pod: &Pod) -> Option<Cause> {
+pub(crate) fn obstacle(pod: &GamePod) -> Option<Cause> {
     if let Some(refusal) = pod::scheduling_refusal(pod) {
         let lacks_room = LACK_OF_ROOM.iter().any(|phrase| refusal.contains(phrase));
         let reason = if lacks_room { Reason::NoRoom } else { Reason::Unschedulable };
@@ -41,7 +42,11 @@ mod tests {
     use super::*;
 
     fn reason(status: Value) -> Option<Reason> {
-        obstacle(&serde_json::from_value(json!({"status": status})).unwrap()).map(|cause| cause.reason)
+        let mut pod = serde_json::from_value(json!({"status": status})).unwrap();
+        let of_whole = obstacle(&pod);
+        crate::trim::pod(&mut pod);
+        assert_eq!(obstacle(&pod), of_whole);
+        of_whole.map(|cause| cause.reason)
     }
 
     #[test]

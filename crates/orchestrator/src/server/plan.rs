@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use GameServerState::{Creating, Error, PortAllocation, Ready, RequestReady, Scheduled, Shutdown, Starting, Unhealthy};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, keys, server::Port};
 use regatta_runtime::Event;
@@ -15,15 +15,18 @@ use super::{
     fate::{Fate, fate},
     pod, ports,
 };
+use crate::{GamePod, ownership::is_of_set};
 
 /// A game that turns Ready and dies unused keeps its place until it is this old, so that it cannot spin.
 /// One that dies sooner is paced by its set.
 const SHORTEST_FAILED_START: SignedDuration = SignedDuration::from_secs(2);
+/// A game that turns Ready this soon after its Pod's start gets the Pod's IP with that write, and saves one.
+const POD_IP_PATIENCE: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) struct Observed<'a> {
     pub(super) server: &'a GameServer,
     /// The server's own Pod. Where [`should_have_pod`], `None` must come from a live read.
-    pub(super) pod: Option<&'a Pod>,
+    pub(super) pod: Option<&'a GamePod>,
     /// The Pod's node.
     pub(super) node: Option<&'a Node>,
     /// How much longer the server's address may be missing from the node.
@@ -37,11 +40,11 @@ pub(super) enum Step<'a> {
     WaitForAddress,
     AssignPorts,
     /// The Pod fits no node. If a port is the reason, pick another.
-    MoveTakenPorts(&'a Pod),
+    MoveTakenPorts(&'a GamePod),
     CreatePod,
     Update(Update),
     End(Fate),
-    DeletePod(&'a Pod),
+    DeletePod(&'a GamePod),
     Delete,
 }
 
@@ -93,15 +96,17 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
         }
         (_, Some(_), _) => Step::Rest,
         (PortAllocation, None, _) => Step::AssignPorts,
+        // Someone's webhook may have added a port to those that the set assigned.
+        (Creating, None, None) if server.spec.ports.iter().any(lacks_number) => Step::AssignPorts,
         (Creating, None, None) => Step::CreatePod,
-        (Creating, None, Some(_)) => Step::Update(start(server)),
+        (Creating, None, Some(pod)) if must_show_start(server, pod) => Step::Update(start(server)),
         (_, None, None) => Step::End(Fate::unhealthy("The Pod is gone")),
         (_, None, Some(pod)) => follow_pod(observed, pod, now),
     }
 }
 
 /// Whether a server may be handed out. It stays Ready for a while after it no longer should be.
-pub(crate) fn is_sound(server: &GameServer, pod: Option<&Pod>, node: Option<&Node>) -> bool {
+pub(crate) fn is_sound(server: &GameServer, pod: Option<&GamePod>, node: Option<&Node>) -> bool {
     let is_running = pod.is_some_and(|pod| pod::belongs_to(pod, server) && fate(pod).is_none());
     let is_reachable = match node.zip(server.status.as_ref()) {
         Some((node, status)) => address::is_on(node, &status.address),
@@ -112,15 +117,23 @@ pub(crate) fn is_sound(server: &GameServer, pod: Option<&Pod>, node: Option<&Nod
 }
 
 /// Why a server whose game runs well would be ended all the same, if nothing changes.
-pub(crate) fn threat(server: &GameServer, pod: &Pod, node: &Node) -> Option<String> {
+pub(crate) fn threat(server: &GameServer, pod: &GamePod, node: &Node) -> Option<String> {
     let observed = Observed { server, pod: Some(pod), node: Some(node), address_grace_left: Duration::ZERO };
-    match follow_node(&observed, pod, node) {
+    match follow_node(&observed, pod, node, Timestamp::MAX) {
         Step::End(end) if pod::belongs_to(pod, server) && fate(pod).is_none() => Some(end.cause),
         _ => None,
     }
 }
 
-/// The update for a server whose Pod exists.
+fn lacks_number(port: &Port) -> bool {
+    port.is_assigned() && port.host_port.is_none()
+}
+
+/// Most servers go straight to Scheduled, which saves a write.
+fn must_show_start(server: &GameServer, pod: &GamePod) -> bool {
+    pod::scheduling_refusal(pod).is_some() || ports::split_protocols(&server.spec.ports) != server.spec.ports
+}
+
 pub(super) fn start(server: &GameServer) -> Update {
     match ports::split_protocols(&server.spec.ports) {
         ports if ports == server.spec.ports => Update::to(Starting),
@@ -128,7 +141,7 @@ pub(super) fn start(server: &GameServer) -> Update {
     }
 }
 
-fn finalize<'a>(server: &GameServer, pod: Option<&'a Pod>) -> Step<'a> {
+fn finalize<'a>(server: &GameServer, pod: Option<&'a GamePod>) -> Step<'a> {
     let is_ours = |finalizer: &&String| [keys::FINALIZER, keys::LEGACY_FINALIZER].contains(&finalizer.as_str());
     let (ours, others): (Vec<_>, Vec<_>) = server.finalizers().iter().partition(is_ours);
     match pod {
@@ -140,19 +153,14 @@ fn finalize<'a>(server: &GameServer, pod: Option<&'a Pod>) -> Step<'a> {
     }
 }
 
-fn follow_pod<'a>(observed: &Observed<'a>, pod: &'a Pod, now: Timestamp) -> Step<'a> {
+fn follow_pod<'a>(observed: &Observed<'a>, pod: &'a GamePod, now: Timestamp) -> Step<'a> {
     let server = observed.server;
     if let Some(fate) = fate(pod) {
-        let earliest_end = server.creation_timestamp().map_or(now, |created| created.0 + SHORTEST_FAILED_START);
-        let early_by = earliest_end.duration_since(now);
-        // Any longer, and the API server's clock must be ahead of ours.
-        if server.state() == Ready && early_by.is_positive() && early_by <= SHORTEST_FAILED_START {
-            return Step::Wait(early_by.unsigned_abs());
-        }
-        return Step::End(fate);
+        let early_by = time_left(server.creation_timestamp().as_ref(), SHORTEST_FAILED_START, now);
+        return early_by.filter(|_| server.state() == Ready).map_or(Step::End(fate), Step::Wait);
     }
     match observed.node {
-        Some(node) => follow_node(observed, pod, node),
+        Some(node) => follow_node(observed, pod, node, now),
         None if pod::scheduling_refusal(pod).is_some() && server.spec.ports.iter().any(Port::is_assigned) => {
             Step::MoveTakenPorts(pod)
         }
@@ -160,7 +168,13 @@ fn follow_pod<'a>(observed: &Observed<'a>, pod: &'a Pod, now: Timestamp) -> Step
     }
 }
 
-fn follow_node<'a>(observed: &Observed<'a>, pod: &Pod, node: &Node) -> Step<'a> {
+fn time_left(since: Option<&Time>, span: SignedDuration, now: Timestamp) -> Option<Duration> {
+    let left = span - now.duration_since(since?.0);
+    // Any longer, and the other machine's clock must be ahead of ours.
+    (left.is_positive() && left <= span).then(|| left.unsigned_abs())
+}
+
+fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Timestamp) -> Step<'a> {
     let (server, state) = (observed.server, observed.server.state());
     let status = server.status.clone().unwrap_or_default();
     let is_on_node = status.node_name == node.name_any();
@@ -168,9 +182,13 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &Pod, node: &Node) -> Step<'a> 
 
     if is_reachable {
         let lacks_pod_ip = address::of_pod(pod).any(|ip| !status.addresses.contains(&ip));
+        let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
         let update = match state {
             RequestReady => ready(),
-            Starting => scheduled(),
+            Creating | Starting => scheduled(),
+            Scheduled if lacks_pod_ip && let Some(left) = time_left(started, POD_IP_PATIENCE, now) => {
+                return Step::Wait(left);
+            }
             _ if lacks_pod_ip => Update::to(state),
             _ => return Step::Rest,
         };
@@ -179,16 +197,23 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &Pod, node: &Node) -> Step<'a> 
         // No player has the address yet. A game may set its own state before it has one.
         let update = match state {
             RequestReady => ready(),
-            Starting => scheduled(),
+            Creating | Starting => scheduled(),
             _ if status.node_name.is_empty() => Update::to(state),
             _ => Update::to(state).telling(Event::warning(state, "The node's address changed")),
         };
+        let update = untracked(update, server);
         address::on_node(server, pod, node).map_or(Step::Rest, |fields| Step::Update(update.with("status", fields)))
     } else if is_on_node && !observed.address_grace_left.is_zero() {
         Step::WaitForAddress
     } else {
         Step::End(Fate::unhealthy(format!("The Pod's node no longer has the address {}", status.address)))
     }
+}
+
+/// Ends the tracking of who wrote which field, which is over a third of the size of a server and of the cost of
+/// each write. Only those who apply a server need it, and nobody applies a set's.
+fn untracked(update: Update, server: &GameServer) -> Update {
+    if is_of_set(server) { update.with("metadata", json!({"managedFields": [{}]})) } else { update }
 }
 
 fn scheduled() -> Update {

@@ -19,7 +19,7 @@ use regatta_model::{SDK_GRPC_PORT, SDK_HTTP_PORT, SDK_PROBE_PORT};
 use serde_json::json;
 
 use super::ports;
-use crate::{Settings, ownership};
+use crate::{GamePod, Settings, ownership};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum BuildError {
@@ -29,16 +29,16 @@ pub(super) enum BuildError {
     NoContainer(String),
 }
 
-pub(super) fn belongs_to(pod: &Pod, server: &GameServer) -> bool {
+pub(super) fn belongs_to(pod: &GamePod, server: &GameServer) -> bool {
     pod.owner_references().iter().any(|owner| Some(&owner.uid) == server.metadata.uid.as_ref())
 }
 
-pub(super) fn node_name(pod: &Pod) -> Option<&str> {
+pub(super) fn node_name(pod: &GamePod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
 }
 
 /// The scheduler's message, if it has found no node for the Pod.
-pub(super) fn scheduling_refusal(pod: &Pod) -> Option<&str> {
+pub(super) fn scheduling_refusal(pod: &GamePod) -> Option<&str> {
     let mut conditions = pod.status.as_ref().filter(|_| node_name(pod).is_none())?.conditions.iter().flatten();
     let refusal = conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable"))?;
     Some(refusal.message.as_deref().unwrap_or_default())

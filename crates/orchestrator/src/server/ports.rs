@@ -19,7 +19,7 @@ use crate::Caches;
 type Ranges = BTreeMap<String, RangeInclusive<u16>>;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum RangeError {
+pub(crate) enum RangeError {
     #[error("No port range is named {0:?}; the ranges are {1:?}")]
     Unknown(String, Vec<String>),
     #[error("The port range {0:?} has fewer numbers than the server has ports")]
@@ -27,7 +27,7 @@ pub(super) enum RangeError {
 }
 
 /// Who uses which number. All but the last moment's choices is read from the caches.
-pub(super) struct PortBook {
+pub(crate) struct PortBook {
     ranges: Ranges,
     servers_by_port: Index<GameServer, u16>,
     nodes_by_held_port: Index<Node, u16>,
@@ -37,13 +37,14 @@ pub(super) struct PortBook {
 
 #[derive(Default)]
 struct Recent {
-    /// Numbers that were picked, but may not be in the cache yet. There is one entry per run in progress.
+    /// Numbers that were picked, but may not be in the cache yet. They are filed by the server or set whose run
+    /// picked them.
     uncached: HashMap<Key, Vec<u16>>,
     last_pick: u16,
 }
 
 impl PortBook {
-    pub(super) fn new(caches: &Caches, ranges: Ranges) -> Self {
+    pub(crate) fn new(caches: &Caches, ranges: Ranges) -> Self {
         let is_schedulable = |node: &Node| node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true);
         Self {
             ranges,
@@ -55,10 +56,15 @@ impl PortBook {
     }
 
     /// The server's ports with numbers for those that have none, or that have one which is taken.
-    pub(super) fn assign(&self, server: &GameServer) -> Result<Vec<Port>, RangeError> {
+    ///
+    /// The numbers count as used until `run` is [released](Self::release).
+    pub(crate) fn assign(&self, run: Key, server: &GameServer) -> Result<Vec<Port>, RangeError> {
         let mut recent = self.recent.lock();
         let mut uncached = HashMap::<u16, usize>::new();
         recent.uncached.values().flatten().for_each(|number| *uncached.entry(*number).or_default() += 1);
+        // The cache has this server's numbers, and they must not count twice.
+        let had = host_ports(&server.spec.ports);
+        uncached.retain(|number, _| !had.contains(number));
         let picker = Picker {
             ranges: &self.ranges,
             nodes: self.schedulable_nodes.count(&()).max(1),
@@ -70,15 +76,15 @@ impl PortBook {
         };
         let ports = picker.assign(&server.spec.ports)?;
 
-        let (had, mut picked) = (host_ports(&server.spec.ports), host_ports(&ports));
+        let mut picked = host_ports(&ports);
         picked.retain(|number| !had.contains(number));
         recent.last_pick = picked.last().copied().unwrap_or(recent.last_pick);
-        recent.uncached.insert(Key::of(server), picked);
+        recent.uncached.entry(run).or_default().extend(picked);
         Ok(ports)
     }
 
-    pub(super) fn release(&self, server: &Key) {
-        self.recent.lock().uncached.remove(server);
+    pub(crate) fn release(&self, run: &Key) {
+        self.recent.lock().uncached.remove(run);
     }
 }
 

@@ -8,7 +8,6 @@ use std::{collections::HashMap, sync::Arc};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerSet, GameServerState, keys};
@@ -23,11 +22,12 @@ use self::{
     starts::{SURPLUS, Starts},
 };
 use crate::{
-    Caches,
+    Caches, GamePod,
     caches::is_cordoned,
     cause::Cause,
     ownership::{controller_of, dependent_metadata, owner_in},
-    server,
+    pace::{Paced, Work},
+    server::{self, PortBook},
 };
 
 const PARALLEL_WRITES: usize = 16;
@@ -35,9 +35,9 @@ const PARALLEL_WRITES: usize = 16;
 /// By the UID of the set.
 type StartsBySet = Arc<Mutex<HashMap<String, Starts>>>;
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortBook>) {
     let starts = follow_starts(caches);
-    let is_stuck_differently = Predicate::new(|change: &Change<Pod>| {
+    let is_stuck_differently = Predicate::new(|change: &Change<GamePod>| {
         change.before().and_then(|pod| server::obstacle(pod)) != change.after().and_then(|pod| server::obstacle(pod))
     });
     let (for_pods, for_nodes) = (caches.clone(), caches.clone());
@@ -60,7 +60,14 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
         )
         .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
-    manager.add(controller, Sets { caches: caches.clone(), starts });
+    let (sets, for_pace) = (Sets { caches: caches.clone(), ports, starts }, caches.clone());
+    manager.add(controller, Paced::new(sets, move |key| work_of(&for_pace, key)));
+}
+
+fn work_of(caches: &Caches, key: &Key) -> Work {
+    let Some(set) = caches.sets.get(key) else { return Work::Farewell };
+    let servers = caches.servers_by_owner.count(&set.uid().unwrap_or_default());
+    Work::on(&set.metadata, set.status.as_ref().and_then(|status| status.observed_generation), servers)
 }
 
 /// A failed server may be gone before its set runs, so each change is noted as it passes.
@@ -86,7 +93,7 @@ fn follow_starts(caches: &Caches) -> StartsBySet {
     by_set
 }
 
-fn counts_differently(old: &GameServer, new: &GameServer) -> bool {
+pub(crate) fn counts_differently(old: &GameServer, new: &GameServer) -> bool {
     let [old_tallies, new_tallies] = [old, new]
         .map(|server| server.status.as_ref().map(|status| (&status.counters, &status.lists, &status.players)));
     // Any change to an Allocated server may have overwritten its overflow marks.
@@ -99,11 +106,14 @@ fn counts_differently(old: &GameServer, new: &GameServer) -> bool {
 
 struct Sets {
     caches: Caches,
+    ports: Arc<PortBook>,
     starts: StartsBySet,
 }
 
 impl Reconciler for Sets {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
+        // The cache now shows the servers that the last run made.
+        self.ports.release(&key);
         let Some(set) = self.caches.sets.get(&key) else { return Ok(Outcome::Done) };
         let plan = self.plan(&set);
         if plan.is_filled {
@@ -114,15 +124,23 @@ impl Reconciler for Sets {
         if set.status.as_ref() != Some(&plan.status) {
             client.set_status(&*set, &plan.status).await.ignore_not_found()?;
         }
-        let removed = write_all(plan.remove.iter().map(|server| remove(&client, &set, server)).collect()).await;
+        let removed = write_all(plan.remove.iter().map(|server| remove(&client, server)).collect()).await;
         let marked = write_all(plan.mark.iter().map(|server| mark(&client, &set, server)).collect()).await;
-        if let Err(error) = write_all((0..plan.create).map(|_| create(&client, &set)).collect()).await {
+        let created = write_all((0..plan.create).map(|_| self.create(&client, &set)).collect()).await;
+        for (reason, verb, names) in
+            [("SuccessfulDelete", "Removed", &removed.names), ("SuccessfulCreate", "Created", &created.names)]
+        {
+            summary(verb, names).into_iter().for_each(|message| client.record(&*set, Event::normal(reason, message)));
+        }
+        // Among 10,000 random names a few come twice, which is no fault of the build.
+        let is_refusal = |error: &&Error| !error.status().is_some_and(|status| status.is_already_exists());
+        if let Some(error) = created.outcome.as_ref().err().filter(is_refusal) {
             client.record(&*set, Event::warning("FailedCreate", format!("Cannot create a server: {error}")));
-            self.update_starts(&set, |starts| starts.refused(Cause::refusal(&error), Timestamp::now()));
+            self.update_starts(&set, |starts| starts.refused(Cause::refusal(error), Timestamp::now()));
             // The next run reports the cause, and paces the retry.
             return Ok(Outcome::RequeueAfter(Default::default()));
         }
-        removed.and(marked)?;
+        removed.outcome.and(marked.outcome).and(created.outcome)?;
         Ok(plan.recheck_in.map_or(Outcome::Done, Outcome::RequeueAfter))
     }
 }
@@ -143,34 +161,56 @@ impl Sets {
         plan::plan(&observed, Timestamp::now())
     }
 
+    async fn create(&self, client: &Client, set: &GameServerSet) -> Result<String, Error> {
+        let mut server = new_server(set);
+        // Otherwise the server's own controller tries again, and reports why it cannot.
+        if server.state() == GameServerState::PortAllocation
+            && let Ok(ports) = self.ports.assign(Key::of(set), &server)
+        {
+            server.spec.ports = ports;
+            server.status.get_or_insert_default().state = Some(GameServerState::Creating);
+        }
+        Ok(client.create(server).await?.name_any())
+    }
+
     fn update_starts(&self, set: &GameServerSet, update: impl FnOnce(&mut Starts)) {
         self.starts.lock().get_mut(&set.uid().unwrap_or_default()).map(update);
     }
 }
 
-/// Finishes every write, since the next run must wait to see each, and returns the first error.
-async fn write_all(writes: Vec<impl Future<Output = Result<(), Error>>>) -> Result<(), Error> {
+struct Written {
+    /// The servers whose writes succeeded.
+    names: Vec<String>,
+    /// The first error.
+    outcome: Result<(), Error>,
+}
+
+/// Finishes every write, since the next run must wait to see each.
+async fn write_all(writes: Vec<impl Future<Output = Result<String, Error>>>) -> Written {
     let results: Vec<_> = stream::iter(writes).buffer_unordered(PARALLEL_WRITES).collect().await;
-    results.into_iter().collect()
+    let names = results.iter().flatten().cloned().collect();
+    Written { names, outcome: results.into_iter().try_for_each(|result| result.map(drop)) }
+}
+
+/// One event tells of a whole pass, since each costs the API a write.
+fn summary(verb: &str, names: &[String]) -> Option<String> {
+    match names {
+        [] => None,
+        [only] => Some(format!("{verb} server {only}")),
+        [first, others @ ..] => Some(format!("{verb} server {first} and {} more", others.len())),
+    }
 }
 
 /// Conditional on the version that was seen, so a server that was allocated meanwhile stays.
-async fn remove(client: &Client, set: &GameServerSet, server: &GameServer) -> Result<(), Error> {
+async fn remove(client: &Client, server: &GameServer) -> Result<String, Error> {
     let cause = server.annotations().get(keys::CAUSE).map_or(SURPLUS, String::as_str);
     client.patch(server, server::ending(GameServerState::Shutdown, cause)).await.ignore_not_found()?;
-    let message = format!("Removed server {}, which was {}", server.name_any(), server.state());
-    client.record(set, Event::normal("SuccessfulDelete", message));
-    Ok(())
+    Ok(format!("{} ({})", server.name_any(), server.state()))
 }
 
-async fn mark(client: &Client, set: &GameServerSet, server: &GameServer) -> Result<(), Error> {
-    client.patch(server, json!({"metadata": set.spec.allocation_overflow})).await.ignore_not_found().map(drop)
-}
-
-async fn create(client: &Client, set: &GameServerSet) -> Result<(), Error> {
-    let server = client.create(new_server(set)).await?;
-    client.record(set, Event::normal("SuccessfulCreate", format!("Created server {}", server.name_any())));
-    Ok(())
+async fn mark(client: &Client, set: &GameServerSet, server: &GameServer) -> Result<String, Error> {
+    client.patch(server, json!({"metadata": set.spec.allocation_overflow})).await.ignore_not_found()?;
+    Ok(server.name_any())
 }
 
 pub(crate) fn new_server(set: &GameServerSet) -> GameServer {

@@ -17,8 +17,6 @@ use crate::{
     removal,
 };
 
-/// Passes are short, so that a new spec takes effect soon. Their own writes start the next.
-const MOST_PER_PASS: usize = 64;
 /// Past this many servers that have yet to start, more would only load the API.
 const MOST_PENDING: usize = 5000;
 /// A server in Error keeps its place this long, so that a lasting cause such as a quota makes no storm.
@@ -42,6 +40,12 @@ pub(crate) struct Observed<'a> {
 }
 
 impl Observed<'_> {
+    /// Passes are short, so that a new spec takes effect soon. Their own writes start the next. A large set has
+    /// [fewer passes](crate::pace), and so must do more in each.
+    fn most_per_pass(&self) -> usize {
+        (self.servers.len() / 64).max(64)
+    }
+
     /// Whether a server is unused on a cordoned node, and could be made elsewhere.
     pub(super) fn is_stranded(&self, server: &GameServer) -> bool {
         !server.state().is_in_use()
@@ -75,9 +79,9 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
 
     let (lacking, surplus) = balance(observed, live, wanted);
     remove.extend(surplus);
-    remove.truncate(MOST_PER_PASS);
+    remove.truncate(observed.most_per_pass());
 
-    let lacking = lacking.min(MOST_PER_PASS).min(MOST_PENDING.saturating_sub(pending));
+    let lacking = lacking.min(observed.most_per_pass()).min(MOST_PENDING.saturating_sub(pending));
     let (create, retry) = match observed.starts.pace(now) {
         Pace::AtMost(few) if !is_filled => (lacking.min(few), None),
         Pace::Wait(delay) if !is_filled => (0, Some(delay)),
@@ -131,7 +135,7 @@ fn overflow(observed: &Observed, live: &[Arc<GameServer>], wanted: usize) -> Ser
     let Some(marks) = &observed.set.spec.allocation_overflow else { return Vec::new() };
     let is_unmarked = |server: &GameServer| server.state() == Allocated && !bears(server, marks);
     let excess = live.iter().filter(|server| is_unmarked(server)).count().saturating_sub(wanted);
-    first_to_go(observed, excess.min(MOST_PER_PASS), live, is_unmarked)
+    first_to_go(observed, excess.min(observed.most_per_pass()), live, is_unmarked)
 }
 
 /// A label with an empty value is not the same as none.

@@ -4,7 +4,7 @@ mod sameness;
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use regatta_api::{
     Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerSet, GameServerState, GameServerTemplate,
@@ -13,6 +13,7 @@ use regatta_runtime::{Key, Object};
 use serde_json::Value;
 
 use crate::{
+    GamePod,
     admission::decode,
     caches::is_cordoned,
     options::{AutoscalerOptions, FleetOptions},
@@ -38,7 +39,7 @@ pub struct Survey {
     pub autoscalers: Vec<Value>,
     pub policies: Vec<Value>,
     /// The games' Pods.
-    pub pods: Vec<Pod>,
+    pub pods: Vec<GamePod>,
     pub nodes: Vec<Node>,
 }
 
@@ -164,7 +165,7 @@ fn cordon(node: &Node, servers: &[GameServer]) -> Option<Finding> {
         .then(|| Finding::note(subject(node), "it is cordoned, so Regatta will move its Ready servers"))
 }
 
-fn autopilot(pods: &[Pod]) -> Option<Finding> {
+fn autopilot(pods: &[GamePod]) -> Option<Finding> {
     let pod = pods.iter().find(|pod| pod.annotations().contains_key(AUTOPILOT_PORTS))?;
     Some(Finding::blocker(subject(pod), "GKE Autopilot assigns its ports, which Regatta does not support"))
 }

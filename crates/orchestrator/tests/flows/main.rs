@@ -5,6 +5,7 @@
 mod allocation;
 mod autoscaling;
 mod cast;
+mod costs;
 mod lifecycle;
 mod retries;
 mod rig;

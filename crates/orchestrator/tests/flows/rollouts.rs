@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use GameServerState::{Allocated, Ready, Scheduled, Starting};
+use GameServerState::{Allocated, Creating, Ready, Scheduled};
 use futures::StreamExt;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
@@ -162,7 +162,7 @@ async fn delayed_watches_make_no_surplus_of_five_hundred_servers() {
     let made = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
     let counted = made.clone();
     let _orchestrator = rig.orchestrator_behind(move |direct, request| {
-        counted[0].fetch_add(creates::<GameServer>(&request).into(), SeqCst);
+        let (counted, creates_server) = (counted.clone(), creates::<GameServer>(&request));
         counted[1].fetch_add(creates::<Pod>(&request).into(), SeqCst);
         let is_watch = is_watch(&request);
         let late = move |chunks: Vec<kube::Result<_>>| async move {
@@ -171,6 +171,8 @@ async fn delayed_watches_make_no_surplus_of_five_hundred_servers() {
         };
         async move {
             let reply = direct.send(request).await?;
+            // A random name may be taken.
+            counted[0].fetch_add((creates_server && reply.status().is_success()).into(), SeqCst);
             Ok(reply
                 .map(|body| StreamBody::new(body.into_data_stream().ready_chunks(999).then(late).flatten().boxed())))
         }
@@ -179,7 +181,7 @@ async fn delayed_watches_make_no_surplus_of_five_hundred_servers() {
 
     scale(&rig, 500).await;
 
-    rig.settles(&[("1", Starting, 500)]).await;
+    rig.settles(&[("1", Creating, 500)]).await;
     assert_eq!(made.each_ref().map(|count| count.load(SeqCst)), [500, 500]);
 }
 

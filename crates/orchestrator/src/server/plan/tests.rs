@@ -5,7 +5,7 @@ use crate::fixtures::{CREATED, at, merged, server};
 
 const GRACE: Duration = Duration::from_secs(60);
 
-fn pod(changes: Value) -> Pod {
+fn pod(changes: Value) -> GamePod {
     merged(json!({"spec": {"nodeName": "n1"}, "status": {"phase": "Running"}}), changes)
 }
 
@@ -18,7 +18,7 @@ fn placed(state: GameServerState) -> GameServer {
     server(json!({"status": {"state": state, "nodeName": "n1", "address": "192.0.2.1"}}))
 }
 
-fn step<'a>(server: &'a GameServer, pod: Option<&'a Pod>, node: Option<&'a Node>) -> Step<'a> {
+fn step<'a>(server: &'a GameServer, pod: Option<&'a GamePod>, node: Option<&'a Node>) -> Step<'a> {
     plan(&Observed { server, pod, node, address_grace_left: GRACE }, at(100))
 }
 
@@ -110,10 +110,41 @@ fn a_server_is_sound_only_with_its_own_live_pod_and_its_address() {
         (placed(Ready), node(&[("InternalIP", "192.0.2.1")]), node(&[("InternalIP", "192.0.2.7")]));
     let owned_by = |uid| json!({"metadata": {"ownerReferences": [{"uid": uid}]}});
     let (own, namesakes) = (pod(owned_by("uid-gs")), pod(owned_by("uid-earlier")));
-    let failed: Pod = merged(json!(own), json!({"status": {"phase": "Failed"}}));
+    let failed: GamePod = merged(json!(own), json!({"status": {"phase": "Failed"}}));
 
     assert!(is_sound(&server, Some(&own), Some(&home)));
     for (pod, node) in [(None, &home), (Some(&namesakes), &home), (Some(&failed), &home), (Some(&own), &moved)] {
         assert!(!is_sound(&server, pod, Some(node)), "{pod:?} on {node:?}");
     }
+}
+
+#[test]
+fn a_server_shows_as_starting_only_if_its_pod_fits_no_node() {
+    let (creating, node) = (server(json!({"status": {"state": Creating}})), node(&[("InternalIP", "192.0.2.1")]));
+    let unbound = |conditions| pod(json!({"spec": {"nodeName": null}, "status": {"conditions": conditions}}));
+    let state = |pod: GamePod, node| patch(step(&creating, Some(&pod), node))["status"]["state"].clone();
+
+    assert_eq!(step(&creating, Some(&unbound(json!([]))), None), Step::Rest);
+    assert_eq!(state(unbound(json!([{"reason": "Unschedulable"}])), None), "Starting");
+    assert_eq!(state(pod(json!({})), Some(&node)), "Scheduled");
+}
+
+#[test]
+fn a_pods_ip_waits_a_moment_for_the_write_of_ready() {
+    let node = node(&[("InternalIP", "192.0.2.1")]);
+    let started_at = |second| pod(json!({"status": {"startTime": at(second), "podIPs": [{"ip": "192.0.2.9"}]}}));
+
+    assert_eq!(step(&placed(Scheduled), Some(&started_at(99)), Some(&node)), Step::Wait(Duration::from_secs(9)));
+    for (state, second) in [(Scheduled, 90), (RequestReady, 99), (Allocated, 99)] {
+        let patch = patch(step(&placed(state), Some(&started_at(second)), Some(&node)));
+        assert_eq!(patch["status"]["addresses"][1]["type"], "PodIP", "{state}");
+    }
+}
+
+#[test]
+fn a_port_that_was_added_after_the_set_assigned_the_others_gets_a_number_before_the_pod_is_made() {
+    let with = |port| server(json!({"spec": {"ports": [port]}, "status": {"state": Creating}}));
+
+    assert_eq!(step(&with(json!({"containerPort": 1})), None, None), Step::AssignPorts);
+    assert_eq!(step(&with(json!({"containerPort": 1, "hostPort": 7000})), None, None), Step::CreatePod);
 }

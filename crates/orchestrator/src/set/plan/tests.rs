@@ -46,6 +46,14 @@ fn unhealthy_and_leaving_servers_are_replaced_at_once() {
 }
 
 #[test]
+fn a_large_set_does_more_in_each_of_its_rarer_passes() {
+    for (servers, made) in [(10, 64), (6400, 100)] {
+        let servers = vec![server_on("n", "a", Ready); servers];
+        assert_eq!(first_plan(&set(10_000, json!({})), &servers).create, made);
+    }
+}
+
+#[test]
 fn a_server_in_error_keeps_its_place_for_thirty_seconds_and_names_its_cause() {
     let after = |second| plan_at(&set(1, json!({})), &[over_quota("a")], &Starts::default(), second);
     let (early, late) = (after(20), after(30));
@@ -164,7 +172,7 @@ proptest! {
         let live = states.iter().filter(|state| !state.is_final()).count();
         let in_use = states.iter().filter(|state| state.is_in_use()).count();
         let after = live + plan.create - plan.remove.iter().filter(|server| server.state() != Unhealthy).count();
-        prop_assert_eq!(after, (replicas as usize).max(in_use).min(live + MOST_PER_PASS));
+        prop_assert_eq!(after, (replicas as usize).max(in_use).min(live + 64));
     }
 }
 

@@ -1,0 +1,106 @@
+//! Coalesces the runs of a controller that recounts many objects whenever one of them changes.
+
+use std::{collections::HashMap, time::Duration};
+
+use kube::core::ObjectMeta;
+use parking_lot::Mutex;
+use regatta_runtime::{Client, Key, Outcome, ReconcileError, Reconciler};
+use tokio::time::Instant;
+
+/// So many runs go at once after a rest, so that only a lasting stream of changes is ever held up.
+const BURST: u32 = 10;
+const SHORTEST_SPACING: Duration = Duration::from_millis(200);
+/// Counting a server takes about a microsecond, so a large set gets no greater share of the CPU than a small one.
+const SPACING_PER_SERVER: Duration = Duration::from_micros(50);
+
+/// What a run of a key is for.
+pub(crate) enum Work {
+    /// A new spec. It never waits.
+    Order,
+    /// The object is gone.
+    Farewell,
+    Recount {
+        servers: usize,
+    },
+}
+
+impl Work {
+    /// `observed` is the generation that the object's status was written for.
+    pub(crate) fn on(metadata: &ObjectMeta, observed: Option<i64>, servers: usize) -> Self {
+        if observed == metadata.generation { Self::Recount { servers } } else { Self::Order }
+    }
+}
+
+pub(crate) struct Paced<R, F> {
+    reconciler: R,
+    work_of: F,
+    buckets: Mutex<Buckets>,
+}
+
+impl<R, F: Fn(&Key) -> Work> Paced<R, F> {
+    pub(crate) fn new(reconciler: R, work_of: F) -> Self {
+        Self { reconciler, work_of, buckets: Mutex::default() }
+    }
+}
+
+impl<R: Reconciler, F: Fn(&Key) -> Work + Send + Sync + 'static> Reconciler for Paced<R, F> {
+    async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
+        let work = (self.work_of)(&key);
+        let delay = self.buckets.lock().take(&key, work, Instant::now());
+        match delay {
+            Some(delay) => Ok(Outcome::RequeueAfter(delay)),
+            // A wait here would pass for a success, and so end the back-off.
+            None => {
+                self.reconciler.reconcile(key.clone(), client).await.inspect_err(|_| self.buckets.lock().fill(&key))
+            }
+        }
+    }
+}
+
+/// When each key's bucket will be full again.
+#[derive(Default)]
+struct Buckets(HashMap<Key, Instant>);
+
+impl Buckets {
+    /// Takes a token, or says how long it is until there is one.
+    fn take(&mut self, key: &Key, work: Work, now: Instant) -> Option<Duration> {
+        if matches!(work, Work::Farewell) {
+            self.fill(key);
+        }
+        let Work::Recount { servers } = work else { return None };
+        let spacing = SHORTEST_SPACING.max(SPACING_PER_SERVER * u32::try_from(servers).unwrap_or(u32::MAX));
+        let full_at = self.0.entry(key.clone()).or_insert(now);
+        let delay = full_at.saturating_duration_since(now).saturating_sub(spacing * (BURST - 1));
+        if delay.is_zero() {
+            *full_at = now.max(*full_at) + spacing;
+        }
+        Some(delay).filter(|delay| !delay.is_zero())
+    }
+
+    fn fill(&mut self, key: &Key) {
+        self.0.remove(key);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ten_recounts_go_at_once_and_later_ones_wait_by_the_size_of_the_set() {
+        for (servers, spacing) in [(10, 200), (10_000, 500)] {
+            let (mut buckets, key, now) = (Buckets::default(), Key::cluster("set"), Instant::now());
+            let spacing = Duration::from_millis(spacing);
+            let mut recount = |key, at| buckets.take(key, Work::Recount { servers }, at);
+
+            assert_eq!([(); 10].map(|()| recount(&key, now)), [None; 10]);
+            assert_eq!([recount(&key, now), recount(&key, now + spacing)], [Some(spacing), None]);
+            assert_eq!(recount(&key, now + spacing), Some(spacing));
+            assert_eq!(buckets.take(&key.sibling("other"), Work::Recount { servers }, now), None);
+            assert_eq!(buckets.take(&key, Work::Order, now), None);
+            assert!(buckets.take(&key, Work::Recount { servers }, now).is_some());
+            buckets.take(&key, Work::Farewell, now);
+            assert!(!buckets.0.contains_key(&key));
+        }
+    }
+}
