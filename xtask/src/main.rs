@@ -1,5 +1,7 @@
 //! The project's development tasks, run as `cargo xtask`.
 
+mod bench;
+mod cluster;
 mod command;
 mod e2e;
 mod generate;
@@ -32,6 +34,8 @@ enum Task {
     },
     /// Install the chart in a real cluster, and test it there. Starting a cluster needs root.
     E2e(e2e::Options),
+    /// Measure Regatta, beside Agones if you bring it, and write the table and the chart. It needs root.
+    Bench(bench::Options),
     /// Archive a static executable as the image `localhost/<its file name>:<TAG>`.
     Pack {
         executable: PathBuf,
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
         Task::Generate => generate::run(),
         Task::Images { push, with_example } => images::build(push.as_ref(), with_example).map(drop),
         Task::E2e(options) => e2e::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Pack { executable, tag, output } => images::pack(&executable, &tag, &output),
     };
     match outcome {

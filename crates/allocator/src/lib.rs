@@ -16,7 +16,7 @@ mod request;
 mod service;
 mod wire;
 
-pub use multicluster::Clusters;
+pub use multicluster::{Clusters, connection::Connection};
 pub use regatta_tls as tls;
 pub use request::{Outcome, Request};
 pub use service::Service;

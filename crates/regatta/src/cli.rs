@@ -42,6 +42,11 @@ pub(crate) enum Command {
     Cluster(Box<Cluster>),
     /// Check whether a cluster can move from Agones to Regatta, or back, and say how. It changes nothing
     Preflight(crate::preflight::Options),
+    /// Measure Regatta or Agones: how fast servers start, and how fast they and their seats are handed out
+    ///
+    /// It works in a Fleet of its own, and deletes that afterwards. A matchmaker whose selector accepts any server
+    /// could take one of those.
+    Bench(crate::bench::Options),
     /// Answer pings over HTTP and UDP, so that players can find their nearest cluster
     Ping(Ping),
     /// Serve the SDK to a game under development, with no orchestrator

@@ -1,5 +1,6 @@
 //! The `regatta` command.
 
+mod bench;
 mod cli;
 mod cluster;
 mod demo_game;
@@ -49,6 +50,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Restore(options) => one_thread()?.block_on(up::backup::restore(options)),
         Command::Cluster(options) => runtime::Runtime::new()?.block_on(cluster::run(*options)),
         Command::Preflight(options) => one_thread()?.block_on(preflight::run(options)),
+        Command::Bench(options) => one_thread()?.block_on(bench::run(options)),
         Command::Ping(options) => one_thread()?.block_on(ping::run(options)),
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
         Command::Sdk(options) => one_thread()?.block_on(sdk::run(options)),

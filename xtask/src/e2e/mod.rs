@@ -1,6 +1,5 @@
 //! The tests that need a real cluster, from building the images to cleaning up.
 
-mod cluster;
 mod release;
 mod suites;
 
@@ -8,8 +7,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use self::cluster::Cluster;
 use self::release::Release;
+use crate::cluster::{self, Cluster};
 use crate::command::{self, Interrupted};
 use crate::images;
 use crate::registry::Destination;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use super::cluster::Cluster;
+use crate::cluster::Cluster;
 use crate::command;
 use crate::registry::Destination;
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::cluster::Cluster;
+use crate::cluster::Cluster;
 use crate::{command, workspace};
 
 struct Suite {

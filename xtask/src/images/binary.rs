@@ -1,5 +1,7 @@
 //! Executables that need nothing else in their image.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::{command, workspace};
@@ -7,17 +9,19 @@ use crate::{command, workspace};
 /// Apart from the usual builds, so that neither waits for the other's lock.
 const TARGET_DIR: &str = "target/static";
 
-pub(super) struct Recipe {
+pub(crate) struct Recipe {
     pub(super) package: &'static str,
     profile: &'static str,
     features: &'static str,
     rustc_flags: &'static [&'static str],
 }
 
-pub(super) const ORCHESTRATOR: Recipe =
+pub(crate) const ORCHESTRATOR: Recipe =
     Recipe { package: "regatta", profile: "release", features: "", rustc_flags: &[] };
 
 pub(super) const EXAMPLE: Recipe = Recipe { package: "auto-restart", ..ORCHESTRATOR };
+
+pub(crate) const LAB: Recipe = Recipe { package: "regatta-lab", ..ORCHESTRATOR };
 
 pub(super) const SIDECAR: Recipe = Recipe {
     package: "regatta-sidecar",
@@ -34,8 +38,15 @@ pub(super) const SIDECAR: Recipe = Recipe {
 };
 
 impl Recipe {
-    /// Builds the package by itself, so that it gets no features that only other crates ask for.
     pub(super) fn build(&self) -> Result<Vec<u8>> {
+        let executable = workspace::read(&self.compile()?)?;
+        ensure_static(self.package, &executable)?;
+        println!("{}: {} bytes, static", self.package, executable.len());
+        Ok(executable)
+    }
+
+    /// Builds the package by itself, so that it gets no features that only other crates ask for.
+    pub(crate) fn compile(&self) -> Result<PathBuf> {
         let Self { package, profile, features, rustc_flags } = *self;
         let host = command::read(workspace::command("rustc").args(["--print", "host-tuple"]))?;
         let host = host.trim();
@@ -44,17 +55,16 @@ impl Recipe {
         command::run(
             workspace::command("cargo")
                 .args(["build", "--package", package, "--bin", package, "--features", features, "--profile", profile])
-                // With the orchestrator's features, the example needs no dependency built a second time.
-                .args((package == EXAMPLE.package).then(|| format!("--package={}", ORCHESTRATOR.package)))
+                // With the orchestrator's features, the others need no dependency built a second time.
+                .args((profile == ORCHESTRATOR.profile).then(|| format!("--package={}", ORCHESTRATOR.package)))
                 .args(["--config", &format!("profile.{profile}.strip=true"), "--target-dir", TARGET_DIR])
+                // A package with settings of its own does not inherit that one.
+                .args(["--config", &format!("profile.release.package.{}.strip=true", ORCHESTRATOR.package)])
                 // Naming the target keeps the flags away from procedural macros, which cannot be static.
                 .args(["--target", host])
                 .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
         )?;
-        let executable = workspace::read(&workspace::path(format!("{TARGET_DIR}/{host}/{profile}/{package}")))?;
-        ensure_static(package, &executable)?;
-        println!("{package}: {} bytes, static", executable.len());
-        Ok(executable)
+        Ok(workspace::path(format!("{TARGET_DIR}/{host}/{profile}/{package}")))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The orchestrator's and the sidecar's images.
 
-mod binary;
+pub(crate) mod binary;
 
 use std::path::{Path, PathBuf};
 

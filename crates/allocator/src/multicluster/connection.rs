@@ -1,4 +1,4 @@
-//! A gRPC connection to another cluster's allocator.
+//! A gRPC connection to an allocator service.
 
 use std::{error::Error, iter, time::Duration};
 
@@ -20,13 +20,13 @@ use crate::proto::{AllocationRequest, AllocationResponse, allocation_service_cli
 const EMPTY_MESSAGE: Bytes = Bytes::from_static(&[0; 5]);
 
 #[derive(Clone)]
-pub(super) struct Connection {
+pub struct Connection {
     sender: SendRequest<Body>,
     origin: Uri,
 }
 
 impl Connection {
-    pub(super) async fn open(endpoint: &str, tls: TlsConnector) -> anyhow::Result<Self> {
+    pub async fn open(endpoint: &str, tls: TlsConnector) -> anyhow::Result<Self> {
         let origin = Uri::builder().scheme("https").authority(endpoint).path_and_query("/").build();
         let origin = origin.context("an endpoint is HOST or HOST:PORT")?;
         let name = ServerName::try_from(origin.host().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
@@ -53,7 +53,7 @@ impl Connection {
     }
 
     /// A request that was never sent fails as `Unavailable`, and one whose answer was lost does not.
-    pub(super) async fn allocate(
+    pub async fn allocate(
         self,
         message: AllocationRequest,
         limit: Duration,

@@ -3,7 +3,7 @@
 //! `order` ranks the clusters and `search` decides whom to ask next, both without I/O. `remote` makes
 //! the calls, over a `link`'s `connection`, and `trails` remembers where each request id went.
 
-mod connection;
+pub(crate) mod connection;
 mod link;
 mod order;
 mod remote;

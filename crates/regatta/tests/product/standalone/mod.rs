@@ -3,6 +3,7 @@
 mod allocator;
 mod allocator_tls;
 mod backups;
+mod bench;
 mod churn;
 mod command;
 mod damage;

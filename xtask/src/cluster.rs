@@ -10,21 +10,21 @@ use crate::{command, workspace};
 
 const SCRIPT: &str = "xtask/cluster";
 
-pub(super) struct Cluster {
+pub(crate) struct Cluster {
     kubeconfig: PathBuf,
     /// Started by the script, so only programs in its network namespace reach it.
     is_own: bool,
 }
 
 impl Cluster {
-    pub(super) fn named(kubeconfig: &Path) -> Result<Self> {
+    pub(crate) fn named(kubeconfig: &Path) -> Result<Self> {
         // Tests run in their crates' folders, where a relative path would mislead.
         let absolute = fs::canonicalize(kubeconfig).with_context(|| format!("cannot find {}", kubeconfig.display()))?;
         Ok(Self { kubeconfig: absolute, is_own: false })
     }
 
     /// Starts a cluster with these images, in place of any that an earlier run left.
-    pub(super) fn start(archives: &[PathBuf]) -> Result<Self> {
+    pub(crate) fn start(archives: &[PathBuf]) -> Result<Self> {
         println!("Starting the cluster");
         let cluster = Self::up(&[])?;
         for archive in archives {
@@ -33,7 +33,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    pub(super) fn start_without_node() -> Result<Self> {
+    pub(crate) fn start_without_node() -> Result<Self> {
         println!("Starting a control plane");
         Self::up(&["--no-node"])
     }
@@ -46,7 +46,7 @@ impl Cluster {
     }
 
     /// A command that can reach the cluster, with the variables that tell the tests about it.
-    pub(super) fn command(&self, program: &str) -> Command {
+    pub(crate) fn command(&self, program: &str) -> Command {
         let mut command;
         if self.is_own {
             command = script("run");
@@ -60,12 +60,12 @@ impl Cluster {
     }
 }
 
-pub(super) fn install_tools() -> Result<()> {
+pub(crate) fn install_tools() -> Result<()> {
     command::run(&mut script("install"))
 }
 
 /// Ends the script's cluster, however far it got in starting.
-pub(super) fn stop() -> Result<()> {
+pub(crate) fn stop() -> Result<()> {
     command::run(&mut script("down"))
 }
 

@@ -1,0 +1,125 @@
+//! `regatta bench`: from flags to a run that is bounded in time, and cleans up.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::{Args, builder::RangedU64ValueParser};
+use regatta_allocator::tls::Pair;
+use regatta_api::Fleet;
+use regatta_bench::{Bench, FEWEST_SERVERS, Grpc};
+use regatta_input::manifest;
+use tokio::time::timeout;
+
+use crate::{kubeconfig, say, signals::Signals};
+
+const MOST_SERVERS: u64 = 100_000;
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// A manifest with a Fleet. The benchmark's own Fleet gets its servers, without their labels. Their Pods keep theirs
+    #[arg(short, long, value_name = "FILE")]
+    file: PathBuf,
+
+    /// How many servers to start. The later phases add those that they lack
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = RangedU64ValueParser::<usize>::new().range(FEWEST_SERVERS as u64..=MOST_SERVERS))]
+    servers: usize,
+
+    /// The cluster to measure [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// A namespace in which games may run [default: the manifest's, or the kubeconfig's]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// Also measure that cluster's allocator service, over gRPC with TLS
+    #[arg(long, value_name = "HOST:PORT", requires = "allocator_certificates")]
+    allocator: Option<String>,
+
+    /// A folder with the service's ca.crt, and with client.crt and client.key if it asks for them
+    #[arg(long, value_name = "DIR", requires = "allocator")]
+    allocator_certificates: Option<PathBuf>,
+
+    /// Give up after this long. Cleaning up may take as long again
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration)]
+    timeout: Duration,
+
+    /// Also write the results to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
+    parsed.map(Duration::from).ok_or("expected a duration, such as 90s or 15m")
+}
+
+pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    let model = fleet_in(&options.file)?;
+    let mut config = kubeconfig::load(options.kubeconfig.as_deref()).await?;
+    // A hidden retry would pass for a slow answer, and could take a second server.
+    config.default_retry = false;
+    let grpc = match options.allocator.as_deref().zip(options.allocator_certificates.as_deref()) {
+        Some((address, folder)) => Some(connect(address, folder).await?),
+        None => None,
+    };
+    let namespace = options.namespace.or(model.metadata.namespace.clone()).unwrap_or(config.default_namespace.clone());
+    let cluster = config.cluster_url.clone();
+    let mut bench = Bench::new(config.try_into()?, &namespace, model, options.servers);
+    let fleet = format!("{namespace}/{}", bench.fleet_name());
+    say(&format!("Measuring {cluster} with the Fleet {fleet}"));
+
+    let phases = async {
+        bench.start().await?;
+        bench.steady(grpc.as_ref()).await?;
+        bench.bursts(grpc.as_ref()).await?;
+        bench.joins().await
+    };
+    let measured = within(options.timeout, &mut signals, phases).await;
+    let report = bench.report();
+    say(&report.to_string());
+    let saved = options.json.map_or(Ok(()), |file| {
+        fs::write(&file, format!("{:#}\n", serde_json::json!(report)))
+            .with_context(|| format!("cannot write {}", file.display()))
+    });
+
+    say(&format!("Deleting the Fleet {fleet}"));
+    let cleaned = within(options.timeout, &mut signals, bench.clean_up()).await;
+    let cleaned = cleaned.with_context(|| format!("the Fleet {fleet} or its servers may be left"));
+    let outcomes = [measured, saved, report.verify(), cleaned].into_iter();
+    let failures: Vec<_> = outcomes.filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+    ensure!(failures.is_empty(), failures.join("; "));
+    Ok(())
+}
+
+async fn within(
+    limit: Duration,
+    signals: &mut Signals,
+    work: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
+    tokio::select! {
+        outcome = timeout(limit, work) => outcome.map_err(|_| anyhow!("it took longer than the --timeout of {limit:?}"))?,
+        () = signals.next() => bail!("interrupted"),
+    }
+}
+
+fn fleet_in(file: &Path) -> anyhow::Result<Fleet> {
+    let documents = manifest::read_file(file)?;
+    let fleet = documents.iter().find(|document| document.value()["kind"] == "Fleet");
+    Ok(fleet.with_context(|| format!("{} has no Fleet", file.display()))?.decode()?)
+}
+
+async fn connect(address: &str, folder: &Path) -> anyhow::Result<Grpc> {
+    let read =
+        |name| fs::read(folder.join(name)).with_context(|| format!("cannot read {}", folder.join(name).display()));
+    let identity = match folder.join("client.crt").exists() {
+        true => Some(Pair { certificate: read("client.crt")?, key: read("client.key")? }),
+        false => None,
+    };
+    Grpc::check(address, &read("ca.crt")?, identity.as_ref()).await
+}

@@ -1,0 +1,126 @@
+//! Nodes that exist only in the API. The real scheduler binds Pods to them, and this writes what their
+//! kubelets and sidecars would.
+
+use std::{future::pending, time::Duration};
+
+use futures::{TryFutureExt, future::join_all};
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::{
+        coordination::v1::Lease,
+        core::v1::{Node, Pod},
+    },
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use regatta_api::{GameServer, GameServerState, keys};
+use regatta_runtime::{Client, Controller, Event, Key, Manager, Outcome, ReconcileError};
+use serde_json::{Value, json};
+
+use crate::Product;
+
+pub(crate) const PODS_PER_NODE: usize = 100;
+/// Both the label and the taint of these nodes.
+const SIMULATED: &str = "regatta.dev/simulated";
+const HEARTBEAT: Duration = Duration::from_secs(10);
+/// Real games are not held to any, so this is only to bound the connections.
+const WORKERS: usize = 32;
+
+/// The part of a Pod's spec that sends it to these nodes.
+pub(crate) fn placement() -> Value {
+    json!({"nodeSelector": {SIMULATED: "true"}, "tolerations": [{"key": SIMULATED, "operator": "Exists"}]})
+}
+
+/// They run the Pods of the namespace `default`, until this process ends.
+pub(crate) async fn start(kube: &kube::Client, count: usize, product: Product) -> anyhow::Result<()> {
+    let names: Vec<_> = (0..count).map(|number| format!("simulated-{number}")).collect();
+    for (number, name) in names.iter().enumerate() {
+        Api::<Node>::all(kube.clone()).create(&Default::default(), &node(name, number)?).await?;
+    }
+    let leases = Api::namespaced(kube.clone(), "kube-node-lease");
+    beat(&leases, &names).await?;
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(HEARTBEAT).await;
+            // The next beat makes up for one that fails.
+            _ = beat(&leases, &names).await;
+        }
+    });
+
+    let mut manager = Manager::new(kube.clone()).namespaces(["default"]);
+    let (pods, servers) = (manager.cache::<Pod>(), manager.cache::<GameServer>());
+    pods.transform(|pod| pod.metadata.managed_fields = None);
+    servers.transform(|server| server.metadata.managed_fields = None);
+    let controller = Controller::new("nodes", &pods).watches(&servers, |server| [Key::of(server)]).workers(WORKERS);
+    manager.add(controller, move |key: Key, client: Client| {
+        let (pod, server) = (pods.get(&key), servers.get(&key));
+        async move {
+            match pod.filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())) {
+                Some(pod) if pod.status.as_ref().is_none_or(|status| status.pod_ip.is_none()) => {
+                    run(&client, &pod).await?
+                }
+                // Like the demo game, it waits for its address.
+                Some(_) if let Some(server) = server.filter(|it| it.state() == GameServerState::Scheduled) => {
+                    ask_for_ready(&client, &server, product).await?;
+                }
+                _ => {}
+            }
+            Ok(Outcome::Done)
+        }
+    });
+    tokio::spawn(manager.run(pending()).inspect_err(|error| eprintln!("the simulated nodes stopped: {error}")));
+    Ok(())
+}
+
+fn node(name: &str, number: usize) -> serde_json::Result<Node> {
+    let room = json!({"cpu": "1000", "memory": "1Ti", "pods": PODS_PER_NODE.to_string()});
+    serde_json::from_value(json!({
+        "metadata": {"name": name, "labels": {SIMULATED: "true", "kubernetes.io/hostname": name}},
+        "spec": {"taints": [{"key": SIMULATED, "effect": "NoSchedule"}]},
+        "status": {
+            "capacity": room,
+            "allocatable": room,
+            "addresses": [{"type": "ExternalIP", "address": format!("2001:db8::{:x}", number + 1)}],
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    }))
+}
+
+/// Without it, Kubernetes would take the nodes for lost.
+async fn beat(leases: &Api<Lease>, nodes: &[String]) -> kube::Result<()> {
+    let renewals = nodes.iter().map(|node| async move {
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": node},
+            "spec": {"holderIdentity": node, "renewTime": MicroTime(Timestamp::now())},
+        });
+        leases.patch(node, &PatchParams::apply("lab"), &Patch::Apply(lease)).await.map(drop)
+    });
+    join_all(renewals).await.into_iter().collect()
+}
+
+async fn run(client: &Client, pod: &Pod) -> Result<(), ReconcileError> {
+    let mut status = json!(pod.status);
+    let ip = format!("2001:db8:1::{:x}:{:x}", fastrand::u16(1..), fastrand::u16(1..));
+    let running = json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "startTime": format!("{:.0}", Timestamp::now())});
+    json_patch::merge(&mut status, &running);
+    client.set_status(pod, &status).await?;
+    Ok(())
+}
+
+/// Both sidecars make one conditional patch. Agones' also posts an event, and Regatta's stamps its write.
+async fn ask_for_ready(client: &Client, server: &GameServer, product: Product) -> Result<(), ReconcileError> {
+    let mut patch = json!({"status": {"state": GameServerState::RequestReady}});
+    if product == Product::Regatta {
+        patch["metadata"] = json!({"annotations": {keys::LAST_SDK_WRITE: server.name_any()}});
+    }
+    client.patch(server, patch).await?;
+    if product == Product::Agones {
+        client.record(server, Event::normal(GameServerState::RequestReady, "The game asked for it"));
+    }
+    Ok(())
+}

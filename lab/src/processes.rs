@@ -1,0 +1,70 @@
+//! What processes of this machine use, from `/proc`.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt};
+
+pub(crate) struct Process(PathBuf);
+
+impl Process {
+    pub(crate) fn own() -> Self {
+        Self("/proc/self".into())
+    }
+
+    /// Those in the Pods of a namespace whose program's name is wanted. The Pods must run on this machine.
+    pub(crate) async fn in_pods(
+        client: &kube::Client,
+        namespace: &str,
+        is_wanted: fn(&str) -> bool,
+    ) -> anyhow::Result<Vec<Self>> {
+        let pods = Api::<Pod>::namespaced(client.clone(), namespace).list_metadata(&Default::default()).await?;
+        let uids: Vec<_> = pods.iter().filter_map(ResourceExt::uid).collect();
+        let is_in_one =
+            |process: &Self| process.read("cgroup").is_ok_and(|groups| uids.iter().any(|uid| groups.contains(uid)));
+        let all = fs::read_dir("/proc")?.flatten().map(|entry| Self(entry.path()));
+        let found: Vec<_> = all
+            .filter(is_in_one)
+            .filter(|process| process.read("comm").is_ok_and(|name| is_wanted(name.trim())))
+            .collect();
+        ensure!(!found.is_empty(), "no process of the Pods in {namespace} runs on this machine");
+        Ok(found)
+    }
+
+    /// Of its living threads, since only they have a count that is finer than 10 ms.
+    pub(crate) fn cpu_seconds(&self) -> anyhow::Result<f64> {
+        let threads = fs::read_dir(self.0.join("task"))?.flatten();
+        let nanoseconds = threads
+            .filter_map(|thread| Self(thread.path()).read("schedstat").ok()?.split(' ').next()?.parse::<f64>().ok());
+        Ok(nanoseconds.sum::<f64>() / 1e9)
+    }
+
+    pub(crate) fn resident_mb(&self) -> anyhow::Result<f64> {
+        self.megabytes("status", "VmRSS:")
+    }
+
+    pub(crate) fn peak_mb(&self) -> anyhow::Result<f64> {
+        self.megabytes("status", "VmHWM:")
+    }
+
+    /// What one more such process would add.
+    pub(crate) fn private_mb(&self) -> anyhow::Result<f64> {
+        Ok(self.megabytes("smaps_rollup", "Private_Clean:")? + self.megabytes("smaps_rollup", "Private_Dirty:")?)
+    }
+
+    fn megabytes(&self, file: &str, field: &str) -> anyhow::Result<f64> {
+        let text = self.read(file)?;
+        let kib =
+            text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse::<f64>().ok());
+        Ok(kib.with_context(|| format!("{file} has no {field}"))? * 1024.0 / 1e6)
+    }
+
+    fn read(&self, file: &str) -> anyhow::Result<String> {
+        Ok(fs::read_to_string(self.0.join(file))?)
+    }
+}
+
+pub(crate) fn total(processes: &[Process], measure: fn(&Process) -> anyhow::Result<f64>) -> anyhow::Result<f64> {
+    processes.iter().map(measure).sum()
+}

@@ -1,0 +1,90 @@
+//! The benchmarks: runs of `regatta bench` and of the lab, and the page that is made from them.
+
+mod chart;
+mod results;
+mod runs;
+mod targets;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use self::results::Results;
+use self::runs::{Product, Rig};
+use crate::{cluster, command, workspace};
+
+const PAGE: &str = "docs/performance.md";
+const CHART: &str = "docs/performance.svg";
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// What to measure. It replaces the earlier results of that part. With none, only the page is written anew.
+    parts: Vec<Part>,
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    rounds: usize,
+    /// A folder with Agones' chart in `chart/`, and archives of its images in `images/`.
+    #[arg(long, value_name = "DIR", required_if_eq("parts", "beside"))]
+    agones: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// Regatta and Agones in turn, with 2,000 servers.
+    Beside,
+    /// Regatta with 1,000 servers and with 10,000.
+    Growth,
+    /// `regatta up`, with real games.
+    Standalone,
+    /// The allocator and the framework, with no API server.
+    Alone,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    command::survive_interrupts()?;
+    let mut results = Results::load()?;
+    if !options.parts.is_empty() {
+        cluster::install_tools()?;
+        let measured = measure(&Rig::build(options.agones.as_deref())?, options, &mut results);
+        measured.and(cluster::stop())?;
+    }
+    let rows = targets::judge(&results);
+    println!("{}", targets::table(&rows));
+    workspace::write(&workspace::path(CHART), chart::draw(&rows).as_bytes())?;
+    let page = String::from_utf8(workspace::read(&workspace::path(PAGE))?)?;
+    workspace::write(&workspace::path(PAGE), targets::with_table(&page, &rows)?.as_bytes())
+}
+
+fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
+    for part in &options.parts {
+        for round in 0..options.rounds {
+            let mut record = |run: &str, figures| results.record(run, round, figures);
+            match part {
+                Part::Beside => {
+                    for product in [Product::Regatta, Product::Agones] {
+                        record(product.name(), rig.everything(product)?)?;
+                    }
+                }
+                Part::Growth => {
+                    for servers in ["1000", "10000"] {
+                        record(&format!("regatta-{servers}"), rig.start_of(servers)?)?;
+                    }
+                }
+                Part::Standalone => record("standalone", rig.standalone()?)?,
+                Part::Alone => {
+                    for experiment in [
+                        "allocator 1000",
+                        "allocator 100000",
+                        "framework regatta 5000",
+                        "framework regatta 50000",
+                        "framework kube 5000",
+                        "framework kube 50000",
+                    ] {
+                        record(&experiment.replace(' ', "-"), rig.alone(experiment)?)?;
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}

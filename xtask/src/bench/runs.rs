@@ -1,0 +1,135 @@
+//! Sets a product up, and has it measured.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::cluster::{self, Cluster};
+use crate::images::{self, binary};
+use crate::{command, workspace};
+
+/// Fixed, so that the lab need not look it up.
+const ALLOCATOR_IP: &str = "10.96.0.77";
+const SERVERS: &str = "2000";
+/// Enough for a burst of 1,000.
+const STANDALONE_SERVERS: &str = "2000";
+const STANDALONE_PORTS: &str = "20000-23000";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Product {
+    Regatta,
+    Agones,
+}
+
+impl Product {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Regatta => "regatta",
+            Self::Agones => "agones",
+        }
+    }
+}
+
+pub(super) struct Rig {
+    images: images::Built,
+    regatta: PathBuf,
+    lab: PathBuf,
+    agones: Option<PathBuf>,
+}
+
+impl Rig {
+    pub(super) fn build(agones: Option<&Path>) -> Result<Self> {
+        let agones =
+            agones.map(|folder| fs::canonicalize(folder).with_context(|| format!("cannot find {}", folder.display())));
+        Ok(Self {
+            agones: agones.transpose()?,
+            images: images::build(None, false)?,
+            regatta: binary::ORCHESTRATOR.compile()?,
+            lab: binary::LAB.compile()?,
+        })
+    }
+
+    pub(super) fn everything(&self, product: Product) -> Result<Value> {
+        let cluster = self.install(product)?;
+        let lab = |arguments: &[&str]| figures_of(cluster.command(&self.lab.to_string_lossy()).args(arguments));
+        let sidecars = lab(&["sidecars", &self.images.orchestrator])?;
+        let allocator = format!("--allocator={ALLOCATOR_IP}:443");
+        let mut scale = vec!["scale", product.name(), SERVERS];
+        scale.extend((product == Product::Regatta).then_some(&*allocator));
+        let mut figures = lab(&scale)?;
+        figures["sidecar"] = sidecars;
+        Ok(figures)
+    }
+
+    pub(super) fn start_of(&self, servers: &str) -> Result<Value> {
+        let cluster = self.install(Product::Regatta)?;
+        figures_of(cluster.command(&self.lab.to_string_lossy()).args(["scale", "regatta", servers, "--brief"]))
+    }
+
+    pub(super) fn alone(&self, experiment: &str) -> Result<Value> {
+        cluster::stop()?;
+        figures_of(Command::new(&self.lab).args(experiment.split(' ')))
+    }
+
+    pub(super) fn standalone(&self) -> Result<Value> {
+        cluster::stop()?;
+        // Not in the temporary folder, which may be in memory: commits must reach a disk.
+        let data = tempfile::tempdir_in(workspace::path("target"))?;
+        let mut up = Command::new(&self.regatta);
+        up.args(["up", "--api-port=0", "--allocator-port=0", "--port-range", STANDALONE_PORTS, "--data-dir"])
+            .arg(data.path());
+        let mut daemon = up.stdout(Stdio::piped()).spawn()?;
+        let mut lines =
+            BufReader::new(daemon.stdout.take().context("the daemon has no output")?).lines().map_while(Result::ok);
+        let address = lines.find_map(|line| {
+            Some(line.split_once("allocator service is at https://")?.1.split(' ').next()?.to_owned())
+        });
+
+        let measured = address.context("the daemon did not start").and_then(|address| {
+            let (mut bench, file) = (workspace::command(&self.regatta), data.path().join("results.json"));
+            bench.args(["bench", "--file=lab/fleet.yaml", "--servers", STANDALONE_SERVERS, "--allocator", &address]);
+            bench.arg("--allocator-certificates").arg(data.path().join("allocator"));
+            command::run(bench.arg("--kubeconfig").arg(data.path().join("kubeconfig")).arg("--json").arg(&file))?;
+            Ok(serde_json::from_slice(&workspace::read(&file)?)?)
+        });
+        kill_process(Pid::from_child(&daemon), Signal::TERM)?;
+        daemon.wait()?;
+        measured
+    }
+
+    /// On a new cluster, so that no run inherits another's objects or etcd's history. Each part has one replica.
+    fn install(&self, product: Product) -> Result<Cluster> {
+        let (mut archives, mut chart) = (self.images.archives.clone(), workspace::path("charts/regatta"));
+        let mut values =
+            vec!["ping.install=false".to_owned(), "image.sdk.cpuRequest=1m".into(), "controller.replicas=1".into()];
+        values.extend(["clusterIP", "loadBalancerIP"].map(|field| format!("allocator.service.{field}={ALLOCATOR_IP}")));
+        if product == Product::Agones {
+            let agones = self.agones.as_ref().context("pass --agones")?;
+            chart = agones.join("chart");
+            archives.extend(fs::read_dir(agones.join("images"))?.flatten().map(|archive| archive.path()));
+            // With any other product, it would ask a cloud's metadata address.
+            values.extend(["cloudProduct=generic", "extensions.replicas=1", "allocator.replicas=1"].map(String::from));
+        }
+
+        let cluster = Cluster::start(&archives)?;
+        let mut helm = cluster.command("helm");
+        helm.args(["install", "bench", "-n", "agones-system", "--create-namespace", "--server-side=false"]).arg(chart);
+        command::read(helm.args(values.iter().map(|value| format!("--set=agones.{value}"))))?;
+        for objects in ["deployments --all", "apiservice/v1.allocation.agones.dev"] {
+            let wait = ["wait", "-n", "agones-system", "--for=condition=Available", "--timeout=5m"];
+            command::read(cluster.command("kubectl").args(wait).args(objects.split(' ')))?;
+        }
+        Ok(cluster)
+    }
+}
+
+fn figures_of(lab: &mut Command) -> Result<Value> {
+    let figures: Value = serde_json::from_str(&command::read(lab)?)?;
+    ensure!(figures.is_object(), "the lab printed no figures");
+    Ok(figures)
+}
