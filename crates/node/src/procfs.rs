@@ -1,8 +1,16 @@
-//! What `/proc` says about processes and ports.
+//! What the kernel says about processes and ports.
 
-use std::{collections::BTreeSet, fs};
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::ErrorKind::AddrInUse,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket},
+};
 
-use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
+use rustix::{
+    io::Errno,
+    process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, kill_process_group, waitid},
+};
 use serde::{Deserialize, Serialize};
 
 /// Every process of a Pod has this variable, unless it clears its environment.
@@ -37,7 +45,13 @@ pub(crate) fn signal_group(leader: i32, signal: Signal) {
 /// Kills this process's children, and returns whether there were any.
 pub(crate) fn kill_children() -> bool {
     let me = getpid().as_raw_pid();
-    kill_where(|pid| stat(pid).is_some_and(|stat| stat.parent == me))
+    // If every Pod that ends searched all processes, stopping a Fleet would take the square of its size.
+    has_children() && kill_where(|pid| stat(pid).is_some_and(|stat| stat.parent == me))
+}
+
+fn has_children() -> bool {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    !matches!(waitid(WaitId::All, peek), Err(Errno::CHILD))
 }
 
 /// Kills what is left of a Pod that has no supervisor.
@@ -86,6 +100,20 @@ pub(crate) enum Protocol {
 
 pub(crate) type Port = (u16, Protocol);
 
+/// Whether any program has this port. To try it costs the same however many sockets there are.
+pub(crate) fn is_open((number, protocol): Port) -> bool {
+    let bind = |address: IpAddr| match protocol {
+        Protocol::Tcp => TcpListener::bind((address, number)).map(drop),
+        Protocol::Udp => UdpSocket::bind((address, number)).map(drop),
+    };
+    // The first covers both families, where there is IPv6.
+    let bound = match bind(Ipv6Addr::UNSPECIFIED.into()) {
+        Err(error) if error.kind() != AddrInUse => bind(Ipv4Addr::UNSPECIFIED.into()),
+        bound => bound,
+    };
+    bound.is_err_and(|error| error.kind() == AddrInUse)
+}
+
 /// The ports that any program on this machine has open.
 pub(crate) fn open_ports() -> BTreeSet<Port> {
     let tables = [("tcp", Protocol::Tcp), ("tcp6", Protocol::Tcp), ("udp", Protocol::Udp), ("udp6", Protocol::Udp)];
@@ -98,16 +126,14 @@ pub(crate) fn open_ports() -> BTreeSet<Port> {
 }
 
 fn local_port(row: &str) -> Option<u16> {
-    let fields: Vec<_> = row.split_whitespace().collect();
+    let mut fields = row.split_ascii_whitespace();
+    let (address, inode) = (fields.nth(1)?, fields.nth(7)?);
     // A socket with no inode belongs to no program: it is only winding down.
-    fields.get(9).filter(|inode| **inode != "0")?;
-    u16::from_str_radix(fields.get(1)?.rsplit_once(':')?.1, 16).ok()
+    u16::from_str_radix(address.rsplit_once(':')?.1, 16).ok().filter(|_| inode != "0")
 }
 
 #[cfg(test)]
 mod tests {
-    use std::net::{TcpListener, UdpSocket};
-
     use super::*;
 
     #[test]
@@ -127,8 +153,10 @@ mod tests {
     #[test]
     fn open_sockets_are_found() {
         let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
-        let open = open_ports();
-        assert!(open.contains(&(tcp.local_addr().unwrap().port(), Protocol::Tcp)));
-        assert!(open.contains(&(udp.local_addr().unwrap().port(), Protocol::Udp)));
+        for port in
+            [(tcp.local_addr().unwrap().port(), Protocol::Tcp), (udp.local_addr().unwrap().port(), Protocol::Udp)]
+        {
+            assert!(open_ports().contains(&port) && is_open(port), "{port:?}");
+        }
     }
 }

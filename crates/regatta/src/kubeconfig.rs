@@ -1,12 +1,15 @@
 //! Which cluster a command talks to.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use anyhow::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use regatta_allocator::tls;
 
 /// From `file`, or else from wherever `kubectl` would look.
 pub(crate) async fn load(file: Option<&Path>) -> anyhow::Result<kube::Config> {
+    // kube takes the process's provider. It fails only if there is one already.
+    _ = Arc::unwrap_or_clone(tls::provider()).install_default();
     match file {
         Some(file) => {
             Ok(kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &KubeConfigOptions::default())

@@ -6,7 +6,7 @@
 use anyhow::Context;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    date_time_ymd,
+    PKCS_ECDSA_P256_SHA256, date_time_ymd,
 };
 use ring::digest::{SHA256, digest};
 use rustls::{client::verify_server_name, pki_types::ServerName, server::ParsedCertificate};
@@ -18,6 +18,11 @@ const NAME_PREFIX: &str = "regatta-allocator-ca-";
 /// Where a clock begins that has lost its time.
 const EARLIEST_YEAR: i32 = 1970;
 
+/// On P-256, since a handshake with rcgen's default curve takes milliseconds.
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
+}
+
 pub struct Authority {
     name: String,
     certificate: String,
@@ -26,7 +31,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate_key() -> anyhow::Result<Vec<u8>> {
-        Ok(KeyPair::generate()?.serialize_pem().into())
+        Ok(new_key()?.serialize_pem().into())
     }
 
     pub fn new(key_pem: &[u8]) -> anyhow::Result<Self> {
@@ -80,7 +85,7 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, name);
         params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Pair { certificate: params.signed_by(&key, &self.issuer)?.pem().into(), key: key.serialize_pem().into() })
     }
 }

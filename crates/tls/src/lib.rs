@@ -16,13 +16,17 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::trust::Trust;
 pub use self::{
-    authority::Authority,
+    authority::{Authority, new_key},
     reload::{Current, Mode, Reloader, Sources},
 };
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider that Regatta links")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+
+    // A client offers the first, and the default's first is the slowest by far.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
 }
 
 pub fn certificates_in(pem: &[u8]) -> Vec<CertificateDer<'static>> {

@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    date_time_ymd,
+    PKCS_ECDSA_P256_SHA256, date_time_ymd,
 };
 use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 
@@ -21,7 +21,7 @@ pub(crate) struct Authority {
 
 impl Authority {
     pub(crate) fn load(folder: Option<&DataDir>) -> Result<Self, StartError> {
-        let key_pem = remembered(folder, "ca.key", || Ok(KeyPair::generate().map_err(failed)?.serialize_pem()))?;
+        let key_pem = remembered(folder, "ca.key", || Ok(new_key()?.serialize_pem()))?;
         let key = KeyPair::from_pem(&key_pem).map_err(|error| failed(format!("ca.key: {error}")))?;
 
         // Stored certificates carry this name, so it can never change.
@@ -43,7 +43,7 @@ impl Authority {
         params.not_before = date_time_ymd(EARLIEST_YEAR, 1, 1);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate().map_err(failed)?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer).map_err(failed)?;
 
         #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds quickly")]
@@ -58,4 +58,9 @@ impl Authority {
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(config)
     }
+}
+
+/// Each game's supervisor checks these signatures, and rcgen's default curve takes it milliseconds.
+fn new_key() -> Result<KeyPair, StartError> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(failed)
 }

@@ -6,8 +6,7 @@ use anyhow::{Context, ensure};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose,
 };
 use regatta_allocator::tls::{self, certificates_in};
 use rustls::{
@@ -90,12 +89,12 @@ pub(super) fn issue(dns_name: &str, now: Timestamp, lifetime: Duration) -> anyho
     let mut authority = valid(CertificateParams::default(), &format!("regatta-ca-{}", now.as_second()));
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, tls::new_key()?)?;
 
     let mut params = valid(CertificateParams::new([dns_name.to_owned()])?, "regatta");
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.use_authority_key_identifier_extension = true;
-    let key = KeyPair::generate()?;
+    let key = tls::new_key()?;
     let certificate = params.signed_by(&key, &authority)?;
 
     let entries = [("ca.crt", authority.pem()), ("tls.crt", certificate.pem()), ("tls.key", key.serialize_pem())];

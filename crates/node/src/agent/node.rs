@@ -1,6 +1,9 @@
 //! The Node object that stands for this machine.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
@@ -8,6 +11,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use regatta_model::keys;
 use regatta_runtime::{Client, Error, Key, Shutdown};
 use serde_json::json;
+use tokio::task::spawn_blocking;
 use tracing::debug;
 
 use super::Shared;
@@ -16,6 +20,9 @@ use crate::procfs;
 /// Fixed, so that Pods stay this machine's when its host name changes.
 pub(super) const NAME: &str = "local";
 const PORT_SCAN_INTERVAL: Duration = Duration::from_secs(2);
+const LONGEST_PORT_SCAN_INTERVAL: Duration = Duration::from_secs(30);
+/// A scan reads every socket of the machine, of which each game has several. It gets this fraction of a core.
+const REST_PER_SCAN: u32 = 100;
 
 pub(super) async fn register(client: &Client, address: IpAddr) -> Result<(), Error> {
     let node = match client.get_live::<Node>(&Key::cluster(NAME)).await? {
@@ -51,22 +58,26 @@ pub(super) async fn register(client: &Client, address: IpAddr) -> Result<(), Err
 /// Keeps the Node there, and its list of other programs' ports current.
 pub(super) async fn maintain(shared: &Shared, shutdown: Shutdown) {
     while !shutdown.is_requested() {
-        if let Err(error) = publish_foreign_ports(shared).await {
-            debug!(%error, "cannot update the Node");
-        }
+        let published = publish_foreign_ports(shared).await;
+        let scan_time = published.inspect_err(|error| debug!(%error, "cannot update the Node")).unwrap_or_default();
+        let rest = (scan_time * REST_PER_SCAN).clamp(PORT_SCAN_INTERVAL, LONGEST_PORT_SCAN_INTERVAL);
         tokio::select! {
-            () = tokio::time::sleep(PORT_SCAN_INTERVAL) => {}
+            () = tokio::time::sleep(rest) => {}
             () = shared.port_conflict.notified() => {}
             () = shutdown.requested() => {}
         }
     }
 }
 
-pub(super) async fn publish_foreign_ports(shared: &Shared) -> Result<(), Error> {
+/// Gives the time that the scan took.
+pub(super) async fn publish_foreign_ports(shared: &Shared) -> Result<Duration, Error> {
     let Some(node) = shared.client.get_live::<Node>(&Key::cluster(NAME)).await? else {
-        return register(&shared.client, shared.host.address).await;
+        return register(&shared.client, shared.host.address).await.map(|()| Duration::ZERO);
     };
-    let open = procfs::open_ports();
+    // On a worker, it would hold up the requests that are queued there.
+    let started = Instant::now();
+    let Ok(open) = spawn_blocking(procfs::open_ports).await else { return Ok(Duration::ZERO) };
+    let scan_time = started.elapsed();
     let foreign = shared.claims.lock().foreign(open);
     let listed: Vec<_> =
         foreign.iter().filter(|number| shared.config.port_range.contains(number)).map(u16::to_string).collect();
@@ -74,5 +85,5 @@ pub(super) async fn publish_foreign_ports(shared: &Shared) -> Result<(), Error> 
     if node.annotations().get(keys::PORTS_IN_USE) != listed.as_ref() {
         shared.client.patch(&node, json!({"metadata": {"annotations": {keys::PORTS_IN_USE: listed}}})).await?;
     }
-    Ok(())
+    Ok(scan_time)
 }

@@ -83,7 +83,7 @@ impl Shared {
         let node = self.nodes.get(&Key::cluster(node::NAME));
         let claimed = match node.and_then(|node| node.spec.as_ref()?.unschedulable) {
             Some(true) => Err(format!("The node is cordoned; `kubectl uncordon {}` lifts that", node::NAME)),
-            _ => self.claims.lock().try_claim(pod, Timestamp::now(), procfs::open_ports),
+            _ => self.claims.lock().try_claim(pod, procfs::is_open),
         };
         if let Err(message) = claimed {
             if write_status(client, pod, status::unschedulable(pod, message.clone(), Timestamp::now())).await? {

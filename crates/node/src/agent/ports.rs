@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use regatta_model::keys;
@@ -16,10 +15,6 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Claims {
     holders: BTreeMap<Port, Holder>,
-    /// What the latest scan found open.
-    open: BTreeSet<Port>,
-    /// When a Pod last had one made.
-    scanned_at: Option<Timestamp>,
 }
 
 #[derive(Clone)]
@@ -31,38 +26,15 @@ struct Holder {
 
 impl Claims {
     /// Claims the Pod's ports if all are free, or says which is not.
-    ///
-    /// `scan` gives the ports that anyone has open. It is slow, so a Pod that must wait anyway skips it, and
-    /// Pods that have queued share one.
-    pub(super) fn try_claim(
-        &mut self,
-        pod: &Pod,
-        now: Timestamp,
-        scan: impl FnOnce() -> BTreeSet<Port>,
-    ) -> Result<(), String> {
-        self.check(pod)?;
-        if !self.has_scanned_for(pod, now) {
-            (self.open, self.scanned_at) = (scan(), Some(now));
-            self.check(pod)?;
-        }
-        self.claim(pod);
-        Ok(())
-    }
-
-    /// Whether the last scan is fresh, and came after the Pod. A Pod's time is rounded down to the second.
-    fn has_scanned_for(&self, pod: &Pod, now: Timestamp) -> bool {
-        self.scanned_at.zip(pod.creation_timestamp()).is_some_and(|(scanned_at, created)| {
-            scanned_at.duration_since(created.0).as_secs() >= 1 && now.duration_since(scanned_at).as_secs() == 0
-        })
-    }
-
-    fn check(&self, pod: &Pod) -> Result<(), String> {
+    pub(super) fn try_claim(&mut self, pod: &Pod, is_open: impl Fn(Port) -> bool) -> Result<(), String> {
         host_ports(pod).try_for_each(|port @ (number, _)| match self.holders.get(&port) {
             Some(holder) if Some(&holder.uid) == pod.metadata.uid.as_ref() => Ok(()),
             Some(holder) => Err(format!("Port {number} belongs to Pod {}", holder.name)),
-            None if self.open.contains(&port) => Err(format!("Port {number} is in use by another program")),
+            None if is_open(port) => Err(format!("Port {number} is in use by another program")),
             None => Ok(()),
-        })
+        })?;
+        self.claim(pod);
+        Ok(())
     }
 
     pub(super) fn claim(&mut self, pod: &Pod) {
@@ -72,20 +44,16 @@ impl Claims {
     }
 
     pub(super) fn release(&mut self, uid: &str) {
-        for (port, _) in self.holders.extract_if(.., |_, holder| holder.uid == uid) {
-            self.open.remove(&port);
-        }
+        self.holders.retain(|_, holder| holder.uid != uid);
     }
 
-    /// Takes a new scan, and gives the numbers that anything other than a game server has.
-    pub(super) fn foreign(&mut self, open: BTreeSet<Port>) -> BTreeSet<u16> {
-        self.open = open;
+    /// The numbers that anything other than a game server has.
+    pub(super) fn foreign(&self, open: BTreeSet<Port>) -> BTreeSet<u16> {
         let is_a_games = |number| {
             let mut holders = self.holders.range((number, Protocol::Tcp)..=(number, Protocol::Udp));
             holders.any(|(_, holder)| holder.is_game)
         };
-        self.open
-            .iter()
+        open.iter()
             .chain(self.holders.keys())
             .map(|(number, _)| *number)
             .filter(|number| !is_a_games(*number))
@@ -107,42 +75,26 @@ mod tests {
 
     use super::*;
 
-    fn at(milliseconds: i64) -> Timestamp {
-        Timestamp::from_millisecond(milliseconds).unwrap()
-    }
-
     fn game(name: &str, port: u16, protocol: &str) -> Pod {
         let container =
             json!({"name": "game", "ports": [{"containerPort": 1, "hostPort": port, "protocol": protocol}]});
-        let metadata =
-            json!({"name": name, "uid": name, "creationTimestamp": at(0), "labels": {keys::GAME_SERVER: name}});
+        let metadata = json!({"name": name, "uid": name, "labels": {keys::GAME_SERVER: name}});
         serde_json::from_value(json!({"metadata": metadata, "spec": {"containers": [container]}})).unwrap()
     }
 
     #[test]
     fn a_port_goes_to_one_pod_at_a_time_and_never_to_one_that_a_program_holds() {
-        let (mut claims, scan) = (Claims::default(), || [(7001, Protocol::Udp)].into());
+        let (mut claims, is_open) = (Claims::default(), |port| port == (7001, Protocol::Udp));
         assert_eq!(
-            claims.try_claim(&game("a", 7001, "UDP"), at(0), scan),
+            claims.try_claim(&game("a", 7001, "UDP"), is_open),
             Err("Port 7001 is in use by another program".into())
         );
-        assert_eq!(claims.try_claim(&game("b", 7000, "UDP"), at(0), scan), Ok(()));
-        assert_eq!(claims.try_claim(&game("c", 7000, "TCP"), at(0), scan), Ok(()));
-        let no_scan = || panic!("a Pod that must wait needs no scan");
-        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), at(0), no_scan), Err("Port 7000 belongs to Pod b".into()));
+        assert_eq!(claims.try_claim(&game("b", 7000, "UDP"), is_open), Ok(()));
+        assert_eq!(claims.try_claim(&game("c", 7000, "TCP"), is_open), Ok(()));
+        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), is_open), Err("Port 7000 belongs to Pod b".into()));
 
         claims.release("b");
-        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), at(0), scan), Ok(()));
-    }
-
-    #[test]
-    fn a_scan_serves_for_a_second_but_only_pods_that_are_surely_older() {
-        let mut claims = Claims::default();
-        let scans = [900, 1000, 1999, 2000].map(|now| {
-            claims.try_claim(&game("a", 7000, "UDP"), at(now), BTreeSet::new).unwrap();
-            claims.scanned_at.unwrap()
-        });
-        assert_eq!(scans, [900, 1000, 1000, 2000].map(at));
+        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), is_open), Ok(()));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Reads JSON as a typed object, and goes on past a bad field so that one answer names them all.
 
+use std::borrow::Cow;
+
 use regatta_api::FieldError;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -42,14 +44,17 @@ impl<K> Decoded<K> {
 }
 
 pub(crate) fn decode<K: DeserializeOwned>(json: &Value) -> Decoded<K> {
-    let mut json = json.clone();
-    drop_nulls(&mut json);
+    let mut json = Cow::Borrowed(json);
+    if has_nulls(&json) {
+        drop_nulls(json.to_mut());
+    }
     let mut decoded = Decoded { object: None, unknown_fields: Vec::new(), errors: Vec::new(), damaged: Vec::new() };
     for _ in 0..MOST_BAD_FIELDS {
         let mut unknown = Vec::new();
         let mut note_unknown =
             |path: serde_ignored::Path| unknown.extend((unknown.len() < MOST_UNKNOWN_FIELDS).then(|| spell(&path)));
-        let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&json, &mut note_unknown)) {
+        let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&*json, &mut note_unknown))
+        {
             Ok(object) => {
                 unknown.retain(|field| field != "apiVersion" && field != "kind");
                 return Decoded { object: Some(object), unknown_fields: unknown, ..decoded };
@@ -59,7 +64,7 @@ pub(crate) fn decode<K: DeserializeOwned>(json: &Value) -> Decoded<K> {
 
         let path: Vec<_> = error.path().iter().cloned().collect();
         let (field, detail) = (error.path().to_string(), error.inner().to_string());
-        let removed = remove(&mut json, &path);
+        let removed = remove(json.to_mut(), &path);
         match (detail.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`')), &removed) {
             (Some(name), _) if path.is_empty() => decoded.report(FieldError::required(name, "the field is missing")),
             (Some(name), _) => decoded.report(FieldError::required(format!("{field}.{name}"), "the field is missing")),
@@ -80,6 +85,14 @@ fn bad_value(field: &str, value: Option<&Value>, detail: &str) -> FieldError {
             FieldError::unsupported(field, value, &choices.split('`').skip(1).step_by(2).collect::<Vec<_>>())
         }
         None => FieldError::invalid(field, value.filter(|value| !value.is_object() && !value.is_array()), detail),
+    }
+}
+
+fn has_nulls(json: &Value) -> bool {
+    match json {
+        Value::Object(fields) => fields.values().any(has_nulls),
+        Value::Array(items) => items.iter().any(has_nulls),
+        other => other.is_null(),
     }
 }
 

@@ -41,6 +41,9 @@ fn rules_of<K: Admitted>() -> Rules {
 trait Admitted: Object {
     /// The `regatta.dev` annotations that mean something on this kind.
     const ANNOTATIONS: &[&str];
+    /// Otherwise an update needs no decoding unless its spec changes, and most writes are such updates.
+    const HAS_OPTIONS: bool = false;
+    const FILLS_IN_UPDATES: bool = false;
 
     fn fill_in(&mut self, stored: Option<&Self>);
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError>;
@@ -102,6 +105,8 @@ impl Admitted for GameServerSet {
 
 impl Admitted for Fleet {
     const ANNOTATIONS: &[&str] = FleetOptions::KEYS;
+    const HAS_OPTIONS: bool = true;
+    const FILLS_IN_UPDATES: bool = true;
 
     fn fill_in(&mut self, stored: Option<&Self>) {
         match stored {
@@ -122,6 +127,8 @@ impl Admitted for Fleet {
 
 impl Admitted for FleetAutoscaler {
     const ANNOTATIONS: &[&str] = AutoscalerOptions::KEYS;
+    const HAS_OPTIONS: bool = true;
+    const FILLS_IN_UPDATES: bool = true;
 
     fn fill_in(&mut self, _: Option<&Self>) {
         self.apply_defaults();
@@ -138,6 +145,9 @@ impl Admitted for FleetAutoscaler {
 
 /// An object that cannot be read is left as it is, for validation to name its faults.
 fn mutate<K: Admitted>(object: &mut Value, stored: Option<&Value>) {
+    if stored.is_some() && !K::FILLS_IN_UPDATES {
+        return;
+    }
     let Ok(mut typed) = decode::<K>(object).validated(|_| Vec::new()) else { return };
     let before = stored.map(|_| json!(typed));
     typed.fill_in(stored.and_then(|stored| decode(stored).object).as_ref());
@@ -153,6 +163,9 @@ fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> Verdict {
     let is_spec_new = stored.is_none_or(|stored| stored["spec"] != object["spec"]);
     if !is_spec_new && stored.is_some_and(|stored| own_annotations(stored).eq(own_annotations(object))) {
         return Ok(Vec::new());
+    }
+    if !is_spec_new && !K::HAS_OPTIONS {
+        return Ok(idle_annotations::<K>(object));
     }
     let stored = stored.and_then(|stored| decode::<K>(stored).object);
     let checked = decode::<K>(object).validated(|typed| {

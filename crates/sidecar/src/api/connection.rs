@@ -12,7 +12,10 @@ use http::{Method, Request, Response, Uri, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use rustls::{
+    NamedGroup,
+    pki_types::{CertificateDer, ServerName, pem::PemObject},
+};
 use serde::{Deserialize, Serialize};
 use tokio::{net::TcpStream, sync::Mutex};
 
@@ -105,7 +108,11 @@ impl Connection {
             deprecated,
             reason = "ring lacks post-quantum key exchange, but its successor would not fit this binary"
         )]
-        let provider = rustls::crypto::ring::default_provider();
+        let mut provider = rustls::crypto::ring::default_provider();
+        // The first is offered, and the default's first would be most of the CPU that a start takes.
+        if let Some(fastest) = provider.kx_groups.iter().position(|group| group.name() == NamedGroup::X25519) {
+            provider.kx_groups.swap(0, fastest);
+        }
         let mut config = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
