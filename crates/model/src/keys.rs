@@ -59,6 +59,8 @@ pub const MAX_ALLOCATED_TIME: &str = "regatta.dev/max-allocated-time";
 pub const MAX_IDLE_TIME: &str = "regatta.dev/max-idle-time";
 /// Option of a Fleet: the counter that [`MAX_IDLE_TIME`] watches.
 pub const IDLE_COUNTER: &str = "regatta.dev/idle-counter";
+/// Option of a server whose game has no SDK: `true` makes it Ready once its first port is bound.
+pub const READY_WHEN_BOUND: &str = "regatta.dev/ready-when-bound";
 /// Option of an autoscaler: how long a lower result must last before the Fleet shrinks.
 pub const SCALE_DOWN_DELAY: &str = "regatta.dev/scale-down-delay";
 

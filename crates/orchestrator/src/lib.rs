@@ -16,6 +16,7 @@ mod fleet;
 mod game_pod;
 mod leaks;
 mod merge_patch;
+mod metrics;
 mod options;
 mod ownership;
 mod pace;
@@ -34,6 +35,7 @@ use std::{sync::Arc, time::Duration};
 pub use allocation::Allocator;
 use caches::Caches;
 pub use game_pod::GamePod;
+pub use metrics::Answered;
 use regatta_runtime::Manager;
 pub use settings::Settings;
 
@@ -44,12 +46,14 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// Adds the controllers to `manager`. The allocator answers for as long as that runs.
 pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let caches = Caches::new(manager);
-    let (allocator, demand) = Allocator::install(manager, &caches);
+    let tally = metrics::tally(manager, &caches);
+    let (allocator, demand) = Allocator::install(manager, &caches, tally.clone());
     let ports = Arc::new(server::PortBook::new(&caches, settings.port_ranges.clone()));
     server::install(manager, &caches, ports.clone(), settings);
-    set::install(manager, &caches, ports);
+    let starts = set::install(manager, &caches, ports);
     fleet::install(manager, &caches);
     autoscaler::install(manager, &caches, allocator.clone(), demand);
-    leaks::install(manager, &caches);
+    leaks::install(manager, &caches, tally.clone());
+    metrics::install(manager, &caches, tally, allocator.clone(), starts);
     allocator
 }

@@ -11,10 +11,11 @@ use clap::{Args, builder::RangedU64ValueParser};
 use regatta_allocator::tls::Pair;
 use regatta_api::Fleet;
 use regatta_bench::{Bench, FEWEST_SERVERS, Grpc};
+use regatta_ctl::{Target, duration};
 use regatta_input::manifest;
 use tokio::time::timeout;
 
-use crate::{kubeconfig, say, signals::Signals};
+use crate::{say, signals::Signals};
 
 const MOST_SERVERS: u64 = 100_000;
 
@@ -27,14 +28,6 @@ pub(crate) struct Options {
     /// How many servers to start. The later phases add those that they lack
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = RangedU64ValueParser::<usize>::new().range(FEWEST_SERVERS as u64..=MOST_SERVERS))]
     servers: usize,
-
-    /// The cluster to measure [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
-    /// A namespace in which games may run [default: the manifest's, or the kubeconfig's]
-    #[arg(short, long, value_name = "NAME")]
-    namespace: Option<String>,
 
     /// Also measure that cluster's allocator service, over gRPC with TLS
     #[arg(long, value_name = "HOST:PORT", requires = "allocator_certificates")]
@@ -51,25 +44,21 @@ pub(crate) struct Options {
     /// Also write the results to this file, as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-}
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
-    parsed.map(Duration::from).ok_or("expected a duration, such as 90s or 15m")
+    #[command(flatten)]
+    target: Target,
 }
 
 pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let model = fleet_in(&options.file)?;
-    let mut config = kubeconfig::load(options.kubeconfig.as_deref()).await?;
-    // A hidden retry would pass for a slow answer, and could take a second server.
-    config.default_retry = false;
+    let (config, cluster) = options.target.config().await?;
     let grpc = match options.allocator.as_deref().zip(options.allocator_certificates.as_deref()) {
         Some((address, folder)) => Some(connect(address, folder).await?),
         None => None,
     };
-    let namespace = options.namespace.or(model.metadata.namespace.clone()).unwrap_or(config.default_namespace.clone());
-    let cluster = config.cluster_url.clone();
+    let namespace =
+        options.target.namespace.or(model.metadata.namespace.clone()).unwrap_or(config.default_namespace.clone());
     let mut bench = Bench::new(config.try_into()?, &namespace, model, options.servers);
     let fleet = format!("{namespace}/{}", bench.fleet_name());
     say(&format!("Measuring {cluster} with the Fleet {fleet}"));

@@ -15,16 +15,28 @@ use tracing_subscriber::{
     fmt::format::{Writer, debug_fn},
 };
 
-/// `RUST_LOG` overrides `level`.
-pub(crate) fn install(level: LevelFilter) {
-    tracing_subscriber::fmt()
+use crate::{cli::Command, sdk};
+
+/// `RUST_LOG` overrides the level.
+pub(crate) fn install(command: &Command) {
+    let level = match command {
+        Command::Sdk(_) => sdk::log_level().unwrap_or(LevelFilter::INFO),
+        // These word their own errors.
+        Command::Ctl(_) | Command::Validate(_) => LevelFilter::OFF,
+        _ => LevelFilter::INFO,
+    };
+    let is_terminal = io::stderr().is_terminal();
+    let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
         .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
         .with_target(false)
-        .log_internal_errors(false)
-        .fmt_fields(debug_fn(write_field).delimited(" "))
-        .init();
+        .log_internal_errors(false);
+    if matches!(command, Command::Cluster(_) | Command::Ping(_)) && !is_terminal {
+        log.json().flatten_event(true).with_span_list(false).init();
+    } else {
+        let has_colour = is_terminal && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        log.with_ansi(has_colour).fmt_fields(debug_fn(write_field).delimited(" ")).init();
+    }
 }
 
 /// Messages quote manifests, games and other servers. None of those may forge a line or steer the terminal.

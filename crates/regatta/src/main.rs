@@ -11,41 +11,48 @@ mod preflight;
 mod sdk;
 mod signals;
 mod up;
+mod validate;
 
 use std::{
     io::{self, Write},
     process::ExitCode,
 };
 
-use clap::Parser;
+use clap::CommandFactory;
 use regatta_input::Printable;
 use tokio::runtime;
-use tracing_subscriber::filter::LevelFilter;
 
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let level = matches!(command, Command::Sdk(_)).then(sdk::log_level).flatten().unwrap_or(LevelFilter::INFO);
-    log::install(level);
-    if let Command::Up(_) | Command::Cluster(_) | Command::Ping(_) = command {
-        regatta_input::allow_many_connections();
-    }
-
-    match run(command) {
+    match cli::parse().and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            _ = writeln!(io::stderr(), "error: {}", Printable(format_args!("{error:#}")));
-            ExitCode::FAILURE
+            report(&error);
+            if error.is::<regatta_ctl::No>() { ExitCode::from(3) } else { ExitCode::FAILURE }
         }
     }
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
+    log::install(&command);
+    if let Command::Up(_) | Command::Run(_) | Command::Cluster(_) | Command::Ping(_) = command {
+        regatta_input::allow_many_connections();
+    }
     // There is a supervisor and a game for each server, so those keep to one thread.
     let one_thread = || runtime::Builder::new_current_thread().enable_all().build();
     match command {
-        Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options)),
+        Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options, None)),
+        Command::Run(game) => runtime::Runtime::new()?.block_on(async {
+            if game.needs_daemon().await? { up::run(cli::default_up()?, Some(game)).await } else { game.run().await }
+        }),
+        Command::Ctl(command) => one_thread()?.block_on(command.run()),
+        Command::Validate(options) => one_thread()?.block_on(validate::run(options)),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "regatta", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
         Command::Backup(options) => up::backup::take(options),
         Command::Restore(options) => one_thread()?.block_on(up::backup::restore(options)),
         Command::Cluster(options) => runtime::Runtime::new()?.block_on(cluster::run(*options)),
@@ -61,4 +68,8 @@ fn run(command: Command) -> anyhow::Result<()> {
 /// Unlike `println!`, it does not panic when nobody reads any more.
 fn say(text: &str) {
     _ = writeln!(io::stdout(), "{text}");
+}
+
+fn report(error: &anyhow::Error) {
+    _ = writeln!(io::stderr(), "error: {}", Printable(format_args!("{error:#}")));
 }

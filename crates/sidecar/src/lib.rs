@@ -10,6 +10,7 @@
 //! 4. Each stored version reaches the game through the `mirror`.
 
 mod api;
+mod binding;
 mod changes;
 mod grpc;
 mod health;
@@ -26,6 +27,7 @@ mod sidecar;
 mod writer;
 
 pub use api::{Access, ApiUrl};
+pub use binding::Network;
 pub use local::{Local, Manifest};
 pub use sidecar::{Listeners, Sidecar};
 

@@ -39,6 +39,15 @@ pub(crate) struct Metadata {
 #[serde(default)]
 pub(crate) struct Spec {
     pub(crate) health: Option<Health>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub(crate) ports: Vec<Port>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Port {
+    pub(crate) container_port: Option<u16>,
+    pub(crate) host_port: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]

@@ -8,6 +8,7 @@ use tracing::{debug, warn};
 use crate::{
     Access,
     api::{Api, Backoff, Error},
+    binding::{self, Network},
     changes::Transition,
     listen,
     sdk::{Mode, Sdk},
@@ -45,9 +46,13 @@ impl Sidecar {
     }
 
     /// Serves the game until the future is dropped. While the API is away, writes wait for it.
-    pub async fn run(self, listeners: Listeners) {
+    pub async fn run(self, listeners: Listeners, network: Network) {
         let Self { api, sdk } = &self;
-        let monitor_health = async {
+        let monitor_game = async {
+            // A game with no SDK sends no pings either.
+            if binding::is_asked_for(&*sdk.loaded().await) {
+                return binding::ready_when_bound(sdk, network).await;
+            }
             let health = sdk.loaded().await.spec.health.unwrap_or_default();
             sdk.pulse().monitor(health, || _ = sdk.enter(Transition::Unhealthy)).await;
         };
@@ -56,7 +61,7 @@ impl Sidecar {
             listen::serve_probes(sdk, listeners.probes),
             self.follow(),
             Writer { api, sdk }.run(),
-            monitor_health,
+            monitor_game,
             sdk.end_reservations()
         );
     }

@@ -17,11 +17,13 @@ use kube::{
     core::{Selector, SelectorExt, Status},
 };
 use regatta_api::{
-    GameServerAllocation, GameServerAllocationPolicy,
+    GameServerAllocation, GameServerAllocationPolicy, Scheduling,
     allocation::{AllocationState, GameServerAllocationSpec},
+    keys,
 };
-use regatta_orchestrator::Allocator;
-use regatta_runtime::{Cache, Index, Manager};
+use regatta_orchestrator::{Allocator, Answered};
+use regatta_runtime::{Cache, Index, Key, Manager};
+use serde::Deserialize;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -55,8 +57,25 @@ impl Clusters {
     }
 
     /// Answers a request from any route. Dropping the future withdraws the request wherever it is.
-    pub async fn allocate(&self, mut request: Request) -> Outcome {
-        let arrived_at = Instant::now();
+    pub async fn allocate(&self, request: Request) -> Outcome {
+        let (arrived_at, spec, dry_run) = (Instant::now(), &request.body["spec"], request.dry_run);
+        let is_multicluster = spec["multiClusterSetting"]["enabled"] == true;
+        let scheduling = Scheduling::deserialize(&spec["scheduling"]).unwrap_or_default();
+        let outcome = self.answer(request, arrived_at).await;
+        if !dry_run {
+            let allocation = outcome.as_ref().ok().map(|(allocation, _)| allocation);
+            self.local.record(Answered {
+                state: allocation.and_then(|allocation| Some(allocation.status.as_ref()?.state)),
+                fleet: allocation.and_then(local_fleet),
+                scheduling,
+                is_multicluster,
+                took: arrived_at.elapsed(),
+            });
+        }
+        outcome
+    }
+
+    async fn answer(&self, mut request: Request, arrived_at: Instant) -> Outcome {
         match request.body.pointer_mut("/spec/multiClusterSetting/enabled") {
             Some(enabled) if *enabled == true => *enabled = false.into(),
             _ => return self.local.allocate(&request.namespace, &request.body, request.dry_run).await,
@@ -137,4 +156,9 @@ impl Clusters {
             links => remote::ask(links, request, spec, turn).await,
         }
     }
+}
+
+fn local_fleet(allocation: &GameServerAllocation) -> Option<Key> {
+    let status = allocation.status.as_ref().filter(|status| status.source == "local")?;
+    Some(Key::of(allocation).sibling(status.metadata.as_ref()?.labels.get(keys::FLEET)?))
 }

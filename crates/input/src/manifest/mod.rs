@@ -32,8 +32,14 @@ pub struct Document {
 
 /// The objects in a file, in order.
 pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
-    let file = Some(Arc::from(path));
-    let documents = read_bytes(path).and_then(|bytes| objects(&bytes)).map_err(|error| error.in_file(file.clone()))?;
+    read(File::open(path).map_err(|error| Error::new(None, error).in_file(Some(path.into())))?, path)
+}
+
+/// The objects in a stream, which errors call by `name`.
+pub fn read(source: impl Read, name: &Path) -> Result<Vec<Document>, Error> {
+    let file = Some(Arc::from(name));
+    let documents =
+        read_bytes(source).and_then(|bytes| objects(&bytes)).map_err(|error| error.in_file(file.clone()))?;
     Ok(documents.into_iter().map(|Node { value, lines }| Document { file: file.clone(), value, lines }).collect())
 }
 
@@ -75,11 +81,20 @@ impl Document {
     pub fn refuse(&self, cause: impl Display) -> Error {
         Error::new(self.line(), cause).in_file(self.file.clone())
     }
+
+    /// An error about a field as Kubernetes names it: `spec.ports[0].name`, or `metadata.labels[a.b/c]`.
+    pub fn refuse_field(&self, field: &str, cause: impl Display) -> Error {
+        let steps = field.split_inclusive(']').flat_map(|part| {
+            let (names, key) = part.split_once('[').unwrap_or((part, ""));
+            names.split('.').chain([key.trim_end_matches(']')]).filter(|step| !step.is_empty()).map(str::to_owned)
+        });
+        Error::new(self.lines.of(steps), cause).in_file(self.file.clone())
+    }
 }
 
-fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
+fn read_bytes(source: impl Read) -> Result<Vec<u8>, Error> {
     let (mut bytes, largest) = (Vec::new(), LARGEST_FILE_MIB << 20);
-    let read = File::open(path).and_then(|file| file.take(largest as u64 + 1).read_to_end(&mut bytes));
+    let read = source.take(largest as u64 + 1).read_to_end(&mut bytes);
     if read.map_err(|error| Error::new(None, error))? > largest {
         return Err(Error::new(None, format!("the file is larger than {LARGEST_FILE_MIB} MiB")));
     }

@@ -18,7 +18,7 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use regatta_model::keys;
-use regatta_sidecar::{Access, Listeners, Sidecar};
+use regatta_sidecar::{Access, Listeners, Network, Sidecar};
 use rustix::process::{self, WaitOptions};
 use tokio::{
     net::TcpListener,
@@ -87,7 +87,7 @@ async fn serve_sdk(access: Access) -> io::Result<(Sidecar, SdkPorts)> {
         (listen().await?, listen().await?, listen().await?);
     info!("serving the SDK on 127.0.0.1: gRPC on port {grpc_port}, REST on port {rest_port}");
     let sidecar = Sidecar::new(access);
-    tokio::spawn(sidecar.clone().run(Listeners { grpc, rest, probes }));
+    tokio::spawn(sidecar.clone().run(Listeners { grpc, rest, probes }, Network::Machine));
     let variables = [(keys::GRPC_PORT_VARIABLE, grpc_port), (keys::HTTP_PORT_VARIABLE, rest_port)];
     Ok((
         sidecar,

@@ -13,6 +13,7 @@ use regatta_runtime::Object;
 use serde_json::{Value, json};
 
 pub(crate) use self::decode::decode;
+pub use crate::allocation::validate as validate_allocation;
 use crate::{
     options::{self, AutoscalerOptions, FleetOptions},
     ownership::is_of_set,
@@ -61,6 +62,7 @@ impl Admitted for GameServer {
         keys::RECEIPTS,
         keys::REQUEST_ID,
         keys::WAIT,
+        keys::READY_WHEN_BOUND,
     ];
 
     fn fill_in(&mut self, stored: Option<&Self>) {
@@ -193,9 +195,14 @@ fn idle_annotations<K: Admitted>(object: &Value) -> Vec<String> {
         .into_iter()
         .flatten()
         .filter(|(key, _)| K::ANNOTATIONS.contains(&key.as_str()));
-    let misplaced = own_annotations(template).chain(own_annotations(&template["spec"]["template"])).chain(labels);
-    let misplaced = misplaced
-        .map(|(key, _)| format!("{key:?} does nothing where it is; options go in the top metadata.annotations"));
+    // A Fleet's template is that of its servers, while a server's is that of its Pod.
+    let is_for_servers = |key: &str| key == keys::READY_WHEN_BOUND && !K::ANNOTATIONS.contains(&key);
+    let in_template = own_annotations(template).filter(|(key, _)| !is_for_servers(key));
+    let misplaced = in_template.chain(own_annotations(&template["spec"]["template"])).chain(labels);
+    let misplaced = misplaced.map(|(key, _)| match is_for_servers(key) {
+        true => format!("{key:?} does nothing where it is; it goes in spec.template.metadata.annotations"),
+        false => format!("{key:?} does nothing where it is; options go in the top metadata.annotations"),
+    });
     unknown.chain(misplaced).collect()
 }
 

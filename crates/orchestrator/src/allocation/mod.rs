@@ -19,7 +19,7 @@ mod send;
 mod simulation;
 mod write;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::channel::mpsc;
 use kube::core::Status;
@@ -38,7 +38,7 @@ use self::{
     driver::Driver,
     request::Request,
 };
-use crate::Caches;
+use crate::{Answered, Caches, admission::Verdict, metrics::SharedTally};
 
 /// With the longest wait, this stays within the API server's 60 seconds for a request.
 const AFTER_WAIT: Duration = Duration::from_secs(8);
@@ -51,16 +51,22 @@ pub struct Allocator {
     driver: Arc<Driver>,
     caches: Caches,
     leadership: Leadership,
+    tally: SharedTally,
     /// This process leads, and has seen every id that earlier leaders stored.
     knows_all_ids: watch::Sender<bool>,
 }
 
 impl Allocator {
     /// The stream names a namespace whenever its waiting requests have changed.
-    pub(crate) fn install(manager: &mut Manager, caches: &Caches) -> (Self, mpsc::UnboundedReceiver<String>) {
+    pub(crate) fn install(
+        manager: &mut Manager,
+        caches: &Caches,
+        tally: SharedTally,
+    ) -> (Self, mpsc::UnboundedReceiver<String>) {
         let (driver, demand) = Driver::start(manager, caches);
         let (caches, leadership) = (caches.clone(), manager.leadership());
-        let allocator = Self { driver: driver.clone(), caches, leadership, knows_all_ids: watch::Sender::new(false) };
+        let allocator =
+            Self { driver: driver.clone(), caches, leadership, tally, knows_all_ids: watch::Sender::new(false) };
         manager.add_task("allocation", |shutdown| async move {
             shutdown.requested().await;
             driver.with_desk(Desk::close);
@@ -124,6 +130,22 @@ impl Allocator {
         }
     }
 
+    /// Enters a request into the metrics. It is apart from [`Self::allocate`], which one request may call many times.
+    pub fn record(&self, mut answer: Answered) {
+        let mut tally = self.tally.lock();
+        // Any name can be a server's label, and only a Fleet's deletion removes a series.
+        answer.fleet.take_if(|fleet| self.caches.fleets.get(fleet).is_none());
+        tally.count_answer(&answer);
+    }
+
+    pub(crate) fn waiting_by_namespace(&self) -> HashMap<String, i64> {
+        let mut counts = HashMap::new();
+        self.driver.with_desk(|desk| {
+            desk.waiting().for_each(|request| *counts.entry(request.namespace.clone()).or_default() += 1);
+        });
+        counts
+    }
+
     pub(crate) fn outlook(&self, fleet: &Fleet) -> Outlook {
         let servers = self.caches.servers_of(fleet);
         self.driver.with_desk(|desk| Outlook {
@@ -131,6 +153,11 @@ impl Allocator {
             wanted: demand::wanted_servers(fleet, desk.waiting()),
         })
     }
+}
+
+/// Checks a GameServerAllocation as the allocator would, without one.
+pub fn validate(namespace: &str, body: &Value) -> Verdict {
+    Request::parse(namespace, body).map(|request| request.warnings)
 }
 
 fn reply(request: &Request, answer: Answer) -> Result<(GameServerAllocation, Vec<String>), Box<Status>> {

@@ -5,9 +5,7 @@ mod clocks;
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 use parking_lot::Mutex;
-use prometheus_client::metrics::{counter::Counter, family::Family};
 use regatta_api::{GameServer, GameServerState};
 use regatta_runtime::{
     Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
@@ -17,18 +15,13 @@ use tokio::time::Instant;
 use self::clocks::{Clocks, Verdict};
 use crate::{
     Caches,
+    metrics::SharedTally,
     options::{self, FleetOptions},
     ownership::owner_in,
     server,
 };
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
-    let endings = Family::default();
-    manager.metrics().register(
-        "regatta_leak_limit_endings",
-        "Allocated servers that a leak limit ended",
-        endings.clone(),
-    );
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, tally: SharedTally) {
     let clocks = Arc::new(Mutex::new(HashMap::new()));
     let running = clocks.clone();
     // For every Fleet, and on a standby too, so that neither opting in nor a new leader starts from zero.
@@ -48,13 +41,13 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
         })
         .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
-    manager.add(controller, Leaks { caches: caches.clone(), clocks, endings });
+    manager.add(controller, Leaks { caches: caches.clone(), clocks, tally });
 }
 
 struct Leaks {
     caches: Caches,
     clocks: Arc<Mutex<HashMap<Key, Clocks>>>,
-    endings: Family<[(&'static str, String); 3], Counter>,
+    tally: SharedTally,
 }
 
 impl Reconciler for Leaks {
@@ -70,12 +63,10 @@ impl Reconciler for Leaks {
             Verdict::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
         };
         if client.patch(server, server::ending(GameServerState::Shutdown, &cause)).await.ignore_not_found()?.is_some() {
-            let labels = [
-                ("namespace", fleet.namespace().unwrap_or_default()),
-                ("fleet_name", fleet.name_any()),
-                ("limit", limit.into()),
-            ];
-            self.endings.get_or_create(&labels).inc();
+            let (mut tally, of_fleet) = (self.tally.lock(), Key::of(&*fleet));
+            if self.caches.fleets.get(&of_fleet).is_some() {
+                tally.count_leak(of_fleet, limit);
+            }
             // On the Fleet too, since the server is about to vanish.
             client.record(&*fleet, Event::warning("LeakLimit", format!("Ended {}. {cause}", key.name())));
             client.record(server, Event::warning("LeakLimit", cause));

@@ -33,9 +33,9 @@ use crate::{
 const PARALLEL_WRITES: usize = 16;
 
 /// By the UID of the set.
-type StartsBySet = Arc<Mutex<HashMap<String, Starts>>>;
+pub(crate) type StartsBySet = Arc<Mutex<HashMap<String, Starts>>>;
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortBook>) {
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortBook>) -> StartsBySet {
     let starts = follow_starts(caches);
     let is_stuck_differently = Predicate::new(|change: &Change<GamePod>| {
         change.before().and_then(|pod| server::obstacle(pod)) != change.after().and_then(|pod| server::obstacle(pod))
@@ -60,8 +60,9 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortBoo
         )
         .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
-    let (sets, for_pace) = (Sets { caches: caches.clone(), ports, starts }, caches.clone());
+    let (sets, for_pace) = (Sets { caches: caches.clone(), ports, starts: starts.clone() }, caches.clone());
     manager.add(controller, Paced::new(sets, move |key| work_of(&for_pace, key)));
+    starts
 }
 
 fn work_of(caches: &Caches, key: &Key) -> Work {

@@ -52,6 +52,11 @@ impl Streak {
         let (earlier, since) = earlier.map_or((0, now), |streak| (streak.strikes, streak.since));
         Self { strikes: earlier.saturating_add(strikes), since, latest: now, cause, is_refusal: false }
     }
+
+    /// Each wait is as long as the failing has lasted, which doubles it.
+    fn delay(&self) -> SignedDuration {
+        self.latest.duration_since(self.since).clamp(SHORTEST_DELAY, LONGEST_DELAY)
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -163,11 +168,14 @@ impl Starts {
         self.losing_streak().filter(|_| !is_filled).or(self.relapsing(now)).map(|streak| &streak.cause)
     }
 
-    /// Each wait is as long as the failing has lasted, which doubles it.
+    /// The time between retries, while the set backs off.
+    pub(crate) fn delay(&self, now: Timestamp) -> Option<Duration> {
+        self.losing_streak().or(self.relapsing(now)).map(|streak| streak.delay().unsigned_abs())
+    }
+
     pub(super) fn pace(&self, now: Timestamp) -> Pace {
         let Some(streak) = self.losing_streak().or(self.relapsing(now)) else { return Pace::Free };
-        let delay = streak.latest.duration_since(streak.since).clamp(SHORTEST_DELAY, LONGEST_DELAY);
-        let waited = now.duration_since(streak.latest);
+        let (delay, waited) = (streak.delay(), now.duration_since(streak.latest));
         // A negative time means that the clock was set back.
         if waited >= delay || waited.is_negative() {
             Pace::AtMost(SERVERS_PER_RETRY)

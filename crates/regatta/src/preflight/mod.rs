@@ -41,6 +41,10 @@ pub(crate) struct Options {
     /// The cluster to check [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
 }
 
 fn product() -> impl TypedValueParser<Value = Product> {
@@ -48,8 +52,8 @@ fn product() -> impl TypedValueParser<Value = Product> {
         .map(|name| if name == "agones" { Product::Agones } else { Product::Regatta })
 }
 
-pub(crate) async fn run(Options { to, kubeconfig }: Options) -> anyhow::Result<()> {
-    let config = kubeconfig::load(kubeconfig.as_deref()).await?;
+pub(crate) async fn run(Options { to, kubeconfig, context }: Options) -> anyhow::Result<()> {
+    let config = kubeconfig::load(kubeconfig.as_deref(), context).await?;
     say(&format!("Checking {} for a move to {to:?}", config.cluster_url));
     let client = Client::try_from(config)?;
     let installation = installation(&client).await?;

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
 use regatta_allocator::{Clusters, Outcome, Request};
 use regatta_api::{GameServer, GameServerAllocation};
-use regatta_apiserver::{ApiServer, Grant, LogRequest, Review, StartError};
+use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
 use regatta_node::{Agent, LogOptions};
 use regatta_orchestrator::admission;
 use tokio::sync::watch;
@@ -65,19 +65,9 @@ impl Backends {
     }
 }
 
-pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends) -> anyhow::Result<ApiServer> {
-    let storage = data.storage();
-    // A new database would not know the games, and the agent would end them as leftovers.
-    ensure!(
-        storage.database().exists() || data.running_pods().await? == 0,
-        "the database {} is missing, but its games still run. Nothing was touched. {RECOVERY}",
-        storage.database().display()
-    );
-    let mut builder = ApiServer::builder()
-        .crds(regatta_api::crds())
-        .storage(storage)
-        .listen((options.api_address, options.api_port).into())
-        .also_known_as(options.address);
+/// An API with Regatta's kinds and their admission.
+pub(crate) fn builder() -> Builder {
+    let mut builder = ApiServer::builder().crds(regatta_api::crds());
     for admission::Rules { group, plural, mutate, validate } in admission::rules() {
         builder = builder
             .mutate(&group, &plural, move |mut review: Review| {
@@ -91,9 +81,22 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
                 }))
             });
     }
+    builder
+}
 
+pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends) -> anyhow::Result<ApiServer> {
+    let storage = data.storage();
+    // A new database would not know the games, and the agent would end them as leftovers.
+    ensure!(
+        storage.database().exists() || data.running_pods().await? == 0,
+        "the database {} is missing, but its games still run. Nothing was touched. {RECOVERY}",
+        storage.database().display()
+    );
     let (for_allocations, for_logs) = (backends.clone(), backends.clone());
-    let builder = builder
+    let builder = builder()
+        .storage(storage)
+        .listen((options.api_address, options.api_port).into())
+        .also_known_as(options.address)
         .action(GameServerAllocation::crd(), move |review| allocate(for_allocations.clone(), review))
         .pod_logs(move |request: LogRequest| {
             let services = for_logs.clone().services();

@@ -1,7 +1,6 @@
 //! The folder that holds all of an installation's state.
 
 use std::{
-    env,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
@@ -76,7 +75,7 @@ impl DataDir {
 
 /// The folder that was asked for, or else the default one.
 pub(super) fn locate(path: Option<PathBuf>) -> anyhow::Result<PathBuf> {
-    path.or_else(default_path).context("there is no home folder to keep data in; pass --data-dir")
+    path.or_else(regatta_ctl::default_data_dir).context("there is no home folder to keep data in; pass --data-dir")
 }
 
 pub(super) fn storage_in(folder: &Path) -> Storage {
@@ -91,11 +90,6 @@ pub(super) fn write_private(path: &Path, content: &[u8]) -> anyhow::Result<()> {
     let file = private_file().create_new(true).open(&draft);
     let written = file.and_then(|mut file| file.write_all(content).and_then(|()| file.sync_all()));
     written.and_then(|()| fs::rename(draft, path)).with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn default_path() -> Option<PathBuf> {
-    let chosen = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(chosen.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("regatta"))
 }
 
 fn create_private_dir(path: &Path) -> io::Result<PathBuf> {

@@ -36,7 +36,7 @@ pub(super) async fn show(client: kube::Client) -> anyhow::Result<SocketAddr> {
 
     let (server, took) = timeout(PATIENCE, allocate(Api::namespaced(client, NAMESPACE)))
         .await
-        .context("no server turned Ready; `kubectl get events` says why")??;
+        .context("no server turned Ready; `regatta doctor` says why")??;
     let game = SocketAddr::new(server.address.parse()?, server.ports.first().context("the server has no port")?.port);
     say(&format!("Allocated {} at {game} in {took:.1?}.", server.game_server_name));
 

@@ -1,13 +1,13 @@
 //! `regatta up`: the API, the orchestrator and the node agent in one process.
 
 mod allocator;
-mod api;
+pub(crate) mod api;
 pub(crate) mod backup;
 mod data_dir;
 mod demo;
 mod room;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, ensure};
 use regatta_allocator::Clusters;
@@ -26,7 +26,8 @@ use self::{
 };
 use crate::{cli, demo_game, say, signals::Signals};
 
-pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
+/// `game` is what `regatta run` wants started, once the rest is up.
+pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let images = images(&options)?;
 
@@ -58,7 +59,14 @@ pub(crate) async fn run(options: cli::Up) -> anyhow::Result<()> {
             true => demo::show(server.client()).await.inspect_err(|error| warn!("the demo failed: {error:#}")).ok(),
             false => None,
         };
-        say(&next_steps(&data, shown, options.keep_games));
+        let has_game = game.is_some();
+        // It stays up after a failure, so that `regatta doctor` can be asked.
+        if let Some(game) = game
+            && let Err(error) = game.run().await
+        {
+            crate::report(&error);
+        }
+        say(&next_steps(&data, &options, shown, has_game));
         std::future::pending().await
     };
     let stop = async {
@@ -114,19 +122,19 @@ fn images(options: &cli::Up) -> anyhow::Result<BTreeMap<String, Vec<String>>> {
     Ok([demo].into_iter().chain(mapped).collect())
 }
 
-fn next_steps(data: &DataDir, demo: Option<std::net::SocketAddr>, keeps_games: bool) -> String {
-    let kubeconfig = data.kubeconfig().to_string_lossy().into_owned();
-    let allocation = r#"{"apiVersion": "allocation.agones.dev/v1", "kind": "GameServerAllocation"}"#;
-    let mut steps = vec![format!("export KUBECONFIG={}", shlex::try_quote(&kubeconfig).unwrap_or_default())];
-    steps.push(match demo {
-        Some(_) => format!("kubectl scale fleet {} --replicas 5", demo::FLEET),
-        None => "kubectl apply -f examples/fleet.yaml    # in Regatta's source".into(),
-    });
-    steps.push("kubectl get fleets,gameservers,pods".into());
-    steps.push(format!("echo '{allocation}' | kubectl create -o yaml -f -"));
-    steps.extend(
-        demo.map(|game| format!("bash -c 'echo EXIT >/dev/udp/{}/{}'    # ends the match", game.ip(), game.port())),
-    );
-    let on_exit = if keeps_games { "leaves the games running" } else { "its games" };
+fn next_steps(data: &DataDir, options: &cli::Up, demo: Option<SocketAddr>, has_game: bool) -> String {
+    let kubeconfig = shlex::try_quote(&data.kubeconfig().to_string_lossy()).unwrap_or_default().into_owned();
+    let mut steps = vec![format!("export KUBECONFIG={kubeconfig}")];
+    match demo {
+        Some(game) => steps.extend([
+            format!("regatta scale {} --replicas 5", demo::FLEET),
+            format!("regatta allocate {}", demo::FLEET),
+            format!("bash -c 'echo EXIT >/dev/udp/{}/{}'    # ends the first match", game.ip(), game.port()),
+        ]),
+        None if has_game => {}
+        None => steps.push("regatta run -- ./my-game    # or: regatta apply -f fleet.yaml".into()),
+    }
+    steps.extend(["regatta get servers".into(), "regatta dashboard".into()]);
+    let on_exit = if options.keep_games { "leaves the games running" } else { "its games" };
     format!("\nTry, in another terminal:\n\n  {}\n\nCtrl-C stops Regatta and {on_exit}.", steps.join("\n  "))
 }

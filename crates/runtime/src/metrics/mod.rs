@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus_client::{
+    collector::Collector,
     encoding::text::encode,
     registry::{Metric, Registry},
 };
@@ -43,6 +44,11 @@ impl Metrics {
     /// Adds a metric. A counter's name gets `_total` appended, so leave that out.
     pub fn register(&self, name: &str, help: &str, metric: impl Metric) {
         self.0.registry.lock().register(name, help, metric);
+    }
+
+    /// Adds metrics that are worked out at each scrape, such as counts of a cache's objects.
+    pub fn register_collector(&self, collector: impl Collector) {
+        self.0.registry.lock().register_collector(Box::new(collector));
     }
 
     /// All metrics, as OpenMetrics text.

@@ -11,7 +11,7 @@ use std::{
 };
 
 use regatta_model::SDK_PROBE_PORT;
-use regatta_sidecar::{Listeners, Sidecar};
+use regatta_sidecar::{Listeners, Network, Sidecar};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -47,7 +47,7 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     info!("serving the SDK on 127.0.0.1: gRPC on port {grpc_port}, REST on port {http_port}");
 
     let sidecar = Sidecar::new(access);
-    tokio::spawn(sidecar.clone().run(listeners));
+    tokio::spawn(sidecar.clone().run(listeners, Network::Pod));
     termination.recv().await;
     // The game has ended by now. Its last writes get the rest of the Pod's grace period.
     sidecar.flush().await;

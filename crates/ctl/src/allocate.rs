@@ -1,0 +1,103 @@
+//! `regatta allocate`.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Args, ValueEnum};
+use http::Method;
+use regatta_api::{
+    allocation::{AllocationState, GameServerAllocationStatus},
+    keys,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    No, Target, duration,
+    kinds::{ALLOCATION, FleetName},
+    output::{self, note, say},
+    session::{Refusal, Session, with_query},
+    summary,
+};
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    fleet: FleetName,
+
+    /// If no server is Ready, wait for one: 30s, or as long as given, up to 50s
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s", value_parser = duration)]
+    wait: Option<Duration>,
+
+    /// Requests with the same id get the same server, so a retry is safe
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+
+    /// Print the whole reply
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+#[derive(Default)]
+pub(crate) struct Request<'a> {
+    pub(crate) wait: Option<Duration>,
+    pub(crate) id: Option<&'a str>,
+    pub(crate) is_dry_run: bool,
+}
+
+impl Options {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let (name, session) = (self.fleet.get()?, self.target.connect().await?);
+        session.announce();
+        // A matchmaker's account may allocate without being allowed to read Fleets.
+        match session.fleet(name).await {
+            Err(error) if Refusal::code(&error) != Some(403) => return Err(error),
+            _ => {}
+        }
+        let reply = Request { wait: self.wait, id: self.request_id.as_deref(), is_dry_run: false };
+        let reply = reply.send(&session, name).await?;
+        match self.output {
+            Some(Format::Json) => output::json(&reply),
+            Some(Format::Yaml) => output::yaml(&reply)?,
+            None => {}
+        }
+        let server = granted(&reply, name)?;
+        if self.output.is_none() {
+            note(format_args!("Allocated {}.", server.game_server_name));
+            say(summary::endpoint(&server.address, &server.ports));
+        }
+        Ok(())
+    }
+}
+
+impl Request<'_> {
+    pub(crate) async fn send(&self, session: &Session, fleet: &str) -> anyhow::Result<Value> {
+        let wait = self.wait.map(|wait| (keys::WAIT, format!("{}ms", wait.as_millis())));
+        let options: Value = wait.into_iter().chain(self.id.map(|id| (keys::REQUEST_ID, id.into()))).collect();
+        let spec = json!({"selectors": [{"matchLabels": {keys::FLEET: fleet}}], "metadata": {"annotations": options}});
+        let request = json!({"apiVersion": ALLOCATION.api_version, "kind": ALLOCATION.name, "spec": spec});
+        let dry_run = ("dryRun", if self.is_dry_run { "All" } else { "" });
+        let uri = with_query(&ALLOCATION.collection(Some(&session.namespace))?, &[dry_run]);
+        Ok(session.send(Method::POST, &uri, Some(("application/json", &request))).await?.aloud())
+    }
+}
+
+pub(crate) fn granted(reply: &Value, fleet: &str) -> anyhow::Result<GameServerAllocationStatus> {
+    let status = GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")?;
+    match status.state {
+        AllocationState::Allocated => Ok(status),
+        AllocationState::Contention => Err(No("others took every server that was tried; ask again".into()).into()),
+        AllocationState::UnAllocated => {
+            Err(No(format!("Fleet {fleet:?} has no Ready server; `regatta doctor {fleet}` says why")).into())
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! `regatta apply`.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::Args;
+use http::Method;
+use regatta_input::manifest::Document;
+use serde_json::Value;
+
+use crate::{
+    Target,
+    files::{self, Place, Places},
+    kinds::ALLOCATION,
+    output::{counted, note, say},
+    session::{Refusal, Session, name_of, with_query},
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// A manifest, a folder of them, or - for standard input; may be repeated
+    #[arg(short, long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Options {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let documents = files::read_all(&self.files)?;
+        let session = self.target.connect().await?;
+        session.announce();
+        let (mut places, mut failures) = (Places::new(&session, self.target.namespace.as_deref()), 0);
+        for document in &documents {
+            match apply_document(&session, &mut places, document).await {
+                Ok(line) => say(line),
+                Err(error) if error.is::<Refusal>() || error.is::<regatta_input::Error>() => {
+                    files::faults(document, &error).into_iter().for_each(note);
+                    failures += 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        ensure!(failures == 0, "{} of {} could not be applied", counted(failures, "object"), documents.len());
+        Ok(())
+    }
+}
+
+async fn apply_document(session: &Session, places: &mut Places<'_>, document: &Document) -> anyhow::Result<String> {
+    let place = places.of(document).await?;
+    if place.kind == ALLOCATION {
+        let advice = "an allocation is not stored, so it cannot be applied; use `regatta allocate` or `kubectl create`";
+        return Err(document.refuse_field("kind", advice).into());
+    }
+    let object = document.value();
+    let (name, outcome) = match name_of(object) {
+        "" if object["metadata"]["generateName"].is_string() => {
+            let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
+            let created = session.send(Method::POST, &uri, Some(("application/json", object))).await?.aloud();
+            (name_of(&created).to_owned(), "created")
+        }
+        name => {
+            let path = place.kind.object(place.namespace.as_deref(), name);
+            let path =
+                path.map_err(|error| document.refuse_field("metadata.name", format!("metadata.name: {error}")))?;
+            (name.to_owned(), apply(session, &path, object).await?)
+        }
+    };
+    Ok(format!("{} {outcome}{}", place.kind.tag(&name), elsewhere(&place, session)))
+}
+
+/// Names a namespace other than the one that was announced.
+pub(crate) fn elsewhere(place: &Place, session: &Session) -> String {
+    let other = place.namespace.as_ref().filter(|namespace| **namespace != session.namespace);
+    other.map(|namespace| format!(" in namespace {namespace:?}")).unwrap_or_default()
+}
+
+/// Makes the object's fields what they are in `object`, whoever set them before. It says what that came to.
+pub(crate) async fn apply(session: &Session, path: &str, object: &Value) -> anyhow::Result<&'static str> {
+    let before = session.find(path).await?;
+    let uri = with_query(path, &[("fieldManager", "regatta-apply"), ("force", "true"), ("fieldValidation", "Strict")]);
+    let object = written(object.clone());
+    let after = session.send(Method::PATCH, &uri, Some(("application/apply-patch+yaml", &object))).await?.aloud();
+    Ok(match before.map(written) {
+        None => "created",
+        Some(before) if before == written(after) => "unchanged",
+        Some(_) => "configured",
+    })
+}
+
+/// Without what the API and the controllers add, so that the output of `get -o yaml` can be applied.
+pub(crate) fn written(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("status");
+    }
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        let added = ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"];
+        metadata.retain(|field, _| !added.contains(&field.as_str()));
+    }
+    object
+}

@@ -1,0 +1,82 @@
+//! `regatta dashboard`: one page, served on loopback, that acts with the user's kubeconfig.
+//!
+//! The `mirror` follows the API. A request passes the `guard`, and `routes` answers it with one of the `views` of that
+//! mirror, or with an action. The page itself is in this crate's `web` folder.
+
+mod guard;
+mod mirror;
+mod routes;
+mod views;
+
+use std::{convert::Infallible, net::Ipv4Addr, sync::Arc};
+
+use anyhow::Context;
+use clap::Args;
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use regatta_input::{LARGEST_HEAD, Listener};
+use regatta_runtime::Manager;
+use tokio::net::TcpListener;
+
+use self::{guard::Guard, mirror::Mirror, routes::Site};
+use crate::{
+    Target,
+    kinds::{AUTOSCALER, FLEET, SERVER, SET},
+    output::{note, say},
+    session::with_query,
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// The port on 127.0.0.1 [default: a free one]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+
+    /// Show every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Options {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let session = self.target.connect().await?;
+        let namespace = (!self.all_namespaces).then(|| session.namespace.clone());
+        // The caches would wait for a missing right, or a missing API, in silence.
+        for kind in [FLEET, SET, SERVER, AUTOSCALER] {
+            let page = session.find(&with_query(&kind.collection(namespace.as_deref())?, &[("limit", "1")])).await?;
+            page.with_context(|| session.unserved(&kind))?;
+        }
+        let port = self.port.unwrap_or(0);
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+        let socket = socket.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
+        let guard = Guard::new(socket.local_addr()?.port());
+        say(guard.address());
+        note(format_args!("Showing {}. Whoever has this address can act as you; Ctrl-C ends that.", session.title));
+
+        let mut manager = Manager::new(session.client.clone());
+        if let Some(namespace) = &namespace {
+            manager = manager.namespaces([namespace]);
+        }
+        let mirror = Mirror::install(&mut manager, &session, namespace);
+        tokio::select! {
+            ended = manager.run_until_signal() => Ok(ended?),
+            never = serve(Listener::sharing(socket, 2), Arc::new(Site { guard, mirror, session })) => match never {},
+        }
+    }
+}
+
+async fn serve(mut listener: Listener, site: Arc<Site>) -> Infallible {
+    loop {
+        let ((stream, visit), site) = (listener.accept().await, site.clone());
+        let service = service_fn(move |request| {
+            let site = site.clone();
+            async move { Ok::<_, Infallible>(site.answer(request).await) }
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).max_buf_size(LARGEST_HEAD as usize);
+        tokio::spawn(visit.host(http.serve_connection(TokioIo::new(stream), service)));
+    }
+}

@@ -1,0 +1,242 @@
+//! From the facts about a Fleet to what is wrong with it, and what to do.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
+use kube::ResourceExt;
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys};
+
+use crate::{
+    kinds::suggestion,
+    output::{Tone, counted},
+    summary,
+    table::age,
+};
+
+/// Anything younger may simply be on its way.
+const SLOW: SignedDuration = SignedDuration::from_secs(10);
+
+const WITHOUT_SDK: &str = "A game with no SDK needs `regatta run --no-sdk`, or the annotation \
+    regatta.dev/ready-when-bound: \"true\" in the Fleet's spec.template.metadata";
+const CHECK_INSTALLATION: &str = "Check that Regatta runs. On a cluster: `kubectl get pods -n agones-system`";
+
+pub(super) struct Facts {
+    pub(super) fleet: Fleet,
+    pub(super) sets: Vec<GameServerSet>,
+    pub(super) servers: Vec<GameServer>,
+    pub(super) autoscalers: Vec<FleetAutoscaler>,
+    /// The latest warning about the slowest server or its Pod.
+    pub(super) warning: Option<String>,
+    /// Whether a dry run of an allocation found a server, or why it failed.
+    pub(super) trial: Result<bool, String>,
+    pub(super) now: Timestamp,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Finding {
+    pub(super) weight: Weight,
+    pub(super) what: String,
+    pub(super) advice: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Weight {
+    Problem,
+    Note,
+}
+
+fn problem(what: impl Into<String>, advice: impl IntoIterator<Item = impl Into<String>>) -> Finding {
+    Finding { weight: Weight::Problem, what: what.into(), advice: advice.into_iter().map(Into::into).collect() }
+}
+
+impl Finding {
+    fn only_if(self, is_problem: bool) -> Self {
+        Self { weight: if is_problem { Weight::Problem } else { Weight::Note }, ..self }
+    }
+}
+
+impl Facts {
+    pub(super) fn headline(&self) -> String {
+        let (ready, allocated) = (self.count(GameServerState::Ready), self.count(GameServerState::Allocated));
+        format!("Fleet {}: {ready} Ready and {allocated} Allocated, of {} wanted", self.name(), self.wanted())
+    }
+
+    /// The deepest cause comes first.
+    pub(super) fn findings(&self) -> Vec<Finding> {
+        let start = self.degradation().or_else(|| self.slow_start());
+        let of_fleet = [self.neglect(), start, self.shortage(), self.refusal(), self.pause()];
+        of_fleet.into_iter().flatten().chain(self.autoscaling()).collect()
+    }
+
+    /// Oldest first.
+    pub(super) fn slow_servers(&self) -> Vec<&GameServer> {
+        let is_slow = |server: &&GameServer| {
+            server.state().is_before_ready() && !server.is_leaving() && self.is_old(&server.metadata)
+        };
+        let mut slow: Vec<_> = self.servers.iter().filter(is_slow).collect();
+        slow.sort_by_key(|server| &server.metadata.creation_timestamp);
+        slow
+    }
+
+    fn neglect(&self) -> Option<Finding> {
+        let seen = self.fleet.status.as_ref().and_then(|status| status.observed_generation);
+        let finding = problem("Regatta has not acted on the latest change to the Fleet", [CHECK_INSTALLATION]);
+        (seen < self.fleet.metadata.generation)
+            .then(|| finding.only_if(seen.is_none() && self.is_old(&self.fleet.metadata)))
+    }
+
+    fn degradation(&self) -> Option<Finding> {
+        let cause = summary::degradation(&self.fleet.status.as_ref()?.conditions)?;
+        let is_failing = |set: &&GameServerSet| summary::of_set(set).tone == Tone::Bad;
+        let failing = self.sets.iter().filter(is_failing).max_by_key(|set| summary::revision(set));
+        let mut advice = self.remedies(cause);
+        let what = match failing {
+            Some(set) => {
+                let has_fallback = self.sets.iter().any(|other| !is_failing(&other) && summary::has_worked(other));
+                if summary::is_current(set, &self.fleet) && has_fallback {
+                    advice.push(format!("Go back to the last build: `regatta rollout undo {}`", self.name()));
+                }
+                format!("The build {} fails. {}", summary::build(&set.spec.template), cause.message)
+            }
+            None => cause.message.clone(),
+        };
+        Some(problem(what, advice))
+    }
+
+    fn remedies(&self, cause: &Condition) -> Vec<String> {
+        let read_logs = format!("Read the game's output while it starts: `regatta logs fleet/{}`", self.name());
+        let steps: &[&str] = match cause.reason.as_str() {
+            "CrashLoop" if cause.message.contains("health") => &["The game must call the SDK's Health", WITHOUT_SDK],
+            "CrashLoop" => &["Fix what makes the game end, and roll out a new build"],
+            "NeverReady" => &["The game must call the SDK's Ready", WITHOUT_SDK, &read_logs],
+            "CannotStart" => &["Check the image's name, or the command, and any ConfigMap or Secret that it needs"],
+            "QuotaExceeded" => &["Raise the namespace's ResourceQuota, or lower the replicas or the game's requests"],
+            "NoRoom" => &["Add nodes, widen the port range, or lower the replicas or the game's requests"],
+            "Unschedulable" => &["Compare the template's nodeSelector, affinity and tolerations with the nodes"],
+            _ => &["Change what the message names. The Fleet retries by itself"],
+        };
+        steps.iter().map(ToString::to_string).collect()
+    }
+
+    fn slow_start(&self) -> Option<Finding> {
+        let slow = self.slow_servers();
+        let (server, count) = (slow.first()?, counted(slow.len() as i64, "server"));
+        let (name, age) = (server.name_any(), age(&server.metadata, self.now));
+        let read_logs = format!("Read its output: `regatta logs {name}`");
+        let (waits_for, advice) = match server.state() {
+            GameServerState::PortAllocation => ("a free port", vec!["Widen the port range, or add nodes"]),
+            GameServerState::Starting => ("a node with room", vec!["Add nodes, or widen the port range"]),
+            GameServerState::Scheduled if server.annotations().contains_key(keys::READY_WHEN_BOUND) => {
+                ("the game to bind its port", vec!["The game must listen on the port in the variable PORT", &read_logs])
+            }
+            GameServerState::Scheduled => ("the game to call the SDK's Ready", vec![WITHOUT_SDK, &read_logs]),
+            _ => ("Regatta to start it", vec![CHECK_INSTALLATION]),
+        };
+        let warning = self.warning.as_ref().map(|warning| format!(". {warning}")).unwrap_or_default();
+        let what = format!("{count} not Ready yet. {name} has waited {age} for {waits_for}{warning}");
+        Some(problem(what, advice).only_if(self.count(GameServerState::Ready) == 0))
+    }
+
+    fn shortage(&self) -> Option<Finding> {
+        let in_use = self.servers.iter().filter(|server| server.state().is_in_use() && !server.is_leaving()).count();
+        if self.count(GameServerState::Ready) > 0 {
+            return None;
+        }
+        if in_use < self.wanted() {
+            let is_explained = self.degradation().is_some() || !self.slow_servers().is_empty();
+            let advice = format!("Wait for them: `regatta allocate {} --wait`", self.name());
+            return (!is_explained)
+                .then(|| problem("No server is Ready, but some are starting", [advice]).only_if(false));
+        }
+        let what = match in_use {
+            0 => "The Fleet wants no servers, so none can be allocated".into(),
+            _ => format!("No server can be allocated, since all are in use: {in_use} of {}", self.wanted()),
+        };
+        let Some(autoscaler) = self.autoscalers.first() else {
+            let scale = format!("Keep more: `regatta scale {} --replicas {}`", self.name(), in_use + 2);
+            return Some(problem(what, [&scale, "Or let a FleetAutoscaler keep a buffer of Ready servers"]));
+        };
+        let is_limited = in_use > 0 && autoscaler.status.as_ref().is_some_and(|status| status.scaling_limited);
+        let advice = match is_limited {
+            true => format!("Raise the maximum of the autoscaler {:?}", autoscaler.name_any()),
+            false => format!(
+                "The autoscaler {:?} decides that. With a buffer of 0, allocate with --wait",
+                autoscaler.name_any()
+            ),
+        };
+        Some(problem(what, [advice]).only_if(is_limited))
+    }
+
+    fn refusal(&self) -> Option<Finding> {
+        match &self.trial {
+            Err(error) => Some(problem(format!("Allocation fails: {error}"), [CHECK_INSTALLATION])),
+            Ok(false) if self.count(GameServerState::Ready) > 0 => Some(problem(
+                "Servers are Ready, but a request would get none",
+                [
+                    "They may just have been taken. If it lasts, check their nodes and Pods: `regatta get servers -o wide`",
+                ],
+            )),
+            Ok(_) => None,
+        }
+    }
+
+    fn pause(&self) -> Option<Finding> {
+        self.fleet.annotations().get(keys::PAUSED).filter(|value| *value == "true")?;
+        let advice = format!("Go on: `regatta rollout resume {}`", self.name());
+        Some(problem("The rollout is paused, so a new build waits", [advice]).only_if(false))
+    }
+
+    fn autoscaling(&self) -> Vec<Finding> {
+        let rivalry = (self.autoscalers.len() > 1).then(|| {
+            let names: Vec<_> = self.autoscalers.iter().map(ResourceExt::name_any).collect();
+            problem(
+                format!("The autoscalers {names:?} all claim this Fleet"),
+                ["Keep one. A Chain policy can combine them"],
+            )
+        });
+        rivalry.into_iter().chain(self.autoscalers.iter().filter_map(failed_autoscaler)).collect()
+    }
+
+    fn name(&self) -> String {
+        self.fleet.name_any()
+    }
+
+    fn wanted(&self) -> usize {
+        self.fleet.spec.replicas.unwrap_or(0).unsigned_abs() as usize
+    }
+
+    fn count(&self, state: GameServerState) -> usize {
+        self.servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count()
+    }
+
+    fn is_old(&self, object: &ObjectMeta) -> bool {
+        object.creation_timestamp.as_ref().is_some_and(|created| self.now.duration_since(created.0) >= SLOW)
+    }
+}
+
+fn failed_autoscaler(autoscaler: &FleetAutoscaler) -> Option<Finding> {
+    let standing = Some(summary::of_autoscaler(autoscaler)).filter(|standing| standing.tone == Tone::Bad)?;
+    let what = format!("The autoscaler {:?} cannot scale. {}", autoscaler.name_any(), standing.message);
+    Some(problem(what, ["Fix its policy, or the service that it calls. The Fleet keeps its size meanwhile"]))
+}
+
+/// Autoscalers whose Fleet is missing, and failed servers that nothing replaces.
+pub(super) fn outside_fleets(
+    fleets: &[Fleet],
+    autoscalers: &[FleetAutoscaler],
+    servers: &[GameServer],
+) -> Vec<Finding> {
+    let names: Vec<_> = fleets.iter().map(ResourceExt::name_any).collect();
+    let idle = autoscalers.iter().filter(|autoscaler| !names.contains(&autoscaler.spec.fleet_name)).map(|autoscaler| {
+        let fleet = &autoscaler.spec.fleet_name;
+        let what =
+            format!("The autoscaler {:?} names the Fleet {fleet:?}, which does not exist", autoscaler.name_any());
+        problem(what, [format!("Correct its fleetName: {}", suggestion(fleet, &names))])
+    });
+    let failed = servers.iter().filter_map(|server| {
+        let standing = Some(summary::of_server(server)).filter(|standing| standing.tone == Tone::Bad)?;
+        let name = server.name_any();
+        let advice = format!("Read `regatta logs {name}`, and then `regatta delete server {name}`");
+        Some(problem(format!("The server {name:?} is {}. {}", standing.word, standing.message), [advice]))
+    });
+    idle.chain(failed).collect()
+}

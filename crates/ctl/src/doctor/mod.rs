@@ -1,0 +1,101 @@
+//! `regatta doctor`: gathers the facts, and prints what `findings` makes of them.
+
+mod findings;
+#[cfg(test)]
+mod tests;
+
+use clap::Args;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, keys};
+use regatta_input::Printable;
+
+use self::findings::{Facts, Finding, Weight};
+use crate::{
+    No, Target, allocate,
+    kinds::{self, AUTOSCALER, FLEET, SERVER, SET},
+    output::{Tone, counted, emit, note, say},
+    session::{Refusal, Session},
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// The Fleet: NAME, or fleet/NAME [default: everything in the namespace]
+    #[arg(value_name = "FLEET", num_args = 0..=2)]
+    words: Vec<String>,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Options {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let session = self.target.connect().await?;
+        note(format_args!("Examining {}, namespace {:?}.", session.title, session.namespace));
+        let fleets = match self.words.is_empty() {
+            true => session.all(&FLEET, &[]).await?,
+            false => vec![session.fleet(kinds::fleet_name(&self.words)?).await?],
+        };
+        let autoscalers: Vec<FleetAutoscaler> = session.all(&AUTOSCALER, &[]).await?;
+        let mut problems = 0;
+        for fleet in &fleets {
+            let facts = gather(&session, fleet, &autoscalers).await?;
+            problems += print(&facts.headline(), &facts.findings());
+        }
+        if self.words.is_empty() {
+            let in_no_fleet = format!("!{}", keys::GAME_SERVER_SET);
+            let servers: Vec<GameServer> = session.all(&SERVER, &[("labelSelector", &in_no_fleet)]).await?;
+            let strays = findings::outside_fleets(&fleets, &autoscalers, &servers);
+            if !strays.is_empty() {
+                problems += print("Outside the Fleets", &strays);
+            } else if fleets.is_empty() {
+                say("There is no Fleet here. `regatta run` or `regatta apply` makes one.");
+            }
+        }
+        if problems > 0 { Err(No(format!("found {}", counted(problems, "problem"))).into()) } else { Ok(()) }
+    }
+}
+
+async fn gather(session: &Session, fleet: &Fleet, autoscalers: &[FleetAutoscaler]) -> anyhow::Result<Facts> {
+    let name = fleet.name_any();
+    let mut facts = Facts {
+        fleet: fleet.clone(),
+        sets: session.of_fleet(&SET, &name).await?,
+        servers: session.of_fleet(&SERVER, &name).await?,
+        autoscalers: autoscalers.iter().filter(|autoscaler| autoscaler.spec.fleet_name == name).cloned().collect(),
+        warning: None,
+        trial: Ok(true),
+        now: Timestamp::now(),
+    };
+    if let Some(server) = facts.slow_servers().first() {
+        let events = session.events(&server.name_any()).await.unwrap_or_default();
+        let mut warnings = events.into_iter().filter(|event| event.type_.as_deref() == Some("Warning"));
+        facts.warning =
+            warnings.rfind(|event| event.reason.as_deref() != Some("FieldsIgnored")).and_then(|event| event.message);
+    }
+    let trial = allocate::Request { is_dry_run: true, ..Default::default() }.send(session, &name).await;
+    facts.trial = match trial {
+        Ok(reply) => Ok(allocate::granted(&reply, &name).is_ok()),
+        // Whoever may only read learns nothing from being refused.
+        Err(error) if Refusal::code(&error) == Some(403) => Ok(true),
+        Err(error) => Err(format!("{error:#}")),
+    };
+    Ok(facts)
+}
+
+/// Returns the number of problems.
+fn print(headline: &str, findings: &[Finding]) -> i64 {
+    say(headline);
+    if findings.is_empty() {
+        emit(format!("  {}\n", Tone::Good.paint("Nothing is wrong.")));
+    }
+    for Finding { weight, what, advice } in findings {
+        let label = match weight {
+            Weight::Problem => Tone::Bad.paint("Problem:"),
+            Weight::Note => Tone::Busy.paint("Note:"),
+        };
+        emit(format!("  {label} {}\n", Printable(what)));
+        advice.iter().for_each(|step| say(format_args!("    - {step}")));
+    }
+    findings.iter().filter(|finding| finding.weight == Weight::Problem).count() as i64
+}

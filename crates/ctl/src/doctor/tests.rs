@@ -1,0 +1,94 @@
+use regatta_api::keys;
+use serde_json::{Value, json};
+
+use super::{findings::outside_fleets, *};
+use crate::fixtures::{CREATED, fleet, holds, merged, set, template};
+
+fn server(state: &str, annotations: Value) -> GameServer {
+    let metadata = json!({"name": "one", "creationTimestamp": CREATED, "annotations": annotations});
+    merged(json!({"metadata": metadata, "spec": template("new")["spec"], "status": {"state": state}}), json!({}))
+}
+
+fn autoscaler(fleet: &str, status: Value) -> FleetAutoscaler {
+    let spec = json!({"fleetName": fleet, "policy": {"type": "Buffer"}});
+    merged(json!({"metadata": {"name": "buffer"}, "spec": spec, "status": status}), json!({}))
+}
+
+/// A minute after the Fleet got servers in these states.
+fn facts(states: [&str; 3]) -> Facts {
+    Facts {
+        fleet: fleet("Complete", json!({})),
+        sets: Vec::new(),
+        servers: states.map(|state| server(state, json!({}))).into(),
+        autoscalers: Vec::new(),
+        warning: None,
+        trial: Ok(states.contains(&"Ready")),
+        now: "2030-01-01T00:01:00Z".parse().unwrap(),
+    }
+}
+
+#[track_caller]
+fn assert_only(findings: Vec<Finding>, weight: Weight, parts: &[&str]) {
+    let [finding] = findings.as_slice() else { panic!("{findings:#?}") };
+    let text = format!("{} {}", finding.what, finding.advice.join(" "));
+    assert_eq!(finding.weight, weight, "{text}");
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in {text:?}"));
+}
+
+#[test]
+fn a_sound_fleet_has_no_findings() {
+    assert_eq!(facts(["Ready", "Allocated", "Reserved"]).findings(), []);
+}
+
+#[test]
+fn a_crashing_build_is_named_with_its_cause_and_an_undo_only_if_one_worked() {
+    let crashing = json!({"conditions": [holds("Degraded", "CrashLoop", "exited with code 3")]});
+    let mut facts = facts(["Ready"; 3]);
+    (facts.fleet, facts.sets) = (fleet("", json!({"status": crashing})), vec![set("new", crashing.clone())]);
+    assert!(!facts.findings()[0].advice.concat().contains("undo"));
+
+    facts.sets.push(set("old", json!({"conditions": [holds("Proven", "Proven", "")]})));
+    assert_only(facts.findings(), Weight::Problem, &["build new fails", "code 3", "regatta rollout undo arena"]);
+}
+
+#[test]
+fn a_game_that_never_turns_ready_is_told_what_it_lacks() {
+    let mut facts = facts(["Scheduled"; 3]);
+    assert_only(facts.findings(), Weight::Problem, &["3 servers", "60s", "SDK's Ready", "--no-sdk"]);
+
+    facts.servers = vec![server("Scheduled", json!({keys::READY_WHEN_BOUND: "true"}))];
+    assert_only(facts.findings(), Weight::Problem, &["bind its port", "PORT"]);
+
+    facts.now = CREATED.parse().unwrap();
+    assert_only(facts.findings(), Weight::Note, &["starting", "--wait"]);
+}
+
+#[test]
+fn a_full_fleet_is_told_to_grow_by_whatever_sizes_it() {
+    let mut facts = facts(["Allocated"; 3]);
+    assert_only(facts.findings(), Weight::Problem, &["all are in use", "regatta scale arena --replicas 5"]);
+
+    facts.autoscalers = vec![autoscaler("arena", json!({"scalingLimited": true}))];
+    assert_only(facts.findings(), Weight::Problem, &["Raise the maximum"]);
+}
+
+#[test]
+fn ready_servers_that_cannot_be_had_are_a_problem() {
+    for (trial, part) in [(Err("no endpoints".into()), "no endpoints"), (Ok(false), "would get none")] {
+        assert_only(Facts { trial, ..facts(["Ready"; 3]) }.findings(), Weight::Problem, &[part]);
+    }
+}
+
+#[test]
+fn a_fleet_that_no_controller_has_seen_points_to_the_installation() {
+    let facts = Facts { fleet: fleet("", json!({"status": null})), ..facts(["Ready"; 3]) };
+    assert_only(facts.findings(), Weight::Problem, &["has not acted", "Check that Regatta runs"]);
+}
+
+#[test]
+fn strays_are_found() {
+    let fleets = [fleet("Complete", json!({}))];
+    assert_only(outside_fleets(&fleets, &[autoscaler("arnea", json!({}))], &[]), Weight::Problem, &[r#"mean "arena""#]);
+    let servers = [server("Unhealthy", json!({keys::CAUSE: "code 9"})), server("Ready", json!({}))];
+    assert_only(outside_fleets(&fleets, &[], &servers), Weight::Problem, &["Unhealthy", "code 9"]);
+}

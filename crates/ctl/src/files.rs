@@ -1,0 +1,163 @@
+//! The manifests that `-f` names, and where their objects belong.
+
+use std::{
+    collections::HashMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use regatta_input::manifest::{self, Document};
+use serde_json::Value;
+
+use crate::{
+    kinds::{self, Kind},
+    session::{Refusal, Session},
+};
+
+/// The files themselves, and the manifests in any folders among them.
+pub(crate) fn expand(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut found: Vec<_> = entries.with_context(|| format!("cannot read {}", path.display()))?;
+        found.retain(|file| {
+            file.extension()
+                .is_some_and(|end| ["yaml", "yml", "json"].map(Into::into).contains(&end.to_ascii_lowercase()))
+        });
+        ensure!(!found.is_empty(), "the folder {} has no .yaml, .yml or .json file", path.display());
+        found.sort();
+        files.extend(found);
+    }
+    Ok(files)
+}
+
+pub(crate) fn read(file: &Path) -> Result<Vec<Document>, regatta_input::Error> {
+    if file == Path::new("-") { manifest::read(io::stdin(), Path::new("stdin")) } else { manifest::read_file(file) }
+}
+
+/// All are read before any is used, so that a slip in the last file changes nothing.
+pub(crate) fn read_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
+    let mut documents = Vec::new();
+    for file in expand(paths)? {
+        documents.extend(read(&file)?);
+    }
+    ensure!(!documents.is_empty(), "the manifests hold no objects");
+    Ok(documents)
+}
+
+/// Where the API keeps a document's object.
+pub(crate) struct Place {
+    pub(crate) kind: Kind,
+    pub(crate) namespace: Option<String>,
+}
+
+/// Learns from the API which kinds it serves.
+pub(crate) struct Places<'a> {
+    session: &'a Session,
+    /// What `--namespace` gave. A manifest must not contradict it.
+    required: Option<&'a str>,
+    by_version: HashMap<String, Value>,
+}
+
+impl<'a> Places<'a> {
+    pub(crate) fn new(session: &'a Session, required: Option<&'a str>) -> Self {
+        Self { session, required, by_version: HashMap::new() }
+    }
+
+    pub(crate) async fn of(&mut self, document: &Document) -> anyhow::Result<Place> {
+        Ok(self.find(document).await?.ok_or_else(|| unserved(document, &self.session.title))?)
+    }
+
+    /// `None` if the API has no such kind.
+    pub(crate) async fn find(&mut self, document: &Document) -> anyhow::Result<Option<Place>> {
+        let text = |field| {
+            let text = document.value()[field].as_str().filter(|text| !text.is_empty());
+            text.ok_or_else(|| document.refuse_field(field, format!("the object needs a `{field}`")))
+        };
+        let (api_version, name) = (text("apiVersion")?, text("kind")?);
+        // A miss is asked again, since an earlier document may have defined the kind.
+        if self.served(api_version, name).is_none() {
+            let path = kinds::group_path(api_version).map_err(|error| document.refuse_field("apiVersion", error))?;
+            self.by_version.insert(api_version.into(), self.session.find(&path).await?.unwrap_or_default());
+        }
+        let Some(resource) = self.served(api_version, name) else { return Ok(None) };
+
+        let written = document.value()["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
+        if let Some((written, required)) = written.zip(self.required).filter(|(written, required)| written != required)
+        {
+            let cause = format!("the namespace is {written:?}, but --namespace says {required:?}; drop one of them");
+            return Err(document.refuse_field("metadata.namespace", cause).into());
+        }
+        let plural = resource["name"].as_str().unwrap_or_default().to_owned();
+        Ok(Some(Place {
+            kind: Kind {
+                name: name.to_owned().into(),
+                api_version: api_version.to_owned().into(),
+                plural: plural.into(),
+            },
+            namespace: (resource["namespaced"] == true).then(|| written.unwrap_or(&self.session.namespace).into()),
+        }))
+    }
+
+    fn served(&self, api_version: &str, kind: &str) -> Option<&Value> {
+        let is_whole = |resource: &Value| resource["name"].as_str().is_some_and(|name| !name.contains('/'));
+        let resources = self.by_version.get(api_version)?["resources"].as_array()?;
+        resources.iter().find(|resource| resource["kind"] == kind && is_whole(resource))
+    }
+}
+
+pub(crate) fn unserved(document: &Document, by: &str) -> regatta_input::Error {
+    let (kind, api_version) = (&document.value()["kind"], &document.value()["apiVersion"]);
+    document.refuse_field("kind", format!("{by} has no kind {kind} in {api_version}; check both"))
+}
+
+/// One line for each fault that the API found in a document, with its place in the file.
+pub(crate) fn faults(document: &Document, error: &anyhow::Error) -> Vec<String> {
+    if error.is::<regatta_input::Error>() {
+        return vec![error.to_string()];
+    }
+    let status = error.downcast_ref::<Refusal>().map(|refusal| &refusal.0);
+    let causes = status.iter().flat_map(|status| &status.details).flat_map(|details| &details.causes);
+    let causes = causes.filter(|cause| !cause.field.is_empty());
+    let mut faults: Vec<_> = causes
+        .map(|cause| document.refuse_field(&cause.field, format!("{}: {}", cause.field, cause.message)))
+        .collect();
+    if faults.is_empty() {
+        let message = error.to_string();
+        faults.extend(
+            unknown_fields(&message).map(|field| document.refuse_field(field, format!("unknown field {field:?}"))),
+        );
+    }
+    if faults.is_empty() {
+        faults.push(document.refuse(format_args!("{error:#}")));
+    }
+    faults.iter().map(ToString::to_string).collect()
+}
+
+/// A strict write words them in one way, and an apply in another.
+fn unknown_fields(message: &str) -> impl Iterator<Item = &str> {
+    let quoted = message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
+    let undeclared = message.split_inclusive(": field not declared in schema");
+    let undeclared = undeclared.filter_map(|part| part.strip_suffix(": field not declared in schema"));
+    quoted.chain(undeclared.filter_map(|part| part.rsplit([' ', '\n']).next()?.strip_prefix('.')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unknown_fields_are_found_in_either_wording() {
+        let strict = r#"strict decoding error: unknown field "spec.a", unknown field "spec.b[0].c""#;
+        let applied = "failed to create typed patch object (x): errors:\n  .spec.a: field not declared in schema\n  \
+            .spec.b[0].c: field not declared in schema";
+        for message in [strict, applied] {
+            assert_eq!(Vec::from_iter(unknown_fields(message)), ["spec.a", "spec.b[0].c"]);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The commands and the dashboard with which people operate Regatta, on one machine or on a cluster.
+//!
+//! All of them are clients of the Kubernetes API. A [`Target`] picks one, and a `Session` talks to it. What a command
+//! concludes is a pure function of the objects that it read: see `summary`, `progress` and `doctor::findings`.
+
+mod allocate;
+mod apply;
+mod dashboard;
+mod delete;
+mod doctor;
+mod files;
+#[cfg(test)]
+mod fixtures;
+mod get;
+mod kinds;
+mod logs;
+mod output;
+mod progress;
+mod rollout;
+mod run;
+mod scale;
+mod session;
+mod summary;
+mod table;
+mod target;
+mod validate;
+
+use std::{fmt, time::Duration};
+
+use clap::Subcommand;
+
+pub use self::{
+    kinds::suggestion,
+    run::Run,
+    target::{Target, default_data_dir},
+    validate::Validate,
+};
+
+/// The commands that need nothing but a kubeconfig.
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show Fleets, servers, sets or autoscalers
+    Get(get::Options),
+    /// Create or update the objects in manifests
+    Apply(apply::Options),
+    /// Delete objects, by name or by manifest. Deleting a Fleet ends its matches
+    Delete(delete::Options),
+    /// Set how many servers a Fleet keeps
+    Scale(scale::Options),
+    /// Take a server from a Fleet, and print its address and port
+    Allocate(allocate::Options),
+    /// Follow, pause, resume or undo a Fleet's change of build
+    Rollout(rollout::Options),
+    /// Print the output of a server's game, or of a Fleet's newest ones
+    Logs(logs::Options),
+    /// Say why servers are not Ready or cannot be allocated, and what to do
+    Doctor(doctor::Options),
+    /// Serve a live page of the Fleets and their servers, and print its address
+    Dashboard(dashboard::Options),
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Get(options) => options.run().await,
+            Self::Apply(options) => options.run().await,
+            Self::Delete(options) => options.run().await,
+            Self::Scale(options) => options.run().await,
+            Self::Allocate(options) => options.run().await,
+            Self::Rollout(options) => options.run().await,
+            Self::Logs(options) => options.run().await,
+            Self::Doctor(options) => options.run().await,
+            Self::Dashboard(options) => options.run().await,
+        }
+    }
+}
+
+/// The command worked, and its answer is no: there is no server, a rollout failed, a manifest is invalid.
+#[derive(Debug)]
+pub struct No(String);
+
+impl fmt::Display for No {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for No {}
+
+/// Reads a flag's duration as kubectl does.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
+    parsed.map(Duration::from).ok_or("expected a duration, such as 90s or 15m")
+}

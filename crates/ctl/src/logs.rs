@@ -1,0 +1,126 @@
+//! `regatta logs`.
+
+use std::{
+    cmp::Reverse,
+    io::{self, IsTerminal},
+    pin::pin,
+};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, future::join_all};
+use kube::ResourceExt;
+use regatta_api::GameServer;
+
+use crate::{
+    Target,
+    kinds::{self, FLEET, POD, SERVER},
+    output::{emit, note, say, warn},
+    session::{Query, Refusal, Session, decode, with_query},
+};
+
+const MOST_SERVERS: usize = 10;
+/// A longer line comes in pieces.
+const LONGEST_LINE: u64 = 1 << 20;
+
+#[derive(Args)]
+pub struct Options {
+    /// A server or a Fleet: NAME, server/NAME or fleet/NAME
+    #[arg(value_name = "NAME", required = true, num_args = 1..=2)]
+    words: Vec<String>,
+
+    /// Go on printing until the games end
+    #[arg(short, long)]
+    follow: bool,
+
+    /// Start this many lines before the end
+    #[arg(long, value_name = "N")]
+    tail: Option<u32>,
+
+    /// Another container than the game's, such as agones-gameserver-sidecar
+    #[arg(short, long, value_name = "NAME")]
+    container: Option<String>,
+
+    /// Put the time before each line
+    #[arg(long)]
+    timestamps: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Options {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let session = self.target.connect().await?;
+        let (kind, name) = match self.words.as_slice() {
+            [name] if !name.contains('/') => (None, name.as_str()),
+            words => match kinds::objects(words)? {
+                (kind, names) if [FLEET, SERVER].contains(&kind) && names.len() == 1 => (Some(kind), names[0]),
+                _ => anyhow::bail!("expected one server or one Fleet, but got {:?}", words.join(" ")),
+            },
+        };
+        let is_fleet = match kind {
+            Some(kind) => kind == FLEET,
+            None => {
+                let exists = async |kind| anyhow::Ok(session.find(&session.path(&kind, name)?).await?.is_some());
+                !exists(SERVER).await? && exists(FLEET).await?
+            }
+        };
+        if is_fleet {
+            return self.print_fleet(&session, name).await;
+        }
+        self.print(&session, &decode(session.get(&SERVER, name).await?)?, "").await
+    }
+
+    async fn print_fleet(&self, session: &Session, name: &str) -> anyhow::Result<()> {
+        session.fleet(name).await?;
+        let mut servers: Vec<GameServer> = session.of_fleet(&SERVER, name).await?;
+        servers.retain(|server| server.node_name().is_some());
+        ensure!(!servers.is_empty(), "Fleet {name:?} has no server that runs; `regatta doctor {name}` says why");
+        if servers.len() > MOST_SERVERS {
+            note(format_args!("Showing the newest {MOST_SERVERS} of {} servers.", servers.len()));
+        }
+        servers.sort_by_key(|server| Reverse(server.metadata.creation_timestamp.clone()));
+        servers.truncate(MOST_SERVERS);
+        let print = async |server: &GameServer| self.print(session, server, &format!("[{}] ", server.name_any())).await;
+        let failures: Vec<_> = join_all(servers.iter().map(print)).await.into_iter().filter_map(Result::err).collect();
+        failures.iter().for_each(|error| warn(format_args!("{error:#}")));
+        ensure!(failures.len() < servers.len(), "no server of Fleet {name:?} has a log");
+        Ok(())
+    }
+
+    async fn print(&self, session: &Session, server: &GameServer, prefix: &str) -> anyhow::Result<()> {
+        let (follow, timestamps) = (self.follow.to_string(), self.timestamps.to_string());
+        let tail = self.tail.map(|lines| lines.to_string()).unwrap_or_default();
+        let query = [("follow", follow.as_str()), ("timestamps", &timestamps), ("tailLines", &tail)];
+        let mut log = pin!(open(session, server, self.container.as_deref(), &query).await?);
+        let is_terminal = io::stdout().is_terminal();
+        loop {
+            let mut line = prefix.as_bytes().to_vec();
+            if log.as_mut().take(LONGEST_LINE).read_until(b'\n', &mut line).await.context("the log broke off")? == 0 {
+                return Ok(());
+            }
+            // Players' words end up in logs, and must not steer a terminal.
+            match is_terminal || !prefix.is_empty() {
+                true => say(String::from_utf8_lossy(&line).trim_end().replace('\t', "    ")),
+                false => emit(line),
+            }
+        }
+    }
+}
+
+/// The log of the game's container, unless another is named.
+pub(crate) async fn open(
+    session: &Session,
+    server: &GameServer,
+    container: Option<&str>,
+    query: Query<'_>,
+) -> anyhow::Result<impl AsyncBufRead + use<>> {
+    let (name, container) = (server.name_any(), container.or(server.spec.container.as_deref()).unwrap_or_default());
+    let uri = with_query(&(session.path(&POD, &name)? + "/log"), &[query, &[("container", container)]].concat());
+    let log = session.client.request_stream(http::Request::get(uri).body(Vec::new())?).await;
+    log.map_err(|error| match session.explain(error) {
+        error if Refusal::code(&error) == Some(404) => anyhow::anyhow!("{name} has no Pod, and so no log"),
+        error => error.context(format!("cannot read the log of {name}")),
+    })
+}

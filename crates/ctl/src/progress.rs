@@ -1,0 +1,103 @@
+//! How far a rollout has come.
+
+use kube::ResourceExt;
+use regatta_api::{Fleet, GameServerSet, keys, set::GameServerSetStatus};
+
+use crate::{output::counted, summary};
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Progress {
+    pub(crate) stage: Stage,
+    /// Servers of the current template that are Ready or in use.
+    pub(crate) done: i32,
+    /// How many of those there will be. Matches on earlier templates hold the other places.
+    pub(crate) wanted: i32,
+    pub(crate) old_matches: i32,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Stage {
+    /// The status does not answer the latest change yet.
+    Unseen,
+    Moving,
+    Paused,
+    Failed(String),
+    Complete,
+}
+
+impl Progress {
+    pub(crate) fn of(fleet: &Fleet, sets: &[GameServerSet]) -> Self {
+        let (current, old): (Vec<_>, Vec<_>) = sets.iter().partition(|set| summary::is_current(set, fleet));
+        let [current, old] = [current, old].map(|sets| sets.into_iter().filter_map(|set| set.status.as_ref()));
+        let in_use = |status: &GameServerSetStatus| status.allocated_replicas + status.reserved_replicas;
+        let old_matches: i32 = old.map(in_use).sum();
+        Self {
+            stage: stage(fleet, current.clone()),
+            done: current.map(|status| status.ready_replicas + in_use(status)).sum(),
+            wanted: (fleet.spec.replicas.unwrap_or(0) - old_matches).max(0),
+            old_matches,
+        }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        let Self { done, wanted, old_matches, .. } = *self;
+        let rest = match old_matches {
+            0 => String::new(),
+            count => format!(", and {} of earlier builds will play on", counted(count, "server")),
+        };
+        match self.stage {
+            Stage::Unseen => "waiting for Regatta to act on the change".into(),
+            _ => format!("{done} of {} of this build Ready or in use{rest}", counted(wanted.max(done), "server")),
+        }
+    }
+}
+
+fn stage<'a>(fleet: &Fleet, mut current: impl Iterator<Item = &'a GameServerSetStatus>) -> Stage {
+    let status = fleet.status.as_ref().filter(|status| status.observed_generation >= fleet.metadata.generation);
+    let Some(status) = status.filter(|_| !fleet.annotations().contains_key(keys::UNDO)) else { return Stage::Unseen };
+    // The Fleet is degraded by the build that is being left, too, and that is no failure of this rollout.
+    let of_fleet = summary::degradation(&status.conditions);
+    let refusal = of_fleet.filter(|cause| ["FailedCreate", "QuotaExceeded"].contains(&cause.reason.as_str()));
+    let of_build = current.find_map(|status| summary::degradation(&status.conditions));
+    if let Some(cause) = of_fleet.and(of_build).or(refusal) {
+        return Stage::Failed(cause.message.clone());
+    }
+    // An annotation changes no generation, so it says more than the condition.
+    let is_paused = fleet.annotations().get(keys::PAUSED).is_some_and(|value| value == "true");
+    match summary::condition(&status.conditions, "Progressing").map(|stage| stage.reason.as_str()) {
+        Some("Complete") => Stage::Complete,
+        _ if is_paused => Stage::Paused,
+        _ => Stage::Moving,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{fleet, holds, set};
+
+    #[test]
+    fn matches_on_earlier_builds_are_not_waited_for() {
+        let sets =
+            [set("old", json!({"allocatedReplicas": 1, "readyReplicas": 1})), set("new", json!({"readyReplicas": 1}))];
+        let progress = Progress::of(&fleet("RollingOut", json!({})), &sets);
+        assert_eq!(progress, Progress { stage: Stage::Moving, done: 1, wanted: 2, old_matches: 1 });
+    }
+
+    #[test]
+    fn a_status_that_predates_a_change_or_an_undo_is_not_believed() {
+        for metadata in [json!({"generation": 3}), json!({"annotations": {keys::UNDO: "previous"}})] {
+            assert_eq!(Progress::of(&fleet("Complete", json!({"metadata": metadata})), &[]).stage, Stage::Unseen);
+        }
+    }
+
+    #[test]
+    fn only_the_current_build_can_fail_the_rollout() {
+        let crashing = json!({"conditions": [holds("Degraded", "CrashLoop", "code 3")]});
+        let fleet = fleet("", json!({"status": crashing}));
+        let stages = ["new", "old"].map(|image| Progress::of(&fleet, &[set(image, crashing.clone())]).stage);
+        assert_eq!(stages, [Stage::Failed("code 3".into()), Stage::Moving]);
+    }
+}

@@ -1,0 +1,53 @@
+//! Follows a rollout to its end.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use regatta_api::GameServerSet;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    No,
+    kinds::{FLEET, SET},
+    output::{note, say},
+    progress::{Progress, Stage},
+    session::Session,
+};
+
+const POLL: Duration = Duration::from_millis(250);
+
+pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration>) -> anyhow::Result<()> {
+    let bar = ProgressBar::new(1).with_finish(ProgressFinish::AndClear);
+    bar.set_style(ProgressStyle::with_template("[{bar:30}] {wide_msg}")?.progress_chars("=> "));
+    let (start, mut last_line) = (Instant::now(), String::new());
+    loop {
+        let fleet = session.fleet(name).await?;
+        let progress = Progress::of(&fleet, &session.of_fleet::<GameServerSet>(&SET, name).await?);
+        let line = progress.describe();
+        let failure = match &progress.stage {
+            Stage::Complete => {
+                drop(bar);
+                say(format_args!("{} rolled out: {line}", FLEET.tag(name)));
+                return Ok(());
+            }
+            Stage::Failed(cause) => Some(format!("is degraded: {cause}; `regatta doctor {name}` says what to do")),
+            Stage::Paused => Some(format!("is paused, with {line}; `regatta rollout resume {name}` goes on")),
+            _ if limit.is_some_and(|limit| !limit.is_zero() && start.elapsed() >= limit) => {
+                Some(format!("is not done in time: {line}; `regatta doctor {name}` says why"))
+            }
+            Stage::Unseen | Stage::Moving => None,
+        };
+        if let Some(failure) = failure {
+            return Err(No(format!("the rollout of Fleet {name:?} {failure}")).into());
+        }
+        // A log gets a line for each step instead of a bar.
+        if bar.is_hidden() && line != last_line {
+            note(format_args!("{}: {line}", FLEET.tag(name)));
+        }
+        bar.set_length(progress.wanted.max(1).unsigned_abs().into());
+        bar.set_position(progress.done.unsigned_abs().into());
+        bar.set_message(line.clone());
+        last_line = line;
+        sleep(POLL).await;
+    }
+}

@@ -1,0 +1,110 @@
+//! The Fleet that stands for a command line.
+
+use regatta_api::keys;
+use serde_json::{Value, json};
+
+use crate::kinds::FLEET;
+
+/// A container needs an image, even if it runs a file of this machine.
+pub(crate) const LOCAL_IMAGE: &str = "local";
+const BUILD_VARIABLE: &str = "REGATTA_BUILD";
+const LONGEST_NAME: usize = 40;
+
+pub(super) struct Game {
+    pub(super) name: String,
+    pub(super) namespace: Option<String>,
+    pub(super) replicas: i64,
+    pub(super) source: Source,
+    pub(super) env: Vec<(String, String)>,
+    pub(super) port: u16,
+    pub(super) protocol: &'static str,
+    pub(super) has_sdk: bool,
+}
+
+pub(super) enum Source {
+    Local { command: Vec<String>, checksum: String, folder: String },
+    Image { image: String, command: Vec<String> },
+}
+
+impl Game {
+    pub(super) fn fleet(&self) -> Value {
+        let (mut container, own_variable) = match &self.source {
+            Source::Local { command, checksum, folder } => (
+                json!({"image": LOCAL_IMAGE, "command": command, "workingDir": folder}),
+                (BUILD_VARIABLE, checksum.clone()),
+            ),
+            Source::Image { image, command } if command.is_empty() => (json!({"image": image}), self.port_variable()),
+            Source::Image { image, command } => (json!({"image": image, "command": command}), self.port_variable()),
+        };
+        let given = self.env.iter().map(|(name, value)| (name.as_str(), value.clone()));
+        let variables = [own_variable].into_iter().chain(given);
+        container["name"] = "game".into();
+        container["env"] = variables.map(|(name, value)| json!({"name": name, "value": value})).collect();
+
+        let port = json!({"name": "default", "containerPort": self.port, "protocol": self.protocol});
+        let mut template = json!({"spec": {"ports": [port], "template": {"spec": {"containers": [container]}}}});
+        if !self.has_sdk {
+            template["metadata"] = json!({"annotations": {keys::READY_WHEN_BOUND: "true"}});
+        }
+        let mut metadata = json!({"name": self.name});
+        if let Some(namespace) = &self.namespace {
+            metadata["namespace"] = namespace.as_str().into();
+        }
+        let spec = json!({"replicas": self.replicas, "template": template});
+        json!({"apiVersion": FLEET.api_version, "kind": FLEET.name, "metadata": metadata, "spec": spec})
+    }
+
+    /// On one machine, Regatta sets it to the public port instead.
+    fn port_variable(&self) -> (&'static str, String) {
+        ("PORT", self.port.to_string())
+    }
+}
+
+/// A valid name that resembles `stem`.
+pub(super) fn fleet_name(stem: &str) -> String {
+    let words = stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut name = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    name.truncate(LONGEST_NAME);
+    Some(name.trim_end_matches('-')).filter(|name| !name.is_empty()).unwrap_or("game").into()
+}
+
+/// Whether two Fleets run the same files, which have changed in between.
+pub(super) fn is_rebuilt_in_place(before: &Value, after: &Value) -> bool {
+    let [before, after] =
+        [before, after].map(|fleet| &fleet["spec"]["template"]["spec"]["template"]["spec"]["containers"][0]);
+    let [old_build, new_build] = [before, after].map(|game| &game["env"][0]);
+    let is_same_place = ["command", "workingDir"].iter().all(|field| before[field] == after[field]);
+    is_same_place && old_build["name"] == BUILD_VARIABLE && old_build != new_build
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_api::Fleet;
+
+    use super::*;
+
+    fn local(program: &str, checksum: &str) -> Value {
+        let source = Source::Local { command: vec![program.into()], checksum: checksum.into(), folder: "/".into() };
+        let (name, env) = ("arena".into(), vec![("MAP".into(), "reef".into())]);
+        Game { name, namespace: None, replicas: 2, source, env, port: 7654, protocol: "UDP", has_sdk: false }.fleet()
+    }
+
+    #[test]
+    fn the_manifest_is_a_valid_fleet() {
+        let mut fleet: Fleet = serde_json::from_value(local("/game", "1")).unwrap();
+        fleet.apply_defaults();
+        assert_eq!(fleet.validate(), []);
+    }
+
+    #[test]
+    fn any_file_gives_a_valid_name() {
+        let long = format!("{}-b", "a".repeat(39));
+        assert_eq!(["My_Game 2", "港", &long].map(fleet_name), ["my-game-2", "game", &long[..39]]);
+    }
+
+    #[test]
+    fn only_new_content_at_the_old_path_is_a_rebuild_in_place() {
+        let after = [("/v1", "2"), ("/v2", "2"), ("/v1", "1")].map(|(program, checksum)| local(program, checksum));
+        assert_eq!(after.map(|after| is_rebuilt_in_place(&local("/v1", "1"), &after)), [true, false, false]);
+    }
+}

@@ -1,0 +1,148 @@
+//! `regatta run`: a Fleet from a command line.
+
+mod manifest;
+mod program;
+
+use std::env;
+
+use anyhow::{Context, ensure};
+use clap::{Args, ValueEnum};
+use serde_json::Value;
+
+pub(crate) use self::manifest::LOCAL_IMAGE;
+use self::{manifest::Game, program::Program};
+use crate::{
+    Target, apply,
+    kinds::FLEET,
+    output::{self, note, say, warn},
+    rollout,
+    session::Session,
+    target,
+};
+
+const DEFAULT_REPLICAS: i64 = 3;
+
+#[derive(Args)]
+pub struct Run {
+    /// The game and its arguments. It must listen on the port in the variable PORT, which an argument can name as '$(PORT)'
+    #[arg(value_name = "COMMAND", required_unless_present = "image", trailing_var_arg = true)]
+    command: Vec<String>,
+
+    /// The Fleet's name. Running it again with another build rolls that out [default: from the game's file]
+    #[arg(long)]
+    name: Option<String>,
+
+    /// How many servers to keep [default: as many as before, or 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..), allow_negative_numbers = true)]
+    replicas: Option<i32>,
+
+    /// For a game with no SDK: a server is Ready once its port is bound
+    #[arg(long)]
+    no_sdk: bool,
+
+    /// A variable for the game; may be repeated
+    #[arg(short, long = "env", value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+
+    /// What players speak
+    #[arg(long, default_value = "udp")]
+    protocol: Protocol,
+
+    /// The container image that holds the game. A cluster needs one
+    #[arg(long)]
+    image: Option<String>,
+
+    /// The port that the game listens on within that container
+    #[arg(long, value_name = "N", default_value_t = 7654, requires = "image", value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+
+    /// Print the Fleet's manifest, and run nothing
+    #[arg(long)]
+    print: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Protocol {
+    Udp,
+    Tcp,
+    Both,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
+}
+
+impl Run {
+    /// Whether the game is for this machine, where no `regatta up` runs yet. It checks the game first.
+    pub async fn needs_daemon(&self) -> anyhow::Result<bool> {
+        if self.print || self.image.is_some() || self.target.is_named() {
+            return Ok(false);
+        }
+        Program::find(&self.command)?;
+        Ok(target::running_here().await.is_none())
+    }
+
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut game = self.game()?;
+        if self.print {
+            return output::yaml(&game.fleet());
+        }
+        let session = self.target.connect().await?;
+        ensure!(
+            self.image.is_some() || is_standalone(&session).await?,
+            "{} is a cluster, which cannot run this machine's files; put the game in an image, and pass --image",
+            session.title
+        );
+        session.announce();
+        let path = session.path(&FLEET, &game.name)?;
+        if let Some(before) = session.find(&path).await? {
+            game.replicas = self.replicas.map(Into::into).or(before["spec"]["replicas"].as_i64()).unwrap_or(0);
+            if manifest::is_rebuilt_in_place(&before, &game.fleet()) {
+                warn(
+                    "this build replaced the last one's files, so an undo cannot bring that back; give each its own path",
+                );
+            }
+        }
+        say(format_args!("{} {}", FLEET.tag(&game.name), apply::apply(&session, &path, &game.fleet()).await?));
+        rollout::follow(&session, &game.name, None).await?;
+        note(format_args!("`regatta allocate {}` takes a server.", game.name));
+        Ok(())
+    }
+
+    fn game(&self) -> anyhow::Result<Game> {
+        let (source, stem) = match &self.image {
+            Some(image) => {
+                let stem = image.rsplit('/').next().and_then(|last| last.split([':', '@']).next()).unwrap_or_default();
+                (manifest::Source::Image { image: image.clone(), command: self.command.clone() }, stem.to_owned())
+            }
+            None => {
+                let Program { command, stem, checksum } = Program::find(&self.command)?;
+                let folder = env::current_dir().context("cannot tell the current folder")?;
+                (manifest::Source::Local { command, checksum, folder: folder.to_string_lossy().into() }, stem)
+            }
+        };
+        Ok(Game {
+            name: self.name.clone().unwrap_or_else(|| manifest::fleet_name(&stem)),
+            namespace: self.target.namespace.clone(),
+            replicas: self.replicas.map_or(DEFAULT_REPLICAS, Into::into),
+            source,
+            env: self.env.clone(),
+            port: self.port,
+            protocol: match self.protocol {
+                Protocol::Udp => "UDP",
+                Protocol::Tcp => "TCP",
+                Protocol::Both => "TCPUDP",
+            },
+            has_sdk: !self.no_sdk,
+        })
+    }
+}
+
+async fn is_standalone(session: &Session) -> anyhow::Result<bool> {
+    let version: Value = session.read("/version").await?;
+    Ok(version["gitVersion"].as_str().is_some_and(|version| version.contains("+regatta")))
+}

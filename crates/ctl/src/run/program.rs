@@ -1,0 +1,66 @@
+//! Finds a game's files on this machine.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, BufRead, BufReader},
+    os::unix::fs::PermissionsExt,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+
+pub(super) struct Program {
+    /// With the program's full path, since the daemon has another `PATH`.
+    pub(super) command: Vec<String>,
+    /// What the game is called.
+    pub(super) stem: String,
+    /// Of the program and its script, so that a new build under the old name is rolled out.
+    pub(super) checksum: String,
+}
+
+impl Program {
+    pub(super) fn find(words: &[String]) -> anyhow::Result<Self> {
+        let (first, arguments) = words.split_first().context("name the game's executable")?;
+        let program = locate(first)?;
+        // In `node game.js`, the game is the script.
+        let is_file = |word: &&Path| !first.contains('/') && word.is_file();
+        let script = arguments.iter().map(Path::new).find(is_file);
+        let mut checksum = crc32fast::Hasher::new();
+        for file in [program.as_path()].into_iter().chain(script) {
+            digest(file, &mut checksum).with_context(|| format!("cannot read {}", file.display()))?;
+        }
+        let path = program.to_str().with_context(|| format!("the path {} is not UTF-8", program.display()))?;
+        Ok(Self {
+            command: [path.to_owned()].into_iter().chain(arguments.iter().cloned()).collect(),
+            stem: script.unwrap_or(&program).file_stem().unwrap_or_default().to_string_lossy().into(),
+            checksum: format!("{:08x}", checksum.finalize()),
+        })
+    }
+}
+
+fn locate(word: &str) -> anyhow::Result<PathBuf> {
+    if word.contains('/') {
+        ensure!(Path::new(word).is_file(), "there is no file {word:?}");
+        ensure!(is_executable(Path::new(word)), "{word:?} is not executable; try `chmod +x` on it");
+        return Ok(path::absolute(word)?);
+    }
+    let folders = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&folders).map(|folder| folder.join(word)).find(|path| is_executable(path));
+    let hint = if Path::new(word).is_file() { format!("; for the file here, write ./{word}") } else { String::new() };
+    Ok(path::absolute(found.with_context(|| format!("there is no program {word:?} on the PATH{hint}"))?)?)
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+fn digest(file: &Path, checksum: &mut crc32fast::Hasher) -> io::Result<()> {
+    let mut reader = BufReader::with_capacity(1 << 20, File::open(file)?);
+    while let chunk @ [_, ..] = reader.fill_buf()? {
+        checksum.update(chunk);
+        let length = chunk.len();
+        reader.consume(length);
+    }
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! What matters about an object, in the words that the tables, the doctor and the dashboard share.
+
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use regatta_api::{
+    Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, GameServerTemplate, PublicPort, keys,
+};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::output::Tone;
+
+/// A word for how an object is doing, and a sentence on it.
+#[derive(Debug, PartialEq, Serialize)]
+pub(crate) struct Standing {
+    pub(crate) word: String,
+    pub(crate) tone: Tone,
+    pub(crate) message: String,
+}
+
+impl Standing {
+    fn new(word: &str, tone: Tone, message: &str) -> Self {
+        Self { word: word.into(), tone, message: message.into() }
+    }
+
+    fn unseen() -> Self {
+        Self::new("Pending", Tone::Busy, "Regatta has yet to act on it")
+    }
+}
+
+pub(crate) fn condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == kind)
+}
+
+pub(crate) fn degradation(conditions: &[Condition]) -> Option<&Condition> {
+    condition(conditions, "Degraded").filter(|condition| condition.status == "True")
+}
+
+pub(crate) fn of_fleet(fleet: &Fleet) -> Standing {
+    let conditions = fleet.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    if let Some(degraded) = degradation(conditions) {
+        return Standing::new(&degraded.reason, Tone::Bad, &degraded.message);
+    }
+    match condition(conditions, "Progressing") {
+        Some(stage) if stage.reason == "Complete" => Standing::new("Healthy", Tone::Good, &stage.message),
+        Some(stage) if stage.reason == "Paused" => Standing::new("Paused", Tone::Busy, "A new template has to wait"),
+        Some(stage) => Standing::new(&stage.reason, Tone::Busy, &stage.message),
+        None => Standing::unseen(),
+    }
+}
+
+pub(crate) fn of_set(set: &GameServerSet) -> Standing {
+    match set.status.as_ref().map(|status| degradation(&status.conditions)) {
+        Some(Some(degraded)) => Standing::new(&degraded.reason, Tone::Bad, &degraded.message),
+        Some(None) if has_worked(set) => Standing::new("Healthy", Tone::Good, ""),
+        Some(None) => Standing::new("Unproven", Tone::Busy, "None of its servers has turned Ready yet"),
+        None => Standing::unseen(),
+    }
+}
+
+pub(crate) fn of_autoscaler(autoscaler: &FleetAutoscaler) -> Standing {
+    let Some(status) = &autoscaler.status else { return Standing::unseen() };
+    match condition(&status.conditions, "AbleToScale") {
+        Some(able) if !status.able_to_scale => Standing::new(&able.reason, Tone::Bad, &able.message),
+        Some(_) if status.scaling_limited => {
+            let message = format!("A bound holds the Fleet at {} servers", status.desired_replicas);
+            Standing::new("AtBound", Tone::Busy, &message)
+        }
+        Some(able) if able.reason == "PolicyApplied" => Standing::new("Healthy", Tone::Good, ""),
+        Some(able) => Standing::new(&able.reason, Tone::Plain, &able.message),
+        None => Standing::unseen(),
+    }
+}
+
+pub(crate) fn of_server(server: &GameServer) -> Standing {
+    let cause = server.annotations().get(keys::CAUSE).map_or("", String::as_str);
+    let tone = match server.state() {
+        GameServerState::Unhealthy | GameServerState::Error => Tone::Bad,
+        _ if server.metadata.deletion_timestamp.is_some() => return Standing::new("Terminating", Tone::Plain, cause),
+        GameServerState::Ready => Tone::Good,
+        state if state.is_before_ready() => Tone::Busy,
+        _ => Tone::Plain,
+    };
+    Standing::new(&server.state().to_string(), tone, cause)
+}
+
+pub(crate) fn has_worked(set: &GameServerSet) -> bool {
+    let proven = set.status.as_ref().and_then(|status| condition(&status.conditions, "Proven"));
+    proven.is_some_and(|proven| proven.status == "True")
+}
+
+pub(crate) fn is_current(set: &GameServerSet, fleet: &Fleet) -> bool {
+    set.spec.template.is_equivalent(&fleet.spec.template)
+}
+
+pub(crate) fn revision(set: &GameServerSet) -> Option<i64> {
+    set.annotations().get(keys::REVISION)?.parse().ok()
+}
+
+pub(crate) fn fleet_of(object: &impl ResourceExt) -> &str {
+    object.labels().get(keys::FLEET).map_or("", String::as_str)
+}
+
+/// Where players connect: the address with the first port.
+pub(crate) fn endpoint(address: &str, ports: &[PublicPort]) -> String {
+    match (address.parse::<IpAddr>(), ports.first()) {
+        (Ok(ip), Some(first)) => SocketAddr::new(ip, first.port).to_string(),
+        (_, Some(first)) if !address.is_empty() => format!("{address}:{}", first.port),
+        _ => address.into(),
+    }
+}
+
+/// Each counter and list, with how much of it is in use and its capacity.
+pub(crate) fn seats(server: &GameServer) -> Vec<(&str, i64, i64)> {
+    let Some(status) = &server.status else { return Vec::new() };
+    let players = status.players.iter().filter(|players| players.capacity > 0);
+    let players = players.map(|players| ("players", players.count, players.capacity));
+    let counters = status.counters.iter().map(|(name, counter)| (name.as_str(), counter.count, counter.capacity));
+    let lists = status.lists.iter().map(|(name, list)| (name.as_str(), list.values.len() as i64, list.capacity));
+    players.chain(counters).chain(lists).collect()
+}
+
+/// What a template runs: the command that `regatta run` gave it, or else its image.
+pub(crate) fn build(template: &GameServerTemplate) -> String {
+    let pod = template.spec.template.as_json().get("spec").unwrap_or(&Value::Null);
+    let mut containers = pod["containers"].as_array().into_iter().flatten();
+    let is_game = |container: &&Value| template.spec.container.as_ref().is_none_or(|name| container["name"] == *name);
+    let game = containers.find(is_game).unwrap_or(&Value::Null);
+    if game["image"] != crate::run::LOCAL_IMAGE {
+        return game["image"].as_str().unwrap_or_default().into();
+    }
+    let words = [&game["command"], &game["args"]].into_iter().filter_map(Value::as_array).flatten();
+    words.filter_map(Value::as_str).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_can_be_pasted_into_a_client() {
+        let ports = [PublicPort::new("game", 7000), PublicPort::new("voice", 7001)];
+        let found = ["10.0.0.1", "fd00::1", "node.example", ""].map(|address| endpoint(address, &ports));
+        assert_eq!(found, ["10.0.0.1:7000", "[fd00::1]:7000", "node.example:7000", ""]);
+    }
+}

@@ -1,0 +1,77 @@
+//! `regatta validate`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use http::Method;
+use regatta_input::manifest::Document;
+use serde_json::json;
+
+use crate::{
+    No, apply,
+    files::{self, Places},
+    kinds::NAMESPACE,
+    output::{counted, note, say, warn},
+    session::{Refusal, Session, name_of, with_query},
+};
+
+#[derive(Args)]
+pub struct Validate {
+    /// A manifest, a folder of them, or - for standard input; may be repeated
+    #[arg(short, long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+}
+
+impl Validate {
+    /// Tries each object on `scratch`, an empty API with Regatta's rules, so that the verdict is the real one.
+    pub async fn run(self, scratch: kube::Client) -> anyhow::Result<()> {
+        let session = Session::new(scratch, "Regatta".into());
+        let (mut places, mut faults) = (Places::new(&session, None), 0);
+        let mut report = |lines: Vec<String>| {
+            faults += lines.len() as i64;
+            lines.into_iter().for_each(note);
+        };
+        for file in files::expand(&self.files)? {
+            let documents = match files::read(&file) {
+                Ok(documents) if documents.is_empty() => Err(format!("{}: the file holds no objects", file.display())),
+                read => read.map_err(|error| error.to_string()),
+            };
+            for document in documents.map_err(|fault| report(vec![fault])).unwrap_or_default() {
+                match check(&session, &mut places, &document).await {
+                    Ok(verdict) => say(document.refuse(verdict)),
+                    Err(error) => report(files::faults(&document, &error)),
+                }
+            }
+        }
+        if faults > 0 { Err(No(format!("found {}", counted(faults, "fault"))).into()) } else { Ok(()) }
+    }
+}
+
+async fn check(session: &Session, places: &mut Places<'_>, document: &Document) -> anyhow::Result<String> {
+    let object = apply::written(document.value().clone());
+    let Some(place) = places.find(document).await? else {
+        let (kind, api_version) = (object["kind"].as_str().unwrap_or_default(), object["apiVersion"].to_string());
+        if api_version.contains("agones") || kind.starts_with("Fleet") || kind.starts_with("GameServer") {
+            return Err(files::unserved(document, &session.title).into());
+        }
+        return Ok(format!("a {kind} is not checked, since only Kubernetes has that kind"));
+    };
+    if let Some(name) = &place.namespace {
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        match session.send(Method::POST, &NAMESPACE.collection(None)?, Some(("application/json", &namespace))).await {
+            Err(error) if Refusal::code(&error) != Some(409) => {
+                return Err(document.refuse_field("metadata.namespace", error).into());
+            }
+            _ => {}
+        }
+    }
+    let path = place.kind.collection(place.namespace.as_deref())?;
+    let uri = with_query(&path, &[("dryRun", "All"), ("fieldValidation", "Strict")]);
+    match session.send(Method::POST, &uri, Some(("application/json", &object))).await {
+        Ok(reply) => reply.warnings.iter().for_each(|warning| warn(document.refuse(warning))),
+        // A Namespace that an earlier object was in.
+        Err(error) if Refusal::code(&error) == Some(409) => {}
+        Err(error) => return Err(error),
+    }
+    Ok(format!("{} is valid", place.kind.tag(name_of(&object)).trim_end_matches('/')))
+}

@@ -1,0 +1,65 @@
+// The buttons that change a Fleet. Each asks first.
+
+import { messageOf, request } from "./api.js";
+import { byId, fill } from "./dom.js";
+
+/** @type {Record<string, [verb: string, consequence: string]>} */
+const WORDS = {
+  scale: ["Scale", "Only unused servers are removed, so no match ends."],
+  allocate: ["Allocate from", "One Ready server turns Allocated, and stays so until its game ends."],
+  pause: ["Pause", "The rollout stays where it is, and a new build waits. Scaling goes on."],
+  resume: ["Resume", "The rollout goes on."],
+  undo: ["Undo the rollout of", "The previous build replaces the unused servers. No match ends."],
+};
+
+const dialog = /** @type {HTMLDialogElement} */ (byId("confirmation"));
+const replicas = /** @type {HTMLInputElement} */ (byId("replicas"));
+const buttons = ["scale", "allocate", "pause", "undo"].map((id) => /** @type {HTMLButtonElement} */ (byId(id)));
+
+/** @param {() => Fleet | undefined} chosenFleet */
+export function offerActions(chosenFleet) {
+  byId("cancel").addEventListener("click", () => dialog.close());
+  for (const button of buttons) {
+    button.addEventListener("click", () => {
+      const fleet = chosenFleet();
+      if (fleet) ask(button.id === "pause" && fleet.isPaused ? "resume" : button.id, fleet);
+    });
+  }
+}
+
+/**
+ * Nobody should decide on numbers that are out of date.
+ * @param {boolean} isFresh
+ */
+export function allowActions(isFresh) {
+  for (const button of buttons) button.disabled = !isFresh;
+  if (!isFresh) dialog.close();
+}
+
+/** @type {(action: string, fleet: Fleet) => void} */
+function ask(action, fleet) {
+  const [verb, consequence] = WORDS[action];
+  const isScaling = action === "scale";
+  fill(byId("question"), `${verb} ${fleet.name}?`);
+  fill(byId("consequence"), consequence, isScaling && fleet.autoscalers.length > 0 ? " The autoscaler will set it again." : "");
+  fill(byId("where"), `In namespace ${fleet.namespace} of ${byId("target").dataset.title}.`);
+  fill(byId("confirm"), verb.split(" ")[0]);
+  byId("replicas-field").hidden = !isScaling;
+  replicas.value = String(fleet.counts.desired);
+  byId("form").onsubmit = (event) => {
+    event.preventDefault();
+    dialog.close();
+    request("action", fleet, { action, replicas: replicas.value }).then(
+      (outcome) => tell("good", outcome),
+      (error) => tell("bad", messageOf(error)),
+    );
+  };
+  dialog.showModal();
+  if (isScaling) replicas.select();
+}
+
+/** @type {(tone: Standing["tone"], text: string) => void} */
+function tell(tone, text) {
+  byId("outcome").className = tone;
+  fill(byId("outcome"), text);
+}

@@ -1,0 +1,194 @@
+//! The gauges, as functions of the objects at one moment.
+
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+
+use GameServerState::*;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use regatta_api::{
+    Amount, Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState,
+    autoscaler::{FleetAutoscalerStatus, PolicyType},
+    set::Totals,
+};
+use regatta_runtime::{Key, Object};
+
+use super::{
+    page::{Labels, Page, labels, with},
+    tally::{fleet_labels, series_owner},
+};
+use crate::{conditions, ownership::controller_of};
+
+const STATES: [GameServerState; 11] = [
+    PortAllocation,
+    Creating,
+    Starting,
+    Scheduled,
+    RequestReady,
+    Ready,
+    Reserved,
+    Allocated,
+    Unhealthy,
+    Error,
+    Shutdown,
+];
+
+type Series = Vec<(Labels, i64)>;
+
+#[derive(Debug, Default)]
+pub(super) struct Snapshot {
+    pub(super) fleets: Vec<Arc<Fleet>>,
+    pub(super) sets: Vec<Arc<GameServerSet>>,
+    pub(super) servers: Vec<Arc<GameServer>>,
+    pub(super) autoscalers: Vec<Arc<FleetAutoscaler>>,
+    pub(super) nodes: Vec<Arc<Node>>,
+    /// Requests that wait for a server, by namespace.
+    pub(super) waiting: HashMap<String, i64>,
+    /// The time between the retries of each set that backs off, by its UID.
+    pub(super) delays: HashMap<String, Duration>,
+}
+
+impl Snapshot {
+    pub(super) fn write(&self, page: &mut Page) -> fmt::Result {
+        self.write_servers(page)?;
+        self.write_fleets(page)?;
+        self.write_sets(page)?;
+        self.write_autoscalers(page)?;
+
+        let loads = self.servers_per_node();
+        let nodes = [true, false].map(|is_empty| {
+            (labels([("empty", &is_empty)]), loads.iter().filter(|load| (**load == 0) == is_empty).count() as i64)
+        });
+        page.gauges("agones_nodes_count", "Nodes that can run games.", nodes.into())?;
+
+        let mut waiting: HashMap<_, _> = self.fleets.iter().filter_map(|fleet| Some((fleet.namespace()?, 0))).collect();
+        waiting.extend(self.waiting.clone());
+        let waiting = waiting.into_iter().map(|(namespace, count)| (labels([("namespace", &namespace)]), count));
+        page.gauges("regatta_waiting_requests", "Requests that wait for a server.", waiting.collect())
+    }
+
+    /// Nodes with an `agones.dev` taint are set aside for other work.
+    pub(super) fn servers_per_node(&self) -> Vec<u32> {
+        let is_for_games = |node: &&Arc<Node>| {
+            let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+            !taints.any(|taint| taint.key.starts_with("agones.dev/"))
+        };
+        let names = self.nodes.iter().filter(is_for_games).filter_map(|node| node.metadata.name.as_deref());
+        let mut loads: HashMap<_, u32> = names.map(|name| (name, 0)).collect();
+        for node in self.servers.iter().filter_map(|server| server.node_name()) {
+            loads.entry(node).and_modify(|load| *load += 1);
+        }
+        loads.into_values().collect()
+    }
+
+    fn write_servers(&self, page: &mut Page) -> fmt::Result {
+        // A Fleet has a series for every state, so that an alert can compare with zero.
+        let mut counts: HashMap<_, HashMap<_, i64>> =
+            self.fleets.iter().map(|fleet| (Key::of(&**fleet), STATES.map(|state| (state, 0)).into())).collect();
+        let (mut connected, mut free) = (Series::new(), Series::new());
+        for server in &self.servers {
+            let owner = series_owner(server);
+            let players = server.status.as_ref().and_then(|status| status.players.as_ref());
+            if let Some(players) = players.filter(|players| players.capacity > 0 || players.count > 0) {
+                let labels = with(&fleet_labels(&owner), "name", server.name_any());
+                connected.push((labels.clone(), players.count));
+                free.push((labels, players.capacity.saturating_sub(players.count)));
+            }
+            *counts.entry(owner).or_default().entry(server.state()).or_default() += 1;
+        }
+        let counts = counts.iter().flat_map(|(fleet, counts)| {
+            counts.iter().map(|(state, count)| (with(&fleet_labels(fleet), "type", state), *count))
+        });
+        page.gauges("agones_gameservers_count", "Servers in a state.", counts.collect())?;
+        page.gauges("agones_gameserver_player_connected_total", "Players on a server.", connected)?;
+        page.gauges("agones_gameserver_player_capacity_total", "Free places on a server.", free)
+    }
+
+    fn write_fleets(&self, page: &mut Page) -> fmt::Result {
+        let [mut replicas, mut counters, mut lists, mut degraded] = <[Series; 4]>::default();
+        for fleet in &self.fleets {
+            let (named, status) = (named(&**fleet), fleet.status.clone().unwrap_or_default());
+            replicas.extend(typed(
+                &named,
+                [
+                    ("desired", fleet.spec.replicas.unwrap_or(0)),
+                    ("total", status.replicas),
+                    ("ready", status.ready_replicas),
+                    ("reserved", status.reserved_replicas),
+                    ("allocated", status.allocated_replicas),
+                ],
+            ));
+            counters.extend(status.counters.iter().flat_map(|(key, sums)| totals(&with(&named, "counter", key), sums)));
+            lists.extend(status.lists.iter().flat_map(|(key, sums)| totals(&with(&named, "list", key), sums)));
+            if let Some((cause, _)) = conditions::degradation(&status.conditions) {
+                degraded.push((with(&fleet_labels(&Key::of(&**fleet)), "reason", format!("{:?}", cause.reason)), 1));
+            }
+        }
+        page.gauges("agones_fleets_replicas_count", "A Fleet's servers.", replicas)?;
+        page.gauges("agones_fleet_counters", "A counter, summed over a Fleet.", counters)?;
+        page.gauges("agones_fleet_lists", "A list, summed over a Fleet.", lists)?;
+        page.gauges("regatta_fleet_degraded", "1 while a Fleet's servers fail to start.", degraded)
+    }
+
+    fn write_sets(&self, page: &mut Page) -> fmt::Result {
+        let mut by_owner = HashMap::<_, Vec<_>>::new();
+        for set in &self.sets {
+            by_owner.entry(controller_of(&**set).map(|owner| &owner.uid)).or_default().push(set);
+        }
+        let (mut rollouts, mut delays) = (Series::new(), Series::new());
+        for fleet in &self.fleets {
+            let sets = by_owner.remove(&fleet.metadata.uid.as_ref()).unwrap_or_default();
+            let current = sets.iter().filter(|set| set.spec.template.is_equivalent(&fleet.spec.template));
+            let current = current.filter_map(|set| set.status.as_ref()).map(|status| status.replicas).sum();
+            let desired = fleet.spec.replicas.unwrap_or(0);
+            rollouts.extend(typed(&named(&**fleet), [("current_replicas", current), ("desired_replicas", desired)]));
+            let delay = sets.iter().filter_map(|set| self.delays.get(set.metadata.uid.as_ref()?)).max();
+            delays.push((fleet_labels(&Key::of(&**fleet)), delay.map_or(0, |delay| delay.as_secs() as i64)));
+        }
+        page.gauges("agones_fleet_rollout_percent", "Servers of the current template, and those wanted.", rollouts)?;
+        page.gauges("regatta_fleet_backoff_seconds", "The time between the retries of a failing build.", delays)
+    }
+
+    fn write_autoscalers(&self, page: &mut Page) -> fmt::Result {
+        let labels_of = |scaler: &FleetAutoscaler| with(&named(scaler), "fleet_name", &scaler.spec.fleet_name);
+        let mut of_status = |name: &str, help: &str, read: fn(&FleetAutoscalerStatus) -> i32| {
+            let value = |scaler: &FleetAutoscaler| scaler.status.as_ref().map_or(0, read).into();
+            let series = self.autoscalers.iter().map(|scaler| (labels_of(scaler), value(scaler)));
+            page.gauges(&format!("agones_fleet_autoscalers_{name}"), help, series.collect())
+        };
+        of_status("able_to_scale", "1 if the policy gave a result.", |status| status.able_to_scale.into())?;
+        of_status("limited", "1 if a bound changed the result.", |status| status.scaling_limited.into())?;
+        of_status("current_replicas_count", "The servers that the Fleet had.", |status| status.current_replicas)?;
+        of_status("desired_replicas_count", "The policy's result.", |status| status.desired_replicas)?;
+
+        let (mut limits, mut sizes) = (Series::new(), Series::new());
+        for scaler in self.autoscalers.iter().filter(|scaler| scaler.spec.policy.kind == PolicyType::Buffer) {
+            let (Some(buffer), labels) = (&scaler.spec.policy.settings.buffer, labels_of(scaler)) else { continue };
+            limits.extend(typed(&labels, [("min", buffer.min_replicas.unwrap_or(0)), ("max", buffer.max_replicas)]));
+            let size = match buffer.buffer_size.clone().unwrap_or_default() {
+                Amount::Number(count) => ("count", count),
+                share => ("percentage", share.percent().unwrap_or(0).into()),
+            };
+            sizes.extend(typed(&labels, [size]));
+        }
+        page.gauges("agones_fleet_autoscalers_buffer_limits", "A Buffer policy's bounds.", limits)?;
+        page.gauges("agones_fleet_autoscalers_buffer_size", "A Buffer policy's size.", sizes)
+    }
+}
+
+fn named(object: &impl Object) -> Labels {
+    labels([("namespace", &object.namespace().unwrap_or_default()), ("name", &object.name_any())])
+}
+
+fn typed<const N: usize>(base: &Labels, values: [(&str, impl Into<i64>); N]) -> Series {
+    values.into_iter().map(|(kind, value)| (with(base, "type", kind), value.into())).collect()
+}
+
+fn totals(base: &Labels, sums: &Totals) -> Series {
+    let values = [
+        ("total_count", sums.count),
+        ("total_capacity", sums.capacity),
+        ("allocated_count", sums.allocated_count),
+        ("allocated_capacity", sums.allocated_capacity),
+    ];
+    typed(base, values)
+}

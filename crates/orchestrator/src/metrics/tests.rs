@@ -1,0 +1,139 @@
+use std::time::Duration;
+
+use GameServerState::{Allocated, Ready, Scheduled};
+use prometheus_client::{encoding::text::encode, registry::Registry};
+use regatta_api::{GameServer, GameServerState, Scheduling, allocation::AllocationState, keys};
+use serde_json::json;
+
+use super::*;
+use crate::fixtures::{changed, fleet, merged, metadata, server_on};
+
+struct Scraped(Snapshot, Tally);
+
+impl fmt::Debug for Scraped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Collector for Scraped {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let mut page = Page(encoder);
+        self.0.write(&mut page).and(self.1.write(&mut page))
+    }
+}
+
+fn scrape(snapshot: Snapshot, tally: Tally) -> String {
+    let (mut registry, mut text) = (Registry::default(), String::new());
+    registry.register_collector(Box::new(Scraped(snapshot, tally)));
+    encode(&mut text, &registry).unwrap();
+    text
+}
+
+#[track_caller]
+fn assert_has(page: &str, lines: &[&str]) {
+    for line in lines {
+        assert!(page.lines().any(|found| found == *line), "{line} is not in\n{page}");
+    }
+}
+
+fn member(fleet: &str, state: GameServerState) -> Arc<GameServer> {
+    changed(&server_on("a", fleet, state), json!({"metadata": {"labels": {keys::FLEET: fleet}}}))
+}
+
+fn answer(fleet: &str) -> Answered {
+    Answered {
+        state: Some(AllocationState::Allocated),
+        fleet: Some(Key::new("ns", fleet)),
+        scheduling: Scheduling::Packed,
+        is_multicluster: false,
+        took: Duration::from_millis(20),
+    }
+}
+
+#[test]
+fn servers_are_counted_by_fleet_and_state_and_nodes_by_whether_they_have_any() {
+    let node = |name, spec| merged(json!({"metadata": {"name": name}, "spec": spec}), json!({}));
+    let set_aside = json!({"taints": [{"key": "agones.dev/agones-system", "effect": "NoExecute"}]});
+    let snapshot = Snapshot {
+        fleets: vec![fleet("game:1", 5).into()],
+        servers: vec![member("fleet", Ready), member("fleet", Ready), server_on("a", "lone", Allocated)],
+        nodes: vec![node("a", json!({})), node("b", json!({})), node("c", set_aside)],
+        ..Default::default()
+    };
+    assert_has(
+        &scrape(snapshot, Tally::default()),
+        &[
+            r#"agones_gameservers_count{namespace="ns",fleet_name="fleet",type="Ready"} 2"#,
+            r#"agones_gameservers_count{namespace="ns",fleet_name="fleet",type="Allocated"} 0"#,
+            r#"agones_gameservers_count{namespace="ns",fleet_name="none",type="Allocated"} 1"#,
+            r#"agones_fleets_replicas_count{namespace="ns",name="fleet",type="desired"} 5"#,
+            r#"agones_nodes_count{empty="false"} 1"#,
+            r#"agones_nodes_count{empty="true"} 1"#,
+            r#"regatta_waiting_requests{namespace="ns"} 0"#,
+        ],
+    );
+}
+
+#[test]
+fn a_rollout_counts_the_current_template_and_a_back_off_that_of_any_set() {
+    let set = |image: &str, replicas| {
+        let owner =
+            json!({"apiVersion": "v1", "kind": "Fleet", "name": "fleet", "uid": "uid-fleet", "controller": true});
+        let set = json!({"metadata": metadata(image), "spec": fleet(image, 4).spec, "status": {"replicas": replicas}});
+        merged(set, json!({"metadata": {"ownerReferences": [owner]}}))
+    };
+    let snapshot = Snapshot {
+        fleets: vec![fleet("new", 4).into()],
+        sets: vec![set("old", 3), set("new", 1)],
+        delays: [("uid-old".into(), Duration::from_secs(8))].into(),
+        ..Default::default()
+    };
+    assert_has(
+        &scrape(snapshot, Tally::default()),
+        &[
+            r#"agones_fleet_rollout_percent{namespace="ns",name="fleet",type="current_replicas"} 1"#,
+            r#"agones_fleet_rollout_percent{namespace="ns",name="fleet",type="desired_replicas"} 4"#,
+            r#"regatta_fleet_backoff_seconds{namespace="ns",fleet_name="fleet"} 8"#,
+        ],
+    );
+}
+
+#[test]
+fn a_stay_is_timed_only_if_its_start_was_seen() {
+    let (mut tally, start) = (Tally::default(), Instant::now());
+    for (first, second) in [(Scheduled, Ready), (Ready, Allocated)] {
+        let [old, new] = [first, second].map(|state| member(&first.to_string(), state));
+        assert!(tally.follow(&Change::Created(old.clone()), start).is_none());
+        let change = Change::Updated { old, new };
+        let step = tally.follow(&change, start + Duration::from_secs(3)).unwrap();
+        tally.count(&step);
+    }
+    let page = scrape(Snapshot::default(), tally);
+    assert_has(
+        &page,
+        &[
+            r#"agones_gameserver_state_duration_sum{namespace="ns",fleet_name="Scheduled",type="Scheduled"} 3.0"#,
+            r#"agones_gameservers_total{namespace="ns",fleet_name="Ready",type="Allocated"} 1"#,
+            r#"agones_gameservers_allocations_total{namespace="ns",fleet_name="Ready"} 1"#,
+        ],
+    );
+    assert!(!page.contains(r#"duration_sum{namespace="ns",fleet_name="Ready""#), "{page}");
+}
+
+#[test]
+fn a_deleted_fleet_takes_only_its_own_series() {
+    let mut tally = Tally::default();
+    for name in ["gone", "kept", "twin"] {
+        tally.count_leak(Key::new("ns", name), "max-idle-time");
+        tally.count_answer(&answer(name));
+    }
+
+    tally.forget(&Key::new("ns", "gone"), false);
+    tally.forget(&Key::new("ns", "twin"), true);
+
+    let page = scrape(Snapshot::default(), tally);
+    let has = |metric: &str, fleet: &str| page.lines().any(|line| line.starts_with(metric) && line.contains(fleet));
+    assert_eq!(["gone", "kept", "twin"].map(|fleet| has("regatta_leak", fleet)), [false, true, false]);
+    assert_eq!(["gone", "kept", "twin"].map(|fleet| has("agones_gameserver_alloc", fleet)), [false, true, true]);
+}

@@ -1,0 +1,20 @@
+//! `regatta validate`: an empty API in memory, which judges manifests as a real one would.
+
+use std::future::ready;
+
+use kube::CustomResourceExt;
+use regatta_api::GameServerAllocation;
+use regatta_apiserver::Review;
+use regatta_orchestrator::admission;
+
+pub(crate) async fn run(options: regatta_ctl::Validate) -> anyhow::Result<()> {
+    let builder = crate::up::api::builder().action(GameServerAllocation::crd(), |mut review: Review| {
+        let verdict = admission::validate_allocation(review.namespace.as_deref().unwrap_or_default(), &review.object);
+        ready(verdict.map(|warnings| {
+            review.warnings.extend(warnings);
+            review
+        }))
+    });
+    let server = builder.start().await?;
+    options.run(server.client()).await
+}
