@@ -69,6 +69,15 @@ agones:
     http: {expose: true, serviceType: LoadBalancer, port: 80, response: ok}
     udp: {expose: true, serviceType: LoadBalancer, port: 50000, rateLimit: 20}
 
+  metrics:
+    # Together, these put the prometheus.io annotations on Regatta's Pods.
+    prometheusEnabled: true
+    prometheusServiceDiscovery: true
+    serviceMonitor:
+      enabled: false
+      interval: 30s
+      additionalLabels: {}
+
   requireDedicatedNodes: false
   createPriorityClass: true
   priorityClassName: regatta

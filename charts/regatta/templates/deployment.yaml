@@ -17,7 +17,9 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "regatta.selector" . | fromYaml) (include "regatta.labels" . | fromYaml) $roles $controller.labels | toYaml | nindent 8 }}
-      {{- with $controller.annotations }}
+      {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics" }}
+      {{- $isFound := and $agones.metrics.prometheusEnabled $agones.metrics.prometheusServiceDiscovery }}
+      {{- with merge (dict) $controller.annotations (ternary $scrape dict $isFound) }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:

@@ -71,10 +71,15 @@ mod selector;
 mod server;
 mod store;
 
-pub use auth::{Grant, Tokens};
 pub use error::StartError;
-pub use hooks::{LogRequest, Review};
 pub use injection::{Faults, Requests, Watches};
 pub use rest::Verb;
 pub use server::{ApiServer, Builder};
-pub use store::Storage;
+
+// What is hidden in this crate serves `regatta up` alone, and may change in any release.
+#[doc(hidden)]
+pub use self::{
+    auth::{Grant, Tokens},
+    hooks::{LogRequest, Review},
+    store::Storage,
+};

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::{
     kinds::{self, Kind},
+    output::warn,
     session::{Refusal, Session},
 };
 
@@ -37,7 +38,12 @@ pub(crate) fn expand(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 pub(crate) fn read(file: &Path) -> Result<Vec<Document>, regatta_input::Error> {
-    if file == Path::new("-") { manifest::read(io::stdin(), Path::new("stdin")) } else { manifest::read_file(file) }
+    let (documents, repeat) = match file == Path::new("-") {
+        true => manifest::read_laxly(Ok(io::stdin()), Path::new("stdin"))?,
+        false => manifest::read_laxly(fs::File::open(file), file)?,
+    };
+    repeat.iter().for_each(|repeat| warn(format_args!("{repeat}; the last one counts")));
+    Ok(documents)
 }
 
 /// All are read before any is used, so that a slip in the last file changes nothing.

@@ -64,6 +64,7 @@ impl Builder {
     }
 
     /// Like [`data_dir`](Self::data_dir), with a [`Storage`]'s other settings.
+    #[doc(hidden)]
     pub fn storage(mut self, storage: Storage) -> Self {
         self.storage = Some(storage);
         self
@@ -77,6 +78,7 @@ impl Builder {
 
     /// Adds an address to the serving certificate, which already covers `localhost`, loopback and
     /// the address listened on.
+    #[doc(hidden)]
     pub fn also_known_as(mut self, address: IpAddr) -> Self {
         self.aliases.push(address);
         self
@@ -167,6 +169,7 @@ impl Builder {
     /// A write to `/scale` arrives as the whole object; one to `/status` does not arrive. The
     /// object has been pruned and defaulted but not validated. If another write gets in first, the
     /// hook is called again, so it must have no side effects.
+    #[doc(hidden)]
     pub fn mutate<H, F>(mut self, group: &str, plural: &str, hook: H) -> Self
     where
         H: Fn(Review) -> F + Send + Sync + 'static,
@@ -181,6 +184,7 @@ impl Builder {
     ///
     /// It is called even when the object has already failed its schema. The causes in its 422 are
     /// added to the schema's, so that one reply names every field at fault.
+    #[doc(hidden)]
     pub fn validate<H, F>(mut self, group: &str, plural: &str, hook: H) -> Self
     where
         H: Fn(Review) -> F + Send + Sync + 'static,
@@ -195,6 +199,7 @@ impl Builder {
     ///
     /// `handler` gets the body as it was sent, and the object that it returns is the 201 reply.
     /// Its future is dropped if the caller leaves.
+    #[doc(hidden)]
     pub fn action<H, F>(mut self, description: CustomResourceDefinition, handler: H) -> Self
     where
         H: Fn(Review) -> F + Send + Sync + 'static,
@@ -205,6 +210,7 @@ impl Builder {
     }
 
     /// Supplies `pods/log`. The server applies `limitBytes` to the stream.
+    #[doc(hidden)]
     pub fn pod_logs<H, F>(mut self, source: H) -> Self
     where
         H: Fn(LogRequest) -> F + Send + Sync + 'static,

@@ -105,6 +105,7 @@ users:
     }
 
     /// The issuer of tokens with limited rights.
+    #[doc(hidden)]
     pub fn tokens(&self) -> Tokens {
         self.api.tokens.clone()
     }

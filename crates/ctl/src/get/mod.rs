@@ -150,7 +150,8 @@ impl<'a> Printer<'a> {
 
     fn print(&mut self, objects: Vec<Value>) -> anyhow::Result<()> {
         let mut rows = Vec::new();
-        for object in objects {
+        for mut object in objects {
+            hide_owners(&mut object);
             if self.options.watch && !self.is_news(&object)? {
                 continue;
             }
@@ -200,4 +201,12 @@ impl<'a> Printer<'a> {
     fn is_wide(&self) -> bool {
         self.options.output == Some(Format::Wide)
     }
+}
+
+/// As kubectl does, since `managedFields` are longer than all the rest.
+fn hide_owners(object: &mut Value) {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.remove("managedFields");
+    }
+    object.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().for_each(hide_owners);
 }

@@ -1,14 +1,21 @@
 //! YAML and JSON as people save them, read as kubectl reads them.
 //!
 //! Any line ending and byte-order mark will do. Empty documents are passed over, anchors and merge
-//! keys are resolved, and a `List` stands for its items. A repeated key is an error in YAML.
+//! keys are resolved, and a `List` stands for its items. A repeated key is an error in YAML, except to
+//! [`read_laxly`].
 
 mod node;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
-use std::{fmt::Display, fs::File, io::Read, path::Path, sync::Arc};
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, Read},
+    path::Path,
+    sync::Arc,
+};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -32,15 +39,25 @@ pub struct Document {
 
 /// The objects in a file, in order.
 pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
-    read(File::open(path).map_err(|error| Error::new(None, error).in_file(Some(path.into())))?, path)
+    let nodes = read_bytes(File::open(path)).and_then(|bytes| objects(&bytes));
+    Ok(in_file(nodes.map_err(|error| error.in_file(Some(path.into())))?, path))
 }
 
-/// The objects in a stream, which errors call by `name`.
-pub fn read(source: impl Read, name: &Path) -> Result<Vec<Document>, Error> {
+/// The same for any source, which errors call by `name`. As for kubectl, the last of a repeated key wins; the first
+/// such place comes back as a warning.
+pub fn read_laxly(source: io::Result<impl Read>, name: &Path) -> Result<(Vec<Document>, Option<Error>), Error> {
+    let named = |error: Error| error.in_file(Some(name.into()));
+    let bytes = read_bytes(source).map_err(named)?;
+    let (nodes, warning) = match objects(&bytes) {
+        Ok(nodes) => (nodes, None),
+        Err(repeat) => (objects_within(&bytes, Budget::OF_LAX_FILE).map_err(named)?, Some(named(repeat))),
+    };
+    Ok((in_file(nodes, name), warning))
+}
+
+fn in_file(nodes: Vec<Node>, name: &Path) -> Vec<Document> {
     let file = Some(Arc::from(name));
-    let documents =
-        read_bytes(source).and_then(|bytes| objects(&bytes)).map_err(|error| error.in_file(file.clone()))?;
-    Ok(documents.into_iter().map(|Node { value, lines }| Document { file: file.clone(), value, lines }).collect())
+    nodes.into_iter().map(|Node { value, lines }| Document { file: file.clone(), value, lines }).collect()
 }
 
 /// The one document in a request's body.
@@ -92,9 +109,9 @@ impl Document {
     }
 }
 
-fn read_bytes(source: impl Read) -> Result<Vec<u8>, Error> {
+fn read_bytes(source: io::Result<impl Read>) -> Result<Vec<u8>, Error> {
     let (mut bytes, largest) = (Vec::new(), LARGEST_FILE_MIB << 20);
-    let read = source.take(largest as u64 + 1).read_to_end(&mut bytes);
+    let read = source.and_then(|source| source.take(largest as u64 + 1).read_to_end(&mut bytes));
     if read.map_err(|error| Error::new(None, error))? > largest {
         return Err(Error::new(None, format!("the file is larger than {LARGEST_FILE_MIB} MiB")));
     }
@@ -102,8 +119,12 @@ fn read_bytes(source: impl Read) -> Result<Vec<u8>, Error> {
 }
 
 fn objects(bytes: &[u8]) -> Result<Vec<Node>, Error> {
+    objects_within(bytes, Budget::OF_FILE)
+}
+
+fn objects_within(bytes: &[u8], budget: Budget) -> Result<Vec<Node>, Error> {
     let mut objects = Vec::new();
-    documents(bytes, Budget::OF_FILE)?.into_iter().try_for_each(|document| unpack(document, &mut objects))?;
+    documents(bytes, budget)?.into_iter().try_for_each(|document| unpack(document, &mut objects))?;
     Ok(objects)
 }
 

@@ -25,7 +25,7 @@ impl Lines {
 
     /// The line of the innermost part on the path that has one.
     pub(super) fn of(&self, mut path: impl Iterator<Item = String>) -> u64 {
-        let part = path.next().and_then(|step| self.parts.iter().find(|(name, _)| *name == step));
+        let part = path.next().and_then(|step| self.parts.iter().rfind(|(name, _)| *name == step));
         part.map_or(self.first, |(_, part)| part.of(path))
     }
 

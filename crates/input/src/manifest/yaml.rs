@@ -2,7 +2,9 @@
 
 use std::{panic, thread};
 
-use serde_saphyr::{Error as YamlError, MessageFormatter, UserMessageFormatter, budget::BudgetBreach};
+use serde_saphyr::{
+    DuplicateKeyPolicy, Error as YamlError, MessageFormatter, UserMessageFormatter, budget::BudgetBreach,
+};
 
 use super::{LARGEST_FILE_MIB, node::Node};
 use crate::{Error, MOST_NODES};
@@ -17,14 +19,21 @@ const STACK_BYTES: usize = 32 << 20;
 pub(super) struct Budget {
     nodes: usize,
     text_kib: usize,
+    may_repeat_keys: bool,
 }
 
 impl Budget {
-    pub(super) const OF_FILE: Self = Self { nodes: MOST_NODES, text_kib: LARGEST_FILE_MIB << 10 };
+    pub(super) const OF_FILE: Self =
+        Self { nodes: MOST_NODES, text_kib: LARGEST_FILE_MIB << 10, may_repeat_keys: false };
+    pub(super) const OF_LAX_FILE: Self = Self { may_repeat_keys: true, ..Self::OF_FILE };
 
     /// A port counts the bytes that were sent, so a body must stay in proportion to them.
     pub(super) fn of_body(bytes: usize) -> Self {
-        Self { nodes: Self::OF_FILE.nodes.min(1000 + bytes), text_kib: Self::OF_FILE.text_kib.min(16 + bytes / 128) }
+        Self {
+            nodes: Self::OF_FILE.nodes.min(1000 + bytes),
+            text_kib: Self::OF_FILE.text_kib.min(16 + bytes / 128),
+            ..Self::OF_FILE
+        }
     }
 }
 
@@ -48,8 +57,10 @@ fn parse(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
         max_merge_keys: MOST_NODES,
         enforce_alias_anchor_ratio: false,
     };
+    let repeats = if budget.may_repeat_keys { DuplicateKeyPolicy::LastWins } else { DuplicateKeyPolicy::Error };
     let options = serde_saphyr::options! {
         budget: limits,
+        duplicate_keys: repeats,
         // Kubernetes reads `defaultMode: 0644` as octal.
         legacy_octal_numbers: true,
         emit_comments: false,

@@ -11,5 +11,6 @@ mod matchmaker;
 mod player;
 mod scenarios;
 mod standalone;
+mod terminal;
 mod web;
 mod world;

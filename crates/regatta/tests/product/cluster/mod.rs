@@ -35,7 +35,7 @@ pub(crate) fn is_named() -> bool {
     env::var_os(KUBECONFIG).is_some()
 }
 
-fn kubeconfig() -> String {
+pub(crate) fn kubeconfig() -> String {
     env::var(KUBECONFIG).expect("run this test with `cargo xtask e2e`")
 }
 

@@ -3,6 +3,7 @@
 mod admission;
 mod allocation;
 mod autoscalers;
+mod commands;
 mod fleets;
 mod rollouts;
 mod seats;
@@ -13,7 +14,7 @@ mod waiting;
 use std::any::Any;
 
 pub(crate) use self::allocation::share_out_a_hundred;
-use crate::{cluster, daemon::Daemon, world::World};
+use crate::{cluster, daemon::Daemon, terminal::Terminal, world::World};
 
 /// A world of the test's own, which lasts as long as the guard: a namespace of the cluster that
 /// `cargo xtask e2e` names, or else a new `regatta up`.
@@ -25,4 +26,12 @@ async fn world() -> (Box<dyn Any>, World) {
         let (daemon, world) = Daemon::started(&[]).await;
         (Box::new(daemon), world)
     }
+}
+
+/// The same, with a terminal in which `regatta` reaches it.
+async fn world_with_terminal() -> (Box<dyn Any>, World, Terminal) {
+    let (guard, world) = world().await;
+    let kubeconfig = guard.downcast_ref::<Daemon>().map_or_else(|| cluster::kubeconfig().into(), Daemon::kubeconfig);
+    let terminal = Terminal::of(kubeconfig, &world.namespace);
+    (guard, world, terminal)
 }

@@ -1,0 +1,130 @@
+use kube::ResourceExt;
+use regatta_api::{Fleet, GameServer, GameServerState, keys};
+use serde_json::{Value, json};
+
+use super::world_with_terminal;
+use crate::{
+    cluster,
+    daemon::BINARY,
+    terminal::Terminal,
+    world::{World, tell},
+};
+
+fn write_fleet(terminal: &Terminal, world: &World, replicas: usize, extra_arguments: &[&str]) {
+    let mut spec = world.demo_spec(json!({"counters": {"players": {"capacity": 8}}}));
+    let arguments = spec["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap();
+    arguments.extend(extra_arguments.iter().map(|word| json!(word)));
+    let spec = json!({"replicas": replicas, "template": {"spec": spec}});
+    let fleet = json!({"apiVersion": "agones.dev/v1", "kind": "Fleet", "metadata": {"name": "arena"}, "spec": spec});
+    terminal.write("fleet.json", format!("{fleet:#}"));
+}
+
+fn columns(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
+}
+
+#[tokio::test]
+async fn a_fleet_is_applied_allocated_scaled_and_deleted() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    write_fleet(&terminal, &world, 1, &[]);
+    terminal.run("apply -f fleet.json").await.assert(0, &["Using context", &world.namespace, "fleet/arena created"]);
+    assert_eq!(terminal.ok("apply -f fleet.json").await, "fleet/arena unchanged\n");
+    terminal.ok("rollout status fleet/arena").await;
+    let mut watch = terminal.start("get gs -w");
+    watch.printed(&["Ready"]).await;
+
+    let address = terminal.ok("allocate arena --wait --request-id match-1").await;
+
+    let server = world.settles("arena", 0, 1).await.remove(0);
+    let (name, status) = (server.name_any(), server.status.clone().unwrap());
+    assert_eq!(address, format!("{}:{}\n", status.address, status.ports[0].port));
+    let line = watch.printed(&["Allocated"]).await;
+    assert_eq!(columns(&line)[..5], [&name, "Allocated", address.trim(), "players=0/8", "arena"]);
+    let again: Value = serde_json::from_str(&terminal.ok("allocate arena --request-id match-1 -o json").await).unwrap();
+    assert_eq!(again["status"]["gameServerName"], name);
+    terminal.run("allocate arena").await.assert(3, &["no Ready server", "regatta doctor arena"]);
+    terminal.run("doctor").await.assert(3, &["all are in use", "regatta scale arena"]);
+
+    let mut log = terminal.start(&format!("logs -f {name}"));
+    let first_line = log.printed(&[""]).await;
+    assert!(world.logs(&name, "game").await.starts_with(&first_line));
+    terminal.run("logs arena").await.assert(0, &[&format!("[{name}] {first_line}")]);
+
+    assert_eq!(terminal.ok("scale arena --replicas 2").await, "fleet/arena scaled from 1 to 2\n");
+    world.settles("arena", 1, 1).await;
+    assert_eq!(columns(&terminal.ok("get flt --no-headers").await)[..5], ["arena", "2", "2", "1", "1"]);
+    terminal.write("saved.yaml", terminal.ok("get fleet/arena -o yaml").await);
+    assert_eq!(terminal.ok("apply -f saved.yaml").await, "fleet/arena unchanged\n");
+
+    terminal.run("delete -f fleet.json").await.assert(0, &["fleet/arena deleted", "1 Allocated server"]);
+    watch.printed(&[&name, "deleted"]).await;
+    terminal.run("delete fleet arena").await.assert(1, &["no Fleet"]);
+    terminal.ok("delete fleet arena --ignore-not-found").await;
+}
+
+#[tokio::test]
+async fn a_broken_build_is_explained_and_undone_while_a_match_plays_on() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    write_fleet(&terminal, &world, 2, &[]);
+    terminal.ok("apply -f fleet.json").await;
+    terminal.ok("rollout status arena").await;
+    terminal.run("rollout undo arena").await.assert(1, &["no earlier build"]);
+    let playing = world.allocate("arena").await;
+
+    terminal.ok("rollout pause arena").await;
+    write_fleet(&terminal, &world, 2, &["--no-such-flag"]);
+    terminal.run("apply -f fleet.json").await.assert(0, &["configured"]);
+    terminal.run("rollout status arena").await.assert(3, &["paused", "regatta rollout resume arena"]);
+    terminal.ok("rollout resume arena").await;
+
+    terminal.run("rollout status arena").await.assert(3, &["degraded", "exited with code 2"]);
+    terminal.run("doctor arena").await.assert(3, &["exited with code 2", "regatta rollout undo arena"]);
+    let history = terminal.ok("rollout history arena").await;
+    let rows: Vec<_> = history.lines().skip(1).map(|row| columns(row)[..2].join(" ")).collect();
+    assert_eq!(rows, ["1 -", "2 yes"]);
+    terminal.run("rollout undo arena --to-revision 7").await.assert(1, &["no revision 7"]);
+
+    terminal.run("rollout undo arena").await.assert(0, &["revision 1"]);
+    terminal.ok("rollout status arena").await;
+    terminal.run("doctor arena").await.assert(0, &["Nothing is wrong"]);
+    assert_eq!(world.get::<GameServer>(&playing.name_any()).await.state(), GameServerState::Allocated);
+}
+
+#[tokio::test]
+async fn a_game_with_no_sdk_is_ready_once_its_port_is_bound() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    // `ping` echoes packets, and knows nothing of the SDK.
+    let program = match cluster::is_named() {
+        true => {
+            terminal.run(&format!("run -- {BINARY} ping")).await.assert(1, &["is a cluster", "--image"]);
+            format!("--image {} -- /regatta", world.demo_container("game")["image"])
+        }
+        false => format!("-- {BINARY}"),
+    };
+
+    terminal.ok(&format!("run --name echo --replicas 1 --no-sdk {program} ping --port $(PORT)")).await;
+
+    assert_eq!(tell(&world.allocate("echo").await, "hello").await, "hello");
+    let template = world.get::<Fleet>("echo").await.spec.template;
+    assert_eq!(json!(template)["metadata"]["annotations"][keys::READY_WHEN_BOUND], "true");
+}
+
+#[tokio::test]
+async fn mistakes_are_named_with_the_nearest_match_or_the_line() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    write_fleet(&terminal, &world, 0, &[]);
+    terminal.ok("apply -f fleet.json").await;
+
+    for command in ["allocate", "doctor", "get fleet", "delete flt", "logs fleet", "rollout undo", "scale --replicas 1"]
+    {
+        let ran = terminal.run(&format!("{command} arnea")).await;
+        ran.assert(1, &[r#"no Fleet "arnea""#, r#"did you mean "arena"?"#]);
+    }
+    let text = std::fs::read_to_string(terminal.home().join("fleet.json")).unwrap();
+    for (right, wrong) in [(r#""replicas": 0"#, r#""replicas": -1"#), (r#""replicas": 0"#, r#""replcias": 0"#)] {
+        let line = text.lines().position(|line| line.contains(right)).unwrap() + 1;
+        terminal.write("bad.json", text.replace(right, wrong));
+        terminal.run("apply -f bad.json").await.assert(1, &[&format!("bad.json:{line}: ")]);
+    }
+    terminal.run("scale arena").await.assert(2, &["--replicas"]);
+}

@@ -1,0 +1,112 @@
+//! The commands that need no installation, or that find one on this machine.
+
+use std::{fs, os::unix::fs::symlink};
+
+use rustix::process::Signal;
+
+use crate::{
+    daemon::{BINARY, Daemon},
+    terminal::{ROOT, Terminal},
+};
+
+/// Makes the daemon's folder the terminal's default one.
+fn share_folder(terminal: &Terminal, daemon: &Daemon) {
+    fs::create_dir_all(terminal.home().join(".local/share")).unwrap();
+    symlink(daemon.path("data"), terminal.home().join(".local/share/regatta")).unwrap();
+}
+
+#[tokio::test]
+async fn a_local_daemon_comes_before_the_default_kubeconfig_while_it_runs() {
+    let ((mut local, _), (other, _)) = tokio::join!(Daemon::started(&[]), Daemon::started(&[]));
+    let terminal = Terminal::new();
+    terminal.run("get fleets").await.assert(1, &["no `regatta up` runs here", "KUBECONFIG"]);
+    share_folder(&terminal, &local);
+    terminal.write(".kube/config", fs::read(other.kubeconfig()).unwrap());
+    let apply = format!("apply -f {ROOT}/examples/autoscaler.yaml");
+
+    terminal.run(&apply).await.assert(0, &["Using the local `regatta up`", "created"]);
+    terminal.run("get fas --context regatta").await.assert(0, &["No fleetautoscalers"]);
+    terminal.run("get fas --context nope").await.assert(1, &[r#"no context "nope""#, r#"["regatta"]"#]);
+
+    local.stop(Signal::TERM).await;
+    terminal.run(&apply).await.assert(0, &[r#"Using context "regatta""#, "created"]);
+    let stopped = format!("get fas --kubeconfig {}", local.kubeconfig().display());
+    terminal.run(&stopped).await.assert(1, &["cannot reach", "check that it runs"]);
+}
+
+#[tokio::test]
+async fn run_rolls_out_a_new_build_and_keeps_the_size() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let terminal = Terminal::new();
+    share_folder(&terminal, &daemon);
+    terminal.write_script("My Game.sh", &format!("echo first $MAP; exec {BINARY} demo-game"));
+    terminal.ok("run --replicas 1 -e MAP=reef -- './My Game.sh'").await;
+    terminal.run("logs my-game").await.assert(0, &["first reef"]);
+    terminal.write("printed.yaml", terminal.ok("run --print --replicas 1 -e MAP=reef -- './My Game.sh'").await);
+    assert_eq!(terminal.ok("apply -f printed.yaml").await, "fleet/my-game unchanged\n");
+
+    terminal.write_script("My Game.sh", &format!("echo second; exec {BINARY} demo-game"));
+    terminal.run("run -- './My Game.sh'").await.assert(0, &["configured", "an undo cannot bring that back"]);
+
+    world.settles("my-game", 1, 0).await;
+    terminal.run("logs my-game").await.assert(0, &["second"]);
+}
+
+#[tokio::test]
+async fn run_checks_the_game_before_it_starts_anything() {
+    let terminal = Terminal::new();
+    terminal.write("plain", "");
+    terminal.run("run -- ./absent").await.assert(1, &["no file"]);
+    terminal.run("run -- ./plain").await.assert(1, &["chmod +x"]);
+    terminal.run("run -- plain").await.assert(1, &["write ./plain"]);
+    assert!(!terminal.home().join(".local").exists());
+}
+
+#[tokio::test]
+async fn validate_needs_no_installation_and_names_every_fault_by_its_line() {
+    let terminal = Terminal::new();
+    for example in ["allocation", "autoscaler", "cluster-fleet", "fleet", "join"] {
+        terminal.run(&format!("validate -f {ROOT}/examples/{example}.yaml")).await.assert(0, &["is valid"]);
+    }
+    let documents = [
+        "apiVersion: v1\nkind: Service\nmetadata: {name: web}",
+        "apiVersion: agones.dev/v1\nkind: Fleat",
+        "apiVersion: allocation.agones.dev/v1\nkind: GameServerAllocation\nspec:\n  metadata:\n    annotations:\n      \
+         regatta.dev/wait: 1h",
+        "apiVersion: autoscaling.agones.dev/v1\nkind: FleetAutoscaler\nmetadata: {name: a, namespace: games}\nspec:\n  \
+         fleetName: a\n  policy:\n    type: Buffer\n    buffer:\n      bufferSize: 200%\n      maxReplicas: 9",
+    ];
+    terminal.write("all.yaml", documents.join("\n---\n"));
+    terminal.write("torn.yaml", "a: 1\nb: [");
+
+    terminal.run("validate -f torn.yaml -f all.yaml").await.assert(
+        3,
+        &[
+            "torn.yaml:2: ",
+            "all.yaml:1: a Service is not checked",
+            r#"all.yaml:6: Regatta has no kind "Fleat""#,
+            "all.yaml:13: spec.metadata.annotations[regatta.dev/wait]",
+            "all.yaml:23: spec.policy.buffer.bufferSize",
+            "found 4 faults",
+        ],
+    );
+}
+
+#[tokio::test]
+async fn a_repeated_key_is_read_as_kubectl_reads_it_with_a_warning() {
+    let terminal = Terminal::new();
+    let fleet = fs::read_to_string(format!("{ROOT}/examples/fleet.yaml")).unwrap();
+    terminal.write("twice.yaml", fleet.replace("  replicas: 3", "  replicas: -1\n  replicas: 3"));
+    terminal.run("validate -f twice.yaml").await.assert(0, &["warning: twice.yaml:9: ", "is valid"]);
+}
+
+#[tokio::test]
+async fn bash_completes_the_commands() {
+    let mut bash = Terminal::new().program("bash");
+    let script = r#"source <(regatta completion bash); COMP_WORDS=(regatta rollout un) COMP_CWORD=2
+        _regatta regatta un rollout; echo "${COMPREPLY[@]}""#;
+    assert_eq!(
+        String::from_utf8(bash.current_dir(ROOT).args(["-c", script]).output().unwrap().stdout).unwrap(),
+        "undo\n"
+    );
+}
