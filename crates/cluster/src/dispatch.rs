@@ -49,7 +49,7 @@ impl Dispatcher {
             return self.clusters.allocate(request).await;
         }
         // Only the leader's queue keeps the order, and wakes a Fleet. So this looks once, and sends it back.
-        let (answer, warnings) = self.clusters.allocate(request.waiting_at_most(Duration::ZERO)).await?;
+        let (answer, warnings) = self.clusters.glance(&request).await?;
         if answer.status.as_ref().is_some_and(|status| status.state == AllocationState::UnAllocated) {
             let message = "no server is free, and no leader answers to wait for one; nothing was taken";
             return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));

@@ -26,7 +26,8 @@ pub struct Options {
     fleet: FleetName,
 
     /// If no server is Ready, wait for one: 30s, or as long as given, up to 50s
-    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "30s")]
     wait: Option<Duration>,
 
     /// Requests with the same id get the same server, so a retry is safe
@@ -55,7 +56,14 @@ pub(crate) struct Request<'a> {
 }
 
 impl Options {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
+    pub(crate) async fn run(mut self) -> anyhow::Result<()> {
+        // To the parser, `--wait 10s` looks just like `--wait arena`.
+        if let (Some(_), [_, last]) = (self.wait, self.fleet.words.as_slice())
+            && let Ok(wait) = duration(last)
+        {
+            self.wait = Some(wait);
+            self.fleet.words.pop();
+        }
         let (name, session) = (self.fleet.get()?, self.target.connect().await?);
         session.announce();
         // A matchmaker's account may allocate without being allowed to read Fleets.

@@ -90,7 +90,7 @@ pub(crate) fn objects(words: &[String]) -> anyhow::Result<(Kind, Vec<&str>)> {
 pub(crate) struct FleetName {
     /// The Fleet: NAME, or fleet/NAME
     #[arg(value_name = "FLEET", required = true, num_args = 1..=2)]
-    words: Vec<String>,
+    pub(crate) words: Vec<String>,
 }
 
 impl FleetName {

@@ -20,6 +20,8 @@ pub(crate) enum Stage {
     /// The status does not answer the latest change yet.
     Unseen,
     Moving,
+    /// The old build is gone and enough servers are in service, but some are starting.
+    Refilling,
     Paused,
     Failed(String),
     Complete,
@@ -64,9 +66,11 @@ fn stage<'a>(fleet: &Fleet, mut current: impl Iterator<Item = &'a GameServerSetS
     }
     // An annotation changes no generation, so it says more than the condition.
     let is_paused = fleet.annotations().get(keys::PAUSED).is_some_and(|value| value == "true");
+    let is_available = summary::condition(&status.conditions, "Available").is_some_and(|found| found.status == "True");
     match summary::condition(&status.conditions, "Progressing").map(|stage| stage.reason.as_str()) {
         Some("Complete") => Stage::Complete,
         _ if is_paused => Stage::Paused,
+        Some("Scaling") if is_available => Stage::Refilling,
         _ => Stage::Moving,
     }
 }
@@ -91,6 +95,14 @@ mod tests {
         for metadata in [json!({"generation": 3}), json!({"annotations": {keys::UNDO: "previous"}})] {
             assert_eq!(Progress::of(&fleet("Complete", json!({"metadata": metadata})), &[]).stage, Stage::Unseen);
         }
+    }
+
+    #[test]
+    fn a_fleet_that_only_replaces_its_matches_is_refilling() {
+        let conditions = [holds("Progressing", "Scaling", ""), holds("Available", "EnoughServers", "")];
+        let stages = [&conditions[..], &conditions[..1]]
+            .map(|conditions| Progress::of(&fleet("", json!({"status": {"conditions": conditions}})), &[]).stage);
+        assert_eq!(stages, [Stage::Refilling, Stage::Moving]);
     }
 
     #[test]

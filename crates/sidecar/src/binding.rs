@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use regatta_model::{GameServerState, keys};
+use regatta_model::{GameServerState, SDK_PROBE_PORT, keys};
 
 use crate::{changes::Transition, sdk::Sdk, server::GameServer};
 
@@ -11,6 +11,8 @@ const POLL: Duration = Duration::from_millis(200);
 /// The kernel's tables of sockets, each with the state of one that waits for strangers.
 const TABLES: [(&str, &str); 4] =
     [("/proc/net/udp", "07"), ("/proc/net/udp6", "07"), ("/proc/net/tcp", "0A"), ("/proc/net/tcp6", "0A")];
+
+type Tables = &'static [(&'static str, &'static str)];
 
 /// The network that a game and its sidecar are in.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,19 +31,27 @@ pub(crate) async fn ready_when_bound(sdk: &Sdk, network: Network) {
     loop {
         let server = sdk.loaded().await;
         // A sidecar that restarts in a match must not offer the server again.
-        let Some(port) = awaited_port(&server, network) else { return };
-        let is_bound = |(path, state)| fs::read_to_string(path).is_ok_and(|table| lists(&table, port, state));
-        if TABLES.into_iter().any(is_bound) && sdk.enter(Transition::Ready).is_ok() {
+        let Some((port, tables)) = awaited_port(&server, network) else { return };
+        let is_bound =
+            |&(path, state): &(&str, &str)| fs::read_to_string(path).is_ok_and(|table| lists(&table, port, state));
+        if tables.iter().any(is_bound) && sdk.enter(Transition::Ready).is_ok() {
             return;
         }
         tokio::time::sleep(POLL).await;
     }
 }
 
-fn awaited_port(server: &GameServer, network: Network) -> Option<u16> {
+fn awaited_port(server: &GameServer, network: Network) -> Option<(u16, Tables)> {
     let has_asked = |state: GameServerState| !state.is_before_ready() || state == GameServerState::RequestReady;
     let port = server.spec.ports.first().filter(|_| !server.status.state.is_some_and(has_asked))?;
-    port.host_port.filter(|_| network == Network::Machine).or(port.container_port)
+    let (udp, tcp) = TABLES.split_at(2);
+    match (network, port.protocol.as_deref()) {
+        // Nothing is forwarded there, so either protocol reaches the game.
+        (Network::Machine, _) => Some((port.host_port.or(port.container_port)?, &TABLES)),
+        // The sidecar itself listens on that one.
+        (Network::Pod, Some("TCP")) => Some((port.container_port.filter(|port| *port != SDK_PROBE_PORT)?, tcp)),
+        (Network::Pod, _) => Some((port.container_port?, udp)),
+    }
 }
 
 fn lists(table: &str, port: u16, state: &str) -> bool {
@@ -69,9 +79,12 @@ mod tests {
     fn the_port_depends_on_the_network_and_is_awaited_only_before_ready() {
         let awaited = |state: &str, network| {
             let server = json!({"spec": {"ports": [{"containerPort": 1, "hostPort": 2}]}, "status": {"state": state}});
-            awaited_port(&serde_json::from_value(server).unwrap(), network)
+            awaited_port(&serde_json::from_value(server).unwrap(), network).map(|(port, tables)| (port, tables.len()))
         };
-        assert_eq!([Network::Pod, Network::Machine].map(|network| awaited("Scheduled", network)), [Some(1), Some(2)]);
+        assert_eq!(
+            [Network::Pod, Network::Machine].map(|network| awaited("Scheduled", network)),
+            [Some((1, 2)), Some((2, 4))]
+        );
         assert_eq!(["RequestReady", "Ready", "Allocated"].map(|state| awaited(state, Network::Pod)), [None; 3]);
     }
 }

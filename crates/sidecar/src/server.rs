@@ -43,9 +43,10 @@ pub(crate) struct Spec {
     pub(crate) ports: Vec<Port>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Port {
+    pub(crate) protocol: Option<String>,
     pub(crate) container_port: Option<u16>,
     pub(crate) host_port: Option<u16>,
 }

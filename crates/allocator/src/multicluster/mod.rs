@@ -10,7 +10,7 @@ mod remote;
 mod search;
 mod trails;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kube::{
     ResourceExt,
@@ -58,19 +58,25 @@ impl Clusters {
 
     /// Answers a request from any route. Dropping the future withdraws the request wherever it is.
     pub async fn allocate(&self, request: Request) -> Outcome {
+        self.timed(request, |_| true).await
+    }
+
+    /// One look without waiting, for a caller that goes on asking. Finding nothing is no answer to the metrics.
+    pub async fn glance(&self, request: &Request) -> Outcome {
+        self.timed(request.waiting_at_most(Duration::ZERO), |state| state == Some(AllocationState::Allocated)).await
+    }
+
+    async fn timed(&self, request: Request, is_final: fn(Option<AllocationState>) -> bool) -> Outcome {
         let (arrived_at, spec, dry_run) = (Instant::now(), &request.body["spec"], request.dry_run);
         let is_multicluster = spec["multiClusterSetting"]["enabled"] == true;
         let scheduling = Scheduling::deserialize(&spec["scheduling"]).unwrap_or_default();
         let outcome = self.answer(request, arrived_at).await;
-        if !dry_run {
-            let allocation = outcome.as_ref().ok().map(|(allocation, _)| allocation);
-            self.local.record(Answered {
-                state: allocation.and_then(|allocation| Some(allocation.status.as_ref()?.state)),
-                fleet: allocation.and_then(local_fleet),
-                scheduling,
-                is_multicluster,
-                took: arrived_at.elapsed(),
-            });
+        let allocation = outcome.as_ref().ok().map(|(allocation, _)| allocation);
+        let state = allocation.and_then(|allocation| Some(allocation.status.as_ref()?.state));
+        // After a 503, another replica is asked.
+        if !dry_run && is_final(state) && !outcome.as_ref().is_err_and(|status| status.code == 503) {
+            let (fleet, took) = (allocation.and_then(local_fleet), arrived_at.elapsed());
+            self.local.record(Answered { state, fleet, scheduling, is_multicluster, took });
         }
         outcome
     }

@@ -140,7 +140,7 @@ impl Site {
             }
             "pause" => rollout::set_paused(&session, name, true).await,
             "resume" => rollout::set_paused(&session, name, false).await,
-            "undo" => rollout::undo(&session, name, None).await,
+            "undo" => rollout::undo(&session, name, query.get("revision").and_then(|number| number.parse().ok())).await,
             other => Err(anyhow!("there is no action {other:?}")),
         }
     }

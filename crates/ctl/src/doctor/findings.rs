@@ -91,15 +91,22 @@ impl Facts {
         let mut advice = self.remedies(cause);
         let what = match failing {
             Some(set) => {
-                let has_fallback = self.sets.iter().any(|other| !is_failing(&other) && summary::has_worked(other));
-                if summary::is_current(set, &self.fleet) && has_fallback {
-                    advice.push(format!("Go back to the last build: `regatta rollout undo {}`", self.name()));
-                }
+                advice.extend(self.way_back(set));
                 format!("The build {} fails. {}", summary::build(&set.spec.template), cause.message)
             }
             None => cause.message.clone(),
         };
         Some(problem(what, advice))
+    }
+
+    /// After two bad builds in a row, a plain undo would only swing between them.
+    fn way_back(&self, failing: &GameServerSet) -> Option<String> {
+        let works = |set: &&GameServerSet| summary::of_set(set).tone == Tone::Good;
+        let fallback = self.sets.iter().filter(works).max_by_key(|set| summary::revision(set))?;
+        let further = summary::revision(fallback).filter(|number| Some(number + 1) != summary::revision(failing));
+        let flag = further.map(|number| format!(" --to-revision {number}")).unwrap_or_default();
+        let advice = format!("Go back to the build that worked: `regatta rollout undo {}{flag}`", self.name());
+        summary::is_current(failing, &self.fleet).then_some(advice)
     }
 
     fn remedies(&self, cause: &Condition) -> Vec<String> {
@@ -122,12 +129,14 @@ impl Facts {
         let (server, count) = (slow.first()?, counted(slow.len() as i64, "server"));
         let (name, age) = (server.name_any(), age(&server.metadata, self.now));
         let read_logs = format!("Read its output: `regatta logs {name}`");
+        let is_without_sdk = server.annotations().get(keys::READY_WHEN_BOUND).is_some_and(|value| value == "true");
         let (waits_for, advice) = match server.state() {
             GameServerState::PortAllocation => ("a free port", vec!["Widen the port range, or add nodes"]),
             GameServerState::Starting => ("a node with room", vec!["Add nodes, or widen the port range"]),
-            GameServerState::Scheduled if server.annotations().contains_key(keys::READY_WHEN_BOUND) => {
-                ("the game to bind its port", vec!["The game must listen on the port in the variable PORT", &read_logs])
-            }
+            GameServerState::Scheduled if is_without_sdk => (
+                "the game to bind its port",
+                vec!["The game must listen on the port in the variable PORT, with the Fleet's protocol", &read_logs],
+            ),
             GameServerState::Scheduled => ("the game to call the SDK's Ready", vec![WITHOUT_SDK, &read_logs]),
             _ => ("Regatta to start it", vec![CHECK_INSTALLATION]),
         };

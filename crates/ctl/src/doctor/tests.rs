@@ -49,6 +49,13 @@ fn a_crashing_build_is_named_with_its_cause_and_an_undo_only_if_one_worked() {
 
     facts.sets.push(set("old", json!({"conditions": [holds("Proven", "Proven", "")]})));
     assert_only(facts.findings(), Weight::Problem, &["build new fails", "code 3", "regatta rollout undo arena"]);
+
+    for (numbers, command) in [(["2", "1"], "undo arena`"), (["3", "1"], "undo arena --to-revision 1`")] {
+        for (set, number) in facts.sets.iter_mut().zip(numbers) {
+            set.annotations_mut().insert(keys::REVISION.into(), number.into());
+        }
+        assert_only(facts.findings(), Weight::Problem, &[command]);
+    }
 }
 
 #[test]

@@ -15,17 +15,22 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(250);
+const HINT_AFTER: Duration = Duration::from_secs(12);
 
 pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration>) -> anyhow::Result<()> {
     let bar = ProgressBar::new(1).with_finish(ProgressFinish::AndClear);
     bar.set_style(ProgressStyle::with_template("[{bar:30}] {wide_msg}")?.progress_chars("=> "));
     let (start, mut last_line) = (Instant::now(), String::new());
+    let (mut first_allocations, mut has_hinted) = (None, false);
     loop {
         let fleet = session.fleet(name).await?;
         let progress = Progress::of(&fleet, &session.of_fleet::<GameServerSet>(&SET, name).await?);
         let line = progress.describe();
+        // Where matches keep ending, some server is always starting.
+        let allocations = fleet.status.as_ref().map_or(0, |status| status.allocations);
+        let is_busy = allocations > *first_allocations.get_or_insert(allocations);
         let failure = match &progress.stage {
-            Stage::Complete => {
+            Stage::Complete | Stage::Refilling if is_busy || progress.stage == Stage::Complete => {
                 drop(bar);
                 say(format_args!("{} rolled out: {line}", FLEET.tag(name)));
                 return Ok(());
@@ -35,7 +40,7 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
             _ if limit.is_some_and(|limit| !limit.is_zero() && start.elapsed() >= limit) => {
                 Some(format!("is not done in time: {line}; `regatta doctor {name}` says why"))
             }
-            Stage::Unseen | Stage::Moving => None,
+            _ => None,
         };
         if let Some(failure) = failure {
             return Err(No(format!("the rollout of Fleet {name:?} {failure}")).into());
@@ -43,6 +48,11 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
         // A log gets a line for each step instead of a bar.
         if bar.is_hidden() && line != last_line {
             note(format_args!("{}: {line}", FLEET.tag(name)));
+        }
+        if progress.done == 0 && start.elapsed() > HINT_AFTER && !std::mem::replace(&mut has_hinted, true) {
+            bar.suspend(|| {
+                note(format_args!("No server is Ready yet. `regatta doctor {name}` says what they wait for."))
+            });
         }
         bar.set_length(progress.wanted.max(1).unsigned_abs().into());
         bar.set_position(progress.done.unsigned_abs().into());

@@ -8,6 +8,7 @@ use crate::kinds::FLEET;
 /// A container needs an image, even if it runs a file of this machine.
 pub(crate) const LOCAL_IMAGE: &str = "local";
 const BUILD_VARIABLE: &str = "REGATTA_BUILD";
+const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "regatta-run");
 const LONGEST_NAME: usize = 40;
 
 pub(super) struct Game {
@@ -54,10 +55,27 @@ impl Game {
         json!({"apiVersion": FLEET.api_version, "kind": FLEET.name, "metadata": metadata, "spec": spec})
     }
 
+    /// Marked, so that the next `run` may replace it.
+    pub(super) fn managed_fleet(&self, before: Option<&Value>) -> Value {
+        let mut fleet = self.fleet();
+        fleet["metadata"]["labels"] = json!({MANAGED_BY.0: MANAGED_BY.1});
+        // After an undo the annotation belongs to the orchestrator, so leaving it out would not remove it.
+        let option =
+            before.map(|before| &before["spec"]["template"]["metadata"]["annotations"][keys::READY_WHEN_BOUND]);
+        if self.has_sdk && option.is_some_and(Value::is_string) {
+            fleet["spec"]["template"]["metadata"] = json!({"annotations": {keys::READY_WHEN_BOUND: "false"}});
+        }
+        fleet
+    }
+
     /// On one machine, Regatta sets it to the public port instead.
     fn port_variable(&self) -> (&'static str, String) {
         ("PORT", self.port.to_string())
     }
+}
+
+pub(super) fn is_managed(fleet: &Value) -> bool {
+    fleet["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1
 }
 
 /// A valid name that resembles `stem`.

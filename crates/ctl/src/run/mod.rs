@@ -99,15 +99,22 @@ impl Run {
         );
         session.announce();
         let path = session.path(&FLEET, &game.name)?;
-        if let Some(before) = session.find(&path).await? {
+        let before = session.find(&path).await?;
+        if let Some(before) = &before {
+            ensure!(
+                manifest::is_managed(before),
+                "Fleet {:?} came from a manifest, which this would overwrite; apply a new one, or pass another --name",
+                game.name
+            );
             game.replicas = self.replicas.map(Into::into).or(before["spec"]["replicas"].as_i64()).unwrap_or(0);
-            if manifest::is_rebuilt_in_place(&before, &game.fleet()) {
+            if manifest::is_rebuilt_in_place(before, &game.fleet()) {
                 warn(
                     "this build replaced the last one's files, so an undo cannot bring that back; give each its own path",
                 );
             }
         }
-        say(format_args!("{} {}", FLEET.tag(&game.name), apply::apply(&session, &path, &game.fleet()).await?));
+        let outcome = apply::apply(&session, &path, &game.managed_fleet(before.as_ref())).await?;
+        say(format_args!("{} {outcome}", FLEET.tag(&game.name)));
         rollout::follow(&session, &game.name, None).await?;
         note(format_args!("`regatta allocate {}` takes a server.", game.name));
         Ok(())

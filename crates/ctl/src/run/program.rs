@@ -10,12 +10,16 @@ use std::{
 
 use anyhow::{Context, ensure};
 
+/// Programs that run the game, and are not it. Any version number is left off.
+const INTERPRETERS: [&str; 13] =
+    ["bash", "bun", "deno", "dotnet", "java", "lua", "mono", "node", "perl", "php", "python", "ruby", "sh"];
+
 pub(super) struct Program {
     /// With the program's full path, since the daemon has another `PATH`.
     pub(super) command: Vec<String>,
     /// What the game is called.
     pub(super) stem: String,
-    /// Of the program and its script, so that a new build under the old name is rolled out.
+    /// Of the program and the files among its arguments, so that a new build under the old name is rolled out.
     pub(super) checksum: String,
 }
 
@@ -23,20 +27,25 @@ impl Program {
     pub(super) fn find(words: &[String]) -> anyhow::Result<Self> {
         let (first, arguments) = words.split_first().context("name the game's executable")?;
         let program = locate(first)?;
-        // In `node game.js`, the game is the script.
-        let is_file = |word: &&Path| !first.contains('/') && word.is_file();
-        let script = arguments.iter().map(Path::new).find(is_file);
+        let files: Vec<_> = arguments.iter().map(Path::new).filter(|word| word.is_file()).collect();
         let mut checksum = crc32fast::Hasher::new();
-        for file in [program.as_path()].into_iter().chain(script) {
+        for file in [program.as_path()].into_iter().chain(files.iter().copied()) {
             digest(file, &mut checksum).with_context(|| format!("cannot read {}", file.display()))?;
         }
         let path = program.to_str().with_context(|| format!("the path {} is not UTF-8", program.display()))?;
         Ok(Self {
             command: [path.to_owned()].into_iter().chain(arguments.iter().cloned()).collect(),
-            stem: script.unwrap_or(&program).file_stem().unwrap_or_default().to_string_lossy().into(),
+            stem: stem(&program, &files),
             checksum: format!("{:08x}", checksum.finalize()),
         })
     }
+}
+
+fn stem(program: &Path, files: &[&Path]) -> String {
+    let stem = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let is_interpreter = INTERPRETERS.contains(&stem(program).trim_end_matches(|c: char| c.is_ascii_digit()));
+    let script = files.iter().map(|file| stem(file)).find(|stem| is_interpreter && !stem.starts_with('.'));
+    script.unwrap_or_else(|| stem(program))
 }
 
 fn locate(word: &str) -> anyhow::Result<PathBuf> {
@@ -63,4 +72,17 @@ fn digest(file: &Path, checksum: &mut crc32fast::Hasher) -> io::Result<()> {
         reader.consume(length);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_game_is_named_after_its_script_only_if_an_interpreter_runs_it() {
+        let files = [".env", "src/arena.py"].map(Path::new);
+        let names =
+            ["venv/bin/python3.12", "/usr/bin/node", "./server.x86_64"].map(|program| stem(Path::new(program), &files));
+        assert_eq!(names, ["arena", "arena", "server"]);
+    }
 }

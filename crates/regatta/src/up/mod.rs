@@ -34,6 +34,11 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
     let backends = Backends::default();
     let mut room = Room::new(&mut signals, &backends)?;
     let data = room.for_step(async || DataDir::open(options.data_dir.clone())).await?;
+    // With other flags than they were started under, their address would change, and Ctrl-C would end them.
+    ensure!(
+        game.is_none() || data.running_pods().await? == 0,
+        "games of an earlier `regatta up` still run; start that again, with its flags, and then repeat this command"
+    );
     let server = room.for_step(async || api::start(&options, &data, &backends).await).await?;
     room.for_step(async || data.write_kubeconfig(&server.kubeconfig())).await?;
     let (mut manager, agent) = room.for_step(async || start_agent(&options, &images, &data, &server).await).await?;

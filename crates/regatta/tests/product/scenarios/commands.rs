@@ -33,7 +33,7 @@ async fn a_fleet_is_applied_allocated_scaled_and_deleted() {
     let mut watch = terminal.start("get gs -w");
     watch.printed(&["Ready"]).await;
 
-    let address = terminal.ok("allocate arena --wait --request-id match-1").await;
+    let address = terminal.ok("allocate --wait arena --request-id match-1").await;
 
     let server = world.settles("arena", 0, 1).await.remove(0);
     let (name, status) = (server.name_any(), server.status.clone().unwrap());
@@ -42,7 +42,7 @@ async fn a_fleet_is_applied_allocated_scaled_and_deleted() {
     assert_eq!(columns(&line)[..5], [&name, "Allocated", address.trim(), "players=0/8", "arena"]);
     let again: Value = serde_json::from_str(&terminal.ok("allocate arena --request-id match-1 -o json").await).unwrap();
     assert_eq!(again["status"]["gameServerName"], name);
-    terminal.run("allocate arena").await.assert(3, &["no Ready server", "regatta doctor arena"]);
+    terminal.run("allocate arena --wait 1ms").await.assert(3, &["no Ready server", "regatta doctor arena"]);
     terminal.run("doctor").await.assert(3, &["all are in use", "regatta scale arena"]);
 
     let mut log = terminal.start(&format!("logs -f {name}"));

@@ -2,11 +2,13 @@
 
 use std::{fs, os::unix::fs::symlink};
 
+use regatta_api::Fleet;
 use rustix::process::Signal;
 
 use crate::{
     daemon::{BINARY, Daemon},
     terminal::{ROOT, Terminal},
+    world::assert_answers,
 };
 
 /// Makes the daemon's folder the terminal's default one.
@@ -42,14 +44,29 @@ async fn run_rolls_out_a_new_build_and_keeps_the_size() {
     terminal.write_script("My Game.sh", &format!("echo first $MAP; exec {BINARY} demo-game"));
     terminal.ok("run --replicas 1 -e MAP=reef -- './My Game.sh'").await;
     terminal.run("logs my-game").await.assert(0, &["first reef"]);
-    terminal.write("printed.yaml", terminal.ok("run --print --replicas 1 -e MAP=reef -- './My Game.sh'").await);
-    assert_eq!(terminal.ok("apply -f printed.yaml").await, "fleet/my-game unchanged\n");
+    terminal.write("printed.yaml", terminal.ok("run --print --name copy -e MAP=reef -- './My Game.sh'").await);
+    terminal.ok("apply -f printed.yaml").await;
+    assert_eq!(world.get::<Fleet>("copy").await.spec.template, world.get::<Fleet>("my-game").await.spec.template);
+    terminal.run("run --name copy -- './My Game.sh'").await.assert(1, &["came from a manifest"]);
 
     terminal.write_script("My Game.sh", &format!("echo second; exec {BINARY} demo-game"));
     terminal.run("run -- './My Game.sh'").await.assert(0, &["configured", "an undo cannot bring that back"]);
 
     world.settles("my-game", 1, 0).await;
     terminal.run("logs my-game").await.assert(0, &["second"]);
+}
+
+#[tokio::test]
+async fn run_does_not_adopt_the_games_of_a_daemon_that_had_other_flags() {
+    let (mut daemon, world) = Daemon::started(&["--keep-games"]).await;
+    let server = world.ready_server("match", world.demo_spec(serde_json::json!({}))).await;
+    daemon.stop(Signal::TERM).await;
+    let terminal = Terminal::new();
+    share_folder(&terminal, &daemon);
+
+    terminal.run(&format!("run -- {BINARY} demo-game")).await.assert(1, &["still run", "with its flags"]);
+
+    assert_answers(&server).await;
 }
 
 #[tokio::test]

@@ -1,0 +1,110 @@
+//! Prints objects in the format that was asked for, and for a watch only what is new.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Format, Options, columns::Columns};
+use crate::{
+    kinds::Kind,
+    output::{self, emit, note, say},
+    session::name_of,
+    table::{Cell, Table, cell},
+};
+
+pub(super) struct Printer<'a> {
+    options: &'a Options,
+    kind: &'a Kind,
+    names: &'a [&'a str],
+    columns: Columns,
+    table: Table,
+    owes_header: bool,
+    /// What a watch printed last, without the ages.
+    printed: HashMap<Identity, Vec<Cell>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Identity {
+    name: String,
+    uid: String,
+}
+
+pub(super) fn identity(object: &Value) -> Identity {
+    Identity { name: name_of(object).into(), uid: object["metadata"]["uid"].to_string() }
+}
+
+impl<'a> Printer<'a> {
+    pub(super) fn new(options: &'a Options, kind: &'a Kind, names: &'a [&'a str]) -> Self {
+        let (columns, table, owes_header) = (Columns::of(kind), Table::default(), !options.no_headers);
+        Self { options, kind, names, columns, table, owes_header, printed: HashMap::new() }
+    }
+
+    pub(super) fn print(&mut self, objects: Vec<Value>) -> anyhow::Result<()> {
+        let mut rows = Vec::new();
+        for mut object in objects {
+            hide_owners(&mut object);
+            if self.options.watch && !self.is_news(&object)? {
+                continue;
+            }
+            match self.options.output {
+                Some(Format::Json) => output::json(&object),
+                Some(Format::Yaml) if self.options.watch => output::yaml(&object).map(|()| emit("---\n"))?,
+                Some(Format::Yaml) => output::yaml(&object)?,
+                Some(Format::Name) => say(self.kind.tag(name_of(&object))),
+                Some(Format::Wide) | None => rows.push(self.row(object, Timestamp::now())?),
+            }
+        }
+        if !rows.is_empty() && std::mem::take(&mut self.owes_header) {
+            let first = self.options.all_namespaces.then(|| cell("NAMESPACE"));
+            rows.insert(0, first.into_iter().chain(self.columns.header(self.is_wide())).collect());
+        }
+        emit(self.table.render(&rows));
+        Ok(())
+    }
+
+    pub(super) fn print_deletions_missing_from(&mut self, objects: &[Value]) {
+        let present: HashSet<_> = objects.iter().map(identity).collect();
+        let gone: Vec<_> = self.printed.keys().filter(|known| !present.contains(known)).cloned().collect();
+        gone.iter().for_each(|known| self.print_deletion(known));
+    }
+
+    pub(super) fn print_deletion(&mut self, object: &Identity) {
+        if self.printed.remove(object).is_some() {
+            let line = format!("{} deleted", self.kind.tag(&object.name));
+            match self.options.output {
+                Some(Format::Wide) | None => say(line),
+                _ => note(line),
+            }
+        }
+    }
+
+    fn is_news(&mut self, object: &Value) -> anyhow::Result<bool> {
+        if !self.names.is_empty() && !self.names.contains(&name_of(object)) {
+            return Ok(false);
+        }
+        let shown = match self.options.output {
+            Some(Format::Json | Format::Yaml) => vec![cell(&object["metadata"]["resourceVersion"])],
+            Some(Format::Name) => Vec::new(),
+            Some(Format::Wide) | None => self.row(object.clone(), Timestamp::UNIX_EPOCH)?,
+        };
+        Ok(self.printed.insert(identity(object), shown.clone()) != Some(shown))
+    }
+
+    fn row(&self, object: Value, now: Timestamp) -> anyhow::Result<Vec<Cell>> {
+        let namespace = object["metadata"]["namespace"].as_str().filter(|_| self.options.all_namespaces).map(cell);
+        Ok(namespace.into_iter().chain(self.columns.row(object, self.is_wide(), now)?).collect())
+    }
+
+    fn is_wide(&self) -> bool {
+        self.options.output == Some(Format::Wide)
+    }
+}
+
+/// As kubectl does, since `managedFields` are longer than all the rest.
+fn hide_owners(object: &mut Value) {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.remove("managedFields");
+    }
+    object.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().for_each(hide_owners);
+}
