@@ -1,7 +1,7 @@
 // The buttons that change a Fleet. Each asks first.
 
 import { messageOf, request } from "./api.js";
-import { byId, fill } from "./dom.js";
+import { byId, clock, element, fill } from "./dom.js";
 
 /** @type {Record<string, [verb: string, consequence: string]>} */
 const WORDS = {
@@ -68,5 +68,5 @@ function ask(action, fleet) {
 /** @type {(tone: Standing["tone"], text: string) => void} */
 function tell(tone, text) {
   byId("outcome").className = tone;
-  fill(byId("outcome"), text);
+  fill(byId("outcome"), element("time", "", clock(Date.now() / 1000)), text);
 }

@@ -36,7 +36,7 @@ export function fill(parent, ...children) {
 }
 
 /** @type {(standing: Standing) => HTMLElement} */
-export const badge = ({ word, tone }) => element("span", `badge ${tone}`, word);
+export const badge = ({ word, tone }) => element("span", `badge ${word === "Allocated" ? "in-use" : tone}`, word);
 
 /** @type {(parts: [className: string, size: number][], whole: number) => HTMLElement} */
 export function bar(parts, whole) {

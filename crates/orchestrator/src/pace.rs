@@ -5,13 +5,17 @@ use std::{collections::HashMap, time::Duration};
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 use regatta_runtime::{Client, Key, Outcome, ReconcileError, Reconciler};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 /// So many runs go at once after a rest, so that only a lasting stream of changes is ever held up.
 const BURST: u32 = 10;
 const SHORTEST_SPACING: Duration = Duration::from_millis(200);
 /// Counting a server takes about a microsecond, so a large set gets no greater share of the CPU than a small one.
 const SPACING_PER_SERVER: Duration = Duration::from_micros(50);
+
+/// An allocation's reply is still passing through the API server when its write shows. The writes that follow from it
+/// wait this long, so that the player comes first.
+pub(crate) const RIGHT_OF_WAY: Duration = Duration::from_millis(8);
 
 /// What a run of a key is for.
 pub(crate) enum Work {
@@ -46,11 +50,15 @@ impl<R, F: Fn(&Key) -> Work> Paced<R, F> {
 impl<R: Reconciler, F: Fn(&Key) -> Work + Send + Sync + 'static> Reconciler for Paced<R, F> {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
         let work = (self.work_of)(&key);
+        let is_recount = matches!(work, Work::Recount { .. });
         let delay = self.buckets.lock().take(&key, work, Instant::now());
         match delay {
             Some(delay) => Ok(Outcome::RequeueAfter(delay)),
             // A wait here would pass for a success, and so end the back-off.
             None => {
+                if is_recount {
+                    sleep(RIGHT_OF_WAY).await;
+                }
                 self.reconciler.reconcile(key.clone(), client).await.inspect_err(|_| self.buckets.lock().fill(&key))
             }
         }

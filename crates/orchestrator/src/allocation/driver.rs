@@ -16,7 +16,7 @@ use regatta_runtime::{Change, Client, Event, Key, Leadership, Manager};
 use tokio::{
     runtime::Handle,
     sync::{Notify, oneshot},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use super::{
@@ -27,7 +27,7 @@ use super::{
     send::send,
     write::{Outcome, Write},
 };
-use crate::{Caches, caches::is_cordoned, server};
+use crate::{Caches, caches::is_cordoned, pace::RIGHT_OF_WAY, server};
 
 pub(super) struct Driver {
     state: Mutex<State>,
@@ -142,13 +142,15 @@ impl Driver {
         } else {
             send(&self.client, &write).await
         };
-        if self.with_desk(|desk| desk.finish(&Key::of(&*write.seen), outcome)) {
+        let has_landed = self.with_desk(|desk| desk.finish(&Key::of(&*write.seen), outcome));
+        self.write_ended.notify_waiters();
+        if has_landed {
+            sleep(RIGHT_OF_WAY).await;
             self.client.record(&*write.seen, Event::normal(GameServerState::Allocated, "Allocated"));
             for skipped in write.skipped {
                 self.client.record(&*write.seen, Event::warning("ActionSkipped", skipped));
             }
         }
-        self.write_ended.notify_waiters();
     }
 
     pub(super) async fn writes_ended(&self) {

@@ -48,7 +48,7 @@ async fn the_manuals_commands_work() {
         let (text, terminal, mut running) = (fs::read_to_string(&page).unwrap(), reader(), Vec::new());
         let mut blocks = blocks(&text);
         count += blocks.len();
-        if blocks.first().is_some_and(|(mark, _)| mark.is_empty()) {
+        if blocks.first().is_some_and(|(mark, script)| mark.is_empty() || script.contains("dashboard")) {
             blocks.insert(0, ("background", "regatta up"));
         }
         let mut has_fleet = false;

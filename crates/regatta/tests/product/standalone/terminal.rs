@@ -104,7 +104,8 @@ async fn validate_needs_no_installation_and_names_every_fault_by_its_line() {
             r#"all.yaml:6: Regatta has no kind "Fleat""#,
             "all.yaml:13: spec.metadata.annotations[regatta.dev/wait]",
             "all.yaml:23: spec.policy.buffer.bufferSize",
-            "found 4 faults",
+            "all.yaml:23: spec.policy.buffer.minReplicas",
+            "found 5 faults",
         ],
     );
 }
