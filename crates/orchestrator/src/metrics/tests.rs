@@ -124,16 +124,16 @@ fn a_stay_is_timed_only_if_its_start_was_seen() {
 #[test]
 fn a_deleted_fleet_takes_only_its_own_series() {
     let mut tally = Tally::default();
-    for name in ["gone", "kept", "twin"] {
+    for name in ["lost", "kept", "twin"] {
         tally.count_leak(Key::new("ns", name), "max-idle-time");
         tally.count_answer(&answer(name));
     }
 
-    tally.forget(&Key::new("ns", "gone"), false);
+    tally.forget(&Key::new("ns", "lost"), false);
     tally.forget(&Key::new("ns", "twin"), true);
 
     let page = scrape(Snapshot::default(), tally);
     let has = |metric: &str, fleet: &str| page.lines().any(|line| line.starts_with(metric) && line.contains(fleet));
-    assert_eq!(["gone", "kept", "twin"].map(|fleet| has("regatta_leak", fleet)), [false, true, false]);
-    assert_eq!(["gone", "kept", "twin"].map(|fleet| has("agones_gameserver_alloc", fleet)), [false, true, true]);
+    assert_eq!(["lost", "kept", "twin"].map(|fleet| has("regatta_leak", fleet)), [false, true, false]);
+    assert_eq!(["lost", "kept", "twin"].map(|fleet| has("agones_gameserver_alloc", fleet)), [false, true, true]);
 }

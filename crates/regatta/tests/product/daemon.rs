@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    net::TcpListener,
+    net::{TcpListener, UdpSocket},
     ops::RangeInclusive,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus},
@@ -28,8 +28,13 @@ pub(crate) struct Daemon {
 impl Daemon {
     pub(crate) fn new() -> Self {
         let mut blocks = (20_000..32_000).step_by(PORTS_PER_DAEMON.into());
-        let (base, reservation) =
-            blocks.find_map(|base| Some((base, TcpListener::bind(("127.0.0.1", base)).ok()?))).unwrap();
+        let reserve = |base| {
+            let reservation = TcpListener::bind(("127.0.0.1", base)).ok()?;
+            // The games of the block's last user may still be dying.
+            let is_free = (base + 1..base + PORTS_PER_DAEMON).all(|port| UdpSocket::bind(("0.0.0.0", port)).is_ok());
+            is_free.then_some((base, reservation))
+        };
+        let (base, reservation) = blocks.find_map(reserve).unwrap();
         let ports = base + 1..=base + PORTS_PER_DAEMON - 1;
         Self { folder: TempDir::new().unwrap(), process: None, ports, _reservation: reservation }
     }
