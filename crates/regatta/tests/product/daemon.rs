@@ -107,12 +107,14 @@ impl Daemon {
         processes_with("cmdline", &self.path("data/node/pods").to_string_lossy())
     }
 
-    /// The supervisors, the games and their children: all that run in this daemon's folder.
+    /// The supervisors, the games and their children: all that run in this daemon's folder, or whose parent does.
+    /// A game of `regatta run` works in the user's folder.
     pub(crate) fn descendants(&self) -> Vec<Pid> {
         let daemon = self.process.as_ref().map(Pid::from_child);
         let is_inside =
             |process: &Path| fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd.starts_with(self.folder.path()));
-        processes_where(is_inside).into_iter().filter(|pid| Some(*pid) != daemon).collect()
+        let belongs = |process: &Path| is_inside(process) || parent_of(process).is_some_and(|it| is_inside(&it));
+        processes_where(belongs).into_iter().filter(|pid| Some(*pid) != daemon).collect()
     }
 
     fn output(&self) -> String {
@@ -133,6 +135,12 @@ impl Drop for Daemon {
             eprintln!("--- the daemon's output ---\n{}", self.output());
         }
     }
+}
+
+fn parent_of(process: &Path) -> Option<PathBuf> {
+    let status = fs::read_to_string(process.join("status")).ok()?;
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
+    Some(Path::new("/proc").join(parent.trim()))
 }
 
 fn processes_with(file: &str, text: &str) -> Vec<Pid> {
