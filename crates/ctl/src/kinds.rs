@@ -39,7 +39,7 @@ impl Kind {
             "servers" | "server" | "gameservers" | "gameserver" | "gs" => SERVER,
             "sets" | "set" | "gameserversets" | "gameserverset" | "gss" | "gsset" => SET,
             "autoscalers" | "autoscaler" | "fleetautoscalers" | "fleetautoscaler" | "fas" => AUTOSCALER,
-            _ => bail!("unknown kind {word:?}; use fleets, servers, sets or autoscalers"),
+            _ => bail!("unknown kind {word:?}; put fleets, servers, sets or autoscalers before a name"),
         })
     }
 

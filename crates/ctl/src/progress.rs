@@ -30,11 +30,12 @@ pub(crate) enum Stage {
 impl Progress {
     pub(crate) fn of(fleet: &Fleet, sets: &[GameServerSet]) -> Self {
         let (current, old): (Vec<_>, Vec<_>) = sets.iter().partition(|set| summary::is_current(set, fleet));
+        let stage = stage(fleet, &current);
         let [current, old] = [current, old].map(|sets| sets.into_iter().filter_map(|set| set.status.as_ref()));
         let in_use = |status: &GameServerSetStatus| status.allocated_replicas + status.reserved_replicas;
         let old_matches: i32 = old.map(in_use).sum();
         Self {
-            stage: stage(fleet, current.clone()),
+            stage,
             done: current.map(|status| status.ready_replicas + in_use(status)).sum(),
             wanted: (fleet.spec.replicas.unwrap_or(0) - old_matches).max(0),
             old_matches,
@@ -54,13 +55,15 @@ impl Progress {
     }
 }
 
-fn stage<'a>(fleet: &Fleet, mut current: impl Iterator<Item = &'a GameServerSetStatus>) -> Stage {
+fn stage(fleet: &Fleet, current: &[&GameServerSet]) -> Stage {
     let status = fleet.status.as_ref().filter(|status| status.observed_generation >= fleet.metadata.generation);
     let Some(status) = status.filter(|_| !fleet.annotations().contains_key(keys::UNDO)) else { return Stage::Unseen };
     // The Fleet is degraded by the build that is being left, too, and that is no failure of this rollout.
     let of_fleet = summary::degradation(&status.conditions);
     let refusal = of_fleet.filter(|cause| ["FailedCreate", "QuotaExceeded"].contains(&cause.reason.as_str()));
-    let of_build = current.find_map(|status| summary::degradation(&status.conditions));
+    // A refusal is this build's only if it kept the build's set from being made.
+    let refusal = refusal.filter(|_| current.is_empty());
+    let of_build = current.iter().find_map(|set| summary::degradation(&set.status.as_ref()?.conditions));
     if let Some(cause) = of_fleet.and(of_build).or(refusal) {
         return Stage::Failed(cause.message.clone());
     }
@@ -111,5 +114,15 @@ mod tests {
         let fleet = fleet("", json!({"status": crashing}));
         let stages = ["new", "old"].map(|image| Progress::of(&fleet, &[set(image, crashing.clone())]).stage);
         assert_eq!(stages, [Stage::Failed("code 3".into()), Stage::Moving]);
+    }
+
+    #[test]
+    fn a_refusal_fails_the_rollout_if_it_is_of_the_builds_set_or_servers() {
+        let refused = json!({"conditions": [holds("Degraded", "FailedCreate", "no")]});
+        let fleet = fleet("", json!({"status": refused}));
+        let stage = |sets: &[_]| Progress::of(&fleet, sets).stage;
+        assert_eq!(stage(&[set("old", json!({}))]), Stage::Failed("no".into()));
+        assert_eq!(stage(&[set("new", refused.clone())]), Stage::Failed("no".into()));
+        assert_eq!(stage(&[set("old", refused), set("new", json!({}))]), Stage::Moving);
     }
 }

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use clap::Args;
 use http::Method;
 use regatta_input::manifest::Document;
-use serde_json::json;
+use regatta_model::keys;
+use serde_json::{Value, json};
 
 use crate::{
     No, apply,
     files::{self, Places},
-    kinds::NAMESPACE,
+    kinds::{NAMESPACE, POD},
     output::{counted, note, say, warn},
     session::{Refusal, Session, name_of, with_query},
 };
@@ -73,5 +74,23 @@ async fn check(session: &Session, places: &mut Places<'_>, document: &Document) 
         Err(error) if Refusal::code(&error) == Some(409) => {}
         Err(error) => return Err(error),
     }
+    if let Some(pod) = pod_of(&object) {
+        let uri = with_query(&POD.collection(place.namespace.as_deref())?, &[("dryRun", "All")]);
+        // No fault, since the API takes the object, and a cluster's webhooks may complete its Pods.
+        if let Err(error) = session.send(Method::POST, &uri, Some(("application/json", &pod))).await {
+            warn(document.refuse(format!("its servers would not start: {error:#}")));
+        }
+    }
     Ok(format!("{} is valid", place.kind.tag(name_of(&object)).trim_end_matches('/')))
+}
+
+/// The game's part of the Pods that the object asks for.
+fn pod_of(object: &Value) -> Option<Value> {
+    let server = match object["kind"].as_str()? {
+        "Fleet" | "GameServerSet" => &object["spec"]["template"],
+        "GameServer" if object["metadata"]["annotations"][keys::DEV_ADDRESS].is_null() => object,
+        _ => return None,
+    };
+    let spec = &server["spec"]["template"]["spec"];
+    Some(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "game"}, "spec": spec}))
 }

@@ -17,6 +17,7 @@ const SLOW: SignedDuration = SignedDuration::from_secs(10);
 
 const WITHOUT_SDK: &str = "A game with no SDK needs `regatta run --no-sdk`, or the annotation \
     regatta.dev/ready-when-bound: \"true\" in the Fleet's spec.template.metadata";
+const MUST_BIND: &str = "The game must listen on the port in the variable PORT, with the Fleet's protocol";
 const CHECK_INSTALLATION: &str = "Check that Regatta runs. On a cluster: `kubectl get pods -n agones-system`";
 
 pub(super) struct Facts {
@@ -111,9 +112,11 @@ impl Facts {
 
     fn remedies(&self, cause: &Condition) -> Vec<String> {
         let read_logs = format!("Read the game's output while it starts: `regatta logs fleet/{}`", self.name());
+        let is_without_sdk = self.slow_servers().last().is_some_and(|newest| has_no_sdk(newest));
         let steps: &[&str] = match cause.reason.as_str() {
             "CrashLoop" if cause.message.contains("health") => &["The game must call the SDK's Health", WITHOUT_SDK],
             "CrashLoop" => &["Fix what makes the game end, and roll out a new build"],
+            "NeverReady" if is_without_sdk => &[MUST_BIND, &read_logs],
             "NeverReady" => &["The game must call the SDK's Ready", WITHOUT_SDK, &read_logs],
             "CannotStart" => &["Check the image's name, or the command, and any ConfigMap or Secret that it needs"],
             "QuotaExceeded" => &["Raise the namespace's ResourceQuota, or lower the replicas or the game's requests"],
@@ -129,14 +132,12 @@ impl Facts {
         let (server, count) = (slow.first()?, counted(slow.len() as i64, "server"));
         let (name, age) = (server.name_any(), age(&server.metadata, self.now));
         let read_logs = format!("Read its output: `regatta logs {name}`");
-        let is_without_sdk = server.annotations().get(keys::READY_WHEN_BOUND).is_some_and(|value| value == "true");
         let (waits_for, advice) = match server.state() {
             GameServerState::PortAllocation => ("a free port", vec!["Widen the port range, or add nodes"]),
             GameServerState::Starting => ("a node with room", vec!["Add nodes, or widen the port range"]),
-            GameServerState::Scheduled if is_without_sdk => (
-                "the game to bind its port",
-                vec!["The game must listen on the port in the variable PORT, with the Fleet's protocol", &read_logs],
-            ),
+            GameServerState::Scheduled if has_no_sdk(server) => {
+                ("the game to bind its port", vec![MUST_BIND, &read_logs])
+            }
             GameServerState::Scheduled => ("the game to call the SDK's Ready", vec![WITHOUT_SDK, &read_logs]),
             _ => ("Regatta to start it", vec![CHECK_INSTALLATION]),
         };
@@ -158,7 +159,7 @@ impl Facts {
         }
         let what = match in_use {
             0 => "The Fleet wants no servers, so none can be allocated".into(),
-            _ => format!("No server can be allocated, since all are in use: {in_use} of {}", self.wanted()),
+            _ => format!("No server can be allocated, since all are in use: {in_use}, with {} wanted", self.wanted()),
         };
         let Some(autoscaler) = self.autoscalers.first() else {
             let scale = format!("Keep more: `regatta scale {} --replicas {}`", self.name(), in_use + 2);
@@ -220,6 +221,10 @@ impl Facts {
     fn is_old(&self, object: &ObjectMeta) -> bool {
         object.creation_timestamp.as_ref().is_some_and(|created| self.now.duration_since(created.0) >= SLOW)
     }
+}
+
+fn has_no_sdk(server: &GameServer) -> bool {
+    server.annotations().get(keys::READY_WHEN_BOUND).is_some_and(|value| value == "true")
 }
 
 fn failed_autoscaler(autoscaler: &FleetAutoscaler) -> Option<Finding> {

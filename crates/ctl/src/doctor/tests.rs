@@ -66,7 +66,11 @@ fn a_game_that_never_turns_ready_is_told_what_it_lacks() {
     facts.servers = vec![server("Scheduled", json!({keys::READY_WHEN_BOUND: "true"}))];
     assert_only(facts.findings(), Weight::Problem, &["bind its port", "PORT"]);
 
-    facts.now = CREATED.parse().unwrap();
+    let hung = json!({"status": {"conditions": [holds("Degraded", "NeverReady", "10 minutes")]}});
+    let sound = std::mem::replace(&mut facts.fleet, fleet("", hung));
+    assert_only(facts.findings(), Weight::Problem, &["10 minutes", "PORT"]);
+
+    (facts.fleet, facts.now) = (sound, CREATED.parse().unwrap());
     assert_only(facts.findings(), Weight::Note, &["starting", "--wait"]);
 }
 

@@ -50,6 +50,7 @@ fn stem(program: &Path, files: &[&Path]) -> String {
 
 fn locate(word: &str) -> anyhow::Result<PathBuf> {
     if word.contains('/') {
+        ensure!(!Path::new(word).is_dir(), "{word:?} is a folder; name the game's executable");
         ensure!(Path::new(word).is_file(), "there is no file {word:?}");
         ensure!(is_executable(Path::new(word)), "{word:?} is not executable; try `chmod +x` on it");
         return Ok(path::absolute(word)?);

@@ -118,7 +118,14 @@ impl Container {
             }
             command.current_dir(dir);
         }
-        let child = command.spawn().map_err(|error| io::Error::other(format!("cannot run {program:?}: {error}")))?;
+        let child = command.spawn().map_err(|error| {
+            let file = Path::new(self.process.working_dir.as_deref().unwrap_or_default()).join(&program);
+            let lacks_interpreter = error.kind() == io::ErrorKind::NotFound && program.contains('/') && file.is_file();
+            io::Error::other(match lacks_interpreter {
+                true => format!("cannot run {program:?}: the program in its #! line, or its loader, is missing"),
+                false => format!("cannot run {program:?}: {error}"),
+            })
+        })?;
         self.recorder = Some(tokio::spawn(logs::record(output, log)));
         Ok(child.id().cast_signed())
     }

@@ -45,7 +45,7 @@ pub(super) fn report(observed: &Observed, now: Timestamp) -> Report {
     let hung = patience.filter(|left| !left.is_positive()).map(|_| {
         Cause::new(
             Reason::NeverReady,
-            format!("No server has called Ready in {} minutes", LONGEST_FIRST_START.as_mins()),
+            format!("No server has turned Ready in {} minutes", LONGEST_FIRST_START.as_mins()),
         )
     });
     let cramped = waiting().filter_map(|server| {

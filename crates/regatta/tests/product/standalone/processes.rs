@@ -84,7 +84,14 @@ async fn what_a_process_cannot_honour_is_named_in_the_status_and_an_event() {
 async fn a_program_that_cannot_be_run_is_named() {
     let (_daemon, world) = Daemon::started(&[]).await;
     world.create::<GameServer>("typo", script("", json!({"command": ["./no-such-game"]}))).await;
-    assert!(world.event::<GameServer>("typo", "Unhealthy").await.contains("cannot run \"./no-such-game\""));
+    assert!(world.event::<GameServer>("typo", "Unhealthy").await.contains("cannot run \"./no-such-game\": No such"));
+
+    let folder = tempfile::tempdir().unwrap();
+    let game = folder.path().join("game");
+    std::fs::write(&game, "#!/usr/bin/no-such-python\n").unwrap();
+    std::fs::set_permissions(&game, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    world.create::<GameServer>("shebang", script("", json!({"command": [game]}))).await;
+    assert!(world.event::<GameServer>("shebang", "Unhealthy").await.contains("#! line"));
 }
 
 #[tokio::test]

@@ -83,8 +83,14 @@ async fn run_checks_the_game_before_it_starts_anything() {
 async fn validate_needs_no_installation_and_names_every_fault_by_its_line() {
     let terminal = Terminal::new();
     for example in ["allocation", "autoscaler", "cluster-fleet", "fleet", "join"] {
-        terminal.run(&format!("validate -f {ROOT}/examples/{example}.yaml")).await.assert(0, &["is valid"]);
+        let ran = terminal.run(&format!("validate -f {ROOT}/examples/{example}.yaml")).await;
+        ran.assert(0, &["is valid"]);
+        assert_eq!(ran.err, "");
     }
+    let fleet = std::fs::read_to_string(format!("{ROOT}/examples/fleet.yaml")).unwrap();
+    terminal.write("bare.yaml", fleet.replace("image:", "workingDir:"));
+    terminal.run("validate -f bare.yaml").await.assert(0, &["would not start", "image: Required value"]);
+
     let documents = [
         "apiVersion: v1\nkind: Service\nmetadata: {name: web}",
         "apiVersion: agones.dev/v1\nkind: Fleat",
