@@ -4,13 +4,18 @@ use std::{
     cmp::Reverse,
     io::{self, IsTerminal},
     pin::pin,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, ensure};
 use clap::Args;
 use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, future::join_all};
 use kube::ResourceExt;
-use regatta_api::GameServer;
+use regatta_api::{
+    GameServer,
+    GameServerState::{Allocated, Ready, Reserved},
+};
+use tokio::time::sleep;
 
 use crate::{
     Target,
@@ -22,6 +27,8 @@ use crate::{
 const MOST_SERVERS: usize = 10;
 /// A longer line comes in pieces.
 const LONGEST_LINE: u64 = 1 << 20;
+/// A game can be Ready before the kubelet has noticed that it runs, and until then its log is refused.
+const KUBELET_LAG: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
 pub struct Options {
@@ -118,9 +125,17 @@ pub(crate) async fn open(
 ) -> anyhow::Result<impl AsyncBufRead + use<>> {
     let (name, container) = (server.name_any(), container.or(server.spec.container.as_deref()).unwrap_or_default());
     let uri = with_query(&(session.path(&POD, &name)? + "/log"), &[query, &[("container", container)]].concat());
-    let log = session.client.request_stream(http::Request::get(uri).body(Vec::new())?).await;
-    log.map_err(|error| match session.explain(error) {
-        error if Refusal::code(&error) == Some(404) => anyhow::anyhow!("{name} has no Pod, and so no log"),
-        error => error.context(format!("cannot read the log of {name}")),
-    })
+    let game_runs = matches!(server.state(), Ready | Reserved | Allocated);
+    let deadline = Instant::now() + KUBELET_LAG;
+    loop {
+        let error = match session.client.request_stream(http::Request::get(&uri).body(Vec::new())?).await {
+            Ok(log) => return Ok(log),
+            Err(error) => session.explain(error),
+        };
+        ensure!(Refusal::code(&error) != Some(404), "{name} has no Pod, and so no log");
+        if !(game_runs && error.to_string().contains("is waiting to start") && Instant::now() < deadline) {
+            return Err(error.context(format!("cannot read the log of {name}")));
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
 }

@@ -47,7 +47,7 @@ async fn a_fleet_is_applied_allocated_scaled_and_deleted() {
 
     let mut log = terminal.start(&format!("logs -f {name}"));
     let first_line = log.printed(&[""]).await;
-    assert!(world.logs(&name, "game").await.starts_with(&first_line));
+    assert_eq!(world.logs(&name, "game").await.lines().next(), Some(&*first_line));
     terminal.run("logs arena").await.assert(0, &[&format!("[{name}] {first_line}")]);
 
     assert_eq!(terminal.ok("scale arena --replicas 2").await, "fleet/arena scaled from 1 to 2\n");
