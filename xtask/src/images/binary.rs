@@ -58,6 +58,8 @@ impl Recipe {
                 // With the orchestrator's features, the others need no dependency built a second time.
                 .args((profile == ORCHESTRATOR.profile).then(|| format!("--package={}", ORCHESTRATOR.package)))
                 .args(["--config", &format!("profile.{profile}.strip=true"), "--target-dir", TARGET_DIR])
+                // Not in the profile itself, since it would make `cargo install` wait minutes on one core.
+                .args(["--config", &format!("profile.{profile}.lto=true")])
                 // A package with settings of its own does not inherit that one.
                 .args(["--config", &format!("profile.release.package.{}.strip=true", ORCHESTRATOR.package)])
                 // Naming the target keeps the flags away from procedural macros, which cannot be static.
