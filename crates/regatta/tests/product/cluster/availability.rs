@@ -4,8 +4,9 @@ use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState};
 use serde_json::json;
+use tokio::net::TcpStream;
 
-use super::{SYSTEM, control_script, healthy_pair, load, run, upgrade, world, world_in};
+use super::{SYSTEM, config, control_script, healthy_pair, load, run, upgrade, world, world_in};
 use crate::world::{assert_answers, tell, until};
 
 #[tokio::test]
@@ -69,8 +70,10 @@ async fn a_game_rides_out_an_api_outage_and_loses_no_write() {
     let Some(cluster) = control_script() else { return };
     let (_scratch, world) = world().await;
     let server = world.ready_server("solo", world.demo_spec(json!({}))).await;
+    let api = config().await.cluster_url.authority().unwrap().to_string();
 
     run(&cluster, &["stop-api"]).await;
+    assert!(TcpStream::connect(api).await.is_err(), "the API server still holds its port");
     tell(&server, "ALLOCATE").await;
     assert_answers(&server).await;
     run(&cluster, &["start-api"]).await;
