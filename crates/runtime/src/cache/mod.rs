@@ -7,7 +7,10 @@ mod scope;
 mod store;
 mod watched;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::{sync::watch, time::timeout};
@@ -68,6 +71,7 @@ struct Shared<K> {
     store: RwLock<Store<K>>,
     /// Held for the whole of each change, so that every observer sees every change once, in order.
     observers: Mutex<Vec<Observer<K>>>,
+    list_observers: Mutex<Vec<ListObserver<K>>>,
     transforms: Mutex<Vec<Transform<K>>>,
     lanes: Vec<Lane>,
 }
@@ -94,11 +98,16 @@ type Transform<K> = Box<dyn Fn(&mut K) + Send>;
 
 type Observer<K> = Box<dyn FnMut(&Change<K>) + Send>;
 
+type ListObserver<K> = Box<dyn FnMut(&[Arc<K>], Instant) + Send>;
+
 /// How far a lane has followed the API.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Progress {
     pub(crate) synced: bool,
+    /// It starts anew with each list, since a restored API goes back to lower versions.
     pub(crate) version: u64,
+    /// When the latest complete list was asked for. It shows every write that was answered before.
+    pub(crate) listed_as_of: Option<Instant>,
     pub(crate) last_error: Option<String>,
 }
 
@@ -106,8 +115,8 @@ impl<K: Object> Cache<K> {
     pub(crate) fn new(scope: Scope) -> Self {
         let lanes =
             scope.parts().into_iter().map(|namespace| Lane { namespace, progress: Default::default() }).collect();
-        let (observers, transforms) = Default::default();
-        Self(Arc::new(Shared { scope, store: RwLock::new(Store::new()), observers, transforms, lanes }))
+        let (observers, list_observers, transforms) = Default::default();
+        Self(Arc::new(Shared { scope, store: RwLock::new(Store::new()), observers, list_observers, transforms, lanes }))
     }
 
     /// Trims each object before it is stored, to save memory. Call it before the manager runs.
@@ -178,6 +187,14 @@ impl<K: Object> Cache<K> {
     /// index, but must not add an observer or an index to this one.
     pub fn observe(&self, observer: impl FnMut(&Change<K>) + Send + 'static) {
         self.attach(Box::new(observer), Vec::push);
+    }
+
+    /// Calls `observer` after each list that the cache takes, with its objects and the time when it was asked for.
+    ///
+    /// It is for those who keep versions from the replies to their writes. The list replaces all that they learned
+    /// before that time, even with lower versions: the API may have been restored from a backup.
+    pub fn observe_lists(&self, observer: impl FnMut(&[Arc<K>], Instant) + Send + 'static) {
+        self.0.list_observers.lock().push(Box::new(observer));
     }
 
     /// Like [`Cache::observe`], and tells the observer whether a change is only the first list.

@@ -1,6 +1,11 @@
 //! Follows the API, and mirrors it into a cache.
 
-use std::{mem, pin::pin, sync::Arc, time::Duration};
+use std::{
+    mem,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
@@ -20,7 +25,7 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, lane: Lane, client: kube:
     let (api, config) = (api::<K>(client, lane.namespace.as_deref()), cache.0.scope.watcher_config());
     let start = || watcher::watcher(api.clone(), config.clone());
     let mut events = pin!(start());
-    let mut reflector = Reflector { cache, lane, skipped, listed: Vec::new(), version: 0 };
+    let mut reflector = Reflector { cache, lane, skipped, listed: Vec::new(), list_began: Instant::now(), version: 0 };
     let (mut retry, mut is_listing) = (FIRST_RETRY, false);
     loop {
         let next = async { Ok(events.next().await) };
@@ -41,6 +46,7 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, lane: Lane, client: kube:
             Err(error) => {
                 if needs_new_list(&error) {
                     events.set(start());
+                    reflector.forget_version();
                 }
                 reflector.report(&error, retry == LONGEST_RETRY);
                 tokio::time::sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -50,11 +56,15 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, lane: Lane, client: kube:
     }
 }
 
-/// kube heeds a 410 inside a watch's stream, but would ask for ever for a version that is refused outright.
+/// An API that was down may be back from a backup, with lower versions. Kubernetes then takes a watch from a version
+/// that it has yet to reach, and says nothing. So only a broken stream resumes, or one that was told to slow down.
 fn needs_new_list(error: &watcher::Error) -> bool {
     match error {
-        watcher::Error::WatchStartFailed(kube::Error::Api(status)) => status.code == 410,
-        other => matches!(other, watcher::Error::InitialListFailed(_)),
+        watcher::Error::WatchStartFailed(kube::Error::Api(status)) | watcher::Error::WatchError(status) => {
+            status.code != 429
+        }
+        watcher::Error::WatchFailed(_) => false,
+        _ => true,
     }
 }
 
@@ -65,19 +75,28 @@ struct Reflector<K> {
     skipped: Counter,
     /// The pages of a list in progress. Readers keep the old state until it is complete.
     listed: Vec<Arc<K>>,
+    list_began: Instant,
+    /// The highest since the latest list began.
     version: u64,
 }
 
 impl<K: Object> Reflector<K> {
     fn step(&mut self, event: Event<Watched<K>>) {
         match event {
-            Event::Init => return self.listed.clear(),
+            Event::Init => {
+                self.listed.clear();
+                self.list_began = Instant::now();
+                return self.forget_version();
+            }
             Event::InitApply(object) => {
                 let decoded = self.decode(object);
                 return self.listed.extend(decoded);
             }
             Event::InitDone => {
-                self.cache.apply(|store| store.replace(mem::take(&mut self.listed), |key| self.lane.carries(key)))
+                let (listed, began) = (mem::take(&mut self.listed), self.list_began);
+                self.cache.apply(|store| store.replace(listed.clone(), |key| self.lane.carries(key)));
+                self.cache.0.list_observers.lock().iter_mut().for_each(|observer| observer(&listed, began));
+                self.lane.progress.send_modify(|progress| progress.listed_as_of = Some(began));
             }
             Event::Apply(object) => {
                 let key = Key::of(&object);
@@ -108,6 +127,12 @@ impl<K: Object> Reflector<K> {
         let mut object = decoded.ok()?;
         self.cache.0.transforms.lock().iter().for_each(|transform| transform(&mut object));
         Some(Arc::new(object))
+    }
+
+    /// The next list may have lower versions, and the old one would vouch for writes that the cache lacks.
+    fn forget_version(&mut self) {
+        self.version = 0;
+        self.lane.progress.send_modify(|progress| progress.version = 0);
     }
 
     fn advance(&mut self, object: &Watched<K>) {

@@ -1,6 +1,6 @@
 //! Read your own writes: what one run wrote, and the wait until the caches show it.
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
 
@@ -13,7 +13,8 @@ use crate::{
 #[derive(Clone, Default)]
 pub(crate) struct Writes(Arc<Mutex<Vec<Expected>>>);
 
-type Expected = (Arc<dyn AnyCache>, Key, Write);
+/// With the time of the write's reply.
+type Expected = (Arc<dyn AnyCache>, Key, Write, Instant);
 
 enum Write {
     Version(u64),
@@ -38,15 +39,16 @@ impl Writes {
         let (group, plural) = (K::group(&()), K::plural(&()));
         for cache in caches.all().into_iter().filter(|cache| cache.is_of(&group, &plural)) {
             let write = write_for(&*cache);
-            self.0.lock().push((cache, Key::of(object), write));
+            self.0.lock().push((cache, Key::of(object), write, Instant::now()));
         }
     }
 
     pub(crate) async fn until_cached(self) {
         let expected = mem::take(&mut *self.0.lock());
-        for (cache, key, write) in expected {
+        for (cache, key, write, answered_at) in expected {
             let Some(lane) = cache.lanes().iter().find(|lane| lane.carries(&key)) else { continue };
             let shown = lane.reaches(|progress| match &write {
+                _ if progress.listed_as_of.is_some_and(|listed| listed > answered_at) => true,
                 Write::Version(version) => progress.version >= *version,
                 Write::Departure(version, uid) => {
                     progress.version >= *version || !cache.holds_undeleted(&key, uid.as_deref())

@@ -65,6 +65,12 @@ impl Candidate {
         }
     }
 
+    /// A live read is the latest news even with a lower version, as after a restore of the API.
+    pub(super) fn observe_live(&mut self, lease: Option<&Lease>, now: Instant) {
+        self.seen.take_if(|seen| version_of(seen) != lease.and_then(version_of));
+        self.observe(lease, now);
+    }
+
     pub(super) fn step(&mut self, now: Instant, wall_clock: Timestamp) -> Step {
         if self.leads_until.is_some_and(|until| now >= until || self.is_held_by_another()) {
             return Step::Lost;
@@ -180,5 +186,16 @@ mod tests {
         assert_ne!(me.step(at(1), Timestamp::now()), Step::Lost);
         me.observe(Some(&lease("other", 6)), at(1));
         assert_eq!(me.step(at(1), Timestamp::now()), Step::Lost);
+    }
+
+    #[test]
+    fn a_lease_that_went_back_to_a_lower_version_is_taken_on_that_version() {
+        let (mut me, at) = candidate();
+        me.observe(Some(&lease("other", 90)), at(0));
+        me.observe_live(Some(&lease("other", 7)), at(15));
+        me.observe_live(Some(&lease("other", 7)), at(20));
+        assert!(!writes(&mut me, at(29)));
+        let step = me.step(at(30), Timestamp::now());
+        assert!(matches!(step, Step::Write { lease, .. } if version_of(&*lease) == Some(7)));
     }
 }

@@ -138,7 +138,7 @@ impl Elector {
                         }
                         // The watch may be behind.
                         if let Ok(Ok(live)) = timeout_at(give_up_at, self.client.get_live(&election.lease)).await {
-                            candidate.observe(live.as_ref(), Instant::now());
+                            candidate.observe_live(live.as_ref(), Instant::now());
                         }
                     }
                     Ok(Err(error)) => warn!(%error, "cannot write the Lease {}", election.lease),

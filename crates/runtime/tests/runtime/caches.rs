@@ -5,7 +5,7 @@ use kube::{
     core::{Expression, PartialObjectMeta},
 };
 use regatta_apiserver::Verb;
-use regatta_runtime::{Cache, Change, Object, Scope};
+use regatta_runtime::{Cache, Change, Client, Controller, Key, Manager, Object, Outcome, Scope};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -174,4 +174,45 @@ async fn a_watch_that_is_refused_with_410_leads_to_a_new_list() {
     rig.create("a", json!({})).await;
 
     until(async || maps.get(&key("a")).is_some()).await;
+}
+
+/// The second API stands for the first after a restore of etcd. Its watches are silent until they are released.
+#[tokio::test]
+async fn after_an_outage_a_list_replaces_higher_versions_and_writes_are_awaited_again() {
+    let (before, after) = (Rig::new().await, Rig::new().await);
+    for number in 0..30 {
+        before.create(&format!("lost-{number}"), json!({})).await;
+    }
+    after.create("restored", json!({})).await;
+    let (api, chosen) = tokio::sync::watch::channel(before.client());
+    let relay = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let client = chosen.borrow().clone();
+        async move { client.send(request).await }
+    });
+    let mut manager = Manager::new(kube::Client::new(relay, "default"));
+    let (maps, (note, mut runs)) = (manager.cache::<ConfigMap>(), Journal::new());
+    let cached = maps.clone();
+    manager.add(Controller::new("writer", &maps), move |key: Key, client: Client| {
+        let (map, note) = (cached.get(&key).filter(|_| key.name() == "restored"), note.clone());
+        async move {
+            let Some(map) = map else { return Ok(Outcome::Done) };
+            _ = note.send(map.data.is_some());
+            client.patch(&*map, with_data("written", "")).await?;
+            Ok(Outcome::RequeueAfter(std::time::Duration::ZERO))
+        }
+    });
+    start(manager);
+    before.faults.requests::<ConfigMap>(Verb::Watch).wait_for_count(1).await;
+
+    after.faults.watches::<ConfigMap>().hold();
+    after.faults.requests::<ConfigMap>(Verb::Watch).fail(1, 503);
+    api.send_replace(after.client());
+    before.faults.watches::<ConfigMap>().disconnect();
+
+    assert!(!runs.next().await);
+    assert_eq!(names(&maps), ["restored"]);
+    after.faults.requests::<ConfigMap>(Verb::Patch).wait_for_count(1).await;
+    after.create("later", json!({})).await;
+    after.faults.watches::<ConfigMap>().release();
+    assert!(runs.next().await, "the second run came before the cache showed the first one's write");
 }
