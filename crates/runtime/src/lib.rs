@@ -35,6 +35,7 @@ mod manager;
 mod metrics;
 mod owners;
 mod predicate;
+mod retry_after;
 mod serve;
 mod silence;
 
@@ -51,6 +52,7 @@ pub use owners::{add_owner, set_controller};
 pub use predicate::Predicate;
 /// The version that [`Metrics::register`] takes.
 pub use prometheus_client;
+pub use retry_after::with_retry_after;
 use serde::{Serialize, de::DeserializeOwned};
 pub use serve::{Admission, Denial, Endpoints, Operation, Webhook, Webhooks};
 
@@ -65,7 +67,8 @@ impl<K> Object for K where
 {
 }
 
-/// An object's `resourceVersion` as a number. Of two versions of one kind, the later is the larger.
+/// An object's `resourceVersion` as a number. Of two versions of one kind, the later is the larger,
+/// unless the API was restored from a backup in between.
 pub fn version_of(object: &impl kube::Resource) -> Option<u64> {
     object.meta().resource_version.as_deref()?.parse().ok()
 }
