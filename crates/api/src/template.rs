@@ -3,7 +3,10 @@
 use std::{borrow::Cow, sync::Arc};
 
 use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::{
+    JsonSchema, Schema, SchemaGenerator,
+    transform::{RecursiveTransform, Transform},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use serde_with::skip_serializing_none;
@@ -44,13 +47,29 @@ impl JsonSchema for PodTemplate {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        undescribed::<PodTemplateSpec>(generator)
+        let mut schema = undescribed::<PodTemplateSpec>(generator);
+        RecursiveTransform(allow_fractions).transform(&mut schema);
+        schema
+    }
+}
+
+/// A quantity may be `0.5`. A CRD cannot say "a number or a string", so it says "anything", and admission checks it.
+fn allow_fractions(parent: &mut Schema) {
+    let Some(Value::Object(fields)) = parent.get_mut("properties") else { return };
+    for (name, field) in fields {
+        let quantity = match name.as_str() {
+            "sizeLimit" | "divisor" => Some(field),
+            "limits" | "requests" | "overhead" => field.get_mut("additionalProperties"),
+            _ => None,
+        };
+        if let Some(quantity) = quantity.filter(|schema| schema["x-kubernetes-int-or-string"] == true) {
+            *quantity = json!({"x-kubernetes-preserve-unknown-fields": true});
+        }
     }
 }
 
 /// Kubernetes' own descriptions would make each CRD several times larger.
 fn undescribed<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
-    use schemars::transform::{RecursiveTransform, Transform};
     let mut schema = T::json_schema(generator);
     RecursiveTransform(|schema: &mut Schema| drop(schema.remove("description"))).transform(&mut schema);
     schema
@@ -195,6 +214,22 @@ mod tests {
         let mut labelled = plain.clone();
         labelled.metadata = Some(serde_json::from_value(json!({"labels": {"canary": ""}})).unwrap());
         assert!(!plain.is_equivalent(&labelled));
+    }
+
+    #[test]
+    fn the_schema_lets_every_quantity_be_a_fraction() {
+        fn int_or_strings<'a>(name: &'a str, schema: &'a Value) -> Vec<&'a str> {
+            let inner = schema.as_object().into_iter().flatten().flat_map(|(name, part)| int_or_strings(name, part));
+            inner.chain((schema["x-kubernetes-int-or-string"] == true).then_some(name)).collect()
+        }
+        let schema = &json!(crate::crds()[0])["spec"]["versions"][0]["schema"];
+        let mut names = int_or_strings("", schema);
+        names.dedup();
+        assert_eq!(names, ["port"]);
+
+        let with_cpu = |cpu: Value| template(json!({}), json!({"resources": {"limits": {"cpu": cpu}}}));
+        assert!(with_cpu(json!(0.5)).is_equivalent(&with_cpu(json!("500m"))));
+        assert!(with_cpu(json!(true)).spec.template.parse().is_err());
     }
 
     #[test]
