@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::{StatusCode, header, request::Parts};
 use regatta_allocator::{Request, net::add_warnings};
 use serde_json::{Value, json};
@@ -34,22 +35,22 @@ impl Allocations {
         caller: Caller,
         namespace: &str,
         head: &Parts,
-        body: &[u8],
+        body: Bytes,
     ) -> Result<Reply, Refusal> {
-        let request = || {
+        let request = async {
             Ok::<_, Refusal>(Request {
                 namespace: namespace.into(),
-                body: decode(head, body)?,
+                body: decode(head, body).await?,
                 dry_run: is_dry_run(head)?,
             })
         };
         let (answer, warnings) = match caller {
             Caller::User(user) => {
                 self.authorizer.check(user, namespace).await?;
-                self.dispatcher.allocate(request()?).await?
+                self.dispatcher.allocate(request.await?).await?
             }
             // Never passed on, so two replicas that disagree cannot bounce it.
-            Caller::Peer => self.dispatcher.allocate_here(request()?).await?,
+            Caller::Peer => self.dispatcher.allocate_here(request.await?).await?,
         };
         let mut reply = reply::json(StatusCode::CREATED, &json!(answer));
         add_warnings(reply.headers_mut(), &warnings);
@@ -57,11 +58,11 @@ impl Allocations {
     }
 }
 
-fn decode(head: &Parts, body: &[u8]) -> Result<Value, Refusal> {
+async fn decode(head: &Parts, body: Bytes) -> Result<Value, Refusal> {
     let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let decoded = match content_type.split(';').next().unwrap_or_default().trim() {
-        "" | "application/json" => regatta_input::json(body),
-        "application/yaml" => regatta_input::manifest::read_body(body),
+        "" | "application/json" => regatta_input::json(&body),
+        "application/yaml" => regatta_input::manifest::read_body(body).await,
         other => {
             let message = format!("the body must be application/json or application/yaml, not {other}");
             return Err(refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message));
@@ -86,14 +87,14 @@ mod tests {
         http::Request::post(target).header(header::CONTENT_TYPE, content_type).body(()).unwrap().into_parts().0
     }
 
-    #[test]
-    fn a_body_is_json_or_yaml() {
-        let read = |content_type, body: &str| {
-            decode(&head("/", content_type), body.as_bytes()).map_err(|refusal| refusal.code)
+    #[tokio::test]
+    async fn a_body_is_json_or_yaml() {
+        let read = async |content_type, body: &'static str| {
+            decode(&head("/", content_type), body.into()).await.map_err(|refusal| refusal.code)
         };
-        assert_eq!(read("application/json; charset=utf-8", r#"{"spec": {}}"#), Ok(json!({"spec": {}})));
-        assert_eq!(read("application/yaml", "spec: {}"), Ok(json!({"spec": {}})));
-        assert_eq!([read("application/json", "{"), read("text/plain", "{}")], [Err(400), Err(415)]);
+        assert_eq!(read("application/json; charset=utf-8", r#"{"spec": {}}"#).await, Ok(json!({"spec": {}})));
+        assert_eq!(read("application/yaml", "spec: {}").await, Ok(json!({"spec": {}})));
+        assert_eq!([read("application/json", "{").await, read("text/plain", "{}").await], [Err(400), Err(415)]);
     }
 
     #[test]

@@ -65,7 +65,15 @@ impl Routes {
         let document = match (&head.method, &path[..]) {
             (&Method::POST, ["apis", GROUP, "v1", "namespaces", namespace, RESOURCE]) => {
                 let (body, _claim) = read(body, &self.requests).await?;
-                return self.allocations.create(caller, namespace, &head, &body).await;
+                return self.allocations.create(caller, namespace, &head, body).await;
+            }
+            // `kubectl apply` creates only after a 404.
+            (&Method::GET | &Method::DELETE, ["apis", GROUP, "v1", "namespaces", _, RESOURCE, name]) => {
+                return Err(refusal(
+                    StatusCode::NOT_FOUND,
+                    "NotFound",
+                    format!("{RESOURCE}.{GROUP} {name:?} not found"),
+                ));
             }
             (_, ["apis", GROUP, "v1", "namespaces", _, RESOURCE, ..] | ["apis", GROUP, "v1", RESOURCE]) => {
                 let message = "a GameServerAllocation can only be created, in a namespace; it is not stored";

@@ -4,11 +4,11 @@ use std::{io, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use http::{HeaderMap, HeaderValue, header};
-use regatta_allocator::tls::{certificates_in, provider, roots};
+use regatta_allocator::tls::{certificates_in, private_key, provider, roots};
 use ring::digest::{SHA256, digest};
 use rustls::{
     ClientConfig, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    pki_types::{CertificateDer, ServerName},
     server::WebPkiClientVerifier,
 };
 use tokio::{net::TcpStream, sync::watch};
@@ -45,10 +45,7 @@ impl Credentials {
         let mut server = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier.build().context("cannot use the front proxy's certificate authority")?)
-            .with_single_cert(
-                identity.chain.clone(),
-                PrivateKeyDer::from_pem_slice(&identity.key_pem).context("cannot read tls.key")?,
-            )
+            .with_single_cert(identity.chain.clone(), private_key(&identity.key_pem)?)
             .context("cannot use tls.crt with tls.key")?;
         server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
 

@@ -1,6 +1,7 @@
 //! Admission over HTTP. The rules are the orchestrator's.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use regatta_input::quote;
 use regatta_orchestrator::admission::Rules;
 use serde_json::{Value, json};
 
@@ -28,8 +29,16 @@ pub(crate) fn review(stage: Stage, rules: &[Rules], review: &Value) -> Result<Va
             json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
         }
         Stage::Validate => match (rules.validate)(object, stored) {
-            Ok(warnings) => json!({"allowed": true, "warnings": warnings}),
-            Err(status) => json!({"allowed": false, "status": status}),
+            Ok(warnings) => {
+                let warnings: Vec<_> =
+                    warnings.iter().map(|text| quote::abridge(text, quote::MAX_LINE_BYTES)).collect();
+                json!({"allowed": true, "warnings": warnings})
+            }
+            Err(status) => {
+                let mut status = json!(status);
+                quote::sanitize_status(&mut status);
+                json!({"allowed": false, "status": status})
+            }
         },
     };
     response["uid"] = request["uid"].clone();
@@ -58,6 +67,12 @@ mod tests {
 
         let verdict = respond(Stage::Validate, &fleet);
         assert_eq!(json!([verdict["uid"], verdict["allowed"], verdict["status"]["code"]]), json!(["7", false, 422]));
+    }
+
+    #[test]
+    fn a_refusal_quotes_a_bounded_part() {
+        let fleet = json!({"metadata": {"name": "n".repeat(1 << 20)}, "spec": {"scheduling": "s".repeat(1 << 20)}});
+        assert!(respond(Stage::Validate, &fleet).to_string().len() < 4 << 10);
     }
 
     #[test]

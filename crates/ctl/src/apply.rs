@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::Args;
 use http::Method;
+use regatta_api::allocation::{AllocationState, GameServerAllocationStatus};
 use regatta_input::manifest::Document;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -14,6 +16,7 @@ use crate::{
     kinds::ALLOCATION,
     output::{counted, note, say},
     session::{Refusal, Session, name_of, with_query},
+    summary,
 };
 
 #[derive(Args)]
@@ -50,10 +53,9 @@ impl Options {
 async fn apply_document(session: &Session, places: &mut Places<'_>, document: &Document) -> anyhow::Result<String> {
     let place = places.of(document).await?;
     if place.kind == ALLOCATION {
-        let advice = "an allocation is not stored, so it cannot be applied; use `regatta allocate` or `kubectl create`";
-        return Err(document.refuse_field("kind", advice).into());
+        return allocate(session, &place, document.value()).await;
     }
-    let object = document.value();
+    let object = &written(document.value().clone());
     let (name, outcome) = match name_of(object) {
         "" if object["metadata"]["generateName"].is_string() => {
             let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
@@ -68,6 +70,21 @@ async fn apply_document(session: &Session, places: &mut Places<'_>, document: &D
         }
     };
     Ok(format!("{} {outcome}{}", place.kind.tag(&name), elsewhere(&place, session)))
+}
+
+/// An allocation is not stored, so each apply makes one, as with kubectl.
+async fn allocate(session: &Session, place: &Place, request: &Value) -> anyhow::Result<String> {
+    let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
+    let reply = session.send(Method::POST, &uri, Some(("application/json", request))).await?.aloud();
+    let status = GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")?;
+    let outcome = match status.state {
+        AllocationState::Allocated => {
+            format!("allocated {} at {}", status.game_server_name, summary::endpoint(&status.address, &status.ports))
+        }
+        AllocationState::UnAllocated | AllocationState::Contention => "got no server".into(),
+    };
+    let tag = place.kind.tag(name_of(request));
+    Ok(format!("{} {outcome}{}", tag.trim_end_matches('/'), elsewhere(place, session)))
 }
 
 /// Names a namespace other than the one that was announced.
@@ -98,5 +115,18 @@ pub(crate) fn written(mut object: Value) -> Value {
         let added = ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"];
         metadata.retain(|field, _| !added.contains(&field.as_str()));
     }
+    drop_nulls(&mut object);
     object
+}
+
+/// To `kubectl apply`, a key with nothing after it is absent.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
 }

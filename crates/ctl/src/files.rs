@@ -38,11 +38,11 @@ pub(crate) fn expand(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 pub(crate) fn read(file: &Path) -> Result<Vec<Document>, regatta_input::Error> {
-    let (documents, repeat) = match file == Path::new("-") {
+    let (documents, warnings) = match file == Path::new("-") {
         true => manifest::read_laxly(Ok(io::stdin()), Path::new("stdin"))?,
         false => manifest::read_laxly(fs::File::open(file), file)?,
     };
-    repeat.iter().for_each(|repeat| warn(format_args!("{repeat}; the last one counts")));
+    warnings.iter().for_each(warn);
     Ok(documents)
 }
 
@@ -140,9 +140,19 @@ pub(crate) fn faults(document: &Document, error: &anyhow::Error) -> Vec<String> 
         );
     }
     if faults.is_empty() {
-        faults.push(document.refuse(format_args!("{error:#}")));
+        let message = format!("{error:#}");
+        faults.push(document.refuse(if document.value()["kind"] == "Secret" {
+            without_values(&message)
+        } else {
+            &message
+        }));
     }
     faults.iter().map(ToString::to_string).collect()
+}
+
+/// Kubernetes refuses an apply with `.stringData.pin: expected string, got VALUE`.
+fn without_values(message: &str) -> &str {
+    message.split_once(", got ").map_or(message, |(cause, _)| cause)
 }
 
 /// A strict write words them in one way, and an apply in another.
@@ -156,6 +166,14 @@ fn unknown_fields(message: &str) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_clusters_refusal_of_a_secret_loses_the_value() {
+        let secret = manifest::read_laxly(Ok(&b"kind: Secret"[..]), Path::new("s.yaml")).unwrap().0.remove(0);
+        let message = ".stringData.pin: expected string, got &value.valueUnstructured{Value:4242}";
+        let refusal = Refusal(kube::core::Status::failure(message, "").boxed());
+        assert_eq!(faults(&secret, &refusal.into()), ["s.yaml:1: .stringData.pin: expected string"]);
+    }
 
     #[test]
     fn unknown_fields_are_found_in_either_wording() {

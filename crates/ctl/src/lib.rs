@@ -11,8 +11,10 @@ mod doctor;
 mod files;
 #[cfg(test)]
 mod fixtures;
+mod formats;
 mod get;
 mod kinds;
+pub mod kubeconfig;
 mod logs;
 mod output;
 mod progress;

@@ -8,9 +8,11 @@ use std::{
 };
 
 use clap::builder::styling::{AnsiColor, Style};
-use regatta_input::Printable;
+use regatta_input::{Printable, quote};
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::formats;
 
 /// How good a piece of news is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -56,7 +58,7 @@ pub(crate) fn say(line: impl Display) {
 }
 
 pub(crate) fn note(line: impl Display) {
-    _ = writeln!(io::stderr(), "{}", Printable(line));
+    _ = writeln!(io::stderr(), "{}", Printable(quote::abridge(&line.to_string(), quote::MAX_MESSAGE_BYTES)));
 }
 
 pub(crate) fn warn(line: impl Display) {
@@ -64,11 +66,11 @@ pub(crate) fn warn(line: impl Display) {
 }
 
 pub(crate) fn json(value: &Value) {
-    emit(format!("{value:#}\n"));
+    emit(formats::json(value));
 }
 
 pub(crate) fn yaml(value: &Value) -> anyhow::Result<()> {
-    emit(serde_saphyr::to_string(value)?);
+    emit(formats::yaml(value)?);
     Ok(())
 }
 

@@ -27,24 +27,25 @@ impl Validate {
     /// Tries each object on `scratch`, an empty API with Regatta's rules, so that the verdict is the real one.
     pub async fn run(self, scratch: kube::Client) -> anyhow::Result<()> {
         let session = Session::new(scratch, "Regatta".into());
-        let (mut places, mut faults) = (Places::new(&session, None), 0);
+        let (mut places, mut objects, mut faults) = (Places::new(&session, None), 0, 0);
         let mut report = |lines: Vec<String>| {
             faults += lines.len() as i64;
             lines.into_iter().for_each(note);
         };
         for file in files::expand(&self.files)? {
-            let documents = match files::read(&file) {
-                Ok(documents) if documents.is_empty() => Err(format!("{}: the file holds no objects", file.display())),
-                read => read.map_err(|error| error.to_string()),
-            };
-            for document in documents.map_err(|fault| report(vec![fault])).unwrap_or_default() {
+            for document in files::read(&file).map_err(|error| report(vec![error.to_string()])).unwrap_or_default() {
+                objects += 1;
                 match check(&session, &mut places, &document).await {
                     Ok(verdict) => say(document.refuse(verdict)),
                     Err(error) => report(files::faults(&document, &error)),
                 }
             }
         }
-        if faults > 0 { Err(No(format!("found {}", counted(faults, "fault"))).into()) } else { Ok(()) }
+        match (faults, objects) {
+            (0, 0) => Err(No("the manifests hold no objects".into()).into()),
+            (0, _) => Ok(()),
+            _ => Err(No(format!("found {}", counted(faults, "fault"))).into()),
+        }
     }
 }
 

@@ -4,6 +4,8 @@ use std::{
     sync::Arc,
 };
 
+use crate::quote::{MAX_LINE_BYTES, abridge};
+
 /// Why a text cannot be read, and where: `fleet.yaml:7: CAUSE`, or `line 7: CAUSE` for a body.
 #[derive(Debug)]
 pub struct Error {
@@ -14,7 +16,7 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(line: impl Into<Option<u64>>, cause: impl Display) -> Self {
-        Self { file: None, line: line.into(), cause: cause.to_string() }
+        Self { file: None, line: line.into(), cause: abridge(&cause.to_string(), MAX_LINE_BYTES) }
     }
 
     pub(crate) fn in_file(self, file: Option<Arc<Path>>) -> Self {

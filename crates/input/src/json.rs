@@ -2,19 +2,18 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::{Error, text};
+use crate::{Error, quote::without_value};
 
 /// The most keys and values in one text. A few bytes each can take a hundred times that in memory.
 pub const MOST_NODES: usize = 500_000;
 
-/// Reads one JSON value, which may nest 127 deep.
+/// Reads one JSON value in UTF-8, which may nest 127 deep. An error quotes none of it.
 pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    let text = text::decode(bytes)?;
-    check_nodes(&text)?;
-    serde_json::from_str(&text).map_err(|error| Error::new(None, error))
+    check_nodes(bytes)?;
+    serde_json::from_slice(bytes).map_err(|error| Error::new(None, without_value(&error.to_string())))
 }
 
-pub(crate) fn check_nodes(text: &str) -> Result<(), Error> {
+pub(crate) fn check_nodes(text: &[u8]) -> Result<(), Error> {
     if text.len() > MOST_NODES && count_nodes(text) > MOST_NODES {
         return Err(Error::new(None, format!("it holds more than {MOST_NODES} keys and values")));
     }
@@ -22,8 +21,8 @@ pub(crate) fn check_nodes(text: &str) -> Result<(), Error> {
 }
 
 /// Every node but the first has one mark before it. An empty list or map counts twice.
-fn count_nodes(text: &str) -> usize {
-    let (mut count, mut is_quoted, mut bytes) = (1, false, text.bytes());
+fn count_nodes(text: &[u8]) -> usize {
+    let (mut count, mut is_quoted, mut bytes) = (1, false, text.iter());
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => is_quoted = !is_quoted,
@@ -43,16 +42,16 @@ mod tests {
 
     #[test]
     fn nodes_are_counted_outside_strings() {
-        assert_eq!(count_nodes(r#"{"a": [1, 2], "b,\":": "[{\\"}"#), 7);
+        assert_eq!(count_nodes(br#"{"a": [1, 2], "b,\":": "[{\\"}"#), 7);
         let zeros = |count| json::<Value>(serde_json::json!(vec![0; count]).to_string().as_bytes());
         assert!(zeros(MOST_NODES - 1).is_ok());
         assert_eq!(zeros(MOST_NODES).unwrap_err().to_string(), "it holds more than 500000 keys and values");
     }
 
     #[test]
-    fn a_byte_order_mark_is_obeyed_and_deep_nesting_is_refused() {
-        assert_eq!(json::<u8>(b"\xef\xbb\xbf7").unwrap(), 7);
-        assert_eq!(json::<u8>(b"\xff\xfe7\0").unwrap(), 7);
+    fn an_error_quotes_no_value_and_deep_nesting_is_refused() {
+        let error = json::<Vec<u8>>(br#"["hunter2"]"#).unwrap_err().to_string();
+        assert_eq!(error, "invalid type: string, expected u8 at line 1 column 10");
         assert!(json::<Value>(&[b'['; 100_000]).unwrap_err().to_string().contains("recursion limit"));
     }
 }

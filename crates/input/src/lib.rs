@@ -7,7 +7,7 @@
 //! | A PEM file | [`pem`] |
 //! | A port | [`Listener`], and then [`Intake`] for each request |
 //!
-//! Whatever is quoted from them reaches a terminal through [`Printable`].
+//! Whatever is quoted from them is bounded by [`quote`], and reaches a terminal through [`Printable`].
 
 mod error;
 mod intake;
@@ -15,11 +15,12 @@ mod json;
 mod listener;
 pub mod manifest;
 mod printable;
+pub mod quote;
 mod text;
 
 pub use error::Error;
 pub use intake::{BodyError, Claim, Intake, Quota};
 pub use json::{MOST_NODES, json};
 pub use listener::{LARGEST_HEAD, Listener, Visit, allow_many_connections};
-pub use printable::Printable;
+pub use printable::{Printable, escape_controls};
 pub use text::pem;

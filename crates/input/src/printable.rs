@@ -1,4 +1,7 @@
-use std::fmt::{self, Display, Write};
+use std::{
+    borrow::Cow,
+    fmt::{self, Display, Write},
+};
 
 /// Shows a value as one line that cannot steer a terminal: control codes are spelled out, as `\n` or `\u{1b}`.
 pub struct Printable<T>(pub T);
@@ -7,6 +10,16 @@ impl<T: Display> Display for Printable<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(Escaping(f), "{}", self.0)
     }
+}
+
+/// For a format with escapes of its own: replaces what could steer a terminal, apart from newlines and tabs.
+pub fn escape_controls(text: &str, escape: impl Fn(char) -> String) -> Cow<'_, str> {
+    let (mut escaped, mut copied) = (String::new(), 0);
+    for (at, control) in text.char_indices().filter(|&(_, c)| steers(c) && !matches!(c, '\n' | '\t')) {
+        escaped.extend([&text[copied..at], &escape(control)]);
+        copied = at + control.len_utf8();
+    }
+    if copied == 0 { text.into() } else { (escaped + &text[copied..]).into() }
 }
 
 struct Escaping<W>(W);
@@ -22,7 +35,8 @@ impl<W: Write> Write for Escaping<W> {
 
 /// Unicode's line separators and its changes of direction can forge a line too.
 fn steers(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 #[cfg(test)]

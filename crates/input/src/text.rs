@@ -1,4 +1,4 @@
-//! From bytes to text: UTF-8, or whatever a byte-order mark says.
+//! From the bytes of a user's file to text: UTF-8, or whatever a byte-order mark says.
 
 use std::borrow::Cow;
 
@@ -6,19 +6,14 @@ use encoding_rs::UTF_8;
 
 use crate::Error;
 
-pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+/// As in kubectl, malformed bytes become U+FFFD. The first such place comes back as a warning.
+pub(crate) fn decode(bytes: &[u8]) -> (Cow<'_, str>, Option<Error>) {
     let (text, encoding, is_malformed) = UTF_8.decode(bytes);
-    if let Some(at) = text.find('\0') {
-        return Err(Error::new(
-            line_at(&text, at),
-            "this is binary, or UTF-16 with no byte-order mark; save it as UTF-8",
-        ));
-    }
-    if is_malformed {
+    let warning = is_malformed.then(|| {
         let line = text.find(char::REPLACEMENT_CHARACTER).map(|at| line_at(&text, at));
-        return Err(Error::new(line, format!("this is not valid {}; save it as UTF-8", encoding.name())));
-    }
-    Ok(text)
+        Error::new(line, format!("this is not valid {}; save it as UTF-8", encoding.name()))
+    });
+    (text, warning)
 }
 
 pub(crate) fn line_at(text: &str, offset: usize) -> u64 {

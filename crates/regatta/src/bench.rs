@@ -59,7 +59,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     };
     let namespace =
         options.target.namespace.or(model.metadata.namespace.clone()).unwrap_or(config.default_namespace.clone());
-    let mut bench = Bench::new(config.try_into()?, &namespace, model, options.servers);
+    let mut bench = Bench::new(crate::kubeconfig::client(config)?, &namespace, model, options.servers);
     let fleet = format!("{namespace}/{}", bench.fleet_name());
     say(&format!("Measuring {cluster} with the Fleet {fleet}"));
 

@@ -12,7 +12,7 @@ use crate::{cli, kubeconfig, signals::Signals};
 pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let settings = settings(&options)?;
-    let mut kube = kubeconfig::load(options.kubeconfig.as_deref(), None).await?;
+    let mut kube = kubeconfig::load(options.kubeconfig.as_deref(), None)?;
     // A hidden retry would outlast a lease, or a matchmaker's patience. Controllers retry by themselves.
     kube.default_retry = false;
     // Kubernetes names the owner of each field that we write after this.
@@ -41,7 +41,7 @@ pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
         }),
         settings,
     };
-    regatta_cluster::run(kube.try_into()?, config, signals.next()).await
+    regatta_cluster::run(kubeconfig::client(kube)?, config, signals.next()).await
 }
 
 fn settings(options: &cli::Cluster) -> anyhow::Result<Settings> {

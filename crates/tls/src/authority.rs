@@ -35,7 +35,7 @@ impl Authority {
     }
 
     pub fn new(key_pem: &[u8]) -> anyhow::Result<Self> {
-        let key = KeyPair::from_pem(&String::from_utf8_lossy(key_pem)).context("it is no PKCS#8 key in PEM")?;
+        let key = KeyPair::from_pem(&String::from_utf8_lossy(key_pem)).ok().context("it is no PKCS#8 key in PEM")?;
         let hash = digest(&SHA256, key.public_key_raw());
         let name = hash.as_ref()[..8].iter().fold(NAME_PREFIX.to_owned(), |name, byte| format!("{name}{byte:02x}"));
 

@@ -33,6 +33,11 @@ pub fn certificates_in(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(&regatta_input::pem(pem)).flatten().collect()
 }
 
+pub fn private_key(pem: &[u8]) -> anyhow::Result<PrivateKeyDer<'static>> {
+    // The parser's error would quote a line, which is the whole key once its newlines are lost.
+    PrivateKeyDer::from_pem_slice(&regatta_input::pem(pem)).ok().context("tls.key holds no unencrypted PEM key")
+}
+
 pub fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
@@ -50,8 +55,7 @@ impl Pair {
     fn parse(&self) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
         let chain = certificates_in(&self.certificate);
         ensure!(!chain.is_empty(), "tls.crt holds no PEM certificate");
-        let key = PrivateKeyDer::from_pem_slice(&regatta_input::pem(&self.key));
-        Ok((chain, key.context("tls.key holds no unencrypted PEM key")?))
+        Ok((chain, private_key(&self.key)?))
     }
 }
 

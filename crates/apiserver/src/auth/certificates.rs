@@ -22,7 +22,7 @@ pub(crate) struct Authority {
 impl Authority {
     pub(crate) fn load(folder: Option<&DataDir>) -> Result<Self, StartError> {
         let key_pem = remembered(folder, "ca.key", || Ok(new_key()?.serialize_pem()))?;
-        let key = KeyPair::from_pem(&key_pem).map_err(|error| failed(format!("ca.key: {error}")))?;
+        let key = KeyPair::from_pem(&key_pem).map_err(|_| failed("ca.key holds no PKCS#8 key in PEM".to_owned()))?;
 
         // Stored certificates carry this name, so it can never change.
         let mut params = CertificateParams::default();

@@ -2,9 +2,10 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use regatta_input::quote::without_value;
 use serde_json::Value;
 
-use super::{Rules, describe, words};
+use super::{Rules, describe, typed, words};
 use crate::{
     catalog::{Column, Resource},
     fault::{self, Fault},
@@ -23,7 +24,7 @@ pub(super) fn config_maps() -> Resource {
 }
 
 pub(super) fn secrets() -> Resource {
-    let rules = Rules { set_defaults: default_secret, validate, ..Rules::of::<Secret>() };
+    let rules = Rules { decode: decode_secret, set_defaults: default_secret, validate, ..Rules::of::<Secret>() };
     Resource {
         selectable: words("type"),
         columns: vec![Column::text("Type", "type"), key_count(), Column::age()],
@@ -35,6 +36,26 @@ fn key_count() -> Column {
     Column::computed("Data", "integer", |object| {
         DATA_FIELDS.iter().flat_map(|field| entries(&object[field])).count().into()
     })
+}
+
+/// No error repeats a value, or a part of one.
+fn decode_secret(secret: &mut Value) -> Result<Vec<String>, String> {
+    for field in ["data", "stringData"] {
+        for (key, value) in entries(&secret[field]) {
+            let cause = match value.as_str() {
+                None => "must be a string; put it in quotes",
+                Some(text) if field == "data" && BASE64.decode(text).is_err() => "must be base64, or go in stringData",
+                Some(_) => continue,
+            };
+            return Err(format!("{field}[{}]: {cause}", without_joined_value(key)));
+        }
+    }
+    typed::decode::<Secret>(secret).map_err(|why| without_value(&why))
+}
+
+/// A slip such as `password=hunter2` or `password:hunter2` makes the value a part of the key.
+fn without_joined_value(key: &str) -> String {
+    key.find(['=', ':', ' ']).map_or_else(|| key.into(), |at| format!("{}...", &key[..=at]))
 }
 
 fn default_secret(secret: &mut Value) {
@@ -50,7 +71,8 @@ fn validate(object: &Value, old: Option<&Value>) -> Vec<Fault> {
     let mut faults = Vec::new();
     for field in DATA_FIELDS {
         for (key, _) in entries(&object[field]) {
-            let fault = |why| fault::invalid(format!("{field}[{key}]"), key.as_str(), why);
+            let shown = without_joined_value(key);
+            let fault = |why| fault::invalid(format!("{field}[{shown}]"), shown.as_str(), why);
             faults.extend(names::data_key(key).map(fault));
         }
     }

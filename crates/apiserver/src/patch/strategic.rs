@@ -99,7 +99,7 @@ fn merge_list(original: &Value, changes: &[Value], identity: Identity) -> Outcom
     let mut next = 0;
     for change in changes {
         if let (Identity::Field(key), Value::Null) = (identity, identity.of(change)) {
-            let message = format!("map: {change} does not contain declared merge key: {key}");
+            let message = format!("an item of the patch does not contain declared merge key: {key}");
             return Err(failure::bad_request(message));
         }
         let found = identity.position(&list, change);

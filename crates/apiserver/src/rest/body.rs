@@ -45,10 +45,10 @@ impl Payload {
         self.bytes.is_empty()
     }
 
-    pub(super) fn object(&self) -> Outcome<Value> {
+    pub(super) async fn object(&self) -> Outcome<Value> {
         match self.media_type.as_str() {
             "" | "application/json" => self.json(),
-            "application/yaml" => self.yaml(),
+            "application/yaml" => self.yaml().await,
             "application/vnd.kubernetes.protobuf" => protobuf::decode(&self.bytes),
             other => Err(failure::unsupported_media(format!(
                 "the body is {other}; accepted media types include: application/json, application/yaml"
@@ -60,8 +60,8 @@ impl Payload {
         self.media_type == APPLY
     }
 
-    pub(super) fn yaml(&self) -> Outcome<Value> {
-        manifest::read_body(&self.bytes).map_err(undecodable)
+    pub(super) async fn yaml(&self) -> Outcome<Value> {
+        manifest::read_body(self.bytes.clone()).await.map_err(undecodable)
     }
 
     pub(super) fn patch(&self, resource: &Resource) -> Outcome<Patch> {

@@ -47,7 +47,7 @@ pub(super) async fn one(
     body: &Payload,
     view: &View,
 ) -> Outcome<Reply> {
-    let options = read_options(request, query, body)?;
+    let options = read_options(request, query, body).await?;
     let written = api.registry.delete(request, name, &options).await?;
     let resource = request.resource;
     if !written.removed || resource.is(PODS) {
@@ -67,7 +67,7 @@ pub(super) async fn collection(
     body: &Payload,
     view: View,
 ) -> Outcome<Reply> {
-    let options = read_options(request, query, body)?;
+    let options = read_options(request, query, body).await?;
     let page = list::select(&api.registry.store, request.resource, route, query)?;
     let request = &*request;
     let delete = async |index: usize| match api.registry.delete(request, &page.objects[index].key.name, &options).await
@@ -81,9 +81,9 @@ pub(super) async fn collection(
 }
 
 /// The options come in the body, or else in the query.
-fn read_options(request: &mut Request, query: &Query, body: &Payload) -> Outcome<DeleteOptions> {
+async fn read_options(request: &mut Request<'_>, query: &Query, body: &Payload) -> Outcome<DeleteOptions> {
     let sent: Value = match body.is_empty() {
-        false => body.object()?,
+        false => body.object().await?,
         true => json!({
             "gracePeriodSeconds": query.parsed::<i64>("gracePeriodSeconds")?,
             "orphanDependents": query.parsed::<bool>("orphanDependents")?,

@@ -11,7 +11,7 @@ use http::{
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Frame;
 use kube::core::Status;
-use regatta_input::Printable;
+use regatta_input::{Printable, quote};
 use serde_json::{Value, json};
 
 pub(crate) type Reply = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
@@ -58,27 +58,15 @@ pub(crate) fn refusal(status: &Status) -> Reply {
 pub(super) fn status_object(status: &Status) -> Value {
     let mut object = json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure"});
     json_patch::merge(&mut object, &json!(status));
-    make_printable(&mut object);
+    quote::sanitize_status(&mut object);
     object
-}
-
-/// A refusal quotes what was sent or stored, and kubectl prints it. A conflict has several lines.
-fn make_printable(status: &mut Value) {
-    match status {
-        Value::String(text) => {
-            *text = Vec::from_iter(text.split('\n').map(|line| Printable(line).to_string())).join("\n")
-        }
-        Value::Array(items) => items.iter_mut().for_each(make_printable),
-        Value::Object(fields) => fields.values_mut().for_each(make_printable),
-        _ => {}
-    }
 }
 
 pub(super) fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
     let first_mentions = warnings.iter().enumerate().filter(|&(i, w)| !warnings[..i].contains(w));
     for (_, warning) in first_mentions.take(MAX_WARNINGS) {
-        let printable = warning.chars().map(|c| if c.is_control() { ' ' } else { c });
-        let text: String = printable.take(MAX_WARNING_CHARACTERS).collect();
+        let one_line = format!("{warning:.MAX_WARNING_CHARACTERS$}").replace('\n', " ");
+        let text = Printable(one_line).to_string();
         let quoted = text.replace('\\', r"\\").replace('"', r#"\""#);
         if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
             reply.headers_mut().append(WARNING, value);

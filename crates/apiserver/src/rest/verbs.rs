@@ -45,8 +45,12 @@ pub(super) async fn serve(
     let view = View::negotiate(headers, route.verb, query, &resource);
     let outcome = match (&resource.nature, &route.name) {
         (Nature::Action { handler, .. }, None) if route.verb == Verb::Create => {
-            let answer = api.unless_stopped(request.call(handler, body.object()?, None)).await;
+            let answer = api.unless_stopped(request.call(handler, body.object().await?, None)).await;
             answer.map(|object| reply::created(object.to_string()))
+        }
+        // Nothing is stored. `kubectl apply` creates only after a 404.
+        (Nature::Action { .. }, Some(name)) if matches!(route.verb, Verb::Get | Verb::Delete) => {
+            Err(failure::not_found(&resource, name))
         }
         (Nature::Action { .. }, _) => Err(unsupported(route)),
         (_, Some(name)) if route.verb != Verb::Watch => {
@@ -87,7 +91,9 @@ async fn on_collection(
     match route.verb {
         Verb::List => list::serve(&api.registry.store, route, query, view),
         Verb::Watch => watch::serve(api, route, query, view),
-        Verb::Create => api.registry.create(request, body.object()?).await.map(|new| reply::created(view.item(&new))),
+        Verb::Create => {
+            api.registry.create(request, body.object().await?).await.map(|new| reply::created(view.item(&new)))
+        }
         Verb::DeleteCollection if !request.resource.is(NAMESPACES) => {
             delete::collection(api, request, route, query, body, view).await
         }
@@ -115,7 +121,7 @@ async fn on_object(
             return logs::serve(api, pod.value(), query).await;
         }
         (Some("binding"), _) if resource.is(PODS) && route.verb == Verb::Create => {
-            api.registry.bind(request, name, body.object()?).await?;
+            api.registry.bind(request, name, body.object().await?).await?;
             let success = reply::status_object(&Status::success().with_code(201));
             return Ok(reply::created(success.to_string()));
         }
@@ -128,7 +134,7 @@ async fn on_object(
     let view = view?;
     let object = match (route.verb, part) {
         (Verb::Get, _) => api.registry.get(resource, namespace, name)?,
-        (Verb::Update, _) => api.registry.update(request, name, part, &Edit::Put(body.object()?)).await?,
+        (Verb::Update, _) => api.registry.update(request, name, part, &Edit::Put(body.object().await?)).await?,
         (Verb::Patch, _) => match patch(api, request, name, part, query, body).await? {
             Applied::Created(object) => return Ok(reply::created(view.item(&object))),
             Applied::Updated(object) => object,
@@ -152,7 +158,7 @@ async fn patch(
 ) -> Outcome<Applied> {
     let force = query.force(body.is_apply())?;
     if body.is_apply() {
-        return api.registry.apply(request, name, part, Apply { configuration: body.yaml()?, force }).await;
+        return api.registry.apply(request, name, part, Apply { configuration: body.yaml().await?, force }).await;
     }
     let edit = Edit::Patch(body.patch(request.resource)?);
     api.registry.update(request, name, part, &edit).await.map(Applied::Updated)

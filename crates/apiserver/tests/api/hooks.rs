@@ -99,7 +99,7 @@ async fn an_action_gets_the_raw_body_and_takes_only_create() {
     let answer = orders.send("POST", query, "application/yaml; charset=utf-8", "typo: 1").await;
     assert_eq!((answer.code, answer.body), (201, json!({"typo": 1, "status": ["games", true]})));
     for rest in ["", "/a"] {
-        assert_eq!(orders.get(rest).await.code, 405);
+        assert_eq!(orders.get(rest).await.code, if rest.starts_with('/') { 404 } else { 405 });
     }
 }
 

@@ -1,4 +1,4 @@
-//! Bodies are read however they were saved, and what they hold stays text.
+//! What a body holds stays text, and a refusal repeats little of it.
 
 use regatta_apiserver::ApiServer;
 use serde_json::json;
@@ -9,11 +9,10 @@ use crate::support::{APPLY, Endpoint, merged, named, names, widget, with_widgets
 async fn a_body_from_windows_is_read_and_a_mistake_in_one_has_a_line() {
     let server = with_widgets().start().await.unwrap();
     let widgets = Endpoint::custom(&server.client(), "default", "widgets");
-    let utf16 = |text: String| Vec::from_iter(format!("\u{feff}{text}\r\n").encode_utf16().flat_map(u16::to_le_bytes));
-    widgets.send("POST", "", "application/json", utf16(widget("a").to_string())).await.ok();
+    widgets.send("POST", "", "application/json", format!("{}\r\n", widget("a"))).await.ok();
 
-    let yaml = format!("---\r\n# b\r\n---\r\n{}\r\n---", widget("b"));
-    widgets.send("PATCH", "/b?fieldManager=m", APPLY, utf16(yaml)).await.ok();
+    let yaml = format!("\u{feff}---\r\n# b\r\n---\r\n{}\r\n---", widget("b"));
+    widgets.send("PATCH", "/b?fieldManager=m", APPLY, yaml).await.ok();
     assert_eq!(names(&widgets.get("").await.ok()), ["a", "b"]);
 
     let answer = widgets.send("POST", "", "application/yaml", "kind: Widget\nspec: {}\nspec: {}").await;
@@ -49,4 +48,35 @@ async fn a_name_is_no_sql_and_no_path_and_a_uid_is_the_servers_to_choose() {
 
     let server = start().await;
     assert_eq!(Endpoint::core(&server.client(), "default", "configmaps").get("/a").await.ok(), created);
+}
+
+#[tokio::test]
+async fn no_refusal_quotes_a_secret() {
+    let server = ApiServer::builder().start().await.unwrap();
+    let secrets = Endpoint::core(&server.client(), "default", "secrets");
+    secrets.create(named("stored")).await;
+    for (fields, place) in [
+        (json!({"stringData": {"pin": 424242}}), "stringData[pin]"),
+        (json!({"stringData": {"pin:424242": null}}), "stringData[pin:...]"),
+        (json!({"stringData": {"pin=424242": ""}}), "data[pin=...]"),
+        (json!({"stringData": "424242"}), "stringData"),
+        (json!({"data": {"pin": "424242!"}}), "data[pin]"),
+        (json!({"data": ["424242"]}), "data"),
+    ] {
+        let mut secret = fields.clone();
+        json_patch::merge(&mut secret, &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "stored"}}));
+        for answer in [secrets.post("", secret.clone()).await, secrets.apply("/stored", "m", secret).await] {
+            assert!(answer.message().contains(place) && !answer.body.to_string().contains("4242"), "{answer:?}");
+        }
+        assert!(!secrets.patch("/stored", fields).await.body.to_string().contains("4242"));
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_quotes_a_bounded_part_of_a_long_name_and_keeps_the_cause() {
+    let server = ApiServer::builder().start().await.unwrap();
+    let maps = Endpoint::core(&server.client(), "default", "configmaps");
+    let answer = maps.post("", named(&"n".repeat(1 << 20))).await;
+    assert_eq!(answer.faults(), ["metadata.name FieldValueInvalid"]);
+    assert!(answer.body.to_string().len() < 4 << 10 && answer.message().contains("is invalid: metadata.name"));
 }

@@ -1,9 +1,10 @@
 //! YAML and JSON as people save them, read as kubectl reads them.
 //!
 //! Any line ending and byte-order mark will do. Empty documents are passed over, anchors and merge
-//! keys are resolved, and a `List` stands for its items. A repeated key is an error in YAML, except to
+//! keys are resolved, and a `List` stands for its items. A repeated key or a malformed byte is an error, except to
 //! [`read_laxly`].
 
+mod body;
 mod node;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
+pub use self::{body::read_body, yaml::yaml_error};
 use self::{
     node::{Lines, Node},
     yaml::Budget,
@@ -39,38 +41,17 @@ pub struct Document {
 
 /// The objects in a file, in order.
 pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
-    let nodes = read_bytes(File::open(path)).and_then(|bytes| objects(&bytes));
-    Ok(in_file(nodes.map_err(|error| error.in_file(Some(path.into())))?, path))
+    let (documents, warnings) = read_laxly(File::open(path), path)?;
+    warnings.into_iter().next().map_or(Ok(documents), Err)
 }
 
-/// The same for any source, which errors call by `name`. As for kubectl, the last of a repeated key wins; the first
-/// such place comes back as a warning.
-pub fn read_laxly(source: io::Result<impl Read>, name: &Path) -> Result<(Vec<Document>, Option<Error>), Error> {
-    let named = |error: Error| error.in_file(Some(name.into()));
-    let bytes = read_bytes(source).map_err(named)?;
-    let (nodes, warning) = match objects(&bytes) {
-        Ok(nodes) => (nodes, None),
-        Err(repeat) => (objects_within(&bytes, Budget::OF_LAX_FILE).map_err(named)?, Some(named(repeat))),
-    };
-    Ok((in_file(nodes, name), warning))
-}
-
-fn in_file(nodes: Vec<Node>, name: &Path) -> Vec<Document> {
+/// The same for any source, which errors call by `name`. What kubectl lets pass comes back as warnings.
+pub fn read_laxly(source: io::Result<impl Read>, name: &Path) -> Result<(Vec<Document>, Vec<Error>), Error> {
     let file = Some(Arc::from(name));
-    nodes.into_iter().map(|Node { value, lines }| Document { file: file.clone(), value, lines }).collect()
-}
-
-/// The one document in a request's body.
-pub fn read_body(bytes: &[u8]) -> Result<Value, Error> {
-    // Most clients send JSON, which is YAML too but has a faster parser.
-    json(bytes).or_else(|_| {
-        let mut documents = documents(bytes, Budget::of_body(bytes.len()))?.into_iter();
-        match (documents.next(), documents.next()) {
-            (Some(only), None) => Ok(only.value),
-            (_, Some(second)) => Err(Error::new(second.lines.first, "a second document begins; send one at a time")),
-            (None, None) => Err(Error::new(None, "it is empty")),
-        }
-    })
+    let named = |error: Error| error.in_file(file.clone());
+    let (nodes, warnings) = read_bytes(source).and_then(|bytes| objects(&bytes)).map_err(named)?;
+    let documents = nodes.into_iter().map(|Node { value, lines, .. }| Document { file: file.clone(), value, lines });
+    Ok((documents.collect(), warnings.into_iter().map(named).collect()))
 }
 
 impl Document {
@@ -118,24 +99,25 @@ fn read_bytes(source: io::Result<impl Read>) -> Result<Vec<u8>, Error> {
     Ok(bytes)
 }
 
-fn objects(bytes: &[u8]) -> Result<Vec<Node>, Error> {
-    objects_within(bytes, Budget::OF_FILE)
-}
-
-fn objects_within(bytes: &[u8], budget: Budget) -> Result<Vec<Node>, Error> {
+/// The objects, and the warnings.
+fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
+    let (text, malformed) = text::decode(bytes);
+    let documents =
+        yaml::documents(&text, Budget::OF_FILE).or_else(|error| json_objects(&text).unwrap_or(Err(error)))?;
+    let warnings = malformed.into_iter().chain(documents.iter().find_map(repeated_key)).collect();
     let mut objects = Vec::new();
-    documents(bytes, budget)?.into_iter().try_for_each(|document| unpack(document, &mut objects))?;
-    Ok(objects)
+    documents.into_iter().try_for_each(|document| unpack(document, &mut objects))?;
+    Ok((objects, warnings))
 }
 
-fn documents(bytes: &[u8], budget: Budget) -> Result<Vec<Node>, Error> {
-    let text = text::decode(bytes)?;
-    yaml::documents(&text, budget).or_else(|error| json_objects(&text).unwrap_or(Err(error)))
+fn repeated_key(document: &Node) -> Option<Error> {
+    let (line, key) = document.repeated_key.as_ref()?;
+    Some(Error::new(*line, format!("duplicate key {key:?}, which hides the earlier one")))
 }
 
 /// Several objects with nothing between them, as `jq` prints them, are no YAML.
 fn json_objects(text: &str) -> Option<Result<Vec<Node>, Error>> {
-    json::check_nodes(text).ok()?;
+    json::check_nodes(text.as_bytes()).ok()?;
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Map<_, _>>();
     let (mut objects, mut counted, mut line) = (Vec::new(), 0, 1);
     loop {
@@ -143,21 +125,21 @@ fn json_objects(text: &str) -> Option<Result<Vec<Node>, Error>> {
         line += text::line_at(&text[counted..], start - counted) - 1;
         counted = start;
         match stream.next() {
-            Some(Ok(object)) => objects.push(Node { value: object.into(), lines: Lines::at(line) }),
+            Some(Ok(object)) => objects.push(Node::new(object.into(), Lines::at(line))),
             // What is wrong with a single object is for the YAML parser to say.
             Some(Err(_)) if objects.is_empty() || !text[start..].starts_with('{') => return None,
             Some(Err(error)) => return Some(Err(Error::new(error.line() as u64, error))),
-            None => return (objects.len() > 1).then_some(Ok(objects)),
+            None => return (!objects.is_empty()).then_some(Ok(objects)),
         }
     }
 }
 
-fn unpack(Node { mut value, mut lines }: Node, objects: &mut Vec<Node>) -> Result<(), Error> {
+fn unpack(Node { mut value, mut lines, .. }: Node, objects: &mut Vec<Node>) -> Result<(), Error> {
     if !value.is_object() {
         return Err(Error::new(lines.first, "expected an object, with fields such as `kind`"));
     }
     let Some((item_kind, items)) = take_items(&mut value) else {
-        objects.push(Node { value, lines });
+        objects.push(Node::new(value, lines));
         return Ok(());
     };
     let mut lines = lines.take("items");
@@ -167,7 +149,7 @@ fn unpack(Node { mut value, mut lines }: Node, objects: &mut Vec<Node>) -> Resul
             fields.entry("kind").or_insert_with(|| item_kind.as_str().into());
             fields.entry("apiVersion").or_insert_with(|| value["apiVersion"].clone());
         }
-        unpack(Node { value: item, lines: lines.take(&index.to_string()) }, objects)?;
+        unpack(Node::new(item, lines.take(&index.to_string())), objects)?;
     }
     Ok(())
 }

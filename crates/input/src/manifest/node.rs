@@ -1,38 +1,46 @@
 //! A JSON value with the lines that its parts stood on.
+//!
+//! Merge keys and repeated keys are resolved here. The parser's own merging reads a mapping again at each level.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
 pub(super) struct Node {
     pub(super) value: Value,
     pub(super) lines: Lines,
+    /// The first key in it that repeats another, and its line. The last one counts.
+    pub(super) repeated_key: Option<(u64, String)>,
+}
+
+impl Node {
+    pub(super) fn new(value: Value, lines: Lines) -> Self {
+        Self { value, lines, repeated_key: None }
+    }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Lines {
     pub(super) first: u64,
     /// By key, or by index.
-    parts: Vec<(String, Lines)>,
+    parts: BTreeMap<String, Lines>,
 }
 
 impl Lines {
     pub(super) fn at(first: u64) -> Self {
-        Self { first, parts: Vec::new() }
+        Self { first, parts: BTreeMap::new() }
     }
 
     /// The line of the innermost part on the path that has one.
     pub(super) fn of(&self, mut path: impl Iterator<Item = String>) -> u64 {
-        let part = path.next().and_then(|step| self.parts.iter().rfind(|(name, _)| *name == step));
-        part.map_or(self.first, |(_, part)| part.of(path))
+        let part = path.next().and_then(|step| self.parts.get(&step));
+        part.map_or(self.first, |part| part.of(path))
     }
 
     pub(super) fn take(&mut self, step: &str) -> Self {
-        // An item is where its index says, which spares a long list the search.
-        let index = step.parse().ok().or_else(|| self.parts.iter().position(|(name, _)| name == step));
-        index.and_then(|index| self.parts.get_mut(index)).map_or(Self::at(self.first), |(_, part)| std::mem::take(part))
+        self.parts.remove(step).unwrap_or(Self::at(self.first))
     }
 }
 
@@ -48,8 +56,8 @@ impl<'de> Deserialize<'de> for Node {
 struct Unplaced(Node);
 
 impl Unplaced {
-    fn new(value: impl Into<Value>, parts: Vec<(String, Lines)>) -> Self {
-        Self(Node { value: value.into(), lines: Lines { first: 0, parts } })
+    fn scalar(value: impl Into<Value>) -> Self {
+        Self(Node::new(value.into(), Lines::default()))
     }
 }
 
@@ -64,7 +72,7 @@ struct AnyValue;
 macro_rules! scalars {
     ($($visit:ident: $type:ty),*) => {$(
         fn $visit<E>(self, scalar: $type) -> Result<Unplaced, E> {
-            Ok(Unplaced::new(scalar, Vec::new()))
+            Ok(Unplaced::scalar(scalar))
         }
     )*};
 }
@@ -76,27 +84,75 @@ impl<'de> Visitor<'de> for AnyValue {
         f.write_str("a value that JSON can hold")
     }
 
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
+
+    /// kubectl sends `2.0` as `2`.
+    fn visit_f64<E>(self, number: f64) -> Result<Unplaced, E> {
+        let is_whole = number.fract() == 0.0 && number.abs() < 2f64.powi(53);
+        Ok(if is_whole { Unplaced::scalar(number as i64) } else { Unplaced::scalar(number) })
+    }
 
     fn visit_unit<E>(self) -> Result<Unplaced, E> {
-        Ok(Unplaced::new(Value::Null, Vec::new()))
+        Ok(Unplaced::scalar(Value::Null))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Unplaced, A::Error> {
-        let (mut items, mut parts) = (Vec::new(), Vec::new());
-        while let Some(Node { value, lines }) = source.next_element()? {
-            parts.push((items.len().to_string(), lines));
-            items.push(value);
+        let (mut items, mut lines, mut repeated_key) = (Vec::new(), Lines::default(), None);
+        while let Some(item) = source.next_element::<Node>()? {
+            lines.parts.insert(items.len().to_string(), item.lines);
+            items.push(item.value);
+            repeated_key = repeated_key.or(item.repeated_key);
         }
-        Ok(Unplaced::new(items, parts))
+        Ok(Unplaced(Node { value: items.into(), lines, repeated_key }))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Unplaced, A::Error> {
-        let (mut fields, mut parts) = (Map::new(), Vec::new());
-        while let Some((name, Node { value, lines })) = source.next_entry::<String, _>()? {
-            parts.push((name.clone(), lines));
-            fields.insert(name, value);
+        let (mut fields, mut lines, mut repeated_key) = (Map::new(), Lines::default(), None);
+        let mut merged = Vec::new();
+        while let Some(key) = source.next_key::<Spanned<String>>()? {
+            if is_merge_key(&key) {
+                let sources = source.next_value::<MergeSources>()?;
+                merged.extend(sources.mappings);
+                repeated_key = repeated_key.or(sources.repeated_key);
+                continue;
+            }
+            let field = source.next_value::<Node>()?;
+            let repeat = fields.contains_key(&key.value).then(|| (key.referenced.line(), key.value.clone()));
+            repeated_key = repeated_key.or(repeat).or(field.repeated_key);
+            lines.parts.insert(key.value.clone(), field.lines);
+            fields.insert(key.value, field.value);
         }
-        Ok(Unplaced::new(fields, parts))
+        // A mapping's own keys win, and then the earliest that was merged.
+        for (name, value) in merged.into_iter().flatten() {
+            fields.entry(name).or_insert(value);
+        }
+        Ok(Unplaced(Node { value: fields.into(), lines, repeated_key }))
+    }
+}
+
+/// In quotes it is an ordinary key, and takes more room.
+fn is_merge_key(key: &Spanned<String>) -> bool {
+    key.value == "<<" && key.defined.span().len() == 2
+}
+
+/// What follows `<<`.
+struct MergeSources {
+    mappings: Vec<Map<String, Value>>,
+    repeated_key: Option<(u64, String)>,
+}
+
+impl<'de> Deserialize<'de> for MergeSources {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Node { value, repeated_key, .. } = Node::deserialize(deserializer)?;
+        let mapping = |value| match value {
+            Value::Object(fields) => Ok(fields),
+            Value::Null => Ok(Map::new()),
+            _ => Err(D::Error::custom("`<<` takes a mapping, or a list of mappings")),
+        };
+        let mappings = match value {
+            Value::Array(items) => items.into_iter().map(mapping).collect::<Result<_, _>>()?,
+            one => vec![mapping(one)?],
+        };
+        Ok(Self { mappings, repeated_key })
     }
 }

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, fs};
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::*;
+use super::{body::only_document, *};
 
 const CLEAN: &str = "kind: Fleet\nmetadata:\n  name: größe\nspec:\n  script: |\n    one\n    two\n";
 
@@ -16,11 +16,11 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 fn read(bytes: impl AsRef<[u8]>) -> Vec<(u64, Value)> {
-    objects(bytes.as_ref()).unwrap().into_iter().map(|node| (node.lines.first, node.value)).collect()
+    objects(bytes.as_ref()).unwrap().0.into_iter().map(|node| (node.lines.first, node.value)).collect()
 }
 
 fn complaint(bytes: impl AsRef<[u8]>) -> String {
-    objects(bytes.as_ref()).err().expect("a refusal").to_string()
+    objects(bytes.as_ref()).map_or_else(|error| error.to_string(), |(_, warnings)| warnings[0].to_string())
 }
 
 #[test]
@@ -40,7 +40,6 @@ fn however_it_was_saved_it_reads_the_same() {
     ] {
         let values: Vec<_> = read(&saved).into_iter().map(|(_, value)| value).collect();
         assert_eq!(values, [fleet()], "{}", saved.escape_ascii());
-        assert_eq!(read_body(&saved).unwrap(), fleet());
     }
 }
 
@@ -68,7 +67,9 @@ fn documents_and_the_items_of_lists_come_in_order_with_their_lines() {
 fn a_mistake_is_named_with_its_line() {
     for (text, start) in [
         (&b"a: 1\nb: gr\xf6\xdfe"[..], "line 2: this is not valid UTF-8"),
-        (&utf16("a: 1", u16::to_le_bytes), "line 1: this is binary, or UTF-16"),
+        (&utf16("a: 1", u16::to_le_bytes), "line 1: "),
+        (b"a: 1\n\0b: 2", "line 2: "),
+        (b"a: 1\n<<: 1", "line 2: `<<` takes a mapping"),
         (b"a: 1\nb: 2\na: 3", "line 3: duplicate"),
         (b"a:\n\tb: 1", "line 2: tab"),
         (b"a: 1\nb: *nowhere", "line 2: "),
@@ -78,7 +79,7 @@ fn a_mistake_is_named_with_its_line() {
     ] {
         assert!(complaint(text).starts_with(start), "{}", complaint(text));
     }
-    assert!(read_body(b"a: 1\n---\nb: 2").unwrap_err().to_string().starts_with("line 3: a second document"));
+    assert!(only_document(b"a: 1\n---\nb: 2").unwrap_err().to_string().starts_with("line 3: a second document"));
 }
 
 #[test]
@@ -100,18 +101,57 @@ fn a_files_errors_name_the_file_and_the_field() {
 fn aliases_and_nesting_cannot_make_a_small_text_large() {
     let level = |n| format!("l{n}: &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(10));
     let many = format!("l0: &l0 x\n{}", (1..12).map(level).collect::<String>());
-    assert!(complaint(many).contains("more than 500000 keys and values once its aliases"));
+    assert!(complaint(many).contains("its aliases stand for more than 100000 keys and values"));
     let long = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a, ".repeat(10_000));
     assert!(complaint(long).contains("more than 16384 KiB of text"));
     let body = format!("a: &a {}\nb: [{}]", "x".repeat(1000), "*a, ".repeat(100));
     assert!(objects(body.as_bytes()).is_ok());
-    assert!(read_body(body.as_bytes()).unwrap_err().to_string().contains("more than 27 KiB of text"));
+    assert!(only_document(body.as_bytes()).unwrap_err().to_string().contains("more than 27 KiB of text"));
 
     let nested = |levels| format!("{}1{}", "{a: ".repeat(levels), "}".repeat(levels));
     assert_eq!(read(nested(127)).len(), 1);
     assert!(complaint(nested(128)).contains("at most 127 deep"));
     let chained: String = (1..200).map(|n| format!("l{n}: &l{n} [*l{}]\n", n - 1)).collect();
     assert!(complaint(format!("l0: &l0 x\n{chained}")).contains("at most 127 deep"));
+}
+
+#[test]
+fn a_mappings_own_keys_win_and_then_the_earliest_merged() {
+    let text = "a: &a {x: 1, y1: 1}\nb: &b {<<: *a, y1: 2, z: 2}\nc: {x: 3, <<: [*b, {z: 4, w: 4.0}], '<<': 5}";
+    let (nodes, warnings) = objects(text.as_bytes()).unwrap();
+    assert_eq!((&nodes[0].value["c"], warnings.len()), (&json!({"x": 3, "y1": 2, "z": 2, "w": 4, "<<": 5}), 0));
+}
+
+#[test]
+fn nested_merge_keys_are_refused_early_however_they_are_padded() {
+    let level = |n| format!("a{n}: &a{n} {{<<: [*a{0}, *a{0}]}}\n", n - 1);
+    let text = format!("a0: &a0 {{k: v}}\n{}#{}", (1..40).map(level).collect::<String>(), " ".repeat(1 << 20));
+    assert!(complaint(&text).contains("its aliases stand for more than 100000"));
+    assert!(only_document(text.as_bytes()).unwrap_err().to_string().contains("its aliases stand for more than 10000 "));
+}
+
+#[tokio::test]
+async fn a_large_body_holds_up_neither_json_nor_a_small_one() {
+    let padded = |text: &str| format!("{text}{}", " ".repeat(1 << 20)).into();
+    let parse_in_progress = body::LARGE_PARSES.acquire().await.unwrap();
+    let mut large = std::pin::pin!(read_body(padded("a: 1")));
+    assert!(futures::poll!(&mut large).is_pending());
+
+    assert_eq!(read_body("\u{feff}a: 2".into()).await.unwrap(), json!({"a": 2}));
+    assert_eq!(read_body(padded(r#"{"a": 3}"#)).await.unwrap(), json!({"a": 3}));
+
+    drop(parse_in_progress);
+    assert_eq!(large.await.unwrap(), json!({"a": 1}));
+}
+
+#[test]
+fn a_mistake_near_a_password_quotes_none_of_it() {
+    for text in
+        ["a: hunter2\n b: 1", "a: *hunter2", "a: !!int hunter2", "a: \"hunter2", "a: 2e2222", "{} {\"hunter2\"}"]
+    {
+        let error = complaint(text);
+        assert!(!error.contains("hunter") && !error.contains("2e2"), "{error}");
+    }
 }
 
 fn any_object() -> impl Strategy<Value = Value> {
@@ -143,7 +183,7 @@ proptest! {
     ) {
         let lines = 1..=text::line_at(&text, text.len()) + 1;
         match objects(text.as_bytes()) {
-            Ok(nodes) => prop_assert!(nodes.iter().all(|node| node.value.is_object() && lines.contains(&node.lines.first))),
+            Ok((nodes, _)) => prop_assert!(nodes.iter().all(|node| node.value.is_object() && lines.contains(&node.lines.first))),
             Err(error) => prop_assert!(lines.clone().any(|line| error.to_string().starts_with(&format!("line {line}: "))), "{}", error),
         }
     }

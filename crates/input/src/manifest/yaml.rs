@@ -1,13 +1,14 @@
 //! The YAML parser's dialect, limits and complaints.
 
-use std::{panic, thread};
+use std::{panic, path::Path, thread};
 
 use serde_saphyr::{
-    DuplicateKeyPolicy, Error as YamlError, MessageFormatter, UserMessageFormatter, budget::BudgetBreach,
+    DuplicateKeyPolicy, Error as YamlError, MergeKeyPolicy, MessageFormatter, UserMessageFormatter,
+    budget::BudgetBreach,
 };
 
 use super::{LARGEST_FILE_MIB, node::Node};
-use crate::{Error, MOST_NODES};
+use crate::{Error, MOST_NODES, quote::without_value};
 
 /// As deep as JSON may be.
 const DEEPEST: usize = 127;
@@ -19,20 +20,20 @@ const STACK_BYTES: usize = 32 << 20;
 pub(super) struct Budget {
     nodes: usize,
     text_kib: usize,
-    may_repeat_keys: bool,
+    /// What aliases may add to one document. The parser counts a list's or a mapping's end too.
+    aliased_nodes: usize,
 }
 
 impl Budget {
     pub(super) const OF_FILE: Self =
-        Self { nodes: MOST_NODES, text_kib: LARGEST_FILE_MIB << 10, may_repeat_keys: false };
-    pub(super) const OF_LAX_FILE: Self = Self { may_repeat_keys: true, ..Self::OF_FILE };
+        Self { nodes: MOST_NODES, text_kib: LARGEST_FILE_MIB << 10, aliased_nodes: 100_000 };
 
     /// A port counts the bytes that were sent, so a body must stay in proportion to them.
     pub(super) fn of_body(bytes: usize) -> Self {
         Self {
             nodes: Self::OF_FILE.nodes.min(1000 + bytes),
             text_kib: Self::OF_FILE.text_kib.min(16 + bytes / 128),
-            ..Self::OF_FILE
+            aliased_nodes: 10_000,
         }
     }
 }
@@ -45,7 +46,7 @@ pub(super) fn documents(text: &str, budget: Budget) -> Result<Vec<Node>, Error> 
 }
 
 fn parse(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
-    // Nodes and text count again at each alias. That bounds the rest, so nothing else needs a limit.
+    // Nodes and text count again at each alias, which bounds the rest.
     let limits = serde_saphyr::budget! {
         max_nodes: budget.nodes,
         max_total_scalar_bytes: budget.text_kib << 10,
@@ -54,21 +55,30 @@ fn parse(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
         max_documents: MOST_NODES,
         max_anchors: MOST_NODES,
         max_aliases: MOST_NODES,
-        max_merge_keys: MOST_NODES,
         enforce_alias_anchor_ratio: false,
     };
-    let repeats = if budget.may_repeat_keys { DuplicateKeyPolicy::LastWins } else { DuplicateKeyPolicy::Error };
     let options = serde_saphyr::options! {
         budget: limits,
-        duplicate_keys: repeats,
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: budget.aliased_nodes },
+        // `Node` resolves both.
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        merge_keys: MergeKeyPolicy::AsOrdinary,
         // Kubernetes reads `defaultMode: 0644` as octal.
         legacy_octal_numbers: true,
         emit_comments: false,
         // A snippet would copy the lines around a mistake, which may hold a Secret, into logs.
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| Error::new(error.location().map(|location| location.line()), cause(&error, budget)))
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| describe(&error, budget))
+}
+
+/// The failure of a library that read `file` with this parser, without the lines and values that it would quote.
+pub fn yaml_error(error: &YamlError, file: &Path) -> Error {
+    describe(error.without_snippet(), Budget::OF_FILE).in_file(Some(file.into()))
+}
+
+fn describe(error: &YamlError, budget: Budget) -> Error {
+    Error::new(error.location().map(|location| location.line()), cause(error, budget))
 }
 
 fn cause(error: &YamlError, budget: Budget) -> String {
@@ -82,9 +92,13 @@ fn cause(error: &YamlError, budget: Budget) -> String {
         } => {
             format!("it holds more than {} KiB of text {expanded}", budget.text_kib)
         }
-        YamlError::Budget { .. } | YamlError::AliasReplayLimitExceeded { .. } => {
-            format!("it holds more than {} keys and values {expanded}", budget.nodes)
+        YamlError::Budget { .. } => format!("it holds more than {} keys and values {expanded}", budget.nodes),
+        YamlError::AliasReplayLimitExceeded { .. } => {
+            format!("its aliases stand for more than {} keys and values", budget.aliased_nodes)
         }
-        other => UserMessageFormatter.format_message(other).into_owned(),
+        // Either may be a password that lacks its quotes.
+        YamlError::UnsupportedTag { .. } => "the tag is unknown; quote a value that begins with `!`".into(),
+        YamlError::NonFiniteFloat { .. } => "the number is not finite; quote it if it is text".into(),
+        other => without_value(&UserMessageFormatter.format_message(other)),
     }
 }

@@ -95,7 +95,7 @@ fn url(endpoint: &Endpoint) -> Result<Uri, String> {
         }
         (None, None) => return Err("the policy has neither url nor service".into()),
     };
-    text.parse().map_err(|error| format!("{text:?} is no URL: {error}"))
+    text.parse().map_err(|error| format!("the policy's address is no URL: {error}"))
 }
 
 /// From a URL's `user:password@`.

@@ -53,9 +53,9 @@ fn product() -> impl TypedValueParser<Value = Product> {
 }
 
 pub(crate) async fn run(Options { to, kubeconfig, context }: Options) -> anyhow::Result<()> {
-    let config = kubeconfig::load(kubeconfig.as_deref(), context).await?;
+    let config = kubeconfig::load(kubeconfig.as_deref(), context.as_deref())?;
     say(&format!("Checking {} for a move to {to:?}", config.cluster_url));
-    let client = Client::try_from(config)?;
+    let client = kubeconfig::client(config)?;
     let installation = installation(&client).await?;
     ensure!(installation.product != to, "this cluster runs {to:?} already; --to names the product to move to");
     let survey = survey(&client).await?;

@@ -6,6 +6,7 @@ mod cluster;
 mod daemon;
 mod faults;
 mod game;
+mod kubeconfigs;
 mod local;
 mod matchmaker;
 mod player;

@@ -54,7 +54,9 @@ fn read(folder: &std::path::Path) -> Result<Files, BoxError> {
 fn acceptor([chain, key]: &Files) -> Result<TlsAcceptor, BoxError> {
     #[allow(deprecated, reason = "ring is the provider that kube links by default")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>()?;
+    // The parser's errors would quote a line of the file.
+    let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().map_err(|_| "tls.crt is not PEM")?;
+    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "tls.key holds no unencrypted PEM key")?;
     let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, PrivateKeyDer::from_pem_slice(key)?)?).into())
+    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, key)?).into())
 }

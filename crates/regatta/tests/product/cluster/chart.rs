@@ -87,7 +87,8 @@ async fn a_secret_of_agones_chart_keeps_its_type_and_entries_through_every_upgra
         )
         .await;
         let rendered = text.split("\n---").find(|document| document.contains("name: allocator-tls\n")).unwrap();
-        let secret: Secret = serde_json::from_value(manifest::read_body(rendered.as_bytes()).unwrap()).unwrap();
+        let rendered = manifest::read_body(rendered.to_owned().into()).await.unwrap();
+        let secret: Secret = serde_json::from_value(rendered).unwrap();
         assert_eq!((json!(secret.data), secret.type_.as_deref()), (data.clone(), Some("kubernetes.io/tls")));
         world.api().replace("allocator-tls", &Default::default(), &secret).await.unwrap();
     }

@@ -1,8 +1,8 @@
-use regatta_api::{Fleet, GameServer, GameServerAllocation};
+use regatta_api::{Fleet, GameServer, GameServerAllocation, GameServerState};
 use serde_json::json;
 
-use super::world;
-use crate::world::faulty_fields;
+use super::{world, world_with_terminal};
+use crate::{terminal::Terminal, world::faulty_fields};
 
 #[tokio::test]
 async fn a_bad_manifest_gets_a_422_that_names_each_fault_and_stores_nothing() {
@@ -56,4 +56,52 @@ async fn a_bad_allocation_names_each_fault() {
         "spec.selectors[0].matchExpressions[0].values",
     ];
     assert_eq!(faulty_fields(&refusal), expected);
+}
+
+#[tokio::test]
+async fn fractions_nulls_and_empty_files_are_taken_as_by_kubectl() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    let fleet = |name, cpu| {
+        let mut spec = world.demo_spec(json!({}));
+        spec["template"]["spec"]["containers"][0]["resources"] =
+            json!({"limits": {"cpu": cpu}, "requests": {"cpu": 0.01}});
+        let spec = json!({"replicas": 1, "template": {"spec": spec}});
+        json!({"apiVersion": "agones.dev/v1", "kind": "Fleet", "metadata": {"name": name}, "spec": spec})
+    };
+    terminal.write("all/half.json", fleet("half", json!(0.5)).to_string());
+    terminal
+        .write("all/nulls.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: n1, labels: {a: }}\ndata: {b: }");
+    terminal.write("all/empty.yaml", "# A template that came to nothing.\n");
+
+    Terminal::new().ok(&format!("validate -f {}/all", terminal.home().display())).await;
+    assert_eq!(terminal.ok("apply -f all").await, "fleet/half created\nconfigmap/n1 created\n");
+    assert_eq!(terminal.ok("apply -f all").await, "fleet/half unchanged\nconfigmap/n1 unchanged\n");
+
+    let server = json!(world.settles("half", 1, 0).await[0]);
+    assert_eq!(server["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"], 0.5);
+    for cpu in [json!(true), json!({"a": 1}), json!(-0.5)] {
+        assert_eq!(world.post::<Fleet>("", fleet("bad", cpu)).await.unwrap_err().code, 422);
+    }
+}
+
+#[tokio::test]
+async fn an_allocation_is_never_found_by_name_so_applying_one_allocates() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    world.dev_server("solo", json!({"map": "harbour"})).await;
+    terminal.write("a.yaml", "apiVersion: allocation.agones.dev/v1\nkind: GameServerAllocation\nmetadata: {name: one}");
+
+    assert_eq!(terminal.ok("apply -f a.yaml").await, "gameserverallocation/one allocated solo at 192.0.2.1:7654\n");
+    assert_eq!(terminal.ok("apply -f a.yaml").await, "gameserverallocation/one got no server\n");
+
+    assert_eq!(world.get::<GameServer>("solo").await.state(), GameServerState::Allocated);
+    assert!(world.api::<GameServerAllocation>().get_opt("one").await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_refused_allocation_quotes_a_bounded_part() {
+    let (_guard, world) = world().await;
+    let spec = json!({"metadata": {"labels": {"map": "m".repeat(1 << 19)}}});
+    let refusal = world.post::<GameServerAllocation>("", json!({"spec": spec})).await.unwrap_err();
+    assert_eq!(faulty_fields(&refusal), ["spec.metadata.labels"]);
+    assert!(json!(refusal).to_string().len() < 4 << 10);
 }

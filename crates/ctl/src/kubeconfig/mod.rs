@@ -1,0 +1,108 @@
+//! From a kubeconfig to a client. kube does the work, but its errors quote credentials and its proxies differ from
+//! kubectl's, so no command calls it directly.
+
+mod credentials;
+mod proxy;
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::Uri;
+use kube::{
+    Client, Config,
+    client::ClientBuilder,
+    config::{Cluster, Kubeconfig, KubeconfigError},
+};
+use regatta_input::manifest::yaml_error;
+use tower::util::MapErrLayer;
+
+/// The settings of `context`, and its name. They come from `file`, or else from wherever kubectl would look.
+/// `None` if there is no kubeconfig, and none was asked for.
+pub fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Option<(Config, String)>> {
+    let files = file.map_or_else(default_files, |file| vec![file.into()]);
+    if files.is_empty() {
+        ensure!(context.is_none(), "there is no kubeconfig to take the context from; pass --kubeconfig");
+        return Ok(None);
+    }
+    let merged = files.iter().try_fold(Kubeconfig::default(), |merged, file| anyhow::Ok(merged.merge(read(file)?)?))?;
+    let known: Vec<_> = merged.contexts.iter().map(|context| context.name.as_str()).collect();
+    let name = match context.or(merged.current_context.as_deref()) {
+        Some(name) if known.contains(&name) => name,
+        Some(name) => bail!("the kubeconfig has no context {name:?}; pass --context with one of {known:?}"),
+        None => bail!("the kubeconfig has no current context; pass --context with one of {known:?}"),
+    };
+    let config = config(&merged, name).with_context(|| format!("cannot use the kubeconfig's context {name:?}"))?;
+    Ok(Some((config, name.into())))
+}
+
+/// A client whose errors quote no credential, also when it renews one.
+pub fn client(config: Config) -> anyhow::Result<Client> {
+    // kube takes the process's provider. It fails only if there is one already.
+    _ = Arc::unwrap_or_clone(regatta_tls::provider()).install_default();
+    let builder = ClientBuilder::try_from(config).map_err(credentials::redact_at_start)?;
+    Ok(builder.with_layer(&MapErrLayer::new(credentials::redact_in_request)).build())
+}
+
+fn default_files() -> Vec<PathBuf> {
+    match env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty()) {
+        Some(paths) => env::split_paths(&paths).filter(|path| !path.as_os_str().is_empty()).collect(),
+        None => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config")).filter(|file| file.exists())),
+    }
+}
+
+fn read(file: &Path) -> anyhow::Result<Kubeconfig> {
+    match Kubeconfig::read_from(file) {
+        Ok(kubeconfig) => Ok(kubeconfig),
+        Err(KubeconfigError::Parse(error)) => bail!("cannot read the kubeconfig: {}", yaml_error(&error, file)),
+        Err(KubeconfigError::ReadConfig(error, _)) => bail!("cannot read the kubeconfig: {}: {error}", file.display()),
+        Err(other) => Err(other.into()),
+    }
+}
+
+/// kube's own conversion fails on a `NO_PROXY` that kubectl takes, such as one that ends in a comma.
+fn config(file: &Kubeconfig, context: &str) -> anyhow::Result<Config> {
+    let context = file.contexts.iter().find(|it| it.name == context).and_then(|it| it.context.as_ref());
+    let context = context.context("it names no cluster")?;
+    let cluster = file.clusters.iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster.as_ref());
+    let cluster = cluster.with_context(|| format!("there is no cluster {:?}", context.cluster))?;
+    let user = file.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref());
+
+    let mut config = Config::new(server(cluster)?);
+    config.default_namespace = context.namespace.clone().unwrap_or(config.default_namespace);
+    config.root_cert = authorities(cluster)?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
+    config.disable_compression = cluster.disable_compression == Some(true);
+    config.tls_server_name = cluster.tls_server_name.clone();
+    config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url.as_deref(), |name| env::var(name).ok())?;
+    config.auth_info = user.and_then(|user| user.auth_info.clone()).unwrap_or_default();
+    if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some(cluster.try_into()?);
+    }
+    Ok(config)
+}
+
+fn server(cluster: &Cluster) -> anyhow::Result<Uri> {
+    let url = cluster.server.as_deref().context("its cluster has no `server`")?;
+    let mut parts = url.parse::<Uri>().context("its cluster's `server` is no URL")?.into_parts();
+    // Commands print the address, and kube would not send a password that stands in it.
+    if let Some((_, host)) = parts.authority.as_ref().and_then(|authority| authority.as_str().rsplit_once('@')) {
+        parts.authority = Some(host.parse()?);
+    }
+    Ok(Uri::from_parts(parts)?)
+}
+
+fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
+    let pem = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
+        (Some(data), _) => BASE64_STANDARD.decode(data).context("`certificate-authority-data` is not base64")?,
+        (None, Some(file)) => fs::read(file).with_context(|| format!("cannot read the authority {file}"))?,
+        (None, None) => return Ok(None),
+    };
+    let certificates = regatta_tls::certificates_in(&pem);
+    ensure!(!certificates.is_empty(), "its cluster's authority holds no PEM certificate");
+    Ok(Some(certificates.iter().map(|certificate| certificate.to_vec()).collect()))
+}
