@@ -62,8 +62,10 @@ fn allow_fractions(parent: &mut Schema) {
             "limits" | "requests" | "overhead" => field.get_mut("additionalProperties"),
             _ => None,
         };
-        if let Some(quantity) = quantity.filter(|schema| schema["x-kubernetes-int-or-string"] == true) {
-            *quantity = json!({"x-kubernetes-preserve-unknown-fields": true});
+        if let Some(Value::Object(quantity)) = quantity
+            && quantity.remove("x-kubernetes-int-or-string").is_some()
+        {
+            quantity.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
         }
     }
 }

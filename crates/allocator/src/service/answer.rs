@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use http::HeaderMap;
 use regatta_api::allocation::AllocationState;
+use regatta_input::{Printable, quote};
 use regatta_model::MOST_CONDITIONS;
 use tonic::{
     Code, Response, Status,
@@ -23,6 +24,11 @@ pub(super) struct Answerer {
     pub(super) unallocated: Code,
 }
 
+/// The message quotes the request. gRPC sends it in a header, and clients take no more than 8 KiB of those.
+pub(super) fn refused(code: Code, message: &str) -> Status {
+    Status::new(code, quote::abridge(&Printable(message).to_string(), quote::MAX_LINE_BYTES))
+}
+
 impl Answerer {
     /// Warnings go in the metadata, of a success or of a failure.
     pub(super) async fn answer(&self, request: AllocationRequest) -> Result<Response<AllocationResponse>, Status> {
@@ -38,7 +44,7 @@ impl Answerer {
         }
         let outcome = (self.allocate)(request.into()).await;
         let (answer, warnings) =
-            outcome.map_err(|refusal| Status::new(wire::refusal_code(refusal.code), refusal.message))?;
+            outcome.map_err(|refusal| refused(wire::refusal_code(refusal.code), &refusal.message))?;
         let mut headers = HeaderMap::new();
         net::add_warnings(&mut headers, &warnings);
         let (status, metadata) = (answer.status.unwrap_or_default(), MetadataMap::from_headers(headers));
@@ -59,5 +65,17 @@ impl Answerer {
             Code::Ok => Ok(Response::from_parts(metadata, AllocationResponse::default(), Default::default())),
             code => Err(Status::with_metadata(code, message, metadata)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_fits_in_a_header_and_keeps_its_cause() {
+        let status = refused(Code::InvalidArgument, &format!("{} is too long", "é \x1b".repeat(1 << 18)));
+        assert!(status.message().ends_with(r"\u{1b} is too long"));
+        assert!(status.into_http::<()>().headers()["grpc-message"].len() < 7 << 10);
     }
 }

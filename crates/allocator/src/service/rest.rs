@@ -6,7 +6,7 @@ use http_body_util::Full;
 use serde_json::json;
 use tonic::{Code, Status, body::Body};
 
-use super::answer::Answerer;
+use super::answer::{Answerer, refused};
 use crate::{net, proto::AllocationRequest, wire};
 
 const PATH: &str = "/gameserverallocation";
@@ -34,7 +34,9 @@ pub(super) async fn answer(answerer: &Answerer, head: &Parts, body: Result<Bytes
 
 fn read(head: &Parts, body: Result<Bytes, Status>) -> Result<(AllocationRequest, Vec<String>), Status> {
     match (head.uri.path(), &head.method) {
-        (PATH, &Method::POST) => AllocationRequest::from_json(&body?).map_err(Status::invalid_argument),
+        (PATH, &Method::POST) => {
+            AllocationRequest::from_json(&body?).map_err(|why| refused(Code::InvalidArgument, &why))
+        }
         (PATH, _) => Err(Status::unimplemented(format!("{PATH} takes POST"))),
         _ => Err(Status::not_found(format!("the only route is POST {PATH}"))),
     }

@@ -5,6 +5,7 @@ use std::{fmt::Display, panic::AssertUnwindSafe, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::authentication::v1::UserInfo;
+use regatta_input::quote::{MAX_MESSAGE_BYTES, abridge};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -113,9 +114,9 @@ impl Webhook {
         let verdict = AssertUnwindSafe((self.0)(review["request"].clone())).catch_unwind();
         async move {
             let verdict = verdict.await.unwrap_or_else(|_| Err(Denial::from("the webhook panicked").code(500)));
-            let mut response = verdict.unwrap_or_else(
-                |Denial { code, message }| json!({"allowed": false, "status": {"code": code, "message": message}}),
-            );
+            let mut response = verdict.unwrap_or_else(|Denial { code, message }| {
+                json!({"allowed": false, "status": {"code": code, "message": abridge(&message, MAX_MESSAGE_BYTES)}})
+            });
             response["uid"] = review["request"]["uid"].clone();
             json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
         }
