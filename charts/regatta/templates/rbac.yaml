@@ -22,7 +22,7 @@ metadata:
 rules:
   - apiGroups: [agones.dev]
     resources: [fleets]
-    verbs: [list, watch, patch]
+    verbs: [list, watch, patch, delete]
   - apiGroups: [agones.dev]
     resources: [gameserversets]
     verbs: [list, watch, create, patch, delete]

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    Target,
+    Target, delete,
     files::{self, Place, Places},
     kinds::ALLOCATION,
     output::{counted, note, say},
@@ -96,6 +96,9 @@ pub(crate) fn elsewhere(place: &Place, session: &Session) -> String {
 /// Makes the object's fields what they are in `object`, whoever set them before. It says what that came to.
 pub(crate) async fn apply(session: &Session, path: &str, object: &Value) -> anyhow::Result<&'static str> {
     let before = session.find(path).await?;
+    if let Some(stored) = &before {
+        delete::call_off(session, path, stored, object).await?;
+    }
     let uri = with_query(path, &[("fieldManager", "regatta-apply"), ("force", "true"), ("fieldValidation", "Strict")]);
     let object = written(object.clone());
     let after = session.send(Method::PATCH, &uri, Some(("application/apply-patch+yaml", &object))).await?.aloud();

@@ -2,21 +2,23 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::{ArgAction, Args};
 use http::Method;
+use regatta_api::keys;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
     Target, apply,
     files::{self, Place, Places},
-    kinds,
+    kinds::{self, FLEET, NAMESPACE, SERVER, SET},
     output::{counted, note, say},
-    session::{Session, name_of},
+    session::{Refusal, Session, name_of},
 };
 
-const POLL: Duration = Duration::from_millis(200);
+const POLL: Duration = Duration::from_millis(250);
+const POLLS_BEFORE_HINT: u32 = 60;
 
 #[derive(Args)]
 pub struct Options {
@@ -27,6 +29,10 @@ pub struct Options {
     /// A manifest, a folder of them, or - for standard input; may be repeated
     #[arg(short, long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
+
+    /// End the matches, instead of waiting for them
+    #[arg(long)]
+    now: bool,
 
     /// Succeed for an object that does not exist
     #[arg(long)]
@@ -46,24 +52,41 @@ impl Options {
         let session = self.target.connect().await?;
         let named = self.named(&session).await?;
         session.announce();
-        let (mut leaving, mut missing) = (Vec::new(), Vec::new());
-        for (place, name) in &named {
-            let path = place.kind.object(place.namespace.as_deref(), name)?;
-            let Some(object) = session.find(&path).await? else {
-                let session = session.within(place.namespace.as_ref().unwrap_or(&session.namespace));
-                missing.push(session.missing(&place.kind, name).await.to_string());
-                continue;
-            };
-            let options = json!({"kind": "DeleteOptions", "apiVersion": "v1", "propagationPolicy": "Background"});
-            session.send(Method::DELETE, &path, Some(("application/json", &options))).await?;
-            say(format_args!("{} deleted{}", place.kind.tag(name), apply::elsewhere(place, &session)));
-            if let matches @ 1.. = matches_in(&object) {
-                note(format_args!("That ends the play on {}.", counted(matches, "Allocated server")));
+        let (mut found, mut missing) = (Vec::new(), Vec::new());
+        for (place, name) in named {
+            let path = place.kind.object(place.namespace.as_deref(), &name)?;
+            let tag = place.kind.tag(&name) + &apply::elsewhere(&place, &session);
+            match session.find(&path).await? {
+                Some(object) => found.push(Found { place, path, tag, object }),
+                None => {
+                    let session = session.within(place.namespace.as_ref().unwrap_or(&session.namespace));
+                    missing.push(session.missing(&place.kind, &name).await.to_string());
+                }
             }
-            leaving.push((path, object["metadata"]["uid"].clone()));
         }
-        for (path, uid) in leaving.iter().filter(|_| self.wait) {
-            while session.find(path).await?.is_some_and(|object| object["metadata"]["uid"] == *uid) {
+
+        let (draining, others): (Vec<_>, Vec<_>) =
+            found.iter().partition(|found| !self.now && [FLEET, SET, SERVER].contains(&found.place.kind));
+        for found in &draining {
+            found.drain(&session).await?;
+        }
+        // The rest comes after them, since matches may need it: their namespace, or their service account.
+        for found in draining {
+            if self.wait {
+                found.until_drained(&session).await?;
+                found.say_deleted(&session);
+            } else {
+                say(format_args!("{} will be deleted when its matches are over", found.tag));
+            }
+        }
+        for found in &others {
+            if !self.now {
+                found.ensure_ends_no_match(&session).await?;
+            }
+            found.delete(&session).await?;
+        }
+        for found in others.iter().filter(|_| self.wait) {
+            while found.current(&session).await?.is_some() {
                 sleep(POLL).await;
             }
         }
@@ -88,6 +111,140 @@ impl Options {
     }
 }
 
+/// An object to delete, as it was when the command began.
+struct Found {
+    place: Place,
+    path: String,
+    /// What to call it.
+    tag: String,
+    object: Value,
+}
+
+impl Found {
+    /// The orchestrator does the rest, so it goes on if this command is interrupted.
+    async fn drain(&self, session: &Session) -> anyhow::Result<()> {
+        let order = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: "true"}}});
+        ignore_not_found(session.merge(&self.path, &order).await)?;
+        if let matches @ 1.. = matches_in(&self.object) {
+            let (tag, servers) = (&self.tag, counted(matches, "server"));
+            note(format_args!("{tag} is closed to allocation, and waits for {servers} in use; --now ends the play."));
+        }
+        Ok(())
+    }
+
+    async fn until_drained(&self, session: &Session) -> anyhow::Result<()> {
+        let (tag, mut idle_polls) = (&self.tag, 0);
+        let lost = || format!("cannot wait for {tag}, which will still be deleted when its matches are over");
+        while let Some(object) = self.current(session).await.with_context(lost)? {
+            let is_deleted = object["metadata"]["deletionTimestamp"].is_string();
+            ensure!(is_deleted || is_draining(&object), "the deletion of {tag} was called off");
+            idle_polls += u32::from(matches_in(&object) == 0 && !is_deleted);
+            if idle_polls == POLLS_BEFORE_HINT {
+                note(format_args!("{tag} still waits for its servers to stop, or for Regatta to act; --now does not."));
+                idle_polls += 1;
+            }
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    async fn ensure_ends_no_match(&self, session: &Session) -> anyhow::Result<()> {
+        let takes_servers = match self.place.kind == NAMESPACE {
+            true => {
+                let servers = session.list(&SERVER, Some(name_of(&self.object)), &[]).await?.items;
+                servers.iter().any(|server| server["metadata"]["deletionTimestamp"].is_null())
+            }
+            false => carries_servers(&self.object),
+        };
+        ensure!(
+            !takes_servers,
+            "deleting {} could end matches; delete the Fleets or servers that depend on it, or pass --now",
+            self.tag
+        );
+        Ok(())
+    }
+
+    async fn delete(&self, session: &Session) -> anyhow::Result<()> {
+        let options = json!({"kind": "DeleteOptions", "apiVersion": "v1", "propagationPolicy": "Background"});
+        ignore_not_found(session.send(Method::DELETE, &self.path, Some(("application/json", &options))).await)?;
+        self.say_deleted(session);
+        if let matches @ 1.. = matches_in(&self.object) {
+            note(format_args!("That ends the play on {} in use.", counted(matches, "server")));
+        }
+        Ok(())
+    }
+
+    fn say_deleted(&self, session: &Session) {
+        let tag = self.place.kind.tag(name_of(&self.object));
+        say(format_args!("{tag} deleted{}", apply::elsewhere(&self.place, session)));
+    }
+
+    /// `None` once it is gone, though a namesake may have come.
+    async fn current(&self, session: &Session) -> anyhow::Result<Option<Value>> {
+        let uid = &self.object["metadata"]["uid"];
+        Ok(session.find(&self.path).await?.filter(|object| object["metadata"]["uid"] == *uid))
+    }
+}
+
+/// Calls off the deletion of an object that is about to be applied, which says that it is wanted.
+pub(crate) async fn call_off(session: &Session, path: &str, stored: &Value, wanted: &Value) -> anyhow::Result<()> {
+    if is_draining(stored) && !is_draining(wanted) {
+        let order = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: null}}});
+        ignore_not_found(session.merge(path, &order).await)?;
+        note(format_args!("{:?} was waiting to be deleted. That is called off.", name_of(stored)));
+    }
+    Ok(())
+}
+
+fn ignore_not_found<T>(outcome: anyhow::Result<T>) -> anyhow::Result<()> {
+    match outcome {
+        Err(error) if Refusal::code(&error) != Some(404) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn is_draining(object: &Value) -> bool {
+    object["metadata"]["annotations"][keys::DELETE_WHEN_DRAINED] == "true"
+}
+
+/// Whether games end with an object of one of Kubernetes' own kinds.
+fn carries_servers(object: &Value) -> bool {
+    match object["kind"].as_str() {
+        Some("Pod") => object["metadata"]["labels"][keys::ROLE] == keys::ROLE_GAME_SERVER,
+        Some("CustomResourceDefinition") => object["spec"]["group"] == "agones.dev",
+        Some("Node") => true,
+        _ => false,
+    }
+}
+
 fn matches_in(object: &Value) -> i64 {
-    object["status"]["allocatedReplicas"].as_i64().unwrap_or((object["status"]["state"] == "Allocated").into())
+    let status = &object["status"];
+    let counts = ["allocatedReplicas", "reservedReplicas"].map(|field| status[field].as_i64().unwrap_or(0));
+    counts.iter().sum::<i64>() + i64::from(status["state"] == "Allocated" || status["state"] == "Reserved")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_games_pod_a_node_and_the_definitions_of_servers_carry_them() {
+        for (object, expected) in [
+            (json!({"kind": "Pod", "metadata": {"labels": {keys::ROLE: keys::ROLE_GAME_SERVER}}}), true),
+            (json!({"kind": "Pod"}), false),
+            (json!({"kind": "CustomResourceDefinition", "spec": {"group": "agones.dev"}}), true),
+            (json!({"kind": "CustomResourceDefinition", "spec": {"group": "example.com"}}), false),
+            (json!({"kind": "Node"}), true),
+            (json!({"kind": "ConfigMap"}), false),
+        ] {
+            assert_eq!(carries_servers(&object), expected, "{object}");
+        }
+    }
+
+    #[test]
+    fn reserved_servers_count_as_matches() {
+        let statuses =
+            [json!({"allocatedReplicas": 2, "reservedReplicas": 1}), json!({"state": "Reserved"}), json!({})];
+        assert_eq!(statuses.map(|status| matches_in(&json!({"status": status}))), [3, 1, 0]);
+    }
 }

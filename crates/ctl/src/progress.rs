@@ -22,6 +22,7 @@ pub(crate) enum Stage {
     Moving,
     /// The old build is gone and enough servers are in service, but some are starting.
     Refilling,
+    Draining,
     Paused,
     Failed(String),
     Complete,
@@ -56,6 +57,9 @@ impl Progress {
 }
 
 fn stage(fleet: &Fleet, current: &[&GameServerSet]) -> Stage {
+    if summary::is_draining(fleet) {
+        return Stage::Draining;
+    }
     let status = fleet.status.as_ref().filter(|status| status.observed_generation >= fleet.metadata.generation);
     let Some(status) = status.filter(|_| !fleet.annotations().contains_key(keys::UNDO)) else { return Stage::Unseen };
     // The Fleet is degraded by the build that is being left, too, and that is no failure of this rollout.

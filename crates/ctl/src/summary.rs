@@ -25,6 +25,10 @@ impl Standing {
         Self { word: word.into(), tone, message: message.into() }
     }
 
+    fn draining() -> Self {
+        Self::new("Draining", Tone::Busy, "It is closed to allocation, and will be deleted when its matches are over")
+    }
+
     fn unseen() -> Self {
         Self::new("Pending", Tone::Busy, "Regatta has yet to act on it")
     }
@@ -38,7 +42,14 @@ pub(crate) fn degradation(conditions: &[Condition]) -> Option<&Condition> {
     condition(conditions, "Degraded").filter(|condition| condition.status == "True")
 }
 
+pub(crate) fn is_draining(object: &impl ResourceExt) -> bool {
+    object.annotations().get(keys::DELETE_WHEN_DRAINED).is_some_and(|value| value == "true")
+}
+
 pub(crate) fn of_fleet(fleet: &Fleet) -> Standing {
+    if is_draining(fleet) {
+        return Standing::draining();
+    }
     let conditions = fleet.status.as_ref().map_or(&[][..], |status| &status.conditions);
     if let Some(degraded) = degradation(conditions) {
         return Standing::new(&degraded.reason, Tone::Bad, &degraded.message);
@@ -53,6 +64,7 @@ pub(crate) fn of_fleet(fleet: &Fleet) -> Standing {
 
 pub(crate) fn of_set(set: &GameServerSet) -> Standing {
     match set.status.as_ref().map(|status| degradation(&status.conditions)) {
+        _ if is_draining(set) => Standing::draining(),
         Some(Some(degraded)) => Standing::new(&degraded.reason, Tone::Bad, &degraded.message),
         Some(None) if has_worked(set) => Standing::new("Healthy", Tone::Good, ""),
         Some(None) => Standing::new("Unproven", Tone::Busy, "None of its servers has turned Ready yet"),
@@ -79,6 +91,7 @@ pub(crate) fn of_server(server: &GameServer) -> Standing {
     let tone = match server.state() {
         GameServerState::Unhealthy | GameServerState::Error => Tone::Bad,
         _ if server.metadata.deletion_timestamp.is_some() => return Standing::new("Terminating", Tone::Plain, cause),
+        _ if is_draining(server) => return Standing::draining(),
         GameServerState::Ready => Tone::Good,
         state if state.is_before_ready() => Tone::Busy,
         _ => Tone::Plain,

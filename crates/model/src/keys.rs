@@ -53,6 +53,8 @@ pub const REVISION: &str = "regatta.dev/revision";
 pub const PAUSED: &str = "regatta.dev/paused";
 /// Order to a Fleet: go back to the `previous` template, or to the revision of this number.
 pub const UNDO: &str = "regatta.dev/undo";
+/// Order to a Fleet, a set or a server: `true` closes it to allocation, and deletes it when its matches are over.
+pub const DELETE_WHEN_DRAINED: &str = "regatta.dev/delete-when-drained";
 /// Option of a Fleet: the longest time that a server may stay Allocated.
 pub const MAX_ALLOCATED_TIME: &str = "regatta.dev/max-allocated-time";
 /// Option of a Fleet: the longest time that an Allocated server's [`IDLE_COUNTER`] may stay at zero.

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{Cache, Index, Key, Manager, Scope};
 
-use crate::{GamePod, trim};
+use crate::{GamePod, drain::is_draining, ownership::owner_in, trim};
 
 /// The caches that the controllers and the allocator share.
 #[derive(Clone)]
@@ -49,6 +49,13 @@ impl Caches {
     pub(crate) fn servers_of(&self, fleet: &Fleet) -> Vec<Arc<GameServer>> {
         let sets = self.sets_by_owner.get(&fleet.uid().unwrap_or_default());
         sets.iter().flat_map(|set| self.servers_by_owner.get(&set.uid().unwrap_or_default())).collect()
+    }
+
+    /// Whether a server's set or Fleet is draining.
+    pub(crate) fn has_draining_owner(&self, server: &GameServer) -> bool {
+        owner_in(&self.sets, server).is_some_and(|set| {
+            is_draining(&*set) || owner_in(&self.fleets, &*set).is_some_and(|fleet| is_draining(&*fleet))
+        })
     }
 
     pub(crate) fn is_cordoned(&self, node: &str) -> bool {

@@ -10,6 +10,7 @@ mod autoscaler;
 mod caches;
 mod cause;
 mod conditions;
+mod drain;
 #[cfg(test)]
 mod fixtures;
 mod fleet;
@@ -52,6 +53,7 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     server::install(manager, &caches, ports.clone(), settings);
     let starts = set::install(manager, &caches, ports);
     fleet::install(manager, &caches);
+    drain::install(manager, &caches);
     autoscaler::install(manager, &caches, allocator.clone(), demand);
     leaks::install(manager, &caches, tally.clone());
     metrics::install(manager, &caches, tally, allocator.clone(), starts);

@@ -28,8 +28,14 @@ pub(crate) enum Undo {
 }
 
 impl FleetOptions {
-    pub(crate) const KEYS: &[&str] =
-        &[keys::PAUSED, keys::UNDO, keys::MAX_ALLOCATED_TIME, keys::MAX_IDLE_TIME, keys::IDLE_COUNTER];
+    pub(crate) const KEYS: &[&str] = &[
+        keys::PAUSED,
+        keys::UNDO,
+        keys::MAX_ALLOCATED_TIME,
+        keys::MAX_IDLE_TIME,
+        keys::IDLE_COUNTER,
+        keys::DELETE_WHEN_DRAINED,
+    ];
 
     pub(crate) fn of(fleet: &Fleet) -> Self {
         Self::read(fleet).0
@@ -38,6 +44,7 @@ impl FleetOptions {
     pub(crate) fn read(fleet: &Fleet) -> (Self, Vec<FieldError>) {
         let mut reader = Reader::new(fleet.annotations());
         let is_paused = reader.get(keys::PAUSED, "must be true or false", |text| text.parse().ok());
+        reader.get(keys::DELETE_WHEN_DRAINED, "must be true or false", |text| text.parse::<bool>().ok());
         let undo = reader.get(keys::UNDO, "must be `previous` or a revision's number", |text| match text {
             "previous" => Some(Undo::Previous),
             number => number.parse().ok().filter(|number| *number > 0).map(Undo::To),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{Resource, ResourceExt};
-use regatta_api::{GameServer, GameServerSet, GameServerTemplate};
+use regatta_api::{GameServer, GameServerSet, GameServerTemplate, keys};
 use regatta_runtime::{Cache, Key, Object};
 
 /// The owner references of an object that `owner` controls. A foreground deletion waits for it.
@@ -15,7 +15,9 @@ pub(crate) fn controlled_by(owner: &impl Object) -> Vec<OwnerReference> {
 
 /// The metadata of a set or a server that `owner` makes from `template`.
 pub(crate) fn dependent_metadata(owner: &impl Object, template: &GameServerTemplate) -> ObjectMeta {
-    let given = template.metadata.clone().unwrap_or_default();
+    let mut given = template.metadata.clone().unwrap_or_default();
+    // Or its owner would make and lose such objects without end.
+    given.annotations.iter_mut().for_each(|annotations| _ = annotations.remove(keys::DELETE_WHEN_DRAINED));
     ObjectMeta {
         generate_name: Some(format!("{}-", owner.name_any())),
         namespace: owner.namespace(),

@@ -63,6 +63,11 @@ impl Facts {
 
     /// The deepest cause comes first.
     pub(super) fn findings(&self) -> Vec<Finding> {
+        if summary::is_draining(&self.fleet) {
+            let end = format!("End them: `regatta delete fleet {} --now`", self.name());
+            let what = "The Fleet is closed to allocation, and will be deleted when its matches are over";
+            return vec![problem(what, [&end, "Or keep the Fleet: `regatta apply` or `regatta run` it again"])];
+        }
         let start = self.degradation().or_else(|| self.slow_start());
         let of_fleet = [self.neglect(), start, self.shortage(), self.refusal(), self.pause()];
         of_fleet.into_iter().flatten().chain(self.autoscaling()).collect()

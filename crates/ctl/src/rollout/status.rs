@@ -36,6 +36,7 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
                 return Ok(());
             }
             Stage::Failed(cause) => Some(format!("is degraded: {cause}; `regatta doctor {name}` says what to do")),
+            Stage::Draining => Some("cannot go on: the Fleet will be deleted when its matches are over".into()),
             Stage::Paused => Some(format!("is paused, with {line}; `regatta rollout resume {name}` goes on")),
             _ if limit.is_some_and(|limit| !limit.is_zero() && start.elapsed() >= limit) => {
                 Some(format!("is not done in time: {line}; `regatta doctor {name}` says why"))

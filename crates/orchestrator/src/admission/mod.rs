@@ -63,6 +63,7 @@ impl Admitted for GameServer {
         keys::REQUEST_ID,
         keys::WAIT,
         keys::READY_WHEN_BOUND,
+        keys::DELETE_WHEN_DRAINED,
     ];
 
     fn fill_in(&mut self, stored: Option<&Self>) {
@@ -96,7 +97,7 @@ fn without_assigned_ports(server: &GameServer) -> GameServer {
 }
 
 impl Admitted for GameServerSet {
-    const ANNOTATIONS: &[&str] = &[keys::REVISION, keys::PAUSED];
+    const ANNOTATIONS: &[&str] = &[keys::REVISION, keys::PAUSED, keys::DELETE_WHEN_DRAINED];
 
     fn fill_in(&mut self, _: Option<&Self>) {}
 

@@ -27,7 +27,7 @@ use super::{
     send::send,
     write::{Outcome, Write},
 };
-use crate::{Caches, caches::is_cordoned, pace::RIGHT_OF_WAY, server};
+use crate::{Caches, caches::is_cordoned, drain::is_draining, pace::RIGHT_OF_WAY, server};
 
 pub(super) struct Driver {
     state: Mutex<State>,
@@ -94,7 +94,23 @@ impl Driver {
             let servers = change.after().or(change.before()).into_iter().flat_map(|node| by_node.get(&node.name_any()));
             for_nodes.with_desk(|desk| servers.for_each(|server| desk.reconsider(Key::of(&*server))));
         });
+        let (for_sets, by_set) = (driver.clone(), caches.servers_by_owner.clone());
+        caches.sets.observe(move |change| {
+            if let Some(set) = reopened(change) {
+                for_sets.reconsider(by_set.get(&set.uid().unwrap_or_default()));
+            }
+        });
+        let (for_fleets, owned) = (driver.clone(), caches.clone());
+        caches.fleets.observe(move |change| {
+            if let Some(fleet) = reopened(change) {
+                for_fleets.reconsider(owned.servers_of(fleet));
+            }
+        });
         (driver, demand_changes)
+    }
+
+    fn reconsider(self: &Arc<Self>, servers: Vec<Arc<GameServer>>) {
+        self.with_desk(|desk| servers.iter().for_each(|server| desk.reconsider(Key::of(&**server))));
     }
 
     pub(super) fn submit(self: &Arc<Self>, request: Arc<Request>) -> Call {
@@ -187,7 +203,18 @@ impl Drop for Call {
     }
 }
 
+/// The object, if this change calls off its drain.
+fn reopened<K: ResourceExt>(change: &Change<K>) -> Option<&K> {
+    match change {
+        Change::Updated { old, new } if is_draining(&**old) && !is_draining(&**new) => Some(new),
+        _ => None,
+    }
+}
+
 fn standing(caches: &Caches, server: &GameServer) -> Standing {
+    if is_draining(server) || caches.has_draining_owner(server) {
+        return Standing::Doomed;
+    }
     let node = server.node_name().and_then(|name| caches.nodes.get(&Key::cluster(name)));
     match server::is_sound(server, caches.pods.get(&Key::of(server)).as_deref(), node.as_deref()) {
         false => Standing::Doomed,

@@ -110,6 +110,8 @@ impl Allocator {
         let mut call = None;
         let answer = timeout(LEAST_PATIENCE.max(request.wait + AFTER_WAIT), async {
             tokio::join!(self.caches.servers.synced(), self.caches.pods.synced(), self.caches.nodes.synced());
+            // These say which servers are draining.
+            tokio::join!(self.caches.sets.synced(), self.caches.fleets.synced());
             if dry_run {
                 return self.driver.with_desk(|desk| desk.preview(&request));
             }
@@ -147,7 +149,9 @@ impl Allocator {
     }
 
     pub(crate) fn outlook(&self, fleet: &Fleet) -> Outlook {
-        let servers = self.caches.servers_of(fleet);
+        let mut servers = self.caches.servers_of(fleet);
+        // A draining set no longer counts towards the Fleet's size.
+        servers.retain(|server| !self.caches.has_draining_owner(server));
         self.driver.with_desk(|desk| Outlook {
             servers: servers.into_iter().map(|server| desk.foresee(server)).collect(),
             wanted: demand::wanted_servers(fleet, desk.waiting()),

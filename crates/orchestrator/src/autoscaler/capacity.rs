@@ -5,7 +5,7 @@ use std::sync::Arc;
 use regatta_api::{Amount, GameServer, GameServerState, PriorityType, autoscaler::CapacityBuffer};
 
 use super::policy::{Observed, Verdict, divide_up, spare};
-use crate::{removal, totals::Tally};
+use crate::{drain::is_draining, removal, totals::Tally};
 
 /// A Fleet's servers and their sums, wide enough that none overflows.
 #[derive(Clone, Copy, Default)]
@@ -34,7 +34,10 @@ pub(super) fn decide(kind: PriorityType, buffer: &CapacityBuffer, observed: &Obs
     // An unused server of a build without the key is about to be replaced by one that has it.
     // Counting it as nothing would grow the old build without end.
     let tally = |server: &GameServer| {
-        Tally::of(server, kind, key).unwrap_or(if server.state().is_in_use() { Tally::default() } else { fresh })
+        let is_in_use = server.state().is_in_use();
+        let tally = Tally::of(server, kind, key).unwrap_or(if is_in_use { Tally::default() } else { fresh });
+        // Nobody can be given the free seats of a match that is draining.
+        if is_in_use && is_draining(server) { Tally { capacity: tally.count, ..tally } } else { tally }
     };
     let servers = with_demand_met(observed, buffer.max_capacity / fresh.capacity.max(1));
     let stock = servers.iter().fold(Stock::default(), |stock, server| stock.with(1, tally(server)));

@@ -33,6 +33,7 @@ use self::{
 };
 use crate::{
     Allocator, Caches,
+    drain::is_draining,
     fleet::fleet_of,
     options::AutoscalerOptions,
     pace::{Paced, Work},
@@ -142,7 +143,9 @@ impl Autoscalers {
         let mut next_run = interval(autoscaler);
         let run = match fleet {
             None => Run::NoFleet,
-            Some(fleet) if fleet.metadata.deletion_timestamp.is_some() => return Ok(Outcome::RequeueAfter(next_run)),
+            Some(fleet) if fleet.metadata.deletion_timestamp.is_some() || is_draining(fleet) => {
+                return Ok(Outcome::RequeueAfter(next_run));
+            }
             Some(fleet) => {
                 let Decision { verdict, policy, failures } = self.decide(autoscaler, fleet, &mut memory.pollers);
                 let before = fleet.spec.replicas.unwrap_or(0);

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     cause::Cause,
     conditions::{self, MOVING, PROVEN},
+    drain::is_draining,
     merge_patch,
     options::FleetOptions,
     ownership::dependent_metadata,
@@ -30,6 +31,7 @@ pub(crate) enum Action<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stage {
+    Draining,
     Paused,
     AwaitingFirstReady,
     RollingOut,
@@ -54,6 +56,9 @@ pub(crate) fn plan<'a>(
     sets: &'a [Arc<GameServerSet>],
     has_servers: impl Fn(&GameServerSet) -> bool,
 ) -> Plan<'a> {
+    if is_draining(fleet) {
+        return drain(sets, has_servers);
+    }
     let is_paused = FleetOptions::of(fleet).is_paused;
     let (active, old) = line_up(fleet, sets, is_paused);
     let rollout = Rollout {
@@ -92,14 +97,24 @@ pub(crate) fn plan<'a>(
     }
 }
 
+/// The Fleet's `replicas` stay as they are, for the case that the drain is called off.
+fn drain(sets: &[Arc<GameServerSet>], has_servers: impl Fn(&GameServerSet) -> bool) -> Plan<'_> {
+    let staying = sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none());
+    let actions = staying.filter_map(|set| match set.spec.replicas {
+        0 => (is_drained(set) && !has_servers(set)).then_some(Action::Delete(set)),
+        _ => Some(Action::Scale(set, 0)),
+    });
+    Plan { actions: actions.collect(), stage: Stage::Draining, fewest_in_service: 0, cause: None }
+}
+
 /// The active set, and the others in the order in which they were last active.
 fn line_up<'a>(
     fleet: &Fleet,
     sets: &'a [Arc<GameServerSet>],
     is_paused: bool,
 ) -> (Option<&'a GameServerSet>, Vec<&'a GameServerSet>) {
-    let mut old: Vec<_> =
-        sets.iter().map(Arc::as_ref).filter(|set| set.metadata.deletion_timestamp.is_none()).collect();
+    let stays = |set: &&GameServerSet| set.metadata.deletion_timestamp.is_none() && !is_draining(*set);
+    let mut old: Vec<_> = sets.iter().map(Arc::as_ref).filter(stays).collect();
     old.sort_by_cached_key(|set| (set.creation_timestamp(), set.name_any()));
     let fitting = (0..old.len()).filter(|index| old[*index].spec.template.is_equivalent(&fleet.spec.template));
     // Agones rolls when only the spelling changes, and so may have left several.

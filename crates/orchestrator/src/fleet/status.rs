@@ -34,6 +34,7 @@ pub(crate) fn status(
     let next = Conditions { stored, generation: fleet.metadata.generation, now };
     let in_service = status.ready_replicas + status.reserved_replicas + status.allocated_replicas;
     let available = match in_service >= plan.fewest_in_service {
+        _ if plan.stage == Stage::Draining => next.of("Available", false, "Draining", "It is closed to allocation"),
         true => next.of("Available", true, "EnoughServers", ""),
         false => {
             let message = format!("{in_service} servers are Ready or in use, and {} must be", plan.fewest_in_service);
@@ -41,6 +42,7 @@ pub(crate) fn status(
         }
     };
     let (is_moving, message) = match plan.stage {
+        Stage::Draining => (true, "The Fleet will be deleted when its matches are over"),
         Stage::Paused => (false, "Remove the annotation regatta.dev/paused to resume"),
         Stage::AwaitingFirstReady => (true, "No server of the current template has turned Ready yet"),
         Stage::RollingOut => (true, "Servers of earlier templates are being replaced"),

@@ -15,7 +15,7 @@ use super::{
     fate::{Fate, fate},
     pod, ports,
 };
-use crate::{GamePod, ownership::is_of_set};
+use crate::{GamePod, drain::is_draining, ownership::is_of_set};
 
 /// A game that turns Ready and dies unused keeps its place until it is this old, so that it cannot spin.
 /// One that dies sooner is paced by its set.
@@ -90,6 +90,7 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
     }
     match (server.state(), server.dev_address(), observed.pod) {
         (Shutdown, ..) => Step::Delete,
+        (state, ..) if is_draining(server) && !state.is_in_use() => Step::Delete,
         (Unhealthy | Error, ..) => Step::Rest,
         (PortAllocation | Creating | RequestReady, Some(address), _) => {
             Step::Update(ready().with("status", address::at_dev_address(server, address)))

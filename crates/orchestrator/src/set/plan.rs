@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     cause::{Cause, Reason},
+    drain::is_draining,
     removal,
 };
 
@@ -70,7 +71,7 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
     if observed.set.metadata.deletion_timestamp.is_some() {
         return Plan { status, ..Plan::default() };
     }
-    let wanted = usize::try_from(observed.set.spec.replicas).unwrap_or(0);
+    let wanted = if is_draining(observed.set) { 0 } else { usize::try_from(observed.set.spec.replicas).unwrap_or(0) };
     let staying = observed.servers.iter().filter(|server| !server.is_leaving()).cloned();
     let (mut remove, live): (Servers, Servers) = staying.partition(|server| has_failed(server, now));
     let linger = live.iter().filter_map(|server| linger_left(server, now)).min();

@@ -6,6 +6,7 @@ mod allocation;
 mod autoscaling;
 mod cast;
 mod costs;
+mod drains;
 mod lifecycle;
 mod retries;
 mod rig;

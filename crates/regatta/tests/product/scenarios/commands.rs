@@ -1,5 +1,5 @@
 use kube::ResourceExt;
-use regatta_api::{Fleet, GameServer, GameServerState, keys};
+use regatta_api::{Fleet, GameServer, GameServerState, allocation::AllocationState, keys};
 use serde_json::{Value, json};
 
 use super::world_with_terminal;
@@ -7,7 +7,7 @@ use crate::{
     cluster,
     daemon::BINARY,
     terminal::Terminal,
-    world::{World, tell},
+    world::{World, assert_answers, tell},
 };
 
 fn write_fleet(terminal: &Terminal, world: &World, replicas: usize, extra_arguments: &[&str]) {
@@ -56,10 +56,60 @@ async fn a_fleet_is_applied_allocated_scaled_and_deleted() {
     terminal.write("saved.yaml", terminal.ok("get fleet/arena -o yaml").await);
     assert_eq!(terminal.ok("apply -f saved.yaml").await, "fleet/arena unchanged\n");
 
-    terminal.run("delete -f fleet.json").await.assert(0, &["fleet/arena deleted", "1 Allocated server"]);
+    terminal.run("delete -f fleet.json --now").await.assert(0, &["fleet/arena deleted", "1 server in use"]);
     watch.printed(&[&name, "deleted"]).await;
     terminal.run("delete fleet arena").await.assert(1, &["no Fleet"]);
     terminal.ok("delete fleet arena --ignore-not-found").await;
+}
+
+#[tokio::test]
+async fn delete_closes_a_fleet_and_waits_for_its_match_unless_an_apply_calls_that_off() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    write_fleet(&terminal, &world, 2, &[]);
+    terminal.ok("apply -f fleet.json").await;
+    world.settles("arena", 2, 0).await;
+    let playing = world.allocate("arena").await;
+    world.settles("arena", 1, 1).await;
+    let join = json!({"selectors": [{"gameServerState": "Allocated"}, {}]});
+
+    let mut delete = terminal.start("delete -f fleet.json");
+    delete.printed(&["closed to allocation", "1 server in use"]).await;
+    world.settles("arena", 0, 1).await;
+    assert_eq!(world.request(join.clone()).await.state, AllocationState::UnAllocated);
+    terminal.run("get fleets").await.assert(0, &["Draining"]);
+    terminal.run("doctor arena").await.assert(3, &["closed to allocation", "--now"]);
+
+    terminal.run("apply -f fleet.json").await.assert(0, &["called off", "configured"]);
+    assert_eq!(delete.ended().await, 1);
+    world.settles("arena", 1, 1).await;
+    assert_eq!(world.request(join).await.game_server_name, playing.name_any());
+
+    terminal.run("delete fleet arena --wait=false").await.assert(0, &["will be deleted"]);
+    world.settles("arena", 0, 1).await;
+    assert_answers(&playing).await;
+    tell(&playing, "READY").await;
+    world.gone::<Fleet>("arena").await;
+    assert_eq!(world.list::<GameServer>().await, []);
+}
+
+#[tokio::test]
+async fn delete_waits_for_a_servers_match_and_refuses_what_would_take_it_along() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    let server = world.ready_server("solo", world.demo_spec(json!({}))).await;
+    tell(&server, "ALLOCATE").await;
+    world.reaches("solo", GameServerState::Allocated).await;
+    for (kind, name) in [("Pod", "solo"), ("Namespace", &world.namespace)] {
+        terminal.write("other.json", json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}}).to_string());
+        terminal.run("delete -f other.json").await.assert(1, &["could end matches", "--now"]);
+    }
+
+    let mut delete = terminal.start("delete server solo");
+    delete.printed(&["closed to allocation"]).await;
+    assert_answers(&server).await;
+    tell(&server, "EXIT").await;
+
+    assert_eq!(delete.ended().await, 0);
+    assert_eq!(world.list::<GameServer>().await, []);
 }
 
 #[tokio::test]

@@ -1,0 +1,81 @@
+//! Deletion that waits for matches, as the annotation `regatta.dev/delete-when-drained` asks.
+//!
+//! The allocator passes over what is draining, a Fleet or a set that is wants no servers, and a server's own controller
+//! deletes it once it is unused. The controllers here delete the Fleets and sets that have nothing left.
+
+use std::time::Duration;
+
+use kube::{
+    ResourceExt,
+    core::{Expression, PartialObjectMeta},
+};
+use regatta_api::keys;
+use regatta_runtime::{
+    Cache, Change, Client, Controller, IgnoreNotFound, Index, Key, Manager, Object, Outcome, Predicate, ReconcileError,
+    Reconciler, Scope,
+};
+
+use crate::{Caches, ownership::controller_of};
+
+/// Nothing tells an owner that a dependent which the cache never saw has gone.
+const RECHECK: Duration = Duration::from_secs(5);
+
+pub(crate) fn is_draining(object: &impl ResourceExt) -> bool {
+    object.annotations().get(keys::DELETE_WHEN_DRAINED).is_some_and(|value| value == "true")
+}
+
+pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
+    let fleets =
+        Collector { owners: caches.fleets.clone(), dependents: caches.sets_by_owner.clone(), label: keys::FLEET };
+    fleets.install(manager, "fleet-drain-controller", &caches.sets);
+    let sets = Collector {
+        owners: caches.sets.clone(),
+        dependents: caches.servers_by_owner.clone(),
+        label: keys::GAME_SERVER_SET,
+    };
+    sets.install(manager, "gameserverset-drain-controller", &caches.servers);
+}
+
+/// Deletes each draining `K` that controls no `D`.
+struct Collector<K: Object, D: Object> {
+    owners: Cache<K>,
+    dependents: Index<D, String>,
+    /// The label in which a dependent has its owner's name.
+    label: &'static str,
+}
+
+impl<K: Object, D: Object> Collector<K, D>
+where
+    PartialObjectMeta<D>: Object,
+{
+    fn install(self, manager: &mut Manager, name: &str, dependents: &Cache<D>) {
+        let draining = Predicate::new(|change: &Change<K>| change.after().is_some_and(|owner| is_draining(&**owner)));
+        let released = Predicate::<D>::on_update(|old, new| old.owner_references() != new.owner_references());
+        let controller = Controller::new(name, self.owners.filter(draining))
+            .owns(dependents.filter(released.and(Predicate::on_create(|_| false))))
+            .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY);
+        manager.add(controller, self);
+    }
+}
+
+impl<K: Object, D: Object> Reconciler for Collector<K, D>
+where
+    PartialObjectMeta<D>: Object,
+{
+    async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
+        let Some(owner) = self.owners.get(&key) else { return Ok(Outcome::Done) };
+        let uid = owner.uid().unwrap_or_default();
+        if !is_draining(&*owner) || owner.meta().deletion_timestamp.is_some() || self.dependents.count(&uid) > 0 {
+            return Ok(Outcome::Done);
+        }
+        // An owner takes its dependents along, and a cache that lags must never end a match.
+        let labelled = Expression::Equal(self.label.into(), owner.name_any());
+        let scope = Scope::all().namespaces(owner.namespace()).labels(labelled);
+        let dependents = client.list_live::<PartialObjectMeta<D>>(scope).await?;
+        if dependents.iter().filter_map(controller_of).any(|controller| controller.uid == uid) {
+            return Ok(Outcome::RequeueAfter(RECHECK));
+        }
+        client.delete(&*owner).await.ignore_not_found()?;
+        Ok(Outcome::Done)
+    }
+}
