@@ -27,6 +27,8 @@ mod table;
 mod target;
 mod validate;
 
+pub mod local;
+
 use std::{fmt, time::Duration};
 
 use clap::Subcommand;
@@ -45,7 +47,7 @@ pub enum Command {
     Get(get::Options),
     /// Create or update the objects in manifests
     Apply(apply::Options),
-    /// Delete objects, by name or by manifest. Deleting a Fleet ends its matches
+    /// Delete objects, by name or by manifest. Fleets, sets and servers go when their matches are over
     Delete(delete::Options),
     /// Set how many servers a Fleet keeps
     Scale(scale::Options),

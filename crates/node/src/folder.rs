@@ -20,6 +20,9 @@ use crate::{launch::Launch, report::Report};
 
 /// Where the Pods' folders are, within the agent's.
 pub(crate) const PODS: &str = "pods";
+/// The files, beside them, from which supervisors learn how to reach the API.
+pub(crate) const API_URL: &str = "api-url";
+pub(crate) const API_CA: &str = "api-ca.crt";
 
 #[derive(Clone, Debug)]
 pub(crate) struct PodFolder(PathBuf);
@@ -109,13 +112,10 @@ impl PodFolder {
     }
 }
 
-/// How many supervisors run, of those that an agent with this [`dir`](crate::Config::dir) started.
-pub async fn running_pods(dir: &Path) -> io::Result<usize> {
-    let mut running = 0;
-    for entry in absent_is_none(fs::read_dir(dir.join(PODS)))?.into_iter().flatten() {
-        running += usize::from(PodFolder::at(entry?.path()).connect().await?.is_some());
-    }
-    Ok(running)
+/// The Pods' folders within the agent's.
+pub(crate) fn pod_folders(dir: &Path) -> io::Result<Vec<PodFolder>> {
+    let entries = absent_is_none(fs::read_dir(dir.join(PODS)))?.into_iter().flatten();
+    entries.map(|entry| Ok(PodFolder::at(entry?.path()))).collect()
 }
 
 /// A reader sees the old content or the new, never a part.

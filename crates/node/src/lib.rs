@@ -8,12 +8,14 @@
 mod agent;
 mod folder;
 mod launch;
+mod link;
 mod logs;
 mod procfs;
 mod report;
+mod running;
 mod supervisor;
 
 pub use agent::{Agent, Config, StartError};
-pub use folder::running_pods;
 pub use logs::LogOptions;
+pub use running::{RunningPod, announce_api, running_pods, stop_pods};
 pub use supervisor::supervise;

@@ -36,7 +36,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<()> {
     log::install(&command);
-    if let Command::Up(_) | Command::Run(_) | Command::Cluster(_) | Command::Ping(_) = command {
+    if let Command::Up(_) | Command::Down(_) | Command::Run(_) | Command::Cluster(_) | Command::Ping(_) = command {
         regatta_input::allow_many_connections();
     }
     // There is a supervisor and a game for each server, so those keep to one thread.
@@ -44,8 +44,9 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options, None)),
         Command::Run(game) => runtime::Runtime::new()?.block_on(async {
-            if game.needs_daemon().await? { up::run(cli::default_up()?, Some(game)).await } else { game.run().await }
+            if game.needs_daemon()? { up::run(cli::default_up()?, Some(game)).await } else { game.run().await }
         }),
+        Command::Down(options) => runtime::Runtime::new()?.block_on(up::down::run(options)),
         Command::Ctl(command) => one_thread()?.block_on(command.run()),
         Command::Validate(options) => one_thread()?.block_on(validate::run(options)),
         Command::Completion { shell } => {

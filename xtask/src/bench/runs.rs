@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::cluster::{self, Cluster};
@@ -97,7 +96,8 @@ impl Rig {
             command::run(bench.arg("--kubeconfig").arg(data.path().join("kubeconfig")).arg("--json").arg(&file))?;
             Ok(serde_json::from_slice(&workspace::read(&file)?)?)
         });
-        kill_process(Pid::from_child(&daemon), Signal::TERM)?;
+        // A benchmark that was cut short leaves Allocated servers.
+        command::read(workspace::command(&self.regatta).args(["down", "--now", "--data-dir"]).arg(data.path()))?;
         daemon.wait()?;
         measured
     }

@@ -5,7 +5,7 @@ mod program;
 
 use std::env;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::Value;
 
@@ -14,10 +14,10 @@ use self::{manifest::Game, program::Program};
 use crate::{
     Target, apply,
     kinds::FLEET,
+    local,
     output::{self, note, say, warn},
     rollout,
     session::Session,
-    target,
 };
 
 const DEFAULT_REPLICAS: i64 = 3;
@@ -78,12 +78,15 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 
 impl Run {
     /// Whether the game is for this machine, where no `regatta up` runs yet. It checks the game first.
-    pub async fn needs_daemon(&self) -> anyhow::Result<bool> {
+    pub fn needs_daemon(&self) -> anyhow::Result<bool> {
         if self.print || self.image.is_some() || self.target.is_named() {
             return Ok(false);
         }
         Program::find(&self.command)?;
-        Ok(target::running_here().await.is_none())
+        if local::default_data_dir().is_some_and(|folder| local::is_locked(&folder)) {
+            return Ok(false);
+        }
+        local::running_elsewhere().map_or(Ok(true), |hint| Err(anyhow!(hint)))
     }
 
     pub async fn run(self) -> anyhow::Result<()> {

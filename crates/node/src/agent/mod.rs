@@ -1,6 +1,5 @@
 //! The node agent: this machine's scheduler and kubelet.
 
-mod link;
 mod node;
 mod pods;
 mod ports;
@@ -24,15 +23,16 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use regatta_model::keys;
 use regatta_runtime::{Cache, Client, Controller, Key, Manager};
-use tokio::{sync::Notify, time::timeout};
+use tokio::sync::Notify;
 use tracing::warn;
 
 use crate::{
     LogOptions,
-    folder::{PODS, PodFolder, replace_file},
+    folder::{API_CA, API_URL, PODS, PodFolder, pod_folders},
     launch::Host,
     logs,
     report::State,
+    running,
 };
 
 /// What a game gets of the daemon's environment. Any other variable might hold a secret.
@@ -41,8 +41,6 @@ const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL"
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 /// Until a game's exit is stored, its server can be handed out. So after a full disk, the news is urgent.
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
-
-const LONGEST_SDK_FLUSH: Duration = Duration::from_secs(10);
 
 const INSUFFICIENT_STORAGE: u16 = 507;
 
@@ -110,8 +108,7 @@ impl Agent {
             news,
         });
         fs::create_dir_all(shared.pods_dir())?;
-        replace_file(&shared.url_file(), shared.config.api_url.as_bytes())?;
-        replace_file(&shared.ca_file(), shared.config.api_ca_pem.as_bytes())?;
+        running::announce_api(&shared.config.dir, &shared.config.api_url, &shared.config.api_ca_pem)?;
         node::register(&shared.client, shared.host.address).await?;
         shared.adopt().await?;
         node::publish_foreign_ports(&shared).await?;
@@ -130,18 +127,6 @@ impl Agent {
             Ok::<_, Infallible>(())
         });
         Ok(Self(shared))
-    }
-
-    /// Stops every Pod's processes, each within its own grace period and within `longest_grace`.
-    ///
-    /// The manager must have stopped, or it could start more.
-    pub async fn stop_pods(&self, longest_grace: Duration) -> io::Result<()> {
-        let stop = async |folder: PodFolder| {
-            let grace = folder.load_launch().map_or(Duration::ZERO, |launch| launch.grace);
-            pods::stop_and_wait(&folder, grace.min(longest_grace)).await;
-        };
-        join_all(self.0.folders()?.into_iter().map(stop)).await;
-        Ok(())
     }
 
     /// Reads a container's log. An error's message is for the user.
@@ -189,13 +174,7 @@ impl Shared {
         join_all(ownerless.map(|folder| self.discard(folder))).await;
 
         // A game that allocated itself in the meantime must not look Ready to the allocator.
-        let folders = self.folders()?;
-        let flushes = futures::stream::iter(&folders).for_each_concurrent(64, async |folder| {
-            if timeout(LONGEST_SDK_FLUSH, link::Link::flush_sdk(folder)).await.is_err() {
-                warn!("the supervisor in {} does not answer", folder.path().display());
-            }
-        });
-        flushes.await;
+        running::flush_sdks(&self.folders()?).await;
 
         // One that goes before the cache has listed it would otherwise never be cleared away.
         pods.iter().for_each(|pod| _ = self.news.unbounded_send(Key::of(pod)));
@@ -224,11 +203,11 @@ impl Shared {
     }
 
     fn url_file(&self) -> PathBuf {
-        self.config.dir.join("api-url")
+        self.config.dir.join(API_URL)
     }
 
     fn ca_file(&self) -> PathBuf {
-        self.config.dir.join("api-ca.crt")
+        self.config.dir.join(API_CA)
     }
 
     fn folder(&self, uid: &str) -> PodFolder {
@@ -236,6 +215,6 @@ impl Shared {
     }
 
     fn folders(&self) -> io::Result<Vec<PodFolder>> {
-        fs::read_dir(self.pods_dir())?.map(|entry| Ok(PodFolder::at(entry?.path()))).collect()
+        pod_folders(&self.config.dir)
     }
 }

@@ -12,12 +12,13 @@ use regatta_runtime::{Client, Error, Event, Key, Outcome, ReconcileError};
 use regatta_sidecar::{Access, ApiUrl};
 use tracing::warn;
 
-use super::{Shared, link::Link, node, status};
+use super::{Shared, node, status};
 use crate::{
     folder::PodFolder,
     launch::{self, Blocked, Launch, Source, Sources},
+    link::Link,
     procfs,
-    report::{Ending, Report, State},
+    running::{lose, stop_and_wait},
 };
 
 /// How often to look again for a port, an uncordon, a ConfigMap or a Secret that a Pod waits for.
@@ -254,28 +255,4 @@ async fn read_sources(key: &Key, pod: &Pod, client: &Client) -> Result<Sources, 
         sources.extend(data.map(|data| (source, data)));
     }
     Ok(sources)
-}
-
-/// A game without its supervisor has no SDK and no log, so it ends too.
-fn lose(folder: &PodFolder, last: Option<Report>) -> Report {
-    let report = last.unwrap_or_else(|| Report { started_at: Timestamp::now(), ..Default::default() });
-    let running = report.containers.iter().filter_map(|container| match &container.state {
-        State::Running { process, .. } => Some(process),
-        _ => None,
-    });
-    procfs::kill_leftovers(folder.uid(), running);
-    Report { ending: Some(Ending::Lost), ..report }
-}
-
-/// Ends a Pod's processes, whatever state its supervisor is in.
-pub(super) async fn stop_and_wait(folder: &PodFolder, grace: Duration) {
-    const PATIENCE: Duration = Duration::from_secs(5);
-    if let Ok(Some(link)) = Link::open(folder, || {}).await {
-        link.stop(grace);
-        _ = tokio::time::timeout(grace + PATIENCE, link.exited()).await;
-    }
-    match folder.load_report() {
-        Ok(None | Some(Report { ending: Some(_), .. })) => {}
-        unfinished => drop(lose(folder, unfinished.ok().flatten())),
-    }
 }

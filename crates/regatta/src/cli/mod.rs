@@ -11,7 +11,7 @@ use clap::{Parser, Subcommand};
 
 pub(crate) use self::{
     services::{AllocatorService, Cluster, Ping},
-    up::{Backup, Up},
+    up::{Backup, Down, Up},
 };
 
 pub(crate) const SUPERVISE: &str = "supervise";
@@ -32,6 +32,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run Fleets on this machine, as plain processes, with no Kubernetes
     Up(Up),
+    /// Stop `regatta up` and its games, also those whose daemon is gone. It waits for the matches
+    Down(Down),
     /// Run a game as a Fleet, with no manifest. If no `regatta up` runs here, it becomes one
     Run(regatta_ctl::Run),
     #[command(flatten)]

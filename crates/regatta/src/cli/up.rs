@@ -1,4 +1,4 @@
-//! The flags of `regatta up`, and of its backups.
+//! The flags of `regatta up`, of `down`, and of backups.
 
 use std::{net::IpAddr, ops::RangeInclusive, path::PathBuf};
 
@@ -54,9 +54,20 @@ pub(crate) struct Up {
     #[arg(long = "image", value_name = "IMAGE=COMMAND", value_parser = image_mapping)]
     pub(crate) images: Vec<(String, Vec<String>)>,
 
-    /// Leave the games running on exit; the next `regatta up` adopts them
+    /// Leave all games running after Ctrl-C, as after SIGTERM; the next `regatta up` adopts them
     #[arg(long)]
     pub(crate) keep_games: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Down {
+    /// End the matches, instead of waiting for them
+    #[arg(long)]
+    pub(crate) now: bool,
+
+    /// The data folder [default: ~/.local/share/regatta]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]

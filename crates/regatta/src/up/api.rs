@@ -16,7 +16,7 @@ use super::data_dir::DataDir;
 use crate::cli;
 
 const RECOVERY: &str = "Games that run go on running, but a start ends those that its database does not know. \
-    Put the right database back, or see `regatta restore --help`.";
+    Put the right database back, see `regatta restore --help`, or end the games with `regatta down --now`.";
 
 /// The parts that answer for the API, but need it in order to start.
 pub(super) struct Services {
@@ -34,7 +34,18 @@ enum Phase {
     /// The start waits for room, for this reason.
     HeldUp(String),
     Serving(Arc<Services>),
-    Stopping,
+    /// The agent, if there was one, still serves logs.
+    Stopping(Option<Agent>),
+}
+
+impl Phase {
+    fn agent(&self) -> Option<Agent> {
+        match self {
+            Self::Serving(services) => Some(services.agent.clone()),
+            Self::Stopping(agent) => agent.clone(),
+            Self::Starting | Self::HeldUp(_) => None,
+        }
+    }
 }
 
 impl Backends {
@@ -48,11 +59,20 @@ impl Backends {
 
     /// From now on the caches go stale and the games may be stopped, so nothing must be allocated.
     pub(super) fn withdraw(&self) {
-        self.0.send_replace(Phase::Stopping);
+        let agent = self.0.borrow().agent();
+        self.0.send_replace(Phase::Stopping(agent));
     }
 
     pub(super) async fn allocate(self, request: Request) -> Outcome {
         self.services().await?.clusters.allocate(request).await
+    }
+
+    async fn agent(self) -> Result<Agent, Box<Status>> {
+        let agent = self.0.borrow().agent();
+        match agent {
+            Some(agent) => Ok(agent),
+            None => Ok(self.services().await?.agent.clone()),
+        }
     }
 
     async fn services(self) -> Result<Arc<Services>, Box<Status>> {
@@ -88,7 +108,7 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
     let storage = data.storage();
     // A new database would not know the games, and the agent would end them as leftovers.
     ensure!(
-        storage.database().exists() || data.running_pods().await? == 0,
+        storage.database().exists() || data.running_pods().await?.is_empty(),
         "the database {} is missing, but its games still run. Nothing was touched. {RECOVERY}",
         storage.database().display()
     );
@@ -99,15 +119,11 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
         .also_known_as(options.address)
         .action(GameServerAllocation::crd(), move |review| allocate(for_allocations.clone(), review))
         .pod_logs(move |request: LogRequest| {
-            let services = for_logs.clone().services();
+            let agent = for_logs.clone().agent();
             async move {
                 let LogRequest { pod, container, follow, previous, timestamps, tail_lines, since, .. } = request;
                 let options = LogOptions { follow, previous, timestamps, tail_lines, since };
-                let logs = services.await?.agent.logs(
-                    pod["metadata"]["uid"].as_str().unwrap_or_default(),
-                    &container,
-                    options,
-                );
+                let logs = agent.await?.logs(pod["metadata"]["uid"].as_str().unwrap_or_default(), &container, options);
                 logs.map_err(|error| Status::failure(&error.to_string(), "BadRequest").with_code(400).boxed())
             }
         });

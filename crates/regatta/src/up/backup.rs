@@ -4,6 +4,7 @@ use anyhow::ensure;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Resource;
 use regatta_api::GameServer;
+use regatta_ctl::local;
 use serde_json::Value;
 
 use super::data_dir::{self, DataDir};
@@ -11,17 +12,25 @@ use crate::{cli, say};
 
 pub(crate) fn take(cli::Backup { file, data_dir }: cli::Backup) -> anyhow::Result<()> {
     ensure!(!file.exists(), "{} already exists, and a backup replaces nothing", file.display());
-    let objects = data_dir::storage_in(&data_dir::locate(data_dir)?).back_up(&file)?;
-    say(&format!("Backed up {objects} objects to {}.", file.display()));
+    let is_named = data_dir.is_some();
+    let folder = data_dir::locate(data_dir)?;
+    if !is_named && !local::is_locked(&folder) {
+        data_dir::ensure_none_elsewhere(
+            &folder,
+            local::other_data_dirs().into_iter().filter(|it| local::is_locked(it)),
+        )?;
+    }
+    let objects = data_dir::storage_in(&folder).back_up(&file)?;
+    say(&format!("Backed up {objects} objects from {} to {}.", folder.display(), file.display()));
     Ok(())
 }
 
 pub(crate) async fn restore(cli::Backup { file, data_dir }: cli::Backup) -> anyhow::Result<()> {
     let data = DataDir::open(data_dir)?;
     ensure!(
-        data.running_pods().await? == 0,
+        data.running_pods().await?.is_empty(),
         "games still run in {}, and a start from the backup would end them. Restore to another --data-dir, or first \
-         end them with SIGTERM to their `regatta supervise` processes",
+         stop them with `regatta down`",
         data.path().display()
     );
 

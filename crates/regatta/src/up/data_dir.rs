@@ -7,10 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use regatta_apiserver::Storage;
+use regatta_ctl::local;
+use regatta_node::RunningPod;
+use rustix::process::Pid;
 
 const NODE: &str = "node";
+const STARTED_BY_RUN: &str = "started-by-run";
 
 pub(super) struct DataDir {
     path: PathBuf,
@@ -24,18 +28,21 @@ impl DataDir {
         let unusable = || format!("cannot use {} as the data folder", path.display());
         let path = create_private_dir(&path).with_context(unusable)?;
 
-        let lock_path = path.join("lock");
-        let mut lock = private_file().create(true).open(&lock_path).with_context(unusable)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => bail!(
-                "another `regatta up` (process {}) is already using {}; stop it, or pass another --data-dir",
-                fs::read_to_string(lock_path).unwrap_or_default().trim(),
-                path.display()
-            ),
-            Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
+        let mut lock = private_file().create(true).open(path.join(local::LOCK)).with_context(unusable)?;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if local::is_locked(&path) => bail!(
+                    "another `regatta up` (process {}) is already using {}; stop it, or pass another --data-dir",
+                    noted_pid(&path).map(|pid| pid.as_raw_pid().to_string()).unwrap_or_default(),
+                    path.display()
+                ),
+                // A command was only looking whether a daemon runs.
+                Err(TryLockError::WouldBlock) => std::thread::yield_now(),
+                Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
+            }
         }
-        // The number only serves that message, so a full disk may go without.
+        // The number only serves that message and `regatta down`, so a full disk may go without.
         _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
         Ok(Self { path, _lock: lock })
     }
@@ -48,10 +55,22 @@ impl DataDir {
         storage_in(&self.path)
     }
 
-    /// How many Pods of an earlier `regatta up` still run.
-    pub(super) async fn running_pods(&self) -> anyhow::Result<usize> {
-        let folder = self.path.join(NODE);
-        regatta_node::running_pods(&folder).await.with_context(|| format!("cannot read {}", folder.display()))
+    pub(super) async fn running_pods(&self) -> anyhow::Result<Vec<RunningPod>> {
+        running_pods_in(&self.path).await
+    }
+
+    /// Whether the latest daemon was a `regatta run`, and so had the default flags.
+    pub(super) fn was_started_by_run(&self) -> bool {
+        self.path.join(STARTED_BY_RUN).exists()
+    }
+
+    pub(super) fn set_started_by_run(&self, is_run: bool) -> anyhow::Result<()> {
+        let path = self.path.join(STARTED_BY_RUN);
+        match (self.was_started_by_run(), is_run) {
+            (false, true) => write_private(&path, b""),
+            (true, false) => fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display())),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn node_dir(&self) -> anyhow::Result<PathBuf> {
@@ -59,7 +78,7 @@ impl DataDir {
     }
 
     pub(super) fn kubeconfig(&self) -> PathBuf {
-        self.path.join("kubeconfig")
+        self.path.join(local::KUBECONFIG)
     }
 
     pub(super) fn write_kubeconfig(&self, content: &str) -> anyhow::Result<()> {
@@ -75,7 +94,30 @@ impl DataDir {
 
 /// The folder that was asked for, or else the default one.
 pub(super) fn locate(path: Option<PathBuf>) -> anyhow::Result<PathBuf> {
-    path.or_else(regatta_ctl::default_data_dir).context("there is no home folder to keep data in; pass --data-dir")
+    path.or_else(local::default_data_dir).context("there is no home folder to keep data in; pass --data-dir")
+}
+
+/// For a command that was given no folder, and finds nothing running in the default one. It must not guess.
+pub(super) fn ensure_none_elsewhere(default: &Path, in_use: impl IntoIterator<Item = PathBuf>) -> anyhow::Result<()> {
+    let in_use: Vec<_> = in_use.into_iter().map(|folder| folder.display().to_string()).collect();
+    ensure!(
+        in_use.is_empty(),
+        "Regatta runs in {}, and not in the default folder {}; say which you mean with --data-dir",
+        in_use.join(" and in "),
+        default.display()
+    );
+    Ok(())
+}
+
+pub(super) async fn running_pods_in(folder: &Path) -> anyhow::Result<Vec<RunningPod>> {
+    let folder = folder.join(NODE);
+    regatta_node::running_pods(&folder).await.with_context(|| format!("cannot read {}", folder.display()))
+}
+
+/// The process that last took the folder's lock.
+pub(super) fn noted_pid(folder: &Path) -> Option<Pid> {
+    let number = fs::read_to_string(folder.join(local::LOCK)).ok()?.trim().parse().ok();
+    Pid::from_raw(number.filter(|number| *number > 0)?)
 }
 
 pub(super) fn storage_in(folder: &Path) -> Storage {

@@ -29,20 +29,26 @@ const NAMESPACE: &str = "default";
 const REPLICAS: i32 = 3;
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Returns where the allocated game listens.
-pub(super) async fn show(client: kube::Client) -> anyhow::Result<SocketAddr> {
+/// Plays one match to its end, so that Ctrl-C has none to wait for.
+pub(super) async fn show(client: kube::Client) -> anyhow::Result<()> {
     let replicas = ensure_fleet(&client).await?;
     say(&format!("\nFleet {FLEET:?} keeps {replicas} servers of the demo game."));
 
-    let (server, took) = timeout(PATIENCE, allocate(Api::namespaced(client, NAMESPACE)))
+    let (server, took) = timeout(PATIENCE, allocate(Api::namespaced(client.clone(), NAMESPACE)))
         .await
         .context("no server turned Ready; `regatta doctor` says why")??;
     let game = SocketAddr::new(server.address.parse()?, server.ports.first().context("the server has no port")?.port);
     say(&format!("Allocated {} at {game} in {took:.1?}.", server.game_server_name));
 
-    let reply = timeout(PATIENCE, greet(game)).await.context("the game did not answer")??;
+    let socket = connect(game).await?;
+    let reply = timeout(PATIENCE, greet(&socket)).await.context("the game did not answer")??;
     say(&format!("Sent \"hello\" over UDP, and the game replied: {reply}"));
-    Ok(game)
+
+    socket.send(b"EXIT").await?;
+    let over = until_over(Api::namespaced(client, NAMESPACE), &server.game_server_name);
+    timeout(PATIENCE, over).await.context("the game did not end its match")??;
+    say("Sent \"EXIT\", which ends the match. The Fleet replaces its server.");
+    Ok(())
 }
 
 async fn ensure_fleet(client: &kube::Client) -> anyhow::Result<i32> {
@@ -60,7 +66,9 @@ async fn ensure_fleet(client: &kube::Client) -> anyhow::Result<i32> {
     let servers = Api::<GameServer>::namespaced(client.clone(), NAMESPACE).list(&of_fleet).await?;
     let in_use = i32::try_from(servers.iter().filter(|server| server.state().is_in_use()).count())?;
     let replicas = fleet.spec.replicas.unwrap_or(0).max(in_use + 1).max(REPLICAS);
-    fleets.patch(FLEET, &PatchParams::default(), &Patch::Merge(json!({"spec": {"replicas": replicas}}))).await?;
+    let wanted =
+        json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: null}}, "spec": {"replicas": replicas}});
+    fleets.patch(FLEET, &PatchParams::default(), &Patch::Merge(wanted)).await?;
     Ok(replicas)
 }
 
@@ -77,15 +85,27 @@ async fn allocate(allocations: Api<GameServerAllocation>) -> anyhow::Result<(Gam
     }
 }
 
+async fn until_over(servers: Api<GameServer>, name: &str) -> anyhow::Result<()> {
+    while servers.get_opt(name).await?.is_some_and(|server| server.state().is_in_use()) {
+        sleep(Duration::from_millis(20)).await;
+    }
+    Ok(())
+}
+
 /// Over loopback, since a machine behind NAT cannot reach its own public address.
-async fn greet(game: SocketAddr) -> anyhow::Result<String> {
+async fn connect(game: SocketAddr) -> anyhow::Result<UdpSocket> {
     let local = match game.ip() {
         ip if ip.is_loopback() => ip,
         IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
         IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
     };
     let socket = UdpSocket::bind((local, 0)).await?;
-    socket.send_to(b"hello", (local, game.port())).await?;
+    socket.connect((local, game.port())).await?;
+    Ok(socket)
+}
+
+async fn greet(socket: &UdpSocket) -> anyhow::Result<String> {
+    socket.send(b"hello").await?;
     let mut reply = [0; 512];
     let length = socket.recv(&mut reply).await?;
     Ok(String::from_utf8_lossy(&reply[..length]).trim().to_owned())

@@ -5,11 +5,13 @@ pub(crate) mod api;
 pub(crate) mod backup;
 mod data_dir;
 mod demo;
+pub(crate) mod down;
 mod room;
+mod stop;
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, path::Path};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use regatta_allocator::Clusters;
 use regatta_api::server::DEFAULT_RANGE;
 use regatta_apiserver::ApiServer;
@@ -17,12 +19,13 @@ use regatta_node::Agent;
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Endpoints, Manager};
 use tokio::net::TcpListener;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use self::{
     api::{Backends, Services},
     data_dir::DataDir,
     room::Room,
+    stop::{Order, Stop},
 };
 use crate::{cli, demo_game, say, signals::Signals};
 
@@ -34,12 +37,18 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
     let backends = Backends::default();
     let mut room = Room::new(&mut signals, &backends)?;
     let data = room.for_step(async || DataDir::open(options.data_dir.clone())).await?;
-    // With other flags than they were started under, their address would change, and Ctrl-C would end them.
+    // With other flags than they were started under, their address and their images would change.
     ensure!(
-        game.is_none() || data.running_pods().await? == 0,
-        "games of an earlier `regatta up` still run; start that again, with its flags, and then repeat this command"
+        game.is_none() || data.was_started_by_run() || data.running_pods().await?.is_empty(),
+        "games of an earlier `regatta up` still run; start that again, with its flags, or stop them with \
+         `regatta down`, and then repeat this command"
     );
     let server = room.for_step(async || api::start(&options, &data, &backends).await).await?;
+    ensure_matches_keep_their_address(&options, &data, &server).await?;
+    room.for_step(async || data.set_started_by_run(game.is_some())).await?;
+    if let Err(error) = regatta_ctl::local::register(data.path()) {
+        debug!(%error, "commands that are not given this data folder will not be able to name it");
+    }
     room.for_step(async || data.write_kubeconfig(&server.kubeconfig())).await?;
     let (mut manager, agent) = room.for_step(async || start_agent(&options, &images, &data, &server).await).await?;
     let settings =
@@ -60,10 +69,8 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
 
     let welcome = async {
         say(&format!("Regatta is up at {}, with its data in {}.", server.url(), data.path().display()));
-        let shown = match options.demo {
-            true => demo::show(server.client()).await.inspect_err(|error| warn!("the demo failed: {error:#}")).ok(),
-            false => None,
-        };
+        let has_demo = options.demo
+            && demo::show(server.client()).await.inspect_err(|error| warn!("the demo failed: {error:#}")).is_ok();
         let has_game = game.is_some();
         // It stays up after a failure, so that `regatta doctor` can be asked.
         if let Some(game) = game
@@ -71,29 +78,39 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
         {
             crate::report(&error);
         }
-        say(&next_steps(&data, &options, shown, has_game));
+        say(&next_steps(&data, &options, has_demo, has_game));
         std::future::pending().await
     };
-    let stop = async {
-        tokio::select! {
-            () = signals.next() => backends.withdraw(),
-            () = welcome => {}
-        }
+    let mut order = Order::Leave;
+    let until_signal = async {
+        let signal = tokio::select! {
+            signal = signals.receive() => signal,
+            never = welcome => never,
+        };
+        order = Order::first(signal, options.keep_games);
+        backends.withdraw();
     };
     // If the manager fails, the games stay: the next start adopts them.
-    manager.run(stop).await?;
+    manager.run(until_signal).await?;
 
-    if options.keep_games {
-        say("Leaving the games running.");
-    } else {
-        say("Stopping the games. Press Ctrl-C again to kill them.");
-        tokio::select! {
-            stopped = agent.stop_pods(Duration::MAX) => stopped?,
-            () = signals.next() => agent.stop_pods(Duration::ZERO).await?,
-        }
-    }
+    let mut stop = Stop { data: &data, signals: &mut signals, heeds_ctrl_c: !options.keep_games };
+    let stopped = stop.carry_out(order, server.client()).await;
     server.shutdown().await;
-    Ok(())
+    stopped.map(drop)
+}
+
+/// Under another address, their servers would turn Unhealthy.
+async fn ensure_matches_keep_their_address(
+    options: &cli::Up,
+    data: &DataDir,
+    server: &ApiServer,
+) -> anyhow::Result<()> {
+    let matches = stop::matches(server.client(), data.running_pods().await?).await?;
+    let mut addresses = matches.iter().filter_map(|server| server.status.as_ref()?.address.parse::<IpAddr>().ok());
+    match addresses.find(|address| *address != options.address) {
+        Some(old) => bail!("matches still run at {old}; pass --address {old}, or first stop them with `regatta down`"),
+        None => Ok(()),
+    }
 }
 
 async fn start_agent(
@@ -127,19 +144,20 @@ fn images(options: &cli::Up) -> anyhow::Result<BTreeMap<String, Vec<String>>> {
     Ok([demo].into_iter().chain(mapped).collect())
 }
 
-fn next_steps(data: &DataDir, options: &cli::Up, demo: Option<SocketAddr>, has_game: bool) -> String {
-    let kubeconfig = shlex::try_quote(&data.kubeconfig().to_string_lossy()).unwrap_or_default().into_owned();
-    let mut steps = vec![format!("export KUBECONFIG={kubeconfig}")];
-    match demo {
-        Some(game) => steps.extend([
+fn next_steps(data: &DataDir, options: &cli::Up, has_demo: bool, has_game: bool) -> String {
+    let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned();
+    let mut steps = vec![format!("export KUBECONFIG={}", quoted(&data.kubeconfig()))];
+    if has_demo {
+        steps.extend([
             format!("regatta scale {} --replicas 5", demo::FLEET),
-            format!("regatta allocate {}", demo::FLEET),
-            format!("bash -c 'echo EXIT >/dev/udp/{}/{}'    # ends the first match", game.ip(), game.port()),
-        ]),
-        None if has_game => {}
-        None => steps.push("regatta run -- ./my-game    # or: regatta apply -f fleet.yaml".into()),
+            format!("game=$(regatta allocate {})", demo::FLEET),
+            r#"bash -c "echo EXIT >/dev/udp/${game%:*}/${game##*:}"    # ends that match"#.into(),
+        ]);
+    } else if !has_game {
+        steps.push("regatta run -- ./my-game    # or: regatta apply -f fleet.yaml".into());
     }
     steps.extend(["regatta get servers".into(), "regatta dashboard".into()]);
-    let on_exit = if options.keep_games { "leaves the games running" } else { "its games" };
+    let on_exit =
+        if options.keep_games { "leaves the games running" } else { "its games, once their matches are over" };
     format!("\nTry, in another terminal:\n\n  {}\n\nCtrl-C stops Regatta and {on_exit}.", steps.join("\n  "))
 }

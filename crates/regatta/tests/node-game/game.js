@@ -1,4 +1,4 @@
-// A game on Agones' official SDK: it hosts one match of one packet.
+// A game on Agones' official SDK: it hosts one match, which any packet but "pid" ends.
 "use strict";
 
 const dgram = require("node:dgram");
@@ -27,7 +27,11 @@ async function main() {
 
   const name = (await sdk.getGameServer()).objectMeta.name;
   const socket = dgram.createSocket("udp4");
-  socket.on("message", (_, player) => {
+  socket.on("message", (packet, player) => {
+    if (packet.toString() === "pid") {
+      socket.send(String(process.pid), player.port, player.address);
+      return;
+    }
     socket.send(`${name} played on ${map}`, player.port, player.address, () => sdk.shutdown());
   });
   socket.bind(Number(process.env.PORT), "127.0.0.1", () => sdk.ready());

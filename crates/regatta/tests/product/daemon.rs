@@ -61,7 +61,7 @@ impl Daemon {
         if !flags.contains(&"--api-port") {
             command.arg("--api-port=0");
         }
-        command.env("DAEMON_SECRET", "hunter2");
+        command.env("DAEMON_SECRET", "hunter2").env("XDG_STATE_HOME", self.path("state"));
         command
     }
 
@@ -98,6 +98,10 @@ impl Daemon {
 
     pub(crate) async fn stop(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
+        self.exited().await
+    }
+
+    pub(crate) async fn exited(&mut self) -> ExitStatus {
         let status = eventually("the daemon exits", async || self.process.as_mut().unwrap().try_wait().unwrap()).await;
         self.process = None;
         status

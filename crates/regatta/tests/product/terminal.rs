@@ -40,7 +40,7 @@ impl Terminal {
     }
 
     pub(crate) fn of(kubeconfig: impl Into<OsString>, namespace: &str) -> Self {
-        Self { kubeconfig: Some(kubeconfig.into()), namespace: Some(namespace.into()), ..Self::new() }
+        Self { home: TempDir::new().unwrap(), kubeconfig: Some(kubeconfig.into()), namespace: Some(namespace.into()) }
     }
 
     pub(crate) fn home(&self) -> &Path {
@@ -104,6 +104,19 @@ impl Ran {
     }
 }
 
+impl Drop for Terminal {
+    /// Games outlive a daemon that was started here.
+    fn drop(&mut self) {
+        if self.home().join(".local/share/regatta").symlink_metadata().is_ok_and(|folder| folder.is_dir()) {
+            _ = self.program(BINARY).args(["down", "--now"]).output();
+        }
+        let others = fs::read_dir(self.home().join(".local/state/regatta/data-dirs"));
+        for link in others.into_iter().flatten().flatten() {
+            _ = self.program(BINARY).args(["down", "--now", "--data-dir"]).arg(link.path()).output();
+        }
+    }
+}
+
 /// A command that goes on until it is dropped.
 pub(crate) struct Running {
     process: Child,
@@ -124,6 +137,15 @@ impl Running {
         fs::read_to_string(self.output.path()).unwrap()
     }
 
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Waits for its exit code.
+    pub(crate) async fn ended(&mut self) -> i32 {
+        eventually("it ends", async || self.process.try_wait().unwrap()).await.code().unwrap()
+    }
+
     /// Waits for a line that holds all these parts.
     pub(crate) async fn printed(&mut self, parts: &[&str]) -> String {
         eventually(&format!("it prints {parts:?}"), async || {
@@ -137,7 +159,6 @@ impl Running {
 }
 
 impl Drop for Running {
-    /// Gently, since a `regatta up` must stop its games.
     fn drop(&mut self) {
         if self.process.try_wait().unwrap().is_none() {
             _ = kill_process(Pid::from_child(&self.process), Signal::TERM);

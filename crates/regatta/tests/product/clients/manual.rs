@@ -5,10 +5,15 @@
 
 use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
+use rustix::process::Signal;
+use tokio::sync::Mutex;
+
 use crate::{
     daemon::BINARY,
     terminal::{ROOT, Ran, Running, Terminal},
 };
+
+static DEFAULT_PORTS: Mutex<()> = Mutex::const_new(());
 
 /// A comment that ends in this says that its command is meant to fail so.
 const ANSWERS_NO: &str = "exit code 3";
@@ -41,6 +46,7 @@ fn reader() -> Terminal {
 #[tokio::test]
 #[ignore = "needs kubectl, curl and the default ports"]
 async fn the_manuals_commands_work() {
+    let _ports = DEFAULT_PORTS.lock().await;
     let docs = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages = docs.filter(|path| path.extension().unwrap() == "md").chain([PathBuf::from(ROOT).join("README.md")]);
     let mut count = 0;
@@ -78,4 +84,23 @@ async fn the_manuals_commands_work() {
         running.clear();
     }
     assert!(count >= 10, "only {count} blocks were found");
+}
+
+#[tokio::test]
+#[ignore = "needs the default ports"]
+async fn run_adopts_the_games_that_it_left_when_its_terminal_closed() {
+    let _ports = DEFAULT_PORTS.lock().await;
+    let (terminal, line) = (Terminal::new(), format!("run --name game --replicas 1 -- {BINARY} demo-game"));
+    let mut run = terminal.start(&line);
+    run.printed(&["Ctrl-C"]).await;
+    let first = terminal.ok("allocate game --request-id a").await;
+
+    run.signal(Signal::HUP);
+    assert_eq!(run.ended().await, 0);
+    let mut run = terminal.start(&line);
+    run.printed(&["Ctrl-C"]).await;
+
+    assert_eq!(terminal.ok("allocate game --request-id a").await, first);
+    run.signal(Signal::INT);
+    run.printed(&["Waiting for 1 match"]).await;
 }

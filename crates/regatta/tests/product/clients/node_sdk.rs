@@ -1,9 +1,11 @@
 use kube::ResourceExt;
-use regatta_api::GameServer;
+use regatta_api::{Fleet, GameServer};
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
     daemon::Daemon,
+    terminal::Terminal,
     world::{eventually, tell},
 };
 
@@ -30,4 +32,32 @@ async fn a_game_on_the_official_node_sdk_plays_a_match_and_is_replaced() {
     assert_eq!(tell(&server, "play").await, format!("{name} played on harbour"));
     world.gone::<GameServer>(&name).await;
     world.settles("arena", 1, 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js, and `npm ci` in tests/node-game"]
+async fn a_game_on_the_official_node_sdk_keeps_its_match_through_sigterm_a_rollout_and_delete() {
+    let flags = ["--image", &format!("node-game=node '{GAME}'")];
+    let (mut daemon, world) = Daemon::started(&flags).await;
+    let terminal = Terminal::of(daemon.kubeconfig(), "default");
+    let spec = world.demo_spec(json!({"template": {"spec": {"containers": [{"name": "game", "image": "node-game"}]}}}));
+    world.ready_fleet("arena", 2, spec).await;
+    let playing = world.allocate("arena").await;
+    let pid = tell(&playing, "pid").await;
+
+    assert!(daemon.stop(Signal::TERM).await.success());
+    assert_eq!(tell(&playing, "pid").await, pid);
+    let world = daemon.start(&flags).await;
+
+    world.patch::<Fleet>("arena", json!({"spec": {"template": {"metadata": {"labels": {"build": "2"}}}}})).await;
+    terminal.ok("rollout status arena").await;
+    assert_eq!(tell(&playing, "pid").await, pid);
+
+    let mut delete = terminal.start("delete fleet arena");
+    world.settles("arena", 0, 1).await;
+    assert_eq!(tell(&playing, "pid").await, pid);
+
+    tell(&playing, "play").await;
+    assert_eq!(delete.ended().await, 0);
+    assert_eq!(world.list::<Fleet>().await, []);
 }

@@ -2,13 +2,14 @@ use std::{fs, path::Path, process::Command};
 
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer};
-use rustix::process::{Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::command::failure_of;
 use crate::{
     daemon::{BINARY, Daemon},
-    world::{assert_answers, until},
+    terminal::Terminal,
+    world::assert_answers,
 };
 
 fn regatta(verb: &str, file: &Path, daemon: &Daemon) -> Command {
@@ -61,8 +62,7 @@ async fn a_restore_in_place_waits_for_the_games_to_end_and_keeps_the_credentials
     daemon.stop(Signal::KILL).await;
     assert!(failure_of(regatta("restore", &file, &daemon)).contains("games still run"));
     assert_answers(&playing).await;
-    daemon.supervisors().into_iter().for_each(|pid| kill_process(pid, Signal::TERM).unwrap());
-    until("nothing runs", async || daemon.descendants().is_empty()).await;
+    Terminal::new().ok(&format!("down --now --data-dir {}", daemon.path("data").display())).await;
     for name in ["state.db", "state.db-wal"] {
         assert!(failure_of(regatta("restore", &file, &daemon)).contains(&format!("{name}: it already exists")));
         fs::rename(daemon.path("data/api").join(name), daemon.path(name)).unwrap();

@@ -1,7 +1,7 @@
 use std::{net::TcpListener, process::Command};
 
-use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerState};
+use regatta_api::GameServer;
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::daemon::Daemon;
@@ -13,15 +13,18 @@ pub(super) fn failure_of(mut command: Command) -> String {
 }
 
 #[tokio::test]
-async fn the_demo_shows_an_allocation_and_a_real_reply() {
-    let (daemon, world) = Daemon::started(&["--demo"]).await;
+async fn the_demo_shows_an_allocation_and_a_real_reply_and_leaves_no_match_to_wait_for() {
+    let (mut daemon, world) = Daemon::started(&["--demo"]).await;
 
     let reply = daemon.printed("the game replied").await;
 
-    let servers = world.settles("demo", 2, 1).await;
-    let allocated = servers.iter().find(|server| server.state() == GameServerState::Allocated).unwrap();
-    assert!(reply.ends_with(&format!("{} heard: hello", allocated.name_any())), "{reply}");
+    let played = reply.strip_suffix(" heard: hello").unwrap().rsplit(' ').next().unwrap();
+    daemon.printed(&format!("Allocated {played} at")).await;
     assert!(daemon.printed("export KUBECONFIG=").await.ends_with("data/kubeconfig"));
+    world.gone::<GameServer>(played).await;
+    world.settles("demo", 3, 0).await;
+    assert!(daemon.stop(Signal::INT).await.success());
+    assert_eq!(daemon.descendants(), []);
 }
 
 #[tokio::test]

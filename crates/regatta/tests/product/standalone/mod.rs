@@ -19,6 +19,7 @@ mod sdk_tallies;
 mod sdk_writes;
 mod security;
 mod stand_in;
+mod stopping;
 mod terminal;
 mod upgrades;
 

@@ -15,24 +15,22 @@ use crate::{
 
 #[tokio::test]
 async fn a_stop_ends_the_games_and_their_children_and_the_next_start_refills_the_fleet() {
-    for signal in [Signal::INT, Signal::TERM] {
-        let (mut daemon, world) = Daemon::started(&[]).await;
-        let before =
-            world.ready_fleet("arena", 2, script(&format!("sleep 600 & exec '{BINARY}' demo-game"), json!({}))).await;
+    let (mut daemon, world) = Daemon::started(&[]).await;
+    let before =
+        world.ready_fleet("arena", 2, script(&format!("sleep 600 & exec '{BINARY}' demo-game"), json!({}))).await;
 
-        assert!(daemon.stop(signal).await.success());
-        assert_eq!(daemon.supervisors(), []);
-        assert_eq!(daemon.descendants(), []);
+    assert!(daemon.stop(Signal::INT).await.success());
+    assert_eq!(daemon.supervisors(), []);
+    assert_eq!(daemon.descendants(), []);
 
-        let world = daemon.start(&[]).await;
-        let first_answer = world.request(json!({})).await;
-        assert!(before.iter().all(|dead| dead.name_any() != first_answer.game_server_name));
-        for dead in before {
-            world.gone::<GameServer>(&dead.name_any()).await;
-        }
-        let allocated = usize::from(first_answer.state == AllocationState::Allocated);
-        world.settles("arena", 2 - allocated, allocated).await;
+    let world = daemon.start(&[]).await;
+    let first_answer = world.request(json!({})).await;
+    assert!(before.iter().all(|dead| dead.name_any() != first_answer.game_server_name));
+    for dead in before {
+        world.gone::<GameServer>(&dead.name_any()).await;
     }
+    let allocated = usize::from(first_answer.state == AllocationState::Allocated);
+    world.settles("arena", 2 - allocated, allocated).await;
 }
 
 #[tokio::test]
@@ -66,7 +64,9 @@ async fn a_second_ctrl_c_does_not_wait_for_stubborn_games() {
 
 #[tokio::test]
 async fn matches_outlive_the_daemon_and_the_next_one_adopts_them() {
-    for (flags, signal) in [(&["--keep-games"][..], Signal::TERM), (&[], Signal::KILL)] {
+    for (flags, signal) in
+        [(&["--keep-games"][..], Signal::INT), (&[], Signal::TERM), (&[], Signal::HUP), (&[], Signal::KILL)]
+    {
         let (mut daemon, world) = Daemon::started(flags).await;
         world.ready_fleet("arena", 3, world.demo_spec(json!({}))).await;
         let (playing, crashing) = (world.allocate("arena").await, world.allocate("arena").await);

@@ -12,7 +12,7 @@ use tokio::{
 use crate::{folder::PodFolder, logs, supervisor::FLUSH};
 
 #[derive(Clone)]
-pub(super) struct Link {
+pub(crate) struct Link {
     orders: Arc<OwnedWriteHalf>,
     /// Its sender is dropped when the supervisor exits.
     alive: watch::Receiver<()>,
@@ -20,7 +20,7 @@ pub(super) struct Link {
 
 impl Link {
     /// Starts a supervisor: this very program, even if its file has been replaced since.
-    pub(super) fn spawn_supervisor(folder: &PodFolder, subcommand: &str) -> io::Result<()> {
+    pub(crate) fn spawn_supervisor(folder: &PodFolder, subcommand: &str) -> io::Result<()> {
         let mut supervisor = Command::new("/proc/self/exe")
             .arg0("regatta")
             .arg(subcommand)
@@ -35,7 +35,7 @@ impl Link {
     }
 
     /// `None` if no supervisor runs. `on_news` is called after each report, and at the exit.
-    pub(super) async fn open(folder: &PodFolder, on_news: impl Fn() + Send + 'static) -> io::Result<Option<Self>> {
+    pub(crate) async fn open(folder: &PodFolder, on_news: impl Fn() + Send + 'static) -> io::Result<Option<Self>> {
         let Some(stream) = folder.connect().await? else { return Ok(None) };
         stream.writable().await?;
         let (mut announcements, orders) = stream.into_split();
@@ -51,7 +51,7 @@ impl Link {
     }
 
     /// Waits until the SDK writes that a game made while the API was away are stored.
-    pub(super) async fn flush_sdk(folder: &PodFolder) -> io::Result<()> {
+    pub(crate) async fn flush_sdk(folder: &PodFolder) -> io::Result<()> {
         let Some(mut stream) = folder.connect().await? else { return Ok(()) };
         stream.write_all(format!("{FLUSH}\n").as_bytes()).await?;
         let mut answers = BufReader::new(stream).lines();
@@ -59,16 +59,16 @@ impl Link {
         Ok(())
     }
 
-    pub(super) fn is_alive(&self) -> bool {
+    pub(crate) fn is_alive(&self) -> bool {
         self.alive.has_changed().is_ok()
     }
 
-    pub(super) fn stop(&self, grace: Duration) {
+    pub(crate) fn stop(&self, grace: Duration) {
         // It fails only if the supervisor is gone, or has such orders waiting already.
         _ = self.orders.try_write(format!("{}\n", grace.as_secs()).as_bytes());
     }
 
-    pub(super) async fn exited(mut self) {
+    pub(crate) async fn exited(mut self) {
         _ = self.alive.changed().await;
     }
 }

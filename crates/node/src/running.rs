@@ -1,0 +1,104 @@
+//! Finds and stops the Pods that run in an agent's [`dir`](crate::Config::dir). It needs no agent.
+
+use std::{io, path::Path, time::Duration};
+
+use futures::{StreamExt, future::join_all, stream};
+use jiff::Timestamp;
+use tokio::time::timeout;
+use tracing::warn;
+
+use crate::{
+    folder::{API_CA, API_URL, PodFolder, pod_folders, replace_file},
+    link::Link,
+    procfs,
+    report::{Ending, Report, State},
+};
+
+const SDK_FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A Pod whose supervisor ran when it was found.
+pub struct RunningPod {
+    folder: PodFolder,
+    link: Link,
+}
+
+impl RunningPod {
+    pub fn uid(&self) -> &str {
+        self.folder.uid()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.link.is_alive()
+    }
+
+    /// Has the supervisor end the Pod within its grace period. That goes on even if this process exits.
+    pub fn stop(&self) {
+        self.link.stop(grace_of(&self.folder));
+    }
+
+    /// Waits until the SDK writes that these Pods' games have made are stored.
+    pub async fn flush_sdks(pods: &[Self]) {
+        flush_sdks(&Vec::from_iter(pods.iter().map(|pod| pod.folder.clone()))).await;
+    }
+}
+
+pub async fn running_pods(dir: &Path) -> io::Result<Vec<RunningPod>> {
+    let mut running = Vec::new();
+    for folder in pod_folders(dir)? {
+        let link = Link::open(&folder, || {}).await?;
+        running.extend(link.map(|link| RunningPod { folder, link }));
+    }
+    Ok(running)
+}
+
+/// Tells the supervisors, also those that run already, how to reach the API.
+pub fn announce_api(dir: &Path, url: &str, ca_pem: &str) -> io::Result<()> {
+    replace_file(&dir.join(API_URL), url.as_bytes())?;
+    replace_file(&dir.join(API_CA), ca_pem.as_bytes())
+}
+
+/// Stops every Pod's processes, each within its own grace period and within `max_grace`.
+///
+/// No agent may run, or it could start more.
+pub async fn stop_pods(dir: &Path, max_grace: Duration) -> io::Result<()> {
+    let stop = async |folder: PodFolder| stop_and_wait(&folder, grace_of(&folder).min(max_grace)).await;
+    join_all(pod_folders(dir)?.into_iter().map(stop)).await;
+    Ok(())
+}
+
+pub(crate) async fn flush_sdks(folders: &[PodFolder]) {
+    let flushes = stream::iter(folders).for_each_concurrent(64, async |folder| {
+        if timeout(SDK_FLUSH_TIMEOUT, Link::flush_sdk(folder)).await.is_err() {
+            warn!("the supervisor in {} does not answer", folder.path().display());
+        }
+    });
+    flushes.await;
+}
+
+fn grace_of(folder: &PodFolder) -> Duration {
+    folder.load_launch().map_or(Duration::ZERO, |launch| launch.grace)
+}
+
+/// A game without its supervisor has no SDK and no log, so it ends too.
+pub(crate) fn lose(folder: &PodFolder, last: Option<Report>) -> Report {
+    let report = last.unwrap_or_else(|| Report { started_at: Timestamp::now(), ..Default::default() });
+    let running = report.containers.iter().filter_map(|container| match &container.state {
+        State::Running { process, .. } => Some(process),
+        _ => None,
+    });
+    procfs::kill_leftovers(folder.uid(), running);
+    Report { ending: Some(Ending::Lost), ..report }
+}
+
+/// Ends a Pod's processes, whatever state its supervisor is in.
+pub(crate) async fn stop_and_wait(folder: &PodFolder, grace: Duration) {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    if let Ok(Some(link)) = Link::open(folder, || {}).await {
+        link.stop(grace);
+        _ = timeout(grace + PATIENCE, link.exited()).await;
+    }
+    match folder.load_report() {
+        Ok(None | Some(Report { ending: Some(_), .. })) => {}
+        unfinished => drop(lose(folder, unfinished.ok().flatten())),
+    }
+}

@@ -1,0 +1,267 @@
+//! What becomes of the games when an installation stops.
+//!
+//! The controllers and the allocator have stopped by now, and only the API runs, for the games to write to. So nothing
+//! is handed out or replaced, and no Fleet is changed: however this ends, the next start has nothing to undo.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt, api::ListParams};
+use regatta_api::{GameServer, GameServerState, keys};
+use regatta_node::RunningPod;
+use regatta_runtime::{Cache, Client, Error, Key, Manager};
+use serde_json::json;
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::data_dir::DataDir;
+use crate::{
+    say,
+    signals::{Received, Signals},
+};
+
+const POLL: Duration = Duration::from_millis(50);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const PARALLEL_WRITES: usize = 64;
+
+/// What to do with the games, from the mildest on.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(super) enum Order {
+    Leave,
+    /// Stop the unused ones, and each match's when it is over.
+    Drain,
+    /// Send them all SIGTERM, and SIGKILL after their grace period.
+    End,
+    Kill,
+}
+
+impl Order {
+    pub(super) fn first(signal: Received, keep_games: bool) -> Self {
+        Self::Leave.after(signal, !keep_games)
+    }
+
+    fn after(self, signal: Received, heeds_ctrl_c: bool) -> Self {
+        match (signal, self) {
+            (Received::Termination, _) => Self::Leave,
+            (Received::CtrlC, _) if !heeds_ctrl_c => Self::Leave,
+            (Received::CtrlC | Received::Down, Self::Leave) => Self::Drain,
+            (Received::CtrlC, Self::Drain) | (Received::DownNow, Self::Leave | Self::Drain) => Self::End,
+            (Received::CtrlC, _) => Self::Kill,
+            (Received::Down | Received::DownNow, _) => self,
+        }
+    }
+}
+
+pub(super) struct Stop<'a> {
+    pub(super) data: &'a DataDir,
+    pub(super) signals: &'a mut Signals,
+    /// Otherwise Ctrl-C leaves the games, as SIGTERM does.
+    pub(super) heeds_ctrl_c: bool,
+}
+
+impl Stop<'_> {
+    /// Returns whether the games have stopped. Further signals change the order.
+    pub(super) async fn carry_out(&mut self, mut order: Order, kube: kube::Client) -> anyhow::Result<bool> {
+        if order == Order::Drain {
+            let (data, heeds_ctrl_c) = (self.data, self.heeds_ctrl_c);
+            order = tokio::select! {
+                drained = drain(data, kube, heeds_ctrl_c) => drained.map(|()| Order::End)?,
+                next = self.change_of(order) => next,
+            };
+        }
+        self.end(order).await
+    }
+
+    /// The part of a stop that needs no API.
+    pub(super) async fn end(&mut self, mut order: Order) -> anyhow::Result<bool> {
+        let dir = self.data.node_dir()?;
+        while order >= Order::End {
+            if order == Order::End {
+                say(if self.heeds_ctrl_c { "Stopping the games. Ctrl-C kills them." } else { "Stopping the games." });
+            }
+            let max_grace = if order == Order::End { Duration::MAX } else { Duration::ZERO };
+            order = tokio::select! {
+                stopped = regatta_node::stop_pods(&dir, max_grace) => return Ok(stopped.map(|()| true)?),
+                next = self.change_of(order) => next,
+            };
+        }
+        say("Leaving the games running. The next start adopts them, and `regatta down` stops them.");
+        Ok(false)
+    }
+
+    async fn change_of(&mut self, order: Order) -> Order {
+        loop {
+            let next = order.after(self.signals.receive().await, self.heeds_ctrl_c);
+            if next != order {
+                return next;
+            }
+        }
+    }
+}
+
+/// A running Pod, and the name of its server.
+struct Game {
+    pod: RunningPod,
+    server: Key,
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    WaitForMatch,
+    /// Store this state, on condition that the server is unchanged: its game can allocate itself at any moment.
+    EndServer(GameServerState),
+    StopPod,
+}
+
+fn plan(server: &GameServer) -> Step {
+    match server.state() {
+        state if state.is_final() || server.is_leaving() => Step::StopPod,
+        state if state.is_in_use() => Step::WaitForMatch,
+        // Nothing would make it again, so it must not be deleted.
+        _ if server.owner_references().is_empty() => Step::EndServer(GameServerState::Unhealthy),
+        _ => Step::EndServer(GameServerState::Shutdown),
+    }
+}
+
+/// The servers of these Pods that are in use.
+pub(super) async fn matches(kube: kube::Client, pods: Vec<RunningPod>) -> anyhow::Result<Vec<GameServer>> {
+    if pods.is_empty() {
+        return Ok(Vec::new());
+    }
+    let servers = Api::<GameServer>::all(kube.clone()).list(&ListParams::default()).await?;
+    let mut servers: HashMap<_, _> = servers.into_iter().map(|server| (Key::of(&server), server)).collect();
+    let running = games(kube, pods).await?.into_iter().filter_map(|game| servers.remove(&game.server));
+    Ok(running.filter(|server| plan(server) == Step::WaitForMatch).collect())
+}
+
+pub(super) fn waiting_for(matches: usize) -> String {
+    format!("Waiting for {matches} {} to end.", if matches == 1 { "match" } else { "matches" })
+}
+
+/// Other Pods are left out, and so stop last: the matches may need them.
+async fn games(kube: kube::Client, pods: Vec<RunningPod>) -> anyhow::Result<Vec<Game>> {
+    let listed = Api::<Pod>::all(kube).list_metadata(&ListParams::default()).await?;
+    let of_servers = listed.iter().filter(|pod| pod.owner_references().iter().any(|owner| owner.kind == "GameServer"));
+    let mut servers: HashMap<_, _> = of_servers.filter_map(|pod| Some((pod.uid()?, Key::of(pod)))).collect();
+    Ok(pods.into_iter().filter_map(|pod| Some(Game { server: servers.remove(pod.uid())?, pod })).collect())
+}
+
+/// Returns once every game has ended or been told to.
+async fn drain(data: &DataDir, kube: kube::Client, heeds_ctrl_c: bool) -> anyhow::Result<()> {
+    let pods = data.running_pods().await?;
+    // A game that allocated itself while the API was away must not look unused.
+    RunningPod::flush_sdks(&pods).await;
+    let games = games(kube.clone(), pods).await?;
+
+    let mut manager = Manager::new(kube);
+    let (servers, client) = (manager.cache(), manager.client("regatta-stop"));
+    let how_to_end = if heeds_ctrl_c { "Press Ctrl-C again" } else { "Run `regatta down --now`" };
+    Ok(manager.run(stop_when_unused(games, &servers, &client, how_to_end)).await?)
+}
+
+async fn stop_when_unused(mut games: Vec<Game>, servers: &Cache<GameServer>, client: &Client, how_to_end: &str) {
+    servers.synced().await;
+    let mut announced = 0;
+    while !games.is_empty() {
+        let mut unused = Vec::new();
+        games.retain(|game| {
+            let Some(server) = servers.get(&game.server).filter(|_| game.pod.is_running()) else { return false };
+            match plan(&server) {
+                Step::WaitForMatch => {}
+                Step::EndServer(state) => unused.push((server, state)),
+                Step::StopPod => {
+                    game.pod.stop();
+                    return false;
+                }
+            }
+            true
+        });
+        let matches = games.len() - unused.len();
+        if matches > 0 && matches != announced {
+            say(&format!("{} {how_to_end} to end all play.", waiting_for(matches)));
+            announced = matches;
+        }
+        if let Err(error) = end_servers(client, unused).await {
+            warn!(%error, "cannot stop the unused servers yet. {how_to_end} to end all games");
+            sleep(RETRY_INTERVAL).await;
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// A conflict is no error: the next pass sees what has become of that server.
+async fn end_servers(client: &Client, servers: Vec<(Arc<GameServer>, GameServerState)>) -> Result<(), Error> {
+    let end = async |(server, state): (Arc<GameServer>, GameServerState)| {
+        let ending =
+            json!({"metadata": {"annotations": {keys::CAUSE: "Regatta was stopped"}}, "status": {"state": state}});
+        client.patch(&*server, ending).await.err().filter(|error| !error.is_conflict() && !error.is_not_found())
+    };
+    let errors: Vec<_> = stream::iter(servers).map(end).buffer_unordered(PARALLEL_WRITES).collect().await;
+    errors.into_iter().flatten().next().map_or(Ok(()), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use GameServerState::{Allocated, Ready, RequestReady, Reserved, Scheduled, Shutdown, Unhealthy};
+    use Received::{CtrlC, Down, DownNow, Termination};
+
+    use super::*;
+
+    fn server(state: GameServerState) -> GameServer {
+        let mut server = GameServer::default();
+        server.metadata.owner_references = Some(vec![Default::default()]);
+        server.status.get_or_insert_default().state = Some(state);
+        server
+    }
+
+    #[test]
+    fn only_a_second_ctrl_c_or_now_ends_a_match() {
+        for (signals, keep_games, expected) in [
+            (&[Termination][..], false, Order::Leave),
+            (&[CtrlC], false, Order::Drain),
+            (&[CtrlC, Termination], false, Order::Leave),
+            (&[CtrlC, CtrlC], false, Order::End),
+            (&[CtrlC, CtrlC, CtrlC], false, Order::Kill),
+            (&[CtrlC, Down, Down], false, Order::Drain),
+            (&[Down, DownNow, DownNow, Down], false, Order::End),
+            (&[CtrlC], true, Order::Leave),
+            (&[Down], true, Order::Drain),
+            (&[Down, CtrlC], true, Order::Leave),
+            (&[DownNow], true, Order::End),
+        ] {
+            let first = Order::first(signals[0], keep_games);
+            let order = signals[1..].iter().fold(first, |order, signal| order.after(*signal, !keep_games));
+            assert_eq!(order, expected, "{signals:?}, {keep_games}");
+        }
+    }
+
+    #[test]
+    fn a_pod_is_stopped_only_once_its_server_can_no_longer_be_taken() {
+        for (states, step) in [
+            (&[Allocated, Reserved][..], Step::WaitForMatch),
+            (&[Scheduled, RequestReady, Ready], Step::EndServer(Shutdown)),
+            (&[Shutdown, Unhealthy], Step::StopPod),
+        ] {
+            states.iter().for_each(|state| assert_eq!(plan(&server(*state)), step, "{state}"));
+        }
+        let mut alone = server(Ready);
+        alone.metadata.owner_references = None;
+        assert_eq!(plan(&alone), Step::EndServer(Unhealthy));
+    }
+
+    #[tokio::test]
+    async fn a_server_that_allocated_itself_since_it_was_seen_is_not_ended() {
+        let api = regatta_apiserver::ApiServer::builder().crds(regatta_api::crds()).start().await.unwrap();
+        let client = Manager::new(api.client()).client("test");
+        let spec = json!({"template": {"spec": {"containers": [{"name": "game", "image": "game"}]}}});
+        let ready =
+            json!({"metadata": {"name": "a", "namespace": "default"}, "spec": spec, "status": {"state": Ready}});
+        let seen: GameServer = client.create(serde_json::from_value(ready).unwrap()).await.unwrap();
+        client.patch(&seen, json!({"status": {"state": Allocated}})).await.unwrap();
+
+        end_servers(&client, vec![(seen.clone().into(), Shutdown)]).await.unwrap();
+
+        assert_eq!(client.get_live::<GameServer>(&Key::of(&seen)).await.unwrap().unwrap().state(), Allocated);
+    }
+}
