@@ -32,7 +32,7 @@ pub struct Options {
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let documents = files::read_all(&self.files)?;
-        let session = self.target.connect().await?;
+        let session = self.target.connect()?;
         session.announce();
         let (mut places, mut failures) = (Places::new(&session, self.target.namespace.as_deref()), 0);
         for document in &documents {

@@ -49,7 +49,7 @@ pub struct Options {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let session = self.target.connect().await?;
+        let session = self.target.connect()?;
         let named = self.named(&session).await?;
         session.announce();
         let (mut found, mut missing) = (Vec::new(), Vec::new());

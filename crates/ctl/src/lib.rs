@@ -15,6 +15,7 @@ mod formats;
 mod get;
 mod kinds;
 pub mod kubeconfig;
+pub mod local;
 mod logs;
 mod output;
 mod progress;
@@ -27,18 +28,11 @@ mod table;
 mod target;
 mod validate;
 
-pub mod local;
-
 use std::{fmt, time::Duration};
 
 use clap::Subcommand;
 
-pub use self::{
-    kinds::suggestion,
-    run::Run,
-    target::{Target, default_data_dir},
-    validate::Validate,
-};
+pub use self::{kinds::suggestion, run::Run, target::Target, validate::Validate};
 
 /// The commands that need nothing but a kubeconfig.
 #[derive(Subcommand)]

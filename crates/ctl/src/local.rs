@@ -8,6 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::Context;
+
+use crate::kubeconfig;
+
 /// The file in a data folder that its daemon keeps locked.
 pub const LOCK: &str = "lock";
 pub const KUBECONFIG: &str = "kubeconfig";
@@ -20,6 +24,16 @@ pub fn default_data_dir() -> Option<PathBuf> {
 /// Whether a daemon uses this data folder. Its port cannot tell, since another installation may have taken that.
 pub fn is_locked(data_dir: &Path) -> bool {
     File::open(data_dir.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// The settings of a client for the daemon that uses this data folder.
+pub fn config(data_dir: &Path) -> anyhow::Result<kube::Config> {
+    let loaded =
+        kubeconfig::load(Some(&data_dir.join(KUBECONFIG)), None).context("`regatta up` may still be starting")?;
+    let (mut config, _) = loaded.context("`regatta up` has no kubeconfig")?;
+    // It is on this machine, at whichever of its addresses.
+    config.proxy_url = None;
+    Ok(config)
 }
 
 /// Notes a data folder that is not the default one, so that a command which misses it can name it.

@@ -58,7 +58,7 @@ pub struct Options {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let session = self.target.connect().await?;
+        let session = self.target.connect()?;
         let (kind, name) = match self.words.as_slice() {
             [name] if !name.contains('/') => (None, name.as_str()),
             words => match kinds::objects(words)? {

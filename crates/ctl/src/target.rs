@@ -4,9 +4,8 @@ use std::{env, path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
 use clap::Args;
-use tokio::{net::TcpStream, time::timeout};
 
-use crate::{kubeconfig, session::Session};
+use crate::{kubeconfig, local, output::warn, session::Session};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -27,8 +26,8 @@ pub struct Target {
 
 impl Target {
     /// The client's settings, and what to call the installation.
-    pub async fn config(&self) -> anyhow::Result<(kube::Config, String)> {
-        let local = if self.is_named() { None } else { running_here().await };
+    pub fn config(&self) -> anyhow::Result<(kube::Config, String)> {
+        let local = if self.is_named() { None } else { running_here()? };
         let (mut config, name) = match local {
             Some(config) => (config, "the local `regatta up`".into()),
             None => self.read_kubeconfig()?,
@@ -42,8 +41,8 @@ impl Target {
         Ok((config, title))
     }
 
-    pub(crate) async fn connect(&self) -> anyhow::Result<Session> {
-        let (config, title) = self.config().await?;
+    pub(crate) fn connect(&self) -> anyhow::Result<Session> {
+        let (config, title) = self.config()?;
         Ok(Session::new(
             kubeconfig::client(config).with_context(|| format!("cannot make a client for {title}"))?,
             title,
@@ -57,8 +56,13 @@ impl Target {
     }
 
     fn read_kubeconfig(&self) -> anyhow::Result<(kube::Config, String)> {
+        let elsewhere = if self.is_named() { None } else { local::running_elsewhere() };
         match kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref())? {
-            Some((config, context)) => Ok((config, format!("context {context:?}"))),
+            Some((config, context)) => {
+                elsewhere.iter().for_each(warn);
+                Ok((config, format!("context {context:?}")))
+            }
+            None if let Some(hint) = elsewhere => bail!(hint),
             None => match kube::Config::incluster() {
                 Ok(config) => Ok((config, "this Pod's cluster".into())),
                 Err(_) => bail!("no `regatta up` runs here, and there is no kubeconfig; start one, or set KUBECONFIG"),
@@ -67,17 +71,8 @@ impl Target {
     }
 }
 
-/// Where `regatta up` keeps its state, unless it is told otherwise.
-pub fn default_data_dir() -> Option<PathBuf> {
-    let chosen = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(chosen.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("regatta"))
-}
-
-/// A `regatta up` that has stopped leaves its kubeconfig behind, so its port has the last word.
-pub(crate) async fn running_here() -> Option<kube::Config> {
-    let (mut config, _) = kubeconfig::load(Some(&default_data_dir()?.join("kubeconfig")), None).ok()??;
-    // It is on this machine, at whichever of its addresses.
-    config.proxy_url = None;
-    timeout(CONNECT_TIMEOUT, TcpStream::connect(config.cluster_url.authority()?.as_str())).await.ok()?.ok()?;
-    Some(config)
+/// The settings of a `regatta up` that runs with the default data folder.
+fn running_here() -> anyhow::Result<Option<kube::Config>> {
+    let Some(folder) = local::default_data_dir().filter(|folder| local::is_locked(folder)) else { return Ok(None) };
+    local::config(&folder).map(Some)
 }

@@ -52,7 +52,7 @@ pub(crate) struct Options {
 pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let model = fleet_in(&options.file)?;
-    let (config, cluster) = options.target.config().await?;
+    let (config, cluster) = options.target.config()?;
     let grpc = match options.allocator.as_deref().zip(options.allocator_certificates.as_deref()) {
         Some((address, folder)) => Some(connect(address, folder).await?),
         None => None,

@@ -42,7 +42,7 @@ pub struct Options {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let session = self.target.connect().await?;
+        let session = self.target.connect()?;
         let namespace = (!self.all_namespaces).then(|| session.namespace.clone());
         // The caches would wait for a missing right, or a missing API, in silence.
         for kind in [FLEET, SET, SERVER, AUTOSCALER] {

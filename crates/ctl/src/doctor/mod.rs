@@ -30,7 +30,7 @@ pub struct Options {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let session = self.target.connect().await?;
+        let session = self.target.connect()?;
         note(format_args!("Examining {}, namespace {:?}.", session.title, session.namespace));
         let fleets = match self.words.is_empty() {
             true => session.all(&FLEET, &[]).await?,

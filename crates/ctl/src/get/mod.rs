@@ -68,7 +68,7 @@ impl Options {
         let (kind, names) = kinds::objects(&self.words)?;
         let is_search = self.all_namespaces || self.selector.is_some();
         ensure!(names.is_empty() || !is_search, "give either names, or --selector and --all-namespaces");
-        let session = self.target.connect().await?;
+        let session = self.target.connect()?;
         let mut printer = Printer::new(&self, &kind, &names);
 
         let mut named = Vec::new();

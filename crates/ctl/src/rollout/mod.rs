@@ -56,7 +56,7 @@ enum Action {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let session = self.target.connect().await?;
+        let session = self.target.connect()?;
         if !matches!(self.action, Action::Status { .. } | Action::History(_)) {
             session.announce();
         }

@@ -94,7 +94,7 @@ impl Run {
         if self.print {
             return output::yaml(&game.fleet());
         }
-        let session = self.target.connect().await?;
+        let session = self.target.connect()?;
         ensure!(
             self.image.is_some() || is_standalone(&session).await?,
             "{} is a cluster, which cannot run this machine's files; put the game in an image, and pass --image",

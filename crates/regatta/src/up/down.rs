@@ -19,7 +19,7 @@ use super::{
     stop::{self, Order, Stop},
 };
 use crate::{
-    cli, say,
+    cli, kubeconfig, say,
     signals::{DOWN, DOWN_NOW, Signals},
 };
 
@@ -100,8 +100,8 @@ fn has_lock_open(pid: Pid, folder: &Path) -> bool {
 }
 
 async fn count_matches(folder: &Path) -> anyhow::Result<usize> {
-    let config = crate::kubeconfig::load(Some(&folder.join(local::KUBECONFIG)), None).await?;
-    Ok(stop::matches(config.try_into()?, running_pods_in(folder).await?).await?.len())
+    let client = kubeconfig::client(local::config(folder)?)?;
+    Ok(stop::matches(client, running_pods_in(folder).await?).await?.len())
 }
 
 /// Returns whether they have stopped. Ctrl-C only ends the wait, as it does while a daemon runs.

@@ -165,7 +165,9 @@ async fn commands_name_a_daemon_that_runs_with_another_data_folder() {
     for line in ["backup second", "down", "down --now"] {
         terminal.run(line).await.assert(1, &["runs in", "/elsewhere", "--data-dir"]);
     }
-    terminal.run(&format!("run -- {BINARY} demo-game")).await.assert(1, &["runs in", "/elsewhere/kubeconfig"]);
+    for line in ["get fleets", &format!("run -- {BINARY} demo-game")] {
+        terminal.run(line).await.assert(1, &["runs in", "/elsewhere/kubeconfig"]);
+    }
     terminal.run("down --data-dir elsewere").await.assert(1, &["no data folder"]);
     terminal.ok("down --data-dir elsewhere").await;
     assert_eq!(elsewhere.ended().await, 0);
