@@ -82,7 +82,7 @@ impl Schedule {
         if let Some(period) = &self.active_period {
             period.parse(&format!("{path}.activePeriod"), errors);
         }
-        self.policy.settings.check_present(self.policy.kind, &format!("{path}.policy"), errors);
+        self.policy.settings.check(self.policy.kind, &format!("{path}.policy"), errors);
     }
 }
 

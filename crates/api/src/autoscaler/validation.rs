@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use super::{Buffer, CapacityBuffer, ChainEntry, Endpoint, FleetAutoscaler, PolicySettings, PolicyType, Schedule};
 use crate::{Amount, FieldError, field::Errors};
 
+const MISSING: &str = "the policy's settings are missing";
+
 impl FleetAutoscaler {
     /// Checks a new or changed autoscaler. A schedule that ended before `now` is refused.
     pub fn validate(&self, now: Timestamp) -> Vec<FieldError> {
@@ -40,18 +42,13 @@ fn check_policy(
     now: Timestamp,
     errors: &mut Errors,
 ) {
-    let field = settings_field(kind, path);
-    match (kind, schedule, settings) {
-        (PolicyType::Schedule, Some(schedule), _) => schedule.check(&field, now, errors),
-        (PolicyType::Schedule, None, _) => errors.required(field, "the policy's settings are missing"),
-        (PolicyType::Buffer, _, PolicySettings { buffer: Some(buffer), .. }) => buffer.check(&field, errors),
-        (PolicyType::Counter, _, PolicySettings { counter: Some(buffer), .. })
-        | (PolicyType::List, _, PolicySettings { list: Some(buffer), .. }) => buffer.check(&field, errors),
-        (PolicyType::Webhook, _, PolicySettings { webhook: Some(endpoint), .. }) => endpoint.check(&field, errors),
-        (PolicyType::Wasm, _, PolicySettings { wasm: Some(wasm), .. }) => {
-            wasm.from.url.check(&format!("{field}.from.url"), errors);
+    match (kind, schedule) {
+        (PolicyType::Schedule, Some(schedule)) => schedule.check(&settings_field(kind, path), now, errors),
+        (PolicyType::Schedule, None) => errors.required(settings_field(kind, path), MISSING),
+        _ => {
+            settings.check(kind, path, errors);
+            settings.check_minimum_covers_buffer(kind, path, errors);
         }
-        _ => settings.check_present(kind, path, errors),
     }
 }
 
@@ -60,19 +57,39 @@ fn settings_field(kind: PolicyType, path: &str) -> String {
 }
 
 impl PolicySettings {
-    pub(super) fn check_present(&self, kind: PolicyType, path: &str, errors: &mut Errors) {
-        let is_present = match kind {
-            PolicyType::Buffer => self.buffer.is_some(),
-            PolicyType::Webhook => self.webhook.is_some(),
-            PolicyType::Counter => self.counter.is_some(),
-            PolicyType::List => self.list.is_some(),
-            PolicyType::Wasm => self.wasm.is_some(),
-            PolicyType::Schedule | PolicyType::Chain => {
-                return errors.invalid(format!("{path}.type"), kind, "this policy cannot stand inside another");
+    pub(super) fn check(&self, kind: PolicyType, path: &str, errors: &mut Errors) {
+        let field = settings_field(kind, path);
+        match (kind, self) {
+            (PolicyType::Buffer, Self { buffer: Some(buffer), .. }) => buffer.check(&field, errors),
+            (PolicyType::Counter, Self { counter: Some(buffer), .. })
+            | (PolicyType::List, Self { list: Some(buffer), .. }) => buffer.check(&field, errors),
+            (PolicyType::Webhook, Self { webhook: Some(endpoint), .. }) => endpoint.check(&field, errors),
+            (PolicyType::Wasm, Self { wasm: Some(wasm), .. }) => {
+                wasm.from.url.check(&format!("{field}.from.url"), errors)
             }
+            (PolicyType::Schedule | PolicyType::Chain, _) => {
+                errors.invalid(format!("{path}.type"), kind, "this policy cannot stand inside another");
+            }
+            _ => errors.required(field, MISSING),
+        }
+    }
+
+    /// A minimum below the buffer does nothing. Agones takes one inside a Schedule, so this rule does not hold there.
+    fn check_minimum_covers_buffer(&self, kind: PolicyType, path: &str, errors: &mut Errors) {
+        let (name, min, size) = match (kind, self) {
+            (PolicyType::Buffer, Self { buffer: Some(buffer), .. }) => {
+                ("minReplicas", buffer.min_replicas.map(i64::from), buffer.buffer_size.as_ref())
+            }
+            (PolicyType::Counter, Self { counter: Some(buffer), .. })
+            | (PolicyType::List, Self { list: Some(buffer), .. }) => {
+                ("minCapacity", buffer.min_capacity, Some(&buffer.buffer_size))
+            }
+            _ => return,
         };
-        if !is_present {
-            errors.required(settings_field(kind, path), "the policy's settings are missing");
+        if let (Some(min), Some(Amount::Number(size))) = (min, size)
+            && (1..i64::from(*size)).contains(&min)
+        {
+            errors.invalid(format!("{}.{name}", settings_field(kind, path)), min, "must be 0, or at least bufferSize");
         }
     }
 }
@@ -105,9 +122,6 @@ fn check_buffer(size: &Amount, least: i32, unit: &str, (min, max): (i64, i64), p
         Amount::Number(size) => {
             if max < size.into() {
                 errors.invalid(format!("{path}.max{unit}"), max, "must be at least bufferSize");
-            }
-            if (1..size.into()).contains(&min) {
-                errors.invalid(min_field, min, "must be 0, or at least bufferSize");
             }
         }
         Amount::Percent(_) => {
@@ -148,4 +162,45 @@ fn holds_certificate(bundle: &str) -> bool {
     // YAML's block style leaves line breaks in the text.
     let pem = BASE64_STANDARD.decode(bundle.replace(['\r', '\n'], "")).unwrap_or_default();
     String::from_utf8_lossy(&pem).contains("-----BEGIN CERTIFICATE-----")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn faults(policy: Value) -> Vec<String> {
+        let autoscaler = json!({"metadata": {}, "spec": {"fleetName": "arena", "policy": policy}});
+        let errors = serde_json::from_value::<FleetAutoscaler>(autoscaler).unwrap().validate(Timestamp::UNIX_EPOCH);
+        errors.iter().map(|error| error.field().to_owned()).collect()
+    }
+
+    fn scheduled(policy: &Value) -> Value {
+        json!({"type": "Schedule", "schedule": {"between": {"start": "2098-01-01T00:00:00Z"}, "policy": policy}})
+    }
+
+    #[test]
+    fn a_policy_that_would_fail_is_refused_inside_a_schedule_and_a_chain_too() {
+        let seats = json!({"key": "seats", "bufferSize": 0, "maxCapacity": 9});
+        let five = json!({"bufferSize": "five", "minReplicas": 1, "maxReplicas": 9});
+        for (policy, field) in [
+            (json!({"type": "Buffer", "buffer": five}), "buffer.bufferSize"),
+            (json!({"type": "Counter", "counter": seats}), "counter.bufferSize"),
+            (json!({"type": "List", "list": seats}), "list.bufferSize"),
+            (json!({"type": "Webhook", "webhook": {}}), "webhook"),
+            (json!({"type": "Wasm", "wasm": {"from": {"url": {"url": "ftp://a"}}}}), "wasm.from.url.url"),
+        ] {
+            assert_eq!(faults(scheduled(&policy)), [format!("spec.policy.schedule.policy.{field}")]);
+            let chain = json!({"type": "Chain", "chain": [scheduled(&policy)]});
+            assert_eq!(faults(chain), [format!("spec.policy.chain[0].schedule.policy.{field}")]);
+        }
+    }
+
+    #[test]
+    fn a_minimum_below_the_buffer_is_taken_only_inside_a_schedule() {
+        let policy = json!({"type": "Buffer", "buffer": {"bufferSize": 4, "minReplicas": 3, "maxReplicas": 7}});
+        assert!(faults(scheduled(&policy)).is_empty());
+        assert_eq!(faults(policy), ["spec.policy.buffer.minReplicas"]);
+    }
 }
