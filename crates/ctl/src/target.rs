@@ -43,10 +43,8 @@ impl Target {
 
     pub(crate) fn connect(&self) -> anyhow::Result<Session> {
         let (config, title) = self.config()?;
-        Ok(Session::new(
-            kubeconfig::client(config).with_context(|| format!("cannot make a client for {title}"))?,
-            title,
-        ))
+        let client = kubeconfig::client(config).with_context(|| format!("cannot make a client for {title}"))?;
+        Ok(Session::new(regatta_runtime::with_retry_after(client), title))
     }
 
     /// Whether the user has said which installation is meant.

@@ -13,7 +13,7 @@ pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let settings = settings(&options)?;
     let mut kube = kubeconfig::load(options.kubeconfig.as_deref(), None)?;
-    // A hidden retry would outlast a lease, or a matchmaker's patience. Controllers retry by themselves.
+    // kube's own retries would outlast a lease, or a matchmaker's patience. Controllers retry by themselves.
     kube.default_retry = false;
     // Kubernetes names the owner of each field that we write after this.
     kube.headers.push(("user-agent".parse()?, concat!("regatta/", env!("CARGO_PKG_VERSION")).parse()?));
@@ -41,7 +41,7 @@ pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
         }),
         settings,
     };
-    regatta_cluster::run(kubeconfig::client(kube)?, config, signals.next()).await
+    regatta_cluster::run(regatta_runtime::with_retry_after(kubeconfig::client(kube)?), config, signals.next()).await
 }
 
 fn settings(options: &cli::Cluster) -> anyhow::Result<Settings> {

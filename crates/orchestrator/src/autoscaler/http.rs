@@ -11,6 +11,7 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
+use jiff::{Timestamp, fmt::rfc2822};
 use percent_encoding::percent_decode_str;
 use regatta_api::autoscaler::Endpoint;
 use rustls::ClientConfig;
@@ -18,6 +19,22 @@ use rustls::ClientConfig;
 const LONGEST_CALL: Duration = Duration::from_secs(15);
 const MOST_REDIRECTS: usize = 10;
 const DEFAULT_SERVICE_PORT: u16 = 8000;
+
+/// So that one wrong header does not stop an autoscaler for good.
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
+
+#[derive(Debug, PartialEq)]
+pub(super) struct CallError {
+    pub(super) message: String,
+    /// How long the endpoint has asked to be left alone.
+    pub(super) retry_after: Duration,
+}
+
+impl<Message: Into<String>> From<Message> for CallError {
+    fn from(message: Message) -> Self {
+        Self { message: message.into(), retry_after: Duration::ZERO }
+    }
+}
 
 /// One endpoint, and at most one idle connection to it.
 pub(super) struct Http {
@@ -34,14 +51,15 @@ impl Http {
     }
 
     /// The body of a reply with status 200. A request with a body is a POST of JSON.
-    pub(super) async fn fetch(&self, body: Option<Bytes>, largest_reply: usize) -> Result<Bytes, String> {
+    pub(super) async fn fetch(&self, body: Option<Bytes>, largest_reply: usize) -> Result<Bytes, CallError> {
         let reply = tokio::time::timeout(LONGEST_CALL, self.follow(body, largest_reply)).await;
-        let reply = reply.unwrap_or_else(|_| Err(format!("no whole answer within {LONGEST_CALL:?}")));
+        let reply = reply.unwrap_or_else(|_| Err(format!("no whole answer within {LONGEST_CALL:?}").into()));
         // The query may hold a secret, and this ends up in a status and in events.
-        reply.map_err(|why| format!("{}{}: {why}", self.url.host().unwrap_or_default(), self.url.path()))
+        let (host, path) = (self.url.host().unwrap_or_default(), self.url.path());
+        reply.map_err(|error| CallError { message: format!("{host}{path}: {}", error.message), ..error })
     }
 
-    async fn follow(&self, body: Option<Bytes>, largest_reply: usize) -> Result<Bytes, String> {
+    async fn follow(&self, body: Option<Bytes>, largest_reply: usize) -> Result<Bytes, CallError> {
         let mut url = self.url.clone();
         for _ in 0..=MOST_REDIRECTS {
             let mut request = match body {
@@ -65,19 +83,30 @@ impl Http {
                 url = redirected(&url, location.to_str().unwrap_or_default())
                     .ok_or("a redirect leads to no allowed URL")?;
             } else if reply.status() != StatusCode::OK {
-                return Err(format!("the answer has status {}", reply.status()));
+                let retry_after = retry_after(reply.headers(), Timestamp::now()).unwrap_or_default();
+                return Err(CallError { message: format!("the answer has status {}", reply.status()), retry_after });
             } else {
                 return match Limited::new(reply.into_body(), largest_reply).collect().await {
                     Ok(body) => Ok(body.to_bytes()),
                     Err(error) if error.is::<LengthLimitError>() => {
-                        Err(format!("the answer is larger than {largest_reply} bytes"))
+                        Err(format!("the answer is larger than {largest_reply} bytes").into())
                     }
-                    Err(error) => Err(describe(&*error)),
+                    Err(error) => Err(describe(&*error).into()),
                 };
             }
         }
-        Err(format!("more than {MOST_REDIRECTS} redirects"))
+        Err(format!("more than {MOST_REDIRECTS} redirects").into())
     }
+}
+
+/// The header holds seconds or a date.
+fn retry_after(headers: &http::HeaderMap, now: Timestamp) -> Option<Duration> {
+    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
+    let delay = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => rfc2822::parse(text).ok()?.timestamp().duration_since(now).try_into().ok()?,
+    };
+    Some(delay.min(MAX_RETRY_AFTER))
 }
 
 fn url(endpoint: &Endpoint) -> Result<Uri, String> {
@@ -161,5 +190,15 @@ mod tests {
         let to = ["/y?z", "https://b.test/", "http://a.test/", "y"]
             .map(|to| redirected(&from, to).map(|url| url.to_string()));
         assert_eq!(to, [Some("https://a.test:8/y?z".into()), Some("https://b.test/".into()), None, None]);
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_has_a_bound() {
+        let seconds = |text: &str| {
+            let headers = [(header::RETRY_AFTER, text.parse().unwrap())].into_iter().collect();
+            retry_after(&headers, crate::fixtures::at(0)).map(|delay| delay.as_secs())
+        };
+        let written = ["7", "Tue, 01 Jan 2030 00:00:20 GMT", "86400", "Mon, 01 Jan 2001 00:00:00 GMT", "soon"];
+        assert_eq!(written.map(seconds), [Some(7), Some(20), Some(300), None, None]);
     }
 }

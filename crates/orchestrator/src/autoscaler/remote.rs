@@ -16,7 +16,7 @@ use tokio::{
 use tracing::{Instrument, Span};
 
 use super::{
-    http::Http,
+    http::{CallError, Http},
     policy::{Remote, Verdict},
 };
 
@@ -46,16 +46,17 @@ impl Poller {
             let (mut caller, mut failures, mut last_good_until) = (None, 0, Instant::now());
             while let Some(fleet) = fleet() {
                 let asked_at = Instant::now();
-                let answer = ask(&mut caller, &remote, question(&fleet)).await.and_then(|answer| verdict(&answer));
+                let answer = ask(&mut caller, &remote, question(&fleet)).await.and_then(|answer| Ok(verdict(&answer)?));
+                let retry_after = answer.as_ref().err().map_or(Duration::ZERO, |error| error.retry_after);
                 failures = if answer.is_ok() { 0 } else { failures + 1 };
                 if failures == 1 && *shared.lock() != Verdict::Pending {
                     last_good_until = asked_at + GRACE;
                 }
-                if answer.is_ok() || Instant::now() >= last_good_until {
-                    *shared.lock() = answer.unwrap_or_else(Verdict::Failed);
+                if answer.is_ok() || Instant::now() + retry_after >= last_good_until {
+                    *shared.lock() = answer.unwrap_or_else(|error| Verdict::Failed(error.message));
                     on_answer();
                 }
-                tokio::time::sleep(pause(failures).min(interval)).await;
+                tokio::time::sleep(pause(failures).min(interval).max(retry_after)).await;
             }
         };
         Self { latest, _task: JoinSet::from_iter([poll.in_current_span()]) }
@@ -81,7 +82,7 @@ enum Caller {
 }
 
 /// Sets the caller up on first use, and again after that has failed.
-async fn ask(caller: &mut Option<Caller>, remote: &Remote, question: Bytes) -> Result<Bytes, String> {
+async fn ask(caller: &mut Option<Caller>, remote: &Remote, question: Bytes) -> Result<Bytes, CallError> {
     let caller = match (caller.take(), remote) {
         (Some(ready), _) => caller.insert(ready),
         (None, Remote::Webhook(endpoint)) => caller.insert(Caller::Webhook(Http::new(endpoint)?.into())),
@@ -91,17 +92,17 @@ async fn ask(caller: &mut Option<Caller>, remote: &Remote, question: Bytes) -> R
         Caller::Webhook(http) => http.fetch(Some(question), LARGEST_ANSWER).await,
         Caller::Module(plugin, function) => {
             let (plugin, function) = (plugin.clone(), function.clone());
-            off_thread(move || plugin.lock().call(&function, &question)).await.map(Bytes::from)
+            Ok(off_thread(move || plugin.lock().call(&function, &question)).await?.into())
         }
     }
 }
 
-async fn load(wasm: &Wasm) -> Result<Caller, String> {
+async fn load(wasm: &Wasm) -> Result<Caller, CallError> {
     let module = Http::new(&wasm.from.url)?.fetch(None, LARGEST_MODULE).await?;
     let digest = ring::digest::digest(&ring::digest::SHA256, &module);
     let hash: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     if wasm.hash.as_ref().is_some_and(|expected| !expected.eq_ignore_ascii_case(&hash)) {
-        return Err(format!("hash mismatch: the module's SHA-256 is {hash}"));
+        return Err(format!("hash mismatch: the module's SHA-256 is {hash}").into());
     }
     let config = wasm.config.clone().unwrap_or_default();
     let plugin = off_thread(move || Plugin::new(&module, config, MODULE_LIMITS)).await?;
