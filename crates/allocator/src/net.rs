@@ -13,7 +13,7 @@ const MOST_STREAMS: u32 = 20_000;
 /// attacker and drops its other requests too. Its own 20 are reached by a short stall under load.
 const MOST_EARLY_CANCELLATIONS: usize = 1000;
 /// Proxies limit the size of headers, and a request can name any number of unknown fields.
-pub(crate) const MOST_WARNINGS: usize = 16;
+const MOST_WARNINGS: usize = 16;
 /// The code for any other kind of warning, and no name for its sender.
 const WARNING_PREFIX: &str = "299 - ";
 

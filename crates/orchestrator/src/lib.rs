@@ -33,7 +33,7 @@ mod trim;
 
 use std::{sync::Arc, time::Duration};
 
-pub use allocation::Allocator;
+pub use allocation::{Allocator, UnknownFields};
 use caches::Caches;
 pub use game_pod::GamePod;
 pub use metrics::Answered;

@@ -1,11 +1,12 @@
 //! An AllocationRequest as REST clients write it.
 
+use regatta_orchestrator::UnknownFields;
 use serde_json::Value;
 
-use crate::{net::MOST_WARNINGS, proto::AllocationRequest};
+use crate::proto::AllocationRequest;
 
 impl AllocationRequest {
-    /// Also gives a warning for each unknown field: a misspelt selector matches more than was meant.
+    /// Also gives a warning for each unknown field that does no harm. Any other is refused.
     pub(crate) fn from_json(body: &[u8]) -> Result<(Self, Vec<String>), String> {
         if body.trim_ascii().is_empty() {
             return Ok(Default::default());
@@ -13,14 +14,20 @@ impl AllocationRequest {
         let mut json = regatta_input::json(body).map_err(|error| format!("the body is not JSON: {error}"))?;
         drop_nulls(&mut json);
 
-        let mut warnings = Vec::new();
-        let mut warn = |path: serde_ignored::Path| {
-            if warnings.len() < MOST_WARNINGS {
-                warnings.push(format!("unknown field \"{path}\"").replace("?.", ""));
-            }
-        };
-        let request = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(json, &mut warn));
-        Ok((request.map_err(|error| format!("the body is no AllocationRequest: {error}"))?, warnings))
+        let mut unknown = UnknownFields::default();
+        let mut note = |path: serde_ignored::Path| unknown.note(&path);
+        let request = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&json, &mut note));
+        let request = request.map_err(|error| format!("the body is no AllocationRequest: {error}"))?;
+
+        let (warnings, errors) = unknown.judge(&json);
+        if errors.is_empty() {
+            return Ok((request, warnings));
+        }
+        let mut causes: Vec<_> = errors.iter().map(ToString::to_string).collect();
+        if errors.iter().any(|error| ["spec", "selectors", "required", "preferred"].contains(&error.field())) {
+            causes.push("this service takes its selectors as gameServerSelectors, at the top of the body".into());
+        }
+        Err(format!("the request is invalid: {}", causes.join(". ")))
     }
 }
 
@@ -61,6 +68,21 @@ mod tests {
         let error = read(r#"{"gameServerSelectors": [{"gameServerState": "Ready"}]}"#).unwrap_err();
         assert!(error.contains("gameServerSelectors[0].gameServerState") && error.contains("READY"), "{error}");
         assert!(read("{").unwrap_err().starts_with("the body is not JSON"));
+    }
+
+    #[test]
+    fn a_field_whose_loss_would_widen_the_match_or_drop_a_seat_is_refused_by_name() {
+        for (body, named) in [
+            (r#"{"selectors": [{"matchLabels": {"a": "b"}}]}"#, "as gameServerSelectors"),
+            (r#"{"spec": {"selectors": [{}]}}"#, "spec: "),
+            (r#"{"fleet": "arena"}"#, "fleet: "),
+            (r#"{"gameServerSelectors": [{"matchLabel": {"a": "b"}}]}"#, "gameServerSelectors[0].matchLabel: "),
+            (r#"{"lists": {"players": {"add_values": ["ann"]}}}"#, "lists.players.add_values: "),
+            (r#"{"multiClusterSetting": {"policySelector": {"matchExpressions": [{}]}}}"#, "matchExpressions: "),
+        ] {
+            let error = read(body).unwrap_err();
+            assert!(error.contains(named), "{error}");
+        }
     }
 
     /// Shaped like a request often enough that many are read.

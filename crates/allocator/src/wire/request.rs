@@ -60,6 +60,7 @@ fn selector_json(selector: &GameServerSelector) -> Value {
         "matchLabels": selector.match_labels,
         "matchExpressions": Vec::from_iter(expressions),
         "gameServerState": state,
+        "players": selector.players,
         "counters": map_values(&selector.counters, |bounds| json!({
             "minCount": bounds.min_count, "maxCount": bounds.max_count,
             "minAvailable": bounds.min_available, "maxAvailable": bounds.max_available,
@@ -131,6 +132,7 @@ fn selector_message(selector: &Selector) -> GameServerSelector {
         match_labels: selector.match_labels.clone(),
         match_expressions: expressions.collect(),
         game_server_state: state.into(),
+        players: None,
         counters: map_values(&selector.counters, |bounds| proto::CounterSelector {
             min_count: bounds.min_count,
             max_count: bounds.max_count,
@@ -228,5 +230,15 @@ mod tests {
         let request = AllocationRequest { scheduling: 7, game_server_selectors: vec![selector], ..Default::default() };
         let spec = &Request::from(request).body["spec"];
         assert_eq!([&spec["scheduling"], &spec["selectors"][0]["gameServerState"]], ["7", "9"]);
+    }
+
+    #[test]
+    fn a_filter_on_players_is_refused_if_it_asks_for_a_seat() {
+        let is_valid = |least| {
+            let selector = json!({"players": {"minAvailable": least, "maxAvailable": 99}});
+            let request: AllocationRequest = parsed(json!({"gameServerSelectors": [selector]}));
+            regatta_orchestrator::admission::validate_allocation("games", &Request::from(request).body).is_ok()
+        };
+        assert_eq!([0, 1].map(is_valid), [true, false]);
     }
 }

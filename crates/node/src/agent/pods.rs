@@ -1,6 +1,10 @@
 //! The Pod controller: binds, starts, reports and stops.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Binding, ConfigMap, Node, ObjectReference, Pod, PodStatus, Secret};
@@ -74,7 +78,7 @@ impl Shared {
     /// Removes all trace of a Pod that no longer exists.
     pub(super) async fn discard(&self, folder: PodFolder) {
         stop_and_wait(&folder, FORCED_GRACE).await;
-        self.claims.lock().release(folder.uid());
+        self.claims.lock().release(folder.uid(), Instant::now());
         if let Err(error) = folder.remove() {
             warn!(%error, "cannot remove {}", folder.path().display());
         }
@@ -84,7 +88,7 @@ impl Shared {
         let node = self.nodes.get(&Key::cluster(node::NAME));
         let claimed = match node.and_then(|node| node.spec.as_ref()?.unschedulable) {
             Some(true) => Err(format!("The node is cordoned; `kubectl uncordon {}` lifts that", node::NAME)),
-            _ => self.claims.lock().try_claim(pod, procfs::is_open),
+            _ => self.claims.lock().try_claim(pod, procfs::is_open, Instant::now()),
         };
         if let Err(message) = claimed {
             if write_status(client, pod, status::unschedulable(pod, message.clone(), Timestamp::now())).await? {
@@ -138,7 +142,7 @@ impl Shared {
             }
         }
 
-        self.claims.lock().release(folder.uid());
+        self.claims.lock().release(folder.uid(), Instant::now());
         finish_deletion(&pod, client).await
     }
 

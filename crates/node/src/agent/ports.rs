@@ -1,20 +1,29 @@
 //! Which Pod may use which of the machine's ports.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use regatta_model::keys;
+use regatta_runtime::Key;
 
 use crate::{
     launch,
     procfs::{Port, Protocol},
 };
 
+/// How long a Fleet has first call on a port that its Pod gave up. The next one must be made, and be looked at again.
+const RESERVATION_TIME: Duration = Duration::from_secs(5);
+
 /// A game may open its port long after it starts, so a port is a Pod's from the moment it is bound.
 #[derive(Default)]
 pub(super) struct Claims {
     holders: BTreeMap<Port, Holder>,
+    /// Each port's last holder, and when it let go.
+    released: BTreeMap<Port, (Holder, Instant)>,
 }
 
 #[derive(Clone)]
@@ -22,29 +31,41 @@ struct Holder {
     uid: String,
     name: String,
     is_game: bool,
+    fleet: Option<Key>,
 }
 
 impl Claims {
     /// Claims the Pod's ports if all are free, or says which is not.
-    pub(super) fn try_claim(&mut self, pod: &Pod, is_open: impl Fn(Port) -> bool) -> Result<(), String> {
-        host_ports(pod).try_for_each(|port @ (number, _)| match self.holders.get(&port) {
-            Some(holder) if Some(&holder.uid) == pod.metadata.uid.as_ref() => Ok(()),
-            Some(holder) => Err(format!("Port {number} belongs to Pod {}", holder.name)),
-            None if is_open(port) => Err(format!("Port {number} is in use by another program")),
-            None => Ok(()),
+    pub(super) fn try_claim(&mut self, pod: &Pod, is_open: impl Fn(Port) -> bool, now: Instant) -> Result<(), String> {
+        host_ports(pod).try_for_each(|port @ (number, _)| {
+            match self.holders.get(&port).or(self.reserved_against(pod, port, now)) {
+                Some(holder) if Some(&holder.uid) == pod.metadata.uid.as_ref() => Ok(()),
+                Some(holder) => Err(format!("Port {number} belongs to Pod {}", holder.name)),
+                None if is_open(port) => Err(format!("Port {number} is in use by another program")),
+                None => Ok(()),
+            }
         })?;
         self.claim(pod);
         Ok(())
     }
 
+    /// The port's last holder, while the port is kept for its Fleet and `pod` is not of that.
+    ///
+    /// Otherwise a Fleet with more servers than there are ports would take every one that a match frees.
+    fn reserved_against(&self, pod: &Pod, port: Port, now: Instant) -> Option<&Holder> {
+        let (last, released_at) = self.released.get(&port)?;
+        (last.fleet.is_some() && last.fleet != fleet_of(pod) && now < *released_at + RESERVATION_TIME).then_some(last)
+    }
+
     pub(super) fn claim(&mut self, pod: &Pod) {
         let is_game = pod.labels().contains_key(keys::GAME_SERVER);
-        let holder = Holder { uid: pod.uid().unwrap_or_default(), name: pod.name_any(), is_game };
+        let holder = Holder { uid: pod.uid().unwrap_or_default(), name: pod.name_any(), is_game, fleet: fleet_of(pod) };
         self.holders.extend(host_ports(pod).map(|port| (port, holder.clone())));
     }
 
-    pub(super) fn release(&mut self, uid: &str) {
-        self.holders.retain(|_, holder| holder.uid != uid);
+    pub(super) fn release(&mut self, uid: &str, now: Instant) {
+        let given_up = self.holders.extract_if(.., |_, holder| holder.uid == uid);
+        self.released.extend(given_up.map(|(port, holder)| (port, (holder, now))));
     }
 
     /// The numbers that anything other than a game server has.
@@ -59,6 +80,10 @@ impl Claims {
             .filter(|number| !is_a_games(*number))
             .collect()
     }
+}
+
+fn fleet_of(pod: &Pod) -> Option<Key> {
+    pod.labels().get(keys::FLEET).filter(|name| !name.is_empty()).map(|name| Key::of(pod).sibling(name))
 }
 
 fn host_ports(pod: &Pod) -> impl Iterator<Item = Port> {
@@ -84,17 +109,18 @@ mod tests {
 
     #[test]
     fn a_port_goes_to_one_pod_at_a_time_and_never_to_one_that_a_program_holds() {
+        let now = Instant::now();
         let (mut claims, is_open) = (Claims::default(), |port| port == (7001, Protocol::Udp));
         assert_eq!(
-            claims.try_claim(&game("a", 7001, "UDP"), is_open),
+            claims.try_claim(&game("a", 7001, "UDP"), is_open, now),
             Err("Port 7001 is in use by another program".into())
         );
-        assert_eq!(claims.try_claim(&game("b", 7000, "UDP"), is_open), Ok(()));
-        assert_eq!(claims.try_claim(&game("c", 7000, "TCP"), is_open), Ok(()));
-        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), is_open), Err("Port 7000 belongs to Pod b".into()));
+        assert_eq!(claims.try_claim(&game("b", 7000, "UDP"), is_open, now), Ok(()));
+        assert_eq!(claims.try_claim(&game("c", 7000, "TCP"), is_open, now), Ok(()));
+        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), is_open, now), Err("Port 7000 belongs to Pod b".into()));
 
-        claims.release("b");
-        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), is_open), Ok(()));
+        claims.release("b", now);
+        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), is_open, now), Ok(()));
     }
 
     #[test]
@@ -104,5 +130,21 @@ mod tests {
         claims.claim(&plain);
         claims.claim(&game("a", 7000, "UDP"));
         assert_eq!(claims.foreign([(7000, Protocol::Udp), (7001, Protocol::Udp)].into()), [7001, 7002].into());
+    }
+
+    #[test]
+    fn a_fleet_has_first_call_on_the_port_that_its_pod_gave_up() {
+        for (fleet, second, gets_it) in [("small", 0, true), ("large", 4, false), ("large", 5, true)] {
+            let of = |fleet: &str, name| {
+                let mut pod = game(name, 7000, "UDP");
+                pod.labels_mut().insert(keys::FLEET.into(), fleet.into());
+                pod
+            };
+            let (mut claims, start) = (Claims::default(), Instant::now());
+            claims.claim(&of("small", "ended"));
+            claims.release("ended", start);
+            let claimed = claims.try_claim(&of(fleet, "next"), |_| false, start + Duration::from_secs(second));
+            assert_eq!(claimed.is_ok(), gets_it, "{fleet} after {second} s");
+        }
     }
 }

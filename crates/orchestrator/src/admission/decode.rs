@@ -7,15 +7,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
+use crate::UnknownFields;
+
 /// Each bad field costs another pass over the object.
 const MOST_BAD_FIELDS: usize = 64;
-/// Each repeats the keys above it, which may be long.
-const MOST_UNKNOWN_FIELDS: usize = 32;
 
 pub(crate) struct Decoded<K> {
     /// The object without its bad fields, if enough is left.
     pub(crate) object: Option<K>,
-    pub(crate) unknown_fields: Vec<String>,
+    pub(crate) unknown_fields: UnknownFields,
     errors: Vec<FieldError>,
     /// The parts that lost a field. Further errors there would only be echoes.
     damaged: Vec<String>,
@@ -48,17 +48,14 @@ pub(crate) fn decode<K: DeserializeOwned>(json: &Value) -> Decoded<K> {
     if has_nulls(&json) {
         drop_nulls(json.to_mut());
     }
-    let mut decoded = Decoded { object: None, unknown_fields: Vec::new(), errors: Vec::new(), damaged: Vec::new() };
+    let mut decoded =
+        Decoded { object: None, unknown_fields: UnknownFields::default(), errors: Vec::new(), damaged: Vec::new() };
     for _ in 0..MOST_BAD_FIELDS {
-        let mut unknown = Vec::new();
-        let mut note_unknown =
-            |path: serde_ignored::Path| unknown.extend((unknown.len() < MOST_UNKNOWN_FIELDS).then(|| spell(&path)));
+        let mut unknown = UnknownFields::default();
+        let mut note_unknown = |path: serde_ignored::Path| unknown.note(&path);
         let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&*json, &mut note_unknown))
         {
-            Ok(object) => {
-                unknown.retain(|field| field != "apiVersion" && field != "kind");
-                return Decoded { object: Some(object), unknown_fields: unknown, ..decoded };
-            }
+            Ok(object) => return Decoded { object: Some(object), unknown_fields: unknown, ..decoded },
             Err(error) => error,
         };
 
@@ -131,15 +128,4 @@ fn damaged_part(removed: &[Segment]) -> String {
         .map(|step| if matches!(step, Segment::Seq { .. }) { step.to_string() } else { format!(".{step}") })
         .collect();
     spelled.trim_start_matches('.').to_owned()
-}
-
-fn spell(path: &serde_ignored::Path) -> String {
-    use serde_ignored::Path;
-    match path {
-        Path::Root => String::new(),
-        Path::Map { parent: Path::Root, key } => key.clone(),
-        Path::Map { parent, key } => format!("{}.{key}", spell(parent)),
-        Path::Seq { parent, index } => format!("{}[{index}]", spell(parent)),
-        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => spell(parent),
-    }
 }

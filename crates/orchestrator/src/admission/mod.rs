@@ -17,6 +17,7 @@ pub use crate::allocation::validate as validate_allocation;
 use crate::{
     options::{self, AutoscalerOptions, FleetOptions},
     ownership::is_of_set,
+    server::size::{DataSize, check_template},
 };
 
 /// The warnings for an accepted object, or the refusal.
@@ -51,6 +52,23 @@ trait Admitted: Object {
     fn check_options(&self) -> Vec<FieldError> {
         Vec::new()
     }
+
+    /// Whether servers keep room for Regatta's writes. `stored` is null for a new object. It sees every write.
+    fn check_size(_object: &Value, _stored: &Value, _is_spec_new: bool) -> Option<FieldError> {
+        None
+    }
+}
+
+/// What a controller makes was checked as its owner's template, or was stored when that had no limit.
+fn is_made_from_template(object: &Value) -> bool {
+    let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    owners.any(|owner| owner["kind"] == "Fleet" || owner["kind"] == "GameServerSet")
+}
+
+fn check_template_size(object: &Value, stored: &Value) -> Option<FieldError> {
+    let (template, before, field) = (&object["spec"]["template"], &stored["spec"]["template"], "spec.template");
+    let check = || DataSize::of_json(template).check(DataSize::of_json(before), field);
+    if is_made_from_template(object) { None } else { check_template(template, before, field).or_else(check) }
 }
 
 impl Admitted for GameServer {
@@ -82,6 +100,15 @@ impl Admitted for GameServer {
             None => self.validate(),
         }
     }
+
+    fn check_size(object: &Value, stored: &Value, is_spec_new: bool) -> Option<FieldError> {
+        if stored.is_null() && is_made_from_template(object) {
+            return None;
+        }
+        let of_spec = || is_spec_new.then(|| check_template(&object["spec"], &stored["spec"], "spec")).flatten();
+        let data = Some(DataSize::of_json(object)).filter(|size| !size.fits());
+        data.and_then(|size| size.check(DataSize::of_json(stored), "metadata")).or_else(of_spec)
+    }
 }
 
 /// A set makes its servers with their ports, which saves each a write.
@@ -104,6 +131,10 @@ impl Admitted for GameServerSet {
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError> {
         stored.map_or_else(|| self.validate(), |stored| self.validate_update(stored))
     }
+
+    fn check_size(object: &Value, stored: &Value, is_spec_new: bool) -> Option<FieldError> {
+        is_spec_new.then(|| check_template_size(object, stored)).flatten()
+    }
 }
 
 impl Admitted for Fleet {
@@ -125,6 +156,10 @@ impl Admitted for Fleet {
 
     fn check_options(&self) -> Vec<FieldError> {
         FleetOptions::read(self).1
+    }
+
+    fn check_size(object: &Value, stored: &Value, is_spec_new: bool) -> Option<FieldError> {
+        is_spec_new.then(|| check_template_size(object, stored)).flatten()
     }
 }
 
@@ -164,6 +199,9 @@ fn mutate<K: Admitted>(object: &mut Value, stored: Option<&Value>) {
 fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> Verdict {
     // Labels and finalizers must stay editable, even once a spec has gone out of date.
     let is_spec_new = stored.is_none_or(|stored| stored["spec"] != object["spec"]);
+    if let Some(error) = K::check_size(object, stored.unwrap_or(&Value::Null), is_spec_new) {
+        return Err(refusal::<K>(object, vec![error]));
+    }
     if !is_spec_new && stored.is_some_and(|stored| own_annotations(stored).eq(own_annotations(object))) {
         return Ok(Vec::new());
     }

@@ -253,3 +253,24 @@ fn an_unknown_or_misplaced_option_draws_a_warning() {
     let labelled = merged(fleet(json!({"template": pod})), json!({"metadata": {"labels": {keys::PAUSED: "true"}}}));
     assert_eq!(validate::<Fleet>(&labelled, None).unwrap().len(), 2);
 }
+
+#[test]
+fn neither_a_template_nor_an_edit_may_fill_a_server_but_what_is_stored_stays_usable() {
+    let log = |kib: usize| json!({"lists": {"log": {"values": ["x".repeat(kib << 10)]}}});
+    let small = admit::<GameServer>(server(json!({})), None).unwrap();
+    let with_status = |kib| merged::<Value>(small.clone(), json!({"status": log(kib)}));
+    assert!(admit::<GameServer>(with_status(1000), Some(&small)).is_ok());
+    assert_eq!(admit::<GameServer>(with_status(1100), Some(&small)).unwrap_err(), ["metadata Forbidden"]);
+    assert!(admit::<GameServer>(with_status(2000), Some(&with_status(2001))).is_ok());
+    assert_eq!(admit::<GameServer>(server(log(400)), None).unwrap_err(), ["spec Forbidden"]);
+
+    let large = |replicas| fleet(json!({"replicas": replicas, "template": {"spec": log(400)}}));
+    assert_eq!(admit::<Fleet>(large(1), None).unwrap_err(), ["spec.template Forbidden"]);
+    let mut stored = large(1);
+    mutate::<Fleet>(&mut stored, None);
+    assert!(admit::<Fleet>(merged(stored.clone(), json!({"spec": {"replicas": 2}})), Some(&stored)).is_ok());
+    let owner = json!({"apiVersion": "agones.dev/v1", "kind": "GameServerSet", "name": "a", "uid": "a"});
+    assert!(
+        admit::<GameServer>(merged(server(log(400)), json!({"metadata": {"ownerReferences": [owner]}})), None).is_ok()
+    );
+}

@@ -86,6 +86,10 @@ impl Driver {
                 Change::Deleted(server) => desk.forget(server),
             });
         });
+        let for_lists = driver.clone();
+        caches
+            .servers
+            .observe_lists(move |servers, as_of| for_lists.with_desk(|desk| desk.observe_list(servers, as_of)));
         caches.pods.observe(move |change| {
             change.after().into_iter().for_each(|pod| for_pods.with_desk(|desk| desk.reconsider(Key::of(&**pod))));
         });
@@ -158,7 +162,7 @@ impl Driver {
         } else {
             send(&self.client, &write).await
         };
-        let has_landed = self.with_desk(|desk| desk.finish(&Key::of(&*write.seen), outcome));
+        let has_landed = self.with_desk(|desk| desk.finish(&Key::of(&*write.seen), outcome, Instant::now()));
         self.write_ended.notify_waiters();
         if has_landed {
             sleep(RIGHT_OF_WAY).await;

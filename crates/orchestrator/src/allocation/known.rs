@@ -1,6 +1,6 @@
 //! The newest stored version of each server that the allocator has heard of, and the ids on them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use regatta_api::GameServer;
 use regatta_runtime::{Key, version_of};
@@ -11,6 +11,8 @@ use super::receipts::{self, Receipt};
 pub(super) struct Known {
     /// Replies to writes may bring these ahead of the cache.
     servers: HashMap<Key, Arc<GameServer>>,
+    /// When each server last came in such a reply.
+    replied_at: HashMap<Key, Instant>,
     /// An id has one server, unless a former leader's write landed late.
     holders: HashMap<String, Vec<Key>>,
 }
@@ -29,13 +31,44 @@ impl Known {
     pub(super) fn learn(&mut self, key: &Key, server: Arc<GameServer>) -> bool {
         let is_news = self.get(key).is_none_or(|known| version_of(&**known) < version_of(&*server));
         if is_news {
-            let old = self.servers.insert(key.clone(), server.clone());
-            self.reindex(key, old.as_deref(), Some(&server));
+            self.replace(key, server);
         }
         is_news
     }
 
+    /// Takes the reply to a write on `seen`. It is later than that even with a lower version, as after a restore.
+    pub(super) fn learn_reply(&mut self, key: &Key, seen: &GameServer, server: Arc<GameServer>, now: Instant) {
+        self.replied_at.insert(key.clone(), now);
+        if self.is_at_version_of(key, seen) {
+            self.replace(key, server);
+        } else {
+            self.learn(key, server);
+        }
+    }
+
+    /// Takes a listed version, higher or lower, and says whether it is another than was known.
+    ///
+    /// A reply that came after the list was asked for may be the later one, and holds ids that must not be lost.
+    pub(super) fn learn_listed(&mut self, key: &Key, server: &Arc<GameServer>, as_of: Instant) -> bool {
+        let is_outdated = self.replied_at.get(key).is_some_and(|replied_at| *replied_at >= as_of);
+        let is_news = !is_outdated && !self.is_at_version_of(key, server);
+        if is_news {
+            self.replace(key, server.clone());
+        }
+        is_news
+    }
+
+    fn is_at_version_of(&self, key: &Key, server: &GameServer) -> bool {
+        self.get(key).is_some_and(|known| known.metadata.resource_version == server.metadata.resource_version)
+    }
+
+    fn replace(&mut self, key: &Key, server: Arc<GameServer>) {
+        let old = self.servers.insert(key.clone(), server.clone());
+        self.reindex(key, old.as_deref(), Some(&server));
+    }
+
     pub(super) fn forget(&mut self, key: &Key) {
+        self.replied_at.remove(key);
         let old = self.servers.remove(key);
         self.reindex(key, old.as_deref(), None);
     }

@@ -17,6 +17,7 @@ mod request;
 mod send;
 #[cfg(test)]
 mod simulation;
+mod typos;
 mod write;
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
@@ -33,6 +34,7 @@ use tokio::{sync::watch, time::timeout};
 use tracing::warn;
 
 pub(crate) use self::demand::Outlook;
+pub use self::typos::UnknownFields;
 use self::{
     desk::{Answer, Desk, MOST_WAITING},
     driver::Driver,

@@ -10,10 +10,11 @@ use regatta_api::{
 };
 use serde_json::Value;
 
-use super::{filter::Filter, receipts::Receipt};
+use super::{actions, filter::Filter, receipts::Receipt, typos::mistyped_request_ids};
 use crate::{
     admission::{decode, refusal},
     options::AllocationOptions,
+    server::size::DataSize,
 };
 
 /// A valid request.
@@ -26,6 +27,8 @@ pub(crate) struct Request {
     /// Present if the request has an id.
     pub(super) receipt: Option<Receipt>,
     pub(super) wait: Duration,
+    /// The most that it adds to its server.
+    size: DataSize,
     pub(super) warnings: Vec<String>,
 }
 
@@ -46,10 +49,11 @@ impl Request {
         }
         let refuse = |errors| refusal::<GameServerAllocation>(&body, errors);
         let decoded = decode::<GameServerAllocation>(&body);
-        let mut warnings: Vec<_> =
-            decoded.unknown_fields.iter().map(|field| format!("unknown field {field:?}")).collect();
+        let (mut warnings, refused_fields) = decoded.unknown_fields.judge(&body);
         let check = |allocation: &mut GameServerAllocation| {
-            [allocation.validate(), AllocationOptions::read(allocation).1].concat()
+            let too_large = DataSize::of_request(&allocation.spec).check(DataSize::default(), "spec");
+            let options = [AllocationOptions::read(allocation).1, mistyped_request_ids(allocation)].concat();
+            [refused_fields, allocation.validate(), options, Vec::from_iter(too_large)].concat()
         };
         let mut allocation = decoded.validated(check).map_err(refuse)?;
         allocation.metadata.namespace = Some(namespace.into());
@@ -61,7 +65,8 @@ impl Request {
         let filters = selectors.iter().map(filter).collect::<Result<_, _>>().map_err(|error| refuse(vec![error]))?;
         let AllocationOptions { request_id, wait } = AllocationOptions::read(&allocation).0;
         let receipt = request_id.map(|id| Receipt::new(namespace, &id, &allocation.spec));
-        Ok(Self { allocation, namespace: namespace.into(), filters, receipt, wait, warnings })
+        let size = DataSize::of_request(&allocation.spec);
+        Ok(Self { allocation, namespace: namespace.into(), filters, receipt, wait, size, warnings })
     }
 
     pub(super) fn spec(&self) -> &GameServerAllocationSpec {
@@ -71,6 +76,17 @@ impl Request {
     pub(super) fn accepts(&self, server: &GameServer) -> bool {
         self.filters.iter().any(|filter| filter.accepts(server))
             && server.metadata.namespace.as_ref() == Some(&self.namespace)
+    }
+
+    /// Whether the server would still have room for Regatta's own writes after this request.
+    pub(super) fn fits_on(&self, server: &GameServer) -> bool {
+        let before = DataSize::of(server);
+        // The sum is too high for a request that replaces or removes something.
+        (before + self.size).fits() || {
+            let mut after = server.clone();
+            actions::apply(self.spec(), &mut after);
+            DataSize::of(&after).check(before, "spec").is_none()
+        }
     }
 
     pub(super) fn answered(&self, status: GameServerAllocationStatus) -> GameServerAllocation {
@@ -132,7 +148,63 @@ mod tests {
         assert!(refusal.message.contains("at most 1000 conditions"), "{refusal:?}");
         assert_eq!(Request::parse("ns", &with(500, json!({"a": "?"}))).unwrap_err().details.unwrap().causes.len(), 100);
 
-        let unknown = Value::from_iter((0..1000).map(|number| (number.to_string(), 1)));
-        assert_eq!(Request::parse("ns", &json!({"spec": unknown})).unwrap().warnings.len(), 32);
+        let unknown = |count| json!({"spec": Value::from_iter((0..count).map(|number| (number.to_string(), 1)))});
+        assert_eq!(Request::parse("ns", &unknown(32)).unwrap().warnings.len(), 32);
+        assert!(Request::parse("ns", &unknown(1000)).unwrap_err().message.contains("more than 32 unknown fields"));
+    }
+
+    #[test]
+    fn a_request_that_would_lose_a_condition_or_an_action_is_refused_by_name() {
+        let (fleet, seat) = (json!({keys::FLEET: "arena"}), json!({"seats": {"action": "Increment", "amount": 1}}));
+        let (selectors, id) = (json!([{"matchLabels": fleet}]), json!({keys::REQUEST_ID: "7"}));
+        let selecting = |selector| json!({"spec": {"selectors": [selector]}});
+        let exists = json!({"key": "a", "operator": "Exists", "value": ["b"]});
+        for (body, field) in [
+            (json!({"sepc": {"selectors": selectors}}), "sepc"),
+            (json!({"selectors": selectors}), "selectors"),
+            (json!({"metadata": {"spec": {"selectors": selectors}}}), "metadata.spec"),
+            (json!({"spec": {"gameServerSelectors": selectors}}), "spec.gameServerSelectors"),
+            (json!({"spec": {"fleetName": "arena"}}), "spec.fleetName"),
+            (json!({"spec": {"required": {"matchLabel": fleet}}}), "spec.required.matchLabel"),
+            (selecting(json!({"matchLabel": fleet})), "spec.selectors[0].matchLabel"),
+            (selecting(json!({keys::FLEET: "arena"})), "spec.selectors[0].agones.dev/fleet"),
+            (selecting(json!({"matchExpressions": [exists]})), "spec.selectors[0].matchExpressions[0].value"),
+            (selecting(json!({"lists": {"a": {"minAvailble": 1}}})), "spec.selectors[0].lists.a.minAvailble"),
+            (selecting(json!({"players": {"minAvailable": 1}})), "spec.selectors[0].players"),
+            (json!({"spec": {"counter": seat}}), "spec.counter"),
+            (json!({"spec": {"counters": {"a": {"capacty": 0}}}}), "spec.counters.a.capacty"),
+            (json!({"spec": {"lists": {"a": {"addValue": ["ann"]}}}}), "spec.lists.a.addValue"),
+            (json!({"spec": {"metadata": {"counters": seat}}}), "spec.metadata.counters"),
+            (json!({"spec": {"metadata": {"anotations": id}}}), "spec.metadata.anotations"),
+            (json!({"spec": {"metadata": id}}), "spec.metadata.regatta.dev/request-id"),
+            (json!({"metadata": {"annotations": id}}), "metadata.annotations[regatta.dev/request-id]"),
+            (json!({"spec": {"multiClusterSetting": {"enable": true}}}), "spec.multiClusterSetting.enable"),
+        ] {
+            let refusal = Request::parse("ns", &body).expect_err(field);
+            let named: Vec<_> = refusal.details.unwrap().causes.into_iter().map(|cause| cause.field).collect();
+            assert_eq!((refusal.code, named), (422, vec![field.to_owned()]));
+        }
+    }
+
+    #[test]
+    fn a_key_whose_loss_takes_no_wrong_server_or_seat_is_only_a_warning() {
+        let priority = json!({"type": "List", "key": "a", "ordr": "Descending"});
+        for spec in [
+            json!({"schedulng": "Packed"}),
+            json!({"selector": []}),
+            json!({"priorites": [priority]}),
+            json!({"priorities": [priority]}),
+            json!({"metadata": {"lables": {"map": "dust"}}}),
+            json!({"metadata": {"annotations": {"regatta.dev/wiat": "5s"}}}),
+            json!({"required": {"players": {"minAvailable": 0, "maxAvailable": 99}}}),
+        ] {
+            assert_eq!(Request::parse("ns", &json!({"spec": spec})).unwrap().warnings.len(), 1, "{spec}");
+        }
+    }
+
+    #[test]
+    fn a_request_that_no_server_has_room_for_is_refused() {
+        let adding = json!({"spec": {"lists": {"log": {"addValues": ["x".repeat(1 << 20)]}}}});
+        assert!(Request::parse("ns", &adding).unwrap_err().message.contains("may take 1048576 bytes"));
     }
 }

@@ -209,7 +209,7 @@ impl World {
             let live = self.servers.live.get(&write.seen.name_any()).cloned();
             live.map_or(Outcome::Gone, |server| Outcome::Settled { server, error: loses_reply.then(|| "lost".into()) })
         });
-        self.processes[index].desk.finish(&Key::of(&*write.seen), outcome);
+        self.processes[index].desk.finish(&Key::of(&*write.seen), outcome, std::time::Instant::now());
     }
 
     /// Does what the driver does after each step, and checks the answers.

@@ -62,7 +62,12 @@ impl Reconciler for Leaks {
             Verdict::Within(left) => return Ok(Outcome::RequeueAfter(left)),
             Verdict::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
         };
-        if client.patch(server, server::ending(GameServerState::Shutdown, &cause)).await.ignore_not_found()?.is_some() {
+        if client
+            .patch(server, server::ending(server, GameServerState::Shutdown, &cause))
+            .await
+            .ignore_not_found()?
+            .is_some()
+        {
             let (mut tally, of_fleet) = (self.tally.lock(), Key::of(&*fleet));
             if self.caches.fleets.get(&of_fleet).is_some() {
                 tally.count_leak(of_fleet, limit);

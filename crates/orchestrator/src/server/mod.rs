@@ -6,6 +6,7 @@ mod obstacle;
 mod plan;
 mod pod;
 mod ports;
+pub(crate) mod size;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -32,7 +33,7 @@ pub(crate) use self::{
     plan::{is_sound, threat},
     ports::PortBook,
 };
-use crate::{Caches, GamePod, Settings};
+use crate::{Caches, GamePod, Settings, cause::is_refusal};
 
 /// How often to look at a Pod that sends no events, because it has lost its label.
 const UNWATCHED_POD_RECHECK: Duration = Duration::from_secs(30);
@@ -121,7 +122,7 @@ impl Servers {
     fn assign_ports(&self, server: &GameServer) -> Update {
         match self.ports.assign(Key::of(server), server) {
             Ok(ports) => Update::to(GameServerState::Creating).with("spec", json!({"ports": ports})),
-            Err(error) => failure(error),
+            Err(error) => failure(server, error),
         }
     }
 
@@ -146,15 +147,15 @@ impl Servers {
     async fn create_pod(&self, server: &GameServer, client: &Client) -> Result<(), Error> {
         let pod = match pod::build(server, &self.settings) {
             Ok(pod) => pod,
-            Err(error) => return write(client, server, failure(error)).await,
+            Err(error) => return write(client, server, failure(server, error)).await,
         };
         let Err(error) = client.create(pod).await else { return Ok(()) };
         // The cache may lag, or the Pod may have lost the label by which it is watched.
         if client.get_live::<GamePod>(&Key::of(server)).await?.is_some_and(|pod| pod::belongs_to(&pod, server)) {
             return write(client, server, plan::start(server)).await;
         }
-        if error.status().is_some_and(|status| status.is_invalid() || status.is_forbidden()) {
-            return write(client, server, failure(error)).await;
+        if is_refusal(&error) {
+            return write(client, server, failure(server, error)).await;
         }
         client.record(server, Event::warning(GameServerState::Creating, format!("Cannot create the Pod: {error}")));
         Err(error)
@@ -162,13 +163,17 @@ impl Servers {
 }
 
 /// The merge patch that ends a server, and says why.
-pub(crate) fn ending(state: GameServerState, cause: &str) -> Value {
-    json!({"metadata": {"annotations": {keys::CAUSE: cause}}, "status": {"state": state}})
+pub(crate) fn ending(server: &GameServer, state: GameServerState, cause: &str) -> Value {
+    const KEYS_AND_TIME: usize = 128;
+    let mut patch = size::shrink(server, cause.len() + KEYS_AND_TIME).unwrap_or_default();
+    patch["metadata"]["annotations"][keys::CAUSE] = cause.into();
+    patch["status"]["state"] = json!(state);
+    patch
 }
 
-fn failure(cause: impl std::fmt::Display) -> Update {
+fn failure(server: &GameServer, cause: impl std::fmt::Display) -> Update {
     warn!("{cause}");
-    let mut update = Update::ending(GameServerState::Error, &cause.to_string());
+    let mut update = Update::ending(server, GameServerState::Error, &cause.to_string());
     update.patch["metadata"]["annotations"][keys::ERRORED_AT] = format!("{:.0}", Timestamp::now()).into();
     update.telling(Event::warning(GameServerState::Error, cause.to_string()))
 }
@@ -185,7 +190,7 @@ async fn end(client: &Client, server: &GameServer, Fate { state, cause, is_games
     // An exit with code 0 is a fault too, if the game never got as far as Ready.
     let is_fault = state == GameServerState::Unhealthy || server.state().is_before_ready();
     let event = if is_fault { Event::warning(state, &cause) } else { Event::normal(state, &cause) };
-    write(client, server, Update::ending(state, &cause).telling(event)).await?;
+    write(client, server, Update::ending(server, state, &cause).telling(event)).await?;
     if is_fault && is_games_doing {
         warn!("{cause}");
     }
@@ -199,6 +204,10 @@ async fn delete_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Resu
 }
 
 async fn delete(client: &Client, server: &GameServer) -> Result<(), Error> {
+    // A deletion is a write too, which adds its time to the server.
+    if let Some(patch) = size::shrink(server, 0) {
+        return client.patch(server, patch).await.map(drop);
+    }
     client.delete(server).await?;
     client.record(server, Event::normal(GameServerState::Shutdown, "Deletion started"));
     Ok(())

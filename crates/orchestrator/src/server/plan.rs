@@ -61,8 +61,8 @@ impl Update {
     }
 
     /// To a state that ends the server, with the cause where its set and its users find it.
-    pub(super) fn ending(state: GameServerState, cause: &str) -> Self {
-        Self { patch: super::ending(state, cause), event: None }
+    pub(super) fn ending(server: &GameServer, state: GameServerState, cause: &str) -> Self {
+        Self { patch: super::ending(server, state, cause), event: None }
     }
 
     /// Also sets these fields of the server's `metadata`, `spec` or `status`.

@@ -1,20 +1,28 @@
 //! Picks host ports. A number can serve once on each node, and the scheduler finds that node.
+//!
+//! When no number is free, a server gets one that is in use, and its Pod waits. A Fleet's replacement then waits for
+//! the number of the server that it replaces, so that the Fleet keeps its room.
 
 use std::{
     collections::{BTreeMap, HashMap},
     ops::RangeInclusive,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{
-    GameServer, PublicPort, keys,
+    GameServer, GameServerState, PublicPort, keys,
     server::{DEFAULT_RANGE, Port, PortPolicy, Protocol},
 };
-use regatta_runtime::{Index, Key};
+use regatta_runtime::{Change, Index, Key};
 
-use crate::Caches;
+use crate::{Caches, fleet::fleet_of};
+
+/// How long a number is kept for the Fleet whose server has ended.
+const RESERVATION_TIME: Duration = Duration::from_secs(10);
 
 type Ranges = BTreeMap<String, RangeInclusive<u16>>;
 
@@ -32,7 +40,7 @@ pub(crate) struct PortBook {
     servers_by_port: Index<GameServer, u16>,
     nodes_by_held_port: Index<Node, u16>,
     schedulable_nodes: Index<Node, ()>,
-    recent: Mutex<Recent>,
+    recent: Arc<Mutex<Recent>>,
 }
 
 #[derive(Default)]
@@ -41,18 +49,78 @@ struct Recent {
     /// picked them.
     uncached: HashMap<Key, Vec<u16>>,
     last_pick: u16,
+    reservations: HashMap<u16, Reservation>,
+}
+
+struct Reservation {
+    fleet: Key,
+    until: Instant,
+    /// One of the Fleet's servers has the number again.
+    is_claimed: bool,
+}
+
+/// Whom a number is kept for, as seen by one server.
+#[derive(Clone, Copy, PartialEq)]
+enum Reserved {
+    No,
+    ForItsFleet { is_claimed: bool },
+    ForAnother,
+}
+
+/// Best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Availability {
+    Free,
+    /// A server of the same Fleet is giving it up.
+    FreeSoon,
+    Taken,
+}
+
+impl Recent {
+    fn observe(&mut self, change: &Change<GameServer>, now: Instant) {
+        let has_ended = |server: &GameServer| server.is_leaving() || server.state() == GameServerState::Unhealthy;
+        let Some(old) = change.before().filter(|old| old.node_name().is_some()) else { return };
+        let is_gone = change.after().is_none();
+        let ends_now = !has_ended(old) && change.after().is_none_or(|new| has_ended(new));
+        let Some(fleet) = (ends_now || is_gone).then(|| fleet_of(old)).flatten() else { return };
+        for number in host_ports(&old.spec.ports) {
+            let until = now + RESERVATION_TIME;
+            if ends_now {
+                self.reservations.insert(number, Reservation { fleet: fleet.clone(), until, is_claimed: false });
+            } else if let Some(reservation) = self.reservations.get_mut(&number) {
+                // A Pod may take its whole grace period to go.
+                reservation.until = until;
+            }
+        }
+    }
+
+    fn reserved(&self, number: u16, fleet: Option<&Key>, now: Instant) -> Reserved {
+        match self.reservations.get(&number).filter(|reservation| now < reservation.until) {
+            None => Reserved::No,
+            Some(own) if Some(&own.fleet) == fleet => Reserved::ForItsFleet { is_claimed: own.is_claimed },
+            Some(_) => Reserved::ForAnother,
+        }
+    }
 }
 
 impl PortBook {
     pub(crate) fn new(caches: &Caches, ranges: Ranges) -> Self {
         let is_schedulable = |node: &Node| node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true);
+        let recent = Arc::new(Mutex::new(Recent::default()));
+        let observing = recent.clone();
+        caches.servers.observe(move |change| observing.lock().observe(change, Instant::now()));
         Self {
             ranges,
             servers_by_port: caches.servers.index(used_by),
             nodes_by_held_port: caches.nodes.index(held_on),
             schedulable_nodes: caches.nodes.index(move |node| is_schedulable(node).then_some(())),
-            recent: Mutex::default(),
+            recent,
         }
+    }
+
+    /// How many nodes take Pods; at least one.
+    pub(crate) fn nodes(&self) -> usize {
+        self.schedulable_nodes.count(&()).max(1)
     }
 
     /// The server's ports with numbers for those that have none, or that have one which is taken.
@@ -65,9 +133,11 @@ impl PortBook {
         // The cache has this server's numbers, and they must not count twice.
         let had = host_ports(&server.spec.ports);
         uncached.retain(|number, _| !had.contains(number));
+        let (fleet, now) = (fleet_of(server), Instant::now());
         let picker = Picker {
             ranges: &self.ranges,
-            nodes: self.schedulable_nodes.count(&()).max(1),
+            nodes: self.nodes(),
+            reserved: &|number| recent.reserved(number, fleet.as_ref(), now),
             after: recent.last_pick,
             users: &|number| {
                 let cached = self.servers_by_port.count(&number) + self.nodes_by_held_port.count(&number);
@@ -77,6 +147,10 @@ impl PortBook {
         let ports = picker.assign(&server.spec.ports)?;
 
         let mut picked = host_ports(&ports);
+        for number in &picked {
+            let own = recent.reservations.get_mut(number).filter(|own| Some(&own.fleet) == fleet.as_ref());
+            own.into_iter().for_each(|own| own.is_claimed = true);
+        }
         picked.retain(|number| !had.contains(number));
         recent.last_pick = picked.last().copied().unwrap_or(recent.last_pick);
         recent.uncached.entry(run).or_default().extend(picked);
@@ -95,6 +169,7 @@ struct Picker<'a> {
     after: u16,
     /// How many servers and other programs have a number.
     users: &'a dyn Fn(u16) -> usize,
+    reserved: &'a dyn Fn(u16) -> Reserved,
 }
 
 impl Picker<'_> {
@@ -107,9 +182,13 @@ impl Picker<'_> {
             let number = match port.host_port {
                 None => self.least_used(port, &own)?,
                 Some(current) if moved.contains_key(&current) => moved[&current],
-                Some(current) if (self.users)(current) > self.nodes => {
+                Some(current) if self.should_leave(current) => {
                     let other = self.least_used(port, &own)?;
-                    *moved.entry(current).or_insert(if (self.users)(other) < self.nodes { other } else { current })
+                    *moved.entry(current).or_insert(if self.rank(other).0 == Availability::Taken {
+                        current
+                    } else {
+                        other
+                    })
                 }
                 Some(current) => current,
             };
@@ -122,16 +201,31 @@ impl Picker<'_> {
         Ok(split_protocols(&ports))
     }
 
+    fn should_leave(&self, number: u16) -> bool {
+        (self.users)(number) > self.nodes && !matches!((self.reserved)(number), Reserved::ForItsFleet { .. })
+    }
+
+    /// The lowest is the best.
+    fn rank(&self, number: u16) -> (Availability, usize) {
+        let reserved = (self.reserved)(number);
+        let users = (self.users)(number) + usize::from(reserved == Reserved::ForAnother);
+        match reserved {
+            _ if users < self.nodes => (Availability::Free, users),
+            Reserved::ForItsFleet { is_claimed: false } => (Availability::FreeSoon, users),
+            _ => (Availability::Taken, users),
+        }
+    }
+
     fn least_used(&self, port: &Port, own: &[u16]) -> Result<u16, RangeError> {
         let name = port.range.as_deref().unwrap_or(DEFAULT_RANGE);
         let unknown = || RangeError::Unknown(name.into(), self.ranges.keys().cloned().collect());
         let range = self.ranges.get(name).ok_or_else(unknown)?;
         let later = range.clone().filter(|number| *number > self.after);
         let earlier = range.clone().take_while(|number| *number <= self.after);
-        let mut candidates = later.chain(earlier).filter(|number| !own.contains(number)).map(|n| ((self.users)(n), n));
+        let mut candidates = later.chain(earlier).filter(|number| !own.contains(number)).map(|n| (self.rank(n), n));
 
         let mut best = candidates.next().ok_or_else(|| RangeError::TooSmall(name.into()))?;
-        while best.0 > 0
+        while best.0 > (Availability::Free, 0)
             && let Some(candidate) = candidates.next()
         {
             if candidate.0 < best.0 {
@@ -196,10 +290,19 @@ mod tests {
 
     /// Assigns from 7000-7003 on one node, where `used` lists each use of a number.
     fn assign(ports: Value, used: &[u16], after: u16) -> Result<Value, RangeError> {
+        assign_among(ports, used, after, &|_| Reserved::No)
+    }
+
+    fn assign_among(
+        ports: Value,
+        used: &[u16],
+        after: u16,
+        reserved: &dyn Fn(u16) -> Reserved,
+    ) -> Result<Value, RangeError> {
         let ranges = [(DEFAULT_RANGE.into(), 7000..=7003)].into();
         let users = |number| used.iter().filter(|used| **used == number).count();
         let ports: Vec<Port> = serde_json::from_value(ports).unwrap();
-        Picker { ranges: &ranges, nodes: 1, after, users: &users }.assign(&ports).map(|ports| json!(ports))
+        Picker { ranges: &ranges, nodes: 1, after, users: &users, reserved }.assign(&ports).map(|ports| json!(ports))
     }
 
     #[test]
@@ -253,5 +356,27 @@ mod tests {
         let unknown = RangeError::Unknown("voice".into(), vec!["default".into()]);
         assert_eq!(assign(json!([{"range": "voice"}]), &[], 0), Err(unknown));
         assert_eq!(assign(json!([{}, {}, {}, {}, {}]), &[], 0), Err(RangeError::TooSmall("default".into())));
+    }
+
+    #[test]
+    fn in_a_full_range_a_fleet_waits_for_the_number_that_its_own_match_gives_up() {
+        let of = |fleet: &str, state| {
+            let (labels, status) = (json!({keys::FLEET: fleet}), json!({"state": state, "nodeName": "n"}));
+            let spec = json!({"ports": [{"containerPort": 1, "hostPort": 7002}]});
+            Arc::new(crate::fixtures::server(json!({"metadata": {"labels": labels}, "spec": spec, "status": status})))
+        };
+        let (mut recent, start) = (Recent::default(), Instant::now());
+        recent.observe(&Change::Updated { old: of("small", "Allocated"), new: of("small", "Shutdown") }, start);
+        let pick = |fleet, current: Option<u16>, used: &[u16], second| {
+            let (fleet, now) = (Key::new("ns", fleet), start + Duration::from_secs(second));
+            let reserved = |number| recent.reserved(number, Some(&fleet), now);
+            assign_among(json!([{"hostPort": current}]), used, 0, &reserved).unwrap()[0]["hostPort"].clone()
+        };
+        let (leaving, gone) = ([7000, 7001, 7002, 7002, 7003], [7000, 7000, 7001, 7003]);
+
+        assert_eq!([pick("small", None, &leaving, 0), pick("large", None, &leaving, 0)], [7002, 7000]);
+        assert_eq!(pick("small", None, &[7000, 7002, 7003], 0), 7001);
+        assert_eq!([pick("small", Some(7000), &gone, 0), pick("large", Some(7000), &gone, 0)], [7002, 7000]);
+        assert_eq!(pick("large", Some(7000), &gone, 10), 7002);
     }
 }

@@ -24,7 +24,7 @@ use self::{
 use crate::{
     Caches, GamePod,
     caches::is_cordoned,
-    cause::Cause,
+    cause::{Cause, is_refusal},
     ownership::{controller_of, dependent_metadata, owner_in},
     pace::{Paced, Work},
     server::{self, PortBook},
@@ -133,9 +133,7 @@ impl Reconciler for Sets {
         {
             summary(verb, names).into_iter().for_each(|message| client.record(&*set, Event::normal(reason, message)));
         }
-        // Among 10,000 random names a few come twice, which is no fault of the build.
-        let is_refusal = |error: &&Error| !error.status().is_some_and(|status| status.is_already_exists());
-        if let Some(error) = created.outcome.as_ref().err().filter(is_refusal) {
+        if let Some(error) = self.lasting_error(&set, &created.outcome) {
             client.record(&*set, Event::warning("FailedCreate", format!("Cannot create a server: {error}")));
             self.update_starts(&set, |starts| starts.refused(Cause::refusal(error), Timestamp::now()));
             // The next run reports the cause, and paces the retry.
@@ -155,6 +153,7 @@ impl Sets {
             set,
             servers: &servers,
             starts: &starts,
+            nodes: self.ports.nodes(),
             load: &|node| caches.active_by_node.count(node),
             is_cordoned: &|node| caches.is_cordoned(node),
             obstacle: &|server| server::obstacle(&*caches.pods.get(&Key::of(server))?),
@@ -172,6 +171,13 @@ impl Sets {
             server.status.get_or_insert_default().state = Some(GameServerState::Creating);
         }
         Ok(client.create(server).await?.name_any())
+    }
+
+    /// The error of a pass's creations, if it counts against the build. Any other is only retried.
+    fn lasting_error<'a>(&self, set: &GameServerSet, created: &'a Result<(), Error>) -> Option<&'a Error> {
+        let mut has_lasted = false;
+        self.update_starts(set, |starts| has_lasted = starts.note_creations(created.is_ok(), Timestamp::now()));
+        created.as_ref().err().filter(|error| has_lasted || is_refusal(error))
     }
 
     fn update_starts(&self, set: &GameServerSet, update: impl FnOnce(&mut Starts)) {
@@ -205,7 +211,7 @@ fn summary(verb: &str, names: &[String]) -> Option<String> {
 /// Conditional on the version that was seen, so a server that was allocated meanwhile stays.
 async fn remove(client: &Client, server: &GameServer) -> Result<String, Error> {
     let cause = server.annotations().get(keys::CAUSE).map_or(SURPLUS, String::as_str);
-    client.patch(server, server::ending(GameServerState::Shutdown, cause)).await.ignore_not_found()?;
+    client.patch(server, server::ending(server, GameServerState::Shutdown, cause)).await.ignore_not_found()?;
     Ok(format!("{} ({})", server.name_any(), server.state()))
 }
 

@@ -20,6 +20,11 @@ use crate::{
 
 /// Past this many servers that have yet to start, more would only load the API.
 const MOST_PENDING: usize = 5000;
+/// How many servers of a set may wait for room, for each node. Their Pods are what makes a node autoscaler add nodes,
+/// and a fixed number for a whole cluster would let it grow only by a few at a time.
+const MAX_WAITING_PER_NODE: usize = 64;
+/// So many passes may go ahead of the scheduler while it has refused nothing, so that it never runs out of work.
+const PASSES_AHEAD: usize = 4;
 /// A server in Error keeps its place this long, so that a lasting cause such as a quota makes no storm.
 const ERROR_LINGER: SignedDuration = SignedDuration::from_secs(30);
 
@@ -33,6 +38,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) set: &'a GameServerSet,
     pub(crate) servers: &'a [Arc<GameServer>],
     pub(crate) starts: &'a Starts,
+    /// How many nodes take Pods; at least one.
+    pub(crate) nodes: usize,
     /// The number of Ready and Allocated servers on a node, over all sets.
     pub(crate) load: &'a dyn Fn(&str) -> usize,
     pub(crate) is_cordoned: &'a dyn Fn(&str) -> bool,
@@ -77,12 +84,15 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
     let linger = live.iter().filter_map(|server| linger_left(server, now)).min();
     let pending = live.iter().filter(|server| is_pending(server.state())).count();
     let mark = overflow(observed, &live, wanted);
+    let unplaced: Servers = live.iter().filter(|server| is_unplaced(server)).cloned().collect();
 
     let (lacking, surplus) = balance(observed, live, wanted);
-    remove.extend(surplus);
+    let (may_create, excess) = limit_waiting(observed, &unplaced);
+    // One at a time, since the two may name the same servers.
+    remove.extend(if surplus.is_empty() { excess } else { surplus });
     remove.truncate(observed.most_per_pass());
 
-    let lacking = lacking.min(observed.most_per_pass()).min(MOST_PENDING.saturating_sub(pending));
+    let lacking = lacking.min(may_create).min(observed.most_per_pass()).min(MOST_PENDING.saturating_sub(pending));
     let (create, retry) = match observed.starts.pace(now) {
         Pace::AtMost(few) if !is_filled => (lacking.min(few), None),
         Pace::Wait(delay) if !is_filled => (0, Some(delay)),
@@ -118,6 +128,22 @@ fn balance(observed: &Observed, live: Servers, wanted: usize) -> (usize, Servers
     let excess = elsewhere.len().saturating_sub(wanted_elsewhere);
     surplus.extend(first_to_go(observed, excess, &elsewhere, |server| !server.state().is_in_use()));
     (lacking, surplus)
+}
+
+/// How many more servers may be made beside those that have no node yet, and which of these wait in excess.
+fn limit_waiting(observed: &Observed, unplaced: &[Arc<GameServer>]) -> (usize, Servers) {
+    let fits_no_node = |server: &GameServer| {
+        (observed.obstacle)(server).is_some_and(|cause| matches!(cause.reason, Reason::NoRoom | Reason::Unschedulable))
+    };
+    let waiting = unplaced.iter().filter(|server| fits_no_node(server)).count();
+    let max_waiting = MAX_WAITING_PER_NODE * observed.nodes;
+    let max_unplaced = if waiting > 0 { max_waiting } else { max_waiting.max(PASSES_AHEAD * observed.most_per_pass()) };
+    let excess = first_to_go(observed, waiting.saturating_sub(max_waiting), unplaced, fits_no_node);
+    (max_unplaced.saturating_sub(unplaced.len()), excess)
+}
+
+fn is_unplaced(server: &GameServer) -> bool {
+    server.state().is_before_ready() && server.node_name().is_none()
 }
 
 /// Whether a replacement would land elsewhere. If not, moving would never end.

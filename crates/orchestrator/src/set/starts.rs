@@ -25,10 +25,15 @@ const STRIKES: u32 = 3;
 /// A game that crashes unused this soon after Ready has failed to start too.
 const PROBATION: SignedDuration = SignedDuration::from_secs(10);
 
+/// Timeouts and errors of the API are no fault of the build. After this long they are reported and paced all the same.
+const API_ERROR_GRACE: SignedDuration = SignedDuration::from_secs(10);
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Starts {
     is_proven: bool,
     streak: Option<Streak>,
+    /// Since when every attempt to create a server has failed.
+    api_errors_since: Option<Timestamp>,
     /// Crashes on probation. Turning Ready does not end these; only outlasting it, or a match, does.
     relapses: Option<Streak>,
     /// The names of the servers on probation, and when each turned Ready, oldest first.
@@ -90,6 +95,7 @@ impl Starts {
         self.follow_probation(change, now);
         match change {
             Change::Created(_) => {
+                self.api_errors_since = None;
                 self.streak.take_if(|streak| streak.is_refusal);
                 self.streak.iter_mut().chain(&mut self.relapses).for_each(|streak| streak.latest = now);
             }
@@ -143,6 +149,13 @@ impl Starts {
 
     fn relapsing(&self, now: Timestamp) -> Option<&Streak> {
         self.relapses.as_ref().filter(|streak| streak.strikes >= STRIKES && !self.has_survivor(now))
+    }
+
+    /// Notes how a pass's creations went, and says whether they have been failing for too long to be chance.
+    pub(super) fn note_creations(&mut self, is_ok: bool, now: Timestamp) -> bool {
+        self.api_errors_since = (!is_ok).then(|| self.api_errors_since.unwrap_or(now));
+        let is_reported = self.streak.as_ref().is_some_and(|streak| streak.is_refusal);
+        self.api_errors_since.is_some_and(|since| is_reported || now.duration_since(since) >= API_ERROR_GRACE)
     }
 
     /// The API did not take a new server.

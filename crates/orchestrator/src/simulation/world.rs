@@ -193,6 +193,7 @@ impl World {
                 set: &set,
                 servers: &servers,
                 starts: &world.starts[name],
+                nodes: 1,
                 load: &|_| 0,
                 is_cordoned: &|_| false,
                 obstacle: &|_| None,

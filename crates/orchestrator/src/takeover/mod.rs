@@ -101,7 +101,7 @@ fn read<K: Object>(stored: &[Value], findings: &mut Vec<Finding>) -> Vec<K> {
     let read_one = |json: &Value| {
         let [namespace, name] = ["namespace", "name"].map(|part| json["metadata"][part].as_str().unwrap_or_default());
         let subject = format!("{} {}", K::kind(&()), Key::new(namespace, name));
-        let unknown = decode::<K>(json).unknown_fields;
+        let unknown = decode::<K>(json).unknown_fields.names();
         if !unknown.is_empty() {
             let text = format!("Regatta does not know {}, and would drop that", unknown.join(", "));
             findings.push(Finding::blocker(&subject, text));

@@ -1,9 +1,13 @@
 use std::time::Duration;
 
 use GameServerState::{Scheduled, Unhealthy};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, Patch};
-use regatta_api::{Fleet, GameServer, GameServerState};
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, Patch},
+};
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
+use regatta_apiserver::Verb;
 use regatta_orchestrator::Settings;
 use serde_json::json;
 use tokio::time::Instant;
@@ -81,4 +85,53 @@ async fn a_fleet_fills_soon_after_an_hour_of_refused_writes() {
     until(async || rig.list::<GameServer>().await.iter().filter(is_ready).count() == 2).await;
 
     assert!(recovery.elapsed() < Duration::from_secs(30), "{:?}", recovery.elapsed());
+}
+
+#[tokio::test]
+async fn a_passing_error_of_the_api_is_retried_and_fails_no_build() {
+    let rig = Rig::with_cast().await;
+    let (client, faults) = rig.0.faulty_client();
+    let creations = [
+        faults.requests::<GameServerSet>(Verb::Create),
+        faults.requests::<GameServer>(Verb::Create),
+        faults.requests::<Pod>(Verb::Create),
+    ];
+    creations.iter().for_each(|creates| _ = creates.fail(1, 429).fail(1, 500).fail(1, 504).lose_reply(1));
+    let _orchestrator = Orchestrator::start(client, Settings::default());
+
+    rig.create_fleet(1).await;
+
+    rig.settles(&[("1", GameServerState::Ready, 1)]).await;
+    // Events are sent in order.
+    let has_event = async |reason| rig.list::<Event>().await.iter().any(|it| it.reason.as_deref() == Some(reason));
+    until(async || has_event("Ready").await).await;
+    assert!(!has_event("FailedCreate").await && !has_event("Error").await);
+}
+
+#[tokio::test]
+async fn a_server_at_the_size_limit_still_turns_unhealthy_with_its_cause_and_can_be_removed() {
+    type Filler = fn(String) -> serde_json::Value;
+    let fillers: [Filler; 2] = [
+        |text| json!({"status": {"lists": {"log": {"capacity": 1, "values": [text]}}}}),
+        |text| json!({"metadata": {"annotations": {"log": text}}}),
+    ];
+    for filler in fillers {
+        let rig = Rig::with_cast().await;
+        let _orchestrator = rig.orchestrator();
+        rig.create::<GameServer>("full", server_spec("")).await;
+        rig.reaches("full", GameServerState::Ready).await;
+        let (servers, mut length) = (rig.api::<GameServer>(), 0);
+        for step in (0..22).rev().map(|bit| 1 << bit) {
+            let grown =
+                servers.patch("full", &Default::default(), &Patch::Merge(filler("x".repeat(length + step)))).await;
+            length += if grown.is_ok() { step } else { 0 };
+        }
+
+        rig.set_pod_status("full", json!({"phase": "Failed"})).await;
+
+        rig.reaches("full", Unhealthy).await;
+        assert_eq!(servers.get("full").await.unwrap().annotations()[keys::CAUSE], "The Pod failed");
+        servers.delete("full", &Default::default()).await.unwrap();
+        until(async || rig.server_names().await.is_empty()).await;
+    }
 }

@@ -15,7 +15,7 @@ use tokio::sync::Barrier;
 
 use crate::{
     allocation::rig_with,
-    rig::{Orchestrator, until},
+    rig::{Orchestrator, is_watch, until},
 };
 
 fn with_id(id: &str) -> Value {
@@ -158,4 +158,33 @@ async fn after_a_conflict_the_allocator_lets_a_sidecar_that_asked_for_its_turn_w
     until(async || faults.requests::<GameServer>(Verb::Get).count() >= 2 || allocating.is_finished()).await;
     assert!(faults.requests::<GameServer>(Verb::Get).count() >= 2);
     assert_eq!(allocating.await.unwrap().game_server_name, "n1-0");
+}
+
+#[tokio::test]
+async fn after_a_restore_of_the_api_a_server_is_what_the_new_list_says() {
+    let rig = rig_with(1).await;
+    let backup = rig.api::<GameServer>().list(&Default::default()).await.unwrap();
+    let (client, faults) = rig.0.faulty_client();
+    let is_restored = Arc::new(AtomicBool::new(false));
+    let lists_backup = is_restored.clone();
+    let orchestrator = rig.orchestrator_behind(move |_, request| {
+        let is_list = request.uri().path().ends_with("gameservers") && !is_watch(&request);
+        let backup = (is_list && lists_backup.load(SeqCst)).then(|| json!(backup).to_string().into_bytes());
+        let client = client.clone();
+        async move {
+            match backup {
+                Some(list) => Ok(http::Response::new(list.into())),
+                None => Ok(client.send(request).await?),
+            }
+        }
+    });
+    // The cache stays at the backup's versions, so the new list is no change to it.
+    faults.watches::<GameServer>().hold();
+    orchestrator.take(2, json!({})).await;
+
+    is_restored.store(true, SeqCst);
+    faults.watches::<GameServer>().expire();
+
+    let pick = async || orchestrator.allocator.allocate("default", &json!({}), true).await.unwrap().0.status.unwrap();
+    until(async || pick().await.game_server_name == "n1-0").await;
 }

@@ -14,6 +14,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     mem,
     sync::Arc,
+    time::Instant,
 };
 
 use regatta_api::GameServer;
@@ -155,7 +156,7 @@ impl Desk {
 
     /// What a request would get now. It takes nothing, and does not wait.
     pub(super) fn preview(&self, request: &Request) -> Answer {
-        self.replay(request).unwrap_or_else(|| match self.pool.choose(request, &self.standing) {
+        self.replay(request).unwrap_or_else(|| match self.choose(request, &self.standing) {
             Some(server) => Answer::Granted(write::grant(request, &mut GameServer::clone(server)).into()),
             None => Answer::NoMatch,
         })
@@ -218,6 +219,16 @@ impl Desk {
         let key = Key::of(&*server);
         if self.known.learn(&key, server) {
             self.refresh_if_idle(&key);
+        }
+    }
+
+    /// Takes a list that was asked for at `as_of`. After a restore of the API, its versions are lower than the known ones.
+    pub(super) fn observe_list(&mut self, servers: &[Arc<GameServer>], as_of: Instant) {
+        for server in servers {
+            let key = Key::of(&**server);
+            if self.known.learn_listed(&key, server, as_of) {
+                self.refresh_if_idle(&key);
+            }
         }
     }
 

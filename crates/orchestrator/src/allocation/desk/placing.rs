@@ -1,6 +1,6 @@
 //! Which request is promised which server.
 
-use std::{collections::BTreeSet, ops::RangeInclusive};
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use regatta_api::GameServer;
 use regatta_runtime::Key;
@@ -50,7 +50,7 @@ impl Desk {
             true => Standing::Doomed,
             false => (self.standing)(server),
         };
-        if let Some(server) = self.pool.choose(&request, &standing) {
+        if let Some(server) = self.choose(&request, &standing) {
             return self.promise(ticket, GameServer::clone(server), &request);
         }
         if let Some((_, why)) = refusals.last() {
@@ -64,6 +64,19 @@ impl Desk {
                 line => self.set_aside(ticket, line),
             },
         }
+    }
+
+    /// The best server that is not too large to take the request. Few are, so at first only the best is measured.
+    pub(super) fn choose(
+        &self,
+        request: &Request,
+        standing: &dyn Fn(&GameServer) -> Standing,
+    ) -> Option<&Arc<GameServer>> {
+        let best = self.pool.choose(request, standing)?;
+        if request.fits_on(best) {
+            return Some(best);
+        }
+        self.pool.choose(request, &|server| if request.fits_on(server) { standing(server) } else { Standing::Doomed })
     }
 
     /// Nobody is refused for the sake of a promise, which may yet fall through.

@@ -42,7 +42,7 @@ fn written(write: &Write) -> Arc<GameServer> {
 }
 
 fn land(desk: &mut Desk, write: &Write) {
-    assert!(desk.finish(&Key::of(&*write.seen), Outcome::Written(written(write))));
+    assert!(desk.finish(&Key::of(&*write.seen), Outcome::Written(written(write)), Instant::now()));
 }
 
 /// Lands writes until there are none, and counts them.
@@ -102,7 +102,7 @@ fn a_request_that_the_api_refuses_does_not_take_those_merged_with_it_down() {
     }
     while let Some(write) = desk.next_write(at(0)) {
         match write.patch["metadata"]["annotations"].get("poison") {
-            Some(_) => _ = desk.finish(&Key::of(&*write.seen), Outcome::Refused("no".into())),
+            Some(_) => _ = desk.finish(&Key::of(&*write.seen), Outcome::Refused("no".into()), Instant::now()),
             None => land(&mut desk, &write),
         }
     }
@@ -114,7 +114,7 @@ fn a_server_that_refuses_every_write_is_passed_over() {
     let mut desk = desk_with(&["a", "b"]);
     join(&mut desk, json!({}));
     let write = desk.next_write(at(0)).unwrap();
-    desk.finish(&Key::of(&*write.seen), Outcome::Refused("too large".into()));
+    desk.finish(&Key::of(&*write.seen), Outcome::Refused("too large".into()), Instant::now());
     land_all(&mut desk);
     assert_eq!(answers(&mut desk), ["b1"]);
 }
@@ -205,4 +205,42 @@ fn neither_a_lagging_cache_nor_a_late_reply_brings_a_server_back() {
     (0..4).for_each(|_| _ = join(&mut desk, json!({})));
     land_all(&mut desk);
     assert_eq!(answers(&mut desk), ["NoMatch", "lagging1", "lagging2", "lagging3", "NoMatch"]);
+}
+
+#[test]
+fn a_list_replaces_what_was_known_before_it_even_with_a_lower_version() {
+    let (mut desk, early) = (desk_with(&["a", "b"]), Instant::now());
+    let take = |desk: &mut Desk, id: &str| {
+        submit(desk, annotated(json!({keys::REQUEST_ID: id})));
+        land_all(desk);
+        answers(desk)
+    };
+    assert_eq!(take(&mut desk, "x"), ["a0"]);
+
+    desk.observe_list(&[seating("a", Ready)], early);
+    assert_eq!([take(&mut desk, "y"), take(&mut desk, "x")], [["b0"], ["a0"]]);
+
+    desk.observe_list(&[seating("a", Ready)], Instant::now() + std::time::Duration::from_secs(1));
+    assert_eq!([take(&mut desk, "z"), take(&mut desk, "x")], [["a0"], ["NoMatch"]]);
+}
+
+#[test]
+fn a_conflict_with_a_lower_version_is_retried_on_that_version() {
+    let mut desk = desk_with(&[]);
+    desk.observe(changed(&seating("a", Ready), json!({"metadata": {"resourceVersion": "90"}})));
+    submit(&mut desk, json!({}));
+    let write = desk.next_write(at(0)).unwrap();
+    desk.finish(&Key::of(&*write.seen), Outcome::Settled { server: seating("a", Ready), error: None }, Instant::now());
+    assert_eq!(version_of(&*desk.next_write(at(0)).unwrap().seen), Some(1));
+}
+
+#[test]
+fn a_server_that_a_request_would_make_too_large_is_passed_over() {
+    let mut desk = desk_with(&["a", "b"]);
+    let large = "x".repeat(150 << 10);
+    for key in ["one", "one", "two", "three"] {
+        join(&mut desk, json!({key: large}));
+    }
+    land_all(&mut desk);
+    assert_eq!(answers(&mut desk), ["a1", "a2", "b1", "NoMatch"]);
 }

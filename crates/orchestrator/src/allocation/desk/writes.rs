@@ -1,6 +1,6 @@
 //! From promises to writes, and from their outcomes to answers.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 use regatta_api::GameServer;
@@ -48,14 +48,14 @@ impl Desk {
     }
 
     /// Takes the outcome of the write to a server, and says whether it landed.
-    pub(crate) fn finish(&mut self, key: &Key, outcome: Outcome) -> bool {
+    pub(crate) fn finish(&mut self, key: &Key, outcome: Outcome, now: Instant) -> bool {
         let Some(batch) = self.lines.get_mut(key).and_then(|line| line.in_flight.take()) else { return false };
         self.writes_in_flight -= 1;
         let found = outcome.server().filter(|found| found.metadata.uid == batch.seen.metadata.uid);
         // The cache reports a deletion once, so a late reply must not bring the server back.
         if self.known.has(key, &batch.seen) && !matches!(outcome, Outcome::Refused(_)) {
             match found {
-                Some(server) => _ = self.known.learn(key, server.clone()),
+                Some(server) => self.known.learn_reply(key, &batch.seen, server.clone(), now),
                 None => self.known.forget(key),
             }
         }

@@ -17,7 +17,10 @@ fn set(replicas: i32, spec: Value) -> GameServerSet {
 fn plan_at(set: &GameServerSet, servers: &[Arc<GameServer>], starts: &Starts, second: i64) -> Plan {
     let obstacle = |server: &GameServer| server.node_name().is_none().then(|| Cause::new(Reason::NoRoom, "full"));
     let is_cordoned = |node: &str| node == "cordoned";
-    plan(&Observed { set, servers, starts, load: &|_| 0, is_cordoned: &is_cordoned, obstacle: &obstacle }, at(second))
+    plan(
+        &Observed { set, servers, starts, nodes: 1, load: &|_| 0, is_cordoned: &is_cordoned, obstacle: &obstacle },
+        at(second),
+    )
 }
 
 fn first_plan(set: &GameServerSet, servers: &[Arc<GameServer>]) -> Plan {
@@ -180,4 +183,20 @@ proptest! {
 fn a_clock_that_is_set_back_keeps_no_server_in_error() {
     let left = [-3600, -5, 5, 3600].map(|second| linger_left(&over_quota("a"), at(second)).map(|left| left.as_secs()));
     assert_eq!(left, [None, Some(35), Some(25), None]);
+}
+
+#[test]
+fn only_so_many_servers_wait_for_room_and_more_where_there_are_more_nodes() {
+    let pass = |nodes, unplaced: usize, is_full: bool| {
+        let servers: Servers = (0..unplaced).map(|number| server_on("", &number.to_string(), Starting)).collect();
+        let (set, starts) = (&set(2_000_000_000, json!({})), &Starts::default());
+        let obstacle = &|_: &GameServer| is_full.then(|| Cause::new(Reason::NoRoom, "full"));
+        let observed =
+            Observed { set, servers: &servers, starts, nodes, load: &|_| 0, is_cordoned: &|_| false, obstacle };
+        let plan = plan(&observed, at(0));
+        (plan.create, plan.remove.len())
+    };
+    assert_eq!([60, 64, 70].map(|waiting| pass(1, waiting, true)), [(4, 0), (0, 0), (0, 6)]);
+    assert_eq!([192, 256].map(|unplaced| pass(1, unplaced, false)), [(64, 0), (0, 0)]);
+    assert_eq!([500, 640].map(|waiting| pass(10, waiting, true)), [(64, 0), (0, 0)]);
 }

@@ -82,3 +82,16 @@ fn games_that_crash_just_after_ready_back_off_until_one_has_lasted() {
     starts.observe(&crashes, at(16));
     assert_eq!(starts.pace(at(16)), Pace::Free);
 }
+
+#[test]
+fn errors_of_the_api_count_against_a_build_only_once_they_have_lasted() {
+    let mut starts = Starts::default();
+    let passes = [(0, false), (9, false), (10, true), (11, false), (20, false), (21, false)];
+    let lasting = passes.map(|(second, is_ok)| starts.note_creations(is_ok, at(second)));
+    assert_eq!(lasting, [false, false, false, false, false, true]);
+
+    starts.refused(Cause::refusal("the webhook is down"), at(21));
+    assert_eq!([true, false].map(|is_ok| starts.note_creations(is_ok, at(23))), [false, true]);
+    starts.observe(&Change::Created(server_on("n", "a", GameServerState::Creating)), at(24));
+    assert!(!starts.note_creations(false, at(40)));
+}

@@ -14,6 +14,7 @@ mod multicluster;
 mod ping;
 mod processes;
 mod restarts;
+mod room;
 mod sdk;
 mod sdk_tallies;
 mod sdk_writes;

@@ -1,0 +1,179 @@
+//! Which mistakes in the keys of a request are refused: those whose loss would widen the match, or drop an action on
+//! a seat or the id that keeps it from applying twice. The others draw a warning.
+//!
+//! The rules fit both a GameServerAllocation and the allocator service's message, which is like its spec.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+use regatta_api::{FieldError, GameServerAllocation, keys};
+use serde_ignored::Path;
+use serde_json::Value;
+
+/// Each repeats the keys above it, which may be long.
+const MAX_UNKNOWN_FIELDS: usize = 32;
+
+/// A key with one of these in its name was meant to choose a server, or to take a seat.
+const TELLING_WORDS: &[&str] =
+    &["spec", "fleet", "server", "select", "match", "state", "require", "prefer", "counter", "list", "request"];
+
+/// The fields that were dropped while a body was decoded.
+#[derive(Default)]
+pub struct UnknownFields {
+    paths: Vec<Vec<Step>>,
+    has_more: bool,
+}
+
+enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl UnknownFields {
+    pub fn note(&mut self, path: &Path) {
+        if matches!(path, Path::Map { parent: Path::Root, key } if key == "apiVersion" || key == "kind") {
+            return;
+        }
+        if self.paths.len() < MAX_UNKNOWN_FIELDS {
+            self.paths.push(steps(path));
+        } else {
+            self.has_more = true;
+        }
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.paths.iter().map(|path| spell(path)).collect()
+    }
+
+    /// The warnings for the request in `body`, and the reasons to refuse it.
+    pub fn judge(&self, body: &Value) -> (Vec<String>, Vec<FieldError>) {
+        let (mut warnings, mut errors) = (Vec::new(), Vec::new());
+        for path in &self.paths {
+            if is_harmless(path, body) {
+                warnings.push(format!("unknown field {:?}", spell(path)));
+            } else {
+                let detail = "unknown field; without it, the request could take the wrong server or seat";
+                errors.push(FieldError::forbidden(spell(path), detail));
+            }
+        }
+        if self.has_more {
+            errors.push(FieldError::forbidden("spec", format!("more than {MAX_UNKNOWN_FIELDS} unknown fields")));
+        }
+        (warnings, errors)
+    }
+}
+
+fn is_harmless(path: &[Step], body: &Value) -> bool {
+    let (mut value, mut names) = (body, Vec::new());
+    for step in path {
+        value = match step {
+            Step::Index(index) => &value[index],
+            Step::Key(name) => {
+                names.push(name.as_str());
+                &value[name]
+            }
+        };
+    }
+    let is_telling = |name: &str| TELLING_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
+    match names.strip_prefix(&["spec"]).filter(|rest| !rest.is_empty()).unwrap_or(&names) {
+        _ if is_empty(value) => true,
+        // These only order the servers that match.
+        [first, ..] if first.starts_with("prior") => true,
+        // Anything with parts may be a spec, a selector or an action, however it is misspelt.
+        [name] => !value.is_object() && !value.is_array() && !is_telling(name),
+        ["metadata" | "metaPatch", .., name] => {
+            !is_telling(name) && !value.as_object().into_iter().flatten().any(|(key, _)| resembles_request_id(key))
+        }
+        // Agones has dropped this filter, but its example still has one that asks for no free seat.
+        [first, "players"] if !["counters", "lists"].contains(first) => {
+            let least = &value["minAvailable"];
+            value.is_object() && (least.is_null() || least == 0 || least == "0")
+        }
+        _ => false,
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
+/// The keys that were meant to give a request its id, if it has none.
+pub(super) fn mistyped_request_ids(allocation: &GameServerAllocation) -> Vec<FieldError> {
+    let for_server = &allocation.spec.metadata;
+    if for_server.annotations.contains_key(keys::REQUEST_ID) {
+        return Vec::new();
+    }
+    let places = [
+        ("spec.metadata.annotations", &for_server.annotations),
+        ("spec.metadata.labels", &for_server.labels),
+        ("metadata.annotations", allocation.annotations()),
+        ("metadata.labels", allocation.labels()),
+    ];
+    let refuse = |(field, entries): (_, &BTreeMap<String, String>)| {
+        let key = entries.keys().find(|key| resembles_request_id(key))?;
+        let detail =
+            format!("a retry would allocate twice; an id is {} in spec.metadata.annotations", keys::REQUEST_ID);
+        Some(FieldError::forbidden(format!("{field}[{key}]"), detail))
+    };
+    places.into_iter().filter_map(refuse).collect()
+}
+
+/// Users have ids of their own, such as `example.com/request-id`, so only a key near Regatta's is taken for it.
+fn resembles_request_id(key: &str) -> bool {
+    const MAX_EDITS: usize = 3;
+    let key = key.to_ascii_lowercase();
+    let is_near = key.len().abs_diff(keys::REQUEST_ID.len()) <= MAX_EDITS
+        && strsim::osa_distance(&key, keys::REQUEST_ID) <= MAX_EDITS;
+    let own_name = key.strip_prefix("regatta").and_then(|rest| rest.rsplit_once('/')).map(|(_, name)| name);
+    is_near || own_name.is_some_and(|name| name.starts_with("req") || name.starts_with("idem") || name.ends_with("id"))
+}
+
+fn steps(path: &Path) -> Vec<Step> {
+    let (parent, step) = match path {
+        Path::Root => return Vec::new(),
+        Path::Map { parent, key } => (parent, Some(Step::Key(key.clone()))),
+        Path::Seq { parent, index } => (parent, Some(Step::Index(*index))),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => (parent, None),
+    };
+    steps(parent).into_iter().chain(step).collect()
+}
+
+fn spell(path: &[Step]) -> String {
+    let spell_step = |(depth, step): (usize, &Step)| match step {
+        Step::Key(name) if depth == 0 => name.clone(),
+        Step::Key(name) => format!(".{name}"),
+        Step::Index(index) => format!("[{index}]"),
+    };
+    path.iter().enumerate().map(spell_step).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn is_refused(metadata: Value) -> bool {
+        let allocation = serde_json::from_value(json!({"metadata": {}, "spec": {"metadata": metadata}})).unwrap();
+        !mistyped_request_ids(&allocation).is_empty()
+    }
+
+    #[test]
+    fn a_misspelt_or_misplaced_id_is_refused_and_a_users_own_is_not() {
+        let typos = ["regatta.dev/requestId", "regata.dev/request_id", "regatta.io/request-id", "regatta.dev/id"];
+        for key in typos.into_iter().chain(["regatta/req-id", "Regatta.dev/Request-ID"]) {
+            assert!(is_refused(json!({"annotations": {key: "7"}})), "{key}");
+        }
+        for key in [keys::REQUEST_ID, keys::WAIT, "request-id", "example.com/request-id"] {
+            assert!(!is_refused(json!({"annotations": {key: "7"}})), "{key}");
+        }
+        let id = json!({keys::REQUEST_ID: "7"});
+        assert!(is_refused(json!({"labels": id})) && !is_refused(json!({"labels": id, "annotations": id})));
+    }
+}

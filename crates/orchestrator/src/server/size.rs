@@ -1,0 +1,208 @@
+//! How large a server may grow, so that the API always has room for Regatta's own writes to it.
+
+use std::{cmp::Reverse, io, ops::Add};
+
+use kube::ResourceExt;
+use regatta_api::{FieldError, GameServer, allocation::GameServerAllocationSpec, keys};
+use regatta_model::names::MAX_ANNOTATIONS_SIZE;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// For labels, annotations, counters, lists and players together.
+const MAX_DATA: usize = 1 << 20;
+/// The rest of what Kubernetes allows is for [`OWN_ANNOTATIONS`], of which request ids take up to 37 kB.
+const MAX_ANNOTATIONS: usize = MAX_ANNOTATIONS_SIZE - (48 << 10);
+/// For a server's spec, or the template that it is made from.
+const MAX_TEMPLATE: usize = 384 << 10;
+/// A little under etcd's 1.5 MiB, and over the sum of the others.
+const MAX_SERVER: usize = (1536 - 64) << 10;
+
+const OWN_ANNOTATIONS: &[&str] = &[
+    keys::CAUSE,
+    keys::DELETE_WHEN_DRAINED,
+    keys::ERRORED_AT,
+    keys::LAST_ALLOCATED,
+    keys::LAST_ALLOCATOR_WRITES,
+    keys::LAST_SDK_WRITE,
+    keys::RECEIPTS,
+    keys::SDK_TURN,
+];
+
+/// The bytes that users have written to a server.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct DataSize {
+    /// Keys and values, as Kubernetes counts them.
+    annotations: usize,
+    /// As JSON.
+    total: usize,
+}
+
+impl DataSize {
+    pub(crate) fn of(server: &GameServer) -> Self {
+        let tallies = server.status.as_ref().map(|status| (&status.counters, &status.lists, &status.players));
+        let annotations = server.annotations().iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        Self::new(annotations, &(server.labels(), tallies))
+    }
+
+    /// Of a server or a template.
+    pub(crate) fn of_json(server: &Value) -> Self {
+        let (metadata, status) = (&server["metadata"], &server["status"]);
+        let annotations = metadata["annotations"].as_object().into_iter().flatten();
+        let annotations = annotations.map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()));
+        Self::new(annotations, &(&metadata["labels"], (&status["counters"], &status["lists"], &status["players"])))
+    }
+
+    /// The most that a request adds.
+    pub(crate) fn of_request(spec: &GameServerAllocationSpec) -> Self {
+        let annotations = spec.metadata.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let values: Vec<_> = spec.lists.values().map(|action| &action.add_values).collect();
+        // An action may also give a count or a capacity more digits.
+        Self::new(annotations, &(&spec.metadata.labels, values, &spec.counters))
+    }
+
+    fn new<'a>(annotations: impl Iterator<Item = (&'a str, &'a str)>, others: &impl Serialize) -> Self {
+        let size = |(key, value): (&str, &str)| Self {
+            annotations: key.len() + value.len(),
+            total: json_len(&key) + json_len(&value),
+        };
+        let of_users = annotations.filter(|(key, _)| !OWN_ANNOTATIONS.contains(key));
+        of_users.map(size).fold(Self { annotations: 0, total: json_len(others) }, Add::add)
+    }
+
+    pub(crate) fn fits(self) -> bool {
+        self.annotations <= MAX_ANNOTATIONS && self.total <= MAX_DATA
+    }
+
+    /// Why a write may not take `field` from `before` to this size. What is too large already may stay so, or shrink.
+    pub(crate) fn check(self, before: Self, field: &str) -> Option<FieldError> {
+        let all = "labels, annotations, counters, lists and players";
+        too_large(field, "annotations", self.annotations, MAX_ANNOTATIONS.max(before.annotations), MAX_ANNOTATIONS)
+            .or_else(|| too_large(field, all, self.total, MAX_DATA.max(before.total), MAX_DATA))
+    }
+}
+
+impl Add for DataSize {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { annotations: self.annotations + other.annotations, total: self.total + other.total }
+    }
+}
+
+/// Like [`DataSize::check`], for a server's spec or a whole template.
+pub(crate) fn check_template(template: &Value, before: &Value, field: &str) -> Option<FieldError> {
+    // A server's ports grow when Regatta assigns them.
+    let size = |template: &Value| json_len(template).saturating_sub(template.get("ports").map_or(0, json_len));
+    too_large(field, "template", size(template), MAX_TEMPLATE.max(size(before)), MAX_TEMPLATE)
+}
+
+fn too_large(field: &str, what: &str, size: usize, allowed: usize, limit: usize) -> Option<FieldError> {
+    (size > allowed)
+        .then(|| FieldError::forbidden(field, format!("a server's {what} may take {limit} bytes, not {size}")))
+}
+
+/// A merge patch that drops the largest parts of a server that has ended, until an annotation of `needed` bytes fits.
+///
+/// `None` if it fits as it is. Nothing but etcd bounds an update on Kubernetes, so a server can be at the very limit.
+pub(super) fn shrink(server: &GameServer, needed: usize) -> Option<Value> {
+    let annotations: usize = server.annotations().iter().map(|(key, value)| key.len() + value.len()).sum();
+    let mut excess_annotations = (annotations + needed).saturating_sub(MAX_ANNOTATIONS_SIZE);
+    let mut excess = (json_len(server) + needed).saturating_sub(MAX_SERVER);
+    if excess == 0 && excess_annotations == 0 {
+        return None;
+    }
+    let (server, mut patch) = (json!(server), None);
+    for (size, [part, field, key]) in expendable_parts(&server) {
+        let is_annotation = field == "annotations";
+        if excess > 0 || (is_annotation && excess_annotations > 0) {
+            // An entry for each writer's fields would take up the room again.
+            patch.get_or_insert_with(|| json!({"metadata": {"managedFields": [{}]}}))[part][field][key] = Value::Null;
+            excess = excess.saturating_sub(size);
+            if is_annotation {
+                let value = server[part][field][key].as_str().unwrap_or_default();
+                excess_annotations = excess_annotations.saturating_sub(key.len() + value.len());
+            }
+        }
+    }
+    patch
+}
+
+/// What a server that has ended can do without, largest first: each part's size and path.
+fn expendable_parts(server: &Value) -> Vec<(usize, [&str; 3])> {
+    let maps = [
+        ("metadata", "annotations"),
+        ("metadata", "labels"),
+        ("spec", "counters"),
+        ("spec", "lists"),
+        ("spec", "template"),
+        ("status", "counters"),
+        ("status", "lists"),
+        ("status", "players"),
+    ];
+    let mut parts = Vec::new();
+    for (part, field) in maps {
+        let entries = server[part][field].as_object().into_iter().flatten();
+        let expendable = entries.filter(|(key, _)| part != "metadata" || !is_read_by_controllers(key));
+        parts.extend(expendable.map(|(key, value)| (key.len() + json_len(value), [part, field, key.as_str()])));
+    }
+    parts.sort_by_key(|(size, _)| Reverse(*size));
+    parts
+}
+
+fn is_read_by_controllers(key: &str) -> bool {
+    [keys::FLEET, keys::GAME_SERVER_SET, keys::DEV_ADDRESS, keys::CAUSE, keys::ERRORED_AT].contains(&key)
+}
+
+fn json_len(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+
+    impl io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut counter = Counter(0);
+    // Neither the writer nor these types can fail.
+    _ = serde_json::to_writer(&mut counter, value);
+    counter.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{changed, server};
+
+    fn text(kib: usize) -> String {
+        "x".repeat(kib << 10)
+    }
+
+    #[test]
+    fn data_may_not_grow_past_its_limit_but_may_stay_there_and_regattas_own_does_not_count() {
+        let size = |changes| DataSize::of(&server(changes));
+        let listing = |kib| size(json!({"status": {"lists": {"log": {"values": [text(kib)]}}}}));
+        let is_taken = |before, after| listing(after).check(listing(before), "status").is_none();
+        assert_eq!([is_taken(0, 1023), is_taken(0, 1024), is_taken(2000, 2000)], [true, false, true]);
+
+        let annotated = |key: &str, kib| size(json!({"metadata": {"annotations": {key: text(kib)}}})).fits();
+        assert_eq!([annotated("a", 207), annotated("a", 208), annotated(keys::RECEIPTS, 208)], [true, false, true]);
+    }
+
+    #[test]
+    fn an_ended_server_loses_only_the_largest_parts_and_only_if_it_must() {
+        let lists = json!({"log": {"values": [text(1500)]}, "players": {"values": ["ann"]}});
+        let annotations = json!({"large": text(255), "small": "x"});
+        let full = server(json!({"metadata": {"annotations": annotations}, "status": {"lists": lists}}));
+
+        let patch = shrink(&full, 2048).unwrap();
+
+        assert_eq!(patch["status"], json!({"lists": {"log": null}}));
+        assert_eq!(patch["metadata"]["annotations"], json!({"large": null}));
+        assert_eq!(shrink(&changed(&full, patch), 2048), None);
+    }
+}
