@@ -60,10 +60,20 @@ argocd.argoproj.io/sync-options: Delete=false
 {{- define "regatta.webhook" -}}
 admissionReviewVersions: [v1]
 sideEffects: None
-failurePolicy: Fail
 clientConfig:
   service:
     namespace: {{ quote (index . 0).Release.Namespace }}
     name: regatta
     path: {{ index . 1 }}
+{{- end }}
+
+{{- /* Someone's change to a server's spec. Allocations and games change none, so they never wait for this webhook. */}}
+{{- define "regatta.serverChanges" -}}
+{{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace .Values.agones.serviceaccount.controller.name -}}
+failurePolicy: Ignore
+rules:
+  - {apiGroups: [agones.dev], apiVersions: [v1], resources: [gameservers], operations: [UPDATE], scope: Namespaced}
+matchConditions:
+  - name: changed-by-a-user
+    expression: {{ printf "request.userInfo.username != '%s' && object.spec != oldObject.spec" $account | quote }}
 {{- end }}

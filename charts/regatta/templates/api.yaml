@@ -41,10 +41,14 @@ metadata:
 webhooks:
   - name: defaults.regatta.dev
     {{- include "regatta.webhook" (list . "/mutate") | nindent 4 }}
+    failurePolicy: Fail
     rules:
       - {apiGroups: [agones.dev], apiVersions: [v1], resources: [gameservers], operations: [CREATE], scope: Namespaced}
       - {apiGroups: [agones.dev], apiVersions: [v1], resources: [fleets], operations: [CREATE, UPDATE], scope: Namespaced}
       - {apiGroups: [autoscaling.agones.dev], apiVersions: [v1], resources: [fleetautoscalers], operations: [CREATE, UPDATE], scope: Namespaced}
+  - name: servers.defaults.regatta.dev
+    {{- include "regatta.webhook" (list . "/mutate") | nindent 4 }}
+    {{- include "regatta.serverChanges" . | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -54,7 +58,11 @@ metadata:
 webhooks:
   - name: validation.regatta.dev
     {{- include "regatta.webhook" (list . "/validate") | nindent 4 }}
+    failurePolicy: Fail
     rules:
       - {apiGroups: [agones.dev], apiVersions: [v1], resources: [gameservers], operations: [CREATE], scope: Namespaced}
       - {apiGroups: [agones.dev], apiVersions: [v1], resources: [fleets, gameserversets], operations: [CREATE, UPDATE], scope: Namespaced}
       - {apiGroups: [autoscaling.agones.dev], apiVersions: [v1], resources: [fleetautoscalers], operations: [CREATE, UPDATE], scope: Namespaced}
+  - name: servers.validation.regatta.dev
+    {{- include "regatta.webhook" (list . "/validate") | nindent 4 }}
+    {{- include "regatta.serverChanges" . | nindent 4 }}

@@ -143,7 +143,8 @@ impl Endpoint {
                 errors.push(FieldError::duplicate(format!("{path}.url"), "service and url cannot both be set"));
             }
             (Some(url), None) if !is_http_url(url) => {
-                errors.invalid(format!("{path}.url"), url, "must be an http or https URL");
+                // It may hold a password or a token.
+                errors.invalid(format!("{path}.url"), "...", "must be an http or https URL");
             }
             _ => {}
         }

@@ -3,6 +3,7 @@
 //! These are plain functions on JSON, so that webhooks and in-process hooks share them.
 
 mod decode;
+mod server_update;
 
 use jiff::Timestamp;
 use kube::core::{Status, response::StatusDetails};
@@ -45,12 +46,18 @@ trait Admitted: Object {
     const ANNOTATIONS: &[&str];
     /// Otherwise an update needs no decoding unless its spec changes, and most writes are such updates.
     const HAS_OPTIONS: bool = false;
+    /// Otherwise only an update that changes the spec is filled in.
     const FILLS_IN_UPDATES: bool = false;
 
     fn fill_in(&mut self, stored: Option<&Self>);
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError>;
     fn check_options(&self) -> Vec<FieldError> {
         Vec::new()
+    }
+
+    /// For a change of the spec that is accepted, but may not do what was meant.
+    fn warn_of_change(&self, _stored: &Self) -> Option<String> {
+        None
     }
 
     /// Whether servers keep room for Regatta's writes. `stored` is null for a new object. It sees every write.
@@ -85,9 +92,14 @@ impl Admitted for GameServer {
     ];
 
     fn fill_in(&mut self, stored: Option<&Self>) {
-        if stored.is_none() {
-            self.apply_defaults();
+        match stored {
+            None => self.apply_defaults(),
+            Some(stored) => server_update::restore(&mut self.spec, &stored.spec),
         }
+    }
+
+    fn warn_of_change(&self, stored: &Self) -> Option<String> {
+        server_update::warning(&self.spec, stored)
     }
 
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError> {
@@ -183,7 +195,7 @@ impl Admitted for FleetAutoscaler {
 
 /// An object that cannot be read is left as it is, for validation to name its faults.
 fn mutate<K: Admitted>(object: &mut Value, stored: Option<&Value>) {
-    if stored.is_some() && !K::FILLS_IN_UPDATES {
+    if !K::FILLS_IN_UPDATES && stored.is_some_and(|stored| stored["spec"] == object["spec"]) {
         return;
     }
     let Ok(mut typed) = decode::<K>(object).validated(|_| Vec::new()) else { return };
@@ -214,8 +226,9 @@ fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> Verdict {
         let of_spec = if is_spec_new { typed.check(stored.as_ref()) } else { Vec::new() };
         [of_spec, typed.check_options()].concat()
     });
-    checked.map_err(|errors| refusal::<K>(object, errors))?;
-    Ok(idle_annotations::<K>(object))
+    let typed = checked.map_err(|errors| refusal::<K>(object, errors))?;
+    let of_change = stored.and_then(|stored| typed.warn_of_change(&stored));
+    Ok(of_change.into_iter().chain(idle_annotations::<K>(object)).collect())
 }
 
 fn own_annotations(object: &Value) -> impl Iterator<Item = (&String, &Value)> {

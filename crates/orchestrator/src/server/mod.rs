@@ -31,7 +31,7 @@ pub(crate) use self::{
     fate::READY_CONTAINER,
     obstacle::obstacle,
     plan::{is_sound, threat},
-    ports::PortBook,
+    ports::{PortBook, split_protocols},
 };
 use crate::{Caches, GamePod, Settings, cause::is_refusal};
 

@@ -237,7 +237,7 @@ impl Picker<'_> {
 }
 
 /// Turns each TCPUDP host port into `NAME-tcp`, in its place, and `NAME-udp`, at the end.
-pub(super) fn split_protocols(ports: &[Port]) -> Vec<Port> {
+pub(crate) fn split_protocols(ports: &[Port]) -> Vec<Port> {
     let is_double = |port: &Port| port.protocol == Some(Protocol::TcpUdp) && port.policy() != PortPolicy::None;
     let half = |port: &Port, protocol, suffix: &str| {
         let mut half = port.clone();

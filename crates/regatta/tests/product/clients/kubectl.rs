@@ -109,3 +109,33 @@ async fn kubectl_shows_a_warning_for_a_retired_field_and_deletes_a_namespace_wit
     kubectl.prints("delete namespace eu --timeout=90s", "deleted").await;
     until("the games are gone", async || kubectl.0.descendants().is_empty()).await;
 }
+
+#[tokio::test]
+#[ignore = "needs kubectl"]
+async fn kubectl_applies_a_lone_server_again_and_an_allocation() {
+    let kubectl = Kubectl(Daemon::started(&[]).await.0);
+    let file = kubectl.0.path("manifest.yaml");
+    let apply = format!("apply -f {}", file.display());
+    let server = |map| {
+        let game = format!(
+            "{{name: game, image: regatta-demo, env: [{{name: MAP, value: {map}}}], resources: {{limits: {{cpu: 0.5}}}}}}"
+        );
+        let spec = format!("{{ports: [{{containerPort: 7654}}], template: {{spec: {{containers: [{game}]}}}}}}");
+        format!("apiVersion: agones.dev/v1\nkind: GameServer\nmetadata: {{name: solo}}\nspec: {spec}")
+    };
+    std::fs::write(&file, server("harbour")).unwrap();
+    kubectl.prints(&apply, "created").await;
+    kubectl.prints("wait gs/solo --for=jsonpath={.status.state}=Ready --timeout=90s", "condition met").await;
+
+    let stored = "get gs solo -o jsonpath={.metadata.generation}{.spec}";
+    let before = kubectl.prints(stored, "hostPort").await;
+    assert!(!kubectl.prints(&apply, "solo").await.contains("Warning"));
+    assert_eq!(kubectl.prints(stored, "").await, before);
+
+    std::fs::write(&file, server("canyon")).unwrap();
+    kubectl.prints(&apply, "Warning: the running game is not changed").await;
+
+    let request = "apiVersion: allocation.agones.dev/v1\nkind: GameServerAllocation\nmetadata: {name: one}";
+    std::fs::write(&file, request).unwrap();
+    kubectl.prints(&format!("{apply} -o jsonpath={{.status.gameServerName}}"), "solo").await;
+}

@@ -105,3 +105,26 @@ async fn a_refused_allocation_quotes_a_bounded_part() {
     assert_eq!(faulty_fields(&refusal), ["spec.metadata.labels"]);
     assert!(json!(refusal).to_string().len() < 4 << 10);
 }
+
+#[tokio::test]
+async fn a_server_that_is_applied_again_is_unchanged_and_a_change_says_that_it_misses_the_game() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    let ports = json!([{"name": "default", "containerPort": 7654}, {"name": "b", "portPolicy": "Passthrough", "protocol": "TCPUDP"}]);
+    let spec = world.demo_spec(json!({"ports": ports, "counters": {"rooms": {"capacity": 4}}}));
+    let mut server =
+        json!({"apiVersion": "agones.dev/v1", "kind": "GameServer", "metadata": {"name": "solo"}, "spec": spec});
+    terminal.write("solo.json", server.to_string());
+    terminal.ok("apply -f solo.json").await;
+    let running = world.reaches("solo", GameServerState::Ready).await;
+
+    let again = terminal.run("apply -f solo.json").await;
+    assert!(again.out == "gameserver/solo unchanged\n" && !again.err.contains("warning"), "{again:#?}");
+    // This is what `kubectl apply` sends.
+    let patched = world.patch::<GameServer>("solo", json!({"spec": {"ports": ports}})).await;
+    assert_eq!((&patched.spec, patched.metadata.generation), (&running.spec, running.metadata.generation));
+
+    server["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "MAP", "value": "harbour"}]);
+    terminal.write("solo.json", server.to_string());
+    terminal.run("apply -f solo.json").await.assert(0, &["configured", "warning: the running game is not changed"]);
+    assert_eq!(world.get::<GameServer>("solo").await.spec.ports, running.spec.ports);
+}
