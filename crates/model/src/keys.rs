@@ -38,6 +38,8 @@ pub const PUBLIC_PORTS: &str = "regatta.dev/ports";
 pub const PORTS_IN_USE: &str = "regatta.dev/ports-in-use";
 /// Annotation on servers: marks the sidecar's latest write, so that a retry never applies twice.
 pub const LAST_SDK_WRITE: &str = "regatta.dev/last-sdk-write";
+/// Annotation on servers: a copy of [`LAST_ALLOCATED`] while the game alone has allocated its server.
+pub const SELF_ALLOCATED: &str = "regatta.dev/self-allocated";
 /// Annotation on servers: present while the sidecar waits for a gap between the writes of others.
 pub const SDK_TURN: &str = "regatta.dev/sdk-turn";
 /// Annotation on servers: marks the latest write of each allocator, so that a lost reply loses nothing.

@@ -4,6 +4,7 @@
 
 pub mod keys;
 pub mod names;
+pub mod outage;
 mod ports;
 mod state;
 mod tallies;

@@ -29,7 +29,9 @@ pub(crate) const DEFAULT_PORT: u16 = 7654;
 /// Half of the shortest health period that a server can have.
 const PING_INTERVAL: Duration = Duration::from_millis(500);
 
-type Sdk = SdkClient<Client<HttpConnector, tonic::body::Body>>;
+type Transport = Client<HttpConnector, tonic::body::Body>;
+type Sdk = SdkClient<Transport>;
+type Tallies = beta::sdk_client::SdkClient<Transport>;
 
 pub(crate) async fn run(idle_seconds: Option<u32>) -> anyhow::Result<()> {
     // As a container's first process, it would otherwise ignore the signal.
@@ -47,7 +49,7 @@ async fn play() -> anyhow::Result<()> {
     // Or the body of each call would wait 40 ms for its header to be acknowledged.
     connector.set_nodelay(true);
     let transport = Client::builder(TokioExecutor::new()).http2_only(true).build(connector);
-    let mut tallies = beta::sdk_client::SdkClient::with_origin(transport.clone(), sdk_url.parse()?);
+    let mut tallies = Tallies::with_origin(transport.clone(), sdk_url.parse()?);
     let mut sdk = SdkClient::with_origin(transport, sdk_url.parse()?);
     let mut changes = watch(&mut sdk).await.with_context(|| format!("no SDK server answers at {sdk_url}"))?;
     let mut server = GameServer::default();
@@ -78,33 +80,56 @@ async fn play() -> anyhow::Result<()> {
         let message = String::from_utf8_lossy(&packet[..length]);
         let message = message.trim();
         println!("{player} says {message:?}");
-        match message.split_whitespace().collect::<Vec<_>>()[..] {
-            ["READY"] => _ = sdk.ready(Empty {}).await?,
-            ["ALLOCATE"] => _ = sdk.allocate(Empty {}).await?,
-            ["RESERVE", seconds] => _ = sdk.reserve(proto::Duration { seconds: seconds.parse().unwrap_or(0) }).await?,
-            ["EXIT"] | ["EXIT", "BADLY"] => _ = sdk.shutdown(Empty {}).await?,
-            ["COUNT", name, diff] => {
-                let count_diff = diff.parse().unwrap_or(0);
-                let update = beta::CounterUpdateRequest { name: name.into(), count_diff, ..Default::default() };
-                let request = beta::UpdateCounterRequest { counter_update_request: Some(update) };
-                _ = tallies.update_counter(request).await.inspect_err(print_refusal);
-            }
-            ["ADD", name, value] => {
-                let request = beta::AddListValueRequest { name: name.into(), value: value.into() };
-                _ = tallies.add_list_value(request).await.inspect_err(print_refusal);
-            }
-            ["HANG"] => pinger.iter().for_each(|pinger| pinger.abort()),
-            _ => {}
+        if message == "HANG" {
+            pinger.iter().for_each(|pinger| pinger.abort());
         }
         let name = server.object_meta.as_ref().map_or("", |meta| &meta.name);
+        let reply = match obey(message, &mut sdk, &mut tallies).await {
+            Ok(()) => format!("{name} heard: {message}\n"),
+            Err(refusal) => {
+                println!("refused: {}", refusal.message());
+                format!("{name} was refused: {}\n", refusal.message())
+            }
+        };
         // A player that has gone is no reason to end the match.
-        _ = socket.send_to(format!("{name} heard: {message}\n").as_bytes(), player).await;
+        _ = socket.send_to(reply.as_bytes(), player).await;
         match message {
             "EXIT" | "QUIT" => return Ok(()),
             "CRASH" | "EXIT BADLY" => bail!("a player asked for a crash"),
             _ => {}
         }
     }
+}
+
+/// Makes the SDK calls that a packet names, until one is refused.
+async fn obey(message: &str, sdk: &mut Sdk, tallies: &mut Tallies) -> tonic::Result<()> {
+    for command in message.split(';') {
+        match command.split_whitespace().collect::<Vec<_>>()[..] {
+            ["READY"] => sdk.ready(Empty {}).await.map(drop),
+            ["ALLOCATE"] => sdk.allocate(Empty {}).await.map(drop),
+            ["RESERVE", seconds] => {
+                sdk.reserve(proto::Duration { seconds: seconds.parse().unwrap_or(0) }).await.map(drop)
+            }
+            ["EXIT"] | ["EXIT", "BADLY"] => sdk.shutdown(Empty {}).await.map(drop),
+            ["LABEL", key, value] => {
+                sdk.set_label(proto::KeyValue { key: key.into(), value: value.into() }).await.map(drop)
+            }
+            ["COUNT", name, diff] => {
+                let count_diff = diff.parse().unwrap_or(0);
+                let update = beta::CounterUpdateRequest { name: name.into(), count_diff, ..Default::default() };
+                tallies
+                    .update_counter(beta::UpdateCounterRequest { counter_update_request: Some(update) })
+                    .await
+                    .map(drop)
+            }
+            ["ADD", name, value] => {
+                let request = beta::AddListValueRequest { name: name.into(), value: value.into() };
+                tallies.add_list_value(request).await.map(drop)
+            }
+            _ => Ok(()),
+        }?;
+    }
+    Ok(())
 }
 
 /// In a Pod, the game may start a moment before its sidecar listens.
@@ -143,10 +168,6 @@ fn listen_address(server: &GameServer) -> IpAddr {
         Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
         _ => Ipv4Addr::UNSPECIFIED.into(),
     }
-}
-
-fn print_refusal(refusal: &tonic::Status) {
-    println!("refused: {}", refusal.message());
 }
 
 fn state(server: &GameServer) -> &str {

@@ -34,8 +34,8 @@ pub(crate) async fn ready_when_bound(sdk: &Sdk, network: Network) {
         let Some((port, tables)) = awaited_port(&server, network) else { return };
         let is_bound =
             |&(path, state): &(&str, &str)| fs::read_to_string(path).is_ok_and(|table| lists(&table, port, state));
-        if tables.iter().any(is_bound) && sdk.enter(Transition::Ready).is_ok() {
-            return;
+        if tables.iter().any(is_bound) {
+            return sdk.enter(Transition::Ready);
         }
         tokio::time::sleep(POLL).await;
     }

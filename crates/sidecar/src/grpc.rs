@@ -21,9 +21,10 @@ use tonic::{
 };
 
 use crate::{
+    call::Answer,
     changes::CounterEdit,
     proto::{Duration, Empty, KeyValue, alpha, beta},
-    sdk::{Answer, Sdk},
+    sdk::Sdk,
 };
 
 type Replies = BoxStream<'static, Answer<Vec<u8>>>;
@@ -62,10 +63,10 @@ async fn call(sdk: &Sdk, path: &str, request: Request<Streaming<Bytes>>) -> Answ
 async fn call_unary(sdk: &Sdk, method: &str, message: &[u8]) -> Answer<Vec<u8>> {
     let player = || decode(message).map(|alpha::PlayerId { player_id }| player_id);
     Ok(match method {
-        "SDK/Ready" => sdk.ready()?.encode_to_vec(),
-        "SDK/Allocate" => sdk.allocate()?.encode_to_vec(),
-        "SDK/Shutdown" => sdk.shutdown()?.encode_to_vec(),
-        "SDK/Reserve" => sdk.reserve(decode::<Duration>(message)?.seconds)?.encode_to_vec(),
+        "SDK/Ready" => sdk.ready().await?.encode_to_vec(),
+        "SDK/Allocate" => sdk.allocate().await?.encode_to_vec(),
+        "SDK/Shutdown" => sdk.shutdown().await?.encode_to_vec(),
+        "SDK/Reserve" => sdk.reserve(decode::<Duration>(message)?.seconds).await?.encode_to_vec(),
         "SDK/GetGameServer" => sdk.game_server().await.encode_to_vec(),
         "SDK/SetLabel" => {
             let KeyValue { key, value } = decode(message)?;

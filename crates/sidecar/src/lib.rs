@@ -4,22 +4,23 @@
 //! API, and only the fields that the SDK exposes.
 //!
 //! 1. `grpc` and `rest` turn a request into a call on `sdk`, which holds what each call means.
-//! 2. A call that writes becomes one of the `changes`, and waits in the `ledger`.
-//! 3. In a [`Sidecar`], the `writer` sends what waits as a `patch`, at the `pace` allowed. In
-//!    [`Local`] mode it is applied on the spot.
-//! 4. Each stored version reaches the game through the `mirror`.
+//! 2. A `call` that can race a matchmaker waits in `pending` until it is stored, and is judged anew for each
+//!    version. Labels and annotations are `changes` from the start, and are answered at once.
+//! 3. In a [`Sidecar`], the `writer` sends what is pending as a `patch`. In [`Local`] mode it is applied on the spot.
+//! 4. Each stored version reaches the game's watches through the `mirror`.
 
 mod api;
 mod binding;
+mod call;
 mod changes;
 mod grpc;
 mod health;
-mod ledger;
 mod listen;
 mod local;
 mod mirror;
 mod pace;
 mod patch;
+mod pending;
 mod rest;
 mod sdk;
 mod server;

@@ -1,20 +1,19 @@
 //! The SDK server of a GameServer that exists only in memory.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
-use regatta_model::GameServerState;
+use regatta_model::{Counter, GameServerState, List};
 use serde::Deserialize;
 use tokio::net::TcpListener;
 
 use crate::{
-    changes::Change,
-    ledger::Ledger,
     listen,
+    pending::PendingWrites,
     sdk::{Mode, Sdk},
-    server::{GameServer, Metadata, Spec, Status, null_as_default},
+    server::{GameServer, Health, Metadata, Spec, Status, null_as_default},
 };
 
-/// A GameServer as a file describes it. Nothing in it is defaulted.
+/// A GameServer as a file describes it.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Manifest {
@@ -23,9 +22,27 @@ pub struct Manifest {
     #[serde(deserialize_with = "null_as_default")]
     metadata: Metadata,
     #[serde(deserialize_with = "null_as_default")]
-    spec: Spec,
+    spec: ManifestSpec,
     #[serde(deserialize_with = "null_as_default")]
     status: Status,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct ManifestSpec {
+    health: Option<Health>,
+    #[serde(deserialize_with = "null_as_default")]
+    players: PlayersSpec,
+    #[serde(deserialize_with = "null_as_default")]
+    counters: BTreeMap<String, Option<Counter>>,
+    #[serde(deserialize_with = "null_as_default")]
+    lists: BTreeMap<String, Option<List>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PlayersSpec {
+    initial_capacity: i64,
 }
 
 #[derive(Debug, Deserialize)]
@@ -42,6 +59,21 @@ impl Manifest {
     pub fn creation_timestamp(&self) -> i64 {
         self.metadata.creation_timestamp.map_or(0, jiff::Timestamp::as_second)
     }
+
+    /// What the status leaves out starts as the spec says, as on a cluster.
+    fn into_server(self) -> GameServer {
+        let Self { metadata, spec, mut status, .. } = self;
+        for (name, counter) in spec.counters {
+            status.counters.entry(name).or_insert(counter.unwrap_or_default());
+        }
+        for (name, list) in spec.lists {
+            status.lists.entry(name).or_insert(list.unwrap_or_default());
+        }
+        if status.players.capacity == 0 {
+            status.players.capacity = spec.players.initial_capacity;
+        }
+        GameServer { metadata, spec: Spec { health: spec.health, ports: Vec::new() }, status }
+    }
 }
 
 /// An SDK server that needs no orchestrator. Writes apply at once, and health is not checked.
@@ -55,11 +87,7 @@ impl<F: Fn(&str, &[&str]) + Send + Sync> Mode for InMemory<F> {
     }
 
     fn note_change(&self, sdk: &Sdk) {
-        store(sdk, |ledger| {
-            let mut server = GameServer::clone(ledger.stored());
-            ledger.pending().iter().for_each(|change| apply(change, &mut server));
-            server
-        });
+        store(sdk, apply_pending);
     }
 }
 
@@ -72,8 +100,8 @@ impl Local {
     }
 
     /// Puts another server in place of the present one, and of all that the game wrote to it.
-    pub fn replace(&self, Manifest { metadata, spec, status, .. }: Manifest) {
-        store(&self.0, |_| GameServer { metadata, spec, status });
+    pub fn replace(&self, manifest: Manifest) {
+        store(&self.0, |_| manifest.into_server());
     }
 
     /// Serves the game until the future is dropped.
@@ -82,23 +110,24 @@ impl Local {
     }
 }
 
-/// Starts the ledger afresh, from the server that `next` makes of it.
-fn store(sdk: &Sdk, next: impl FnOnce(Ledger) -> GameServer) {
-    sdk.with_ledger(|ledger| {
-        let server = Arc::new(next(mem::take(ledger)));
-        ledger.observe(server.clone());
+fn store(sdk: &Sdk, next: impl FnOnce(&mut PendingWrites) -> GameServer) {
+    sdk.with_pending(|pending| {
+        let server = Arc::new(next(pending));
+        pending.replace(server.clone());
         sdk.mirror().publish(server);
     });
 }
 
 /// Also plays the orchestrator's part.
-fn apply(change: &Change, server: &mut GameServer) {
+fn apply_pending(pending: &mut PendingWrites) -> GameServer {
+    let mut server = GameServer::clone(pending.stored());
     // A developer starts the game again and again, and each run needs a living server.
-    if matches!(change, Change::State(_)) {
+    if pending.changes_state() {
         server.status.state.take_if(|state| state.is_final());
     }
-    change.apply(server);
+    pending.apply_all(&mut server);
     if server.status.state == Some(GameServerState::RequestReady) {
         server.status.state = Some(GameServerState::Ready);
     }
+    server
 }

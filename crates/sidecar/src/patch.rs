@@ -1,30 +1,13 @@
-//! The one JSON patch that carries a run of changes.
+//! The one JSON patch that carries a batch of changes.
 
-use regatta_model::{GameServerState, keys};
+use regatta_model::keys;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{changes::Change, server::GameServer};
+use crate::server::GameServer;
 
-#[derive(Debug, PartialEq)]
-pub(crate) struct Write {
-    /// Applies only to the version that it was made from.
-    pub(crate) patch: Value,
-    pub(crate) from_version: u64,
-    pub(crate) new_state: Option<GameServerState>,
-    /// The counters and lists that cannot take all of their change.
-    pub(crate) cut_short: Vec<String>,
-}
-
-/// Applies `changes` in order. `None` if they leave `stored` as it is.
-pub(crate) fn plan(stored: &GameServer, changes: &[Change], stamp: &str) -> Option<Write> {
-    let mut changed = stored.clone();
-    let cut_short = changes.iter().filter(|change| !change.apply(&mut changed));
-    let cut_short: Vec<_> = cut_short.map(|change| change.subject().1.to_owned()).collect();
-    // Only the API can confirm that a limit which stopped a change still stands.
-    if changed == *stored && cut_short.is_empty() {
-        return None;
-    }
+/// Makes `changed` of `stored`, and applies to no other version.
+pub(crate) fn between(stored: &GameServer, mut changed: GameServer, stamp: &str) -> Value {
     changed.metadata.annotations.insert(keys::LAST_SDK_WRITE.into(), stamp.into());
     changed.metadata.annotations.remove(keys::SDK_TURN);
 
@@ -42,8 +25,7 @@ pub(crate) fn plan(stored: &GameServer, changes: &[Change], stamp: &str) -> Opti
     if (new.state, new.reserved_until) != (old.state, old.reserved_until) {
         patch.extend([set("/status/state", json!(new.state)), set("/status/reservedUntil", json!(new.reserved_until))]);
     }
-    let new_state = new.state.filter(|_| new.state != old.state);
-    Some(Write { patch: patch.into(), from_version: stored.version(), new_state, cut_short })
+    patch.into()
 }
 
 /// Makes a new version out of any version. The next write takes its mark away again.
@@ -65,18 +47,16 @@ mod tests {
 
     #[test]
     fn labels_join_the_stored_ones_in_one_conditional_patch() {
-        let server = json!({"metadata": {"resourceVersion": "7", "labels": {"kept": "1"}}});
-        let server = serde_json::from_value(server).unwrap();
-        let label = |key: &str, value: &str| Change::Label { key: key.into(), value: value.into() };
-
-        let write = plan(&server, &[label("a", "1"), label("b", "1"), label("a", "2")], "stamp").unwrap();
+        let stored = json!({"metadata": {"resourceVersion": "7", "labels": {"kept": "1"}}});
+        let stored: GameServer = serde_json::from_value(stored).unwrap();
+        let mut changed = stored.clone();
+        changed.metadata.labels.insert("new".into(), "2".into());
 
         let expected = json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": "7"},
             {"op": "add", "path": "/metadata/annotations", "value": {keys::LAST_SDK_WRITE: "stamp"}},
-            {"op": "add", "path": "/metadata/labels", "value": {"a": "2", "b": "1", "kept": "1"}},
+            {"op": "add", "path": "/metadata/labels", "value": {"kept": "1", "new": "2"}},
         ]);
-        assert_eq!(write.patch, expected);
-        assert_eq!(plan(&server, &[label("kept", "1")], "stamp"), None);
+        assert_eq!(between(&stored, changed, "stamp"), expected);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use regatta_model::{Counter, GameServerState, List, Players, PublicPort};
+use regatta_model::{Counter, GameServerState, List, Players, PublicPort, keys};
 use serde::{Deserialize, Deserializer};
 
 use crate::proto::{
@@ -87,6 +87,34 @@ impl GameServer {
     /// Of two versions, the later is the larger.
     pub(crate) fn version(&self) -> u64 {
         self.metadata.resource_version.parse().unwrap_or(0)
+    }
+
+    pub(crate) fn is_ending(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() || self.status.state.is_some_and(GameServerState::is_final)
+    }
+
+    /// Tells one allocation or join from the next. `None` unless the server is Allocated.
+    pub(crate) fn last_allocated(&self) -> Option<&str> {
+        let at = self.metadata.annotations.get(keys::LAST_ALLOCATED).map_or("", String::as_str);
+        (self.status.state == Some(GameServerState::Allocated)).then_some(at)
+    }
+
+    /// Whether anyone but the game has allocated or joined this match.
+    pub(crate) fn is_allocated_by_matchmaker(&self) -> bool {
+        let own = self.metadata.annotations.get(keys::SELF_ALLOCATED).map(String::as_str);
+        self.last_allocated().is_some_and(|at| Some(at) != own)
+    }
+
+    pub(crate) fn annotation_bytes(&self) -> usize {
+        self.metadata.annotations.iter().map(|(key, value)| key.len() + value.len()).sum()
+    }
+
+    /// The size of all that a game can grow, as Kubernetes stores it.
+    pub(crate) fn content_bytes(&self) -> usize {
+        let (metadata, status) = (&self.metadata, &self.status);
+        let json = serde_json::to_vec(&(&metadata.labels, &metadata.annotations, &status.lists, &status.players));
+        // Go spells these with six bytes.
+        json.unwrap_or_default().iter().map(|byte| if b"<>&".contains(byte) { 6 } else { 1 }).sum()
     }
 
     pub(crate) fn to_message(&self) -> proto::GameServer {

@@ -1,6 +1,6 @@
 //! The SDK server of a GameServer that is stored in an API server.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::net::TcpListener;
 use tracing::{debug, warn};
@@ -11,9 +11,12 @@ use crate::{
     binding::{self, Network},
     changes::Transition,
     listen,
+    pending::PendingWrites,
     sdk::{Mode, Sdk},
     writer::Writer,
 };
+
+const MAX_WATCH_BACKOFF: Duration = Duration::from_millis(3200);
 
 /// The SDK server of one game. Clones share it.
 #[derive(Clone)]
@@ -29,14 +32,14 @@ pub struct Listeners {
     pub probes: TcpListener,
 }
 
-struct Connected;
+pub(crate) struct Connected;
 
 impl Mode for Connected {
     fn note_call(&self, name: &str, arguments: &[&str]) {
         debug!("the game calls {name} {arguments:?}");
     }
 
-    // The writer waits on the ledger.
+    // The writer waits for pending writes by itself.
     fn note_change(&self, _: &Sdk) {}
 }
 
@@ -54,13 +57,13 @@ impl Sidecar {
                 return binding::ready_when_bound(sdk, network).await;
             }
             let health = sdk.loaded().await.spec.health.unwrap_or_default();
-            sdk.pulse().monitor(health, || _ = sdk.enter(Transition::Unhealthy)).await;
+            sdk.pulse().monitor(health, || sdk.enter(Transition::Unhealthy)).await;
         };
         tokio::join!(
             listen::serve_game(sdk, listeners.grpc, listeners.rest),
             listen::serve_probes(sdk, listeners.probes),
             self.follow(),
-            Writer { api, sdk }.run(),
+            Writer::new(api, sdk).run(),
             monitor_game,
             sdk.end_reservations()
         );
@@ -69,28 +72,35 @@ impl Sidecar {
     /// Tries the API again at once, and waits until every accepted write is stored.
     pub async fn flush(&self) {
         self.api.hurry();
-        self.sdk.ledger_until(|ledger| ledger.pending().is_empty()).await;
+        self.sdk.pending_until(PendingWrites::is_empty).await;
     }
 
     async fn follow(&self) {
-        let mut backoff = self.api.backoff();
+        let mut backoff = self.api.backoff(MAX_WATCH_BACKOFF);
         loop {
-            if let Err(error) = self.list_and_watch(&mut backoff).await
+            let error = self.list_and_watch(&mut backoff).await.err();
+            if let Some(error) = &error
                 && backoff.is_fresh()
             {
                 warn!("lost the watch of the GameServer, and will keep trying: {error}");
             }
-            backoff.wait().await;
+            backoff.wait(error.as_ref()).await;
         }
     }
 
+    /// Pending writes hear first, so that no call knows less than a watcher.
     async fn list_and_watch(&self, backoff: &mut Backoff) -> Result<(), Error> {
+        let held = self.sdk.read_pending(|pending| pending.stored().clone());
         let listed = self.api.list().await?;
-        listed.server.into_iter().for_each(|server| self.sdk.observe(server));
+        if let Some(server) = listed.server.map(Arc::new) {
+            self.sdk.with_pending(|pending| pending.observe_list(&held, Some(server.clone())));
+            self.sdk.mirror().publish(server);
+        }
         let mut watch = self.api.watch(&listed.version).await?;
-        *backoff = self.api.backoff();
-        while let Some(server) = watch.next().await? {
-            self.sdk.observe(server);
+        *backoff = self.api.backoff(MAX_WATCH_BACKOFF);
+        while let Some(server) = watch.next().await?.map(Arc::new) {
+            self.sdk.with_pending(|pending| pending.observe(server.clone()));
+            self.sdk.mirror().publish(server);
         }
         Ok(())
     }

@@ -1,127 +1,195 @@
-//! Writes the game's changes at once and in order. Those that come while one write is under way, or
-//! waits for its turn, share the next.
+//! Sends the game's writes at once and in order. Those that come while one is under way share the next.
 
 use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
-use regatta_model::GameServerState;
-use tokio::time::{Instant, timeout};
+use regatta_model::{GameServerState, outage::SDK_TIMEOUT};
+use serde_json::Value;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 use tracing::{debug, error, warn};
 
 use crate::{
     api::{Api, Error},
-    changes::Change,
-    ledger::Ledger,
     pace::Pace,
-    patch::{self, Write},
+    patch,
+    pending::{PendingWrites, Request},
     sdk::Sdk,
     server::GameServer,
 };
 
 /// After this many conflicts in a row, another writer is taken to leave no gap.
 const CONFLICTS_BEFORE_CUTTING_IN: u32 = 2;
-/// Allocation resumes as soon as there is room, and a server that took itself must not look Ready by then.
-const FULL_DISK_RETRY: Duration = Duration::from_millis(100);
+/// Short, since the allocator waits only a few seconds for the writes that were kept through an outage.
+const MAX_BACKOFF: Duration = Duration::from_millis(800);
 
 pub(crate) struct Writer<'a> {
-    pub(crate) api: &'a Arc<Api>,
-    pub(crate) sdk: &'a Sdk,
+    api: &'a Arc<Api>,
+    sdk: &'a Sdk,
+    /// The API has decided a write, for it or against it.
+    progress: Notify,
+    went_offline: Notify,
 }
 
-impl Writer<'_> {
+enum Sent {
+    Done,
+    /// Another writer came first, and the newer version is known.
+    Conflict,
+}
+
+impl<'a> Writer<'a> {
+    pub(crate) fn new(api: &'a Arc<Api>, sdk: &'a Sdk) -> Self {
+        Self { api, sdk, progress: Notify::new(), went_offline: Notify::new() }
+    }
+
     pub(crate) async fn run(self) {
+        tokio::join!(self.write_all(), self.time_out_calls());
+    }
+
+    /// Not in the calls themselves, since a game may give each of them less time than an outage takes to notice.
+    async fn time_out_calls(&self) {
+        loop {
+            self.sdk.pending_until(PendingWrites::has_waiting_call).await;
+            tokio::select! {
+                biased;
+                () = self.progress.notified() => {}
+                () = self.sdk.pending_until(|pending| !pending.has_waiting_call()) => {}
+                () = sleep(SDK_TIMEOUT) => {
+                    warn!("the API server is silent, so calls are answered from the last version seen until it is back");
+                    self.sdk.with_pending(PendingWrites::go_offline);
+                    self.went_offline.notify_waiters();
+                }
+            }
+        }
+    }
+
+    async fn write_all(&self) {
         self.sdk.loaded().await;
         let mut pace = Pace::new(Instant::now());
         loop {
             self.wait_for_turn(&pace).await;
-            self.sdk.with_ledger(|ledger| ledger.seal(nonce()));
-            if let Some(write) = self.sdk.with_ledger(Ledger::write) {
+            let is_paced = !self.sdk.read_pending(PendingWrites::is_urgent);
+            if self.store_batch().await && is_paced {
                 pace.spend(Instant::now());
-                self.store(write).await;
             }
         }
     }
 
     async fn wait_for_turn(&self, pace: &Pace) {
-        let changes_state = |ledger: &Ledger| ledger.pending().iter().any(|change| matches!(change, Change::State(_)));
-        self.sdk.ledger_until(|ledger| !ledger.pending().is_empty()).await;
-        let (soonest, latest) = (pace.delay(true, Instant::now()), pace.delay(false, Instant::now()));
-        // Even a sleep of no length lasts until the timer's next tick.
-        if !soonest.is_zero() {
-            tokio::time::sleep(soonest).await;
-        }
-        if latest > soonest {
-            _ = timeout(latest - soonest, self.sdk.ledger_until(changes_state)).await;
+        self.sdk.pending_until(|pending| !pending.is_empty() || pending.is_offline()).await;
+        let delay = pace.delay(Instant::now());
+        // Even a wait of no length lasts until the timer's next tick.
+        if !delay.is_zero() {
+            // Either way it is time to write.
+            _ = timeout(delay, self.sdk.pending_until(PendingWrites::is_urgent)).await;
         }
     }
 
-    /// Retries until the batch is stored, or no retry can help.
-    async fn store(&self, first: Write) {
-        let (mut next, mut conflicts, mut backoff) = (Some(first), 0, self.api.backoff());
-        while let Some(write) = next {
-            match self.api.patch(&write.patch).await {
-                Ok(written) => return self.finish(write, written),
-                Err(Error::Refused { code: StatusCode::NOT_FOUND, .. }) => return self.sdk.with_ledger(Ledger::settle),
+    /// Retries until a batch is stored, or no retry can help. Returns whether anything was sent.
+    async fn store_batch(&self) -> bool {
+        let mut backoff = self.api.backoff(MAX_BACKOFF);
+        let mut conflicts = 0;
+        let mut has_sent = false;
+        while let Some((request, held)) =
+            self.sdk.with_pending(|pending| Some((pending.begin_batch(nonce())?, pending.stored().clone())))
+        {
+            has_sent = true;
+            let sent = tokio::select! {
+                sent = self.send(request, &held, conflicts) => sent,
+                // A peer that has vanished says nothing, and TCP would take minutes to give it up.
+                () = self.went_offline.notified() => {
+                    self.api.reconnect();
+                    continue;
+                }
+            };
+            match sent {
+                Ok(Sent::Done) => {
+                    self.progress.notify_waiters();
+                    break;
+                }
                 // Each conflict takes a write by someone else, so these retries need no pace of their own.
-                Err(Error::Refused { code: StatusCode::CONFLICT, .. }) if self.catch_up(&write, conflicts).await => {
+                Ok(Sent::Conflict) => {
+                    self.progress.notify_waiters();
                     conflicts += 1;
-                }
-                Err(Error::Refused { code: StatusCode::INSUFFICIENT_STORAGE, .. }) if write.new_state.is_some() => {
-                    tokio::time::sleep(FULL_DISK_RETRY).await;
-                }
-                Err(error) if error.is_lasting() => {
-                    if let Some(change) = self.sdk.with_ledger(Ledger::narrow) {
-                        let (kind, name) = change.subject();
-                        error!("dropping a change to the {kind} {name}: {error}");
-                    }
-                    return;
                 }
                 Err(error) => {
                     if backoff.is_fresh() {
                         warn!("cannot write to the GameServer, and will keep trying: {error}");
                     }
-                    backoff.wait().await;
+                    backoff.wait(Some(&error)).await;
                 }
             }
-            next = self.sdk.with_ledger(Ledger::write);
         }
+        has_sent
     }
 
-    /// Returns whether it knows of a newer version than the one that `lost` was made from.
-    async fn catch_up(&self, lost: &Write, earlier_conflicts: u32) -> bool {
-        let learn = |server| self.sdk.with_ledger(|ledger| ledger.observe(Arc::new(server)));
-        let is_caught_up = || self.sdk.with_ledger(|ledger| ledger.stored().version() > lost.from_version);
+    async fn send(&self, request: Request, held: &Arc<GameServer>, earlier_conflicts: u32) -> Result<Sent, Error> {
+        let Request::Write { patch, new_state, cut_short } = request else {
+            self.list(held).await?;
+            self.sdk.with_pending(PendingWrites::ack_read);
+            return Ok(Sent::Done);
+        };
+        match self.patch(&patch).await {
+            Ok(written) => self.report(written, new_state, &cut_short),
+            Err(Error::Refused { code: StatusCode::NOT_FOUND, .. }) => {
+                self.sdk.with_pending(PendingWrites::observe_deletion);
+            }
+            Err(conflict @ Error::Refused { code: StatusCode::CONFLICT, .. }) => {
+                self.catch_up(held, earlier_conflicts).await?;
+                return if self.is_stale(held) { Ok(Sent::Conflict) } else { Err(conflict) };
+            }
+            Err(error) if error.is_lasting() => {
+                if let Some(change) = self.sdk.with_pending(|pending| pending.bisect(&error.to_string())) {
+                    error!("dropping a change to the {}: {error}", change.describe());
+                }
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(Sent::Done)
+    }
+
+    async fn catch_up(&self, held: &Arc<GameServer>, earlier_conflicts: u32) -> Result<(), Error> {
         // One who writes back to back always hears of the newest version first, in its own reply, and so
         // wins every race. A write with no precondition turns the tables: the next reply is ours.
-        if earlier_conflicts + 1 >= CONFLICTS_BEFORE_CUTTING_IN {
-            self.api.patch(&patch::claim_turn(&nonce())).await.into_iter().for_each(learn);
+        if earlier_conflicts + 1 >= CONFLICTS_BEFORE_CUTTING_IN
+            && let Err(error) = self.patch(&patch::claim_turn(&nonce())).await
+        {
+            debug!("cannot ask for a turn: {error}");
         }
-        if !is_caught_up() {
-            self.api.list().await.into_iter().filter_map(|listed| listed.server).for_each(learn);
+        if !self.is_stale(held) {
+            self.list(held).await?;
         }
-        is_caught_up()
+        Ok(())
     }
 
-    fn finish(&self, write: Write, written: GameServer) {
-        let written = Arc::new(written);
-        self.sdk.with_ledger(|ledger| {
-            ledger.settle();
-            ledger.observe(written.clone());
-        });
-        for name in write.cut_short {
-            warn!("{name} reached its limit through another's change, so a part of the game's was left out");
+    fn is_stale(&self, held: &Arc<GameServer>) -> bool {
+        self.sdk.read_pending(|pending| !Arc::ptr_eq(pending.stored(), held))
+    }
+
+    async fn patch(&self, patch: &Value) -> Result<Arc<GameServer>, Error> {
+        let written = Arc::new(self.api.patch(patch).await?);
+        self.sdk.with_pending(|pending| pending.observe(written.clone()));
+        Ok(written)
+    }
+
+    async fn list(&self, held: &Arc<GameServer>) -> Result<(), Error> {
+        let listed = self.api.list().await?;
+        self.sdk.with_pending(|pending| pending.observe_list(held, listed.server.map(Arc::new)));
+        Ok(())
+    }
+
+    fn report(&self, written: Arc<GameServer>, new_state: Option<GameServerState>, cut_short: &[String]) {
+        for subject in cut_short {
+            warn!("another writer changed the {subject} while the API was out of reach; the game's change did not fit");
         }
         // The orchestrator tells of Ready a moment later, and each event costs the API a write.
-        if let Some(state) = write.new_state.filter(|state| *state != GameServerState::RequestReady) {
-            self.report(written, state);
-        }
-    }
-
-    /// In the background, so that the next write does not wait for it.
-    fn report(&self, server: Arc<GameServer>, state: GameServerState) {
+        let Some(state) = new_state.filter(|state| *state != GameServerState::RequestReady) else { return };
         let api = self.api.clone();
+        // In the background, so that the next write does not wait for it.
         tokio::spawn(async move {
-            if let Err(error) = api.report(&server, state).await {
+            if let Err(error) = api.report(&written, state).await {
                 debug!("dropping an event: {error}");
             }
         });

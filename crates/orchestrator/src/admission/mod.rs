@@ -83,6 +83,7 @@ impl Admitted for GameServer {
         keys::CAUSE,
         keys::LAST_SDK_WRITE,
         keys::SDK_TURN,
+        keys::SELF_ALLOCATED,
         keys::LAST_ALLOCATOR_WRITES,
         keys::RECEIPTS,
         keys::REQUEST_ID,

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use regatta_api::{
     Counter, GameServer, GameServerState, List,
     allocation::{CounterAction, CounterDirection, GameServerAllocationSpec, ListAction},
+    keys,
 };
 
 const LARGEST_LIST: i64 = 1000;
@@ -13,7 +14,9 @@ const LARGEST_LIST: i64 = 1000;
 /// Gives the actions that had to be left out or cut short. As in Agones, they do not fail the allocation.
 pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) -> Vec<String> {
     server.labels_mut().extend(spec.metadata.labels.clone());
-    server.annotations_mut().extend(spec.metadata.annotations.clone());
+    // SDK servers tell one allocation from the next by that time, so no request may set it.
+    let annotations = spec.metadata.annotations.iter().filter(|(key, _)| *key != keys::LAST_ALLOCATED);
+    server.annotations_mut().extend(annotations.map(|(key, value)| (key.clone(), value.clone())));
     let status = server.status.get_or_insert_default();
     status.state = Some(GameServerState::Allocated);
 

@@ -82,8 +82,12 @@ impl World {
         let spec = self.demo_spec(json!({"ports": [{"portPolicy": "Static", "hostPort": 7654}]}));
         let metadata = json!({"name": name, "labels": labels, "annotations": {keys::DEV_ADDRESS: "192.0.2.1"}});
         self.post::<GameServer>("", json!({"metadata": metadata, "spec": spec})).await.unwrap();
-        // The allocator may learn of it a moment after the API does.
-        let trial = json!({"spec": {"selectors": [{"matchLabels": labels}]}});
+        self.can_allocate(json!({"selectors": [{"matchLabels": labels}]})).await;
+    }
+
+    /// Waits until a request with this spec would get a server. The allocator learns of one a moment after the API.
+    pub(crate) async fn can_allocate(&self, spec: Value) {
+        let trial = json!({"spec": spec});
         until("the server can be allocated", async || {
             let answer = self.post::<GameServerAllocation>("dryRun=All", trial.clone()).await.unwrap();
             answer.status.unwrap().state == AllocationState::Allocated

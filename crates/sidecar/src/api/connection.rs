@@ -3,7 +3,10 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -17,7 +20,10 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, pem::PemObject},
 };
 use serde::{Deserialize, Serialize};
-use tokio::{net::TcpStream, sync::Mutex};
+use tokio::{net::TcpStream, sync::Mutex, time::timeout};
+
+/// TCP's own retries grow ever rarer, and would miss the moment at which the API is back.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -43,6 +49,7 @@ pub enum ApiUrl {
 pub(super) struct Connection {
     access: Access,
     open: Mutex<Option<Open>>,
+    is_discarded: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -53,7 +60,12 @@ struct Open {
 
 impl Connection {
     pub(super) fn new(access: Access) -> Self {
-        Self { access, open: Mutex::default() }
+        Self { access, open: Mutex::default(), is_discarded: AtomicBool::new(false) }
+    }
+
+    /// A watch keeps the old connection until that fails.
+    pub(super) fn discard(&self) {
+        self.is_discarded.store(true, Ordering::Relaxed);
     }
 
     pub(super) async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Incoming>, BoxError> {
@@ -71,6 +83,9 @@ impl Connection {
 
     async fn open(&self) -> Result<Open, BoxError> {
         let mut slot = self.open.lock().await;
+        if self.is_discarded.swap(false, Ordering::Relaxed) {
+            *slot = None;
+        }
         match &*slot {
             Some(open) if !open.sender.is_closed() => Ok(open.clone()),
             _ => Ok(slot.insert(self.connect().await?).clone()),
@@ -84,7 +99,7 @@ impl Connection {
         };
         let parts: Uri = url.parse()?;
         let host = parts.host().ok_or("the API server's URL has no host")?.trim_matches(['[', ']']);
-        let tcp = TcpStream::connect((host, parts.port_u16().unwrap_or(443))).await?;
+        let tcp = timeout(CONNECT_TIMEOUT, TcpStream::connect((host, parts.port_u16().unwrap_or(443)))).await??;
         tcp.set_nodelay(true)?;
         let tls = self.tls()?.connect(ServerName::try_from(host.to_owned())?, tcp).await?;
 

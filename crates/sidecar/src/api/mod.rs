@@ -4,7 +4,7 @@ mod connection;
 
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use jiff::Timestamp;
@@ -22,7 +22,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("the API server answered {code}: {message}")]
-    Refused { code: StatusCode, message: String },
+    Refused { code: StatusCode, message: String, retry_after: Option<Duration> },
     #[error("cannot reach the API server: {0}")]
     Unreachable(#[from] BoxError),
     #[error("cannot read the API server's answer: {0}")]
@@ -34,7 +34,7 @@ impl Error {
     pub(crate) fn is_lasting(&self) -> bool {
         // Kubernetes reports an object that is too large for etcd as an internal error.
         let is_too_large = |text: &str| text.contains("request is too large") || text.contains("larger than max");
-        matches!(self, Self::Refused { code, message } if matches!(code.as_u16(), 400 | 413 | 422) || is_too_large(message))
+        matches!(self, Self::Refused { code, message, .. } if matches!(code.as_u16(), 400 | 413 | 422) || is_too_large(message))
     }
 }
 
@@ -57,13 +57,18 @@ impl Api {
         Self { namespace, name, connection: Connection::new(access), hurried: watch::Sender::default() }
     }
 
-    pub(crate) fn backoff(&self) -> Backoff {
-        Backoff { failures: 0, hurried: self.hurried.subscribe() }
+    pub(crate) fn backoff(&self, max: Duration) -> Backoff {
+        Backoff { max, failures: 0, hurried: self.hurried.subscribe() }
     }
 
     /// Cuts every backoff short, once.
     pub(crate) fn hurry(&self) {
         self.hurried.send_replace(());
+    }
+
+    /// Has the next request use a new connection.
+    pub(crate) fn reconnect(&self) {
+        self.connection.discard();
     }
 
     /// A list, because the SDK's role has no `get`.
@@ -125,7 +130,9 @@ impl Api {
             return Ok(body);
         }
         let status: Value = serde_json::from_slice(&read_all(body).await?).unwrap_or_default();
-        Err(Error::Refused { code: head.status, message: status["message"].as_str().unwrap_or_default().to_owned() })
+        let message = status["message"].as_str().unwrap_or_default().to_owned();
+        let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Error::Refused { code: head.status, message, retry_after: seconds.map(Duration::from_secs) })
     }
 }
 
@@ -170,14 +177,18 @@ async fn within_timeout<T>(request: impl Future<Output = Result<T, Error>>) -> R
 
 /// Spaces out retries, with jitter, since thousands of sidecars lose the API at the same moment.
 pub(crate) struct Backoff {
+    max: Duration,
     failures: u32,
     hurried: watch::Receiver<()>,
 }
 
 impl Backoff {
-    pub(crate) async fn wait(&mut self) {
-        let longest = Duration::from_millis(50) * (1 << self.failures.min(6));
+    pub(crate) async fn wait(&mut self, after: Option<&Error>) {
+        let longest = self.max.min(Duration::from_millis(50) * (1 << self.failures.min(10)));
         self.failures = self.failures.saturating_add(1);
+        if let Some(Error::Refused { retry_after: Some(delay), .. }) = after {
+            return tokio::time::sleep((*delay).clamp(longest, REQUEST_TIMEOUT)).await;
+        }
         _ = tokio::time::timeout(longest.mul_f32(0.5 + fastrand::f32() / 2.0), self.hurried.changed()).await;
     }
 

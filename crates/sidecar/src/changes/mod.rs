@@ -4,10 +4,19 @@ mod counter;
 mod list;
 mod state;
 
-use regatta_model::Players;
+use regatta_model::{Players, names};
 
-pub(crate) use self::{counter::CounterEdit, list::ListEdit, state::Transition};
+pub(crate) use self::{
+    counter::CounterEdit,
+    list::ListEdit,
+    state::{Claim, Transition},
+};
 use crate::server::GameServer;
+
+/// The rest is left for the marks of later writes, and the receipts of request ids.
+const MAX_ANNOTATION_BYTES: usize = names::MAX_ANNOTATIONS_SIZE - (40 << 10);
+/// etcd stores 1.5 MiB. The rest is left for the spec, and for the writes that end the server.
+const MAX_CONTENT_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
@@ -21,7 +30,7 @@ pub(crate) enum Change {
 }
 
 impl Change {
-    /// Returns false if a counter or list, as others have left it, cannot take all of the change.
+    /// Returns false if the server, as others have left it, cannot take all of the change.
     pub(crate) fn apply(&self, server: &mut GameServer) -> bool {
         let (metadata, status) = (&mut server.metadata, &mut server.status);
         match self {
@@ -30,9 +39,34 @@ impl Change {
             Self::Label { key, value } => _ = metadata.labels.insert(key.clone(), value.clone()),
             Self::Annotation { key, value } => _ = metadata.annotations.insert(key.clone(), value.clone()),
             Self::Players(players) => status.players = players.clone(),
-            Self::State(transition) => transition.apply(server),
+            Self::State(transition) => return transition.apply(server),
         }
         true
+    }
+
+    /// A copy of `server` with this change, unless that would grow past a limit on size.
+    pub(crate) fn applied_within_limits(&self, server: &GameServer) -> Result<GameServer, &'static str> {
+        let mut changed = server.clone();
+        self.apply(&mut changed);
+        let outgrows = |size: fn(&GameServer) -> usize, limit| {
+            let after = size(&changed);
+            after > limit && after > size(server)
+        };
+        match self {
+            Self::State(_) | Self::Counter { .. } => Ok(changed),
+            Self::Annotation { .. } if outgrows(GameServer::annotation_bytes, MAX_ANNOTATION_BYTES) => {
+                Err("the server's annotations would be larger than 216 KiB")
+            }
+            _ if outgrows(GameServer::content_bytes, MAX_CONTENT_BYTES) => {
+                Err("the server's labels, annotations, lists and players would be larger than 1 MiB")
+            }
+            _ => Ok(changed),
+        }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        let (kind, name) = self.subject();
+        format!("{kind} {name}").trim_end().into()
     }
 
     /// The kind of thing that changes, and its name if there are many of that kind.

@@ -9,21 +9,24 @@ use crate::server::GameServer;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Transition {
     Ready,
-    Allocate {
-        at: Timestamp,
+    Claim(Claim),
+    /// Ends this claim, if it still stands.
+    Release {
+        claim: Claim,
+        to: GameServerState,
     },
     Shutdown,
-    Reserve {
-        until: Option<Timestamp>,
-    },
-    /// The reservation that lasted until this time has run out.
-    ReservationEnded {
-        until: Timestamp,
-    },
     Unhealthy,
 }
 
-impl Transition {
+/// The game takes its own server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Claim {
+    Allocate { at: Timestamp },
+    Reserve { until: Option<Timestamp> },
+}
+
+impl Claim {
     /// A reservation of no seconds, or of more than a timestamp holds, has no end.
     pub(crate) fn reserve(seconds: i64, now: Timestamp) -> Self {
         // The API keeps whole seconds, and a reservation must never be cut short.
@@ -32,26 +35,68 @@ impl Transition {
         Self::Reserve { until: until.ok().filter(|_| seconds > 0) }
     }
 
-    pub(super) fn apply(self, GameServer { metadata, status, .. }: &mut GameServer) {
-        if metadata.deletion_timestamp.is_some() || status.state.is_some_and(GameServerState::is_final) {
-            return;
-        }
-        let is_reserved = |until| (status.state, status.reserved_until) == (Some(Reserved), Some(until));
-        let (state, until) = match self {
-            Self::ReservationEnded { until } if !is_reserved(until) => return,
-            // Going round through RequestReady would only hide the server from matchmakers for a moment.
-            Self::Ready if status.state == Some(Ready) => return,
-            Self::Ready | Self::ReservationEnded { .. } => (RequestReady, None),
-            Self::Allocate { at } => {
-                metadata.annotations.insert(keys::LAST_ALLOCATED.into(), at.to_string());
-                (Allocated, None)
+    /// Refuses a server that the game cannot have.
+    pub(crate) fn check(self, server: &GameServer) -> Result<(), &'static str> {
+        match self {
+            _ if server.is_ending() => Err("the server is shutting down"),
+            Self::Reserve { .. } if server.is_allocated_by_matchmaker() => {
+                Err("a matchmaker has allocated the server; call Ready once its match is over")
             }
-            Self::Reserve { until } => (Reserved, until),
-            Self::Shutdown => (Shutdown, None),
-            Self::Unhealthy => (Unhealthy, None),
-        };
-        (status.state, status.reserved_until) = (Some(state), until);
+            _ => Ok(()),
+        }
     }
+
+    fn stands(self, server: &GameServer) -> bool {
+        match self {
+            Self::Allocate { at } => server.last_allocated() == Some(&at.to_string()),
+            Self::Reserve { until } => server.status.state == Some(Reserved) && server.status.reserved_until == until,
+        }
+    }
+}
+
+impl Transition {
+    /// Whether it may offer the server to matchmakers.
+    pub(crate) fn frees(self) -> bool {
+        matches!(self, Self::Ready | Self::Release { .. })
+    }
+
+    /// Returns false for a claim that has lost.
+    pub(super) fn apply(self, server: &mut GameServer) -> bool {
+        match self {
+            Self::Claim(claim) if claim.check(server).is_err() => return false,
+            _ if server.is_ending() => {}
+            Self::Claim(Claim::Allocate { at }) => allocate(server, at),
+            Self::Claim(Claim::Reserve { until }) => enter(server, Reserved, until),
+            Self::Release { claim, to } if claim.stands(server) => enter(server, to, None),
+            Self::Release { .. } => {}
+            // Going round through RequestReady would only hide the server from matchmakers for a moment.
+            Self::Ready if server.status.state == Some(Ready) => {}
+            Self::Ready => {
+                // The next match must not answer retries of this one's requests.
+                server.metadata.annotations.remove(keys::RECEIPTS);
+                enter(server, RequestReady, None);
+            }
+            Self::Shutdown => enter(server, Shutdown, None),
+            Self::Unhealthy => enter(server, Unhealthy, None),
+        }
+        true
+    }
+}
+
+fn allocate(server: &mut GameServer, at: Timestamp) {
+    let is_games_own = !server.is_allocated_by_matchmaker();
+    enter(server, Allocated, None);
+    let annotations = &mut server.metadata.annotations;
+    annotations.insert(keys::LAST_ALLOCATED.into(), at.to_string());
+    if is_games_own {
+        annotations.insert(keys::SELF_ALLOCATED.into(), at.to_string());
+    }
+}
+
+fn enter(server: &mut GameServer, state: GameServerState, reserved_until: Option<Timestamp>) {
+    server.metadata.annotations.remove(keys::SELF_ALLOCATED);
+    server.status.state = Some(state);
+    server.status.reserved_until = reserved_until;
 }
 
 #[cfg(test)]
@@ -61,10 +106,14 @@ mod tests {
     use super::*;
 
     const NOON: &str = "2030-01-01T12:00:00Z";
+    const ALLOCATE: Transition = Transition::Claim(Claim::Allocate { at: Timestamp::UNIX_EPOCH });
+    const RESERVE: Transition = Transition::Claim(Claim::Reserve { until: None });
 
     fn state_after(server: Value, transitions: &[Transition]) -> GameServerState {
         let mut server = serde_json::from_value(server).unwrap();
-        transitions.iter().for_each(|transition| transition.apply(&mut server));
+        for transition in transitions {
+            transition.apply(&mut server);
+        }
         server.status.state.unwrap()
     }
 
@@ -74,9 +123,8 @@ mod tests {
 
     #[test]
     fn the_last_state_of_a_run_lands_unless_an_earlier_one_was_final() {
-        let allocate = Transition::Allocate { at: Timestamp::UNIX_EPOCH };
-        assert_eq!(state_after(in_state("Scheduled"), &[Transition::Ready, allocate]), Allocated);
-        assert_eq!(state_after(in_state("Ready"), &[allocate, Transition::Shutdown, Transition::Ready]), Shutdown);
+        assert_eq!(state_after(in_state("Scheduled"), &[Transition::Ready, ALLOCATE]), Allocated);
+        assert_eq!(state_after(in_state("Ready"), &[ALLOCATE, Transition::Shutdown, Transition::Ready]), Shutdown);
     }
 
     #[test]
@@ -85,13 +133,21 @@ mod tests {
         for (server, kept) in
             [(in_state("Unhealthy"), Unhealthy), (in_state("Shutdown"), Shutdown), (deleted, Allocated)]
         {
-            assert_eq!(state_after(server, &[Transition::Ready]), kept);
+            assert_eq!(state_after(server, &[Transition::Ready, RESERVE]), kept);
         }
     }
 
     #[test]
+    fn a_reservation_undoes_the_games_own_allocation_and_no_other() {
+        assert_eq!(state_after(in_state("Ready"), &[ALLOCATE, ALLOCATE, RESERVE]), Reserved);
+        assert_eq!(state_after(in_state("Allocated"), &[RESERVE]), Allocated);
+        assert_eq!(state_after(in_state("Allocated"), &[ALLOCATE, RESERVE]), Allocated);
+        assert_eq!(state_after(in_state("Allocated"), &[Transition::Ready, RESERVE]), Reserved);
+    }
+
+    #[test]
     fn only_the_current_reservation_can_run_out() {
-        let ended = [Transition::ReservationEnded { until: NOON.parse().unwrap() }];
+        let ended = [Transition::Release { claim: Claim::Reserve { until: NOON.parse().ok() }, to: RequestReady }];
         let status = |state, until| json!({"status": {"state": state, "reservedUntil": until}});
         assert_eq!(state_after(status("Reserved", Some(NOON)), &ended), RequestReady);
         assert_eq!(state_after(status("Reserved", Some("2030-01-01T13:00:00Z")), &ended), Reserved);
@@ -102,9 +158,9 @@ mod tests {
     #[test]
     fn a_reservation_lasts_at_least_as_long_as_was_asked() {
         let now = "2030-01-01T12:00:00.3Z".parse().unwrap();
-        assert_eq!(Transition::reserve(5, now), Transition::Reserve { until: "2030-01-01T12:00:06Z".parse().ok() });
+        assert_eq!(Claim::reserve(5, now), Claim::Reserve { until: "2030-01-01T12:00:06Z".parse().ok() });
         for seconds in [0, -1, i64::MAX] {
-            assert_eq!(Transition::reserve(seconds, now), Transition::Reserve { until: None });
+            assert_eq!(Claim::reserve(seconds, now), Claim::Reserve { until: None });
         }
     }
 }

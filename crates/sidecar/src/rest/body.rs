@@ -7,7 +7,7 @@ use hyper::body::Incoming;
 use serde_json::{Map, Value};
 use tonic::Status;
 
-use crate::{proto::Empty, sdk::Answer};
+use crate::{call::Answer, proto::Empty};
 
 const LARGEST_BODY: usize = 1 << 20;
 

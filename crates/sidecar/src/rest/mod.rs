@@ -17,10 +17,11 @@ use tonic::Status;
 
 use self::{body::Fields, reply::Reply};
 use crate::{
+    call::Answer,
     changes::CounterEdit,
     health::Pulse,
     proto::beta,
-    sdk::{Answer, Sdk, is_list_field},
+    sdk::{Sdk, is_list_field},
 };
 
 /// A WebSocket outlives its place among the connections.
@@ -115,10 +116,10 @@ async fn answer(sdk: &Sdk, request: Request<Incoming>) -> Answer<Reply> {
 
 async fn call(sdk: &Sdk, method: &Method, route: Route<'_>, uri: &Uri, body: &Fields) -> Answer<Value> {
     Ok(match (method.as_str(), route) {
-        ("POST", Route::Ready) => json!(sdk.ready()?),
-        ("POST", Route::Allocate) => json!(sdk.allocate()?),
-        ("POST", Route::Shutdown) => json!(sdk.shutdown()?),
-        ("POST", Route::Reserve) => json!(sdk.reserve(body.integer("seconds")?.unwrap_or(0))?),
+        ("POST", Route::Ready) => json!(sdk.ready().await?),
+        ("POST", Route::Allocate) => json!(sdk.allocate().await?),
+        ("POST", Route::Shutdown) => json!(sdk.shutdown().await?),
+        ("POST", Route::Reserve) => json!(sdk.reserve(body.integer("seconds")?.unwrap_or(0)).await?),
         ("GET", Route::Server) => json!(sdk.game_server().await),
         ("PUT", Route::Label) => json!(sdk.set_label(body.text("key")?, body.text("value")?)?),
         ("PUT", Route::Annotation) => json!(sdk.set_annotation(body.text("key")?, body.text("value")?)?),

@@ -27,10 +27,11 @@ pub(super) fn text(code: StatusCode, text: &'static str) -> Reply {
 
 pub(super) fn error(error: Status) -> Reply {
     let code = match error.code() {
-        Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
         Code::NotFound => StatusCode::NOT_FOUND,
         Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
         Code::Unimplemented => StatusCode::NOT_IMPLEMENTED,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     };
     with_code(code, json(&json!({"code": error.code() as i32, "message": error.message(), "details": []})))

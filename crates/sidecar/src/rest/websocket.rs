@@ -10,7 +10,7 @@ use tokio_websockets::{Limits, Message, ServerBuilder};
 use tonic::Status;
 
 use super::reply::Reply;
-use crate::sdk::Answer;
+use crate::call::Answer;
 
 /// From RFC 6455, section 1.3.
 const KEY_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";

@@ -1,37 +1,40 @@
 //! The calls about the server's state and health.
 
-use std::time::Duration;
+use std::{future::ready, sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
 use regatta_model::GameServerState;
 use tokio::time::{Instant, sleep_until};
+use tracing::warn;
 
-use super::{Answer, Sdk};
+use super::Sdk;
 use crate::{
-    changes::{Change, Transition},
-    proto::{self, Empty},
+    call::{Answer, Call},
+    changes::{Change, Claim, Transition},
+    proto,
+    server::GameServer,
 };
 
 impl Sdk {
-    pub(crate) fn ready(&self) -> Answer {
+    pub(crate) async fn ready(&self) -> Answer {
         self.note("ready", &[]);
-        self.enter(Transition::Ready)
+        self.store(Call::Enter(Transition::Ready)).await
     }
 
-    pub(crate) fn allocate(&self) -> Answer {
+    pub(crate) async fn allocate(&self) -> Answer {
         self.note("allocate", &[]);
-        self.enter(Transition::Allocate { at: Timestamp::now() })
+        self.store(Call::Enter(Transition::Claim(Claim::Allocate { at: Timestamp::now() }))).await
     }
 
-    pub(crate) fn shutdown(&self) -> Answer {
+    pub(crate) async fn shutdown(&self) -> Answer {
         self.note("shutdown", &[]);
-        self.enter(Transition::Shutdown)
+        self.store(Call::Enter(Transition::Shutdown)).await
     }
 
-    pub(crate) fn reserve(&self, seconds: i64) -> Answer {
+    pub(crate) async fn reserve(&self, seconds: i64) -> Answer {
         self.note("reserve", &[]);
-        self.enter(Transition::reserve(seconds, Timestamp::now()))
+        self.store(Call::Enter(Transition::Claim(Claim::reserve(seconds, Timestamp::now())))).await
     }
 
     pub(crate) fn health(&self) {
@@ -46,11 +49,24 @@ impl Sdk {
 
     pub(crate) fn watch(&self) -> impl Stream<Item = proto::GameServer> + Send + Unpin + use<> {
         self.note("watch", &[]);
-        self.mirror().watch().map(|server| server.to_message())
+        let versions = self.mirror().watch();
+        // A reply may have brought a version that the watch has yet to reach, and the game must not see time go back.
+        let stored_version = |sdk: &Self| sdk.read_pending(|pending| pending.stored().version());
+        let present = self.read_pending(|pending| Some(pending.stored().clone())).filter(|server| server.version() > 0);
+        let (sdk, first) = (self.clone(), present.clone());
+        let is_past = move |server: &Arc<GameServer>| {
+            // After a restore of etcd, lower versions are later ones.
+            let first = first.as_ref().filter(|first| first.version() <= stored_version(&sdk));
+            ready(first.is_some_and(|first| server == first || server.version() < first.version()))
+        };
+        stream::iter(present).chain(versions.skip_while(is_past)).map(|server| server.to_message())
     }
 
-    pub(crate) fn enter(&self, transition: Transition) -> Answer {
-        self.submit(|_| Ok(Change::State(transition))).map(|()| Empty {})
+    /// A change of state that the SDK server makes by itself.
+    pub(crate) fn enter(&self, transition: Transition) {
+        if let Err(refusal) = self.accept(Change::State(transition)) {
+            warn!("dropping a change of state: {}", refusal.message());
+        }
     }
 
     /// The end is read from the object, so it outlasts a restart of the sidecar.
@@ -67,7 +83,8 @@ impl Sdk {
                 }
                 () = sleep_until(ends), if reservation.is_some() => {
                     if let Some(Reservation { until, .. }) = reservation.take() {
-                        _ = self.enter(Transition::ReservationEnded { until });
+                        let claim = Claim::Reserve { until: Some(until) };
+                        self.enter(Transition::Release { claim, to: GameServerState::RequestReady });
                     }
                 }
             }
@@ -91,7 +108,29 @@ impl Reservation {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
+    use crate::sidecar::Connected;
+
+    #[tokio::test]
+    async fn a_new_watch_starts_from_the_newest_version_and_follows_a_restore() {
+        let version = |number: u64| -> Arc<GameServer> {
+            serde_json::from_value(serde_json::json!({"metadata": {"resourceVersion": number.to_string()}})).unwrap()
+        };
+        let sdk = Sdk::new(Connected);
+        sdk.mirror().publish(version(3));
+        sdk.with_pending(|pending| pending.observe(version(5)));
+        let mut watch = sdk.watch().map(|server| server.object_meta.unwrap().resource_version);
+
+        [4, 5].into_iter().for_each(|number| sdk.mirror().publish(version(number)));
+        assert_eq!(watch.next().await.unwrap(), "5");
+        assert_eq!(watch.next().now_or_never(), None);
+
+        sdk.with_pending(|pending| pending.replace(version(2)));
+        sdk.mirror().publish(version(2));
+        assert_eq!(watch.next().await.unwrap(), "2");
+    }
 
     #[tokio::test(start_paused = true)]
     async fn only_a_new_reservation_moves_the_end_and_no_jump_of_the_clock_does() {

@@ -4,11 +4,11 @@
 use regatta_model::{keys, names};
 use tonic::Status;
 
-use super::{Answer, Sdk};
-use crate::{changes::Change, proto::Empty};
-
-/// The rest is left for the marks of later writes, and the receipts of request ids.
-const MOST_ANNOTATION_BYTES: usize = names::MAX_ANNOTATIONS_SIZE - (40 << 10);
+use super::Sdk;
+use crate::{
+    call::{Answer, Reply},
+    changes::Change,
+};
 
 impl Sdk {
     pub(crate) fn set_label(&self, key: &str, value: &str) -> Answer {
@@ -16,21 +16,14 @@ impl Sdk {
         let key = prefixed(key)?;
         names::check_label_value(value)
             .map_err(|detail| Status::invalid_argument(format!("invalid label value {value:?}: {detail}")))?;
-        self.submit(|_| Ok(Change::Label { key, value: value.into() })).map(|()| Empty {})
+        self.accept(Change::Label { key, value: value.into() })?;
+        Ok(Reply::EMPTY)
     }
 
     pub(crate) fn set_annotation(&self, key: &str, value: &str) -> Answer {
         self.note("setannotation", &[key, value]);
-        let key = prefixed(key)?;
-        self.submit(|ledger| {
-            let others = ledger.annotations().into_iter().filter(|(other, _)| **other != key);
-            let size = others.map(|(key, value)| key.len() + value.len()).sum::<usize>() + key.len() + value.len();
-            if size > MOST_ANNOTATION_BYTES {
-                return Err(Status::invalid_argument("the server's annotations would be larger than 216 KiB"));
-            }
-            Ok(Change::Annotation { key, value: value.into() })
-        })?;
-        Ok(Empty {})
+        self.accept(Change::Annotation { key: prefixed(key)?, value: value.into() })?;
+        Ok(Reply::EMPTY)
     }
 }
 

@@ -12,14 +12,19 @@ use tokio::sync::Notify;
 use tonic::Status;
 
 pub(crate) use self::tallies::is_list_field;
-use crate::{changes::Change, health::Pulse, ledger::Ledger, mirror::Mirror, server::GameServer};
-
-pub(crate) type Answer<T = crate::proto::Empty> = Result<T, Status>;
+use crate::{
+    call::{Answer, Call},
+    changes::Change,
+    health::Pulse,
+    mirror::Mirror,
+    pending::PendingWrites,
+    server::GameServer,
+};
 
 /// Where a sidecar and local mode differ.
 pub(crate) trait Mode: Send + Sync {
     fn note_call(&self, name: &str, arguments: &[&str]);
-    /// A change has joined the ledger, and its call is about to be answered.
+    /// A write has been queued.
     fn note_change(&self, sdk: &Sdk);
 }
 
@@ -29,8 +34,8 @@ pub(crate) struct Sdk(Arc<Parts>);
 
 struct Parts {
     mode: Box<dyn Mode>,
-    ledger: Mutex<Ledger>,
-    ledger_changed: Notify,
+    pending: Mutex<PendingWrites>,
+    pending_changed: Notify,
     mirror: Mirror,
     pulse: Pulse,
 }
@@ -39,8 +44,8 @@ impl Sdk {
     pub(crate) fn new(mode: impl Mode + 'static) -> Self {
         Self(Arc::new(Parts {
             mode: Box::new(mode),
-            ledger: Mutex::default(),
-            ledger_changed: Notify::new(),
+            pending: Mutex::default(),
+            pending_changed: Notify::new(),
             mirror: Mirror::new(),
             pulse: Pulse::new(),
         }))
@@ -54,28 +59,26 @@ impl Sdk {
         &self.0.mirror
     }
 
-    /// Takes the next stored version. The ledger comes first, so that no call knows less than a watcher.
-    pub(crate) fn observe(&self, server: GameServer) {
-        let server = Arc::new(server);
-        self.with_ledger(|ledger| ledger.observe(server.clone()));
-        self.0.mirror.publish(server);
-    }
-
-    /// Waits until the server has been seen.
+    /// Waits until the server has been seen, and gives its newest stored version.
     pub(crate) async fn loaded(&self) -> Arc<GameServer> {
-        self.0.mirror.get().await
+        self.0.mirror.get().await;
+        self.read_pending(|pending| pending.stored().clone())
     }
 
-    pub(crate) fn with_ledger<T>(&self, act: impl FnOnce(&mut Ledger) -> T) -> T {
-        let outcome = act(&mut self.0.ledger.lock());
-        self.0.ledger_changed.notify_waiters();
+    pub(crate) fn read_pending<T>(&self, read: impl FnOnce(&PendingWrites) -> T) -> T {
+        read(&self.0.pending.lock())
+    }
+
+    pub(crate) fn with_pending<T>(&self, act: impl FnOnce(&mut PendingWrites) -> T) -> T {
+        let outcome = act(&mut self.0.pending.lock());
+        self.0.pending_changed.notify_waiters();
         outcome
     }
 
-    pub(crate) async fn ledger_until(&self, holds: fn(&Ledger) -> bool) {
+    pub(crate) async fn pending_until(&self, holds: fn(&PendingWrites) -> bool) {
         loop {
-            let changed = self.0.ledger_changed.notified();
-            if holds(&self.0.ledger.lock()) {
+            let changed = self.0.pending_changed.notified();
+            if self.read_pending(holds) {
                 return;
             }
             changed.await;
@@ -86,11 +89,25 @@ impl Sdk {
         self.0.mode.note_call(call, arguments);
     }
 
-    /// Accepts the change that `decide` makes of the ledger, with no other change in between.
-    fn submit(&self, decide: impl FnOnce(&Ledger) -> Answer<Change>) -> Answer<()> {
-        if !self.with_ledger(|ledger| decide(ledger).map(|change| ledger.accept(change)))? {
-            return Err(Status::resource_exhausted("more than 1 MiB of writes would be waiting for the API server"));
-        }
+    /// The server, with the writes that have been answered but not yet stored.
+    async fn expected(&self) -> GameServer {
+        self.loaded().await;
+        self.read_pending(PendingWrites::expected)
+    }
+
+    /// Answers once the call is stored, or once the API has been silent for too long.
+    async fn store(&self, call: Call) -> Answer {
+        let answer = self.with_pending(|pending| pending.call(call));
+        self.0.mode.note_change(self);
+        answer.await.unwrap_or_else(|_| Err(Status::unavailable("the SDK server is stopping")))
+    }
+
+    /// Queues a change that no caller waits for.
+    pub(crate) fn accept(&self, change: Change) -> Answer<()> {
+        self.with_pending(|pending| {
+            change.applied_within_limits(&pending.expected()).map_err(Status::invalid_argument)?;
+            pending.accept(change)
+        })?;
         self.0.mode.note_change(self);
         Ok(())
     }

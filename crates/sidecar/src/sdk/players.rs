@@ -1,54 +1,34 @@
-//! The calls that track players. Reads include the writes that are pending.
+//! The calls that track players.
 
 use regatta_model::Players;
 use tonic::Status;
 
-use super::{Answer, Sdk};
+use super::Sdk;
 use crate::{
-    changes::Change,
-    proto::{
-        Empty,
-        alpha::{Bool, Count, PlayerIdList},
-    },
+    call::{Answer, Call},
+    proto::alpha::{Bool, Count, PlayerIdList},
 };
 
 impl Sdk {
-    pub(crate) async fn player_connect(&self, id: &str) -> Answer<Bool> {
+    pub(crate) async fn player_connect(&self, id: &str) -> Answer {
         self.note("playerconnect", &[id]);
-        self.edit_players(&|ids, capacity| {
-            if ids.iter().any(|connected| connected == id) {
-                return Ok(());
-            }
-            if ids.len() as i64 >= *capacity {
-                return Err(Status::unknown("players are already at capacity"));
-            }
-            ids.push(id.into());
-            Ok(())
-        })
-        .await
+        self.loaded().await;
+        self.store(Call::PlayerConnect(id.into())).await
     }
 
-    pub(crate) async fn player_disconnect(&self, id: &str) -> Answer<Bool> {
+    pub(crate) async fn player_disconnect(&self, id: &str) -> Answer {
         self.note("playerdisconnect", &[id]);
-        self.edit_players(&|ids, _| {
-            ids.retain(|connected| connected != id);
-            Ok(())
-        })
-        .await
+        self.loaded().await;
+        self.store(Call::PlayerDisconnect(id.into())).await
     }
 
-    /// A lower capacity removes nobody.
-    pub(crate) async fn set_player_capacity(&self, wanted: i64) -> Answer {
+    pub(crate) async fn set_player_capacity(&self, capacity: i64) -> Answer {
         self.note("setplayercapacity", &[]);
-        if wanted < 0 {
-            return Err(Status::unknown(format!("the player capacity cannot be negative, but is {wanted}")));
+        if capacity < 0 {
+            return Err(Status::unknown(format!("the player capacity cannot be negative, but is {capacity}")));
         }
-        self.edit_players(&|_, capacity| {
-            *capacity = wanted;
-            Ok(())
-        })
-        .await?;
-        Ok(Empty {})
+        self.loaded().await;
+        self.store(Call::SetPlayerCapacity(capacity)).await
     }
 
     pub(crate) async fn player_capacity(&self) -> Count {
@@ -72,22 +52,6 @@ impl Sdk {
     }
 
     async fn players(&self) -> Players {
-        self.loaded().await;
-        self.with_ledger(|ledger| ledger.players().clone())
-    }
-
-    /// Lets `edit` change the ids and the capacity, and says whether anyone came or went.
-    async fn edit_players(&self, edit: &(dyn Fn(&mut Vec<String>, &mut i64) -> Answer<()> + Sync)) -> Answer<Bool> {
-        self.loaded().await;
-        let mut came_or_went = false;
-        self.submit(|ledger| {
-            let mut players = ledger.players().clone();
-            let ids = players.ids.get_or_insert_default();
-            let before = ids.len();
-            edit(ids, &mut players.capacity)?;
-            (came_or_went, players.count) = (ids.len() != before, ids.len() as i64);
-            Ok(Change::Players(players))
-        })?;
-        Ok(Bool { bool: came_or_went })
+        self.expected().await.status.players
     }
 }

@@ -57,8 +57,12 @@ impl Game {
     }
 
     pub(crate) async fn call(&self, request: &str, body: &str) -> (u16, Value) {
-        let (head, body) = self.send(request, body).await.into_parts();
-        (head.status.as_u16(), serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap())
+        self.try_call(request, body).await.expect("the SDK server does not answer")
+    }
+
+    pub(crate) async fn try_call(&self, request: &str, body: &str) -> Option<(u16, Value)> {
+        let (head, body) = self.send(request, body).await?.into_parts();
+        Some((head.status.as_u16(), serde_json::from_slice(&body.collect().await.ok()?.to_bytes()).unwrap()))
     }
 
     /// The reply to a call that must succeed.
@@ -81,7 +85,7 @@ impl Game {
     }
 
     pub(crate) async fn watch(&self) -> impl Stream<Item = Value> + Unpin + use<> {
-        let body = self.send("GET /watch/gameserver", "").await.into_body().into_data_stream();
+        let body = self.send("GET /watch/gameserver", "").await.unwrap().into_body().into_data_stream();
         body.map_err(std::io::Error::other).into_async_read().lines().map(|line| result(&line.unwrap()))
     }
 
@@ -91,11 +95,11 @@ impl Game {
         Socket(client.connect_on(stream).await.unwrap().0)
     }
 
-    async fn send(&self, request: &str, body: &str) -> http::Response<Incoming> {
+    async fn send(&self, request: &str, body: &str) -> Option<http::Response<Incoming>> {
         let (method, path) = request.split_once(' ').unwrap();
         let request = http::Request::builder().method(method).uri(url("http", self.rest_port, path));
         let client = Client::builder(TokioExecutor::new()).build_http();
-        client.request(request.body(Full::<Bytes>::from(body.to_owned())).unwrap()).await.unwrap()
+        client.request(request.body(Full::<Bytes>::from(body.to_owned())).unwrap()).await.ok()
     }
 }
 

@@ -20,6 +20,21 @@ async fn the_server_is_found_in_a_list_that_powershell_saved() {
 }
 
 #[tokio::test]
+async fn capacities_come_from_the_spec_unless_the_status_has_its_own() {
+    let spec =
+        "{players: {initialCapacity: 6}, counters: {rooms: {capacity: 4}, wins: {}}, lists: {maps: {values: [a]}}}";
+    let (sdk, _file) = serve(format!("kind: GameServer\nspec: {spec}\nstatus: {{counters: {{wins: {{count: 7}}}}}}"));
+    let game = sdk.game().await;
+
+    assert_eq!(game.ask("POST /alpha/player/connect", json!({"playerID": "ann"})).await, json!({"bool": true}));
+    let status = game.server().await["status"].take();
+    let counters = json!({"rooms": {"count": "0", "capacity": "4"}, "wins": {"count": "7", "capacity": "1000"}});
+    assert_eq!(status["counters"], counters);
+    assert_eq!(status["lists"], json!({"maps": {"capacity": "1000", "values": ["a"]}}));
+    assert_eq!(status["players"], json!({"count": "1", "capacity": "6", "ids": ["ann"]}));
+}
+
+#[tokio::test]
 async fn a_mistake_is_named_with_its_file_and_line_and_without_control_codes() {
     for (text, expected) in [
         ("kind: GameServer\nstatus:\n  state: \"\\e[2J\"", r":3: status.state: unknown variant `\u{1b}[2J`"),

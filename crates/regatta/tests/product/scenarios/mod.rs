@@ -5,6 +5,7 @@ mod allocation;
 mod autoscalers;
 mod commands;
 mod fleets;
+mod races;
 mod rollouts;
 mod seats;
 mod servers;

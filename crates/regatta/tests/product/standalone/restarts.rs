@@ -5,7 +5,6 @@ use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, allocation::AllocationState, keys};
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
-use tokio::net::TcpListener;
 
 use super::script;
 use crate::{
@@ -72,16 +71,17 @@ async fn matches_outlive_the_daemon_and_the_next_one_adopts_them() {
         let (playing, crashing) = (world.allocate("arena").await, world.allocate("arena").await);
         let servers = world.settles("arena", 1, 2).await;
         let spare = servers.iter().find(|server| server.state() == GameServerState::Ready).unwrap();
+        tell(spare, "RESERVE 0").await;
 
         daemon.stop(signal).await;
         assert_answers(&playing).await;
         tell(&crashing, "CRASH").await;
-        tell(spare, "RESERVE 0").await;
+        tell(spare, "ALLOCATE").await;
         // On another port, too.
         let world = daemon.start(&[]).await;
 
         assert!(world.event::<GameServer>(&crashing.name_any(), "Unhealthy").await.contains("exited with code 1"));
-        world.reaches(&spare.name_any(), GameServerState::Reserved).await;
+        world.reaches(&spare.name_any(), GameServerState::Allocated).await;
         tell(spare, "READY").await;
         world.settles("arena", 2, 1).await;
         assert_answers(&playing).await;
@@ -132,24 +132,4 @@ async fn after_a_reboot_no_dead_server_is_handed_out() {
         assert_ne!(dead.name_any(), first_answer.game_server_name);
         world.gone::<GameServer>(&dead.name_any()).await;
     }
-}
-
-#[tokio::test]
-async fn a_game_that_allocated_itself_while_the_daemon_was_away_is_not_handed_out() {
-    let (mut daemon, world) = Daemon::started(&["--keep-games"]).await;
-    let server = world.ready_server("solo", world.demo_spec(json!({}))).await;
-    daemon.stop(Signal::TERM).await;
-    tell(&server, "ALLOCATE").await;
-    // Each failed attempt makes the sidecar wait longer for the next, in the end for seconds.
-    let api = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    fs::write(daemon.path("data/node/api-url"), format!("https://{}", api.local_addr().unwrap())).unwrap();
-    for _ in 0..14 {
-        api.accept().await.unwrap();
-    }
-    drop(api);
-
-    let world = daemon.start(&[]).await;
-
-    assert_eq!(world.request(json!({})).await.state, AllocationState::UnAllocated);
-    assert_eq!(world.get::<GameServer>("solo").await.state(), GameServerState::Allocated);
 }

@@ -6,6 +6,7 @@ use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::WatchEvent};
 use regatta_api::{GameServer, GameServerState, keys};
+use rustix::process::{Signal, kill_process};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -16,24 +17,34 @@ const SIDECAR: &str = keys::SIDECAR_CONTAINER;
 #[tokio::test]
 async fn a_chatty_game_is_held_to_its_rate_of_writes_and_loses_nothing() {
     let (_daemon, world) = Daemon::started(&[]).await;
-    let game = Game::of_new_server(&world, json!({"counters": {"shots": {"capacity": i64::MAX}}})).await;
+    let game = Game::of_new_server(&world, json!({})).await;
     let version = world.get::<GameServer>("solo").await.resource_version().unwrap();
     let mut events = Box::pin(world.api::<GameServer>().watch(&Default::default(), &version).await.unwrap());
 
     let (start, mut shots) = (Instant::now(), 0);
     while start.elapsed().as_secs() < 2 {
-        game.ask("PATCH /v1beta1/counters/shots", json!({"countDiff": 1})).await;
         shots += 1;
+        game.ask("PUT /metadata/annotation", json!({"key": "shots", "value": shots.to_string()})).await;
     }
 
     let mut counts = BTreeSet::from([0]);
     while counts.last() != Some(&shots) {
         if let WatchEvent::Modified(server) = events.try_next().await.unwrap().unwrap() {
-            counts.insert(server.status.unwrap().counters["shots"].count);
+            counts.extend(server.annotations().get("agones.dev/sdk-shots").map(|text| text.parse::<u32>().unwrap()));
         }
     }
     let (writes, allowed) = (counts.len() - 1, 10.0 + 5.0 * start.elapsed().as_secs_f64());
     assert!(writes as f64 <= allowed, "{writes} writes for {shots} calls in {:?}", start.elapsed());
+}
+
+#[tokio::test]
+async fn each_claim_is_stored_by_the_time_of_its_answer() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    let game = Game::of_new_server(&world, json!({"counters": {"seats": {}}})).await;
+    for count in 1..=64 {
+        game.ask("PATCH /v1beta1/counters/seats", json!({"countDiff": 1})).await;
+        assert_eq!(world.get::<GameServer>("solo").await.status.unwrap().counters["seats"].count, count);
+    }
 }
 
 #[tokio::test]
@@ -47,22 +58,30 @@ async fn an_annotation_that_cannot_fit_is_refused_at_once() {
 }
 
 #[tokio::test]
-async fn a_write_that_the_api_refuses_takes_no_other_with_it() {
-    let (_daemon, world) = Daemon::started(&[]).await;
-    // The sidecar cannot know that the object as a whole has little room left.
-    let ballast = json!({"values": ["x".repeat(2_500_000)]});
+async fn a_game_that_fills_its_server_and_crashes_turns_unhealthy() {
+    let (daemon, world) = Daemon::started(&[]).await;
     let game = Game::of_new_server(&world, json!({"lists": {"notes": {}}})).await;
-    world.patch::<GameServer>("solo", json!({"status": {"lists": {"ballast": ballast}}})).await;
-
-    game.ok("PUT /metadata/label", r#"{"key": "map", "value": "harbour"}"#).await;
-    game.ask("POST /v1beta1/lists/notes:addValue", json!({"value": "x".repeat(900_000)})).await;
     game.ok("POST /allocate", "").await;
 
-    let server = world.reaches("solo", GameServerState::Allocated).await;
-    assert_eq!(server.labels()["agones.dev/sdk-map"], "harbour");
-    assert!(server.status.unwrap().lists["notes"].values.is_empty());
-    assert_eq!(game.ask("GET /v1beta1/lists/notes", json!({})).await["values"], json!([]));
-    assert!(world.logs("solo", SIDECAR).await.contains("dropping a change to the list notes"));
+    let mut size = 1 << 19;
+    for number in 0.. {
+        let value = json!({"value": format!("{number}{}", "x".repeat(size))}).to_string();
+        match game.call("POST /v1beta1/lists/notes:addValue", &value).await {
+            (200, _) => {}
+            (400, refusal) if size == 0 => {
+                assert!(refusal["message"].as_str().unwrap().contains("1 MiB"), "{refusal}");
+                break;
+            }
+            (400, _) => size /= 4,
+            other => panic!("{other:?}"),
+        }
+    }
+    for pid in daemon.descendants().into_iter().filter(|pid| !daemon.supervisors().contains(pid)) {
+        // A child may have gone with its parent.
+        _ = kill_process(pid, Signal::KILL);
+    }
+
+    world.reaches("solo", GameServerState::Unhealthy).await;
 }
 
 #[tokio::test]
@@ -85,5 +104,5 @@ async fn writes_wait_out_a_stale_token_and_land_on_what_others_wrote_meanwhile()
 
     let counters = world.reaches("solo", GameServerState::Ready).await.status.unwrap().counters;
     assert_eq!((counters["rooms"].count, counters["seats"].count), (7, 10));
-    until("the cut is logged", async || world.logs("solo", SIDECAR).await.contains("seats reached its limit")).await;
+    until("the cut is logged", async || world.logs("solo", SIDECAR).await.contains("changed the counter seats")).await;
 }

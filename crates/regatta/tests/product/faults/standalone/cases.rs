@@ -37,6 +37,7 @@ async fn what_games_do_on_a_full_disk_is_stored_once_there_is_room() {
     let playing = world.ready_server("playing", world.demo_spec(json!({}))).await;
     let pod = world.get::<Pod>("crashing").await.uid().unwrap();
     let draft = host.machine.file(&format!("node/pods/{pod}/report.draft"));
+    tell(&playing, "RESERVE 0").await;
     host.fill_disk().await;
 
     tell(&playing, "ALLOCATE").await;

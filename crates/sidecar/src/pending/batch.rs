@@ -1,0 +1,135 @@
+//! The oldest pending writes, from their verdicts to their answers.
+
+use regatta_model::GameServerState;
+use serde_json::Value;
+use tonic::Status;
+
+use super::{Entry, PendingWrites};
+use crate::{
+    call::{Answer, Reply},
+    changes::Change,
+    patch,
+    server::GameServer,
+};
+
+/// It belongs to the stored version, and ends with it.
+pub(super) struct Batch {
+    pub(super) length: usize,
+    pub(super) stamp: String,
+    /// Whether it has been sent as a write. If so, it may land at any moment, and must stay as it is.
+    pub(super) is_write: bool,
+    /// One for each entry.
+    pub(super) answers: Vec<Answer>,
+    /// What [`GameServer::last_allocated`] gives once it has landed.
+    pub(super) last_allocated: Option<String>,
+}
+
+/// What to send to the API for a batch.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Request {
+    Write {
+        /// Applies only to the stored version.
+        patch: Value,
+        new_state: Option<GameServerState>,
+        /// The subjects of the changes that were accepted in an outage, and that no longer fit.
+        cut_short: Vec<String>,
+    },
+    /// The batch changes nothing, but its verdicts hold only if the stored version is still the newest.
+    Read,
+}
+
+struct Verdicts {
+    answers: Vec<Answer>,
+    cut_short: Vec<String>,
+}
+
+fn apply(entries: &[Entry], server: &mut GameServer) -> Verdicts {
+    let mut verdicts = Verdicts { answers: Vec::new(), cut_short: Vec::new() };
+    for entry in entries {
+        verdicts.answers.push(match entry {
+            Entry::Waiting(waiting) => waiting.apply(server).map(|(_, reply)| reply),
+            Entry::Accepted(change) => {
+                if !change.apply(server) {
+                    verdicts.cut_short.push(change.describe());
+                }
+                Ok(Reply::EMPTY)
+            }
+        });
+    }
+    verdicts
+}
+
+impl PendingWrites {
+    /// Judges the next batch, or the one whose write is in doubt. `stamp` must differ from all earlier ones.
+    pub(crate) fn begin_batch(&mut self, stamp: String) -> Option<Request> {
+        let in_doubt = self.batch.take().filter(|batch| batch.is_write);
+        let (length, stamp) = match &in_doubt {
+            Some(batch) => (batch.length, batch.stamp.clone()),
+            None => (self.queue.len().min(self.bisected_length.take().unwrap_or(usize::MAX)), stamp),
+        };
+        let entries = &self.queue[..length];
+        let mut changed = GameServer::clone(&self.stored);
+        let Verdicts { answers, cut_short } = apply(entries, &mut changed);
+
+        // Only a new version ends a doubt, so that takes a write even if nothing is left to change.
+        let is_write = in_doubt.is_some() || changed != *self.stored || !cut_short.is_empty();
+        if !is_write && !self.is_offline && entries.iter().all(Entry::is_metadata) {
+            self.queue.drain(..length);
+            return None;
+        }
+        let last_allocated = changed.last_allocated().map(str::to_owned);
+        let request = if is_write {
+            let new_state = changed.status.state.filter(|state| Some(*state) != self.stored.status.state);
+            Request::Write { patch: patch::between(&self.stored, changed, &stamp), new_state, cut_short }
+        } else {
+            Request::Read
+        };
+        self.batch = Some(Batch { length, stamp, is_write, answers, last_allocated });
+        Some(request)
+    }
+
+    /// Follows the list that a [`Request::Read`] asked for. A newer version in it has ended the batch already.
+    pub(crate) fn ack_read(&mut self) {
+        self.is_offline = false;
+        if let Some(batch) = self.batch.take_if(|batch| !batch.is_write) {
+            self.ack(batch);
+        }
+    }
+
+    pub(super) fn ack(&mut self, batch: Batch) {
+        self.is_offline = false;
+        for (entry, answer) in self.queue.drain(..batch.length).zip(batch.answers) {
+            entry.answer(answer);
+        }
+    }
+
+    /// Halves a batch that the API will not take, so that one bad change takes no other with it.
+    ///
+    /// Once that change stands alone, its caller is refused. If it has none, it is dropped and returned.
+    pub(crate) fn bisect(&mut self, refusal: &str) -> Option<Change> {
+        match self.batch.take()?.length {
+            0 => None,
+            1 => match self.queue.remove(0) {
+                Entry::Accepted(change) => Some(change),
+                waiting => {
+                    waiting.answer(Err(Status::invalid_argument(refusal)));
+                    None
+                }
+            },
+            length => {
+                self.bisected_length = Some(length / 2);
+                None
+            }
+        }
+    }
+
+    /// Applies all that is pending to `server` and answers it, for a server that no API stores.
+    pub(crate) fn apply_all(&mut self, server: &mut GameServer) {
+        self.batch = None;
+        self.is_offline = false;
+        let answers = apply(&self.queue, server).answers;
+        for (entry, answer) in self.queue.drain(..).zip(answers) {
+            entry.answer(answer);
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! The newest stored version of the server, and the game's writes that it does not hold yet.
+//!
+//! This is a state machine with no I/O and no clock. The oldest writes form a batch, which is judged against the
+//! stored version and sent on condition of it, along with a stamp. The next version decides it: with the stamp the
+//! batch has landed, and its calls get their answers. Without it the batch never can, and is judged anew. So each
+//! write applies once, whichever of the reply and the watch comes first, and also if the reply is lost.
+
+mod batch;
+mod offline;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use regatta_model::{GameServerState, keys};
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use self::batch::Batch;
+pub(crate) use self::batch::Request;
+use crate::{
+    call::{Answer, Call, Reply},
+    changes::{Change, Claim, Transition},
+    server::GameServer,
+};
+
+/// Bounds memory while the API is away.
+const MAX_PENDING_BYTES: usize = 1 << 20;
+/// Further room that only changes of state may take.
+const STATE_RESERVE_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+pub(crate) struct PendingWrites {
+    stored: Arc<GameServer>,
+    /// Oldest first.
+    queue: Vec<Entry>,
+    batch: Option<Batch>,
+    /// The length of the next batch, while a change that the API refuses is being looked for.
+    bisected_length: Option<usize>,
+    /// Calls are answered without the API.
+    is_offline: bool,
+}
+
+enum Entry {
+    /// The game has had its answer.
+    Accepted(Change),
+    Waiting(Waiting),
+}
+
+struct Waiting {
+    call: Call,
+    /// The server was Allocated when the call came, and was to stay so.
+    was_allocated: bool,
+    caller: oneshot::Sender<Answer>,
+}
+
+impl Waiting {
+    fn apply(&self, server: &mut GameServer) -> Answer<(Change, Reply)> {
+        match self.call {
+            // It takes nothing, so it cannot fail.
+            Call::Enter(transition @ Transition::Claim(Claim::Allocate { .. })) if self.was_allocated => {
+                let change = Change::State(transition);
+                change.apply(server);
+                Ok((change, Reply::EMPTY))
+            }
+            _ => self.call.apply(server),
+        }
+    }
+}
+
+impl Entry {
+    fn transition(&self) -> Option<Transition> {
+        match self {
+            Self::Accepted(Change::State(transition))
+            | Self::Waiting(Waiting { call: Call::Enter(transition), .. }) => Some(*transition),
+            _ => None,
+        }
+    }
+
+    fn is_metadata(&self) -> bool {
+        matches!(self, Self::Accepted(Change::Label { .. } | Change::Annotation { .. }))
+    }
+
+    fn answer(self, answer: Answer) {
+        if let Self::Waiting(waiting) = self {
+            // A caller that has left changes nothing: a game may call Shutdown and exit.
+            _ = waiting.caller.send(answer);
+        }
+    }
+}
+
+/// What the game does.
+impl PendingWrites {
+    /// The answer comes once the call is stored.
+    pub(crate) fn call(&mut self, call: Call) -> oneshot::Receiver<Answer> {
+        let (caller, answer) = oneshot::channel();
+        let was_allocated = self.expected().status.state == Some(GameServerState::Allocated) && !self.is_being_freed();
+        let waiting = Waiting { call, was_allocated, caller };
+        if self.is_offline {
+            self.answer_offline(waiting, false);
+        } else {
+            self.queue.push(Entry::Waiting(waiting));
+        }
+        answer
+    }
+
+    /// Queues a change that nobody waits for. There is always room for one that ends the server.
+    pub(crate) fn accept(&mut self, change: Change) -> Answer<()> {
+        let room = match change {
+            Change::State(Transition::Shutdown | Transition::Unhealthy) if !self.accepted().any(|it| *it == change) => {
+                usize::MAX
+            }
+            Change::State(_) => MAX_PENDING_BYTES + STATE_RESERVE_BYTES,
+            _ => MAX_PENDING_BYTES,
+        };
+        if self.accepted().chain([&change]).map(Change::size).sum::<usize>() > room {
+            return Err(Status::resource_exhausted("more than 1 MiB of writes would be waiting for the API server"));
+        }
+        self.merge(change);
+        Ok(())
+    }
+
+    fn merge(&mut self, change: Change) {
+        let unsent = self.queue.iter_mut().skip(self.batch.as_ref().map_or(0, |batch| batch.length));
+        // No change may overtake a call that has yet to be judged.
+        let mut earlier = unsent.rev().map_while(|entry| match entry {
+            Entry::Accepted(change) => Some(change),
+            Entry::Waiting(_) => None,
+        });
+        let apart = match earlier.find(|earlier| earlier.subject() == change.subject()) {
+            Some(earlier) => earlier.absorb(change),
+            None => Some(change),
+        };
+        self.queue.extend(apart.map(Entry::Accepted));
+    }
+}
+
+/// What the API says.
+impl PendingWrites {
+    /// Learns of a version. Replies and watch events overtake each other, so it may be an old one.
+    pub(crate) fn observe(&mut self, server: Arc<GameServer>) {
+        if server.version() > self.stored.version() {
+            self.replace(server);
+        }
+    }
+
+    /// Learns the outcome of a list that was sent while `held` was the stored version.
+    ///
+    /// A list is never older than what was known before it, so a lower version means that etcd was restored.
+    pub(crate) fn observe_list(&mut self, held: &Arc<GameServer>, listed: Option<Arc<GameServer>>) {
+        match listed {
+            None => self.observe_deletion(),
+            Some(server) if !Arc::ptr_eq(held, &self.stored) => self.observe(server),
+            Some(server) if server != *held => self.replace(server),
+            Some(_) => {}
+        }
+    }
+
+    /// Nothing can be stored any more.
+    pub(crate) fn observe_deletion(&mut self) {
+        let mut server = GameServer::clone(&self.stored);
+        server.metadata.deletion_timestamp.get_or_insert(Timestamp::UNIX_EPOCH);
+        self.apply_all(&mut server);
+    }
+
+    /// Takes `server` as the next stored version, whatever its number.
+    pub(crate) fn replace(&mut self, server: Arc<GameServer>) {
+        let stamp = server.metadata.annotations.get(keys::LAST_SDK_WRITE);
+        let landed = self.batch.take().filter(|batch| Some(&batch.stamp) == stamp);
+        let seen = landed.as_ref().map_or(self.stored.last_allocated(), |batch| batch.last_allocated.as_deref());
+        let is_newly_allocated = server.is_allocated_by_matchmaker() && server.last_allocated() != seen;
+        self.stored = server;
+        if let Some(batch) = landed {
+            self.ack(batch);
+        }
+        if is_newly_allocated {
+            self.yield_to_allocation();
+        }
+    }
+
+    /// Settles the calls that came before an allocation or a join was seen, and that would undo or share it.
+    fn yield_to_allocation(&mut self) {
+        for entry in self.queue.extract_if(.., |entry| entry.transition() == Some(Transition::Ready)) {
+            entry.answer(Ok(Reply::EMPTY));
+        }
+        let has_lost = |entry: &mut Entry| {
+            let is_allocate = matches!(entry.transition(), Some(Transition::Claim(Claim::Allocate { .. })));
+            is_allocate && matches!(entry, Entry::Waiting(Waiting { was_allocated: false, .. }))
+        };
+        for entry in self.queue.extract_if(.., has_lost) {
+            entry.answer(Err(Status::failed_precondition("a matchmaker allocated the server first")));
+        }
+    }
+}
+
+impl PendingWrites {
+    pub(crate) fn stored(&self) -> &Arc<GameServer> {
+        &self.stored
+    }
+
+    /// The stored version, with the changes that the game has been told yes to.
+    pub(crate) fn expected(&self) -> GameServer {
+        let mut server = GameServer::clone(&self.stored);
+        for change in self.accepted() {
+            change.apply(&mut server);
+        }
+        server
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Whether the API is needed for more than labels and annotations.
+    pub(crate) fn is_urgent(&self) -> bool {
+        self.is_offline || !self.queue.iter().all(Entry::is_metadata)
+    }
+
+    pub(crate) fn has_waiting_call(&self) -> bool {
+        self.queue.iter().any(|entry| matches!(entry, Entry::Waiting(_)))
+    }
+
+    pub(crate) fn changes_state(&self) -> bool {
+        self.queue.iter().any(|entry| entry.transition().is_some())
+    }
+
+    fn is_being_freed(&self) -> bool {
+        self.queue.iter().filter_map(Entry::transition).any(Transition::frees)
+    }
+
+    fn accepted(&self) -> impl Iterator<Item = &Change> {
+        self.queue.iter().filter_map(|entry| match entry {
+            Entry::Accepted(change) => Some(change),
+            Entry::Waiting(_) => None,
+        })
+    }
+}

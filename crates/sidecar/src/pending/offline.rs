@@ -1,0 +1,88 @@
+//! Answers without the API, so that a running match outlasts an outage.
+//!
+//! A call is judged against the last version seen, and kept. That is safe because the allocator has the same
+//! outage, and lets the kept writes land before it goes on.
+
+use std::mem;
+
+use regatta_model::{GameServerState, keys};
+use tonic::Status;
+
+use super::{Entry, PendingWrites, Waiting};
+use crate::{
+    call::{Call, Reply},
+    changes::{Change, Claim, Transition},
+    server::GameServer,
+};
+
+impl PendingWrites {
+    pub(crate) fn is_offline(&self) -> bool {
+        self.is_offline
+    }
+
+    /// Answers the calls that wait, and each later one at once, until a batch has been acknowledged.
+    pub(crate) fn go_offline(&mut self) {
+        self.is_offline = true;
+        let in_doubt = self.batch.take().filter(|batch| batch.is_write);
+        let mut sent = mem::take(&mut self.queue);
+        let unsent = sent.split_off(in_doubt.as_ref().map_or(0, |batch| batch.length));
+
+        let releases: Vec<_> = sent.into_iter().filter_map(|entry| self.requeue(entry, true)).collect();
+        self.batch = in_doubt.map(|mut batch| {
+            batch.length = self.queue.len();
+            batch.answers = self.queue.iter().map(|_| Ok(Reply::EMPTY)).collect();
+            batch
+        });
+        // A refused claim is left out when the batch is sent again, but the first attempt may yet land.
+        self.queue.extend(releases.into_iter().rev().map(|release| Entry::Accepted(Change::State(release))));
+        for entry in unsent {
+            self.requeue(entry, false);
+        }
+    }
+
+    fn requeue(&mut self, entry: Entry, was_sent: bool) -> Option<Transition> {
+        match entry {
+            Entry::Waiting(waiting) => self.answer_offline(waiting, was_sent),
+            accepted => {
+                self.queue.push(accepted);
+                None
+            }
+        }
+    }
+
+    /// For a claim that it refuses, it gives the transition that takes that claim back.
+    pub(super) fn answer_offline(&mut self, waiting: Waiting, was_sent: bool) -> Option<Transition> {
+        let mut server = self.expected();
+        let mut release = None;
+        let answer = match waiting.call {
+            Call::Enter(Transition::Claim(claim)) if self.may_lose(claim, &server) => {
+                // The orchestrator decides whether a server is Ready.
+                let before = server.status.state.filter(|state| *state != GameServerState::Ready);
+                release = Some(Transition::Release { claim, to: before.unwrap_or(GameServerState::RequestReady) });
+                Err(Status::unavailable("the API server does not answer, and the server may have been given away"))
+            }
+            _ => waiting.apply(&mut server).and_then(|(change, reply)| {
+                // A change that may have landed cannot be refused for lack of room.
+                if was_sent {
+                    self.merge(change);
+                } else {
+                    self.accept(change)?;
+                }
+                Ok(reply)
+            }),
+        };
+        Entry::Waiting(waiting).answer(answer);
+        release
+    }
+
+    /// Whether a matchmaker or a scale-down could take the server before this claim is stored.
+    fn may_lose(&self, claim: Claim, expected: &GameServer) -> bool {
+        use GameServerState::{Ready, RequestReady};
+        match expected.status.state {
+            _ if claim.check(expected).is_err() => false,
+            _ if self.is_being_freed() => true,
+            None | Some(RequestReady | Ready) => true,
+            Some(state) => state.is_before_ready() && expected.metadata.labels.contains_key(keys::GAME_SERVER_SET),
+        }
+    }
+}
