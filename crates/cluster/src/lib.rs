@@ -79,11 +79,11 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     let mut manager = Manager::with_election(kube.clone(), election);
     let allocator = regatta_orchestrator::install(&mut manager, config.settings);
     let credentials = certificates::install(&mut manager, &config.namespace, config.certificate);
-    let clusters = Clusters::new(&mut manager, allocator);
+    let clusters = Clusters::new(&mut manager, allocator.clone());
     let dispatcher = Arc::new(Dispatcher::new(clusters, manager.leadership(), credentials.clone()));
     let routes = Arc::new(Routes::new(Allocations::new(dispatcher.clone(), kube.clone())));
 
-    manager.serve(listen::health(health, credentials.clone()));
+    manager.serve(listen::health(health, credentials.clone(), allocator));
 
     let is_external = config.pod_name.is_none();
     let unrouting = if is_external { Duration::ZERO } else { UNROUTING };

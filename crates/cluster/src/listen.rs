@@ -10,6 +10,7 @@ use hyper_util::{
 };
 use regatta_allocator::net::http_server;
 use regatta_input::{Listener, Visit};
+use regatta_orchestrator::Allocator;
 use regatta_runtime::Endpoints;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -25,16 +26,17 @@ const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 const LONGEST_IDLE: Duration = Duration::from_secs(120);
 const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 
-/// With Agones' paths. Ready means that the caches are filled, the API server trusts this replica, and it is not stopping.
-pub(crate) fn health(listener: TcpListener, credentials: CurrentCredentials) -> Endpoints {
+/// With Agones' paths. Ready means that the caches are filled, the API server trusts this replica, and it is neither
+/// starting nor stopping.
+pub(crate) fn health(listener: TcpListener, credentials: CurrentCredentials, allocator: Allocator) -> Endpoints {
     let answer = |is_fine| {
         let mut reply = Response::default();
         *reply.status_mut() = if is_fine { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
         ready(reply)
     };
-    Endpoints::new(listener)
-        .route("/live", move |_| answer(true))
-        .route("/ready", move |_| answer(credentials.borrow().is_some() && !is_stopping(&credentials)))
+    Endpoints::new(listener).route("/live", move |_| answer(true)).route("/ready", move |_| {
+        answer(credentials.borrow().is_some() && !allocator.is_starting() && !is_stopping(&credentials))
+    })
 }
 
 /// Serves until `stop` completes, and then finishes the requests in progress.

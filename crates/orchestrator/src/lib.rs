@@ -19,6 +19,7 @@ mod leaks;
 mod merge_patch;
 mod metrics;
 mod options;
+mod outage;
 mod ownership;
 mod pace;
 mod removal;
@@ -48,14 +49,15 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let caches = Caches::new(manager);
     let tally = metrics::tally(manager, &caches);
-    let (allocator, demand) = Allocator::install(manager, &caches, tally.clone());
+    let outages = outage::OutageDetector::new(settings.may_follow_outage);
+    let (allocator, demand) = Allocator::install(manager, &caches, tally.clone(), outages.clone());
     let ports = Arc::new(server::PortBook::new(&caches, settings.port_ranges.clone()));
     server::install(manager, &caches, ports.clone(), settings);
     let starts = set::install(manager, &caches, ports);
     fleet::install(manager, &caches);
     drain::install(manager, &caches);
     autoscaler::install(manager, &caches, allocator.clone(), demand);
-    leaks::install(manager, &caches, tally.clone());
+    leaks::install(manager, &caches, tally.clone(), outages);
     metrics::install(manager, &caches, tally, allocator.clone(), starts);
     allocator
 }

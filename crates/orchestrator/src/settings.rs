@@ -15,6 +15,8 @@ pub struct Settings {
     pub service_account: String,
     /// How long a server's address may be missing from its Node before the server is Unhealthy.
     pub address_grace: Duration,
+    /// Whether SDK servers may hold writes from an outage that ended before this process started.
+    pub may_follow_outage: bool,
 }
 
 impl Default for Settings {
@@ -26,6 +28,7 @@ impl Default for Settings {
             sidecar_resources: ResourceRequirements::default(),
             service_account: "agones-sdk".into(),
             address_grace: Duration::from_secs(60),
+            may_follow_outage: false,
         }
     }
 }

@@ -49,6 +49,8 @@ fn settings(options: &cli::Cluster) -> anyhow::Result<Settings> {
         always_pull_sidecar: options.sidecar_always_pull,
         sidecar_resources: options.sidecar_resources.clone(),
         service_account: options.sdk_service_account.clone(),
+        // A leader exits when an outage costs it the Lease.
+        may_follow_outage: true,
         ..Settings::default()
     };
     settings.sidecar_image = options.sidecar_image.clone().unwrap_or(settings.sidecar_image);

@@ -24,15 +24,23 @@ use super::{
     desk::{Answer, Desk, Ticket},
     pool::Standing,
     request::Request,
-    send::send,
+    send::{probe, send},
     write::{Outcome, Write},
 };
-use crate::{Caches, caches::is_cordoned, drain::is_draining, pace::RIGHT_OF_WAY, server};
+use crate::{
+    Caches,
+    caches::is_cordoned,
+    drain::is_draining,
+    outage::{Availability, OutageDetector},
+    pace::RIGHT_OF_WAY,
+    server,
+};
 
 pub(super) struct Driver {
     state: Mutex<State>,
     pub(super) client: Client,
     leadership: Leadership,
+    pub(super) outages: OutageDetector,
     demand: mpsc::UnboundedSender<String>,
     write_ended: Notify,
 }
@@ -68,13 +76,18 @@ pub(super) struct Call {
 }
 
 impl Driver {
-    pub(super) fn start(manager: &Manager, caches: &Caches) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
+    pub(super) fn start(
+        manager: &Manager,
+        caches: &Caches,
+        outages: OutageDetector,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
         let ((demand, demand_changes), judged) = (mpsc::unbounded(), caches.clone());
         let desk = Desk::new(uuid::Uuid::new_v4().as_u64_pair().1, move |server| standing(&judged, server));
         let driver = Arc::new(Self {
             state: Mutex::new(State { clock: ClockWatch::default(), desk, callers: HashMap::new() }),
             client: manager.client("GameServerAllocation-Allocator"),
             leadership: manager.leadership(),
+            outages,
             demand,
             write_ended: Notify::new(),
         });
@@ -138,7 +151,11 @@ impl Driver {
         let result = step(&mut state);
         let now = Timestamp::now();
         state.desk.is_clock_steady = state.clock.is_steady(Instant::now(), now);
-        let writes: Vec<_> = std::iter::from_fn(|| state.desk.next_write(now)).collect();
+        let writes = match self.outages.availability() {
+            // Requests keep their places, and are placed anew if a game's write changes their server.
+            Availability::Paused => Vec::new(),
+            _ => std::iter::from_fn(|| state.desk.next_write(now)).collect(),
+        };
         let news = state.desk.take_news();
         for (ticket, answer) in news.answers {
             if let Some(caller) = state.callers.remove(&ticket) {
@@ -159,9 +176,14 @@ impl Driver {
         let outcome = if write.has_ids && !self.leadership.is_leader() {
             self.with_desk(Desk::close);
             Outcome::Refused("this replica no longer leads".into())
-        } else {
+        } else if self.outages.availability() == Availability::Available {
             send(&self.client, &write).await
+        } else {
+            probe(&self.client, &write).await
         };
+        if matches!(outcome, Outcome::Written(_)) {
+            self.outages.note_answer();
+        }
         let has_landed = self.with_desk(|desk| desk.finish(&Key::of(&*write.seen), outcome, Instant::now()));
         self.write_ended.notify_waiters();
         if has_landed {
@@ -171,6 +193,11 @@ impl Driver {
                 self.client.record(&*write.seen, Event::warning("ActionSkipped", skipped));
             }
         }
+    }
+
+    pub(super) async fn watch_for_outages(self: Arc<Self>) {
+        // An empty step sends the writes that a pause has held back.
+        self.outages.probe(&self.client, || self.with_state(|_| ())).await;
     }
 
     pub(super) async fn writes_ended(&self) {

@@ -40,7 +40,7 @@ use self::{
     driver::Driver,
     request::Request,
 };
-use crate::{Answered, Caches, admission::Verdict, metrics::SharedTally};
+use crate::{Answered, Caches, admission::Verdict, metrics::SharedTally, outage::OutageDetector};
 
 /// With the longest wait, this stays within the API server's 60 seconds for a request.
 const AFTER_WAIT: Duration = Duration::from_secs(8);
@@ -64,12 +64,15 @@ impl Allocator {
         manager: &mut Manager,
         caches: &Caches,
         tally: SharedTally,
+        outages: OutageDetector,
     ) -> (Self, mpsc::UnboundedReceiver<String>) {
-        let (driver, demand) = Driver::start(manager, caches);
+        let (driver, demand) = Driver::start(manager, caches, outages);
         let (caches, leadership) = (caches.clone(), manager.leadership());
         let allocator =
             Self { driver: driver.clone(), caches, leadership, tally, knows_all_ids: watch::Sender::new(false) };
         manager.add_task("allocation", |shutdown| async move {
+            // Not as one of the manager's tasks, since requests are still served while those stop.
+            tokio::spawn(driver.clone().watch_for_outages());
             shutdown.requested().await;
             driver.with_desk(Desk::close);
             Ok::<_, Infallible>(())
@@ -109,6 +112,9 @@ impl Allocator {
         dry_run: bool,
     ) -> Result<(GameServerAllocation, Vec<String>), Box<Status>> {
         let request = Arc::new(Request::parse(namespace, body)?);
+        if self.is_starting() && !dry_run {
+            return reply(&request, Answer::Closed);
+        }
         let mut call = None;
         let answer = timeout(LEAST_PATIENCE.max(request.wait + AFTER_WAIT), async {
             tokio::join!(self.caches.servers.synced(), self.caches.pods.synced(), self.caches.nodes.synced());
@@ -132,6 +138,16 @@ impl Allocator {
             }
             Err(_) => Err(failure(500, "InternalError", "the API server is too slow; a server may yet be allocated")),
         }
+    }
+
+    /// Tells of a storage that fails to commit, or does so again. No read of the API shows that.
+    pub fn note_storage(&self, is_failing: bool) {
+        self.driver.outages.note_storage(is_failing);
+    }
+
+    /// Whether it still waits for the writes that games may have kept through an outage before its start.
+    pub fn is_starting(&self) -> bool {
+        self.driver.outages.is_starting()
     }
 
     /// Enters a request into the metrics. It is apart from [`Self::allocate`], which one request may call many times.
@@ -180,7 +196,11 @@ fn reply(request: &Request, answer: Answer) -> Result<(GameServerAllocation, Vec
             return Err(failure(429, "TooManyRequests", &format!("{MOST_WAITING} requests are waiting already")));
         }
         Answer::Closed => {
-            return Err(failure(503, "ServiceUnavailable", "Regatta is stopping or changing its leader; try again"));
+            return Err(failure(
+                503,
+                "ServiceUnavailable",
+                "Regatta is starting, stopping or changing its leader; try again",
+            ));
         }
         Answer::Failed(why) => return Err(failure(500, "InternalError", &why)),
     }

@@ -47,6 +47,16 @@ pub(super) async fn send(client: &Client, write: &Write) -> Outcome {
     }
 }
 
+/// Takes nothing, and finds out whether the write could be stored. A caller thus hears of a full disk at once, but
+/// never gets ahead of the games' writes that wait for room too.
+pub(super) async fn probe(client: &Client, write: &Write) -> Outcome {
+    match timeout(LONGEST_CALL, client.patch(&*write.seen, write.fence.clone())).await {
+        Ok(Err(error)) if cannot_write(&error) => Outcome::Refused(error.to_string()),
+        Ok(Ok(server)) => Outcome::Settled { server: server.into(), error: None },
+        _ => Outcome::Settled { server: write.seen.clone(), error: None },
+    }
+}
+
 /// While the version is the one that was seen, the write may still be on its way.
 async fn later_version(client: &Client, write: &Write) -> Result<Option<GameServer>, Error> {
     match client.get_live::<GameServer>(&Key::of(&*write.seen)).await? {

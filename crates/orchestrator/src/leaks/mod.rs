@@ -7,6 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState};
+use regatta_model::outage::RECOVERY;
 use regatta_runtime::{
     Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
 };
@@ -17,11 +18,12 @@ use crate::{
     Caches,
     metrics::SharedTally,
     options::{self, FleetOptions},
+    outage::{Availability, OutageDetector},
     ownership::owner_in,
     server,
 };
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, tally: SharedTally) {
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, tally: SharedTally, outages: OutageDetector) {
     let clocks = Arc::new(Mutex::new(HashMap::new()));
     let running = clocks.clone();
     // For every Fleet, and on a standby too, so that neither opting in nor a new leader starts from zero.
@@ -41,13 +43,14 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, tally: SharedTally
         })
         .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
         .workers(4);
-    manager.add(controller, Leaks { caches: caches.clone(), clocks, tally });
+    manager.add(controller, Leaks { caches: caches.clone(), clocks, tally, outages });
 }
 
 struct Leaks {
     caches: Caches,
     clocks: Arc<Mutex<HashMap<Key, Clocks>>>,
     tally: SharedTally,
+    outages: OutageDetector,
 }
 
 impl Reconciler for Leaks {
@@ -60,6 +63,10 @@ impl Reconciler for Leaks {
         let (limit, cause) = match clocks.judge(&FleetOptions::of(&fleet), Instant::now()) {
             Verdict::Unlimited => return Ok(Outcome::Done),
             Verdict::Within(left) => return Ok(Outcome::RequeueAfter(left)),
+            // The game may have taken players, or ended its match, while the API was away.
+            Verdict::Leaked(..) if self.outages.availability() != Availability::Available => {
+                return Ok(Outcome::RequeueAfter(RECOVERY));
+            }
             Verdict::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
         };
         if client

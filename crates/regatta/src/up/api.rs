@@ -9,7 +9,7 @@ use regatta_allocator::{Clusters, Outcome, Request};
 use regatta_api::{GameServer, GameServerAllocation};
 use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
 use regatta_node::{Agent, LogOptions};
-use regatta_orchestrator::admission;
+use regatta_orchestrator::{Allocator, admission};
 use tokio::sync::watch;
 
 use super::data_dir::DataDir;
@@ -143,6 +143,19 @@ async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<
     review.object = serde_json::json!(answer);
     review.warnings.extend(warnings);
     Ok(review)
+}
+
+/// A full disk keeps games' writes waiting as an outage does, and the allocator must let them land first.
+pub(super) fn report_storage(server: &ApiServer, allocator: Allocator) {
+    let Some(mut is_failing) = server.is_storage_failing() else { return };
+    tokio::spawn(async move {
+        loop {
+            allocator.note_storage(*is_failing.borrow_and_update());
+            if is_failing.changed().await.is_err() {
+                return;
+            }
+        }
+    });
 }
 
 /// Makes tokens that reach one Pod's own GameServer, for as long as that Pod exists.

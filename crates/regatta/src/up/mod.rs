@@ -54,6 +54,7 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
     let settings =
         Settings { port_ranges: [(DEFAULT_RANGE.into(), options.port_range.clone())].into(), ..Settings::default() };
     let allocator = regatta_orchestrator::install(&mut manager, settings);
+    api::report_storage(&server, allocator.clone());
     if let Some(port) = options.metrics_port {
         let listener = TcpListener::bind((options.api_address, port)).await;
         let listener =

@@ -9,6 +9,7 @@ mod witness;
 use std::{fs::File, io, sync::Arc};
 
 use rusqlite::{Connection, OpenFlags};
+use tokio::sync::watch;
 
 pub use self::storage::Storage;
 use self::{
@@ -40,7 +41,8 @@ pub(crate) struct Database {
     head: Head,
     /// Even opening takes room, so after a start on a full disk this waits for a commit.
     open: Option<(Connection, Witness)>,
-    is_failing: bool,
+    /// Whether the last commit failed.
+    is_failing: watch::Sender<bool>,
     /// Declared last, so that the folder is released after the connection has closed.
     folder: DataDir,
 }
@@ -53,7 +55,7 @@ impl Database {
             file::write(&path, Kind::Database, &Snapshot { head: Head::new(0), objects: Vec::new() })?;
         }
         let Snapshot { head, objects } = storage.read(file::read_idle)?;
-        let mut database = Self { storage, head, open: None, is_failing: false, folder };
+        let mut database = Self { storage, head, open: None, is_failing: watch::Sender::new(false), folder };
         match database.connect() {
             Ok(open) => database.open = Some(open),
             Err(error) if is_out_of_room(&error) => {}
@@ -66,6 +68,10 @@ impl Database {
         &self.folder
     }
 
+    pub(crate) fn is_failing(&self) -> watch::Receiver<bool> {
+        self.is_failing.subscribe()
+    }
+
     /// Stores all of the changes or none. A batch of Events alone rarely touches the disk.
     pub(super) fn commit(&mut self, changes: &[Arc<Change>], version: u64) -> Outcome<()> {
         let stored: Vec<_> = changes.iter().filter(|c| &*c.object.key.resource != EVENTS).map(Arc::as_ref).collect();
@@ -73,9 +79,10 @@ impl Database {
             return Ok(());
         }
         let outcome = self.write(&stored, version).map_err(|error| self.refusal(&error));
-        match (&outcome, std::mem::replace(&mut self.is_failing, outcome.is_err())) {
-            (Err(refusal), false) => tracing::error!("{}", refusal.message),
-            (Ok(()), true) => tracing::info!("the database takes writes again"),
+        let has_changed = self.is_failing.send_if_modified(|it| std::mem::replace(it, outcome.is_err()) != *it);
+        match &outcome {
+            Err(refusal) if has_changed => tracing::error!("{}", refusal.message),
+            Ok(()) if has_changed => tracing::info!("the database takes writes again"),
             _ => {}
         }
         outcome

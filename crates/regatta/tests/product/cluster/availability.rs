@@ -2,12 +2,12 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerState};
+use regatta_api::{GameServer, GameServerAllocation, GameServerState, allocation::AllocationState};
 use serde_json::json;
 use tokio::net::TcpStream;
 
 use super::{SYSTEM, config, control_script, healthy_pair, load, run, upgrade, world, world_in};
-use crate::world::{assert_answers, tell, until};
+use crate::world::{assert_answers, eventually, tell, until};
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
@@ -69,16 +69,26 @@ async fn after_the_leader_is_killed_allocating_and_reconciling_go_on() {
 async fn a_game_rides_out_an_api_outage_and_loses_no_write() {
     let Some(cluster) = control_script() else { return };
     let (_scratch, world) = world().await;
-    let server = world.ready_server("solo", world.demo_spec(json!({}))).await;
+    let server = world.ready_server("solo", world.demo_spec(json!({"counters": {"seats": {"capacity": 2}}}))).await;
+    let spare = world.ready_server("spare", world.demo_spec(json!({}))).await;
+    tell(&server, "ALLOCATE").await;
     let api = config().await.cluster_url.authority().unwrap().to_string();
 
     run(&cluster, &["stop-api"]).await;
     assert!(TcpStream::connect(api).await.is_err(), "the API server still holds its port");
-    tell(&server, "ALLOCATE").await;
+    assert!(tell(&server, "COUNT seats 1; COUNT seats 1").await.contains("heard"));
+    assert!(tell(&server, "COUNT seats 1").await.contains("out of range"));
+    assert!(tell(&spare, "ALLOCATE").await.contains("the API server does not answer"));
     assert_answers(&server).await;
-    run(&cluster, &["start-api"]).await;
+    let with_room = json!({"gameServerState": "Allocated", "counters": {"seats": {"minAvailable": 1}}});
+    let join = GameServerAllocation::new("", serde_json::from_value(json!({"selectors": [with_room]})).unwrap());
+    let first_answer =
+        eventually("a join is answered", async || world.api().create(&Default::default(), &join).await.ok());
+    let (_, first_answer) = tokio::join!(run(&cluster, &["start-api"]), first_answer);
 
-    world.reaches("solo", GameServerState::Allocated).await;
+    assert_eq!(first_answer.status.unwrap().state, AllocationState::UnAllocated);
+    assert_eq!(world.get::<GameServer>("solo").await.status.unwrap().counters["seats"].count, 2);
+    assert_eq!(world.get::<GameServer>("spare").await.state(), GameServerState::Ready);
     healthy_pair().await;
     tell(&server, "EXIT").await;
     world.gone::<GameServer>("solo").await;

@@ -15,13 +15,13 @@ use crate::{
 };
 
 /// Enough for the daemon's output, and too little for a commit.
-const LITTLE: u64 = 8192;
+pub(super) const LITTLE: u64 = 8192;
 
-fn limit_files(daemon: &Daemon, bytes: Option<u64>) {
+pub(super) fn limit_files(daemon: &Daemon, bytes: Option<u64>) {
     prlimit(Some(daemon.pid()), Resource::Fsize, Rlimit { current: bytes, ..getrlimit(Resource::Fsize) }).unwrap();
 }
 
-fn make_room(daemon: &Daemon) {
+pub(super) fn make_room(daemon: &Daemon) {
     limit_files(daemon, getrlimit(Resource::Fsize).current);
 }
 

@@ -16,6 +16,7 @@ mod processes;
 mod restarts;
 mod room;
 mod sdk;
+mod sdk_outages;
 mod sdk_tallies;
 mod sdk_writes;
 mod security;
