@@ -4,13 +4,14 @@ use std::{
     collections::{HashMap, HashSet},
     fmt,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
 use super::{
     observation::Observation,
+    race::Races,
     request::{Outcome, Request},
 };
 
@@ -40,6 +41,7 @@ pub(super) enum Entry {
         began: Moment,
         observation: Observation,
     },
+    Raced(Races),
     /// This server's game runs, and is about to end its match.
     Finishing(String),
     /// This server's game runs, and is about to be lost with its host or its supervisor.
@@ -74,6 +76,11 @@ impl History {
         self.0.lock().len()
     }
 
+    /// The time since the first entry.
+    pub(super) fn elapsed(&self) -> Duration {
+        self.0.lock().first().map_or(Duration::ZERO, |(start, _)| start.elapsed())
+    }
+
     pub(super) fn entries(&self) -> Vec<Entry> {
         self.0.lock().iter().map(|(_, entry)| entry.clone()).collect()
     }
@@ -89,6 +96,7 @@ impl fmt::Display for History {
                 Entry::Saw { observation, .. } if last_seen.replace(observation) == Some(observation) => continue,
                 Entry::Saw { began, observation } => format!("Saw, from {began} on, {observation}"),
                 Entry::Ended(observation) => format!("Ended with {observation}"),
+                Entry::Raced(races) => races.to_string(),
                 Entry::Note(text) => text.clone(),
                 other => format!("{other:?}"),
             };

@@ -1,7 +1,8 @@
 //! Seeded runs of a matchmaker's day, with faults, and the check of what came of them.
 //!
 //! A seed gives a [`schedule`]. The [`workload`] plays it on a [`stage`] and writes a [`history`], which
-//! [`check`] judges. `REGATTA_SEEDS=FROM..TO` runs other seeds than the usual ones.
+//! [`check`] judges. Where games have a real SDK server, a second Fleet's [`race`] the matchmaker.
+//! `REGATTA_SEEDS=FROM..TO` runs other seeds than the usual ones.
 
 mod broken_allocators;
 mod check;
@@ -9,6 +10,8 @@ mod cluster;
 mod history;
 mod observation;
 mod process;
+mod race;
+mod racing;
 mod request;
 mod schedule;
 mod seeds;

@@ -13,6 +13,7 @@ use regatta_api::{
 use serde_json::json;
 
 use super::{
+    race::ROOMS,
     request::{FLEET, Seats},
     stage::Stage,
 };
@@ -29,6 +30,8 @@ pub(super) struct Observation {
     pub(super) reported: [usize; 2],
     pub(super) servers: BTreeMap<String, Server>,
     pub(super) running: BTreeSet<String>,
+    /// The servers of the racing Fleet whose games run.
+    pub(super) rooms: BTreeMap<String, Server>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,12 +49,18 @@ impl Observation {
         let servers = world.api::<GameServer>().list(&ListParams::default()).await?;
         let status = fleet.status.unwrap_or_default();
         let spec = json!(fleet.spec);
+        let servers = servers.iter().map(|server| (server.name_any(), Server::from(server)));
+        let (mut rooms, servers): (BTreeMap<_, _>, _) = servers.partition(|(name, _)| name.starts_with(ROOMS));
+        let mut running = stage.running().await;
+        rooms.retain(|name, _| running.contains(name));
+        running.retain(|name| !name.starts_with(ROOMS));
         Ok(Self {
             replicas: spec["replicas"].as_u64().unwrap() as usize,
             build: spec["template"]["metadata"]["labels"][BUILD].as_str().unwrap().into(),
             reported: [status.ready_replicas, status.allocated_replicas].map(|count| count as usize),
-            servers: servers.iter().map(|server| (server.name_any(), server.into())).collect(),
-            running: stage.running().await,
+            servers,
+            running,
+            rooms,
         })
     }
 
@@ -86,7 +95,7 @@ impl From<&GameServer> for Server {
 
 impl fmt::Display for Observation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { replicas, build, reported, servers, running } = self;
+        let Self { replicas, build, reported, servers, running, .. } = self;
         write!(formatter, "{replicas} replicas of build {build}, reported as {reported:?}")?;
         for (name, Server { state, is_leaving, build, seats: Seats { count, ids } }) in servers {
             let leaving = if *is_leaving { ", leaving" } else { "" };

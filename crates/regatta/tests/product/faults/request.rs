@@ -104,7 +104,11 @@ impl From<GameServerAllocationStatus> for Outcome {
 
 /// Sends the request to the Kubernetes API.
 pub(super) async fn post(world: &World, request: &Request) -> Outcome {
-    let allocation = GameServerAllocation::new("", serde_json::from_value(request.spec()).unwrap());
+    post_spec(world, request.spec()).await
+}
+
+pub(super) async fn post_spec(world: &World, spec: Value) -> Outcome {
+    let allocation = GameServerAllocation::new("", serde_json::from_value(spec).unwrap());
     match timeout(TIMEOUT, world.api().create(&PostParams::default(), &allocation)).await {
         Ok(Ok(answer)) => answer.status.unwrap().into(),
         Ok(Err(kube::Error::Api(status))) => Outcome::Unknown(format!("{}: {}", status.code, status.message)),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::{
+    race::{MAX_ROOMS, Race},
     request::{Request, Wants},
     stage::Fault,
 };
@@ -38,6 +39,10 @@ pub(super) enum Step {
     EndMatch {
         pick: usize,
     },
+    Race(Race),
+    ScaleRooms {
+        replicas: usize,
+    },
 }
 
 pub(super) fn rounds<F: Fault>(seed: u64) -> Vec<Round<F>> {
@@ -69,12 +74,19 @@ fn round<F: Fault>(number: usize, fault: F, rng: &mut Rng) -> Round<F> {
     if number == 1 || rng.bool() {
         steps.push(Step::RollOut { build: number });
     }
+    let mut steps = Vec::from_iter(steps.into_iter().map(|step| (moment(rng), step)));
+    for index in 0..rng.usize(10..16) {
+        steps.push((moment(rng), Step::Race(Race::random(format!("race{number}-{index}"), rng))));
+    }
+    // Beside a race, so that it finds a room that is being claimed.
+    let last_race = steps[steps.len() - 1].0;
+    steps.push((last_race, Step::ScaleRooms { replicas: rng.usize(0..MAX_ROOMS) }));
     Round {
         fault,
         strikes_at: Duration::from_millis(strike),
         lasts: Duration::from_millis(lasts),
         dice: rng.u64(..),
-        steps: steps.into_iter().map(|step| (moment(rng), step)).collect(),
+        steps,
     }
 }
 

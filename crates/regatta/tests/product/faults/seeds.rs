@@ -13,6 +13,7 @@ use futures::{FutureExt, StreamExt, stream};
 use super::{
     check::Ledger,
     history::{Entry, History},
+    race::{Call, Deed, Told},
     request::{Outcome, Wants},
     schedule,
     stage::{Fault, Stage},
@@ -23,6 +24,9 @@ const SERVERS: &str = "servers granted";
 const SEATS: &str = "seats granted";
 const REFUSALS: &str = "refusals";
 const UNKNOWN: &str = "unknown outcomes";
+const RACES_GRANTED: &str = "requests granted beside a racing game";
+const CLAIMS_WON: &str = "SDK claims that won";
+const CLAIMS_LOST: &str = "SDK claims that lost";
 
 /// Plays each seed on a stage of its own, `at_once` at a time, fails if any broke a promise, and
 /// counts them.
@@ -56,6 +60,7 @@ pub(super) async fn for_seeds<S: Stage>(
     let mut expected = vec![SERVERS.to_owned(), SEATS.to_owned()];
     if seeds.clone().count() * S::Fault::PER_SEED >= S::Fault::ALL.len() {
         expected.extend([REFUSALS, UNKNOWN].map(String::from));
+        expected.extend([RACES_GRANTED, CLAIMS_WON, CLAIMS_LOST].map(String::from).into_iter().filter(|_| S::HAS_SDK));
     }
     expected.retain(|what| !totals.contains_key(what));
     assert!(expected.is_empty(), "the run proves too little, since it had no {expected:?}");
@@ -66,7 +71,8 @@ pub(super) async fn run<S: Stage>(seed: u64, stage: &impl AsyncFn(u64, History) 
     let (history, start) = (History::default(), Instant::now());
     let played = async {
         let stage = stage(seed, history.clone()).await;
-        Workload { stage: &stage, history: &history }.play(&schedule::rounds(seed)).await;
+        history.record(Entry::Note("The stage is up".into()));
+        Workload { stage: &stage, history: &history, races: Default::default() }.play(&schedule::rounds(seed)).await;
     };
     if AssertUnwindSafe(played).catch_unwind().await.is_err() {
         history.record(Entry::Breach("the run panicked".into()));
@@ -92,9 +98,27 @@ fn counts(entries: &[Entry], ledger: &Ledger) -> Vec<(String, usize)> {
                 Entry::Asked(request) if request.wants == Wants::Server => SERVERS,
                 _ => SEATS,
             },
+            Entry::Raced(races) => {
+                counts.extend(races.acts.iter().map(|act| (kind_of(&act.deed).into(), 1)));
+                continue;
+            }
             _ => continue,
         };
         counts.push((what.into(), 1));
     }
     counts
+}
+
+fn kind_of(deed: &Deed) -> &'static str {
+    let Deed::Call(call, told) = deed else { return RACES_GRANTED };
+    let is_claim = matches!(
+        call,
+        Call::Allocate | Call::Reserve { .. } | Call::Count { diff: 1.. } | Call::AddValue(_) | Call::Connect(_)
+    );
+    match told {
+        Told::Yes if is_claim => CLAIMS_WON,
+        Told::No if is_claim => CLAIMS_LOST,
+        Told::Unavailable => "SDK claims refused in an outage",
+        _ => "other SDK calls",
+    }
 }

@@ -1,6 +1,11 @@
 //! What the harness needs from an installation.
 
-use std::{collections::BTreeSet, fmt::Debug, ops::Range, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
+    ops::Range,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -35,6 +40,9 @@ pub(super) trait Stage {
     /// The longest wait for an answer, or for Regatta to recover.
     const PATIENCE: Duration = Duration::from_secs(120);
 
+    /// Whether its games have SDK servers that the harness can call. If so, they race the matchmaker.
+    const HAS_SDK: bool = false;
+
     /// A client for the API as it is now. Its calls may fail during a fault.
     fn world(&self) -> World;
 
@@ -55,6 +63,11 @@ pub(super) trait Stage {
 
     /// The servers whose games run, found without asking Regatta.
     async fn running(&self) -> BTreeSet<String>;
+
+    /// The port of the SDK's REST routes, for each server whose game runs.
+    fn sdk_ports(&self) -> BTreeMap<String, u16> {
+        BTreeMap::new()
+    }
 
     /// Has the game call `Shutdown` and exit. During a fault, its write may land later.
     async fn end_match(&self, server: &str);

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{ListParams, Patch};
+use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerState};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -14,6 +15,7 @@ use super::{
     check::Ledger,
     history::{Entry, History},
     observation::{BUILD, Observation},
+    race::{Look, ROOMS, Races, Span},
     request::{FLEET, Outcome, PLAYERS, Request, SEATS, Wants},
     schedule::{FIRST_REPLICAS, MATCHES_KEPT, Round, Step},
     stage::{Fault, Stage},
@@ -27,6 +29,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) struct Workload<'a, S> {
     pub(super) stage: &'a S,
     pub(super) history: &'a History,
+    /// Those of the present round.
+    pub(super) races: Mutex<Races>,
 }
 
 impl<S: Stage> Workload<'_, S> {
@@ -40,6 +44,7 @@ impl<S: Stage> Workload<'_, S> {
             }
             self.observe_until("the API answers", |_| true).await;
             self.await_unhealthy().await;
+            self.end_races();
             // What follows a violation would only wait in vain, and bury it.
             if self.ledger().is_broken() {
                 return;
@@ -56,6 +61,9 @@ impl<S: Stage> Workload<'_, S> {
         let tallies = json!({"counters": {PLAYERS: {"capacity": SEATS}}, "lists": {PLAYERS: {"capacity": SEATS}}});
         let template = json!({"metadata": {"labels": {BUILD: "0"}}, "spec": merged(self.stage.server_spec(), tallies)});
         self.stage.world().create::<Fleet>(FLEET, json!({"replicas": FIRST_REPLICAS, "template": template})).await;
+        if S::HAS_SDK {
+            self.open_rooms().await;
+        }
         self.observe_until("the Fleet is ready", |seen| seen.unsettled().is_none()).await;
         self.ask(&Request { id: "first".into(), wants: Wants::Server, waits: true }).await;
     }
@@ -64,6 +72,9 @@ impl<S: Stage> Workload<'_, S> {
     async fn prepare(&self) {
         for server in self.ledger().matches().iter().skip(MATCHES_KEPT) {
             self.end_match(server).await;
+        }
+        if S::HAS_SDK {
+            self.prepare_rooms().await;
         }
         self.observe_until("a server is Ready", |seen| seen.in_state(GameServerState::Ready).next().is_some()).await;
     }
@@ -88,9 +99,10 @@ impl<S: Stage> Workload<'_, S> {
     async fn take(&self, step: &Step) {
         match step {
             Step::Ask(request) => self.ask(request).await,
-            Step::Scale { replicas } => self.change_fleet(json!({"replicas": replicas})).await,
+            Step::Scale { replicas } => self.change_fleet(FLEET, json!({"replicas": replicas})).await,
             Step::RollOut { build } => {
-                self.change_fleet(json!({"template": {"metadata": {"labels": {BUILD: build.to_string()}}}})).await;
+                self.change_fleet(FLEET, json!({"template": {"metadata": {"labels": {BUILD: build.to_string()}}}}))
+                    .await;
             }
             Step::EndMatch { pick } => {
                 // One match always plays on.
@@ -98,6 +110,9 @@ impl<S: Stage> Workload<'_, S> {
                     self.end_match(&matches[pick % matches.len()]).await;
                 }
             }
+            Step::Race(_) | Step::ScaleRooms { .. } if !S::HAS_SDK => {}
+            Step::Race(race) => self.race(race).await,
+            Step::ScaleRooms { replicas } => self.change_fleet(ROOMS, json!({"replicas": replicas})).await,
         }
     }
 
@@ -117,13 +132,13 @@ impl<S: Stage> Workload<'_, S> {
         join_all(self.ledger().seated().iter().map(|request| self.ask(request))).await;
     }
 
-    async fn change_fleet(&self, spec: Value) {
+    pub(super) async fn change_fleet(&self, fleet: &str, spec: Value) {
         let patch = Patch::Merge(json!({"spec": spec}));
         self.persist("the Fleet takes a change", async || {
-            call(self.stage.world().api::<Fleet>().patch(FLEET, &Default::default(), &patch)).await
+            call(self.stage.world().api::<Fleet>().patch(fleet, &Default::default(), &patch)).await
         })
         .await;
-        self.history.record(Entry::Note(format!("Changed the Fleet: {spec}")));
+        self.history.record(Entry::Note(format!("Changed the Fleet {fleet}: {spec}")));
     }
 
     async fn end_match(&self, server: &str) {
@@ -156,9 +171,12 @@ impl<S: Stage> Workload<'_, S> {
         let settled = self.observe_until("the Fleet settles", |seen| seen.unsettled().is_none()).await;
         let Some(last) = settled.or(self.observe().await) else { return };
         self.history.record(Entry::Ended(last));
+        self.end_races();
 
         join_all(self.ledger().matches().iter().map(|server| self.end_match(server))).await;
-        self.stage.world().api::<Fleet>().delete(FLEET, &Default::default()).await.unwrap();
+        for fleet in [FLEET].into_iter().chain(S::HAS_SDK.then_some(ROOMS)) {
+            self.stage.world().api::<Fleet>().delete(fleet, &Default::default()).await.unwrap();
+        }
         let cleared = async {
             while !self.leaks().await.is_empty() {
                 sleep(PAUSE).await;
@@ -178,9 +196,12 @@ impl<S: Stage> Workload<'_, S> {
         objects.chain(games).chain(self.stage.leaks().await).collect()
     }
 
-    async fn observe(&self) -> Option<Observation> {
+    pub(super) async fn observe(&self) -> Option<Observation> {
         let began = self.history.now();
+        let began_at = self.history.elapsed();
         let observation = call(Observation::take(self.stage)).await?;
+        let span = Span { began: began_at, ended: self.history.elapsed() };
+        self.races.lock().looks.push(Look { span, rooms: observation.rooms.clone() });
         self.history.record(Entry::Saw { began, observation: observation.clone() });
         Some(observation)
     }
@@ -197,7 +218,7 @@ impl<S: Stage> Workload<'_, S> {
     }
 
     /// Tries until `attempt` gives something. Having to give up is a breach.
-    async fn persist<T>(&self, what: &str, attempt: impl AsyncFn() -> Option<T>) -> Option<T> {
+    pub(super) async fn persist<T>(&self, what: &str, attempt: impl AsyncFn() -> Option<T>) -> Option<T> {
         let attempts = async {
             let mut pause = PAUSE;
             loop {

@@ -1,5 +1,6 @@
 //! Judges a history, with no I/O.
 
+mod races;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,7 @@ use regatta_api::GameServerState::{Allocated, Unhealthy};
 use super::{
     history::{Entry, Leaders, Moment},
     observation::Observation,
+    race::Races,
     request::{Outcome, Request, SEATS, Seats, Wants},
 };
 
@@ -46,6 +48,10 @@ pub(super) enum Violation {
     NeverUnhealthy {
         server: String,
     },
+    /// An outage failed a call that could not have lost.
+    NeedlesslyUnavailable {
+        server: String,
+    },
     Unsettled(&'static str),
     Leaked(String),
     Breach(String),
@@ -72,6 +78,7 @@ pub(super) struct Ledger {
     unhealthy: BTreeSet<String>,
     /// When each id was first shown on each server.
     shown: BTreeMap<(String, String), Moment>,
+    races: Races,
     now: Moment,
     leaders: Leaders,
 }
@@ -148,6 +155,13 @@ impl Ledger {
                 }
             }
             Entry::Saw { began, observation } => self.enter_observation(*began, observation),
+            Entry::Raced(Races { acts, looks }) => {
+                self.races.acts.extend(acts.iter().cloned());
+                self.races.looks.extend(looks.iter().cloned());
+                // A room that is lost takes its match with it, and any writes that its SDK server had kept.
+                self.races.acts.retain(|act| !self.lost.contains(&act.room));
+                self.violations.extend(races::violations(&self.races));
+            }
             Entry::Finishing(server) => _ = self.over.insert(server.clone()),
             Entry::Lost(server) => {
                 // One that was finishing may end as Shutdown all the same.

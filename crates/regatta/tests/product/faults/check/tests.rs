@@ -29,6 +29,7 @@ fn fleet(servers: &[(&str, GameServerState, &str)]) -> Observation {
         reported: [Ready, Allocated].map(|state| servers.iter().filter(|server| server.1 == state).count()),
         servers: servers.iter().map(|(name, state, ids)| (name.to_string(), server(*state, *ids))).collect(),
         running: servers.iter().map(|server| server.0.into()).collect(),
+        rooms: BTreeMap::new(),
     }
 }
 

@@ -77,7 +77,7 @@ impl Standalone {
     pub(super) async fn reboot(&self, dice: &mut Rng) {
         let machine = &self.host.machine;
         // Or it could hand out a game that starts after they have been counted.
-        machine.run(&format!("kill -STOP {}", self.host.pid())).await;
+        self.host.signal("STOP").await;
         let (games, processes) = (self.host.games(), machine.processes());
         games.iter().for_each(|game| self.lose(game));
         self.memory.lock().bystanders.clear();

@@ -1,7 +1,7 @@
 //! `regatta up` on a [`Machine`].
 
 use std::{
-    fs,
+    env, fs,
     sync::{
         OnceLock,
         atomic::{AtomicI32, Ordering::SeqCst},
@@ -61,7 +61,8 @@ impl Host {
         let command = self.daemon.command(&["--keep-games", "--api-port", &self.api_port().to_string()]);
         let words = Vec::from_iter(command.get_args().map(quote)).join(" ");
         let (variables, output) = (self.machine.clock_variables(), quote(self.daemon.path("output")));
-        let pid = self.machine.run(&format!("{variables} {} {words} &>>{output} & echo $!", quote(BINARY))).await;
+        let program = quote(env::var("REGATTA_BINARY").unwrap_or(BINARY.into()));
+        let pid = self.machine.run(&format!("{variables} {program} {words} &>>{output} & echo $!")).await;
         self.pid.store(pid.parse().unwrap(), SeqCst);
     }
 
@@ -80,8 +81,12 @@ impl Host {
         self.machine.proc().join(self.pid().to_string()).exists()
     }
 
-    pub(super) async fn stop(&self, signal: &str) {
+    pub(super) async fn signal(&self, signal: &str) {
         self.machine.run(&format!("kill -{signal} {}", self.pid())).await;
+    }
+
+    pub(super) async fn stop(&self, signal: &str) {
+        self.signal(signal).await;
         until("the daemon is gone", async || !self.is_alive()).await;
     }
 

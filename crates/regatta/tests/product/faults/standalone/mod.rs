@@ -13,12 +13,14 @@ use std::{
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use regatta_api::keys;
 use serde_json::{Value, json};
 
 use self::host::Host;
 use super::{
     check::Ledger,
     history::{Entry, History, Moment},
+    process::Process,
     request::{self, Outcome, Request},
     seeds::for_seeds,
     stage::{self, Stage},
@@ -44,6 +46,10 @@ enum Fault {
     CrashInStart,
     Reboot,
     ClockBack,
+    /// A crash that lasts until SDK servers answer by themselves.
+    Outage,
+    /// The same, with a daemon that is stopped and then goes on.
+    Freeze,
 }
 
 impl stage::Fault for Fault {
@@ -52,17 +58,20 @@ impl stage::Fault for Fault {
         Self::FullDisk,
         Self::ClockForward,
         Self::CrashInCommit,
+        Self::Outage,
         Self::KilledSupervisor,
         Self::DamagedDatabase,
         Self::CrashInStart,
         Self::Reboot,
+        Self::Freeze,
         Self::ClockBack,
     ];
-    const PER_SEED: usize = 3;
+    const PER_SEED: usize = 4;
 
     fn lasts_ms(self) -> Range<u64> {
         match self {
-            Self::FullDisk => 300..1200,
+            Self::FullDisk => 300..4500,
+            Self::Outage | Self::Freeze => 3000..4500,
             _ => 0..400,
         }
     }
@@ -106,6 +115,8 @@ impl Standalone {
 impl Stage for Standalone {
     type Fault = Fault;
 
+    const HAS_SDK: bool = true;
+
     fn world(&self) -> World {
         self.host.world().clone()
     }
@@ -129,7 +140,8 @@ impl Stage for Standalone {
 
     async fn inject(&self, fault: Fault, dice: &mut Rng) {
         match fault {
-            Fault::Crash => self.crash(dice).await,
+            Fault::Crash | Fault::Outage => self.crash(dice).await,
+            Fault::Freeze => self.host.signal("STOP").await,
             Fault::CrashInCommit => self.aim_at_a_commit(dice).await,
             Fault::CrashInStart => self.crash_in_start(dice).await,
             Fault::KilledSupervisor => self.kill_a_supervisor(dice).await,
@@ -146,10 +158,15 @@ impl Stage for Standalone {
             Fault::FullDisk => self.host.machine.free_disk(),
             Fault::CrashInCommit => self.write_until_it_crashes().await,
             Fault::DamagedDatabase => self.restore_database(),
+            Fault::Freeze => self.host.signal("CONT").await,
             _ => {}
         }
-        if let Fault::Crash | Fault::CrashInCommit | Fault::CrashInStart | Fault::Reboot | Fault::DamagedDatabase =
-            fault
+        if let Fault::Crash
+        | Fault::Outage
+        | Fault::CrashInCommit
+        | Fault::CrashInStart
+        | Fault::Reboot
+        | Fault::DamagedDatabase = fault
         {
             self.host.start().await.unwrap();
         }
@@ -170,6 +187,11 @@ impl Stage for Standalone {
             server
         });
         servers.collect()
+    }
+
+    fn sdk_ports(&self) -> BTreeMap<String, u16> {
+        let port_of = |game: &Process| game.variable(keys::HTTP_PORT_VARIABLE)?.parse().ok();
+        self.host.games().iter().filter_map(|game| Some((game.server()?.into(), port_of(game)?))).collect()
     }
 
     async fn end_match(&self, server: &str) {

@@ -1,0 +1,169 @@
+//! Judges what racing games and the matchmaker were told.
+//!
+//! An act took effect at some moment of its span. A violation is one that no choice of those moments explains.
+
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use regatta_api::GameServerState::Allocated;
+use regatta_model::outage::{SDK_TIMEOUT, SILENCE};
+
+use super::Violation;
+use crate::faults::{
+    race::{Act, Call, Deed, Look, ROOM_SEATS, Races, Told},
+    request::Wants,
+};
+
+/// A write that was on its way when an outage began was sent within this time of the call that met the outage.
+const ON_ITS_WAY: Duration = Duration::from_millis(500);
+
+pub(super) fn violations(races: &Races) -> Vec<Violation> {
+    let mut rooms = BTreeMap::<&str, Vec<&Act>>::new();
+    for act in &races.acts {
+        rooms.entry(&act.room).or_default().push(act);
+    }
+    let mut found = Vec::new();
+    for (name, acts) in rooms {
+        let room = Room { name, acts };
+        found.extend(room.is_given_twice().then(|| Violation::ServerGivenTwice { server: name.into() }));
+        found.extend(room.loses_a_match(&races.looks).then(|| Violation::MatchEnded { server: name.into() }));
+        found.extend(room.is_overfilled().then(|| Violation::SeatGivenTwice { server: name.into(), seat: ROOM_SEATS }));
+        found.extend(room.refuses_needlessly().then(|| Violation::NeedlesslyUnavailable { server: name.into() }));
+    }
+    found
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Seats {
+    Counter,
+    List,
+    Players,
+}
+
+impl Act {
+    /// Whether someone was told that the room is theirs until further notice.
+    fn is_hold(&self) -> bool {
+        matches!(self.deed, Deed::Grant(_) | Deed::Call(Call::Allocate | Call::Reserve { seconds: 0 }, Told::Yes))
+    }
+
+    fn is_grant(&self) -> bool {
+        matches!(self.deed, Deed::Grant(_))
+    }
+
+    fn needs_ready_room(&self) -> bool {
+        self.deed == Deed::Grant(Wants::Server)
+    }
+
+    /// The call, unless it is sure to have done nothing.
+    fn possible_call(&self) -> Option<&Call> {
+        match &self.deed {
+            Deed::Call(call, Told::Yes | Told::Nothing) => Some(call),
+            _ => None,
+        }
+    }
+
+    fn may_end(&self, hold: &Act) -> bool {
+        let frees = match self.possible_call() {
+            Some(Call::Ready | Call::Shutdown) => true,
+            Some(Call::Reserve { seconds: 1.. }) => !hold.is_grant(),
+            _ => false,
+        };
+        frees && self.span.ended > hold.span.began
+    }
+
+    fn takes(&self, seats: Seats) -> bool {
+        match &self.deed {
+            Deed::Grant(_) => seats != Seats::Players,
+            Deed::Call(Call::Count { diff: 1 }, Told::Yes) => seats == Seats::Counter,
+            Deed::Call(Call::AddValue(_), Told::Yes) => seats == Seats::List,
+            Deed::Call(Call::Connect(_), Told::Yes) => seats == Seats::Players,
+            Deed::Call(..) => false,
+        }
+    }
+
+    fn may_free(&self, seats: Seats) -> bool {
+        matches!(
+            (self.possible_call(), seats),
+            (Some(Call::Count { diff: -1 }), Seats::Counter)
+                | (Some(Call::RemoveValue), Seats::List)
+                | (Some(Call::Disconnect(_)), Seats::Players)
+        )
+    }
+
+    fn met_outage(&self) -> bool {
+        !self.is_grant() && self.span.ended - self.span.began >= SDK_TIMEOUT
+    }
+}
+
+struct Room<'a> {
+    name: &'a str,
+    acts: Vec<&'a Act>,
+}
+
+impl Room<'_> {
+    fn holds(&self) -> impl Iterator<Item = &Act> {
+        self.acts.iter().copied().filter(|act| act.is_hold())
+    }
+
+    fn may_have_ended(&self, hold: &Act, by: Duration) -> bool {
+        self.acts.iter().any(|act| act.may_end(hold) && act.span.began < by)
+    }
+
+    fn is_given_twice(&self) -> bool {
+        let may_precede = |first: &Act, second: &Act| {
+            first.span.began < second.span.ended
+                && (!second.needs_ready_room() || self.may_have_ended(first, second.span.ended))
+        };
+        let mut pairs = self
+            .holds()
+            .enumerate()
+            .flat_map(|(index, one)| self.holds().skip(index + 1).map(move |other| (one, other)));
+        pairs.any(|(one, other)| !may_precede(one, other) && !may_precede(other, one))
+    }
+
+    fn loses_a_match(&self, looks: &[Look]) -> bool {
+        self.holds().any(|hold| {
+            let later = looks.iter().filter(|look| look.span.began > hold.span.ended);
+            later.take_while(|look| !self.may_have_ended(hold, look.span.ended)).any(|look| {
+                let shown = look.rooms.get(self.name).filter(|room| !room.is_leaving);
+                !shown
+                    .is_some_and(|room| if hold.is_grant() { room.state == Allocated } else { room.state.is_in_use() })
+            })
+        })
+    }
+
+    fn is_overfilled(&self) -> bool {
+        let certain = Vec::from_iter(self.acts.iter().filter(|act| !self.may_have_gone_unseen(act)));
+        [Seats::Counter, Seats::List, Seats::Players].into_iter().any(|seats| {
+            certain.iter().filter(|act| act.takes(seats)).any(|latest| {
+                let now = latest.span.ended;
+                let taken = certain.iter().filter(|act| act.takes(seats) && act.span.ended <= now).count();
+                let freed = certain.iter().filter(|act| act.may_free(seats) && act.span.began <= now).count();
+                taken > freed + ROOM_SEATS
+            })
+        })
+    }
+
+    /// Whether this is a join that an outage may have kept from the SDK server, which then gave its seat away.
+    fn may_have_gone_unseen(&self, join: &Act) -> bool {
+        let just_before = |call: &Act| {
+            join.span.began < call.span.began + ON_ITS_WAY && call.span.began < join.span.ended + SDK_TIMEOUT + SILENCE
+        };
+        join.is_grant() && self.acts.iter().any(|call| call.met_outage() && just_before(call))
+    }
+
+    /// An outage may fail only the claim of a room that nobody holds.
+    fn refuses_needlessly(&self) -> bool {
+        self.acts.iter().any(|act| match &act.deed {
+            Deed::Call(Call::Allocate | Call::Reserve { .. }, Told::Unavailable) => {
+                // The SDK server is sure to have seen only the game's own holds.
+                let mut known = self.holds().filter(|hold| !hold.is_grant() && hold.span.ended < act.span.began);
+                known.any(|hold| !self.may_have_ended(hold, act.span.ended))
+            }
+            Deed::Call(_, told) => *told == Told::Unavailable,
+            Deed::Grant(_) => false,
+        })
+    }
+}

@@ -1,0 +1,80 @@
+use regatta_api::GameServerState::{self, Ready, Reserved};
+
+use super::*;
+use crate::faults::{observation::Server, race::Span};
+
+const SERVER: Deed = Deed::Grant(Wants::Server);
+const SEAT: Deed = Deed::Grant(Wants::Seat);
+
+fn yes(call: Call) -> Deed {
+    Deed::Call(call, Told::Yes)
+}
+
+fn span(began: u64, ended: u64) -> Span {
+    Span { began: Duration::from_millis(began), ended: Duration::from_millis(ended) }
+}
+
+/// The kinds of violation in one room's acts, each with its milliseconds. A last look may find the room in a state.
+fn found(acts: &[(u64, u64, Deed)], state: Option<GameServerState>) -> String {
+    let act = |(began, ended, deed): &(u64, u64, Deed)| Act {
+        room: "r".into(),
+        span: span(*began, *ended),
+        deed: deed.clone(),
+    };
+    let room = |state| Server { state, is_leaving: false, build: String::new(), seats: Default::default() };
+    let look = |state| Look { span: span(99_000, 99_001), rooms: [("r".into(), room(state))].into() };
+    let races = Races { acts: acts.iter().map(act).collect(), looks: state.into_iter().map(look).collect() };
+    let kind = |violation: Violation| format!("{violation:?}").split(' ').next().unwrap().to_owned();
+    violations(&races).into_iter().map(kind).collect()
+}
+
+#[test]
+fn a_room_is_granted_only_after_each_earlier_hold_may_have_ended() {
+    for hold in [yes(Call::Allocate), yes(Call::Reserve { seconds: 0 }), SERVER, SEAT] {
+        assert_eq!(found(&[(0, 1, hold.clone()), (4, 5, SERVER)], None), "ServerGivenTwice");
+        assert_eq!(found(&[(0, 1, yes(Call::Ready)), (2, 3, hold.clone()), (4, 5, SERVER)], None), "ServerGivenTwice");
+        assert_eq!(found(&[(0, 1, hold), (2, 3, yes(Call::Ready)), (4, 5, SERVER)], None), "");
+    }
+}
+
+#[test]
+fn overlapping_acts_may_have_come_in_either_order() {
+    assert_eq!(found(&[(0, 5, yes(Call::Allocate)), (1, 2, SERVER)], None), "");
+    assert_eq!(found(&[(0, 5, SERVER), (1, 2, SERVER)], None), "ServerGivenTwice");
+}
+
+#[test]
+fn a_reservation_ends_the_games_own_hold_and_never_the_matchmakers() {
+    let reserve = (2, 3, yes(Call::Reserve { seconds: 1 }));
+    assert_eq!(found(&[(0, 1, yes(Call::Allocate)), reserve.clone()], Some(Ready)), "");
+    assert_eq!(found(&[(0, 1, SERVER), reserve.clone()], Some(Reserved)), "MatchEnded");
+    assert_eq!(found(&[(0, 1, SERVER), reserve], Some(Allocated)), "");
+}
+
+#[test]
+fn a_ready_that_has_returned_ends_no_later_match() {
+    assert_eq!(found(&[(0, 1, yes(Call::Ready)), (2, 3, SEAT)], Some(Ready)), "MatchEnded");
+    assert_eq!(found(&[(0, 3, yes(Call::Ready)), (2, 4, SEAT)], Some(Ready)), "");
+}
+
+#[test]
+fn the_game_and_the_matchmaker_share_the_seats() {
+    let take = yes(Call::Count { diff: 1 });
+    assert_eq!(found(&[(0, 1, SEAT), (2, 4, SEAT), (3, 5, take.clone())], None), "SeatGivenTwice");
+    assert_eq!(found(&[(0, 1, SEAT), (2, 4, SEAT), (3, 5, take), (4, 6, yes(Call::Count { diff: -1 }))], None), "");
+}
+
+#[test]
+fn an_outage_excuses_a_join_from_before_it_and_none_from_after() {
+    let kept = |began| (began, began + 3000, yes(Call::Count { diff: 1 }));
+    assert_eq!(found(&[(0, 9000, SEAT), kept(100), kept(100)], None), "");
+    assert_eq!(found(&[kept(100), kept(100), (1000, 9000, SEAT)], None), "SeatGivenTwice");
+}
+
+#[test]
+fn an_outage_fails_no_call_of_a_running_match() {
+    let unavailable = |call| (2, 3, Deed::Call(call, Told::Unavailable));
+    assert_eq!(found(&[unavailable(Call::Allocate)], None), "");
+    assert_eq!(found(&[(0, 1, yes(Call::Allocate)), unavailable(Call::Allocate)], None), "NeedlesslyUnavailable");
+    assert_eq!(found(&[unavailable(Call::Ready)], None), "NeedlesslyUnavailable");
+}
