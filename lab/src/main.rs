@@ -3,6 +3,7 @@
 
 mod allocator;
 mod canned;
+mod claims;
 mod framework;
 mod nodes;
 mod processes;
@@ -26,6 +27,8 @@ enum Experiment {
     Scale(scale::Options),
     /// Start real Pods of the demo game, and measure their sidecars.
     Sidecars { image: String },
+    /// Start real Pods of the demo game, and time the seats that they claim.
+    Claims { image: String },
     /// Time the allocator with no API server behind it.
     Allocator { servers: usize },
     /// Reconcile so many objects once, and look some up.
@@ -48,6 +51,7 @@ async fn run(experiment: Experiment) -> anyhow::Result<Value> {
     match experiment {
         Experiment::Scale(options) => scale::run(cluster().await?, options).await,
         Experiment::Sidecars { image } => sidecars::run(cluster().await?, &image).await,
+        Experiment::Claims { image } => claims::run(cluster().await?, &image).await,
         Experiment::Allocator { servers } => allocator::run(servers).await,
         Experiment::Framework { framework, objects } => framework::run(framework, objects).await,
     }

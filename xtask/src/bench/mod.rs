@@ -34,6 +34,8 @@ enum Part {
     Beside,
     /// Regatta with 1,000 servers and with 10,000.
     Growth,
+    /// Seats that games on real Pods claim through the SDK.
+    Claims,
     /// `regatta up`, with real games.
     Standalone,
     /// The allocator and the framework, with no API server.
@@ -70,6 +72,7 @@ fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
                         record(&format!("regatta-{servers}"), rig.start_of(servers)?)?;
                     }
                 }
+                Part::Claims => record("claims", rig.claims()?)?,
                 Part::Standalone => record("standalone", rig.standalone()?)?,
                 Part::Alone => {
                     for experiment in [

@@ -70,6 +70,11 @@ impl Rig {
         figures_of(cluster.command(&self.lab.to_string_lossy()).args(["scale", "regatta", servers, "--brief"]))
     }
 
+    pub(super) fn claims(&self) -> Result<Value> {
+        let cluster = self.install(Product::Regatta)?;
+        figures_of(cluster.command(&self.lab.to_string_lossy()).args(["claims", &self.images.orchestrator]))
+    }
+
     pub(super) fn alone(&self, experiment: &str) -> Result<Value> {
         cluster::stop()?;
         figures_of(Command::new(&self.lab).args(experiment.split(' ')))

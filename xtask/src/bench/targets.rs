@@ -35,6 +35,8 @@ const TARGETS: &[Target] = &[
     ("Sidecar's private memory, to Agones", "MB", "regatta/sidecar/private_mb", Some("agones/sidecar/private_mb"), AtMost(0.1)),
     ("Sidecar's idle CPU, to Agones", "millicores", "regatta/sidecar/idle_millicores", Some("agones/sidecar/idle_millicores"), AtMost(1.0 / 3.0)),
     ("SDK write, p50, to a bare write", "ms", "regatta/sidecar/sdk_write/p50_ms", Some("regatta/phases/bare_write/p50_ms"), AtMost(2.0)),
+    ("SDK claim, p50, to a bare write", "ms", "claims/claim/single/p50_ms", Some("claims/bare_write/single/p50_ms"), AtMost(2.0)),
+    ("64 SDK claims in a row, to 64 bare writes", "ms", "claims/claim/in_a_row/p50_ms", Some("claims/bare_write/in_a_row/p50_ms"), AtMost(2.0)),
     ("Standalone burst over gRPC, to Agones' burst", "/s", "standalone/phases/grpc_burst/per_second", Some("agones/phases/burst/per_second"), AtLeast(50.0)),
     ("One allocation at 10,000 servers, to 1,000", "ms", "regatta-10000/phases/allocation/p50_ms", Some("regatta-1000/phases/allocation/p50_ms"), AtMost(1.5)),
     ("CPU per server started at 10,000, to 1,000", "ms", "regatta-10000/start/cpu_ms_per_server", Some("regatta-1000/start/cpu_ms_per_server"), AtMost(1.5)),
