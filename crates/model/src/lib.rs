@@ -6,6 +6,7 @@ pub mod keys;
 pub mod names;
 pub mod outage;
 mod ports;
+pub mod size;
 mod state;
 mod tallies;
 

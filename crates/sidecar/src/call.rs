@@ -13,6 +13,8 @@ use crate::{
     server::GameServer,
 };
 
+const MAX_REFUSAL_BYTES: usize = 1024;
+
 pub(crate) type Answer<T = Reply> = Result<T, Status>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,6 +112,12 @@ impl Call {
             }
         }
     }
+}
+
+/// A refusal may quote its call. gRPC carries it in a header, and clients drop a connection whose headers are large.
+pub(crate) fn truncated(refusal: Status) -> Status {
+    let (text, end) = (refusal.message(), refusal.message().floor_char_boundary(MAX_REFUSAL_BYTES));
+    if end == text.len() { refusal } else { Status::new(refusal.code(), format!("{}[...]", &text[..end])) }
 }
 
 fn with_ids<'a>(players: &Players, ids: impl Iterator<Item = &'a String>) -> Change {

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::{
-    StreamExt,
+    StreamExt, TryFutureExt,
     stream::{self, BoxStream},
 };
 use hyper::{server::conn::http2, service::service_fn};
@@ -21,7 +21,7 @@ use tonic::{
 };
 
 use crate::{
-    call::Answer,
+    call::{Answer, truncated},
     changes::CounterEdit,
     proto::{Duration, Empty, KeyValue, alpha, beta},
     sdk::Sdk,
@@ -34,7 +34,7 @@ pub(crate) async fn serve(sdk: Sdk, stream: impl AsyncRead + AsyncWrite + Unpin)
     let service = service_fn(|request: http::Request<_>| {
         let (sdk, path) = (sdk.clone(), request.uri().path().to_owned());
         async move {
-            let call = tower::service_fn(|request| call(&sdk, &path, request));
+            let call = tower::service_fn(|request| call(&sdk, &path, request).map_err(truncated));
             Ok::<_, Infallible>(Grpc::new(Raw).streaming(call, request).await)
         }
     });

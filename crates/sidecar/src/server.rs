@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use regatta_model::{Counter, GameServerState, List, Players, PublicPort, keys};
 use serde::{Deserialize, Deserializer};
+use serde_json::json;
 
 use crate::proto::{
     self,
@@ -110,11 +111,12 @@ impl GameServer {
     }
 
     /// The size of all that a game can grow, as Kubernetes stores it.
-    pub(crate) fn content_bytes(&self) -> usize {
+    pub(crate) fn data_bytes(&self) -> usize {
         let (metadata, status) = (&self.metadata, &self.status);
-        let json = serde_json::to_vec(&(&metadata.labels, &metadata.annotations, &status.lists, &status.players));
-        // Go spells these with six bytes.
-        json.unwrap_or_default().iter().map(|byte| if b"<>&".contains(byte) { 6 } else { 1 }).sum()
+        let data = json!([metadata.labels, metadata.annotations, status.counters, status.lists, status.players]);
+        let text = data.to_string();
+        // Go spells each of these with six bytes.
+        text.len() + ['<', '>', '&'].map(|escaped| 5 * text.matches(escaped).count()).iter().sum::<usize>()
     }
 
     pub(crate) fn to_message(&self) -> proto::GameServer {

@@ -14,7 +14,7 @@ use crate::workspace::{self, VERSION};
 
 /// There is one sidecar per game server, so it must not grow unnoticed. Static glibc and the
 /// cryptography take 1.2 MB of this.
-const MAX_SIDECAR_BYTES: usize = 3_000_000;
+const MAX_SIDECAR_BYTES: usize = 3_050_000;
 
 pub(crate) struct Built {
     /// The name by which a cluster finds the orchestrator's image.

@@ -4,14 +4,13 @@ use std::{cmp::Reverse, io, ops::Add};
 
 use kube::ResourceExt;
 use regatta_api::{FieldError, GameServer, allocation::GameServerAllocationSpec, keys};
-use regatta_model::names::MAX_ANNOTATIONS_SIZE;
+use regatta_model::{
+    names::MAX_ANNOTATIONS_SIZE,
+    size::{MAX_ANNOTATIONS, MAX_DATA},
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// For labels, annotations, counters, lists and players together.
-const MAX_DATA: usize = 1 << 20;
-/// The rest of what Kubernetes allows is for [`OWN_ANNOTATIONS`], of which request ids take up to 37 kB.
-const MAX_ANNOTATIONS: usize = MAX_ANNOTATIONS_SIZE - (48 << 10);
 /// For a server's spec, or the template that it is made from.
 const MAX_TEMPLATE: usize = 384 << 10;
 /// A little under etcd's 1.5 MiB, and over the sum of the others.
@@ -26,6 +25,7 @@ const OWN_ANNOTATIONS: &[&str] = &[
     keys::LAST_SDK_WRITE,
     keys::RECEIPTS,
     keys::SDK_TURN,
+    keys::SELF_ALLOCATED,
 ];
 
 /// The bytes that users have written to a server.
@@ -190,7 +190,7 @@ mod tests {
         assert_eq!([is_taken(0, 1023), is_taken(0, 1024), is_taken(2000, 2000)], [true, false, true]);
 
         let annotated = |key: &str, kib| size(json!({"metadata": {"annotations": {key: text(kib)}}})).fits();
-        assert_eq!([annotated("a", 207), annotated("a", 208), annotated(keys::RECEIPTS, 208)], [true, false, true]);
+        assert_eq!([annotated("a", 215), annotated("a", 216), annotated(keys::RECEIPTS, 216)], [true, false, true]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ mod counter;
 mod list;
 mod state;
 
-use regatta_model::{Players, names};
+use regatta_model::{Players, size};
 
 pub(crate) use self::{
     counter::CounterEdit,
@@ -12,11 +12,6 @@ pub(crate) use self::{
     state::{Claim, Transition},
 };
 use crate::server::GameServer;
-
-/// The rest is left for the marks of later writes, and the receipts of request ids.
-const MAX_ANNOTATION_BYTES: usize = names::MAX_ANNOTATIONS_SIZE - (40 << 10);
-/// etcd stores 1.5 MiB. The rest is left for the spec, and for the writes that end the server.
-const MAX_CONTENT_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
@@ -54,11 +49,11 @@ impl Change {
         };
         match self {
             Self::State(_) | Self::Counter { .. } => Ok(changed),
-            Self::Annotation { .. } if outgrows(GameServer::annotation_bytes, MAX_ANNOTATION_BYTES) => {
+            Self::Annotation { .. } if outgrows(GameServer::annotation_bytes, size::MAX_ANNOTATIONS) => {
                 Err("the server's annotations would be larger than 216 KiB")
             }
-            _ if outgrows(GameServer::content_bytes, MAX_CONTENT_BYTES) => {
-                Err("the server's labels, annotations, lists and players would be larger than 1 MiB")
+            _ if outgrows(GameServer::data_bytes, size::MAX_DATA) => {
+                Err("the server's labels, annotations, counters, lists and players would be larger than 1 MiB")
             }
             _ => Ok(changed),
         }

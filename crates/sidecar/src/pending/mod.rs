@@ -10,7 +10,7 @@ mod offline;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use jiff::Timestamp;
 use regatta_model::{GameServerState, keys};
@@ -181,15 +181,15 @@ impl PendingWrites {
 
     /// Settles the calls that came before an allocation or a join was seen, and that would undo or share it.
     fn yield_to_allocation(&mut self) {
-        for entry in self.queue.extract_if(.., |entry| entry.transition() == Some(Transition::Ready)) {
-            entry.answer(Ok(Reply::EMPTY));
-        }
-        let has_lost = |entry: &mut Entry| {
-            let is_allocate = matches!(entry.transition(), Some(Transition::Claim(Claim::Allocate { .. })));
-            is_allocate && matches!(entry, Entry::Waiting(Waiting { was_allocated: false, .. }))
-        };
-        for entry in self.queue.extract_if(.., has_lost) {
-            entry.answer(Err(Status::failed_precondition("a matchmaker allocated the server first")));
+        for entry in mem::take(&mut self.queue) {
+            let may_lose = matches!(entry, Entry::Waiting(Waiting { was_allocated: false, .. }));
+            match entry.transition() {
+                Some(Transition::Ready) => entry.answer(Ok(Reply::EMPTY)),
+                Some(Transition::Claim(Claim::Allocate { .. })) if may_lose => {
+                    entry.answer(Err(Status::failed_precondition("a matchmaker allocated the server first")));
+                }
+                _ => self.queue.push(entry),
+            }
         }
     }
 }

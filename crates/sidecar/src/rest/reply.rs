@@ -10,6 +10,8 @@ use hyper::body::Frame;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
+use crate::call::truncated;
+
 pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 pub(super) fn json(body: &Value) -> Reply {
@@ -26,6 +28,7 @@ pub(super) fn text(code: StatusCode, text: &'static str) -> Reply {
 }
 
 pub(super) fn error(error: Status) -> Reply {
+    let error = truncated(error);
     let code = match error.code() {
         Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
         Code::NotFound => StatusCode::NOT_FOUND,

@@ -73,6 +73,7 @@ async fn a_list_changes_within_its_limits_and_refuses_in_agones_words() {
     assert_eq!(add("b").await.unwrap().get_ref().values, ["a", "b"]);
     assert_eq!(refusal(add("c").await), "out of range. No available capacity. Current Capacity: 2, List Size: 2");
     assert_eq!(refusal(remove("c").await), "not found: value c not in list maps");
+    assert!(refusal(remove(&"c".repeat(100_000)).await).len() < 2000);
     assert_eq!(remove("a").await.unwrap().get_ref().values, ["b"]);
     assert_eq!(
         refusal(resize(1001, &["capacity"]).await),
