@@ -159,6 +159,11 @@ fn creates<K: Resource<DynamicType = ()>>(request: &http::Request<kube::client::
 #[tokio::test(flavor = "multi_thread")]
 async fn delayed_watches_make_no_surplus_of_five_hundred_servers() {
     let rig = Rig::new().await;
+    // Nothing binds these Pods, and a set makes only so many ahead of the scheduler for each node.
+    for number in 3..=10 {
+        let node = serde_json::from_value(json!({"metadata": {"name": format!("n{number}")}})).unwrap();
+        rig.nodes().create(&Default::default(), &node).await.unwrap();
+    }
     let made = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
     let counted = made.clone();
     let _orchestrator = rig.orchestrator_behind(move |direct, request| {

@@ -93,7 +93,7 @@ async fn kubectl_drives_a_fleet_through_its_life() {
 async fn kubectl_shows_a_warning_for_a_retired_field_and_deletes_a_namespace_with_its_games() {
     let kubectl = Kubectl(Daemon::started(&[]).await.0);
     let request = kubectl.0.path("retired.yaml");
-    let manifest = "apiVersion: allocation.agones.dev/v1\nkind: GameServerAllocation\nspec: {required: {players: {minAvailable: 1}}}";
+    let manifest = "apiVersion: allocation.agones.dev/v1\nkind: GameServerAllocation\nspec: {required: {players: {minAvailable: 0}}}";
     std::fs::write(&request, manifest).unwrap();
 
     kubectl.prints("create namespace eu", "created").await;
