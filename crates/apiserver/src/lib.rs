@@ -81,5 +81,5 @@ pub use server::{ApiServer, Builder};
 pub use self::{
     auth::{Grant, Tokens},
     hooks::{LogRequest, Review},
-    store::Storage,
+    store::{Storage, StorageHealth},
 };

@@ -6,8 +6,8 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use regatta_api::GameServer;
-use regatta_model::outage::{RECOVERY, SILENCE};
-use regatta_runtime::{Client, Key};
+use regatta_model::outage::{RECOVERY, SDK_TIMEOUT, SILENCE};
+use regatta_runtime::{Client, Key, Leadership};
 use tokio::time::{Instant, sleep, timeout};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -19,7 +19,7 @@ pub(crate) enum Availability {
     Available,
     /// The API is silent, or has only just come back.
     Paused,
-    /// The API answers, but failed to store its last write.
+    /// The API answers, but its last commit has failed or is stalled.
     ReadOnly,
 }
 
@@ -29,6 +29,8 @@ pub(crate) struct OutageDetector(Arc<Mutex<History>>);
 
 struct History {
     answered_at: Option<Instant>,
+    /// When the API last showed that it stores writes.
+    stored_at: Instant,
     paused_until: Instant,
     is_read_only: bool,
     /// The end of the pause with which this process began, once that is known.
@@ -51,6 +53,13 @@ impl History {
         self.is_read_only = is_failing;
     }
 
+    /// A leader renews its Lease about every 2 s, which makes that the probe of writes.
+    fn note_lease_age(&mut self, age: Duration, now: Instant) {
+        if age > SDK_TIMEOUT && now > self.stored_at + SILENCE {
+            self.paused_until = now + RECOVERY;
+        }
+    }
+
     fn is_silent(&self, now: Instant) -> bool {
         self.answered_at.is_none_or(|at| now > at + SILENCE)
     }
@@ -71,6 +80,7 @@ impl OutageDetector {
         let now = Instant::now();
         let history = History {
             answered_at: (!may_follow_outage).then_some(now),
+            stored_at: now,
             paused_until: now,
             is_read_only: false,
             started_at: (!may_follow_outage).then_some(now),
@@ -86,6 +96,11 @@ impl OutageDetector {
         self.0.lock().started_at.is_none_or(|at| Instant::now() < at)
     }
 
+    /// The API has stored a write, whoever made it.
+    pub(crate) fn note_write(&self) {
+        self.0.lock().stored_at = Instant::now();
+    }
+
     /// The API has served a request.
     pub(crate) fn note_answer(&self) {
         self.0.lock().note_answer(Instant::now());
@@ -96,11 +111,14 @@ impl OutageDetector {
     }
 
     /// Probes the API for ever, and calls `after_each`. Probes overlap, so that a slow API is not taken for a silent one.
-    pub(crate) async fn probe(&self, client: &Client, after_each: impl Fn()) {
+    pub(crate) async fn probe(&self, client: &Client, leadership: &Leadership, after_each: impl Fn()) {
         // Its absence is an answer too, and one that only the storage can give.
         let nothing = Key::new("default", "regatta-probe");
         let ticks = stream::once(async {}).chain(stream::repeat(PROBE_INTERVAL).then(sleep));
         let probes = ticks.for_each_concurrent(None, async |()| {
+            if let Some(age) = leadership.lease_age() {
+                self.0.lock().note_lease_age(age, Instant::now());
+            }
             if let Ok(Ok(_)) = timeout(PROBE_TIMEOUT, client.get_live::<GameServer>(&nothing)).await {
                 self.note_answer();
             }
@@ -139,6 +157,19 @@ mod tests {
         assert!(detector.is_starting());
         assert_eq!(around(&detector, &[2]).await, [[Available; 2]]);
         assert!(!detector.is_starting());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_late_renewal_pauses_unless_other_writes_are_being_stored() {
+        for (age, is_storing, expected) in [(2, false, Available), (4, true, Available), (4, false, Paused)] {
+            let detector = OutageDetector::new(false);
+            around(&detector, &[2, 4]).await;
+            if is_storing {
+                detector.note_write();
+            }
+            detector.0.lock().note_lease_age(Duration::from_secs(age), Instant::now());
+            assert_eq!(detector.availability(), expected);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -72,7 +72,7 @@ impl Sidecar {
     /// Tries the API again at once, and waits until every accepted write is stored.
     pub async fn flush(&self) {
         self.api.hurry();
-        self.sdk.pending_until(PendingWrites::is_empty).await;
+        self.sdk.pending_until(PendingWrites::is_idle).await;
     }
 
     async fn follow(&self) {

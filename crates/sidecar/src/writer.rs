@@ -78,7 +78,7 @@ impl<'a> Writer<'a> {
     }
 
     async fn wait_for_turn(&self, pace: &Pace) {
-        self.sdk.pending_until(|pending| !pending.is_empty() || pending.is_offline()).await;
+        self.sdk.pending_until(|pending| !pending.is_idle()).await;
         let delay = pace.delay(Instant::now());
         // Even a wait of no length lasts until the timer's next tick.
         if !delay.is_zero() {

@@ -225,7 +225,7 @@ impl Builder {
         // First, so that no key is made beside a database that is refused.
         let (database, contents) = self.storage.map(Database::open).transpose()?.unzip();
         let folder = database.as_ref().map(Database::folder);
-        let is_storage_failing = database.as_ref().map(Database::is_failing);
+        let storage_health = database.as_ref().map(Database::health).unwrap_or_default();
         let (socket, address) = bind(self.listen).await?;
         let authority = Authority::load(folder)?;
         let tls = authority.tls_config(&[&self.aliases[..], &[address.ip()]].concat())?;
@@ -251,7 +251,7 @@ impl Builder {
             api: Arc::new(api),
             address,
             ca_pem: authority.certificate_pem,
-            is_storage_failing,
+            storage_health,
             tasks: tasks.clone(),
             stop_on_drop: stop.clone().drop_guard(),
         };

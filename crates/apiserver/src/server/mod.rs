@@ -6,12 +6,11 @@ mod install;
 use std::{convert::Infallible, fmt, net::SocketAddr, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
-use tokio::sync::watch;
 use tokio_util::{sync::DropGuard, task::TaskTracker};
 
 pub use self::builder::Builder;
 use crate::{
-    Faults, Tokens,
+    Faults, StorageHealth, Tokens,
     auth::Caller,
     kinds::namespace,
     rest::{Api, Origin},
@@ -23,7 +22,7 @@ pub struct ApiServer {
     /// An address that a client on this machine can connect to.
     address: SocketAddr,
     ca_pem: String,
-    is_storage_failing: Option<watch::Receiver<bool>>,
+    storage_health: StorageHealth,
     tasks: TaskTracker,
     stop_on_drop: DropGuard,
 }
@@ -112,10 +111,9 @@ users:
         self.api.tokens.clone()
     }
 
-    /// Whether the last commit failed, as on a full disk. `None` for a server that keeps everything in memory.
     #[doc(hidden)]
-    pub fn is_storage_failing(&self) -> Option<watch::Receiver<bool>> {
-        self.is_storage_failing.clone()
+    pub fn storage_health(&self) -> StorageHealth {
+        self.storage_health.clone()
     }
 
     /// Ends the watches, commits the writes that are queued, and closes the port and the database.

@@ -12,7 +12,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-pub use self::database::Storage;
+pub use self::database::{Storage, StorageHealth};
 use self::writer::{Job, Writer};
 pub(crate) use self::{
     database::{Contents, Database},

@@ -94,6 +94,7 @@ impl Driver {
 
         let (for_servers, for_pods, for_nodes) = (driver.clone(), driver.clone(), driver.clone());
         caches.servers.observe(move |change| {
+            for_servers.outages.note_write();
             for_servers.with_desk(|desk| match change {
                 Change::Created(server) | Change::Updated { new: server, .. } => desk.observe(server.clone()),
                 Change::Deleted(server) => desk.forget(server),
@@ -197,7 +198,7 @@ impl Driver {
 
     pub(super) async fn watch_for_outages(self: Arc<Self>) {
         // An empty step sends the writes that a pause has held back.
-        self.outages.probe(&self.client, || self.with_state(|_| ())).await;
+        self.outages.probe(&self.client, &self.leadership, || self.with_state(|_| ())).await;
     }
 
     pub(super) async fn writes_ended(&self) {

@@ -140,7 +140,7 @@ impl Allocator {
         }
     }
 
-    /// Tells of a storage that fails to commit, or does so again. No read of the API shows that.
+    /// Tells of a storage whose commits fail or stall, or no longer do. No read of the API shows that.
     pub fn note_storage(&self, is_failing: bool) {
         self.driver.outages.note_storage(is_failing);
     }

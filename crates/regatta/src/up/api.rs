@@ -1,6 +1,6 @@
 //! Plugs admission, allocation and logs into the embedded API.
 
-use std::{future::ready, sync::Arc};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use k8s_openapi::api::core::v1::Pod;
@@ -8,6 +8,7 @@ use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
 use regatta_allocator::{Clusters, Outcome, Request};
 use regatta_api::{GameServer, GameServerAllocation};
 use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
+use regatta_model::outage::SILENCE;
 use regatta_node::{Agent, LogOptions};
 use regatta_orchestrator::{Allocator, admission};
 use tokio::sync::watch;
@@ -15,6 +16,7 @@ use tokio::sync::watch;
 use super::data_dir::DataDir;
 use crate::cli;
 
+const STORAGE_POLL: Duration = Duration::from_millis(250);
 const RECOVERY: &str = "Games that run go on running, but a start ends those that its database does not know. \
     Put the right database back, see `regatta restore --help`, or end the games with `regatta down --now`.";
 
@@ -145,15 +147,13 @@ async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<
     Ok(review)
 }
 
-/// A full disk keeps games' writes waiting as an outage does, and the allocator must let them land first.
+/// A disk that is full or stalls keeps games' writes waiting, and the allocator must let them land first.
 pub(super) fn report_storage(server: &ApiServer, allocator: Allocator) {
-    let Some(mut is_failing) = server.is_storage_failing() else { return };
+    let health = server.storage_health();
     tokio::spawn(async move {
         loop {
-            allocator.note_storage(*is_failing.borrow_and_update());
-            if is_failing.changed().await.is_err() {
-                return;
-            }
+            allocator.note_storage(health.poll_failing(SILENCE));
+            tokio::time::sleep(STORAGE_POLL).await;
         }
     });
 }

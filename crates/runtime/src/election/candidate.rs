@@ -89,7 +89,7 @@ impl Candidate {
     pub(super) fn won(&mut self, written: &Lease, sent_at: Instant) -> Instant {
         self.observe(Some(written), sent_at);
         // From the sending, so that it ends well before anyone else's wait does.
-        *self.leads_until.insert(sent_at + self.election.lease_duration * 2 / 3)
+        *self.leads_until.insert(sent_at + self.election.renew_deadline())
     }
 
     fn is_held_by_another(&self) -> bool {

@@ -56,6 +56,10 @@ impl Election {
         self
     }
 
+    fn renew_deadline(&self) -> Duration {
+        self.lease_duration * 2 / 3
+    }
+
     pub(crate) fn lease(&self) -> &Key {
         &self.lease
     }
@@ -80,6 +84,13 @@ impl Leadership {
     /// Whether this process leads at this moment.
     pub fn is_leader(&self) -> bool {
         self.0.as_ref().is_none_or(|contest| contest.leads_until.borrow().is_some_and(|until| Instant::now() < until))
+    }
+
+    /// How long ago this process sent the last renewal that was stored. `None` unless it leads by an election.
+    pub fn lease_age(&self) -> Option<Duration> {
+        let Contest { election, leads_until, .. } = self.0.as_ref()?;
+        let left = leads_until.borrow().and_then(|until| until.checked_duration_since(Instant::now()))?;
+        Some(election.renew_deadline().saturating_sub(left))
     }
 
     /// The [contact](Election::contact) of the other process that holds the Lease. It may have died.

@@ -55,13 +55,8 @@ impl Claim {
 }
 
 impl Transition {
-    /// Whether it may offer the server to matchmakers.
-    pub(crate) fn frees(self) -> bool {
-        matches!(self, Self::Ready | Self::Release { .. })
-    }
-
     /// Returns false for a claim that has lost.
-    pub(super) fn apply(self, server: &mut GameServer) -> bool {
+    pub(crate) fn apply(self, server: &mut GameServer) -> bool {
         match self {
             Self::Claim(claim) if claim.check(server).is_err() => return false,
             _ if server.is_ending() => {}

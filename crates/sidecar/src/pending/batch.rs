@@ -123,6 +123,13 @@ impl PendingWrites {
         }
     }
 
+    /// The stored version with all that is pending, also the calls that have yet to be answered.
+    pub(crate) fn projected(&self) -> GameServer {
+        let mut server = GameServer::clone(&self.stored);
+        apply(&self.queue, &mut server);
+        server
+    }
+
     /// Applies all that is pending to `server` and answers it, for a server that no API stores.
     pub(crate) fn apply_all(&mut self, server: &mut GameServer) {
         self.batch = None;

@@ -95,7 +95,9 @@ impl PendingWrites {
     /// The answer comes once the call is stored.
     pub(crate) fn call(&mut self, call: Call) -> oneshot::Receiver<Answer> {
         let (caller, answer) = oneshot::channel();
-        let was_allocated = self.expected().status.state == Some(GameServerState::Allocated) && !self.is_being_freed();
+        let was_allocated = matches!(call, Call::Enter(_))
+            && self.expected().status.state == Some(GameServerState::Allocated)
+            && !self.is_being_freed();
         let waiting = Waiting { call, was_allocated, caller };
         if self.is_offline {
             self.answer_offline(waiting, false);
@@ -208,8 +210,9 @@ impl PendingWrites {
         server
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.queue.is_empty()
+    /// Nothing is left to store, and no call will be answered without the API.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.queue.is_empty() && !self.is_offline
     }
 
     /// Whether the API is needed for more than labels and annotations.
@@ -225,8 +228,13 @@ impl PendingWrites {
         self.queue.iter().any(|entry| entry.transition().is_some())
     }
 
+    /// Whether a pending write offers the server to matchmakers.
     fn is_being_freed(&self) -> bool {
-        self.queue.iter().filter_map(Entry::transition).any(Transition::frees)
+        let mut server = GameServer::clone(&self.stored);
+        self.queue.iter().filter_map(Entry::transition).any(|transition| {
+            transition.apply(&mut server);
+            server.status.state == Some(GameServerState::RequestReady)
+        })
     }
 
     fn accepted(&self) -> impl Iterator<Item = &Change> {

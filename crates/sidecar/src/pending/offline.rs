@@ -16,10 +16,6 @@ use crate::{
 };
 
 impl PendingWrites {
-    pub(crate) fn is_offline(&self) -> bool {
-        self.is_offline
-    }
-
     /// Answers the calls that wait, and each later one at once, until a batch has been acknowledged.
     pub(crate) fn go_offline(&mut self) {
         self.is_offline = true;

@@ -304,6 +304,18 @@ mod outages {
     }
 
     #[test]
+    fn the_end_of_a_reservation_that_has_become_a_match_fails_no_later_claim() {
+        let claim = Claim::reserve(4, Timestamp::UNIX_EPOCH);
+        let mut rig = Rig::new(Ready);
+        rig.answer(Call::Enter(Transition::Claim(claim)));
+        assert_eq!(rig.answer_offline(allocate(1)), Code::Ok);
+
+        rig.pending.accept(Change::State(Transition::Release { claim, to: RequestReady })).unwrap();
+
+        assert_eq!(rig.answer_offline(allocate(2)), Code::Ok);
+    }
+
+    #[test]
     fn an_unavailable_claim_is_never_sent_again_and_is_taken_back_if_it_lands() {
         for claim in [allocate(1), RESERVE] {
             for (lands, state) in [(false, Ready), (true, RequestReady)] {
@@ -365,7 +377,7 @@ fn a_write_that_the_api_refuses_is_found_and_fails_alone() {
         rig.pending.accept(label(key, 1)).unwrap();
     }
     let mut callers = ["bad", "good"].map(|guest| rig.pending.call(add(guest)));
-    while !rig.pending.is_empty() {
+    while !rig.pending.is_idle() {
         let write = rig.send();
         if write.to_string().contains("bad") {
             dropped.extend(rig.pending.bisect("no"));

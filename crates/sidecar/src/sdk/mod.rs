@@ -97,7 +97,12 @@ impl Sdk {
 
     /// Answers once the call is stored, or once the API has been silent for too long.
     async fn store(&self, call: Call) -> Answer {
-        let answer = self.with_pending(|pending| pending.call(call));
+        self.store_with(&|_| Ok(call.clone())).await
+    }
+
+    /// The same for a call that depends on those before it, with no other in between.
+    async fn store_with(&self, make: &(dyn Fn(&PendingWrites) -> Answer<Call> + Sync)) -> Answer {
+        let answer = self.with_pending(|pending| make(pending).map(|call| pending.call(call)))?;
         self.0.mode.note_change(self);
         answer.await.unwrap_or_else(|_| Err(Status::unavailable("the SDK server is stopping")))
     }

@@ -43,10 +43,13 @@ impl Sdk {
         let is_masked = |field, is_set| if mask.is_empty() { is_set } else { mask.iter().any(|path| path == field) };
         let capacity = is_masked("capacity", wanted.capacity != 0).then_some(wanted.capacity);
         let values = is_masked("values", !wanted.values.is_empty()).then_some(&*wanted.values);
-        // Compared with the list as the game can know it, so that no value goes which it has not seen.
-        let known = self.expected().await;
-        let edit = ListEdit::setting(capacity, values, call::list(&known, &wanted.name)?).map_err(Status::unknown)?;
-        self.store(Call::UpdateList { name: wanted.name, edit }).await
+        self.loaded().await;
+        self.store_with(&|pending| {
+            // Compared with the list as the game can know it, so that no value goes which it has not seen.
+            let edit = ListEdit::setting(capacity, values, call::list(&pending.projected(), &wanted.name)?);
+            Ok(Call::UpdateList { name: wanted.name.clone(), edit: edit.map_err(Status::unknown)? })
+        })
+        .await
     }
 
     pub(crate) async fn add_list_value(&self, name: &str, value: &str) -> Answer {

@@ -2,6 +2,7 @@
 
 mod file;
 mod format;
+mod health;
 mod storage;
 mod trouble;
 mod witness;
@@ -9,14 +10,13 @@ mod witness;
 use std::{fs::File, io, sync::Arc};
 
 use rusqlite::{Connection, OpenFlags};
-use tokio::sync::watch;
 
-pub use self::storage::Storage;
 use self::{
     file::{Kind, Snapshot},
     format::{Head, STEPS, VERSION_BLOCK},
     witness::Witness,
 };
+pub use self::{health::StorageHealth, storage::Storage};
 use super::{Change, Object};
 use crate::{
     StartError,
@@ -41,8 +41,7 @@ pub(crate) struct Database {
     head: Head,
     /// Even opening takes room, so after a start on a full disk this waits for a commit.
     open: Option<(Connection, Witness)>,
-    /// Whether the last commit failed.
-    is_failing: watch::Sender<bool>,
+    health: StorageHealth,
     /// Declared last, so that the folder is released after the connection has closed.
     folder: DataDir,
 }
@@ -55,7 +54,7 @@ impl Database {
             file::write(&path, Kind::Database, &Snapshot { head: Head::new(0), objects: Vec::new() })?;
         }
         let Snapshot { head, objects } = storage.read(file::read_idle)?;
-        let mut database = Self { storage, head, open: None, is_failing: watch::Sender::new(false), folder };
+        let mut database = Self { storage, head, open: None, health: StorageHealth::default(), folder };
         match database.connect() {
             Ok(open) => database.open = Some(open),
             Err(error) if is_out_of_room(&error) => {}
@@ -68,8 +67,8 @@ impl Database {
         &self.folder
     }
 
-    pub(crate) fn is_failing(&self) -> watch::Receiver<bool> {
-        self.is_failing.subscribe()
+    pub(crate) fn health(&self) -> StorageHealth {
+        self.health.clone()
     }
 
     /// Stores all of the changes or none. A batch of Events alone rarely touches the disk.
@@ -78,11 +77,11 @@ impl Database {
         if stored.is_empty() && version <= self.head.version + VERSION_BLOCK {
             return Ok(());
         }
+        self.health.begin_commit();
         let outcome = self.write(&stored, version).map_err(|error| self.refusal(&error));
-        let has_changed = self.is_failing.send_if_modified(|it| std::mem::replace(it, outcome.is_err()) != *it);
-        match &outcome {
-            Err(refusal) if has_changed => tracing::error!("{}", refusal.message),
-            Ok(()) if has_changed => tracing::info!("the database takes writes again"),
+        match (&outcome, self.health.end_commit(outcome.is_err())) {
+            (Err(refusal), false) => tracing::error!("{}", refusal.message),
+            (Ok(()), true) => tracing::info!("the database takes writes again"),
             _ => {}
         }
         outcome

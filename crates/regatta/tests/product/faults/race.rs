@@ -110,6 +110,8 @@ pub(super) struct Look {
 pub(super) struct Races {
     pub(super) acts: Vec<Act>,
     pub(super) looks: Vec<Look>,
+    /// When the API was sure to be away.
+    pub(super) outages: Vec<Span>,
 }
 
 impl Race {

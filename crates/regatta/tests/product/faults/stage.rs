@@ -24,6 +24,11 @@ pub(super) trait Fault: Copy + Debug + 'static {
     /// The time from the end of its injection to the start of its healing.
     fn lasts_ms(self) -> Range<u64>;
 
+    /// Whether the API is away from the end of its injection to the start of its healing.
+    fn is_outage(self) -> bool {
+        false
+    }
+
     fn leaders(self) -> Leaders {
         Leaders::One
     }

@@ -89,7 +89,9 @@ impl<S: Stage> Workload<'_, S> {
             sleep(*strikes_at).await;
             self.history.record(Entry::Injecting { fault: format!("{fault:?}"), leaders: fault.leaders() });
             self.stage.inject(*fault, &mut dice).await;
+            let began = self.history.elapsed();
             sleep(*lasts).await;
+            self.races.lock().outages.extend(fault.is_outage().then(|| Span { began, ended: self.history.elapsed() }));
             self.stage.heal(*fault, &mut dice).await;
             self.history.record(Entry::Healed);
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::join_all};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::WatchEvent};
 use regatta_api::{GameServer, GameServerState, keys};
@@ -44,6 +44,19 @@ async fn each_claim_is_stored_by_the_time_of_its_answer() {
     for count in 1..=64 {
         game.ask("PATCH /v1beta1/counters/seats", json!({"countDiff": 1})).await;
         assert_eq!(world.get::<GameServer>("solo").await.status.unwrap().counters["seats"].count, count);
+    }
+}
+
+#[tokio::test]
+async fn of_concurrent_updates_to_a_list_the_last_one_stands() {
+    let (_daemon, world) = Daemon::started(&[]).await;
+    let game = Game::of_new_server(&world, json!({"lists": {"guests": {}}})).await;
+
+    let replies =
+        join_all((0..8).map(|guest| game.ask("PATCH /v1beta1/lists/guests", json!({"values": [guest.to_string()]}))));
+
+    for (guest, reply) in replies.await.iter().enumerate() {
+        assert_eq!(reply["values"], json!([guest.to_string()]));
     }
 }
 

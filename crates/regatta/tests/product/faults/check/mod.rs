@@ -155,9 +155,10 @@ impl Ledger {
                 }
             }
             Entry::Saw { began, observation } => self.enter_observation(*began, observation),
-            Entry::Raced(Races { acts, looks }) => {
+            Entry::Raced(Races { acts, looks, outages }) => {
                 self.races.acts.extend(acts.iter().cloned());
                 self.races.looks.extend(looks.iter().cloned());
+                self.races.outages.extend(outages);
                 // A room that is lost takes its match with it, and any writes that its SDK server had kept.
                 self.races.acts.retain(|act| !self.lost.contains(&act.room));
                 self.violations.extend(races::violations(&self.races));

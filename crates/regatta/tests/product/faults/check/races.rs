@@ -12,7 +12,7 @@ use regatta_model::outage::{SDK_TIMEOUT, SILENCE};
 
 use super::Violation;
 use crate::faults::{
-    race::{Act, Call, Deed, Look, ROOM_SEATS, Races, Told},
+    race::{Act, Call, Deed, Look, ROOM_SEATS, Races, Span, Told},
     request::Wants,
 };
 
@@ -26,7 +26,7 @@ pub(super) fn violations(races: &Races) -> Vec<Violation> {
     }
     let mut found = Vec::new();
     for (name, acts) in rooms {
-        let room = Room { name, acts };
+        let room = Room { name, acts, outages: &races.outages };
         found.extend(room.is_given_twice().then(|| Violation::ServerGivenTwice { server: name.into() }));
         found.extend(room.loses_a_match(&races.looks).then(|| Violation::MatchEnded { server: name.into() }));
         found.extend(room.is_overfilled().then(|| Violation::SeatGivenTwice { server: name.into(), seat: ROOM_SEATS }));
@@ -100,6 +100,7 @@ impl Act {
 struct Room<'a> {
     name: &'a str,
     acts: Vec<&'a Act>,
+    outages: &'a [Span],
 }
 
 impl Room<'_> {
@@ -151,7 +152,8 @@ impl Room<'_> {
         let just_before = |call: &Act| {
             join.span.began < call.span.began + ON_ITS_WAY && call.span.began < join.span.ended + SDK_TIMEOUT + SILENCE
         };
-        join.is_grant() && self.acts.iter().any(|call| call.met_outage() && just_before(call))
+        let came_later = self.outages.iter().any(|outage| (outage.began..outage.ended).contains(&join.span.began));
+        join.is_grant() && !came_later && self.acts.iter().any(|call| call.met_outage() && just_before(call))
     }
 
     /// An outage may fail only the claim of a room that nobody holds.

@@ -1,9 +1,11 @@
 //! What a seeded run is too short to meet, or its checker too general to ask.
 
+use std::fs;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerAllocation, GameServerState, keys};
+use regatta_api::{GameServer, GameServerAllocation, GameServerState, allocation::AllocationState, keys};
 use serde_json::json;
 
 use super::{host::Host, machine::quote};
@@ -26,6 +28,28 @@ async fn on_a_full_disk_an_allocation_is_refused_by_its_cause_and_takes_nothing(
     host.machine.free_disk();
     world.allocate("arena").await;
     world.settles("arena", 0, 2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, libfaketime and strace"]
+async fn a_seat_that_a_game_took_while_a_commit_stalled_goes_to_no_join() {
+    let host = Host::started().await;
+    let world = host.world();
+    let playing = world.ready_server("solo", world.demo_spec(json!({"counters": {"seats": {"capacity": 2}}}))).await;
+    tell(&playing, "ALLOCATE").await;
+    let stall = "-e trace=fsync,fdatasync -e inject=fsync,fdatasync:delay_enter=6s:when=1";
+    host.machine.run(&format!("strace -f {stall} -p {} &>/dev/null &", host.pid())).await;
+    let threads = || fs::read_dir(host.machine.proc().join(format!("{}/task", host.pid()))).unwrap().flatten();
+    let is_untraced = |status: String| status.contains("TracerPid:\t0");
+    until("strace has every thread", async || {
+        !threads().any(|thread| fs::read_to_string(thread.path().join("status")).is_ok_and(is_untraced))
+    })
+    .await;
+
+    assert!(tell(&playing, "COUNT seats 1; COUNT seats 1").await.contains("heard"));
+
+    let with_room = json!({"gameServerState": "Allocated", "counters": {"seats": {"minAvailable": 1}}});
+    assert_eq!(world.request(json!({"selectors": [with_room]})).await.state, AllocationState::UnAllocated);
 }
 
 #[tokio::test]

@@ -75,6 +75,10 @@ impl stage::Fault for Fault {
             _ => 0..400,
         }
     }
+
+    fn is_outage(self) -> bool {
+        matches!(self, Self::Outage | Self::Freeze)
+    }
 }
 
 struct Standalone {

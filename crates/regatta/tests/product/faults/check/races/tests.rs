@@ -1,7 +1,7 @@
 use regatta_api::GameServerState::{self, Ready, Reserved};
 
 use super::*;
-use crate::faults::{observation::Server, race::Span};
+use crate::faults::observation::Server;
 
 const SERVER: Deed = Deed::Grant(Wants::Server);
 const SEAT: Deed = Deed::Grant(Wants::Seat);
@@ -14,7 +14,8 @@ fn span(began: u64, ended: u64) -> Span {
     Span { began: Duration::from_millis(began), ended: Duration::from_millis(ended) }
 }
 
-/// The kinds of violation in one room's acts, each with its milliseconds. A last look may find the room in a state.
+/// The kinds of violation in one room's acts, each with its milliseconds. The API is away from 50 to
+/// 4,000, and a last look may find the room in a state.
 fn found(acts: &[(u64, u64, Deed)], state: Option<GameServerState>) -> String {
     let act = |(began, ended, deed): &(u64, u64, Deed)| Act {
         room: "r".into(),
@@ -23,7 +24,11 @@ fn found(acts: &[(u64, u64, Deed)], state: Option<GameServerState>) -> String {
     };
     let room = |state| Server { state, is_leaving: false, build: String::new(), seats: Default::default() };
     let look = |state| Look { span: span(99_000, 99_001), rooms: [("r".into(), room(state))].into() };
-    let races = Races { acts: acts.iter().map(act).collect(), looks: state.into_iter().map(look).collect() };
+    let races = Races {
+        acts: acts.iter().map(act).collect(),
+        looks: state.into_iter().map(look).collect(),
+        outages: vec![span(50, 4000)],
+    };
     let kind = |violation: Violation| format!("{violation:?}").split(' ').next().unwrap().to_owned();
     violations(&races).into_iter().map(kind).collect()
 }
@@ -68,7 +73,7 @@ fn the_game_and_the_matchmaker_share_the_seats() {
 fn an_outage_excuses_a_join_from_before_it_and_none_from_after() {
     let kept = |began| (began, began + 3000, yes(Call::Count { diff: 1 }));
     assert_eq!(found(&[(0, 9000, SEAT), kept(100), kept(100)], None), "");
-    assert_eq!(found(&[kept(100), kept(100), (1000, 9000, SEAT)], None), "SeatGivenTwice");
+    assert_eq!(found(&[kept(100), kept(100), (100, 9000, SEAT)], None), "SeatGivenTwice");
 }
 
 #[test]
