@@ -61,7 +61,7 @@ impl Allocations {
 async fn decode(head: &Parts, body: Bytes) -> Result<Value, Refusal> {
     let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let decoded = match content_type.split(';').next().unwrap_or_default().trim() {
-        "" | "application/json" => regatta_input::json(&body),
+        "" | "application/json" => regatta_input::unambiguous_json(&body),
         "application/yaml" => regatta_input::manifest::read_body(body).await,
         other => {
             let message = format!("the body must be application/json or application/yaml, not {other}");
@@ -95,6 +95,9 @@ mod tests {
         assert_eq!(read("application/json; charset=utf-8", r#"{"spec": {}}"#).await, Ok(json!({"spec": {}})));
         assert_eq!(read("application/yaml", "spec: {}").await, Ok(json!({"spec": {}})));
         assert_eq!([read("application/json", "{").await, read("text/plain", "{}").await], [Err(400), Err(415)]);
+        for content_type in ["application/json", "application/yaml"] {
+            assert_eq!(read(content_type, r#"{"spec": {"selectors": [{}], "selectors": []}}"#).await, Err(400));
+        }
     }
 
     #[test]

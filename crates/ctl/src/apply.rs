@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    Target, delete,
+    No, Target, delete,
     files::{self, Place, Places},
     kinds::ALLOCATION,
     output::{counted, note, say},
@@ -35,9 +35,14 @@ impl Options {
         let session = self.target.connect()?;
         session.announce();
         let (mut places, mut failures) = (Places::new(&session, self.target.namespace.as_deref()), 0);
+        let mut unserved = 0;
         for document in &documents {
             match apply_document(&session, &mut places, document).await {
-                Ok(line) => say(line),
+                Ok(Applied::Done(line)) => say(line),
+                Ok(Applied::NoServer(line)) => {
+                    say(line);
+                    unserved += 1;
+                }
                 Err(error) if error.is::<Refusal>() || error.is::<regatta_input::Error>() => {
                     files::faults(document, &error).into_iter().for_each(note);
                     failures += 1;
@@ -46,11 +51,17 @@ impl Options {
             }
         }
         ensure!(failures == 0, "{} of {} could not be applied", counted(failures, "object"), documents.len());
-        Ok(())
+        if unserved > 0 { Err(No(format!("{} got no server", counted(unserved, "allocation"))).into()) } else { Ok(()) }
     }
 }
 
-async fn apply_document(session: &Session, places: &mut Places<'_>, document: &Document) -> anyhow::Result<String> {
+/// Each holds the line to print.
+enum Applied {
+    Done(String),
+    NoServer(String),
+}
+
+async fn apply_document(session: &Session, places: &mut Places<'_>, document: &Document) -> anyhow::Result<Applied> {
     let place = places.of(document).await?;
     if place.kind == ALLOCATION {
         return allocate(session, &place, document.value()).await;
@@ -69,11 +80,11 @@ async fn apply_document(session: &Session, places: &mut Places<'_>, document: &D
             (name.to_owned(), apply(session, &path, object).await?)
         }
     };
-    Ok(format!("{} {outcome}{}", place.kind.tag(&name), elsewhere(&place, session)))
+    Ok(Applied::Done(format!("{} {outcome}{}", place.kind.tag(&name), elsewhere(&place, session))))
 }
 
 /// An allocation is not stored, so each apply makes one, as with kubectl.
-async fn allocate(session: &Session, place: &Place, request: &Value) -> anyhow::Result<String> {
+async fn allocate(session: &Session, place: &Place, request: &Value) -> anyhow::Result<Applied> {
     let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
     let reply = session.send(Method::POST, &uri, Some(("application/json", request))).await?.aloud();
     let status = GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")?;
@@ -84,7 +95,8 @@ async fn allocate(session: &Session, place: &Place, request: &Value) -> anyhow::
         AllocationState::UnAllocated | AllocationState::Contention => "got no server".into(),
     };
     let tag = place.kind.tag(name_of(request));
-    Ok(format!("{} {outcome}{}", tag.trim_end_matches('/'), elsewhere(place, session)))
+    let line = format!("{} {outcome}{}", tag.trim_end_matches('/'), elsewhere(place, session));
+    Ok(if status.state == AllocationState::Allocated { Applied::Done(line) } else { Applied::NoServer(line) })
 }
 
 /// Names a namespace other than the one that was announced.
@@ -96,12 +108,18 @@ pub(crate) fn elsewhere(place: &Place, session: &Session) -> String {
 /// Makes the object's fields what they are in `object`, whoever set them before. It says what that came to.
 pub(crate) async fn apply(session: &Session, path: &str, object: &Value) -> anyhow::Result<&'static str> {
     let before = session.find(path).await?;
-    if let Some(stored) = &before {
-        delete::call_off(session, path, stored, object).await?;
-    }
     let uri = with_query(path, &[("fieldManager", "regatta-apply"), ("force", "true"), ("fieldValidation", "Strict")]);
     let object = written(object.clone());
-    let after = session.send(Method::PATCH, &uri, Some(("application/apply-patch+yaml", &object))).await?.aloud();
+    let patch = || session.send(Method::PATCH, &uri, Some(("application/apply-patch+yaml", &object)));
+    let after = patch().await?.aloud();
+    // Only now, since an apply that is refused must change nothing.
+    if before.as_ref().is_some_and(delete::is_draining) && !delete::is_draining(&object) {
+        if delete::call_off(session, path, name_of(&object)).await? {
+            return Ok("configured");
+        }
+        patch().await?;
+        return Ok("created");
+    }
     Ok(match before.map(written) {
         None => "created",
         Some(before) if before == written(after) => "unchanged",

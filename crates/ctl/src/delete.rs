@@ -186,14 +186,16 @@ impl Found {
     }
 }
 
-/// Calls off the deletion of an object that is about to be applied, which says that it is wanted.
-pub(crate) async fn call_off(session: &Session, path: &str, stored: &Value, wanted: &Value) -> anyhow::Result<()> {
-    if is_draining(stored) && !is_draining(wanted) {
-        let order = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: null}}});
-        ignore_not_found(session.merge(path, &order).await)?;
-        note(format_args!("{:?} was waiting to be deleted. That is called off.", name_of(stored)));
+/// Calls off the deletion of an object that was applied, which says that it is wanted. False if it has gone already.
+pub(crate) async fn call_off(session: &Session, path: &str, name: &str) -> anyhow::Result<bool> {
+    let order = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: null}}});
+    let outcome = session.merge(path, &order).await;
+    let is_there = outcome.is_ok();
+    ignore_not_found(outcome)?;
+    if is_there {
+        note(format_args!("{name:?} was waiting to be deleted. That is called off."));
     }
-    Ok(())
+    Ok(is_there)
 }
 
 fn ignore_not_found<T>(outcome: anyhow::Result<T>) -> anyhow::Result<()> {
@@ -203,7 +205,7 @@ fn ignore_not_found<T>(outcome: anyhow::Result<T>) -> anyhow::Result<()> {
     }
 }
 
-fn is_draining(object: &Value) -> bool {
+pub(crate) fn is_draining(object: &Value) -> bool {
     object["metadata"]["annotations"][keys::DELETE_WHEN_DRAINED] == "true"
 }
 

@@ -1,8 +1,14 @@
 //! JSON bodies.
 
-use serde::de::DeserializeOwned;
+use std::fmt;
 
-use crate::{Error, quote::without_value};
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value, map::Entry};
+
+use crate::{
+    Error,
+    quote::{duplicate_key, without_value},
+};
 
 /// The most keys and values in one text. A few bytes each can take a hundred times that in memory.
 pub const MOST_NODES: usize = 500_000;
@@ -11,6 +17,62 @@ pub const MOST_NODES: usize = 500_000;
 pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     check_nodes(bytes)?;
     serde_json::from_slice(bytes).map_err(|error| Error::new(None, without_value(&error.to_string())))
+}
+
+/// As [`json`], but a key that an object repeats is refused by name.
+pub fn unambiguous_json(bytes: &[u8]) -> Result<Value, Error> {
+    json(bytes).map(|Unambiguous(value)| value)
+}
+
+struct Unambiguous(Value);
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(UniqueKeys).map(Self)
+    }
+}
+
+struct UniqueKeys;
+
+macro_rules! scalars {
+    ($($visit:ident: $type:ty),*) => {$(
+        fn $visit<E>(self, scalar: $type) -> Result<Value, E> {
+            Ok(scalar.into())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for UniqueKeys {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(Unambiguous(item)) = source.next_element()? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        let mut fields = Map::new();
+        while let Some(key) = source.next_key::<String>()? {
+            match fields.entry(key) {
+                Entry::Vacant(field) => field.insert(source.next_value::<Unambiguous>()?.0),
+                Entry::Occupied(field) => return Err(de::Error::custom(duplicate_key(field.key()))),
+            };
+        }
+        Ok(Value::Object(fields))
+    }
 }
 
 pub(crate) fn check_nodes(text: &[u8]) -> Result<(), Error> {
@@ -36,8 +98,6 @@ fn count_nodes(text: &[u8]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
-
     use super::*;
 
     #[test]
@@ -53,5 +113,13 @@ mod tests {
         let error = json::<Vec<u8>>(br#"["hunter2"]"#).unwrap_err().to_string();
         assert_eq!(error, "invalid type: string, expected u8 at line 1 column 10");
         assert!(json::<Value>(&[b'['; 100_000]).unwrap_err().to_string().contains("recursion limit"));
+    }
+
+    #[test]
+    fn a_repeated_key_is_refused_by_name_and_all_else_reads_the_same() {
+        let text = br#"{"a": [{"a": 1}, {"a": -2.0}, -3, null, true, "\n"], "b": {}}"#;
+        assert_eq!(unambiguous_json(text).unwrap(), json::<Value>(text).unwrap());
+        let error = unambiguous_json(br#"[{"a": {"b": 1, "\u0062": 2}}]"#).unwrap_err().to_string();
+        assert!(error.starts_with(r#"duplicate key "b""#), "{error}");
     }
 }

@@ -20,7 +20,7 @@ mod text;
 
 pub use error::Error;
 pub use intake::{BodyError, Claim, Intake, Quota};
-pub use json::{MOST_NODES, json};
+pub use json::{MOST_NODES, json, unambiguous_json};
 pub use listener::{LARGEST_HEAD, Listener, Visit, allow_many_connections};
 pub use printable::{Printable, escape_controls};
 pub use text::pem;

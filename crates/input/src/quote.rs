@@ -58,6 +58,12 @@ pub fn without_value(message: &str) -> String {
     if is_quote_of_value { [message[..quote].trim_end(), expectation].concat() } else { message.into() }
 }
 
+/// Without a space after its colon, YAML reads `token:value` as one key, so the name ends there.
+pub(crate) fn duplicate_key(key: &str) -> String {
+    let name = key.find([':', '=']).map_or_else(|| key.into(), |at| format!("{}[...]", &key[..=at]));
+    format!("duplicate key {:?}, which hides the earlier one", elide(&name, MAX_WORD_BYTES))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -93,5 +99,10 @@ mod tests {
         ] {
             assert_eq!(without_value(message), expected);
         }
+    }
+
+    #[test]
+    fn a_key_loses_a_value_that_ran_into_it() {
+        assert_eq!(duplicate_key("token:hunter2"), r#"duplicate key "token:[...]", which hides the earlier one"#);
     }
 }

@@ -13,6 +13,12 @@ pub(crate) struct Report {
     pub(crate) ending: Option<Ending>,
 }
 
+impl Report {
+    pub(crate) fn has_exited(&self, name: &str) -> bool {
+        self.containers.iter().any(|container| container.name == name && matches!(container.state, State::Exited(_)))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ContainerReport {
     pub(crate) name: String,
@@ -77,5 +83,13 @@ mod tests {
         assert_eq!((report.ending, report.containers[2].restarts), (Some(Ending::Stopped), 2));
         assert!(matches!(&report.containers[1].state, State::Running { process, .. } if process.pid == 42));
         assert!(matches!(&report.containers[2].state, State::Exited(Exit { code: 3, .. })));
+    }
+
+    #[test]
+    fn a_container_that_will_start_again_has_not_exited() {
+        let container = |name: &str, state| ContainerReport { name: name.into(), state, ..Default::default() };
+        let containers = vec![container("a", State::BackingOff), container("b", State::Exited(Exit::default()))];
+        let report = Report { containers, ..Default::default() };
+        assert_eq!(["a", "b", "c"].map(|name| report.has_exited(name)), [false, true, false]);
     }
 }

@@ -31,6 +31,11 @@ impl RunningPod {
         self.link.is_alive()
     }
 
+    /// Whether this container has exited and will not start again. Others may keep the Pod running.
+    pub fn has_exited(&self, container: &str) -> bool {
+        self.folder.load_report().ok().flatten().is_some_and(|report| report.has_exited(container))
+    }
+
     /// Has the supervisor end the Pod within its grace period. That goes on even if this process exits.
     pub fn stop(&self) {
         self.link.stop(grace_of(&self.folder));

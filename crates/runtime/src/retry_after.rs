@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode, header::RETRY_AFTER};
+use http::{Method, Request, Response, StatusCode, header::RETRY_AFTER};
 use kube::client::Body;
 
 const MAX_RETRIES: u32 = 10;
 
-/// A client that waits as long as `Retry-After` says, and then sends the request again, up to ten times.
+/// A client that waits as long as `Retry-After` says, and then sends the request again, up to ten times. A POST
+/// is sent again only after a 429: after a 5xx it may have taken effect, and a second could take a second server.
 ///
 /// It is for a client whose `default_retry` is off. That option also repeats failures that name no time, for minutes.
 pub fn with_retry_after(client: kube::Client) -> kube::Client {
@@ -20,16 +21,17 @@ async fn send(client: kube::Client, request: Request<Body>) -> kube::Result<Resp
     let (body, mut retries) = (body.collect_bytes().await?, 0);
     loop {
         let reply = client.send(Request::from_parts(head.clone(), body.clone().into())).await?;
-        let Some(delay) = delay(&reply).filter(|_| retries < MAX_RETRIES) else { return Ok(reply) };
+        let Some(delay) = delay(&head.method, &reply).filter(|_| retries < MAX_RETRIES) else { return Ok(reply) };
         drop(reply);
         tokio::time::sleep(delay).await;
         retries += 1;
     }
 }
 
-fn delay(reply: &Response<Body>) -> Option<Duration> {
-    let is_transient = reply.status() == StatusCode::TOO_MANY_REQUESTS || reply.status().is_server_error();
-    let seconds = reply.headers().get(RETRY_AFTER).filter(|_| is_transient)?;
+fn delay(method: &Method, reply: &Response<Body>) -> Option<Duration> {
+    let status = reply.status();
+    let may_repeat = status == StatusCode::TOO_MANY_REQUESTS || (status.is_server_error() && method != Method::POST);
+    let seconds = reply.headers().get(RETRY_AFTER).filter(|_| may_repeat)?;
     seconds.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }
 
@@ -43,7 +45,12 @@ mod tests {
     use super::*;
 
     /// The caller's code, and the second of each attempt, when the first `failures` get this answer.
-    async fn attempts(failures: usize, code: u16, retry_after: Option<&'static str>) -> (u16, Vec<u64>) {
+    async fn attempts(
+        method: Method,
+        failures: usize,
+        code: u16,
+        retry_after: Option<&'static str>,
+    ) -> (u16, Vec<u64>) {
         let (start, seconds) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
         let noted = seconds.clone();
         let server = tower::service_fn(move |request: Request<Body>| {
@@ -57,17 +64,18 @@ mod tests {
                 Ok::<_, Infallible>(reply.body(Body::empty()).unwrap())
             }
         });
-        let request = Request::post("/").body(b"body".to_vec().into()).unwrap();
+        let request = Request::builder().method(method).uri("/").body(b"body".to_vec().into()).unwrap();
         let reply = with_retry_after(kube::Client::new(server, "default")).send(request).await.unwrap();
         (reply.status().as_u16(), seconds.lock().clone())
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_request_is_sent_again_only_when_and_if_the_server_asks() {
-        assert_eq!(attempts(2, 429, Some("3")).await, (201, vec![0, 3, 6]));
-        assert_eq!(attempts(1, 500, Some("1")).await, (201, vec![0, 1]));
-        assert_eq!(attempts(99, 429, Some("1")).await, (429, (0..=10).collect()));
-        assert_eq!(attempts(1, 503, None).await, (503, vec![0]));
-        assert_eq!(attempts(1, 409, Some("1")).await, (409, vec![0]));
+        assert_eq!(attempts(Method::POST, 2, 429, Some("3")).await, (201, vec![0, 3, 6]));
+        assert_eq!(attempts(Method::PUT, 1, 500, Some("1")).await, (201, vec![0, 1]));
+        assert_eq!(attempts(Method::POST, 1, 504, Some("1")).await, (504, vec![0]));
+        assert_eq!(attempts(Method::POST, 99, 429, Some("1")).await, (429, (0..=10).collect()));
+        assert_eq!(attempts(Method::PUT, 1, 503, None).await, (503, vec![0]));
+        assert_eq!(attempts(Method::PUT, 1, 409, Some("1")).await, (409, vec![0]));
     }
 }

@@ -42,6 +42,10 @@ impl Answerer {
         if entries + request.priorities.len() > MOST_CONDITIONS {
             return Err(Status::invalid_argument(format!("a request may have at most {MOST_CONDITIONS} conditions")));
         }
+        if request.loses_its_id() {
+            let cause = "metadata replaces metaPatch, whose request id would be lost; move it to metadata.annotations";
+            return Err(Status::invalid_argument(cause));
+        }
         let outcome = (self.allocate)(request.into()).await;
         let (answer, warnings) =
             outcome.map_err(|refusal| refused(wire::refusal_code(refusal.code), &refusal.message))?;

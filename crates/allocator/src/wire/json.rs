@@ -11,7 +11,8 @@ impl AllocationRequest {
         if body.trim_ascii().is_empty() {
             return Ok(Default::default());
         }
-        let mut json = regatta_input::json(body).map_err(|error| format!("the body is not JSON: {error}"))?;
+        let mut json =
+            regatta_input::unambiguous_json(body).map_err(|error| format!("cannot read the body as JSON: {error}"))?;
         drop_nulls(&mut json);
 
         let mut unknown = UnknownFields::default();
@@ -67,7 +68,7 @@ mod tests {
 
         let error = read(r#"{"gameServerSelectors": [{"gameServerState": "Ready"}]}"#).unwrap_err();
         assert!(error.contains("gameServerSelectors[0].gameServerState") && error.contains("READY"), "{error}");
-        assert!(read("{").unwrap_err().starts_with("the body is not JSON"));
+        assert!(read("{").unwrap_err().starts_with("cannot read the body as JSON"));
     }
 
     #[test]
@@ -76,6 +77,7 @@ mod tests {
             (r#"{"selectors": [{"matchLabels": {"a": "b"}}]}"#, "as gameServerSelectors"),
             (r#"{"spec": {"selectors": [{}]}}"#, "spec: "),
             (r#"{"fleet": "arena"}"#, "fleet: "),
+            (r#"{"lists": {"a": {"addValues": ["ann"]}}, "lists": {}}"#, r#"duplicate key "lists""#),
             (r#"{"gameServerSelectors": [{"matchLabel": {"a": "b"}}]}"#, "gameServerSelectors[0].matchLabel: "),
             (r#"{"lists": {"players": {"add_values": ["ann"]}}}"#, "lists.players.add_values: "),
             (r#"{"multiClusterSetting": {"policySelector": {"matchExpressions": [{}]}}}"#, "matchExpressions: "),

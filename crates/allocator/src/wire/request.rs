@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use regatta_api::{
     GameServerState, PriorityOrder, PriorityType, Scheduling,
     allocation::{CounterDirection, GameServerAllocationSpec, Selector},
+    keys,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -90,6 +91,12 @@ pub(super) fn map_values<From, To>(
 }
 
 impl AllocationRequest {
+    /// `metadata` replaces `metaPatch` whole, as in Agones.
+    pub(crate) fn loses_its_id(&self) -> bool {
+        let (Some(kept), Some(dropped)) = (&self.metadata, &self.meta_patch) else { return false };
+        dropped.annotations.get(keys::REQUEST_ID).is_some_and(|id| kept.annotations.get(keys::REQUEST_ID) != Some(id))
+    }
+
     /// A valid request as another cluster gets it. Multi-cluster is off, so it goes no further.
     pub(crate) fn for_remote(namespace: &str, spec: &GameServerAllocationSpec) -> Self {
         let scheduling = match spec.scheduling {
@@ -214,6 +221,20 @@ mod tests {
 
         let both = json!({"metaPatch": {"labels": {"from": "metaPatch"}}, "metadata": {}});
         assert!(spec_of(parsed(both)).metadata.labels.is_empty());
+    }
+
+    #[test]
+    fn an_id_in_the_older_field_is_lost_only_to_metadata_that_lacks_it() {
+        let id = |id| json!({"annotations": {keys::REQUEST_ID: id}});
+        for (message, expected) in [
+            (json!({"metaPatch": id("7"), "metadata": {}}), true),
+            (json!({"metaPatch": id("7"), "metadata": id("8")}), true),
+            (json!({"metaPatch": id("7"), "metadata": id("7")}), false),
+            (json!({"metaPatch": id("7")}), false),
+            (json!({"metaPatch": {"labels": {"a": "b"}}, "metadata": id("7")}), false),
+        ] {
+            assert_eq!(parsed::<AllocationRequest>(message.clone()).loses_its_id(), expected, "{message}");
+        }
     }
 
     #[test]

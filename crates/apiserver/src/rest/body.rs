@@ -56,6 +56,14 @@ impl Payload {
         }
     }
 
+    /// For an action, which cannot be put right afterwards as a stored object can.
+    pub(super) async fn unambiguous_object(&self) -> Outcome<Value> {
+        match self.media_type.as_str() {
+            "" | "application/json" => regatta_input::unambiguous_json(&self.bytes).map_err(undecodable),
+            _ => self.object().await,
+        }
+    }
+
     pub(super) fn is_apply(&self) -> bool {
         self.media_type == APPLY
     }

@@ -45,7 +45,7 @@ pub(super) async fn serve(
     let view = View::negotiate(headers, route.verb, query, &resource);
     let outcome = match (&resource.nature, &route.name) {
         (Nature::Action { handler, .. }, None) if route.verb == Verb::Create => {
-            let answer = api.unless_stopped(request.call(handler, body.object().await?, None)).await;
+            let answer = api.unless_stopped(request.call(handler, body.unambiguous_object().await?, None)).await;
             answer.map(|object| reply::created(object.to_string()))
         }
         // Nothing is stored. `kubectl apply` creates only after a 404.

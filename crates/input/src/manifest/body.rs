@@ -10,7 +10,7 @@ use super::{
     repeated_key,
     yaml::{self, Budget},
 };
-use crate::{Error, json};
+use crate::{Error, unambiguous_json};
 
 const MAX_SMALL_BYTES: usize = 16 << 10;
 
@@ -21,7 +21,7 @@ pub(super) static LARGE_PARSES: Semaphore = Semaphore::const_new(1);
 /// The one document in a YAML body, which is UTF-8.
 pub async fn read_body(bytes: Bytes) -> Result<Value, Error> {
     // Kubernetes' clients send an apply as JSON under YAML's content type, and need not wait for a turn.
-    if let Ok(value) = json(&bytes) {
+    if let Ok(value) = unambiguous_json(&bytes) {
         return Ok(value);
     }
     let parses = if bytes.len() <= MAX_SMALL_BYTES { &SMALL_PARSES } else { &LARGE_PARSES };

@@ -104,6 +104,9 @@ fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
     let (text, malformed) = text::decode(bytes);
     let documents =
         yaml::documents(&text, Budget::OF_FILE).or_else(|error| json_objects(&text).unwrap_or(Err(error)))?;
+    // It could take the wrong server, and a warning would come too late.
+    let allocations = documents.iter().filter(|document| document.value["kind"] == "GameServerAllocation");
+    allocations.filter_map(repeated_key).next().map_or(Ok(()), Err)?;
     let warnings = malformed.into_iter().chain(documents.iter().find_map(repeated_key)).collect();
     let mut objects = Vec::new();
     documents.into_iter().try_for_each(|document| unpack(document, &mut objects))?;
@@ -112,7 +115,7 @@ fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
 
 fn repeated_key(document: &Node) -> Option<Error> {
     let (line, key) = document.repeated_key.as_ref()?;
-    Some(Error::new(*line, format!("duplicate key {key:?}, which hides the earlier one")))
+    Some(Error::new(*line, crate::quote::duplicate_key(key)))
 }
 
 /// Several objects with nothing between them, as `jq` prints them, are no YAML.

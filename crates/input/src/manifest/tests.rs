@@ -188,3 +188,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_repeated_key_of_a_file_with_credentials_is_not_quoted() {
+    let error = serde_saphyr::from_str::<serde_json::Value>("user: {token:hunter2, token:hunter2}").unwrap_err();
+    let message = yaml_error(&error, "config".as_ref()).to_string();
+    assert!(message.contains("a key is repeated") && !message.contains("hunter2"), "{message}");
+}
+
+#[test]
+fn a_repeated_key_refuses_an_allocation() {
+    let read = |kind| super::objects(format!("kind: {kind}\nspec: {{}}\nspec: {{}}").as_bytes()).map(drop);
+    assert!(read("GameServerAllocation").unwrap_err().to_string().contains(r#"duplicate key "spec""#));
+    assert!(read("Fleet").is_ok());
+}

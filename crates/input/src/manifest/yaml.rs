@@ -99,6 +99,10 @@ fn cause(error: &YamlError, budget: Budget) -> String {
         // Either may be a password that lacks its quotes.
         YamlError::UnsupportedTag { .. } => "the tag is unknown; quote a value that begins with `!`".into(),
         YamlError::NonFiniteFloat { .. } => "the number is not finite; quote it if it is text".into(),
+        // A key may be one too: `{token:value}` lacks a space, and has no value.
+        YamlError::DuplicateMappingKey { .. } => "a key is repeated; remove one, or put a space after its colon".into(),
+        YamlError::SerdeUnknownField { .. } => "the key is unknown".into(),
+        YamlError::TaggedEnumMismatch { .. } => "the tag does not fit; quote a value that begins with `!`".into(),
         other => without_value(&UserMessageFormatter.format_message(other)),
     }
 }

@@ -158,6 +158,7 @@ mod tests {
         let (fleet, seat) = (json!({keys::FLEET: "arena"}), json!({"seats": {"action": "Increment", "amount": 1}}));
         let (selectors, id) = (json!([{"matchLabels": fleet}]), json!({keys::REQUEST_ID: "7"}));
         let selecting = |selector| json!({"spec": {"selectors": [selector]}});
+        let ordering = |name: &str, stray: &Value| json!([{"type": "List", "key": "a", name: stray}]);
         let exists = json!({"key": "a", "operator": "Exists", "value": ["b"]});
         for (body, field) in [
             (json!({"sepc": {"selectors": selectors}}), "sepc"),
@@ -171,6 +172,16 @@ mod tests {
             (selecting(json!({"matchExpressions": [exists]})), "spec.selectors[0].matchExpressions[0].value"),
             (selecting(json!({"lists": {"a": {"minAvailble": 1}}})), "spec.selectors[0].lists.a.minAvailble"),
             (selecting(json!({"players": {"minAvailable": 1}})), "spec.selectors[0].players"),
+            (selecting(json!({"players": {"minAvailble": 1}})), "spec.selectors[0].players"),
+            (selecting(json!({"players": {"addValues": ["ann"]}})), "spec.selectors[0].players"),
+            (json!({"spec": {"priorities": ordering("selectors", &selectors)}}), "spec.priorities[0].selectors"),
+            (json!({"spec": {"priorities": ordering("lists", &seat)}}), "spec.priorities[0].lists"),
+            (json!({"spec": {"priorites": ordering("slectors", &selectors)}}), "spec.priorites"),
+            (json!({"namespace": "games"}), "namespace"),
+            (json!({"spec": {"namespace": "games"}}), "spec.namespace"),
+            (json!({"metadata": {"namespce": "games"}}), "metadata.namespce"),
+            (json!({"spec": {"metadata": {"slectors": selectors}}}), "spec.metadata.slectors"),
+            (json!({"spec": {"metadata": {"mtchLabels": fleet}}}), "spec.metadata.mtchLabels"),
             (json!({"spec": {"counter": seat}}), "spec.counter"),
             (json!({"spec": {"counters": {"a": {"capacty": 0}}}}), "spec.counters.a.capacty"),
             (json!({"spec": {"lists": {"a": {"addValue": ["ann"]}}}}), "spec.lists.a.addValue"),

@@ -74,23 +74,52 @@ fn is_harmless(path: &[Step], body: &Value) -> bool {
             }
         };
     }
-    let is_telling = |name: &str| TELLING_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
     match names.strip_prefix(&["spec"]).filter(|rest| !rest.is_empty()).unwrap_or(&names) {
         _ if is_empty(value) => true,
-        // These only order the servers that match.
-        [first, ..] if first.starts_with("prior") => true,
-        // Anything with parts may be a spec, a selector or an action, however it is misspelt.
-        [name] => !value.is_object() && !value.is_array() && !is_telling(name),
-        ["metadata" | "metaPatch", .., name] => {
-            !is_telling(name) && !value.as_object().into_iter().flatten().any(|(key, _)| resembles_request_id(key))
-        }
+        [name] if name.starts_with("prior") => only_orders(value),
+        [name] => is_plain(name, value),
+        ["priorities", .., name] => is_plain(name, value),
+        ["metadata" | "metaPatch", .., name] => is_plain(name, value) || only_marks(name, value),
         // Agones has dropped this filter, but its example still has one that asks for no free seat.
-        [first, "players"] if !["counters", "lists"].contains(first) => {
-            let least = &value["minAvailable"];
-            value.is_object() && (least.is_null() || least == 0 || least == "0")
-        }
+        [first, "players"] if !["counters", "lists"].contains(first) => value.as_object().is_some_and(|bounds| {
+            bounds.iter().all(|(name, bound)| match name.as_str() {
+                "minAvailable" => bound.is_null() || bound == 0 || bound == "0",
+                other => other == "maxAvailable",
+            })
+        }),
         _ => false,
     }
+}
+
+/// Anything with parts may be a spec, a selector or an action, however it is misspelt.
+fn is_plain(name: &str, value: &Value) -> bool {
+    let name = name.to_ascii_lowercase();
+    let is_telling = TELLING_WORDS.iter().any(|word| name.contains(word))
+        || name == "ns"
+        || is_near(&name, "namespace", 2)
+        || resembles_request_id(&name);
+    !value.is_object() && !value.is_array() && !is_telling
+}
+
+/// Misspelt priorities only order the servers that match, unless something else was indented into them.
+fn only_orders(value: &Value) -> bool {
+    match value {
+        Value::Array(priorities) => priorities.iter().all(only_orders),
+        Value::Object(fields) => fields.iter().all(|(name, field)| is_empty(field) || is_plain(name, field)),
+        _ => true,
+    }
+}
+
+/// Whether these are misspelt labels or annotations, with no id among them.
+fn only_marks(name: &str, value: &Value) -> bool {
+    let is_mark = |(key, mark): (&String, &Value)| !mark.is_object() && !mark.is_array() && !resembles_request_id(key);
+    ["labels", "annotations"].iter().any(|word| is_near(&name.to_ascii_lowercase(), word, 2))
+        && value.as_object().is_some_and(|marks| marks.iter().all(is_mark))
+}
+
+/// The lengths come first, since a key may be long.
+fn is_near(written: &str, word: &str, max_edits: usize) -> bool {
+    written.len().abs_diff(word.len()) <= max_edits && strsim::osa_distance(written, word) <= max_edits
 }
 
 fn is_empty(value: &Value) -> bool {
@@ -124,14 +153,17 @@ pub(super) fn mistyped_request_ids(allocation: &GameServerAllocation) -> Vec<Fie
     places.into_iter().filter_map(refuse).collect()
 }
 
-/// Users have ids of their own, such as `example.com/request-id`, so only a key near Regatta's is taken for it.
+/// Users have ids of their own, such as `example.com/request-id` and `regatta.dev/match-id`, so both the prefix and the
+/// name must be near Regatta's.
 fn resembles_request_id(key: &str) -> bool {
-    const MAX_EDITS: usize = 3;
     let key = key.to_ascii_lowercase();
-    let is_near = key.len().abs_diff(keys::REQUEST_ID.len()) <= MAX_EDITS
-        && strsim::osa_distance(&key, keys::REQUEST_ID) <= MAX_EDITS;
-    let own_name = key.strip_prefix("regatta").and_then(|rest| rest.rsplit_once('/')).map(|(_, name)| name);
-    is_near || own_name.is_some_and(|name| name.starts_with("req") || name.starts_with("idem") || name.ends_with("id"))
+    let letters = |text: &str| text.replace(|letter: char| !letter.is_alphanumeric(), "");
+    let Some((prefix, name)) = key.split_once('/') else {
+        return is_near(&letters(&key), &letters(keys::REQUEST_ID), 1);
+    };
+    let (name, without_ending) = (letters(name), prefix.rsplit_once('.').map_or(prefix, |(start, _)| start));
+    (without_ending == "regatta" || is_near(prefix, "regatta.dev", 2))
+        && (is_near(&name, "requestid", 1) || ["id", "reqid", "request", "idempotencykey"].contains(&name.as_str()))
 }
 
 fn steps(path: &Path) -> Vec<Step> {
@@ -167,10 +199,28 @@ mod tests {
     #[test]
     fn a_misspelt_or_misplaced_id_is_refused_and_a_users_own_is_not() {
         let typos = ["regatta.dev/requestId", "regata.dev/request_id", "regatta.io/request-id", "regatta.dev/id"];
-        for key in typos.into_iter().chain(["regatta/req-id", "Regatta.dev/Request-ID"]) {
+        for key in typos.into_iter().chain([
+            "regatta/req-id",
+            "Regatta.dev/Request-ID",
+            "regatta.dev/reqeust-id",
+            "regatta.dev.request-id",
+        ]) {
             assert!(is_refused(json!({"annotations": {key: "7"}})), "{key}");
         }
-        for key in [keys::REQUEST_ID, keys::WAIT, "request-id", "example.com/request-id"] {
+        for key in [
+            keys::REQUEST_ID,
+            keys::WAIT,
+            "request-id",
+            "example.com/request-id",
+            "regatta.mystudio.com/lobby-id",
+            "regatta.mystudio.com/request-id",
+            "regatta-game.io/grid",
+            "regatta.dev/match-id",
+            "regatta.dev/guest-id",
+            "regatta.dev/quest-id",
+            "regatta.dev/requester-id",
+            "regatta.dev/required-rank",
+        ] {
             assert!(!is_refused(json!({"annotations": {key: "7"}})), "{key}");
         }
         let id = json!({keys::REQUEST_ID: "7"});

@@ -97,11 +97,12 @@ pub(crate) fn plan<'a>(
     }
 }
 
-/// The Fleet's `replicas` stay as they are, for the case that the drain is called off.
+/// The Fleet's `replicas` stay as they are, and its sets until all are empty, for the case that the drain is called off.
 fn drain(sets: &[Arc<GameServerSet>], has_servers: impl Fn(&GameServerSet) -> bool) -> Plan<'_> {
     let staying = sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none());
+    let are_all_empty = staying.clone().all(|set| is_drained(set)) && !sets.iter().any(|set| has_servers(set));
     let actions = staying.filter_map(|set| match set.spec.replicas {
-        0 => (is_drained(set) && !has_servers(set)).then_some(Action::Delete(set)),
+        0 => are_all_empty.then_some(Action::Delete(set)),
         _ => Some(Action::Scale(set, 0)),
     });
     Plan { actions: actions.collect(), stage: Stage::Draining, fewest_in_service: 0, cause: None }
@@ -277,6 +278,16 @@ mod tests {
         assert!(!deletes(json!({}), true));
         assert!(!deletes(json!({"status": {"observedGeneration": 1}}), false));
         assert!(!deletes(json!({"status": {"shutdownReplicas": 1}}), false));
+    }
+
+    #[test]
+    fn a_draining_fleet_keeps_every_set_until_none_has_servers() {
+        let sets = [set("playing", 1, 0, json!({})), set("current", 2, 0, json!({}))];
+        assert_eq!(drain(&sets, |set| set.name_any() == "playing").actions, []);
+        assert_eq!(drain(&sets, |_| false).actions, [Action::Delete(&sets[0]), Action::Delete(&sets[1])]);
+
+        let sets = [set("old", 1, 2, json!({})), set("current", 2, 0, json!({}))];
+        assert_eq!(drain(&sets, |_| false).actions, [Action::Scale(&sets[0], 0)]);
     }
 
     #[test]

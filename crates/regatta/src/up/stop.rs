@@ -3,7 +3,7 @@
 //! The controllers and the allocator have stopped by now, and only the API runs, for the games to write to. So nothing
 //! is handed out or replaced, and no Fleet is changed: however this ends, the next start has nothing to undo.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
@@ -12,7 +12,10 @@ use regatta_api::{GameServer, GameServerState, keys};
 use regatta_node::RunningPod;
 use regatta_runtime::{Cache, Client, Error, Key, Manager};
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 use tracing::warn;
 
 use super::data_dir::DataDir;
@@ -22,6 +25,8 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(50);
+/// Longer, since it reads a file for each game.
+const EXIT_POLL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const PARALLEL_WRITES: usize = 64;
 
@@ -31,6 +36,8 @@ pub(super) enum Order {
     Leave,
     /// Stop the unused ones, and each match's when it is over.
     Drain,
+    /// The same, after one Ctrl-C.
+    DrainUntilCtrlC,
     /// Send them all SIGTERM, and SIGKILL after their grace period.
     End,
     Kill,
@@ -45,10 +52,24 @@ impl Order {
         match (signal, self) {
             (Received::Termination, _) => Self::Leave,
             (Received::CtrlC, _) if !heeds_ctrl_c => Self::Leave,
-            (Received::CtrlC | Received::Down, Self::Leave) => Self::Drain,
-            (Received::CtrlC, Self::Drain) | (Received::DownNow, Self::Leave | Self::Drain) => Self::End,
+            (Received::CtrlC, Self::Leave | Self::Drain) => Self::DrainUntilCtrlC,
+            (Received::CtrlC, Self::DrainUntilCtrlC) => Self::End,
             (Received::CtrlC, _) => Self::Kill,
+            (Received::Down, Self::Leave) => Self::Drain,
+            (Received::DownNow, _) if self < Self::End => Self::End,
             (Received::Down | Received::DownNow, _) => self,
+        }
+    }
+
+    fn drains(self) -> bool {
+        matches!(self, Self::Drain | Self::DrainUntilCtrlC)
+    }
+
+    fn how_to_end(self, heeds_ctrl_c: bool) -> &'static str {
+        match self {
+            _ if !heeds_ctrl_c => "Run `regatta down --now`",
+            Self::DrainUntilCtrlC => "Press Ctrl-C again",
+            _ => "Press Ctrl-C twice",
         }
     }
 }
@@ -63,12 +84,16 @@ pub(super) struct Stop<'a> {
 impl Stop<'_> {
     /// Returns whether the games have stopped. Further signals change the order.
     pub(super) async fn carry_out(&mut self, mut order: Order, kube: kube::Client) -> anyhow::Result<bool> {
-        if order == Order::Drain {
-            let (data, heeds_ctrl_c) = (self.data, self.heeds_ctrl_c);
-            order = tokio::select! {
-                drained = drain(data, kube, heeds_ctrl_c) => drained.map(|()| Order::End)?,
-                next = self.change_of(order) => next,
-            };
+        if order.drains() {
+            let (advice, how_to_end) = watch::channel(order.how_to_end(self.heeds_ctrl_c));
+            let mut draining = pin!(drain(self.data, kube, how_to_end));
+            while order.drains() {
+                advice.send_replace(order.how_to_end(self.heeds_ctrl_c));
+                order = tokio::select! {
+                    drained = &mut draining => drained.map(|()| Order::End)?,
+                    next = self.change_of(order) => next,
+                };
+            }
         }
         self.end(order).await
     }
@@ -104,6 +129,14 @@ impl Stop<'_> {
 struct Game {
     pod: RunningPod,
     server: Key,
+    /// The one that holds the game.
+    container: String,
+}
+
+impl Game {
+    fn has_exited(&self) -> bool {
+        self.pod.has_exited(&self.container)
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -131,7 +164,8 @@ pub(super) async fn matches(kube: kube::Client, pods: Vec<RunningPod>) -> anyhow
     }
     let servers = Api::<GameServer>::all(kube.clone()).list(&ListParams::default()).await?;
     let mut servers: HashMap<_, _> = servers.into_iter().map(|server| (Key::of(&server), server)).collect();
-    let running = games(kube, pods).await?.into_iter().filter_map(|game| servers.remove(&game.server));
+    let running = games(kube, pods).await?.into_iter().filter(|game| !game.has_exited());
+    let running = running.filter_map(|game| servers.remove(&game.server));
     Ok(running.filter(|server| plan(server) == Step::WaitForMatch).collect())
 }
 
@@ -143,12 +177,17 @@ pub(super) fn waiting_for(matches: usize) -> String {
 async fn games(kube: kube::Client, pods: Vec<RunningPod>) -> anyhow::Result<Vec<Game>> {
     let listed = Api::<Pod>::all(kube).list_metadata(&ListParams::default()).await?;
     let of_servers = listed.iter().filter(|pod| pod.owner_references().iter().any(|owner| owner.kind == "GameServer"));
-    let mut servers: HashMap<_, _> = of_servers.filter_map(|pod| Some((pod.uid()?, Key::of(pod)))).collect();
-    Ok(pods.into_iter().filter_map(|pod| Some(Game { server: servers.remove(pod.uid())?, pod })).collect())
+    let by_uid: HashMap<_, _> = of_servers.filter_map(|pod| Some((pod.uid()?, pod))).collect();
+    let game = |pod: RunningPod| {
+        let stored = *by_uid.get(pod.uid())?;
+        let container = stored.annotations().get(keys::CONTAINER).cloned().unwrap_or_default();
+        Some(Game { pod, server: Key::of(stored), container })
+    };
+    Ok(pods.into_iter().filter_map(game).collect())
 }
 
 /// Returns once every game has ended or been told to.
-async fn drain(data: &DataDir, kube: kube::Client, heeds_ctrl_c: bool) -> anyhow::Result<()> {
+async fn drain(data: &DataDir, kube: kube::Client, how_to_end: watch::Receiver<&'static str>) -> anyhow::Result<()> {
     let pods = data.running_pods().await?;
     // A game that allocated itself while the API was away must not look unused.
     RunningPod::flush_sdks(&pods).await;
@@ -156,14 +195,23 @@ async fn drain(data: &DataDir, kube: kube::Client, heeds_ctrl_c: bool) -> anyhow
 
     let mut manager = Manager::new(kube);
     let (servers, client) = (manager.cache(), manager.client("regatta-stop"));
-    let how_to_end = if heeds_ctrl_c { "Press Ctrl-C again" } else { "Run `regatta down --now`" };
     Ok(manager.run(stop_when_unused(games, &servers, &client, how_to_end)).await?)
 }
 
-async fn stop_when_unused(mut games: Vec<Game>, servers: &Cache<GameServer>, client: &Client, how_to_end: &str) {
+async fn stop_when_unused(
+    mut games: Vec<Game>,
+    servers: &Cache<GameServer>,
+    client: &Client,
+    how_to_end: watch::Receiver<&'static str>,
+) {
     servers.synced().await;
-    let mut announced = 0;
+    let (mut announced, mut next_exit_poll) = (None, Instant::now());
     while !games.is_empty() {
+        if next_exit_poll <= Instant::now() {
+            // No controller runs to end the server of a game that has exited.
+            games.extract_if(.., |game| game.has_exited()).for_each(|game| game.pod.stop());
+            next_exit_poll = Instant::now() + EXIT_POLL;
+        }
         let mut unused = Vec::new();
         games.retain(|game| {
             let Some(server) = servers.get(&game.server).filter(|_| game.pod.is_running()) else { return false };
@@ -177,10 +225,10 @@ async fn stop_when_unused(mut games: Vec<Game>, servers: &Cache<GameServer>, cli
             }
             true
         });
-        let matches = games.len() - unused.len();
-        if matches > 0 && matches != announced {
+        let (matches, how_to_end) = (games.len() - unused.len(), *how_to_end.borrow());
+        if matches > 0 && announced != Some((matches, how_to_end)) {
             say(&format!("{} {how_to_end} to end all play.", waiting_for(matches)));
-            announced = matches;
+            announced = Some((matches, how_to_end));
         }
         if let Err(error) = end_servers(client, unused).await {
             warn!(%error, "cannot stop the unused servers yet. {how_to_end} to end all games");
@@ -219,11 +267,14 @@ mod tests {
     fn only_a_second_ctrl_c_or_now_ends_a_match() {
         for (signals, keep_games, expected) in [
             (&[Termination][..], false, Order::Leave),
-            (&[CtrlC], false, Order::Drain),
+            (&[CtrlC], false, Order::DrainUntilCtrlC),
+            (&[Down, CtrlC], false, Order::DrainUntilCtrlC),
+            (&[Down, CtrlC, CtrlC], false, Order::End),
+            (&[CtrlC, DownNow], false, Order::End),
             (&[CtrlC, Termination], false, Order::Leave),
             (&[CtrlC, CtrlC], false, Order::End),
             (&[CtrlC, CtrlC, CtrlC], false, Order::Kill),
-            (&[CtrlC, Down, Down], false, Order::Drain),
+            (&[CtrlC, Down, Down], false, Order::DrainUntilCtrlC),
             (&[Down, DownNow, DownNow, Down], false, Order::End),
             (&[CtrlC], true, Order::Leave),
             (&[Down], true, Order::Drain),

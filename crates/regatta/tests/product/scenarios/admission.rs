@@ -91,10 +91,21 @@ async fn an_allocation_is_never_found_by_name_so_applying_one_allocates() {
     terminal.write("a.yaml", "apiVersion: allocation.agones.dev/v1\nkind: GameServerAllocation\nmetadata: {name: one}");
 
     assert_eq!(terminal.ok("apply -f a.yaml").await, "gameserverallocation/one allocated solo at 192.0.2.1:7654\n");
-    assert_eq!(terminal.ok("apply -f a.yaml").await, "gameserverallocation/one got no server\n");
+    terminal.run("apply -f a.yaml").await.assert(3, &["gameserverallocation/one got no server\n"]);
 
     assert_eq!(world.get::<GameServer>("solo").await.state(), GameServerState::Allocated);
     assert!(world.api::<GameServerAllocation>().get_opt("one").await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn an_allocation_that_repeats_a_key_is_refused_by_name() {
+    let (_guard, world) = world().await;
+    let body = r#"{"apiVersion": "allocation.agones.dev/v1", "kind": "GameServerAllocation",
+        "spec": {"selectors": [{"matchLabels": {"map": "ice"}}], "selectors": [{}]}}"#;
+    let request = http::Request::post(world.api::<GameServerAllocation>().resource_url());
+    let request = request.header("content-type", "application/json").body(body.into()).unwrap();
+    let refusal = world.client.request_text(request).await.unwrap_err();
+    assert!(matches!(&refusal, kube::Error::Api(status) if status.message.contains(r#"duplicate key "selectors""#)));
 }
 
 #[tokio::test]

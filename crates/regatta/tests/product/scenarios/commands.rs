@@ -79,6 +79,11 @@ async fn delete_closes_a_fleet_and_waits_for_its_match_unless_an_apply_calls_tha
     terminal.run("get fleets").await.assert(0, &["Draining"]);
     terminal.run("doctor arena").await.assert(3, &["closed to allocation", "--now"]);
 
+    let refused = json!({"apiVersion": "agones.dev/v1", "kind": "Fleet", "metadata": {"name": "arena"}, "spec": {"replicas": "x"}});
+    terminal.write("refused.json", refused.to_string());
+    terminal.run("apply -f refused.json").await.assert(1, &["replicas"]);
+    assert!(world.get::<Fleet>("arena").await.annotations().contains_key(keys::DELETE_WHEN_DRAINED));
+
     terminal.run("apply -f fleet.json").await.assert(0, &["called off", "configured"]);
     assert_eq!(delete.ended().await, 1);
     world.settles("arena", 1, 1).await;
@@ -90,6 +95,32 @@ async fn delete_closes_a_fleet_and_waits_for_its_match_unless_an_apply_calls_tha
     tell(&playing, "READY").await;
     world.gone::<Fleet>("arena").await;
     assert_eq!(world.list::<GameServer>().await, []);
+}
+
+#[tokio::test]
+async fn a_paused_fleet_whose_deletion_is_called_off_comes_back_on_its_current_build() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    let apply_build = async |build: &str| {
+        let template = json!({"metadata": {"labels": {"build": build}}, "spec": world.demo_spec(json!({}))});
+        let spec = json!({"replicas": 2, "template": template});
+        let fleet =
+            json!({"apiVersion": "agones.dev/v1", "kind": "Fleet", "metadata": {"name": "arena"}, "spec": spec});
+        terminal.write("fleet.json", fleet.to_string());
+        terminal.ok("apply -f fleet.json").await;
+    };
+    apply_build("1").await;
+    world.settles("arena", 2, 0).await;
+    world.allocate("arena").await;
+    apply_build("2").await;
+    terminal.ok("rollout status arena").await;
+    terminal.ok("rollout pause arena").await;
+    terminal.ok("delete fleet arena --wait=false").await;
+    world.settles("arena", 0, 1).await;
+
+    apply_build("2").await;
+
+    world.settles("arena", 1, 1).await;
+    assert_eq!(world.allocate("arena").await.labels()["build"], "2");
 }
 
 #[tokio::test]

@@ -102,7 +102,7 @@ async fn a_bad_request_gets_an_error_that_names_the_cause_and_takes_nothing() {
     let cases = [
         ("POST", "/gameserverallocation", oversized.to_string(), 400, "larger than 1 MiB"),
         ("POST", "/gameserverallocation", invalid.to_string(), 400, "spec.metadata.labels"),
-        ("POST", "/gameserverallocation", r#"{"namespace": "default""#.into(), 400, "not JSON"),
+        ("POST", "/gameserverallocation", r#"{"namespace": "default""#.into(), 400, "as JSON"),
         ("POST", "/gameserverallocation", r#"{"namespace": "default", "scheduling": "Tight"}"#.into(), 400, "Packed"),
         ("POST", "/gameserverallocation", r#"{"namespace": "default", "selectors": [{}]}"#.into(), 400, "selectors: "),
         ("POST", "/gameserverallocation", String::new(), 429, "no namespace"),

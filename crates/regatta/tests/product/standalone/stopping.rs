@@ -72,6 +72,40 @@ async fn a_second_ctrl_c_ends_the_matches() {
 }
 
 #[tokio::test]
+async fn after_down_it_still_takes_two_ctrl_cs_to_end_the_matches() {
+    let (mut daemon, _, [playing, ..]) = with_matches(&[]).await;
+    let terminal = Terminal::new();
+    let mut down = down(&terminal, &daemon, "");
+    daemon.printed("Waiting for 2 matches to end. Press Ctrl-C twice").await;
+
+    daemon.signal(Signal::INT);
+    daemon.printed("Waiting for 2 matches to end. Press Ctrl-C again").await;
+    assert_answers(&playing).await;
+
+    assert!(daemon.stop(Signal::INT).await.success());
+    assert_eq!(down.ended().await, 0);
+    assert_eq!(daemon.descendants(), []);
+}
+
+#[tokio::test]
+async fn a_match_is_over_when_its_game_dies_though_another_container_runs_on() {
+    let (mut daemon, world) = Daemon::started(&[]).await;
+    let mut spec = world.demo_spec(json!({"container": "game"}));
+    let helper = json!({"name": "helper", "image": "helper", "command": ["sleep", "600"]});
+    spec["template"]["spec"]["containers"].as_array_mut().unwrap().push(helper);
+    world.ready_fleet("duo", 1, spec).await;
+    let playing = world.allocate("duo").await;
+    daemon.signal(Signal::INT);
+    daemon.printed("Waiting for 1 match").await;
+
+    send(&playing, "CRASH");
+
+    assert!(daemon.exited().await.success());
+    assert_eq!(daemon.descendants(), []);
+    daemon.start(&[]).await.settles("duo", 1, 0).await;
+}
+
+#[tokio::test]
 async fn a_daemon_that_is_stopped_while_it_waits_comes_back_at_its_size_and_open() {
     for signal in [Signal::TERM, Signal::KILL] {
         let (mut daemon, _, [playing, reserved, _]) = with_matches(&[]).await;
