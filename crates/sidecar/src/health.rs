@@ -34,6 +34,11 @@ impl Pulse {
         *self.beat.lock() = Beat::now();
     }
 
+    /// The game has ended, so its silence is no news.
+    pub(crate) fn stop(&self) {
+        self.beat.lock().is_lost = true;
+    }
+
     /// Answers the game's liveness probe.
     pub(crate) fn probe(&self) -> bool {
         self.probed.notify_one();

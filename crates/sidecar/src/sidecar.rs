@@ -75,6 +75,12 @@ impl Sidecar {
         self.sdk.pending_until(PendingWrites::is_idle).await;
     }
 
+    /// The same, once the game has ended for good.
+    pub async fn finish(&self) {
+        self.sdk.pulse().stop();
+        self.flush().await;
+    }
+
     async fn follow(&self) {
         let mut backoff = self.api.backoff(MAX_WATCH_BACKOFF);
         loop {

@@ -155,7 +155,17 @@ impl Supervisor {
             self.reap().await;
         }
         let ending = if self.is_told_to_stop { Ending::Stopped } else { Ending::Completed };
-        self.save_once_there_is_room(Some(ending), &mut terminations).await
+        self.save_once_there_is_room(Some(ending), &mut terminations).await?;
+
+        // A game's last writes may hold the result of its match, so they wait for a daemon that is away.
+        if let Some(sidecar) = self.sidecar.as_ref().filter(|_| !self.is_told_to_stop) {
+            tokio::select! {
+                () = sidecar.finish() => {}
+                Some(_) = self.control.next_stop() => {}
+                _ = terminations.recv() => {}
+            }
+        }
+        Ok(())
     }
 
     /// To exit without a report would pass for having been killed, and lose the games' exit codes.

@@ -141,6 +141,12 @@ impl Drop for Daemon {
     }
 }
 
+/// Whether the supervisor of this Pod's folder has reported the end of all its processes.
+pub(crate) fn has_ended(pod: &Path) -> bool {
+    let report = fs::read(pod.join("report.json")).unwrap_or_default();
+    serde_json::from_slice::<serde_json::Value>(&report).is_ok_and(|report| report["ending"].is_string())
+}
+
 fn parent_of(process: &Path) -> Option<PathBuf> {
     let status = fs::read_to_string(process.join("status")).ok()?;
     let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;

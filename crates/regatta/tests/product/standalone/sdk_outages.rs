@@ -1,13 +1,15 @@
 //! A match goes on while the API is away, and nobody is given what its game took meanwhile.
 
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, allocation::AllocationState};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::full_disk::{LITTLE, limit_files, make_room};
 use crate::{
-    daemon::Daemon,
-    world::{World, eventually, tell},
+    daemon::{Daemon, has_ended},
+    world::{World, eventually, tell, until},
 };
 
 struct Games {
@@ -78,4 +80,21 @@ async fn through_a_full_disk() {
     make_room(&daemon);
 
     assert_nothing_is_given_twice(&world).await;
+}
+
+#[tokio::test]
+async fn the_last_writes_of_a_game_that_exits_while_the_daemon_is_away_are_stored() {
+    let (mut daemon, world) = Daemon::started(&[]).await;
+    let server = world.ready_server("solo", world.demo_spec(json!({}))).await;
+    let pod = daemon.path("data/node/pods").join(world.get::<Pod>("solo").await.uid().unwrap());
+    daemon.stop(Signal::TERM).await;
+
+    tell(&server, "LABEL winner ann").await;
+    tell(&server, "CRASH").await;
+    until("the exit is reported", async || has_ended(&pod)).await;
+    let world = daemon.start(&[]).await;
+
+    let ended = world.reaches("solo", GameServerState::Unhealthy).await;
+    assert_eq!(ended.labels()["agones.dev/sdk-winner"], "ann");
+    until("the supervisor is gone", async || daemon.supervisors().is_empty()).await;
 }

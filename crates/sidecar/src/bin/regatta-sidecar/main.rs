@@ -50,7 +50,7 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     tokio::spawn(sidecar.clone().run(listeners, Network::Pod));
     termination.recv().await;
     // The game has ended by now. Its last writes get the rest of the Pod's grace period.
-    sidecar.flush().await;
+    sidecar.finish().await;
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use tokio::{net::TcpStream, time::sleep};
 
 use super::Standalone;
 use crate::{
+    daemon::has_ended,
     faults::{check::Ledger, history::Entry, process::Process},
     world::until,
 };
@@ -30,7 +31,12 @@ impl Standalone {
                 self.lose(&game);
                 self.kill(game.pid).await;
                 // It would otherwise be a race, which the next daemon may lose, to hear of the exit.
-                until("the exit is reported", async || self.supervisor_of(&game).is_none()).await;
+                let folder = self.host.machine.file("node/pods").join(game.variable("REGATTA_POD_UID").unwrap());
+                until("the exit is reported", async || {
+                    // A supervisor stays while it has writes of its game's.
+                    self.supervisor_of(&game).is_none() || has_ended(&folder)
+                })
+                .await;
             }
         }
         self.bury(&game);
