@@ -137,7 +137,7 @@ async fn removing_the_chart_ends_no_match_and_installing_it_again_carries_on() {
     world.get::<ServiceAccount>("agones-sdk").await;
     world.get::<RoleBinding>("agones-sdk-access").await;
     world.get::<PodDisruptionBudget>("agones-gameserver-safe-to-evict-false").await;
-    tell(&server, "RESERVE 0").await;
+    tell(&server, "READY; RESERVE 0").await;
     world.reaches(&server.name_any(), GameServerState::Reserved).await;
 
     run("helm", &["install", "regatta", CHART, "-n", SYSTEM, "--wait", "-f", values.path().to_str().unwrap()]).await;
