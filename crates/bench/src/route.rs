@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use kube::Api;
-use regatta_allocator::{
+use regatta_allocator_service::{
     Connection,
     tls::{self, Pair},
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{StatusCode, header, request::Parts};
-use regatta_allocator::{Request, net::add_warnings};
+use regatta_allocator_service::{Request, net::add_warnings};
 use serde_json::{Value, json};
 
 use crate::{

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use regatta_allocator::{Clusters, Outcome, Request};
+use regatta_allocator_service::{Clusters, Outcome, Request};
 use regatta_api::allocation::AllocationState;
 use regatta_runtime::Leadership;
 use tokio::time::{Instant, sleep, timeout};

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use regatta_allocator::{Outcome, Request, net::warnings_in};
+use regatta_allocator_service::{Outcome, Request, net::warnings_in};
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
@@ -122,7 +122,7 @@ async fn connect(leader: SocketAddr, credentials: &Credentials) -> anyhow::Resul
 
 #[cfg(test)]
 mod tests {
-    use regatta_allocator::net::add_warnings;
+    use regatta_allocator_service::net::add_warnings;
     use regatta_api::GameServerAllocation;
     use serde_json::json;
 

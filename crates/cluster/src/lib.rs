@@ -20,7 +20,7 @@ mod webhooks;
 use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use regatta_allocator::{Clusters, Service, tls::Mode};
+use regatta_allocator_service::{Clusters, Service, tls::Mode};
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
 use tokio::net::TcpListener;

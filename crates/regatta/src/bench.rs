@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, builder::RangedU64ValueParser};
-use regatta_allocator::tls::Pair;
+use regatta_allocator_service::tls::Pair;
 use regatta_api::Fleet;
 use regatta_bench::{Bench, FEWEST_SERVERS, Grpc};
 use regatta_ctl::{Target, duration};

@@ -1,7 +1,7 @@
 //! `regatta ping`: from flags to the ping service.
 
 use anyhow::Context;
-use regatta_allocator::ping;
+use regatta_allocator_service::ping;
 use tokio::net::{TcpListener, UdpSocket};
 
 use crate::{cli, say, signals::Signals};

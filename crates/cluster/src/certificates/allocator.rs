@@ -11,7 +11,7 @@ use k8s_openapi::{
     api::core::v1::{Secret, Service},
 };
 use kube::ResourceExt;
-use regatta_allocator::tls::{Authority, Current, Pair, Reloader, Sources};
+use regatta_allocator_service::tls::{Authority, Current, Pair, Reloader, Sources};
 use regatta_runtime::{Client, Key, Manager, Shutdown};
 use rustls::pki_types::ServerName;
 use serde_json::json;

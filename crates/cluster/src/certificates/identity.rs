@@ -8,7 +8,7 @@ use k8s_openapi::ByteString;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose,
 };
-use regatta_allocator::tls::{self, certificates_in};
+use regatta_allocator_service::tls::{self, certificates_in};
 use rustls::{
     CertificateError,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},

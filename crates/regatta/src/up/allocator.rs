@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
-use regatta_allocator::{
+use regatta_allocator_service::{
     Service,
     tls::{Authority, Pair, Reloader, Sources},
 };

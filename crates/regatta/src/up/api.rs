@@ -5,7 +5,7 @@ use std::{future::ready, sync::Arc, time::Duration};
 use anyhow::{anyhow, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
-use regatta_allocator::{Clusters, Outcome, Request};
+use regatta_allocator_service::{Clusters, Outcome, Request};
 use regatta_api::{GameServer, GameServerAllocation};
 use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
 use regatta_model::outage::SILENCE;

@@ -12,7 +12,7 @@ mod stop;
 use std::{collections::BTreeMap, net::IpAddr, path::Path};
 
 use anyhow::{Context, bail, ensure};
-use regatta_allocator::Clusters;
+use regatta_allocator_service::Clusters;
 use regatta_api::server::DEFAULT_RANGE;
 use regatta_apiserver::ApiServer;
 use regatta_node::Agent;

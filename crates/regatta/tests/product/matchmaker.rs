@@ -11,7 +11,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use regatta_allocator::{
+use regatta_allocator_service::{
     proto::{AllocationRequest, AllocationResponse, allocation_service_client::AllocationServiceClient},
     tls::{self, Pair},
 };

@@ -1,7 +1,7 @@
 use std::future::pending;
 
 use kube::{Api, api::Patch};
-use regatta_allocator::tls::Mode;
+use regatta_allocator_service::tls::Mode;
 use regatta_apiserver::ApiServer;
 use tokio::time::timeout;
 

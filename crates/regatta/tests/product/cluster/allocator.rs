@@ -8,7 +8,7 @@ use k8s_openapi::{
     api::core::v1::{Secret, Service},
 };
 use kube::ResourceExt;
-use regatta_allocator::{proto::AllocationRequest, tls::Pair};
+use regatta_allocator_service::{proto::AllocationRequest, tls::Pair};
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, keys};
 use serde_json::{Value, json};
 use tonic::Code;

@@ -1,6 +1,6 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use regatta_allocator::proto::allocation_service_client::AllocationServiceClient;
+use regatta_allocator_service::proto::allocation_service_client::AllocationServiceClient;
 use regatta_api::{GameServer, GameServerState};
 use rustix::process::Signal;
 use serde_json::json;

@@ -3,7 +3,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use regatta_allocator::proto::allocation_service_client::AllocationServiceClient;
+use regatta_allocator_service::proto::allocation_service_client::AllocationServiceClient;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, allocation::AllocationState, keys};
 use rustix::process::Signal;
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::{future::pending, time::Duration};
 
 use kube::core::Status;
-use regatta_allocator::{
+use regatta_allocator_service::{
     Outcome, Request, Service,
     tls::{Mode, Reloader, Sources},
 };
