@@ -17,6 +17,7 @@ use regatta_sidecar::proto::{self, Empty, GameServer, beta, sdk_client::SdkClien
 use tokio::{
     net::UdpSocket,
     signal::unix::{SignalKind, signal},
+    sync::Mutex,
     time::sleep,
 };
 use tonic::Streaming;
@@ -36,14 +37,21 @@ type Tallies = beta::sdk_client::SdkClient<Transport>;
 pub(crate) async fn run(idle_seconds: Option<u32>) -> anyhow::Result<()> {
     // As a container's first process, it would otherwise ignore the signal.
     let mut termination = signal(SignalKind::terminate())?;
+    let answering = Mutex::new(());
+    // The signal that follows a Shutdown call may overtake that call's answer, and the player still gets a reply.
+    let terminated = async {
+        termination.recv().await;
+        answering.lock().await
+    };
     tokio::select! {
-        ended = play(), if idle_seconds.is_none() => ended,
+        ended = play(&answering), if idle_seconds.is_none() => ended,
         () = sleep(Duration::from_secs(idle_seconds.unwrap_or(0).into())), if idle_seconds.is_some() => Ok(()),
-        _ = termination.recv() => Ok(()),
+        _ = terminated => Ok(()),
     }
 }
 
-async fn play() -> anyhow::Result<()> {
+/// Holds `answering` from the arrival of each packet until its reply.
+async fn play(answering: &Mutex<()>) -> anyhow::Result<()> {
     let sdk_url = format!("http://127.0.0.1:{}", port_from(keys::GRPC_PORT_VARIABLE, SDK_GRPC_PORT)?);
     let mut connector = HttpConnector::new();
     // Or the body of each call would wait 40 ms for its header to be acknowledged.
@@ -77,6 +85,7 @@ async fn play() -> anyhow::Result<()> {
                 continue;
             }
         };
+        let _answering = answering.lock().await;
         let message = String::from_utf8_lossy(&packet[..length]);
         let message = message.trim();
         println!("{player} says {message:?}");
