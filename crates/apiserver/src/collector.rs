@@ -13,11 +13,11 @@ use tokio::sync::mpsc;
 
 use crate::{
     catalog::Catalog,
-    failure::Outcome,
     json::{self, items},
     kinds::{DEFINITIONS, NAMESPACES, definition::CLEANUP, namespace},
     metadata::{self, FOREGROUND_DELETION, ORPHAN},
     registry::{DeleteOptions, Next, Propagation, Registry},
+    status_error::ApiResult,
     store::{Change, Key, Object, Owner, State},
 };
 
@@ -86,7 +86,7 @@ fn note_affected(change: &Change, state: &State, due: &mut HashSet<Key>) {
 }
 
 /// Takes the object's next step. If the object moves meanwhile, that change brings it back.
-async fn attend(registry: &Registry, key: &Key) -> Outcome<()> {
+async fn attend(registry: &Registry, key: &Key) -> ApiResult<()> {
     let catalog = registry.catalog();
     let planned = {
         let state = registry.store.read();

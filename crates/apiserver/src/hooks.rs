@@ -7,7 +7,7 @@ use futures::{FutureExt, future::BoxFuture, stream::BoxStream};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::failure::Outcome;
+use crate::status_error::ApiResult;
 
 /// A write, as a hook sees it. The hook hands it back to let the write go on.
 #[derive(Clone, Debug)]
@@ -45,7 +45,7 @@ pub struct LogRequest {
     pub since: Option<Timestamp>,
 }
 
-pub(crate) type Hook<In = Review, Out = Review> = Arc<dyn Fn(In) -> BoxFuture<'static, Outcome<Out>> + Send + Sync>;
+pub(crate) type Hook<In = Review, Out = Review> = Arc<dyn Fn(In) -> BoxFuture<'static, ApiResult<Out>> + Send + Sync>;
 
 /// Takes an `AdmissionReview` and answers with one.
 pub(crate) type Webhook = Box<dyn Fn(Value) -> BoxFuture<'static, Value> + Send + Sync>;
@@ -54,7 +54,7 @@ pub(crate) type LogStream = BoxStream<'static, io::Result<Bytes>>;
 
 pub(crate) fn boxed<In, Out, F>(hook: impl Fn(In) -> F + Send + Sync + 'static) -> Hook<In, Out>
 where
-    F: Future<Output = Outcome<Out>> + Send + 'static,
+    F: Future<Output = ApiResult<Out>> + Send + 'static,
 {
     Arc::new(move |input| hook(input).boxed())
 }

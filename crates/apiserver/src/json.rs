@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use regatta_input::MOST_NODES;
 use serde_json::{Map, Value};
 
-use crate::failure::{self, Outcome};
+use crate::status_error::{self, ApiResult};
 
 /// The most bytes in a request body or a stored object.
 pub(crate) const MAX_BYTES: usize = 3 << 20;
@@ -89,16 +89,16 @@ pub(crate) fn time(time: Timestamp) -> Value {
 }
 
 /// Refuses a value that holds too many others, or would nest too deeply when placed `levels` below the root.
-pub(crate) fn check_shape(value: &Value, levels: usize) -> Outcome<()> {
+pub(crate) fn check_shape(value: &Value, levels: usize) -> ApiResult<()> {
     if count_nodes(value, levels)? > MOST_NODES {
-        return Err(failure::too_large(format!("an object may hold {MOST_NODES} keys and values")));
+        return Err(status_error::too_large(format!("an object may hold {MOST_NODES} keys and values")));
     }
     Ok(())
 }
 
-fn count_nodes(value: &Value, levels: usize) -> Outcome<usize> {
+fn count_nodes(value: &Value, levels: usize) -> ApiResult<usize> {
     if levels > MAX_DEPTH {
-        return Err(failure::bad_request(format!("objects may nest at most {MAX_DEPTH} deep")));
+        return Err(status_error::bad_request(format!("objects may nest at most {MAX_DEPTH} deep")));
     }
     let mut children = items(value).iter().chain(entries(value).map(|(_, child)| child));
     let itself_and_keys = 1 + value.as_object().map_or(0, Map::len);

@@ -38,7 +38,7 @@
 //! 1. `rest` speaks HTTP: credentials, routes, bodies, tables, watches, discovery.
 //! 2. `registry` holds the meaning of create, update and delete. It works out the next state of an
 //!    object from the current one, with the rules in `catalog`, `kinds`, `schema`,
-//!    `ownership` and the hooks.
+//!    `fieldmanager` and the hooks.
 //! 3. `store` swaps that state in if the object is still as it was read, makes it durable, and
 //!    only then shows it to readers and watchers. It knows no rules.
 //!
@@ -53,8 +53,8 @@ mod catalog;
 mod collector;
 mod data_dir;
 mod error;
-mod failure;
-mod fault;
+mod field_error;
+mod fieldmanager;
 mod hooks;
 mod injection;
 mod json;
@@ -62,13 +62,13 @@ mod jsonpath;
 mod kinds;
 mod metadata;
 mod names;
-mod ownership;
 mod patch;
 mod registry;
 mod rest;
 mod schema;
 mod selector;
 mod server;
+mod status_error;
 mod store;
 
 pub use error::StartError;

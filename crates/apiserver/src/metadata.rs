@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    failure::{self, Outcome},
-    fault::{self, Fault},
+    field_error::{self, FieldError},
     json::{self, entries, items, text},
     names,
+    status_error::{self, ApiResult},
 };
 
 pub(crate) const ORPHAN: &str = "orphan";
@@ -33,10 +33,10 @@ pub(crate) fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-pub(crate) fn check_name_in_url(object: &Value, in_url: &str) -> Outcome<()> {
+pub(crate) fn check_name_in_url(object: &Value, in_url: &str) -> ApiResult<()> {
     match name(object) {
         sent if sent == in_url => Ok(()),
-        sent => Err(failure::bad_request(format!(
+        sent => Err(status_error::bad_request(format!(
             "the name of the object ({sent}) does not match the name on the URL ({in_url})"
         ))),
     }
@@ -93,75 +93,75 @@ fn generate_name(prefix: &str) -> String {
     prefix.chars().take(58).chain(suffix).collect()
 }
 
-pub(crate) fn validate(object: &Value, old: Option<&Value>, check: names::Check) -> Vec<Fault> {
+pub(crate) fn validate(object: &Value, old: Option<&Value>, check: names::Check) -> Vec<FieldError> {
     let metadata = &object["metadata"];
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     match name(object) {
-        "" => faults.push(fault::new(
+        "" => errors.push(field_error::new(
             "FieldValueRequired",
             "metadata.name",
             "Required value: name or generateName is required",
         )),
-        name => faults.extend(check(name).map(|why| fault::invalid("metadata.name", name, why))),
+        name => errors.extend(check(name).map(|why| field_error::invalid("metadata.name", name, why))),
     }
-    validate_labels(&metadata["labels"], &mut faults);
-    validate_annotations(&metadata["annotations"], &mut faults);
-    validate_owners(items(&metadata["ownerReferences"]), &mut faults);
-    validate_finalizers(items(&metadata["finalizers"]), old, &mut faults);
-    faults
+    validate_labels(&metadata["labels"], &mut errors);
+    validate_annotations(&metadata["annotations"], &mut errors);
+    validate_owners(items(&metadata["ownerReferences"]), &mut errors);
+    validate_finalizers(items(&metadata["finalizers"]), old, &mut errors);
+    errors
 }
 
-fn validate_labels(labels: &Value, faults: &mut Vec<Fault>) {
+fn validate_labels(labels: &Value, errors: &mut Vec<FieldError>) {
     for (key, value) in entries(labels) {
         let (key, value) = (key.as_str(), text(value));
         let field = "metadata.labels";
-        faults.extend(names::qualified_name(key).map(|why| fault::invalid(field, key, why)));
-        faults.extend(names::label_value(value).map(|why| fault::invalid(field, value, why)));
+        errors.extend(names::qualified_name(key).map(|why| field_error::invalid(field, key, why)));
+        errors.extend(names::label_value(value).map(|why| field_error::invalid(field, value, why)));
     }
 }
 
-fn validate_annotations(annotations: &Value, faults: &mut Vec<Fault>) {
+fn validate_annotations(annotations: &Value, errors: &mut Vec<FieldError>) {
     let field = "metadata.annotations";
     let mut bytes = 0;
     for (key, value) in entries(annotations) {
         let complaint = names::qualified_name(&key.to_lowercase());
-        faults.extend(complaint.map(|why| fault::invalid(field, key.as_str(), why)));
+        errors.extend(complaint.map(|why| field_error::invalid(field, key.as_str(), why)));
         bytes += key.len() + text(value).len();
     }
     if bytes > MAX_ANNOTATION_BYTES {
-        faults.push(fault::too_long(field, MAX_ANNOTATION_BYTES));
+        errors.push(field_error::too_long(field, MAX_ANNOTATION_BYTES));
     }
 }
 
-fn validate_owners(owners: &[Value], faults: &mut Vec<Fault>) {
+fn validate_owners(owners: &[Value], errors: &mut Vec<FieldError>) {
     let field = "metadata.ownerReferences";
     for owner in owners {
         for part in ["apiVersion", "kind", "name", "uid"] {
             if text(&owner[part]).is_empty() {
-                faults.push(fault::invalid(format!("{field}.{part}"), "", "must not be empty"));
+                errors.push(field_error::invalid(format!("{field}.{part}"), "", "must not be empty"));
             }
         }
     }
     if owners.iter().filter(|owner| owner["controller"] == true).count() > 1 {
         let why = "Only one reference can have Controller set to true";
-        faults.push(fault::invalid(field, owners, why));
+        errors.push(field_error::invalid(field, owners, why));
     }
 }
 
-fn validate_finalizers(finalizers: &[Value], old: Option<&Value>, faults: &mut Vec<Fault>) {
+fn validate_finalizers(finalizers: &[Value], old: Option<&Value>, errors: &mut Vec<FieldError>) {
     let field = "metadata.finalizers";
     for name in finalizers.iter().map(text) {
-        faults.extend(names::qualified_name(name).map(|why| fault::invalid(field, name, why)));
+        errors.extend(names::qualified_name(name).map(|why| field_error::invalid(field, name, why)));
     }
     if finalizers.contains(&ORPHAN.into()) && finalizers.contains(&FOREGROUND_DELETION.into()) {
         let why = "finalizer orphan and foregroundDeletion cannot be both set";
-        faults.push(fault::invalid(field, finalizers, why));
+        errors.push(field_error::invalid(field, finalizers, why));
     }
     if let Some(old) = old.map(|old| &old["metadata"])
         && !old["deletionTimestamp"].is_null()
         && !HashSet::<&Value>::from_iter(finalizers).is_subset(&items(&old["finalizers"]).iter().collect())
     {
         let why = "no new finalizers can be added if the object is being deleted";
-        faults.push(fault::forbidden(field, why));
+        errors.push(field_error::forbidden(field, why));
     }
 }

@@ -5,10 +5,10 @@ use std::{cell::LazyCell, collections::BTreeSet};
 use serde_json::Value;
 
 use crate::{
-    failure::{self, Outcome},
     json,
     kinds::{EVENTS, NODES},
     names,
+    status_error::{self, ApiResult},
     store::Object,
 };
 
@@ -48,28 +48,28 @@ struct FieldRule {
 }
 
 impl Selector {
-    pub(crate) fn parse(labels: &str, fields: &str) -> Outcome<Self> {
+    pub(crate) fn parse(labels: &str, fields: &str) -> ApiResult<Self> {
         if label_terms(labels).count() + field_terms(fields).count() > MAX_TERMS {
-            return Err(failure::bad_request(format!("selectors may have at most {MAX_TERMS} requirements")));
+            return Err(status_error::bad_request(format!("selectors may have at most {MAX_TERMS} requirements")));
         }
         let labels = label_terms(labels).map(|term| {
             LabelRule::parse(term.trim())
-                .map_err(|why| failure::bad_request(format!("unable to parse requirement {term:?}: {why}")))
+                .map_err(|why| status_error::bad_request(format!("unable to parse requirement {term:?}: {why}")))
         });
         let fields = field_terms(fields).map(|term| {
             FieldRule::parse(term).ok_or_else(|| {
                 let message = format!("invalid selector: '{fields}'; can't understand '{term}'");
-                failure::bad_request(message)
+                status_error::bad_request(message)
             })
         });
-        Ok(Self { labels: labels.collect::<Outcome<_>>()?, fields: fields.collect::<Outcome<_>>()? })
+        Ok(Self { labels: labels.collect::<ApiResult<_>>()?, fields: fields.collect::<ApiResult<_>>()? })
     }
 
     /// Refuses fields other than the name, the namespace and those in `selectable`.
-    pub(crate) fn check_fields(&self, selectable: &[String]) -> Outcome<()> {
+    pub(crate) fn check_fields(&self, selectable: &[String]) -> ApiResult<()> {
         let known = |field: &String| field == NAME || field == NAMESPACE || selectable.contains(field);
         match self.fields.iter().map(|rule| &rule.field).find(|field| !known(field)) {
-            Some(field) => Err(failure::bad_request(format!("field label not supported: {field}"))),
+            Some(field) => Err(status_error::bad_request(format!("field label not supported: {field}"))),
             None => Ok(()),
         }
     }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     catalog::resource_id,
-    failure::{self, Outcome},
     kinds::PODS,
+    status_error::{self, ApiResult},
     store::{Key, Store},
 };
 
@@ -74,7 +74,7 @@ impl Grant {
         pod.is_some_and(|pod| pod.meta.uid == self.uid)
     }
 
-    pub(crate) fn check(&self, access: &Access) -> Outcome<()> {
+    pub(crate) fn check(&self, access: &Access) -> ApiResult<()> {
         let Access { verb, group, plural, namespace, name } = *access;
         let resource = resource_id(group, plural);
         let allows = |rule: &Rule| {
@@ -90,7 +90,7 @@ impl Grant {
             Some(namespace) => format!("in the namespace {namespace:?}"),
             None => "at the cluster scope".into(),
         };
-        Err(failure::forbidden(format!(
+        Err(status_error::forbidden(format!(
             "{resource}{object} is forbidden: Pod \"{}/{}\" cannot {verb} resource {plural:?} \
              in API group {group:?} {place}",
             self.namespace, self.pod

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use self::{
     column::Column,
-    resource::{Nature, Resource, ScalePaths, resource_id},
+    resource::{Resource, ResourceType, ScalePaths, resource_id},
 };
 use crate::{kinds::definition, store::Object};
 
@@ -38,7 +38,7 @@ impl Catalog {
             entries.entry(id.into()).or_insert_with(|| match self.entries.get(id) {
                 Some(entry) if entry.source == source => entry.clone(),
                 _ => {
-                    // Its faults were reported when it was written.
+                    // Its errors were reported when it was written.
                     let resource = definition::compile(&stored.value(), &mut Vec::new());
                     Entry { resource: resource.into(), source }
                 }

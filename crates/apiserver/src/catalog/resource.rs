@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::Column;
-use crate::{hooks::Hook, kinds::Rules, ownership::Layout, schema::Schema, store::Key};
+use crate::{fieldmanager::Layout, hooks::Hook, kinds::Rules, schema::Schema, store::Key};
 
 pub(crate) struct Resource {
     pub(crate) id: Arc<str>,
@@ -25,12 +25,12 @@ pub(crate) struct Resource {
     pub(crate) selectable: Vec<String>,
     /// The table's columns after the name.
     pub(crate) columns: Vec<Column>,
-    pub(crate) nature: Nature,
+    pub(crate) resource_type: ResourceType,
     /// Worked out when an object is first applied, so that a start does not pay for it.
     pub(crate) layout: OnceLock<Layout>,
 }
 
-pub(crate) enum Nature {
+pub(crate) enum ResourceType {
     BuiltIn(Rules),
     Custom {
         schema: Box<Schema>,
@@ -75,7 +75,7 @@ impl Resource {
     }
 
     pub(crate) fn is_action(&self) -> bool {
-        matches!(self.nature, Nature::Action { .. })
+        matches!(self.resource_type, ResourceType::Action { .. })
     }
 
     pub(crate) fn layout(&self) -> &Layout {
@@ -83,9 +83,9 @@ impl Resource {
     }
 
     pub(crate) fn rules(&self) -> &Rules {
-        match &self.nature {
-            Nature::BuiltIn(rules) => rules,
-            Nature::Custom { .. } | Nature::Action { .. } => &Rules::CUSTOM,
+        match &self.resource_type {
+            ResourceType::BuiltIn(rules) => rules,
+            ResourceType::Custom { .. } | ResourceType::Action { .. } => &Rules::CUSTOM,
         }
     }
 }

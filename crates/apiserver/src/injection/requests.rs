@@ -7,7 +7,7 @@ use kube::core::{Status, response::reason};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::failure::{self, Failure};
+use crate::status_error::{self, StatusError};
 
 /// A faulty client's requests with one verb for one kind, from
 /// [`Faults::requests`](crate::Faults::requests).
@@ -34,7 +34,7 @@ pub struct Requests {
 
 #[derive(Clone, Debug)]
 pub(super) enum Mishap {
-    Refusal(Failure),
+    Refusal(StatusError),
     LostReply,
 }
 
@@ -51,7 +51,7 @@ impl Requests {
     /// Refuses the next `times` requests with this HTTP status code and its usual reason. They do
     /// not reach the server. A code below 400 is sent as 500.
     pub fn fail(&self, times: usize, code: u16) -> &Self {
-        let refusal = failure::new(code, &usual_reason(code), "the test made this request fail");
+        let refusal = status_error::new(code, &usual_reason(code), "the test made this request fail");
         self.fail_with(times, *refusal)
     }
 

@@ -9,12 +9,12 @@ use tokio::sync::watch;
 
 use super::connection_reset;
 use crate::{
-    failure,
     rest::{
         Query, Reply,
         reply::{self, JSON},
         watch::error_event,
     },
+    status_error,
 };
 
 /// A faulty client's watches of one kind, from [`Faults::watches`](crate::Faults::watches).
@@ -127,5 +127,5 @@ impl Watches {
 }
 
 fn expiry() -> Bytes {
-    error_event(&failure::expired("too old resource version: the test expired this watch"))
+    error_event(&status_error::expired("too old resource version: the test expired this watch"))
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Rules, describe, typed, words};
 use crate::{
     catalog::{Column, Resource},
-    fault::{self, Fault},
+    field_error::{self, FieldError},
     json::{self, entries, text},
     names,
 };
@@ -67,23 +67,23 @@ fn default_secret(secret: &mut Value) {
     json::set(secret, "stringData", Value::Null);
 }
 
-fn validate(object: &Value, old: Option<&Value>) -> Vec<Fault> {
-    let mut faults = Vec::new();
+fn validate(object: &Value, old: Option<&Value>) -> Vec<FieldError> {
+    let mut errors = Vec::new();
     for field in DATA_FIELDS {
         for (key, _) in entries(&object[field]) {
             let shown = without_joined_value(key);
-            let fault = |why| fault::invalid(format!("{field}[{shown}]"), shown.as_str(), why);
-            faults.extend(names::data_key(key).map(fault));
+            let error = |why| field_error::invalid(format!("{field}[{shown}]"), shown.as_str(), why);
+            errors.extend(names::data_key(key).map(error));
         }
     }
-    let Some(old) = old else { return faults };
+    let Some(old) = old else { return errors };
     if object["type"] != old["type"] {
-        faults.push(fault::immutable("type", &object["type"]));
+        errors.push(field_error::immutable("type", &object["type"]));
     }
     for field in DATA_FIELDS.into_iter().chain(["immutable"]) {
         if old["immutable"] == true && object[field] != old[field] {
-            faults.push(fault::forbidden(field, "field is immutable when `immutable` is set"));
+            errors.push(field_error::forbidden(field, "field is immutable when `immutable` is set"));
         }
     }
-    faults
+    errors
 }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Rules, describe, words};
 use crate::{
-    catalog::{Catalog, Column, Nature, Resource, ScalePaths, resource_id},
-    fault::{self, Fault},
+    catalog::{Catalog, Column, Resource, ResourceType, ScalePaths, resource_id},
+    field_error::{self, FieldError},
     json::{self, items, plain, text},
     metadata, names,
     schema::Schema,
@@ -38,16 +38,16 @@ pub(super) fn resource() -> Resource {
     }
 }
 
-/// The resource that a definition describes, less any part that is reported in `faults`.
-pub(crate) fn compile(definition: &Value, faults: &mut Vec<Fault>) -> Resource {
+/// The resource that a definition describes, less any part that is reported in `errors`.
+pub(crate) fn compile(definition: &Value, errors: &mut Vec<FieldError>) -> Resource {
     let spec = &definition["spec"];
     let (names, version) = (&spec["names"], &spec["versions"][0]);
     let published = version["schema"]["openAPIV3Schema"].clone();
-    let schema = Schema::compile(&published, &format!("{VERSION}.schema.openAPIV3Schema"), faults);
+    let schema = Schema::compile(&published, &format!("{VERSION}.schema.openAPIV3Schema"), errors);
     let selectable = items(&version["selectableFields"])
         .iter()
         .enumerate()
-        .map(|(index, field)| dotted(&field["jsonPath"], &format!("selectableFields[{index}].jsonPath"), faults));
+        .map(|(index, field)| dotted(&field["jsonPath"], &format!("selectableFields[{index}].jsonPath"), errors));
     Resource {
         id: resource_id(text(&spec["group"]), text(&names["plural"])),
         group: plain(&spec["group"]),
@@ -61,26 +61,26 @@ pub(crate) fn compile(definition: &Value, faults: &mut Vec<Fault>) -> Resource {
         namespaced: spec["scope"] == "Namespaced",
         has_status: version["subresources"]["status"].is_object(),
         selectable: selectable.collect(),
-        scale: version["subresources"].get("scale").map(|scale| scale_paths(scale, faults)),
-        columns: columns(items(&version["additionalPrinterColumns"]), faults),
-        nature: Nature::Custom { schema: schema.into(), published },
+        scale: version["subresources"].get("scale").map(|scale| scale_paths(scale, errors)),
+        columns: columns(items(&version["additionalPrinterColumns"]), errors),
+        resource_type: ResourceType::Custom { schema: schema.into(), published },
         layout: OnceLock::new(),
     }
 }
 
-/// A fault if another resource has this definition's plural or kind.
-pub(crate) fn find_clash(definition: &Value, catalog: &Catalog) -> Option<Fault> {
+/// An error if another resource has this definition's plural or kind.
+pub(crate) fn find_clash(definition: &Value, catalog: &Catalog) -> Option<FieldError> {
     let (spec, id) = (&definition["spec"], metadata::name(definition));
     let kind = text(&spec["names"]["kind"]);
-    let other = catalog.resources().find(|other| match other.nature {
-        Nature::Custom { .. } if other.is(id) => false,
+    let other = catalog.resources().find(|other| match other.resource_type {
+        ResourceType::Custom { .. } if other.is(id) => false,
         _ => other.is(id) || (spec["group"] == other.group && kind == other.kind),
     })?;
-    Some(fault::invalid("spec.names.kind", kind, format!("clashes with {}", other.id)))
+    Some(field_error::invalid("spec.names.kind", kind, format!("clashes with {}", other.id)))
 }
 
-fn scale_paths(scale: &Value, faults: &mut Vec<Fault>) -> ScalePaths {
-    let mut path = |name| dotted(&scale[name], &format!("subresources.scale.{name}"), faults);
+fn scale_paths(scale: &Value, errors: &mut Vec<FieldError>) -> ScalePaths {
+    let mut path = |name| dotted(&scale[name], &format!("subresources.scale.{name}"), errors);
     ScalePaths {
         spec_replicas: path("specReplicasPath"),
         status_replicas: path("statusReplicasPath"),
@@ -89,29 +89,29 @@ fn scale_paths(scale: &Value, faults: &mut Vec<Fault>) -> ScalePaths {
 }
 
 /// Turns `.spec.size` into `spec.size`.
-fn dotted(path: &Value, field: &str, faults: &mut Vec<Fault>) -> String {
+fn dotted(path: &Value, field: &str, errors: &mut Vec<FieldError>) -> String {
     let simple =
         |path: &&str| !path.contains(['[', '\\']) && !path.starts_with("metadata.") && path.split('.').count() < 32;
     let dotted = text(path).strip_prefix('.').filter(simple);
     if dotted.is_none() {
         let why = "must be a path of plain fields outside metadata, such as .spec.replicas";
-        faults.push(fault::invalid(format!("{VERSION}.{field}"), path.clone(), why));
+        errors.push(field_error::invalid(format!("{VERSION}.{field}"), path.clone(), why));
     }
     dotted.unwrap_or_default().to_owned()
 }
 
-fn columns(sources: &[Value], faults: &mut Vec<Fault>) -> Vec<Column> {
+fn columns(sources: &[Value], errors: &mut Vec<FieldError>) -> Vec<Column> {
     if sources.is_empty() {
         return vec![Column::age()];
     }
     let column = |(index, source): (usize, &Value)| {
         let at = |field| format!("{VERSION}.additionalPrinterColumns[{index}].{field}");
         let types = ["boolean", "date", "integer", "number", "string"];
-        faults.extend(fault::unless_among(at("type"), &source["type"], &types));
+        errors.extend(field_error::unless_among(at("type"), &source["type"], &types));
         let column = Column::defined(source);
         if column.is_none() {
             let path = format!("the JSONPath {}", source["jsonPath"]);
-            faults.push(fault::not_implemented(at("jsonPath"), path));
+            errors.push(field_error::not_implemented(at("jsonPath"), path));
         }
         column
     };
@@ -144,45 +144,45 @@ fn prepare(definition: &mut Value, _: Option<&Value>) {
     json::set(definition, "status", status);
 }
 
-fn validate(definition: &Value, old: Option<&Value>) -> Vec<Fault> {
+fn validate(definition: &Value, old: Option<&Value>) -> Vec<FieldError> {
     let spec = &definition["spec"];
-    let mut faults = Vec::new();
-    let resource = compile(definition, &mut faults);
-    validate_names(&resource, metadata::name(definition), &mut faults);
-    faults.extend(fault::unless_among("spec.scope", &spec["scope"], &["Cluster", "Namespaced"]));
+    let mut errors = Vec::new();
+    let resource = compile(definition, &mut errors);
+    validate_names(&resource, metadata::name(definition), &mut errors);
+    errors.extend(field_error::unless_among("spec.scope", &spec["scope"], &["Cluster", "Namespaced"]));
     match items(&spec["versions"]) {
         [only] if only["served"] == true && only["storage"] == true => {}
         _ => {
             let what = "anything but one version that is both served and stored";
-            faults.push(fault::not_implemented("spec.versions", what));
+            errors.push(field_error::not_implemented("spec.versions", what));
         }
     }
     if spec["conversion"]["strategy"] != "None" {
-        faults.push(fault::not_implemented("spec.conversion", "conversion webhooks"));
+        errors.push(field_error::not_implemented("spec.conversion", "conversion webhooks"));
     }
     if spec["preserveUnknownFields"] == true {
-        faults.push(fault::invalid("spec.preserveUnknownFields", true, "cannot be set to true"));
+        errors.push(field_error::invalid("spec.preserveUnknownFields", true, "cannot be set to true"));
     }
     if let Some(old) = old {
         for field in ["spec.scope", "spec.names.kind"] {
             let value = json::at(definition, field);
-            faults.extend((value != json::at(old, field)).then(|| fault::immutable(field, value)));
+            errors.extend((value != json::at(old, field)).then(|| field_error::immutable(field, value)));
         }
         if old["spec"]["versions"][0]["name"] != resource.version {
-            faults.push(fault::not_implemented(format!("{VERSION}.name"), "a change of version"));
+            errors.push(field_error::not_implemented(format!("{VERSION}.name"), "a change of version"));
         }
     }
-    faults
+    errors
 }
 
-fn validate_names(resource: &Resource, name: &str, faults: &mut Vec<Fault>) {
+fn validate_names(resource: &Resource, name: &str, errors: &mut Vec<FieldError>) {
     if !resource.is(name) {
         let why = r#"must be spec.names.plural+"."+spec.group"#;
-        faults.push(fault::invalid("metadata.name", name, why));
+        errors.push(field_error::invalid("metadata.name", name, why));
     }
     if !resource.group.contains('.') {
         let why = "should be a domain with at least one dot";
-        faults.push(fault::invalid("spec.group", resource.group.as_str(), why));
+        errors.push(field_error::invalid("spec.group", resource.group.as_str(), why));
     }
     for (field, name) in [
         ("spec.names.plural", &resource.plural),
@@ -190,6 +190,6 @@ fn validate_names(resource: &Resource, name: &str, faults: &mut Vec<Fault>) {
         ("spec.names.kind", &resource.kind.to_lowercase()),
         ("spec.versions[0].name", &resource.version),
     ] {
-        faults.extend(names::dns_label(name).map(|why| fault::invalid(field, name.as_str(), why)));
+        errors.extend(names::dns_label(name).map(|why| field_error::invalid(field, name.as_str(), why)));
     }
 }

@@ -17,8 +17,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    catalog::{Column, Nature, Resource, resource_id},
-    fault::{self, Fault},
+    catalog::{Column, Resource, ResourceType, resource_id},
+    field_error::{self, FieldError},
     names,
 };
 
@@ -38,7 +38,7 @@ pub(crate) struct Rules {
     pub(crate) set_defaults: fn(&mut Value),
     /// Sets the fields that the server owns, after the mutating hooks.
     pub(crate) prepare: fn(&mut Value, Option<&Value>),
-    pub(crate) validate: fn(&Value, Option<&Value>) -> Vec<Fault>,
+    pub(crate) validate: fn(&Value, Option<&Value>) -> Vec<FieldError>,
     pub(crate) has_generation: bool,
     /// Whether a create may set the status of a kind that has `/status`.
     pub(crate) keeps_initial_status: bool,
@@ -92,7 +92,7 @@ pub(crate) fn built_in() -> [Resource; 9] {
 fn controller_revisions() -> Resource {
     let validate = |object: &Value, old: Option<&Value>| {
         let is_edited = old.is_some_and(|old| old["data"] != object["data"]);
-        is_edited.then(|| fault::immutable("data", &Value::Null)).into_iter().collect()
+        is_edited.then(|| field_error::immutable("data", &Value::Null)).into_iter().collect()
     };
     let revision = Column::computed("Revision", "integer", |object| object["revision"].clone());
     Resource {
@@ -125,7 +125,7 @@ fn describe<K: k8s_openapi::ListableResource>(rules: Rules) -> Resource {
         scale: None,
         selectable: Vec::new(),
         columns: vec![Column::age()],
-        nature: Nature::BuiltIn(rules),
+        resource_type: ResourceType::BuiltIn(rules),
         layout: OnceLock::new(),
     }
 }

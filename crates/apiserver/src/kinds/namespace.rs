@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Rules, describe, words};
 use crate::{
     catalog::{Column, Resource},
-    fault::{self, Fault},
+    field_error::{self, FieldError},
     json::{self, items},
     metadata, names,
 };
@@ -43,8 +43,8 @@ fn prepare(namespace: &mut Value, old: Option<&Value>) {
     }
 }
 
-fn validate(namespace: &Value, _: Option<&Value>) -> Vec<Fault> {
+fn validate(namespace: &Value, _: Option<&Value>) -> Vec<FieldError> {
     let foreign = items(&namespace["spec"]["finalizers"]).iter().filter(|&name| name != FINALIZER);
-    let refuse = |name| fault::not_implemented("spec.finalizers", format!("the finalizer {name}"));
+    let refuse = |name| field_error::not_implemented("spec.finalizers", format!("the finalizer {name}"));
     foreign.map(refuse).collect()
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Rules, describe, words};
 use crate::{
     catalog::{Column, Resource},
-    fault::{self, Fault},
+    field_error::{self, FieldError},
     json::{self, entries, items, text},
     names,
 };
@@ -110,78 +110,78 @@ fn prepare(pod: &mut Value, old: Option<&Value>) {
     }
 }
 
-fn validate(pod: &Value, old: Option<&Value>) -> Vec<Fault> {
+fn validate(pod: &Value, old: Option<&Value>) -> Vec<FieldError> {
     let spec = &pod["spec"];
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     if items(&spec["containers"]).is_empty() {
-        faults.push(fault::required("spec.containers"));
+        errors.push(field_error::required("spec.containers"));
     }
     let mut seen = HashSet::new();
     for list in CONTAINER_LISTS {
         for (index, container) in items(&spec[list]).iter().enumerate() {
             let at = format!("spec.{list}[{index}]");
-            validate_container(container, &at, &mut faults);
+            validate_container(container, &at, &mut errors);
             if !seen.insert(&container["name"]) {
-                faults.push(fault::duplicate(format!("{at}.name"), &container["name"]));
+                errors.push(field_error::duplicate(format!("{at}.name"), &container["name"]));
             }
         }
     }
     let policies = ["Always", "OnFailure", "Never"];
-    faults.extend(fault::unless_among("spec.restartPolicy", &spec["restartPolicy"], &policies));
+    errors.extend(field_error::unless_among("spec.restartPolicy", &spec["restartPolicy"], &policies));
     if let Some(old) = old {
-        validate_change(spec, &old["spec"], &mut faults);
+        validate_change(spec, &old["spec"], &mut errors);
     }
-    faults
+    errors
 }
 
-fn validate_container(container: &Value, at: &str, faults: &mut Vec<Fault>) {
+fn validate_container(container: &Value, at: &str, errors: &mut Vec<FieldError>) {
     match text(&container["name"]) {
-        "" => faults.push(fault::required(format!("{at}.name"))),
+        "" => errors.push(field_error::required(format!("{at}.name"))),
         name => {
             let complaint = names::dns_label(name);
-            faults.extend(complaint.map(|why| fault::invalid(format!("{at}.name"), name, why)));
+            errors.extend(complaint.map(|why| field_error::invalid(format!("{at}.name"), name, why)));
         }
     }
     if text(&container["image"]).is_empty() {
-        faults.push(fault::required(format!("{at}.image")));
+        errors.push(field_error::required(format!("{at}.image")));
     }
     for (index, port) in items(&container["ports"]).iter().enumerate() {
         let at = |field| format!("{at}.ports[{index}].{field}");
         if port["containerPort"] == 0 {
-            faults.push(fault::required(at("containerPort")));
+            errors.push(field_error::required(at("containerPort")));
         }
         for field in ["containerPort", "hostPort"] {
             if let Some(number) = port[field].as_i64().filter(|&n| u16::try_from(n).is_err()) {
                 let why = "must be between 1 and 65535, inclusive";
-                faults.push(fault::invalid(at(field), number, why));
+                errors.push(field_error::invalid(at(field), number, why));
             }
         }
         let protocols = ["SCTP", "TCP", "UDP"];
-        faults.extend(fault::unless_among(at("protocol"), &port["protocol"], &protocols));
+        errors.extend(field_error::unless_among(at("protocol"), &port["protocol"], &protocols));
     }
 }
 
-fn validate_change(spec: &Value, old: &Value, faults: &mut Vec<Fault>) {
+fn validate_change(spec: &Value, old: &Value, errors: &mut Vec<FieldError>) {
     if spec == old {
         return;
     }
     let within = |part: &Value, whole: &Value| items(part).iter().all(|i| items(whole).contains(i));
     if !within(&old["tolerations"], &spec["tolerations"]) {
-        faults.push(fault::forbidden("spec.tolerations", "existing tolerations cannot be changed"));
+        errors.push(field_error::forbidden("spec.tolerations", "existing tolerations cannot be changed"));
     }
     if !within(&spec["schedulingGates"], &old["schedulingGates"]) {
-        faults.push(fault::forbidden("spec.schedulingGates", "only deletion is allowed"));
+        errors.push(field_error::forbidden("spec.schedulingGates", "only deletion is allowed"));
     }
     let deadline = |spec: &Value| spec["activeDeadlineSeconds"].as_i64().unwrap_or(i64::MAX);
     if deadline(spec) > deadline(old) {
         let (field, why) = ("spec.activeDeadlineSeconds", "must not be raised or removed");
-        faults.push(fault::invalid(field, spec["activeDeadlineSeconds"].clone(), why));
+        errors.push(field_error::invalid(field, spec["activeDeadlineSeconds"].clone(), why));
     }
     if immutable_part(spec) != immutable_part(old) {
         let why = "pod updates may not change fields other than `spec.containers[*].image`, \
             `spec.initContainers[*].image`, `spec.activeDeadlineSeconds`, \
             `spec.tolerations` (only additions) and `spec.schedulingGates` (only removals)";
-        faults.push(fault::forbidden("spec", why));
+        errors.push(field_error::forbidden("spec", why));
     }
 }
 

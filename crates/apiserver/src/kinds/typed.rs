@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    fault::{MAX_FAULTS, Path},
+    field_error::{MAX_FIELD_ERRORS, Path},
     json::{entries, items},
 };
 
@@ -36,7 +36,7 @@ fn find_dropped(sent: &Value, kept: &Value, at: Path, dropped: &mut Vec<String>)
         let at = Path::Field(&at, name);
         match kept.get(name) {
             Some(kept) => find_dropped(sent, kept, at, dropped),
-            None if sent.is_null() || dropped.len() == MAX_FAULTS => {}
+            None if sent.is_null() || dropped.len() == MAX_FIELD_ERRORS => {}
             None => dropped.push(at.to_string()),
         }
     }

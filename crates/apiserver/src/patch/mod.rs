@@ -6,8 +6,8 @@ use json_patch::PatchOperation;
 use serde_json::Value;
 
 use crate::{
-    failure::{self, Outcome},
     json::{self, MAX_BYTES},
+    status_error::{self, ApiResult},
 };
 
 const MAX_OPERATIONS: usize = 10_000;
@@ -21,7 +21,7 @@ pub(crate) enum Patch {
 }
 
 impl Patch {
-    pub(crate) fn apply(&self, mut object: Value) -> Outcome<Value> {
+    pub(crate) fn apply(&self, mut object: Value) -> ApiResult<Value> {
         match self {
             Self::Json(operations) => apply_operations(&mut object, operations)?,
             Self::Merge(patch) => json_patch::merge(&mut object, patch),
@@ -32,9 +32,9 @@ impl Patch {
 }
 
 /// Takes one operation at a time, because a few small ones can build a huge or very deep value.
-fn apply_operations(object: &mut Value, operations: &[PatchOperation]) -> Outcome<()> {
+fn apply_operations(object: &mut Value, operations: &[PatchOperation]) -> ApiResult<()> {
     if operations.len() > MAX_OPERATIONS {
-        return Err(failure::too_large(format!("a patch may hold {MAX_OPERATIONS} operations")));
+        return Err(status_error::too_large(format!("a patch may hold {MAX_OPERATIONS} operations")));
     }
     let mut bytes_copied = 0;
     for (index, operation) in operations.iter().enumerate() {
@@ -55,12 +55,12 @@ fn apply_operations(object: &mut Value, operations: &[PatchOperation]) -> Outcom
             }
         };
         if bytes_copied > MAX_BYTES {
-            return Err(failure::too_large(format!("a patch may copy {MAX_BYTES} bytes")));
+            return Err(status_error::too_large(format!("a patch may copy {MAX_BYTES} bytes")));
         }
         placed.map_or(Ok(()), |value| json::check_shape(value, path.count()))?;
         json_patch::patch_unsafe(object, std::slice::from_ref(operation)).map_err(|error| {
             let cause = error.kind;
-            failure::unprocessable(format!("patch operation {index} failed at {path}: {cause}"))
+            status_error::unprocessable(format!("patch operation {index} failed at {path}: {cause}"))
         })?;
     }
     Ok(())
@@ -74,7 +74,7 @@ mod tests {
     use super::*;
     use crate::arbitrary;
 
-    fn apply(operations: Value) -> Outcome<Value> {
+    fn apply(operations: Value) -> ApiResult<Value> {
         Patch::Json(serde_json::from_value(operations).unwrap()).apply(json!({"a": {"b": 1}}))
     }
 

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use serde_json::{Map, Value};
 
 use crate::{
-    failure::{self, Outcome},
     json::items,
+    status_error::{self, ApiResult},
 };
 
 /// Merging takes time by the square of this.
@@ -58,12 +58,12 @@ impl Identity {
 }
 
 /// The patched value; null means that it was deleted.
-pub(super) fn merge(original: Value, patch: &Value) -> Outcome<Value> {
+pub(super) fn merge(original: Value, patch: &Value) -> ApiResult<Value> {
     let Value::Object(changes) = patch else { return Ok(patch.clone()) };
     let mut fields = match (changes.get("$patch"), original) {
         (Some(directive), _) if directive == "delete" => return Ok(Value::Null),
         (Some(directive), _) if directive != "replace" => {
-            return Err(failure::bad_request(format!("unknown patch type: {directive}")));
+            return Err(status_error::bad_request(format!("unknown patch type: {directive}")));
         }
         (None, Value::Object(fields)) => fields,
         _ => Map::new(),
@@ -88,7 +88,7 @@ pub(super) fn merge(original: Value, patch: &Value) -> Outcome<Value> {
     Ok(fields.into())
 }
 
-fn merge_list(original: &Value, changes: &[Value], identity: Identity) -> Outcome<Value> {
+fn merge_list(original: &Value, changes: &[Value], identity: Identity) -> ApiResult<Value> {
     let is_replace = |item: &Value| item["$patch"] == "replace";
     if changes.iter().any(is_replace) {
         return Ok(changes.iter().filter(|item| !is_replace(item)).cloned().collect());
@@ -100,7 +100,7 @@ fn merge_list(original: &Value, changes: &[Value], identity: Identity) -> Outcom
     for change in changes {
         if let (Identity::Field(key), Value::Null) = (identity, identity.of(change)) {
             let message = format!("an item of the patch does not contain declared merge key: {key}");
-            return Err(failure::bad_request(message));
+            return Err(status_error::bad_request(message));
         }
         let found = identity.position(&list, change);
         let merged = merge(found.map(|index| list.remove(index)).unwrap_or_default(), change)?;
@@ -113,7 +113,7 @@ fn merge_list(original: &Value, changes: &[Value], identity: Identity) -> Outcom
     Ok(list.into())
 }
 
-fn apply_list_directive(fields: &mut Map<String, Value>, directive: &str, argument: &[Value]) -> Outcome<()> {
+fn apply_list_directive(fields: &mut Map<String, Value>, directive: &str, argument: &[Value]) -> ApiResult<()> {
     let Some((verb, name)) = directive.split_once('/') else { return Ok(()) };
     let Some(Value::Array(list)) = fields.get_mut(name) else { return Ok(()) };
     check_length(list, argument)?;
@@ -134,9 +134,11 @@ fn apply_list_directive(fields: &mut Map<String, Value>, directive: &str, argume
     Ok(())
 }
 
-fn check_length(list: &[Value], changes: &[Value]) -> Outcome<()> {
+fn check_length(list: &[Value], changes: &[Value]) -> ApiResult<()> {
     if list.len().max(changes.len()) > MAX_ITEMS {
-        return Err(failure::too_large(format!("a strategic merge patch merges lists of at most {MAX_ITEMS} items")));
+        return Err(status_error::too_large(format!(
+            "a strategic merge patch merges lists of at most {MAX_ITEMS} items"
+        )));
     }
     Ok(())
 }

@@ -7,13 +7,13 @@ use serde_json::Value;
 use super::{Registry, scale};
 use crate::{
     Grant,
-    catalog::{Nature, Resource},
-    failure::{self, Failure, Outcome},
-    fault::{Fault, MAX_FAULTS},
+    catalog::{Resource, ResourceType},
+    field_error::{FieldError, MAX_FIELD_ERRORS},
     hooks::{Hook, Review, Webhook},
     json,
     kinds::{DEFINITIONS, definition},
     metadata::{self, MANAGED_FIELDS},
+    status_error::{self, ApiResult, StatusError},
 };
 
 const UNKNOWN_MANAGER: &str = "unknown";
@@ -57,7 +57,7 @@ impl<'a> Request<'a> {
     }
 
     /// Turns what the caller sent into a well-formed object of this resource.
-    pub(super) fn decode(&mut self, object: &mut Value) -> Outcome<()> {
+    pub(super) fn decode(&mut self, object: &mut Value) -> ApiResult<()> {
         let unknown = self.normalise(object)?;
         let unknown: Vec<_> = unknown.iter().map(|path| format!("unknown field {path:?}")).collect();
         match self.field_validation {
@@ -71,7 +71,7 @@ impl<'a> Request<'a> {
     }
 
     /// Prunes and defaults. Returns the paths of the unknown fields.
-    fn normalise(&self, object: &mut Value) -> Outcome<Vec<String>> {
+    fn normalise(&self, object: &mut Value) -> ApiResult<Vec<String>> {
         let resource = self.resource;
         if !object.is_object() {
             return Err(self.undecodable("it is not an object"));
@@ -87,12 +87,12 @@ impl<'a> Request<'a> {
         let rules = resource.rules();
         let mut unknown = (rules.decode)(object).map_err(|why| self.undecodable(&why))?;
         (rules.set_defaults)(object);
-        if let Nature::Custom { schema, .. } = &resource.nature {
+        if let ResourceType::Custom { schema, .. } = &resource.resource_type {
             unknown.extend(schema.prune_and_default(object)?);
         }
         let namespace = json::text(&object["metadata"]["namespace"]);
         if resource.namespaced && !namespace.is_empty() && namespace != self.namespace {
-            return Err(failure::bad_request(
+            return Err(status_error::bad_request(
                 "the namespace of the provided object does not match the namespace sent on the request",
             ));
         }
@@ -101,9 +101,9 @@ impl<'a> Request<'a> {
         Ok(unknown)
     }
 
-    fn undecodable(&self, why: &str) -> Failure {
+    fn undecodable(&self, why: &str) -> StatusError {
         let Resource { kind, version, .. } = self.resource;
-        failure::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
+        status_error::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
     }
 
     /// In a cluster, a webhook's rule for a resource does not cover its subresources.
@@ -112,7 +112,7 @@ impl<'a> Request<'a> {
     }
 
     /// Calls a hook, keeps its warnings, and returns its object.
-    pub(crate) async fn call(&mut self, hook: &Hook, object: Value, old: Option<&Value>) -> Outcome<Value> {
+    pub(crate) async fn call(&mut self, hook: &Hook, object: Value, old: Option<&Value>) -> ApiResult<Value> {
         let review = Review {
             namespace: self.resource.namespaced.then(|| self.namespace.to_owned()),
             object,
@@ -132,7 +132,7 @@ impl Registry {
         request: &mut Request<'_>,
         mut object: Value,
         old: Option<&Value>,
-    ) -> Outcome<Value> {
+    ) -> ApiResult<Value> {
         // What a hook changes gets no new owner, and a hook cannot change the owners.
         let owners = json::at(&object, MANAGED_FIELDS).clone();
         for hook in self.hooks.mutating.get(&request.resource.id).into_iter().flatten() {
@@ -149,47 +149,52 @@ impl Registry {
 
     /// Unlike Kubernetes, this asks the hooks even about an object that is already known to be
     /// invalid, so that one reply names every field at fault. Webhooks see only valid objects.
-    pub(super) async fn validate(&self, request: &mut Request<'_>, object: &Value, old: Option<&Value>) -> Outcome<()> {
+    pub(super) async fn validate(
+        &self,
+        request: &mut Request<'_>,
+        object: &Value,
+        old: Option<&Value>,
+    ) -> ApiResult<()> {
         let resource = request.resource;
-        let mut faults = self.find_faults(resource, object, old);
+        let mut errors = self.field_errors(resource, object, old);
         for hook in self.hooks.validating.get(&resource.id).into_iter().flatten() {
             let Err(refusal) = request.call(hook, object.clone(), old).await else { continue };
             let details = refusal.details.as_ref().filter(|_| refusal.code == 422);
             let mut causes = details.map(|details| details.causes.clone()).unwrap_or_default();
-            if causes.is_empty() && faults.is_empty() {
+            if causes.is_empty() && errors.is_empty() {
                 return Err(refusal);
             }
-            faults.truncate(MAX_FAULTS);
-            causes.retain(|cause| faults.iter().all(|known| known.field != cause.field));
-            faults.extend(causes);
+            errors.truncate(MAX_FIELD_ERRORS);
+            causes.retain(|cause| errors.iter().all(|known| known.field != cause.field));
+            errors.extend(causes);
         }
-        refuse_if_any(resource, object, faults)?;
+        refuse_if_any(resource, object, errors)?;
         for webhook in request.matching(&self.hooks.validating_webhooks) {
             request.validate_by(webhook, object, old).await?;
         }
         Ok(())
     }
 
-    pub(super) fn find_faults(&self, resource: &Resource, object: &Value, old: Option<&Value>) -> Vec<Fault> {
+    pub(super) fn field_errors(&self, resource: &Resource, object: &Value, old: Option<&Value>) -> Vec<FieldError> {
         let rules = resource.rules();
-        let mut faults = metadata::validate(object, old, rules.check_name);
-        faults.extend((rules.validate)(object, old));
-        if let Nature::Custom { schema, .. } = &resource.nature {
-            faults.extend(schema.validate(object, old));
+        let mut errors = metadata::validate(object, old, rules.check_name);
+        errors.extend((rules.validate)(object, old));
+        if let ResourceType::Custom { schema, .. } = &resource.resource_type {
+            errors.extend(schema.validate(object, old));
         }
         if let Some(paths) = &resource.scale {
-            scale::validate(object, paths, &mut faults);
+            scale::validate(object, paths, &mut errors);
         }
         if resource.is(DEFINITIONS) {
-            faults.extend(definition::find_clash(object, &self.catalog()));
+            errors.extend(definition::find_clash(object, &self.catalog()));
         }
-        faults
+        errors
     }
 }
 
-pub(super) fn refuse_if_any(resource: &Resource, object: &Value, faults: Vec<Fault>) -> Outcome<()> {
-    if faults.is_empty() {
+pub(super) fn refuse_if_any(resource: &Resource, object: &Value, errors: Vec<FieldError>) -> ApiResult<()> {
+    if errors.is_empty() {
         return Ok(());
     }
-    Err(failure::invalid(resource, metadata::name(object), faults))
+    Err(status_error::invalid(resource, metadata::name(object), errors))
 }

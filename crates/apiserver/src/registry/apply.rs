@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use super::{Edit, FieldValidation, Part, Registry, Request, owners};
 use crate::{
     auth::Access,
-    failure::{self, Outcome},
+    fieldmanager::{AppliedConfig, FieldSet, Operation, client_side},
     json,
     kinds::typed,
     metadata::{self, MANAGED_FIELDS},
-    ownership::{FieldSet, Intent, Operation, client_side},
+    status_error::{self, ApiResult},
     store::Object,
 };
 
@@ -36,7 +36,7 @@ impl Registry {
         name: &str,
         part: Part<'_>,
         apply: Apply,
-    ) -> Outcome<Applied> {
+    ) -> ApiResult<Applied> {
         apply.check(request, part)?;
         let key = request.resource.key(request.namespace, name);
         let edit = Edit::Apply(apply.clone());
@@ -50,13 +50,13 @@ impl Registry {
                 }
             }
             match self.update(request, name, part, &edit).await {
-                Err(refusal) if may_create && refusal == failure::not_found(request.resource, name) => {}
+                Err(refusal) if may_create && refusal == status_error::not_found(request.resource, name) => {}
                 outcome => return outcome.map(Applied::Updated),
             }
         }
     }
 
-    async fn create_by(&self, request: &mut Request<'_>, name: &str, apply: &Apply) -> Outcome<Bytes> {
+    async fn create_by(&self, request: &mut Request<'_>, name: &str, apply: &Apply) -> ApiResult<Bytes> {
         let Request { resource, namespace, grant, .. } = *request;
         if let Some(grant) = grant {
             let (group, plural) = (&resource.group, &resource.plural);
@@ -65,7 +65,7 @@ impl Registry {
         if let Some(uid) = apply.configuration["metadata"]["uid"].as_str().filter(|uid| !uid.is_empty()) {
             let why =
                 format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");
-            return Err(failure::conflict(resource, name, why));
+            return Err(status_error::conflict(resource, name, why));
         }
         metadata::check_name_in_url(&apply.configuration, name)?;
         let mut object = apply.onto(&json!({"metadata": {"name": name}}), request, Part::Whole)?;
@@ -76,13 +76,15 @@ impl Registry {
 
 impl Apply {
     /// Refuses a configuration that is wrong whatever the stored object is.
-    fn check(&self, request: &Request, part: Part) -> Outcome<()> {
+    fn check(&self, request: &Request, part: Part) -> ApiResult<()> {
         let mut configuration = self.configuration.clone();
         if ["apiVersion", "kind"].iter().any(|field| json::text(&configuration[field]).is_empty()) {
-            return Err(failure::bad_request("an applied configuration must be an object with apiVersion and kind"));
+            return Err(status_error::bad_request(
+                "an applied configuration must be an object with apiVersion and kind",
+            ));
         }
         if !json::at(&configuration, MANAGED_FIELDS).is_null() {
-            return Err(failure::bad_request("metadata.managedFields must be nil"));
+            return Err(status_error::bad_request("metadata.managedFields must be nil"));
         }
         // A field that is dropped cannot be owned, so an unknown one is always an error.
         let Part::Scale(_) = part else {
@@ -94,21 +96,21 @@ impl Apply {
             Ok([first, ..]) => format!("unknown field {first:?}"),
             Err(why) => why.clone(),
         };
-        Err(failure::bad_request(format!("the body is not a Scale: {why}")))
+        Err(status_error::bad_request(format!("the body is not a Scale: {why}")))
     }
 
     /// The whole object that the caller asks for, with its new owners and the caller's preconditions.
-    pub(super) fn onto(&self, live: &Value, request: &Request, part: Part) -> Outcome<Value> {
+    pub(super) fn onto(&self, live: &Value, request: &Request, part: Part) -> ApiResult<Value> {
         let (resource, now) = (request.resource, Timestamp::now());
         let configuration = self.restricted(metadata::name(live), request, part);
-        let intent = Intent::new(&configuration, resource.layout())
-            .map_err(|why| failure::bad_request(format!("the configuration cannot be applied: {why}")))?;
-        let mut ledger = owners::stored(live);
-        if ledger.is_empty() {
-            ledger = owners::presumed(live, resource, now);
+        let config = AppliedConfig::new(&configuration, resource.layout())
+            .map_err(|why| status_error::bad_request(format!("the configuration cannot be applied: {why}")))?;
+        let mut managed = owners::stored(live);
+        if managed.is_empty() {
+            managed = owners::presumed(live, resource, now);
         }
-        let (mut object, mut conflicts) = ledger.apply(&request.manager(Operation::Apply), live, &intent, now);
-        ledger.disown(&FieldSet::only(&["metadata", "name"]));
+        let (mut object, mut conflicts) = managed.apply(&request.manager(Operation::Apply), live, &config, now);
+        managed.disown(&FieldSet::only(&["metadata", "name"]));
 
         match part {
             Part::Whole if request.manager == client_side::SERVER_SIDE_MANAGER => {
@@ -127,7 +129,7 @@ impl Apply {
         if !conflicts.is_empty() && !self.force {
             return Err(conflicts.refusal(&resource.api_version()));
         }
-        owners::record(&ledger, &mut object, resource)?;
+        owners::record(&managed, &mut object, resource)?;
         for field in ["metadata.name", "metadata.uid", "metadata.resourceVersion"] {
             if !json::is_empty(json::at(&self.configuration, field)) {
                 json::copy(&self.configuration, field, &mut object);

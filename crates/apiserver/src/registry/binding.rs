@@ -6,34 +6,34 @@ use serde_json::{Value, json};
 
 use super::{Next, Registry, Request, admission::refuse_if_any, check_preconditions};
 use crate::{
-    failure::{self, Outcome},
-    fault,
+    field_error,
     json::text,
     kinds::{pod, typed},
     metadata,
+    status_error::{self, ApiResult},
 };
 
 impl Registry {
-    pub(crate) async fn bind(&self, request: &Request<'_>, name: &str, mut binding: Value) -> Outcome<()> {
+    pub(crate) async fn bind(&self, request: &Request<'_>, name: &str, mut binding: Value) -> ApiResult<()> {
         let pods = request.resource;
         typed::decode::<Binding>(&mut binding)
-            .map_err(|why| failure::bad_request(format!("the body is not a Binding: {why}")))?;
+            .map_err(|why| status_error::bad_request(format!("the body is not a Binding: {why}")))?;
         if metadata::name(&binding) != name {
-            return Err(failure::bad_request("name in URL does not match name in Binding object"));
+            return Err(status_error::bad_request("name in URL does not match name in Binding object"));
         }
         let node = text(&binding["target"]["name"]);
         if node.is_empty() {
-            return Err(failure::invalid(pods, name, vec![fault::required("target.name")]));
+            return Err(status_error::invalid(pods, name, vec![field_error::required("target.name")]));
         }
         loop {
             let current = self.get(pods, request.namespace, name)?;
             check_preconditions(pods, &current, &binding["metadata"])?;
             let mut pod = current.value();
-            pod::bind(&mut pod, node, Timestamp::now()).map_err(|why| failure::conflict(pods, name, why))?;
+            pod::bind(&mut pod, node, Timestamp::now()).map_err(|why| status_error::conflict(pods, name, why))?;
             if let Some(annotations) = binding["metadata"].get("annotations") {
                 json_patch::merge(&mut pod, &json!({"metadata": {"annotations": annotations}}));
                 metadata::tidy(&mut pod);
-                refuse_if_any(pods, &pod, self.find_faults(pods, &pod, None))?;
+                refuse_if_any(pods, &pod, self.field_errors(pods, &pod, None))?;
             }
             if self.swap(&current, Next::Replace(pod), request.dry_run).await?.is_some() {
                 return Ok(());

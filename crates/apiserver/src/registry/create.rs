@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::{Part, Registry, Request};
 use crate::{
-    catalog::Nature,
-    failure::{self, Outcome},
-    fault, json,
+    catalog::ResourceType,
+    field_error, json,
     kinds::{DEFINITIONS, NAMESPACES},
     metadata,
+    status_error::{self, ApiResult},
     store::{Effect, Key, Write},
 };
 
@@ -19,18 +19,18 @@ const NAME_ATTEMPTS: u32 = 8;
 
 impl Registry {
     /// Returns the encoded object.
-    pub(crate) async fn create(&self, request: &mut Request<'_>, mut sent: Value) -> Outcome<Bytes> {
+    pub(crate) async fn create(&self, request: &mut Request<'_>, mut sent: Value) -> ApiResult<Bytes> {
         request.decode(&mut sent)?;
         if !sent["metadata"]["resourceVersion"].is_null() {
             let message = "resourceVersion should not be set on objects to be created";
-            return Err(failure::bad_request(message));
+            return Err(status_error::bad_request(message));
         }
         request.track(&mut sent, &Value::Null, Part::Whole)?;
         self.insert(request, sent).await
     }
 
     /// Admits and stores a new object that has been decoded.
-    pub(super) async fn insert(&self, request: &mut Request<'_>, sent: Value) -> Outcome<Bytes> {
+    pub(super) async fn insert(&self, request: &mut Request<'_>, sent: Value) -> ApiResult<Bytes> {
         self.open_containers(request, metadata::name(&sent))?;
         let sent = self.mutate(request, sent, None).await?;
 
@@ -44,7 +44,7 @@ impl Registry {
                 attempts_left -= 1;
                 if attempts_left == 0 {
                     let deleting = existing.is_deleting();
-                    return Err(failure::already_exists(request.resource, &key.name, deleting));
+                    return Err(status_error::already_exists(request.resource, &key.name, deleting));
                 }
             } else if request.dry_run {
                 return Ok(object.to_string().into());
@@ -58,7 +58,7 @@ impl Registry {
     }
 
     /// The namespace and the definition that a new object belongs to, if they still take any.
-    fn open_containers(&self, request: &Request, name: &str) -> Outcome<Vec<Key>> {
+    fn open_containers(&self, request: &Request, name: &str) -> ApiResult<Vec<Key>> {
         let Request { resource, namespace, .. } = *request;
         let mut containers = Vec::new();
         if let Some(namespaces) = self.catalog().get(NAMESPACES).filter(|_| resource.namespaced) {
@@ -66,19 +66,20 @@ impl Registry {
             if container.is_deleting() {
                 let why = format!("namespace {namespace} because it is being terminated");
                 let id = &resource.id;
-                let refusal =
-                    failure::forbidden(format!("{id} {name:?} is forbidden: unable to create new content in {why}"));
+                let refusal = status_error::forbidden(format!(
+                    "{id} {name:?} is forbidden: unable to create new content in {why}"
+                ));
                 let message = format!("namespace {namespace} is being terminated");
-                let cause = fault::new("NamespaceTerminating", "metadata.namespace", message);
-                return Err(failure::caused_by(refusal, cause));
+                let cause = field_error::new("NamespaceTerminating", "metadata.namespace", message);
+                return Err(status_error::caused_by(refusal, cause));
             }
             containers.push(container.key.clone());
         }
-        if let Nature::Custom { .. } = resource.nature {
+        if let ResourceType::Custom { .. } = resource.resource_type {
             let key = Key::new(DEFINITIONS, "", &resource.id);
-            if self.store.get(&key).ok_or_else(failure::no_such_path)?.is_deleting() {
+            if self.store.get(&key).ok_or_else(status_error::no_such_path)?.is_deleting() {
                 let why = "create not allowed while custom resource definition is terminating";
-                return Err(failure::forbidden(format!("{} {name:?} is forbidden: {why}", resource.id)));
+                return Err(status_error::forbidden(format!("{} {name:?} is forbidden: {why}", resource.id)));
             }
             containers.push(key);
         }
@@ -86,7 +87,7 @@ impl Registry {
     }
 }
 
-fn prepare(request: &Request, mut object: Value) -> Outcome<Value> {
+fn prepare(request: &Request, mut object: Value) -> ApiResult<Value> {
     let rules = request.resource.rules();
     metadata::stamp(&mut object, Timestamp::now());
     if rules.has_generation {
@@ -101,8 +102,8 @@ fn prepare(request: &Request, mut object: Value) -> Outcome<Value> {
 }
 
 /// Kubernetes applies defaults when it reads, so a status that was dropped comes back defaulted.
-fn default_status(request: &Request, object: &mut Value) -> Outcome<()> {
-    if let Nature::Custom { schema, .. } = &request.resource.nature
+fn default_status(request: &Request, object: &mut Value) -> ApiResult<()> {
+    if let ResourceType::Custom { schema, .. } = &request.resource.resource_type
         && request.resource.has_status
     {
         schema.prune_and_default(object)?;

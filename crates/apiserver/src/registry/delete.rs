@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::{Next, Registry, Request, Written, check_preconditions};
 use crate::{
     catalog::Resource,
-    failure::{self, Outcome},
     json,
     kinds::{DEFINITIONS, NAMESPACES, PODS, definition, namespace, pod},
     metadata::{self, FOREGROUND_DELETION, ORPHAN},
+    status_error::{self, ApiResult},
 };
 
 #[derive(Default)]
@@ -30,11 +30,16 @@ pub(crate) enum Propagation {
 }
 
 impl Registry {
-    pub(crate) async fn delete(&self, request: &Request<'_>, name: &str, options: &DeleteOptions) -> Outcome<Written> {
+    pub(crate) async fn delete(
+        &self,
+        request: &Request<'_>,
+        name: &str,
+        options: &DeleteOptions,
+    ) -> ApiResult<Written> {
         let resource = request.resource;
         if resource.is(NAMESPACES) && name == namespace::DEFAULT {
             let message = format!("namespaces {name:?} is forbidden: this namespace may not be deleted");
-            return Err(failure::forbidden(message));
+            return Err(status_error::forbidden(message));
         }
         loop {
             let current = self.get(resource, request.namespace, name)?;

@@ -31,10 +31,10 @@ pub(crate) use self::{
 };
 use crate::{
     catalog::{Catalog, Resource},
-    failure::{self, Outcome},
     hooks::Hooks,
     json,
     kinds::{DEFINITIONS, NAMESPACES},
+    status_error::{self, ApiResult},
     store::{Effect, Key, Object, Store, Write},
 };
 
@@ -79,13 +79,13 @@ impl Registry {
         cached.1.clone()
     }
 
-    pub(crate) fn get(&self, resource: &Resource, namespace: &str, name: &str) -> Outcome<Arc<Object>> {
+    pub(crate) fn get(&self, resource: &Resource, namespace: &str, name: &str) -> ApiResult<Arc<Object>> {
         let found = self.store.get(&resource.key(namespace, name));
-        found.ok_or_else(|| failure::not_found(resource, name))
+        found.ok_or_else(|| status_error::not_found(resource, name))
     }
 
     /// Moves `current` to its next state, or returns `None` if it is no longer current.
-    pub(crate) async fn swap(&self, current: &Arc<Object>, next: Next, dry_run: bool) -> Outcome<Option<Written>> {
+    pub(crate) async fn swap(&self, current: &Arc<Object>, next: Next, dry_run: bool) -> ApiResult<Option<Written>> {
         let (key, version) = (current.key.clone(), current.version);
         let (value, effect, removed) = match next {
             Next::Keep => return Ok(Some(Written { object: current.clone(), removed: false })),
@@ -124,8 +124,8 @@ impl Next {
 }
 
 /// Checks the `uid` and `resourceVersion` that a request carries, if it does.
-fn check_preconditions(resource: &Resource, current: &Object, wanted: &Value) -> Outcome<()> {
-    let conflict = |why: &str| Err(failure::conflict(resource, &current.key.name, why));
+fn check_preconditions(resource: &Resource, current: &Object, wanted: &Value) -> ApiResult<()> {
+    let conflict = |why: &str| Err(status_error::conflict(resource, &current.key.name, why));
     let (uid, version) = (json::text(&wanted["uid"]), json::text(&wanted["resourceVersion"]));
     if !uid.is_empty() && uid != current.meta.uid {
         let stored = &current.meta.uid;

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::{Part, Request};
 use crate::{
     catalog::Resource,
-    failure::Outcome,
+    fieldmanager::{ManagedFields, Manager, Operation, client_side},
     json,
     metadata::MANAGED_FIELDS,
-    ownership::{Ledger, Manager, Operation, client_side},
+    status_error::ApiResult,
 };
 
 /// Stands for whoever wrote an object while nobody kept track.
@@ -23,46 +23,46 @@ impl Request<'_> {
     }
 
     /// Gives the caller the fields that `sent` changes. `old` is null on create.
-    pub(super) fn track(&self, sent: &mut Value, old: &Value, part: Part) -> Outcome<()> {
+    pub(super) fn track(&self, sent: &mut Value, old: &Value, part: Part) -> ApiResult<()> {
         let resource = self.resource;
         let offered = if let Part::Whole = part { json::at(sent, MANAGED_FIELDS) } else { &Value::Null };
         // A client that drops or garbles the entries does not mean to change them.
-        let mut ledger = match offered {
+        let mut managed = match offered {
             Value::Null => stored(old),
-            _ if *offered == json!([]) || *offered == json!([{}]) => Ledger::default(),
-            _ => Ledger::decode(offered).unwrap_or_else(|| stored(old)),
+            _ if *offered == json!([]) || *offered == json!([{}]) => ManagedFields::default(),
+            _ => ManagedFields::decode(offered).unwrap_or_else(|| stored(old)),
         };
-        if !ledger.is_empty() {
+        if !managed.is_empty() {
             let [old, new] = [old, sent].map(|object| ownable(object, resource, part));
-            ledger.update(&self.manager(Operation::Update), &old, &new, resource.layout(), Timestamp::now());
+            managed.update(&self.manager(Operation::Update), &old, &new, resource.layout(), Timestamp::now());
         }
-        record(&ledger, sent, resource)
+        record(&managed, sent, resource)
     }
 }
 
-pub(super) fn stored(object: &Value) -> Ledger {
-    Ledger::decode(json::at(object, MANAGED_FIELDS)).unwrap_or_default()
+pub(super) fn stored(object: &Value) -> ManagedFields {
+    ManagedFields::decode(json::at(object, MANAGED_FIELDS)).unwrap_or_default()
 }
 
-pub(super) fn record(ledger: &Ledger, object: &mut Value, resource: &Resource) -> Outcome<()> {
-    let entries = if ledger.is_empty() { Value::Null } else { ledger.encode(&resource.api_version()) };
+pub(super) fn record(managed: &ManagedFields, object: &mut Value, resource: &Resource) -> ApiResult<()> {
+    let entries = if managed.is_empty() { Value::Null } else { managed.encode(&resource.api_version()) };
     json::check_shape(&entries, 2)?;
     json::set(object, MANAGED_FIELDS, entries);
     Ok(())
 }
 
 /// The owners that an object's first apply meets.
-pub(super) fn presumed(object: &Value, resource: &Resource, now: Timestamp) -> Ledger {
+pub(super) fn presumed(object: &Value, resource: &Resource, now: Timestamp) -> ManagedFields {
     let updater = |name: &str, subresource: &str| Manager {
         name: name.into(),
         operation: Operation::Update,
         subresource: subresource.into(),
     };
-    let (mut ledger, layout) = (Ledger::default(), resource.layout());
+    let (mut managed, layout) = (ManagedFields::default(), resource.layout());
     let (nothing, whole) = (json!({"metadata": {}}), ownable(object, resource, Part::Whole));
-    ledger.update(&updater(FORMER_WRITERS, ""), &nothing, &whole, layout, now);
+    managed.update(&updater(FORMER_WRITERS, ""), &nothing, &whole, layout, now);
     if resource.has_status {
-        ledger.update(
+        managed.update(
             &updater(FORMER_WRITERS, "status"),
             &json!({}),
             &json!({"status": object["status"]}),
@@ -72,8 +72,8 @@ pub(super) fn presumed(object: &Value, resource: &Resource, now: Timestamp) -> L
     }
     // kubectl takes over every field of the manager that owns its annotation, and then removes those
     // that its file lacks. So that manager must hold only what kubectl wrote.
-    ledger.hand_over(&client_side::fields(&whole, layout), &updater(client_side::MANAGER, ""), now);
-    ledger
+    managed.hand_over(&client_side::fields(&whole, layout), &updater(client_side::MANAGER, ""), now);
+    managed
 }
 
 /// What a write to `part` can come to own of an object. It always has `metadata`: as in

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use crate::{
     catalog::ScalePaths,
-    failure::{self, Outcome},
-    fault::{self, Fault},
+    field_error::{self, FieldError},
     json,
     kinds::typed,
+    status_error::{self, ApiResult},
 };
 
 pub(crate) fn of(object: &Value, paths: &ScalePaths) -> Value {
@@ -29,9 +29,9 @@ pub(crate) fn of(object: &Value, paths: &ScalePaths) -> Value {
 }
 
 /// The object with the replicas, the name and the preconditions of `scale`.
-pub(super) fn apply(mut scale: Value, old: &Value, paths: &ScalePaths) -> Outcome<Value> {
+pub(super) fn apply(mut scale: Value, old: &Value, paths: &ScalePaths) -> ApiResult<Value> {
     typed::decode::<Scale>(&mut scale)
-        .map_err(|why| failure::bad_request(format!("the body is not a Scale: {why}")))?;
+        .map_err(|why| status_error::bad_request(format!("the body is not a Scale: {why}")))?;
     let replicas = scale["spec"]["replicas"].as_i64().unwrap_or_default();
     let mut object = old.clone();
     json::set(&mut object, &paths.spec_replicas, replicas);
@@ -42,12 +42,12 @@ pub(super) fn apply(mut scale: Value, old: &Value, paths: &ScalePaths) -> Outcom
 }
 
 /// Whatever the schema allows, the counts must fit in a `Scale`.
-pub(super) fn validate(object: &Value, paths: &ScalePaths, faults: &mut Vec<Fault>) {
+pub(super) fn validate(object: &Value, paths: &ScalePaths, errors: &mut Vec<FieldError>) {
     for path in [&paths.spec_replicas, &paths.status_replicas] {
         let count = json::at(object, path);
         let fits = count.as_u64().is_some_and(|count| i32::try_from(count).is_ok());
-        if !fits && !count.is_null() && faults.iter().all(|known| known.field != *path) {
-            faults.push(fault::invalid(path, count.clone(), "should be a non-negative 32-bit integer"));
+        if !fits && !count.is_null() && errors.iter().all(|known| known.field != *path) {
+            errors.push(field_error::invalid(path, count.clone(), "should be a non-negative 32-bit integer"));
         }
     }
 }

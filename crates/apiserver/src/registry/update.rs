@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::{Apply, Next, Registry, Request, admission::refuse_if_any, check_preconditions, owners, scale};
 use crate::{
-    catalog::{Nature, Resource, ScalePaths},
-    failure::{self, Outcome},
-    fault,
+    catalog::{Resource, ResourceType, ScalePaths},
+    field_error,
     json::{self, entries},
     metadata::{self, MANAGED_FIELDS},
     patch::Patch,
+    status_error::{self, ApiResult},
     store::Object,
 };
 
@@ -31,7 +31,7 @@ pub(crate) enum Part<'a> {
 
 impl Edit {
     /// The whole object, edited.
-    fn onto(&self, old: &Value, request: &Request, part: Part) -> Outcome<Value> {
+    fn onto(&self, old: &Value, request: &Request, part: Part) -> ApiResult<Value> {
         match (self, part) {
             (Self::Put(object), Part::Whole | Part::Status) => Ok(object.clone()),
             (Self::Put(object), Part::Scale(paths)) => scale::apply(object.clone(), old, paths),
@@ -49,7 +49,7 @@ impl Registry {
         name: &str,
         part: Part<'_>,
         edit: &Edit,
-    ) -> Outcome<Arc<Object>> {
+    ) -> ApiResult<Arc<Object>> {
         let mut turn = None;
         loop {
             request.warnings.clear();
@@ -69,11 +69,11 @@ impl Registry {
         }
     }
 
-    async fn admit(&self, request: &mut Request<'_>, mut sent: Value, old: &Value, part: Part<'_>) -> Outcome<Value> {
+    async fn admit(&self, request: &mut Request<'_>, mut sent: Value, old: &Value, part: Part<'_>) -> ApiResult<Value> {
         let resource = request.resource;
         if let Part::Status = part {
             let object = with_status_of(&sent, old, resource);
-            refuse_if_any(resource, &object, self.find_faults(resource, &object, Some(old)))?;
+            refuse_if_any(resource, &object, self.field_errors(resource, &object, Some(old)))?;
             return Ok(object);
         }
         metadata::inherit(&mut sent, old);
@@ -93,19 +93,21 @@ impl Registry {
 }
 
 /// The whole object that the caller asks for, if its preconditions hold.
-fn propose(request: &mut Request, current: &Object, old: &Value, part: Part, edit: &Edit) -> Outcome<Value> {
+fn propose(request: &mut Request, current: &Object, old: &Value, part: Part, edit: &Edit) -> ApiResult<Value> {
     let (resource, name) = (request.resource, current.key.name.as_str());
     let mut sent = edit.onto(old, request, part)?;
     request.decode(&mut sent).map_err(|refusal| match edit {
         Edit::Put(_) | Edit::Apply(_) => refusal,
-        Edit::Patch(_) => failure::invalid(resource, name, vec![fault::invalid("patch", "", refusal.message)]),
+        Edit::Patch(_) => {
+            status_error::invalid(resource, name, vec![field_error::invalid("patch", "", refusal.message)])
+        }
     })?;
     metadata::check_name_in_url(&sent, name)?;
     let is_blind_put = matches!((edit, part), (Edit::Put(_), Part::Whole | Part::Status))
         && sent["metadata"]["resourceVersion"].is_null();
     if is_blind_put && resource.rules().requires_version {
-        let fault = fault::invalid("metadata.resourceVersion", 0, "must be specified for an update");
-        return Err(failure::invalid(resource, name, vec![fault]));
+        let error = field_error::invalid("metadata.resourceVersion", 0, "must be specified for an update");
+        return Err(status_error::invalid(resource, name, vec![error]));
     }
     check_preconditions(resource, current, &sent["metadata"])?;
     if !matches!(edit, Edit::Apply(_)) {
@@ -119,7 +121,7 @@ fn with_status_of(sent: &Value, old: &Value, resource: &Resource) -> Value {
     let mut object = old.clone();
     json::copy(sent, "status", &mut object);
     json::copy(sent, MANAGED_FIELDS, &mut object);
-    if let Nature::BuiltIn(_) = resource.nature {
+    if let ResourceType::BuiltIn(_) = resource.resource_type {
         json::copy(sent, "metadata.labels", &mut object);
         json::copy(sent, "metadata.annotations", &mut object);
     }

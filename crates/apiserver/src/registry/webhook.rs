@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::Request;
 use crate::{
-    failure::{self, Failure, Outcome},
     hooks::Webhook,
     json, metadata,
     patch::Patch,
+    status_error::{self, ApiResult, StatusError},
 };
 
 const API_VERSION: &str = "admission.k8s.io/v1";
@@ -38,21 +38,31 @@ enum Binary {
 
 impl Request<'_> {
     /// The object with the webhook's patch applied.
-    pub(super) async fn mutate_by(&mut self, webhook: &Webhook, object: Value, old: Option<&Value>) -> Outcome<Value> {
+    pub(super) async fn mutate_by(
+        &mut self,
+        webhook: &Webhook,
+        object: Value,
+        old: Option<&Value>,
+    ) -> ApiResult<Value> {
         match self.consult(webhook, &object, old).await? {
             Some(patch) => patch.apply(object).map_err(|refusal| self.misbehaved(&refusal.message)),
             None => Ok(object),
         }
     }
 
-    pub(super) async fn validate_by(&mut self, webhook: &Webhook, object: &Value, old: Option<&Value>) -> Outcome<()> {
+    pub(super) async fn validate_by(
+        &mut self,
+        webhook: &Webhook,
+        object: &Value,
+        old: Option<&Value>,
+    ) -> ApiResult<()> {
         match self.consult(webhook, object, old).await? {
             Some(_) => Err(self.misbehaved("a validating webhook may not return a patch")),
             None => Ok(()),
         }
     }
 
-    async fn consult(&mut self, webhook: &Webhook, object: &Value, old: Option<&Value>) -> Outcome<Option<Patch>> {
+    async fn consult(&mut self, webhook: &Webhook, object: &Value, old: Option<&Value>) -> ApiResult<Option<Patch>> {
         let uid = uuid::Uuid::new_v4().to_string();
         let answer = webhook(self.review(&uid, object, old)).await;
         let mut response = Response::read(&answer, &uid).map_err(|why| self.misbehaved(&why))?;
@@ -82,8 +92,8 @@ impl Request<'_> {
         json!({"apiVersion": API_VERSION, "kind": KIND, "request": request})
     }
 
-    fn misbehaved(&self, why: &str) -> Failure {
-        failure::internal(format!("failed calling webhook {:?}: {why}", self.resource.id))
+    fn misbehaved(&self, why: &str) -> StatusError {
+        status_error::internal(format!("failed calling webhook {:?}: {why}", self.resource.id))
     }
 }
 
@@ -118,7 +128,7 @@ impl Response {
     }
 }
 
-fn denial(webhook: &str, mut status: Status) -> Failure {
+fn denial(webhook: &str, mut status: Status) -> StatusError {
     let denied = format!("admission webhook {webhook:?} denied the request");
     status.message = match (status.message.as_str(), status.reason.as_str()) {
         ("", "") => format!("{denied} without explanation"),

@@ -10,10 +10,10 @@ use serde_json::Value;
 
 use super::protobuf;
 use crate::{
-    catalog::{Nature, Resource},
-    failure::{self, Failure, Outcome},
+    catalog::{Resource, ResourceType},
     json::MAX_BYTES,
     patch::Patch,
+    status_error::{self, ApiResult, StatusError},
 };
 
 const APPLY: &str = "application/apply-patch+yaml";
@@ -25,7 +25,7 @@ pub(super) struct Payload {
 }
 
 impl Payload {
-    pub(super) async fn read<B>(headers: &HeaderMap, body: B, intake: &Intake) -> Outcome<(Self, Claim)>
+    pub(super) async fn read<B>(headers: &HeaderMap, body: B, intake: &Intake) -> ApiResult<(Self, Claim)>
     where
         B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
@@ -33,10 +33,10 @@ impl Payload {
         let media_type = content_type.and_then(|text| text.split(';').next()).unwrap_or_default();
         let media_type = media_type.trim().to_ascii_lowercase();
         let (bytes, claim) = intake.read(body).await.map_err(|error| match error {
-            BodyError::Busy => failure::too_many_requests(error),
-            BodyError::TooLarge { .. } => failure::too_large(format!("limit is {MAX_BYTES}")),
-            BodyError::TooSlow => failure::new(408, "Timeout", error),
-            BodyError::Broken(_) => failure::bad_request(error),
+            BodyError::Busy => status_error::too_many_requests(error),
+            BodyError::TooLarge { .. } => status_error::too_large(format!("limit is {MAX_BYTES}")),
+            BodyError::TooSlow => status_error::new(408, "Timeout", error),
+            BodyError::Broken(_) => status_error::bad_request(error),
         })?;
         Ok((Self { media_type, bytes }, claim))
     }
@@ -45,19 +45,19 @@ impl Payload {
         self.bytes.is_empty()
     }
 
-    pub(super) async fn object(&self) -> Outcome<Value> {
+    pub(super) async fn object(&self) -> ApiResult<Value> {
         match self.media_type.as_str() {
             "" | "application/json" => self.json(),
             "application/yaml" => self.yaml().await,
             "application/vnd.kubernetes.protobuf" => protobuf::decode(&self.bytes),
-            other => Err(failure::unsupported_media(format!(
+            other => Err(status_error::unsupported_media(format!(
                 "the body is {other}; accepted media types include: application/json, application/yaml"
             ))),
         }
     }
 
     /// For an action, which cannot be put right afterwards as a stored object can.
-    pub(super) async fn unambiguous_object(&self) -> Outcome<Value> {
+    pub(super) async fn unambiguous_object(&self) -> ApiResult<Value> {
         match self.media_type.as_str() {
             "" | "application/json" => regatta_input::unambiguous_json(&self.bytes).map_err(undecodable),
             _ => self.object().await,
@@ -68,33 +68,35 @@ impl Payload {
         self.media_type == APPLY
     }
 
-    pub(super) async fn yaml(&self) -> Outcome<Value> {
+    pub(super) async fn yaml(&self) -> ApiResult<Value> {
         manifest::read_body(self.bytes.clone()).await.map_err(undecodable)
     }
 
-    pub(super) fn patch(&self, resource: &Resource) -> Outcome<Patch> {
-        match (self.media_type.as_str(), &resource.nature) {
+    pub(super) fn patch(&self, resource: &Resource) -> ApiResult<Patch> {
+        match (self.media_type.as_str(), &resource.resource_type) {
             ("application/json-patch+json", _) => self.json().map(Patch::Json),
             ("application/merge-patch+json", _) => self.json().map(Patch::Merge),
-            ("application/strategic-merge-patch+json", Nature::BuiltIn(rules)) => match rules.takes_strategic_patches {
-                true => self.json().map(Patch::Strategic),
-                false => Err(failure::unsupported_media(format!(
-                    "the embedded API server does not implement strategic merge patches of {}",
-                    resource.id
-                ))),
-            },
-            (other, _) => Err(failure::unsupported_media(format!(
+            ("application/strategic-merge-patch+json", ResourceType::BuiltIn(rules)) => {
+                match rules.takes_strategic_patches {
+                    true => self.json().map(Patch::Strategic),
+                    false => Err(status_error::unsupported_media(format!(
+                        "the embedded API server does not implement strategic merge patches of {}",
+                        resource.id
+                    ))),
+                }
+            }
+            (other, _) => Err(status_error::unsupported_media(format!(
                 "the patch is {other:?}; accepted media types include: \
                  application/json-patch+json, application/merge-patch+json, {APPLY}"
             ))),
         }
     }
 
-    fn json<T: DeserializeOwned>(&self) -> Outcome<T> {
+    fn json<T: DeserializeOwned>(&self) -> ApiResult<T> {
         regatta_input::json(&self.bytes).map_err(undecodable)
     }
 }
 
-pub(super) fn undecodable(error: regatta_input::Error) -> Failure {
-    failure::bad_request(format!("cannot decode the body: {error}"))
+pub(super) fn undecodable(error: regatta_input::Error) -> StatusError {
+    status_error::bad_request(format!("cannot decode the body: {error}"))
 }

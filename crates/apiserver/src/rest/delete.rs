@@ -14,9 +14,9 @@ use super::{
     view::View,
 };
 use crate::{
-    failure::{self, Outcome},
     kinds::PODS,
     registry::{DeleteOptions, Propagation, Request},
+    status_error::{self, ApiResult},
 };
 
 /// Enough deletes in flight to share commits.
@@ -46,7 +46,7 @@ pub(super) async fn one(
     query: &Query,
     body: &Payload,
     view: &View,
-) -> Outcome<Reply> {
+) -> ApiResult<Reply> {
     let options = read_options(request, query, body).await?;
     let written = api.registry.delete(request, name, &options).await?;
     let resource = request.resource;
@@ -66,7 +66,7 @@ pub(super) async fn collection(
     query: &Query,
     body: &Payload,
     view: View,
-) -> Outcome<Reply> {
+) -> ApiResult<Reply> {
     let options = read_options(request, query, body).await?;
     let page = list::select(&api.registry.store, request.resource, route, query)?;
     let request = &*request;
@@ -81,7 +81,7 @@ pub(super) async fn collection(
 }
 
 /// The options come in the body, or else in the query.
-async fn read_options(request: &mut Request<'_>, query: &Query, body: &Payload) -> Outcome<DeleteOptions> {
+async fn read_options(request: &mut Request<'_>, query: &Query, body: &Payload) -> ApiResult<DeleteOptions> {
     let sent: Value = match body.is_empty() {
         false => body.object().await?,
         true => json!({
@@ -91,7 +91,7 @@ async fn read_options(request: &mut Request<'_>, query: &Query, body: &Payload) 
         }),
     };
     let sent: Sent = serde_path_to_error::deserialize(sent)
-        .map_err(|error| failure::unprocessable(format!("DeleteOptions is invalid: {error}")))?;
+        .map_err(|error| status_error::unprocessable(format!("DeleteOptions is invalid: {error}")))?;
     for value in sent.dry_run.iter().flatten() {
         request.dry_run |= parse_dry_run(value)?;
     }
@@ -101,7 +101,7 @@ async fn read_options(request: &mut Request<'_>, query: &Query, body: &Payload) 
         (None, Some(false)) => Some(Propagation::Background),
         (Some(_), Some(_)) => {
             let message = "orphanDependents and propagationPolicy cannot be both set";
-            return Err(failure::unprocessable(message));
+            return Err(status_error::unprocessable(message));
         }
     };
     let preconditions = sent

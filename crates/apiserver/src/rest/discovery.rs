@@ -10,14 +10,14 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, Resource},
-    failure::{self, Outcome},
     kinds::{NAMESPACES, PODS},
+    status_error::{self, ApiResult},
 };
 
 /// The Kubernetes release whose behaviour the conformance tests were checked against.
 const MINOR_VERSION: &str = "34";
 
-pub(super) fn serve(path: &str, catalog: &Catalog) -> Outcome<Reply> {
+pub(super) fn serve(path: &str, catalog: &Catalog) -> ApiResult<Reply> {
     let path = path.trim_matches('/');
     let under = |root: &str| catalog.resources().filter(|r| r.root() == root).collect::<Vec<_>>();
     let document = match *path.split('/').collect::<Vec<_>>() {
@@ -34,7 +34,7 @@ pub(super) fn serve(path: &str, catalog: &Catalog) -> Outcome<Reply> {
         ["apis", group] => groups(catalog).remove(group),
         _ => resource_list(&under(path)),
     };
-    document.as_ref().map(reply::ok).ok_or_else(failure::no_such_path)
+    document.as_ref().map(reply::ok).ok_or_else(status_error::no_such_path)
 }
 
 fn version() -> Value {

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::{Query, Reply, Route, view::View};
 use crate::{
     catalog::Resource,
-    failure::{self, Outcome},
-    fault,
+    field_error,
+    status_error::{self, ApiResult},
     store::{Object, Scope, Store},
 };
 
@@ -28,7 +28,7 @@ struct Cursor {
     name: String,
 }
 
-pub(super) fn serve(store: &Store, route: &Route, query: &Query, view: View) -> Outcome<Reply> {
+pub(super) fn serve(store: &Store, route: &Route, query: &Query, view: View) -> ApiResult<Reply> {
     let page = select(store, &view.resource, route, query)?;
     Ok(view.many(page.objects, &page.metadata))
 }
@@ -41,7 +41,7 @@ pub(super) fn scope(resource: &Resource, route: &Route) -> Scope {
     }
 }
 
-pub(super) fn select(store: &Store, resource: &Resource, route: &Route, query: &Query) -> Outcome<Page> {
+pub(super) fn select(store: &Store, resource: &Resource, route: &Route, query: &Query) -> ApiResult<Page> {
     let cursor = query.get("continue").map(Cursor::decode).transpose()?;
     let limit = query.nonzero("limit")?.and_then(|limit| usize::try_from(limit).ok());
     let after = cursor.as_ref().map(|cursor| resource.key(&cursor.namespace, &cursor.name));
@@ -60,35 +60,35 @@ pub(super) fn select(store: &Store, resource: &Resource, route: &Route, query: &
     Ok(Page { objects, metadata })
 }
 
-fn choose_version(query: &Query, cursor: Option<&Cursor>, latest: u64) -> Outcome<u64> {
+fn choose_version(query: &Query, cursor: Option<&Cursor>, latest: u64) -> ApiResult<u64> {
     let asked = query.nonzero("resourceVersion")?;
     let exact = match (cursor, asked, query.get("resourceVersionMatch")) {
         (Some(_), Some(_), _) => {
             let message = "specifying resource version is not allowed when using continue";
-            return Err(failure::bad_request(message));
+            return Err(status_error::bad_request(message));
         }
         (Some(cursor), None, _) => Some(cursor.version),
         (None, Some(version), Some("Exact")) => Some(version),
         (None, _, None | Some("NotOlderThan")) => None,
         (None, _, Some(_)) => {
             let message = "resourceVersionMatch must be NotOlderThan, or Exact with a resourceVersion";
-            return Err(failure::unprocessable(message));
+            return Err(status_error::unprocessable(message));
         }
     };
     check_reached(exact.or(asked), latest)?;
     Ok(exact.unwrap_or(latest))
 }
 
-pub(super) fn check_reached(asked: Option<u64>, latest: u64) -> Outcome<()> {
+pub(super) fn check_reached(asked: Option<u64>, latest: u64) -> ApiResult<()> {
     let Some(asked) = asked.filter(|&asked| asked > latest) else { return Ok(()) };
     let message = format!("Too large resource version: {asked}, current: {latest}");
-    let cause = fault::new("ResourceVersionTooLarge", "", "Too large resource version");
-    Err(failure::caused_by(failure::new(504, "Timeout", message), cause))
+    let cause = field_error::new("ResourceVersionTooLarge", "", "Too large resource version");
+    Err(status_error::caused_by(status_error::new(504, "Timeout", message), cause))
 }
 
 impl Cursor {
-    fn decode(token: &str) -> Outcome<Self> {
+    fn decode(token: &str) -> ApiResult<Self> {
         let cursor = BASE64.decode(token).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        cursor.ok_or_else(|| failure::bad_request("invalid continue token"))
+        cursor.ok_or_else(|| status_error::bad_request("invalid continue token"))
     }
 }

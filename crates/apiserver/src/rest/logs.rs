@@ -12,17 +12,17 @@ use super::{
     reply::{self, TEXT},
 };
 use crate::{
-    failure::{self, Outcome},
     hooks::{LogRequest, LogStream},
     kinds::pod,
+    status_error::{self, ApiResult},
 };
 
-pub(super) async fn serve(api: &Api, pod: Value, query: &Query) -> Outcome<Reply> {
+pub(super) async fn serve(api: &Api, pod: Value, query: &Query) -> ApiResult<Reply> {
     let source = api.pod_logs.as_ref();
-    let source = source.ok_or_else(|| failure::bad_request("this API server has no source of Pod logs"))?;
+    let source = source.ok_or_else(|| status_error::bad_request("this API server has no source of Pod logs"))?;
     let limit = query.parsed("limitBytes")?.unwrap_or(usize::MAX);
     let request = LogRequest {
-        container: pod::choose_container(&pod, query.get("container")).map_err(failure::bad_request)?,
+        container: pod::choose_container(&pod, query.get("container")).map_err(status_error::bad_request)?,
         pod,
         follow: query.flag("follow"),
         previous: query.flag("previous"),
@@ -34,11 +34,13 @@ pub(super) async fn serve(api: &Api, pod: Value, query: &Query) -> Outcome<Reply
     Ok(reply::stream(TEXT, truncate(log, limit).take_until(api.stop.clone().cancelled_owned())))
 }
 
-fn since(query: &Query) -> Outcome<Option<Timestamp>> {
+fn since(query: &Query) -> ApiResult<Option<Timestamp>> {
     match (query.parsed("sinceTime")?, query.parsed::<u32>("sinceSeconds")?) {
         (time, None) => Ok(time),
         (None, Some(seconds)) => Ok(Timestamp::now().checked_sub(SignedDuration::from_secs(seconds.into())).ok()),
-        (Some(_), Some(_)) => Err(failure::unprocessable("at most one of sinceTime and sinceSeconds may be given")),
+        (Some(_), Some(_)) => {
+            Err(status_error::unprocessable("at most one of sinceTime and sinceSeconds may be given"))
+        }
     }
 }
 

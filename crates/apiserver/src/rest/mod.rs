@@ -28,9 +28,9 @@ pub use self::route::Verb;
 pub(crate) use self::{query::Query, reply::Reply, room::Room, route::Route};
 use crate::{
     auth::{Caller, Tokens},
-    failure::{self, Outcome},
     hooks::{Hook, LogRequest, LogStream},
     registry::Registry,
+    status_error::{self, ApiResult},
 };
 
 pub(crate) struct Api {
@@ -62,37 +62,39 @@ impl Api {
         reply::with_warnings(reply, &warnings)
     }
 
-    async fn answer<B>(&self, head: &Parts, body: B, origin: Origin<'_>, warnings: &mut Vec<String>) -> Outcome<Reply>
+    async fn answer<B>(&self, head: &Parts, body: B, origin: Origin<'_>, warnings: &mut Vec<String>) -> ApiResult<Reply>
     where
         B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
         let (caller, room) = match origin {
             Origin::InProcess => (Caller::Admin, &self.in_process_room),
             Origin::Network(visit) => {
-                let caller = self.authenticate(head).ok_or_else(failure::unauthorized)?;
+                let caller = self.authenticate(head).ok_or_else(status_error::unauthorized)?;
                 visit.trust();
                 (caller, &self.network_room)
             }
         };
         if self.stop.is_cancelled() {
-            return Err(failure::stopping());
+            return Err(status_error::stopping());
         }
         let path = head.uri.path();
         let query = Query::parse(head.uri.query().unwrap_or_default());
         let Some(route) = Route::parse(&head.method, path, &query)? else {
             return match (caller, &head.method) {
                 (Caller::Pod(_), method) => {
-                    Err(failure::forbidden(format!("forbidden: a Pod cannot {method} {path:?}")))
+                    Err(status_error::forbidden(format!("forbidden: a Pod cannot {method} {path:?}")))
                 }
                 (Caller::Admin, &Method::GET) => discovery::serve(path, &self.registry.catalog()),
-                (Caller::Admin, method) => Err(failure::not_allowed(format!("{method} is not supported on {path:?}"))),
+                (Caller::Admin, method) => {
+                    Err(status_error::not_allowed(format!("{method} is not supported on {path:?}")))
+                }
             };
         };
         let grant = if let Caller::Pod(grant) = &caller { Some(grant) } else { None };
         grant.map_or(Ok(()), |grant| route.authorise(grant))?;
         let (body, mut claim) = self.unless_stopped(body::Payload::read(&head.headers, body, &room.intake)).await?;
         if route.verb == Verb::Watch {
-            claim = room.watches.claim().ok_or_else(|| failure::too_many_requests("too many watches are open"))?;
+            claim = room.watches.claim().ok_or_else(|| status_error::too_many_requests("too many watches are open"))?;
         }
         let reply = verbs::serve(self, grant, &head.headers, &route, &query, &body, warnings).await?;
         Ok(claim.until_sent(reply).map(BodyExt::boxed_unsync))
@@ -108,7 +110,7 @@ impl Api {
     }
 
     /// For work that may wait on someone else for as long as they like.
-    async fn unless_stopped<T>(&self, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
-        self.stop.run_until_cancelled(work).await.ok_or_else(failure::stopping)?
+    async fn unless_stopped<T>(&self, work: impl Future<Output = ApiResult<T>>) -> ApiResult<T> {
+        self.stop.run_until_cancelled(work).await.ok_or_else(status_error::stopping)?
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Reply, reply};
 use crate::{
-    catalog::{Catalog, Nature, Resource},
+    catalog::{Catalog, Resource, ResourceType},
     json,
 };
 
@@ -47,7 +47,7 @@ pub(super) fn document(resources: &[&Resource]) -> Option<Value> {
 fn add_schema(resource: &Resource, generator: &mut SchemaGenerator) {
     let mut name = (resource.rules().publish)(generator);
     let schemas = generator.definitions_mut();
-    if let Nature::Custom { published, .. } | Nature::Action { published, .. } = &resource.nature {
+    if let ResourceType::Custom { published, .. } | ResourceType::Action { published, .. } = &resource.resource_type {
         let mut schema = published.clone();
         let field = |description| json!({"type": "string", "description": description});
         json::set(&mut schema, "properties.apiVersion", field("The object's group and version."));

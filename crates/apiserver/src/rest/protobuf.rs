@@ -9,32 +9,32 @@ use serde_json::Value;
 
 use super::body::undecodable;
 use crate::{
-    failure::{self, Outcome},
     json,
+    status_error::{self, ApiResult},
 };
 
 const MAGIC: &[u8] = b"k8s\0";
 
-pub(super) fn decode(body: &[u8]) -> Outcome<Value> {
+pub(super) fn decode(body: &[u8]) -> ApiResult<Value> {
     let envelope = body.strip_prefix(MAGIC).and_then(|rest| Envelope::decode(rest).ok());
     let Some(Envelope { type_meta: Some(TypeMeta { kind }), raw }) = envelope else {
-        return Err(failure::bad_request("the body is not a Kubernetes protobuf message"));
+        return Err(status_error::bad_request("the body is not a Kubernetes protobuf message"));
     };
     match kind.as_str() {
         "ConfigMap" => convert::<ConfigMap>(&raw),
         "DeleteOptions" => convert::<DeleteOptions>(&raw),
         "Namespace" => convert::<Namespace>(&raw),
         "Secret" => convert::<Secret>(&raw),
-        other => Err(failure::unsupported_media(format!(
+        other => Err(status_error::unsupported_media(format!(
             "the embedded API server does not implement protobuf for {other}; send application/json"
         ))),
     }
 }
 
-fn convert<M: Message + Default + Serialize>(raw: &[u8]) -> Outcome<Value> {
-    let message = M::decode(raw).map_err(failure::bad_request)?;
+fn convert<M: Message + Default + Serialize>(raw: &[u8]) -> ApiResult<Value> {
+    let message = M::decode(raw).map_err(status_error::bad_request)?;
     // By way of text, so that the limit on values holds before any is built.
-    let text = serde_json::to_vec(&message).map_err(failure::internal)?;
+    let text = serde_json::to_vec(&message).map_err(status_error::internal)?;
     let mut value = regatta_input::json(&text).map_err(undecodable)?;
     if let Value::Object(fields) = &mut value {
         fields.retain(|_, field| !json::is_empty(field));

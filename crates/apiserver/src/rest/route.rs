@@ -6,8 +6,8 @@ use percent_encoding::percent_decode_str;
 use super::Query;
 use crate::{
     auth::{Access, Grant},
-    failure::{self, Outcome},
     selector::Selector,
+    status_error::{self, ApiResult},
 };
 
 /// What a request does, in the words of RBAC.
@@ -63,7 +63,7 @@ impl Verb {
 
 impl Route {
     /// `None` if the path is not that of a resource.
-    pub(crate) fn parse(method: &Method, path: &str, query: &Query) -> Outcome<Option<Self>> {
+    pub(crate) fn parse(method: &Method, path: &str, query: &Query) -> ApiResult<Option<Self>> {
         let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
         let segments: Vec<_> = path.trim_matches('/').split('/').map(decode).collect();
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
@@ -82,7 +82,7 @@ impl Route {
             [plural] => (plural, None, None),
             [plural, name] => (plural, Some(name), None),
             [plural, name, subresource] => (plural, Some(name), Some(subresource)),
-            _ => return Err(failure::no_such_path()),
+            _ => return Err(status_error::no_such_path()),
         };
         let verb = match (method, name) {
             (&Method::GET, _) if query.flag("watch") && subresource.is_none() => Verb::Watch,
@@ -93,7 +93,7 @@ impl Route {
             (&Method::PATCH, _) => Verb::Patch,
             (&Method::DELETE, Some(_)) => Verb::Delete,
             (&Method::DELETE, None) => Verb::DeleteCollection,
-            _ => return Err(failure::not_allowed(format!("{method} is not supported"))),
+            _ => return Err(status_error::not_allowed(format!("{method} is not supported"))),
         };
         let mut selector = Selector::default();
         if let Verb::List | Verb::Watch | Verb::DeleteCollection = verb {
@@ -121,7 +121,7 @@ impl Route {
         }
     }
 
-    pub(super) fn authorise(&self, grant: &Grant) -> Outcome<()> {
+    pub(super) fn authorise(&self, grant: &Grant) -> ApiResult<()> {
         grant.check(&Access {
             verb: self.verb.as_str(),
             group: &self.group,

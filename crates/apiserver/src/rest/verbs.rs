@@ -16,10 +16,10 @@ use super::{
 };
 use crate::{
     Grant,
-    catalog::{Nature, Resource, resource_id},
-    failure::{self, Failure, Outcome},
+    catalog::{Resource, ResourceType, resource_id},
     kinds::{NAMESPACES, PODS},
     registry::{Applied, Apply, Edit, Part, Request, scale},
+    status_error::{self, ApiResult, StatusError},
 };
 
 pub(super) async fn serve(
@@ -30,7 +30,7 @@ pub(super) async fn serve(
     query: &Query,
     body: &Payload,
     warnings: &mut Vec<String>,
-) -> Outcome<Reply> {
+) -> ApiResult<Reply> {
     let resource = find_resource(api, route)?;
     route.selector.check_fields(&resource.selectable)?;
     let plain = Request::new(&resource, route.namespace.as_deref().unwrap_or_default());
@@ -43,16 +43,16 @@ pub(super) async fn serve(
         ..plain
     };
     let view = View::negotiate(headers, route.verb, query, &resource);
-    let outcome = match (&resource.nature, &route.name) {
-        (Nature::Action { handler, .. }, None) if route.verb == Verb::Create => {
+    let outcome = match (&resource.resource_type, &route.name) {
+        (ResourceType::Action { handler, .. }, None) if route.verb == Verb::Create => {
             let answer = api.unless_stopped(request.call(handler, body.unambiguous_object().await?, None)).await;
             answer.map(|object| reply::created(object.to_string()))
         }
         // Nothing is stored. `kubectl apply` creates only after a 404.
-        (Nature::Action { .. }, Some(name)) if matches!(route.verb, Verb::Get | Verb::Delete) => {
-            Err(failure::not_found(&resource, name))
+        (ResourceType::Action { .. }, Some(name)) if matches!(route.verb, Verb::Get | Verb::Delete) => {
+            Err(status_error::not_found(&resource, name))
         }
-        (Nature::Action { .. }, _) => Err(unsupported(route)),
+        (ResourceType::Action { .. }, _) => Err(unsupported(route)),
         (_, Some(name)) if route.verb != Verb::Watch => {
             on_object(api, &mut request, name, route, query, body, view).await
         }
@@ -62,7 +62,7 @@ pub(super) async fn serve(
     outcome
 }
 
-fn find_resource(api: &Api, route: &Route) -> Outcome<Arc<Resource>> {
+fn find_resource(api: &Api, route: &Route) -> ApiResult<Arc<Resource>> {
     let is_addressed = |resource: &&Arc<Resource>| {
         let scope_fits = match route.namespace {
             Some(_) => resource.namespaced,
@@ -73,9 +73,9 @@ fn find_resource(api: &Api, route: &Route) -> Outcome<Arc<Resource>> {
     };
     let catalog = api.registry.catalog();
     let found = catalog.get(&resource_id(&route.group, &route.plural)).filter(is_addressed);
-    let resource = found.ok_or_else(failure::no_such_path)?;
+    let resource = found.ok_or_else(status_error::no_such_path)?;
     if resource.namespaced && route.namespace.is_none() && !matches!(route.verb, Verb::List | Verb::Watch) {
-        return Err(failure::not_allowed(format!("{} needs a namespace", route.verb.as_str())));
+        return Err(status_error::not_allowed(format!("{} needs a namespace", route.verb.as_str())));
     }
     Ok(resource.clone())
 }
@@ -87,7 +87,7 @@ async fn on_collection(
     query: &Query,
     body: &Payload,
     view: View,
-) -> Outcome<Reply> {
+) -> ApiResult<Reply> {
     match route.verb {
         Verb::List => list::serve(&api.registry.store, route, query, view),
         Verb::Watch => watch::serve(api, route, query, view),
@@ -109,8 +109,8 @@ async fn on_object(
     route: &Route,
     query: &Query,
     body: &Payload,
-    view: Outcome<View>,
-) -> Outcome<Reply> {
+    view: ApiResult<View>,
+) -> ApiResult<Reply> {
     let Request { resource, namespace, .. } = *request;
     let part = match (route.subresource.as_deref(), &resource.scale) {
         (None, _) => Part::Whole,
@@ -128,7 +128,7 @@ async fn on_object(
         _ => {
             let (verb, target) = (route.verb.as_str(), route.target());
             let message = format!("the embedded API server does not serve {verb} on {target}");
-            return Err(failure::new(404, "NotFound", message));
+            return Err(status_error::new(404, "NotFound", message));
         }
     };
     let view = view?;
@@ -155,7 +155,7 @@ async fn patch(
     part: Part<'_>,
     query: &Query,
     body: &Payload,
-) -> Outcome<Applied> {
+) -> ApiResult<Applied> {
     let force = query.force(body.is_apply())?;
     if body.is_apply() {
         return api.registry.apply(request, name, part, Apply { configuration: body.yaml().await?, force }).await;
@@ -164,6 +164,6 @@ async fn patch(
     api.registry.update(request, name, part, &edit).await.map(Applied::Updated)
 }
 
-fn unsupported(route: &Route) -> Failure {
-    failure::not_allowed(format!("{} is not supported on {}", route.verb.as_str(), route.target()))
+fn unsupported(route: &Route) -> StatusError {
+    status_error::not_allowed(format!("{} is not supported on {}", route.verb.as_str(), route.target()))
 }

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     catalog::Resource,
-    failure::{self, Outcome},
     kinds::EVENTS,
+    status_error::{self, ApiResult},
     store::Object,
 };
 
@@ -49,12 +49,17 @@ enum Include {
 
 impl View {
     /// Takes the first form in the `Accept` header that we can make.
-    pub(super) fn negotiate(headers: &HeaderMap, verb: Verb, query: &Query, resource: &Arc<Resource>) -> Outcome<Self> {
+    pub(super) fn negotiate(
+        headers: &HeaderMap,
+        verb: Verb,
+        query: &Query,
+        resource: &Arc<Resource>,
+    ) -> ApiResult<Self> {
         let include = match query.get("includeObject") {
             Some("None") => Include::Nothing,
             Some("Metadata") | None => Include::Metadata,
             Some("Object") => Include::Object,
-            Some(other) => return Err(failure::bad_request(format!("invalid includeObject: {other:?}"))),
+            Some(other) => return Err(status_error::bad_request(format!("invalid includeObject: {other:?}"))),
         };
         let partial = if matches!(verb, Verb::List | Verb::DeleteCollection) { PARTIAL_LIST } else { PARTIAL };
         let form_for = |choice: &str| {
@@ -72,7 +77,7 @@ impl View {
         let form = accept.split(',').find_map(form_for).ok_or_else(|| {
             let message =
                 format!("the embedded API server answers this in JSON, as objects, a Table or {partial}, not {accept}");
-            failure::new(406, "NotAcceptable", message)
+            status_error::new(406, "NotAcceptable", message)
         })?;
         Ok(Self { resource: resource.clone(), form })
     }

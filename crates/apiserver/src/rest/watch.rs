@@ -14,8 +14,8 @@ use super::{
     view::View,
 };
 use crate::{
-    failure::{self, Outcome},
     selector::Selector,
+    status_error::{self, ApiResult},
     store::{Change, Object, Subscription},
 };
 
@@ -41,14 +41,14 @@ struct Watch {
     deadline: Option<Instant>,
 }
 
-pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> Outcome<Reply> {
+pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> ApiResult<Reply> {
     let store = &api.registry.store;
     let asked = query.nonzero("resourceVersion")?;
     let wants_bookmarks = query.flag("allowWatchBookmarks");
     let initial_events = query.get("sendInitialEvents").map(|_| query.flag("sendInitialEvents"));
     if initial_events.is_some() != (query.get("resourceVersionMatch") == Some("NotOlderThan")) {
         let message = "a watch takes sendInitialEvents and resourceVersionMatch=NotOlderThan only together";
-        return Err(failure::unprocessable(message));
+        return Err(status_error::unprocessable(message));
     }
     // Without a timeout from the client, a random one keeps watchers from all returning at once.
     let seconds = query.nonzero("timeoutSeconds")?.map(|seconds| seconds.min(24 * MAX_SECONDS));

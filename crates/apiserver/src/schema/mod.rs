@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use self::{format::Format, shape::Tally};
 use crate::{
-    fault::{self, Fault, Path},
+    field_error::{self, FieldError, Path},
     json::{self, entries, items, text},
 };
 
@@ -63,14 +63,14 @@ struct Limits {
 }
 
 impl Schema {
-    /// Compiles an `openAPIV3Schema`. Whatever would not be enforced is reported in `faults`.
-    pub(crate) fn compile(source: &Value, at: &str, faults: &mut Vec<Fault>) -> Self {
+    /// Compiles an `openAPIV3Schema`. Whatever would not be enforced is reported in `errors`.
+    pub(crate) fn compile(source: &Value, at: &str, errors: &mut Vec<FieldError>) -> Self {
         if source["type"] != "object" {
             let why = "must be object at the root";
-            faults.push(fault::invalid(format!("{at}.type"), source["type"].clone(), why));
+            errors.push(field_error::invalid(format!("{at}.type"), source["type"].clone(), why));
         }
         let pattern_bytes = MAX_BYTES_PER_PATTERN.min(MAX_PATTERN_BYTES / count_patterns(source).max(1));
-        Compiler { faults, structural: true, pattern_bytes }.schema(source, at)
+        Compiler { errors, structural: true, pattern_bytes }.schema(source, at)
     }
 }
 
@@ -80,7 +80,7 @@ fn count_patterns(source: &Value) -> usize {
 }
 
 struct Compiler<'a> {
-    faults: &'a mut Vec<Fault>,
+    errors: &'a mut Vec<FieldError>,
     /// False below `allOf`, `anyOf`, `oneOf` and `not`, which only add constraints.
     structural: bool,
     pattern_bytes: usize,
@@ -106,7 +106,7 @@ impl Compiler<'_> {
         match keyword {
             "type" => {
                 schema.of_type = TYPES.into_iter().find(|name| value == name);
-                self.faults.extend(fault::unless_among(at, value, &TYPES));
+                self.errors.extend(field_error::unless_among(at, value, &TYPES));
             }
             "x-kubernetes-int-or-string" => schema.int_or_string = value == true,
             "x-kubernetes-preserve-unknown-fields" => schema.preserves_unknown_fields = value == true,
@@ -114,7 +114,7 @@ impl Compiler<'_> {
             "default" => schema.default = Some(value.clone()),
             "enum" => schema.allowed = items(value).to_vec(),
             "format" if Format::is_unenforced(text(value)) => {
-                self.faults.push(fault::not_implemented(at, format!("the format {value}")));
+                self.errors.push(field_error::not_implemented(at, format!("the format {value}")));
             }
             "format" => schema.format = Format::named(text(value)),
             "properties" => {
@@ -142,7 +142,7 @@ impl Compiler<'_> {
                 Ok(pattern) => schema.pattern = Some(pattern),
                 Err(error) => {
                     let why = format!("must be a valid regular expression, but isn't: {error}");
-                    self.faults.push(fault::invalid(at, value.clone(), why));
+                    self.errors.push(field_error::invalid(at, value.clone(), why));
                 }
             },
             "minimum" => schema.minimum = value.as_f64(),
@@ -155,12 +155,12 @@ impl Compiler<'_> {
             "oneOf" => schema.one_of = self.constraints(items(value), at),
             "not" => schema.not = Some(self.constraint(value, at).into()),
             "x-kubernetes-list-type" => {
-                self.faults.extend(fault::unless_among(at, value, &["atomic", "set", "map"]));
+                self.errors.extend(field_error::unless_among(at, value, &["atomic", "set", "map"]));
             }
             "x-kubernetes-list-map-keys" | "x-kubernetes-map-type" => {}
             "description" | "title" | "example" | "externalDocs" => {}
             "uniqueItems" | "x-kubernetes-embedded-resource" if value == false => {}
-            _ => self.faults.push(fault::not_implemented(at, format!("the keyword {keyword}"))),
+            _ => self.errors.push(field_error::not_implemented(at, format!("the keyword {keyword}"))),
         }
     }
 
@@ -170,21 +170,21 @@ impl Compiler<'_> {
     }
 
     fn constraint(&mut self, source: &Value, at: &str) -> Schema {
-        Compiler { faults: self.faults, structural: false, pattern_bytes: self.pattern_bytes }.schema(source, at)
+        Compiler { errors: self.errors, structural: false, pattern_bytes: self.pattern_bytes }.schema(source, at)
     }
 
     fn check_structure(&mut self, schema: &Schema, source: &Value, at: &str) {
         if source["type"].is_null() && !schema.int_or_string && !schema.preserves_unknown_fields {
-            self.faults.push(fault::required(format!("{at}.type")));
+            self.errors.push(field_error::required(format!("{at}.type")));
         }
         if schema.of_type == Some("array") && source["items"].is_null() {
-            self.faults.push(fault::required(format!("{at}.items")));
+            self.errors.push(field_error::required(format!("{at}.items")));
         }
         if let Some(mut default) = schema.default.clone() {
             let at = format!("{at}.default");
             let at = Path::Field(&Path::Root, &at);
             schema.shape(&mut default, at, &mut Tally::default());
-            schema.check(&default, None, at, self.faults);
+            schema.check(&default, None, at, self.errors);
         }
     }
 }
@@ -195,10 +195,10 @@ mod tests {
 
     use super::*;
 
-    fn with_field(field: Value) -> (Schema, Vec<Fault>) {
-        let mut faults = Vec::new();
+    fn with_field(field: Value) -> (Schema, Vec<FieldError>) {
+        let mut errors = Vec::new();
         let source = json!({"type": "object", "properties": {"f": field}});
-        (Schema::compile(&source, "schema", &mut faults), faults)
+        (Schema::compile(&source, "schema", &mut errors), errors)
     }
 
     #[test]
@@ -247,8 +247,8 @@ mod tests {
             [{"type": "object", "required": ["a"]}, {"a": 1}, {}],
         ]);
         for case in items(&cases) {
-            let (schema, faults) = with_field(case[0].clone());
-            assert_eq!(faults, [], "{case}");
+            let (schema, errors) = with_field(case[0].clone());
+            assert_eq!(errors, [], "{case}");
             let (good, bad) = (json!({"f": case[1]}), json!({"f": case[2]}));
             assert_eq!(schema.validate(&good, None), [], "{case}");
             assert_eq!(schema.validate(&bad, None).len(), 1, "{case}");
@@ -273,13 +273,13 @@ mod tests {
 
     #[test]
     fn the_more_patterns_there_are_the_smaller_each_must_be() {
-        let faults_beside = |others: usize| {
+        let errors_beside = |others: usize| {
             let mut patterns = vec![json!({"pattern": "a"}); others];
             patterns.push(json!({"pattern": "(a{100}){100}"}));
             with_field(json!({"type": "string", "allOf": patterns})).1
         };
-        assert_eq!(faults_beside(10), []);
-        assert!(faults_beside(1000)[0].message.contains("exceeds size limit"));
+        assert_eq!(errors_beside(10), []);
+        assert!(errors_beside(1000)[0].message.contains("exceeds size limit"));
     }
 
     #[test]

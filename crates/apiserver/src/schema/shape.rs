@@ -4,9 +4,9 @@ use serde_json::{Map, Value};
 
 use super::Schema;
 use crate::{
-    failure::{self, Outcome},
-    fault::{MAX_FAULTS, Path},
+    field_error::{MAX_FIELD_ERRORS, Path},
     json::MAX_BYTES,
+    status_error::{self, ApiResult},
 };
 
 /// What shaping one object has come to so far.
@@ -29,11 +29,11 @@ impl Tally {
 impl Schema {
     /// Drops unknown fields and forbidden nulls, and fills in defaults. Returns the paths of the
     /// unknown fields.
-    pub(crate) fn prune_and_default(&self, object: &mut Value) -> Outcome<Vec<String>> {
+    pub(crate) fn prune_and_default(&self, object: &mut Value) -> ApiResult<Vec<String>> {
         let mut tally = Tally::default();
         self.shape(object, Path::Root, &mut tally);
         if tally.default_bytes > MAX_BYTES {
-            return Err(failure::too_large(format!("defaults may add {MAX_BYTES} bytes")));
+            return Err(status_error::too_large(format!("defaults may add {MAX_BYTES} bytes")));
         }
         Ok(tally.unknown)
     }
@@ -74,7 +74,7 @@ impl Schema {
             }
             let at = Path::Field(&at, name);
             let Some(schema) = self.field(name) else {
-                if !self.preserves_unknown_fields && tally.unknown.len() < MAX_FAULTS {
+                if !self.preserves_unknown_fields && tally.unknown.len() < MAX_FIELD_ERRORS {
                     tally.unknown.push(at.to_string());
                 }
                 return self.preserves_unknown_fields;

@@ -6,40 +6,40 @@ use serde_json::{Map, Value};
 
 use super::Schema;
 use crate::{
-    fault::{self, Fault, MAX_FAULTS, Path},
+    field_error::{self, FieldError, MAX_FIELD_ERRORS, Path},
     json,
 };
 
 impl Schema {
-    /// Every fault in `object`. As in Kubernetes, a part that an update leaves as it was in `old`
+    /// Every error in `object`. As in Kubernetes, a part that an update leaves as it was in `old`
     /// is not checked again, so a stricter schema does not freeze the objects that it finds.
-    pub(crate) fn validate(&self, object: &Value, old: Option<&Value>) -> Vec<Fault> {
-        let mut faults = Vec::new();
-        self.check(object, old, Path::Root, &mut faults);
-        faults
+    pub(crate) fn validate(&self, object: &Value, old: Option<&Value>) -> Vec<FieldError> {
+        let mut errors = Vec::new();
+        self.check(object, old, Path::Root, &mut errors);
+        errors
     }
 
-    pub(super) fn check(&self, value: &Value, old: Option<&Value>, at: Path, faults: &mut Vec<Fault>) {
-        if faults.len() >= MAX_FAULTS || old == Some(value) || (value.is_null() && self.nullable) {
+    pub(super) fn check(&self, value: &Value, old: Option<&Value>, at: Path, errors: &mut Vec<FieldError>) {
+        if errors.len() >= MAX_FIELD_ERRORS || old == Some(value) || (value.is_null() && self.nullable) {
             return;
         }
         if let Some(wanted) = self.unmet_type(value) {
-            return faults.push(fault::wrong_type(at, type_name(value), wanted));
+            return errors.push(field_error::wrong_type(at, type_name(value), wanted));
         }
         if !self.allowed.is_empty() && !self.allowed.contains(value) {
-            faults.push(fault::unsupported(at, value, &self.allowed));
+            errors.push(field_error::unsupported(at, value, &self.allowed));
         }
         if let Some(format) = self.format.as_ref().filter(|format| !(format.accepts)(value)) {
-            faults.push(fault::wrong_type(at, &json::plain(value), format.name));
+            errors.push(field_error::wrong_type(at, &json::plain(value), format.name));
         }
         match value {
-            Value::Object(fields) => self.check_fields(fields, old, at, faults),
-            Value::Array(items) => self.check_items(items, at, faults),
-            Value::String(text) => self.check_text(text, at, faults),
-            Value::Number(_) => self.check_number(value, at, faults),
+            Value::Object(fields) => self.check_fields(fields, old, at, errors),
+            Value::Array(items) => self.check_items(items, at, errors),
+            Value::String(text) => self.check_text(text, at, errors),
+            Value::Number(_) => self.check_number(value, at, errors),
             Value::Null | Value::Bool(_) => {}
         }
-        self.check_combinations(value, at, faults);
+        self.check_combinations(value, at, errors);
     }
 
     fn unmet_type(&self, value: &Value) -> Option<&'static str> {
@@ -51,55 +51,55 @@ impl Schema {
         }
     }
 
-    fn check_fields(&self, fields: &Map<String, Value>, old: Option<&Value>, at: Path, faults: &mut Vec<Fault>) {
+    fn check_fields(&self, fields: &Map<String, Value>, old: Option<&Value>, at: Path, errors: &mut Vec<FieldError>) {
         let missing = self.required.iter().filter(|&name| !fields.contains_key(name));
-        faults.extend(missing.map(|name| fault::required(Path::Field(&at, name))));
-        self.property_count.check(fields.len(), "properties", at, faults);
+        errors.extend(missing.map(|name| field_error::required(Path::Field(&at, name))));
+        self.property_count.check(fields.len(), "properties", at, errors);
         for (name, value) in fields {
             if let Some(schema) = self.field(name) {
                 let old = old.and_then(|old| old.get(name));
-                schema.check(value, old, Path::Field(&at, name), faults);
+                schema.check(value, old, Path::Field(&at, name), errors);
             }
         }
     }
 
-    fn check_items(&self, items: &[Value], at: Path, faults: &mut Vec<Fault>) {
-        self.item_count.check(items.len(), "items", at, faults);
+    fn check_items(&self, items: &[Value], at: Path, errors: &mut Vec<FieldError>) {
+        self.item_count.check(items.len(), "items", at, errors);
         let mut seen = HashSet::new();
         for (index, item) in items.iter().enumerate() {
-            if faults.len() >= MAX_FAULTS {
+            if errors.len() >= MAX_FIELD_ERRORS {
                 return;
             }
             let at = Path::Index(&at, index);
             if let Some(schema) = &self.items {
-                schema.check(item, None, at, faults);
+                schema.check(item, None, at, errors);
             }
             let identity = match self.unique_by.as_deref() {
                 None => continue,
                 Some([]) => item.clone(),
                 Some(keys) => keys.iter().map(|key| (key.clone(), item[key].clone())).collect(),
             };
-            faults.extend(seen.replace(identity).map(|twin| fault::duplicate(at, &twin)));
+            errors.extend(seen.replace(identity).map(|twin| field_error::duplicate(at, &twin)));
         }
     }
 
-    fn check_text(&self, text: &str, at: Path, faults: &mut Vec<Fault>) {
+    fn check_text(&self, text: &str, at: Path, errors: &mut Vec<FieldError>) {
         let length = text.chars().count();
         if let Some(min) = self.length.min.filter(|&min| length < min) {
-            faults.push(should(at, text, format!("be at least {min} chars long")));
+            errors.push(should(at, text, format!("be at least {min} chars long")));
         }
         if let Some(max) = self.length.max.filter(|&max| length > max) {
-            faults.push(fault::too_long(at, max));
+            errors.push(field_error::too_long(at, max));
         }
         if let Some(pattern) = self.pattern.as_ref().filter(|pattern| !pattern.is_match(text)) {
-            faults.push(should(at, text, format!("match '{pattern}'")));
+            errors.push(should(at, text, format!("match '{pattern}'")));
         }
     }
 
-    fn check_number(&self, value: &Value, at: Path, faults: &mut Vec<Fault>) {
+    fn check_number(&self, value: &Value, at: Path, errors: &mut Vec<FieldError>) {
         let Some(number) = value.as_f64() else { return };
         let or_equal = |exclusive| if exclusive { "" } else { " or equal to" };
-        let mut complain = |what: String| faults.push(should(at, value.clone(), what));
+        let mut complain = |what: String| errors.push(should(at, value.clone(), what));
         if let Some(min) = self.minimum
             && (number < min || (self.exclusive_minimum && number == min))
         {
@@ -117,13 +117,13 @@ impl Schema {
         }
     }
 
-    fn check_combinations(&self, value: &Value, at: Path, faults: &mut Vec<Fault>) {
+    fn check_combinations(&self, value: &Value, at: Path, errors: &mut Vec<FieldError>) {
         for schema in &self.all_of {
-            schema.check(value, None, at, faults);
+            schema.check(value, None, at, errors);
         }
         let fits = |schema: &Schema| schema.validate(value, None).is_empty();
         let mut complain = |what: &str| {
-            faults.push(fault::invalid(at, value.clone(), format!("\"{at}\" must {what}")));
+            errors.push(field_error::invalid(at, value.clone(), format!("\"{at}\" must {what}")));
         };
         if !self.any_of.is_empty() && !self.any_of.iter().any(fits) {
             complain("validate at least one schema (anyOf)");
@@ -138,18 +138,18 @@ impl Schema {
 }
 
 impl super::Limits {
-    fn check(&self, count: usize, noun: &str, at: Path, faults: &mut Vec<Fault>) {
+    fn check(&self, count: usize, noun: &str, at: Path, errors: &mut Vec<FieldError>) {
         if let Some(min) = self.min.filter(|&min| count < min) {
-            faults.push(should(at, count, format!("have at least {min} {noun}")));
+            errors.push(should(at, count, format!("have at least {min} {noun}")));
         }
         if let Some(max) = self.max.filter(|&max| count > max) {
-            faults.push(fault::too_many(at, count, max));
+            errors.push(field_error::too_many(at, count, max));
         }
     }
 }
 
-fn should(at: Path, value: impl Into<Value>, what: impl Display) -> Fault {
-    fault::invalid(at, value, format!("{at} in body should {what}"))
+fn should(at: Path, value: impl Into<Value>, what: impl Display) -> FieldError {
+    field_error::invalid(at, value, format!("{at} in body should {what}"))
 }
 
 fn type_name(value: &Value) -> &'static str {

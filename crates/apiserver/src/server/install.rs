@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 
 use crate::{
     StartError,
-    catalog::{Nature, Resource},
-    failure::{self, Outcome},
+    catalog::{Resource, ResourceType},
     hooks::Hook,
     json,
     kinds::{DEFINITIONS, NAMESPACES, definition, namespace},
     metadata,
     registry::{Edit, Part, Registry, Request},
+    status_error::{self, ApiResult},
 };
 
 pub(super) fn action((description, handler): (CustomResourceDefinition, Hook)) -> Resource {
@@ -22,7 +22,7 @@ pub(super) fn action((description, handler): (CustomResourceDefinition, Hook)) -
         namespaced: true,
         has_status: false,
         scale: None,
-        nature: Nature::Action { handler, published },
+        resource_type: ResourceType::Action { handler, published },
         // The schema is never applied, so what it could not enforce does not matter.
         ..definition::compile(&description, &mut Vec::new())
     }
@@ -38,7 +38,7 @@ pub(super) async fn initial_objects(
         let name = metadata::name(&object).to_owned();
         let outcome = upsert(registry, resource, &name, object).await;
         outcome.map_err(|refusal| match refusal.code {
-            failure::NO_ROOM => StartError::NoRoom { cause: refusal.message },
+            status_error::NO_ROOM => StartError::NoRoom { cause: refusal.message },
             _ => StartError::Install { name, cause: refusal.message },
         })
     });
@@ -46,9 +46,9 @@ pub(super) async fn initial_objects(
 }
 
 /// Creates the object, or gives the stored one its spec and adds its metadata.
-async fn upsert(registry: &Registry, resource: &str, name: &str, object: Value) -> Outcome<()> {
+async fn upsert(registry: &Registry, resource: &str, name: &str, object: Value) -> ApiResult<()> {
     let catalog = registry.catalog();
-    let resource = catalog.get(resource).ok_or_else(failure::no_such_path)?;
+    let resource = catalog.get(resource).ok_or_else(status_error::no_such_path)?;
     let mut request = Request::new(resource, "");
     let Ok(stored) = registry.get(resource, "", name) else {
         return registry.create(&mut request, object).await.map(drop);

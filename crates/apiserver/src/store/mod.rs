@@ -21,7 +21,7 @@ pub(crate) use self::{
     table::Scope,
     writer::{Effect, Write},
 };
-use crate::failure::{self, Outcome};
+use crate::status_error::{self, ApiResult};
 
 /// How far a watcher may fall behind before it is cut off, to resume from the history.
 const WATCH_BACKLOG: usize = 4096;
@@ -57,14 +57,14 @@ impl Store {
 
     /// Commits a write, or returns `None` if what it was based on has changed. If the future is
     /// dropped, the write happens wholly or not at all.
-    pub(crate) async fn write(&self, write: Write) -> Outcome<Option<Arc<Object>>> {
+    pub(crate) async fn write(&self, write: Write) -> ApiResult<Option<Arc<Object>>> {
         let (reply, outcome) = oneshot::channel();
-        self.jobs.send(Job { write, reply }).await.map_err(|_| failure::stopping())?;
-        outcome.await.map_err(|_| failure::stopping())?
+        self.jobs.send(Job { write, reply }).await.map_err(|_| status_error::stopping())?;
+        outcome.await.map_err(|_| status_error::stopping())?
     }
 
     /// Follows the changes after `since`. Without it, starts from the objects that exist now.
-    pub(crate) fn subscribe(&self, scope: Scope, since: Option<u64>) -> Outcome<Subscription> {
+    pub(crate) fn subscribe(&self, scope: Scope, since: Option<u64>) -> ApiResult<Subscription> {
         let (sender, changes) = mpsc::channel(WATCH_BACKLOG);
         let mut state = self.state.write();
         let version = state.version();
@@ -73,7 +73,7 @@ impl Store {
             None => (table.objects(&scope, None).cloned().collect(), Vec::new()),
             Some(since) if since > version => {
                 let message = format!("unknown resource version: {since} ({version})");
-                return Err(failure::expired(message));
+                return Err(status_error::expired(message));
             }
             Some(since) => (Vec::new(), table.changes(&scope, since)?.cloned().collect()),
         };

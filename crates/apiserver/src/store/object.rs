@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    failure::{self, Outcome},
     json,
+    status_error::{self, ApiResult},
 };
 
 /// Keys sort by resource, then namespace, then name, which is the order of a list.
@@ -58,10 +58,10 @@ pub(crate) struct Owner {
 }
 
 impl Object {
-    pub(crate) fn encode(key: Key, mut value: Value, version: u64) -> Outcome<Self> {
+    pub(crate) fn encode(key: Key, mut value: Value, version: u64) -> ApiResult<Self> {
         json::set(&mut value, "metadata.resourceVersion", version.to_string());
-        let meta = Meta::deserialize(&value["metadata"]).map_err(failure::internal)?;
-        let json = serde_json::to_vec(&value).map_err(failure::internal)?;
+        let meta = Meta::deserialize(&value["metadata"]).map_err(status_error::internal)?;
+        let json = serde_json::to_vec(&value).map_err(status_error::internal)?;
         Ok(Self { key, version, meta, json: json.into_boxed_slice().into() })
     }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Change, Contents, Key, Object, Scope, table::Table};
-use crate::{failure::Outcome, kinds::EVENTS};
+use crate::{kinds::EVENTS, status_error::ApiResult};
 
 const MAX_EVENTS: usize = 10_000;
 const MAX_EVENT_BYTES: usize = 16 << 20;
@@ -84,7 +84,7 @@ impl State {
     }
 
     /// The objects that sort after `after`, as they were at `version`.
-    pub(crate) fn list(&self, scope: &Scope, after: Option<&Key>, version: u64) -> Outcome<Vec<Arc<Object>>> {
+    pub(crate) fn list(&self, scope: &Scope, after: Option<&Key>, version: u64) -> ApiResult<Vec<Arc<Object>>> {
         match self.tables.get(&scope.resource) {
             Some(table) => table.objects_at(scope, after, version),
             None => Table::new(self.first_version).objects_at(scope, after, version),

@@ -10,7 +10,7 @@ use std::{
 use tokio::sync::mpsc;
 
 use super::{Change, Key, Object};
-use crate::failure::{self, Outcome};
+use crate::status_error::{self, ApiResult};
 
 const MAX_HISTORY_CHANGES: usize = 10_000;
 const MAX_HISTORY_BYTES: usize = 32 << 20;
@@ -75,7 +75,7 @@ impl Table {
     }
 
     /// The objects as they were at `version`, found by undoing the changes since.
-    pub(super) fn objects_at(&self, scope: &Scope, after: Option<&Key>, version: u64) -> Outcome<Vec<Arc<Object>>> {
+    pub(super) fn objects_at(&self, scope: &Scope, after: Option<&Key>, version: u64) -> ApiResult<Vec<Arc<Object>>> {
         let replaced = self
             .changes(scope, version)?
             .filter_map(|change| change.previous.as_ref())
@@ -86,10 +86,10 @@ impl Table {
         Ok(objects)
     }
 
-    pub(super) fn changes(&self, scope: &Scope, since: u64) -> Outcome<impl Iterator<Item = &Arc<Change>>> {
+    pub(super) fn changes(&self, scope: &Scope, since: u64) -> ApiResult<impl Iterator<Item = &Arc<Change>>> {
         if since < self.horizon {
             let message = format!("too old resource version: {since} ({})", self.horizon);
-            return Err(failure::expired(message));
+            return Err(status_error::expired(message));
         }
         let start = self.history.partition_point(|(_, change)| change.object.version <= since);
         Ok(self.history.range(start..).map(|(_, change)| change).filter(|change| scope.contains(&change.object.key)))

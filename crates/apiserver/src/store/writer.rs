@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Change, Database, Key, Object, State};
 use crate::{
-    failure::{self, Outcome},
     json::MAX_BYTES,
+    status_error::{self, ApiResult},
 };
 
 pub(super) const MAX_BATCH: usize = 512;
@@ -38,7 +38,7 @@ pub(crate) enum Effect {
 
 pub(super) struct Job {
     pub(super) write: Write,
-    pub(super) reply: oneshot::Sender<Outcome<Option<Arc<Object>>>>,
+    pub(super) reply: oneshot::Sender<ApiResult<Option<Arc<Object>>>>,
 }
 
 pub(super) struct Writer {
@@ -105,7 +105,7 @@ impl Writer {
         }
     }
 
-    fn stage(&mut self, write: Write, batch: &mut Batch) -> Outcome<Option<Arc<Object>>> {
+    fn stage(&mut self, write: Write, batch: &mut Batch) -> ApiResult<Option<Arc<Object>>> {
         let Write { key, value, effect } = write;
         let find = |key: &Key| match batch.latest.get(key) {
             Some(staged) => staged.clone(),
@@ -129,7 +129,7 @@ impl Writer {
         // An object at the limit must still have room to be marked as deleted.
         let limit = if object.is_deleting() { MAX_BYTES + 1024 } else { MAX_BYTES };
         if !removed && object.json.len() > limit {
-            return Err(failure::too_large(format!("an object may hold {MAX_BYTES} bytes")));
+            return Err(status_error::too_large(format!("an object may hold {MAX_BYTES} bytes")));
         }
         self.last_version = object.version;
         let change = Change { object: object.clone(), previous, removed };
@@ -138,7 +138,7 @@ impl Writer {
         Ok(Some(object))
     }
 
-    fn commit(&mut self, batch: Batch) -> Outcome<()> {
+    fn commit(&mut self, batch: Batch) -> ApiResult<()> {
         if batch.changes.is_empty() {
             return Ok(());
         }

@@ -52,7 +52,7 @@ async fn hooks_see_a_scale_as_the_whole_object_and_never_see_a_status() {
 }
 
 #[tokio::test]
-async fn one_refusal_names_the_faults_of_the_schema_and_of_the_hooks() {
+async fn one_refusal_names_the_errors_of_the_schema_and_of_the_hooks() {
     let refuse = async |_| Err(invalid(&["spec.size", "spec.note"]));
     let server = with_widgets().validate(GROUP, "widgets", refuse).start().await.unwrap();
     let widgets = Endpoint::custom(&server.client(), "default", "widgets");

@@ -12,8 +12,8 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
 use super::{
+    error::{StorageError, explain},
     format::{self, Head, STEPS, Step},
-    trouble::{self, Trouble},
 };
 use crate::{StartError, data_dir::at, store::Object};
 
@@ -45,7 +45,7 @@ pub(super) fn connect(path: &Path, flags: OpenFlags, options: &str) -> rusqlite:
 }
 
 /// Reads a file that nobody writes to. It needs no room, and changes no byte of the file or beside it.
-pub(super) fn read_idle(path: &Path, kind: Kind) -> Result<Snapshot, Trouble> {
+pub(super) fn read_idle(path: &Path, kind: Kind) -> Result<Snapshot, StorageError> {
     // An ordinary reader would create the log, and rebuild the log's index in the `-shm` file. One that takes
     // itself to be alone keeps that index in memory.
     let connection = open_to_read(path, if log_of(path).exists() { "vfs=unix-none" } else { "immutable=1" })?;
@@ -54,15 +54,15 @@ pub(super) fn read_idle(path: &Path, kind: Kind) -> Result<Snapshot, Trouble> {
 }
 
 /// Reads the latest commit of a file that a server may be writing to.
-pub(super) fn read_shared(path: &Path, kind: Kind) -> Result<Snapshot, Trouble> {
+pub(super) fn read_shared(path: &Path, kind: Kind) -> Result<Snapshot, StorageError> {
     read(open_to_read(path, "")?, kind, STEPS)
 }
 
-fn open_to_read(path: &Path, options: &str) -> Result<Connection, Trouble> {
+fn open_to_read(path: &Path, options: &str) -> Result<Connection, StorageError> {
     // SQLite takes an empty file for a new database, and deletes the log beside it.
     match fs::metadata(path)?.len() {
-        0 => return Err(Trouble::damaged("it is empty")),
-        1..SMALLEST_PAGE => return Err(Trouble::damaged("it is too short to be a database")),
+        0 => return Err(StorageError::damaged("it is empty")),
+        1..SMALLEST_PAGE => return Err(StorageError::damaged("it is too short to be a database")),
         _ => {}
     }
     let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY, options)?;
@@ -70,20 +70,22 @@ fn open_to_read(path: &Path, options: &str) -> Result<Connection, Trouble> {
     Ok(connection)
 }
 
-fn read(mut connection: Connection, kind: Kind, steps: &[Step]) -> Result<Snapshot, Trouble> {
+fn read(mut connection: Connection, kind: Kind, steps: &[Step]) -> Result<Snapshot, StorageError> {
     match connection.pragma_query_value(None, "application_id", |row| row.get::<_, i32>(0))? {
         id if id == kind as i32 => {}
-        id if id == Kind::Backup as i32 => return Err(Trouble::Foreign("a backup, which has to be restored")),
-        id if id == Kind::Database as i32 => return Err(Trouble::Foreign("a server's own database, not a backup")),
-        _ => return Err(Trouble::Foreign("another program's database")),
+        id if id == Kind::Backup as i32 => return Err(StorageError::Foreign("a backup, which has to be restored")),
+        id if id == Kind::Database as i32 => {
+            return Err(StorageError::Foreign("a server's own database, not a backup"));
+        }
+        _ => return Err(StorageError::Foreign("another program's database")),
     }
     let (found, supported) = (format::number(&connection)?, steps.len() as i64);
     if found > supported {
-        return Err(Trouble::Newer { found, supported });
+        return Err(StorageError::Newer { found, supported });
     }
     let verdict: String = connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     if verdict != "ok" {
-        return Err(Trouble::damaged(verdict));
+        return Err(StorageError::damaged(verdict));
     }
     if found < supported {
         // The steps are tried on a copy, so the file is migrated only once the result has proved sound.
@@ -102,7 +104,7 @@ pub(super) fn write(path: &Path, kind: Kind, snapshot: &Snapshot) -> Result<(), 
     let write = || -> io::Result<()> {
         folder.metadata()?;
         let draft = tempfile::Builder::new().prefix(".regatta-").suffix(".partial").tempfile_in(folder)?;
-        fill(draft.path(), kind, snapshot).map_err(|error| trouble::explain(error, draft.path()))?;
+        fill(draft.path(), kind, snapshot).map_err(|error| explain(error, draft.path()))?;
         draft.as_file().sync_all()?;
         draft.persist_noclobber(path)?;
         File::open(folder)?.sync_all()
@@ -182,7 +184,7 @@ mod tests {
         let snapshot = read_after(&[ADD_NOTES, WRITE_NOTE]).unwrap();
 
         assert_eq!((snapshot.head.version, snapshot.objects[0].version), (9, 7));
-        assert!(matches!(read_after(&[SPOIL]), Err(Trouble::Damaged(_))));
+        assert!(matches!(read_after(&[SPOIL]), Err(StorageError::Damaged(_))));
         assert!(fs::read(&path).unwrap() == before);
     }
 }

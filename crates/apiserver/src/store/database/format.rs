@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, params};
 
-use super::{file::Snapshot, trouble::Trouble};
+use super::{error::StorageError, file::Snapshot};
 use crate::store::{Change, Key, Object};
 
 /// Takes a database from one format to the next. It must give the same result each time it is run.
@@ -120,10 +120,10 @@ fn put_head(connection: &Connection, head: Head) -> rusqlite::Result<()> {
 }
 
 /// Reads one state of the tables, and checks every row.
-pub(super) fn load(connection: &mut Connection) -> Result<Snapshot, Trouble> {
+pub(super) fn load(connection: &mut Connection) -> Result<Snapshot, StorageError> {
     let transaction = connection.transaction()?;
     let line: String = transaction.query_row("SELECT line FROM head", [], |row| row.get(0))?;
-    let head = Head::parse(&line).ok_or_else(|| Trouble::damaged("its head does not match its checksum"))?;
+    let head = Head::parse(&line).ok_or_else(|| StorageError::damaged("its head does not match its checksum"))?;
 
     let mut select = transaction.prepare("SELECT resource, namespace, name, version, checksum, json FROM objects")?;
     let mut rows = select.query([])?;
@@ -133,12 +133,12 @@ pub(super) fn load(connection: &mut Connection) -> Result<Snapshot, Trouble> {
         let (version, json): (_, Vec<u8>) = (row.get::<_, i64>(3)?.cast_unsigned(), row.get(5)?);
         let place = format!("{} {}/{}", key.resource, key.namespace, key.name);
         if row.get::<_, u32>(4)? != checksum(&key, version, &json) {
-            return Err(Trouble::damaged(format!("{place} does not match its checksum")));
+            return Err(StorageError::damaged(format!("{place} does not match its checksum")));
         }
-        objects.push(Object::decode(key, json, version).map_err(|e| Trouble::damaged(format!("{place}: {e}")))?);
+        objects.push(Object::decode(key, json, version).map_err(|e| StorageError::damaged(format!("{place}: {e}")))?);
     }
     if objects.iter().fold(0, |sum, object| object.version.wrapping_add(sum)) != head.sum {
-        return Err(Trouble::damaged("some of its objects are missing or out of date"));
+        return Err(StorageError::damaged("some of its objects are missing or out of date"));
     }
     Ok(Snapshot { head, objects })
 }

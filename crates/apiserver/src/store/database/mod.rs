@@ -1,10 +1,10 @@
 //! The SQLite file. It is read once, at start-up, and is not opened for writing until it has proved sound.
 
+mod error;
 mod file;
 mod format;
 mod health;
 mod storage;
-mod trouble;
 mod witness;
 
 use std::{fs::File, io, sync::Arc};
@@ -12,6 +12,7 @@ use std::{fs::File, io, sync::Arc};
 use rusqlite::{Connection, OpenFlags};
 
 use self::{
+    error::{explain, may_have_landed},
     file::{Kind, Snapshot},
     format::{Head, STEPS, VERSION_BLOCK},
     witness::Witness,
@@ -21,8 +22,8 @@ use super::{Change, Object};
 use crate::{
     StartError,
     data_dir::{DataDir, at, is_out_of_room},
-    failure::{self, Failure, Outcome},
     kinds::EVENTS,
+    status_error::{self, ApiResult, StatusError},
 };
 
 /// SQLite folds its log into the database at 1,000 pages. A log that a large commit or a slow reader has
@@ -72,7 +73,7 @@ impl Database {
     }
 
     /// Stores all of the changes or none. A batch of Events alone rarely touches the disk.
-    pub(super) fn commit(&mut self, changes: &[Arc<Change>], version: u64) -> Outcome<()> {
+    pub(super) fn commit(&mut self, changes: &[Arc<Change>], version: u64) -> ApiResult<()> {
         let stored: Vec<_> = changes.iter().filter(|c| &*c.object.key.resource != EVENTS).map(Arc::as_ref).collect();
         if stored.is_empty() && version <= self.head.version + VERSION_BLOCK {
             return Ok(());
@@ -101,11 +102,11 @@ impl Database {
                 Ok(())
             }
             Err(error) => {
-                if trouble::may_have_landed(&error) {
+                if may_have_landed(&error) {
                     // The next commit overwrites it in the log. Until then, a crash would bring it to life.
                     _ = format::commit(connection, self.head, &[], version);
                 }
-                Err(trouble::explain(error, &self.storage.database()))
+                Err(explain(error, &self.storage.database()))
             }
         }
     }
@@ -125,16 +126,16 @@ impl Database {
             format::migrate(&mut connection, STEPS)?;
             Ok(connection)
         };
-        let connection = connect().map_err(|error| trouble::explain(error, &path))?;
+        let connection = connect().map_err(|error| explain(error, &path))?;
         Ok((connection, Witness::open(&self.storage.witness, self.head)?))
     }
 
-    fn refusal(&self, error: &io::Error) -> Failure {
+    fn refusal(&self, error: &io::Error) -> StatusError {
         let path = self.storage.database();
         if is_out_of_room(error) {
-            failure::no_room(format!("the disk is full, so nothing was written to {}: {error}", path.display()))
+            status_error::no_room(format!("the disk is full, so nothing was written to {}: {error}", path.display()))
         } else {
-            failure::internal(format!("cannot write to the database {}: {error}", path.display()))
+            status_error::internal(format!("cannot write to the database {}: {error}", path.display()))
         }
     }
 }

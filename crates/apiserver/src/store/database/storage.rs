@@ -7,9 +7,9 @@ use std::{
 };
 
 use super::{
+    error::StorageError,
     file::{self, Kind, Snapshot},
     format::{Head, VERSION_BLOCK},
-    trouble::Trouble,
     witness::{self, Witness},
 };
 use crate::{
@@ -48,7 +48,7 @@ impl Storage {
     pub fn back_up(&self, to: &Path) -> Result<usize, StartError> {
         let snapshot = self.read(|path, kind| match file::read_shared(path, kind) {
             // Sharing takes room, unless a server has made it already.
-            Err(Trouble::Unavailable(_)) => file::read_idle(path, kind),
+            Err(StorageError::Unavailable(_)) => file::read_idle(path, kind),
             read => read,
         })?;
         file::write(to, Kind::Backup, &snapshot)?;
@@ -77,12 +77,12 @@ impl Storage {
     }
 
     /// The database, provided that it is sound and has every commit that was witnessed.
-    pub(super) fn read(&self, read: fn(&Path, Kind) -> Result<Snapshot, Trouble>) -> Result<Snapshot, StartError> {
+    pub(super) fn read(&self, read: fn(&Path, Kind) -> Result<Snapshot, StorageError>) -> Result<Snapshot, StartError> {
         // Read first, since a running server moves both on.
         let (witnessed, path) = (self.witnessed()?, self.database());
         let stale = |cause| StartError::StaleDatabase { path: path.clone(), cause, witness: self.witness.clone() };
         match self.remains()? {
-            Some(log) if log != path => return Err(Trouble::damaged("only its `-wal` file is left").with(&path)),
+            Some(log) if log != path => return Err(StorageError::damaged("only its `-wal` file is left").with(&path)),
             None if witnessed.is_some() => return Err(stale("is missing".into())),
             _ => {}
         }

@@ -65,7 +65,7 @@ async fn a_version_or_a_uid_in_the_configuration_is_a_precondition() {
 }
 
 #[tokio::test]
-async fn a_faulty_apply_is_refused() {
+async fn an_invalid_apply_is_refused() {
     let lab = Lab::new().await;
     let widgets = lab.widgets().await;
     assert_eq!(widgets.apply("/a", "", widget("a")).await.code, 422);

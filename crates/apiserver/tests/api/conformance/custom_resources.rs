@@ -30,7 +30,7 @@ async fn a_null_is_dropped_or_defaulted() {
 }
 
 #[tokio::test]
-async fn every_schema_fault_is_named() {
+async fn every_schema_error_is_named() {
     let lab = Lab::new().await;
     let widgets = lab.widgets().await;
     let post = |spec| widgets.post("", merged(widget("a"), json!({"spec": spec})));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Layout;
 use crate::{
-    catalog::{Nature, Resource},
+    catalog::{Resource, ResourceType},
     json::{self, entries, items, text},
 };
 
@@ -21,9 +21,9 @@ impl Layout {
         let rust_type = json!({"$ref": (resource.rules().publish)(&mut generator)});
         let mut types = Value::from(generator.take_definitions(false));
         mark_built_in(&mut types);
-        match &resource.nature {
-            Nature::BuiltIn(_) => Self::from_schema(&rust_type, &types),
-            Nature::Custom { published, .. } | Nature::Action { published, .. } => {
+        match &resource.resource_type {
+            ResourceType::BuiltIn(_) => Self::from_schema(&rust_type, &types),
+            ResourceType::Custom { published, .. } | ResourceType::Action { published, .. } => {
                 let mut schema = published.clone();
                 json::set(&mut schema, "properties.metadata", rust_type);
                 json::set(&mut schema, MAP_TYPE, Value::Null);

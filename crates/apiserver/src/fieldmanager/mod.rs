@@ -1,7 +1,7 @@
 //! Who owns which field of an object, and what server-side apply makes of that. It is all pure.
 //!
 //! A [`Layout`] says how a kind's objects divide into fields that can be owned, and a [`FieldSet`]
-//! holds some of them. The [`Ledger`] keeps one set for each [`Manager`], by two rules:
+//! holds some of them. The [`ManagedFields`] keeps one set for each [`Manager`], by two rules:
 //!
 //! - An update takes the fields that it changes.
 //! - An apply owns exactly the fields that it names. It may not change another manager's field
@@ -10,9 +10,9 @@
 mod changes;
 pub(crate) mod client_side;
 mod conflict;
+mod encoding;
 mod fields;
 mod layout;
-mod ledger;
 mod managed_fields;
 mod merge;
 #[cfg(test)]
@@ -24,5 +24,5 @@ pub(crate) use self::{
     conflict::Conflicts,
     fields::FieldSet,
     layout::Layout,
-    ledger::{Intent, Ledger, Manager, Operation},
+    managed_fields::{AppliedConfig, ManagedFields, Manager, Operation},
 };

@@ -9,7 +9,7 @@ use crate::{StartError, data_dir::at};
 
 /// Why a file cannot be read.
 #[derive(Debug)]
-pub(super) enum Trouble {
+pub(super) enum StorageError {
     Newer {
         found: i64,
         supported: i64,
@@ -20,7 +20,7 @@ pub(super) enum Trouble {
     Unavailable(io::Error),
 }
 
-impl Trouble {
+impl StorageError {
     /// The cause may quote the damage, so it is made safe to print.
     pub(super) fn damaged(cause: impl AsRef<str>) -> Self {
         Self::Damaged(cause.as_ref().replace(char::is_control, " "))
@@ -36,13 +36,13 @@ impl Trouble {
     }
 }
 
-impl From<io::Error> for Trouble {
+impl From<io::Error> for StorageError {
     fn from(error: io::Error) -> Self {
         Self::Unavailable(error)
     }
 }
 
-impl From<Error> for Trouble {
+impl From<Error> for StorageError {
     fn from(error: Error) -> Self {
         match error.sqlite_error_code() {
             Some(

@@ -24,34 +24,34 @@ pub(crate) enum Operation {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Ledger {
+pub(crate) struct ManagedFields {
     /// None of them is empty.
-    pub(super) holdings: BTreeMap<Manager, Holding>,
+    pub(super) entries: BTreeMap<Manager, ManagedEntry>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Holding {
+pub(super) struct ManagedEntry {
     pub(super) fields: FieldSet,
     /// When the manager last changed the object.
     pub(super) time: Option<Timestamp>,
 }
 
 /// A configuration to apply, whose lists are known to be sound.
-pub(crate) struct Intent<'a> {
+pub(crate) struct AppliedConfig<'a> {
     configuration: &'a Value,
     layout: &'a Layout,
     fields: FieldSet,
 }
 
-impl<'a> Intent<'a> {
+impl<'a> AppliedConfig<'a> {
     pub(crate) fn new(configuration: &'a Value, layout: &'a Layout) -> Result<Self, String> {
         Ok(Self { configuration, layout, fields: layout.fields_of(configuration)? })
     }
 }
 
-impl Ledger {
+impl ManagedFields {
     pub(crate) fn is_empty(&self) -> bool {
-        self.holdings.is_empty()
+        self.entries.is_empty()
     }
 
     /// Records that `manager` turned `old` into `new`.
@@ -62,28 +62,28 @@ impl Ledger {
     }
 
     /// Returns what `live` becomes, and the fields that this took from other managers. Unless the
-    /// apply is forced, taking any must fail it, and this ledger is then to be thrown away.
+    /// apply is forced, taking any must fail it, and `self` is then to be thrown away.
     pub(crate) fn apply(
         &mut self,
         manager: &Manager,
         live: &Value,
-        intent: &Intent,
+        config: &AppliedConfig,
         now: Timestamp,
     ) -> (Value, Conflicts) {
-        let Intent { configuration, layout, fields } = intent;
-        let previous = self.holdings.remove(manager).unwrap_or_default();
+        let AppliedConfig { configuration, layout, fields } = config;
+        let previous = self.entries.remove(manager).unwrap_or_default();
         let mut kept = fields.clone();
-        self.holdings.values().for_each(|other| kept.extend(&other.fields));
+        self.entries.values().for_each(|other| kept.extend(&other.fields));
         let object = merge::prune(&merge::overlay(live, configuration, layout), layout, &previous.fields, &kept);
 
         let Changes { written, removed } = Changes::between(live, &object, layout);
-        let taken = self.holdings.iter().map(|(other, holding)| (other.clone(), holding.fields.within(&written)));
+        let taken = self.entries.iter().map(|(other, owned)| (other.clone(), owned.fields.within(&written)));
         let conflicts = Conflicts::new(taken);
         self.disown(&written);
         self.disown(&removed);
         if !fields.is_empty() {
             let time = if object == *live { previous.time } else { Some(now) };
-            self.holdings.insert(manager.clone(), Holding { fields: fields.clone(), time });
+            self.entries.insert(manager.clone(), ManagedEntry { fields: fields.clone(), time });
         }
         (object, conflicts)
     }
@@ -92,16 +92,16 @@ impl Ledger {
     pub(crate) fn hand_over(&mut self, fields: &FieldSet, manager: &Manager, now: Timestamp) {
         if !fields.is_empty() {
             self.disown(fields);
-            let holding = self.holdings.entry(manager.clone()).or_default();
-            holding.fields.extend(fields);
-            holding.time = Some(now);
+            let owned = self.entries.entry(manager.clone()).or_default();
+            owned.fields.extend(fields);
+            owned.time = Some(now);
         }
     }
 
     pub(crate) fn disown(&mut self, fields: &FieldSet) {
-        self.holdings.retain(|_, holding| {
-            holding.fields = holding.fields.without(fields);
-            !holding.fields.is_empty()
+        self.entries.retain(|_, owned| {
+            owned.fields = owned.fields.without(fields);
+            !owned.fields.is_empty()
         });
     }
 
@@ -111,6 +111,6 @@ impl Ledger {
     }
 
     fn owners(&self) -> impl Iterator<Item = (&Manager, &FieldSet)> {
-        self.holdings.iter().map(|(manager, holding)| (manager, &holding.fields))
+        self.entries.iter().map(|(manager, owned)| (manager, &owned.fields))
     }
 }

@@ -9,112 +9,112 @@ use kube::core::{
 
 use crate::{
     catalog::Resource,
-    fault::{Fault, MAX_FAULTS},
+    field_error::{FieldError, MAX_FIELD_ERRORS},
 };
 
-pub(crate) type Failure = Box<Status>;
-pub(crate) type Outcome<T> = Result<T, Failure>;
+pub(crate) type StatusError = Box<Status>;
+pub(crate) type ApiResult<T> = Result<T, StatusError>;
 
-pub(crate) fn new(code: u16, reason: &str, message: impl Display) -> Failure {
+pub(crate) fn new(code: u16, reason: &str, message: impl Display) -> StatusError {
     Status::failure(&message.to_string(), reason).with_code(code).boxed()
 }
 
-pub(crate) fn bad_request(message: impl Display) -> Failure {
+pub(crate) fn bad_request(message: impl Display) -> StatusError {
     new(400, reason::BAD_REQUEST, message)
 }
 
-pub(crate) fn unauthorized() -> Failure {
+pub(crate) fn unauthorized() -> StatusError {
     new(401, reason::UNAUTHORIZED, "Unauthorized")
 }
 
-pub(crate) fn forbidden(message: impl Display) -> Failure {
+pub(crate) fn forbidden(message: impl Display) -> StatusError {
     new(403, reason::FORBIDDEN, message)
 }
 
-pub(crate) fn no_such_path() -> Failure {
+pub(crate) fn no_such_path() -> StatusError {
     new(404, reason::NOT_FOUND, "the server could not find the requested resource")
 }
 
-pub(crate) fn not_allowed(message: impl Display) -> Failure {
+pub(crate) fn not_allowed(message: impl Display) -> StatusError {
     new(405, reason::METHOD_NOT_ALLOWED, message)
 }
 
-pub(crate) fn expired(message: impl Display) -> Failure {
+pub(crate) fn expired(message: impl Display) -> StatusError {
     new(410, reason::EXPIRED, message)
 }
 
-pub(crate) fn too_large(message: impl Display) -> Failure {
+pub(crate) fn too_large(message: impl Display) -> StatusError {
     new(413, reason::REQUEST_ENTITY_TOO_LARGE, format!("Request entity too large: {message}"))
 }
 
-pub(crate) fn unsupported_media(message: impl Display) -> Failure {
+pub(crate) fn unsupported_media(message: impl Display) -> StatusError {
     new(415, reason::UNSUPPORTED_MEDIA_TYPE, message)
 }
 
-pub(crate) fn unprocessable(message: impl Display) -> Failure {
+pub(crate) fn unprocessable(message: impl Display) -> StatusError {
     new(422, reason::INVALID, message)
 }
 
-pub(crate) fn too_many_requests(message: impl Display) -> Failure {
-    let mut failure = new(429, "TooManyRequests", message);
-    failure.details = Some(StatusDetails { retry_after_seconds: 1, ..details("", "", "") });
-    failure
+pub(crate) fn too_many_requests(message: impl Display) -> StatusError {
+    let mut error = new(429, "TooManyRequests", message);
+    error.details = Some(StatusDetails { retry_after_seconds: 1, ..details("", "", "") });
+    error
 }
 
-pub(crate) fn internal(message: impl Display) -> Failure {
+pub(crate) fn internal(message: impl Display) -> StatusError {
     new(500, reason::INTERNAL_ERROR, format!("Internal error occurred: {message}"))
 }
 
-pub(crate) fn stopping() -> Failure {
+pub(crate) fn stopping() -> StatusError {
     new(503, reason::SERVICE_UNAVAILABLE, "the API server is shutting down")
 }
 
 pub(crate) const NO_ROOM: u16 = 507;
 
 /// Unlike a 500, it is certain: the write has not happened, and never will.
-pub(crate) fn no_room(message: impl Display) -> Failure {
+pub(crate) fn no_room(message: impl Display) -> StatusError {
     new(NO_ROOM, "InsufficientStorage", message)
 }
 
-pub(crate) fn not_found(resource: &Resource, name: &str) -> Failure {
+pub(crate) fn not_found(resource: &Resource, name: &str) -> StatusError {
     let message = format!("{} {name:?} not found", resource.id);
     about(resource, name, new(404, reason::NOT_FOUND, message))
 }
 
-pub(crate) fn already_exists(resource: &Resource, name: &str, being_deleted: bool) -> Failure {
+pub(crate) fn already_exists(resource: &Resource, name: &str, being_deleted: bool) -> StatusError {
     let prefix = if being_deleted { "object is being deleted: " } else { "" };
     let message = format!("{prefix}{} {name:?} already exists", resource.id);
     about(resource, name, new(409, reason::ALREADY_EXISTS, message))
 }
 
-pub(crate) fn conflict(resource: &Resource, name: &str, why: impl Display) -> Failure {
+pub(crate) fn conflict(resource: &Resource, name: &str, why: impl Display) -> StatusError {
     let message = format!("Operation cannot be fulfilled on {} {name:?}: {why}", resource.id);
     about(resource, name, new(409, reason::CONFLICT, message))
 }
 
-pub(crate) fn invalid(resource: &Resource, name: &str, mut faults: Vec<Fault>) -> Failure {
-    faults.truncate(MAX_FAULTS);
+pub(crate) fn invalid(resource: &Resource, name: &str, mut errors: Vec<FieldError>) -> StatusError {
+    errors.truncate(MAX_FIELD_ERRORS);
     let Resource { group, kind, .. } = resource;
-    let lines: Vec<_> = faults.iter().map(|f| format!("{}: {}", f.field, f.message)).collect();
+    let lines: Vec<_> = errors.iter().map(|f| format!("{}: {}", f.field, f.message)).collect();
     let summary = match lines.as_slice() {
         [only] => only.clone(),
         all => format!("[{}]", all.join(", ")),
     };
     let dot = if group.is_empty() { "" } else { "." };
-    let mut failure = unprocessable(format!("{kind}{dot}{group} {name:?} is invalid: {summary}"));
-    failure.details = Some(StatusDetails { causes: faults, ..details(group, kind, name) });
-    failure
+    let mut error = unprocessable(format!("{kind}{dot}{group} {name:?} is invalid: {summary}"));
+    error.details = Some(StatusDetails { causes: errors, ..details(group, kind, name) });
+    error
 }
 
 /// Adds a cause that clients look for.
-pub(crate) fn caused_by(mut failure: Failure, cause: Fault) -> Failure {
-    failure.details.get_or_insert_with(|| details("", "", "")).causes.push(cause);
-    failure
+pub(crate) fn caused_by(mut error: StatusError, cause: FieldError) -> StatusError {
+    error.details.get_or_insert_with(|| details("", "", "")).causes.push(cause);
+    error
 }
 
-fn about(resource: &Resource, name: &str, mut failure: Failure) -> Failure {
-    failure.details = Some(details(&resource.group, &resource.plural, name));
-    failure
+fn about(resource: &Resource, name: &str, mut error: StatusError) -> StatusError {
+    error.details = Some(details(&resource.group, &resource.plural, name));
+    error
 }
 
 fn details(group: &str, kind: &str, name: &str) -> StatusDetails {

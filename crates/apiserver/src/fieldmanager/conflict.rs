@@ -2,9 +2,9 @@
 
 use super::{FieldSet, Manager, Operation};
 use crate::{
-    failure::{self, Failure},
-    fault,
+    field_error,
     json::MAX_BYTES,
+    status_error::{self, StatusError},
 };
 
 /// By owner. None of the sets is empty.
@@ -28,7 +28,7 @@ impl Conflicts {
         Self::new(self.0.into_iter().map(|(owner, _)| (owner, field.clone())))
     }
 
-    pub(crate) fn refusal(&self, api_version: &str) -> Failure {
+    pub(crate) fn refusal(&self, api_version: &str) -> StatusError {
         let (mut causes, mut lines, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (owner, fields) in &self.0 {
             let owner = introduce(owner, api_version);
@@ -40,14 +40,14 @@ impl Conflicts {
                 }
                 bytes += path.len();
                 lines.push(format!("- {path}"));
-                causes.push(fault::new("FieldManagerConflict", path, format!("conflict with {owner}")));
+                causes.push(field_error::new("FieldManagerConflict", path, format!("conflict with {owner}")));
             }
         }
         let message = match causes.as_slice() {
             [only] => format!("Apply failed with 1 conflict: {}: {}", only.message, only.field),
             all => format!("Apply failed with {} conflicts: {}", all.len(), lines.join("\n")),
         };
-        causes.into_iter().fold(failure::new(409, "Conflict", message), failure::caused_by)
+        causes.into_iter().fold(status_error::new(409, "Conflict", message), status_error::caused_by)
     }
 }
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use proptest::prelude::{ProptestConfig, prop_assert_eq, proptest};
 use serde_json::{Value, json};
 
-use super::{FieldSet, Intent, Layout, Ledger, Manager, Operation, changes::Changes};
+use super::{AppliedConfig, FieldSet, Layout, ManagedFields, Manager, Operation, changes::Changes};
 use crate::arbitrary;
 
 const WRITES: usize = 20;
@@ -73,15 +73,15 @@ fn an_apply_gets_its_way_reports_what_it_takes_and_is_idempotent() {
     let (mut contested, mut peaceful) = (0, 0);
     for seed in 0..seeds() {
         let rng = &mut Rng::with_seed(seed);
-        let (mut live, mut ledger) = (json!({}), Ledger::default());
+        let (mut live, mut managed) = (json!({}), ManagedFields::default());
         for _ in 0..WRITES {
-            let (sent, before) = (object(rng), ledger.clone());
+            let (sent, before) = (object(rng), managed.clone());
             if rng.u8(..4) == 0 {
-                ledger.update(&manager(rng, Operation::Update), &live, &sent, &layout, now);
+                managed.update(&manager(rng, Operation::Update), &live, &sent, &layout, now);
                 live = sent;
             } else {
-                let (manager, intent) = (manager(rng, Operation::Apply), Intent::new(&sent, &layout).unwrap());
-                let (applied, conflicts) = ledger.apply(&manager, &live, &intent, now);
+                let (manager, config) = (manager(rng, Operation::Apply), AppliedConfig::new(&sent, &layout).unwrap());
+                let (applied, conflicts) = managed.apply(&manager, &live, &config, now);
                 let Changes { written, removed } = Changes::between(&sent, &applied, &layout);
                 let named = layout.fields_of(&sent).unwrap();
                 assert!(named.within(&written).is_empty() && named.within(&removed).is_empty(), "seed {seed}");
@@ -89,25 +89,25 @@ fn an_apply_gets_its_way_reports_what_it_takes_and_is_idempotent() {
                 if conflicts.is_empty() {
                     peaceful += 1;
                     let Changes { written, removed } = Changes::between(&live, &applied, &layout);
-                    for (other, holding) in before.holdings.iter().filter(|(other, _)| **other != manager) {
-                        assert!(holding.fields.within(&written).is_empty(), "seed {seed}");
+                    for (other, owned) in before.entries.iter().filter(|(other, _)| **other != manager) {
+                        assert!(owned.fields.within(&written).is_empty(), "seed {seed}");
                         let may_lose_an_item = other.operation == Operation::Update;
-                        assert!(may_lose_an_item || holding.fields.within(&removed).is_empty(), "seed {seed}");
+                        assert!(may_lose_an_item || owned.fields.within(&removed).is_empty(), "seed {seed}");
                     }
                 } else {
                     contested += 1;
                 }
 
-                let mut again = ledger.clone();
-                let (reapplied, conflicts) = again.apply(&manager, &applied, &intent, Timestamp::MAX);
+                let mut again = managed.clone();
+                let (reapplied, conflicts) = again.apply(&manager, &applied, &config, Timestamp::MAX);
                 assert!(conflicts.is_empty(), "seed {seed}");
-                assert_eq!((&reapplied, &again), (&applied, &ledger), "seed {seed}");
+                assert_eq!((&reapplied, &again), (&applied, &managed), "seed {seed}");
                 live = applied;
             }
-            for holding in ledger.holdings.values() {
-                assert_eq!(holding.fields.without(&present(&live, &layout)), FieldSet::default(), "seed {seed}");
+            for owned in managed.entries.values() {
+                assert_eq!(owned.fields.without(&present(&live, &layout)), FieldSet::default(), "seed {seed}");
             }
-            assert_eq!(Ledger::decode(&ledger.encode("v1")).as_ref(), Some(&ledger), "seed {seed}");
+            assert_eq!(ManagedFields::decode(&managed.encode("v1")).as_ref(), Some(&managed), "seed {seed}");
         }
     }
     assert!(contested > seeds() && peaceful > seeds(), "both outcomes are common: {contested} and {peaceful}");
@@ -120,11 +120,12 @@ fn no_value_is_left_once_every_applier_has_withdrawn() {
         let rng = &mut Rng::with_seed(seed);
         let mut writes: Vec<_> = (0..WRITES).map(|_| (manager(rng, Operation::Apply), object(rng))).collect();
         writes.extend(writes.clone().into_iter().map(|(manager, _)| (manager, nothing.clone())));
-        let (mut live, mut ledger) = (nothing.clone(), Ledger::default());
+        let (mut live, mut managed) = (nothing.clone(), ManagedFields::default());
         for (manager, sent) in writes {
-            (live, _) = ledger.apply(&manager, &live, &Intent::new(&sent, &layout).unwrap(), Timestamp::UNIX_EPOCH);
+            (live, _) =
+                managed.apply(&manager, &live, &AppliedConfig::new(&sent, &layout).unwrap(), Timestamp::UNIX_EPOCH);
         }
-        assert!(ledger.is_empty() && live == nothing, "seed {seed}: {live}");
+        assert!(managed.is_empty() && live == nothing, "seed {seed}: {live}");
     }
 }
 
@@ -145,13 +146,13 @@ proptest! {
     }
 
     #[test]
-    fn values_of_any_shape_leave_a_ledger_that_can_be_stored(live in arbitrary::json(FIELDS), sent in arbitrary::json(FIELDS), field in FIELDS) {
+    fn values_of_any_shape_leave_managed_fields_that_can_be_stored(live in arbitrary::json(FIELDS), sent in arbitrary::json(FIELDS), field in FIELDS) {
         let (layout, rng, now) = (layout(), &mut Rng::with_seed(0), Timestamp::UNIX_EPOCH);
-        let (live, sent, mut ledger) = (json!({&field: live}), json!({&field: sent}), Ledger::default());
-        ledger.update(&manager(rng, Operation::Update), &json!({}), &live, &layout, now);
-        if let Ok(intent) = Intent::new(&sent, &layout) {
-            ledger.apply(&manager(rng, Operation::Apply), &live, &intent, now);
+        let (live, sent, mut managed) = (json!({&field: live}), json!({&field: sent}), ManagedFields::default());
+        managed.update(&manager(rng, Operation::Update), &json!({}), &live, &layout, now);
+        if let Ok(config) = AppliedConfig::new(&sent, &layout) {
+            managed.apply(&manager(rng, Operation::Apply), &live, &config, now);
         }
-        prop_assert_eq!(Ledger::decode(&ledger.encode("v1")), Some(ledger));
+        prop_assert_eq!(ManagedFields::decode(&managed.encode("v1")), Some(managed));
     }
 }
