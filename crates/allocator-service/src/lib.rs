@@ -10,14 +10,11 @@
 //! way spawns a task for it, so a caller that leaves cancels all that is done on its behalf.
 
 mod multicluster;
-pub mod net;
-pub mod ping;
 mod request;
 mod service;
 mod wire;
 
 pub use multicluster::{Clusters, connection::Connection};
-pub use regatta_tls as tls;
 pub use request::{Outcome, Request};
 pub use service::Service;
 

@@ -1,7 +1,7 @@
 //! Small readers and writers of JSON values, none of which panics on an unexpected shape.
 
 use jiff::Timestamp;
-use regatta_input::MOST_NODES;
+use regatta_manifest::MOST_NODES;
 use serde_json::{Map, Value};
 
 use crate::status_error::{self, ApiResult};

@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use kube::Api;
-use regatta_allocator_service::{
-    Connection,
-    tls::{self, Pair},
-};
+use regatta_allocator_service::Connection;
 use regatta_api::{
     GameServerAllocation,
     allocation::{AllocationState, GameServerAllocationStatus},
 };
+use regatta_tls::{self as tls, Pair};
 use serde_json::{Value, json};
 use tokio_rustls::TlsConnector;
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{StatusCode, header, request::Parts};
-use regatta_allocator_service::{Request, net::add_warnings};
+use regatta_allocator_service::Request;
+use regatta_http::add_warnings;
 use serde_json::{Value, json};
 
 use crate::{
@@ -61,8 +62,8 @@ impl Allocations {
 async fn decode(head: &Parts, body: Bytes) -> Result<Value, Refusal> {
     let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let decoded = match content_type.split(';').next().unwrap_or_default().trim() {
-        "" | "application/json" => regatta_input::unambiguous_json(&body),
-        "application/yaml" => regatta_input::manifest::read_body(body).await,
+        "" | "application/json" => regatta_manifest::unambiguous_json(&body),
+        "application/yaml" => regatta_manifest::read_body(body).await,
         other => {
             let message = format!("the body must be application/json or application/yaml, not {other}");
             return Err(refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message));

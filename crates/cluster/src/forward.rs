@@ -8,7 +8,8 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use regatta_allocator_service::{Outcome, Request, net::warnings_in};
+use regatta_allocator_service::{Outcome, Request};
+use regatta_http::warnings_in;
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
@@ -122,8 +123,8 @@ async fn connect(leader: SocketAddr, credentials: &Credentials) -> anyhow::Resul
 
 #[cfg(test)]
 mod tests {
-    use regatta_allocator_service::net::add_warnings;
     use regatta_api::GameServerAllocation;
+    use regatta_http::add_warnings;
     use serde_json::json;
 
     use super::*;

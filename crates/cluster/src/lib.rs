@@ -20,9 +20,10 @@ mod webhooks;
 use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use regatta_allocator_service::{Clusters, Service, tls::Mode};
+use regatta_allocator_service::{Clusters, Service};
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
+use regatta_tls::Mode;
 use tokio::net::TcpListener;
 
 use crate::{allocations::Allocations, dispatch::Dispatcher, routes::Routes};

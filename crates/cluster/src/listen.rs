@@ -8,8 +8,8 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::{GracefulShutdown, Watcher},
 };
-use regatta_allocator_service::net::http_server;
-use regatta_input::{Listener, Visit};
+use regatta_http::http_server;
+use regatta_http::{Listener, Visit};
 use regatta_orchestrator::Allocator;
 use regatta_runtime::Endpoints;
 use tokio::{

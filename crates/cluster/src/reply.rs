@@ -28,6 +28,6 @@ pub(crate) fn refused(refusal: &Status) -> Reply {
     let mut body = json!(refusal);
     body["apiVersion"] = "v1".into();
     body["kind"] = "Status".into();
-    regatta_input::quote::sanitize_status(&mut body);
+    regatta_manifest::quote::sanitize_status(&mut body);
     json(StatusCode::from_u16(refusal.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), &body)
 }

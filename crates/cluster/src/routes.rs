@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
-use regatta_input::{BodyError, Claim, Intake, Visit};
+use regatta_http::{BodyError, Claim, Intake, Visit};
 use regatta_orchestrator::admission::{self, Rules};
 
 use crate::{
@@ -46,7 +46,7 @@ impl Routes {
         if let (&Method::POST, [name @ ("mutate" | "validate")]) = (&head.method, &path[..]) {
             let stage = if *name == "mutate" { Stage::Mutate } else { Stage::Validate };
             let (body, _claim) = read(body, &self.reviews).await?;
-            let review = regatta_input::json(&body).map_err(|error| bad_request(error.to_string()))?;
+            let review = regatta_manifest::json(&body).map_err(|error| bad_request(error.to_string()))?;
             return Ok(reply::json(StatusCode::OK, &webhooks::review(stage, &self.rules, &review)?));
         }
 

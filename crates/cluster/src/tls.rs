@@ -4,7 +4,7 @@ use std::{io, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use http::{HeaderMap, HeaderValue, header};
-use regatta_allocator_service::tls::{certificates_in, private_key, provider, roots};
+use regatta_tls::{certificates_in, private_key, provider, roots};
 use ring::digest::{SHA256, digest};
 use rustls::{
     ClientConfig, ServerConfig,

@@ -1,7 +1,7 @@
 //! Admission over HTTP. The rules are the orchestrator's.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use regatta_input::quote;
+use regatta_manifest::quote;
 use regatta_orchestrator::admission::Rules;
 use serde_json::{Value, json};
 

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use http::Method;
 use regatta_api::allocation::{AllocationState, GameServerAllocationStatus};
-use regatta_input::manifest::Document;
+use regatta_manifest::Document;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -43,7 +43,7 @@ impl Options {
                     say(line);
                     unserved += 1;
                 }
-                Err(error) if error.is::<Refusal>() || error.is::<regatta_input::Error>() => {
+                Err(error) if error.is::<Refusal>() || error.is::<regatta_manifest::Error>() => {
                     files::faults(document, &error).into_iter().for_each(note);
                     failures += 1;
                 }

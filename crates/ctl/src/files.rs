@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use regatta_input::manifest::{self, Document};
+use regatta_manifest::Document;
 use serde_json::Value;
 
 use crate::{
@@ -37,10 +37,10 @@ pub(crate) fn expand(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub(crate) fn read(file: &Path) -> Result<Vec<Document>, regatta_input::Error> {
+pub(crate) fn read(file: &Path) -> Result<Vec<Document>, regatta_manifest::Error> {
     let (documents, warnings) = match file == Path::new("-") {
-        true => manifest::read_laxly(Ok(io::stdin()), Path::new("stdin"))?,
-        false => manifest::read_laxly(fs::File::open(file), file)?,
+        true => regatta_manifest::read_laxly(Ok(io::stdin()), Path::new("stdin"))?,
+        false => regatta_manifest::read_laxly(fs::File::open(file), file)?,
     };
     warnings.iter().for_each(warn);
     Ok(documents)
@@ -117,14 +117,14 @@ impl<'a> Places<'a> {
     }
 }
 
-pub(crate) fn unserved(document: &Document, by: &str) -> regatta_input::Error {
+pub(crate) fn unserved(document: &Document, by: &str) -> regatta_manifest::Error {
     let (kind, api_version) = (&document.value()["kind"], &document.value()["apiVersion"]);
     document.refuse_field("kind", format!("{by} has no kind {kind} in {api_version}; check both"))
 }
 
 /// One line for each fault that the API found in a document, with its place in the file.
 pub(crate) fn faults(document: &Document, error: &anyhow::Error) -> Vec<String> {
-    if error.is::<regatta_input::Error>() {
+    if error.is::<regatta_manifest::Error>() {
         return vec![error.to_string()];
     }
     let status = error.downcast_ref::<Refusal>().map(|refusal| &refusal.0);
@@ -169,7 +169,7 @@ mod tests {
 
     #[test]
     fn a_clusters_refusal_of_a_secret_loses_the_value() {
-        let secret = manifest::read_laxly(Ok(&b"kind: Secret"[..]), Path::new("s.yaml")).unwrap().0.remove(0);
+        let secret = regatta_manifest::read_laxly(Ok(&b"kind: Secret"[..]), Path::new("s.yaml")).unwrap().0.remove(0);
         let message = ".stringData.pin: expected string, got &value.valueUnstructured{Value:4242}";
         let refusal = Refusal(kube::core::Status::failure(message, "").boxed());
         assert_eq!(faults(&secret, &refusal.into()), ["s.yaml:1: .stringData.pin: expected string"]);

@@ -1,6 +1,6 @@
 //! Objects as JSON and as YAML, which read back the same and cannot steer a terminal.
 
-use regatta_input::escape_controls;
+use regatta_manifest::escape_controls;
 use serde_json::Value;
 use uuid::Uuid;
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::builder::styling::{AnsiColor, Style};
-use regatta_input::{Printable, quote};
+use regatta_manifest::{Printable, quote};
 use serde::Serialize;
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use regatta_input::Printable;
+use regatta_manifest::Printable;
 
 use crate::output::Tone;
 

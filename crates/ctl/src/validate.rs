@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use http::Method;
-use regatta_input::manifest::Document;
+use regatta_manifest::Document;
 use regatta_model::keys;
 use serde_json::{Value, json};
 

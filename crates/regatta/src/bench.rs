@@ -8,11 +8,10 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, builder::RangedU64ValueParser};
-use regatta_allocator_service::tls::Pair;
 use regatta_api::Fleet;
 use regatta_bench::{Bench, FEWEST_SERVERS, Grpc};
 use regatta_ctl::{Target, duration};
-use regatta_input::manifest;
+use regatta_tls::Pair;
 use tokio::time::timeout;
 
 use crate::{say, signals::Signals};
@@ -98,7 +97,7 @@ async fn within(
 }
 
 fn fleet_in(file: &Path) -> anyhow::Result<Fleet> {
-    let documents = manifest::read_file(file)?;
+    let documents = regatta_manifest::read_file(file)?;
     let fleet = documents.iter().find(|document| document.value()["kind"] == "Fleet");
     Ok(fleet.with_context(|| format!("{} has no Fleet", file.display()))?.decode()?)
 }

@@ -6,7 +6,7 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use regatta_input::Printable;
+use regatta_manifest::Printable;
 use tracing::field::Field;
 use tracing_subscriber::{
     EnvFilter,

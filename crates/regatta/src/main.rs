@@ -19,7 +19,7 @@ use std::{
 };
 
 use clap::CommandFactory;
-use regatta_input::Printable;
+use regatta_manifest::Printable;
 use tokio::runtime;
 
 use crate::cli::{Cli, Command};
@@ -37,7 +37,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     log::install(&command);
     if let Command::Up(_) | Command::Down(_) | Command::Run(_) | Command::Cluster(_) | Command::Ping(_) = command {
-        regatta_input::allow_many_connections();
+        regatta_http::allow_many_connections();
     }
     // There is a supervisor and a game for each server, so those keep to one thread.
     let one_thread = || runtime::Builder::new_current_thread().enable_all().build();

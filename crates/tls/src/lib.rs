@@ -30,12 +30,12 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 pub fn certificates_in(pem: &[u8]) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(&regatta_input::pem(pem)).flatten().collect()
+    CertificateDer::pem_slice_iter(&regatta_manifest::pem(pem)).flatten().collect()
 }
 
 pub fn private_key(pem: &[u8]) -> anyhow::Result<PrivateKeyDer<'static>> {
     // The parser's error would quote a line, which is the whole key once its newlines are lost.
-    PrivateKeyDer::from_pem_slice(&regatta_input::pem(pem)).ok().context("tls.key holds no unencrypted PEM key")
+    PrivateKeyDer::from_pem_slice(&regatta_manifest::pem(pem)).ok().context("tls.key holds no unencrypted PEM key")
 }
 
 pub fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {

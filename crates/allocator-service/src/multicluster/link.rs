@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use regatta_api::multicluster::ConnectionInfo;
 use regatta_runtime::{Client, Key};
+use regatta_tls::{self as tls, Pair};
 use tokio::{
     sync,
     time::{Instant, timeout},
@@ -16,7 +17,6 @@ use tokio_rustls::TlsConnector;
 use tracing::{info, warn};
 
 use super::connection::Connection;
-use crate::tls::{self, Pair};
 
 const DEFAULT_PORT: u16 = 443;
 const LONGEST_CONNECT: Duration = Duration::from_secs(3);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use http::HeaderMap;
 use regatta_api::allocation::AllocationState;
-use regatta_input::{Printable, quote};
+use regatta_manifest::{Printable, quote};
 use regatta_model::MOST_CONDITIONS;
 use tonic::{
     Code, Response, Status,
@@ -13,7 +13,7 @@ use tonic::{
 };
 
 use crate::{
-    Outcome, Request, net,
+    Outcome, Request,
     proto::{AllocationRequest, AllocationResponse},
     wire,
 };
@@ -50,7 +50,7 @@ impl Answerer {
         let (answer, warnings) =
             outcome.map_err(|refusal| refused(wire::refusal_code(refusal.code), &refusal.message))?;
         let mut headers = HeaderMap::new();
-        net::add_warnings(&mut headers, &warnings);
+        regatta_http::add_warnings(&mut headers, &warnings);
         let (status, metadata) = (answer.status.unwrap_or_default(), MetadataMap::from_headers(headers));
         match status.state {
             AllocationState::Allocated => Ok(Response::from_parts(metadata, status.into(), Default::default())),

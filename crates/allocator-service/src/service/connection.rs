@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response, Version, header, request::Parts};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::TokioIo;
-use regatta_input::{BodyError, Intake, Visit};
+use regatta_http::{BodyError, Intake, Visit};
+use regatta_tls as tls;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -19,7 +20,6 @@ use tower::BoxError;
 use tracing::debug;
 
 use super::{answer::Answerer, grpc, rest};
-use crate::{net, tls};
 
 const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 /// Longer than the 90 seconds for which clients keep an idle connection, so that they close first.
@@ -91,7 +91,7 @@ impl Connection {
             request_came.notify_one();
             self.clone().answer(request)
         });
-        let http = net::http_server();
+        let http = regatta_http::http_server();
         let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
 
         let idle = async { while timeout(LONGEST_IDLE, request_came.notified()).await.is_ok() {} };
@@ -135,11 +135,11 @@ impl Connection {
 mod tests {
     use std::sync::Arc;
 
-    use regatta_input::Listener;
+    use regatta_http::Listener;
     use tokio::{net::TcpListener, time::Instant};
 
     use super::*;
-    use crate::tls::{Authority, Mode, Reloader, Sources};
+    use regatta_tls::{Authority, Mode, Reloader, Sources};
 
     async fn patience_with_a_silent_client(mode: Mode) -> Duration {
         let server = Authority::new(&Authority::generate_key().unwrap()).unwrap().issue_server(&[]).unwrap();

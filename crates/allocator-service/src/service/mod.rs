@@ -8,7 +8,7 @@ mod rest;
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use regatta_input::{Intake, Listener};
+use regatta_http::{Intake, Listener};
 use regatta_runtime::{Manager, Shutdown};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -17,7 +17,7 @@ use self::{
     answer::Answerer,
     connection::{Connection, Phase},
 };
-use crate::{Outcome, Request, proto::allocation_service_server::SERVICE_NAME, tls, wire};
+use crate::{Outcome, Request, proto::allocation_service_server::SERVICE_NAME, wire};
 
 /// The empty name stands for the whole server.
 const HEALTH_NAMES: [&str; 2] = ["", SERVICE_NAME];
@@ -27,7 +27,7 @@ const LARGEST_BODY_MIB: usize = 1;
 pub struct Service {
     pub listener: TcpListener,
     /// `None` serves plain text.
-    pub tls: Option<tls::Current>,
+    pub tls: Option<regatta_tls::Current>,
     /// The HTTP code for "no server". The gRPC code follows from it.
     pub unallocated_code: u16,
     /// How long to go on serving once told to stop, until all callers have heard of it.

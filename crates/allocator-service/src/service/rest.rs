@@ -7,7 +7,7 @@ use serde_json::json;
 use tonic::{Code, Status, body::Body};
 
 use super::answer::{Answerer, refused};
-use crate::{net, proto::AllocationRequest, wire};
+use crate::{proto::AllocationRequest, wire};
 
 const PATH: &str = "/gameserverallocation";
 
@@ -28,7 +28,7 @@ pub(super) async fn answer(answerer: &Answerer, head: &Parts, body: Result<Bytes
     let headers = reply.headers_mut();
     *headers = metadata.clone().into_headers();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    net::add_warnings(headers, &warnings);
+    regatta_http::add_warnings(headers, &warnings);
     reply
 }
 

@@ -11,8 +11,8 @@ impl AllocationRequest {
         if body.trim_ascii().is_empty() {
             return Ok(Default::default());
         }
-        let mut json =
-            regatta_input::unambiguous_json(body).map_err(|error| format!("cannot read the body as JSON: {error}"))?;
+        let mut json = regatta_manifest::unambiguous_json(body)
+            .map_err(|error| format!("cannot read the body as JSON: {error}"))?;
         drop_nulls(&mut json);
 
         let mut unknown = UnknownFields::default();

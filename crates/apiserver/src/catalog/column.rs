@@ -1,7 +1,7 @@
 //! The columns of `kubectl get`.
 
 use jiff::Timestamp;
-use regatta_input::Printable;
+use regatta_manifest::Printable;
 use serde_json::{Value, json};
 
 use crate::{json, jsonpath::JsonPath};

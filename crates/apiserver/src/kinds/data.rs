@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use regatta_input::quote::without_value;
+use regatta_manifest::quote::without_value;
 use serde_json::Value;
 
 use super::{Rules, describe, typed, words};

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use bytes::Bytes;
 use http::{HeaderMap, header::CONTENT_TYPE};
-use regatta_input::{BodyError, Claim, Intake, manifest};
+use regatta_http::{BodyError, Claim, Intake};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -59,7 +59,7 @@ impl Payload {
     /// For an action, which cannot be put right afterwards as a stored object can.
     pub(super) async fn unambiguous_object(&self) -> ApiResult<Value> {
         match self.media_type.as_str() {
-            "" | "application/json" => regatta_input::unambiguous_json(&self.bytes).map_err(undecodable),
+            "" | "application/json" => regatta_manifest::unambiguous_json(&self.bytes).map_err(undecodable),
             _ => self.object().await,
         }
     }
@@ -69,7 +69,7 @@ impl Payload {
     }
 
     pub(super) async fn yaml(&self) -> ApiResult<Value> {
-        manifest::read_body(self.bytes.clone()).await.map_err(undecodable)
+        regatta_manifest::read_body(self.bytes.clone()).await.map_err(undecodable)
     }
 
     pub(super) fn patch(&self, resource: &Resource) -> ApiResult<Patch> {
@@ -93,10 +93,10 @@ impl Payload {
     }
 
     fn json<T: DeserializeOwned>(&self) -> ApiResult<T> {
-        regatta_input::json(&self.bytes).map_err(undecodable)
+        regatta_manifest::json(&self.bytes).map_err(undecodable)
     }
 }
 
-pub(super) fn undecodable(error: regatta_input::Error) -> StatusError {
+pub(super) fn undecodable(error: regatta_manifest::Error) -> StatusError {
     status_error::bad_request(format!("cannot decode the body: {error}"))
 }

@@ -7,7 +7,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
-use regatta_input::{LARGEST_HEAD, Listener, Visit};
+use regatta_http::{LARGEST_HEAD, Listener, Visit};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Notify,

@@ -21,7 +21,7 @@ use std::{fmt::Display, sync::Arc};
 use bytes::Bytes;
 use http::{Method, header::AUTHORIZATION, request::Parts};
 use http_body_util::BodyExt;
-use regatta_input::Visit;
+use regatta_http::Visit;
 use tokio_util::sync::CancellationToken;
 
 pub use self::route::Verb;

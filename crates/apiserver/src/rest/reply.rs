@@ -11,7 +11,7 @@ use http::{
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Frame;
 use kube::core::Status;
-use regatta_input::{Printable, quote};
+use regatta_manifest::{Printable, quote};
 use serde_json::{Value, json};
 
 pub(crate) type Reply = http::Response<UnsyncBoxBody<Bytes, io::Error>>;

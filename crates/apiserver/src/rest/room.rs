@@ -1,6 +1,6 @@
 //! How much the server takes on at once.
 
-use regatta_input::{Intake, Quota};
+use regatta_http::{Intake, Quota};
 
 use crate::json::MAX_BYTES;
 
@@ -28,7 +28,7 @@ impl Room {
 mod tests {
     use bytes::Bytes;
     use http_body_util::Full;
-    use regatta_input::Listener;
+    use regatta_http::Listener;
     use tokio::net::{TcpListener, TcpStream};
 
     use super::*;

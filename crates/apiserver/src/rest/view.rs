@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::{HeaderMap, header::ACCEPT};
 use jiff::Timestamp;
-use regatta_input::Printable;
+use regatta_manifest::Printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

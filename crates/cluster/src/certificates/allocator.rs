@@ -11,8 +11,8 @@ use k8s_openapi::{
     api::core::v1::{Secret, Service},
 };
 use kube::ResourceExt;
-use regatta_allocator_service::tls::{Authority, Current, Pair, Reloader, Sources};
 use regatta_runtime::{Client, Key, Manager, Shutdown};
+use regatta_tls::{Authority, Current, Pair, Reloader, Sources};
 use rustls::pki_types::ServerName;
 use serde_json::json;
 use tokio::{sync::Notify, time::sleep};

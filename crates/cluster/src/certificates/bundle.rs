@@ -5,8 +5,8 @@ use k8s_openapi::{
     api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use regatta_allocator_service::tls::certificates_in;
 use regatta_runtime::Object;
+use regatta_tls::certificates_in;
 use rustls::pki_types::CertificateDer;
 
 use crate::NAME;

@@ -8,7 +8,7 @@ use k8s_openapi::ByteString;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose,
 };
-use regatta_allocator_service::tls::{self, certificates_in};
+use regatta_tls::{self as tls, certificates_in};
 use rustls::{
     CertificateError,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},
@@ -37,7 +37,7 @@ impl Identity {
         ensure!(!chain.is_empty() && !entry("tls.key").is_empty(), "it needs a tls.crt and a tls.key");
         // Without a ca.crt, the end of the chain is all that there is to trust.
         let authorities = if authorities.is_empty() { chain[chain.len() - 1..].to_vec() } else { authorities };
-        Ok(Self { chain, key_pem: regatta_input::pem(entry("tls.key")), authorities })
+        Ok(Self { chain, key_pem: regatta_manifest::pem(entry("tls.key")), authorities })
     }
 
     /// Fails if the API server would refuse this certificate when it calls `dns_name`.

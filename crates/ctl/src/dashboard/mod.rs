@@ -14,7 +14,7 @@ use anyhow::Context;
 use clap::Args;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use regatta_input::{LARGEST_HEAD, Listener};
+use regatta_http::{LARGEST_HEAD, Listener};
 use regatta_runtime::Manager;
 use tokio::net::TcpListener;
 

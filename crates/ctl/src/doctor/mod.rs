@@ -8,7 +8,7 @@ use clap::Args;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, keys};
-use regatta_input::Printable;
+use regatta_manifest::Printable;
 
 use self::findings::{Facts, Finding, Weight};
 use crate::{

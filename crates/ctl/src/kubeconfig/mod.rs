@@ -18,7 +18,7 @@ use kube::{
     client::ClientBuilder,
     config::{Cluster, Kubeconfig, KubeconfigError},
 };
-use regatta_input::manifest::yaml_error;
+use regatta_manifest::yaml_error;
 use tower::util::MapErrLayer;
 
 /// The settings of `context`, and its name. They come from `file`, or else from wherever kubectl would look.

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::bail;
 use clap::{Arg, ArgMatches, Command, CommandFactory, error::ErrorKind, parser::ValueSource};
-use regatta_input::manifest::{self, Document};
+use regatta_manifest::Document;
 use serde_json::Value;
 
 use super::Cli;
@@ -21,7 +21,7 @@ pub(super) fn merge(mut words: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
     let Ok(matches) = Cli::command().ignore_errors(true).try_get_matches_from(&words) else { return Ok(words) };
     let Some(given) = matches.subcommand_matches("up") else { return Ok(words) };
     let Some(file) = given.get_one::<PathBuf>("config") else { return Ok(words) };
-    match manifest::read_file(file)?.as_slice() {
+    match regatta_manifest::read_file(file)?.as_slice() {
         [] => {}
         [settings] => words.extend(flags(settings, given, path::absolute(file)?.parent().unwrap_or(Path::new("/")))?),
         [_, second, ..] => return Err(second.refuse("a second document begins; the file holds one").into()),

@@ -4,7 +4,7 @@ use std::{net::IpAddr, num::NonZeroU32, ops::RangeInclusive, path::PathBuf, time
 
 use clap::Args;
 use k8s_openapi::api::core::v1::ResourceRequirements;
-use regatta_allocator_service::tls::Mode;
+use regatta_tls::Mode;
 
 use super::values::{certificate_lifetime, named_port_range, tls_mode};
 

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, ops::RangeInclusive, path, time::Duration};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use regatta_allocator_service::tls::Mode;
+use regatta_tls::Mode;
 
 pub(super) fn tls_mode() -> impl TypedValueParser<Value = Mode> {
     PossibleValuesParser::new(["mutual", "server", "off"]).map(|name| match name.as_str() {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use regatta_input::manifest::{self, Document};
+use regatta_manifest::Document;
 use regatta_sidecar::Manifest;
 use tracing::{info, warn};
 
@@ -33,7 +33,7 @@ impl ServerFile {
 
     /// Objects of other kinds may stand beside it.
     fn read(&self) -> anyhow::Result<Manifest> {
-        let documents = manifest::read_file(&self.path)?;
+        let documents = regatta_manifest::read_file(&self.path)?;
         let is_server = |document: &&Document| document.value().get("kind").is_none_or(|kind| kind == "GameServer");
         let mut servers = documents.iter().filter(is_server);
         match (servers.next().or(documents.first()), servers.next()) {

@@ -9,11 +9,9 @@ use std::{
 };
 
 use anyhow::Context;
-use regatta_allocator_service::{
-    Service,
-    tls::{Authority, Pair, Reloader, Sources},
-};
+use regatta_allocator_service::Service;
 use regatta_runtime::{Manager, Shutdown};
+use regatta_tls::{Authority, Pair, Reloader, Sources};
 use tokio::{net::TcpListener, task::block_in_place, time::timeout};
 use tracing::warn;
 

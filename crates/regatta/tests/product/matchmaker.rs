@@ -11,11 +11,11 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use regatta_allocator_service::{
-    proto::{AllocationRequest, AllocationResponse, allocation_service_client::AllocationServiceClient},
-    tls::{self, Pair},
+use regatta_allocator_service::proto::{
+    AllocationRequest, AllocationResponse, allocation_service_client::AllocationServiceClient,
 };
 use regatta_api::{GameServerAllocation, GameServerAllocationPolicy, keys};
+use regatta_tls::{self as tls, Pair};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncWrite},

@@ -58,7 +58,7 @@ impl Metrics {
         // Writing to a string cannot fail.
         _ = encode(&mut text, &self.0.registry.lock());
         // A label may hold a game's text. The format has no escape for control codes, so they are spelled out.
-        regatta_input::escape_controls(&text, |c| c.escape_default().to_string().replace('\\', r"\\")).into_owned()
+        regatta_manifest::escape_controls(&text, |c| c.escape_default().to_string().replace('\\', r"\\")).into_owned()
     }
 
     pub(crate) fn before_scrape(&self, refresh: impl Fn() + Send + 'static) {

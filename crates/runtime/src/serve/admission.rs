@@ -5,7 +5,7 @@ use std::{fmt::Display, panic::AssertUnwindSafe, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::authentication::v1::UserInfo;
-use regatta_input::quote::{MAX_MESSAGE_BYTES, abridge};
+use regatta_manifest::quote::{MAX_MESSAGE_BYTES, abridge};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

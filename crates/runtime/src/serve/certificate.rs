@@ -47,7 +47,7 @@ impl Certificate {
 }
 
 fn read(folder: &std::path::Path) -> Result<Files, BoxError> {
-    let read = |name| fs::read(folder.join(name)).map(|file| regatta_input::pem(&file));
+    let read = |name| fs::read(folder.join(name)).map(|file| regatta_manifest::pem(&file));
     Ok([read("tls.crt")?, read("tls.key")?])
 }
 

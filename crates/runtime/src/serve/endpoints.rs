@@ -3,7 +3,7 @@ use std::{collections::HashMap, fmt::Display, sync::Arc};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Response, StatusCode};
-use regatta_input::Listener;
+use regatta_http::Listener;
 use tokio::net::TcpListener;
 
 use super::{accept_until, serve_connection, text, typed};

@@ -15,7 +15,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::{GracefulShutdown, Watcher},
 };
-use regatta_input::{BodyError, Intake, LARGEST_HEAD, Listener};
+use regatta_http::{BodyError, Intake, LARGEST_HEAD, Listener};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,

@@ -2,7 +2,7 @@ use std::{collections::HashMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
-use regatta_input::Listener;
+use regatta_http::Listener;
 use serde_json::Value;
 use tokio::{
     net::TcpListener,
@@ -56,7 +56,7 @@ impl Webhooks {
 async fn answer(webhook: Option<Webhook>, request: Request<Bytes>, metrics: Metrics) -> Response<Bytes> {
     let Some(webhook) = webhook else { return text(StatusCode::NOT_FOUND, "no webhook has this path") };
     let started = Instant::now();
-    let reply = match regatta_input::json::<Value>(request.body()) {
+    let reply = match regatta_manifest::json::<Value>(request.body()) {
         Ok(review) => typed(StatusCode::OK, "application/json", webhook.review(review).await.to_string()),
         Err(error) => text(StatusCode::BAD_REQUEST, format!("the body is no AdmissionReview: {error}")),
     };

@@ -1,8 +1,8 @@
 use std::future::pending;
 
 use kube::{Api, api::Patch};
-use regatta_allocator_service::tls::Mode;
 use regatta_apiserver::ApiServer;
+use regatta_tls::Mode;
 use tokio::time::timeout;
 
 use super::*;

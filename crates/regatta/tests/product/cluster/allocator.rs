@@ -8,8 +8,9 @@ use k8s_openapi::{
     api::core::v1::{Secret, Service},
 };
 use kube::ResourceExt;
-use regatta_allocator_service::{proto::AllocationRequest, tls::Pair};
+use regatta_allocator_service::proto::AllocationRequest;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, keys};
+use regatta_tls::Pair;
 use serde_json::{Value, json};
 use tonic::Code;
 

@@ -6,7 +6,6 @@ use k8s_openapi::api::{
 };
 use kube::{Api, ResourceExt, api::Patch};
 use regatta_api::{Fleet, GameServer, GameServerState};
-use regatta_input::manifest;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tokio::process::Command;
@@ -87,7 +86,7 @@ async fn a_secret_of_agones_chart_keeps_its_type_and_entries_through_every_upgra
         )
         .await;
         let rendered = text.split("\n---").find(|document| document.contains("name: allocator-tls\n")).unwrap();
-        let rendered = manifest::read_body(rendered.to_owned().into()).await.unwrap();
+        let rendered = regatta_manifest::read_body(rendered.to_owned().into()).await.unwrap();
         let secret: Secret = serde_json::from_value(rendered).unwrap();
         assert_eq!((json!(secret.data), secret.type_.as_deref()), (data.clone(), Some("kubernetes.io/tls")));
         world.api().replace("allocator-tls", &Default::default(), &secret).await.unwrap();

@@ -57,7 +57,7 @@ async fn a_game_cannot_forge_a_log_line() {
 
 #[tokio::test]
 async fn a_game_may_hold_only_so_many_sockets_and_connections() {
-    regatta_input::allow_many_connections();
+    regatta_http::allow_many_connections();
     let sdk = LocalSdk::start(&["--local"], &[]);
     let game = sdk.game().await;
     let (mut sockets, mut connections) = (Vec::new(), Vec::new());

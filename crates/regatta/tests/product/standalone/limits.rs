@@ -19,7 +19,7 @@ const SILENT_CLIENTS: usize = 2049;
 
 #[tokio::test]
 async fn silent_clients_keep_nobody_out_of_any_port() {
-    regatta_input::allow_many_connections();
+    regatta_http::allow_many_connections();
     let (daemon, world) = Daemon::started(&["--metrics-port=0", "--allocator-port=0", "--allocator-tls=off"]).await;
     let address = async |text| daemon.printed(text).await.split(['/', ',']).nth(2).unwrap().to_owned();
     let (matchmaker, metrics) = (Matchmaker::of(&daemon).await, address("Metrics are at").await);

@@ -3,11 +3,9 @@
 use std::{future::pending, time::Duration};
 
 use kube::core::Status;
-use regatta_allocator_service::{
-    Outcome, Request, Service,
-    tls::{Mode, Reloader, Sources},
-};
+use regatta_allocator_service::{Outcome, Request, Service};
 use regatta_runtime::Manager;
+use regatta_tls::{Mode, Reloader, Sources};
 use serde_json::json;
 use tokio::{
     net::TcpListener,

@@ -7,8 +7,7 @@ use serde_saphyr::{
     budget::BudgetBreach,
 };
 
-use super::{LARGEST_FILE_MIB, node::Node};
-use crate::{Error, MOST_NODES, quote::without_value};
+use crate::{Error, MOST_NODES, file::LARGEST_FILE_MIB, node::Node, quote::without_value};
 
 /// As deep as JSON may be.
 const DEEPEST: usize = 127;
@@ -17,7 +16,7 @@ const STACK_BYTES: usize = 32 << 20;
 
 /// What a text may come to, once its aliases are expanded.
 #[derive(Clone, Copy)]
-pub(super) struct Budget {
+pub(crate) struct Budget {
     nodes: usize,
     text_kib: usize,
     /// What aliases may add to one document. The parser counts a list's or a mapping's end too.
@@ -25,11 +24,11 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub(super) const OF_FILE: Self =
+    pub(crate) const OF_FILE: Self =
         Self { nodes: MOST_NODES, text_kib: LARGEST_FILE_MIB << 10, aliased_nodes: 100_000 };
 
     /// A port counts the bytes that were sent, so a body must stay in proportion to them.
-    pub(super) fn of_body(bytes: usize) -> Self {
+    pub(crate) fn of_body(bytes: usize) -> Self {
         Self {
             nodes: Self::OF_FILE.nodes.min(1000 + bytes),
             text_kib: Self::OF_FILE.text_kib.min(16 + bytes / 128),
@@ -38,7 +37,7 @@ impl Budget {
     }
 }
 
-pub(super) fn documents(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
+pub(crate) fn documents(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(text, budget));
         parser.map_err(|error| Error::new(None, error))?.join().unwrap_or_else(|cause| panic::resume_unwind(cause))

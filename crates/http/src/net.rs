@@ -5,7 +5,8 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
     server::conn::auto,
 };
-use regatta_input::LARGEST_HEAD;
+
+use crate::LARGEST_HEAD;
 
 /// For one HTTP/2 connection. Requests that wait for a server must leave streams for those that do not.
 const MOST_STREAMS: u32 = 20_000;

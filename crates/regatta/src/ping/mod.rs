@@ -1,23 +1,40 @@
-//! The ping service, with which a player's client measures its distance to a cluster.
+//! `regatta ping`: the service with which a player's client measures its distance to a cluster.
 
 mod limiter;
 
 use std::{convert::Infallible, future::ready, num::NonZeroU32, time::Instant};
 
+use anyhow::Context;
 use bytes::Bytes;
 use http::{HeaderValue, Response, header};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use regatta_input::{LARGEST_HEAD, Listener};
+use regatta_http::{LARGEST_HEAD, Listener};
 use tokio::net::{TcpListener, UdpSocket};
 
 use self::limiter::Limiter;
+use crate::{cli, say, signals::Signals};
 
 const LARGEST_ECHO: usize = 1024;
 
+pub(crate) async fn run(options: cli::Ping) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    let address = (options.address, options.port);
+    let unusable = |protocol| format!("cannot listen on {protocol} port {}; choose another with --port", options.port);
+    let http = TcpListener::bind(address).await.with_context(|| unusable("TCP"))?;
+    let udp = UdpSocket::bind(address).await.with_context(|| unusable("UDP"))?;
+    say(&format!("Answering pings at http://{} and udp://{}", http.local_addr()?, udp.local_addr()?));
+    tokio::select! {
+        () = serve_http(http, options.http_response) => {}
+        () = serve_udp(udp, options.udp_rate_limit) => {}
+        () = signals.next() => {}
+    }
+    Ok(())
+}
+
 /// Answers every request with `text`.
-pub async fn serve_http(listener: TcpListener, text: String) {
+async fn serve_http(listener: TcpListener, text: String) {
     let mut reply = Response::new(Full::<Bytes>::from(text));
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     let (mut listener, mut http) = (Listener::sharing(listener, 2), http1::Builder::new());
@@ -31,7 +48,7 @@ pub async fn serve_http(listener: TcpListener, text: String) {
 }
 
 /// Sends each packet back, up to `per_second` for each source.
-pub async fn serve_udp(socket: UdpSocket, per_second: NonZeroU32) {
+async fn serve_udp(socket: UdpSocket, per_second: NonZeroU32) {
     let (mut limiter, mut packet) = (Limiter::new(per_second, Instant::now()), [0; LARGEST_ECHO]);
     loop {
         if let Ok((length, source)) = socket.recv_from(&mut packet).await

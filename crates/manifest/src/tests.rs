@@ -1,9 +1,12 @@
-use std::{collections::BTreeMap, fs};
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+};
 
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{body::only_document, *};
+use super::{body::only_document, file::objects, *};
 
 const CLEAN: &str = "kind: Fleet\nmetadata:\n  name: größe\nspec:\n  script: |\n    one\n    two\n";
 
@@ -198,7 +201,7 @@ fn a_repeated_key_of_a_file_with_credentials_is_not_quoted() {
 
 #[test]
 fn a_repeated_key_refuses_an_allocation() {
-    let read = |kind| super::objects(format!("kind: {kind}\nspec: {{}}\nspec: {{}}").as_bytes()).map(drop);
+    let read = |kind| objects(format!("kind: {kind}\nspec: {{}}\nspec: {{}}").as_bytes()).map(drop);
     assert!(read("GameServerAllocation").unwrap_err().to_string().contains(r#"duplicate key "spec""#));
     assert!(read("Fleet").is_ok());
 }

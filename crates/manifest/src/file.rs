@@ -4,12 +4,6 @@
 //! keys are resolved, and a `List` stands for its items. A repeated key or a malformed byte is an error, except to
 //! [`read_laxly`].
 
-mod body;
-mod node;
-#[cfg(test)]
-mod tests;
-mod yaml;
-
 use std::{
     fmt::Display,
     fs::File,
@@ -22,14 +16,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-pub use self::{body::read_body, yaml::yaml_error};
-use self::{
+use crate::{
+    Error, json,
     node::{Lines, Node},
-    yaml::Budget,
+    text,
+    yaml::{self, Budget},
 };
-use crate::{Error, json, text};
 
-const LARGEST_FILE_MIB: usize = 16;
+pub(crate) const LARGEST_FILE_MIB: usize = 16;
 
 /// One object, which remembers where its parts were written.
 #[derive(Debug)]
@@ -100,7 +94,7 @@ fn read_bytes(source: io::Result<impl Read>) -> Result<Vec<u8>, Error> {
 }
 
 /// The objects, and the warnings.
-fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
+pub(crate) fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
     let (text, malformed) = text::decode(bytes);
     let documents =
         yaml::documents(&text, Budget::OF_FILE).or_else(|error| json_objects(&text).unwrap_or(Err(error)))?;
@@ -113,7 +107,7 @@ fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
     Ok((objects, warnings))
 }
 
-fn repeated_key(document: &Node) -> Option<Error> {
+pub(crate) fn repeated_key(document: &Node) -> Option<Error> {
     let (line, key) = document.repeated_key.as_ref()?;
     Some(Error::new(*line, crate::quote::duplicate_key(key)))
 }

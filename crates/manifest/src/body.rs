@@ -6,17 +6,18 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
-use super::{
-    repeated_key,
+use crate::{
+    Error,
+    file::repeated_key,
+    unambiguous_json,
     yaml::{self, Budget},
 };
-use crate::{Error, unambiguous_json};
 
 const MAX_SMALL_BYTES: usize = 16 << 10;
 
 /// Large bodies take turns apart, so that they hold up no allocation and take one core at most.
 static SMALL_PARSES: Semaphore = Semaphore::const_new(4);
-pub(super) static LARGE_PARSES: Semaphore = Semaphore::const_new(1);
+pub(crate) static LARGE_PARSES: Semaphore = Semaphore::const_new(1);
 
 /// The one document in a YAML body, which is UTF-8.
 pub async fn read_body(bytes: Bytes) -> Result<Value, Error> {
@@ -37,7 +38,7 @@ pub async fn read_body(bytes: Bytes) -> Result<Value, Error> {
     })
 }
 
-pub(super) fn only_document(bytes: &[u8]) -> Result<Value, Error> {
+pub(crate) fn only_document(bytes: &[u8]) -> Result<Value, Error> {
     let text = str::from_utf8(bytes).map_err(|error| Error::new(None, error))?;
     let mut documents = yaml::documents(text, Budget::of_body(bytes.len()))?.into_iter();
     match (documents.next(), documents.next()) {

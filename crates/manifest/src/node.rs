@@ -8,38 +8,38 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor}
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
 
-pub(super) struct Node {
-    pub(super) value: Value,
-    pub(super) lines: Lines,
+pub(crate) struct Node {
+    pub(crate) value: Value,
+    pub(crate) lines: Lines,
     /// The first key in it that repeats another, and its line. The last one counts.
-    pub(super) repeated_key: Option<(u64, String)>,
+    pub(crate) repeated_key: Option<(u64, String)>,
 }
 
 impl Node {
-    pub(super) fn new(value: Value, lines: Lines) -> Self {
+    pub(crate) fn new(value: Value, lines: Lines) -> Self {
         Self { value, lines, repeated_key: None }
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Lines {
-    pub(super) first: u64,
+pub(crate) struct Lines {
+    pub(crate) first: u64,
     /// By key, or by index.
     parts: BTreeMap<String, Lines>,
 }
 
 impl Lines {
-    pub(super) fn at(first: u64) -> Self {
+    pub(crate) fn at(first: u64) -> Self {
         Self { first, parts: BTreeMap::new() }
     }
 
     /// The line of the innermost part on the path that has one.
-    pub(super) fn of(&self, mut path: impl Iterator<Item = String>) -> u64 {
+    pub(crate) fn of(&self, mut path: impl Iterator<Item = String>) -> u64 {
         let part = path.next().and_then(|step| self.parts.get(&step));
         part.map_or(self.first, |part| part.of(path))
     }
 
-    pub(super) fn take(&mut self, step: &str) -> Self {
+    pub(crate) fn take(&mut self, step: &str) -> Self {
         self.parts.remove(step).unwrap_or(Self::at(self.first))
     }
 }
