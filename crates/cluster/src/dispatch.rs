@@ -49,7 +49,7 @@ impl Dispatcher {
             return self.clusters.allocate(request).await;
         }
         // Only the leader's queue keeps the order, and wakes a Fleet. So this looks once, and sends it back.
-        let (answer, warnings) = self.clusters.glance(&request).await?;
+        let (answer, warnings) = self.clusters.try_allocate(&request).await?;
         if answer.status.as_ref().is_some_and(|status| status.state == AllocationState::UnAllocated) {
             let message = "no server is free, and no leader answers to wait for one; nothing was taken";
             return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
@@ -81,8 +81,8 @@ async fn dispatch<Asked: Future<Output = Forwarded>, Allocated: Future<Output = 
         let mut lost_reply = None;
         loop {
             match ask_leader(rest()).await {
-                Forwarded::Answered(outcome) if !is_unavailable(&outcome) => return *outcome,
-                Forwarded::Answered(_) | Forwarded::NotSent => {}
+                Forwarded::AllocationSample(outcome) if !is_unavailable(&outcome) => return *outcome,
+                Forwarded::AllocationSample(_) | Forwarded::NotSent => {}
                 Forwarded::Unanswered(_) if request.dry_run => {}
                 Forwarded::Unanswered(why) if request.id().is_some() => lost_reply = Some(why),
                 // Allocating again could take a second server without the caller's knowledge.

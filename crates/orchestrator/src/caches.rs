@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{Cache, Index, Key, Manager, Scope};
 
-use crate::{GamePod, drain::is_draining, ownership::owner_in, trim};
+use crate::{GamePod, drain::is_draining, ownership::owner_in, transform};
 
 /// The caches that the controllers and the allocator share.
 #[derive(Clone)]
@@ -27,10 +27,10 @@ impl Caches {
         let game_pods = Scope::all().labels(Expression::Equal(keys::ROLE.into(), keys::ROLE_GAME_SERVER.into()));
         let (sets, servers) = (manager.cache(), manager.cache::<GameServer>());
         let (pods, nodes) = (manager.scoped_cache(game_pods), manager.cache());
-        let templates = Mutex::new(trim::Templates::default());
+        let templates = Mutex::new(transform::Templates::default());
         servers.transform(move |server| templates.lock().trim(server));
-        pods.transform(trim::pod);
-        nodes.transform(trim::node);
+        pods.transform(transform::pod);
+        nodes.transform(transform::node);
         Self {
             fleets: manager.cache(),
             sets_by_owner: sets.index_by_owner(),

@@ -61,7 +61,7 @@ impl Cause {
         }
     }
 
-    pub(crate) fn of_relapsed(server: &GameServer) -> Self {
+    pub(crate) fn of_early_crash(server: &GameServer) -> Self {
         Self::new(Reason::CrashLoop, format!("Servers end just after they are Ready. {}", ending_of(server)))
     }
 }

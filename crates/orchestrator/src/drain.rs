@@ -53,7 +53,7 @@ where
         let released = Predicate::<D>::on_update(|old, new| old.owner_references() != new.owner_references());
         let controller = Controller::new(name, self.owners.filter(draining))
             .owns(dependents.filter(released.and(Predicate::on_create(|_| false))))
-            .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY);
+            .backoff(crate::FIRST_RETRY, crate::MAX_RETRY);
         manager.add(controller, self);
     }
 }

@@ -10,6 +10,7 @@ mod autoscaler;
 mod caches;
 mod cause;
 mod conditions;
+mod debounce;
 mod drain;
 #[cfg(test)]
 mod fixtures;
@@ -21,7 +22,6 @@ mod metrics;
 mod options;
 mod outage;
 mod ownership;
-mod pace;
 mod removal;
 mod server;
 mod set;
@@ -30,34 +30,34 @@ mod settings;
 mod simulation;
 pub mod takeover;
 mod totals;
-mod trim;
+mod transform;
 
 use std::{sync::Arc, time::Duration};
 
 pub use allocation::{Allocator, UnknownFields};
 use caches::Caches;
 pub use game_pod::GamePod;
-pub use metrics::Answered;
+pub use metrics::AllocationSample;
 use regatta_runtime::Manager;
 pub use settings::Settings;
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 /// However long the API has refused writes, Fleets refill soon after it takes them again.
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const MAX_RETRY: Duration = Duration::from_secs(10);
 
 /// Adds the controllers to `manager`. The allocator answers for as long as that runs.
 pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let caches = Caches::new(manager);
-    let tally = metrics::tally(manager, &caches);
+    let recorder = metrics::recorder(manager, &caches);
     let outages = outage::OutageDetector::new(settings.may_follow_outage);
-    let (allocator, demand) = Allocator::install(manager, &caches, tally.clone(), outages.clone());
-    let ports = Arc::new(server::PortBook::new(&caches, settings.port_ranges.clone()));
+    let (allocator, demand) = Allocator::install(manager, &caches, recorder.clone(), outages.clone());
+    let ports = Arc::new(server::PortAllocator::new(&caches, settings.port_ranges.clone()));
     server::install(manager, &caches, ports.clone(), settings);
-    let starts = set::install(manager, &caches, ports);
+    let backoff = set::install(manager, &caches, ports);
     fleet::install(manager, &caches);
     drain::install(manager, &caches);
     autoscaler::install(manager, &caches, allocator.clone(), demand);
-    leaks::install(manager, &caches, tally.clone(), outages);
-    metrics::install(manager, &caches, tally, allocator.clone(), starts);
+    leaks::install(manager, &caches, recorder.clone(), outages);
+    metrics::install(manager, &caches, recorder, allocator.clone(), backoff);
     allocator
 }

@@ -101,7 +101,7 @@ impl AllocationOptions {
     }
 
     /// A warning for each option that is misspelt or misplaced, and so protects nothing.
-    pub(crate) fn idle_annotations(allocation: &GameServerAllocation) -> impl Iterator<Item = String> {
+    pub(crate) fn ineffective_annotations(allocation: &GameServerAllocation) -> impl Iterator<Item = String> {
         let is_own = |key: &&String| key.starts_with(PREFIX);
         let unknown = allocation
             .spec

@@ -10,12 +10,12 @@ use regatta_api::{
 
 /// A counter, or a list by its length.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Tally {
+pub(crate) struct Usage {
     pub(crate) count: i64,
     pub(crate) capacity: i64,
 }
 
-impl Tally {
+impl Usage {
     pub(crate) fn of(server: &GameServer, kind: PriorityType, key: &str) -> Option<Self> {
         let status = server.status.as_ref()?;
         Self::find(&status.counters, &status.lists, kind, key)
@@ -52,13 +52,13 @@ impl Tally {
     }
 }
 
-impl From<&Counter> for Tally {
+impl From<&Counter> for Usage {
     fn from(counter: &Counter) -> Self {
         Self { count: counter.count, capacity: counter.capacity }
     }
 }
 
-impl From<&List> for Tally {
+impl From<&List> for Usage {
     fn from(list: &List) -> Self {
         Self { count: list.values.len().try_into().unwrap_or(i64::MAX), capacity: list.capacity }
     }
@@ -85,7 +85,7 @@ impl Sums {
     pub(crate) fn add_server(&mut self, server: &GameServer) {
         let Some(status) = &server.status else { return };
         let state = server.state();
-        let totals = |tally: Tally| tally.totals(state == GameServerState::Allocated);
+        let totals = |usage: Usage| usage.totals(state == GameServerState::Allocated);
         add(&mut self.counters, status.counters.iter().map(|(key, counter)| (key, totals(counter.into()))));
         add(&mut self.lists, status.lists.iter().map(|(key, list)| (key, totals(list.into()))));
         if let Some(players) = status.players.as_ref().filter(|_| state == GameServerState::Ready || state.is_in_use())
@@ -120,9 +120,9 @@ fn add<'a>(sums: &mut BTreeMap<String, Totals>, parts: impl Iterator<Item = (&'a
 
 /// Sorts a server by free capacity, priority by priority. One that lacks a key comes last.
 pub(crate) fn rank(server: &GameServer, priorities: &[Priority]) -> Vec<i128> {
-    let rank = |priority: &Priority| match Tally::of(server, priority.kind, &priority.key) {
-        Some(tally) if priority.order == PriorityOrder::Ascending => tally.free().into(),
-        Some(tally) => -i128::from(tally.free()),
+    let rank = |priority: &Priority| match Usage::of(server, priority.kind, &priority.key) {
+        Some(usage) if priority.order == PriorityOrder::Ascending => usage.free().into(),
+        Some(usage) => -i128::from(usage.free()),
         None => i128::MAX,
     };
     priorities.iter().map(rank).collect()

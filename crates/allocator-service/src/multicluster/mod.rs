@@ -1,14 +1,14 @@
 //! Multi-cluster allocation: asks the clusters that a namespace's policies name, one at a time.
 //!
 //! `order` ranks the clusters and `search` decides whom to ask next, both without I/O. `remote` makes
-//! the calls, over a `link`'s `connection`, and `trails` remembers where each request id went.
+//! the calls, over a `endpoint`'s `connection`, and `sticky_routes` remembers where each request id went.
 
 pub(crate) mod connection;
-mod link;
+mod endpoint;
 mod order;
 mod remote;
 mod search;
-mod trails;
+mod sticky_routes;
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,16 +21,16 @@ use regatta_api::{
     allocation::{AllocationState, GameServerAllocationSpec},
     keys,
 };
-use regatta_orchestrator::{Allocator, Answered};
+use regatta_orchestrator::{AllocationSample, Allocator};
 use regatta_runtime::{Cache, Index, Key, Manager};
 use serde::Deserialize;
 use tokio::time::Instant;
 use tracing::warn;
 
 use self::{
-    link::Links,
-    search::{Reply, Search, Turn},
-    trails::Trails,
+    endpoint::Endpoints,
+    search::{Attempt, ClusterReply, Search},
+    sticky_routes::StickyRoutes,
 };
 use crate::{Outcome, Request};
 
@@ -40,8 +40,8 @@ pub struct Clusters {
     local: Allocator,
     policies: Cache<GameServerAllocationPolicy>,
     policies_by_namespace: Index<GameServerAllocationPolicy, String>,
-    links: Arc<Links>,
-    trails: Arc<Trails>,
+    endpoints: Arc<Endpoints>,
+    sticky_routes: Arc<StickyRoutes>,
 }
 
 impl Clusters {
@@ -51,8 +51,8 @@ impl Clusters {
             local,
             policies_by_namespace: policies.index(ResourceExt::namespace),
             policies,
-            links: Arc::new(Links::new(manager.client("multi-cluster"))),
-            trails: Arc::default(),
+            endpoints: Arc::new(Endpoints::new(manager.client("multi-cluster"))),
+            sticky_routes: Arc::default(),
         }
     }
 
@@ -62,7 +62,7 @@ impl Clusters {
     }
 
     /// One look without waiting, for a caller that goes on asking. Finding nothing is no answer to the metrics.
-    pub async fn glance(&self, request: &Request) -> Outcome {
+    pub async fn try_allocate(&self, request: &Request) -> Outcome {
         self.timed(request.waiting_at_most(Duration::ZERO), |state| state == Some(AllocationState::Allocated)).await
     }
 
@@ -76,7 +76,7 @@ impl Clusters {
         // After a 503, another replica is asked.
         if !dry_run && is_final(state) && !outcome.as_ref().is_err_and(|status| status.code == 503) {
             let (fleet, took) = (allocation.and_then(local_fleet), arrived_at.elapsed());
-            self.local.record(Answered { state, fleet, scheduling, is_multicluster, took });
+            self.local.record(AllocationSample { state, fleet, scheduling, is_multicluster, took });
         }
         outcome
     }
@@ -92,12 +92,12 @@ impl Clusters {
         let clusters = order::order(&self.selected_policies(&allocation).await?, seed);
         let search = Search::new(clusters, arrived_at, request.wait());
 
-        let (status, notes) = if request.id().is_some() && !request.dry_run {
-            self.run(search, &request, &allocation.spec, &mut *self.trails.follow(seed).await).await.conclude()?
+        let (status, search_warnings) = if request.id().is_some() && !request.dry_run {
+            self.run(search, &request, &allocation.spec, &mut *self.sticky_routes.lock(seed).await).await.finish()?
         } else {
-            self.run(search, &request, &allocation.spec, &mut None).await.conclude()?
+            self.run(search, &request, &allocation.spec, &mut None).await.finish()?
         };
-        warnings.extend(notes);
+        warnings.extend(search_warnings);
         allocation.spec.multi_cluster_setting.enabled = true;
         allocation.metadata.name = match status.state {
             AllocationState::Allocated => Some(status.game_server_name.clone()),
@@ -136,30 +136,30 @@ impl Clusters {
         if let Some(name) = holder {
             search.begin_with(name);
         }
-        while let Some(turn) = search.next(Instant::now()) {
+        while let Some(attempt) = search.next(Instant::now()) {
             // Noted beforehand, since the caller may leave while the cluster is allocating.
-            let former_holder = holder.replace(turn.cluster.name.clone());
-            let reply = self.ask(request, spec, &turn).await;
+            let former_holder = holder.replace(attempt.cluster.name.clone());
+            let reply = self.ask(request, spec, &attempt).await;
             if !reply.may_have_allocated() {
                 *holder = former_holder;
             }
-            if let Reply::Silent(why) = &reply {
-                warn!("{} may have allocated a server that nobody was told of: {why}", turn.cluster);
+            if let ClusterReply::Indeterminate(why) = &reply {
+                warn!("{} may have allocated a server that nobody was told of: {why}", attempt.cluster);
             }
-            search.record(turn, reply);
+            search.record(attempt, reply);
         }
         search
     }
 
-    async fn ask(&self, request: &Request, spec: &GameServerAllocationSpec, turn: &Turn) -> Reply {
-        let connection = &turn.cluster.connection;
-        match self.links.to(&request.namespace, connection).as_slice() {
+    async fn ask(&self, request: &Request, spec: &GameServerAllocationSpec, attempt: &Attempt) -> ClusterReply {
+        let connection = &attempt.cluster.connection;
+        match self.endpoints.to(&request.namespace, connection).as_slice() {
             [] => {
-                let body = request.waiting_at_most(turn.wait_left()).body;
-                Reply::from(self.local.allocate(&connection.namespace, &body, request.dry_run).await)
+                let body = request.waiting_at_most(attempt.wait_left()).body;
+                ClusterReply::from(self.local.allocate(&connection.namespace, &body, request.dry_run).await)
             }
-            _ if request.dry_run => Reply::Skipped,
-            links => remote::ask(links, request, spec, turn).await,
+            _ if request.dry_run => ClusterReply::Skipped,
+            endpoints => remote::ask(endpoints, request, spec, attempt).await,
         }
     }
 }

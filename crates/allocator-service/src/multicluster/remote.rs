@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Response, Status};
 
 use super::{
-    link::Link,
-    search::{Reply, SHORTEST_CALL, Turn},
+    endpoint::Endpoint,
+    search::{Attempt, ClusterReply, MIN_CALL_TIME},
 };
 use crate::{
     Request,
@@ -23,52 +23,62 @@ const ROUNDS: u32 = 7;
 /// It doubles after each round.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Beyond the time for which the request may wait.
-const LONGEST_CALL: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) async fn ask(links: &[Arc<Link>], request: &Request, spec: &GameServerAllocationSpec, turn: &Turn) -> Reply {
+pub(super) async fn ask(
+    endpoints: &[Arc<Endpoint>],
+    request: &Request,
+    spec: &GameServerAllocationSpec,
+    attempt: &Attempt,
+) -> ClusterReply {
     // While a cluster is down, only the first requests pay for finding that out.
-    let rounds = if links.iter().all(|link| link.is_down()) { 1 } else { ROUNDS };
-    let mut worst = Reply::Unreachable("no time was left for it".into());
+    let rounds = if endpoints.iter().all(|endpoint| endpoint.is_down()) { 1 } else { ROUNDS };
+    let mut worst = ClusterReply::Unreachable("no time was left for it".into());
     for round in 1..=rounds {
         let mut answer = None;
-        for link in links {
-            match call(link, request, spec, turn).await {
-                Reply::Unreachable(_) if worst.may_have_allocated() => {}
-                failure @ Reply::Unreachable(_) => worst = failure,
+        for endpoint in endpoints {
+            match call(endpoint, request, spec, attempt).await {
+                ClusterReply::Unreachable(_) if worst.may_have_allocated() => {}
+                failure @ ClusterReply::Unreachable(_) => worst = failure,
                 // Only an id makes it safe to send again.
-                failure @ Reply::Silent(_) if request.id().is_some() => worst = failure,
+                failure @ ClusterReply::Indeterminate(_) if request.id().is_some() => worst = failure,
                 // Another endpoint may lead to other servers.
-                reply @ Reply::NoServer(_) => answer = Some(reply),
-                reply @ Reply::Declined(_) => answer = answer.or(Some(reply)),
+                reply @ ClusterReply::NoServer(_) => answer = Some(reply),
+                reply @ ClusterReply::Declined(_) => answer = answer.or(Some(reply)),
                 reply => return reply,
             }
         }
         let pause = FIRST_PAUSE * 2_u32.pow(round - 1);
         match answer {
-            Some(Reply::Declined(_)) if worst.may_have_allocated() => break,
+            Some(ClusterReply::Declined(_)) if worst.may_have_allocated() => break,
             Some(answer) => return answer,
-            None if round == rounds || Instant::now() + pause + SHORTEST_CALL > turn.give_up_at => break,
+            None if round == rounds || Instant::now() + pause + MIN_CALL_TIME > attempt.deadline => break,
             None => sleep(pause).await,
         }
     }
     worst
 }
 
-async fn call(link: &Link, request: &Request, spec: &GameServerAllocationSpec, turn: &Turn) -> Reply {
-    let endpoint = link.endpoint();
-    let connection = match timeout_at(turn.give_up_at - SHORTEST_CALL, link.connection()).await {
-        Ok(Err(why)) => return Reply::Unreachable(format!("{endpoint}: {why}")),
-        Ok(Ok(connection)) if Instant::now() + SHORTEST_CALL <= turn.give_up_at => connection,
-        _ => return Reply::Unreachable(format!("{endpoint}: no time was left for it")),
+async fn call(
+    endpoint: &Endpoint,
+    request: &Request,
+    spec: &GameServerAllocationSpec,
+    attempt: &Attempt,
+) -> ClusterReply {
+    let address = endpoint.address();
+    let connection = match timeout_at(attempt.deadline - MIN_CALL_TIME, endpoint.connection()).await {
+        Ok(Err(why)) => return ClusterReply::Unreachable(format!("{address}: {why}")),
+        Ok(Ok(connection)) if Instant::now() + MIN_CALL_TIME <= attempt.deadline => connection,
+        _ => return ClusterReply::Unreachable(format!("{address}: no time was left for it")),
     };
-    let wait = turn.wait_left();
-    let message = message(&request.waiting_at_most(wait), spec, &turn.cluster.connection.namespace);
-    let limit = (wait + LONGEST_CALL).min(turn.give_up_at - Instant::now());
+    let wait = attempt.wait_left();
+    let message = message(&request.waiting_at_most(wait), spec, &attempt.cluster.connection.namespace);
+    let limit = (wait + CALL_TIMEOUT).min(attempt.deadline - Instant::now());
 
-    let reply = read(connection.allocate(message, limit).await, endpoint);
-    if matches!(reply, Reply::Unreachable(_) | Reply::Silent(_)) {
+    let reply = read(connection.allocate(message, limit).await, address);
+    if matches!(reply, ClusterReply::Unreachable(_) | ClusterReply::Indeterminate(_)) {
         // A new connection may lead to another replica.
-        link.disconnect();
+        endpoint.disconnect();
     }
     reply
 }
@@ -80,30 +90,32 @@ fn message(request: &Request, spec: &GameServerAllocationSpec, namespace: &str) 
     AllocationRequest::for_remote(namespace, &spec)
 }
 
-fn read(answer: Result<Response<AllocationResponse>, Status>, endpoint: &str) -> Reply {
+fn read(answer: Result<Response<AllocationResponse>, Status>, address: &str) -> ClusterReply {
     let error = match answer.map(Response::into_inner) {
         // A cluster may be set to answer OK when it has no server.
-        Ok(response) if response.game_server_name.is_empty() => return Reply::NoServer(AllocationState::UnAllocated),
+        Ok(response) if response.game_server_name.is_empty() => {
+            return ClusterReply::NoServer(AllocationState::UnAllocated);
+        }
         Ok(response) => {
-            let response = AllocationResponse { source: endpoint.into(), ..response };
-            return Reply::Allocated(GameServerAllocationStatus::from(response).into());
+            let response = AllocationResponse { source: address.into(), ..response };
+            return ClusterReply::Allocated(GameServerAllocationStatus::from(response).into());
         }
         Err(error) => error,
     };
-    let why = format!("{endpoint}: {}", error.message());
+    let why = format!("{address}: {}", error.message());
     match error.code() {
-        _ if error.metadata().contains_key(wire::UNALLOCATED) => Reply::NoServer(AllocationState::UnAllocated),
-        Code::ResourceExhausted => Reply::NoServer(AllocationState::UnAllocated),
-        Code::Aborted => Reply::NoServer(AllocationState::Contention),
-        Code::Unavailable => Reply::Unreachable(why),
+        _ if error.metadata().contains_key(wire::UNALLOCATED) => ClusterReply::NoServer(AllocationState::UnAllocated),
+        Code::ResourceExhausted => ClusterReply::NoServer(AllocationState::UnAllocated),
+        Code::Aborted => ClusterReply::NoServer(AllocationState::Contention),
+        Code::Unavailable => ClusterReply::Unreachable(why),
         // The id belongs to another request, and must not be given a server elsewhere.
         Code::InvalidArgument if error.message().contains(keys::REQUEST_ID) => {
-            Reply::Refused(kube::core::Status::failure(&why, "Invalid").with_code(422).boxed())
+            ClusterReply::Refused(kube::core::Status::failure(&why, "Invalid").with_code(422).boxed())
         }
         Code::Unknown | Code::Internal | Code::DeadlineExceeded | Code::Cancelled | Code::DataLoss => {
-            Reply::Silent(why)
+            ClusterReply::Indeterminate(why)
         }
-        _ => Reply::Declined(why),
+        _ => ClusterReply::Declined(why),
     }
 }
 
@@ -113,7 +125,7 @@ mod tests {
 
     use super::*;
 
-    fn failing(code: Code, message: &str) -> Reply {
+    fn failing(code: Code, message: &str) -> ClusterReply {
         read(Err(Status::new(code, message)), "west:443")
     }
 
@@ -122,11 +134,11 @@ mod tests {
         for code in [Code::Unknown, Code::Internal, Code::DeadlineExceeded, Code::Cancelled] {
             assert!(failing(code, "").may_have_allocated(), "{code:?}");
         }
-        assert!(matches!(failing(Code::Unavailable, ""), Reply::Unreachable(_)));
-        assert!(matches!(failing(Code::ResourceExhausted, ""), Reply::NoServer(AllocationState::UnAllocated)));
-        assert!(matches!(failing(Code::InvalidArgument, "spec.lists"), Reply::Declined(_)));
-        assert!(matches!(failing(Code::InvalidArgument, keys::REQUEST_ID), Reply::Refused(_)));
-        assert!(matches!(read(Ok(Response::new(Default::default())), "west:443"), Reply::NoServer(_)));
+        assert!(matches!(failing(Code::Unavailable, ""), ClusterReply::Unreachable(_)));
+        assert!(matches!(failing(Code::ResourceExhausted, ""), ClusterReply::NoServer(AllocationState::UnAllocated)));
+        assert!(matches!(failing(Code::InvalidArgument, "spec.lists"), ClusterReply::Declined(_)));
+        assert!(matches!(failing(Code::InvalidArgument, keys::REQUEST_ID), ClusterReply::Refused(_)));
+        assert!(matches!(read(Ok(Response::new(Default::default())), "west:443"), ClusterReply::NoServer(_)));
     }
 
     #[test]

@@ -13,15 +13,15 @@ use super::order::Cluster;
 use crate::Outcome;
 
 /// Kubernetes' API server gives up on a request after 60 seconds.
-const LONGEST_SEARCH: Duration = Duration::from_secs(55);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(55);
 /// A cluster gets an equal share of the time that is left, within these bounds.
-const SHORTEST_TURN: Duration = Duration::from_secs(10);
-const LONGEST_TURN: Duration = Duration::from_secs(30);
+const MIN_ATTEMPT_TIME: Duration = Duration::from_secs(10);
+const MAX_ATTEMPT_TIME: Duration = Duration::from_secs(30);
 /// A call with less time than this is not made: cut off, it could leave a server behind.
-pub(super) const SHORTEST_CALL: Duration = Duration::from_secs(1);
+pub(super) const MIN_CALL_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub(super) enum Reply {
+pub(super) enum ClusterReply {
     Allocated(Box<GameServerAllocationStatus>),
     /// UnAllocated or Contention.
     NoServer(AllocationState),
@@ -30,20 +30,20 @@ pub(super) enum Reply {
     /// It took nothing, and would say the same again.
     Declined(String),
     /// It had the request, and gave no answer that says what became of it.
-    Silent(String),
+    Indeterminate(String),
     /// No other cluster may be asked either.
     Refused(Box<Status>),
     /// The service has no dry run.
     Skipped,
 }
 
-impl Reply {
+impl ClusterReply {
     pub(super) fn may_have_allocated(&self) -> bool {
-        matches!(self, Self::Allocated(_) | Self::Silent(_))
+        matches!(self, Self::Allocated(_) | Self::Indeterminate(_))
     }
 }
 
-impl From<Outcome> for Reply {
+impl From<Outcome> for ClusterReply {
     fn from(local: Outcome) -> Self {
         match local.map(|(answer, _)| answer.status.unwrap_or_default()) {
             Ok(status) if status.state == AllocationState::Allocated => Self::Allocated(status.into()),
@@ -51,19 +51,19 @@ impl From<Outcome> for Reply {
             Err(refusal) if refusal.code == 429 => Self::Declined(refusal.message),
             // After a 503 another replica starts over, so that this cluster keeps its place.
             Err(refusal) if matches!(refusal.code, 422 | 503) => Self::Refused(refusal),
-            Err(refusal) => Self::Silent(refusal.message),
+            Err(refusal) => Self::Indeterminate(refusal.message),
         }
     }
 }
 
-pub(super) struct Turn {
+pub(super) struct Attempt {
     pub(super) cluster: Cluster,
     /// `None` on the first pass.
     wait_until: Option<Instant>,
-    pub(super) give_up_at: Instant,
+    pub(super) deadline: Instant,
 }
 
-impl Turn {
+impl Attempt {
     pub(super) fn wait_left(&self) -> Duration {
         self.wait_until.map(|until| until - Instant::now()).unwrap_or_default()
     }
@@ -74,11 +74,11 @@ pub(super) struct Search {
     /// Those that had no server at once, if the request may wait.
     to_wait_in: VecDeque<Cluster>,
     wait_until: Option<Instant>,
-    give_up_at: Instant,
+    deadline: Instant,
     /// The best answer so far.
     answer: Option<Result<GameServerAllocationStatus, Box<Status>>>,
     is_in_doubt: bool,
-    notes: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl Search {
@@ -88,9 +88,9 @@ impl Search {
             unasked: clusters.into(),
             to_wait_in: VecDeque::new(),
             wait_until: (!wait.is_zero()).then(|| arrived_at + wait),
-            give_up_at: arrived_at + LONGEST_SEARCH,
+            deadline: arrived_at + SEARCH_TIMEOUT,
             is_in_doubt: false,
-            notes: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 
@@ -98,49 +98,51 @@ impl Search {
         self.unasked.make_contiguous().sort_by_key(|cluster| cluster.name != name);
     }
 
-    pub(super) fn next(&mut self, now: Instant) -> Option<Turn> {
-        let left = self.give_up_at - now;
-        if left < SHORTEST_CALL {
-            self.notes.extend(self.unasked.drain(..).map(|cluster| format!("no time was left for {cluster}")));
+    pub(super) fn next(&mut self, now: Instant) -> Option<Attempt> {
+        let left = self.deadline - now;
+        if left < MIN_CALL_TIME {
+            self.warnings.extend(self.unasked.drain(..).map(|cluster| format!("no time was left for {cluster}")));
             return None;
         }
-        let share = (left / self.unasked.len().max(1) as u32).clamp(SHORTEST_TURN, LONGEST_TURN);
+        let share = (left / self.unasked.len().max(1) as u32).clamp(MIN_ATTEMPT_TIME, MAX_ATTEMPT_TIME);
         let (cluster, wait_until) = match self.unasked.pop_front() {
             Some(cluster) => (cluster, None),
             None => (self.to_wait_in.pop_front()?, self.wait_until),
         };
-        let give_up_at = self.give_up_at.min(wait_until.unwrap_or(now).max(now) + share);
-        Some(Turn { cluster, wait_until, give_up_at })
+        let deadline = self.deadline.min(wait_until.unwrap_or(now).max(now) + share);
+        Some(Attempt { cluster, wait_until, deadline })
     }
 
-    pub(super) fn record(&mut self, Turn { cluster, wait_until, .. }: Turn, reply: Reply) {
+    pub(super) fn record(&mut self, Attempt { cluster, wait_until, .. }: Attempt, reply: ClusterReply) {
         match reply {
-            Reply::Allocated(status) => self.end_with(Ok(*status)),
-            Reply::Refused(refusal) => self.end_with(Err(refusal)),
-            Reply::NoServer(state) => {
+            ClusterReply::Allocated(status) => self.end_with(Ok(*status)),
+            ClusterReply::Refused(refusal) => self.end_with(Err(refusal)),
+            ClusterReply::NoServer(state) => {
                 self.note_no_server(state);
                 self.to_wait_in.extend((self.wait_until.is_some() && wait_until.is_none()).then_some(cluster));
             }
-            Reply::Skipped => {
+            ClusterReply::Skipped => {
                 self.note_no_server(AllocationState::UnAllocated);
-                self.notes.push(format!("a dry run does not ask {cluster}"));
+                self.warnings.push(format!("a dry run does not ask {cluster}"));
             }
-            Reply::Unreachable(why) | Reply::Declined(why) => self.notes.push(format!("{cluster} took nothing: {why}")),
-            Reply::Silent(why) => {
+            ClusterReply::Unreachable(why) | ClusterReply::Declined(why) => {
+                self.warnings.push(format!("{cluster} took nothing: {why}"))
+            }
+            ClusterReply::Indeterminate(why) => {
                 self.is_in_doubt = true;
-                self.notes.push(format!("{cluster} may have allocated a server, but did not say so: {why}"));
+                self.warnings.push(format!("{cluster} may have allocated a server, but did not say so: {why}"));
             }
         }
     }
 
     /// The status, with a warning about each cluster that failed.
-    pub(super) fn conclude(self) -> Result<(GameServerAllocationStatus, Vec<String>), Box<Status>> {
-        let failure = |code, reason| Status::failure(&self.notes.join("; "), reason).with_code(code).boxed();
+    pub(super) fn finish(self) -> Result<(GameServerAllocationStatus, Vec<String>), Box<Status>> {
+        let failure = |code, reason| Status::failure(&self.warnings.join("; "), reason).with_code(code).boxed();
         match self.answer {
-            Some(Ok(status)) if status.state == AllocationState::Allocated => Ok((status, self.notes)),
+            Some(Ok(status)) if status.state == AllocationState::Allocated => Ok((status, self.warnings)),
             // Any other answer would say that nothing was taken.
             _ if self.is_in_doubt => Err(failure(504, "Timeout")),
-            Some(answer) => answer.map(|status| (status, self.notes)),
+            Some(answer) => answer.map(|status| (status, self.warnings)),
             None => Err(failure(502, "BadGateway")),
         }
     }

@@ -20,7 +20,7 @@ impl AllocationRequest {
         let request = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&json, &mut note));
         let request = request.map_err(|error| format!("the body is no AllocationRequest: {error}"))?;
 
-        let (warnings, errors) = unknown.judge(&json);
+        let (warnings, errors) = unknown.classify(&json);
         if errors.is_empty() {
             return Ok((request, warnings));
         }

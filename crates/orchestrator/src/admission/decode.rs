@@ -10,7 +10,7 @@ use serde_path_to_error::Segment;
 use crate::UnknownFields;
 
 /// Each bad field costs another pass over the object.
-const MOST_BAD_FIELDS: usize = 64;
+const MAX_BAD_FIELDS: usize = 64;
 
 pub(crate) struct Decoded<K> {
     /// The object without its bad fields, if enough is left.
@@ -50,7 +50,7 @@ pub(crate) fn decode<K: DeserializeOwned>(json: &Value) -> Decoded<K> {
     }
     let mut decoded =
         Decoded { object: None, unknown_fields: UnknownFields::default(), errors: Vec::new(), damaged: Vec::new() };
-    for _ in 0..MOST_BAD_FIELDS {
+    for _ in 0..MAX_BAD_FIELDS {
         let mut unknown = UnknownFields::default();
         let mut note_unknown = |path: serde_ignored::Path| unknown.note(&path);
         let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&*json, &mut note_unknown))

@@ -22,14 +22,14 @@ use crate::{
 };
 
 /// The warnings for an accepted object, or the refusal.
-pub type Verdict = Result<Vec<String>, Box<Status>>;
+pub type AdmissionResult = Result<Vec<String>, Box<Status>>;
 
 /// The admission of one kind. `stored` is `None` when the object is being created.
 pub struct Rules {
     pub group: String,
     pub plural: String,
     pub mutate: fn(object: &mut Value, stored: Option<&Value>),
-    pub validate: fn(object: &Value, stored: Option<&Value>) -> Verdict,
+    pub validate: fn(object: &Value, stored: Option<&Value>) -> AdmissionResult,
 }
 
 /// The rules of each kind that has any beyond its schema.
@@ -209,7 +209,7 @@ fn mutate<K: Admitted>(object: &mut Value, stored: Option<&Value>) {
     }
 }
 
-fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> Verdict {
+fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> AdmissionResult {
     // Labels and finalizers must stay editable, even once a spec has gone out of date.
     let is_spec_new = stored.is_none_or(|stored| stored["spec"] != object["spec"]);
     if let Some(error) = K::check_size(object, stored.unwrap_or(&Value::Null), is_spec_new) {
@@ -219,7 +219,7 @@ fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> Verdict {
         return Ok(Vec::new());
     }
     if !is_spec_new && !K::HAS_OPTIONS {
-        return Ok(idle_annotations::<K>(object));
+        return Ok(ineffective_annotations::<K>(object));
     }
     let stored = stored.and_then(|stored| decode::<K>(stored).object);
     let checked = decode::<K>(object).validated(|typed| {
@@ -229,7 +229,7 @@ fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> Verdict {
     });
     let typed = checked.map_err(|errors| refusal::<K>(object, errors))?;
     let of_change = stored.and_then(|stored| typed.warn_of_change(&stored));
-    Ok(of_change.into_iter().chain(idle_annotations::<K>(object)).collect())
+    Ok(of_change.into_iter().chain(ineffective_annotations::<K>(object)).collect())
 }
 
 fn own_annotations(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -238,7 +238,7 @@ fn own_annotations(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 /// A warning for each `regatta.dev` annotation that does nothing where it stands.
-fn idle_annotations<K: Admitted>(object: &Value) -> Vec<String> {
+fn ineffective_annotations<K: Admitted>(object: &Value) -> Vec<String> {
     let (kind, known) = (K::kind(&()), K::ANNOTATIONS.join(", "));
     let unknown = own_annotations(object).filter(|(key, _)| !K::ANNOTATIONS.contains(&key.as_str()));
     let unknown = unknown.map(|(key, _)| format!("unknown annotation {key:?}; a {kind} can have {known}"));

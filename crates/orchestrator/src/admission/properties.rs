@@ -1,4 +1,4 @@
-//! Sound manifests, with some of their values replaced by nonsense and by extremes.
+//! Valid manifests, with some of their values replaced by nonsense and by extremes.
 
 use proptest::{
     collection::vec,
@@ -56,16 +56,16 @@ proptest! {
     #[test]
     fn any_damage_is_admitted_or_refused_and_defaults_settle_at_once(kind in 0..4usize, damage in vec((any::<Index>(), nonsense()), 1..4)) {
         let rules = &rules()[kind];
-        let mut sound = manifest(&rules.plural);
-        let mut object = sound.clone();
-        (rules.mutate)(&mut sound, None);
-        prop_assert_eq!((rules.validate)(&sound, None).err(), None);
+        let mut valid = manifest(&rules.plural);
+        let mut object = valid.clone();
+        (rules.mutate)(&mut valid, None);
+        prop_assert_eq!((rules.validate)(&valid, None).err(), None);
 
         for (place, value) in damage {
             let pointer = place.get(&pointers(&object["spec"], "/spec")).clone();
             *object.pointer_mut(&pointer).unwrap() = value;
         }
-        for stored in [None, Some(&sound)] {
+        for stored in [None, Some(&valid)] {
             let mut once = object.clone();
             (rules.mutate)(&mut once, stored);
             match (rules.validate)(&once, stored) {

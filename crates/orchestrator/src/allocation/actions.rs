@@ -9,7 +9,7 @@ use regatta_api::{
     keys,
 };
 
-const LARGEST_LIST: i64 = 1000;
+const MAX_LIST_CAPACITY: i64 = 1000;
 
 /// Gives the actions that had to be left out or cut short. As in Agones, they do not fail the allocation.
 pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) -> Vec<String> {
@@ -31,9 +31,9 @@ pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) ->
         }
     }
     for (key, action) in &spec.lists {
-        let capacity = action.capacity.filter(|capacity| *capacity <= LARGEST_LIST);
+        let capacity = action.capacity.filter(|capacity| *capacity <= MAX_LIST_CAPACITY);
         if capacity != action.capacity {
-            skipped.push(format!("the capacity of the list {key:?} cannot exceed {LARGEST_LIST}"));
+            skipped.push(format!("the capacity of the list {key:?} cannot exceed {MAX_LIST_CAPACITY}"));
         }
         match status.lists.get_mut(key) {
             Some(list) => {

@@ -4,19 +4,19 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::receipts::REMEMBERED_SECONDS;
+use super::idempotency::REMEMBERED_SECONDS;
 
 /// Two clocks are never read at quite the same moment.
 const TOLERANCE: SignedDuration = SignedDuration::from_secs(1);
 
 /// Compares the wall clock with the monotonic one.
 #[derive(Default)]
-pub(super) struct ClockWatch {
+pub(super) struct ClockMonitor {
     /// The first reading since the last jump.
     steady_since: Option<(Instant, Timestamp)>,
 }
 
-impl ClockWatch {
+impl ClockMonitor {
     /// Whether it has run without a jump for as long as an id is remembered. If so, whatever looks older
     /// than that is so. A jump before this process started cannot be seen, so the start counts as one.
     pub(super) fn is_steady(&mut self, now: Instant, wall: Timestamp) -> bool {
@@ -37,12 +37,12 @@ mod tests {
     #[test]
     fn the_clock_is_believed_ten_minutes_after_the_start_or_a_jump() {
         for jump in [3600, -3600] {
-            let (mut watch, start) = (ClockWatch::default(), Instant::now());
+            let (mut watch, start) = (ClockMonitor::default(), Instant::now());
             let readings = [(0, 0), (600, 0), (601, 0), (700, jump), (1300, jump), (1301, jump)];
-            let verdicts = readings.map(|(second, offset): (i64, i64)| {
+            let results = readings.map(|(second, offset): (i64, i64)| {
                 watch.is_steady(start + Duration::from_secs(second.unsigned_abs()), at(second + offset))
             });
-            assert_eq!(verdicts, [false, false, true, false, false, true]);
+            assert_eq!(results, [false, false, true, false, false, true]);
         }
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use regatta_api::{Fleet, GameServer, GameServerState};
 
-use super::{actions, request::Request};
+use super::{actions, request::AllocationRequest};
 use crate::{fleet, set};
 
 /// A Fleet's servers and its demand at one moment, so that no request is in both or in neither.
 #[derive(Default)]
-pub(crate) struct Outlook {
+pub(crate) struct Demand {
     /// As they will be once the allocations in progress are written.
     pub(crate) servers: Vec<Arc<GameServer>>,
     /// The servers that the waiting requests need, as they would leave them.
@@ -17,10 +17,13 @@ pub(crate) struct Outlook {
 }
 
 /// Keeps the cost in line with the queue.
-const MOST_SERVERS_TRIED: usize = 64;
+const MAX_SERVERS_TRIED: usize = 64;
 
 /// Seats the requests in order on servers that do not exist yet, so that joins which share one count once.
-pub(super) fn wanted_servers<'a>(fleet: &Fleet, waiting: impl Iterator<Item = &'a Request>) -> Vec<Arc<GameServer>> {
+pub(super) fn wanted_servers<'a>(
+    fleet: &Fleet,
+    waiting: impl Iterator<Item = &'a AllocationRequest>,
+) -> Vec<Arc<GameServer>> {
     let mut waiting = waiting.peekable();
     if waiting.peek().is_none() {
         return Vec::new();
@@ -34,9 +37,9 @@ pub(super) fn wanted_servers<'a>(fleet: &Fleet, waiting: impl Iterator<Item = &'
     let mut wanted: Vec<GameServer> = Vec::new();
     for request in waiting {
         let turn_of = |server| {
-            request.filters.iter().position(|filter| filter.accepts(server)).filter(|_| request.accepts(server))
+            request.selectors.iter().position(|selector| selector.accepts(server)).filter(|_| request.accepts(server))
         };
-        let latest = wanted.iter().enumerate().rev().take(MOST_SERVERS_TRIED);
+        let latest = wanted.iter().enumerate().rev().take(MAX_SERVERS_TRIED);
         let joins = latest.filter_map(|(place, server)| Some((turn_of(server)?, place))).min();
         let place = match (joins, turn_of(&fresh)) {
             (Some((turn, place)), opens) if opens.is_none_or(|opens| turn <= opens) => place,
@@ -65,7 +68,7 @@ mod tests {
             json!({"metadata": {"labels": {"mode": "duel"}}, "spec": {"counters": {"seats": {"capacity": 2}}}});
         let fleet = merged(json!(fleet("game:1", 0)), json!({"spec": {"template": template}}));
         let spec = json!({"selectors": selectors, "counters": {"seats": {"action": "Increment", "amount": 1}}});
-        let request = Request::parse(namespace, &json!({"spec": spec})).unwrap();
+        let request = AllocationRequest::parse(namespace, &json!({"spec": spec})).unwrap();
         let wanted = wanted_servers(&fleet, [&request; 5].into_iter());
         wanted.iter().map(|server| server.status.as_ref().unwrap().counters["seats"].count).collect()
     }
@@ -82,8 +85,11 @@ mod tests {
     fn joins_for_different_maps_share_servers_however_they_are_interleaved() {
         let join = |map| {
             let running = json!({"gameServerState": "Allocated", "matchLabels": {"map": map}});
-            Request::parse("ns", &json!({"spec": {"selectors": [running, {}], "metadata": {"labels": {"map": map}}}}))
-                .unwrap()
+            AllocationRequest::parse(
+                "ns",
+                &json!({"spec": {"selectors": [running, {}], "metadata": {"labels": {"map": map}}}}),
+            )
+            .unwrap()
         };
         assert_eq!(wanted_servers(&fleet("game:1", 0), ["a", "b", "a", "b"].map(join).iter()).len(), 2);
     }

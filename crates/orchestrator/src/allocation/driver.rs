@@ -1,4 +1,4 @@
-//! Feeds the desk from the caches, sends its writes, and passes its answers on.
+//! Feeds the scheduler from the caches, sends its writes, and passes its answers on.
 
 use std::{
     collections::HashMap,
@@ -20,19 +20,19 @@ use tokio::{
 };
 
 use super::{
-    clock::ClockWatch,
-    desk::{Answer, Desk, Ticket},
-    pool::Standing,
-    request::Request,
+    clock::ClockMonitor,
+    pool::Eligibility,
+    request::AllocationRequest,
+    scheduler::{RequestNumber, ScheduleResult, Scheduler},
     send::{probe, send},
-    write::{Outcome, Write},
+    write::{Write, WriteResult},
 };
 use crate::{
     Caches,
     caches::is_cordoned,
+    debounce::STATUS_DELAY,
     drain::is_draining,
     outage::{Availability, OutageDetector},
-    pace::RIGHT_OF_WAY,
     server,
 };
 
@@ -46,33 +46,33 @@ pub(super) struct Driver {
 }
 
 struct State {
-    clock: ClockWatch,
-    desk: Desk,
-    callers: HashMap<Ticket, Caller>,
+    clock: ClockMonitor,
+    scheduler: Scheduler,
+    callers: HashMap<RequestNumber, Caller>,
 }
 
 struct Caller {
-    answer: oneshot::Sender<Answer>,
+    answer: oneshot::Sender<ScheduleResult>,
     has_id: bool,
 }
 
 impl Caller {
     /// Once the lease has run out, the next leader may have given this id another server.
-    fn tell(self, answer: Answer, leadership: &Leadership) {
+    fn send_result(self, answer: ScheduleResult, leadership: &Leadership) {
         _ = self.answer.send(match answer {
-            Answer::Granted(_) if self.has_id && !leadership.is_leader() => {
-                Answer::Failed("the leader changed, and a server may have been allocated; retry with the id".into())
-            }
+            ScheduleResult::Allocated(_) if self.has_id && !leadership.is_leader() => ScheduleResult::Failed(
+                "the leader changed, and a server may have been allocated; retry with the id".into(),
+            ),
             other => other,
         });
     }
 }
 
-/// A request at the desk. Dropping it withdraws the request.
-pub(super) struct Call {
+/// A request that the scheduler has. Dropping it withdraws the request.
+pub(super) struct Submission {
     driver: Arc<Driver>,
-    ticket: Ticket,
-    answer: oneshot::Receiver<Answer>,
+    number: RequestNumber,
+    answer: oneshot::Receiver<ScheduleResult>,
 }
 
 impl Driver {
@@ -82,9 +82,10 @@ impl Driver {
         outages: OutageDetector,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
         let ((demand, demand_changes), judged) = (mpsc::unbounded(), caches.clone());
-        let desk = Desk::new(uuid::Uuid::new_v4().as_u64_pair().1, move |server| standing(&judged, server));
+        let scheduler =
+            Scheduler::new(uuid::Uuid::new_v4().as_u64_pair().1, move |server| eligibility(&judged, server));
         let driver = Arc::new(Self {
-            state: Mutex::new(State { clock: ClockWatch::default(), desk, callers: HashMap::new() }),
+            state: Mutex::new(State { clock: ClockMonitor::default(), scheduler, callers: HashMap::new() }),
             client: manager.client("GameServerAllocation-Allocator"),
             leadership: manager.leadership(),
             outages,
@@ -95,22 +96,25 @@ impl Driver {
         let (for_servers, for_pods, for_nodes) = (driver.clone(), driver.clone(), driver.clone());
         caches.servers.observe(move |change| {
             for_servers.outages.note_write();
-            for_servers.with_desk(|desk| match change {
-                Change::Created(server) | Change::Updated { new: server, .. } => desk.observe(server.clone()),
-                Change::Deleted(server) => desk.forget(server),
+            for_servers.with_scheduler(|scheduler| match change {
+                Change::Created(server) | Change::Updated { new: server, .. } => scheduler.observe(server.clone()),
+                Change::Deleted(server) => scheduler.forget(server),
             });
         });
         let for_lists = driver.clone();
-        caches
-            .servers
-            .observe_lists(move |servers, as_of| for_lists.with_desk(|desk| desk.observe_list(servers, as_of)));
+        caches.servers.observe_lists(move |servers, as_of| {
+            for_lists.with_scheduler(|scheduler| scheduler.observe_list(servers, as_of))
+        });
         caches.pods.observe(move |change| {
-            change.after().into_iter().for_each(|pod| for_pods.with_desk(|desk| desk.reconsider(Key::of(&**pod))));
+            change
+                .after()
+                .into_iter()
+                .for_each(|pod| for_pods.with_scheduler(|scheduler| scheduler.reconsider(Key::of(&**pod))));
         });
         let by_node = caches.active_by_node.clone();
         caches.nodes.observe(move |change| {
             let servers = change.after().or(change.before()).into_iter().flat_map(|node| by_node.get(&node.name_any()));
-            for_nodes.with_desk(|desk| servers.for_each(|server| desk.reconsider(Key::of(&*server))));
+            for_nodes.with_scheduler(|scheduler| servers.for_each(|server| scheduler.reconsider(Key::of(&*server))));
         });
         let (for_sets, by_set) = (driver.clone(), caches.servers_by_owner.clone());
         caches.sets.observe(move |change| {
@@ -128,22 +132,22 @@ impl Driver {
     }
 
     fn reconsider(self: &Arc<Self>, servers: Vec<Arc<GameServer>>) {
-        self.with_desk(|desk| servers.iter().for_each(|server| desk.reconsider(Key::of(&**server))));
+        self.with_scheduler(|scheduler| servers.iter().for_each(|server| scheduler.reconsider(Key::of(&**server))));
     }
 
-    pub(super) fn submit(self: &Arc<Self>, request: Arc<Request>) -> Call {
+    pub(super) fn submit(self: &Arc<Self>, request: Arc<AllocationRequest>) -> Submission {
         let (sender, answer) = oneshot::channel();
-        let caller = Caller { answer: sender, has_id: request.receipt.is_some() };
-        let ticket = self.with_state(|state| {
-            let ticket = state.desk.submit(request);
-            state.callers.insert(ticket, caller);
-            ticket
+        let caller = Caller { answer: sender, has_id: request.idempotency_key.is_some() };
+        let number = self.with_state(|state| {
+            let number = state.scheduler.submit(request);
+            state.callers.insert(number, caller);
+            number
         });
-        Call { driver: self.clone(), ticket, answer }
+        Submission { driver: self.clone(), number, answer }
     }
 
-    pub(super) fn with_desk<T>(self: &Arc<Self>, step: impl FnOnce(&mut Desk) -> T) -> T {
-        self.with_state(|state| step(&mut state.desk))
+    pub(super) fn with_scheduler<T>(self: &Arc<Self>, step: impl FnOnce(&mut Scheduler) -> T) -> T {
+        self.with_state(|state| step(&mut state.scheduler))
     }
 
     /// Takes one step, and then does all that follows from it.
@@ -151,20 +155,20 @@ impl Driver {
         let mut state = self.state.lock();
         let result = step(&mut state);
         let now = Timestamp::now();
-        state.desk.is_clock_steady = state.clock.is_steady(Instant::now(), now);
+        state.scheduler.is_clock_steady = state.clock.is_steady(Instant::now(), now);
         let writes = match self.outages.availability() {
             // Requests keep their places, and are placed anew if a game's write changes their server.
             Availability::Paused => Vec::new(),
-            _ => std::iter::from_fn(|| state.desk.next_write(now)).collect(),
+            _ => std::iter::from_fn(|| state.scheduler.next_write(now)).collect(),
         };
-        let news = state.desk.take_news();
-        for (ticket, answer) in news.answers {
-            if let Some(caller) = state.callers.remove(&ticket) {
-                caller.tell(answer, &self.leadership);
+        let effects = state.scheduler.take_effects();
+        for (number, answer) in effects.answers {
+            if let Some(caller) = state.callers.remove(&number) {
+                caller.send_result(answer, &self.leadership);
             }
         }
         drop(state);
-        news.demand.into_iter().for_each(|namespace| _ = self.demand.unbounded_send(namespace));
+        effects.demand.into_iter().for_each(|namespace| _ = self.demand.unbounded_send(namespace));
         // On tasks of their own, so that they end even if their callers leave. A call may be dropped
         // after the runtime has gone.
         if let Ok(runtime) = Handle::try_current() {
@@ -175,20 +179,21 @@ impl Driver {
 
     async fn write(self: Arc<Self>, write: Write) {
         let outcome = if write.has_ids && !self.leadership.is_leader() {
-            self.with_desk(Desk::close);
-            Outcome::Refused("this replica no longer leads".into())
+            self.with_scheduler(Scheduler::close);
+            WriteResult::Refused("this replica no longer leads".into())
         } else if self.outages.availability() == Availability::Available {
             send(&self.client, &write).await
         } else {
             probe(&self.client, &write).await
         };
-        if matches!(outcome, Outcome::Written(_)) {
+        if matches!(outcome, WriteResult::Written(_)) {
             self.outages.note_answer();
         }
-        let has_landed = self.with_desk(|desk| desk.finish(&Key::of(&*write.seen), outcome, Instant::now()));
+        let has_landed =
+            self.with_scheduler(|scheduler| scheduler.finish(&Key::of(&*write.seen), outcome, Instant::now()));
         self.write_ended.notify_waiters();
         if has_landed {
-            sleep(RIGHT_OF_WAY).await;
+            sleep(STATUS_DELAY).await;
             self.client.record(&*write.seen, Event::normal(GameServerState::Allocated, "Allocated"));
             for skipped in write.skipped {
                 self.client.record(&*write.seen, Event::warning("ActionSkipped", skipped));
@@ -204,7 +209,7 @@ impl Driver {
     pub(super) async fn writes_ended(&self) {
         loop {
             let write_ended = self.write_ended.notified();
-            if !self.state.lock().desk.is_writing() {
+            if !self.state.lock().scheduler.is_writing() {
                 return;
             }
             write_ended.await;
@@ -212,24 +217,25 @@ impl Driver {
     }
 }
 
-impl Call {
-    pub(super) async fn answer(&mut self, wait: Duration) -> Answer {
+impl Submission {
+    pub(super) async fn answer(&mut self, wait: Duration) -> ScheduleResult {
         if !wait.is_zero() {
             if let Ok(answer) = timeout(wait, &mut self.answer).await {
-                return answer.unwrap_or(Answer::Closed);
+                return answer.unwrap_or(ScheduleResult::Closed);
             }
-            self.driver.with_desk(|desk| desk.stop_waiting(self.ticket));
+            self.driver.with_scheduler(|scheduler| scheduler.stop_waiting(self.number));
         }
-        (&mut self.answer).await.unwrap_or(Answer::Closed)
+        (&mut self.answer).await.unwrap_or(ScheduleResult::Closed)
     }
 
     /// Whether the request is sure to have taken nothing.
     pub(super) fn withdraw(&self) -> bool {
-        self.driver.with_state(|state| state.callers.remove(&self.ticket).is_some() && state.desk.leave(self.ticket))
+        self.driver
+            .with_state(|state| state.callers.remove(&self.number).is_some() && state.scheduler.cancel(self.number))
     }
 }
 
-impl Drop for Call {
+impl Drop for Submission {
     fn drop(&mut self) {
         self.withdraw();
     }
@@ -243,16 +249,16 @@ fn reopened<K: ResourceExt>(change: &Change<K>) -> Option<&K> {
     }
 }
 
-fn standing(caches: &Caches, server: &GameServer) -> Standing {
+fn eligibility(caches: &Caches, server: &GameServer) -> Eligibility {
     if is_draining(server) || caches.has_draining_owner(server) {
-        return Standing::Doomed;
+        return Eligibility::Ineligible;
     }
     let node = server.node_name().and_then(|name| caches.nodes.get(&Key::cluster(name)));
-    match server::is_sound(server, caches.pods.get(&Key::of(server)).as_deref(), node.as_deref()) {
-        false => Standing::Doomed,
-        true if node.as_deref().is_some_and(is_down) => Standing::Doubtful,
-        true if node.as_deref().is_some_and(is_cordoned) => Standing::Draining,
-        true => Standing::Sound,
+    match server::is_allocatable(server, caches.pods.get(&Key::of(server)).as_deref(), node.as_deref()) {
+        false => Eligibility::Ineligible,
+        true if node.as_deref().is_some_and(is_down) => Eligibility::NodeNotReady,
+        true if node.as_deref().is_some_and(is_cordoned) => Eligibility::NodeCordoned,
+        true => Eligibility::Eligible,
     }
 }
 

@@ -1,20 +1,20 @@
 //! Allocation: picks a server, and makes it the caller's with one conditional write.
 //!
-//! The [`Desk`] decides, and this module carries its decisions out. The desk keeps this process's
+//! The [`Scheduler`] decides, and this module carries its decisions out. The scheduler keeps this process's
 //! requests off each other's servers and seats. Safety does not rest on it: a write succeeds only if
 //! nobody has changed the server since it was seen.
 
 mod actions;
 mod clock;
 mod demand;
-mod desk;
 mod driver;
-mod filter;
-mod known;
+mod idempotency;
 mod pool;
-mod receipts;
 mod request;
+mod scheduler;
+mod selector;
 mod send;
+mod server_cache;
 #[cfg(test)]
 mod simulation;
 mod typos;
@@ -33,19 +33,19 @@ use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
 use tracing::warn;
 
-pub(crate) use self::demand::Outlook;
+pub(crate) use self::demand::Demand;
 pub use self::typos::UnknownFields;
 use self::{
-    desk::{Answer, Desk, MOST_WAITING},
     driver::Driver,
-    request::Request,
+    request::AllocationRequest,
+    scheduler::{MAX_WAITING, ScheduleResult, Scheduler},
 };
-use crate::{Answered, Caches, admission::Verdict, metrics::SharedTally, outage::OutageDetector};
+use crate::{AllocationSample, Caches, admission::AdmissionResult, metrics::SharedRecorder, outage::OutageDetector};
 
 /// With the longest wait, this stays within the API server's 60 seconds for a request.
-const AFTER_WAIT: Duration = Duration::from_secs(8);
-const LEAST_PATIENCE: Duration = Duration::from_secs(30);
-const LONGEST_HANDOVER: Duration = Duration::from_secs(5);
+const TIMEOUT_AFTER_WAIT: Duration = Duration::from_secs(8);
+const MIN_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Answers GameServerAllocations. Clones share one allocator.
 #[derive(Clone)]
@@ -53,7 +53,7 @@ pub struct Allocator {
     driver: Arc<Driver>,
     caches: Caches,
     leadership: Leadership,
-    tally: SharedTally,
+    recorder: SharedRecorder,
     /// This process leads, and has seen every id that earlier leaders stored.
     knows_all_ids: watch::Sender<bool>,
 }
@@ -63,18 +63,18 @@ impl Allocator {
     pub(crate) fn install(
         manager: &mut Manager,
         caches: &Caches,
-        tally: SharedTally,
+        recorder: SharedRecorder,
         outages: OutageDetector,
     ) -> (Self, mpsc::UnboundedReceiver<String>) {
         let (driver, demand) = Driver::start(manager, caches, outages);
         let (caches, leadership) = (caches.clone(), manager.leadership());
         let allocator =
-            Self { driver: driver.clone(), caches, leadership, tally, knows_all_ids: watch::Sender::new(false) };
+            Self { driver: driver.clone(), caches, leadership, recorder, knows_all_ids: watch::Sender::new(false) };
         manager.add_task("allocation", |shutdown| async move {
             // Not as one of the manager's tasks, since requests are still served while those stop.
             tokio::spawn(driver.clone().watch_for_outages());
             shutdown.requested().await;
-            driver.with_desk(Desk::close);
+            driver.with_scheduler(Scheduler::close);
             Ok::<_, Infallible>(())
         });
         manager.add_leader_task("request ids", |shutdown| allocator.clone().lead(shutdown));
@@ -95,8 +95,8 @@ impl Allocator {
             () = catch_up => {}
             () = shutdown.requested() => {}
         }
-        self.driver.with_desk(Desk::close);
-        _ = timeout(LONGEST_HANDOVER, self.driver.writes_ended()).await;
+        self.driver.with_scheduler(Scheduler::close);
+        _ = timeout(HANDOVER_TIMEOUT, self.driver.writes_ended()).await;
         Ok(())
     }
 
@@ -111,29 +111,29 @@ impl Allocator {
         body: &Value,
         dry_run: bool,
     ) -> Result<(GameServerAllocation, Vec<String>), Box<Status>> {
-        let request = Arc::new(Request::parse(namespace, body)?);
+        let request = Arc::new(AllocationRequest::parse(namespace, body)?);
         if self.is_starting() && !dry_run {
-            return reply(&request, Answer::Closed);
+            return reply(&request, ScheduleResult::Closed);
         }
-        let mut call = None;
-        let answer = timeout(LEAST_PATIENCE.max(request.wait + AFTER_WAIT), async {
+        let mut submission = None;
+        let answer = timeout(MIN_REQUEST_TIMEOUT.max(request.wait + TIMEOUT_AFTER_WAIT), async {
             tokio::join!(self.caches.servers.synced(), self.caches.pods.synced(), self.caches.nodes.synced());
             // These say which servers are draining.
             tokio::join!(self.caches.sets.synced(), self.caches.fleets.synced());
             if dry_run {
-                return self.driver.with_desk(|desk| desk.preview(&request));
+                return self.driver.with_scheduler(|scheduler| scheduler.preview(&request));
             }
-            if request.receipt.is_some() {
+            if request.idempotency_key.is_some() {
                 if !self.leadership.is_leader() {
-                    return Answer::Closed;
+                    return ScheduleResult::Closed;
                 }
                 _ = self.knows_all_ids.subscribe().wait_for(|knows| *knows).await;
             }
-            call.insert(self.driver.submit(request.clone())).answer(request.wait).await
+            submission.insert(self.driver.submit(request.clone())).answer(request.wait).await
         });
         match answer.await {
             Ok(answer) => reply(&request, answer),
-            Err(_) if call.is_none_or(|call| call.withdraw()) => {
+            Err(_) if submission.is_none_or(|submission| submission.withdraw()) => {
                 Err(failure(503, "ServiceUnavailable", "the API server is too slow; nothing was allocated"))
             }
             Err(_) => Err(failure(500, "InternalError", "the API server is too slow; a server may yet be allocated")),
@@ -151,58 +151,61 @@ impl Allocator {
     }
 
     /// Enters a request into the metrics. It is apart from [`Self::allocate`], which one request may call many times.
-    pub fn record(&self, mut answer: Answered) {
-        let mut tally = self.tally.lock();
+    pub fn record(&self, mut answer: AllocationSample) {
+        let mut recorder = self.recorder.lock();
         // Any name can be a server's label, and only a Fleet's deletion removes a series.
         answer.fleet.take_if(|fleet| self.caches.fleets.get(fleet).is_none());
-        tally.count_answer(&answer);
+        recorder.count_allocation(&answer);
     }
 
     pub(crate) fn waiting_by_namespace(&self) -> HashMap<String, i64> {
         let mut counts = HashMap::new();
-        self.driver.with_desk(|desk| {
-            desk.waiting().for_each(|request| *counts.entry(request.namespace.clone()).or_default() += 1);
+        self.driver.with_scheduler(|scheduler| {
+            scheduler.waiting().for_each(|request| *counts.entry(request.namespace.clone()).or_default() += 1);
         });
         counts
     }
 
-    pub(crate) fn outlook(&self, fleet: &Fleet) -> Outlook {
+    pub(crate) fn demand(&self, fleet: &Fleet) -> Demand {
         let mut servers = self.caches.servers_of(fleet);
         // A draining set no longer counts towards the Fleet's size.
         servers.retain(|server| !self.caches.has_draining_owner(server));
-        self.driver.with_desk(|desk| Outlook {
-            servers: servers.into_iter().map(|server| desk.foresee(server)).collect(),
-            wanted: demand::wanted_servers(fleet, desk.waiting()),
+        self.driver.with_scheduler(|scheduler| Demand {
+            servers: servers.into_iter().map(|server| scheduler.with_assumed(server)).collect(),
+            wanted: demand::wanted_servers(fleet, scheduler.waiting()),
         })
     }
 }
 
 /// Checks a GameServerAllocation as the allocator would, without one.
-pub fn validate(namespace: &str, body: &Value) -> Verdict {
-    Request::parse(namespace, body).map(|request| request.warnings)
+pub fn validate(namespace: &str, body: &Value) -> AdmissionResult {
+    AllocationRequest::parse(namespace, body).map(|request| request.warnings)
 }
 
-fn reply(request: &Request, answer: Answer) -> Result<(GameServerAllocation, Vec<String>), Box<Status>> {
+fn reply(
+    request: &AllocationRequest,
+    answer: ScheduleResult,
+) -> Result<(GameServerAllocation, Vec<String>), Box<Status>> {
     let (mut status, mut warnings) = (GameServerAllocationStatus::default(), request.warnings.clone());
     match answer {
-        Answer::Granted(grant) => {
+        ScheduleResult::Allocated(grant) => {
             status = grant.status;
             warnings.extend(grant.skipped);
         }
-        Answer::NoMatch => status.state = AllocationState::UnAllocated,
-        Answer::Contention => status.state = AllocationState::Contention,
-        Answer::ReusedId => return Err(request.refuse_reused_id()),
-        Answer::QueueFull => {
-            return Err(failure(429, "TooManyRequests", &format!("{MOST_WAITING} requests are waiting already")));
+        ScheduleResult::NoMatch => status.state = AllocationState::UnAllocated,
+        ScheduleResult::Contention => status.state = AllocationState::Contention,
+        ScheduleResult::ReusedId => return Err(request.refuse_reused_id()),
+        ScheduleResult::QueueFull => {
+            return Err(failure(429, "TooManyRequests", &format!("{MAX_WAITING} requests are waiting already")));
         }
-        Answer::Closed => {
+        ScheduleResult::Closed => {
             return Err(failure(
                 503,
                 "ServiceUnavailable",
                 "Regatta is starting, stopping or changing its leader; try again",
             ));
         }
-        Answer::Failed(why) => return Err(failure(500, "InternalError", &why)),
+        ScheduleResult::Failed(why) => return Err(failure(500, "InternalError", &why)),
     }
     Ok((request.answered(status), warnings))
 }

@@ -8,55 +8,55 @@ use std::{
 use regatta_api::{GameServer, GameServerState, Scheduling};
 use regatta_runtime::Key;
 
-use super::{filter::Filter, request::Request};
+use super::{request::AllocationRequest, selector::CompiledSelector};
 use crate::totals::rank;
 
 /// What a server's Pod and node say of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Standing {
-    Sound,
+pub(crate) enum Eligibility {
+    Eligible,
     /// Its node is cordoned.
-    Draining,
+    NodeCordoned,
     /// Its node is not Ready.
-    Doubtful,
+    NodeNotReady,
     /// It is still Ready or Allocated, but soon will not be.
-    Doomed,
+    Ineligible,
 }
 
-type Shelf = BTreeMap<Key, Arc<GameServer>>;
+type Servers = BTreeMap<Key, Arc<GameServer>>;
 
 #[derive(Default)]
 pub(super) struct Pool {
     servers: HashMap<Key, Arc<GameServer>>,
-    nodes: HashMap<Arc<str>, Shelves>,
+    nodes: HashMap<Arc<str>, NodeServers>,
     /// The nodes that have a server in that state, in the order in which that scheduling tries them.
-    orders: HashMap<(GameServerState, Scheduling), BTreeSet<Place>>,
+    orders: HashMap<(GameServerState, Scheduling), BTreeSet<NodeRank>>,
 }
 
 /// One node's servers, in name order.
 #[derive(Default)]
-struct Shelves {
-    ready: Shelf,
-    allocated: Shelf,
+struct NodeServers {
+    ready: Servers,
+    allocated: Servers,
 }
 
 /// A node's rank, and its name.
-type Place = ([i64; 3], Arc<str>);
+type NodeRank = ([i64; 3], Arc<str>);
 
-impl Shelves {
-    fn of(&self, state: GameServerState) -> &Shelf {
+impl NodeServers {
+    fn of(&self, state: GameServerState) -> &Servers {
         if state == GameServerState::Ready { &self.ready } else { &self.allocated }
     }
 
-    fn places(&self, node: &Arc<str>) -> impl Iterator<Item = ((GameServerState, Scheduling), Place)> {
+    fn ranks_of(&self, node: &Arc<str>) -> impl Iterator<Item = ((GameServerState, Scheduling), NodeRank)> {
         let (ready, allocated) = (self.ready.len() as i64, self.allocated.len() as i64);
         let ranks = [
             (Scheduling::Packed, [node.is_empty().into(), -allocated, -ready]),
             (Scheduling::Distributed, [allocated, 0, 0]),
         ];
         let states = [GameServerState::Ready, GameServerState::Allocated].into_iter();
-        let stocked = states.filter(|state| !self.of(*state).is_empty());
-        stocked.flat_map(move |state| ranks.map(|(scheduling, rank)| ((state, scheduling), (rank, node.clone()))))
+        let present = states.filter(|state| !self.of(*state).is_empty());
+        present.flat_map(move |state| ranks.map(|(scheduling, rank)| ((state, scheduling), (rank, node.clone()))))
     }
 }
 
@@ -72,20 +72,20 @@ impl Pool {
         }
         if let Some(server) = server.filter(|server| is_candidate(server)) {
             self.edit_node_of(&server, |node| {
-                let shelf =
+                let servers =
                     if server.state() == GameServerState::Ready { &mut node.ready } else { &mut node.allocated };
-                shelf.insert(key.clone(), server.clone());
+                servers.insert(key.clone(), server.clone());
             });
             self.servers.insert(key.clone(), server);
         }
     }
 
-    fn edit_node_of(&mut self, server: &GameServer, edit: impl FnOnce(&mut Shelves)) {
+    fn edit_node_of(&mut self, server: &GameServer, edit: impl FnOnce(&mut NodeServers)) {
         let name = server.node_name().unwrap_or_default();
-        let (name, mut node) = self.nodes.remove_entry(name).unwrap_or_else(|| (name.into(), Shelves::default()));
-        node.places(&name).for_each(|(order, place)| _ = self.orders.entry(order).or_default().remove(&place));
+        let (name, mut node) = self.nodes.remove_entry(name).unwrap_or_else(|| (name.into(), NodeServers::default()));
+        node.ranks_of(&name).for_each(|(order, place)| _ = self.orders.entry(order).or_default().remove(&place));
         edit(&mut node);
-        node.places(&name).for_each(|(order, place)| _ = self.orders.entry(order).or_default().insert(place));
+        node.ranks_of(&name).for_each(|(order, place)| _ = self.orders.entry(order).or_default().insert(place));
         if !node.ready.is_empty() || !node.allocated.is_empty() {
             self.nodes.insert(name, node);
         }
@@ -98,36 +98,42 @@ impl Pool {
     /// that may be dead comes after all of those.
     pub(super) fn choose(
         &self,
-        request: &Request,
-        standing: &dyn Fn(&GameServer) -> Standing,
+        request: &AllocationRequest,
+        eligibility: &dyn Fn(&GameServer) -> Eligibility,
     ) -> Option<&Arc<GameServer>> {
-        let best = |filter: &Filter, wanted| self.best(request, filter, |server| standing(server) == wanted);
-        let joins = |filter: &Filter| filter.state() == GameServerState::Allocated;
-        let in_turn = |filter| {
-            best(filter, Standing::Sound)
-                .or_else(|| best(Some(filter).filter(|filter| joins(filter))?, Standing::Draining))
+        let best =
+            |selector: &CompiledSelector, wanted| self.best(request, selector, |server| eligibility(server) == wanted);
+        let joins = |selector: &CompiledSelector| selector.state() == GameServerState::Allocated;
+        let in_turn = |selector| {
+            best(selector, Eligibility::Eligible)
+                .or_else(|| best(Some(selector).filter(|selector| joins(selector))?, Eligibility::NodeCordoned))
         };
         let last_resort = || {
-            request.filters.iter().filter(|filter| !joins(filter)).find_map(|filter| best(filter, Standing::Draining))
+            request
+                .selectors
+                .iter()
+                .filter(|selector| !joins(selector))
+                .find_map(|selector| best(selector, Eligibility::NodeCordoned))
         };
-        let doubtful = || request.filters.iter().find_map(|filter| best(filter, Standing::Doubtful));
-        request.filters.iter().find_map(in_turn).or_else(last_resort).or_else(doubtful)
+        let on_unready_node =
+            || request.selectors.iter().find_map(|selector| best(selector, Eligibility::NodeNotReady));
+        request.selectors.iter().find_map(in_turn).or_else(last_resort).or_else(on_unready_node)
     }
 
     /// Packed puts the node before the priorities, and Distributed after them.
     fn best<'a>(
         &'a self,
-        request: &Request,
-        filter: &Filter,
+        request: &AllocationRequest,
+        selector: &CompiledSelector,
         is_fit: impl Fn(&GameServer) -> bool,
     ) -> Option<&'a Arc<GameServer>> {
         let (scheduling, priorities) = (request.spec().scheduling, &request.spec().priorities);
-        let mut nodes = self.orders.get(&(filter.state(), scheduling))?.iter().map(|(_, name)| &self.nodes[name]);
+        let mut nodes = self.orders.get(&(selector.state(), scheduling))?.iter().map(|(_, name)| &self.nodes[name]);
         let first_in_namespace = Key::new(&request.namespace, "");
-        let matches_on = |node: &'a Shelves| {
-            let shelf = node.of(filter.state()).range(&first_in_namespace..);
-            let in_namespace = shelf.take_while(|(key, _)| key.namespace() == Some(&request.namespace));
-            in_namespace.map(|(_, server)| server).filter(|server| filter.accepts(server) && is_fit(server))
+        let matches_on = |node: &'a NodeServers| {
+            let servers = node.of(selector.state()).range(&first_in_namespace..);
+            let in_namespace = servers.take_while(|(key, _)| key.namespace() == Some(&request.namespace));
+            in_namespace.map(|(_, server)| server).filter(|server| selector.accepts(server) && is_fit(server))
         };
         let by_priority = |server: &&Arc<GameServer>| rank(server, priorities);
         match scheduling {
@@ -151,19 +157,19 @@ mod tests {
     use super::*;
     use crate::fixtures::{CREATED, changed, server_on};
 
-    /// The servers in the order in which they are chosen. A node's name gives its standing.
+    /// The servers in the order in which they are chosen. A node's name gives its eligibility.
     fn order(servers: impl IntoIterator<Item = Arc<GameServer>>, spec: Value) -> String {
-        let (mut pool, request) = (Pool::default(), Request::parse("ns", &json!({"spec": spec})).unwrap());
+        let (mut pool, request) = (Pool::default(), AllocationRequest::parse("ns", &json!({"spec": spec})).unwrap());
         servers.into_iter().for_each(|server| pool.set(&Key::of(&*server), Some(server)));
-        let standing = |server: &GameServer| match server.node_name() {
-            _ if server.labels().contains_key("taken") => Standing::Doomed,
-            Some("draining") => Standing::Draining,
-            Some("silent") => Standing::Doubtful,
-            Some("dead") => Standing::Doomed,
-            _ => Standing::Sound,
+        let eligibility = |server: &GameServer| match server.node_name() {
+            _ if server.labels().contains_key("taken") => Eligibility::Ineligible,
+            Some("draining") => Eligibility::NodeCordoned,
+            Some("silent") => Eligibility::NodeNotReady,
+            Some("dead") => Eligibility::Ineligible,
+            _ => Eligibility::Eligible,
         };
         let mut names = String::new();
-        while let Some(server) = pool.choose(&request, &standing).cloned() {
+        while let Some(server) = pool.choose(&request, &eligibility).cloned() {
             let taken = json!({"metadata": {"labels": {"taken": ""}}, "status": {"state": Allocated}});
             pool.set(&Key::of(&*server), Some(changed(&server, taken)));
             names += &server.name_any();

@@ -10,7 +10,7 @@ use regatta_api::{
 };
 use serde_json::Value;
 
-use super::{actions, filter::Filter, receipts::Receipt, typos::mistyped_request_ids};
+use super::{actions, idempotency::IdempotencyKey, selector::CompiledSelector, typos::mistyped_request_ids};
 use crate::{
     admission::{decode, refusal},
     options::AllocationOptions,
@@ -19,20 +19,20 @@ use crate::{
 
 /// A valid request.
 #[derive(Debug)]
-pub(crate) struct Request {
+pub(crate) struct AllocationRequest {
     allocation: GameServerAllocation,
     pub(super) namespace: String,
     /// Best first.
-    pub(super) filters: Vec<Filter>,
+    pub(super) selectors: Vec<CompiledSelector>,
     /// Present if the request has an id.
-    pub(super) receipt: Option<Receipt>,
+    pub(super) idempotency_key: Option<IdempotencyKey>,
     pub(super) wait: Duration,
     /// The most that it adds to its server.
     size: DataSize,
     pub(super) warnings: Vec<String>,
 }
 
-impl Request {
+impl AllocationRequest {
     pub(crate) fn parse(namespace: &str, body: &Value) -> Result<Self, Box<Status>> {
         let mut body = body.clone();
         let is_allocation = body["kind"].as_str().is_none_or(|kind| ["", "GameServerAllocation"].contains(&kind));
@@ -49,7 +49,7 @@ impl Request {
         }
         let refuse = |errors| refusal::<GameServerAllocation>(&body, errors);
         let decoded = decode::<GameServerAllocation>(&body);
-        let (mut warnings, refused_fields) = decoded.unknown_fields.judge(&body);
+        let (mut warnings, refused_fields) = decoded.unknown_fields.classify(&body);
         let check = |allocation: &mut GameServerAllocation| {
             let too_large = DataSize::of_request(&allocation.spec).check(DataSize::default(), "spec");
             let options = [AllocationOptions::read(allocation).1, mistyped_request_ids(allocation)].concat();
@@ -57,16 +57,17 @@ impl Request {
         };
         let mut allocation = decoded.validated(check).map_err(refuse)?;
         allocation.metadata.namespace = Some(namespace.into());
-        warnings.extend(AllocationOptions::idle_annotations(&allocation));
+        warnings.extend(AllocationOptions::ineffective_annotations(&allocation));
 
-        let filter =
-            |selector| Filter::new(selector).map_err(|error| FieldError::invalid("spec.selectors", selector, error));
+        let compile = |selector| {
+            CompiledSelector::new(selector).map_err(|error| FieldError::invalid("spec.selectors", selector, error))
+        };
         let selectors = allocation.spec.selectors_in_order();
-        let filters = selectors.iter().map(filter).collect::<Result<_, _>>().map_err(|error| refuse(vec![error]))?;
+        let selectors = selectors.iter().map(compile).collect::<Result<_, _>>().map_err(|error| refuse(vec![error]))?;
         let AllocationOptions { request_id, wait } = AllocationOptions::read(&allocation).0;
-        let receipt = request_id.map(|id| Receipt::new(namespace, &id, &allocation.spec));
+        let idempotency_key = request_id.map(|id| IdempotencyKey::new(namespace, &id, &allocation.spec));
         let size = DataSize::of_request(&allocation.spec);
-        Ok(Self { allocation, namespace: namespace.into(), filters, receipt, wait, size, warnings })
+        Ok(Self { allocation, namespace: namespace.into(), selectors, idempotency_key, wait, size, warnings })
     }
 
     pub(super) fn spec(&self) -> &GameServerAllocationSpec {
@@ -74,7 +75,7 @@ impl Request {
     }
 
     pub(super) fn accepts(&self, server: &GameServer) -> bool {
-        self.filters.iter().any(|filter| filter.accepts(server))
+        self.selectors.iter().any(|selector| selector.accepts(server))
             && server.metadata.namespace.as_ref() == Some(&self.namespace)
     }
 
@@ -136,21 +137,26 @@ mod tests {
     #[test]
     fn another_kind_or_no_object_is_refused_rather_than_given_any_server() {
         for body in [json!({"kind": "Fleet", "spec": {}}), json!(null), json!([])] {
-            assert_eq!(Request::parse("ns", &body).unwrap_err().code, 400, "{body}");
+            assert_eq!(AllocationRequest::parse("ns", &body).unwrap_err().code, 400, "{body}");
         }
     }
 
     #[test]
     fn only_so_many_conditions_are_taken_and_only_so_many_faults_named() {
         let with = |count, labels| json!({"spec": {"selectors": vec![json!({"matchLabels": labels}); count]}});
-        assert!(Request::parse("ns", &with(500, json!({"a": "b"}))).is_ok());
-        let refusal = Request::parse("ns", &with(501, json!({"a": "b"}))).unwrap_err();
+        assert!(AllocationRequest::parse("ns", &with(500, json!({"a": "b"}))).is_ok());
+        let refusal = AllocationRequest::parse("ns", &with(501, json!({"a": "b"}))).unwrap_err();
         assert!(refusal.message.contains("at most 1000 conditions"), "{refusal:?}");
-        assert_eq!(Request::parse("ns", &with(500, json!({"a": "?"}))).unwrap_err().details.unwrap().causes.len(), 100);
+        assert_eq!(
+            AllocationRequest::parse("ns", &with(500, json!({"a": "?"}))).unwrap_err().details.unwrap().causes.len(),
+            100
+        );
 
         let unknown = |count| json!({"spec": Value::from_iter((0..count).map(|number| (number.to_string(), 1)))});
-        assert_eq!(Request::parse("ns", &unknown(32)).unwrap().warnings.len(), 32);
-        assert!(Request::parse("ns", &unknown(1000)).unwrap_err().message.contains("more than 32 unknown fields"));
+        assert_eq!(AllocationRequest::parse("ns", &unknown(32)).unwrap().warnings.len(), 32);
+        assert!(
+            AllocationRequest::parse("ns", &unknown(1000)).unwrap_err().message.contains("more than 32 unknown fields")
+        );
     }
 
     #[test]
@@ -191,7 +197,7 @@ mod tests {
             (json!({"metadata": {"annotations": id}}), "metadata.annotations[regatta.dev/request-id]"),
             (json!({"spec": {"multiClusterSetting": {"enable": true}}}), "spec.multiClusterSetting.enable"),
         ] {
-            let refusal = Request::parse("ns", &body).expect_err(field);
+            let refusal = AllocationRequest::parse("ns", &body).expect_err(field);
             let named: Vec<_> = refusal.details.unwrap().causes.into_iter().map(|cause| cause.field).collect();
             assert_eq!((refusal.code, named), (422, vec![field.to_owned()]));
         }
@@ -209,13 +215,13 @@ mod tests {
             json!({"metadata": {"annotations": {"regatta.dev/wiat": "5s"}}}),
             json!({"required": {"players": {"minAvailable": 0, "maxAvailable": 99}}}),
         ] {
-            assert_eq!(Request::parse("ns", &json!({"spec": spec})).unwrap().warnings.len(), 1, "{spec}");
+            assert_eq!(AllocationRequest::parse("ns", &json!({"spec": spec})).unwrap().warnings.len(), 1, "{spec}");
         }
     }
 
     #[test]
     fn a_request_that_no_server_has_room_for_is_refused() {
         let adding = json!({"spec": {"lists": {"log": {"addValues": ["x".repeat(1 << 20)]}}}});
-        assert!(Request::parse("ns", &adding).unwrap_err().message.contains("may take 1048576 bytes"));
+        assert!(AllocationRequest::parse("ns", &adding).unwrap_err().message.contains("may take 1048576 bytes"));
     }
 }

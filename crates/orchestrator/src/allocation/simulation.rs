@@ -1,4 +1,4 @@
-//! Two desks on one pretend API, under seeded random requests, conflicts, lost replies, cancellations,
+//! Two schedulers on one pretend API, under seeded random requests, conflicts, lost replies, cancellations,
 //! restarts and stale caches. Each request adds its own player to a list and 1 to a counter, so the
 //! servers show who was seated, and how often.
 
@@ -15,10 +15,10 @@ use regatta_runtime::{Change, Key};
 use serde_json::{Value, json};
 
 use super::{
-    desk::{Answer, Desk, Ticket},
-    pool::Standing,
-    request::Request,
-    write::{Outcome, Write},
+    pool::Eligibility,
+    request::AllocationRequest,
+    scheduler::{RequestNumber, ScheduleResult, Scheduler},
+    write::{Write, WriteResult},
 };
 use crate::{
     fixtures::{at, server},
@@ -30,16 +30,16 @@ const SEATS: i64 = 3;
 const LEADER: usize = 0;
 
 struct Process {
-    desk: Desk,
+    scheduler: Scheduler,
     /// Each version, and whether it is a deletion.
     unseen: VecDeque<(Arc<GameServer>, bool)>,
-    callers: BTreeMap<Ticket, usize>,
+    callers: BTreeMap<RequestNumber, usize>,
     /// With the reply, once the API has taken it.
     in_flight: Vec<(Write, Option<Arc<GameServer>>)>,
 }
 
 struct Player {
-    request: Arc<Request>,
+    request: Arc<AllocationRequest>,
     /// The servers that it was told are its own.
     granted: BTreeSet<String>,
     /// It stopped listening while a write might land.
@@ -82,28 +82,28 @@ impl World {
     fn new_process(&self, rng: &mut Rng) -> Process {
         let unseen = VecDeque::new();
         let mut process = Process {
-            desk: Desk::new(rng.u64(..), |_| Standing::Sound),
+            scheduler: Scheduler::new(rng.u64(..), |_| Eligibility::Eligible),
             unseen,
             callers: BTreeMap::new(),
             in_flight: Vec::new(),
         };
-        self.servers.live.values().for_each(|server| process.desk.observe(server.clone()));
+        self.servers.live.values().for_each(|server| process.scheduler.observe(server.clone()));
         process
     }
 
     fn step(&mut self, rng: &mut Rng) {
         let index = rng.usize(..2);
         let process = &mut self.processes[index];
-        let (ticket, write) = (rng.choice(process.callers.keys().copied()), rng.choice(0..process.in_flight.len()));
+        let (number, write) = (rng.choice(process.callers.keys().copied()), rng.choice(0..process.in_flight.len()));
         let server = rng.choice(self.servers.live.keys()).cloned();
         match rng.u8(..100) {
             0..15 => self.arrive(index, rng),
             15..22 => self.retry(rng),
-            22..25 => ticket.into_iter().for_each(|ticket| {
-                self.players[process.callers.remove(&ticket).unwrap()].may_be_seated_unawares |=
-                    !process.desk.leave(ticket);
+            22..25 => number.into_iter().for_each(|number| {
+                self.players[process.callers.remove(&number).unwrap()].may_be_seated_unawares |=
+                    !process.scheduler.cancel(number);
             }),
-            25..27 => ticket.into_iter().for_each(|ticket| process.desk.stop_waiting(ticket)),
+            25..27 => number.into_iter().for_each(|number| process.scheduler.stop_waiting(number)),
             27..47 => write.into_iter().for_each(|write| self.reach_api(index, write)),
             47..65 => write.into_iter().for_each(|write| self.finish(index, write, rng.u8(..3) == 0)),
             65..85 => self.hear(index, rng.usize(..6)),
@@ -136,19 +136,20 @@ impl World {
             "lists": {"players": {"addValues": [number.to_string()]}},
             "metadata": {"annotations": annotations},
         });
-        let request = Arc::new(Request::parse("ns", &json!({"spec": spec})).unwrap());
+        let request = Arc::new(AllocationRequest::parse("ns", &json!({"spec": spec})).unwrap());
         self.players.push(Player { request, granted: BTreeSet::new(), may_be_seated_unawares: false });
         self.submit(index, number);
     }
 
     fn retry(&mut self, rng: &mut Rng) {
-        let latest = (0..self.players.len()).rev().filter(|number| self.players[*number].request.receipt.is_some());
+        let latest =
+            (0..self.players.len()).rev().filter(|number| self.players[*number].request.idempotency_key.is_some());
         rng.choice(latest.take(3).collect::<Vec<_>>()).into_iter().for_each(|number| self.submit(LEADER, number));
     }
 
     fn submit(&mut self, index: usize, player: usize) {
         let process = &mut self.processes[index];
-        process.callers.insert(process.desk.submit(self.players[player].request.clone()), player);
+        process.callers.insert(process.scheduler.submit(self.players[player].request.clone()), player);
     }
 
     fn start_server(&mut self, is_party: bool) {
@@ -172,13 +173,13 @@ impl World {
         });
     }
 
-    /// Brings up to this many changes to a desk.
+    /// Brings up to this many changes to a scheduler.
     fn hear(&mut self, index: usize, most: usize) {
         for _ in 0..most {
-            let Process { desk, unseen, .. } = &mut self.processes[index];
+            let Process { scheduler, unseen, .. } = &mut self.processes[index];
             match unseen.pop_front() {
-                Some((server, true)) => desk.forget(&server),
-                Some((server, false)) => desk.observe(server),
+                Some((server, true)) => scheduler.forget(&server),
+                Some((server, false)) => scheduler.observe(server),
                 None => return,
             }
             self.follow_up();
@@ -204,36 +205,39 @@ impl World {
 
     fn finish(&mut self, index: usize, write: usize, loses_reply: bool) {
         let (write, reply) = self.processes[index].in_flight.swap_remove(write);
-        let outcome = reply.filter(|_| !loses_reply).map(Outcome::Written).unwrap_or_else(|| {
+        let outcome = reply.filter(|_| !loses_reply).map(WriteResult::Written).unwrap_or_else(|| {
             self.patch(&write.seen, &write.fence);
             let live = self.servers.live.get(&write.seen.name_any()).cloned();
-            live.map_or(Outcome::Gone, |server| Outcome::Settled { server, error: loses_reply.then(|| "lost".into()) })
+            live.map_or(WriteResult::Gone, |server| WriteResult::Settled {
+                server,
+                error: loses_reply.then(|| "lost".into()),
+            })
         });
-        self.processes[index].desk.finish(&Key::of(&*write.seen), outcome, std::time::Instant::now());
+        self.processes[index].scheduler.finish(&Key::of(&*write.seen), outcome, std::time::Instant::now());
     }
 
     /// Does what the driver does after each step, and checks the answers.
     fn follow_up(&mut self) {
         while let Some(change) = self.servers.deliver() {
-            let news = (change.after().or(change.before()).unwrap().clone(), matches!(change, Change::Deleted(_)));
-            self.processes.iter_mut().for_each(|process| process.unseen.push_back(news.clone()));
+            let effects = (change.after().or(change.before()).unwrap().clone(), matches!(change, Change::Deleted(_)));
+            self.processes.iter_mut().for_each(|process| process.unseen.push_back(effects.clone()));
         }
         for index in 0..self.processes.len() {
-            let Process { desk, in_flight, .. } = &mut self.processes[index];
-            in_flight.extend(std::iter::from_fn(|| desk.next_write(at(0))).map(|write| (write, None)));
-            for (ticket, answer) in desk.take_news().answers {
-                let Some(player) = self.processes[index].callers.remove(&ticket) else { continue };
+            let Process { scheduler, in_flight, .. } = &mut self.processes[index];
+            in_flight.extend(std::iter::from_fn(|| scheduler.next_write(at(0))).map(|write| (write, None)));
+            for (number, answer) in scheduler.take_effects().answers {
+                let Some(player) = self.processes[index].callers.remove(&number) else { continue };
                 match answer {
-                    Answer::Granted(grant) => {
+                    ScheduleResult::Allocated(grant) => {
                         let name = grant.status.game_server_name;
                         let is_live = self.live().any(|server| server.name_any() == name);
                         assert!(!is_live || self.seats_of(player).contains(&name), "answered before the write");
                         self.players[player].granted.insert(name);
                     }
-                    Answer::NoMatch if self.processes[index].unseen.is_empty() => {
+                    ScheduleResult::NoMatch if self.processes[index].unseen.is_empty() => {
                         assert!(!self.has_room_for(&self.players[player].request), "refused while there was room");
                     }
-                    Answer::NoMatch | Answer::Failed(_) => {}
+                    ScheduleResult::NoMatch | ScheduleResult::Failed(_) => {}
                     other => panic!("{other:?}"),
                 }
             }
@@ -273,7 +277,7 @@ impl World {
             .collect()
     }
 
-    fn has_room_for(&self, request: &Request) -> bool {
+    fn has_room_for(&self, request: &AllocationRequest) -> bool {
         self.live().any(|server| request.accepts(server))
     }
 }

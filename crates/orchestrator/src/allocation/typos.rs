@@ -14,17 +14,17 @@ use serde_json::Value;
 const MAX_UNKNOWN_FIELDS: usize = 32;
 
 /// A key with one of these in its name was meant to choose a server, or to take a seat.
-const TELLING_WORDS: &[&str] =
+const SIGNIFICANT_WORDS: &[&str] =
     &["spec", "fleet", "server", "select", "match", "state", "require", "prefer", "counter", "list", "request"];
 
 /// The fields that were dropped while a body was decoded.
 #[derive(Default)]
 pub struct UnknownFields {
-    paths: Vec<Vec<Step>>,
+    paths: Vec<Vec<PathSegment>>,
     has_more: bool,
 }
 
-enum Step {
+enum PathSegment {
     Key(String),
     Index(usize),
 }
@@ -35,25 +35,25 @@ impl UnknownFields {
             return;
         }
         if self.paths.len() < MAX_UNKNOWN_FIELDS {
-            self.paths.push(steps(path));
+            self.paths.push(segments(path));
         } else {
             self.has_more = true;
         }
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
-        self.paths.iter().map(|path| spell(path)).collect()
+        self.paths.iter().map(|path| format_path(path)).collect()
     }
 
     /// The warnings for the request in `body`, and the reasons to refuse it.
-    pub fn judge(&self, body: &Value) -> (Vec<String>, Vec<FieldError>) {
+    pub fn classify(&self, body: &Value) -> (Vec<String>, Vec<FieldError>) {
         let (mut warnings, mut errors) = (Vec::new(), Vec::new());
         for path in &self.paths {
             if is_harmless(path, body) {
-                warnings.push(format!("unknown field {:?}", spell(path)));
+                warnings.push(format!("unknown field {:?}", format_path(path)));
             } else {
                 let detail = "unknown field; without it, the request could take the wrong server or seat";
-                errors.push(FieldError::forbidden(spell(path), detail));
+                errors.push(FieldError::forbidden(format_path(path), detail));
             }
         }
         if self.has_more {
@@ -63,12 +63,12 @@ impl UnknownFields {
     }
 }
 
-fn is_harmless(path: &[Step], body: &Value) -> bool {
+fn is_harmless(path: &[PathSegment], body: &Value) -> bool {
     let (mut value, mut names) = (body, Vec::new());
-    for step in path {
-        value = match step {
-            Step::Index(index) => &value[index],
-            Step::Key(name) => {
+    for segment in path {
+        value = match segment {
+            PathSegment::Index(index) => &value[index],
+            PathSegment::Key(name) => {
                 names.push(name.as_str());
                 &value[name]
             }
@@ -79,8 +79,8 @@ fn is_harmless(path: &[Step], body: &Value) -> bool {
         [name] if name.starts_with("prior") => only_orders(value),
         [name] => is_plain(name, value),
         ["priorities", .., name] => is_plain(name, value),
-        ["metadata" | "metaPatch", .., name] => is_plain(name, value) || only_marks(name, value),
-        // Agones has dropped this filter, but its example still has one that asks for no free seat.
+        ["metadata" | "metaPatch", .., name] => is_plain(name, value) || only_labels(name, value),
+        // Agones has dropped this selector, but its example still has one that asks for no free seat.
         [first, "players"] if !["counters", "lists"].contains(first) => value.as_object().is_some_and(|bounds| {
             bounds.iter().all(|(name, bound)| match name.as_str() {
                 "minAvailable" => bound.is_null() || bound == 0 || bound == "0",
@@ -94,11 +94,11 @@ fn is_harmless(path: &[Step], body: &Value) -> bool {
 /// Anything with parts may be a spec, a selector or an action, however it is misspelt.
 fn is_plain(name: &str, value: &Value) -> bool {
     let name = name.to_ascii_lowercase();
-    let is_telling = TELLING_WORDS.iter().any(|word| name.contains(word))
+    let is_significant = SIGNIFICANT_WORDS.iter().any(|word| name.contains(word))
         || name == "ns"
         || is_near(&name, "namespace", 2)
         || resembles_request_id(&name);
-    !value.is_object() && !value.is_array() && !is_telling
+    !value.is_object() && !value.is_array() && !is_significant
 }
 
 /// Misspelt priorities only order the servers that match, unless something else was indented into them.
@@ -111,10 +111,11 @@ fn only_orders(value: &Value) -> bool {
 }
 
 /// Whether these are misspelt labels or annotations, with no id among them.
-fn only_marks(name: &str, value: &Value) -> bool {
-    let is_mark = |(key, mark): (&String, &Value)| !mark.is_object() && !mark.is_array() && !resembles_request_id(key);
+fn only_labels(name: &str, value: &Value) -> bool {
+    let is_label =
+        |(key, label): (&String, &Value)| !label.is_object() && !label.is_array() && !resembles_request_id(key);
     ["labels", "annotations"].iter().any(|word| is_near(&name.to_ascii_lowercase(), word, 2))
-        && value.as_object().is_some_and(|marks| marks.iter().all(is_mark))
+        && value.as_object().is_some_and(|labels| labels.iter().all(is_label))
 }
 
 /// The lengths come first, since a key may be long.
@@ -138,7 +139,7 @@ pub(super) fn mistyped_request_ids(allocation: &GameServerAllocation) -> Vec<Fie
     if for_server.annotations.contains_key(keys::REQUEST_ID) {
         return Vec::new();
     }
-    let places = [
+    let ranks_of = [
         ("spec.metadata.annotations", &for_server.annotations),
         ("spec.metadata.labels", &for_server.labels),
         ("metadata.annotations", allocation.annotations()),
@@ -150,7 +151,7 @@ pub(super) fn mistyped_request_ids(allocation: &GameServerAllocation) -> Vec<Fie
             format!("a retry would allocate twice; an id is {} in spec.metadata.annotations", keys::REQUEST_ID);
         Some(FieldError::forbidden(format!("{field}[{key}]"), detail))
     };
-    places.into_iter().filter_map(refuse).collect()
+    ranks_of.into_iter().filter_map(refuse).collect()
 }
 
 /// Users have ids of their own, such as `example.com/request-id` and `regatta.dev/match-id`, so both the prefix and the
@@ -166,23 +167,23 @@ fn resembles_request_id(key: &str) -> bool {
         && (is_near(&name, "requestid", 1) || ["id", "reqid", "request", "idempotencykey"].contains(&name.as_str()))
 }
 
-fn steps(path: &Path) -> Vec<Step> {
-    let (parent, step) = match path {
+fn segments(path: &Path) -> Vec<PathSegment> {
+    let (parent, segment) = match path {
         Path::Root => return Vec::new(),
-        Path::Map { parent, key } => (parent, Some(Step::Key(key.clone()))),
-        Path::Seq { parent, index } => (parent, Some(Step::Index(*index))),
+        Path::Map { parent, key } => (parent, Some(PathSegment::Key(key.clone()))),
+        Path::Seq { parent, index } => (parent, Some(PathSegment::Index(*index))),
         Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => (parent, None),
     };
-    steps(parent).into_iter().chain(step).collect()
+    segments(parent).into_iter().chain(segment).collect()
 }
 
-fn spell(path: &[Step]) -> String {
-    let spell_step = |(depth, step): (usize, &Step)| match step {
-        Step::Key(name) if depth == 0 => name.clone(),
-        Step::Key(name) => format!(".{name}"),
-        Step::Index(index) => format!("[{index}]"),
+fn format_path(path: &[PathSegment]) -> String {
+    let format_segment = |(depth, segment): (usize, &PathSegment)| match segment {
+        PathSegment::Key(name) if depth == 0 => name.clone(),
+        PathSegment::Key(name) => format!(".{name}"),
+        PathSegment::Index(index) => format!("[{index}]"),
     };
-    path.iter().enumerate().map(spell_step).collect()
+    path.iter().enumerate().map(format_segment).collect()
 }
 
 #[cfg(test)]

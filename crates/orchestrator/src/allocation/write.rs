@@ -11,13 +11,13 @@ use regatta_api::{GameServer, allocation::GameServerAllocationStatus, keys};
 use serde_json::{Value, json};
 
 use super::{
-    actions, receipts,
-    request::{Request, describe},
+    actions, idempotency,
+    request::{AllocationRequest, describe},
 };
 use crate::options::AllocationOptions;
 
-/// A write's mark outlasts the writes of this many other processes, less one.
-const MOST_MARKS: usize = 4;
+/// A write's id outlasts the writes of this many other processes, less one.
+const MAX_WRITE_IDS: usize = 4;
 
 #[derive(Debug)]
 pub(crate) struct Write {
@@ -33,7 +33,7 @@ pub(crate) struct Write {
 
 /// What became of a write.
 #[derive(Debug)]
-pub(crate) enum Outcome {
+pub(crate) enum WriteResult {
     /// The reply to the write.
     Written(Arc<GameServer>),
     /// The server at a later version than was seen, so the write has either landed or never will.
@@ -47,7 +47,7 @@ pub(crate) enum Outcome {
     Refused(String),
 }
 
-impl Outcome {
+impl WriteResult {
     pub(super) fn server(&self) -> Option<&Arc<GameServer>> {
         match self {
             Self::Written(server) | Self::Settled { server, .. } => Some(server),
@@ -66,37 +66,37 @@ pub(crate) struct Grant {
 
 /// Names one write among those of all allocators.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Mark {
+pub(super) struct WriteId {
     pub(super) process: u64,
-    pub(super) number: u64,
+    pub(super) sequence: u64,
 }
 
-impl Mark {
+impl WriteId {
     pub(super) fn is_on(self, server: &GameServer) -> bool {
         let text = self.text();
-        marks(server).any(|mark| mark == text)
+        write_ids(server).any(|id| id == text)
     }
 
     fn text(self) -> String {
-        format!("{:x}:{}", self.process, self.number)
+        format!("{:x}:{}", self.process, self.sequence)
     }
 
-    /// The annotation with this mark in place of its process's last.
+    /// The annotation with this id in place of its process's last.
     fn added_to(self, server: &GameServer) -> String {
         let (text, own) = (self.text(), format!("{:x}:", self.process));
-        let others = marks(server).filter(|mark| !mark.starts_with(&own));
-        [text.as_str()].into_iter().chain(others).take(MOST_MARKS).collect::<Vec<_>>().join(" ")
+        let others = write_ids(server).filter(|id| !id.starts_with(&own));
+        [text.as_str()].into_iter().chain(others).take(MAX_WRITE_IDS).collect::<Vec<_>>().join(" ")
     }
 }
 
-fn marks(server: &GameServer) -> impl Iterator<Item = &str> {
-    server.annotations().get(keys::LAST_ALLOCATOR_WRITES).into_iter().flat_map(|marks| marks.split(' '))
+fn write_ids(server: &GameServer) -> impl Iterator<Item = &str> {
+    server.annotations().get(keys::LAST_ALLOCATOR_WRITES).into_iter().flat_map(|write_ids| write_ids.split(' '))
 }
 
 /// How many of the first requests can share a write.
 ///
 /// Two that give one key different values cannot, or the game would never see the first.
-pub(super) fn mergeable<'a>(requests: impl Iterator<Item = &'a Request>) -> usize {
+pub(super) fn mergeable<'a>(requests: impl Iterator<Item = &'a AllocationRequest>) -> usize {
     let (mut labels, mut annotations) = (BTreeMap::new(), BTreeMap::new());
     let agrees = |so_far: &mut BTreeMap<&'a str, &'a str>, new: &'a BTreeMap<String, String>| {
         let mut own = new.iter().filter(|(key, _)| !AllocationOptions::KEYS.contains(&key.as_str()));
@@ -106,11 +106,11 @@ pub(super) fn mergeable<'a>(requests: impl Iterator<Item = &'a Request>) -> usiz
     metadata.take_while(|new| agrees(&mut labels, &new.labels) && agrees(&mut annotations, &new.annotations)).count()
 }
 
-/// The write that serves `requests` in order, and what each then gets. It uses the number after `mark`'s too.
-pub(super) fn draft(
+/// The write that serves `requests` in order, and what each then gets. It uses the number after `id`'s too.
+pub(super) fn build(
     seen: Arc<GameServer>,
-    requests: &[&Request],
-    mark: Mark,
+    requests: &[&AllocationRequest],
+    id: WriteId,
     now: Timestamp,
     may_forget: bool,
 ) -> (Write, Vec<Grant>) {
@@ -118,7 +118,7 @@ pub(super) fn draft(
     server.annotations_mut().insert(keys::LAST_ALLOCATED.into(), now.to_string());
     let grants: Vec<_> = requests.iter().map(|request| grant(request, &mut server)).collect();
 
-    let new_receipts: Vec<_> = requests.iter().filter_map(|request| request.receipt.as_ref()).collect();
+    let new_keys: Vec<_> = requests.iter().filter_map(|request| request.idempotency_key.as_ref()).collect();
     let (before, after) = (seen.status.clone().unwrap_or_default(), server.status.clone().unwrap_or_default());
     let mut patch = json!({
         "metadata": {
@@ -127,8 +127,8 @@ pub(super) fn draft(
         },
         "status": {"state": after.state},
     });
-    patch["metadata"]["annotations"][keys::RECEIPTS] = json!(receipts::extended(&seen, &new_receipts, now, may_forget));
-    patch["metadata"]["annotations"][keys::LAST_ALLOCATOR_WRITES] = mark.added_to(&seen).into();
+    patch["metadata"]["annotations"][keys::RECEIPTS] = json!(idempotency::extended(&seen, &new_keys, now, may_forget));
+    patch["metadata"]["annotations"][keys::LAST_ALLOCATOR_WRITES] = id.added_to(&seen).into();
     if before.counters != after.counters {
         patch["status"]["counters"] = json!(changes(&before.counters, &after.counters));
     }
@@ -136,13 +136,13 @@ pub(super) fn draft(
         patch["status"]["lists"] = json!(changes(&before.lists, &after.lists));
     }
 
-    let void = Mark { number: mark.number + 1, ..mark };
-    let fence = json!({"metadata": {"annotations": {keys::LAST_ALLOCATOR_WRITES: void.added_to(&seen)}}});
+    let fence_id = WriteId { sequence: id.sequence + 1, ..id };
+    let fence = json!({"metadata": {"annotations": {keys::LAST_ALLOCATOR_WRITES: fence_id.added_to(&seen)}}});
     let skipped = grants.iter().flat_map(|grant| grant.skipped.clone()).collect();
-    (Write { seen, patch, fence, has_ids: !new_receipts.is_empty(), skipped }, grants)
+    (Write { seen, patch, fence, has_ids: !new_keys.is_empty(), skipped }, grants)
 }
 
-pub(super) fn grant(request: &Request, server: &mut GameServer) -> Grant {
+pub(super) fn grant(request: &AllocationRequest, server: &mut GameServer) -> Grant {
     let skipped = actions::apply(request.spec(), server);
     Grant { status: describe(server), skipped }
 }

@@ -4,45 +4,49 @@ use std::sync::Arc;
 
 use regatta_api::{Amount, GameServer, GameServerState, PriorityType, autoscaler::CapacityBuffer};
 
-use super::policy::{Observed, Verdict, divide_up, spare};
-use crate::{drain::is_draining, removal, totals::Tally};
+use super::policy::{Observed, Recommendation, divide_up, spare};
+use crate::{drain::is_draining, removal, totals::Usage};
 
 /// A Fleet's servers and their sums, wide enough that none overflows.
 #[derive(Clone, Copy, Default)]
-struct Stock {
+struct FleetCapacity {
     servers: i128,
     capacity: i128,
     free: i128,
 }
 
-impl Stock {
-    /// With this many more servers like `tally`, or fewer.
-    fn with(self, servers: i128, tally: Tally) -> Self {
+impl FleetCapacity {
+    /// With this many more servers like `usage`, or fewer.
+    fn with(self, servers: i128, usage: Usage) -> Self {
         Self {
             servers: self.servers + servers,
-            capacity: self.capacity + servers * i128::from(tally.capacity),
-            free: self.free + servers * i128::from(tally.free()),
+            capacity: self.capacity + servers * i128::from(usage.capacity),
+            free: self.free + servers * i128::from(usage.free()),
         }
     }
 }
 
 /// Sums come from the servers, not from the Fleet's status, so that both sides of a dry run agree.
-pub(super) fn decide(kind: PriorityType, buffer: &CapacityBuffer, observed: &Observed) -> Result<Verdict, String> {
+pub(super) fn decide(
+    kind: PriorityType,
+    buffer: &CapacityBuffer,
+    observed: &Observed,
+) -> Result<Recommendation, String> {
     let (spec, key) = (&observed.fleet.spec, buffer.key.as_str());
-    let fresh = Tally::at_start(&spec.template.spec, kind, key)
+    let fresh = Usage::at_start(&spec.template.spec, kind, key)
         .ok_or(format!("the Fleet's template has no {kind:?} {key:?}"))?;
     // An unused server of a build without the key is about to be replaced by one that has it.
     // Counting it as nothing would grow the old build without end.
-    let tally = |server: &GameServer| {
+    let usage = |server: &GameServer| {
         let is_in_use = server.state().is_in_use();
-        let tally = Tally::of(server, kind, key).unwrap_or(if is_in_use { Tally::default() } else { fresh });
+        let usage = Usage::of(server, kind, key).unwrap_or(if is_in_use { Usage::default() } else { fresh });
         // Nobody can be given the free seats of a match that is draining.
-        if is_in_use && is_draining(server) { Tally { capacity: tally.count, ..tally } } else { tally }
+        if is_in_use && is_draining(server) { Usage { capacity: usage.count, ..usage } } else { usage }
     };
     let servers = with_demand_met(observed, buffer.max_capacity / fresh.capacity.max(1));
-    let stock = servers.iter().fold(Stock::default(), |stock, server| stock.with(1, tally(server)));
+    let total = servers.iter().fold(FleetCapacity::default(), |total, server| total.with(1, usage(server)));
     let allocated = servers.iter().filter(|server| server.state() == GameServerState::Allocated);
-    let used: i128 = allocated.map(|server| i128::from(tally(server).count)).sum();
+    let used: i128 = allocated.map(|server| i128::from(usage(server).count)).sum();
 
     let wanted_free = spare(&buffer.buffer_size, used)?;
     let (min, max) = (i128::from(buffer.min_capacity.unwrap_or(0)), i128::from(buffer.max_capacity));
@@ -51,53 +55,53 @@ pub(super) fn decide(kind: PriorityType, buffer: &CapacityBuffer, observed: &Obs
     let removals = |mut servers: Vec<Arc<GameServer>>| {
         servers.retain(|server| !server.state().is_in_use());
         removal::sort(&mut servers, spec.scheduling, &spec.priorities, observed.load);
-        let remove = |left: &mut Stock, server: Arc<GameServer>| {
-            *left = left.with(-1, tally(&server));
+        let remove = |left: &mut FleetCapacity, server: Arc<GameServer>| {
+            *left = left.with(-1, usage(&server));
             Some(*left)
         };
-        servers.into_iter().scan(stock, remove).collect::<Vec<_>>()
+        servers.into_iter().scan(total, remove).collect::<Vec<_>>()
     };
 
     Ok(if matches!(buffer.buffer_size, Amount::Percent(_)) && used == 0 && capacity_each >= min {
-        Verdict::scale(1, true)
-    } else if stock.capacity < min {
+        Recommendation::scale(1, true)
+    } else if total.capacity < min {
         if capacity_each <= 0 {
             return Err(format!("a new server has no capacity in {key:?}"));
         }
-        Verdict::scale(stock.servers + divide_up(min - stock.capacity, capacity_each), true)
-    } else if stock.free > wanted_free {
-        let mut kept = stock;
+        Recommendation::scale(total.servers + divide_up(min - total.capacity, capacity_each), true)
+    } else if total.free > wanted_free {
+        let mut kept = total;
         for next in removals(servers) {
             if next.free < wanted_free || next.capacity < min || next.servers == 0 {
                 let is_minimum = next.free >= wanted_free && next.capacity < min;
-                return Ok(Verdict::scale(
+                return Ok(Recommendation::scale(
                     kept.servers,
                     is_minimum || (kept.capacity == min && kept.free > wanted_free),
                 ));
             }
             kept = next;
         }
-        Verdict::scale(kept.servers, kept.capacity == min)
-    } else if stock.capacity > max {
+        Recommendation::scale(kept.servers, kept.capacity == min)
+    } else if total.capacity > max {
         let steps = removals(servers);
-        let left = steps.iter().find(|left| left.capacity <= max).or(steps.last()).unwrap_or(&stock);
-        Verdict::scale(left.servers.max(1), true)
-    } else if stock.free == wanted_free {
-        Verdict::scale(stock.servers, false)
+        let left = steps.iter().find(|left| left.capacity <= max).or(steps.last()).unwrap_or(&total);
+        Recommendation::scale(left.servers.max(1), true)
+    } else if total.free == wanted_free {
+        Recommendation::scale(total.servers, false)
     } else {
         if free_each <= 0 {
             return Err(format!("a new server has no free capacity in {key:?}"));
         }
         let (needed, allowed) =
-            (divide_up(wanted_free - stock.free, free_each), (max - stock.capacity) / capacity_each);
-        Verdict::scale(stock.servers + needed.min(allowed), needed > allowed)
+            (divide_up(wanted_free - total.free, free_each), (max - total.capacity) / capacity_each);
+        Recommendation::scale(total.servers + needed.min(allowed), needed > allowed)
     })
 }
 
 /// The servers once the waiting requests have theirs: those that are starting first, and then new ones up to `most`.
 fn with_demand_met(observed: &Observed, most: i64) -> Vec<Arc<GameServer>> {
-    let mut wanted = observed.outlook.wanted.iter();
-    let staying = observed.outlook.servers.iter().filter(|server| !server.is_leaving());
+    let mut wanted = observed.demand.wanted.iter();
+    let staying = observed.demand.servers.iter().filter(|server| !server.is_leaving());
     let mut servers: Vec<_> = staying
         .map(|server| if server.state().is_before_ready() { wanted.next().unwrap_or(server) } else { server })
         .collect();
@@ -113,7 +117,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        allocation::Outlook,
+        allocation::Demand,
         fixtures::{at, changed, fleet, merged, server_on},
     };
 
@@ -133,11 +137,11 @@ mod tests {
     }
 
     /// Both kinds must agree.
-    fn verdict(servers: &[Arc<GameServer>], size: Value, min: i64, max: i64) -> Verdict {
-        verdict_on(&Outlook { servers: servers.to_vec(), wanted: Vec::new() }, size, min, max)
+    fn recommendation(servers: &[Arc<GameServer>], size: Value, min: i64, max: i64) -> Recommendation {
+        recommendation_on(&Demand { servers: servers.to_vec(), wanted: Vec::new() }, size, min, max)
     }
 
-    fn verdict_on(outlook: &Outlook, size: Value, min: i64, max: i64) -> Verdict {
+    fn recommendation_on(demand: &Demand, size: Value, min: i64, max: i64) -> Recommendation {
         let seats = json!({"seats": {"capacity": 10}});
         let fleet = merged(
             json!(fleet("game:1", 0)),
@@ -145,7 +149,8 @@ mod tests {
         );
         let buffer =
             merged(json!({"key": "seats", "bufferSize": size, "minCapacity": min, "maxCapacity": max}), json!({}));
-        let observed = Observed { fleet: &fleet, outlook, load: &|_| 0, answer: &|_, _| Verdict::Pending, now: at(0) };
+        let observed =
+            Observed { fleet: &fleet, demand, load: &|_| 0, answer: &|_, _| Recommendation::Pending, now: at(0) };
         let [counter, list] =
             [PriorityType::Counter, PriorityType::List].map(|kind| decide(kind, &buffer, &observed).unwrap());
         assert_eq!(counter, list);
@@ -168,7 +173,11 @@ mod tests {
             ("room in matches only", servers(&[1, 1, 1], 0), json!(5), 0, 99, 3, false),
             ("from nothing", servers(&[], 0), json!(5), 0, 99, 1, false),
         ] {
-            assert_eq!(verdict(&servers, size, min, max), Verdict::Scale { replicas, is_limited }, "{case}");
+            assert_eq!(
+                recommendation(&servers, size, min, max),
+                Recommendation::Scale { replicas, is_limited },
+                "{case}"
+            );
         }
     }
 
@@ -176,18 +185,18 @@ mod tests {
     fn waiting_requests_count_as_seated_whether_or_not_their_servers_have_been_made() {
         for starting in [0, 2, 4] {
             let started = [servers(&[10], 0), vec![seating(GameServerState::Scheduled, 0); starting]].concat();
-            let outlook = Outlook { servers: started, wanted: servers(&[10, 10, 4], 0) };
-            assert_eq!(verdict_on(&outlook, json!(10), 0, 99), Verdict::scale(5, false));
-            assert_eq!(verdict_on(&outlook, json!(10), 0, 50), Verdict::scale(5, false));
+            let demand = Demand { servers: started, wanted: servers(&[10, 10, 4], 0) };
+            assert_eq!(recommendation_on(&demand, json!(10), 0, 99), Recommendation::scale(5, false));
+            assert_eq!(recommendation_on(&demand, json!(10), 0, 50), Recommendation::scale(5, false));
         }
-        let outlook = Outlook { servers: servers(&[10], 0), wanted: servers(&[10; 9], 0) };
-        assert_eq!(verdict_on(&outlook, json!(10), 0, 35), Verdict::scale(3, true));
+        let demand = Demand { servers: servers(&[10], 0), wanted: servers(&[10; 9], 0) };
+        assert_eq!(recommendation_on(&demand, json!(10), 0, 35), Recommendation::scale(3, true));
     }
 
     #[test]
     fn unused_servers_of_a_build_without_the_key_do_not_make_the_fleet_run_away() {
         let mixed = [vec![server_on("n", "old", Ready); 8], servers(&[], 2)].concat();
-        assert_eq!(verdict(&mixed, json!(30), 0, 999), Verdict::scale(3, false));
+        assert_eq!(recommendation(&mixed, json!(30), 0, 999), Recommendation::scale(3, false));
     }
 
     #[test]
@@ -195,9 +204,9 @@ mod tests {
         let buffer = merged(json!({"key": "seats", "bufferSize": 1, "maxCapacity": 9}), json!({}));
         let observed = Observed {
             fleet: &fleet("game:1", 0),
-            outlook: &Outlook::default(),
+            demand: &Demand::default(),
             load: &|_| 0,
-            answer: &|_, _| Verdict::Pending,
+            answer: &|_, _| Recommendation::Pending,
             now: at(0),
         };
         assert_eq!(
@@ -217,7 +226,7 @@ mod tests {
         ) {
             let mut counts = Vec::new();
             for _ in 0..6 {
-                let Verdict::Scale { replicas, .. } = verdict(&servers(&matches, ready), size.clone(), min, max) else { panic!() };
+                let Recommendation::Scale { replicas, .. } = recommendation(&servers(&matches, ready), size.clone(), min, max) else { panic!() };
                 ready = (replicas as usize).saturating_sub(matches.len());
                 counts.push(replicas);
             }

@@ -16,8 +16,8 @@ use percent_encoding::percent_decode_str;
 use regatta_api::autoscaler::Endpoint;
 use rustls::ClientConfig;
 
-const LONGEST_CALL: Duration = Duration::from_secs(15);
-const MOST_REDIRECTS: usize = 10;
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_REDIRECTS: usize = 10;
 const DEFAULT_SERVICE_PORT: u16 = 8000;
 
 /// So that one wrong header does not stop an autoscaler for good.
@@ -51,17 +51,17 @@ impl Http {
     }
 
     /// The body of a reply with status 200. A request with a body is a POST of JSON.
-    pub(super) async fn fetch(&self, body: Option<Bytes>, largest_reply: usize) -> Result<Bytes, CallError> {
-        let reply = tokio::time::timeout(LONGEST_CALL, self.follow(body, largest_reply)).await;
-        let reply = reply.unwrap_or_else(|_| Err(format!("no whole answer within {LONGEST_CALL:?}").into()));
+    pub(super) async fn fetch(&self, body: Option<Bytes>, max_bytes: usize) -> Result<Bytes, CallError> {
+        let reply = tokio::time::timeout(CALL_TIMEOUT, self.follow(body, max_bytes)).await;
+        let reply = reply.unwrap_or_else(|_| Err(format!("no whole answer within {CALL_TIMEOUT:?}").into()));
         // The query may hold a secret, and this ends up in a status and in events.
         let (host, path) = (self.url.host().unwrap_or_default(), self.url.path());
         reply.map_err(|error| CallError { message: format!("{host}{path}: {}", error.message), ..error })
     }
 
-    async fn follow(&self, body: Option<Bytes>, largest_reply: usize) -> Result<Bytes, CallError> {
+    async fn follow(&self, body: Option<Bytes>, max_bytes: usize) -> Result<Bytes, CallError> {
         let mut url = self.url.clone();
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let mut request = match body {
                 Some(_) => Request::builder().method(Method::POST).header(header::CONTENT_TYPE, "application/json"),
                 None => Request::builder(),
@@ -86,16 +86,16 @@ impl Http {
                 let retry_after = retry_after(reply.headers(), Timestamp::now()).unwrap_or_default();
                 return Err(CallError { message: format!("the answer has status {}", reply.status()), retry_after });
             } else {
-                return match Limited::new(reply.into_body(), largest_reply).collect().await {
+                return match Limited::new(reply.into_body(), max_bytes).collect().await {
                     Ok(body) => Ok(body.to_bytes()),
                     Err(error) if error.is::<LengthLimitError>() => {
-                        Err(format!("the answer is larger than {largest_reply} bytes").into())
+                        Err(format!("the answer is larger than {max_bytes} bytes").into())
                     }
                     Err(error) => Err(describe(&*error).into()),
                 };
             }
         }
-        Err(format!("more than {MOST_REDIRECTS} redirects").into())
+        Err(format!("more than {MAX_REDIRECTS} redirects").into())
     }
 }
 

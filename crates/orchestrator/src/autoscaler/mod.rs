@@ -1,10 +1,10 @@
 //! The FleetAutoscaler controller: sets a Fleet's replicas whenever the Fleet changes, and at an interval.
 
 mod capacity;
-pub(crate) mod delay;
 mod http;
 pub(crate) mod policy;
 mod remote;
+pub(crate) mod stabilization;
 mod status;
 
 use std::{
@@ -26,36 +26,36 @@ use regatta_runtime::{
 use tokio::time::Instant;
 
 use self::{
-    delay::RecentPeaks,
-    policy::{Decision, Observed, Verdict},
+    policy::{Decision, Observed, Recommendation},
     remote::Poller,
+    stabilization::StabilizationWindow,
     status::{Applied, Run},
 };
 use crate::{
     Allocator, Caches,
+    debounce::{Debounced, Trigger},
     drain::is_draining,
     fleet::fleet_of,
     options::AutoscalerOptions,
-    pace::{Paced, Work},
     set::counts_differently,
 };
 
-/// `demand` names the namespaces whose waiting requests have changed.
+/// `demand_changes` names the namespaces whose waiting requests have changed.
 pub(crate) fn install(
     manager: &mut Manager,
     caches: &Caches,
     allocator: Allocator,
-    demand: mpsc::UnboundedReceiver<String>,
+    demand_changes: mpsc::UnboundedReceiver<String>,
 ) {
     let autoscalers = manager.cache::<FleetAutoscaler>();
     let by_fleet = autoscalers.index(|autoscaler| [fleet_key(autoscaler)]);
     let by_namespace = autoscalers.index(FleetAutoscaler::namespace);
-    let in_demand = demand.ready_chunks(1024).flat_map(move |namespaces| {
+    let in_demand = demand_changes.ready_chunks(1024).flat_map(move |namespaces| {
         let autoscalers =
             HashSet::<String>::from_iter(namespaces).into_iter().flat_map(|namespace| by_namespace.get(&namespace));
         stream::iter(autoscalers.map(|autoscaler| Key::of(&*autoscaler)).collect::<Vec<_>>())
     });
-    let (answers, answered) = mpsc::unbounded();
+    let (answers, responded) = mpsc::unbounded();
     let edited = Predicate::generation_changed().or(Predicate::annotations_changed());
     // Several autoscalers on one Fleet keep to their intervals, or they would fight at full speed.
     let only_one_of = move |fleet: Key| match &by_fleet.get(&fleet)[..] {
@@ -69,21 +69,20 @@ pub(crate) fn install(
         .watches(caches.servers.filter(Predicate::on_update(counts_differently)), move |server| {
             fleet_of(server).and_then(&for_servers)
         })
-        .triggered_by(answered)
+        .triggered_by(responded)
         .triggered_by(in_demand)
-        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
+        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
         .workers(4);
-    let for_pace = autoscalers.clone();
-    let reconciler =
-        Autoscalers { caches: caches.clone(), allocator, autoscalers, memories: Mutex::default(), answers };
-    manager.add(controller, Paced::new(reconciler, move |key| work_of(for_pace.get(key).as_deref())));
+    let for_debounce = autoscalers.clone();
+    let reconciler = Autoscalers { caches: caches.clone(), allocator, autoscalers, states: Mutex::default(), answers };
+    manager.add(controller, Debounced::new(reconciler, move |key| trigger_of(for_debounce.get(key).as_deref())));
 }
 
 /// An autoscaler reads all servers of its Fleet, and each of them wakes it.
-fn work_of(autoscaler: Option<&FleetAutoscaler>) -> Work {
-    let Some(FleetAutoscaler { metadata, status, .. }) = autoscaler else { return Work::Farewell };
+fn trigger_of(autoscaler: Option<&FleetAutoscaler>) -> Trigger {
+    let Some(FleetAutoscaler { metadata, status, .. }) = autoscaler else { return Trigger::Deleted };
     let servers = status.as_ref().and_then(|status| status.current_replicas.try_into().ok()).unwrap_or(0);
-    Work::on(metadata, status.as_ref().and_then(|status| status.observed_generation), servers)
+    Trigger::on(metadata, status.as_ref().and_then(|status| status.observed_generation), servers)
 }
 
 fn fleet_key(autoscaler: &FleetAutoscaler) -> Key {
@@ -99,35 +98,36 @@ struct Autoscalers {
     caches: Caches,
     allocator: Allocator,
     autoscalers: Cache<FleetAutoscaler>,
-    memories: Mutex<HashMap<Key, Memory>>,
+    states: Mutex<HashMap<Key, AutoscalerState>>,
     /// Wakes an autoscaler whose webhook or module has answered.
     answers: mpsc::UnboundedSender<Key>,
 }
 
 /// What lasts from run to run, for one spec and one Fleet.
 #[derive(Default)]
-struct Memory {
+struct AutoscalerState {
     /// The autoscaler's UID and generation, and the Fleet's UID.
     identity: (Option<String>, Option<i64>, Option<String>),
     /// By their place in the chain.
     pollers: HashMap<usize, Poller>,
-    peaks: RecentPeaks,
+    window: StabilizationWindow,
     scaled_at: Option<Time>,
 }
 
 impl Reconciler for Autoscalers {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
-        let memory = self.memories.lock().remove(&key);
+        let state = self.states.lock().remove(&key);
         let autoscaler =
             self.autoscalers.get(&key).filter(|autoscaler| autoscaler.metadata.deletion_timestamp.is_none());
         let Some(autoscaler) = autoscaler else { return Ok(Outcome::Done) };
         let fleet = self.caches.fleets.get(&fleet_key(&autoscaler));
 
         let identity = (autoscaler.uid(), autoscaler.metadata.generation, fleet.as_ref().and_then(|fleet| fleet.uid()));
-        let mut memory =
-            memory.filter(|memory| memory.identity == identity).unwrap_or(Memory { identity, ..Memory::default() });
-        let outcome = self.run(&autoscaler, fleet.as_deref(), &mut memory, &client).await;
-        self.memories.lock().insert(key, memory);
+        let mut state = state
+            .filter(|state| state.identity == identity)
+            .unwrap_or(AutoscalerState { identity, ..AutoscalerState::default() });
+        let outcome = self.run(&autoscaler, fleet.as_deref(), &mut state, &client).await;
+        self.states.lock().insert(key, state);
         outcome
     }
 }
@@ -137,7 +137,7 @@ impl Autoscalers {
         &self,
         autoscaler: &FleetAutoscaler,
         fleet: Option<&Fleet>,
-        memory: &mut Memory,
+        state: &mut AutoscalerState,
         client: &Client,
     ) -> Result<Outcome, ReconcileError> {
         let mut next_run = interval(autoscaler);
@@ -147,22 +147,22 @@ impl Autoscalers {
                 return Ok(Outcome::RequeueAfter(next_run));
             }
             Some(fleet) => {
-                let Decision { verdict, policy, failures } = self.decide(autoscaler, fleet, &mut memory.pollers);
+                let Decision { recommendation, policy, failures } = self.decide(autoscaler, fleet, &mut state.pollers);
                 let before = fleet.spec.replicas.unwrap_or(0);
                 let current = fleet.status.as_ref().map_or(0, |status| status.replicas);
                 let kept = Applied { policy, failures, current, wanted: before, size: before, is_limited: false };
-                match verdict {
-                    Verdict::Pending => return Ok(Outcome::RequeueAfter(next_run)),
-                    Verdict::Failed(why) => Run::Failed(why),
-                    Verdict::Inactive => Run::Inactive { current, size: before },
-                    Verdict::Keep => Run::Applied(kept),
-                    Verdict::Scale { replicas: wanted, is_limited } => {
+                match recommendation {
+                    Recommendation::Pending => return Ok(Outcome::RequeueAfter(next_run)),
+                    Recommendation::Failed(why) => Run::Failed(why),
+                    Recommendation::Inactive => Run::Inactive { current, size: before },
+                    Recommendation::Keep => Run::Applied(kept),
+                    Recommendation::Scale { replicas: wanted, is_limited } => {
                         let delay = AutoscalerOptions::read(autoscaler).0.scale_down_delay;
-                        let (size, held_for) = memory.peaks.hold(wanted, before, delay, Instant::now());
+                        let (size, held_for) = state.window.hold(wanted, before, delay, Instant::now());
                         next_run = next_run.min(held_for.unwrap_or(next_run));
                         if size != before {
                             scale(client, autoscaler, fleet, size).await?;
-                            memory.scaled_at = Some(Time(Timestamp::now()));
+                            state.scaled_at = Some(Time(Timestamp::now()));
                         }
                         Run::Applied(Applied { wanted, size, is_limited, ..kept })
                     }
@@ -171,12 +171,12 @@ impl Autoscalers {
         };
 
         let mut status = status::status(autoscaler, &run, Timestamp::now());
-        status.last_scale_time = memory.scaled_at.clone().or(status.last_scale_time);
+        status.last_scale_time = state.scaled_at.clone().or(status.last_scale_time);
         if autoscaler.status.as_ref() != Some(&status) {
             client.set_status(autoscaler, &status).await.ignore_not_found()?;
-            status::news(autoscaler, &run, &status).into_iter().for_each(|event| client.record(autoscaler, event));
+            status::events(autoscaler, &run, &status).into_iter().for_each(|event| client.record(autoscaler, event));
         }
-        memory.scaled_at = None;
+        state.scaled_at = None;
         Ok(Outcome::RequeueAfter(next_run))
     }
 
@@ -198,7 +198,7 @@ impl Autoscalers {
         };
         let observed = Observed {
             fleet,
-            outlook: &self.allocator.outlook(fleet),
+            demand: &self.allocator.demand(fleet),
             load: &|node| self.caches.active_by_node.count(node),
             answer: &answer,
             now: Timestamp::now(),

@@ -7,15 +7,15 @@ use regatta_api::{
 };
 
 use super::capacity;
-use crate::allocation::Outlook;
+use crate::allocation::Demand;
 
 pub(crate) struct Observed<'a> {
     pub(crate) fleet: &'a Fleet,
-    pub(crate) outlook: &'a Outlook,
+    pub(crate) demand: &'a Demand,
     /// The number of Ready and Allocated servers on a node.
     pub(crate) load: &'a dyn Fn(&str) -> usize,
     /// The latest answer of the webhook or module at this place in the chain.
-    pub(crate) answer: &'a dyn Fn(usize, Remote) -> Verdict,
+    pub(crate) answer: &'a dyn Fn(usize, Remote) -> Recommendation,
     pub(crate) now: Timestamp,
 }
 
@@ -27,7 +27,7 @@ pub(crate) enum Remote {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum Recommendation {
     Scale {
         replicas: i32,
         is_limited: bool,
@@ -41,7 +41,7 @@ pub(crate) enum Verdict {
     Failed(String),
 }
 
-impl Verdict {
+impl Recommendation {
     pub(super) fn scale(replicas: i128, is_limited: bool) -> Self {
         Self::Scale { replicas: i32::try_from(replicas.max(0)).unwrap_or(i32::MAX), is_limited }
     }
@@ -49,7 +49,7 @@ impl Verdict {
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Decision {
-    pub(crate) verdict: Verdict,
+    pub(crate) recommendation: Recommendation,
     /// The policy's type, or `Chain:ID:TYPE`.
     pub(super) policy: String,
     /// Why earlier entries of a chain failed.
@@ -60,8 +60,8 @@ pub(crate) fn decide(policy: &Policy, observed: &Observed) -> Decision {
     if policy.kind == PolicyType::Chain {
         return chain(policy.chain.as_deref().unwrap_or_default(), observed);
     }
-    let verdict = single(policy.kind, &policy.settings, policy.schedule.as_ref(), 0, observed);
-    Decision { verdict, policy: format!("{:?}", policy.kind), failures: Vec::new() }
+    let recommendation = single(policy.kind, &policy.settings, policy.schedule.as_ref(), 0, observed);
+    Decision { recommendation, policy: format!("{:?}", policy.kind), failures: Vec::new() }
 }
 
 fn chain(entries: &[ChainEntry], observed: &Observed) -> Decision {
@@ -69,13 +69,14 @@ fn chain(entries: &[ChainEntry], observed: &Observed) -> Decision {
     for (place, entry) in entries.iter().enumerate() {
         let policy = format!("Chain:{}:{:?}", entry.id.as_deref().unwrap_or_default(), entry.kind);
         match single(entry.kind, &entry.settings, entry.schedule.as_ref(), place, observed) {
-            Verdict::Inactive => {}
-            Verdict::Failed(why) => failures.push(format!("{policy}: {why}")),
-            verdict => return Decision { verdict, policy, failures },
+            Recommendation::Inactive => {}
+            Recommendation::Failed(why) => failures.push(format!("{policy}: {why}")),
+            recommendation => return Decision { recommendation, policy, failures },
         }
     }
-    let verdict = if failures.is_empty() { Verdict::Inactive } else { Verdict::Failed(failures.join("; ")) };
-    Decision { verdict, policy: String::new(), failures: Vec::new() }
+    let recommendation =
+        if failures.is_empty() { Recommendation::Inactive } else { Recommendation::Failed(failures.join("; ")) };
+    Decision { recommendation, policy: String::new(), failures: Vec::new() }
 }
 
 fn single(
@@ -84,30 +85,31 @@ fn single(
     schedule: Option<&Schedule>,
     place: usize,
     observed: &Observed,
-) -> Verdict {
-    let room_in = |tally, buffer| capacity::decide(tally, buffer, observed).unwrap_or_else(Verdict::Failed);
-    let verdict = match kind {
-        PolicyType::Buffer => {
-            settings.buffer.as_ref().map(|buffer| warm(buffer, observed.outlook).unwrap_or_else(Verdict::Failed))
-        }
-        PolicyType::Counter => settings.counter.as_ref().map(|buffer| room_in(PriorityType::Counter, buffer)),
-        PolicyType::List => settings.list.as_ref().map(|buffer| room_in(PriorityType::List, buffer)),
+) -> Recommendation {
+    let capacity_of = |usage, buffer| capacity::decide(usage, buffer, observed).unwrap_or_else(Recommendation::Failed);
+    let recommendation = match kind {
+        PolicyType::Buffer => settings
+            .buffer
+            .as_ref()
+            .map(|buffer| ready_buffer(buffer, observed.demand).unwrap_or_else(Recommendation::Failed)),
+        PolicyType::Counter => settings.counter.as_ref().map(|buffer| capacity_of(PriorityType::Counter, buffer)),
+        PolicyType::List => settings.list.as_ref().map(|buffer| capacity_of(PriorityType::List, buffer)),
         PolicyType::Webhook => {
             settings.webhook.clone().map(|webhook| (observed.answer)(place, Remote::Webhook(webhook)))
         }
         PolicyType::Wasm => settings.wasm.clone().map(|wasm| (observed.answer)(place, Remote::Wasm(wasm))),
         PolicyType::Schedule => schedule.map(|schedule| match schedule.is_active(observed.now) {
             Ok(true) => single(schedule.policy.kind, &schedule.policy.settings, None, place, observed),
-            Ok(false) => Verdict::Inactive,
-            Err(error) => Verdict::Failed(error.to_string()),
+            Ok(false) => Recommendation::Inactive,
+            Err(error) => Recommendation::Failed(error.to_string()),
         }),
         PolicyType::Chain => None,
     };
-    verdict.unwrap_or_else(|| Verdict::Failed(format!("the {kind:?} policy has no settings")))
+    recommendation.unwrap_or_else(|| Recommendation::Failed(format!("the {kind:?} policy has no settings")))
 }
 
 /// Waiting requests count as matches already.
-fn warm(buffer: &Buffer, Outlook { servers, wanted }: &Outlook) -> Result<Verdict, String> {
+fn ready_buffer(buffer: &Buffer, Demand { servers, wanted }: &Demand) -> Result<Recommendation, String> {
     let count = |state| servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count();
     let allocated = (count(GameServerState::Allocated) + wanted.len()) as i128;
     // Reserved and Ready servers count as buffer, but none of them suits those who wait. The second
@@ -119,7 +121,7 @@ fn warm(buffer: &Buffer, Outlook { servers, wanted }: &Outlook) -> Result<Verdic
     let least = i128::from(matches!(size, Amount::Percent(_)));
     let wanted = allocated + spare(&size, allocated)?.max(unavailable);
     let replicas = wanted.max(least).max(buffer.min_replicas.unwrap_or(0).into()).min(buffer.max_replicas.into());
-    Ok(Verdict::scale(replicas, replicas != wanted))
+    Ok(Recommendation::scale(replicas, replicas != wanted))
 }
 
 /// How much to keep free beside what is `used`. A percentage is a share of both together.
@@ -152,14 +154,14 @@ mod tests {
     fn decision_with_demand(policy: Value, allocated: usize, wanted: usize) -> Decision {
         let some = |state, count| vec![server_on("n", "gs", state); count];
         let servers = [some(GameServerState::Allocated, allocated), some(GameServerState::Reserved, 2)].concat();
-        let (fleet, outlook) =
-            (fleet("game:1", 1), Outlook { servers, wanted: some(GameServerState::Allocated, wanted) });
+        let (fleet, demand) =
+            (fleet("game:1", 1), Demand { servers, wanted: some(GameServerState::Allocated, wanted) });
         let answer = |_, remote| match remote {
-            Remote::Webhook(Endpoint { url: Some(url), .. }) if url == "slow" => Verdict::Pending,
-            Remote::Webhook(_) => Verdict::Failed("down".into()),
-            Remote::Wasm(_) => Verdict::Keep,
+            Remote::Webhook(Endpoint { url: Some(url), .. }) if url == "slow" => Recommendation::Pending,
+            Remote::Webhook(_) => Recommendation::Failed("down".into()),
+            Remote::Wasm(_) => Recommendation::Keep,
         };
-        let observed = Observed { fleet: &fleet, outlook: &outlook, load: &|_| 0, answer: &answer, now: at(0) };
+        let observed = Observed { fleet: &fleet, demand: &demand, load: &|_| 0, answer: &answer, now: at(0) };
         decide(&serde_json::from_value(policy).unwrap(), &observed)
     }
 
@@ -181,40 +183,47 @@ mod tests {
             (buffer(json!(5), 8, 10), 0, 8, true),
             (buffer(json!(i32::MAX), 0, i32::MAX), 7, i32::MAX, true),
         ] {
-            assert_eq!(decision(policy, allocated).verdict, Verdict::Scale { replicas, is_limited });
+            assert_eq!(decision(policy, allocated).recommendation, Recommendation::Scale { replicas, is_limited });
         }
     }
 
     #[test]
     fn waiting_requests_raise_a_buffer_of_zero_past_the_reserved_servers_and_up_to_its_bound() {
-        let verdicts = [0, 1, 9].map(|wanted| decision_with_demand(buffer(json!(0), 0, 5), 0, wanted).verdict);
-        assert_eq!(verdicts, [Verdict::scale(0, false), Verdict::scale(3, false), Verdict::scale(5, true)]);
-        assert_eq!(decision_with_demand(buffer(json!(4), 0, 99), 1, 2).verdict, Verdict::scale(7, false));
+        let recommendations =
+            [0, 1, 9].map(|wanted| decision_with_demand(buffer(json!(0), 0, 5), 0, wanted).recommendation);
+        assert_eq!(
+            recommendations,
+            [Recommendation::scale(0, false), Recommendation::scale(3, false), Recommendation::scale(5, true)]
+        );
+        assert_eq!(decision_with_demand(buffer(json!(4), 0, 99), 1, 2).recommendation, Recommendation::scale(7, false));
     }
 
     #[test]
     fn a_ready_server_that_suits_no_waiting_request_does_not_stand_in_for_a_new_one() {
         let some = |state, count| vec![server_on("n", "gs", state); count];
         let zero = serde_json::from_value(json!({"bufferSize": 0, "maxReplicas": 99})).unwrap();
-        let outlook = |ready| Outlook {
+        let demand = |ready| Demand {
             servers: some(GameServerState::Ready, ready),
             wanted: some(GameServerState::Allocated, 1),
         };
         assert_eq!(
-            [1, 2].map(|ready| warm(&zero, &outlook(ready))),
-            [Ok(Verdict::scale(2, false)), Ok(Verdict::scale(2, false))]
+            [1, 2].map(|ready| ready_buffer(&zero, &demand(ready))),
+            [Ok(Recommendation::scale(2, false)), Ok(Recommendation::scale(2, false))]
         );
     }
 
     #[test]
     fn a_percentage_with_nothing_allocated_keeps_one_server_even_where_no_minimum_is_checked() {
-        assert_eq!(decision(scheduled(0, buffer(json!("50%"), 0, 9)), 0).verdict, Verdict::scale(1, true));
+        assert_eq!(
+            decision(scheduled(0, buffer(json!("50%"), 0, 9)), 0).recommendation,
+            Recommendation::scale(1, true)
+        );
     }
 
     #[test]
     fn a_policy_inside_a_schedule_that_makes_no_sense_fails_instead_of_scaling() {
         for size in [json!("100%"), json!("many"), json!(-1)] {
-            assert!(matches!(decision(scheduled(0, buffer(size, 0, 9)), 3).verdict, Verdict::Failed(_)));
+            assert!(matches!(decision(scheduled(0, buffer(size, 0, 9)), 3).recommendation, Recommendation::Failed(_)));
         }
     }
 
@@ -228,11 +237,14 @@ mod tests {
         let failures = vec!["Chain:hook:Webhook: down".to_owned()];
         assert_eq!(
             fell_through,
-            Decision { verdict: Verdict::scale(2, false), policy: "Chain:warm:Buffer".into(), failures }
+            Decision { recommendation: Recommendation::scale(2, false), policy: "Chain:warm:Buffer".into(), failures }
         );
         assert_eq!(chain(json!([scheduled(0, buffer(json!(9), 0, 99)), fallback])).policy, "Chain:event:Schedule");
-        assert_eq!(chain(json!([webhook("slow"), fallback])).verdict, Verdict::Pending);
-        assert_eq!(chain(json!([later])).verdict, Verdict::Inactive);
-        assert_eq!(chain(json!([later, webhook("down")])).verdict, Verdict::Failed("Chain:hook:Webhook: down".into()));
+        assert_eq!(chain(json!([webhook("slow"), fallback])).recommendation, Recommendation::Pending);
+        assert_eq!(chain(json!([later])).recommendation, Recommendation::Inactive);
+        assert_eq!(
+            chain(json!([later, webhook("down")])).recommendation,
+            Recommendation::Failed("Chain:hook:Webhook: down".into())
+        );
     }
 }

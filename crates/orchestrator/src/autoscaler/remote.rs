@@ -17,18 +17,18 @@ use tracing::{Instrument, Span};
 
 use super::{
     http::{CallError, Http},
-    policy::{Remote, Verdict},
+    policy::{Recommendation, Remote},
 };
 
-const LARGEST_ANSWER: usize = 1 << 20;
-const LARGEST_MODULE: usize = 32 << 20;
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
+const MAX_MODULE_BYTES: usize = 32 << 20;
 /// The last answer stands through failures for this long, so that one does not make a chain flap.
 const GRACE: Duration = Duration::from_secs(1);
 const MODULE_LIMITS: Limits = Limits { time: Duration::from_secs(5), memory: 128 << 20 };
 
 /// Asks one webhook or module for as long as it lives.
 pub(super) struct Poller {
-    latest: Arc<Mutex<Verdict>>,
+    latest: Arc<Mutex<Recommendation>>,
     _task: JoinSet<()>,
 }
 
@@ -40,20 +40,22 @@ impl Poller {
         fleet: impl Fn() -> Option<Arc<Fleet>> + Send + 'static,
         on_answer: impl Fn() + Send + 'static,
     ) -> Self {
-        let latest = Arc::new(Mutex::new(Verdict::Pending));
+        let latest = Arc::new(Mutex::new(Recommendation::Pending));
         let shared = latest.clone();
         let poll = async move {
             let (mut caller, mut failures, mut last_good_until) = (None, 0, Instant::now());
             while let Some(fleet) = fleet() {
                 let asked_at = Instant::now();
-                let answer = ask(&mut caller, &remote, question(&fleet)).await.and_then(|answer| Ok(verdict(&answer)?));
+                let answer = ask(&mut caller, &remote, review_request(&fleet))
+                    .await
+                    .and_then(|answer| Ok(recommendation(&answer)?));
                 let retry_after = answer.as_ref().err().map_or(Duration::ZERO, |error| error.retry_after);
                 failures = if answer.is_ok() { 0 } else { failures + 1 };
-                if failures == 1 && *shared.lock() != Verdict::Pending {
+                if failures == 1 && *shared.lock() != Recommendation::Pending {
                     last_good_until = asked_at + GRACE;
                 }
                 if answer.is_ok() || Instant::now() + retry_after >= last_good_until {
-                    *shared.lock() = answer.unwrap_or_else(|error| Verdict::Failed(error.message));
+                    *shared.lock() = answer.unwrap_or_else(|error| Recommendation::Failed(error.message));
                     on_answer();
                 }
                 tokio::time::sleep(pause(failures).min(interval).max(retry_after)).await;
@@ -62,7 +64,7 @@ impl Poller {
         Self { latest, _task: JoinSet::from_iter([poll.in_current_span()]) }
     }
 
-    pub(super) fn latest(&self) -> Verdict {
+    pub(super) fn latest(&self) -> Recommendation {
         self.latest.lock().clone()
     }
 }
@@ -82,23 +84,23 @@ enum Caller {
 }
 
 /// Sets the caller up on first use, and again after that has failed.
-async fn ask(caller: &mut Option<Caller>, remote: &Remote, question: Bytes) -> Result<Bytes, CallError> {
+async fn ask(caller: &mut Option<Caller>, remote: &Remote, review_request: Bytes) -> Result<Bytes, CallError> {
     let caller = match (caller.take(), remote) {
         (Some(ready), _) => caller.insert(ready),
         (None, Remote::Webhook(endpoint)) => caller.insert(Caller::Webhook(Http::new(endpoint)?.into())),
         (None, Remote::Wasm(wasm)) => caller.insert(load(wasm).await?),
     };
     match caller {
-        Caller::Webhook(http) => http.fetch(Some(question), LARGEST_ANSWER).await,
+        Caller::Webhook(http) => http.fetch(Some(review_request), MAX_RESPONSE_BYTES).await,
         Caller::Module(plugin, function) => {
             let (plugin, function) = (plugin.clone(), function.clone());
-            Ok(off_thread(move || plugin.lock().call(&function, &question)).await?.into())
+            Ok(off_thread(move || plugin.lock().call(&function, &review_request)).await?.into())
         }
     }
 }
 
 async fn load(wasm: &Wasm) -> Result<Caller, CallError> {
-    let module = Http::new(&wasm.from.url)?.fetch(None, LARGEST_MODULE).await?;
+    let module = Http::new(&wasm.from.url)?.fetch(None, MAX_MODULE_BYTES).await?;
     let digest = ring::digest::digest(&ring::digest::SHA256, &module);
     let hash: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     if wasm.hash.as_ref().is_some_and(|expected| !expected.eq_ignore_ascii_case(&hash)) {
@@ -119,7 +121,7 @@ async fn off_thread<T: Send + 'static>(
         .map_err(|error| error.to_string())
 }
 
-fn question(fleet: &Fleet) -> Bytes {
+fn review_request(fleet: &Fleet) -> Bytes {
     let mut request = json!({
         "uid": uuid::Uuid::new_v4().to_string(),
         "name": fleet.name_any(),
@@ -134,7 +136,7 @@ fn question(fleet: &Fleet) -> Bytes {
     json!({"request": request, "response": null}).to_string().into()
 }
 
-fn verdict(answer: &[u8]) -> Result<Verdict, String> {
+fn recommendation(answer: &[u8]) -> Result<Recommendation, String> {
     // Go reads names in any case, and writes these for a struct without tags.
     #[derive(Deserialize)]
     struct Review {
@@ -150,8 +152,8 @@ fn verdict(answer: &[u8]) -> Result<Verdict, String> {
     }
     let review: Review = serde_json::from_slice(answer).map_err(|error| format!("cannot read the answer: {error}"))?;
     match review.response.ok_or("the answer has no `response`")? {
-        Response { scale: false, .. } => Ok(Verdict::Keep),
-        Response { replicas: Some(replicas @ 0..), .. } => Ok(Verdict::Scale { replicas, is_limited: false }),
+        Response { scale: false, .. } => Ok(Recommendation::Keep),
+        Response { replicas: Some(replicas @ 0..), .. } => Ok(Recommendation::Scale { replicas, is_limited: false }),
         _ => Err("the answer says to scale, but its `replicas` is missing or negative".into()),
     }
 }
@@ -167,7 +169,7 @@ mod tests {
     fn the_question_is_about_the_fleet() {
         let fleet =
             merged(json!(fleet("game:1", 2)), json!({"metadata": {"labels": {"a": "b"}}, "status": {"replicas": 2}}));
-        let mut asked: Value = serde_json::from_slice(&question(&fleet)).unwrap();
+        let mut asked: Value = serde_json::from_slice(&review_request(&fleet)).unwrap();
         assert_eq!(asked["request"].as_object_mut().unwrap().remove("uid").unwrap().as_str().unwrap().len(), 36);
         let status =
             json!({"replicas": 2, "readyReplicas": 0, "reservedReplicas": 0, "allocatedReplicas": 0, "allocations": 0});
@@ -177,10 +179,10 @@ mod tests {
 
     #[test]
     fn only_a_whole_answer_scales() {
-        let of = |answer: &str| verdict(answer.as_bytes());
-        assert_eq!(of(r#"{"response": {"scale": true, "replicas": 0}}"#), Ok(Verdict::scale(0, false)));
-        assert_eq!(of(r#"{"response": {"scale": false, "replicas": 9}}"#), Ok(Verdict::Keep));
-        assert_eq!(of(r#"{"Response": {"Scale": true, "Replicas": 5}}"#), Ok(Verdict::scale(5, false)));
+        let of = |answer: &str| recommendation(answer.as_bytes());
+        assert_eq!(of(r#"{"response": {"scale": true, "replicas": 0}}"#), Ok(Recommendation::scale(0, false)));
+        assert_eq!(of(r#"{"response": {"scale": false, "replicas": 9}}"#), Ok(Recommendation::Keep));
+        assert_eq!(of(r#"{"Response": {"Scale": true, "Replicas": 5}}"#), Ok(Recommendation::scale(5, false)));
         for bad in ["", "{}", "null", r#"{"response": null}"#, r#"{"response": {"scale": true}}"#] {
             assert!(of(bad).is_err(), "{bad}");
         }

@@ -69,7 +69,7 @@ pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) ->
 }
 
 /// What is new since the stored status. A state that lasts is told once.
-pub(super) fn news(autoscaler: &FleetAutoscaler, run: &Run, status: &FleetAutoscalerStatus) -> Vec<Event> {
+pub(super) fn events(autoscaler: &FleetAutoscaler, run: &Run, status: &FleetAutoscalerStatus) -> Vec<Event> {
     let stored = autoscaler.status.clone().unwrap_or_default();
     let [was, is] =
         [&stored, status].map(|status| status.conditions.iter().find(|condition| condition.type_ == ABLE_TO_SCALE));

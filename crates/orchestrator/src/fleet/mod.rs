@@ -25,9 +25,9 @@ use self::{history::Entry, plan::Action};
 use crate::{
     Caches,
     cause::{Cause, is_refusal},
+    debounce::{Debounced, Trigger},
     options::{FleetOptions, Undo},
     ownership::controller_of,
-    pace::{Paced, Work},
 };
 
 /// Nothing tells a Fleet that the API would now take its set, or that a server it never saw has gone.
@@ -35,14 +35,14 @@ const RECHECK: Duration = Duration::from_secs(5);
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
     let uncounted = Arc::new(Mutex::new(HashMap::new()));
-    let (tally, leadership) = (uncounted.clone(), manager.leadership());
+    let (counting, leadership) = (uncounted.clone(), manager.leadership());
     caches.servers.observe(move |change| {
         // A standby must not count what the leader has counted.
         if is_allocation(change)
             && leadership.is_leader()
             && let Some(fleet) = change.after().and_then(|server| fleet_of(server))
         {
-            *tally.lock().entry(fleet).or_default() += 1;
+            *counting.lock().entry(fleet).or_default() += 1;
         }
     });
     let revisions = manager.scoped_cache(Scope::all().labels(Expression::Exists(keys::FLEET.into())));
@@ -50,17 +50,17 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
         .owns(&caches.sets)
         .owns(&revisions)
         .watches(caches.servers.filter(Predicate::new(is_allocation)), fleet_of)
-        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
+        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
         .workers(4);
     let fleets = Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted };
-    let for_pace = caches.fleets.clone();
-    manager.add(controller, Paced::new(fleets, move |key| work_of(for_pace.get(key).as_deref())));
+    let for_debounce = caches.fleets.clone();
+    manager.add(controller, Debounced::new(fleets, move |key| trigger_of(for_debounce.get(key).as_deref())));
 }
 
 /// A Fleet counts its sets, and not its servers.
-fn work_of(fleet: Option<&Fleet>) -> Work {
-    let Some(fleet) = fleet else { return Work::Farewell };
-    Work::on(&fleet.metadata, fleet.status.as_ref().and_then(|status| status.observed_generation), 0)
+fn trigger_of(fleet: Option<&Fleet>) -> Trigger {
+    let Some(fleet) = fleet else { return Trigger::Deleted };
+    Trigger::on(&fleet.metadata, fleet.status.as_ref().and_then(|status| status.observed_generation), 0)
 }
 
 fn is_allocation(change: &Change<GameServer>) -> bool {
@@ -98,9 +98,9 @@ impl Reconciler for Fleets {
 
         let has_servers = |set: &GameServerSet| self.caches.servers_by_owner.count(&set.uid().unwrap_or_default()) > 0;
         let mut plan = plan::plan(&fleet, revision, &sets, has_servers);
-        let is_misinformed = spare_sets_in_use(&client, &mut plan.actions).await?;
+        let is_cache_stale = keep_sets_in_use(&client, &mut plan.actions).await?;
         let refusal = apply_all(&client, &fleet, std::mem::take(&mut plan.actions)).await?;
-        let outcome = if refusal.is_some() || is_misinformed { Outcome::RequeueAfter(RECHECK) } else { Outcome::Done };
+        let outcome = if refusal.is_some() || is_cache_stale { Outcome::RequeueAfter(RECHECK) } else { Outcome::Done };
         plan.cause = refusal.or(plan.cause);
 
         let allocations = self.uncounted.lock().get(&key).copied().unwrap_or(0);
@@ -116,7 +116,7 @@ impl Reconciler for Fleets {
 
 /// Carries out the order or says why not. Either way it removes the order.
 async fn undo(client: &Client, fleet: &Fleet, history: &[Arc<ControllerRevision>], order: Undo) -> Result<(), Error> {
-    let obstacle = match history::undo(fleet, history, order) {
+    let why = match history::undo(fleet, history, order) {
         Err(missing) => missing,
         Ok((number, patch)) => match client.patch(fleet, patch).await {
             Err(error) if is_refusal(&error) => error.to_string(),
@@ -129,7 +129,7 @@ async fn undo(client: &Client, fleet: &Fleet, history: &[Arc<ControllerRevision>
         },
     };
     client.patch(fleet, json!({"metadata": {"annotations": {keys::UNDO: null}}})).await?;
-    client.record(fleet, Event::warning("UndoFailed", format!("Cannot undo: {obstacle}")));
+    client.record(fleet, Event::warning("UndoFailed", format!("Cannot undo: {why}")));
     Ok(())
 }
 
@@ -149,7 +149,7 @@ async fn record(client: &Client, fleet: &Fleet, entries: Vec<Entry<'_>>) -> Resu
 ///
 /// A set takes its servers along, and a cache that lags must never end a match. A new leader's may
 /// lack all that its predecessor made.
-async fn spare_sets_in_use(client: &Client, actions: &mut Vec<Action<'_>>) -> Result<bool, Error> {
+async fn keep_sets_in_use(client: &Client, actions: &mut Vec<Action<'_>>) -> Result<bool, Error> {
     let planned = actions.len();
     for action in std::mem::take(actions) {
         if let Action::Delete(set) = action {

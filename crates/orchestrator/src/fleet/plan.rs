@@ -17,7 +17,7 @@ use crate::{
     merge_patch,
     options::FleetOptions,
     ownership::dependent_metadata,
-    set::plan::MOVES_IN_PARTS,
+    set::plan::MOVE_BATCHES,
 };
 
 #[derive(Debug, PartialEq)]
@@ -60,7 +60,7 @@ pub(crate) fn plan<'a>(
         return drain(sets, has_servers);
     }
     let is_paused = FleetOptions::of(fleet).is_paused;
-    let (active, old) = line_up(fleet, sets, is_paused);
+    let (active, old) = split_sets(fleet, sets, is_paused);
     let rollout = Rollout {
         replicas: fleet.spec.replicas.unwrap_or(0),
         strategy: &fleet.spec.strategy.clone().unwrap_or_default(),
@@ -70,14 +70,14 @@ pub(crate) fn plan<'a>(
     };
     let sizes = rollout.sizes();
 
-    // An empty keeper is still the build to fall back on, unless the Fleet is idle altogether.
-    let spared = sizes.keeper.filter(|_| is_paused || rollout.replicas > 0 || old.len() > 1);
+    // An empty stable set is still the build to fall back on, unless the Fleet is idle altogether.
+    let spared = sizes.stable_set.filter(|_| is_paused || rollout.replicas > 0 || old.len() > 1);
     let mut actions = Vec::new();
     for (index, (set, size)) in old.iter().zip(&sizes.old).enumerate() {
         if *size == 0 && spared != Some(index) && is_drained(set) && !has_servers(set) {
             actions.push(Action::Delete(set));
         } else {
-            let role = Role { revision: None, is_held: is_paused && sizes.keeper == Some(index) };
+            let role = Role { revision: None, is_held: is_paused && sizes.stable_set == Some(index) };
             actions.extend(adjust(fleet, set, role, *size));
         }
     }
@@ -109,7 +109,7 @@ fn drain(sets: &[Arc<GameServerSet>], has_servers: impl Fn(&GameServerSet) -> bo
 }
 
 /// The active set, and the others in the order in which they were last active.
-fn line_up<'a>(
+fn split_sets<'a>(
     fleet: &Fleet,
     sets: &'a [Arc<GameServerSet>],
     is_paused: bool,
@@ -195,7 +195,9 @@ fn stage(rollout: &Rollout, sizes: &Sizes) -> Stage {
     };
     if rollout.is_paused {
         Stage::Paused
-    } else if !active.is_proven && (sizes.active > 0 || sizes.keeper.is_some_and(|keeper| sizes.old[keeper] > 0)) {
+    } else if !active.is_proven
+        && (sizes.active > 0 || sizes.stable_set.is_some_and(|stable_set| sizes.old[stable_set] > 0))
+    {
         Stage::AwaitingFirstReady
     } else if !rollout.old.iter().all(|set| holds_just(set, 0)) {
         Stage::RollingOut
@@ -212,7 +214,7 @@ fn counts(set: &GameServerSet) -> Counts {
     let cause = cause(set);
     // A drain's replacements do not count as surge, or they could leave a rollout no room at all.
     let movers = match conditions::holding(&status.conditions, MOVING) {
-        Some(_) => (status.replicas - wanted).clamp(0, wanted.unsigned_abs().div_ceil(MOVES_IN_PARTS).cast_signed()),
+        Some(_) => (status.replicas - wanted).clamp(0, wanted.unsigned_abs().div_ceil(MOVE_BATCHES).cast_signed()),
         None => 0,
     };
     Counts {

@@ -51,17 +51,17 @@ pub(super) struct Sizes {
     pub(super) active: i32,
     pub(super) old: Vec<i32>,
     /// The old set that keeps the pool filled, while the active one is unproven or paused.
-    pub(super) keeper: Option<usize>,
+    pub(super) stable_set: Option<usize>,
 }
 
 impl Rollout<'_> {
     pub(super) fn sizes(&self) -> Sizes {
         if self.strategy.kind == Some(StrategyType::Recreate) {
-            return Sizes { active: self.goal(), old: vec![0; self.old.len()], keeper: None };
+            return Sizes { active: self.goal(), old: vec![0; self.old.len()], stable_set: None };
         }
-        let keeper = self.keeper();
-        let mut sizes = Sizes { active: 0, old: self.old_sizes(keeper), keeper };
-        sizes.active = match keeper {
+        let stable_set = self.stable_set();
+        let mut sizes = Sizes { active: 0, old: self.old_sizes(stable_set), stable_set };
+        sizes.active = match stable_set {
             None => self.goal(),
             Some(_) if self.is_paused => {
                 let left = self.ceiling()
@@ -72,11 +72,11 @@ impl Rollout<'_> {
             Some(_) => self.goal().max(1).min(self.surge()).min(self.replicas),
         };
 
-        // The keeper is first in line for what room there is.
-        if let Some(keeper) = keeper {
-            let others = self.old.iter().zip(&sizes.old).enumerate().filter(|(index, _)| *index != keeper);
+        // The stable set gets what room there is first.
+        if let Some(stable_set) = stable_set {
+            let others = self.old.iter().zip(&sizes.old).enumerate().filter(|(index, _)| *index != stable_set);
             let others = others.map(|(_, (set, size))| (*set, *size)).chain([(self.active, 0)]);
-            sizes.old[keeper] = self.within_surge(self.old[keeper], sizes.old[keeper], others.collect());
+            sizes.old[stable_set] = self.within_surge(self.old[stable_set], sizes.old[stable_set], others.collect());
         }
         sizes.active =
             self.within_surge(self.active, sizes.active, self.old.iter().copied().zip(sizes.old.clone()).collect());
@@ -101,19 +101,19 @@ impl Rollout<'_> {
         self.replicas.saturating_add(self.surge())
     }
 
-    fn keeper(&self) -> Option<usize> {
+    fn stable_set(&self) -> Option<usize> {
         // Once a set has been drained for a proven build, a pause does not bring it back.
         self.old.iter().rposition(|set| {
             set.is_proven && (!self.active.is_proven || (self.is_paused && (set.wanted > 0 || set.is_held)))
         })
     }
 
-    /// Old sets keep the Ready servers that the pool needs of them, and the keeper makes up the rest.
-    fn old_sizes(&self, keeper: Option<usize>) -> Vec<i32> {
+    /// Old sets keep the Ready servers that the pool needs of them, and the stable set makes up the rest.
+    fn old_sizes(&self, stable_set: Option<usize>) -> Vec<i32> {
         let active = self.active;
         let warm = (self.goal() - active.in_use).max(0);
         let floor = warm - self.unavailable_of(warm);
-        let mut needed = match keeper {
+        let mut needed = match stable_set {
             None => floor - active.lasting_ready(),
             Some(_) if active.lacks_space && !self.is_paused => floor,
             Some(_) => warm,
@@ -126,13 +126,13 @@ impl Rollout<'_> {
         // At 0 a set still keeps its matches, but no longer replaces them.
         let size = |(set, kept): (&Counts, &i32)| if *kept > 0 { set.in_use + kept } else { 0 };
         let mut sizes: Vec<_> = self.old.iter().zip(&kept).map(size).collect();
-        if let Some(keeper) = keeper {
+        if let Some(stable_set) = stable_set {
             let from_active =
                 if active.is_proven && !active.is_degraded { active.spare() } else { active.lasting_ready() };
-            let own = self.old[keeper].in_use;
+            let own = self.old[stable_set].in_use;
             let in_use_elsewhere = self.old.iter().map(|set| set.in_use).sum::<i32>() - own + active.in_use;
-            let size = own + kept[keeper] + (needed - from_active).max(0);
-            sizes[keeper] = size.min(self.replicas - in_use_elsewhere).max(0);
+            let size = own + kept[stable_set] + (needed - from_active).max(0);
+            sizes[stable_set] = size.min(self.replicas - in_use_elsewhere).max(0);
         }
         sizes
     }
@@ -201,7 +201,7 @@ mod tests {
         let strategy = &serde_json::from_value(json!({"type": "Recreate"})).unwrap();
         let rollout =
             Rollout { replicas: 10, strategy, is_paused: false, active: never_ready(0), old: &[settled(10, 5)] };
-        assert_eq!(rollout.sizes(), Sizes { active: 5, old: vec![0], keeper: None });
+        assert_eq!(rollout.sizes(), Sizes { active: 5, old: vec![0], stable_set: None });
     }
 
     #[test]
@@ -227,10 +227,10 @@ mod tests {
 
     #[test]
     fn new_pods_that_lack_space_get_max_unavailable_and_no_more() {
-        let cramped = Counts { lacks_space: true, is_degraded: true, ..never_ready(3) };
-        assert_eq!(rolling(10, &[settled(10, 0)], cramped), [8, 3]);
-        assert_eq!(rolling(10, &[settled(8, 0)], cramped), [8, 3]);
-        assert_eq!(rolling(10, &[settled(5, 0)], cramped), [8, 3]);
+        let short_of_room = Counts { lacks_space: true, is_degraded: true, ..never_ready(3) };
+        assert_eq!(rolling(10, &[settled(10, 0)], short_of_room), [8, 3]);
+        assert_eq!(rolling(10, &[settled(8, 0)], short_of_room), [8, 3]);
+        assert_eq!(rolling(10, &[settled(5, 0)], short_of_room), [8, 3]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The leak controller: ends Allocated servers that outstay a limit which their Fleet opted into.
 
-mod clocks;
+mod timers;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -13,25 +13,25 @@ use regatta_runtime::{
 };
 use tokio::time::Instant;
 
-use self::clocks::{Clocks, Verdict};
+use self::timers::{LeakStatus, LeakTimers};
 use crate::{
     Caches,
-    metrics::SharedTally,
+    metrics::SharedRecorder,
     options::{self, FleetOptions},
     outage::{Availability, OutageDetector},
     ownership::owner_in,
     server,
 };
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, tally: SharedTally, outages: OutageDetector) {
-    let clocks = Arc::new(Mutex::new(HashMap::new()));
-    let running = clocks.clone();
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, recorder: SharedRecorder, outages: OutageDetector) {
+    let timers = Arc::new(Mutex::new(HashMap::new()));
+    let running = timers.clone();
     // For every Fleet, and on a standby too, so that neither opting in nor a new leader starts from zero.
     caches.servers.observe(move |change| {
         let Some(key) = change.after().or(change.before()).map(|server| Key::of(&**server)) else { return };
         let mut running = running.lock();
-        let next = Clocks::after(running.remove(&key), change, Instant::now(), Timestamp::now());
-        running.extend(next.map(|clocks| (key, clocks)));
+        let next = LeakTimers::after(running.remove(&key), change, Instant::now(), Timestamp::now());
+        running.extend(next.map(|timers| (key, timers)));
     });
 
     let is_allocated = |server: &Arc<GameServer>| server.state() == GameServerState::Allocated;
@@ -41,33 +41,33 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, tally: SharedTally
         .watches(caches.fleets.filter(Predicate::annotations_changed()), move |fleet| {
             for_fleets.servers_of(fleet).into_iter().filter(is_allocated).map(|server| Key::of(&*server))
         })
-        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
+        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
         .workers(4);
-    manager.add(controller, Leaks { caches: caches.clone(), clocks, tally, outages });
+    manager.add(controller, Leaks { caches: caches.clone(), timers, recorder, outages });
 }
 
 struct Leaks {
     caches: Caches,
-    clocks: Arc<Mutex<HashMap<Key, Clocks>>>,
-    tally: SharedTally,
+    timers: Arc<Mutex<HashMap<Key, LeakTimers>>>,
+    recorder: SharedRecorder,
     outages: OutageDetector,
 }
 
 impl Reconciler for Leaks {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
-        let Some(clocks) = self.clocks.lock().get(&key).cloned() else { return Ok(Outcome::Done) };
-        let server = &*clocks.server;
+        let Some(timers) = self.timers.lock().get(&key).cloned() else { return Ok(Outcome::Done) };
+        let server = &*timers.server;
         let set = owner_in(&self.caches.sets, server);
         let Some(fleet) = set.and_then(|set| owner_in(&self.caches.fleets, &*set)) else { return Ok(Outcome::Done) };
 
-        let (limit, cause) = match clocks.judge(&FleetOptions::of(&fleet), Instant::now()) {
-            Verdict::Unlimited => return Ok(Outcome::Done),
-            Verdict::Within(left) => return Ok(Outcome::RequeueAfter(left)),
+        let (limit, cause) = match timers.status(&FleetOptions::of(&fleet), Instant::now()) {
+            LeakStatus::Unlimited => return Ok(Outcome::Done),
+            LeakStatus::Within(left) => return Ok(Outcome::RequeueAfter(left)),
             // The game may have taken players, or ended its match, while the API was away.
-            Verdict::Leaked(..) if self.outages.availability() != Availability::Available => {
+            LeakStatus::Leaked(..) if self.outages.availability() != Availability::Available => {
                 return Ok(Outcome::RequeueAfter(RECOVERY));
             }
-            Verdict::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
+            LeakStatus::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
         };
         if client
             .patch(server, server::ending(server, GameServerState::Shutdown, &cause))
@@ -75,9 +75,9 @@ impl Reconciler for Leaks {
             .ignore_not_found()?
             .is_some()
         {
-            let (mut tally, of_fleet) = (self.tally.lock(), Key::of(&*fleet));
+            let (mut recorder, of_fleet) = (self.recorder.lock(), Key::of(&*fleet));
             if self.caches.fleets.get(&of_fleet).is_some() {
-                tally.count_leak(of_fleet, limit);
+                recorder.count_leak(of_fleet, limit);
             }
             // On the Fleet too, since the server is about to vanish.
             client.record(&*fleet, Event::warning("LeakLimit", format!("Ended {}. {cause}", key.name())));

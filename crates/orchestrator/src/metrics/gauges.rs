@@ -13,8 +13,8 @@ use regatta_api::{
 use regatta_runtime::{Key, Object};
 
 use super::{
-    page::{Labels, Page, labels, with},
-    tally::{fleet_labels, series_owner},
+    recorder::{fleet_labels, series_owner},
+    scrape::{Labels, Scrape, labels, with},
 };
 use crate::{conditions, ownership::controller_of};
 
@@ -48,22 +48,22 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub(super) fn write(&self, page: &mut Page) -> fmt::Result {
-        self.write_servers(page)?;
-        self.write_fleets(page)?;
-        self.write_sets(page)?;
-        self.write_autoscalers(page)?;
+    pub(super) fn write(&self, scrape: &mut Scrape) -> fmt::Result {
+        self.write_servers(scrape)?;
+        self.write_fleets(scrape)?;
+        self.write_sets(scrape)?;
+        self.write_autoscalers(scrape)?;
 
         let loads = self.servers_per_node();
         let nodes = [true, false].map(|is_empty| {
             (labels([("empty", &is_empty)]), loads.iter().filter(|load| (**load == 0) == is_empty).count() as i64)
         });
-        page.gauges("agones_nodes_count", "Nodes that can run games.", nodes.into())?;
+        scrape.gauges("agones_nodes_count", "Nodes that can run games.", nodes.into())?;
 
         let mut waiting: HashMap<_, _> = self.fleets.iter().filter_map(|fleet| Some((fleet.namespace()?, 0))).collect();
         waiting.extend(self.waiting.clone());
         let waiting = waiting.into_iter().map(|(namespace, count)| (labels([("namespace", &namespace)]), count));
-        page.gauges("regatta_waiting_requests", "Requests that wait for a server.", waiting.collect())
+        scrape.gauges("regatta_waiting_requests", "Requests that wait for a server.", waiting.collect())
     }
 
     /// Nodes with an `agones.dev` taint are set aside for other work.
@@ -80,7 +80,7 @@ impl Snapshot {
         loads.into_values().collect()
     }
 
-    fn write_servers(&self, page: &mut Page) -> fmt::Result {
+    fn write_servers(&self, scrape: &mut Scrape) -> fmt::Result {
         // A Fleet has a series for every state, so that an alert can compare with zero.
         let mut counts: HashMap<_, HashMap<_, i64>> =
             self.fleets.iter().map(|fleet| (Key::of(&**fleet), STATES.map(|state| (state, 0)).into())).collect();
@@ -98,12 +98,12 @@ impl Snapshot {
         let counts = counts.iter().flat_map(|(fleet, counts)| {
             counts.iter().map(|(state, count)| (with(&fleet_labels(fleet), "type", state), *count))
         });
-        page.gauges("agones_gameservers_count", "Servers in a state.", counts.collect())?;
-        page.gauges("agones_gameserver_player_connected_total", "Players on a server.", connected)?;
-        page.gauges("agones_gameserver_player_capacity_total", "Free places on a server.", free)
+        scrape.gauges("agones_gameservers_count", "Servers in a state.", counts.collect())?;
+        scrape.gauges("agones_gameserver_player_connected_total", "Players on a server.", connected)?;
+        scrape.gauges("agones_gameserver_player_capacity_total", "Free places on a server.", free)
     }
 
-    fn write_fleets(&self, page: &mut Page) -> fmt::Result {
+    fn write_fleets(&self, scrape: &mut Scrape) -> fmt::Result {
         let [mut replicas, mut counters, mut lists, mut degraded] = <[Series; 4]>::default();
         for fleet in &self.fleets {
             let (named, status) = (named(&**fleet), fleet.status.clone().unwrap_or_default());
@@ -123,13 +123,13 @@ impl Snapshot {
                 degraded.push((with(&fleet_labels(&Key::of(&**fleet)), "reason", format!("{:?}", cause.reason)), 1));
             }
         }
-        page.gauges("agones_fleets_replicas_count", "A Fleet's servers.", replicas)?;
-        page.gauges("agones_fleet_counters", "A counter, summed over a Fleet.", counters)?;
-        page.gauges("agones_fleet_lists", "A list, summed over a Fleet.", lists)?;
-        page.gauges("regatta_fleet_degraded", "1 while a Fleet's servers fail to start.", degraded)
+        scrape.gauges("agones_fleets_replicas_count", "A Fleet's servers.", replicas)?;
+        scrape.gauges("agones_fleet_counters", "A counter, summed over a Fleet.", counters)?;
+        scrape.gauges("agones_fleet_lists", "A list, summed over a Fleet.", lists)?;
+        scrape.gauges("regatta_fleet_degraded", "1 while a Fleet's servers fail to start.", degraded)
     }
 
-    fn write_sets(&self, page: &mut Page) -> fmt::Result {
+    fn write_sets(&self, scrape: &mut Scrape) -> fmt::Result {
         let mut by_owner = HashMap::<_, Vec<_>>::new();
         for set in &self.sets {
             by_owner.entry(controller_of(&**set).map(|owner| &owner.uid)).or_default().push(set);
@@ -144,16 +144,20 @@ impl Snapshot {
             let delay = sets.iter().filter_map(|set| self.delays.get(set.metadata.uid.as_ref()?)).max();
             delays.push((fleet_labels(&Key::of(&**fleet)), delay.map_or(0, |delay| delay.as_secs() as i64)));
         }
-        page.gauges("agones_fleet_rollout_percent", "Servers of the current template, and those wanted.", rollouts)?;
-        page.gauges("regatta_fleet_backoff_seconds", "The time between the retries of a failing build.", delays)
+        scrape.gauges(
+            "agones_fleet_rollout_percent",
+            "Servers of the current template, and those wanted.",
+            rollouts,
+        )?;
+        scrape.gauges("regatta_fleet_backoff_seconds", "The time between the retries of a failing build.", delays)
     }
 
-    fn write_autoscalers(&self, page: &mut Page) -> fmt::Result {
+    fn write_autoscalers(&self, scrape: &mut Scrape) -> fmt::Result {
         let labels_of = |scaler: &FleetAutoscaler| with(&named(scaler), "fleet_name", &scaler.spec.fleet_name);
         let mut of_status = |name: &str, help: &str, read: fn(&FleetAutoscalerStatus) -> i32| {
             let value = |scaler: &FleetAutoscaler| scaler.status.as_ref().map_or(0, read).into();
             let series = self.autoscalers.iter().map(|scaler| (labels_of(scaler), value(scaler)));
-            page.gauges(&format!("agones_fleet_autoscalers_{name}"), help, series.collect())
+            scrape.gauges(&format!("agones_fleet_autoscalers_{name}"), help, series.collect())
         };
         of_status("able_to_scale", "1 if the policy gave a result.", |status| status.able_to_scale.into())?;
         of_status("limited", "1 if a bound changed the result.", |status| status.scaling_limited.into())?;
@@ -170,8 +174,8 @@ impl Snapshot {
             };
             sizes.extend(typed(&labels, [size]));
         }
-        page.gauges("agones_fleet_autoscalers_buffer_limits", "A Buffer policy's bounds.", limits)?;
-        page.gauges("agones_fleet_autoscalers_buffer_size", "A Buffer policy's size.", sizes)
+        scrape.gauges("agones_fleet_autoscalers_buffer_limits", "A Buffer policy's bounds.", limits)?;
+        scrape.gauges("agones_fleet_autoscalers_buffer_size", "A Buffer policy's size.", sizes)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The `agones_*` metrics, and Regatta's own.
 //!
-//! `gauges` are read off the caches at each scrape, and the `tally` counts what happens between scrapes. Only the leader
+//! `gauges` are read off the caches at each scrape, and the `recorder` counts what happens between scrapes. Only the leader
 //! reports either, so that a sum over the replicas is right.
 
 mod gauges;
-mod page;
-mod tally;
+mod recorder;
+mod scrape;
 #[cfg(test)]
 mod tests;
 
@@ -19,30 +19,30 @@ use regatta_api::FleetAutoscaler;
 use regatta_runtime::{Cache, Change, Key, Leadership, Manager};
 use tokio::time::Instant;
 
-pub use self::tally::Answered;
-pub(crate) use self::tally::Tally;
-use self::{gauges::Snapshot, page::Page};
-use crate::{Allocator, Caches, fleet::fleet_of, set::StartsBySet};
+pub use self::recorder::AllocationSample;
+pub(crate) use self::recorder::Recorder;
+use self::{gauges::Snapshot, scrape::Scrape};
+use crate::{Allocator, Caches, fleet::fleet_of, set::BackoffBySet};
 
-pub(crate) type SharedTally = Arc<Mutex<Tally>>;
+pub(crate) type SharedRecorder = Arc<Mutex<Recorder>>;
 
-/// A tally that follows the servers, and forgets each Fleet that is deleted.
-pub(crate) fn tally(manager: &Manager, caches: &Caches) -> SharedTally {
-    let shared = SharedTally::default();
-    let (tally, fleets) = (shared.clone(), caches.fleets.clone());
+/// A recorder that follows the servers, and forgets each Fleet that is deleted.
+pub(crate) fn recorder(manager: &Manager, caches: &Caches) -> SharedRecorder {
+    let shared = SharedRecorder::default();
+    let (recorder, fleets) = (shared.clone(), caches.fleets.clone());
     caches.fleets.observe(move |change| {
         if let Change::Deleted(fleet) = change {
-            let has_namesake = fleets.list().iter().any(|other| other.metadata.name == fleet.metadata.name);
-            tally.lock().forget(&Key::of(&**fleet), has_namesake);
+            let is_name_in_use = fleets.list().iter().any(|other| other.metadata.name == fleet.metadata.name);
+            recorder.lock().forget(&Key::of(&**fleet), is_name_in_use);
         }
     });
-    let (tally, fleets, leadership) = (shared.clone(), caches.fleets.clone(), manager.leadership());
+    let (recorder, fleets, leadership) = (shared.clone(), caches.fleets.clone(), manager.leadership());
     caches.servers.observe(move |change| {
-        let mut tally = tally.lock();
-        let Some(step) = tally.follow(change, Instant::now()) else { return };
+        let mut recorder = recorder.lock();
+        let Some(transition) = recorder.follow(change, Instant::now()) else { return };
         // A deleted Fleet's servers outlive it for a while, and must not bring its series back.
-        if leadership.is_leader() && fleet_of(step.server).is_none_or(|fleet| fleets.get(&fleet).is_some()) {
-            tally.count(&step);
+        if leadership.is_leader() && fleet_of(transition.server).is_none_or(|fleet| fleets.get(&fleet).is_some()) {
+            recorder.count(&transition);
         }
     });
     shared
@@ -51,12 +51,12 @@ pub(crate) fn tally(manager: &Manager, caches: &Caches) -> SharedTally {
 pub(crate) fn install(
     manager: &mut Manager,
     caches: &Caches,
-    tally: SharedTally,
+    recorder: SharedRecorder,
     allocator: Allocator,
-    starts: StartsBySet,
+    backoff: BackoffBySet,
 ) {
     let (autoscalers, leadership) = (manager.cache(), manager.leadership());
-    let exporter = Exporter { caches: caches.clone(), autoscalers, allocator, starts, tally, leadership };
+    let exporter = Exporter { caches: caches.clone(), autoscalers, allocator, backoff, recorder, leadership };
     manager.metrics().register_collector(exporter);
 }
 
@@ -64,8 +64,8 @@ struct Exporter {
     caches: Caches,
     autoscalers: Cache<FleetAutoscaler>,
     allocator: Allocator,
-    starts: StartsBySet,
-    tally: SharedTally,
+    backoff: BackoffBySet,
+    recorder: SharedRecorder,
     leadership: Leadership,
 }
 
@@ -73,8 +73,8 @@ impl Exporter {
     fn snapshot(&self) -> Snapshot {
         let (sets, now) = (self.caches.sets.list(), Timestamp::now());
         let delays = {
-            let starts = self.starts.lock();
-            sets.iter().filter_map(|set| Some((set.uid()?, starts.get(&set.uid()?)?.delay(now)?))).collect()
+            let backoff = self.backoff.lock();
+            sets.iter().filter_map(|set| Some((set.uid()?, backoff.get(&set.uid()?)?.delay(now)?))).collect()
         };
         Snapshot {
             fleets: self.caches.fleets.list(),
@@ -90,12 +90,12 @@ impl Exporter {
 
 impl Collector for Exporter {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut page = Page(encoder);
+        let mut scrape = Scrape(encoder);
         let snapshot = self.leadership.is_leader().then(|| self.snapshot());
-        snapshot.iter().try_for_each(|snapshot| snapshot.write(&mut page))?;
-        let mut tally = self.tally.lock();
-        snapshot.iter().for_each(|snapshot| tally.sample_nodes(snapshot.servers_per_node()));
-        tally.write(&mut page)
+        snapshot.iter().try_for_each(|snapshot| snapshot.write(&mut scrape))?;
+        let mut recorder = self.recorder.lock();
+        snapshot.iter().for_each(|snapshot| recorder.sample_nodes(snapshot.servers_per_node()));
+        recorder.write(&mut scrape)
     }
 }
 

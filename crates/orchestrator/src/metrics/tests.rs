@@ -8,7 +8,7 @@ use serde_json::json;
 use super::*;
 use crate::fixtures::{changed, fleet, merged, metadata, server_on};
 
-struct Scraped(Snapshot, Tally);
+struct Scraped(Snapshot, Recorder);
 
 impl fmt::Debug for Scraped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -18,22 +18,22 @@ impl fmt::Debug for Scraped {
 
 impl Collector for Scraped {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut page = Page(encoder);
-        self.0.write(&mut page).and(self.1.write(&mut page))
+        let mut scrape = Scrape(encoder);
+        self.0.write(&mut scrape).and(self.1.write(&mut scrape))
     }
 }
 
-fn scrape(snapshot: Snapshot, tally: Tally) -> String {
+fn scrape(snapshot: Snapshot, recorder: Recorder) -> String {
     let (mut registry, mut text) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(Scraped(snapshot, tally)));
+    registry.register_collector(Box::new(Scraped(snapshot, recorder)));
     encode(&mut text, &registry).unwrap();
     text
 }
 
 #[track_caller]
-fn assert_has(page: &str, lines: &[&str]) {
+fn assert_has(scrape: &str, lines: &[&str]) {
     for line in lines {
-        assert!(page.lines().any(|found| found == *line), "{line} is not in\n{page}");
+        assert!(scrape.lines().any(|found| found == *line), "{line} is not in\n{scrape}");
     }
 }
 
@@ -41,8 +41,8 @@ fn member(fleet: &str, state: GameServerState) -> Arc<GameServer> {
     changed(&server_on("a", fleet, state), json!({"metadata": {"labels": {keys::FLEET: fleet}}}))
 }
 
-fn answer(fleet: &str) -> Answered {
-    Answered {
+fn answer(fleet: &str) -> AllocationSample {
+    AllocationSample {
         state: Some(AllocationState::Allocated),
         fleet: Some(Key::new("ns", fleet)),
         scheduling: Scheduling::Packed,
@@ -62,7 +62,7 @@ fn servers_are_counted_by_fleet_and_state_and_nodes_by_whether_they_have_any() {
         ..Default::default()
     };
     assert_has(
-        &scrape(snapshot, Tally::default()),
+        &scrape(snapshot, Recorder::default()),
         &[
             r#"agones_gameservers_count{namespace="ns",fleet_name="fleet",type="Ready"} 2"#,
             r#"agones_gameservers_count{namespace="ns",fleet_name="fleet",type="Allocated"} 0"#,
@@ -90,7 +90,7 @@ fn a_rollout_counts_the_current_template_and_a_back_off_that_of_any_set() {
         ..Default::default()
     };
     assert_has(
-        &scrape(snapshot, Tally::default()),
+        &scrape(snapshot, Recorder::default()),
         &[
             r#"agones_fleet_rollout_percent{namespace="ns",name="fleet",type="current_replicas"} 1"#,
             r#"agones_fleet_rollout_percent{namespace="ns",name="fleet",type="desired_replicas"} 4"#,
@@ -101,39 +101,39 @@ fn a_rollout_counts_the_current_template_and_a_back_off_that_of_any_set() {
 
 #[test]
 fn a_stay_is_timed_only_if_its_start_was_seen() {
-    let (mut tally, start) = (Tally::default(), Instant::now());
+    let (mut recorder, start) = (Recorder::default(), Instant::now());
     for (first, second) in [(Scheduled, Ready), (Ready, Allocated)] {
         let [old, new] = [first, second].map(|state| member(&first.to_string(), state));
-        assert!(tally.follow(&Change::Created(old.clone()), start).is_none());
+        assert!(recorder.follow(&Change::Created(old.clone()), start).is_none());
         let change = Change::Updated { old, new };
-        let step = tally.follow(&change, start + Duration::from_secs(3)).unwrap();
-        tally.count(&step);
+        let transition = recorder.follow(&change, start + Duration::from_secs(3)).unwrap();
+        recorder.count(&transition);
     }
-    let page = scrape(Snapshot::default(), tally);
+    let scrape = scrape(Snapshot::default(), recorder);
     assert_has(
-        &page,
+        &scrape,
         &[
             r#"agones_gameserver_state_duration_sum{namespace="ns",fleet_name="Scheduled",type="Scheduled"} 3.0"#,
             r#"agones_gameservers_total{namespace="ns",fleet_name="Ready",type="Allocated"} 1"#,
             r#"agones_gameservers_allocations_total{namespace="ns",fleet_name="Ready"} 1"#,
         ],
     );
-    assert!(!page.contains(r#"duration_sum{namespace="ns",fleet_name="Ready""#), "{page}");
+    assert!(!scrape.contains(r#"duration_sum{namespace="ns",fleet_name="Ready""#), "{scrape}");
 }
 
 #[test]
 fn a_deleted_fleet_takes_only_its_own_series() {
-    let mut tally = Tally::default();
+    let mut recorder = Recorder::default();
     for name in ["lost", "kept", "twin"] {
-        tally.count_leak(Key::new("ns", name), "max-idle-time");
-        tally.count_answer(&answer(name));
+        recorder.count_leak(Key::new("ns", name), "max-idle-time");
+        recorder.count_allocation(&answer(name));
     }
 
-    tally.forget(&Key::new("ns", "lost"), false);
-    tally.forget(&Key::new("ns", "twin"), true);
+    recorder.forget(&Key::new("ns", "lost"), false);
+    recorder.forget(&Key::new("ns", "twin"), true);
 
-    let page = scrape(Snapshot::default(), tally);
-    let has = |metric: &str, fleet: &str| page.lines().any(|line| line.starts_with(metric) && line.contains(fleet));
+    let scrape = scrape(Snapshot::default(), recorder);
+    let has = |metric: &str, fleet: &str| scrape.lines().any(|line| line.starts_with(metric) && line.contains(fleet));
     assert_eq!(["lost", "kept", "twin"].map(|fleet| has("regatta_leak", fleet)), [false, true, false]);
     assert_eq!(["lost", "kept", "twin"].map(|fleet| has("agones_gameserver_alloc", fleet)), [false, true, true]);
 }

@@ -1,12 +1,12 @@
 //! The GameServer controller: gives a server its ports, Pod and address, and notices its end.
 
 mod address;
-mod fate;
-mod obstacle;
+mod pending_reason;
 mod plan;
 mod pod;
 mod ports;
 pub(crate) mod size;
+mod termination;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -23,15 +23,15 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::warn;
 
-use self::{
-    fate::Fate,
-    plan::{Observed, Step, Update},
-};
 pub(crate) use self::{
-    fate::READY_CONTAINER,
-    obstacle::obstacle,
-    plan::{is_sound, threat},
-    ports::{PortBook, split_protocols},
+    pending_reason::pending_reason,
+    plan::{is_allocatable, would_terminate},
+    ports::{PortAllocator, split_protocols},
+    termination::READY_CONTAINER,
+};
+use self::{
+    plan::{Observed, Step, Update},
+    termination::Termination,
 };
 use crate::{Caches, GamePod, Settings, cause::is_refusal};
 
@@ -40,7 +40,7 @@ const UNWATCHED_POD_RECHECK: Duration = Duration::from_secs(30);
 /// How often a server that waits for a taken port looks whether another server has freed one.
 const TAKEN_PORT_RECHECK: Duration = Duration::from_secs(10);
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortBook>, settings: Settings) {
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAllocator>, settings: Settings) {
     let pods_by_node = caches.pods.index(|pod| [pod::node_name(pod).map(str::to_owned)]);
     let unbound_pods = pods_by_node.clone();
     let lists_other_ports = Predicate::on_update(|old, new| ports::held_on(old) != ports::held_on(new));
@@ -54,7 +54,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortBoo
         .watches(caches.nodes.filter(lists_other_ports), move |_| {
             unbound_pods.get(&None).into_iter().map(|pod| Key::of(&*pod))
         })
-        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
+        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
         .workers(32);
     let reconciler = Servers {
         servers: caches.servers.clone(),
@@ -71,7 +71,7 @@ struct Servers {
     servers: Cache<GameServer>,
     pods: Cache<GamePod>,
     nodes: Cache<Node>,
-    ports: Arc<PortBook>,
+    ports: Arc<PortAllocator>,
     address_lost_at: Mutex<HashMap<Key, Instant>>,
     settings: Settings,
 }
@@ -84,11 +84,11 @@ impl Reconciler for Servers {
         let Some(server) = self.servers.get(&key) else { return Ok(Outcome::Done) };
 
         let mut pod = self.pods.get(&key).filter(|pod| pod::belongs_to(pod, &server));
-        let mut at_rest = Outcome::Done;
+        let mut when_idle = Outcome::Done;
         if pod.is_none() && plan::should_have_pod(&server) {
             // A cache that lags must never end a match.
             pod = client.get_live::<GamePod>(&key).await?.filter(|pod| pod::belongs_to(pod, &server)).map(Arc::new);
-            at_rest = Outcome::RequeueAfter(UNWATCHED_POD_RECHECK);
+            when_idle = Outcome::RequeueAfter(UNWATCHED_POD_RECHECK);
         }
         let node = pod.as_deref().and_then(pod::node_name).and_then(|name| self.nodes.get(&Key::cluster(name)));
         let observed = Observed {
@@ -99,7 +99,7 @@ impl Reconciler for Servers {
         };
 
         let written = match plan::plan(&observed, Timestamp::now()) {
-            Step::Rest => return Ok(at_rest),
+            Step::Idle => return Ok(when_idle),
             Step::Wait(delay) => return Ok(Outcome::RequeueAfter(delay)),
             Step::WaitForAddress => {
                 self.address_lost_at.lock().insert(key, address_lost_at);
@@ -109,7 +109,7 @@ impl Reconciler for Servers {
             Step::AssignPorts => write(&client, &server, self.assign_ports(&server)).await,
             Step::CreatePod => self.create_pod(&server, &client).await,
             Step::Update(update) => write(&client, &server, update).await,
-            Step::End(fate) => end(&client, &server, fate).await,
+            Step::End(termination) => end(&client, &server, termination).await,
             Step::DeletePod(pod) => delete_pod(&client, &server, pod).await,
             Step::Delete => delete(&client, &server).await,
         };
@@ -131,9 +131,9 @@ impl Servers {
         match self.ports.assign(Key::of(server), server) {
             Ok(ports) if ports != server.spec.ports => {
                 client.delete(pod).await?;
-                let update = Update::to(GameServerState::Creating)
-                    .with("spec", json!({"ports": ports}))
-                    .telling(Event::normal(GameServerState::PortAllocation, "A port was taken; moved to a free one"));
+                let update = Update::to(GameServerState::Creating).with("spec", json!({"ports": ports})).with_event(
+                    Event::normal(GameServerState::PortAllocation, "A port was taken; moved to a free one"),
+                );
                 write(client, server, update).await?;
                 Ok(Outcome::Done)
             }
@@ -175,7 +175,7 @@ fn failure(server: &GameServer, cause: impl std::fmt::Display) -> Update {
     warn!("{cause}");
     let mut update = Update::ending(server, GameServerState::Error, &cause.to_string());
     update.patch["metadata"]["annotations"][keys::ERRORED_AT] = format!("{:.0}", Timestamp::now()).into();
-    update.telling(Event::warning(GameServerState::Error, cause.to_string()))
+    update.with_event(Event::warning(GameServerState::Error, cause.to_string()))
 }
 
 async fn write(client: &Client, server: &GameServer, update: Update) -> Result<(), Error> {
@@ -186,12 +186,16 @@ async fn write(client: &Client, server: &GameServer, update: Update) -> Result<(
     Ok(())
 }
 
-async fn end(client: &Client, server: &GameServer, Fate { state, cause, is_games_doing }: Fate) -> Result<(), Error> {
+async fn end(
+    client: &Client,
+    server: &GameServer,
+    Termination { state, cause, is_game_exit }: Termination,
+) -> Result<(), Error> {
     // An exit with code 0 is a fault too, if the game never got as far as Ready.
     let is_fault = state == GameServerState::Unhealthy || server.state().is_before_ready();
     let event = if is_fault { Event::warning(state, &cause) } else { Event::normal(state, &cause) };
-    write(client, server, Update::ending(server, state, &cause).telling(event)).await?;
-    if is_fault && is_games_doing {
+    write(client, server, Update::ending(server, state, &cause).with_event(event)).await?;
+    if is_fault && is_game_exit {
         warn!("{cause}");
     }
     Ok(())

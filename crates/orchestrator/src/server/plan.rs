@@ -11,17 +11,16 @@ use regatta_runtime::Event;
 use serde_json::{Value, json};
 
 use super::{
-    address,
-    fate::{Fate, fate},
-    pod, ports,
+    address, pod, ports,
+    termination::{Termination, termination},
 };
 use crate::{GamePod, drain::is_draining, ownership::is_of_set};
 
 /// A game that turns Ready and dies unused keeps its place until it is this old, so that it cannot spin.
-/// One that dies sooner is paced by its set.
-const SHORTEST_FAILED_START: SignedDuration = SignedDuration::from_secs(2);
+/// One that dies sooner is held back by its set's back-off.
+const MIN_FAILED_START: SignedDuration = SignedDuration::from_secs(2);
 /// A game that turns Ready this soon after its Pod's start gets the Pod's IP with that write, and saves one.
-const POD_IP_PATIENCE: SignedDuration = SignedDuration::from_secs(10);
+const POD_IP_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) struct Observed<'a> {
     pub(super) server: &'a GameServer,
@@ -35,7 +34,7 @@ pub(super) struct Observed<'a> {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Step<'a> {
-    Rest,
+    Idle,
     Wait(Duration),
     WaitForAddress,
     AssignPorts,
@@ -43,7 +42,7 @@ pub(super) enum Step<'a> {
     MoveTakenPorts(&'a GamePod),
     CreatePod,
     Update(Update),
-    End(Fate),
+    End(Termination),
     DeletePod(&'a GamePod),
     Delete,
 }
@@ -73,7 +72,7 @@ impl Update {
         self
     }
 
-    pub(super) fn telling(self, event: Event) -> Self {
+    pub(super) fn with_event(self, event: Event) -> Self {
         Self { event: Some(event), ..self }
     }
 }
@@ -91,24 +90,24 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
     match (server.state(), server.dev_address(), observed.pod) {
         (Shutdown, ..) => Step::Delete,
         (state, ..) if is_draining(server) && !state.is_in_use() => Step::Delete,
-        (Unhealthy | Error, ..) => Step::Rest,
+        (Unhealthy | Error, ..) => Step::Idle,
         (PortAllocation | Creating | RequestReady, Some(address), _) => {
             Step::Update(ready().with("status", address::at_dev_address(server, address)))
         }
-        (_, Some(_), _) => Step::Rest,
+        (_, Some(_), _) => Step::Idle,
         (PortAllocation, None, _) => Step::AssignPorts,
         // Someone's webhook may have added a port to those that the set assigned.
         (Creating, None, None) if server.spec.ports.iter().any(lacks_number) => Step::AssignPorts,
         (Creating, None, None) => Step::CreatePod,
         (Creating, None, Some(pod)) if must_show_start(server, pod) => Step::Update(start(server)),
-        (_, None, None) => Step::End(Fate::unhealthy("The Pod is gone")),
+        (_, None, None) => Step::End(Termination::unhealthy("The Pod is gone")),
         (_, None, Some(pod)) => follow_pod(observed, pod, now),
     }
 }
 
 /// Whether a server may be handed out. It stays Ready for a while after it no longer should be.
-pub(crate) fn is_sound(server: &GameServer, pod: Option<&GamePod>, node: Option<&Node>) -> bool {
-    let is_running = pod.is_some_and(|pod| pod::belongs_to(pod, server) && fate(pod).is_none());
+pub(crate) fn is_allocatable(server: &GameServer, pod: Option<&GamePod>, node: Option<&Node>) -> bool {
+    let is_running = pod.is_some_and(|pod| pod::belongs_to(pod, server) && termination(pod).is_none());
     let is_reachable = match node.zip(server.status.as_ref()) {
         Some((node, status)) => address::is_on(node, &status.address),
         // The Pods of a deleted node linger for about a minute.
@@ -118,10 +117,10 @@ pub(crate) fn is_sound(server: &GameServer, pod: Option<&GamePod>, node: Option<
 }
 
 /// Why a server whose game runs well would be ended all the same, if nothing changes.
-pub(crate) fn threat(server: &GameServer, pod: &GamePod, node: &Node) -> Option<String> {
+pub(crate) fn would_terminate(server: &GameServer, pod: &GamePod, node: &Node) -> Option<String> {
     let observed = Observed { server, pod: Some(pod), node: Some(node), address_grace_left: Duration::ZERO };
     match follow_node(&observed, pod, node, Timestamp::MAX) {
-        Step::End(end) if pod::belongs_to(pod, server) && fate(pod).is_none() => Some(end.cause),
+        Step::End(end) if pod::belongs_to(pod, server) && termination(pod).is_none() => Some(end.cause),
         _ => None,
     }
 }
@@ -150,22 +149,22 @@ fn finalize<'a>(server: &GameServer, pod: Option<&'a GamePod>) -> Step<'a> {
         None if !ours.is_empty() => {
             Step::Update(Update { patch: json!({"metadata": {"finalizers": others}}), event: None })
         }
-        _ => Step::Rest,
+        _ => Step::Idle,
     }
 }
 
 fn follow_pod<'a>(observed: &Observed<'a>, pod: &'a GamePod, now: Timestamp) -> Step<'a> {
     let server = observed.server;
-    if let Some(fate) = fate(pod) {
-        let early_by = time_left(server.creation_timestamp().as_ref(), SHORTEST_FAILED_START, now);
-        return early_by.filter(|_| server.state() == Ready).map_or(Step::End(fate), Step::Wait);
+    if let Some(termination) = termination(pod) {
+        let early_by = time_left(server.creation_timestamp().as_ref(), MIN_FAILED_START, now);
+        return early_by.filter(|_| server.state() == Ready).map_or(Step::End(termination), Step::Wait);
     }
     match observed.node {
         Some(node) => follow_node(observed, pod, node, now),
         None if pod::scheduling_refusal(pod).is_some() && server.spec.ports.iter().any(Port::is_assigned) => {
             Step::MoveTakenPorts(pod)
         }
-        None => Step::Rest,
+        None => Step::Idle,
     }
 }
 
@@ -187,11 +186,11 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Tim
         let update = match state {
             RequestReady => ready(),
             Creating | Starting => scheduled(),
-            Scheduled if lacks_pod_ip && let Some(left) = time_left(started, POD_IP_PATIENCE, now) => {
+            Scheduled if lacks_pod_ip && let Some(left) = time_left(started, POD_IP_TIMEOUT, now) => {
                 return Step::Wait(left);
             }
             _ if lacks_pod_ip => Update::to(state),
-            _ => return Step::Rest,
+            _ => return Step::Idle,
         };
         Step::Update(update.with("status", json!({"addresses": address::all(pod, node)})))
     } else if state.is_before_ready() || status.node_name.is_empty() {
@@ -200,14 +199,14 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Tim
             RequestReady => ready(),
             Creating | Starting => scheduled(),
             _ if status.node_name.is_empty() => Update::to(state),
-            _ => Update::to(state).telling(Event::warning(state, "The node's address changed")),
+            _ => Update::to(state).with_event(Event::warning(state, "The node's address changed")),
         };
         let update = untracked(update, server);
-        address::on_node(server, pod, node).map_or(Step::Rest, |fields| Step::Update(update.with("status", fields)))
+        address::on_node(server, pod, node).map_or(Step::Idle, |fields| Step::Update(update.with("status", fields)))
     } else if is_on_node && !observed.address_grace_left.is_zero() {
         Step::WaitForAddress
     } else {
-        Step::End(Fate::unhealthy(format!("The Pod's node no longer has the address {}", status.address)))
+        Step::End(Termination::unhealthy(format!("The Pod's node no longer has the address {}", status.address)))
     }
 }
 
@@ -218,14 +217,14 @@ fn untracked(update: Update, server: &GameServer) -> Update {
 }
 
 fn scheduled() -> Update {
-    Update::to(Scheduled).telling(Event::normal(Scheduled, "The server has its address and ports"))
+    Update::to(Scheduled).with_event(Event::normal(Scheduled, "The server has its address and ports"))
 }
 
 fn ready() -> Update {
     // The next match must not answer retries of this one's requests.
     Update::to(Ready)
         .with("metadata", json!({"annotations": {keys::RECEIPTS: null}}))
-        .telling(Event::normal(Ready, "The server can be allocated"))
+        .with_event(Event::normal(Ready, "The server can be allocated"))
 }
 
 #[cfg(test)]

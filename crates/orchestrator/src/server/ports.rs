@@ -35,7 +35,7 @@ pub(crate) enum RangeError {
 }
 
 /// Who uses which number. All but the last moment's choices is read from the caches.
-pub(crate) struct PortBook {
+pub(crate) struct PortAllocator {
     ranges: Ranges,
     servers_by_port: Index<GameServer, u16>,
     nodes_by_held_port: Index<Node, u16>,
@@ -103,7 +103,7 @@ impl Recent {
     }
 }
 
-impl PortBook {
+impl PortAllocator {
     pub(crate) fn new(caches: &Caches, ranges: Ranges) -> Self {
         let is_schedulable = |node: &Node| node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true);
         let recent = Arc::new(Mutex::new(Recent::default()));

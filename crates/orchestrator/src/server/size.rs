@@ -39,9 +39,10 @@ pub(crate) struct DataSize {
 
 impl DataSize {
     pub(crate) fn of(server: &GameServer) -> Self {
-        let tallies = server.status.as_ref().map(|status| (&status.counters, &status.lists, &status.players));
+        let counters_and_lists =
+            server.status.as_ref().map(|status| (&status.counters, &status.lists, &status.players));
         let annotations = server.annotations().iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        Self::new(annotations, &(server.labels(), tallies))
+        Self::new(annotations, &(server.labels(), counters_and_lists))
     }
 
     /// Of a server or a template.

@@ -1,7 +1,7 @@
 //! The GameServerSet controller: keeps a number of servers, and replaces those that fail.
 
+pub(crate) mod backoff;
 pub(crate) mod plan;
-pub(crate) mod starts;
 mod status;
 
 use std::{collections::HashMap, sync::Arc};
@@ -18,27 +18,28 @@ use regatta_runtime::{
 use serde_json::json;
 
 use self::{
+    backoff::{CrashLoopBackoff, SURPLUS},
     plan::{Observed, Plan},
-    starts::{SURPLUS, Starts},
 };
 use crate::{
     Caches, GamePod,
     caches::is_cordoned,
     cause::{Cause, is_refusal},
+    debounce::{Debounced, Trigger},
     ownership::{controller_of, dependent_metadata, owner_in},
-    pace::{Paced, Work},
-    server::{self, PortBook},
+    server::{self, PortAllocator},
 };
 
 const PARALLEL_WRITES: usize = 16;
 
 /// By the UID of the set.
-pub(crate) type StartsBySet = Arc<Mutex<HashMap<String, Starts>>>;
+pub(crate) type BackoffBySet = Arc<Mutex<HashMap<String, CrashLoopBackoff>>>;
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortBook>) -> StartsBySet {
-    let starts = follow_starts(caches);
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAllocator>) -> BackoffBySet {
+    let backoff = track_backoff(caches);
     let is_stuck_differently = Predicate::new(|change: &Change<GamePod>| {
-        change.before().and_then(|pod| server::obstacle(pod)) != change.after().and_then(|pod| server::obstacle(pod))
+        change.before().and_then(|pod| server::pending_reason(pod))
+            != change.after().and_then(|pod| server::pending_reason(pod))
     });
     let (for_pods, for_nodes) = (caches.clone(), caches.clone());
     let controller = Controller::new("gameserverset-controller", &caches.sets)
@@ -58,22 +59,22 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortBoo
                     .collect::<Vec<_>>()
             },
         )
-        .backoff(crate::FIRST_RETRY, crate::LONGEST_RETRY)
+        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
         .workers(4);
-    let (sets, for_pace) = (Sets { caches: caches.clone(), ports, starts: starts.clone() }, caches.clone());
-    manager.add(controller, Paced::new(sets, move |key| work_of(&for_pace, key)));
-    starts
+    let (sets, for_debounce) = (Sets { caches: caches.clone(), ports, backoff: backoff.clone() }, caches.clone());
+    manager.add(controller, Debounced::new(sets, move |key| trigger_of(&for_debounce, key)));
+    backoff
 }
 
-fn work_of(caches: &Caches, key: &Key) -> Work {
-    let Some(set) = caches.sets.get(key) else { return Work::Farewell };
+fn trigger_of(caches: &Caches, key: &Key) -> Trigger {
+    let Some(set) = caches.sets.get(key) else { return Trigger::Deleted };
     let servers = caches.servers_by_owner.count(&set.uid().unwrap_or_default());
-    Work::on(&set.metadata, set.status.as_ref().and_then(|status| status.observed_generation), servers)
+    Trigger::on(&set.metadata, set.status.as_ref().and_then(|status| status.observed_generation), servers)
 }
 
 /// A failed server may be gone before its set runs, so each change is noted as it passes.
-fn follow_starts(caches: &Caches) -> StartsBySet {
-    let by_set = StartsBySet::default();
+fn track_backoff(caches: &Caches) -> BackoffBySet {
+    let by_set = BackoffBySet::default();
     let (for_sets, for_servers) = (by_set.clone(), by_set.clone());
     caches.sets.observe(move |change| {
         let (mut by_set, uid) = (for_sets.lock(), change.after().and_then(|set| set.uid()));
@@ -81,34 +82,34 @@ fn follow_starts(caches: &Caches) -> StartsBySet {
             by_set.remove(&gone);
         }
         if let Some((uid, set)) = uid.zip(change.after()) {
-            by_set.entry(uid).or_insert_with(|| Starts::restored(set));
+            by_set.entry(uid).or_insert_with(|| CrashLoopBackoff::restored(set));
         }
     });
     caches.servers.observe(move |change| {
         if let Some(owner) = change.after().and_then(|server| controller_of(&**server))
-            && let Some(starts) = for_servers.lock().get_mut(&owner.uid)
+            && let Some(backoff) = for_servers.lock().get_mut(&owner.uid)
         {
-            starts.observe(change, Timestamp::now());
+            backoff.observe(change, Timestamp::now());
         }
     });
     by_set
 }
 
 pub(crate) fn counts_differently(old: &GameServer, new: &GameServer) -> bool {
-    let [old_tallies, new_tallies] = [old, new]
+    let [old_counts, new_counts] = [old, new]
         .map(|server| server.status.as_ref().map(|status| (&status.counters, &status.lists, &status.players)));
-    // Any change to an Allocated server may have overwritten its overflow marks.
+    // Any change to an Allocated server may have overwritten its overflow labels.
     new.state() == GameServerState::Allocated
         || old.state() != new.state()
         || old.is_leaving() != new.is_leaving()
         || old.owner_references() != new.owner_references()
-        || old_tallies != new_tallies
+        || old_counts != new_counts
 }
 
 struct Sets {
     caches: Caches,
-    ports: Arc<PortBook>,
-    starts: StartsBySet,
+    ports: Arc<PortAllocator>,
+    backoff: BackoffBySet,
 }
 
 impl Reconciler for Sets {
@@ -118,7 +119,7 @@ impl Reconciler for Sets {
         let Some(set) = self.caches.sets.get(&key) else { return Ok(Outcome::Done) };
         let plan = self.plan(&set);
         if plan.is_filled {
-            self.update_starts(&set, Starts::filled);
+            self.update_backoff(&set, CrashLoopBackoff::filled);
         }
 
         // The status goes first: its conflict reveals a stale spec before anything is done on it.
@@ -126,7 +127,8 @@ impl Reconciler for Sets {
             client.set_status(&*set, &plan.status).await.ignore_not_found()?;
         }
         let removed = write_all(plan.remove.iter().map(|server| remove(&client, server)).collect()).await;
-        let marked = write_all(plan.mark.iter().map(|server| mark(&client, &set, server)).collect()).await;
+        let overflowed =
+            write_all(plan.overflowing.iter().map(|server| apply_overflow(&client, &set, server)).collect()).await;
         let created = write_all((0..plan.create).map(|_| self.create(&client, &set)).collect()).await;
         for (reason, verb, names) in
             [("SuccessfulDelete", "Removed", &removed.names), ("SuccessfulCreate", "Created", &created.names)]
@@ -135,11 +137,11 @@ impl Reconciler for Sets {
         }
         if let Some(error) = self.lasting_error(&set, &created.outcome) {
             client.record(&*set, Event::warning("FailedCreate", format!("Cannot create a server: {error}")));
-            self.update_starts(&set, |starts| starts.refused(Cause::refusal(error), Timestamp::now()));
-            // The next run reports the cause, and paces the retry.
+            self.update_backoff(&set, |backoff| backoff.refused(Cause::refusal(error), Timestamp::now()));
+            // The next run reports the cause, and limits the retry.
             return Ok(Outcome::RequeueAfter(Default::default()));
         }
-        removed.outcome.and(marked.outcome).and(created.outcome)?;
+        removed.outcome.and(overflowed.outcome).and(created.outcome)?;
         Ok(plan.recheck_in.map_or(Outcome::Done, Outcome::RequeueAfter))
     }
 }
@@ -148,15 +150,15 @@ impl Sets {
     fn plan(&self, set: &GameServerSet) -> Plan {
         let (caches, uid) = (&self.caches, set.uid().unwrap_or_default());
         let servers = caches.servers_by_owner.get(&uid);
-        let starts = self.starts.lock().get(&uid).cloned().unwrap_or_default();
+        let backoff = self.backoff.lock().get(&uid).cloned().unwrap_or_default();
         let observed = Observed {
             set,
             servers: &servers,
-            starts: &starts,
+            backoff: &backoff,
             nodes: self.ports.nodes(),
             load: &|node| caches.active_by_node.count(node),
             is_cordoned: &|node| caches.is_cordoned(node),
-            obstacle: &|server| server::obstacle(&*caches.pods.get(&Key::of(server))?),
+            pending_reason: &|server| server::pending_reason(&*caches.pods.get(&Key::of(server))?),
         };
         plan::plan(&observed, Timestamp::now())
     }
@@ -176,12 +178,12 @@ impl Sets {
     /// The error of a pass's creations, if it counts against the build. Any other is only retried.
     fn lasting_error<'a>(&self, set: &GameServerSet, created: &'a Result<(), Error>) -> Option<&'a Error> {
         let mut has_lasted = false;
-        self.update_starts(set, |starts| has_lasted = starts.note_creations(created.is_ok(), Timestamp::now()));
+        self.update_backoff(set, |backoff| has_lasted = backoff.note_creations(created.is_ok(), Timestamp::now()));
         created.as_ref().err().filter(|error| has_lasted || is_refusal(error))
     }
 
-    fn update_starts(&self, set: &GameServerSet, update: impl FnOnce(&mut Starts)) {
-        self.starts.lock().get_mut(&set.uid().unwrap_or_default()).map(update);
+    fn update_backoff(&self, set: &GameServerSet, update: impl FnOnce(&mut CrashLoopBackoff)) {
+        self.backoff.lock().get_mut(&set.uid().unwrap_or_default()).map(update);
     }
 }
 
@@ -215,7 +217,7 @@ async fn remove(client: &Client, server: &GameServer) -> Result<String, Error> {
     Ok(format!("{} ({})", server.name_any(), server.state()))
 }
 
-async fn mark(client: &Client, set: &GameServerSet, server: &GameServer) -> Result<String, Error> {
+async fn apply_overflow(client: &Client, set: &GameServerSet, server: &GameServer) -> Result<String, Error> {
     client.patch(server, json!({"metadata": set.spec.allocation_overflow})).await.ignore_not_found()?;
     Ok(server.name_any())
 }

@@ -9,7 +9,7 @@ use regatta_api::{GameServer, GameServerSet, GameServerState, Metadata, PodTempl
 use serde_json::Value;
 
 use super::{
-    starts::{Pace, Starts, has_started},
+    backoff::{CrashLoopBackoff, CreateLimit, has_started},
     status::{self, Report},
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Past this many servers that have yet to start, more would only load the API.
-const MOST_PENDING: usize = 5000;
+const MAX_PENDING: usize = 5000;
 /// How many servers of a set may wait for room, for each node. Their Pods are what makes a node autoscaler add nodes,
 /// and a fixed number for a whole cluster would let it grow only by a few at a time.
 const MAX_WAITING_PER_NODE: usize = 64;
@@ -29,7 +29,7 @@ const PASSES_AHEAD: usize = 4;
 const ERROR_LINGER: SignedDuration = SignedDuration::from_secs(30);
 
 /// A set moves off cordoned nodes a quarter at a time.
-pub(crate) const MOVES_IN_PARTS: u32 = 4;
+pub(crate) const MOVE_BATCHES: u32 = 4;
 
 type Servers = Vec<Arc<GameServer>>;
 
@@ -37,28 +37,28 @@ type Servers = Vec<Arc<GameServer>>;
 pub(crate) struct Observed<'a> {
     pub(crate) set: &'a GameServerSet,
     pub(crate) servers: &'a [Arc<GameServer>],
-    pub(crate) starts: &'a Starts,
+    pub(crate) backoff: &'a CrashLoopBackoff,
     /// How many nodes take Pods; at least one.
     pub(crate) nodes: usize,
     /// The number of Ready and Allocated servers on a node, over all sets.
     pub(crate) load: &'a dyn Fn(&str) -> usize,
     pub(crate) is_cordoned: &'a dyn Fn(&str) -> bool,
     /// What keeps a server's Pod from starting.
-    pub(crate) obstacle: &'a dyn Fn(&GameServer) -> Option<Cause>,
+    pub(crate) pending_reason: &'a dyn Fn(&GameServer) -> Option<Cause>,
 }
 
 impl Observed<'_> {
     /// Passes are short, so that a new spec takes effect soon. Their own writes start the next. A large set has
-    /// [fewer passes](crate::pace), and so must do more in each.
-    fn most_per_pass(&self) -> usize {
+    /// [fewer passes](crate::debounce), and so must do more in each.
+    fn max_per_pass(&self) -> usize {
         (self.servers.len() / 64).max(64)
     }
 
     /// Whether a server is unused on a cordoned node, and could be made elsewhere.
-    pub(super) fn is_stranded(&self, server: &GameServer) -> bool {
+    pub(super) fn should_move(&self, server: &GameServer) -> bool {
         !server.state().is_in_use()
             && server.node_name().is_some_and(self.is_cordoned)
-            && heeds_cordons(&self.set.spec.template.spec.template)
+            && respects_cordons(&self.set.spec.template.spec.template)
     }
 }
 
@@ -69,7 +69,7 @@ pub(crate) struct Plan {
     pub(crate) create: usize,
     pub(crate) remove: Servers,
     /// These get the set's `allocationOverflow`.
-    pub(crate) mark: Servers,
+    pub(crate) overflowing: Servers,
     pub(crate) recheck_in: Option<Duration>,
 }
 
@@ -83,19 +83,19 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
     let (mut remove, live): (Servers, Servers) = staying.partition(|server| has_failed(server, now));
     let linger = live.iter().filter_map(|server| linger_left(server, now)).min();
     let pending = live.iter().filter(|server| is_pending(server.state())).count();
-    let mark = overflow(observed, &live, wanted);
+    let overflowing = overflow(observed, &live, wanted);
     let unplaced: Servers = live.iter().filter(|server| is_unplaced(server)).cloned().collect();
 
     let (lacking, surplus) = balance(observed, live, wanted);
     let (may_create, excess) = limit_waiting(observed, &unplaced);
     // One at a time, since the two may name the same servers.
     remove.extend(if surplus.is_empty() { excess } else { surplus });
-    remove.truncate(observed.most_per_pass());
+    remove.truncate(observed.max_per_pass());
 
-    let lacking = lacking.min(may_create).min(observed.most_per_pass()).min(MOST_PENDING.saturating_sub(pending));
-    let (create, retry) = match observed.starts.pace(now) {
-        Pace::AtMost(few) if !is_filled => (lacking.min(few), None),
-        Pace::Wait(delay) if !is_filled => (0, Some(delay)),
+    let lacking = lacking.min(may_create).min(observed.max_per_pass()).min(MAX_PENDING.saturating_sub(pending));
+    let (create, retry) = match observed.backoff.create_limit(now) {
+        CreateLimit::AtMost(few) if !is_filled => (lacking.min(few), None),
+        CreateLimit::Wait(delay) if !is_filled => (0, Some(delay)),
         _ => (lacking, None),
     };
     Plan {
@@ -103,7 +103,7 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
         is_filled,
         create,
         remove,
-        mark,
+        overflowing,
         recheck_in: [recheck_in, linger, retry].into_iter().flatten().min(),
     }
 }
@@ -112,33 +112,34 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
 ///
 /// An unused server on a cordoned node moves: it stays until its replacement has started elsewhere.
 fn balance(observed: &Observed, live: Servers, wanted: usize) -> (usize, Servers) {
-    let (stranded, elsewhere): (Servers, Servers) = live.into_iter().partition(|server| observed.is_stranded(server));
+    let (to_move, elsewhere): (Servers, Servers) = live.into_iter().partition(|server| observed.should_move(server));
 
     // Under a full quota, no replacement can start until the server that it replaces has gone.
     let waits_for_quota = |server| Cause::of_failed(server).reason == Reason::QuotaExceeded;
     let stands_in =
         |server| has_started(GameServer::state(server)) || (server.state() == Error && waits_for_quota(server));
     let still_needed = wanted.saturating_sub(elsewhere.iter().filter(|server| stands_in(server)).count());
-    let kept_stranded = stranded.len().min(still_needed);
-    let moves_at_once = wanted.div_ceil(MOVES_IN_PARTS as usize);
-    let wanted_elsewhere = wanted.min(wanted + moves_at_once - kept_stranded);
+    let kept_to_move = to_move.len().min(still_needed);
+    let moves_at_once = wanted.div_ceil(MOVE_BATCHES as usize);
+    let wanted_elsewhere = wanted.min(wanted + moves_at_once - kept_to_move);
 
     let lacking = wanted_elsewhere.saturating_sub(elsewhere.len());
-    let mut surplus = first_to_go(observed, stranded.len() - kept_stranded, &stranded, |_| true);
+    let mut surplus = first_to_remove(observed, to_move.len() - kept_to_move, &to_move, |_| true);
     let excess = elsewhere.len().saturating_sub(wanted_elsewhere);
-    surplus.extend(first_to_go(observed, excess, &elsewhere, |server| !server.state().is_in_use()));
+    surplus.extend(first_to_remove(observed, excess, &elsewhere, |server| !server.state().is_in_use()));
     (lacking, surplus)
 }
 
 /// How many more servers may be made beside those that have no node yet, and which of these wait in excess.
 fn limit_waiting(observed: &Observed, unplaced: &[Arc<GameServer>]) -> (usize, Servers) {
     let fits_no_node = |server: &GameServer| {
-        (observed.obstacle)(server).is_some_and(|cause| matches!(cause.reason, Reason::NoRoom | Reason::Unschedulable))
+        (observed.pending_reason)(server)
+            .is_some_and(|cause| matches!(cause.reason, Reason::NoRoom | Reason::Unschedulable))
     };
     let waiting = unplaced.iter().filter(|server| fits_no_node(server)).count();
     let max_waiting = MAX_WAITING_PER_NODE * observed.nodes;
-    let max_unplaced = if waiting > 0 { max_waiting } else { max_waiting.max(PASSES_AHEAD * observed.most_per_pass()) };
-    let excess = first_to_go(observed, waiting.saturating_sub(max_waiting), unplaced, fits_no_node);
+    let max_unplaced = if waiting > 0 { max_waiting } else { max_waiting.max(PASSES_AHEAD * observed.max_per_pass()) };
+    let excess = first_to_remove(observed, waiting.saturating_sub(max_waiting), unplaced, fits_no_node);
     (max_unplaced.saturating_sub(unplaced.len()), excess)
 }
 
@@ -147,7 +148,7 @@ fn is_unplaced(server: &GameServer) -> bool {
 }
 
 /// Whether a replacement would land elsewhere. If not, moving would never end.
-fn heeds_cordons(template: &PodTemplate) -> bool {
+fn respects_cordons(template: &PodTemplate) -> bool {
     let pod = template.as_json().get("spec").unwrap_or(&Value::Null);
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let tolerates_cordon = |toleration: &Value| {
@@ -159,28 +160,28 @@ fn heeds_cordons(template: &PodTemplate) -> bool {
 
 /// The Allocated servers beyond `wanted` that have yet to be marked.
 fn overflow(observed: &Observed, live: &[Arc<GameServer>], wanted: usize) -> Servers {
-    let Some(marks) = &observed.set.spec.allocation_overflow else { return Vec::new() };
-    let is_unmarked = |server: &GameServer| server.state() == Allocated && !bears(server, marks);
-    let excess = live.iter().filter(|server| is_unmarked(server)).count().saturating_sub(wanted);
-    first_to_go(observed, excess.min(observed.most_per_pass()), live, is_unmarked)
+    let Some(overflow_metadata) = &observed.set.spec.allocation_overflow else { return Vec::new() };
+    let lacks_metadata = |server: &GameServer| server.state() == Allocated && !has_metadata(server, overflow_metadata);
+    let excess = live.iter().filter(|server| lacks_metadata(server)).count().saturating_sub(wanted);
+    first_to_remove(observed, excess.min(observed.max_per_pass()), live, lacks_metadata)
 }
 
 /// A label with an empty value is not the same as none.
-fn bears(server: &GameServer, marks: &Metadata) -> bool {
-    marks.labels.iter().all(|(key, value)| server.labels().get(key) == Some(value))
-        && marks.annotations.iter().all(|(key, value)| server.annotations().get(key) == Some(value))
+fn has_metadata(server: &GameServer, overflow_metadata: &Metadata) -> bool {
+    overflow_metadata.labels.iter().all(|(key, value)| server.labels().get(key) == Some(value))
+        && overflow_metadata.annotations.iter().all(|(key, value)| server.annotations().get(key) == Some(value))
 }
 
-fn first_to_go(
+fn first_to_remove(
     observed: &Observed,
     count: usize,
     servers: &[Arc<GameServer>],
-    may_go: impl Fn(&GameServer) -> bool,
+    is_removable: impl Fn(&GameServer) -> bool,
 ) -> Servers {
     if count == 0 {
         return Vec::new();
     }
-    let mut candidates: Servers = servers.iter().filter(|server| may_go(server)).cloned().collect();
+    let mut candidates: Servers = servers.iter().filter(|server| is_removable(server)).cloned().collect();
     removal::sort(&mut candidates, observed.set.spec.scheduling, &observed.set.spec.priorities, observed.load);
     candidates.truncate(count);
     candidates

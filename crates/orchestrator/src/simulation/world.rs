@@ -9,16 +9,16 @@ use tokio::time::Instant;
 
 use super::store::Store;
 use crate::{
-    allocation::Outlook,
+    allocation::Demand,
     autoscaler::{
-        delay::RecentPeaks,
-        policy::{self, Verdict},
+        policy::{self, Recommendation},
+        stabilization::StabilizationWindow,
     },
     fixtures::at,
     fleet::{self, plan::Action},
     set::{
         self,
-        starts::{SURPLUS, Starts},
+        backoff::{CrashLoopBackoff, SURPLUS},
     },
 };
 
@@ -37,8 +37,8 @@ pub(super) struct World {
     ceiling_of: Box<dyn Fn(i32) -> Option<usize>>,
     /// No Ready server of this set may be removed.
     pub(super) untouchable: Option<String>,
-    starts: HashMap<String, Starts>,
-    peaks: (RecentPeaks, Instant),
+    backoff: HashMap<String, CrashLoopBackoff>,
+    window: (StabilizationWindow, Instant),
     /// For each key, the versions of the three stores that its next run waits for.
     awaited: HashMap<String, [usize; 3]>,
 }
@@ -61,8 +61,8 @@ impl World {
             ceiling: None,
             ceiling_of: Box::new(ceiling_of),
             untouchable: None,
-            starts: HashMap::new(),
-            peaks: (RecentPeaks::default(), Instant::now()),
+            backoff: HashMap::new(),
+            window: (StabilizationWindow::default(), Instant::now()),
             awaited: HashMap::new(),
         };
         world.reset_ceiling();
@@ -96,12 +96,12 @@ impl World {
         (0..fleets).map_while(|_| self.fleets.deliver()).for_each(drop);
         for change in (0..sets).map_while(|_| self.sets.deliver()) {
             if let Some(set) = change.after() {
-                self.starts.entry(set.name_any()).or_insert_with(|| Starts::restored(set));
+                self.backoff.entry(set.name_any()).or_insert_with(|| CrashLoopBackoff::restored(set));
             }
         }
         for change in (0..servers).map_while(|_| self.servers.deliver()) {
-            if let Some(starts) = change.after().and_then(|server| self.starts.get_mut(set_of(server))) {
-                starts.observe(&change, at(self.second));
+            if let Some(backoff) = change.after().and_then(|server| self.backoff.get_mut(set_of(server))) {
+                backoff.observe(&change, at(self.second));
             }
         }
     }
@@ -109,8 +109,8 @@ impl World {
     /// Loses all that is in memory, and lists anew.
     pub(super) fn restart(&mut self) {
         self.deliver([usize::MAX; 3]);
-        self.starts = self.sets.cached.values().map(|set| (set.name_any(), Starts::restored(set))).collect();
-        self.peaks.0 = RecentPeaks::default();
+        self.backoff = self.sets.cached.values().map(|set| (set.name_any(), CrashLoopBackoff::restored(set))).collect();
+        self.window.0 = StabilizationWindow::default();
     }
 
     /// Runs a key's reconciler, unless the caches have yet to show its last writes.
@@ -132,17 +132,17 @@ impl World {
             let fleet = world.fleets.cached[FLEET].clone();
             let observed = policy::Observed {
                 fleet: &fleet,
-                outlook: &Outlook { servers: world.servers.cached.values().cloned().collect(), wanted: Vec::new() },
+                demand: &Demand { servers: world.servers.cached.values().cloned().collect(), wanted: Vec::new() },
                 load: &|_| 0,
-                answer: &|_, _| Verdict::Pending,
+                answer: &|_, _| Recommendation::Pending,
                 now: at(world.second),
             };
-            let Verdict::Scale { replicas, .. } = policy::decide(&policy, &observed).verdict else {
+            let Recommendation::Scale { replicas, .. } = policy::decide(&policy, &observed).recommendation else {
                 panic!("no result")
             };
             let (before, now) =
-                (fleet.spec.replicas.unwrap(), world.peaks.1 + Duration::from_secs(world.second as u64));
-            let (size, _) = world.peaks.0.hold(replicas, before, SCALE_DOWN_DELAY, now);
+                (fleet.spec.replicas.unwrap(), world.window.1 + Duration::from_secs(world.second as u64));
+            let (size, _) = world.window.0.hold(replicas, before, SCALE_DOWN_DELAY, now);
             if size != before {
                 world.scale(size);
             }
@@ -192,15 +192,15 @@ impl World {
             let observed = set::plan::Observed {
                 set: &set,
                 servers: &servers,
-                starts: &world.starts[name],
+                backoff: &world.backoff[name],
                 nodes: 1,
                 load: &|_| 0,
                 is_cordoned: &|_| false,
-                obstacle: &|_| None,
+                pending_reason: &|_| None,
             };
             let plan = set::plan::plan(&observed, at(world.second));
             if plan.is_filled {
-                world.starts.get_mut(name).unwrap().filled();
+                world.backoff.get_mut(name).unwrap().filled();
             }
             if set.status.as_ref() != Some(&plan.status) {
                 if !world.sets.is_current(&set) {

@@ -1,6 +1,6 @@
 //! What would become of a cluster's objects if it moved from Agones to Regatta, or back.
 
-mod sameness;
+mod equivalence;
 
 use std::collections::HashMap;
 
@@ -32,7 +32,7 @@ pub enum Product {
 
 /// The cluster's objects. Those of Agones' kinds are as they are stored, since some may not be readable.
 #[derive(Default)]
-pub struct Survey {
+pub struct ClusterObjects {
     pub fleets: Vec<Value>,
     pub sets: Vec<Value>,
     pub servers: Vec<Value>,
@@ -45,13 +45,13 @@ pub struct Survey {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Finding {
-    pub weight: Weight,
+    pub severity: Severity,
     pub subject: String,
     pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Weight {
+pub enum Severity {
     /// The move would end a match, roll a Fleet or leave something unserved.
     Blocker,
     Note,
@@ -59,29 +59,29 @@ pub enum Weight {
 
 impl Finding {
     pub fn blocker(subject: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { weight: Weight::Blocker, subject: subject.into(), text: text.into() }
+        Self { severity: Severity::Blocker, subject: subject.into(), text: text.into() }
     }
 
     pub fn note(subject: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { weight: Weight::Note, subject: subject.into(), text: text.into() }
+        Self { severity: Severity::Note, subject: subject.into(), text: text.into() }
     }
 }
 
-pub fn review(survey: &Survey, to: Product) -> Vec<Finding> {
+pub fn review(objects: &ClusterObjects, to: Product) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let fleets: Vec<Fleet> = read(&survey.fleets, &mut findings);
-    let sets: Vec<GameServerSet> = read(&survey.sets, &mut findings);
-    let servers: Vec<GameServer> = read(&survey.servers, &mut findings);
-    let autoscalers: Vec<FleetAutoscaler> = read(&survey.autoscalers, &mut findings);
-    read::<GameServerAllocationPolicy>(&survey.policies, &mut findings);
+    let fleets: Vec<Fleet> = read(&objects.fleets, &mut findings);
+    let sets: Vec<GameServerSet> = read(&objects.sets, &mut findings);
+    let servers: Vec<GameServer> = read(&objects.servers, &mut findings);
+    let autoscalers: Vec<FleetAutoscaler> = read(&objects.autoscalers, &mut findings);
+    read::<GameServerAllocationPolicy>(&objects.policies, &mut findings);
 
     findings.extend(fleets.iter().filter_map(|fleet| rollout(fleet, &sets, to)));
     match to {
         Product::Regatta => {
             findings.extend(fleets.iter().filter_map(refusal));
-            findings.extend(endangered_servers(&servers, survey));
-            findings.extend(survey.nodes.iter().filter_map(|node| cordon(node, &servers)));
-            findings.extend(autopilot(&survey.pods));
+            findings.extend(servers_at_risk(&servers, objects));
+            findings.extend(objects.nodes.iter().filter_map(|node| cordon(node, &servers)));
+            findings.extend(autopilot(&objects.pods));
         }
         Product::Agones => {
             findings.extend(fleets.iter().filter_map(|fleet| ignored_options(fleet, FleetOptions::KEYS)));
@@ -115,7 +115,7 @@ fn read<K: Object>(stored: &[Value], findings: &mut Vec<Finding>) -> Vec<K> {
 
 fn rollout(fleet: &Fleet, sets: &[GameServerSet], to: Product) -> Option<Finding> {
     let is_same = match to {
-        Product::Agones => sameness::is_same_to_agones,
+        Product::Agones => equivalence::is_same_to_agones,
         Product::Regatta => GameServerTemplate::is_equivalent,
     };
     let own = sets.iter().filter(|set| controller_of(*set).map(|owner| &owner.uid) == fleet.metadata.uid.as_ref());
@@ -141,15 +141,15 @@ fn refusal(fleet: &Fleet) -> Option<Finding> {
     Some(Finding::blocker(subject(&fleet), format!("Regatta would refuse to change it: {error}")))
 }
 
-fn endangered_servers(servers: &[GameServer], survey: &Survey) -> Vec<Finding> {
-    let pods: HashMap<_, _> = survey.pods.iter().map(|pod| (Key::of(pod), pod)).collect();
-    let nodes: HashMap<_, _> = survey.nodes.iter().map(|node| (node.name_any(), node)).collect();
+fn servers_at_risk(servers: &[GameServer], objects: &ClusterObjects) -> Vec<Finding> {
+    let pods: HashMap<_, _> = objects.pods.iter().map(|pod| (Key::of(pod), pod)).collect();
+    let nodes: HashMap<_, _> = objects.nodes.iter().map(|node| (node.name_any(), node)).collect();
     let in_use = servers.iter().filter(|server| server.state().is_in_use() && !server.is_leaving());
     in_use
         .filter_map(|server| {
             let pod = pods.get(&Key::of(server))?;
             let node = nodes.get(pod.spec.as_ref()?.node_name.as_ref()?)?;
-            let cause = server::threat(server, pod, node)?;
+            let cause = server::would_terminate(server, pod, node)?;
             Some(Finding::blocker(subject(server), format!("Regatta would end its match. {cause}")))
         })
         .collect()

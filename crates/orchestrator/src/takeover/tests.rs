@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// A Fleet with one match on one node, and nothing amiss.
-fn quiet() -> Survey {
+fn quiet() -> ClusterObjects {
     let fleet = fleet("game:1", 1);
     let set = merged(json!(new_set(&fleet, 1, 1)), json!({"metadata": metadata("set")}));
     let server = server(json!({
@@ -18,23 +18,23 @@ fn quiet() -> Survey {
     }));
     let pod = json!({"metadata": metadata("gs"), "spec": {"nodeName": "node"}});
     let node = json!({"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}});
-    Survey {
+    ClusterObjects {
         fleets: vec![json!(fleet)],
         sets: vec![set],
         pods: vec![merged(pod, json!({"metadata": {"ownerReferences": controlled_by(&server)}}))],
         servers: vec![json!(server)],
         nodes: vec![merged(node, json!({"metadata": {"name": "node"}}))],
-        ..Survey::default()
+        ..ClusterObjects::default()
     }
 }
 
 /// What is found once `change` has been made to the quiet cluster.
-fn found(to: Product, change: impl FnOnce(&mut Survey)) -> Vec<String> {
-    let mut survey = quiet();
-    change(&mut survey);
-    review(&survey, to)
+fn found(to: Product, change: impl FnOnce(&mut ClusterObjects)) -> Vec<String> {
+    let mut objects = quiet();
+    change(&mut objects);
+    review(&objects, to)
         .iter()
-        .map(|Finding { weight, subject, text }| format!("{weight:?} {subject}: {text}"))
+        .map(|Finding { severity, subject, text }| format!("{severity:?} {subject}: {text}"))
         .collect()
 }
 
@@ -54,8 +54,8 @@ fn a_quiet_cluster_can_move_either_way() {
 
 #[test]
 fn a_default_that_was_written_out_would_roll_a_fleet_under_agones_only() {
-    let spell = |survey: &mut Survey| {
-        edit(&mut survey.fleets, json!({"spec": {"template": {"spec": {"health": {"periodSeconds": 5}}}}}));
+    let spell = |objects: &mut ClusterObjects| {
+        edit(&mut objects.fleets, json!({"spec": {"template": {"spec": {"health": {"periodSeconds": 5}}}}}));
     };
     assert_eq!(found(Product::Regatta, spell).len(), 0);
     assert_only(&found(Product::Agones, spell), "Blocker Fleet ns/fleet: Agones would roll it");
@@ -63,15 +63,15 @@ fn a_default_that_was_written_out_would_roll_a_fleet_under_agones_only() {
 
 #[test]
 fn a_rollout_may_be_under_way_unless_agones_would_break_its_pause() {
-    let roll = |survey: &mut Survey| {
-        survey.fleets = vec![json!(fleet("game:2", 1))];
-        survey.sets.push(json!(new_set(&fleet("game:2", 1), 2, 1)));
+    let roll = |objects: &mut ClusterObjects| {
+        objects.fleets = vec![json!(fleet("game:2", 1))];
+        objects.sets.push(json!(new_set(&fleet("game:2", 1), 2, 1)));
     };
     assert_only(&found(Product::Regatta, roll), "Note Fleet ns/fleet: a rollout is under way");
 
-    let paused = found(Product::Agones, |survey| {
-        roll(survey);
-        edit(&mut survey.fleets, json!({"metadata": {"annotations": {keys::PAUSED: "true"}}}));
+    let paused = found(Product::Agones, |objects| {
+        roll(objects);
+        edit(&mut objects.fleets, json!({"metadata": {"annotations": {keys::PAUSED: "true"}}}));
     });
     assert_only(&paused[..1], "Blocker Fleet ns/fleet: its rollout is paused");
     assert_only(&paused[1..], "Note Fleet ns/fleet: Agones ignores regatta.dev/paused");
@@ -79,13 +79,14 @@ fn a_rollout_may_be_under_way_unless_agones_would_break_its_pause() {
 
 #[test]
 fn a_match_with_an_address_that_its_node_lacks_is_named() {
-    let readdressed = |survey: &mut Survey| edit(&mut survey.servers, json!({"status": {"address": "games.example"}}));
+    let readdressed =
+        |objects: &mut ClusterObjects| edit(&mut objects.servers, json!({"status": {"address": "games.example"}}));
     assert_only(&found(Product::Regatta, readdressed), "Blocker GameServer ns/gs: Regatta would end its match");
 }
 
 #[test]
 fn what_regatta_cannot_read_keep_or_accept_is_named_by_its_field() {
-    let in_fleet = |changes| found(Product::Regatta, |survey| edit(&mut survey.fleets, changes));
+    let in_fleet = |changes| found(Product::Regatta, |objects| edit(&mut objects.fleets, changes));
     assert_only(
         &in_fleet(json!({"spec": {"scheduling": "Scattered"}})),
         "Blocker Fleet ns/fleet: Regatta cannot read it, and would skip it: spec.scheduling",
@@ -100,12 +101,12 @@ fn what_regatta_cannot_read_keep_or_accept_is_named_by_its_field() {
 #[test]
 fn autopilot_blocks_and_a_cordon_is_noted() {
     let on_autopilot =
-        |survey: &mut Survey| _ = survey.pods[0].annotations_mut().insert(AUTOPILOT_PORTS.into(), "".into());
+        |objects: &mut ClusterObjects| _ = objects.pods[0].annotations_mut().insert(AUTOPILOT_PORTS.into(), "".into());
     assert_only(&found(Product::Regatta, on_autopilot), "Blocker Pod ns/gs: GKE Autopilot");
 
-    let cordoned = |survey: &mut Survey| {
-        survey.nodes[0].spec.get_or_insert_default().unschedulable = Some(true);
-        edit(&mut survey.servers, json!({"status": {"state": "Ready"}}));
+    let cordoned = |objects: &mut ClusterObjects| {
+        objects.nodes[0].spec.get_or_insert_default().unschedulable = Some(true);
+        edit(&mut objects.servers, json!({"status": {"state": "Ready"}}));
     };
     assert_only(&found(Product::Regatta, cordoned), "Note Node node: it is cordoned");
 }
@@ -115,7 +116,9 @@ fn agones_cannot_scale_from_zero_even_inside_a_chain() {
     let with_buffer = |size: i32| {
         let entry = json!({"type": "Buffer", "buffer": {"bufferSize": size, "maxReplicas": 9}});
         let spec = json!({"fleetName": "fleet", "policy": {"type": "Chain", "chain": [entry]}});
-        found(Product::Agones, |survey| survey.autoscalers.push(json!({"metadata": metadata("scaler"), "spec": spec})))
+        found(Product::Agones, |objects| {
+            objects.autoscalers.push(json!({"metadata": metadata("scaler"), "spec": spec}))
+        })
     };
     assert_eq!(with_buffer(1).len(), 0);
     assert_only(&with_buffer(0), "Blocker FleetAutoscaler ns/scaler: with a bufferSize of 0");

@@ -59,7 +59,7 @@ async fn requests_that_time_out_while_they_are_queued_take_no_server() {
     });
     orchestrator.allocator.allocate("default", &json!({}), true).await.unwrap();
 
-    // One poll brings a request to the desk. The first 64 begin their writes, and the rest queue.
+    // One poll brings a request to the scheduler. The first 64 begin their writes, and the rest queue.
     let mut requests: Vec<_> = (0..80).map(|_| Box::pin(unconstrained(orchestrator.allocate(json!({}))))).collect();
     until(async || requests.iter_mut().all(|request| request.now_or_never().is_none())).await;
     requests.truncate(64);

@@ -4,9 +4,9 @@
 
 mod allocation;
 mod autoscaling;
-mod cast;
 mod costs;
 mod drains;
+mod fakes;
 mod lifecycle;
 mod retries;
 mod rig;

@@ -9,7 +9,7 @@ use regatta_runtime::{Manager, Object};
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, task::JoinHandle};
 
-use crate::cast;
+use crate::fakes;
 
 pub(crate) const FLEET: &str = "arena";
 
@@ -80,7 +80,7 @@ impl Rig {
     /// With stand-ins that make servers Ready.
     pub(crate) async fn with_cast() -> Self {
         let rig = Self::new().await;
-        cast::start(rig.0.client());
+        fakes::start(rig.0.client());
         rig
     }
 

@@ -19,7 +19,7 @@ use regatta_runtime::{Election, Manager};
 use serde_json::json;
 
 use crate::{
-    cast::HANGING_BUILD,
+    fakes::HANGING_BUILD,
     rig::{FLEET, Orchestrator, Rig, condition, is_watch, until},
 };
 

@@ -133,7 +133,7 @@ fn secrets_flag(policies: &[Value]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use regatta_orchestrator::takeover::Weight::{Blocker, Note};
+    use regatta_orchestrator::takeover::Severity::{Blocker, Note};
     use serde_json::{from_value, json};
 
     use super::*;
@@ -155,7 +155,7 @@ mod tests {
     fn only_a_release_on_a_recent_kubernetes_can_move() {
         let weights = |minor, metadata, of_parts| {
             let findings = installed(minor, metadata, of_parts).review(Product::Regatta);
-            Vec::from_iter(findings.iter().map(|finding| finding.weight))
+            Vec::from_iter(findings.iter().map(|finding| finding.severity))
         };
         let (tested, older, by_hand) = (by_helm("agones-1.60.0"), by_helm("agones-1.50.0"), json!({}));
         let applied = json!({"labels": {"app.kubernetes.io/name": "regatta"}});

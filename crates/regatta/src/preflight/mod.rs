@@ -23,7 +23,7 @@ use kube::{
     core::Request,
 };
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerSet, keys};
-use regatta_orchestrator::takeover::{Finding, Product, Survey, Weight, review};
+use regatta_orchestrator::takeover::{ClusterObjects, Finding, Product, Severity, review};
 use regatta_runtime::Object;
 use serde_json::Value;
 
@@ -58,18 +58,18 @@ pub(crate) async fn run(Options { to, kubeconfig, context }: Options) -> anyhow:
     let client = kubeconfig::client(config)?;
     let installation = installation(&client).await?;
     ensure!(installation.product != to, "this cluster runs {to:?} already; --to names the product to move to");
-    let survey = survey(&client).await?;
-    say(&format!("Fleets: {}. Servers: {}.", survey.fleets.len(), survey.servers.len()));
+    let objects = objects(&client).await?;
+    say(&format!("Fleets: {}. Servers: {}.", objects.fleets.len(), objects.servers.len()));
 
-    let mut findings = [installation.review(to), review(&survey, to)].concat();
+    let mut findings = [installation.review(to), review(&objects, to)].concat();
     findings.sort();
-    for Finding { weight, subject, text } in &findings {
+    for Finding { severity, subject, text } in &findings {
         // The text may quote what others wrote into the cluster.
-        say(&format!("{weight:?}: {subject}: {text}").replace(char::is_control, "\u{fffd}"));
+        say(&format!("{severity:?}: {subject}: {text}").replace(char::is_control, "\u{fffd}"));
     }
-    let blockers = findings.iter().filter(|finding| finding.weight == Weight::Blocker).count();
+    let blockers = findings.iter().filter(|finding| finding.severity == Severity::Blocker).count();
     ensure!(blockers == 0, "the move is not safe; blockers: {blockers}");
-    say(&format!("Nothing blocks the move.\n\n{}", installation.instructions(to, &survey.policies)));
+    say(&format!("Nothing blocks the move.\n\n{}", installation.instructions(to, &objects.policies)));
     Ok(())
 }
 
@@ -92,10 +92,10 @@ async fn metadata<K: Object>(client: &Client) -> anyhow::Result<Vec<ObjectMeta>>
     Ok(serde_json::from_value(objects.into_iter().map(|mut object| object["metadata"].take()).collect())?)
 }
 
-async fn survey(client: &Client) -> anyhow::Result<Survey> {
+async fn objects(client: &Client) -> anyhow::Result<ClusterObjects> {
     let of_games = ListParams::default().labels(&format!("{}={}", keys::ROLE, keys::ROLE_GAME_SERVER));
     let all = ListParams::default;
-    Ok(Survey {
+    Ok(ClusterObjects {
         fleets: list::<Fleet>(client, all()).await?,
         sets: list::<GameServerSet>(client, all()).await?,
         servers: list::<GameServer>(client, all()).await?,

@@ -2,48 +2,48 @@ use AllocationState::{Allocated, Contention, UnAllocated};
 
 use super::*;
 
-const EMPTY: Reply = Reply::NoServer(UnAllocated);
+const EMPTY: ClusterReply = ClusterReply::NoServer(UnAllocated);
 
-fn server() -> Reply {
+fn server() -> ClusterReply {
     let mut status = GameServerAllocationStatus::default();
     status.state = Allocated;
-    Reply::Allocated(status.into())
+    ClusterReply::Allocated(status.into())
 }
 
-fn down() -> Reply {
-    Reply::Unreachable("refused".into())
+fn down() -> ClusterReply {
+    ClusterReply::Unreachable("refused".into())
 }
 
-fn silent() -> Reply {
-    Reply::Silent("timed out".into())
+fn silent() -> ClusterReply {
+    ClusterReply::Indeterminate("timed out".into())
 }
 
-fn refused(code: u16) -> Reply {
-    Reply::from(Err(Status::failure("no", "No").with_code(code).boxed()))
+fn refused(code: u16) -> ClusterReply {
+    ClusterReply::from(Err(Status::failure("no", "No").with_code(code).boxed()))
 }
 
 /// The turns as `NAME`, or as `NAME+SECONDS` of waiting. Then the state and the number of warnings, or the code.
 type Played = (String, Result<(AllocationState, usize), u16>);
 
 /// A cluster with no server uses up its wait, and a silent one its whole turn.
-fn play(names: &str, wait: u64, replies: impl IntoIterator<Item = Reply>) -> Played {
+fn play(names: &str, wait: u64, replies: impl IntoIterator<Item = ClusterReply>) -> Played {
     let clusters = names.chars().map(|name| Cluster { name: name.into(), ..Default::default() });
     let (start, mut replies) = (Instant::now(), replies.into_iter());
     let (mut search, mut now, mut turns) =
         (Search::new(clusters.collect(), start, Duration::from_secs(wait)), start, vec![]);
-    while let Some(turn) = search.next(now) {
-        let wait = turn.wait_until.map(|until| format!("+{}", (until - now).as_secs()));
-        turns.push(turn.cluster.name.clone() + &wait.unwrap_or_default());
+    while let Some(attempt) = search.next(now) {
+        let wait = attempt.wait_until.map(|until| format!("+{}", (until - now).as_secs()));
+        turns.push(attempt.cluster.name.clone() + &wait.unwrap_or_default());
         let reply = replies.next().expect("it asked once too often");
         match reply {
-            Reply::Silent(_) => now = turn.give_up_at,
-            Reply::NoServer(_) => now = now.max(turn.wait_until.unwrap_or(now)),
+            ClusterReply::Indeterminate(_) => now = attempt.deadline,
+            ClusterReply::NoServer(_) => now = now.max(attempt.wait_until.unwrap_or(now)),
             _ => {}
         }
-        search.record(turn, reply);
+        search.record(attempt, reply);
     }
-    assert!(now - start <= LONGEST_SEARCH);
-    let end = search.conclude().map(|(status, notes)| (status.state, notes.len())).map_err(|refusal| refusal.code);
+    assert!(now - start <= SEARCH_TIMEOUT);
+    let end = search.finish().map(|(status, warnings)| (status.state, warnings.len())).map_err(|refusal| refusal.code);
     (turns.join(" "), end)
 }
 
@@ -54,10 +54,10 @@ fn the_first_server_ends_the_search_and_failures_become_warnings() {
 
 #[test]
 fn without_a_server_the_answer_claims_only_what_is_known() {
-    let end = |replies: [Reply; 2]| play("ab", 0, replies).1;
+    let end = |replies: [ClusterReply; 2]| play("ab", 0, replies).1;
     assert_eq!(end([EMPTY, EMPTY]), Ok((UnAllocated, 0)));
     assert_eq!(end([EMPTY, down()]), Ok((UnAllocated, 1)));
-    assert_eq!(end([Reply::NoServer(Contention), EMPTY]), Ok((Contention, 0)));
+    assert_eq!(end([ClusterReply::NoServer(Contention), EMPTY]), Ok((Contention, 0)));
     assert_eq!(end([down(), down()]), Err(502));
     assert_eq!(end([silent(), EMPTY]), Err(504));
     assert_eq!(play("", 0, []).1, Ok((UnAllocated, 0)));

@@ -25,7 +25,7 @@ fn step<'a>(server: &'a GameServer, pod: Option<&'a GamePod>, node: Option<&'a N
 fn patch(step: Step) -> Value {
     match step {
         Step::Update(update) => update.patch,
-        Step::End(fate) => Update::to(fate.state).patch,
+        Step::End(termination) => Update::to(termination.state).patch,
         other => panic!("expected an update, got {other:?}"),
     }
 }
@@ -81,7 +81,7 @@ fn a_server_without_its_pod_is_unhealthy_and_then_left_alone() {
         assert!(should_have_pod(&placed(state)));
         assert_eq!(patch(step(&placed(state), None, None))["status"]["state"], "Unhealthy");
     }
-    assert_eq!(step(&placed(Unhealthy), None, None), Step::Rest);
+    assert_eq!(step(&placed(Unhealthy), None, None), Step::Idle);
 }
 
 #[test]
@@ -100,21 +100,21 @@ fn a_deleted_server_keeps_its_finalizer_until_its_pod_is_gone() {
     let (running, stopping) = (pod(json!({})), pod(json!({"metadata": {"deletionTimestamp": CREATED}})));
 
     assert_eq!(step(&deleted, Some(&running), None), Step::DeletePod(&running));
-    assert_eq!(step(&deleted, Some(&stopping), None), Step::Rest);
+    assert_eq!(step(&deleted, Some(&stopping), None), Step::Idle);
     assert_eq!(patch(step(&deleted, None, None)), json!({"metadata": {"finalizers": ["example.com/theirs"]}}));
 }
 
 #[test]
-fn a_server_is_sound_only_with_its_own_live_pod_and_its_address() {
+fn a_server_is_allocatable_only_with_its_own_live_pod_and_its_address() {
     let (server, home, moved) =
         (placed(Ready), node(&[("InternalIP", "192.0.2.1")]), node(&[("InternalIP", "192.0.2.7")]));
     let owned_by = |uid| json!({"metadata": {"ownerReferences": [{"uid": uid}]}});
     let (own, namesakes) = (pod(owned_by("uid-gs")), pod(owned_by("uid-earlier")));
     let failed: GamePod = merged(json!(own), json!({"status": {"phase": "Failed"}}));
 
-    assert!(is_sound(&server, Some(&own), Some(&home)));
+    assert!(is_allocatable(&server, Some(&own), Some(&home)));
     for (pod, node) in [(None, &home), (Some(&namesakes), &home), (Some(&failed), &home), (Some(&own), &moved)] {
-        assert!(!is_sound(&server, pod, Some(node)), "{pod:?} on {node:?}");
+        assert!(!is_allocatable(&server, pod, Some(node)), "{pod:?} on {node:?}");
     }
 }
 
@@ -124,7 +124,7 @@ fn a_server_shows_as_starting_only_if_its_pod_fits_no_node() {
     let unbound = |conditions| pod(json!({"spec": {"nodeName": null}, "status": {"conditions": conditions}}));
     let state = |pod: GamePod, node| patch(step(&creating, Some(&pod), node))["status"]["state"].clone();
 
-    assert_eq!(step(&creating, Some(&unbound(json!([]))), None), Step::Rest);
+    assert_eq!(step(&creating, Some(&unbound(json!([]))), None), Step::Idle);
     assert_eq!(state(unbound(json!([{"reason": "Unschedulable"}])), None), "Starting");
     assert_eq!(state(pod(json!({})), Some(&node)), "Scheduled");
 }

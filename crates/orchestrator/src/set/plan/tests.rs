@@ -14,17 +14,25 @@ fn set(replicas: i32, spec: Value) -> GameServerSet {
 }
 
 /// The node `cordoned` is so, and a server with no node finds no room.
-fn plan_at(set: &GameServerSet, servers: &[Arc<GameServer>], starts: &Starts, second: i64) -> Plan {
-    let obstacle = |server: &GameServer| server.node_name().is_none().then(|| Cause::new(Reason::NoRoom, "full"));
+fn plan_at(set: &GameServerSet, servers: &[Arc<GameServer>], backoff: &CrashLoopBackoff, second: i64) -> Plan {
+    let pending_reason = |server: &GameServer| server.node_name().is_none().then(|| Cause::new(Reason::NoRoom, "full"));
     let is_cordoned = |node: &str| node == "cordoned";
     plan(
-        &Observed { set, servers, starts, nodes: 1, load: &|_| 0, is_cordoned: &is_cordoned, obstacle: &obstacle },
+        &Observed {
+            set,
+            servers,
+            backoff,
+            nodes: 1,
+            load: &|_| 0,
+            is_cordoned: &is_cordoned,
+            pending_reason: &pending_reason,
+        },
         at(second),
     )
 }
 
 fn first_plan(set: &GameServerSet, servers: &[Arc<GameServer>]) -> Plan {
-    plan_at(set, servers, &Starts::default(), 0)
+    plan_at(set, servers, &CrashLoopBackoff::default(), 0)
 }
 
 fn names(servers: &[Arc<GameServer>]) -> String {
@@ -58,7 +66,7 @@ fn a_large_set_does_more_in_each_of_its_rarer_passes() {
 
 #[test]
 fn a_server_in_error_keeps_its_place_for_thirty_seconds_and_names_its_cause() {
-    let after = |second| plan_at(&set(1, json!({})), &[over_quota("a")], &Starts::default(), second);
+    let after = |second| plan_at(&set(1, json!({})), &[over_quota("a")], &CrashLoopBackoff::default(), second);
     let (early, late) = (after(20), after(30));
     assert_eq!((early.create, early.remove.len(), early.recheck_in), (0, 0, Some(Duration::from_secs(10))));
     assert_eq!(reason(&early), Some(Reason::QuotaExceeded));
@@ -67,27 +75,27 @@ fn a_server_in_error_keeps_its_place_for_thirty_seconds_and_names_its_cause() {
 
 #[test]
 fn a_crash_outweighs_a_lack_of_room_for_a_minute_and_is_forgotten_at_zero() {
-    let mut starts = Starts::default();
+    let mut backoff = CrashLoopBackoff::default();
     let crash =
         regatta_runtime::Change::Updated { old: server_on("n", "a", Scheduled), new: server_on("n", "a", Unhealthy) };
-    starts.observe(&crash, at(0));
-    let after = |second| plan_at(&set(1, json!({})), &[server_on("", "retry", Starting)], &starts, second);
+    backoff.observe(&crash, at(0));
+    let after = |second| plan_at(&set(1, json!({})), &[server_on("", "retry", Starting)], &backoff, second);
 
     assert_eq!((reason(&after(59)), after(59).recheck_in), (Some(Reason::CrashLoop), Some(Duration::from_secs(1))));
     assert_eq!(reason(&after(60)), Some(Reason::NoRoom));
-    assert_eq!(reason(&plan_at(&set(0, json!({})), &[], &starts, 0)), None);
+    assert_eq!(reason(&plan_at(&set(0, json!({})), &[], &backoff, 0)), None);
 }
 
 #[test]
 fn a_failing_set_waits_and_then_makes_a_few_also_after_a_restart() {
-    let (mut set, mut starts) = (set(50, json!({})), Starts::default());
-    starts.refused(Cause::refusal("the webhook is down"), at(0));
-    let waiting = plan_at(&set, &[], &starts, 1);
+    let (mut set, mut backoff) = (set(50, json!({})), CrashLoopBackoff::default());
+    backoff.refused(Cause::refusal("the webhook is down"), at(0));
+    let waiting = plan_at(&set, &[], &backoff, 1);
     assert_eq!((waiting.create, waiting.recheck_in), (0, Some(Duration::from_secs(1))));
-    assert_eq!(plan_at(&set, &[], &starts, 2).create, 2);
+    assert_eq!(plan_at(&set, &[], &backoff, 2).create, 2);
 
     set.status = Some(waiting.status);
-    let restarted = plan_at(&set, &[], &Starts::restored(&set), 60);
+    let restarted = plan_at(&set, &[], &CrashLoopBackoff::restored(&set), 60);
     assert_eq!((restarted.create, reason(&restarted)), (2, Some(Reason::FailedCreate)));
 }
 
@@ -95,7 +103,7 @@ fn a_failing_set_waits_and_then_makes_a_few_also_after_a_restart() {
 fn a_build_that_hangs_before_its_first_ready_is_degraded_after_ten_minutes() {
     let after = |second, state| {
         let servers = [server_on("n", "a", Scheduled), server_on("n", "b", state)];
-        plan_at(&set(2, json!({})), &servers, &Starts::default(), second)
+        plan_at(&set(2, json!({})), &servers, &CrashLoopBackoff::default(), second)
     };
     assert_eq!(
         (reason(&after(590, Scheduled)), after(590, Scheduled).recheck_in),
@@ -107,9 +115,9 @@ fn a_build_that_hangs_before_its_first_ready_is_degraded_after_ten_minutes() {
 #[test]
 fn a_ready_server_leaves_a_cordoned_node_once_its_replacement_has_started() {
     let moving = |replacement: Option<Arc<GameServer>>| {
-        let stranded =
+        let to_move =
             [("a", Ready), ("b", Ready), ("c", Allocated)].map(|(name, state)| server_on("cordoned", name, state));
-        let plan = first_plan(&set(3, json!({})), &stranded.into_iter().chain(replacement).collect::<Servers>());
+        let plan = first_plan(&set(3, json!({})), &to_move.into_iter().chain(replacement).collect::<Servers>());
         (plan.create, names(&plan.remove))
     };
     assert_eq!(moving(None), (1, String::new()));
@@ -133,10 +141,12 @@ fn overflow_marks_the_excess_and_counts_those_that_bear_the_marks() {
         |name, value| changed(&server_on("n", name, Allocated), json!({"metadata": {"labels": {"open": value}}}));
     let servers =
         [with_label("a", "yes"), with_label("b", ""), server_on("n", "c", Allocated), server_on("n", "d", Reserved)];
-    let marked = |replicas| {
-        names(&first_plan(&set(replicas, json!({"allocationOverflow": {"labels": {"open": ""}}})), &servers).mark)
+    let overflowed = |replicas| {
+        names(
+            &first_plan(&set(replicas, json!({"allocationOverflow": {"labels": {"open": ""}}})), &servers).overflowing,
+        )
     };
-    assert_eq!([3, 2, 1, 0].map(marked), ["", "", "a", "ac"]);
+    assert_eq!([3, 2, 1, 0].map(overflowed), ["", "", "a", "ac"]);
 }
 
 #[test]
@@ -189,10 +199,10 @@ fn a_clock_that_is_set_back_keeps_no_server_in_error() {
 fn only_so_many_servers_wait_for_room_and_more_where_there_are_more_nodes() {
     let pass = |nodes, unplaced: usize, is_full: bool| {
         let servers: Servers = (0..unplaced).map(|number| server_on("", &number.to_string(), Starting)).collect();
-        let (set, starts) = (&set(2_000_000_000, json!({})), &Starts::default());
-        let obstacle = &|_: &GameServer| is_full.then(|| Cause::new(Reason::NoRoom, "full"));
+        let (set, backoff) = (&set(2_000_000_000, json!({})), &CrashLoopBackoff::default());
+        let pending_reason = &|_: &GameServer| is_full.then(|| Cause::new(Reason::NoRoom, "full"));
         let observed =
-            Observed { set, servers: &servers, starts, nodes, load: &|_| 0, is_cordoned: &|_| false, obstacle };
+            Observed { set, servers: &servers, backoff, nodes, load: &|_| 0, is_cordoned: &|_| false, pending_reason };
         let plan = plan(&observed, at(0));
         (plan.create, plan.remove.len())
     };

@@ -12,17 +12,17 @@ use serde_json::json;
 
 pub(super) const REMEMBERED_SECONDS: i64 = 600;
 /// As many as the largest list has seats. They then take 37 kB.
-const MOST_PER_SERVER: usize = 1000;
+const MAX_PER_SERVER: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Receipt<Text = String> {
+pub(super) struct IdempotencyKey<Text = String> {
     /// Of the namespace and the id.
     pub(super) id: Text,
     /// Of all that the request asks for.
     pub(super) request: Text,
 }
 
-impl Receipt {
+impl IdempotencyKey {
     /// Spelling does not count, so a retry may take another route. Nor does the wait, which it may shorten.
     pub(super) fn new(namespace: &str, id: &str, spec: &GameServerAllocationSpec) -> Self {
         let mut selectors = spec.selectors_in_order();
@@ -45,26 +45,33 @@ pub(super) fn text(server: &GameServer) -> &str {
     stored.filter(|_| server.state() == GameServerState::Allocated && !server.is_leaving()).map_or("", String::as_str)
 }
 
-pub(super) fn of(server: &GameServer) -> impl Iterator<Item = Receipt<&str>> {
-    entries(server).map(|(_, receipt)| receipt)
+pub(super) fn of(server: &GameServer) -> impl Iterator<Item = IdempotencyKey<&str>> {
+    entries(server).map(|(_, idempotency_key)| idempotency_key)
 }
 
 /// Each with the second in which its write was drafted.
-pub(super) fn entries(server: &GameServer) -> impl Iterator<Item = (i64, Receipt<&str>)> {
+pub(super) fn entries(server: &GameServer) -> impl Iterator<Item = (i64, IdempotencyKey<&str>)> {
     text(server).split(' ').filter_map(|entry| {
         let mut parts = entry.split(':');
-        Some((parts.next()?.parse().ok()?, Receipt { id: parts.next()?, request: parts.next()? }))
+        Some((parts.next()?.parse().ok()?, IdempotencyKey { id: parts.next()?, request: parts.next()? }))
     })
 }
 
 /// The annotation with `new` added and, if `may_forget`, the stale entries dropped. `None` if nothing is left.
-pub(super) fn extended(server: &GameServer, new: &[&Receipt], now: Timestamp, may_forget: bool) -> Option<String> {
+pub(super) fn extended(
+    server: &GameServer,
+    new: &[&IdempotencyKey],
+    now: Timestamp,
+    may_forget: bool,
+) -> Option<String> {
     let now = now.as_second();
     let kept = entries(server).filter(|(second, _)| !may_forget || now.saturating_sub(*second) <= REMEMBERED_SECONDS);
-    let new = new.iter().map(|Receipt { id, request }| (now, Receipt { id: id.as_str(), request: request.as_str() }));
+    let new = new
+        .iter()
+        .map(|IdempotencyKey { id, request }| (now, IdempotencyKey { id: id.as_str(), request: request.as_str() }));
     let all: Vec<_> =
-        kept.chain(new).map(|(second, Receipt { id, request })| format!("{second}:{id}:{request}")).collect();
-    Some(all[all.len().saturating_sub(MOST_PER_SERVER)..].join(" ")).filter(|text| !text.is_empty())
+        kept.chain(new).map(|(second, IdempotencyKey { id, request })| format!("{second}:{id}:{request}")).collect();
+    Some(all[all.len().saturating_sub(MAX_PER_SERVER)..].join(" ")).filter(|text| !text.is_empty())
 }
 
 #[cfg(test)]
@@ -78,8 +85,8 @@ mod tests {
     use super::*;
     use crate::fixtures::{at, changed, server_on};
 
-    fn receipt(id: &str, spec: Value) -> Receipt {
-        Receipt::new("ns", id, &serde_json::from_value(spec).unwrap())
+    fn idempotency_key(id: &str, spec: Value) -> IdempotencyKey {
+        IdempotencyKey::new("ns", id, &serde_json::from_value(spec).unwrap())
     }
 
     fn holding(state: GameServerState, text: Option<String>) -> Arc<GameServer> {
@@ -95,25 +102,32 @@ mod tests {
             "counters": {"c": {"action": "Increment", "amount": 1}},
             "lists": {"l": {"addValues": ["v"]}},
         });
-        let text = extended(&server_on("n", "a", Ready), &[&receipt("match-1", spec)], at(0), true);
+        let text = extended(&server_on("n", "a", Ready), &[&idempotency_key("match-1", spec)], at(0), true);
         assert_eq!(text.unwrap(), "1893456000:lwyKRX8pEjemh5uf:IpIbOeXj");
     }
 
     #[test]
     fn spelling_and_the_wait_do_not_make_another_request() {
-        let plain = receipt("x", json!({}));
+        let plain = idempotency_key("x", json!({}));
         let waits = json!({"annotations": {keys::WAIT: "5s"}});
-        assert_eq!(receipt("x", json!({"selectors": [{"gameServerState": "Ready"}], "metadata": waits})), plain);
-        assert_ne!(receipt("x", json!({"metadata": {"labels": {"map": "dust"}}})).request, plain.request);
+        assert_eq!(
+            idempotency_key("x", json!({"selectors": [{"gameServerState": "Ready"}], "metadata": waits})),
+            plain
+        );
+        assert_ne!(idempotency_key("x", json!({"metadata": {"labels": {"map": "dust"}}})).request, plain.request);
     }
 
     #[test]
     fn an_id_is_kept_for_ten_minutes_among_the_latest_thousand_while_the_server_is_allocated() {
-        let receipts: Vec<_> = (0..=1000).map(|number| receipt(&number.to_string(), json!({}))).collect();
-        let text = extended(&server_on("n", "a", Ready), &Vec::from_iter(&receipts), at(0), true);
+        let keys_sent: Vec<_> = (0..=1000).map(|number| idempotency_key(&number.to_string(), json!({}))).collect();
+        let text = extended(&server_on("n", "a", Ready), &Vec::from_iter(&keys_sent), at(0), true);
         let server = holding(Allocated, text.clone());
 
-        assert!(of(&server).map(|receipt| receipt.id).eq(receipts[1..].iter().map(|receipt| &receipt.id)));
+        assert!(
+            of(&server)
+                .map(|idempotency_key| idempotency_key.id)
+                .eq(keys_sent[1..].iter().map(|idempotency_key| &idempotency_key.id))
+        );
         assert_eq!([600, 601].map(|second| extended(&server, &[], at(second), true)), [text.clone(), None]);
         assert_eq!(extended(&server, &[], at(601), false), text);
         assert_eq!([Ready, Reserved].map(|state| of(&holding(state, text.clone())).count()), [0, 0]);
@@ -123,16 +137,16 @@ mod tests {
     fn an_entry_that_cannot_be_read_is_passed_over() {
         assert_eq!(
             Vec::from_iter(of(&holding(Allocated, Some("é 1:a x:b:c 2:d:e".into())))),
-            [Receipt { id: "d", request: "e" }]
+            [IdempotencyKey { id: "d", request: "e" }]
         );
     }
 
     proptest! {
         #[test]
-        fn a_new_receipt_is_read_back_last_whatever_was_stored(stored in "([aé: -]|1893456000|-?9223372036854775807){0,12}", id in "\\PC{1,9}") {
-            let (server, new) = (holding(Allocated, Some(stored)), receipt(&id, json!({})));
+        fn a_new_key_is_read_back_last_whatever_was_stored(stored in "([aé: -]|1893456000|-?9223372036854775807){0,12}", id in "\\PC{1,9}") {
+            let (server, new) = (holding(Allocated, Some(stored)), idempotency_key(&id, json!({})));
             let next = holding(Allocated, extended(&server, &[&new], at(0), true));
-            prop_assert_eq!(of(&next).last(), Some(Receipt { id: &*new.id, request: &*new.request }));
+            prop_assert_eq!(of(&next).last(), Some(IdempotencyKey { id: &*new.id, request: &*new.request }));
             prop_assert_eq!(extended(&next, &[], at(0), true).unwrap(), text(&next));
         }
     }

@@ -9,55 +9,55 @@ use tokio::time::{Instant, sleep};
 
 /// So many runs go at once after a rest, so that only a lasting stream of changes is ever held up.
 const BURST: u32 = 10;
-const SHORTEST_SPACING: Duration = Duration::from_millis(200);
+const MIN_SPACING: Duration = Duration::from_millis(200);
 /// Counting a server takes about a microsecond, so a large set gets no greater share of the CPU than a small one.
 const SPACING_PER_SERVER: Duration = Duration::from_micros(50);
 
 /// An allocation's reply is still passing through the API server when its write shows. The writes that follow from it
 /// wait this long, so that the player comes first.
-pub(crate) const RIGHT_OF_WAY: Duration = Duration::from_millis(8);
+pub(crate) const STATUS_DELAY: Duration = Duration::from_millis(8);
 
 /// What a run of a key is for.
-pub(crate) enum Work {
+pub(crate) enum Trigger {
     /// A new spec. It never waits.
-    Order,
+    SpecChanged,
     /// The object is gone.
-    Farewell,
+    Deleted,
     Recount {
         servers: usize,
     },
 }
 
-impl Work {
+impl Trigger {
     /// `observed` is the generation that the object's status was written for.
     pub(crate) fn on(metadata: &ObjectMeta, observed: Option<i64>, servers: usize) -> Self {
-        if observed == metadata.generation { Self::Recount { servers } } else { Self::Order }
+        if observed == metadata.generation { Self::Recount { servers } } else { Self::SpecChanged }
     }
 }
 
-pub(crate) struct Paced<R, F> {
+pub(crate) struct Debounced<R, F> {
     reconciler: R,
-    work_of: F,
+    trigger_of: F,
     buckets: Mutex<Buckets>,
 }
 
-impl<R, F: Fn(&Key) -> Work> Paced<R, F> {
-    pub(crate) fn new(reconciler: R, work_of: F) -> Self {
-        Self { reconciler, work_of, buckets: Mutex::default() }
+impl<R, F: Fn(&Key) -> Trigger> Debounced<R, F> {
+    pub(crate) fn new(reconciler: R, trigger_of: F) -> Self {
+        Self { reconciler, trigger_of, buckets: Mutex::default() }
     }
 }
 
-impl<R: Reconciler, F: Fn(&Key) -> Work + Send + Sync + 'static> Reconciler for Paced<R, F> {
+impl<R: Reconciler, F: Fn(&Key) -> Trigger + Send + Sync + 'static> Reconciler for Debounced<R, F> {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
-        let work = (self.work_of)(&key);
-        let is_recount = matches!(work, Work::Recount { .. });
-        let delay = self.buckets.lock().take(&key, work, Instant::now());
+        let trigger = (self.trigger_of)(&key);
+        let is_recount = matches!(trigger, Trigger::Recount { .. });
+        let delay = self.buckets.lock().take(&key, trigger, Instant::now());
         match delay {
             Some(delay) => Ok(Outcome::RequeueAfter(delay)),
             // A wait here would pass for a success, and so end the back-off.
             None => {
                 if is_recount {
-                    sleep(RIGHT_OF_WAY).await;
+                    sleep(STATUS_DELAY).await;
                 }
                 self.reconciler.reconcile(key.clone(), client).await.inspect_err(|_| self.buckets.lock().fill(&key))
             }
@@ -71,12 +71,12 @@ struct Buckets(HashMap<Key, Instant>);
 
 impl Buckets {
     /// Takes a token, or says how long it is until there is one.
-    fn take(&mut self, key: &Key, work: Work, now: Instant) -> Option<Duration> {
-        if matches!(work, Work::Farewell) {
+    fn take(&mut self, key: &Key, trigger: Trigger, now: Instant) -> Option<Duration> {
+        if matches!(trigger, Trigger::Deleted) {
             self.fill(key);
         }
-        let Work::Recount { servers } = work else { return None };
-        let spacing = SHORTEST_SPACING.max(SPACING_PER_SERVER * u32::try_from(servers).unwrap_or(u32::MAX));
+        let Trigger::Recount { servers } = trigger else { return None };
+        let spacing = MIN_SPACING.max(SPACING_PER_SERVER * u32::try_from(servers).unwrap_or(u32::MAX));
         let full_at = self.0.entry(key.clone()).or_insert(now);
         let delay = full_at.saturating_duration_since(now).saturating_sub(spacing * (BURST - 1));
         if delay.is_zero() {
@@ -99,15 +99,15 @@ mod tests {
         for (servers, spacing) in [(10, 200), (10_000, 500)] {
             let (mut buckets, key, now) = (Buckets::default(), Key::cluster("set"), Instant::now());
             let spacing = Duration::from_millis(spacing);
-            let mut recount = |key, at| buckets.take(key, Work::Recount { servers }, at);
+            let mut recount = |key, at| buckets.take(key, Trigger::Recount { servers }, at);
 
             assert_eq!([(); 10].map(|()| recount(&key, now)), [None; 10]);
             assert_eq!([recount(&key, now), recount(&key, now + spacing)], [Some(spacing), None]);
             assert_eq!(recount(&key, now + spacing), Some(spacing));
-            assert_eq!(buckets.take(&key.sibling("other"), Work::Recount { servers }, now), None);
-            assert_eq!(buckets.take(&key, Work::Order, now), None);
-            assert!(buckets.take(&key, Work::Recount { servers }, now).is_some());
-            buckets.take(&key, Work::Farewell, now);
+            assert_eq!(buckets.take(&key.sibling("other"), Trigger::Recount { servers }, now), None);
+            assert_eq!(buckets.take(&key, Trigger::SpecChanged, now), None);
+            assert!(buckets.take(&key, Trigger::Recount { servers }, now).is_some());
+            buckets.take(&key, Trigger::Deleted, now);
             assert!(!buckets.0.contains_key(&key));
         }
     }

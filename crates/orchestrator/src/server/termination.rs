@@ -11,44 +11,44 @@ pub(crate) const READY_CONTAINER: &str = "agones.dev/ready-container-id";
 
 /// The state that a server ends in, and why.
 #[derive(Debug, PartialEq)]
-pub(super) struct Fate {
+pub(super) struct Termination {
     pub(super) state: GameServerState,
     pub(super) cause: String,
     /// Whether the game ended by itself, and not because something stopped it.
-    pub(super) is_games_doing: bool,
+    pub(super) is_game_exit: bool,
 }
 
-impl Fate {
+impl Termination {
     pub(super) fn unhealthy(cause: impl Into<String>) -> Self {
-        Self { state: GameServerState::Unhealthy, cause: cause.into(), is_games_doing: false }
+        Self { state: GameServerState::Unhealthy, cause: cause.into(), is_game_exit: false }
     }
 
     fn after(exit: &ContainerStateTerminated) -> Self {
         let reason = exit.reason.as_ref().filter(|reason| !["Error", "Completed"].contains(&reason.as_str()));
         let detail = exit.message.as_ref().or(reason).map(|detail| format!("; {detail}")).unwrap_or_default();
         let state = if exit.exit_code == 0 { GameServerState::Shutdown } else { GameServerState::Unhealthy };
-        Self { state, cause: format!("The game exited with code {}{detail}", exit.exit_code), is_games_doing: true }
+        Self { state, cause: format!("The game exited with code {}{detail}", exit.exit_code), is_game_exit: true }
     }
 }
 
 /// `None` while the game runs, or may yet.
-pub(super) fn fate(pod: &GamePod) -> Option<Fate> {
+pub(super) fn termination(pod: &GamePod) -> Option<Termination> {
     // A game that was told to stop may well exit with 0, but its match did not finish.
     if pod.metadata.deletion_timestamp.is_some() {
-        return Some(Fate::unhealthy("The Pod is being deleted"));
+        return Some(Termination::unhealthy("The Pod is being deleted"));
     }
     let status = pod.status.as_ref()?;
     let phase = status.phase.as_deref().unwrap_or_default();
     if let Some(reason) = status.reason.as_deref().filter(|reason| *reason == "Evicted" || phase == "Failed") {
         let message = status.message.as_deref().unwrap_or_default();
-        return Some(Fate::unhealthy(format!("The Pod ended as {reason}. {message}")));
+        return Some(Termination::unhealthy(format!("The Pod ended as {reason}. {message}")));
     }
     let is_disrupted = status.conditions.iter().flatten().any(|c| c.type_ == "DisruptionTarget" && c.status == "True");
     match (final_exit(pod), phase) {
-        (Some(_), _) | (_, "Succeeded") if is_disrupted => Some(Fate::unhealthy("The Pod was evicted")),
-        (Some(exit), _) => Some(Fate::after(exit)),
-        (None, "Succeeded") => Some(Fate::after(&ContainerStateTerminated::default())),
-        (None, "Failed") => Some(Fate::unhealthy("The Pod failed")),
+        (Some(_), _) | (_, "Succeeded") if is_disrupted => Some(Termination::unhealthy("The Pod was evicted")),
+        (Some(exit), _) => Some(Termination::after(exit)),
+        (None, "Succeeded") => Some(Termination::after(&ContainerStateTerminated::default())),
+        (None, "Failed") => Some(Termination::unhealthy("The Pod failed")),
         (None, _) => None,
     }
 }
@@ -96,10 +96,10 @@ mod tests {
             ]},
         });
         let mut pod = merged(pod, changes);
-        let of_whole = fate(&pod);
-        crate::trim::pod(&mut pod);
-        assert_eq!(fate(&pod), of_whole);
-        of_whole.map(|fate| fate.state)
+        let of_whole = termination(&pod);
+        crate::transform::pod(&mut pod);
+        assert_eq!(termination(&pod), of_whole);
+        of_whole.map(|termination| termination.state)
     }
 
     #[test]

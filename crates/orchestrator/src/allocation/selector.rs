@@ -6,16 +6,16 @@ use kube::{
 };
 use regatta_api::{GameServer, GameServerState, allocation::Selector};
 
-use crate::totals::Tally;
+use crate::totals::Usage;
 
 /// A selector, made ready for matching.
 #[derive(Debug)]
-pub(super) struct Filter {
+pub(super) struct CompiledSelector {
     labels: core::Selector,
     selector: Selector,
 }
 
-impl Filter {
+impl CompiledSelector {
     pub(super) fn new(selector: &Selector) -> Result<Self, ParseExpressionError> {
         Ok(Self { labels: selector.labels().try_into()?, selector: selector.clone() })
     }
@@ -27,15 +27,15 @@ impl Filter {
     pub(super) fn accepts(&self, server: &GameServer) -> bool {
         let Some(status) = server.status.as_ref().filter(|_| server.state() == self.state()) else { return false };
         let counters_fit = self.selector.counters.iter().all(|(key, bounds)| {
-            status.counters.get(key).map(Tally::from).is_some_and(|tally| {
-                is_within(tally.count, bounds.min_count, bounds.max_count)
-                    && is_within(tally.free(), bounds.min_available, bounds.max_available)
+            status.counters.get(key).map(Usage::from).is_some_and(|usage| {
+                is_within(usage.count, bounds.min_count, bounds.max_count)
+                    && is_within(usage.free(), bounds.min_available, bounds.max_available)
             })
         });
         let lists_fit = || {
             self.selector.lists.iter().all(|(key, bounds)| {
                 status.lists.get(key).is_some_and(|list| {
-                    is_within(Tally::from(list).free(), bounds.min_available, bounds.max_available)
+                    is_within(Usage::from(list).free(), bounds.min_available, bounds.max_available)
                         && (bounds.contains_value.is_empty() || list.values.contains(&bounds.contains_value))
                 })
             })
@@ -78,8 +78,8 @@ mod tests {
             (json!({"lists": {"rooms": {}}}), false),
             (json!({"gameServerState": "Allocated"}), false),
         ] {
-            let filter = Filter::new(&serde_json::from_value(selector.clone()).unwrap()).unwrap();
-            assert_eq!(filter.accepts(&server), expected, "{selector}");
+            let compiled = CompiledSelector::new(&serde_json::from_value(selector.clone()).unwrap()).unwrap();
+            assert_eq!(compiled.accepts(&server), expected, "{selector}");
         }
     }
 }

@@ -11,7 +11,7 @@ const LACK_OF_ROOM: [&str; 5] = ["Insufficient ", "Too many pods", "free ports",
 /// A container that waits for one of these reasons is on its way.
 const ROUTINE_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
-pub(crate) fn obstacle(pod: &GamePod) -> Option<Cause> {
+pub(crate) fn pending_reason(pod: &GamePod) -> Option<Cause> {
     if let Some(refusal) = pod::scheduling_refusal(pod) {
         let lacks_room = LACK_OF_ROOM.iter().any(|phrase| refusal.contains(phrase));
         let reason = if lacks_room { Reason::NoRoom } else { Reason::Unschedulable };
@@ -43,9 +43,9 @@ mod tests {
 
     fn reason(status: Value) -> Option<Reason> {
         let mut pod = serde_json::from_value(json!({"status": status})).unwrap();
-        let of_whole = obstacle(&pod);
-        crate::trim::pod(&mut pod);
-        assert_eq!(obstacle(&pod), of_whole);
+        let of_whole = pending_reason(&pod);
+        crate::transform::pod(&mut pod);
+        assert_eq!(pending_reason(&pod), of_whole);
         of_whole.map(|cause| cause.reason)
     }
 
@@ -61,7 +61,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_container_that_is_stuck_is_an_obstacle() {
+    fn only_a_container_that_is_stuck_gives_a_pending_reason() {
         let waiting = |why, last| {
             reason(json!({"containerStatuses": [{"state": {"waiting": {"reason": why}}, "lastState": last}]}))
         };

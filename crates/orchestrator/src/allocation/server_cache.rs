@@ -5,10 +5,10 @@ use std::{collections::HashMap, sync::Arc, time::Instant};
 use regatta_api::GameServer;
 use regatta_runtime::{Key, version_of};
 
-use super::receipts::{self, Receipt};
+use super::idempotency::{self, IdempotencyKey};
 
 #[derive(Default)]
-pub(super) struct Known {
+pub(super) struct ServerCache {
     /// Replies to writes may bring these ahead of the cache.
     servers: HashMap<Key, Arc<GameServer>>,
     /// When each server last came in such a reply.
@@ -17,7 +17,7 @@ pub(super) struct Known {
     holders: HashMap<String, Vec<Key>>,
 }
 
-impl Known {
+impl ServerCache {
     pub(super) fn get(&self, key: &Key) -> Option<&Arc<GameServer>> {
         self.servers.get(key)
     }
@@ -28,34 +28,34 @@ impl Known {
     }
 
     /// Takes a version unless the same or a newer one is known, and says whether it did.
-    pub(super) fn learn(&mut self, key: &Key, server: Arc<GameServer>) -> bool {
-        let is_news = self.get(key).is_none_or(|known| version_of(&**known) < version_of(&*server));
-        if is_news {
+    pub(super) fn insert_if_newer(&mut self, key: &Key, server: Arc<GameServer>) -> bool {
+        let is_new = self.get(key).is_none_or(|known| version_of(&**known) < version_of(&*server));
+        if is_new {
             self.replace(key, server);
         }
-        is_news
+        is_new
     }
 
     /// Takes the reply to a write on `seen`. It is later than that even with a lower version, as after a restore.
-    pub(super) fn learn_reply(&mut self, key: &Key, seen: &GameServer, server: Arc<GameServer>, now: Instant) {
+    pub(super) fn insert_written(&mut self, key: &Key, seen: &GameServer, server: Arc<GameServer>, now: Instant) {
         self.replied_at.insert(key.clone(), now);
         if self.is_at_version_of(key, seen) {
             self.replace(key, server);
         } else {
-            self.learn(key, server);
+            self.insert_if_newer(key, server);
         }
     }
 
     /// Takes a listed version, higher or lower, and says whether it is another than was known.
     ///
     /// A reply that came after the list was asked for may be the later one, and holds ids that must not be lost.
-    pub(super) fn learn_listed(&mut self, key: &Key, server: &Arc<GameServer>, as_of: Instant) -> bool {
+    pub(super) fn insert_listed(&mut self, key: &Key, server: &Arc<GameServer>, as_of: Instant) -> bool {
         let is_outdated = self.replied_at.get(key).is_some_and(|replied_at| *replied_at >= as_of);
-        let is_news = !is_outdated && !self.is_at_version_of(key, server);
-        if is_news {
+        let is_new = !is_outdated && !self.is_at_version_of(key, server);
+        if is_new {
             self.replace(key, server.clone());
         }
-        is_news
+        is_new
     }
 
     fn is_at_version_of(&self, key: &Key, server: &GameServer) -> bool {
@@ -76,28 +76,31 @@ impl Known {
     /// The server that took this id, and whether it did so for the same request.
     ///
     /// Of two, it is the one that was asked for last: nobody was told of the other.
-    pub(super) fn holder(&self, receipt: &Receipt) -> Option<(&Arc<GameServer>, bool)> {
-        let claims = self.holders.get(&receipt.id)?.iter().filter_map(|key| {
+    pub(super) fn holder(&self, idempotency_key: &IdempotencyKey) -> Option<(&Arc<GameServer>, bool)> {
+        let claims = self.holders.get(&idempotency_key.id)?.iter().filter_map(|key| {
             let server = self.get(key)?;
-            let (second, stored) = receipts::entries(server).find(|(_, stored)| stored.id == receipt.id)?;
-            Some(((second, key), (server, stored.request == receipt.request)))
+            let (second, stored) = idempotency::entries(server).find(|(_, stored)| stored.id == idempotency_key.id)?;
+            Some(((second, key), (server, stored.request == idempotency_key.request)))
         });
         claims.max_by_key(|(order, _)| *order).map(|(_, holder)| holder)
     }
 
     fn reindex(&mut self, key: &Key, old: Option<&GameServer>, new: Option<&GameServer>) {
-        if old.map_or("", receipts::text) == new.map_or("", receipts::text) {
+        if old.map_or("", idempotency::text) == new.map_or("", idempotency::text) {
             return;
         }
-        for receipt in old.into_iter().flat_map(receipts::of) {
-            let Some(holders) = self.holders.get_mut(receipt.id) else { continue };
+        for idempotency_key in old.into_iter().flat_map(idempotency::of) {
+            let Some(holders) = self.holders.get_mut(idempotency_key.id) else { continue };
             holders.retain(|holder| holder != key);
             if holders.is_empty() {
-                self.holders.remove(receipt.id);
+                self.holders.remove(idempotency_key.id);
             }
         }
-        for receipt in new.into_iter().flat_map(receipts::of) {
-            self.holders.entry(receipt.id.to_owned()).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
+        for idempotency_key in new.into_iter().flat_map(idempotency::of) {
+            self.holders
+                .entry(idempotency_key.id.to_owned())
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(key.clone());
         }
     }
 }

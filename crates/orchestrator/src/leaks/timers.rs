@@ -13,24 +13,24 @@ use tokio::time::Instant;
 use crate::options::FleetOptions;
 
 #[derive(Clone)]
-pub(super) struct Clocks {
+pub(super) struct LeakTimers {
     /// The version that the clocks describe. An ending must be conditional on just this one.
     pub(super) server: Arc<GameServer>,
     first_seen: Instant,
     /// The time Allocated before `first_seen`.
-    head_start: Duration,
+    allocated_before: Duration,
     zero_since: BTreeMap<String, Instant>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum LeakStatus {
     Unlimited,
     Within(Duration),
     /// The limit's annotation, and what happened.
     Leaked(&'static str, String),
 }
 
-impl Clocks {
+impl LeakTimers {
     /// The clocks after a change. `None` for a server that is not Allocated.
     pub(super) fn after(
         earlier: Option<Self>,
@@ -41,8 +41,8 @@ impl Clocks {
         let server =
             change.after().filter(|server| server.state() == GameServerState::Allocated && !server.is_leaving())?;
         let earlier = earlier.filter(|earlier| earlier.server.metadata.uid == server.metadata.uid);
-        let (first_seen, head_start) = match (&earlier, change) {
-            (Some(earlier), _) => (earlier.first_seen, earlier.head_start),
+        let (first_seen, allocated_before) = match (&earlier, change) {
+            (Some(earlier), _) => (earlier.first_seen, earlier.allocated_before),
             (None, Change::Created(_)) => (now, age_of_last_allocation(server, wall).unwrap_or_default()),
             (None, _) => (now, Duration::ZERO),
         };
@@ -52,12 +52,12 @@ impl Clocks {
         let at_zero =
             server.status.iter().flat_map(|status| &status.counters).filter(|(_, counter)| counter.count == 0);
         let zero_since = at_zero.map(|(name, _)| (name.clone(), since(name))).collect();
-        Some(Self { server: server.clone(), first_seen, head_start, zero_since })
+        Some(Self { server: server.clone(), first_seen, allocated_before, zero_since })
     }
 
-    pub(super) fn judge(&self, options: &FleetOptions, now: Instant) -> Verdict {
+    pub(super) fn status(&self, options: &FleetOptions, now: Instant) -> LeakStatus {
         let allocated = options.max_allocated_time.map(|limit| {
-            let left = limit.saturating_sub(self.head_start + (now - self.first_seen));
+            let left = limit.saturating_sub(self.allocated_before + (now - self.first_seen));
             (left, keys::MAX_ALLOCATED_TIME, format!("The server was Allocated for {limit:?}"))
         });
         let idle = options.max_idle_time.as_ref().and_then(|(counter, limit)| {
@@ -65,9 +65,9 @@ impl Clocks {
             Some((left, keys::MAX_IDLE_TIME, format!("The counter {counter} was at zero for {limit:?}")))
         });
         match allocated.into_iter().chain(idle).min() {
-            None => Verdict::Unlimited,
-            Some((Duration::ZERO, key, what)) => Verdict::Leaked(key, format!("{what}, the limit that {key} sets")),
-            Some((left, ..)) => Verdict::Within(left),
+            None => LeakStatus::Unlimited,
+            Some((Duration::ZERO, key, what)) => LeakStatus::Leaked(key, format!("{what}, the limit that {key} sets")),
+            Some((left, ..)) => LeakStatus::Within(left),
         }
     }
 }
@@ -91,9 +91,9 @@ mod tests {
     /// At which second a server is in which state, with how many players, last allocated at which second.
     type Step = (u64, GameServerState, i64, i64);
 
-    /// The verdict at the last step, with limits of 100 s Allocated and 10 s idle. The first step is a start-up.
-    fn verdict(steps: &[Step]) -> Verdict {
-        let (start, mut clocks, mut old) = (Instant::now(), None, None);
+    /// The status at the last step, with limits of 100 s Allocated and 10 s idle. The first step is a start-up.
+    fn status(steps: &[Step]) -> LeakStatus {
+        let (start, mut timers, mut old) = (Instant::now(), None, None);
         for &(second, state, players, allocated_at) in steps {
             let changes = json!({
                 "metadata": {"annotations": {keys::LAST_ALLOCATED: at(allocated_at)}},
@@ -102,7 +102,7 @@ mod tests {
             let new = changed(&server_on("n", "a", state), changes);
             let change =
                 old.replace(new.clone()).map_or(Change::Created(new.clone()), |old| Change::Updated { old, new });
-            clocks = Clocks::after(clocks, &change, start + Duration::from_secs(second), at(second as i64));
+            timers = LeakTimers::after(timers, &change, start + Duration::from_secs(second), at(second as i64));
         }
         let options = FleetOptions {
             max_allocated_time: Some(Duration::from_secs(100)),
@@ -110,34 +110,34 @@ mod tests {
             ..FleetOptions::default()
         };
         let now = start + Duration::from_secs(steps[steps.len() - 1].0);
-        clocks.map_or(Verdict::Unlimited, |clocks| clocks.judge(&options, now))
+        timers.map_or(LeakStatus::Unlimited, |timers| timers.status(&options, now))
     }
 
-    fn within(seconds: u64) -> Verdict {
-        Verdict::Within(Duration::from_secs(seconds))
+    fn within(seconds: u64) -> LeakStatus {
+        LeakStatus::Within(Duration::from_secs(seconds))
     }
 
     #[test]
     fn the_time_allocated_runs_through_further_allocations_and_restarts_with_each_match() {
         let first = [(0, Ready, 0, -500), (10, Allocated, 1, -500), (50, Allocated, 2, 50)];
-        assert_eq!(verdict(&first), within(60));
-        let overdue = verdict(&[&first[..], &[(110, Allocated, 2, 50)]].concat());
-        assert!(matches!(overdue, Verdict::Leaked(keys::MAX_ALLOCATED_TIME, _)));
-        assert_eq!(verdict(&[&first[..], &[(60, Ready, 0, 50), (200, Allocated, 1, 200)]].concat()), within(100));
+        assert_eq!(status(&first), within(60));
+        let overdue = status(&[&first[..], &[(110, Allocated, 2, 50)]].concat());
+        assert!(matches!(overdue, LeakStatus::Leaked(keys::MAX_ALLOCATED_TIME, _)));
+        assert_eq!(status(&[&first[..], &[(60, Ready, 0, 50), (200, Allocated, 1, 200)]].concat()), within(100));
     }
 
     #[test]
     fn a_player_or_an_allocation_restarts_the_idle_time() {
         let empty = (0, Allocated, 0, 0);
-        assert!(matches!(verdict(&[empty, (10, Allocated, 0, 0)]), Verdict::Leaked(keys::MAX_IDLE_TIME, _)));
-        assert_eq!(verdict(&[empty, (8, Allocated, 1, 0), (9, Allocated, 0, 0), (12, Allocated, 0, 0)]), within(7));
-        assert_eq!(verdict(&[empty, (9, Allocated, 0, 9)]), within(10));
+        assert!(matches!(status(&[empty, (10, Allocated, 0, 0)]), LeakStatus::Leaked(keys::MAX_IDLE_TIME, _)));
+        assert_eq!(status(&[empty, (8, Allocated, 1, 0), (9, Allocated, 0, 0), (12, Allocated, 0, 0)]), within(7));
+        assert_eq!(status(&[empty, (9, Allocated, 0, 9)]), within(10));
     }
 
     #[test]
     fn after_a_restart_the_time_allocated_counts_from_the_latest_allocation() {
-        assert_eq!(verdict(&[(70, Allocated, 1, 0)]), within(30));
-        assert_eq!(verdict(&[(70, Allocated, 1, 9999)]), within(100));
-        assert_eq!(verdict(&[(70, Ready, 0, 0)]), Verdict::Unlimited);
+        assert_eq!(status(&[(70, Allocated, 1, 0)]), within(30));
+        assert_eq!(status(&[(70, Allocated, 1, 9999)]), within(100));
+        assert_eq!(status(&[(70, Ready, 0, 0)]), LeakStatus::Unlimited);
     }
 }

@@ -8,7 +8,7 @@ use regatta_api::{GameServer, PodTemplate, keys};
 use crate::{GamePod, server::READY_CONTAINER};
 
 /// More builds than this that start servers at the same time only share less.
-const MOST_TEMPLATES: usize = 32;
+const MAX_TEMPLATES: usize = 32;
 
 pub(crate) fn pod(pod: &mut GamePod) {
     let is_read = |key: &str| [keys::CONTAINER, READY_CONTAINER].contains(&key);
@@ -19,12 +19,12 @@ pub(crate) fn pod(pod: &mut GamePod) {
         is_read.then_some(condition)
     });
     for containers in [&mut status.init_container_statuses, &mut status.container_statuses] {
-        *containers = kept(containers.take(), troubled);
+        *containers = kept(containers.take(), unless_healthy);
     }
 }
 
 /// A container that runs, and has never ended, tells nothing.
-fn troubled(status: ContainerStatus) -> Option<ContainerStatus> {
+fn unless_healthy(status: ContainerStatus) -> Option<ContainerStatus> {
     let ContainerStatus { name, state, last_state, container_id, .. } = status;
     let runs = state.as_ref().is_some_and(|state| state.running.is_some());
     let has_ended = last_state.as_ref().is_some_and(|state| state.terminated.is_some());
@@ -59,7 +59,7 @@ impl Templates {
             *template = known;
         }
         self.0.push_front(template.clone());
-        self.0.truncate(MOST_TEMPLATES);
+        self.0.truncate(MAX_TEMPLATES);
     }
 }
 

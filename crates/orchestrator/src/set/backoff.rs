@@ -16,34 +16,34 @@ use crate::{
 /// The cause on a server that its set did not need, which is no failure.
 pub(crate) const SURPLUS: &str = "Its set has no need of it";
 
-const SHORTEST_DELAY: SignedDuration = SignedDuration::from_secs(2);
-const LONGEST_DELAY: SignedDuration = SignedDuration::from_secs(30);
+const MIN_DELAY: SignedDuration = SignedDuration::from_secs(2);
+const MAX_DELAY: SignedDuration = SignedDuration::from_secs(30);
 const SERVERS_PER_RETRY: usize = 2;
 /// A build that has worked gets this many failures in a row, so that a stray one slows no scale-up.
-const STRIKES: u32 = 3;
+const FAILURE_THRESHOLD: u32 = 3;
 
 /// A game that crashes unused this soon after Ready has failed to start too.
-const PROBATION: SignedDuration = SignedDuration::from_secs(10);
+const MIN_READY: SignedDuration = SignedDuration::from_secs(10);
 
-/// Timeouts and errors of the API are no fault of the build. After this long they are reported and paced all the same.
+/// Timeouts and errors of the API are no fault of the build. After this long they are reported and backed off all the same.
 const API_ERROR_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Starts {
+pub(crate) struct CrashLoopBackoff {
     is_proven: bool,
-    streak: Option<Streak>,
+    streak: Option<FailureStreak>,
     /// Since when every attempt to create a server has failed.
     api_errors_since: Option<Timestamp>,
-    /// Crashes on probation. Turning Ready does not end these; only outlasting it, or a match, does.
-    relapses: Option<Streak>,
-    /// The names of the servers on probation, and when each turned Ready, oldest first.
-    on_probation: Vec<(String, Timestamp)>,
+    /// Crashes within [`MIN_READY`] of Ready. Only a server that stays Ready for longer, or gets a match, ends these.
+    early_crashes: Option<FailureStreak>,
+    /// The names of the servers that have been Ready for less than [`MIN_READY`], and when each turned Ready, oldest first.
+    newly_ready: Vec<(String, Timestamp)>,
 }
 
 /// Failures with no success between them.
 #[derive(Clone, Debug)]
-struct Streak {
-    strikes: u32,
+struct FailureStreak {
+    failures: u32,
     since: Timestamp,
     /// The latest failure or retry.
     latest: Timestamp,
@@ -52,26 +52,26 @@ struct Streak {
     is_refusal: bool,
 }
 
-impl Streak {
-    fn after(earlier: Option<Self>, cause: Cause, strikes: u32, now: Timestamp) -> Self {
-        let (earlier, since) = earlier.map_or((0, now), |streak| (streak.strikes, streak.since));
-        Self { strikes: earlier.saturating_add(strikes), since, latest: now, cause, is_refusal: false }
+impl FailureStreak {
+    fn after(earlier: Option<Self>, cause: Cause, failures: u32, now: Timestamp) -> Self {
+        let (earlier, since) = earlier.map_or((0, now), |streak| (streak.failures, streak.since));
+        Self { failures: earlier.saturating_add(failures), since, latest: now, cause, is_refusal: false }
     }
 
     /// Each wait is as long as the failing has lasted, which doubles it.
     fn delay(&self) -> SignedDuration {
-        self.latest.duration_since(self.since).clamp(SHORTEST_DELAY, LONGEST_DELAY)
+        self.latest.duration_since(self.since).clamp(MIN_DELAY, MAX_DELAY)
     }
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Pace {
-    Free,
+pub(super) enum CreateLimit {
+    Unlimited,
     AtMost(usize),
     Wait(Duration),
 }
 
-impl Starts {
+impl CrashLoopBackoff {
     /// Takes up where another process left off, so that a restart neither bursts nor hides the cause.
     pub(crate) fn restored(set: &GameServerSet) -> Self {
         let stored = set.status.as_ref().map_or(&[][..], |status| &status.conditions);
@@ -79,8 +79,8 @@ impl Starts {
         let streak = conditions::degradation(stored).filter(|(cause, _)| was_failing(cause.reason));
         Self {
             is_proven: conditions::holding(stored, PROVEN).is_some(),
-            streak: streak.map(|(cause, since)| Streak {
-                strikes: STRIKES,
+            streak: streak.map(|(cause, since)| FailureStreak {
+                failures: FAILURE_THRESHOLD,
                 since,
                 latest: since,
                 cause,
@@ -92,16 +92,16 @@ impl Starts {
 
     /// Takes note of a change to one of the set's servers.
     pub(crate) fn observe(&mut self, change: &Change<GameServer>, now: Timestamp) {
-        self.follow_probation(change, now);
+        self.track_min_ready(change, now);
         match change {
             Change::Created(_) => {
                 self.api_errors_since = None;
                 self.streak.take_if(|streak| streak.is_refusal);
-                self.streak.iter_mut().chain(&mut self.relapses).for_each(|streak| streak.latest = now);
+                self.streak.iter_mut().chain(&mut self.early_crashes).for_each(|streak| streak.latest = now);
             }
             Change::Updated { old, new } if old.state().is_before_ready() => match new.state() {
                 state if has_started(state) => (self.is_proven, self.streak) = (true, None),
-                Error => self.fail(Cause::of_failed(new), STRIKES, false, now),
+                Error => self.fail(Cause::of_failed(new), FAILURE_THRESHOLD, false, now),
                 state
                     if state.is_final() && new.annotations().get(keys::CAUSE).is_none_or(|cause| cause != SURPLUS) =>
                 {
@@ -111,44 +111,49 @@ impl Starts {
             },
             // Its cause stands until its replacement has done better.
             Change::Updated { old, new } if old.state() == Error && new.state() != Error => {
-                self.fail(Cause::of_failed(old), STRIKES, false, now);
+                self.fail(Cause::of_failed(old), FAILURE_THRESHOLD, false, now);
             }
             _ => {}
         }
     }
 
-    fn follow_probation(&mut self, change: &Change<GameServer>, now: Timestamp) {
-        if self.has_survivor(now) {
-            self.relapses = None;
-            self.on_probation.retain(|(_, since)| !has_passed(*since, now));
+    fn track_min_ready(&mut self, change: &Change<GameServer>, now: Timestamp) {
+        if self.has_available_server(now) {
+            self.early_crashes = None;
+            self.newly_ready.retain(|(_, since)| !has_been_ready_long_enough(*since, now));
         }
         let Change::Updated { old, new } = change else { return };
         if old.state().is_before_ready() && new.state() == Ready {
-            self.on_probation.push((new.name_any(), now));
+            self.newly_ready.push((new.name_any(), now));
         } else if new.state() != Ready
-            && let Some(place) = self.on_probation.iter().position(|(name, _)| Some(name) == new.metadata.name.as_ref())
+            && let Some(place) = self.newly_ready.iter().position(|(name, _)| Some(name) == new.metadata.name.as_ref())
         {
-            self.on_probation.remove(place);
+            self.newly_ready.remove(place);
             match new.state() {
-                Unhealthy => self.relapses = Some(Streak::after(self.relapses.take(), Cause::of_relapsed(new), 1, now)),
-                state if state.is_in_use() => self.relapses = None,
+                Unhealthy => {
+                    self.early_crashes =
+                        Some(FailureStreak::after(self.early_crashes.take(), Cause::of_early_crash(new), 1, now))
+                }
+                state if state.is_in_use() => self.early_crashes = None,
                 _ => {}
             }
         }
     }
 
-    fn has_survivor(&self, now: Timestamp) -> bool {
-        self.on_probation.first().is_some_and(|(_, since)| has_passed(*since, now))
+    fn has_available_server(&self, now: Timestamp) -> bool {
+        self.newly_ready.first().is_some_and(|(_, since)| has_been_ready_long_enough(*since, now))
     }
 
-    /// How long until a server may have shown that the relapses are over.
-    pub(super) fn probation_left(&self, now: Timestamp) -> Option<SignedDuration> {
-        let (_, since) = self.relapsing(now).and(self.on_probation.first())?;
-        Some(PROBATION - now.duration_since(*since))
+    /// How long until a server may have shown that the early crashes are over.
+    pub(super) fn min_ready_left(&self, now: Timestamp) -> Option<SignedDuration> {
+        let (_, since) = self.early_crash_loop(now).and(self.newly_ready.first())?;
+        Some(MIN_READY - now.duration_since(*since))
     }
 
-    fn relapsing(&self, now: Timestamp) -> Option<&Streak> {
-        self.relapses.as_ref().filter(|streak| streak.strikes >= STRIKES && !self.has_survivor(now))
+    fn early_crash_loop(&self, now: Timestamp) -> Option<&FailureStreak> {
+        self.early_crashes
+            .as_ref()
+            .filter(|streak| streak.failures >= FAILURE_THRESHOLD && !self.has_available_server(now))
     }
 
     /// Notes how a pass's creations went, and says whether they have been failing for too long to be chance.
@@ -160,7 +165,7 @@ impl Starts {
 
     /// The API did not take a new server.
     pub(crate) fn refused(&mut self, cause: Cause, now: Timestamp) {
-        self.fail(cause, STRIKES, true, now);
+        self.fail(cause, FAILURE_THRESHOLD, true, now);
     }
 
     /// The set has all the servers that it wants, so past failures no longer matter.
@@ -168,43 +173,44 @@ impl Starts {
         self.streak = None;
     }
 
-    fn fail(&mut self, cause: Cause, strikes: u32, is_refusal: bool, now: Timestamp) {
-        self.streak = Some(Streak { is_refusal, ..Streak::after(self.streak.take(), cause, strikes, now) });
+    fn fail(&mut self, cause: Cause, failures: u32, is_refusal: bool, now: Timestamp) {
+        self.streak =
+            Some(FailureStreak { is_refusal, ..FailureStreak::after(self.streak.take(), cause, failures, now) });
     }
 
     pub(super) fn is_proven(&self) -> bool {
         self.is_proven
     }
 
-    /// A set that is filled has got over its failed starts, but not yet over its relapses.
+    /// A set that is filled has got over its failed starts, but not yet over its early crashes.
     pub(super) fn cause(&self, is_filled: bool, now: Timestamp) -> Option<&Cause> {
-        self.losing_streak().filter(|_| !is_filled).or(self.relapsing(now)).map(|streak| &streak.cause)
+        self.failure_loop().filter(|_| !is_filled).or(self.early_crash_loop(now)).map(|streak| &streak.cause)
     }
 
     /// The time between retries, while the set backs off.
     pub(crate) fn delay(&self, now: Timestamp) -> Option<Duration> {
-        self.losing_streak().or(self.relapsing(now)).map(|streak| streak.delay().unsigned_abs())
+        self.failure_loop().or(self.early_crash_loop(now)).map(|streak| streak.delay().unsigned_abs())
     }
 
-    pub(super) fn pace(&self, now: Timestamp) -> Pace {
-        let Some(streak) = self.losing_streak().or(self.relapsing(now)) else { return Pace::Free };
+    pub(super) fn create_limit(&self, now: Timestamp) -> CreateLimit {
+        let Some(streak) = self.failure_loop().or(self.early_crash_loop(now)) else { return CreateLimit::Unlimited };
         let (delay, waited) = (streak.delay(), now.duration_since(streak.latest));
         // A negative time means that the clock was set back.
         if waited >= delay || waited.is_negative() {
-            Pace::AtMost(SERVERS_PER_RETRY)
+            CreateLimit::AtMost(SERVERS_PER_RETRY)
         } else {
-            Pace::Wait((delay - waited).unsigned_abs())
+            CreateLimit::Wait((delay - waited).unsigned_abs())
         }
     }
 
-    fn losing_streak(&self) -> Option<&Streak> {
-        self.streak.as_ref().filter(|streak| streak.strikes >= STRIKES || !self.is_proven)
+    fn failure_loop(&self) -> Option<&FailureStreak> {
+        self.streak.as_ref().filter(|streak| streak.failures >= FAILURE_THRESHOLD || !self.is_proven)
     }
 }
 
-/// A clock that was set back ends a probation, which would otherwise last as long as the jump.
-fn has_passed(on_probation_since: Timestamp, now: Timestamp) -> bool {
-    now.duration_since(on_probation_since).abs() >= PROBATION
+/// A clock that was set back ends the wait, which would otherwise last as long as the jump.
+fn has_been_ready_long_enough(ready_since: Timestamp, now: Timestamp) -> bool {
+    now.duration_since(ready_since).abs() >= MIN_READY
 }
 
 pub(super) fn has_started(state: GameServerState) -> bool {

@@ -20,9 +20,9 @@ pub(super) fn with(base: &Labels, name: &'static str, value: impl ToString) -> L
     base.iter().cloned().chain([(name, value.to_string())]).collect()
 }
 
-pub(super) struct Page<'a>(pub(super) DescriptorEncoder<'a>);
+pub(super) struct Scrape<'a>(pub(super) DescriptorEncoder<'a>);
 
-impl Page<'_> {
+impl Scrape<'_> {
     pub(super) fn gauges(&mut self, name: &str, help: &str, series: Vec<(Labels, i64)>) -> fmt::Result {
         self.family(name, help, series.into_iter().map(|(labels, value)| (labels, ConstGauge::new(value))).collect())
     }

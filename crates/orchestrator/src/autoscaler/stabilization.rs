@@ -5,14 +5,14 @@ use std::{collections::VecDeque, time::Duration};
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub(crate) struct RecentPeaks {
+pub(crate) struct StabilizationWindow {
     /// The result in force.
     latest: Option<i32>,
     /// Earlier results and when each gave way, highest and oldest first.
     peaks: VecDeque<(i32, Instant)>,
 }
 
-impl RecentPeaks {
+impl StabilizationWindow {
     /// The size for a Fleet of `current` that a policy wants at `wanted`, and how long it is held above that.
     pub(crate) fn hold(&mut self, wanted: i32, current: i32, delay: Duration, now: Instant) -> (i32, Option<Duration>) {
         // At the start nothing is known of the past, so the Fleet's size counts as the last result.
@@ -36,7 +36,7 @@ mod tests {
 
     /// The Fleet's size after each result, which comes at the given second. It starts at 5.
     fn sizes(delay: u64, results: &[(u64, i32)]) -> Vec<i32> {
-        let (start, mut peaks, mut size) = (Instant::now(), RecentPeaks::default(), 5);
+        let (start, mut peaks, mut size) = (Instant::now(), StabilizationWindow::default(), 5);
         let mut after = |&(second, wanted): &(u64, i32)| {
             size = peaks.hold(wanted, size, Duration::from_secs(delay), start + Duration::from_secs(second)).0;
             size

@@ -11,27 +11,27 @@ use tokio::sync::{self, OwnedMutexGuard};
 /// At least this many ids are remembered, and at most twice as many.
 const REMEMBERED: usize = 32_768;
 
-type Holder = Arc<sync::Mutex<Option<String>>>;
+type Route = Arc<sync::Mutex<Option<String>>>;
 
 #[derive(Default)]
-pub(super) struct Trails(Mutex<Generations>);
+pub(super) struct StickyRoutes(Mutex<Generations>);
 
 #[derive(Default)]
 struct Generations {
-    newer: HashMap<u64, Holder>,
-    older: HashMap<u64, Holder>,
+    newer: HashMap<u64, Route>,
+    older: HashMap<u64, Route>,
 }
 
-impl Trails {
+impl StickyRoutes {
     /// The holder's name, to read and to change. Requests with one id take turns.
-    pub(super) async fn follow(&self, id_hash: u64) -> OwnedMutexGuard<Option<String>> {
+    pub(super) async fn lock(&self, id_hash: u64) -> OwnedMutexGuard<Option<String>> {
         let holder = self.0.lock().holder(id_hash);
         holder.lock_owned().await
     }
 }
 
 impl Generations {
-    fn holder(&mut self, id_hash: u64) -> Holder {
+    fn holder(&mut self, id_hash: u64) -> Route {
         if self.newer.len() >= REMEMBERED {
             self.older = mem::take(&mut self.newer);
         }
@@ -47,12 +47,12 @@ mod tests {
 
     #[test]
     fn a_duplicate_waits_for_the_first_request_and_follows_it() {
-        let trails = Trails::default();
-        let mut first = trails.follow(1).now_or_never().unwrap();
-        assert!(trails.follow(1).now_or_never().is_none() && trails.follow(2).now_or_never().is_some());
+        let sticky_routes = StickyRoutes::default();
+        let mut first = sticky_routes.lock(1).now_or_never().unwrap();
+        assert!(sticky_routes.lock(1).now_or_never().is_none() && sticky_routes.lock(2).now_or_never().is_some());
         *first = Some("west".into());
         drop(first);
-        assert_eq!(trails.follow(1).now_or_never().unwrap().as_deref(), Some("west"));
+        assert_eq!(sticky_routes.lock(1).now_or_never().unwrap().as_deref(), Some("west"));
     }
 
     #[test]

@@ -19,25 +19,25 @@ use tracing::{info, warn};
 use super::connection::Connection;
 
 const DEFAULT_PORT: u16 = 443;
-const LONGEST_CONNECT: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// So long may a changed Secret go unnoticed. No load balancer drops an idle connection this soon.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(30);
-const UNUSED_LINK_LIFETIME: Duration = Duration::from_secs(600);
+const UNUSED_ENDPOINT_LIFETIME: Duration = Duration::from_secs(600);
 
-pub(super) struct Links {
+pub(super) struct Endpoints {
     client: Client,
     /// With the time of each one's last use.
-    known: Mutex<HashMap<Target, (Arc<Link>, Instant)>>,
+    known: Mutex<HashMap<Target, (Arc<Endpoint>, Instant)>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Target {
-    endpoint: String,
+    address: String,
     secret: Option<Key>,
     server_ca: String,
 }
 
-pub(super) struct Link {
+pub(super) struct Endpoint {
     target: Target,
     client: Client,
     /// When the latest attempt to connect ended, and how.
@@ -45,18 +45,18 @@ pub(super) struct Link {
     connecting: sync::Mutex<()>,
 }
 
-impl Links {
+impl Endpoints {
     pub(super) fn new(client: Client) -> Self {
         Self { client, known: Mutex::default() }
     }
 
     /// One for each endpoint. `namespace` is the request's, where the Secret is.
-    pub(super) fn to(&self, namespace: &str, cluster: &ConnectionInfo) -> Vec<Arc<Link>> {
+    pub(super) fn to(&self, namespace: &str, cluster: &ConnectionInfo) -> Vec<Arc<Endpoint>> {
         let (mut known, now) = (self.known.lock(), Instant::now());
-        known.retain(|_, (_, used_at)| now < *used_at + UNUSED_LINK_LIFETIME);
-        let link = |endpoint: &String| {
+        known.retain(|_, (_, used_at)| now < *used_at + UNUSED_ENDPOINT_LIFETIME);
+        let endpoint = |address: &String| {
             let target = Target {
-                endpoint: with_port(endpoint),
+                address: with_port(address),
                 secret: cluster
                     .secret_name
                     .as_ref()
@@ -64,21 +64,21 @@ impl Links {
                     .map(|name| Key::new(namespace, name)),
                 server_ca: cluster.server_ca.clone().unwrap_or_default(),
             };
-            let (link, used_at) = known.entry(target.clone()).or_insert_with(|| {
+            let (endpoint, used_at) = known.entry(target.clone()).or_insert_with(|| {
                 let client = self.client.clone();
-                (Arc::new(Link { target, client, latest: Mutex::default(), connecting: Default::default() }), now)
+                (Arc::new(Endpoint { target, client, latest: Mutex::default(), connecting: Default::default() }), now)
             });
             *used_at = now;
-            link.clone()
+            endpoint.clone()
         };
-        cluster.allocation_endpoints.iter().flatten().map(link).collect()
+        cluster.allocation_endpoints.iter().flatten().map(endpoint).collect()
     }
 }
 
-impl Link {
+impl Endpoint {
     /// `HOST:PORT`.
-    pub(super) fn endpoint(&self) -> &str {
-        &self.target.endpoint
+    pub(super) fn address(&self) -> &str {
+        &self.target.address
     }
 
     pub(super) fn is_down(&self) -> bool {
@@ -101,8 +101,8 @@ impl Link {
         }
         let attempt = self.connect().await.map_err(|error| format!("{error:#}"));
         match (&attempt, self.is_down()) {
-            (Err(why), false) => warn!("cannot reach the allocator at {}: {why}", self.endpoint()),
-            (Ok(_), true) => info!("the allocator at {} answers again", self.endpoint()),
+            (Err(why), false) => warn!("cannot reach the allocator at {}: {why}", self.address()),
+            (Ok(_), true) => info!("the allocator at {} answers again", self.address()),
             _ => {}
         }
         *self.latest.lock() = Some((Instant::now(), attempt.clone()));
@@ -110,8 +110,8 @@ impl Link {
     }
 
     async fn connect(&self) -> anyhow::Result<Connection> {
-        let connect = async { Connection::open(self.endpoint(), self.connector().await?).await };
-        timeout(LONGEST_CONNECT, connect).await.ok().with_context(|| format!("no answer within {LONGEST_CONNECT:?}"))?
+        let connect = async { Connection::open(self.address(), self.connector().await?).await };
+        timeout(CONNECT_TIMEOUT, connect).await.ok().with_context(|| format!("no answer within {CONNECT_TIMEOUT:?}"))?
     }
 
     async fn connector(&self) -> anyhow::Result<TlsConnector> {
@@ -143,11 +143,11 @@ impl Link {
     }
 }
 
-fn with_port(endpoint: &str) -> String {
-    match endpoint.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
-        Ok(address) => format!("[{address}]:{DEFAULT_PORT}"),
-        Err(_) if endpoint.contains(':') => endpoint.into(),
-        Err(_) => format!("{endpoint}:{DEFAULT_PORT}"),
+fn with_port(address: &str) -> String {
+    match address.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
+        Ok(ip) => format!("[{ip}]:{DEFAULT_PORT}"),
+        Err(_) if address.contains(':') => address.into(),
+        Err(_) => format!("{address}:{DEFAULT_PORT}"),
     }
 }
 

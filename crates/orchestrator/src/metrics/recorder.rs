@@ -7,15 +7,16 @@ use regatta_api::{GameServer, GameServerState, Scheduling, allocation::Allocatio
 use regatta_runtime::{Change, Key};
 use tokio::time::Instant;
 
-use super::page::{Labels, NO_FLEET, Page, labels, with};
+use super::scrape::{Labels, NO_FLEET, Scrape, labels, with};
 use crate::fleet::fleet_of;
 
 /// Agones' bounds, after three for answers that are quicker than its first.
-const ANSWER_SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1., 2., 3.];
+const ALLOCATION_SECONDS: [f64; 14] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1., 2., 3.];
 
 /// How a request for a server ended, for the metrics.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Answered {
+pub struct AllocationSample {
     /// `None` if it failed.
     pub state: Option<AllocationState>,
     /// The Fleet of this cluster that gave the server.
@@ -26,35 +27,35 @@ pub struct Answered {
 }
 
 /// A server's change of state.
-pub(super) struct Step<'a> {
+pub(super) struct Transition<'a> {
     pub(super) server: &'a Arc<GameServer>,
     left: GameServerState,
     /// Unknown for a state that was entered before this process started.
-    stayed: Option<Duration>,
+    duration: Option<Duration>,
 }
 
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct Recorder {
     entered_at: HashMap<Key, Instant>,
     fleets: HashMap<Key, OfFleet>,
     /// Their first label is the Fleet's name. Agones gives them no namespace.
-    answers: HashMap<Labels, Histogram>,
+    allocations_by_labels: HashMap<Labels, Histogram>,
     servers_per_node: Option<Histogram>,
 }
 
 #[derive(Default)]
 struct OfFleet {
     entries: HashMap<GameServerState, u64>,
-    stays: HashMap<GameServerState, Histogram>,
+    durations: HashMap<GameServerState, Histogram>,
     leaks: HashMap<&'static str, u64>,
 }
 
-impl Tally {
-    pub(super) fn follow<'a>(&mut self, change: &'a Change<GameServer>, now: Instant) -> Option<Step<'a>> {
+impl Recorder {
+    pub(super) fn follow<'a>(&mut self, change: &'a Change<GameServer>, now: Instant) -> Option<Transition<'a>> {
         match change {
             Change::Updated { old, new } if old.state() != new.state() => {
-                let stayed = self.entered_at.insert(Key::of(&**new), now).map(|since| now - since);
-                return Some(Step { server: new, left: old.state(), stayed });
+                let duration = self.entered_at.insert(Key::of(&**new), now).map(|since| now - since);
+                return Some(Transition { server: new, left: old.state(), duration });
             }
             Change::Created(server) if server.state().is_before_ready() => {
                 self.entered_at.insert(Key::of(&**server), now);
@@ -65,12 +66,15 @@ impl Tally {
         None
     }
 
-    pub(super) fn count(&mut self, step: &Step) {
-        let fleet = self.fleets.entry(series_owner(step.server)).or_default();
-        *fleet.entries.entry(step.server.state()).or_default() += 1;
-        if let Some(stayed) = step.stayed {
-            let stays = fleet.stays.entry(step.left).or_insert_with(|| Histogram::new(exponential_buckets(1., 2., 15)));
-            stays.observe(stayed.as_secs_f64());
+    pub(super) fn count(&mut self, transition: &Transition) {
+        let fleet = self.fleets.entry(series_owner(transition.server)).or_default();
+        *fleet.entries.entry(transition.server.state()).or_default() += 1;
+        if let Some(duration) = transition.duration {
+            let durations = fleet
+                .durations
+                .entry(transition.left)
+                .or_insert_with(|| Histogram::new(exponential_buckets(1., 2., 15)));
+            durations.observe(duration.as_secs_f64());
         }
     }
 
@@ -78,7 +82,7 @@ impl Tally {
         *self.fleets.entry(fleet).or_default().leaks.entry(limit).or_default() += 1;
     }
 
-    pub(crate) fn count_answer(&mut self, answer: &Answered) {
+    pub(crate) fn count_allocation(&mut self, answer: &AllocationSample) {
         let labels = labels([
             ("fleet_name", &answer.fleet.as_ref().map_or(NO_FLEET, Key::name)),
             ("cluster_name", &"none"),
@@ -86,7 +90,10 @@ impl Tally {
             ("scheduling_strategy", &format!("{:?}", answer.scheduling)),
             ("status", &answer.state.map_or("error".into(), |state| format!("{state:?}"))),
         ]);
-        self.answers.entry(labels).or_insert_with(|| Histogram::new(ANSWER_SECONDS)).observe(answer.took.as_secs_f64());
+        self.allocations_by_labels
+            .entry(labels)
+            .or_insert_with(|| Histogram::new(ALLOCATION_SECONDS))
+            .observe(answer.took.as_secs_f64());
     }
 
     /// Boards read this histogram's shape through `rate`, so it does not matter how often it is sampled.
@@ -96,28 +103,34 @@ impl Tally {
         loads.into_iter().for_each(|load| histogram.observe(load.into()));
     }
 
-    pub(super) fn forget(&mut self, fleet: &Key, has_namesake: bool) {
+    pub(super) fn forget(&mut self, fleet: &Key, is_name_in_use: bool) {
         self.fleets.remove(fleet);
-        self.answers.retain(|labels, _| has_namesake || labels[0].1 != fleet.name());
+        self.allocations_by_labels.retain(|labels, _| is_name_in_use || labels[0].1 != fleet.name());
     }
 
-    pub(super) fn write(&self, page: &mut Page) -> fmt::Result {
-        let (mut entries, mut allocations, mut stays, mut leaks) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    pub(super) fn write(&self, scrape: &mut Scrape) -> fmt::Result {
+        let (mut entries, mut allocations, mut durations, mut leaks) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (key, fleet) in &self.fleets {
             let of_fleet = fleet_labels(key);
             entries.extend(fleet.entries.iter().map(|(state, count)| (with(&of_fleet, "type", state), *count)));
-            stays.extend(fleet.stays.iter().map(|(state, stays)| (with(&of_fleet, "type", state), stays.clone())));
+            durations.extend(
+                fleet.durations.iter().map(|(state, durations)| (with(&of_fleet, "type", state), durations.clone())),
+            );
             leaks.extend(fleet.leaks.iter().map(|(limit, count)| (with(&of_fleet, "limit", limit), *count)));
             allocations.push((of_fleet, fleet.entries.get(&GameServerState::Allocated).copied().unwrap_or(0)));
         }
         let loads = self.servers_per_node.iter().map(|loads| (Labels::new(), loads.clone())).collect();
-        let answers = self.answers.clone().into_iter().collect();
-        page.counters("agones_gameservers", "Servers that entered a state.", entries)?;
-        page.counters("agones_gameservers_allocations", "Servers that turned Allocated.", allocations)?;
-        page.family("agones_gameserver_state_duration", "Seconds that servers spent in a state.", stays)?;
-        page.family("agones_gameserver_allocations_duration_seconds", "Time to answer a request.", answers)?;
-        page.family("agones_gameservers_node_count", "Servers on a node, sampled at each scrape.", loads)?;
-        page.counters("regatta_leak_limit_endings", "Allocated servers that a leak limit ended.", leaks)
+        let allocations_by_labels = self.allocations_by_labels.clone().into_iter().collect();
+        scrape.counters("agones_gameservers", "Servers that entered a state.", entries)?;
+        scrape.counters("agones_gameservers_allocations", "Servers that turned Allocated.", allocations)?;
+        scrape.family("agones_gameserver_state_duration", "Seconds that servers spent in a state.", durations)?;
+        scrape.family(
+            "agones_gameserver_allocations_duration_seconds",
+            "Time to answer a request.",
+            allocations_by_labels,
+        )?;
+        scrape.family("agones_gameservers_node_count", "Servers on a node, sampled at each scrape.", loads)?;
+        scrape.counters("regatta_leak_limit_endings", "Allocated servers that a leak limit ended.", leaks)
     }
 }
 

@@ -1,0 +1,250 @@
+//! The allocator's decisions, as a state machine with no I/O and no clock.
+//!
+//! As in kube-scheduler, a request is *assumed* on a server at once: the pool shows that server as if the write had
+//! succeeded, so later requests see the seats that are left. Each server has a queue of assumed requests, and at most
+//! one write in flight. A request is answered when its write is stored. If the server turns out to have changed, its
+//! queue is placed again. A request that cannot be placed yet is *parked*.
+
+mod placement;
+#[cfg(test)]
+mod tests;
+mod writes;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    mem,
+    sync::Arc,
+    time::Instant,
+};
+
+use regatta_api::GameServer;
+use regatta_runtime::Key;
+
+use super::{
+    pool::{Eligibility, Pool},
+    request::AllocationRequest,
+    server_cache::ServerCache,
+    write::{self, Grant, WriteId},
+};
+
+pub(super) const MAX_WAITING: usize = 10_000;
+
+/// Names a request. Earlier ones are lower.
+pub(crate) type RequestNumber = u64;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum ScheduleResult {
+    Allocated(Box<Grant>),
+    NoMatch,
+    Contention,
+    ReusedId,
+    QueueFull,
+    /// This allocator is stopping.
+    Closed,
+    Failed(String),
+}
+
+pub(crate) struct Scheduler {
+    eligibility: Box<dyn Fn(&GameServer) -> Eligibility + Send>,
+    stored: ServerCache,
+    /// The stored servers, with the assumed requests applied.
+    pool: Pool,
+    pending: HashMap<RequestNumber, PendingRequest>,
+    numbers_by_id: BTreeSet<(String, RequestNumber)>,
+    /// Requests that are not assumed. One with a server must be placed again once that server's queue has advanced.
+    parked: BTreeMap<RequestNumber, Option<Key>>,
+    queues: HashMap<Key, WriteQueue>,
+    /// The queues that are due for a write.
+    due: VecDeque<Key>,
+    writes_in_flight: usize,
+    /// Servers that may now suit an unplaced request.
+    changed: BTreeSet<Key>,
+    next_number: RequestNumber,
+    next_write_id: WriteId,
+    is_closed: bool,
+    /// Otherwise no id is forgotten for its age.
+    pub(super) is_clock_steady: bool,
+    effects: Effects,
+}
+
+/// What has happened since it was last taken.
+#[derive(Default)]
+pub(crate) struct Effects {
+    pub(crate) answers: Vec<(RequestNumber, ScheduleResult)>,
+    /// The namespaces in which a request has begun or ceased to wait.
+    pub(super) demand: HashSet<String>,
+}
+
+struct PendingRequest {
+    request: Arc<AllocationRequest>,
+    assumed_on: Option<Key>,
+    may_wait: bool,
+    /// Its caller has gone, but its write cannot be called back.
+    is_cancelled: bool,
+    /// It was in a write that was refused, and may have been the cause.
+    must_write_alone: bool,
+    /// The servers that refused it, with why. The fault may be theirs.
+    refusals: Vec<(Key, String)>,
+    conflicts: u32,
+    errors: u32,
+}
+
+#[derive(Default)]
+struct WriteQueue {
+    in_flight: Option<Batch>,
+    queued: Vec<RequestNumber>,
+    /// A request has left the queue, so what was assumed for those behind it is wrong.
+    is_stale: bool,
+}
+
+struct Batch {
+    seen: Arc<GameServer>,
+    write_id: WriteId,
+    grants: Vec<(RequestNumber, Grant)>,
+}
+
+impl Scheduler {
+    /// `process` must differ from that of any other allocator, earlier ones included.
+    pub(crate) fn new(process: u64, eligibility: impl Fn(&GameServer) -> Eligibility + Send + 'static) -> Self {
+        Self {
+            eligibility: Box::new(eligibility),
+            stored: ServerCache::default(),
+            pool: Pool::default(),
+            pending: HashMap::new(),
+            numbers_by_id: BTreeSet::new(),
+            parked: BTreeMap::new(),
+            queues: HashMap::new(),
+            due: VecDeque::new(),
+            writes_in_flight: 0,
+            changed: BTreeSet::new(),
+            next_number: 0,
+            next_write_id: WriteId { process, sequence: 0 },
+            is_closed: false,
+            is_clock_steady: false,
+            effects: Effects::default(),
+        }
+    }
+
+    pub(crate) fn submit(&mut self, request: Arc<AllocationRequest>) -> RequestNumber {
+        let number = self.next_number;
+        self.next_number += 1;
+        if self.duplicates(&request).any(|duplicate| duplicate.request.idempotency_key != request.idempotency_key) {
+            self.effects.answers.push((number, ScheduleResult::ReusedId));
+            return number;
+        }
+        self.numbers_by_id
+            .extend(request.idempotency_key.as_ref().map(|idempotency_key| (idempotency_key.id.clone(), number)));
+        let may_wait = !request.wait.is_zero();
+        let pending = PendingRequest {
+            request,
+            assumed_on: None,
+            may_wait,
+            is_cancelled: false,
+            must_write_alone: false,
+            refusals: Vec::new(),
+            conflicts: 0,
+            errors: 0,
+        };
+        self.pending.insert(number, pending);
+
+        self.place(number);
+        if may_wait && self.parked.len() > MAX_WAITING && self.parked.contains_key(&number) {
+            self.answer(number, ScheduleResult::QueueFull);
+        }
+        self.offer_changed();
+        number
+    }
+
+    /// What a request would get now. It takes nothing, and does not wait.
+    pub(super) fn preview(&self, request: &AllocationRequest) -> ScheduleResult {
+        self.replay(request).unwrap_or_else(|| match self.choose(request, &self.eligibility) {
+            Some(server) => ScheduleResult::Allocated(write::grant(request, &mut GameServer::clone(server)).into()),
+            None => ScheduleResult::NoMatch,
+        })
+    }
+
+    /// Ends a request's wait. If it is assumed on a server, it stays so.
+    pub(crate) fn stop_waiting(&mut self, number: RequestNumber) {
+        self.pending.entry(number).and_modify(|pending| pending.may_wait = false);
+        if self.parked.contains_key(&number) {
+            self.place(number);
+            self.offer_changed();
+        }
+    }
+
+    /// Withdraws a request whose caller has gone. False if it is too late, since its write has begun.
+    pub(crate) fn cancel(&mut self, number: RequestNumber) -> bool {
+        let Some(pending) = self.pending.get_mut(&number) else { return false };
+        if let Some(queue) = pending.assumed_on.as_ref().and_then(|key| self.queues.get_mut(key)) {
+            let Some(place) = queue.queued.iter().position(|queued| *queued == number) else {
+                pending.is_cancelled = true;
+                return false;
+            };
+            queue.queued.remove(place);
+            queue.is_stale = true;
+        }
+        self.remove_pending(number);
+        true
+    }
+
+    /// From now on nothing waits, and no id is served: both are for the next leader.
+    pub(super) fn close(&mut self) {
+        self.is_closed = true;
+        self.queues.values_mut().for_each(|queue| queue.is_stale = true);
+        self.parked.clone().into_keys().for_each(|number| self.place(number));
+        self.offer_changed();
+    }
+
+    pub(crate) fn take_effects(&mut self) -> Effects {
+        mem::take(&mut self.effects)
+    }
+
+    /// The requests that wait for a server, in order. Those with one id count once.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &AllocationRequest> {
+        let waiting = self.parked.keys().map(|number| &self.pending[number]).filter(|pending| pending.may_wait);
+        let mut ids = HashSet::new();
+        waiting.map(|pending| &*pending.request).filter(move |request| {
+            let is_assumed = self.duplicates(request).any(|duplicate| duplicate.assumed_on.is_some());
+            !is_assumed
+                && request.idempotency_key.as_ref().is_none_or(|idempotency_key| ids.insert(&idempotency_key.id))
+        })
+    }
+
+    /// A cached server as it will be once the assumed requests are written.
+    pub(super) fn with_assumed(&self, cached: Arc<GameServer>) -> Arc<GameServer> {
+        let key = Key::of(&*cached);
+        self.pool.get(&key).or(self.stored.get(&key)).cloned().unwrap_or(cached)
+    }
+
+    /// Takes a version from the cache.
+    pub(crate) fn observe(&mut self, server: Arc<GameServer>) {
+        let key = Key::of(&*server);
+        if self.stored.insert_if_newer(&key, server) {
+            self.refresh_if_idle(&key);
+        }
+    }
+
+    /// Takes a list that was asked for at `as_of`. After a restore of the API, its versions are lower than the known ones.
+    pub(super) fn observe_list(&mut self, servers: &[Arc<GameServer>], as_of: Instant) {
+        for server in servers {
+            let key = Key::of(&**server);
+            if self.stored.insert_listed(&key, server, as_of) {
+                self.refresh_if_idle(&key);
+            }
+        }
+    }
+
+    pub(crate) fn forget(&mut self, server: &GameServer) {
+        let key = Key::of(server);
+        if self.stored.has(&key, server) {
+            self.stored.forget(&key);
+            self.refresh_if_idle(&key);
+        }
+    }
+
+    /// For a server whose eligibility may have changed.
+    pub(super) fn reconsider(&mut self, key: Key) {
+        self.changed.insert(key);
+        self.offer_changed();
+    }
+}

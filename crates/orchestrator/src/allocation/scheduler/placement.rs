@@ -1,0 +1,198 @@
+//! Which request is assumed on which server.
+
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
+
+use regatta_api::GameServer;
+use regatta_runtime::Key;
+
+use super::{PendingRequest, RequestNumber, ScheduleResult, Scheduler};
+use crate::allocation::{
+    actions,
+    pool::Eligibility,
+    request::{AllocationRequest, describe},
+    write::Grant,
+};
+
+impl Scheduler {
+    /// The open requests with the same id.
+    pub(super) fn duplicates(&self, request: &AllocationRequest) -> impl Iterator<Item = &PendingRequest> {
+        with_id_of(request)
+            .into_iter()
+            .flat_map(|range| self.numbers_by_id.range(range))
+            .map(|(_, number)| &self.pending[number])
+    }
+
+    /// The answer to a request whose id is stored.
+    pub(super) fn replay(&self, request: &AllocationRequest) -> Option<ScheduleResult> {
+        Some(match self.stored.holder(request.idempotency_key.as_ref()?)? {
+            (server, true) => ScheduleResult::Allocated(Grant { status: describe(server), skipped: Vec::new() }.into()),
+            (_, false) => ScheduleResult::ReusedId,
+        })
+    }
+
+    /// Answers a request that is not assumed yet, assumes it on a server, or parks it.
+    pub(super) fn place(&mut self, number: RequestNumber) {
+        let Some(PendingRequest { request, may_wait, .. }) = self.pending.get(&number) else { return };
+        let (request, may_wait) = (request.clone(), *may_wait);
+        if self.is_closed && request.idempotency_key.is_some() {
+            return self.answer(number, ScheduleResult::Closed);
+        }
+        let duplicates_server = self.duplicates(&request).find_map(|duplicate| duplicate.assumed_on.clone());
+        if duplicates_server.is_some() {
+            return self.park(number, duplicates_server);
+        }
+        // Only now, since a duplicate's write would outrank a former leader's that has landed meanwhile.
+        if let Some(answer) = self.replay(&request) {
+            return self.answer(number, answer);
+        }
+        let refusals = &self.pending[&number].refusals;
+        let eligibility = |server: &GameServer| match refusals.iter().any(|(key, _)| *key == Key::of(server)) {
+            true => Eligibility::Ineligible,
+            false => (self.eligibility)(server),
+        };
+        if let Some(server) = self.choose(&request, &eligibility) {
+            return self.assume(number, GameServer::clone(server), &request);
+        }
+        if let Some((_, why)) = refusals.last() {
+            return self.answer(number, ScheduleResult::Failed(why.clone()));
+        }
+        match may_wait {
+            true if self.is_closed => self.answer(number, ScheduleResult::Closed),
+            true => self.park(number, None),
+            false => match self.queue_that_may_make_room(&request) {
+                None => self.answer(number, ScheduleResult::NoMatch),
+                queue => self.park(number, queue),
+            },
+        }
+    }
+
+    /// The best server that is not too large to take the request. Few are, so at first only the best is measured.
+    pub(super) fn choose(
+        &self,
+        request: &AllocationRequest,
+        eligibility: &dyn Fn(&GameServer) -> Eligibility,
+    ) -> Option<&Arc<GameServer>> {
+        let best = self.pool.choose(request, eligibility)?;
+        if request.fits_on(best) {
+            return Some(best);
+        }
+        self.pool.choose(request, &|server| {
+            if request.fits_on(server) { eligibility(server) } else { Eligibility::Ineligible }
+        })
+    }
+
+    /// Nobody is refused for the sake of an assumed request, whose write may yet fail.
+    ///
+    /// It is the queue that will advance last, so that the surplus of a burst is not placed anew after every write.
+    fn queue_that_may_make_room(&self, request: &AllocationRequest) -> Option<Key> {
+        let has_room = |key: &&Key| {
+            self.queues.contains_key(key) && self.stored.get(key).is_some_and(|stored| request.accepts(stored))
+        };
+        let begun = |key: &&Key| self.queues[*key].in_flight.as_ref().map(|batch| batch.write_id.sequence);
+        self.due.iter().rfind(has_room).or_else(|| self.queues.keys().filter(has_room).max_by_key(begun)).cloned()
+    }
+
+    fn assume(&mut self, number: RequestNumber, mut server: GameServer, request: &AllocationRequest) {
+        let key = Key::of(&server);
+        actions::apply(request.spec(), &mut server);
+        self.pool.set(&key, Some(server.into()));
+        self.unpark(number);
+        self.pending.entry(number).and_modify(|pending| pending.assumed_on = Some(key.clone()));
+        if !self.queues.contains_key(&key) {
+            self.due.push_back(key.clone());
+        }
+        self.queues.entry(key.clone()).or_default().queued.push(number);
+        // A duplicate that is parked must wait for this queue from now on.
+        for (_, duplicate) in with_id_of(request).into_iter().flat_map(|range| self.numbers_by_id.range(range)) {
+            self.parked.entry(*duplicate).and_modify(|queue| *queue = Some(key.clone()));
+        }
+        self.changed.insert(key);
+    }
+
+    fn park(&mut self, number: RequestNumber, behind_queue: Option<Key>) {
+        self.parked.insert(number, behind_queue);
+        self.note_demand(number);
+    }
+
+    fn unpark(&mut self, number: RequestNumber) {
+        if self.parked.remove(&number).is_some() {
+            self.note_demand(number);
+        }
+    }
+
+    fn note_demand(&mut self, number: RequestNumber) {
+        let request = &self.pending[&number].request;
+        if !request.wait.is_zero() {
+            self.effects.demand.insert(request.namespace.clone());
+        }
+    }
+
+    pub(super) fn answer(&mut self, number: RequestNumber, answer: ScheduleResult) {
+        self.remove_pending(number);
+        self.effects.answers.push((number, answer));
+    }
+
+    pub(super) fn remove_pending(&mut self, number: RequestNumber) {
+        self.unpark(number);
+        if let Some(idempotency_key) =
+            self.pending.remove(&number).and_then(|pending| pending.request.idempotency_key.clone())
+        {
+            self.numbers_by_id.remove(&(idempotency_key.id, number));
+        }
+    }
+
+    /// With a write in flight, its end does this.
+    pub(super) fn refresh_if_idle(&mut self, key: &Key) {
+        if self.queues.get(key).is_none_or(|queue| queue.in_flight.is_none()) {
+            self.refresh(key, Vec::new());
+        }
+    }
+
+    /// Forgets what was assumed on a server, and places those requests again.
+    pub(super) fn refresh(&mut self, key: &Key, mut displaced: Vec<RequestNumber>) {
+        displaced.extend(self.queues.remove(key).into_iter().flat_map(|queue| queue.queued));
+        self.pool.set(key, self.stored.get(key).cloned());
+        for number in &displaced {
+            self.pending.entry(*number).and_modify(|pending| pending.assumed_on = None);
+        }
+        self.queue_advanced(key, displaced);
+    }
+
+    pub(super) fn queue_advanced(&mut self, key: &Key, mut displaced: Vec<RequestNumber>) {
+        let held_up = self.parked.iter().filter(|(_, queue)| queue.as_ref() == Some(key));
+        displaced.extend(held_up.map(|(number, _)| number));
+        self.offer(key, displaced.into_iter().collect());
+        self.offer_changed();
+    }
+
+    pub(super) fn offer_changed(&mut self) {
+        while let Some(key) = self.changed.pop_first() {
+            self.offer(&key, BTreeSet::new());
+        }
+    }
+
+    /// Places `displaced`, and the unplaced requests that this server suits, in order of arrival.
+    fn offer(&mut self, key: &Key, displaced: BTreeSet<RequestNumber>) {
+        let suits = |scheduler: &Self, number| {
+            let server = scheduler.pool.get(key);
+            server.zip(scheduler.pending.get(&number)).is_some_and(|(server, pending)| pending.request.accepts(server))
+        };
+        let mut numbers = displaced.clone();
+        if self.pool.get(key).is_some() {
+            numbers.extend(self.parked.keys().filter(|number| suits(self, **number)));
+        }
+        for number in numbers {
+            if displaced.contains(&number) || suits(self, number) {
+                self.place(number);
+            }
+        }
+    }
+}
+
+/// The part of `numbers_by_id` that has this request's id.
+fn with_id_of(request: &AllocationRequest) -> Option<RangeInclusive<(String, RequestNumber)>> {
+    request
+        .idempotency_key
+        .as_ref()
+        .map(|idempotency_key| (idempotency_key.id.clone(), 0)..=(idempotency_key.id.clone(), RequestNumber::MAX))
+}
