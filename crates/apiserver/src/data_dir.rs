@@ -17,13 +17,13 @@ pub(crate) struct DataDir {
 
 impl DataDir {
     pub(crate) fn claim(path: PathBuf) -> Result<Self, StartError> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(at(&path))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(file_error(&path))?;
         let lock_path = path.join("api.lock");
-        let lock = private().open(&lock_path).map_err(at(&lock_path))?;
+        let lock = private().open(&lock_path).map_err(file_error(&lock_path))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path, lock }),
             Err(TryLockError::WouldBlock) => Err(StartError::DataDirInUse { path }),
-            Err(TryLockError::Error(cause)) => Err(at(&lock_path)(cause)),
+            Err(TryLockError::Error(cause)) => Err(file_error(&lock_path)(cause)),
         }
     }
 
@@ -37,10 +37,10 @@ impl DataDir {
         match fs::read_to_string(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let text = make()?;
-                self.write_atomically(&path, &text).map_err(at(&path))?;
+                self.write_atomically(&path, &text).map_err(file_error(&path))?;
                 Ok(text)
             }
-            read => read.map_err(at(&path)),
+            read => read.map_err(file_error(&path)),
         }
     }
 
@@ -67,8 +67,8 @@ pub(crate) fn private() -> OpenOptions {
     options
 }
 
-pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
-    move |cause| match is_out_of_room(&cause) {
+pub(crate) fn file_error(path: &Path) -> impl FnOnce(io::Error) -> StartError {
+    move |cause| match is_disk_full(&cause) {
         true => {
             StartError::NoRoom { cause: format!("the disk is full, so {} was not written: {cause}", path.display()) }
         }
@@ -76,6 +76,6 @@ pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> StartError {
     }
 }
 
-pub(crate) fn is_out_of_room(error: &io::Error) -> bool {
+pub(crate) fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge)
 }

@@ -4,12 +4,12 @@ use serde_json::Value;
 
 use crate::json::{self, items};
 
-/// A path of `.field`, `['field']`, `[0]`, `[*]` and `[?(@.field=="text")]` steps.
+/// A path of `.field`, `['field']`, `[0]`, `[*]` and `[?(@.field=="text")]` segments.
 #[derive(Debug)]
-pub(crate) struct JsonPath(Vec<Step>);
+pub(crate) struct JsonPath(Vec<Segment>);
 
 #[derive(Debug)]
-enum Step {
+enum Segment {
     Field(String),
     Index(usize),
     Each,
@@ -18,19 +18,19 @@ enum Step {
 
 impl JsonPath {
     pub(crate) fn parse(mut text: &str) -> Option<Self> {
-        let mut steps = Vec::new();
+        let mut segments = Vec::new();
         while !text.is_empty() {
-            let (step, rest) = match text.strip_prefix('.') {
+            let (segment, rest) = match text.strip_prefix('.') {
                 Some(rest) => field(rest)?,
                 None => {
                     let (inside, rest) = text.strip_prefix('[')?.split_once(']')?;
                     (subscript(inside)?, rest)
                 }
             };
-            steps.push(step);
+            segments.push(segment);
             text = rest;
         }
-        Some(Self(steps))
+        Some(Self(segments))
     }
 
     /// The first value that the path leads to, which is all that a column shows.
@@ -38,12 +38,12 @@ impl JsonPath {
         let found = self
             .0
             .iter()
-            .fold(vec![root], |values, step| values.into_iter().flat_map(|value| step.follow(value)).collect());
+            .fold(vec![root], |values, segment| values.into_iter().flat_map(|value| segment.follow(value)).collect());
         found.first().copied()
     }
 }
 
-impl Step {
+impl Segment {
     fn follow<'a>(&self, value: &'a Value) -> Vec<&'a Value> {
         match self {
             Self::Field(name) => value.get(name).into_iter().collect(),
@@ -56,7 +56,7 @@ impl Step {
     }
 }
 
-fn field(text: &str) -> Option<(Step, &str)> {
+fn field(text: &str) -> Option<(Segment, &str)> {
     let mut escaped = false;
     let end = text.find(|c| {
         let ends = matches!(c, '.' | '[') && !escaped;
@@ -64,19 +64,19 @@ fn field(text: &str) -> Option<(Step, &str)> {
         ends
     });
     let (name, rest) = text.split_at(end.unwrap_or(text.len()));
-    (!matches!(name, "" | "*")).then(|| (Step::Field(name.replace('\\', "")), rest))
+    (!matches!(name, "" | "*")).then(|| (Segment::Field(name.replace('\\', "")), rest))
 }
 
-fn subscript(text: &str) -> Option<Step> {
+fn subscript(text: &str) -> Option<Segment> {
     if text == "*" {
-        Some(Step::Each)
+        Some(Segment::Each)
     } else if let Some(filter) = text.strip_prefix("?(@.") {
         let (field, equals) = filter.strip_suffix(')')?.split_once("==")?;
-        Some(Step::Where { field: field.trim().into(), equals: unquote(equals.trim())?.into() })
+        Some(Segment::Where { field: field.trim().into(), equals: unquote(equals.trim())?.into() })
     } else if let Some(name) = unquote(text) {
-        Some(Step::Field(name.replace('\\', "")))
+        Some(Segment::Field(name.replace('\\', "")))
     } else {
-        text.parse().ok().map(Step::Index)
+        text.parse().ok().map(Segment::Index)
     }
 }
 
@@ -108,18 +108,18 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_path_finds_the_value_that_was_placed_at_its_end(steps in prop::collection::vec((0..5u8, "[aé. -]{1,3}", 0..3usize), 0..5)) {
+        fn a_path_finds_the_value_that_was_placed_at_its_end(segments in prop::collection::vec((0..5u8, "[aé. -]{1,3}", 0..3usize), 0..5)) {
             let (mut path, mut root) = (String::new(), json!("found"));
-            for (form, name, index) in steps {
+            for (form, name, index) in segments {
                 let after_others = |item| Value::from_iter(vec![json!({"type": "other"}); index].into_iter().chain([item]));
-                let (step, parent) = match form {
+                let (segment, parent) = match form {
                     0 => (format!(".{}", name.replace('.', r"\.")), json!({name: root})),
                     1 => (format!("['{name}']"), json!({name: root})),
                     2 => (format!("[{index}]"), after_others(root)),
                     3 => ("[*].v".into(), after_others(json!({"v": root}))),
                     _ => (format!("[?(@.type==\"{name}\")].v"), after_others(json!({"type": name, "v": root}))),
                 };
-                (path, root) = (step + &path, parent);
+                (path, root) = (segment + &path, parent);
             }
             prop_assert_eq!(JsonPath::parse(&path).unwrap().first(&root), Some(&json!("found")), "{}", path);
         }

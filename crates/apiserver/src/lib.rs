@@ -42,7 +42,7 @@
 //! 3. `store` swaps that state in if the object is still as it was read, makes it durable, and
 //!    only then shows it to readers and watchers. It knows no rules.
 //!
-//! The `collector` follows the store and deletes what has lost its owner, namespace or definition.
+//! The `garbage_collector` follows the store and deletes what has lost its owner, namespace or definition.
 
 #![warn(missing_docs)]
 
@@ -50,11 +50,11 @@
 mod arbitrary;
 mod auth;
 mod catalog;
-mod collector;
 mod data_dir;
 mod error;
 mod field_error;
 mod fieldmanager;
+mod garbage_collector;
 mod hooks;
 mod injection;
 mod json;

@@ -20,7 +20,7 @@ pub(crate) const MANAGED_FIELDS: &str = "metadata.managedFields";
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// The fields that only the server writes.
-const SERVER_FIELDS: [&str; 6] = [
+const SYSTEM_FIELDS: [&str; 6] = [
     "metadata.uid",
     "metadata.resourceVersion",
     "metadata.generation",
@@ -43,7 +43,7 @@ pub(crate) fn check_name_in_url(object: &Value, in_url: &str) -> ApiResult<()> {
 }
 
 /// Drops empty fields, so that they never count as a change, and fields that are not kept.
-pub(crate) fn tidy(object: &mut Value) {
+pub(crate) fn drop_empty_fields(object: &mut Value) {
     if let Some(Value::Object(fields)) = object.get_mut("metadata") {
         // An empty `managedFields` is a request to clear them.
         fields.retain(|name, value| name == "managedFields" || (name != "selfLink" && !json::is_empty(value)));
@@ -51,8 +51,8 @@ pub(crate) fn tidy(object: &mut Value) {
 }
 
 /// Gives a new object its identity, and its name if it asked for one.
-pub(crate) fn stamp(object: &mut Value, now: Timestamp) {
-    inherit(object, &Value::Null);
+pub(crate) fn fill_system_fields(object: &mut Value, now: Timestamp) {
+    keep_system_fields(object, &Value::Null);
     json::set(object, "metadata.uid", uuid::Uuid::new_v4().to_string());
     json::set(object, "metadata.creationTimestamp", json::time(now));
     if let ("", Some(prefix)) = (name(object), object["metadata"]["generateName"].as_str()) {
@@ -62,8 +62,8 @@ pub(crate) fn stamp(object: &mut Value, now: Timestamp) {
 }
 
 /// Restores the fields that a writer may not change.
-pub(crate) fn inherit(object: &mut Value, old: &Value) {
-    for field in SERVER_FIELDS {
+pub(crate) fn keep_system_fields(object: &mut Value, old: &Value) {
+    for field in SYSTEM_FIELDS {
         json::copy(old, field, object);
     }
 }
@@ -83,7 +83,7 @@ pub(crate) fn set_finalizer(object: &mut Value, finalizer: &str, wanted: bool) {
         finalizers.push(finalizer.to_owned());
     }
     json::set(object, "metadata.finalizers", finalizers);
-    tidy(object);
+    drop_empty_fields(object);
 }
 
 fn generate_name(prefix: &str) -> String {
@@ -124,8 +124,8 @@ fn validate_annotations(annotations: &Value, errors: &mut Vec<FieldError>) {
     let field = "metadata.annotations";
     let mut bytes = 0;
     for (key, value) in entries(annotations) {
-        let complaint = names::qualified_name(&key.to_lowercase());
-        errors.extend(complaint.map(|why| field_error::invalid(field, key.as_str(), why)));
+        let reason = names::qualified_name(&key.to_lowercase());
+        errors.extend(reason.map(|why| field_error::invalid(field, key.as_str(), why)));
         bytes += key.len() + text(value).len();
     }
     if bytes > MAX_ANNOTATION_BYTES {

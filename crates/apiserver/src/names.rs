@@ -1,4 +1,4 @@
-//! The syntax of names, label keys and label values. Each check returns its complaint, if any.
+//! The syntax of names, label keys and label values. Each check returns the reason for a refusal, if any.
 
 pub(crate) type Check = fn(&str) -> Option<&'static str>;
 

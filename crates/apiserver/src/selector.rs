@@ -20,28 +20,28 @@ const MAX_TERMS: usize = 256;
 /// Which objects a list, watch or collection delete is about.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Selector {
-    labels: Vec<LabelRule>,
-    fields: Vec<FieldRule>,
+    labels: Vec<LabelRequirement>,
+    fields: Vec<FieldRequirement>,
 }
 
 #[derive(Clone, Debug)]
-struct LabelRule {
+struct LabelRequirement {
     key: String,
-    test: Test,
+    operator: Operator,
 }
 
 #[derive(Clone, Debug)]
-enum Test {
-    Present,
-    Absent,
+enum Operator {
+    Exists,
+    DoesNotExist,
     In(BTreeSet<String>),
     NotIn(BTreeSet<String>),
-    Above(i64),
-    Below(i64),
+    GreaterThan(i64),
+    LessThan(i64),
 }
 
 #[derive(Clone, Debug)]
-struct FieldRule {
+struct FieldRequirement {
     field: String,
     value: String,
     equal: bool,
@@ -53,11 +53,11 @@ impl Selector {
             return Err(status_error::bad_request(format!("selectors may have at most {MAX_TERMS} requirements")));
         }
         let labels = label_terms(labels).map(|term| {
-            LabelRule::parse(term.trim())
+            LabelRequirement::parse(term.trim())
                 .map_err(|why| status_error::bad_request(format!("unable to parse requirement {term:?}: {why}")))
         });
         let fields = field_terms(fields).map(|term| {
-            FieldRule::parse(term).ok_or_else(|| {
+            FieldRequirement::parse(term).ok_or_else(|| {
                 let message = format!("invalid selector: '{fields}'; can't understand '{term}'");
                 status_error::bad_request(message)
             })
@@ -68,7 +68,7 @@ impl Selector {
     /// Refuses fields other than the name, the namespace and those in `selectable`.
     pub(crate) fn check_fields(&self, selectable: &[String]) -> ApiResult<()> {
         let known = |field: &String| field == NAME || field == NAMESPACE || selectable.contains(field);
-        match self.fields.iter().map(|rule| &rule.field).find(|field| !known(field)) {
+        match self.fields.iter().map(|requirement| &requirement.field).find(|field| !known(field)) {
             Some(field) => Err(status_error::bad_request(format!("field label not supported: {field}"))),
             None => Ok(()),
         }
@@ -76,25 +76,25 @@ impl Selector {
 
     /// The one name that can match, if the selector fixes it.
     pub(crate) fn name(&self) -> Option<&str> {
-        let rule = self.fields.iter().find(|rule| rule.equal && rule.field == NAME)?;
-        Some(&rule.value)
+        let requirement = self.fields.iter().find(|requirement| requirement.equal && requirement.field == NAME)?;
+        Some(&requirement.value)
     }
 
     pub(crate) fn only_named(&mut self, name: &str) {
-        self.fields.insert(0, FieldRule { field: NAME.into(), value: name.into(), equal: true });
+        self.fields.insert(0, FieldRequirement { field: NAME.into(), value: name.into(), equal: true });
     }
 
     pub(crate) fn matches(&self, object: &Object) -> bool {
         let body = LazyCell::new(|| object.value());
-        let field_holds = |rule: &FieldRule| {
-            let same = match rule.field.as_str() {
-                NAME => object.key.name == rule.value,
-                NAMESPACE => object.key.namespace == rule.value,
-                field => field_text(&object.key.resource, &body, field) == rule.value,
+        let field_holds = |requirement: &FieldRequirement| {
+            let same = match requirement.field.as_str() {
+                NAME => object.key.name == requirement.value,
+                NAMESPACE => object.key.namespace == requirement.value,
+                field => field_text(&object.key.resource, &body, field) == requirement.value,
             };
-            same == rule.equal
+            same == requirement.equal
         };
-        self.labels.iter().all(|rule| rule.test.holds(object.meta.labels.get(&rule.key)))
+        self.labels.iter().all(|requirement| requirement.operator.holds(object.meta.labels.get(&requirement.key)))
             && self.fields.iter().all(field_holds)
     }
 }
@@ -128,21 +128,21 @@ fn field_terms(selector: &str) -> impl Iterator<Item = &str> {
     terms.filter(|term| !term.is_empty())
 }
 
-impl LabelRule {
+impl LabelRequirement {
     fn parse(term: &str) -> Result<Self, &'static str> {
-        let (key, test) = match term.strip_prefix('!') {
-            Some(key) => (key.trim(), Test::Absent),
+        let (key, operator) = match term.strip_prefix('!') {
+            Some(key) => (key.trim(), Operator::DoesNotExist),
             None => {
                 let end = term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c));
                 let (key, rest) = term.split_at(end.unwrap_or(term.len()));
-                (key, Test::parse(rest.trim())?)
+                (key, Operator::parse(rest.trim())?)
             }
         };
-        names::qualified_name(key).map_or_else(|| Ok(Self { key: key.into(), test }), Err)
+        names::qualified_name(key).map_or_else(|| Ok(Self { key: key.into(), operator }), Err)
     }
 }
 
-impl Test {
+impl Operator {
     fn parse(text: &str) -> Result<Self, &'static str> {
         let value = |text: &str| names::label_value(text.trim()).map_or(Ok(text.trim().into()), Err);
         let number = |text: &str| text.trim().parse().map_err(|_| "expected an integer");
@@ -151,7 +151,7 @@ impl Test {
             inner.ok_or("expected values in parentheses")?.split(',').map(value).collect()
         };
         if text.is_empty() {
-            Ok(Self::Present)
+            Ok(Self::Exists)
         } else if let Some(rest) = text.strip_prefix("==").or(text.strip_prefix('=')) {
             Ok(Self::In([value(rest)?].into()))
         } else if let Some(rest) = text.strip_prefix("!=") {
@@ -161,9 +161,9 @@ impl Test {
         } else if let Some(rest) = text.strip_prefix("notin") {
             Result::map(set(rest), Self::NotIn)
         } else if let Some(rest) = text.strip_prefix('>') {
-            number(rest).map(Self::Above)
+            number(rest).map(Self::GreaterThan)
         } else if let Some(rest) = text.strip_prefix('<') {
-            number(rest).map(Self::Below)
+            number(rest).map(Self::LessThan)
         } else {
             Err("expected one of: in, notin, =, ==, !=, >, <")
         }
@@ -172,17 +172,17 @@ impl Test {
     fn holds(&self, label: Option<&String>) -> bool {
         let number = || label?.parse::<i64>().ok();
         match self {
-            Self::Present => label.is_some(),
-            Self::Absent => label.is_none(),
+            Self::Exists => label.is_some(),
+            Self::DoesNotExist => label.is_none(),
             Self::In(values) => label.is_some_and(|label| values.contains(label)),
             Self::NotIn(values) => label.is_none_or(|label| !values.contains(label)),
-            Self::Above(bound) => number().is_some_and(|number| number > *bound),
-            Self::Below(bound) => number().is_some_and(|number| number < *bound),
+            Self::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
+            Self::LessThan(bound) => number().is_some_and(|number| number < *bound),
         }
     }
 }
 
-impl FieldRule {
+impl FieldRequirement {
     fn parse(term: &str) -> Option<Self> {
         let (left, right) = term.split_once('=')?;
         let (field, escaped, equal) = match left.strip_suffix('!') {

@@ -69,11 +69,11 @@ pub(crate) fn stopping() -> StatusError {
     new(503, reason::SERVICE_UNAVAILABLE, "the API server is shutting down")
 }
 
-pub(crate) const NO_ROOM: u16 = 507;
+pub(crate) const INSUFFICIENT_STORAGE: u16 = 507;
 
 /// Unlike a 500, it is certain: the write has not happened, and never will.
-pub(crate) fn no_room(message: impl Display) -> StatusError {
-    new(NO_ROOM, "InsufficientStorage", message)
+pub(crate) fn insufficient_storage(message: impl Display) -> StatusError {
+    new(INSUFFICIENT_STORAGE, "InsufficientStorage", message)
 }
 
 pub(crate) fn not_found(resource: &Resource, name: &str) -> StatusError {

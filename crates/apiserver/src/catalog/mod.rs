@@ -9,7 +9,7 @@ pub(crate) use self::{
     column::Column,
     resource::{Resource, ResourceType, ScalePaths, resource_id},
 };
-use crate::{kinds::definition, store::Object};
+use crate::{kinds::crd, store::Object};
 
 pub(crate) struct Catalog {
     entries: BTreeMap<Arc<str>, Entry>,
@@ -29,7 +29,7 @@ impl Catalog {
     }
 
     /// This catalog with exactly these definitions. Only those that changed are compiled.
-    pub(crate) fn with_definitions(&self, definitions: &[Arc<Object>]) -> Self {
+    pub(crate) fn with_crds(&self, definitions: &[Arc<Object>]) -> Self {
         let mut entries = self.entries.clone();
         entries.retain(|_, entry| entry.source.is_none());
         for stored in definitions {
@@ -39,7 +39,7 @@ impl Catalog {
                 Some(entry) if entry.source == source => entry.clone(),
                 _ => {
                     // Its errors were reported when it was written.
-                    let resource = definition::compile(&stored.value(), &mut Vec::new());
+                    let resource = crd::compile(&stored.value(), &mut Vec::new());
                     Entry { resource: resource.into(), source }
                 }
             });

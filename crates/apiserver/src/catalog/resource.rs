@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::Column;
-use crate::{fieldmanager::Layout, hooks::Hook, kinds::Rules, schema::Schema, store::Key};
+use crate::{fieldmanager::Layout, hooks::Hook, kinds::Strategy, schema::Schema, store::Key};
 
 pub(crate) struct Resource {
     pub(crate) id: Arc<str>,
@@ -31,7 +31,7 @@ pub(crate) struct Resource {
 }
 
 pub(crate) enum ResourceType {
-    BuiltIn(Rules),
+    BuiltIn(Strategy),
     Custom {
         schema: Box<Schema>,
         published: Value,
@@ -82,10 +82,10 @@ impl Resource {
         self.layout.get_or_init(|| Layout::of(self))
     }
 
-    pub(crate) fn rules(&self) -> &Rules {
+    pub(crate) fn strategy(&self) -> &Strategy {
         match &self.resource_type {
-            ResourceType::BuiltIn(rules) => rules,
-            ResourceType::Custom { .. } | ResourceType::Action { .. } => &Rules::CUSTOM,
+            ResourceType::BuiltIn(strategy) => strategy,
+            ResourceType::Custom { .. } | ResourceType::Action { .. } => &Strategy::CUSTOM,
         }
     }
 }

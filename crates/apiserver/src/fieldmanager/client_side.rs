@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::{FieldSet, Layout, changes::Changes};
+use super::{FieldSet, Layout, comparison::Comparison};
 
 /// The names under which kubectl writes, with `--server-side` and without.
 pub(crate) const SERVER_SIDE_MANAGER: &str = "kubectl";
@@ -20,11 +20,11 @@ pub(crate) fn fields(live: &Value, layout: &Layout) -> FieldSet {
         return FieldSet::default();
     };
     let nothing = json!({"metadata": {}});
-    let sent = Changes::between(&nothing, &last, layout).written;
-    let since = Changes::between(&last, live, layout);
-    let mut fields = sent.without(&since.written).without(&since.removed);
+    let sent = Comparison::between(&nothing, &last, layout).written;
+    let since = Comparison::between(&last, live, layout);
+    let mut fields = sent.difference(&since.written).difference(&since.removed);
     fields.extend(&FieldSet::only(&["metadata", "annotations", ANNOTATION]));
-    fields.within(&Changes::between(&nothing, live, layout).written)
+    fields.intersection(&Comparison::between(&nothing, live, layout).written)
 }
 
 /// Does nothing to an object without the annotation.

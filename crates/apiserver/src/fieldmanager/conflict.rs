@@ -20,7 +20,7 @@ impl Conflicts {
     }
 
     pub(crate) fn except(self, excused: &FieldSet) -> Self {
-        Self::new(self.0.into_iter().map(|(owner, fields)| (owner, fields.without(excused))))
+        Self::new(self.0.into_iter().map(|(owner, fields)| (owner, fields.difference(excused))))
     }
 
     /// For a subresource that shows the one contested field under another path.
@@ -28,10 +28,10 @@ impl Conflicts {
         Self::new(self.0.into_iter().map(|(owner, _)| (owner, field.clone())))
     }
 
-    pub(crate) fn refusal(&self, api_version: &str) -> StatusError {
+    pub(crate) fn to_error(&self, api_version: &str) -> StatusError {
         let (mut causes, mut lines, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (owner, fields) in &self.0 {
-            let owner = introduce(owner, api_version);
+            let owner = describe_manager(owner, api_version);
             lines.push(format!("conflicts with {owner}:"));
             for path in fields.paths() {
                 // Many fields below one very long name would repeat it without bound.
@@ -51,7 +51,7 @@ impl Conflicts {
     }
 }
 
-fn introduce(Manager { name, operation, subresource }: &Manager, api_version: &str) -> String {
+fn describe_manager(Manager { name, operation, subresource }: &Manager, api_version: &str) -> String {
     let through = if subresource.is_empty() { String::new() } else { format!(" with subresource {subresource:?}") };
     match operation {
         Operation::Apply => format!("{name:?}{through}"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::step::Step;
+use super::path_element::PathElement;
 
 /// A tree of paths. A field and the fields inside it are members independently.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,7 +12,7 @@ pub(crate) struct FieldSet {
     /// Whether the path that leads here is a member.
     pub(super) includes_self: bool,
     /// None of them is empty.
-    children: BTreeMap<Step, FieldSet>,
+    children: BTreeMap<PathElement, FieldSet>,
 }
 
 static EMPTY: FieldSet = FieldSet { includes_self: false, children: BTreeMap::new() };
@@ -22,7 +22,7 @@ impl FieldSet {
     pub(crate) fn only(path: &[&str]) -> Self {
         let mut set = Self { includes_self: path.is_empty(), ..Self::default() };
         if let [first, rest @ ..] = path {
-            set.add(Step::field(first), Self::only(rest));
+            set.add(PathElement::field(first), Self::only(rest));
         }
         set
     }
@@ -31,35 +31,35 @@ impl FieldSet {
         !self.includes_self && self.children.is_empty()
     }
 
-    pub(super) fn child(&self, step: &Step) -> &Self {
-        self.children.get(step).unwrap_or(&EMPTY)
+    pub(super) fn child(&self, element: &PathElement) -> &Self {
+        self.children.get(element).unwrap_or(&EMPTY)
     }
 
-    pub(super) fn add(&mut self, step: Step, child: Self) {
+    pub(super) fn add(&mut self, element: PathElement, child: Self) {
         if !child.is_empty() {
-            self.children.entry(step).or_default().extend(&child);
+            self.children.entry(element).or_default().extend(&child);
         }
     }
 
     pub(super) fn extend(&mut self, other: &Self) {
         self.includes_self |= other.includes_self;
-        for (step, child) in &other.children {
-            self.children.entry(step.clone()).or_default().extend(child);
+        for (element, child) in &other.children {
+            self.children.entry(element.clone()).or_default().extend(child);
         }
     }
 
-    pub(super) fn within(&self, other: &Self) -> Self {
+    pub(super) fn intersection(&self, other: &Self) -> Self {
         self.filter(other, true)
     }
 
-    pub(super) fn without(&self, other: &Self) -> Self {
+    pub(super) fn difference(&self, other: &Self) -> Self {
         self.filter(other, false)
     }
 
     /// The members whose presence in `other` is as `wanted`.
     fn filter(&self, other: &Self, wanted: bool) -> Self {
         let children =
-            self.children.iter().map(|(step, child)| (step.clone(), child.filter(other.child(step), wanted)));
+            self.children.iter().map(|(element, child)| (element.clone(), child.filter(other.child(element), wanted)));
         Self {
             includes_self: self.includes_self && other.includes_self == wanted,
             children: children.filter(|(_, child)| !child.is_empty()).collect(),
@@ -68,23 +68,24 @@ impl FieldSet {
 
     /// Such as `.spec.ports[name="game"].port`. A level's members come before what lies below them.
     pub(super) fn paths(&self) -> Box<dyn Iterator<Item = String> + '_> {
-        let members = self.children.iter().filter(|(_, child)| child.includes_self).map(|(step, _)| step.to_string());
+        let members =
+            self.children.iter().filter(|(_, child)| child.includes_self).map(|(element, _)| element.to_string());
         let below =
-            self.children.iter().flat_map(|(step, child)| child.paths().map(move |rest| format!("{step}{rest}")));
+            self.children.iter().flat_map(|(element, child)| child.paths().map(move |rest| format!("{element}{rest}")));
         Box::new(members.chain(below))
     }
 
     /// A member is `{}`, or has the entry `"."` if there is more inside it.
     pub(super) fn encode(&self) -> Value {
         let own = (self.includes_self && !self.children.is_empty()).then(|| (".", json!({})));
-        own.into_iter().chain(self.children.iter().map(|(step, child)| (step.as_str(), child.encode()))).collect()
+        own.into_iter().chain(self.children.iter().map(|(element, child)| (element.as_str(), child.encode()))).collect()
     }
 
     pub(super) fn decode(fields_v1: &Value) -> Option<Self> {
         let mut set = Self::default();
-        for (step, inner) in fields_v1.as_object()?.iter().filter(|(step, _)| *step != ".") {
+        for (element, inner) in fields_v1.as_object()?.iter().filter(|(element, _)| *element != ".") {
             let includes_self = inner.as_object()?.is_empty() || inner.get(".").is_some();
-            set.add(Step::parse(step)?, Self { includes_self, ..Self::decode(inner)? });
+            set.add(PathElement::parse(element)?, Self { includes_self, ..Self::decode(inner)? });
         }
         Some(set)
     }

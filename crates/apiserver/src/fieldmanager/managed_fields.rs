@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Conflicts, FieldSet, Layout, changes::Changes, merge};
+use super::{Conflicts, FieldSet, Layout, comparison::Comparison, merge};
 
 /// Whoever writes. One name is a different manager for each operation and subresource.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,9 +56,9 @@ impl ManagedFields {
 
     /// Records that `manager` turned `old` into `new`.
     pub(crate) fn update(&mut self, manager: &Manager, old: &Value, new: &Value, layout: &Layout, now: Timestamp) {
-        let Changes { written, removed } = Changes::between(old, new, layout);
-        self.disown(&removed);
-        self.hand_over(&written, manager, now);
+        let Comparison { written, removed } = Comparison::between(old, new, layout);
+        self.release(&removed);
+        self.transfer(&written, manager, now);
     }
 
     /// Returns what `live` becomes, and the fields that this took from other managers. Unless the
@@ -76,11 +76,11 @@ impl ManagedFields {
         self.entries.values().for_each(|other| kept.extend(&other.fields));
         let object = merge::prune(&merge::overlay(live, configuration, layout), layout, &previous.fields, &kept);
 
-        let Changes { written, removed } = Changes::between(live, &object, layout);
-        let taken = self.entries.iter().map(|(other, owned)| (other.clone(), owned.fields.within(&written)));
+        let Comparison { written, removed } = Comparison::between(live, &object, layout);
+        let taken = self.entries.iter().map(|(other, owned)| (other.clone(), owned.fields.intersection(&written)));
         let conflicts = Conflicts::new(taken);
-        self.disown(&written);
-        self.disown(&removed);
+        self.release(&written);
+        self.release(&removed);
         if !fields.is_empty() {
             let time = if object == *live { previous.time } else { Some(now) };
             self.entries.insert(manager.clone(), ManagedEntry { fields: fields.clone(), time });
@@ -89,18 +89,18 @@ impl ManagedFields {
     }
 
     /// Makes `manager` the only owner of these fields.
-    pub(crate) fn hand_over(&mut self, fields: &FieldSet, manager: &Manager, now: Timestamp) {
+    pub(crate) fn transfer(&mut self, fields: &FieldSet, manager: &Manager, now: Timestamp) {
         if !fields.is_empty() {
-            self.disown(fields);
+            self.release(fields);
             let owned = self.entries.entry(manager.clone()).or_default();
             owned.fields.extend(fields);
             owned.time = Some(now);
         }
     }
 
-    pub(crate) fn disown(&mut self, fields: &FieldSet) {
+    pub(crate) fn release(&mut self, fields: &FieldSet) {
         self.entries.retain(|_, owned| {
-            owned.fields = owned.fields.without(fields);
+            owned.fields = owned.fields.difference(fields);
             !owned.fields.is_empty()
         });
     }

@@ -17,19 +17,20 @@ pub(super) fn overlay(live: &Value, applied: &Value, layout: &Layout) -> Value {
         (Some(existing), None) if applied.is_null() && !existing.is_empty() => return live.clone(),
         _ => return applied.clone(),
     };
-    let before: BTreeMap<_, _> = existing.iter().map(|part| (&part.step, part.value)).collect();
+    let before: BTreeMap<_, _> = existing.iter().map(|part| (&part.element, part.value)).collect();
     let merged = |part: &Part| {
-        let live = before.get(&part.step).copied().unwrap_or(&Value::Null);
-        (part.step.clone(), overlay(live, part.value, part.layout))
+        let live = before.get(&part.element).copied().unwrap_or(&Value::Null);
+        (part.element.clone(), overlay(live, part.value, part.layout))
     };
-    let rank: BTreeMap<_, _> = wanted.iter().enumerate().map(|(rank, part)| (&part.step, rank)).collect();
+    let rank: BTreeMap<_, _> = wanted.iter().enumerate().map(|(rank, part)| (&part.element, rank)).collect();
     // The applied parts that exist already. Each brings along the new ones that precede it.
-    let mut anchors: VecDeque<_> = (0..wanted.len()).filter(|&rank| before.contains_key(&wanted[rank].step)).collect();
+    let mut anchors: VecDeque<_> =
+        (0..wanted.len()).filter(|&rank| before.contains_key(&wanted[rank].element)).collect();
 
     let (mut parts, mut placed) = (Vec::new(), 0);
     for part in &existing {
-        match rank.get(&part.step) {
-            None => parts.push((part.step.clone(), part.value.clone())),
+        match rank.get(&part.element) {
+            None => parts.push((part.element.clone(), part.value.clone())),
             Some(&rank) if anchors.front() == Some(&rank) => {
                 anchors.pop_front();
                 parts.extend(wanted[placed..=rank].iter().map(merged));
@@ -46,9 +47,9 @@ pub(super) fn overlay(live: &Value, applied: &Value, layout: &Layout) -> Value {
 pub(super) fn prune(value: &Value, layout: &Layout, had: &FieldSet, kept: &FieldSet) -> Value {
     let Some(parts) = layout.split(value).filter(|_| !had.is_empty()) else { return value.clone() };
     let survivor = |part: Part| {
-        let (had, kept) = (had.child(&part.step), kept.child(&part.step));
+        let (had, kept) = (had.child(&part.element), kept.child(&part.element));
         let holds = |set: &FieldSet| if part.is_declared { !set.is_empty() } else { set.includes_self };
-        (!holds(had) || holds(kept)).then(|| (part.step, prune(part.value, part.layout, had, kept)))
+        (!holds(had) || holds(kept)).then(|| (part.element, prune(part.value, part.layout, had, kept)))
     };
     join(value, parts.into_iter().filter_map(survivor))
 }

@@ -7,18 +7,18 @@
 //! - An apply owns exactly the fields that it names. It may not change another manager's field
 //!   unless it is forced, and what it no longer names goes away unless someone else owns it.
 
-mod changes;
 pub(crate) mod client_side;
+mod comparison;
 mod conflict;
 mod encoding;
 mod fields;
 mod layout;
 mod managed_fields;
 mod merge;
+mod path_element;
 #[cfg(test)]
 mod properties;
 mod schema;
-mod step;
 
 pub(crate) use self::{
     conflict::Conflicts,

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use proptest::prelude::{ProptestConfig, prop_assert_eq, proptest};
 use serde_json::{Value, json};
 
-use super::{AppliedConfig, FieldSet, Layout, ManagedFields, Manager, Operation, changes::Changes};
+use super::{AppliedConfig, FieldSet, Layout, ManagedFields, Manager, Operation, comparison::Comparison};
 use crate::arbitrary;
 
 const WRITES: usize = 20;
@@ -64,7 +64,7 @@ fn manager(rng: &mut Rng, operation: Operation) -> Manager {
 }
 
 fn present(object: &Value, layout: &Layout) -> FieldSet {
-    Changes::between(&json!({}), object, layout).written
+    Comparison::between(&json!({}), object, layout).written
 }
 
 #[test]
@@ -82,17 +82,20 @@ fn an_apply_gets_its_way_reports_what_it_takes_and_is_idempotent() {
             } else {
                 let (manager, config) = (manager(rng, Operation::Apply), AppliedConfig::new(&sent, &layout).unwrap());
                 let (applied, conflicts) = managed.apply(&manager, &live, &config, now);
-                let Changes { written, removed } = Changes::between(&sent, &applied, &layout);
+                let Comparison { written, removed } = Comparison::between(&sent, &applied, &layout);
                 let named = layout.fields_of(&sent).unwrap();
-                assert!(named.within(&written).is_empty() && named.within(&removed).is_empty(), "seed {seed}");
+                assert!(
+                    named.intersection(&written).is_empty() && named.intersection(&removed).is_empty(),
+                    "seed {seed}"
+                );
 
                 if conflicts.is_empty() {
                     peaceful += 1;
-                    let Changes { written, removed } = Changes::between(&live, &applied, &layout);
+                    let Comparison { written, removed } = Comparison::between(&live, &applied, &layout);
                     for (other, owned) in before.entries.iter().filter(|(other, _)| **other != manager) {
-                        assert!(owned.fields.within(&written).is_empty(), "seed {seed}");
+                        assert!(owned.fields.intersection(&written).is_empty(), "seed {seed}");
                         let may_lose_an_item = other.operation == Operation::Update;
-                        assert!(may_lose_an_item || owned.fields.within(&removed).is_empty(), "seed {seed}");
+                        assert!(may_lose_an_item || owned.fields.intersection(&removed).is_empty(), "seed {seed}");
                     }
                 } else {
                     contested += 1;
@@ -105,7 +108,7 @@ fn an_apply_gets_its_way_reports_what_it_takes_and_is_idempotent() {
                 live = applied;
             }
             for owned in managed.entries.values() {
-                assert_eq!(owned.fields.without(&present(&live, &layout)), FieldSet::default(), "seed {seed}");
+                assert_eq!(owned.fields.difference(&present(&live, &layout)), FieldSet::default(), "seed {seed}");
             }
             assert_eq!(ManagedFields::decode(&managed.encode("v1")).as_ref(), Some(&managed), "seed {seed}");
         }
@@ -137,7 +140,7 @@ proptest! {
     fn a_set_that_can_be_read_can_be_shown_and_written_back(sent in arbitrary::json(STEPS)) {
         /// Every leaf of a set is `{}`.
         fn hollow(value: &Value) -> Value {
-            crate::json::entries(value).map(|(step, inner)| (step, hollow(inner))).collect()
+            crate::json::entries(value).map(|(element, inner)| (element, hollow(inner))).collect()
         }
         for set in [FieldSet::decode(&sent), FieldSet::decode(&hollow(&sent))].into_iter().flatten() {
             prop_assert_eq!(set.paths().count() == 0, set.is_empty());

@@ -18,7 +18,7 @@ const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
 impl Layout {
     pub(crate) fn of(resource: &Resource) -> Self {
         let mut generator = SchemaSettings::draft07().into_generator();
-        let rust_type = json!({"$ref": (resource.rules().publish)(&mut generator)});
+        let rust_type = json!({"$ref": (resource.strategy().publish)(&mut generator)});
         let mut types = Value::from(generator.take_definitions(false));
         mark_built_in(&mut types);
         match &resource.resource_type {

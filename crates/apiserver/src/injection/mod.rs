@@ -10,12 +10,12 @@ use std::{collections::HashMap, fmt, io, sync::Arc};
 use kube::{Resource, client::Body};
 use parking_lot::Mutex;
 
-use self::requests::Mishap;
+use self::requests::InjectedFault;
 pub use self::{requests::Requests, watches::Watches};
 use crate::{
     Verb,
     catalog::resource_id,
-    rest::{Api, Origin, Query, Reply, Route, reply},
+    rest::{Api, ApiResponse, Origin, Query, Route, response},
 };
 
 /// Controls the client that [`ApiServer::faulty_client`](crate::ApiServer::faulty_client) returned
@@ -72,7 +72,7 @@ impl Faults {
     }
 
     /// Takes a request to the server and its reply back, unless a fault gets in the way.
-    pub(crate) async fn relay(&self, api: &Api, request: http::Request<Body>) -> io::Result<Reply> {
+    pub(crate) async fn relay(&self, api: &Api, request: http::Request<Body>) -> io::Result<ApiResponse> {
         let query = Query::parse(request.uri().query().unwrap_or_default());
         let route = Route::parse(request.method(), request.uri().path(), &query);
         let answer = api.handle(request, Origin::InProcess);
@@ -87,15 +87,15 @@ impl Faults {
                 _ => answer.await,
             }
         };
-        let outcome = match requests.next_mishap() {
+        let outcome = match requests.next_fault() {
             None => Ok(answer.await),
-            Some(Mishap::Refusal(status)) => Ok(reply::refusal(&status)),
-            Some(Mishap::LostReply) => {
+            Some(InjectedFault::Status(status)) => Ok(response::error(&status)),
+            Some(InjectedFault::LostReply) => {
                 drop(answer.await);
                 Err(connection_reset())
             }
         };
-        requests.note_answered();
+        requests.count_answer();
         outcome
     }
 }

@@ -28,13 +28,13 @@ use crate::status_error::{self, StatusError};
 #[derive(Clone, Debug)]
 pub struct Requests {
     /// Each with the number of requests that it has yet to strike, which is never zero.
-    script: Arc<Mutex<VecDeque<(usize, Mishap)>>>,
+    script: Arc<Mutex<VecDeque<(usize, InjectedFault)>>>,
     answered: watch::Sender<usize>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Mishap {
-    Refusal(StatusError),
+pub(super) enum InjectedFault {
+    Status(StatusError),
     LostReply,
 }
 
@@ -51,19 +51,19 @@ impl Requests {
     /// Refuses the next `times` requests with this HTTP status code and its usual reason. They do
     /// not reach the server. A code below 400 is sent as 500.
     pub fn fail(&self, times: usize, code: u16) -> &Self {
-        let refusal = status_error::new(code, &usual_reason(code), "the test made this request fail");
-        self.fail_with(times, *refusal)
+        let error = status_error::new(code, &usual_reason(code), "the test made this request fail");
+        self.fail_with(times, *error)
     }
 
     /// Like [`fail`](Self::fail), with a status of your own.
     pub fn fail_with(&self, times: usize, status: Status) -> &Self {
-        self.queue(times, Mishap::Refusal(status.boxed()))
+        self.queue(times, InjectedFault::Status(status.boxed()))
     }
 
     /// Lets the server carry out the next `times` requests, and then breaks the connection: the
     /// caller gets a [`kube::Error::Service`], and cannot tell that its write has landed.
     pub fn lose_reply(&self, times: usize) -> &Self {
-        self.queue(times, Mishap::LostReply)
+        self.queue(times, InjectedFault::LostReply)
     }
 
     /// Cancels the faults that have not struck yet.
@@ -83,21 +83,21 @@ impl Requests {
         let _ = self.answered.subscribe().wait_for(|&answered| answered >= count).await;
     }
 
-    fn queue(&self, times: usize, mishap: Mishap) -> &Self {
-        self.script.lock().extend((times > 0).then_some((times, mishap)));
+    fn queue(&self, times: usize, fault: InjectedFault) -> &Self {
+        self.script.lock().extend((times > 0).then_some((times, fault)));
         self
     }
 
-    pub(super) fn next_mishap(&self) -> Option<Mishap> {
+    pub(super) fn next_fault(&self) -> Option<InjectedFault> {
         let mut script = self.script.lock();
-        let (times, mishap) = script.pop_front()?;
+        let (times, fault) = script.pop_front()?;
         if times > 1 {
-            script.push_front((times - 1, mishap.clone()));
+            script.push_front((times - 1, fault.clone()));
         }
-        Some(mishap)
+        Some(fault)
     }
 
-    pub(super) fn note_answered(&self) {
+    pub(super) fn count_answer(&self) {
         self.answered.send_modify(|count| *count += 1);
     }
 }

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use super::connection_reset;
 use crate::{
     rest::{
-        Query, Reply,
-        reply::{self, JSON},
+        ApiResponse, Query,
+        response::{self, JSON},
         watch::error_event,
     },
     status_error,
@@ -32,11 +32,11 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Watches(watch::Sender<Line>);
+pub struct Watches(watch::Sender<WatchFaults>);
 
 /// The condition of the line that the events travel on.
 #[derive(Clone, Copy, Debug, Default)]
-struct Line {
+struct WatchFaults {
     held: bool,
     /// A watch ends when either count has risen since it opened.
     disconnections: u64,
@@ -53,39 +53,39 @@ impl Watches {
     /// Holds back every event until [`release`](Self::release), so that caches go stale. Gets and
     /// lists still tell the truth.
     pub fn hold(&self) {
-        self.0.send_modify(|line| line.held = true);
+        self.0.send_modify(|faults| faults.held = true);
     }
 
     /// Delivers the events that were held back, in order.
     pub fn release(&self) {
-        self.0.send_modify(|line| line.held = false);
+        self.0.send_modify(|faults| faults.held = false);
     }
 
     /// Breaks the connections of the watches that are open. A watcher can resume from the last
     /// version that it saw, and then misses nothing.
     pub fn disconnect(&self) {
-        self.0.send_modify(|line| line.disconnections += 1);
+        self.0.send_modify(|faults| faults.disconnections += 1);
     }
 
     /// Ends the open watches with a 410 `Expired`, without the events that were held back. No watch
     /// can resume until the client has listed the kind again.
     pub fn expire(&self) {
-        self.0.send_modify(|line| {
-            line.expiries += 1;
-            line.list_is_due = true;
+        self.0.send_modify(|faults| {
+            faults.expiries += 1;
+            faults.list_is_due = true;
         });
     }
 
-    pub(super) async fn list(&self, answer: impl Future<Output = Reply>) -> Reply {
-        self.0.send_modify(|line| line.list_is_due = false);
+    pub(super) async fn list(&self, answer: impl Future<Output = ApiResponse>) -> ApiResponse {
+        self.0.send_modify(|faults| faults.list_is_due = false);
         answer.await
     }
 
-    pub(super) async fn open(&self, query: &Query, answer: impl Future<Output = Reply>) -> Reply {
+    pub(super) async fn open(&self, query: &Query, answer: impl Future<Output = ApiResponse>) -> ApiResponse {
         let at_opening = *self.0.borrow();
         let resumes = !query.flag("sendInitialEvents") && query.get("resourceVersion").is_some_and(|v| v != "0");
         let answer = match resumes {
-            true if at_opening.list_is_due => return reply::whole(JSON, expiry()),
+            true if at_opening.list_is_due => return response::whole(JSON, expiry()),
             true => answer.await,
             // It starts with the objects that exist, which is as good as a list.
             false => self.list(answer).await,
@@ -93,10 +93,10 @@ impl Watches {
         if !answer.status().is_success() {
             return answer;
         }
-        reply::stream(JSON, self.clone().carry(answer.into_body().into_data_stream(), at_opening))
+        response::stream(JSON, self.clone().carry(answer.into_body().into_data_stream(), at_opening))
     }
 
-    fn carry<S>(self, events: S, at_opening: Line) -> impl Stream<Item = io::Result<Bytes>>
+    fn carry<S>(self, events: S, at_opening: WatchFaults) -> impl Stream<Item = io::Result<Bytes>>
     where
         S: Stream<Item = io::Result<Bytes>> + Unpin,
     {
@@ -104,15 +104,16 @@ impl Watches {
             let (watches, mut events) = open?;
             let delivery = async {
                 let event = events.next().await?;
-                watches.until(|line| !line.held).await;
+                watches.until(|faults| !faults.held).await;
                 Some(event)
             };
-            let is_cut =
-                |line: &Line| line.expiries > at_opening.expiries || line.disconnections > at_opening.disconnections;
+            let is_cut = |faults: &WatchFaults| {
+                faults.expiries > at_opening.expiries || faults.disconnections > at_opening.disconnections
+            };
             let event = tokio::select! {
                 biased;
-                line = watches.until(is_cut) => {
-                    let last = if line.expiries > at_opening.expiries { Ok(expiry()) } else { Err(connection_reset()) };
+                faults = watches.until(is_cut) => {
+                    let last = if faults.expiries > at_opening.expiries { Ok(expiry()) } else { Err(connection_reset()) };
                     return Some((last, None));
                 }
                 event = delivery => event?,
@@ -121,7 +122,7 @@ impl Watches {
         })
     }
 
-    async fn until(&self, condition: impl Fn(&Line) -> bool) -> Line {
+    async fn until(&self, condition: impl Fn(&WatchFaults) -> bool) -> WatchFaults {
         *self.0.subscribe().wait_for(condition).await.expect("`self` is a sender")
     }
 }

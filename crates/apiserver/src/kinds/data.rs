@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use regatta_manifest::quote::without_value;
 use serde_json::Value;
 
-use super::{Rules, describe, typed, words};
+use super::{Strategy, describe, typed, words};
 use crate::{
     catalog::{Column, Resource},
     field_error::{self, FieldError},
@@ -19,16 +19,17 @@ pub(super) fn config_maps() -> Resource {
     Resource {
         short_names: words("cm"),
         columns: vec![key_count(), Column::age()],
-        ..describe::<ConfigMap>(Rules { validate, ..Rules::of::<ConfigMap>() })
+        ..describe::<ConfigMap>(Strategy { validate, ..Strategy::of::<ConfigMap>() })
     }
 }
 
 pub(super) fn secrets() -> Resource {
-    let rules = Rules { decode: decode_secret, set_defaults: default_secret, validate, ..Rules::of::<Secret>() };
+    let strategy =
+        Strategy { decode: decode_secret, set_defaults: default_secret, validate, ..Strategy::of::<Secret>() };
     Resource {
         selectable: words("type"),
         columns: vec![Column::text("Type", "type"), key_count(), Column::age()],
-        ..describe::<Secret>(rules)
+        ..describe::<Secret>(strategy)
     }
 }
 

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Event;
 use serde_json::Value;
 
-use super::{Rules, describe, words};
+use super::{Strategy, describe, words};
 use crate::{
     catalog::{Column, Resource},
     json::{self, text},
@@ -27,7 +27,7 @@ pub(super) fn resource() -> Resource {
             Column::text("Message", "message"),
             Column::text("Count", "count").wide(),
         ],
-        ..describe::<Event>(Rules { check_name: names::path_segment, ..Rules::of::<Event>() })
+        ..describe::<Event>(Strategy { check_name: names::path_segment, ..Strategy::of::<Event>() })
     }
 }
 

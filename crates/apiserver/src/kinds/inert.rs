@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Rules, describe, typed};
+use super::{Strategy, describe, typed};
 use crate::{catalog::Resource, names};
 
 pub(crate) fn resource<K>() -> Resource
@@ -15,16 +15,16 @@ where
     K: ListableResource<Scope: 'static> + Serialize + DeserializeOwned + JsonSchema,
 {
     let has = |field: &str| typed::decode::<K>(&mut json!({field: {}})).is_ok_and(|unknown| unknown.is_empty());
-    let rules = Rules {
+    let strategy = Strategy {
         check_name: if K::GROUP == "rbac.authorization.k8s.io" { names::path_segment } else { names::dns_subdomain },
         // The core group's Services, volumes and quotas have a spec but no generation.
         has_generation: has("spec") && (!K::GROUP.is_empty() || K::KIND == "ReplicationController"),
         takes_strategic_patches: false,
-        ..Rules::of::<K>()
+        ..Strategy::of::<K>()
     };
     Resource {
         namespaced: TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>(),
         has_status: has("status"),
-        ..describe::<K>(rules)
+        ..describe::<K>(strategy)
     }
 }

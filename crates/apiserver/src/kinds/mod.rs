@@ -1,7 +1,7 @@
 //! The built-in kinds, and the rules in which they differ.
 
+pub(crate) mod crd;
 mod data;
-pub(crate) mod definition;
 mod event;
 pub(crate) mod inert;
 pub(crate) mod namespace;
@@ -22,14 +22,14 @@ use crate::{
     names,
 };
 
-pub(crate) const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+pub(crate) const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 pub(crate) const EVENTS: &str = "events";
 pub(crate) const NAMESPACES: &str = "namespaces";
 pub(crate) const NODES: &str = "nodes";
 pub(crate) const PODS: &str = "pods";
 
 /// Where a function takes a second object, it is the stored one, or `None` on create.
-pub(crate) struct Rules {
+pub(crate) struct Strategy {
     /// Brings what has a Rust type into that type's form. Returns the unknown fields.
     pub(crate) decode: fn(&mut Value) -> Result<Vec<String>, String>,
     /// Adds the Rust type's schema to an OpenAPI document, and returns its name there.
@@ -48,7 +48,7 @@ pub(crate) struct Rules {
     pub(crate) takes_strategic_patches: bool,
 }
 
-impl Rules {
+impl Strategy {
     /// A custom resource has a Rust type only for its metadata.
     pub(crate) const CUSTOM: Self = Self {
         decode: typed::decode_metadata,
@@ -80,7 +80,7 @@ pub(crate) fn built_in() -> [Resource; 9] {
         controller_revisions(),
         data::config_maps(),
         data::secrets(),
-        definition::resource(),
+        crd::resource(),
         event::resource(),
         leases(),
         namespace::resource(),
@@ -97,19 +97,19 @@ fn controller_revisions() -> Resource {
     let revision = Column::computed("Revision", "integer", |object| object["revision"].clone());
     Resource {
         columns: vec![revision, Column::age()],
-        ..describe::<ControllerRevision>(Rules { validate, ..Rules::of::<ControllerRevision>() })
+        ..describe::<ControllerRevision>(Strategy { validate, ..Strategy::of::<ControllerRevision>() })
     }
 }
 
 fn leases() -> Resource {
     Resource {
         columns: vec![Column::text("Holder", "spec.holderIdentity"), Column::age()],
-        ..describe::<Lease>(Rules { requires_version: true, ..Rules::of::<Lease>() })
+        ..describe::<Lease>(Strategy { requires_version: true, ..Strategy::of::<Lease>() })
     }
 }
 
 /// A namespaced resource with the names of `K`.
-fn describe<K: k8s_openapi::ListableResource>(rules: Rules) -> Resource {
+fn describe<K: k8s_openapi::ListableResource>(strategy: Strategy) -> Resource {
     Resource {
         id: resource_id(K::GROUP, K::URL_PATH_SEGMENT),
         group: K::GROUP.into(),
@@ -125,7 +125,7 @@ fn describe<K: k8s_openapi::ListableResource>(rules: Rules) -> Resource {
         scale: None,
         selectable: Vec::new(),
         columns: vec![Column::age()],
-        resource_type: ResourceType::BuiltIn(rules),
+        resource_type: ResourceType::BuiltIn(strategy),
         layout: OnceLock::new(),
     }
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
-use super::{Rules, describe, words};
+use super::{Strategy, describe, words};
 use crate::{
     catalog::{Column, Resource},
     field_error::{self, FieldError},
@@ -18,14 +18,14 @@ pub(crate) const DEFAULT: &str = "default";
 const FINALIZER: &str = "kubernetes";
 
 pub(super) fn resource() -> Resource {
-    let rules = Rules { check_name: names::dns_label, prepare, validate, ..Rules::of::<Namespace>() };
+    let strategy = Strategy { check_name: names::dns_label, prepare, validate, ..Strategy::of::<Namespace>() };
     Resource {
         short_names: words("ns"),
         namespaced: false,
         has_status: true,
         selectable: words("status.phase"),
         columns: vec![Column::text("Status", "status.phase"), Column::age()],
-        ..describe::<Namespace>(rules)
+        ..describe::<Namespace>(strategy)
     }
 }
 

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 use serde_json::Value;
 
-use super::{Rules, describe, words};
+use super::{Strategy, describe, words};
 use crate::{
     catalog::{Column, Resource},
     json::items,
@@ -22,7 +22,7 @@ pub(super) fn resource() -> Resource {
             address("Internal-IP", "InternalIP"),
             address("External-IP", "ExternalIP"),
         ],
-        ..describe::<Node>(Rules { keeps_initial_status: true, ..Rules::of::<Node>() })
+        ..describe::<Node>(Strategy { keeps_initial_status: true, ..Strategy::of::<Node>() })
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::{Rules, describe, words};
+use super::{Strategy, describe, words};
 use crate::{
     catalog::{Column, Resource},
     field_error::{self, FieldError},
@@ -17,7 +17,7 @@ use crate::{
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 
 pub(super) fn resource() -> Resource {
-    let rules = Rules { set_defaults, prepare, validate, has_generation: true, ..Rules::of::<Pod>() };
+    let strategy = Strategy { set_defaults, prepare, validate, has_generation: true, ..Strategy::of::<Pod>() };
     Resource {
         short_names: words("po"),
         categories: words("all"),
@@ -34,7 +34,7 @@ pub(super) fn resource() -> Resource {
             Column::text("IP", "status.podIP").wide(),
             Column::text("Node", "spec.nodeName").wide(),
         ],
-        ..describe::<Pod>(rules)
+        ..describe::<Pod>(strategy)
     }
 }
 
@@ -138,8 +138,8 @@ fn validate_container(container: &Value, at: &str, errors: &mut Vec<FieldError>)
     match text(&container["name"]) {
         "" => errors.push(field_error::required(format!("{at}.name"))),
         name => {
-            let complaint = names::dns_label(name);
-            errors.extend(complaint.map(|why| field_error::invalid(format!("{at}.name"), name, why)));
+            let reason = names::dns_label(name);
+            errors.extend(reason.map(|why| field_error::invalid(format!("{at}.name"), name, why)));
         }
     }
     if text(&container["image"]).is_empty() {

@@ -152,7 +152,7 @@ mod tests {
 
         #[test]
         fn any_directives_give_an_object_or_a_bad_request(object in arbitrary::json(DIRECTIVES), patch in arbitrary::json(DIRECTIVES)) {
-            prop_assert!(Patch::Strategic(patch).apply(object).err().is_none_or(|refusal| refusal.code == 400));
+            prop_assert!(Patch::Strategic(patch).apply(object).err().is_none_or(|error| error.code == 400));
         }
     }
 }

@@ -14,12 +14,12 @@ const MAX_ITEMS: usize = 5000;
 
 /// How the items of a list are told apart.
 #[derive(Clone, Copy)]
-enum Identity {
+enum MergeKey {
     Field(&'static str),
     Whole,
 }
 
-impl Identity {
+impl MergeKey {
     /// Among the kinds that are served, a list's name is enough to say how it merges. A list that
     /// is not named here is replaced.
     fn of_list(name: &str) -> Option<Self> {
@@ -74,8 +74,8 @@ pub(super) fn merge(original: Value, patch: &Value) -> ApiResult<Value> {
     }
     for (name, change) in changes.iter().filter(|(name, _)| !name.starts_with('$')) {
         let current = fields.remove(name).unwrap_or_default();
-        let merged = match (change, Identity::of_list(name)) {
-            (Value::Array(changes), Some(identity)) => merge_list(&current, changes, identity)?,
+        let merged = match (change, MergeKey::of_list(name)) {
+            (Value::Array(changes), Some(merge_key)) => merge_list(&current, changes, merge_key)?,
             _ => merge(current, change)?,
         };
         if !merged.is_null() {
@@ -88,7 +88,7 @@ pub(super) fn merge(original: Value, patch: &Value) -> ApiResult<Value> {
     Ok(fields.into())
 }
 
-fn merge_list(original: &Value, changes: &[Value], identity: Identity) -> ApiResult<Value> {
+fn merge_list(original: &Value, changes: &[Value], merge_key: MergeKey) -> ApiResult<Value> {
     let is_replace = |item: &Value| item["$patch"] == "replace";
     if changes.iter().any(is_replace) {
         return Ok(changes.iter().filter(|item| !is_replace(item)).cloned().collect());
@@ -98,11 +98,11 @@ fn merge_list(original: &Value, changes: &[Value], identity: Identity) -> ApiRes
     // As in Kubernetes, a new item goes ahead of the items that the patch does not mention.
     let mut next = 0;
     for change in changes {
-        if let (Identity::Field(key), Value::Null) = (identity, identity.of(change)) {
+        if let (MergeKey::Field(key), Value::Null) = (merge_key, merge_key.of(change)) {
             let message = format!("an item of the patch does not contain declared merge key: {key}");
             return Err(status_error::bad_request(message));
         }
-        let found = identity.position(&list, change);
+        let found = merge_key.position(&list, change);
         let merged = merge(found.map(|index| list.remove(index)).unwrap_or_default(), change)?;
         if !merged.is_null() {
             let index = found.unwrap_or(next.min(list.len()));
@@ -117,12 +117,12 @@ fn apply_list_directive(fields: &mut Map<String, Value>, directive: &str, argume
     let Some((verb, name)) = directive.split_once('/') else { return Ok(()) };
     let Some(Value::Array(list)) = fields.get_mut(name) else { return Ok(()) };
     check_length(list, argument)?;
-    let identity = Identity::of_list(name).unwrap_or(Identity::Whole);
+    let merge_key = MergeKey::of_list(name).unwrap_or(MergeKey::Whole);
     match verb {
         "$deleteFromPrimitiveList" => list.retain(|item| !argument.contains(item)),
         "$setElementOrder" => {
             // Items that the order leaves out keep their places.
-            let rank = |item: &Value| identity.position(argument, item);
+            let rank = |item: &Value| merge_key.position(argument, item);
             let mut ordered: Vec<_> = list.iter().filter(|i| rank(i).is_some()).cloned().collect();
             ordered.sort_by_cached_key(rank);
             for (place, item) in list.iter_mut().filter(|i| rank(i).is_some()).zip(ordered) {

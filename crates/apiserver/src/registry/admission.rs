@@ -11,7 +11,7 @@ use crate::{
     field_error::{FieldError, MAX_FIELD_ERRORS},
     hooks::{Hook, Review, Webhook},
     json,
-    kinds::{DEFINITIONS, definition},
+    kinds::{CRDS, crd},
     metadata::{self, MANAGED_FIELDS},
     status_error::{self, ApiResult, StatusError},
 };
@@ -19,7 +19,7 @@ use crate::{
 const UNKNOWN_MANAGER: &str = "unknown";
 
 /// What the steps of one write share.
-pub(crate) struct Request<'a> {
+pub(crate) struct WriteRequest<'a> {
     pub(crate) resource: &'a Resource,
     /// Empty for a cluster-scoped resource.
     pub(crate) namespace: &'a str,
@@ -41,7 +41,7 @@ pub(crate) enum FieldValidation {
     Strict,
 }
 
-impl<'a> Request<'a> {
+impl<'a> WriteRequest<'a> {
     pub(crate) fn new(resource: &'a Resource, namespace: &'a str) -> Self {
         let field_validation = FieldValidation::Warn;
         Self {
@@ -84,9 +84,9 @@ impl<'a> Request<'a> {
                 return Err(self.undecodable(&format!("its {field} is {found}, not {wanted:?}")));
             }
         }
-        let rules = resource.rules();
-        let mut unknown = (rules.decode)(object).map_err(|why| self.undecodable(&why))?;
-        (rules.set_defaults)(object);
+        let strategy = resource.strategy();
+        let mut unknown = (strategy.decode)(object).map_err(|why| self.undecodable(&why))?;
+        (strategy.set_defaults)(object);
         if let ResourceType::Custom { schema, .. } = &resource.resource_type {
             unknown.extend(schema.prune_and_default(object)?);
         }
@@ -97,7 +97,7 @@ impl<'a> Request<'a> {
             ));
         }
         json::set(object, "metadata.namespace", self.namespace);
-        metadata::tidy(object);
+        metadata::drop_empty_fields(object);
         Ok(unknown)
     }
 
@@ -129,7 +129,7 @@ impl<'a> Request<'a> {
 impl Registry {
     pub(super) async fn mutate(
         &self,
-        request: &mut Request<'_>,
+        request: &mut WriteRequest<'_>,
         mut object: Value,
         old: Option<&Value>,
     ) -> ApiResult<Value> {
@@ -151,24 +151,24 @@ impl Registry {
     /// invalid, so that one reply names every field at fault. Webhooks see only valid objects.
     pub(super) async fn validate(
         &self,
-        request: &mut Request<'_>,
+        request: &mut WriteRequest<'_>,
         object: &Value,
         old: Option<&Value>,
     ) -> ApiResult<()> {
         let resource = request.resource;
         let mut errors = self.field_errors(resource, object, old);
         for hook in self.hooks.validating.get(&resource.id).into_iter().flatten() {
-            let Err(refusal) = request.call(hook, object.clone(), old).await else { continue };
-            let details = refusal.details.as_ref().filter(|_| refusal.code == 422);
+            let Err(error) = request.call(hook, object.clone(), old).await else { continue };
+            let details = error.details.as_ref().filter(|_| error.code == 422);
             let mut causes = details.map(|details| details.causes.clone()).unwrap_or_default();
             if causes.is_empty() && errors.is_empty() {
-                return Err(refusal);
+                return Err(error);
             }
             errors.truncate(MAX_FIELD_ERRORS);
             causes.retain(|cause| errors.iter().all(|known| known.field != cause.field));
             errors.extend(causes);
         }
-        refuse_if_any(resource, object, errors)?;
+        reject_if_invalid(resource, object, errors)?;
         for webhook in request.matching(&self.hooks.validating_webhooks) {
             request.validate_by(webhook, object, old).await?;
         }
@@ -176,23 +176,23 @@ impl Registry {
     }
 
     pub(super) fn field_errors(&self, resource: &Resource, object: &Value, old: Option<&Value>) -> Vec<FieldError> {
-        let rules = resource.rules();
-        let mut errors = metadata::validate(object, old, rules.check_name);
-        errors.extend((rules.validate)(object, old));
+        let strategy = resource.strategy();
+        let mut errors = metadata::validate(object, old, strategy.check_name);
+        errors.extend((strategy.validate)(object, old));
         if let ResourceType::Custom { schema, .. } = &resource.resource_type {
             errors.extend(schema.validate(object, old));
         }
         if let Some(paths) = &resource.scale {
             scale::validate(object, paths, &mut errors);
         }
-        if resource.is(DEFINITIONS) {
-            errors.extend(definition::find_clash(object, &self.catalog()));
+        if resource.is(CRDS) {
+            errors.extend(crd::find_clash(object, &self.catalog()));
         }
         errors
     }
 }
 
-pub(super) fn refuse_if_any(resource: &Resource, object: &Value, errors: Vec<FieldError>) -> ApiResult<()> {
+pub(super) fn reject_if_invalid(resource: &Resource, object: &Value, errors: Vec<FieldError>) -> ApiResult<()> {
     if errors.is_empty() {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::autoscaling::v1::Scale;
 use serde_json::{Value, json};
 
-use super::{Edit, FieldValidation, Part, Registry, Request, owners};
+use super::{Edit, FieldValidation, Registry, Target, WriteRequest, managed_fields};
 use crate::{
     auth::Access,
     fieldmanager::{AppliedConfig, FieldSet, Operation, client_side},
@@ -32,32 +32,32 @@ pub(crate) enum Applied {
 impl Registry {
     pub(crate) async fn apply(
         &self,
-        request: &mut Request<'_>,
+        request: &mut WriteRequest<'_>,
         name: &str,
-        part: Part<'_>,
+        target: Target<'_>,
         apply: Apply,
     ) -> ApiResult<Applied> {
-        apply.check(request, part)?;
+        apply.check(request, target)?;
         let key = request.resource.key(request.namespace, name);
         let edit = Edit::Apply(apply.clone());
-        let may_create = matches!(part, Part::Whole);
+        let may_create = matches!(target, Target::Whole);
         // Another writer may create or delete the object between the look and the write.
         loop {
             if may_create && self.store.get(&key).is_none() {
                 match self.create_by(request, name, &apply).await {
-                    Err(refusal) if refusal.is_already_exists() && self.store.get(&key).is_some() => {}
+                    Err(error) if error.is_already_exists() && self.store.get(&key).is_some() => {}
                     outcome => return outcome.map(Applied::Created),
                 }
             }
-            match self.update(request, name, part, &edit).await {
-                Err(refusal) if may_create && refusal == status_error::not_found(request.resource, name) => {}
+            match self.update(request, name, target, &edit).await {
+                Err(error) if may_create && error == status_error::not_found(request.resource, name) => {}
                 outcome => return outcome.map(Applied::Updated),
             }
         }
     }
 
-    async fn create_by(&self, request: &mut Request<'_>, name: &str, apply: &Apply) -> ApiResult<Bytes> {
-        let Request { resource, namespace, grant, .. } = *request;
+    async fn create_by(&self, request: &mut WriteRequest<'_>, name: &str, apply: &Apply) -> ApiResult<Bytes> {
+        let WriteRequest { resource, namespace, grant, .. } = *request;
         if let Some(grant) = grant {
             let (group, plural) = (&resource.group, &resource.plural);
             grant.check(&Access { verb: "create", group, plural, namespace: Some(namespace), name: Some(name) })?;
@@ -68,7 +68,7 @@ impl Registry {
             return Err(status_error::conflict(resource, name, why));
         }
         metadata::check_name_in_url(&apply.configuration, name)?;
-        let mut object = apply.onto(&json!({"metadata": {"name": name}}), request, Part::Whole)?;
+        let mut object = apply.onto(&json!({"metadata": {"name": name}}), request, Target::Whole)?;
         request.decode(&mut object)?;
         self.insert(request, object).await
     }
@@ -76,7 +76,7 @@ impl Registry {
 
 impl Apply {
     /// Refuses a configuration that is wrong whatever the stored object is.
-    fn check(&self, request: &Request, part: Part) -> ApiResult<()> {
+    fn check(&self, request: &WriteRequest, target: Target) -> ApiResult<()> {
         let mut configuration = self.configuration.clone();
         if ["apiVersion", "kind"].iter().any(|field| json::text(&configuration[field]).is_empty()) {
             return Err(status_error::bad_request(
@@ -87,9 +87,9 @@ impl Apply {
             return Err(status_error::bad_request("metadata.managedFields must be nil"));
         }
         // A field that is dropped cannot be owned, so an unknown one is always an error.
-        let Part::Scale(_) = part else {
-            let lenient = Request::new(request.resource, request.namespace);
-            return Request { field_validation: FieldValidation::Strict, ..lenient }.decode(&mut configuration);
+        let Target::Scale(_) = target else {
+            let lenient = WriteRequest::new(request.resource, request.namespace);
+            return WriteRequest { field_validation: FieldValidation::Strict, ..lenient }.decode(&mut configuration);
         };
         let why = match typed::decode::<Scale>(&mut configuration).as_deref() {
             Ok([]) => return Ok(()),
@@ -100,36 +100,36 @@ impl Apply {
     }
 
     /// The whole object that the caller asks for, with its new owners and the caller's preconditions.
-    pub(super) fn onto(&self, live: &Value, request: &Request, part: Part) -> ApiResult<Value> {
+    pub(super) fn onto(&self, live: &Value, request: &WriteRequest, target: Target) -> ApiResult<Value> {
         let (resource, now) = (request.resource, Timestamp::now());
-        let configuration = self.restricted(metadata::name(live), request, part);
+        let configuration = self.restricted(metadata::name(live), request, target);
         let config = AppliedConfig::new(&configuration, resource.layout())
             .map_err(|why| status_error::bad_request(format!("the configuration cannot be applied: {why}")))?;
-        let mut managed = owners::stored(live);
+        let mut managed = managed_fields::stored(live);
         if managed.is_empty() {
-            managed = owners::presumed(live, resource, now);
+            managed = managed_fields::before_first_apply(live, resource, now);
         }
         let (mut object, mut conflicts) = managed.apply(&request.manager(Operation::Apply), live, &config, now);
-        managed.disown(&FieldSet::only(&["metadata", "name"]));
+        managed.release(&FieldSet::only(&["metadata", "name"]));
 
-        match part {
-            Part::Whole if request.manager == client_side::SERVER_SIDE_MANAGER => {
+        match target {
+            Target::Whole if request.manager == client_side::SERVER_SIDE_MANAGER => {
                 conflicts = conflicts.except(&client_side::fields(live, resource.layout()));
                 client_side::remember(&mut object, &self.configuration);
             }
-            Part::Scale(paths) => {
+            Target::Scale(paths) => {
                 conflicts = conflicts.seen_as(&FieldSet::only(&["spec", "replicas"]));
                 // Only the count can change this way, and a Scale without one means zero.
                 let replicas = json::at(&object, &paths.spec_replicas).as_i64().unwrap_or_default();
                 object = live.clone();
                 json::set(&mut object, &paths.spec_replicas, replicas);
             }
-            Part::Whole | Part::Status => {}
+            Target::Whole | Target::Status => {}
         }
         if !conflicts.is_empty() && !self.force {
-            return Err(conflicts.refusal(&resource.api_version()));
+            return Err(conflicts.to_error(&resource.api_version()));
         }
-        owners::record(&managed, &mut object, resource)?;
+        managed_fields::record(&managed, &mut object, resource)?;
         for field in ["metadata.name", "metadata.uid", "metadata.resourceVersion"] {
             if !json::is_empty(json::at(&self.configuration, field)) {
                 json::copy(&self.configuration, field, &mut object);
@@ -140,13 +140,15 @@ impl Apply {
 
     /// The part of the configuration that can be owned. The name is there too, so that `metadata`
     /// stays when a manager gives up the last label in it.
-    fn restricted(&self, name: &str, request: &Request, part: Part) -> Value {
+    fn restricted(&self, name: &str, request: &WriteRequest, target: Target) -> Value {
         let mut restricted = Value::Null;
-        match part {
-            Part::Scale(paths) => {
+        match target {
+            Target::Scale(paths) => {
                 json::set(&mut restricted, &paths.spec_replicas, self.configuration["spec"]["replicas"].clone())
             }
-            Part::Whole | Part::Status => restricted = owners::ownable(&self.configuration, request.resource, part),
+            Target::Whole | Target::Status => {
+                restricted = managed_fields::ownable_part(&self.configuration, request.resource, target)
+            }
         }
         json::set(&mut restricted, "metadata.name", name);
         restricted

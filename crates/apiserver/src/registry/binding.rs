@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Binding;
 use serde_json::{Value, json};
 
-use super::{Next, Registry, Request, admission::refuse_if_any, check_preconditions};
+use super::{Registry, Transition, WriteRequest, admission::reject_if_invalid, check_preconditions};
 use crate::{
     field_error,
     json::text,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl Registry {
-    pub(crate) async fn bind(&self, request: &Request<'_>, name: &str, mut binding: Value) -> ApiResult<()> {
+    pub(crate) async fn bind(&self, request: &WriteRequest<'_>, name: &str, mut binding: Value) -> ApiResult<()> {
         let pods = request.resource;
         typed::decode::<Binding>(&mut binding)
             .map_err(|why| status_error::bad_request(format!("the body is not a Binding: {why}")))?;
@@ -32,10 +32,10 @@ impl Registry {
             pod::bind(&mut pod, node, Timestamp::now()).map_err(|why| status_error::conflict(pods, name, why))?;
             if let Some(annotations) = binding["metadata"].get("annotations") {
                 json_patch::merge(&mut pod, &json!({"metadata": {"annotations": annotations}}));
-                metadata::tidy(&mut pod);
-                refuse_if_any(pods, &pod, self.field_errors(pods, &pod, None))?;
+                metadata::drop_empty_fields(&mut pod);
+                reject_if_invalid(pods, &pod, self.field_errors(pods, &pod, None))?;
             }
-            if self.swap(&current, Next::Replace(pod), request.dry_run).await?.is_some() {
+            if self.compare_and_swap(&current, Transition::Replace(pod), request.dry_run).await?.is_some() {
                 return Ok(());
             }
         }

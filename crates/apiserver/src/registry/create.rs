@@ -4,14 +4,14 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Part, Registry, Request};
+use super::{Registry, Target, WriteRequest};
 use crate::{
     catalog::ResourceType,
     field_error, json,
-    kinds::{DEFINITIONS, NAMESPACES},
+    kinds::{CRDS, NAMESPACES},
     metadata,
     status_error::{self, ApiResult},
-    store::{Effect, Key, Write},
+    store::{Key, Write, WriteKind},
 };
 
 /// How many generated names are tried before a clash is reported.
@@ -19,19 +19,19 @@ const NAME_ATTEMPTS: u32 = 8;
 
 impl Registry {
     /// Returns the encoded object.
-    pub(crate) async fn create(&self, request: &mut Request<'_>, mut sent: Value) -> ApiResult<Bytes> {
+    pub(crate) async fn create(&self, request: &mut WriteRequest<'_>, mut sent: Value) -> ApiResult<Bytes> {
         request.decode(&mut sent)?;
         if !sent["metadata"]["resourceVersion"].is_null() {
             let message = "resourceVersion should not be set on objects to be created";
             return Err(status_error::bad_request(message));
         }
-        request.track(&mut sent, &Value::Null, Part::Whole)?;
+        request.track(&mut sent, &Value::Null, Target::Whole)?;
         self.insert(request, sent).await
     }
 
     /// Admits and stores a new object that has been decoded.
-    pub(super) async fn insert(&self, request: &mut Request<'_>, sent: Value) -> ApiResult<Bytes> {
-        self.open_containers(request, metadata::name(&sent))?;
+    pub(super) async fn insert(&self, request: &mut WriteRequest<'_>, sent: Value) -> ApiResult<Bytes> {
+        self.live_parents(request, metadata::name(&sent))?;
         let sent = self.mutate(request, sent, None).await?;
 
         let mut attempts_left = if metadata::name(&sent).is_empty() { NAME_ATTEMPTS } else { 1 };
@@ -39,7 +39,7 @@ impl Registry {
             let object = prepare(request, sent.clone())?;
             self.validate(request, &object, None).await?;
             let key = request.resource.key(request.namespace, metadata::name(&object));
-            let containers = self.open_containers(request, &key.name)?;
+            let parents = self.live_parents(request, &key.name)?;
             if let Some(existing) = self.store.get(&key) {
                 attempts_left -= 1;
                 if attempts_left == 0 {
@@ -49,7 +49,7 @@ impl Registry {
             } else if request.dry_run {
                 return Ok(object.to_string().into());
             } else {
-                let write = Write { key, value: object, effect: Effect::Create { containers } };
+                let write = Write { key, value: object, kind: WriteKind::Create { parents } };
                 if let Some(created) = self.store.write(write).await? {
                     return Ok(created.json.clone());
                 }
@@ -58,51 +58,51 @@ impl Registry {
     }
 
     /// The namespace and the definition that a new object belongs to, if they still take any.
-    fn open_containers(&self, request: &Request, name: &str) -> ApiResult<Vec<Key>> {
-        let Request { resource, namespace, .. } = *request;
-        let mut containers = Vec::new();
+    fn live_parents(&self, request: &WriteRequest, name: &str) -> ApiResult<Vec<Key>> {
+        let WriteRequest { resource, namespace, .. } = *request;
+        let mut parents = Vec::new();
         if let Some(namespaces) = self.catalog().get(NAMESPACES).filter(|_| resource.namespaced) {
-            let container = self.get(namespaces, "", namespace)?;
-            if container.is_deleting() {
+            let parent = self.get(namespaces, "", namespace)?;
+            if parent.is_deleting() {
                 let why = format!("namespace {namespace} because it is being terminated");
                 let id = &resource.id;
-                let refusal = status_error::forbidden(format!(
+                let error = status_error::forbidden(format!(
                     "{id} {name:?} is forbidden: unable to create new content in {why}"
                 ));
                 let message = format!("namespace {namespace} is being terminated");
                 let cause = field_error::new("NamespaceTerminating", "metadata.namespace", message);
-                return Err(status_error::caused_by(refusal, cause));
+                return Err(status_error::caused_by(error, cause));
             }
-            containers.push(container.key.clone());
+            parents.push(parent.key.clone());
         }
         if let ResourceType::Custom { .. } = resource.resource_type {
-            let key = Key::new(DEFINITIONS, "", &resource.id);
+            let key = Key::new(CRDS, "", &resource.id);
             if self.store.get(&key).ok_or_else(status_error::no_such_path)?.is_deleting() {
                 let why = "create not allowed while custom resource definition is terminating";
                 return Err(status_error::forbidden(format!("{} {name:?} is forbidden: {why}", resource.id)));
             }
-            containers.push(key);
+            parents.push(key);
         }
-        Ok(containers)
+        Ok(parents)
     }
 }
 
-fn prepare(request: &Request, mut object: Value) -> ApiResult<Value> {
-    let rules = request.resource.rules();
-    metadata::stamp(&mut object, Timestamp::now());
-    if rules.has_generation {
+fn prepare(request: &WriteRequest, mut object: Value) -> ApiResult<Value> {
+    let strategy = request.resource.strategy();
+    metadata::fill_system_fields(&mut object, Timestamp::now());
+    if strategy.has_generation {
         json::set(&mut object, "metadata.generation", 1);
     }
-    if request.resource.has_status && !rules.keeps_initial_status {
+    if request.resource.has_status && !strategy.keeps_initial_status {
         json::set(&mut object, "status", Value::Null);
     }
-    (rules.prepare)(&mut object, None);
+    (strategy.prepare)(&mut object, None);
     default_status(request, &mut object)?;
     Ok(object)
 }
 
 /// Kubernetes applies defaults when it reads, so a status that was dropped comes back defaulted.
-fn default_status(request: &Request, object: &mut Value) -> ApiResult<()> {
+fn default_status(request: &WriteRequest, object: &mut Value) -> ApiResult<()> {
     if let ResourceType::Custom { schema, .. } = &request.resource.resource_type
         && request.resource.has_status
     {

@@ -4,11 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Next, Registry, Request, Written, check_preconditions};
+use super::{Registry, Transition, WriteRequest, Written, check_preconditions};
 use crate::{
     catalog::Resource,
     json,
-    kinds::{DEFINITIONS, NAMESPACES, PODS, definition, namespace, pod},
+    kinds::{CRDS, NAMESPACES, PODS, crd, namespace, pod},
     metadata::{self, FOREGROUND_DELETION, ORPHAN},
     status_error::{self, ApiResult},
 };
@@ -32,7 +32,7 @@ pub(crate) enum Propagation {
 impl Registry {
     pub(crate) async fn delete(
         &self,
-        request: &Request<'_>,
+        request: &WriteRequest<'_>,
         name: &str,
         options: &DeleteOptions,
     ) -> ApiResult<Written> {
@@ -45,7 +45,7 @@ impl Registry {
             let current = self.get(resource, request.namespace, name)?;
             check_preconditions(resource, &current, &options.preconditions)?;
             let next = options.plan(resource, current.value(), Timestamp::now());
-            if let Some(written) = self.swap(&current, next, request.dry_run).await? {
+            if let Some(written) = self.compare_and_swap(&current, next, request.dry_run).await? {
                 return Ok(written);
             }
         }
@@ -53,7 +53,7 @@ impl Registry {
 }
 
 impl DeleteOptions {
-    pub(crate) fn plan(&self, resource: &Resource, old: Value, now: Timestamp) -> Next {
+    pub(crate) fn plan(&self, resource: &Resource, old: Value, now: Timestamp) -> Transition {
         let mut object = old.clone();
         if let Some(policy) = self.propagation {
             metadata::set_finalizer(&mut object, ORPHAN, policy == Propagation::Orphan);
@@ -71,12 +71,12 @@ impl DeleteOptions {
             Some((deadline, granted)) if grace < granted && self.grace_period.is_some() => {
                 set_deadline(&mut object, deadline, grace - granted, grace);
             }
-            Some(_) if object == old => return Next::Keep,
+            Some(_) if object == old => return Transition::Keep,
             Some(_) => {}
         }
-        match Next::settle(resource, object) {
+        match Transition::replace_or_remove(resource, object) {
             // What was never seen marked is not shown marked to watchers.
-            Next::Remove(_) if !resource.is(PODS) => Next::Remove(old),
+            Transition::Remove(_) if !resource.is(PODS) => Transition::Remove(old),
             next => next,
         }
     }
@@ -86,8 +86,8 @@ fn begin(resource: &Resource, object: &mut Value) {
     metadata::raise_generation(object);
     if resource.is(NAMESPACES) {
         json::set(object, "status.phase", "Terminating");
-    } else if resource.is(DEFINITIONS) {
-        metadata::set_finalizer(object, definition::CLEANUP, true);
+    } else if resource.is(CRDS) {
+        metadata::set_finalizer(object, crd::CLEANUP_FINALIZER, true);
     }
 }
 

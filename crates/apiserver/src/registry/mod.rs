@@ -9,7 +9,7 @@ mod apply;
 mod binding;
 mod create;
 mod delete;
-mod owners;
+mod managed_fields;
 pub(crate) mod scale;
 mod update;
 mod webhook;
@@ -24,18 +24,18 @@ use serde_json::Value;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
 pub(crate) use self::{
-    admission::{FieldValidation, Request},
+    admission::{FieldValidation, WriteRequest},
     apply::{Applied, Apply},
     delete::{DeleteOptions, Propagation},
-    update::{Edit, Part},
+    update::{Edit, Target},
 };
 use crate::{
     catalog::{Catalog, Resource},
     hooks::Hooks,
     json,
-    kinds::{DEFINITIONS, NAMESPACES},
+    kinds::{CRDS, NAMESPACES},
     status_error::{self, ApiResult},
-    store::{Effect, Key, Object, Store, Write},
+    store::{Key, Object, Store, Write, WriteKind},
 };
 
 pub(crate) struct Registry {
@@ -45,11 +45,11 @@ pub(crate) struct Registry {
     catalog: Mutex<(Option<u64>, Arc<Catalog>)>,
     /// Writers that lost a race queue here, so that a crowd on one object does not all try again
     /// at once.
-    turns: Mutex<HashMap<Key, Weak<Queue<()>>>>,
+    retry_locks: Mutex<HashMap<Key, Weak<Queue<()>>>>,
 }
 
 /// What to do with a stored object.
-pub(crate) enum Next {
+pub(crate) enum Transition {
     Keep,
     Replace(Value),
     Remove(Value),
@@ -63,18 +63,18 @@ pub(crate) struct Written {
 
 impl Registry {
     pub(crate) fn new(store: Store, hooks: Hooks, fixed: Catalog) -> Self {
-        Self { store, hooks, catalog: Mutex::new((None, fixed.into())), turns: Mutex::default() }
+        Self { store, hooks, catalog: Mutex::new((None, fixed.into())), retry_locks: Mutex::default() }
     }
 
     /// The resources that are served now. It is derived on demand, so it never lags the store.
     pub(crate) fn catalog(&self) -> Arc<Catalog> {
         let mut cached = self.catalog.lock();
         let state = self.store.read();
-        let version = Some(state.version_of(DEFINITIONS));
+        let version = Some(state.version_of(CRDS));
         if cached.0 != version {
-            let definitions: Vec<_> = state.of_resource(DEFINITIONS).cloned().collect();
+            let definitions: Vec<_> = state.of_resource(CRDS).cloned().collect();
             drop(state);
-            *cached = (version, cached.1.with_definitions(&definitions).into());
+            *cached = (version, cached.1.with_crds(&definitions).into());
         }
         cached.1.clone()
     }
@@ -85,36 +85,41 @@ impl Registry {
     }
 
     /// Moves `current` to its next state, or returns `None` if it is no longer current.
-    pub(crate) async fn swap(&self, current: &Arc<Object>, next: Next, dry_run: bool) -> ApiResult<Option<Written>> {
+    pub(crate) async fn compare_and_swap(
+        &self,
+        current: &Arc<Object>,
+        next: Transition,
+        dry_run: bool,
+    ) -> ApiResult<Option<Written>> {
         let (key, version) = (current.key.clone(), current.version);
-        let (value, effect, removed) = match next {
-            Next::Keep => return Ok(Some(Written { object: current.clone(), removed: false })),
-            Next::Replace(value) => (value, Effect::Replace { version }, false),
-            Next::Remove(value) => (value, Effect::Remove { version }, true),
+        let (value, kind, removed) = match next {
+            Transition::Keep => return Ok(Some(Written { object: current.clone(), removed: false })),
+            Transition::Replace(value) => (value, WriteKind::Replace { version }, false),
+            Transition::Remove(value) => (value, WriteKind::Remove { version }, true),
         };
         let object = if dry_run {
             Some(Object::encode(key, value, version)?.into())
         } else {
-            self.store.write(Write { key, value, effect }).await?
+            self.store.write(Write { key, value, kind }).await?
         };
         Ok(object.map(|object| Written { object, removed }))
     }
 
-    async fn wait_for_turn(&self, key: &Key) -> OwnedMutexGuard<()> {
+    async fn lock_for_retry(&self, key: &Key) -> OwnedMutexGuard<()> {
         let queue = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, queue| queue.strong_count() > 0);
-            let queue = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(key.clone(), Arc::downgrade(&queue));
+            let mut retry_locks = self.retry_locks.lock();
+            retry_locks.retain(|_, queue| queue.strong_count() > 0);
+            let queue = retry_locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
+            retry_locks.insert(key.clone(), Arc::downgrade(&queue));
             queue
         };
         queue.lock_owned().await
     }
 }
 
-impl Next {
+impl Transition {
     /// Stores `object`, unless it was deleted and nothing holds it back any longer.
-    pub(crate) fn settle(resource: &Resource, object: Value) -> Self {
+    pub(crate) fn replace_or_remove(resource: &Resource, object: Value) -> Self {
         let metadata = &object["metadata"];
         let held = metadata["deletionGracePeriodSeconds"] != 0
             || !json::is_empty(&metadata["finalizers"])

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Apply, Next, Registry, Request, admission::refuse_if_any, check_preconditions, owners, scale};
+use super::{
+    Apply, Registry, Transition, WriteRequest, admission::reject_if_invalid, check_preconditions, managed_fields, scale,
+};
 use crate::{
     catalog::{Resource, ResourceType, ScalePaths},
     field_error,
@@ -23,7 +25,7 @@ pub(crate) enum Edit {
 
 /// The side of an object that a request addresses.
 #[derive(Clone, Copy)]
-pub(crate) enum Part<'a> {
+pub(crate) enum Target<'a> {
     Whole,
     Status,
     Scale(&'a ScalePaths),
@@ -31,13 +33,13 @@ pub(crate) enum Part<'a> {
 
 impl Edit {
     /// The whole object, edited.
-    fn onto(&self, old: &Value, request: &Request, part: Part) -> ApiResult<Value> {
-        match (self, part) {
-            (Self::Put(object), Part::Whole | Part::Status) => Ok(object.clone()),
-            (Self::Put(object), Part::Scale(paths)) => scale::apply(object.clone(), old, paths),
-            (Self::Patch(patch), Part::Whole | Part::Status) => patch.apply(old.clone()),
-            (Self::Patch(patch), Part::Scale(paths)) => scale::apply(patch.apply(scale::of(old, paths))?, old, paths),
-            (Self::Apply(apply), _) => apply.onto(old, request, part),
+    fn onto(&self, old: &Value, request: &WriteRequest, target: Target) -> ApiResult<Value> {
+        match (self, target) {
+            (Self::Put(object), Target::Whole | Target::Status) => Ok(object.clone()),
+            (Self::Put(object), Target::Scale(paths)) => scale::apply(object.clone(), old, paths),
+            (Self::Patch(patch), Target::Whole | Target::Status) => patch.apply(old.clone()),
+            (Self::Patch(patch), Target::Scale(paths)) => scale::apply(patch.apply(scale::of(old, paths))?, old, paths),
+            (Self::Apply(apply), _) => apply.onto(old, request, target),
         }
     }
 }
@@ -45,45 +47,54 @@ impl Edit {
 impl Registry {
     pub(crate) async fn update(
         &self,
-        request: &mut Request<'_>,
+        request: &mut WriteRequest<'_>,
         name: &str,
-        part: Part<'_>,
+        target: Target<'_>,
         edit: &Edit,
     ) -> ApiResult<Arc<Object>> {
-        let mut turn = None;
+        let mut retry_lock = None;
         loop {
             request.warnings.clear();
             let current = self.get(request.resource, request.namespace, name)?;
             let old = current.value();
-            let sent = propose(request, &current, &old, part, edit)?;
-            let object = self.admit(request, sent, &old, part).await?;
-            let next =
-                if owners::is_unchanged(&object, &old) { Next::Keep } else { Next::settle(request.resource, object) };
-            if let Some(written) = self.swap(&current, next, request.dry_run).await? {
+            let sent = propose(request, &current, &old, target, edit)?;
+            let object = self.admit(request, sent, &old, target).await?;
+            let next = if managed_fields::is_unchanged(&object, &old) {
+                Transition::Keep
+            } else {
+                Transition::replace_or_remove(request.resource, object)
+            };
+            if let Some(written) = self.compare_and_swap(&current, next, request.dry_run).await? {
                 return Ok(written.object);
             }
             // A request that names a version is about to be refused, and need not queue for that.
-            if turn.is_none() && !names_a_version(edit) {
-                turn = Some(self.wait_for_turn(&current.key).await);
+            if retry_lock.is_none() && !names_a_version(edit) {
+                retry_lock = Some(self.lock_for_retry(&current.key).await);
             }
         }
     }
 
-    async fn admit(&self, request: &mut Request<'_>, mut sent: Value, old: &Value, part: Part<'_>) -> ApiResult<Value> {
+    async fn admit(
+        &self,
+        request: &mut WriteRequest<'_>,
+        mut sent: Value,
+        old: &Value,
+        target: Target<'_>,
+    ) -> ApiResult<Value> {
         let resource = request.resource;
-        if let Part::Status = part {
+        if let Target::Status = target {
             let object = with_status_of(&sent, old, resource);
-            refuse_if_any(resource, &object, self.field_errors(resource, &object, Some(old)))?;
+            reject_if_invalid(resource, &object, self.field_errors(resource, &object, Some(old)))?;
             return Ok(object);
         }
-        metadata::inherit(&mut sent, old);
+        metadata::keep_system_fields(&mut sent, old);
         let mut object = self.mutate(request, sent, Some(old)).await?;
-        metadata::inherit(&mut object, old);
+        metadata::keep_system_fields(&mut object, old);
         json::copy(old, "metadata.name", &mut object);
         if resource.has_status {
             json::copy(old, "status", &mut object);
         }
-        (resource.rules().prepare)(&mut object, Some(old));
+        (resource.strategy().prepare)(&mut object, Some(old));
         if differs_beyond_metadata(&object, old) {
             metadata::raise_generation(&mut object);
         }
@@ -93,25 +104,23 @@ impl Registry {
 }
 
 /// The whole object that the caller asks for, if its preconditions hold.
-fn propose(request: &mut Request, current: &Object, old: &Value, part: Part, edit: &Edit) -> ApiResult<Value> {
+fn propose(request: &mut WriteRequest, current: &Object, old: &Value, target: Target, edit: &Edit) -> ApiResult<Value> {
     let (resource, name) = (request.resource, current.key.name.as_str());
-    let mut sent = edit.onto(old, request, part)?;
-    request.decode(&mut sent).map_err(|refusal| match edit {
-        Edit::Put(_) | Edit::Apply(_) => refusal,
-        Edit::Patch(_) => {
-            status_error::invalid(resource, name, vec![field_error::invalid("patch", "", refusal.message)])
-        }
+    let mut sent = edit.onto(old, request, target)?;
+    request.decode(&mut sent).map_err(|error| match edit {
+        Edit::Put(_) | Edit::Apply(_) => error,
+        Edit::Patch(_) => status_error::invalid(resource, name, vec![field_error::invalid("patch", "", error.message)]),
     })?;
     metadata::check_name_in_url(&sent, name)?;
-    let is_blind_put = matches!((edit, part), (Edit::Put(_), Part::Whole | Part::Status))
+    let is_blind_put = matches!((edit, target), (Edit::Put(_), Target::Whole | Target::Status))
         && sent["metadata"]["resourceVersion"].is_null();
-    if is_blind_put && resource.rules().requires_version {
+    if is_blind_put && resource.strategy().requires_version {
         let error = field_error::invalid("metadata.resourceVersion", 0, "must be specified for an update");
         return Err(status_error::invalid(resource, name, vec![error]));
     }
     check_preconditions(resource, current, &sent["metadata"])?;
     if !matches!(edit, Edit::Apply(_)) {
-        request.track(&mut sent, old, part)?;
+        request.track(&mut sent, old, target)?;
     }
     Ok(sent)
 }

@@ -5,7 +5,7 @@ use kube::core::{Status, response::StatusSummary};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Request;
+use super::WriteRequest;
 use crate::{
     hooks::Webhook,
     json, metadata,
@@ -36,7 +36,7 @@ enum Binary {
     Numbers(Vec<u8>),
 }
 
-impl Request<'_> {
+impl WriteRequest<'_> {
     /// The object with the webhook's patch applied.
     pub(super) async fn mutate_by(
         &mut self,
@@ -45,7 +45,7 @@ impl Request<'_> {
         old: Option<&Value>,
     ) -> ApiResult<Value> {
         match self.consult(webhook, &object, old).await? {
-            Some(patch) => patch.apply(object).map_err(|refusal| self.misbehaved(&refusal.message)),
+            Some(patch) => patch.apply(object).map_err(|error| self.misbehaved(&error.message)),
             None => Ok(object),
         }
     }
@@ -74,7 +74,7 @@ impl Request<'_> {
     }
 
     fn review(&self, uid: &str, object: &Value, old: Option<&Value>) -> Value {
-        let Request { resource: served, namespace, dry_run, .. } = *self;
+        let WriteRequest { resource: served, namespace, dry_run, .. } = *self;
         let kind = json!({"group": served.group, "version": served.version, "kind": served.kind});
         let resource = json!({"group": served.group, "version": served.version, "resource": served.plural});
         let (operation, options) =

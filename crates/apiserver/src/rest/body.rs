@@ -76,8 +76,8 @@ impl Payload {
         match (self.media_type.as_str(), &resource.resource_type) {
             ("application/json-patch+json", _) => self.json().map(Patch::Json),
             ("application/merge-patch+json", _) => self.json().map(Patch::Merge),
-            ("application/strategic-merge-patch+json", ResourceType::BuiltIn(rules)) => {
-                match rules.takes_strategic_patches {
+            ("application/strategic-merge-patch+json", ResourceType::BuiltIn(strategy)) => {
+                match strategy.takes_strategic_patches {
                     true => self.json().map(Patch::Strategic),
                     false => Err(status_error::unsupported_media(format!(
                         "the embedded API server does not implement strategic merge patches of {}",

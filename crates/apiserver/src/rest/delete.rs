@@ -6,16 +6,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Api, Query, Reply, Route,
+    Api, ApiResponse, Query, Route,
     body::Payload,
     list,
     query::parse_dry_run,
-    reply::{self, JSON},
+    response::{self, JSON},
     view::View,
 };
 use crate::{
     kinds::PODS,
-    registry::{DeleteOptions, Propagation, Request},
+    registry::{DeleteOptions, Propagation, WriteRequest},
     status_error::{self, ApiResult},
 };
 
@@ -24,7 +24,7 @@ const CONCURRENCY: usize = 128;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Sent {
+struct DeleteOptionsBody {
     dry_run: Option<Vec<String>>,
     grace_period_seconds: Option<i64>,
     orphan_dependents: Option<bool>,
@@ -41,38 +41,38 @@ struct Preconditions {
 
 pub(super) async fn one(
     api: &Api,
-    request: &mut Request<'_>,
+    request: &mut WriteRequest<'_>,
     name: &str,
     query: &Query,
     body: &Payload,
     view: &View,
-) -> ApiResult<Reply> {
+) -> ApiResult<ApiResponse> {
     let options = read_options(request, query, body).await?;
     let written = api.registry.delete(request, name, &options).await?;
     let resource = request.resource;
     if !written.removed || resource.is(PODS) {
-        return Ok(reply::whole(JSON, view.item(&written.object.json)));
+        return Ok(response::whole(JSON, view.item(&written.object.json)));
     }
-    let mut status = reply::status_object(&Status::success());
+    let mut status = response::status_object(&Status::success());
     let uid = &written.object.meta.uid;
     status["details"] = json!({"name": name, "group": resource.group, "kind": resource.plural, "uid": uid});
-    Ok(reply::ok(&status))
+    Ok(response::ok(&status))
 }
 
 pub(super) async fn collection(
     api: &Api,
-    request: &mut Request<'_>,
+    request: &mut WriteRequest<'_>,
     route: &Route,
     query: &Query,
     body: &Payload,
     view: View,
-) -> ApiResult<Reply> {
+) -> ApiResult<ApiResponse> {
     let options = read_options(request, query, body).await?;
     let page = list::select(&api.registry.store, request.resource, route, query)?;
     let request = &*request;
     let delete = async |index: usize| match api.registry.delete(request, &page.objects[index].key.name, &options).await
     {
-        Err(refusal) if !refusal.is_not_found() => Err(refusal),
+        Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
     };
     let deletes = stream::iter(0..page.objects.len()).map(delete);
@@ -81,7 +81,7 @@ pub(super) async fn collection(
 }
 
 /// The options come in the body, or else in the query.
-async fn read_options(request: &mut Request<'_>, query: &Query, body: &Payload) -> ApiResult<DeleteOptions> {
+async fn read_options(request: &mut WriteRequest<'_>, query: &Query, body: &Payload) -> ApiResult<DeleteOptions> {
     let sent: Value = match body.is_empty() {
         false => body.object().await?,
         true => json!({
@@ -90,7 +90,7 @@ async fn read_options(request: &mut Request<'_>, query: &Query, body: &Payload) 
             "propagationPolicy": query.get("propagationPolicy"),
         }),
     };
-    let sent: Sent = serde_path_to_error::deserialize(sent)
+    let sent: DeleteOptionsBody = serde_path_to_error::deserialize(sent)
         .map_err(|error| status_error::unprocessable(format!("DeleteOptions is invalid: {error}")))?;
     for value in sent.dry_run.iter().flatten() {
         request.dry_run |= parse_dry_run(value)?;

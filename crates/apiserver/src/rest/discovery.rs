@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::{
-    Reply, openapi,
-    reply::{self, TEXT},
+    ApiResponse, openapi,
+    response::{self, TEXT},
 };
 use crate::{
     catalog::{Catalog, Resource},
@@ -17,11 +17,11 @@ use crate::{
 /// The Kubernetes release whose behaviour the conformance tests were checked against.
 const MINOR_VERSION: &str = "34";
 
-pub(super) fn serve(path: &str, catalog: &Catalog) -> ApiResult<Reply> {
+pub(super) fn serve(path: &str, catalog: &Catalog) -> ApiResult<ApiResponse> {
     let path = path.trim_matches('/');
     let under = |root: &str| catalog.resources().filter(|r| r.root() == root).collect::<Vec<_>>();
     let document = match *path.split('/').collect::<Vec<_>>() {
-        ["healthz" | "livez" | "readyz"] => return Ok(reply::whole(TEXT, "ok")),
+        ["healthz" | "livez" | "readyz"] => return Ok(response::whole(TEXT, "ok")),
         ["openapi", "v2"] => return Ok(openapi::empty_v2()),
         ["openapi", "v3"] => Some(openapi::index(catalog)),
         ["openapi", "v3", ref root @ ..] => openapi::document(&under(&root.join("/"))),
@@ -34,7 +34,7 @@ pub(super) fn serve(path: &str, catalog: &Catalog) -> ApiResult<Reply> {
         ["apis", group] => groups(catalog).remove(group),
         _ => resource_list(&under(path)),
     };
-    document.as_ref().map(reply::ok).ok_or_else(status_error::no_such_path)
+    document.as_ref().map(response::ok).ok_or_else(status_error::no_such_path)
 }
 
 fn version() -> Value {

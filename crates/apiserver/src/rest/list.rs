@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Query, Reply, Route, view::View};
+use super::{ApiResponse, Query, Route, view::View};
 use crate::{
     catalog::Resource,
     field_error,
@@ -28,7 +28,7 @@ struct Cursor {
     name: String,
 }
 
-pub(super) fn serve(store: &Store, route: &Route, query: &Query, view: View) -> ApiResult<Reply> {
+pub(super) fn serve(store: &Store, route: &Route, query: &Query, view: View) -> ApiResult<ApiResponse> {
     let page = select(store, &view.resource, route, query)?;
     Ok(view.many(page.objects, &page.metadata))
 }

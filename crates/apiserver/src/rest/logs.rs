@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{
-    Api, Query, Reply,
-    reply::{self, TEXT},
+    Api, ApiResponse, Query,
+    response::{self, TEXT},
 };
 use crate::{
     hooks::{LogRequest, LogStream},
@@ -17,7 +17,7 @@ use crate::{
     status_error::{self, ApiResult},
 };
 
-pub(super) async fn serve(api: &Api, pod: Value, query: &Query) -> ApiResult<Reply> {
+pub(super) async fn serve(api: &Api, pod: Value, query: &Query) -> ApiResult<ApiResponse> {
     let source = api.pod_logs.as_ref();
     let source = source.ok_or_else(|| status_error::bad_request("this API server has no source of Pod logs"))?;
     let limit = query.parsed("limitBytes")?.unwrap_or(usize::MAX);
@@ -31,7 +31,7 @@ pub(super) async fn serve(api: &Api, pod: Value, query: &Query) -> ApiResult<Rep
         since: since(query)?,
     };
     let log = api.unless_stopped(source(request)).await?;
-    Ok(reply::stream(TEXT, truncate(log, limit).take_until(api.stop.clone().cancelled_owned())))
+    Ok(response::stream(TEXT, truncate(log, limit).take_until(api.stop.clone().cancelled_owned())))
 }
 
 fn since(query: &Query) -> ApiResult<Option<Timestamp>> {

@@ -9,7 +9,7 @@ mod logs;
 mod openapi;
 mod protobuf;
 mod query;
-pub(crate) mod reply;
+pub(crate) mod response;
 mod room;
 mod route;
 mod verbs;
@@ -25,7 +25,7 @@ use regatta_http::Visit;
 use tokio_util::sync::CancellationToken;
 
 pub use self::route::Verb;
-pub(crate) use self::{query::Query, reply::Reply, room::Room, route::Route};
+pub(crate) use self::{query::Query, response::ApiResponse, room::Room, route::Route};
 use crate::{
     auth::{Caller, Tokens},
     hooks::{Hook, LogRequest, LogStream},
@@ -51,18 +51,24 @@ pub(crate) enum Origin<'a> {
 }
 
 impl Api {
-    pub(crate) async fn handle<B>(&self, request: http::Request<B>, origin: Origin<'_>) -> Reply
+    pub(crate) async fn handle<B>(&self, request: http::Request<B>, origin: Origin<'_>) -> ApiResponse
     where
         B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
         let (head, body) = request.into_parts();
         let mut warnings = Vec::new();
         let outcome = self.answer(&head, body, origin, &mut warnings).await;
-        let reply = outcome.unwrap_or_else(|refusal| reply::refusal(&refusal));
-        reply::with_warnings(reply, &warnings)
+        let response = outcome.unwrap_or_else(|error| response::error(&error));
+        response::with_warnings(response, &warnings)
     }
 
-    async fn answer<B>(&self, head: &Parts, body: B, origin: Origin<'_>, warnings: &mut Vec<String>) -> ApiResult<Reply>
+    async fn answer<B>(
+        &self,
+        head: &Parts,
+        body: B,
+        origin: Origin<'_>,
+        warnings: &mut Vec<String>,
+    ) -> ApiResult<ApiResponse>
     where
         B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
@@ -96,8 +102,8 @@ impl Api {
         if route.verb == Verb::Watch {
             claim = room.watches.claim().ok_or_else(|| status_error::too_many_requests("too many watches are open"))?;
         }
-        let reply = verbs::serve(self, grant, &head.headers, &route, &query, &body, warnings).await?;
-        Ok(claim.until_sent(reply).map(BodyExt::boxed_unsync))
+        let response = verbs::serve(self, grant, &head.headers, &route, &query, &body, warnings).await?;
+        Ok(claim.until_sent(response).map(BodyExt::boxed_unsync))
     }
 
     fn authenticate(&self, head: &Parts) -> Option<Caller> {

@@ -3,7 +3,7 @@
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use super::{Reply, reply};
+use super::{ApiResponse, response};
 use crate::{
     catalog::{Catalog, Resource, ResourceType},
     json,
@@ -14,9 +14,9 @@ const KIND_EXTENSION: &str = "x-kubernetes-group-version-kind";
 
 /// kubectl fetches version 2, as protobuf, to check a `kind: List` file by itself. With no
 /// definitions in it, kubectl leaves the checking to the server.
-pub(super) fn empty_v2() -> Reply {
+pub(super) fn empty_v2() -> ApiResponse {
     const SWAGGER_2_0: &[u8] = b"\x0a\x032.0";
-    reply::whole("application/com.github.proto-openapi.spec.v2.v1.0+protobuf", SWAGGER_2_0)
+    response::whole("application/com.github.proto-openapi.spec.v2.v1.0+protobuf", SWAGGER_2_0)
 }
 
 pub(super) fn index(catalog: &Catalog) -> Value {
@@ -45,7 +45,7 @@ pub(super) fn document(resources: &[&Resource]) -> Option<Value> {
 }
 
 fn add_schema(resource: &Resource, generator: &mut SchemaGenerator) {
-    let mut name = (resource.rules().publish)(generator);
+    let mut name = (resource.strategy().publish)(generator);
     let schemas = generator.definitions_mut();
     if let ResourceType::Custom { published, .. } | ResourceType::Action { published, .. } = &resource.resource_type {
         let mut schema = published.clone();

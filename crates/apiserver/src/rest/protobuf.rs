@@ -188,8 +188,8 @@ mod tests {
     fn empty_messages_cannot_make_a_small_body_large() {
         let owner_references = std::iter::repeat_with(OwnerReference::default).take(50_000).collect();
         let namespace = Namespace { metadata: Some(ObjectMeta { owner_references, ..Default::default() }), spec: None };
-        let refusal = decode(&body("Namespace", namespace.encode_to_vec())).unwrap_err();
-        assert!(refusal.message.contains("keys and values"), "{refusal:?}");
+        let error = decode(&body("Namespace", namespace.encode_to_vec())).unwrap_err();
+        assert!(error.message.contains("keys and values"), "{error:?}");
     }
 
     proptest! {
@@ -208,7 +208,7 @@ mod tests {
 
             let mut damaged = body(&kind, raw);
             damage.into_iter().for_each(|(place, byte)| *place.get_mut(&mut damaged) = byte);
-            prop_assert!(decode(&damaged).map_or_else(|refusal| matches!(refusal.code, 400 | 415), |object| object.is_object()));
+            prop_assert!(decode(&damaged).map_or_else(|error| matches!(error.code, 400 | 415), |object| object.is_object()));
         }
     }
 }

@@ -58,12 +58,12 @@ impl Query {
 
     /// Checks the options of a patch, and returns whether it is forced.
     pub(super) fn force(&self, is_apply: bool) -> ApiResult<bool> {
-        let complaint = match (is_apply, self.get("fieldManager"), self.get("force")) {
+        let reason = match (is_apply, self.get("fieldManager"), self.get("force")) {
             (true, None, _) => "fieldManager: Required value: is required for apply patch",
             (false, _, Some(_)) => "force: Forbidden: may not be specified for non-apply patch",
             _ => return Ok(self.flag("force")),
         };
-        Err(status_error::unprocessable(format!(r#"PatchOptions.meta.k8s.io "" is invalid: {complaint}"#)))
+        Err(status_error::unprocessable(format!(r#"PatchOptions.meta.k8s.io "" is invalid: {reason}"#)))
     }
 
     pub(super) fn field_validation(&self) -> ApiResult<FieldValidation> {

@@ -70,6 +70,6 @@ mod tests {
             drop(first);
             unread.push(get(query, Origin::Network(&visit)).await);
         }
-        assert!(unread.iter().all(|reply| reply.status() == 200));
+        assert!(unread.iter().all(|response| response.status() == 200));
     }
 }

@@ -6,10 +6,10 @@ use http::HeaderMap;
 use kube::core::Status;
 
 use super::{
-    Api, Query, Reply, Route,
+    Api, ApiResponse, Query, Route,
     body::Payload,
     delete, list, logs,
-    reply::{self, JSON},
+    response::{self, JSON},
     route::Verb,
     view::View,
     watch,
@@ -18,7 +18,7 @@ use crate::{
     Grant,
     catalog::{Resource, ResourceType, resource_id},
     kinds::{NAMESPACES, PODS},
-    registry::{Applied, Apply, Edit, Part, Request, scale},
+    registry::{Applied, Apply, Edit, Target, WriteRequest, scale},
     status_error::{self, ApiResult, StatusError},
 };
 
@@ -30,11 +30,11 @@ pub(super) async fn serve(
     query: &Query,
     body: &Payload,
     warnings: &mut Vec<String>,
-) -> ApiResult<Reply> {
+) -> ApiResult<ApiResponse> {
     let resource = find_resource(api, route)?;
     route.selector.check_fields(&resource.selectable)?;
-    let plain = Request::new(&resource, route.namespace.as_deref().unwrap_or_default());
-    let mut request = Request {
+    let plain = WriteRequest::new(&resource, route.namespace.as_deref().unwrap_or_default());
+    let mut request = WriteRequest {
         grant,
         manager: query.manager(headers)?.unwrap_or(plain.manager),
         subresource: route.subresource.as_deref(),
@@ -46,7 +46,7 @@ pub(super) async fn serve(
     let outcome = match (&resource.resource_type, &route.name) {
         (ResourceType::Action { handler, .. }, None) if route.verb == Verb::Create => {
             let answer = api.unless_stopped(request.call(handler, body.unambiguous_object().await?, None)).await;
-            answer.map(|object| reply::created(object.to_string()))
+            answer.map(|object| response::created(object.to_string()))
         }
         // Nothing is stored. `kubectl apply` creates only after a 404.
         (ResourceType::Action { .. }, Some(name)) if matches!(route.verb, Verb::Get | Verb::Delete) => {
@@ -82,17 +82,17 @@ fn find_resource(api: &Api, route: &Route) -> ApiResult<Arc<Resource>> {
 
 async fn on_collection(
     api: &Api,
-    request: &mut Request<'_>,
+    request: &mut WriteRequest<'_>,
     route: &Route,
     query: &Query,
     body: &Payload,
     view: View,
-) -> ApiResult<Reply> {
+) -> ApiResult<ApiResponse> {
     match route.verb {
         Verb::List => list::serve(&api.registry.store, route, query, view),
         Verb::Watch => watch::serve(api, route, query, view),
         Verb::Create => {
-            api.registry.create(request, body.object().await?).await.map(|new| reply::created(view.item(&new)))
+            api.registry.create(request, body.object().await?).await.map(|new| response::created(view.item(&new)))
         }
         Verb::DeleteCollection if !request.resource.is(NAMESPACES) => {
             delete::collection(api, request, route, query, body, view).await
@@ -104,26 +104,26 @@ async fn on_collection(
 /// `view` may be a refusal, which matters only if the reply is a stored object.
 async fn on_object(
     api: &Api,
-    request: &mut Request<'_>,
+    request: &mut WriteRequest<'_>,
     name: &str,
     route: &Route,
     query: &Query,
     body: &Payload,
     view: ApiResult<View>,
-) -> ApiResult<Reply> {
-    let Request { resource, namespace, .. } = *request;
-    let part = match (route.subresource.as_deref(), &resource.scale) {
-        (None, _) => Part::Whole,
-        (Some("status"), _) if resource.has_status => Part::Status,
-        (Some("scale"), Some(paths)) => Part::Scale(paths),
+) -> ApiResult<ApiResponse> {
+    let WriteRequest { resource, namespace, .. } = *request;
+    let target = match (route.subresource.as_deref(), &resource.scale) {
+        (None, _) => Target::Whole,
+        (Some("status"), _) if resource.has_status => Target::Status,
+        (Some("scale"), Some(paths)) => Target::Scale(paths),
         (Some("log"), _) if resource.is(PODS) && route.verb == Verb::Get => {
             let pod = api.registry.get(resource, namespace, name)?;
             return logs::serve(api, pod.value(), query).await;
         }
         (Some("binding"), _) if resource.is(PODS) && route.verb == Verb::Create => {
             api.registry.bind(request, name, body.object().await?).await?;
-            let success = reply::status_object(&Status::success().with_code(201));
-            return Ok(reply::created(success.to_string()));
+            let success = response::status_object(&Status::success().with_code(201));
+            return Ok(response::created(success.to_string()));
         }
         _ => {
             let (verb, target) = (route.verb.as_str(), route.target());
@@ -132,36 +132,36 @@ async fn on_object(
         }
     };
     let view = view?;
-    let object = match (route.verb, part) {
+    let object = match (route.verb, target) {
         (Verb::Get, _) => api.registry.get(resource, namespace, name)?,
-        (Verb::Update, _) => api.registry.update(request, name, part, &Edit::Put(body.object().await?)).await?,
-        (Verb::Patch, _) => match patch(api, request, name, part, query, body).await? {
-            Applied::Created(object) => return Ok(reply::created(view.item(&object))),
+        (Verb::Update, _) => api.registry.update(request, name, target, &Edit::Put(body.object().await?)).await?,
+        (Verb::Patch, _) => match patch(api, request, name, target, query, body).await? {
+            Applied::Created(object) => return Ok(response::created(view.item(&object))),
             Applied::Updated(object) => object,
         },
-        (Verb::Delete, Part::Whole) => return delete::one(api, request, name, query, body, &view).await,
+        (Verb::Delete, Target::Whole) => return delete::one(api, request, name, query, body, &view).await,
         _ => return Err(unsupported(route)),
     };
-    Ok(match part {
-        Part::Scale(paths) => reply::ok(&scale::of(&object.value(), paths)),
-        Part::Whole | Part::Status => reply::whole(JSON, view.one(&object)),
+    Ok(match target {
+        Target::Scale(paths) => response::ok(&scale::of(&object.value(), paths)),
+        Target::Whole | Target::Status => response::whole(JSON, view.one(&object)),
     })
 }
 
 async fn patch(
     api: &Api,
-    request: &mut Request<'_>,
+    request: &mut WriteRequest<'_>,
     name: &str,
-    part: Part<'_>,
+    target: Target<'_>,
     query: &Query,
     body: &Payload,
 ) -> ApiResult<Applied> {
     let force = query.force(body.is_apply())?;
     if body.is_apply() {
-        return api.registry.apply(request, name, part, Apply { configuration: body.yaml().await?, force }).await;
+        return api.registry.apply(request, name, target, Apply { configuration: body.yaml().await?, force }).await;
     }
     let edit = Edit::Patch(body.patch(request.resource)?);
-    api.registry.update(request, name, part, &edit).await.map(Applied::Updated)
+    api.registry.update(request, name, target, &edit).await.map(Applied::Updated)
 }
 
 fn unsupported(route: &Route) -> StatusError {

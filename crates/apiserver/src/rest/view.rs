@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Query, Reply, Verb,
-    reply::{self, JSON},
+    ApiResponse, Query, Verb,
+    response::{self, JSON},
 };
 use crate::{
     catalog::Resource,
@@ -29,11 +29,11 @@ const TAIL: &[u8] = b"]}";
 
 pub(super) struct View {
     pub(super) resource: Arc<Resource>,
-    form: Form,
+    representation: Representation,
 }
 
 #[derive(Clone, Copy)]
-enum Form {
+enum Representation {
     Objects,
     Metadata,
     Table(Include),
@@ -62,30 +62,30 @@ impl View {
             Some(other) => return Err(status_error::bad_request(format!("invalid includeObject: {other:?}"))),
         };
         let partial = if matches!(verb, Verb::List | Verb::DeleteCollection) { PARTIAL_LIST } else { PARTIAL };
-        let form_for = |choice: &str| {
+        let representation_for = |choice: &str| {
             let mut parts = choice.split(';').map(str::trim);
             parts.next().filter(|&media| matches!(media, "" | "*/*" | "application/*" | "application/json"))?;
             match parts.clone().find_map(|part| part.strip_prefix("as=")) {
-                None => Some(Form::Objects),
+                None => Some(Representation::Objects),
                 Some(_) if !parts.any(|part| part == "v=v1") => None,
-                Some("Table") => Some(Form::Table(include)),
-                Some(kind) if kind == partial => Some(Form::Metadata),
+                Some("Table") => Some(Representation::Table(include)),
+                Some(kind) if kind == partial => Some(Representation::Metadata),
                 Some(_) => None,
             }
         };
         let accept = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let form = accept.split(',').find_map(form_for).ok_or_else(|| {
+        let representation = accept.split(',').find_map(representation_for).ok_or_else(|| {
             let message =
                 format!("the embedded API server answers this in JSON, as objects, a Table or {partial}, not {accept}");
             status_error::new(406, "NotAcceptable", message)
         })?;
-        Ok(Self { resource: resource.clone(), form })
+        Ok(Self { resource: resource.clone(), representation })
     }
 
     pub(super) fn one(&self, object: &Arc<Object>) -> Bytes {
-        match self.form {
-            Form::Objects | Form::Metadata => self.item(&object.json),
-            Form::Table(_) => {
+        match self.representation {
+            Representation::Objects | Representation::Metadata => self.item(&object.json),
+            Representation::Table(_) => {
                 let head = self.head(&json!({"resourceVersion": object.version.to_string()}));
                 [head.as_bytes(), &self.entry(object), TAIL].concat().into()
             }
@@ -98,29 +98,29 @@ impl View {
         struct Head {
             metadata: Value,
         }
-        let Form::Metadata = self.form else { return object.clone() };
+        let Representation::Metadata = self.representation else { return object.clone() };
         let head: Head = serde_json::from_slice(object).expect("an admitted object has metadata");
         partial_object(&head.metadata).to_string().into()
     }
 
     /// A list is encoded as it is read, so a reader that stalls keeps no copy of it in memory.
-    pub(super) fn many(self, objects: Vec<Arc<Object>>, metadata: &Value) -> Reply {
+    pub(super) fn many(self, objects: Vec<Arc<Object>>, metadata: &Value) -> ApiResponse {
         let head = self.head(metadata);
         let entries = stream::iter(objects).enumerate().map(move |(index, object)| {
             let separator: &[u8] = if index == 0 { b"" } else { b"," };
             [separator, &self.entry(&object)].concat()
         });
         let parts = stream::iter([head.into_bytes()]).chain(entries).chain(stream::iter([TAIL.to_vec()]));
-        reply::stream(JSON, parts.map(|part| Ok(part.into())))
+        response::stream(JSON, parts.map(|part| Ok(part.into())))
     }
 
     /// An object that holds nothing but this metadata.
     pub(super) fn bookmark(&self, metadata: &Value) -> Bytes {
         let Resource { kind, .. } = &*self.resource;
-        match self.form {
-            Form::Table(_) => [self.head(metadata).as_bytes(), TAIL].concat().into(),
-            Form::Metadata => partial_object(metadata).to_string().into(),
-            Form::Objects => {
+        match self.representation {
+            Representation::Table(_) => [self.head(metadata).as_bytes(), TAIL].concat().into(),
+            Representation::Metadata => partial_object(metadata).to_string().into(),
+            Representation::Objects => {
                 let api_version = self.resource.api_version();
                 json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}).to_string().into()
             }
@@ -129,10 +129,12 @@ impl View {
 
     /// All of a list that comes before its first entry.
     fn head(&self, metadata: &Value) -> String {
-        let (api_version, kind, entries) = match self.form {
-            Form::Objects => (json!(self.resource.api_version()), json!(self.resource.list_kind), r#""items""#.into()),
-            Form::Metadata => (json!(META_V1), json!(PARTIAL_LIST), r#""items""#.into()),
-            Form::Table(_) => {
+        let (api_version, kind, entries) = match self.representation {
+            Representation::Objects => {
+                (json!(self.resource.api_version()), json!(self.resource.list_kind), r#""items""#.into())
+            }
+            Representation::Metadata => (json!(META_V1), json!(PARTIAL_LIST), r#""items""#.into()),
+            Representation::Table(_) => {
                 (json!(META_V1), json!("Table"), format!(r#""columnDefinitions":{},"rows""#, self.headings()))
             }
         };
@@ -150,7 +152,7 @@ impl View {
 
     /// An item of a list, or a row of a Table.
     fn entry(&self, stored: &Object) -> Bytes {
-        let Form::Table(include) = self.form else { return self.item(&stored.json) };
+        let Representation::Table(include) = self.representation else { return self.item(&stored.json) };
         let (object, now) = (stored.value(), Timestamp::now());
         let cells = self.resource.columns.iter().map(|column| column.cell(&object, now));
         let cells: Value = [Printable(&stored.key.name).to_string().into()].into_iter().chain(cells).collect();

@@ -9,8 +9,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Api, Query, Reply, Route, list,
-    reply::{self, JSON},
+    Api, ApiResponse, Query, Route, list,
+    response::{self, JSON},
     view::View,
 };
 use crate::{
@@ -23,7 +23,7 @@ const BOOKMARK_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_SECONDS: u64 = 3600;
 
 /// Something to tell the watcher. It is encoded only when the watcher is ready for it.
-enum Notice {
+enum WatchEvent {
     Existing(Arc<Object>),
     EndOfExisting,
     Change(Arc<Change>),
@@ -32,7 +32,7 @@ enum Notice {
 
 struct Watch {
     subscription: Subscription,
-    backlog: VecDeque<Notice>,
+    backlog: VecDeque<WatchEvent>,
     selector: Selector,
     view: View,
     wants_bookmarks: bool,
@@ -41,7 +41,7 @@ struct Watch {
     deadline: Option<Instant>,
 }
 
-pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> ApiResult<Reply> {
+pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> ApiResult<ApiResponse> {
     let store = &api.registry.store;
     let asked = query.nonzero("resourceVersion")?;
     let wants_bookmarks = query.flag("allowWatchBookmarks");
@@ -63,11 +63,11 @@ pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> ApiR
     let mut subscription = match store.subscribe(list::scope(&view.resource, route), since) {
         Ok(subscription) => subscription,
         // Clients look for an expired version inside the stream, not in the status code.
-        Err(expired) => return Ok(reply::whole(JSON, error_event(&expired))),
+        Err(expired) => return Ok(response::whole(JSON, error_event(&expired))),
     };
-    let existing = std::mem::take(&mut subscription.existing).into_iter().map(Notice::Existing);
-    let end = (initial_events == Some(true) && wants_bookmarks).then_some(Notice::EndOfExisting);
-    let missed = std::mem::take(&mut subscription.missed).into_iter().map(Notice::Change);
+    let existing = std::mem::take(&mut subscription.existing).into_iter().map(WatchEvent::Existing);
+    let end = (initial_events == Some(true) && wants_bookmarks).then_some(WatchEvent::EndOfExisting);
+    let missed = std::mem::take(&mut subscription.missed).into_iter().map(WatchEvent::Change);
     let watch = Watch {
         subscription,
         backlog: existing.chain(end).chain(missed).collect(),
@@ -79,48 +79,48 @@ pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> ApiR
     };
     let lines = stream::unfold(watch, |mut watch| async {
         loop {
-            let notice = watch.next().await?;
-            if let Some(line) = watch.encode(&notice) {
+            let watch_event = watch.next().await?;
+            if let Some(line) = watch.encode(&watch_event) {
                 return Some((Ok(line), watch));
             }
         }
     });
-    Ok(reply::stream(JSON, lines.take_until(api.stop.clone().cancelled_owned())))
+    Ok(response::stream(JSON, lines.take_until(api.stop.clone().cancelled_owned())))
 }
 
 impl Watch {
-    async fn next(&mut self) -> Option<Notice> {
-        if let Some(notice) = self.backlog.pop_front() {
-            return Some(notice);
+    async fn next(&mut self) -> Option<WatchEvent> {
+        if let Some(watch_event) = self.backlog.pop_front() {
+            return Some(watch_event);
         }
         // A long watch should not keep the memory of its first list.
         self.backlog.shrink_to_fit();
         loop {
             let deadline = self.deadline?;
             tokio::select! {
-                change = self.subscription.changes.recv() => return change?.upgrade().map(Notice::Change),
+                change = self.subscription.changes.recv() => return change?.upgrade().map(WatchEvent::Change),
                 () = sleep_until(deadline) => self.deadline = None,
                 () = sleep_until(self.next_bookmark), if self.wants_bookmarks => {
                     self.next_bookmark = Instant::now() + BOOKMARK_INTERVAL;
                 }
             }
             if let Some(version) = self.subscription.caught_up_to().filter(|_| self.wants_bookmarks) {
-                return Some(Notice::Bookmark(version));
+                return Some(WatchEvent::Bookmark(version));
             }
         }
     }
 
-    fn encode(&self, notice: &Notice) -> Option<Bytes> {
+    fn encode(&self, watch_event: &WatchEvent) -> Option<Bytes> {
         let event = |kind, object| line(kind, &self.view.one(object));
         let bookmark = |metadata| line("BOOKMARK", &self.view.bookmark(&metadata));
-        match notice {
-            Notice::Existing(object) => self.selector.matches(object).then(|| event("ADDED", object)),
-            Notice::EndOfExisting => Some(bookmark(json!({
+        match watch_event {
+            WatchEvent::Existing(object) => self.selector.matches(object).then(|| event("ADDED", object)),
+            WatchEvent::EndOfExisting => Some(bookmark(json!({
                 "resourceVersion": self.subscription.version.to_string(),
                 "annotations": {"k8s.io/initial-events-end": "true"},
             }))),
-            Notice::Bookmark(version) => Some(bookmark(json!({"resourceVersion": version.to_string()}))),
-            Notice::Change(change) => {
+            WatchEvent::Bookmark(version) => Some(bookmark(json!({"resourceVersion": version.to_string()}))),
+            WatchEvent::Change(change) => {
                 let selected = |object: &&Arc<Object>| self.selector.matches(object);
                 match (change.previous.as_ref().filter(selected), change.current().filter(selected)) {
                     (None, None) => None,
@@ -139,7 +139,7 @@ impl Watch {
 }
 
 pub(crate) fn error_event(status: &Status) -> Bytes {
-    line("ERROR", reply::status_object(status).to_string().as_bytes())
+    line("ERROR", response::status_object(status).to_string().as_bytes())
 }
 
 fn line(kind: &str, object: &[u8]) -> Bytes {

@@ -1,7 +1,7 @@
 //! The structural schema of a custom resource.
 
 mod format;
-mod shape;
+mod prune;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use self::{format::Format, shape::Tally};
+use self::{format::Format, prune::PruneState};
 use crate::{
     field_error::{self, FieldError, Path},
     json::{self, entries, items, text},
@@ -34,14 +34,14 @@ pub(crate) struct Schema {
     additional_properties: Option<Box<Schema>>,
     preserves_unknown_fields: bool,
     required: Vec<String>,
-    property_count: Limits,
+    property_count: Bounds,
 
     items: Option<Box<Schema>>,
-    item_count: Limits,
+    item_count: Bounds,
     /// The fields that no two items may share; an empty list stands for the whole item.
     unique_by: Option<Vec<String>>,
 
-    length: Limits,
+    length: Bounds,
     pattern: Option<Regex>,
 
     minimum: Option<f64>,
@@ -57,7 +57,7 @@ pub(crate) struct Schema {
 }
 
 #[derive(Debug, Default)]
-struct Limits {
+struct Bounds {
     min: Option<usize>,
     max: Option<usize>,
 }
@@ -183,7 +183,7 @@ impl Compiler<'_> {
         if let Some(mut default) = schema.default.clone() {
             let at = format!("{at}.default");
             let at = Path::Field(&Path::Root, &at);
-            schema.shape(&mut default, at, &mut Tally::default());
+            schema.prune(&mut default, at, &mut PruneState::default());
             schema.check(&default, None, at, self.errors);
         }
     }

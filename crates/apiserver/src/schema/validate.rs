@@ -79,7 +79,7 @@ impl Schema {
                 Some([]) => item.clone(),
                 Some(keys) => keys.iter().map(|key| (key.clone(), item[key].clone())).collect(),
             };
-            errors.extend(seen.replace(identity).map(|twin| field_error::duplicate(at, &twin)));
+            errors.extend(seen.replace(identity).map(|duplicate| field_error::duplicate(at, &duplicate)));
         }
     }
 
@@ -137,7 +137,7 @@ impl Schema {
     }
 }
 
-impl super::Limits {
+impl super::Bounds {
     fn check(&self, count: usize, noun: &str, at: Path, errors: &mut Vec<FieldError>) {
         if let Some(min) = self.min.filter(|&min| count < min) {
             errors.push(should(at, count, format!("have at least {min} {noun}")));

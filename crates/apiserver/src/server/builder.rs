@@ -22,7 +22,7 @@ use crate::{
     LogRequest, Review, StartError, Storage, Tokens,
     auth::Authority,
     catalog::{Catalog, Resource, resource_id},
-    collector,
+    garbage_collector,
     hooks::{self, Hook, Hooks, LogStream},
     kinds,
     registry::Registry,
@@ -259,7 +259,7 @@ impl Builder {
             server.shutdown().await;
             return Err(error);
         }
-        tasks.spawn(stop.run_until_cancelled_owned(collector::run(registry, changes)));
+        tasks.spawn(stop.run_until_cancelled_owned(garbage_collector::run(registry, changes)));
         tasks.spawn(listener::run(socket, Arc::new(tls).into(), server.api.clone(), tasks.clone()));
         Ok(server)
     }

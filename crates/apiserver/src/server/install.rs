@@ -8,15 +8,15 @@ use crate::{
     catalog::{Resource, ResourceType},
     hooks::Hook,
     json,
-    kinds::{DEFINITIONS, NAMESPACES, definition, namespace},
+    kinds::{CRDS, NAMESPACES, crd, namespace},
     metadata,
-    registry::{Edit, Part, Registry, Request},
+    registry::{Edit, Registry, Target, WriteRequest},
     status_error::{self, ApiResult},
 };
 
 pub(super) fn action((description, handler): (CustomResourceDefinition, Hook)) -> Resource {
     let mut description = json!(description);
-    definition::set_defaults(&mut description);
+    crd::set_defaults(&mut description);
     let published = description["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
     Resource {
         namespaced: true,
@@ -24,7 +24,7 @@ pub(super) fn action((description, handler): (CustomResourceDefinition, Hook)) -
         scale: None,
         resource_type: ResourceType::Action { handler, published },
         // The schema is never applied, so what it could not enforce does not matter.
-        ..definition::compile(&description, &mut Vec::new())
+        ..crd::compile(&description, &mut Vec::new())
     }
 }
 
@@ -33,13 +33,13 @@ pub(super) async fn initial_objects(
     definitions: &[CustomResourceDefinition],
 ) -> Result<(), StartError> {
     let default = (NAMESPACES, json!({"metadata": {"name": namespace::DEFAULT}}));
-    let definitions = definitions.iter().map(|definition| (DEFINITIONS, json!(definition)));
+    let definitions = definitions.iter().map(|definition| (CRDS, json!(definition)));
     let installs = definitions.chain([default]).map(|(resource, object)| async move {
         let name = metadata::name(&object).to_owned();
         let outcome = upsert(registry, resource, &name, object).await;
-        outcome.map_err(|refusal| match refusal.code {
-            status_error::NO_ROOM => StartError::NoRoom { cause: refusal.message },
-            _ => StartError::Install { name, cause: refusal.message },
+        outcome.map_err(|error| match error.code {
+            status_error::INSUFFICIENT_STORAGE => StartError::NoRoom { cause: error.message },
+            _ => StartError::Install { name, cause: error.message },
         })
     });
     futures::future::try_join_all(installs).await.map(drop)
@@ -49,12 +49,12 @@ pub(super) async fn initial_objects(
 async fn upsert(registry: &Registry, resource: &str, name: &str, object: Value) -> ApiResult<()> {
     let catalog = registry.catalog();
     let resource = catalog.get(resource).ok_or_else(status_error::no_such_path)?;
-    let mut request = Request::new(resource, "");
+    let mut request = WriteRequest::new(resource, "");
     let Ok(stored) = registry.get(resource, "", name) else {
         return registry.create(&mut request, object).await.map(drop);
     };
     let mut wanted = stored.value();
     json_patch::merge(&mut wanted, &json!({"metadata": object["metadata"]}));
     json::copy(&object, "spec", &mut wanted);
-    registry.update(&mut request, name, Part::Whole, &Edit::Put(wanted)).await.map(drop)
+    registry.update(&mut request, name, Target::Whole, &Edit::Put(wanted)).await.map(drop)
 }

@@ -13,13 +13,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 pub use self::database::{Storage, StorageHealth};
-use self::writer::{Job, Writer};
+use self::writer::{QueuedWrite, Writer};
 pub(crate) use self::{
     database::{Contents, Database},
     object::{Change, Key, Object, Owner},
     state::State,
     table::Scope,
-    writer::{Effect, Write},
+    writer::{Write, WriteKind},
 };
 use crate::status_error::{self, ApiResult};
 
@@ -29,7 +29,7 @@ const WATCH_BACKLOG: usize = 4096;
 #[derive(Clone)]
 pub(crate) struct Store {
     state: Arc<RwLock<State>>,
-    jobs: mpsc::Sender<Job>,
+    writes: mpsc::Sender<QueuedWrite>,
 }
 
 impl Store {
@@ -41,9 +41,9 @@ impl Store {
         stop: CancellationToken,
     ) -> (Self, impl Future<Output = ()>) {
         let state = Arc::new(RwLock::new(State::new(contents)));
-        let (jobs, queue) = mpsc::channel(writer::MAX_BATCH);
+        let (writes, queue) = mpsc::channel(writer::MAX_BATCH);
         let writer = Writer::new(state.clone(), database, feed);
-        (Self { state, jobs }, writer.run(queue, stop))
+        (Self { state, writes }, writer.run(queue, stop))
     }
 
     /// The committed state. The writer waits while this is held.
@@ -59,7 +59,7 @@ impl Store {
     /// dropped, the write happens wholly or not at all.
     pub(crate) async fn write(&self, write: Write) -> ApiResult<Option<Arc<Object>>> {
         let (reply, outcome) = oneshot::channel();
-        self.jobs.send(Job { write, reply }).await.map_err(|_| status_error::stopping())?;
+        self.writes.send(QueuedWrite { write, reply }).await.map_err(|_| status_error::stopping())?;
         outcome.await.map_err(|_| status_error::stopping())?
     }
 

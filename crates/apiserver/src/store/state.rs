@@ -120,13 +120,13 @@ impl State {
     pub(super) fn trim_history(&mut self, now: Instant) {
         for table in self.tables.values_mut() {
             while table.oldest_change_at().is_some_and(|at| now.saturating_duration_since(at) > MAX_HISTORY_AGE) {
-                table.forget_oldest();
+                table.compact_oldest();
             }
         }
         while self.history_bytes() > MAX_TOTAL_HISTORY_BYTES
             && let Some(largest) = self.tables.values_mut().max_by_key(|table| table.history_bytes())
         {
-            largest.forget_oldest();
+            largest.compact_oldest();
         }
     }
 

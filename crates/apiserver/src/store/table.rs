@@ -48,20 +48,20 @@ pub(super) struct Table {
     history: VecDeque<(Instant, Arc<Change>)>,
     history_bytes: usize,
     /// The history holds every change after this version.
-    horizon: u64,
+    compacted_version: u64,
     /// By the name watched, so that a write meets no watcher of another single object.
     watchers: HashMap<Option<String>, HashMap<u64, Watcher>>,
     last_watcher_id: u64,
 }
 
 impl Table {
-    pub(super) fn new(horizon: u64) -> Self {
-        Self { horizon, ..Self::default() }
+    pub(super) fn new(compacted_version: u64) -> Self {
+        Self { compacted_version, ..Self::default() }
     }
 
     /// The version of the latest change.
     pub(super) fn version(&self) -> u64 {
-        self.history.back().map_or(self.horizon, |(_, change)| change.object.version)
+        self.history.back().map_or(self.compacted_version, |(_, change)| change.object.version)
     }
 
     pub(super) fn objects<'a>(&'a self, scope: &Scope, after: Option<&Key>) -> impl Iterator<Item = &'a Arc<Object>> {
@@ -87,8 +87,8 @@ impl Table {
     }
 
     pub(super) fn changes(&self, scope: &Scope, since: u64) -> ApiResult<impl Iterator<Item = &Arc<Change>>> {
-        if since < self.horizon {
-            let message = format!("too old resource version: {since} ({})", self.horizon);
+        if since < self.compacted_version {
+            let message = format!("too old resource version: {since} ({})", self.compacted_version);
             return Err(status_error::expired(message));
         }
         let start = self.history.partition_point(|(_, change)| change.object.version <= since);
@@ -101,7 +101,7 @@ impl Table {
             Some(object) => self.objects.insert(key.clone(), object.clone()),
             None => self.objects.remove(key),
         };
-        self.remember(change);
+        self.append_to_history(change);
         for name in [None, Some(key.name.clone())] {
             if let Some(watchers) = self.watchers.get_mut(&name) {
                 // Dropping a full watcher's sender ends its watch once it has read its backlog.
@@ -112,11 +112,11 @@ impl Table {
         }
     }
 
-    fn remember(&mut self, change: &Arc<Change>) {
+    fn append_to_history(&mut self, change: &Arc<Change>) {
         self.history_bytes += weight(change);
         self.history.push_back((Instant::now(), change.clone()));
         while self.history.len() > MAX_HISTORY_CHANGES || self.history_bytes > MAX_HISTORY_BYTES {
-            self.forget_oldest();
+            self.compact_oldest();
         }
     }
 
@@ -128,10 +128,10 @@ impl Table {
         self.history.front().map(|(at, _)| *at)
     }
 
-    pub(super) fn forget_oldest(&mut self) {
+    pub(super) fn compact_oldest(&mut self) {
         if let Some((_, oldest)) = self.history.pop_front() {
             self.history_bytes -= weight(&oldest);
-            self.horizon = oldest.object.version;
+            self.compacted_version = oldest.object.version;
         }
     }
 

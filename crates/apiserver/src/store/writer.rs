@@ -23,20 +23,20 @@ pub(crate) struct Write {
     pub(crate) key: Key,
     /// The new state, or the last one for a removal.
     pub(crate) value: Value,
-    pub(crate) effect: Effect,
+    pub(crate) kind: WriteKind,
 }
 
-pub(crate) enum Effect {
-    /// Holds while the key is free and every container (the namespace, the definition) exists and
-    /// is not being deleted. So a container that is seen to be empty stays empty.
-    Create { containers: Vec<Key> },
+pub(crate) enum WriteKind {
+    /// Holds while the key is free and every parent (the namespace, the definition) exists and
+    /// is not being deleted. So a parent that is seen to be empty stays empty.
+    Create { parents: Vec<Key> },
     /// Holds while the object is at this version.
     Replace { version: u64 },
     /// Holds while the object is at this version.
     Remove { version: u64 },
 }
 
-pub(super) struct Job {
+pub(super) struct QueuedWrite {
     pub(super) write: Write,
     pub(super) reply: oneshot::Sender<ApiResult<Option<Arc<Object>>>>,
 }
@@ -68,7 +68,7 @@ impl Writer {
 
     /// Commits block, so they get a thread. It is always the same one: malloc keeps memory apart for each
     /// thread, and a store that wandered over a pool's would come to have room in them all.
-    pub(super) async fn run(self, queue: mpsc::Receiver<Job>, stop: CancellationToken) {
+    pub(super) async fn run(self, queue: mpsc::Receiver<QueuedWrite>, stop: CancellationToken) {
         if self.database.is_none() {
             return self.serve_all(queue, stop).await;
         }
@@ -83,20 +83,21 @@ impl Writer {
         }
     }
 
-    async fn serve_all(mut self, mut queue: mpsc::Receiver<Job>, stop: CancellationToken) {
-        let mut jobs = Vec::new();
+    async fn serve_all(mut self, mut queue: mpsc::Receiver<QueuedWrite>, stop: CancellationToken) {
+        let mut writes = Vec::new();
         loop {
             tokio::select! {
                 () = stop.cancelled(), if !queue.is_closed() => queue.close(),
-                received = queue.recv_many(&mut jobs, MAX_BATCH) => if received == 0 { return },
+                received = queue.recv_many(&mut writes, MAX_BATCH) => if received == 0 { return },
             }
-            self.serve(std::mem::take(&mut jobs));
+            self.serve(std::mem::take(&mut writes));
         }
     }
 
-    fn serve(&mut self, jobs: Vec<Job>) {
+    fn serve(&mut self, writes: Vec<QueuedWrite>) {
         let mut batch = Batch::default();
-        let staged: Vec<_> = jobs.into_iter().map(|job| (self.stage(job.write, &mut batch), job.reply)).collect();
+        let staged: Vec<_> =
+            writes.into_iter().map(|queued| (self.stage(queued.write, &mut batch), queued.reply)).collect();
         let committed = self.commit(batch);
         self.evict_events();
         // Losers hear last too, so that their next read sees the write that beat them.
@@ -106,25 +107,25 @@ impl Writer {
     }
 
     fn stage(&mut self, write: Write, batch: &mut Batch) -> ApiResult<Option<Arc<Object>>> {
-        let Write { key, value, effect } = write;
+        let Write { key, value, kind } = write;
         let find = |key: &Key| match batch.latest.get(key) {
             Some(staged) => staged.clone(),
             None => self.state.read().get(key).cloned(),
         };
         let previous = find(&key);
-        let holds = match &effect {
-            Effect::Create { containers } => {
-                let is_open = |key| find(key).is_some_and(|container| !container.is_deleting());
-                previous.is_none() && containers.iter().all(is_open)
+        let holds = match &kind {
+            WriteKind::Create { parents } => {
+                let is_live = |key| find(key).is_some_and(|parent| !parent.is_deleting());
+                previous.is_none() && parents.iter().all(is_live)
             }
-            Effect::Replace { version } | Effect::Remove { version } => {
+            WriteKind::Replace { version } | WriteKind::Remove { version } => {
                 previous.as_ref().is_some_and(|previous| previous.version == *version)
             }
         };
         if !holds {
             return Ok(None);
         }
-        let removed = matches!(effect, Effect::Remove { .. });
+        let removed = matches!(kind, WriteKind::Remove { .. });
         let object = Arc::new(Object::encode(key.clone(), value, self.last_version + 1)?);
         // An object at the limit must still have room to be marked as deleted.
         let limit = if object.is_deleting() { MAX_BYTES + 1024 } else { MAX_BYTES };
@@ -159,8 +160,8 @@ impl Writer {
         let mut batch = Batch::default();
         // Whatever fails here is still surplus after the next write.
         for event in surplus {
-            let effect = Effect::Remove { version: event.version };
-            let write = Write { key: event.key.clone(), value: event.value(), effect };
+            let kind = WriteKind::Remove { version: event.version };
+            let write = Write { key: event.key.clone(), value: event.value(), kind };
             let _ = self.stage(write, &mut batch);
         }
         let _ = self.commit(batch);

@@ -122,7 +122,7 @@ pub(super) fn noted_pid(folder: &Path) -> Option<Pid> {
 
 pub(super) fn storage_in(folder: &Path) -> Storage {
     // Outside `api`, which an operator may well delete or put back as a whole.
-    Storage::new(folder.join("api")).witness(folder.join("witness"))
+    Storage::new(folder.join("api")).head_file(folder.join("witness"))
 }
 
 /// Always a new file, so that it is private whatever was there, and is never seen half written.

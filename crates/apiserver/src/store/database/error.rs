@@ -4,8 +4,8 @@ use std::{fs, io, os::unix::fs::FileExt, path::Path};
 
 use rusqlite::{Error, ErrorCode, ffi};
 
-use super::file::log_of;
-use crate::{StartError, data_dir::at};
+use super::file::wal_path;
+use crate::{StartError, data_dir::file_error};
 
 /// Why a file cannot be read.
 #[derive(Debug)]
@@ -26,12 +26,12 @@ impl StorageError {
         Self::Damaged(cause.as_ref().replace(char::is_control, " "))
     }
 
-    pub(super) fn with(self, path: &Path) -> StartError {
+    pub(super) fn into_start_error(self, path: &Path) -> StartError {
         match self {
             Self::Newer { found, supported } => StartError::NewerDatabase { path: path.into(), found, supported },
             Self::Damaged(cause) => StartError::DamagedDatabase { path: path.into(), cause },
-            Self::Foreign(what) => at(path)(io::Error::other(format!("it is {what}; it was left untouched"))),
-            Self::Unavailable(cause) => at(path)(cause),
+            Self::Foreign(what) => file_error(path)(io::Error::other(format!("it is {what}; it was left untouched"))),
+            Self::Unavailable(cause) => file_error(path)(cause),
         }
     }
 }
@@ -78,5 +78,5 @@ pub(super) fn explain(error: Error, database: &Path) -> io::Error {
 fn try_to_grow(database: &Path) -> io::Result<()> {
     let size = |path: &Path| fs::metadata(path).map_or(0, |file| file.len());
     let probe = tempfile::tempfile_in(database.parent().unwrap_or(database))?;
-    probe.write_all_at(&vec![1; 64 << 10], size(database).max(size(&log_of(database))))
+    probe.write_all_at(&vec![1; 64 << 10], size(database).max(size(&wal_path(database))))
 }

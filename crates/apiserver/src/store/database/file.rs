@@ -13,16 +13,16 @@ use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
 use super::{
     error::{StorageError, explain},
-    format::{self, Head, STEPS, Step},
+    format::{self, Head, MIGRATIONS, Migration},
 };
-use crate::{StartError, data_dir::at, store::Object};
+use crate::{StartError, data_dir::file_error, store::Object};
 
-const SMALLEST_PAGE: u64 = 512;
+const MIN_PAGE_BYTES: u64 = 512;
 
 /// A file's `application_id`. A backup is told apart, so that it cannot take a database's place unnoticed.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(i32)]
-pub(super) enum Kind {
+pub(super) enum FileKind {
     Database = i32::from_be_bytes(*b"RgtD"),
     Backup = i32::from_be_bytes(*b"RgtB"),
 }
@@ -33,7 +33,7 @@ pub(super) struct Snapshot {
 }
 
 /// Where SQLite keeps the commits that it has yet to fold into the file.
-pub(super) fn log_of(database: &Path) -> PathBuf {
+pub(super) fn wal_path(database: &Path) -> PathBuf {
     let mut path = OsString::from(database.canonicalize().unwrap_or_else(|_| database.into()));
     path.push("-wal");
     path.into()
@@ -45,24 +45,24 @@ pub(super) fn connect(path: &Path, flags: OpenFlags, options: &str) -> rusqlite:
 }
 
 /// Reads a file that nobody writes to. It needs no room, and changes no byte of the file or beside it.
-pub(super) fn read_idle(path: &Path, kind: Kind) -> Result<Snapshot, StorageError> {
+pub(super) fn read_idle(path: &Path, kind: FileKind) -> Result<Snapshot, StorageError> {
     // An ordinary reader would create the log, and rebuild the log's index in the `-shm` file. One that takes
     // itself to be alone keeps that index in memory.
-    let connection = open_to_read(path, if log_of(path).exists() { "vfs=unix-none" } else { "immutable=1" })?;
+    let connection = open_to_read(path, if wal_path(path).exists() { "vfs=unix-none" } else { "immutable=1" })?;
     connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
-    read(connection, kind, STEPS)
+    read(connection, kind, MIGRATIONS)
 }
 
 /// Reads the latest commit of a file that a server may be writing to.
-pub(super) fn read_shared(path: &Path, kind: Kind) -> Result<Snapshot, StorageError> {
-    read(open_to_read(path, "")?, kind, STEPS)
+pub(super) fn read_shared(path: &Path, kind: FileKind) -> Result<Snapshot, StorageError> {
+    read(open_to_read(path, "")?, kind, MIGRATIONS)
 }
 
 fn open_to_read(path: &Path, options: &str) -> Result<Connection, StorageError> {
     // SQLite takes an empty file for a new database, and deletes the log beside it.
     match fs::metadata(path)?.len() {
         0 => return Err(StorageError::damaged("it is empty")),
-        1..SMALLEST_PAGE => return Err(StorageError::damaged("it is too short to be a database")),
+        1..MIN_PAGE_BYTES => return Err(StorageError::damaged("it is too short to be a database")),
         _ => {}
     }
     let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY, options)?;
@@ -70,36 +70,36 @@ fn open_to_read(path: &Path, options: &str) -> Result<Connection, StorageError> 
     Ok(connection)
 }
 
-fn read(mut connection: Connection, kind: Kind, steps: &[Step]) -> Result<Snapshot, StorageError> {
+fn read(mut connection: Connection, kind: FileKind, migrations: &[Migration]) -> Result<Snapshot, StorageError> {
     match connection.pragma_query_value(None, "application_id", |row| row.get::<_, i32>(0))? {
         id if id == kind as i32 => {}
-        id if id == Kind::Backup as i32 => return Err(StorageError::Foreign("a backup, which has to be restored")),
-        id if id == Kind::Database as i32 => {
+        id if id == FileKind::Backup as i32 => return Err(StorageError::Foreign("a backup, which has to be restored")),
+        id if id == FileKind::Database as i32 => {
             return Err(StorageError::Foreign("a server's own database, not a backup"));
         }
         _ => return Err(StorageError::Foreign("another program's database")),
     }
-    let (found, supported) = (format::number(&connection)?, steps.len() as i64);
+    let (found, supported) = (format::number(&connection)?, migrations.len() as i64);
     if found > supported {
         return Err(StorageError::Newer { found, supported });
     }
-    let verdict: String = connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
-    if verdict != "ok" {
-        return Err(StorageError::damaged(verdict));
+    let integrity: String = connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    if integrity != "ok" {
+        return Err(StorageError::damaged(integrity));
     }
     if found < supported {
-        // The steps are tried on a copy, so the file is migrated only once the result has proved sound.
+        // The migrations are tried on a copy, so the file is migrated only once the result has proved sound.
         let name = format!("file:/{}?vfs=memdb", uuid::Uuid::new_v4());
         let copy = Connection::open(&name)?;
         connection.execute("VACUUM INTO ?1", [name])?;
         connection = copy;
-        format::migrate(&mut connection, steps)?;
+        format::migrate(&mut connection, migrations)?;
     }
     format::load(&mut connection)
 }
 
 /// Makes a private file that appears whole or not at all, and replaces none.
-pub(super) fn write(path: &Path, kind: Kind, snapshot: &Snapshot) -> Result<(), StartError> {
+pub(super) fn write(path: &Path, kind: FileKind, snapshot: &Snapshot) -> Result<(), StartError> {
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let write = || -> io::Result<()> {
         folder.metadata()?;
@@ -109,16 +109,16 @@ pub(super) fn write(path: &Path, kind: Kind, snapshot: &Snapshot) -> Result<(), 
         draft.persist_noclobber(path)?;
         File::open(folder)?.sync_all()
     };
-    write().map_err(at(path))
+    write().map_err(file_error(path))
 }
 
-fn fill(draft: &Path, kind: Kind, snapshot: &Snapshot) -> rusqlite::Result<()> {
+fn fill(draft: &Path, kind: FileKind, snapshot: &Snapshot) -> rusqlite::Result<()> {
     let mut connection = connect(draft, OpenFlags::SQLITE_OPEN_READ_WRITE, "")?;
     connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
     connection.pragma_update(None, "application_id", kind as i32)?;
-    format::migrate(&mut connection, STEPS)?;
+    format::migrate(&mut connection, MIGRATIONS)?;
     format::fill(&mut connection, snapshot)?;
-    if kind == Kind::Database {
+    if kind == FileKind::Database {
         // Later, the switch would go through a journal, which a crash could leave behind.
         connection.pragma_update(None, "journal_mode", "WAL")?;
     }
@@ -133,35 +133,35 @@ mod tests {
     use super::*;
     use crate::store::Key;
 
-    const ADD_NOTES: Step = |connection| connection.execute_batch("CREATE TABLE notes (text TEXT)");
-    const WRITE_NOTE: Step = |connection| connection.execute_batch("INSERT INTO notes VALUES ('once')");
-    const FAIL: Step = |connection| connection.execute_batch("DROP TABLE absent");
-    const SPOIL: Step = |connection| connection.execute_batch("DELETE FROM objects");
+    const ADD_NOTES: Migration = |connection| connection.execute_batch("CREATE TABLE notes (text TEXT)");
+    const WRITE_NOTE: Migration = |connection| connection.execute_batch("INSERT INTO notes VALUES ('once')");
+    const FAIL: Migration = |connection| connection.execute_batch("DROP TABLE absent");
+    const SPOIL: Migration = |connection| connection.execute_batch("DELETE FROM objects");
 
     fn of_todays_format() -> (TempDir, PathBuf) {
         let folder = tempdir().unwrap();
         let path = folder.path().join("a name? 100% #odd.db");
         let object = Object::encode(Key::new("things", "", "a"), json!({}), 7).unwrap();
-        write(&path, Kind::Database, &Snapshot { head: Head::new(9), objects: vec![object] }).unwrap();
+        write(&path, FileKind::Database, &Snapshot { head: Head::new(9), objects: vec![object] }).unwrap();
         (folder, path)
     }
 
-    fn then(later: &[Step]) -> Vec<Step> {
-        [STEPS, later].concat()
+    fn then(later: &[Migration]) -> Vec<Migration> {
+        [MIGRATIONS, later].concat()
     }
 
     #[test]
     fn the_missing_steps_are_taken_in_order_and_once() {
         let (_folder, path) = of_todays_format();
         let mut connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE, "").unwrap();
-        let steps = then(&[ADD_NOTES, WRITE_NOTE]);
+        let migrations = then(&[ADD_NOTES, WRITE_NOTE]);
 
-        format::migrate(&mut connection, &steps).unwrap();
-        format::migrate(&mut connection, &steps).unwrap();
+        format::migrate(&mut connection, &migrations).unwrap();
+        format::migrate(&mut connection, &migrations).unwrap();
 
-        assert_eq!(format::number(&connection), Ok(steps.len() as i64));
+        assert_eq!(format::number(&connection), Ok(migrations.len() as i64));
         assert_eq!(connection.query_row("SELECT count(*) FROM notes", [], |row| row.get(0)), Ok(1));
-        assert_eq!(read(connection, Kind::Database, &steps).unwrap().objects.len(), 1);
+        assert_eq!(read(connection, FileKind::Database, &migrations).unwrap().objects.len(), 1);
     }
 
     #[test]
@@ -171,7 +171,7 @@ mod tests {
 
         format::migrate(&mut connection, &then(&[ADD_NOTES, FAIL])).unwrap_err();
 
-        assert_eq!(format::number(&connection), Ok(STEPS.len() as i64));
+        assert_eq!(format::number(&connection), Ok(MIGRATIONS.len() as i64));
         assert_eq!(connection.table_exists(None, "notes"), Ok(false));
     }
 
@@ -179,7 +179,7 @@ mod tests {
     fn an_older_format_is_read_through_the_steps_and_stays_as_it_is() {
         let (_folder, path) = of_todays_format();
         let before = fs::read(&path).unwrap();
-        let read_after = |later| read(open_to_read(&path, "immutable=1").unwrap(), Kind::Database, &then(later));
+        let read_after = |later| read(open_to_read(&path, "immutable=1").unwrap(), FileKind::Database, &then(later));
 
         let snapshot = read_after(&[ADD_NOTES, WRITE_NOTE]).unwrap();
 

@@ -1,4 +1,4 @@
-//! The tables, and the steps that lead to them from each earlier format.
+//! The tables, and the migrations that lead to them from each earlier format.
 
 use rusqlite::{Connection, params};
 
@@ -6,10 +6,10 @@ use super::{error::StorageError, file::Snapshot};
 use crate::store::{Change, Key, Object};
 
 /// Takes a database from one format to the next. It must give the same result each time it is run.
-pub(super) type Step = fn(&Connection) -> rusqlite::Result<()>;
+pub(super) type Migration = fn(&Connection) -> rusqlite::Result<()>;
 
-/// A format's number is the count of the steps that make it. A step that has been released never changes.
-pub(super) const STEPS: &[Step] = &[|connection| {
+/// A format's number is the count of the migrations that make it. A migration that has been released never changes.
+pub(super) const MIGRATIONS: &[Migration] = &[|connection| {
     connection.execute_batch(
         "CREATE TABLE objects (
             resource  TEXT NOT NULL,
@@ -64,12 +64,12 @@ pub(super) fn number(connection: &Connection) -> rusqlite::Result<i64> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
-/// Takes all of the steps that the database lacks, or none.
-pub(super) fn migrate(connection: &mut Connection, steps: &[Step]) -> rusqlite::Result<()> {
+/// Takes all of the migrations that the database lacks, or none.
+pub(super) fn migrate(connection: &mut Connection, migrations: &[Migration]) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
     let found = number(&transaction)?;
-    for (format, step) in (1..).zip(steps).filter(|(format, _)| *format > found) {
-        step(&transaction)?;
+    for (format, migration) in (1..).zip(migrations).filter(|(format, _)| *format > found) {
+        migration(&transaction)?;
         transaction.pragma_update(None, "user_version", format)?;
     }
     transaction.commit()

@@ -3,9 +3,9 @@
 mod error;
 mod file;
 mod format;
+mod head_file;
 mod health;
 mod storage;
-mod witness;
 
 use std::{fs::File, io, sync::Arc};
 
@@ -13,22 +13,22 @@ use rusqlite::{Connection, OpenFlags};
 
 use self::{
     error::{explain, may_have_landed},
-    file::{Kind, Snapshot},
-    format::{Head, STEPS, VERSION_BLOCK},
-    witness::Witness,
+    file::{FileKind, Snapshot},
+    format::{Head, MIGRATIONS, VERSION_BLOCK},
+    head_file::HeadFile,
 };
 pub use self::{health::StorageHealth, storage::Storage};
 use super::{Change, Object};
 use crate::{
     StartError,
-    data_dir::{DataDir, at, is_out_of_room},
+    data_dir::{DataDir, file_error, is_disk_full},
     kinds::EVENTS,
     status_error::{self, ApiResult, StatusError},
 };
 
 /// SQLite folds its log into the database at 1,000 pages. A log that a large commit or a slow reader has
 /// stretched shrinks back to this.
-const LOG_BYTES: i64 = 4 << 20;
+const MAX_WAL_BYTES: i64 = 4 << 20;
 
 #[derive(Default)]
 pub(crate) struct Contents {
@@ -41,7 +41,7 @@ pub(crate) struct Database {
     storage: Storage,
     head: Head,
     /// Even opening takes room, so after a start on a full disk this waits for a commit.
-    open: Option<(Connection, Witness)>,
+    open: Option<(Connection, HeadFile)>,
     health: StorageHealth,
     /// Declared last, so that the folder is released after the connection has closed.
     folder: DataDir,
@@ -52,14 +52,14 @@ impl Database {
         let folder = DataDir::claim(storage.folder.clone())?;
         let path = storage.database();
         if storage.is_unused()? {
-            file::write(&path, Kind::Database, &Snapshot { head: Head::new(0), objects: Vec::new() })?;
+            file::write(&path, FileKind::Database, &Snapshot { head: Head::new(0), objects: Vec::new() })?;
         }
         let Snapshot { head, objects } = storage.read(file::read_idle)?;
         let mut database = Self { storage, head, open: None, health: StorageHealth::default(), folder };
         match database.connect() {
             Ok(open) => database.open = Some(open),
-            Err(error) if is_out_of_room(&error) => {}
-            Err(error) => return Err(at(&path)(error)),
+            Err(error) if is_disk_full(&error) => {}
+            Err(error) => return Err(file_error(&path)(error)),
         }
         Ok((database, Contents { objects, version: head.version + VERSION_BLOCK }))
     }
@@ -79,9 +79,9 @@ impl Database {
             return Ok(());
         }
         self.health.begin_commit();
-        let outcome = self.write(&stored, version).map_err(|error| self.refusal(&error));
+        let outcome = self.write(&stored, version).map_err(|error| self.write_error(&error));
         match (&outcome, self.health.end_commit(outcome.is_err())) {
-            (Err(refusal), false) => tracing::error!("{}", refusal.message),
+            (Err(error), false) => tracing::error!("{}", error.message),
             (Ok(()), true) => tracing::info!("the database takes writes again"),
             _ => {}
         }
@@ -93,12 +93,12 @@ impl Database {
             Some(open) => open,
             None => self.connect()?,
         };
-        let (connection, witness) = self.open.insert(open);
+        let (connection, head_file) = self.open.insert(open);
         match format::commit(connection, self.head, changes, version) {
             Ok(head) => {
                 self.head = head;
-                // A witness that lags knows less, but is never wrong.
-                _ = witness.record(head);
+                // A head file that lags knows less, but is never wrong.
+                _ = head_file.record(head);
                 Ok(())
             }
             Err(error) => {
@@ -111,29 +111,32 @@ impl Database {
         }
     }
 
-    fn connect(&self) -> io::Result<(Connection, Witness)> {
+    fn connect(&self) -> io::Result<(Connection, HeadFile)> {
         let path = self.storage.database();
-        // A process that was killed may have left its last commit unsynced, and the witness must not outlast that.
-        match File::open(file::log_of(&path)) {
+        // A process that was killed may have left its last commit unsynced, and the head file must not outlast that.
+        match File::open(file::wal_path(&path)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             log => log?.sync_all()?,
         }
         let connect = || {
             let mut connection = file::connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE, "")?;
             connection.pragma_update(None, "journal_mode", "WAL")?;
-            connection.pragma_update(None, "journal_size_limit", LOG_BYTES)?;
+            connection.pragma_update(None, "journal_size_limit", MAX_WAL_BYTES)?;
             connection.pragma_update(None, "synchronous", "FULL")?;
-            format::migrate(&mut connection, STEPS)?;
+            format::migrate(&mut connection, MIGRATIONS)?;
             Ok(connection)
         };
         let connection = connect().map_err(|error| explain(error, &path))?;
-        Ok((connection, Witness::open(&self.storage.witness, self.head)?))
+        Ok((connection, HeadFile::open(&self.storage.head_file, self.head)?))
     }
 
-    fn refusal(&self, error: &io::Error) -> StatusError {
+    fn write_error(&self, error: &io::Error) -> StatusError {
         let path = self.storage.database();
-        if is_out_of_room(error) {
-            status_error::no_room(format!("the disk is full, so nothing was written to {}: {error}", path.display()))
+        if is_disk_full(error) {
+            status_error::insufficient_storage(format!(
+                "the disk is full, so nothing was written to {}: {error}",
+                path.display()
+            ))
         } else {
             status_error::internal(format!("cannot write to the database {}: {error}", path.display()))
         }

@@ -8,34 +8,34 @@ use std::{
 
 use super::{
     error::StorageError,
-    file::{self, Kind, Snapshot},
+    file::{self, FileKind, Snapshot},
     format::{Head, VERSION_BLOCK},
-    witness::{self, Witness},
+    head_file::{self, HeadFile},
 };
 use crate::{
     StartError,
-    data_dir::{DataDir, at},
+    data_dir::{DataDir, file_error},
 };
 
 /// Where a server keeps its database and its keys.
 #[derive(Clone, Debug)]
 pub struct Storage {
     pub(super) folder: PathBuf,
-    pub(super) witness: PathBuf,
+    pub(super) head_file: PathBuf,
 }
 
 impl Storage {
     /// The files in this folder, which is created when it is first needed.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
-        Self { witness: folder.join("witness"), folder }
+        Self { head_file: folder.join("witness"), folder }
     }
 
     /// Moves the small file that records the latest commit, so that a database which has lost commits is
     /// refused. Outside the folder, it also notices when the whole folder is lost or set back.
     #[must_use]
-    pub fn witness(self, file: impl Into<PathBuf>) -> Self {
-        Self { witness: file.into(), ..self }
+    pub fn head_file(self, file: impl Into<PathBuf>) -> Self {
+        Self { head_file: file.into(), ..self }
     }
 
     /// The path of the database.
@@ -51,7 +51,7 @@ impl Storage {
             Err(StorageError::Unavailable(_)) => file::read_idle(path, kind),
             read => read,
         })?;
-        file::write(to, Kind::Backup, &snapshot)?;
+        file::write(to, FileKind::Backup, &snapshot)?;
         Ok(snapshot.objects.len())
     }
 
@@ -59,64 +59,70 @@ impl Storage {
     ///
     /// `keep` gets each object as JSON. Versions continue above all that were used after the backup.
     pub fn restore(&self, from: &Path, mut keep: impl FnMut(&serde_json::Value) -> bool) -> Result<(), StartError> {
-        let Snapshot { head, mut objects } = file::read_idle(from, Kind::Backup).map_err(|why| why.with(from))?;
+        let Snapshot { head, mut objects } =
+            file::read_idle(from, FileKind::Backup).map_err(|why| why.into_start_error(from))?;
         objects.retain(|object| keep(&object.value()));
 
         let _claim = DataDir::claim(self.folder.clone())?;
-        if let Some(existing) = self.remains()? {
+        if let Some(existing) = self.existing_file()? {
             let cause = "it already exists, and a restore replaces nothing; move it away first";
-            return Err(at(&existing)(io::Error::new(io::ErrorKind::AlreadyExists, cause)));
+            return Err(file_error(&existing)(io::Error::new(io::ErrorKind::AlreadyExists, cause)));
         }
-        let head = successor(head, self.witnessed()?, SystemTime::now());
-        file::write(&self.database(), Kind::Database, &Snapshot { head, objects })
+        let head = successor(head, self.recorded()?, SystemTime::now());
+        file::write(&self.database(), FileKind::Database, &Snapshot { head, objects })
     }
 
     /// Whether nothing suggests that there has ever been a database here.
     pub(super) fn is_unused(&self) -> Result<bool, StartError> {
-        Ok(self.remains()?.is_none() && self.witnessed()?.is_none())
+        Ok(self.existing_file()?.is_none() && self.recorded()?.is_none())
     }
 
-    /// The database, provided that it is sound and has every commit that was witnessed.
-    pub(super) fn read(&self, read: fn(&Path, Kind) -> Result<Snapshot, StorageError>) -> Result<Snapshot, StartError> {
+    /// The database, provided that it is sound and has every commit that the head file recorded.
+    pub(super) fn read(
+        &self,
+        read: fn(&Path, FileKind) -> Result<Snapshot, StorageError>,
+    ) -> Result<Snapshot, StartError> {
         // Read first, since a running server moves both on.
-        let (witnessed, path) = (self.witnessed()?, self.database());
-        let stale = |cause| StartError::StaleDatabase { path: path.clone(), cause, witness: self.witness.clone() };
-        match self.remains()? {
-            Some(log) if log != path => return Err(StorageError::damaged("only its `-wal` file is left").with(&path)),
-            None if witnessed.is_some() => return Err(stale("is missing".into())),
+        let (recorded, path) = (self.recorded()?, self.database());
+        let stale = |cause| StartError::StaleDatabase { path: path.clone(), cause, witness: self.head_file.clone() };
+        match self.existing_file()? {
+            Some(log) if log != path => {
+                return Err(StorageError::damaged("only its `-wal` file is left").into_start_error(&path));
+            }
+            None if recorded.is_some() => return Err(stale("is missing".into())),
             _ => {}
         }
-        let snapshot = read(&path, Kind::Database).map_err(|why| why.with(&path))?;
-        match witnessed.and_then(|witnessed| witness::objection(witnessed, snapshot.head)) {
-            Some(objection) => Err(stale(objection)),
+        let snapshot = read(&path, FileKind::Database).map_err(|why| why.into_start_error(&path))?;
+        match recorded.and_then(|recorded| head_file::staleness(recorded, snapshot.head)) {
+            Some(staleness) => Err(stale(staleness)),
             None => Ok(snapshot),
         }
     }
 
     /// The database, or else its log, if that exists.
-    fn remains(&self) -> Result<Option<PathBuf>, StartError> {
-        for path in [self.database(), file::log_of(&self.database())] {
-            if path.try_exists().map_err(at(&path))? {
+    fn existing_file(&self) -> Result<Option<PathBuf>, StartError> {
+        for path in [self.database(), file::wal_path(&self.database())] {
+            if path.try_exists().map_err(file_error(&path))? {
                 return Ok(Some(path));
             }
         }
         Ok(None)
     }
 
-    fn witnessed(&self) -> Result<Option<Head>, StartError> {
-        Witness::read(&self.witness).map_err(at(&self.witness))
+    fn recorded(&self) -> Result<Option<Head>, StartError> {
+        HeadFile::read(&self.head_file).map_err(file_error(&self.head_file))
     }
 }
 
-/// The head of a restored database, which the witness accepts.
+/// The head of a restored database, which the head file accepts.
 ///
-/// With no witness, only the clock can bound the versions that were used since the backup: no server takes
+/// With no head file, only the clock can bound the versions that were used since the backup: no server takes
 /// more than one a microsecond.
-fn successor(backup: Head, witnessed: Option<Head>, now: SystemTime) -> Head {
+fn successor(backup: Head, recorded: Option<Head>, now: SystemTime) -> Head {
     let microseconds = now.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64);
-    let known = witnessed.map_or(0, |head| head.version).max(backup.version);
+    let known = recorded.map_or(0, |head| head.version).max(backup.version);
     let fresh = Head::new(microseconds.max(known + VERSION_BLOCK));
-    Head { id: witnessed.unwrap_or(fresh).id, ..fresh }
+    Head { id: recorded.unwrap_or(fresh).id, ..fresh }
 }
 
 #[cfg(test)]
@@ -128,11 +134,11 @@ mod tests {
     #[test]
     fn a_restore_continues_above_the_backup_the_witness_and_the_clock() {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        let (backup, witnessed) = (Head::new(500), Head::new(70_000));
+        let (backup, recorded) = (Head::new(500), Head::new(70_000));
 
         assert_eq!(successor(backup, None, at(0)).version, 10_500);
         assert_eq!(successor(backup, None, at(3)).version, 3_000_000);
-        let in_place = successor(backup, Some(witnessed), at(0));
-        assert_eq!((in_place.version, witness::objection(witnessed, in_place)), (80_000, None));
+        let in_place = successor(backup, Some(recorded), at(0));
+        assert_eq!((in_place.version, head_file::staleness(recorded, in_place)), (80_000, None));
     }
 }

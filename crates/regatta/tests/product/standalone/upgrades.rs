@@ -39,7 +39,7 @@ async fn assert_serves_every_object(storage: Storage) {
 #[tokio::test]
 async fn a_folder_of_format_1_has_every_object_as_it_was() {
     let daemon = with_the_sample_folder();
-    assert_serves_every_object(Storage::new(daemon.path("data/api")).witness(daemon.path("data/witness"))).await;
+    assert_serves_every_object(Storage::new(daemon.path("data/api")).head_file(daemon.path("data/witness"))).await;
 }
 
 #[tokio::test]

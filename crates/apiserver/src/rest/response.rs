@@ -14,7 +14,7 @@ use kube::core::Status;
 use regatta_manifest::{Printable, quote};
 use serde_json::{Value, json};
 
-pub(crate) type Reply = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
+pub(crate) type ApiResponse = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 pub(crate) const JSON: &str = "application/json";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
@@ -23,36 +23,36 @@ pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 const MAX_WARNINGS: usize = 32;
 const MAX_WARNING_CHARACTERS: usize = 512;
 
-pub(crate) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+pub(crate) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> ApiResponse {
     new(content_type, Full::new(body.into()).map_err(|never| match never {}).boxed_unsync())
 }
 
 pub(crate) fn stream(
     content_type: &'static str,
     chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
-) -> Reply {
+) -> ApiResponse {
     new(content_type, StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync())
 }
 
-pub(super) fn ok(body: &Value) -> Reply {
+pub(super) fn ok(body: &Value) -> ApiResponse {
     whole(JSON, body.to_string())
 }
 
-pub(super) fn created(body: impl Into<Bytes>) -> Reply {
-    let mut reply = whole(JSON, body);
-    *reply.status_mut() = StatusCode::CREATED;
-    reply
+pub(super) fn created(body: impl Into<Bytes>) -> ApiResponse {
+    let mut response = whole(JSON, body);
+    *response.status_mut() = StatusCode::CREATED;
+    response
 }
 
-pub(crate) fn refusal(status: &Status) -> Reply {
+pub(crate) fn error(status: &Status) -> ApiResponse {
     let code = StatusCode::from_u16(status.code).ok().filter(|code| code.as_u16() >= 400);
     let code = code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let mut reply = ok(&status_object(&status.clone().with_code(code.as_u16())));
-    *reply.status_mut() = code;
+    let mut response = ok(&status_object(&status.clone().with_code(code.as_u16())));
+    *response.status_mut() = code;
     if let Some(details) = status.details.as_ref().filter(|d| d.retry_after_seconds > 0) {
-        reply.headers_mut().insert(RETRY_AFTER, details.retry_after_seconds.into());
+        response.headers_mut().insert(RETRY_AFTER, details.retry_after_seconds.into());
     }
-    reply
+    response
 }
 
 pub(super) fn status_object(status: &Status) -> Value {
@@ -62,21 +62,21 @@ pub(super) fn status_object(status: &Status) -> Value {
     object
 }
 
-pub(super) fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
+pub(super) fn with_warnings(mut response: ApiResponse, warnings: &[String]) -> ApiResponse {
     let first_mentions = warnings.iter().enumerate().filter(|&(i, w)| !warnings[..i].contains(w));
     for (_, warning) in first_mentions.take(MAX_WARNINGS) {
         let one_line = format!("{warning:.MAX_WARNING_CHARACTERS$}").replace('\n', " ");
         let text = Printable(one_line).to_string();
         let quoted = text.replace('\\', r"\\").replace('"', r#"\""#);
         if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
-            reply.headers_mut().append(WARNING, value);
+            response.headers_mut().append(WARNING, value);
         }
     }
-    reply
+    response
 }
 
-fn new(content_type: &'static str, body: UnsyncBoxBody<Bytes, io::Error>) -> Reply {
-    let mut reply = http::Response::new(body);
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply
+fn new(content_type: &'static str, body: UnsyncBoxBody<Bytes, io::Error>) -> ApiResponse {
+    let mut response = http::Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
 }

@@ -11,14 +11,14 @@ use crate::{
 
 /// What shaping one object has come to so far.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct PruneState {
     unknown: Vec<String>,
     default_bytes: usize,
 }
 
-impl Tally {
+impl PruneState {
     /// A default goes into every item of a list, so a small object can ask for any amount.
-    fn afford(&mut self, name: &str, default: &Value) -> bool {
+    fn count_default(&mut self, name: &str, default: &Value) -> bool {
         if self.default_bytes <= MAX_BYTES {
             self.default_bytes += name.len() + default.to_string().len();
         }
@@ -30,22 +30,22 @@ impl Schema {
     /// Drops unknown fields and forbidden nulls, and fills in defaults. Returns the paths of the
     /// unknown fields.
     pub(crate) fn prune_and_default(&self, object: &mut Value) -> ApiResult<Vec<String>> {
-        let mut tally = Tally::default();
-        self.shape(object, Path::Root, &mut tally);
-        if tally.default_bytes > MAX_BYTES {
+        let mut state = PruneState::default();
+        self.prune(object, Path::Root, &mut state);
+        if state.default_bytes > MAX_BYTES {
             return Err(status_error::too_large(format!("defaults may add {MAX_BYTES} bytes")));
         }
-        Ok(tally.unknown)
+        Ok(state.unknown)
     }
 
-    pub(super) fn shape(&self, value: &mut Value, at: Path, tally: &mut Tally) {
+    pub(super) fn prune(&self, value: &mut Value, at: Path, state: &mut PruneState) {
         match value {
-            Value::Object(fields) => self.shape_fields(fields, at, tally),
+            Value::Object(fields) => self.prune_fields(fields, at, state),
             Value::Array(items) => {
                 let Some(schema) = &self.items else { return };
                 for (index, item) in items.iter_mut().enumerate() {
-                    schema.replace_null(item, tally);
-                    schema.shape(item, Path::Index(&at, index), tally);
+                    schema.replace_null(item, state);
+                    schema.prune(item, Path::Index(&at, index), state);
                 }
             }
             // `2.0` is a valid integer, but typed clients can only read it as `2`.
@@ -59,11 +59,11 @@ impl Schema {
         }
     }
 
-    fn shape_fields(&self, fields: &mut Map<String, Value>, at: Path, tally: &mut Tally) {
+    fn prune_fields(&self, fields: &mut Map<String, Value>, at: Path, state: &mut PruneState) {
         for (name, schema) in &self.properties {
             if let Some(default) = &schema.default
                 && !fields.contains_key(name)
-                && tally.afford(name, default)
+                && state.count_default(name, default)
             {
                 fields.insert(name.clone(), default.clone());
             }
@@ -74,20 +74,20 @@ impl Schema {
             }
             let at = Path::Field(&at, name);
             let Some(schema) = self.field(name) else {
-                if !self.preserves_unknown_fields && tally.unknown.len() < MAX_FIELD_ERRORS {
-                    tally.unknown.push(at.to_string());
+                if !self.preserves_unknown_fields && state.unknown.len() < MAX_FIELD_ERRORS {
+                    state.unknown.push(at.to_string());
                 }
                 return self.preserves_unknown_fields;
             };
-            schema.replace_null(value, tally);
-            schema.shape(value, at, tally);
+            schema.replace_null(value, state);
+            schema.prune(value, at, state);
             !value.is_null() || schema.nullable
         });
     }
 
-    fn replace_null(&self, value: &mut Value, tally: &mut Tally) {
+    fn replace_null(&self, value: &mut Value, state: &mut PruneState) {
         if let (Value::Null, false, Some(default)) = (&value, self.nullable, &self.default)
-            && tally.afford("", default)
+            && state.count_default("", default)
         {
             *value = default.clone();
         }

@@ -5,7 +5,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Part, Request};
+use super::{Target, WriteRequest};
 use crate::{
     catalog::Resource,
     fieldmanager::{ManagedFields, Manager, Operation, client_side},
@@ -17,15 +17,15 @@ use crate::{
 /// Stands for whoever wrote an object while nobody kept track.
 const FORMER_WRITERS: &str = "before-first-apply";
 
-impl Request<'_> {
+impl WriteRequest<'_> {
     pub(super) fn manager(&self, operation: Operation) -> Manager {
         Manager { name: self.manager.into(), operation, subresource: self.subresource.unwrap_or_default().into() }
     }
 
     /// Gives the caller the fields that `sent` changes. `old` is null on create.
-    pub(super) fn track(&self, sent: &mut Value, old: &Value, part: Part) -> ApiResult<()> {
+    pub(super) fn track(&self, sent: &mut Value, old: &Value, target: Target) -> ApiResult<()> {
         let resource = self.resource;
-        let offered = if let Part::Whole = part { json::at(sent, MANAGED_FIELDS) } else { &Value::Null };
+        let offered = if let Target::Whole = target { json::at(sent, MANAGED_FIELDS) } else { &Value::Null };
         // A client that drops or garbles the entries does not mean to change them.
         let mut managed = match offered {
             Value::Null => stored(old),
@@ -33,7 +33,7 @@ impl Request<'_> {
             _ => ManagedFields::decode(offered).unwrap_or_else(|| stored(old)),
         };
         if !managed.is_empty() {
-            let [old, new] = [old, sent].map(|object| ownable(object, resource, part));
+            let [old, new] = [old, sent].map(|object| ownable_part(object, resource, target));
             managed.update(&self.manager(Operation::Update), &old, &new, resource.layout(), Timestamp::now());
         }
         record(&managed, sent, resource)
@@ -52,14 +52,14 @@ pub(super) fn record(managed: &ManagedFields, object: &mut Value, resource: &Res
 }
 
 /// The owners that an object's first apply meets.
-pub(super) fn presumed(object: &Value, resource: &Resource, now: Timestamp) -> ManagedFields {
+pub(super) fn before_first_apply(object: &Value, resource: &Resource, now: Timestamp) -> ManagedFields {
     let updater = |name: &str, subresource: &str| Manager {
         name: name.into(),
         operation: Operation::Update,
         subresource: subresource.into(),
     };
     let (mut managed, layout) = (ManagedFields::default(), resource.layout());
-    let (nothing, whole) = (json!({"metadata": {}}), ownable(object, resource, Part::Whole));
+    let (nothing, whole) = (json!({"metadata": {}}), ownable_part(object, resource, Target::Whole));
     managed.update(&updater(FORMER_WRITERS, ""), &nothing, &whole, layout, now);
     if resource.has_status {
         managed.update(
@@ -72,21 +72,21 @@ pub(super) fn presumed(object: &Value, resource: &Resource, now: Timestamp) -> M
     }
     // kubectl takes over every field of the manager that owns its annotation, and then removes those
     // that its file lacks. So that manager must hold only what kubectl wrote.
-    managed.hand_over(&client_side::fields(&whole, layout), &updater(client_side::MANAGER, ""), now);
+    managed.transfer(&client_side::fields(&whole, layout), &updater(client_side::MANAGER, ""), now);
     managed
 }
 
-/// What a write to `part` can come to own of an object. It always has `metadata`: as in
+/// What a write to `target` can come to own of an object. It always has `metadata`: as in
 /// Kubernetes, a write to `/status` owns the metadata that it sends, even where that is then ignored.
-pub(super) fn ownable(object: &Value, resource: &Resource, part: Part) -> Value {
+pub(super) fn ownable_part(object: &Value, resource: &Resource, target: Target) -> Value {
     let mut owned = json!({"metadata": {}});
     for field in ["annotations", "finalizers", "generateName", "labels", "ownerReferences"] {
         json::copy(object, &format!("metadata.{field}"), &mut owned);
     }
-    match part {
-        Part::Status => json::copy(object, "status", &mut owned),
-        Part::Scale(paths) => json::copy(object, &paths.spec_replicas, &mut owned),
-        Part::Whole => {
+    match target {
+        Target::Status => json::copy(object, "status", &mut owned),
+        Target::Scale(paths) => json::copy(object, &paths.spec_replicas, &mut owned),
+        Target::Whole => {
             for (field, value) in json::entries(object) {
                 let is_elsewhere = field == "status" && resource.has_status;
                 if !is_elsewhere && !matches!(field.as_str(), "apiVersion" | "kind" | "metadata") {

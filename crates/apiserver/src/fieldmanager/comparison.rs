@@ -7,13 +7,13 @@ use serde_json::Value;
 use super::{FieldSet, Layout};
 
 #[derive(Default)]
-pub(super) struct Changes {
+pub(super) struct Comparison {
     /// Added, or given another value.
     pub(super) written: FieldSet,
     pub(super) removed: FieldSet,
 }
 
-impl Changes {
+impl Comparison {
     pub(super) fn between(old: &Value, new: &Value, layout: &Layout) -> Self {
         Self::at_one_path(&[old], &[new], layout)
     }
@@ -21,29 +21,29 @@ impl Changes {
     /// A path usually holds one value or none. But an update may repeat a key in a built-in list,
     /// such as a container's `env`, and those items then count as one indivisible field.
     fn at_one_path<'a>(old: &[&'a Value], new: &[&'a Value], layout: &'a Layout) -> Self {
-        let mut changes = Self::default();
+        let mut comparison = Self::default();
         if old == new {
-            return changes;
+            return comparison;
         }
         let sides = [old, new].map(|values| match values {
             [only] => layout.split(only),
             _ => None,
         });
-        changes.removed.includes_self = new.is_empty();
-        changes.written.includes_self = !new.is_empty() && sides.iter().any(Option::is_none);
+        comparison.removed.includes_self = new.is_empty();
+        comparison.written.includes_self = !new.is_empty() && sides.iter().any(Option::is_none);
 
         let mut inside = BTreeMap::new();
         for (side, parts) in sides.into_iter().enumerate() {
             for part in parts.into_iter().flatten().filter(|part| !part.value.is_null()) {
-                let (values, _) = inside.entry(part.step).or_insert(([Vec::new(), Vec::new()], part.layout));
+                let (values, _) = inside.entry(part.element).or_insert(([Vec::new(), Vec::new()], part.layout));
                 values[side].push(part.value);
             }
         }
-        for (step, ([old, new], layout)) in inside {
+        for (element, ([old, new], layout)) in inside {
             let Self { written, removed } = Self::at_one_path(&old, &new, layout);
-            changes.written.add(step.clone(), written);
-            changes.removed.add(step, removed);
+            comparison.written.add(element.clone(), written);
+            comparison.removed.add(element, removed);
         }
-        changes
+        comparison
     }
 }

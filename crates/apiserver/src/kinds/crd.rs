@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
-use super::{Rules, describe, words};
+use super::{Strategy, describe, words};
 use crate::{
     catalog::{Catalog, Column, Resource, ResourceType, ScalePaths, resource_id},
     field_error::{self, FieldError},
@@ -15,18 +15,18 @@ use crate::{
 };
 
 /// Holds a deleted definition until the collector has removed its objects.
-pub(crate) const CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
+pub(crate) const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 
 const VERSION: &str = "spec.versions[0]";
 
 pub(super) fn resource() -> Resource {
-    let rules = Rules {
+    let strategy = Strategy {
         set_defaults,
         prepare,
         validate,
         has_generation: true,
         requires_version: true,
-        ..Rules::of::<CustomResourceDefinition>()
+        ..Strategy::of::<CustomResourceDefinition>()
     };
     Resource {
         short_names: words("crd crds"),
@@ -34,7 +34,7 @@ pub(super) fn resource() -> Resource {
         namespaced: false,
         has_status: true,
         columns: vec![Column::text("Created At", "metadata.creationTimestamp")],
-        ..describe::<CustomResourceDefinition>(rules)
+        ..describe::<CustomResourceDefinition>(strategy)
     }
 }
 

@@ -14,9 +14,9 @@ use tokio::sync::mpsc;
 use crate::{
     catalog::Catalog,
     json::{self, items},
-    kinds::{DEFINITIONS, NAMESPACES, definition::CLEANUP, namespace},
+    kinds::{CRDS, NAMESPACES, crd::CLEANUP_FINALIZER, namespace},
     metadata::{self, FOREGROUND_DELETION, ORPHAN},
-    registry::{DeleteOptions, Next, Propagation, Registry},
+    registry::{DeleteOptions, Propagation, Registry, Transition},
     status_error::ApiResult,
     store::{Change, Key, Object, Owner, State},
 };
@@ -25,16 +25,16 @@ use crate::{
 const CONCURRENCY: usize = 128;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-enum Step {
+enum Cleanup {
     Delete(Option<Propagation>),
     /// Drop the references to the owners with these UIDs.
-    Disown(Vec<String>),
+    RemoveOwners(Vec<String>),
     RemoveFinalizer(&'static str),
-    ReleaseNamespace,
+    FinalizeNamespace,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum OwnerState {
     Present,
     Gone,
     /// It is being deleted, and waits for its dependents to go first.
@@ -44,49 +44,49 @@ enum Standing {
 }
 
 pub(crate) async fn run(registry: Arc<Registry>, mut feed: mpsc::UnboundedReceiver<Arc<Change>>) {
-    let mut due: HashSet<_> = registry.store.read().all().map(|o| o.key.clone()).collect();
+    let mut queue: HashSet<_> = registry.store.read().all().map(|o| o.key.clone()).collect();
     let mut changes = Vec::new();
     loop {
-        let attempts = stream::iter(due).map(|key| async {
-            let failed = attend(&registry, &key).await.is_err();
+        let attempts = stream::iter(queue).map(|key| async {
+            let failed = reconcile(&registry, &key).await.is_err();
             failed.then_some(key)
         });
-        due = attempts.buffer_unordered(CONCURRENCY).filter_map(std::future::ready).collect().await;
-        if !due.is_empty() {
+        queue = attempts.buffer_unordered(CONCURRENCY).filter_map(std::future::ready).collect().await;
+        if !queue.is_empty() {
             tokio::time::sleep(RETRY_DELAY).await;
         }
-        if (due.is_empty() || !feed.is_empty()) && feed.recv_many(&mut changes, usize::MAX).await == 0 {
+        if (queue.is_empty() || !feed.is_empty()) && feed.recv_many(&mut changes, usize::MAX).await == 0 {
             return;
         }
         let state = registry.store.read();
         for change in changes.drain(..) {
-            note_affected(&change, &state, &mut due);
+            enqueue_affected(&change, &state, &mut queue);
         }
     }
 }
 
-fn note_affected(change: &Change, state: &State, due: &mut HashSet<Key>) {
+fn enqueue_affected(change: &Change, state: &State, queue: &mut HashSet<Key>) {
     let Change { object, previous, removed } = change;
-    let mut note = |object: &Arc<Object>| _ = due.insert(object.key.clone());
+    let mut enqueue = |object: &Arc<Object>| _ = queue.insert(object.key.clone());
     if !removed && (object.is_deleting() || !object.meta.owner_references.is_empty()) {
-        note(object);
+        enqueue(object);
     }
     if *removed || object.awaits(ORPHAN) || object.awaits(FOREGROUND_DELETION) {
-        state.dependents(&object.meta.uid).for_each(&mut note);
+        state.dependents(&object.meta.uid).for_each(&mut enqueue);
     }
     if object.is_deleting() {
-        contents(object, state).for_each(&mut note);
+        contents(object, state).for_each(&mut enqueue);
     }
     let owners = previous.iter().flat_map(|previous| &previous.meta.owner_references);
     let owners = owners.filter_map(|owner| state.by_uid(&owner.uid));
-    owners.filter(|owner| owner.is_deleting()).for_each(&mut note);
+    owners.filter(|owner| owner.is_deleting()).for_each(&mut enqueue);
     if *removed {
-        closing_containers(object, state).for_each(note);
+        terminating_parents(object, state).for_each(enqueue);
     }
 }
 
 /// Takes the object's next step. If the object moves meanwhile, that change brings it back.
-async fn attend(registry: &Registry, key: &Key) -> ApiResult<()> {
+async fn reconcile(registry: &Registry, key: &Key) -> ApiResult<()> {
     let catalog = registry.catalog();
     let planned = {
         let state = registry.store.read();
@@ -97,83 +97,83 @@ async fn attend(registry: &Registry, key: &Key) -> ApiResult<()> {
     };
     let mut value = object.value();
     match step {
-        Step::Delete(propagation) => {
+        Cleanup::Delete(propagation) => {
             let options = DeleteOptions { propagation, ..DeleteOptions::default() };
             let next = options.plan(resource, value, Timestamp::now());
-            return registry.swap(&object, next, false).await.map(drop);
+            return registry.compare_and_swap(&object, next, false).await.map(drop);
         }
-        Step::Disown(uids) => {
+        Cleanup::RemoveOwners(uids) => {
             let mut owners = items(&value["metadata"]["ownerReferences"]).to_vec();
             owners.retain(|owner| uids.iter().all(|uid| owner["uid"] != *uid));
             json::set(&mut value, "metadata.ownerReferences", owners);
-            metadata::tidy(&mut value);
+            metadata::drop_empty_fields(&mut value);
         }
-        Step::RemoveFinalizer(finalizer) => {
-            if finalizer == CLEANUP {
+        Cleanup::RemoveFinalizer(finalizer) => {
+            if finalizer == CLEANUP_FINALIZER {
                 registry.store.end_watches(&key.name.as_str().into());
             }
             metadata::set_finalizer(&mut value, finalizer, false);
         }
-        Step::ReleaseNamespace => json::set(&mut value, "spec.finalizers", Value::Null),
+        Cleanup::FinalizeNamespace => json::set(&mut value, "spec.finalizers", Value::Null),
     }
-    registry.swap(&object, Next::settle(resource, value), false).await.map(drop)
+    registry.compare_and_swap(&object, Transition::replace_or_remove(resource, value), false).await.map(drop)
 }
 
-fn plan(object: &Object, state: &State, catalog: &Catalog) -> Option<Step> {
+fn plan(object: &Object, state: &State, catalog: &Catalog) -> Option<Cleanup> {
     let owners = &object.meta.owner_references;
-    let standings: Vec<_> = owners.iter().map(|o| standing(o, object, state, catalog)).collect();
-    let disown = |unwanted: fn(Standing) -> bool| {
-        let uids = owners.iter().zip(&standings).filter(|(_, standing)| unwanted(**standing));
+    let owner_states: Vec<_> = owners.iter().map(|o| owner_state(o, object, state, catalog)).collect();
+    let remove_owners = |unwanted: fn(OwnerState) -> bool| {
+        let uids = owners.iter().zip(&owner_states).filter(|(_, owner_state)| unwanted(**owner_state));
         let uids: Vec<_> = uids.map(|(owner, _)| owner.uid.clone()).collect();
-        (!uids.is_empty()).then_some(Step::Disown(uids))
+        (!uids.is_empty()).then_some(Cleanup::RemoveOwners(uids))
     };
-    if standings.contains(&Standing::Orphaning) {
+    if owner_states.contains(&OwnerState::Orphaning) {
         // An owner that orphans counts as present, so the object must outlive the others too.
-        disown(|standing| standing != Standing::Present)
+        remove_owners(|owner_state| owner_state != OwnerState::Present)
     } else if object.is_deleting() {
         finish_deleting(object, state)
-    } else if closing_containers(object, state).next().is_some() {
-        Some(Step::Delete(Some(Propagation::Background)))
-    } else if owners.is_empty() || standings.contains(&Standing::Present) {
-        disown(|standing| standing != Standing::Present)
+    } else if terminating_parents(object, state).next().is_some() {
+        Some(Cleanup::Delete(Some(Propagation::Background)))
+    } else if owners.is_empty() || owner_states.contains(&OwnerState::Present) {
+        remove_owners(|owner_state| owner_state != OwnerState::Present)
     } else if is_default_namespace(object) {
         None
     } else {
         // Waiting for a dependent that itself waits could close a cycle.
         let dependents = || state.dependents(&object.meta.uid);
-        let passes_on_the_wait = standings.contains(&Standing::Waiting)
+        let passes_on_the_wait = owner_states.contains(&OwnerState::Waiting)
             && dependents().next().is_some()
             && !dependents().any(|dependent| dependent.awaits(FOREGROUND_DELETION));
-        Some(Step::Delete(passes_on_the_wait.then_some(Propagation::Foreground)))
+        Some(Cleanup::Delete(passes_on_the_wait.then_some(Propagation::Foreground)))
     }
 }
 
-fn finish_deleting(object: &Object, state: &State) -> Option<Step> {
+fn finish_deleting(object: &Object, state: &State) -> Option<Cleanup> {
     let uid = &object.meta.uid;
     let dependents = || state.dependents(uid).filter(|dependent| can_own(object, dependent));
     let blocks = |owner: &Owner| owner.uid == *uid && owner.block_owner_deletion;
     let is_blocked = || dependents().any(|d| d.meta.owner_references.iter().any(blocks));
     if object.awaits(ORPHAN) && dependents().next().is_none() {
-        Some(Step::RemoveFinalizer(ORPHAN))
+        Some(Cleanup::RemoveFinalizer(ORPHAN))
     } else if object.awaits(FOREGROUND_DELETION) && !is_blocked() {
-        Some(Step::RemoveFinalizer(FOREGROUND_DELETION))
+        Some(Cleanup::RemoveFinalizer(FOREGROUND_DELETION))
     } else if contents(object, state).next().is_some() {
         None
-    } else if object.awaits(CLEANUP) {
-        Some(Step::RemoveFinalizer(CLEANUP))
+    } else if object.awaits(CLEANUP_FINALIZER) {
+        Some(Cleanup::RemoveFinalizer(CLEANUP_FINALIZER))
     } else {
         let is_held = || !object.value()["spec"]["finalizers"].is_null();
-        (&*object.key.resource == NAMESPACES && is_held()).then_some(Step::ReleaseNamespace)
+        (&*object.key.resource == NAMESPACES && is_held()).then_some(Cleanup::FinalizeNamespace)
     }
 }
 
-fn standing(owner: &Owner, dependent: &Object, state: &State, catalog: &Catalog) -> Standing {
+fn owner_state(owner: &Owner, dependent: &Object, state: &State, catalog: &Catalog) -> OwnerState {
     match state.by_uid(&owner.uid).filter(|found| can_own(found, dependent)) {
-        Some(found) if found.awaits(ORPHAN) => Standing::Orphaning,
-        Some(found) if found.awaits(FOREGROUND_DELETION) => Standing::Waiting,
-        None if catalog.stores_kind(&owner.api_version, &owner.kind) => Standing::Gone,
+        Some(found) if found.awaits(ORPHAN) => OwnerState::Orphaning,
+        Some(found) if found.awaits(FOREGROUND_DELETION) => OwnerState::Waiting,
+        None if catalog.stores_kind(&owner.api_version, &owner.kind) => OwnerState::Gone,
         // As in Kubernetes, an owner of a kind that cannot be looked up is not assumed gone.
-        Some(_) | None => Standing::Present,
+        Some(_) | None => OwnerState::Present,
     }
 }
 
@@ -191,14 +191,14 @@ fn is_default_namespace(object: &Object) -> bool {
 fn contents<'a>(object: &'a Object, state: &'a State) -> Box<dyn Iterator<Item = &'a Arc<Object>> + 'a> {
     match &*object.key.resource {
         NAMESPACES => Box::new(state.in_namespace(&object.key.name)),
-        DEFINITIONS => Box::new(state.of_resource(&object.key.name)),
+        CRDS => Box::new(state.of_resource(&object.key.name)),
         _ => Box::new(std::iter::empty()),
     }
 }
 
 /// The object's namespace and definition, if they are being deleted.
-fn closing_containers<'a>(object: &Object, state: &'a State) -> impl Iterator<Item = &'a Arc<Object>> {
+fn terminating_parents<'a>(object: &Object, state: &'a State) -> impl Iterator<Item = &'a Arc<Object>> {
     let Key { resource, namespace, .. } = &object.key;
-    let keys = [Key::new(NAMESPACES, "", namespace), Key::new(DEFINITIONS, "", resource)];
-    keys.into_iter().filter_map(|key| state.get(&key)).filter(|container| container.is_deleting())
+    let keys = [Key::new(NAMESPACES, "", namespace), Key::new(CRDS, "", resource)];
+    keys.into_iter().filter_map(|key| state.get(&key)).filter(|parent| parent.is_deleting())
 }

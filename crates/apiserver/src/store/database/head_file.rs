@@ -1,7 +1,7 @@
 //! A copy of the database's head, in a file of its own.
 //!
 //! SQLite cannot tell a log that was damaged or deleted from one that a crash cut short, nor an old copy of a
-//! database from the real one: each opens as a sound, earlier state. The witness is written after a commit
+//! database from the real one: each opens as a sound, earlier state. The head file is written after a commit
 //! is durable, so a database that is behind it has lost something.
 
 use std::{
@@ -14,14 +14,14 @@ use std::{
 use super::format::Head;
 use crate::data_dir::private;
 
-pub(super) struct Witness(File);
+pub(super) struct HeadFile(File);
 
-impl Witness {
+impl HeadFile {
     pub(super) fn open(path: &Path, head: Head) -> io::Result<Self> {
-        let witness = Self(private().open(path)?);
-        witness.record(head)?;
-        witness.0.sync_all()?;
-        Ok(witness)
+        let head_file = Self(private().open(path)?);
+        head_file.record(head)?;
+        head_file.0.sync_all()?;
+        Ok(head_file)
     }
 
     /// In place, so that it takes no room; and unsynced, since only a power cut can make it lag.
@@ -39,14 +39,14 @@ impl Witness {
     }
 }
 
-/// Why the database that has `found` cannot be the one that committed `witnessed`, if so.
-pub(super) fn objection(witnessed: Head, found: Head) -> Option<String> {
-    if found.id != witnessed.id {
+/// Why the database that has `found` cannot be the one that committed `recorded`, if so.
+pub(super) fn staleness(recorded: Head, found: Head) -> Option<String> {
+    if found.id != recorded.id {
         Some("is not the one that was last used here".into())
-    } else if found.version < witnessed.version {
+    } else if found.version < recorded.version {
         Some(format!(
             "ends at version {}, but {} was committed: it is an old copy, or its `-wal` file is damaged or missing",
-            found.version, witnessed.version
+            found.version, recorded.version
         ))
     } else {
         None

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 /// Held as FieldsV1 spells it: `f:NAME`, `k:{"KEY":VALUE}` or `v:VALUE`. The JSON is compact and its
 /// keys are sorted, so equal steps are equal strings.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Step(String);
+pub(super) struct PathElement(String);
 
-impl Step {
+impl PathElement {
     /// To a field of an object.
     pub(super) fn field(name: &str) -> Self {
         Self(format!("f:{name}"))
@@ -50,7 +50,7 @@ impl Step {
 }
 
 /// As a conflict names it: `.name`, `[key="value"]` or `[="value"]`.
-impl fmt::Display for Step {
+impl fmt::Display for PathElement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.split_at(2) {
             ("f:", name) => write!(f, ".{name}"),
