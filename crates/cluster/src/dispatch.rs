@@ -81,8 +81,8 @@ async fn dispatch<Asked: Future<Output = Forwarded>, Allocated: Future<Output = 
         let mut lost_reply = None;
         loop {
             match ask_leader(rest()).await {
-                Forwarded::AllocationSample(outcome) if !is_unavailable(&outcome) => return *outcome,
-                Forwarded::AllocationSample(_) | Forwarded::NotSent => {}
+                Forwarded::Answered(outcome) if !is_unavailable(&outcome) => return *outcome,
+                Forwarded::Answered(_) | Forwarded::NotSent => {}
                 Forwarded::Unanswered(_) if request.dry_run => {}
                 Forwarded::Unanswered(why) if request.id().is_some() => lost_reply = Some(why),
                 // Allocating again could take a second server without the caller's knowledge.
