@@ -2,17 +2,17 @@
 //!
 //! It depends on serde alone, because the sidecar links it. Users reach it through `regatta-api`.
 
+mod counters_and_lists;
 pub mod keys;
 pub mod names;
 pub mod outage;
 mod ports;
 pub mod size;
 mod state;
-mod tallies;
 
+pub use counters_and_lists::{Counter, List, Players};
 pub use ports::{PublicPort, SDK_GRPC_PORT, SDK_HTTP_PORT, SDK_PROBE_PORT};
 pub use state::GameServerState;
-pub use tallies::{Counter, List, Players};
 
 /// The most selectors, terms in them and priorities in one allocation. Each may be tried on every server.
 pub const MOST_CONDITIONS: usize = 1000;

@@ -12,13 +12,13 @@ use tokio::{
 use crate::{folder::PodFolder, logs, supervisor::FLUSH};
 
 #[derive(Clone)]
-pub(crate) struct Link {
-    orders: Arc<OwnedWriteHalf>,
+pub(crate) struct SupervisorClient {
+    commands: Arc<OwnedWriteHalf>,
     /// Its sender is dropped when the supervisor exits.
     alive: watch::Receiver<()>,
 }
 
-impl Link {
+impl SupervisorClient {
     /// Starts a supervisor: this very program, even if its file has been replaced since.
     pub(crate) fn spawn_supervisor(folder: &PodFolder, subcommand: &str) -> io::Result<()> {
         let mut supervisor = Command::new("/proc/self/exe")
@@ -34,20 +34,20 @@ impl Link {
         Ok(())
     }
 
-    /// `None` if no supervisor runs. `on_news` is called after each report, and at the exit.
-    pub(crate) async fn open(folder: &PodFolder, on_news: impl Fn() + Send + 'static) -> io::Result<Option<Self>> {
+    /// `None` if no supervisor runs. `on_update` is called after each report, and at the exit.
+    pub(crate) async fn open(folder: &PodFolder, on_update: impl Fn() + Send + 'static) -> io::Result<Option<Self>> {
         let Some(stream) = folder.connect().await? else { return Ok(None) };
         stream.writable().await?;
-        let (mut announcements, orders) = stream.into_split();
+        let (mut announcements, commands) = stream.into_split();
         let (is_alive, alive) = watch::channel(());
         tokio::spawn(async move {
             while let Ok(1..) = announcements.read(&mut [0; 64]).await {
-                on_news();
+                on_update();
             }
             drop(is_alive);
-            on_news();
+            on_update();
         });
-        Ok(Some(Self { orders: Arc::new(orders), alive }))
+        Ok(Some(Self { commands: Arc::new(commands), alive }))
     }
 
     /// Waits until the SDK writes that a game made while the API was away are stored.
@@ -65,7 +65,7 @@ impl Link {
 
     pub(crate) fn stop(&self, grace: Duration) {
         // It fails only if the supervisor is gone, or has such orders waiting already.
-        _ = self.orders.try_write(format!("{}\n", grace.as_secs()).as_bytes());
+        _ = self.commands.try_write(format!("{}\n", grace.as_secs()).as_bytes());
     }
 
     pub(crate) async fn exited(mut self) {

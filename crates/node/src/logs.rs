@@ -15,8 +15,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::folder::absent_is_none;
 
-const LARGEST_FILE: u64 = 4 << 20;
-const LONGEST_LINE: u64 = 16 << 10;
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_LINE_BYTES: u64 = 16 << 10;
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -44,7 +44,7 @@ pub(crate) fn remove(path: &Path) {
 pub(crate) async fn record(output: impl AsyncRead + Unpin, path: PathBuf) {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
     let mut log = Log { file: append_to(&path).ok(), path, size: 0 };
-    while let Ok(1..) = (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await {
+    while let Ok(1..) = (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
         let mut entry = format!("{:.9} ", Timestamp::now()).into_bytes();
         entry.append(&mut line);
         if !entry.ends_with(b"\n") {
@@ -64,7 +64,7 @@ struct Log {
 impl Log {
     /// Writes the whole entry or none of it. One that is lost does not count, so it pushes no older one out.
     fn add(&mut self, entry: &[u8]) -> io::Result<()> {
-        if self.size + entry.len() as u64 > LARGEST_FILE {
+        if self.size + entry.len() as u64 > MAX_FILE_BYTES {
             absent_is_none(fs::rename(&self.path, older(&self.path)))?;
             (self.file, self.size) = (None, 0);
         }
@@ -90,7 +90,7 @@ pub(crate) async fn keep_trimmed(path: PathBuf) {
 
 /// The writer keeps its descriptor, so the file is copied and emptied where others are renamed.
 fn trim(path: &Path) -> io::Result<()> {
-    if fs::metadata(path)?.len() > LARGEST_FILE {
+    if fs::metadata(path)?.len() > MAX_FILE_BYTES {
         _ = fs::copy(path, older(path));
         append_to(path)?.set_len(0)?;
     }
@@ -98,8 +98,8 @@ fn trim(path: &Path) -> io::Result<()> {
 }
 
 /// The last lines of a log, as one short line that is safe to print.
-pub(crate) fn last_words(path: &Path) -> Option<String> {
-    const LONGEST: usize = 500;
+pub(crate) fn termination_message(path: &Path) -> Option<String> {
+    const MAX_BYTES: usize = 500;
     let lines = select(&fs::read(path).ok()?, &LogOptions { tail_lines: Some(5), ..Default::default() });
     let text = String::from_utf8_lossy(&lines)
         .lines()
@@ -107,7 +107,7 @@ pub(crate) fn last_words(path: &Path) -> Option<String> {
         .filter(|line| !line.is_empty())
         .collect::<Vec<_>>()
         .join(" | ");
-    let end = &text[text.ceil_char_boundary(text.len().saturating_sub(LONGEST))..];
+    let end = &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_BYTES))..];
     Some(end.replace(char::is_control, " ")).filter(|end| !end.is_empty())
 }
 
@@ -208,7 +208,7 @@ mod tests {
         let kept: Vec<Bytes> = read(path, LogOptions::default(), || false).unwrap().try_collect().await.unwrap();
         let kept = String::from_utf8(kept.concat()).unwrap();
         assert!(format!("{output}\n").ends_with(&kept));
-        assert!((LARGEST_FILE..2 * LARGEST_FILE).contains(&(kept.len() as u64)), "{}", kept.len());
+        assert!((MAX_FILE_BYTES..2 * MAX_FILE_BYTES).contains(&(kept.len() as u64)), "{}", kept.len());
     }
 
     #[test]
@@ -217,7 +217,7 @@ mod tests {
         let path = folder.path().join("later/game.log");
         let mut log = Log { path: path.clone(), file: None, size: 0 };
 
-        log.add(&vec![b'x'; LARGEST_FILE as usize]).unwrap_err();
+        log.add(&vec![b'x'; MAX_FILE_BYTES as usize]).unwrap_err();
         fs::create_dir(folder.path().join("later")).unwrap();
         log.add(b"kept\n").unwrap();
 
@@ -230,7 +230,7 @@ mod tests {
         let path = folder.path().join("supervisor.log");
         let mut writer = append_to(&path).unwrap();
         let mut follower = Reader { path: path.clone(), options: Default::default(), file: None, unread: Vec::new() };
-        writeln!(writer, "time {}", "x".repeat(LARGEST_FILE as usize)).unwrap();
+        writeln!(writer, "time {}", "x".repeat(MAX_FILE_BYTES as usize)).unwrap();
         follower.new_lines().unwrap();
 
         trim(&path).unwrap();
@@ -238,7 +238,7 @@ mod tests {
         trim(&path).unwrap();
 
         assert_eq!(fs::read(&path).unwrap(), b"time next\n");
-        assert!(fs::metadata(older(&path)).unwrap().len() > LARGEST_FILE);
+        assert!(fs::metadata(older(&path)).unwrap().len() > MAX_FILE_BYTES);
         assert_eq!(follower.new_lines().unwrap(), b"next\n");
     }
 }

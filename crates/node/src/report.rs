@@ -10,7 +10,7 @@ pub(crate) struct Report {
     pub(crate) started_at: Timestamp,
     /// In the order of the launch.
     pub(crate) containers: Vec<ContainerReport>,
-    pub(crate) ending: Option<Ending>,
+    pub(crate) ending: Option<Termination>,
 }
 
 impl Report {
@@ -54,7 +54,7 @@ pub(crate) struct Exit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Ending {
+pub(crate) enum Termination {
     /// The containers exited by themselves.
     Completed,
     /// The supervisor was told to stop them.
@@ -80,7 +80,7 @@ mod tests {
 
         let report: Report = serde_json::from_str(stored).unwrap();
 
-        assert_eq!((report.ending, report.containers[2].restarts), (Some(Ending::Stopped), 2));
+        assert_eq!((report.ending, report.containers[2].restarts), (Some(Termination::Stopped), 2));
         assert!(matches!(&report.containers[1].state, State::Running { process, .. } if process.pid == 42));
         assert!(matches!(&report.containers[2].state, State::Exited(Exit { code: 3, .. })));
     }

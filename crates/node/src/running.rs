@@ -9,9 +9,9 @@ use tracing::warn;
 
 use crate::{
     folder::{API_CA, API_URL, PodFolder, pod_folders, replace_file},
-    link::Link,
+    link::SupervisorClient,
     procfs,
-    report::{Ending, Report, State},
+    report::{Report, State, Termination},
 };
 
 const SDK_FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,7 +19,7 @@ const SDK_FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 /// A Pod whose supervisor ran when it was found.
 pub struct RunningPod {
     folder: PodFolder,
-    link: Link,
+    link: SupervisorClient,
 }
 
 impl RunningPod {
@@ -50,7 +50,7 @@ impl RunningPod {
 pub async fn running_pods(dir: &Path) -> io::Result<Vec<RunningPod>> {
     let mut running = Vec::new();
     for folder in pod_folders(dir)? {
-        let link = Link::open(&folder, || {}).await?;
+        let link = SupervisorClient::open(&folder, || {}).await?;
         running.extend(link.map(|link| RunningPod { folder, link }));
     }
     Ok(running)
@@ -73,7 +73,7 @@ pub async fn stop_pods(dir: &Path, max_grace: Duration) -> io::Result<()> {
 
 pub(crate) async fn flush_sdks(folders: &[PodFolder]) {
     let flushes = stream::iter(folders).for_each_concurrent(64, async |folder| {
-        if timeout(SDK_FLUSH_TIMEOUT, Link::flush_sdk(folder)).await.is_err() {
+        if timeout(SDK_FLUSH_TIMEOUT, SupervisorClient::flush_sdk(folder)).await.is_err() {
             warn!("the supervisor in {} does not answer", folder.path().display());
         }
     });
@@ -85,25 +85,25 @@ fn grace_of(folder: &PodFolder) -> Duration {
 }
 
 /// A game without its supervisor has no SDK and no log, so it ends too.
-pub(crate) fn lose(folder: &PodFolder, last: Option<Report>) -> Report {
+pub(crate) fn mark_lost(folder: &PodFolder, last: Option<Report>) -> Report {
     let report = last.unwrap_or_else(|| Report { started_at: Timestamp::now(), ..Default::default() });
     let running = report.containers.iter().filter_map(|container| match &container.state {
         State::Running { process, .. } => Some(process),
         _ => None,
     });
     procfs::kill_leftovers(folder.uid(), running);
-    Report { ending: Some(Ending::Lost), ..report }
+    Report { ending: Some(Termination::Lost), ..report }
 }
 
 /// Ends a Pod's processes, whatever state its supervisor is in.
 pub(crate) async fn stop_and_wait(folder: &PodFolder, grace: Duration) {
-    const PATIENCE: Duration = Duration::from_secs(5);
-    if let Ok(Some(link)) = Link::open(folder, || {}).await {
+    const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+    if let Ok(Some(link)) = SupervisorClient::open(folder, || {}).await {
         link.stop(grace);
-        _ = timeout(grace + PATIENCE, link.exited()).await;
+        _ = timeout(grace + EXIT_TIMEOUT, link.exited()).await;
     }
     match folder.load_report() {
         Ok(None | Some(Report { ending: Some(_), .. })) => {}
-        unfinished => drop(lose(folder, unfinished.ok().flatten())),
+        unfinished => drop(mark_lost(folder, unfinished.ok().flatten())),
     }
 }

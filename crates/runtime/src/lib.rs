@@ -35,9 +35,9 @@ mod manager;
 mod metrics;
 mod owners;
 mod predicate;
+mod request_timeout;
 mod retry_after;
 mod serve;
-mod silence;
 
 use std::fmt::Debug;
 

@@ -16,11 +16,11 @@ use crate::Change;
 /// let edited = Predicate::<Pod>::generation_changed().or(Predicate::labels_changed());
 /// let edited_or_new = edited.and(Predicate::on_delete(|_| false));
 /// ```
-pub struct Predicate<K>(Arc<Test<K>>);
+pub struct Predicate<K>(Arc<Filter<K>>);
 
-type Test<K> = dyn Fn(&Occasion<K>) -> bool + Send + Sync;
+type Filter<K> = dyn Fn(&SourceEvent<K>) -> bool + Send + Sync;
 
-pub(crate) enum Occasion<'a, K> {
+pub(crate) enum SourceEvent<'a, K> {
     Change(&'a Change<K>),
     Generic(&'a K),
 }
@@ -28,7 +28,7 @@ pub(crate) enum Occasion<'a, K> {
 impl<K: Resource + 'static> Predicate<K> {
     /// Passes the changes for which `test` is true.
     pub fn new(test: impl Fn(&Change<K>) -> bool + Send + Sync + 'static) -> Self {
-        Self::of(move |occasion| !matches!(occasion, Occasion::Change(change) if !test(change)))
+        Self::of(move |event| !matches!(event, SourceEvent::Change(change) if !test(change)))
     }
 
     /// Passes the creations for which `test` is true. Objects found at start-up count as created.
@@ -48,7 +48,7 @@ impl<K: Resource + 'static> Predicate<K> {
 
     /// Passes the generic events for which `test` is true.
     pub fn on_generic(test: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        Self::of(move |occasion| !matches!(occasion, Occasion::Generic(object) if !test(object)))
+        Self::of(move |event| !matches!(event, SourceEvent::Generic(object) if !test(object)))
     }
 
     /// Drops the updates that leave `metadata.generation` as it was.
@@ -70,25 +70,25 @@ impl<K: Resource + 'static> Predicate<K> {
 
     /// Passes what both pass.
     pub fn and(self, other: Self) -> Self {
-        Self::of(move |occasion| self.admits(occasion) && other.admits(occasion))
+        Self::of(move |event| self.admits(event) && other.admits(event))
     }
 
     /// Passes what either passes.
     pub fn or(self, other: Self) -> Self {
-        Self::of(move |occasion| self.admits(occasion) || other.admits(occasion))
+        Self::of(move |event| self.admits(event) || other.admits(event))
     }
 
     /// Whether this change passes.
     pub fn passes(&self, change: &Change<K>) -> bool {
-        self.admits(&Occasion::Change(change))
+        self.admits(&SourceEvent::Change(change))
     }
 
-    pub(crate) fn of(test: impl Fn(&Occasion<K>) -> bool + Send + Sync + 'static) -> Self {
+    pub(crate) fn of(test: impl Fn(&SourceEvent<K>) -> bool + Send + Sync + 'static) -> Self {
         Self(Arc::new(test))
     }
 
-    pub(crate) fn admits(&self, occasion: &Occasion<K>) -> bool {
-        (self.0)(occasion)
+    pub(crate) fn admits(&self, event: &SourceEvent<K>) -> bool {
+        (self.0)(event)
     }
 }
 
@@ -96,7 +96,7 @@ impl<K: Resource + 'static> Not for Predicate<K> {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self::of(move |occasion| !self.admits(occasion))
+        Self::of(move |event| !self.admits(event))
     }
 }
 
@@ -134,7 +134,7 @@ mod tests {
     fn each_constructor_drops_only_its_own_kind_of_event() {
         let changes = [Change::Created(Arc::default()), update_to(json!({})), Change::Deleted(Arc::default())];
         let dropped = |predicate: Predicate<ConfigMap>| {
-            let generic = predicate.admits(&Occasion::Generic(&ConfigMap::default()));
+            let generic = predicate.admits(&SourceEvent::Generic(&ConfigMap::default()));
             let passed = changes.iter().map(|change| predicate.passes(change)).chain([generic]);
             passed.enumerate().filter(|(_, passes)| !passes).map(|(index, _)| index).collect::<Vec<_>>()
         };

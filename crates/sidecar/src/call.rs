@@ -15,7 +15,7 @@ use crate::{
 
 const MAX_REFUSAL_BYTES: usize = 1024;
 
-pub(crate) type Answer<T = Reply> = Result<T, Status>;
+pub(crate) type SdkResult<T = SdkResponse> = Result<T, Status>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Call {
@@ -31,7 +31,7 @@ pub(crate) enum Call {
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-pub(crate) enum Reply {
+pub(crate) enum SdkResponse {
     Empty(Empty),
     Counter(beta::Counter),
     List(beta::List),
@@ -39,7 +39,7 @@ pub(crate) enum Reply {
     Bool(alpha::Bool),
 }
 
-impl Reply {
+impl SdkResponse {
     pub(crate) const EMPTY: Self = Self::Empty(Empty {});
 
     pub(crate) fn encode_to_vec(&self) -> Vec<u8> {
@@ -54,15 +54,15 @@ impl Reply {
 
 impl Call {
     /// Makes the call on `server`, which a refusal leaves as it is. Gives the change that it made, and the reply.
-    pub(crate) fn apply(&self, server: &mut GameServer) -> Answer<(Change, Reply)> {
-        let change = self.judge(server)?;
+    pub(crate) fn apply(&self, server: &mut GameServer) -> SdkResult<(Change, SdkResponse)> {
+        let change = self.to_change(server)?;
         let changed = change.applied_within_limits(server).map_err(Status::invalid_argument)?;
         let reply = self.reply(server, &changed)?;
         *server = changed;
         Ok((change, reply))
     }
 
-    fn judge(&self, server: &GameServer) -> Answer<Change> {
+    fn to_change(&self, server: &GameServer) -> SdkResult<Change> {
         let edit_list = |name: &str, edit: Result<ListEdit, String>| {
             Ok(Change::List { name: name.into(), edit: edit.map_err(Status::unknown)? })
         };
@@ -100,15 +100,15 @@ impl Call {
         }
     }
 
-    fn reply(&self, before: &GameServer, after: &GameServer) -> Answer {
+    fn reply(&self, before: &GameServer, after: &GameServer) -> SdkResult {
         match self {
-            Self::Enter(_) | Self::SetPlayerCapacity(_) => Ok(Reply::EMPTY),
+            Self::Enter(_) | Self::SetPlayerCapacity(_) => Ok(SdkResponse::EMPTY),
             Self::UpdateCounter { name, .. } => show_counter(after, name),
             Self::UpdateList { name, .. } | Self::AddListValue { name, .. } | Self::RemoveListValue { name, .. } => {
                 show_list(after, name)
             }
             Self::PlayerConnect(_) | Self::PlayerDisconnect(_) => {
-                Ok(Reply::Bool(alpha::Bool { bool: before.status.players != after.status.players }))
+                Ok(SdkResponse::Bool(alpha::Bool { bool: before.status.players != after.status.players }))
             }
         }
     }
@@ -128,20 +128,20 @@ fn with_ids<'a>(players: &Players, ids: impl Iterator<Item = &'a String>) -> Cha
     Change::Players(players)
 }
 
-pub(crate) fn show_counter(server: &GameServer, name: &str) -> Answer {
+pub(crate) fn show_counter(server: &GameServer, name: &str) -> SdkResult {
     let Counter { count, capacity, .. } = *counter(server, name)?;
-    Ok(Reply::Counter(beta::Counter { name: name.into(), count, capacity }))
+    Ok(SdkResponse::Counter(beta::Counter { name: name.into(), count, capacity }))
 }
 
-pub(crate) fn show_list(server: &GameServer, name: &str) -> Answer {
+pub(crate) fn show_list(server: &GameServer, name: &str) -> SdkResult {
     let List { capacity, values, .. } = list(server, name)?.clone();
-    Ok(Reply::List(beta::List { name: name.into(), capacity, values }))
+    Ok(SdkResponse::List(beta::List { name: name.into(), capacity, values }))
 }
 
-fn counter<'a>(server: &'a GameServer, name: &str) -> Answer<&'a Counter> {
+fn counter<'a>(server: &'a GameServer, name: &str) -> SdkResult<&'a Counter> {
     server.status.counters.get(name).ok_or_else(|| Status::unknown(format!("counter not found: {name}")))
 }
 
-pub(crate) fn list<'a>(server: &'a GameServer, name: &str) -> Answer<&'a List> {
+pub(crate) fn list<'a>(server: &'a GameServer, name: &str) -> SdkResult<&'a List> {
     server.status.lists.get(name).ok_or_else(|| Status::unknown(format!("list not found: {name}")))
 }

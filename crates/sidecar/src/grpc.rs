@@ -21,13 +21,13 @@ use tonic::{
 };
 
 use crate::{
-    call::{Answer, truncated},
+    call::{SdkResult, truncated},
     changes::CounterEdit,
     proto::{Duration, Empty, KeyValue, alpha, beta},
     sdk::Sdk,
 };
 
-type Replies = BoxStream<'static, Answer<Vec<u8>>>;
+type ResponseStream = BoxStream<'static, SdkResult<Vec<u8>>>;
 
 /// No timer runs here: a game may keep a stream open, and silent, for as long as it likes.
 pub(crate) async fn serve(sdk: Sdk, stream: impl AsyncRead + AsyncWrite + Unpin) -> hyper::Result<()> {
@@ -41,7 +41,7 @@ pub(crate) async fn serve(sdk: Sdk, stream: impl AsyncRead + AsyncWrite + Unpin)
     http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await
 }
 
-async fn call(sdk: &Sdk, path: &str, request: Request<Streaming<Bytes>>) -> Answer<Response<Replies>> {
+async fn call(sdk: &Sdk, path: &str, request: Request<Streaming<Bytes>>) -> SdkResult<Response<ResponseStream>> {
     let method = path.strip_prefix("/agones.dev.sdk.").ok_or_else(|| unknown_method(path))?;
     let mut messages = request.into_inner();
     let mut last = None;
@@ -60,7 +60,7 @@ async fn call(sdk: &Sdk, path: &str, request: Request<Streaming<Bytes>>) -> Answ
     Ok(Response::new(stream::iter([Ok(reply)]).boxed()))
 }
 
-async fn call_unary(sdk: &Sdk, method: &str, message: &[u8]) -> Answer<Vec<u8>> {
+async fn call_unary(sdk: &Sdk, method: &str, message: &[u8]) -> SdkResult<Vec<u8>> {
     let player = || decode(message).map(|alpha::PlayerId { player_id }| player_id);
     Ok(match method {
         "SDK/Ready" => sdk.ready().await?.encode_to_vec(),
@@ -113,7 +113,7 @@ async fn call_unary(sdk: &Sdk, method: &str, message: &[u8]) -> Answer<Vec<u8>> 
     })
 }
 
-fn decode<T: Message + Default>(message: &[u8]) -> Answer<T> {
+fn decode<T: Message + Default>(message: &[u8]) -> SdkResult<T> {
     T::decode(message).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
@@ -147,7 +147,7 @@ impl Encoder for Raw {
     type Item = Vec<u8>;
     type Error = Status;
 
-    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Answer<()> {
+    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> SdkResult<()> {
         buffer.put_slice(&message);
         Ok(())
     }
@@ -157,7 +157,7 @@ impl Decoder for Raw {
     type Item = Bytes;
     type Error = Status;
 
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Answer<Option<Bytes>> {
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> SdkResult<Option<Bytes>> {
         Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
     }
 }
@@ -172,11 +172,11 @@ mod tests {
     struct Timing(mpsc::UnboundedSender<Instant>);
 
     impl Mode for Timing {
-        fn note_call(&self, _: &str, _: &[&str]) {
+        fn on_call_received(&self, _: &str, _: &[&str]) {
             self.0.send(Instant::now()).unwrap();
         }
 
-        fn note_change(&self, _: &Sdk) {}
+        fn on_write_queued(&self, _: &Sdk) {}
     }
 
     #[tokio::test(start_paused = true)]

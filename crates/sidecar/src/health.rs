@@ -7,49 +7,49 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::server::Health;
 
-pub(crate) struct Pulse {
-    beat: Mutex<Beat>,
+pub(crate) struct HealthMonitor {
+    last_ping: Mutex<LastPing>,
     probed: Notify,
 }
 
 #[derive(Clone, Copy)]
-struct Beat {
+struct LastPing {
     at: Instant,
     missed: i32,
-    is_lost: bool,
+    is_unhealthy: bool,
 }
 
-impl Beat {
+impl LastPing {
     fn now() -> Self {
-        Self { at: Instant::now(), missed: 0, is_lost: false }
+        Self { at: Instant::now(), missed: 0, is_unhealthy: false }
     }
 }
 
-impl Pulse {
+impl HealthMonitor {
     pub(crate) fn new() -> Self {
-        Self { beat: Mutex::new(Beat::now()), probed: Notify::new() }
+        Self { last_ping: Mutex::new(LastPing::now()), probed: Notify::new() }
     }
 
     pub(crate) fn ping(&self) {
-        *self.beat.lock() = Beat::now();
+        *self.last_ping.lock() = LastPing::now();
     }
 
     /// The game has ended, so its silence is no news.
     pub(crate) fn stop(&self) {
-        self.beat.lock().is_lost = true;
+        self.last_ping.lock().is_unhealthy = true;
     }
 
     /// Answers the game's liveness probe.
     pub(crate) fn probe(&self) -> bool {
         self.probed.notify_one();
-        !self.beat.lock().is_lost
+        !self.last_ping.lock().is_unhealthy
     }
 
-    /// Calls `on_loss` each time that the pings stop for too long.
+    /// Calls `on_unhealthy` each time that the pings stop for too long.
     ///
     /// It starts at the first probe. That comes `initialDelaySeconds` after the game has started,
     /// however long the game's image took to arrive.
-    pub(crate) async fn monitor(&self, health: Health, on_loss: impl Fn()) {
+    pub(crate) async fn monitor(&self, health: Health, on_unhealthy: impl Fn()) {
         if health.disabled == Some(true) {
             return;
         }
@@ -59,7 +59,7 @@ impl Pulse {
         self.probed.notified().await;
         loop {
             if self.check(period, threshold) {
-                on_loss();
+                on_unhealthy();
             }
             // Not an interval: after a suspend, the game gets a whole period to ping again.
             tokio::time::sleep(period).await;
@@ -68,13 +68,13 @@ impl Pulse {
 
     /// Returns whether this check is the one that loses the pulse.
     fn check(&self, period: Duration, threshold: i32) -> bool {
-        let mut beat = self.beat.lock();
-        if beat.is_lost || beat.at.elapsed() <= period {
+        let mut last_ping = self.last_ping.lock();
+        if last_ping.is_unhealthy || last_ping.at.elapsed() <= period {
             return false;
         }
-        beat.missed += 1;
-        beat.is_lost = beat.missed >= threshold;
-        beat.is_lost
+        last_ping.missed += 1;
+        last_ping.is_unhealthy = last_ping.missed >= threshold;
+        last_ping.is_unhealthy
     }
 }
 
@@ -87,30 +87,31 @@ mod tests {
     use super::*;
 
     /// Plays `game` against the monitor, and gives the second at which the pulse was first lost.
-    async fn lost_at(health: serde_json::Value, game: impl AsyncFnOnce(&Pulse)) -> Option<u64> {
-        let (pulse, start, lost_at) = (Pulse::new(), Instant::now(), Cell::new(None));
-        let on_loss = || lost_at.set(lost_at.get().or(Some(start.elapsed().as_secs())));
-        let monitor = pulse.monitor(serde_json::from_value(health).unwrap(), on_loss);
-        _ = tokio::time::timeout(Duration::from_secs(1000), async { tokio::join!(monitor, game(&pulse)) }).await;
+    async fn lost_at(health: serde_json::Value, game: impl AsyncFnOnce(&HealthMonitor)) -> Option<u64> {
+        let (health_monitor, start, lost_at) = (HealthMonitor::new(), Instant::now(), Cell::new(None));
+        let on_unhealthy = || lost_at.set(lost_at.get().or(Some(start.elapsed().as_secs())));
+        let monitor = health_monitor.monitor(serde_json::from_value(health).unwrap(), on_unhealthy);
+        _ = tokio::time::timeout(Duration::from_secs(1000), async { tokio::join!(monitor, game(&health_monitor)) })
+            .await;
         lost_at.get()
     }
 
-    async fn ping_every_two_seconds(pulse: &Pulse, count: usize) {
+    async fn ping_every_two_seconds(health_monitor: &HealthMonitor, count: usize) {
         for _ in 0..count {
-            pulse.ping();
+            health_monitor.ping();
             sleep(Duration::from_secs(2)).await;
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn three_silent_periods_lose_the_pulse_until_the_next_ping() {
-        let lost_at = lost_at(serde_json::json!({}), async |pulse| {
-            assert!(pulse.probe());
-            ping_every_two_seconds(pulse, 5).await;
+        let lost_at = lost_at(serde_json::json!({}), async |health_monitor| {
+            assert!(health_monitor.probe());
+            ping_every_two_seconds(health_monitor, 5).await;
             sleep(Duration::from_secs(20)).await;
-            assert!(!pulse.probe());
-            pulse.ping();
-            assert!(pulse.probe());
+            assert!(!health_monitor.probe());
+            health_monitor.ping();
+            assert!(health_monitor.probe());
         });
         // The last ping is at 8 s, so the checks at 15, 20 and 25 s fail.
         assert_eq!(lost_at.await, Some(25));
@@ -118,17 +119,21 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_game_that_starts_a_minute_after_the_sidecar_is_healthy() {
-        let lost_at = lost_at(serde_json::json!({"failureThreshold": 1}), async |pulse| {
+        let lost_at = lost_at(serde_json::json!({"failureThreshold": 1}), async |health_monitor| {
             sleep(Duration::from_secs(60)).await;
-            ping_every_two_seconds(pulse, 2).await;
-            pulse.probe();
-            ping_every_two_seconds(pulse, 500).await;
+            ping_every_two_seconds(health_monitor, 2).await;
+            health_monitor.probe();
+            ping_every_two_seconds(health_monitor, 500).await;
         });
         assert_eq!(lost_at.await, None);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_disabled_check_never_fails() {
-        assert_eq!(lost_at(serde_json::json!({"disabled": true}), async |pulse| assert!(pulse.probe())).await, None);
+        assert_eq!(
+            lost_at(serde_json::json!({"disabled": true}), async |health_monitor| assert!(health_monitor.probe()))
+                .await,
+            None
+        );
     }
 }

@@ -7,20 +7,20 @@
 //! 2. A `call` that can race a matchmaker waits in `pending` until it is stored, and is judged anew for each
 //!    version. Labels and annotations are `changes` from the start, and are answered at once.
 //! 3. In a [`Sidecar`], the `writer` sends what is pending as a `patch`. In [`Local`] mode it is applied on the spot.
-//! 4. Each stored version reaches the game's watches through the `mirror`.
+//! 4. Each stored version reaches the game's watches through the `broadcaster`.
 
 mod api;
-mod binding;
+mod broadcaster;
 mod call;
 mod changes;
 mod grpc;
 mod health;
 mod listen;
 mod local;
-mod mirror;
-mod pace;
 mod patch;
 mod pending;
+mod port_readiness;
+mod rate_limiter;
 mod rest;
 mod sdk;
 mod server;
@@ -28,8 +28,8 @@ mod sidecar;
 mod writer;
 
 pub use api::{Access, ApiUrl};
-pub use binding::Network;
 pub use local::{Local, Manifest};
+pub use port_readiness::Network;
 pub use sidecar::{Listeners, Sidecar};
 
 /// The SDK's messages and gRPC clients.

@@ -14,17 +14,17 @@ use crate::{grpc, rest, sdk::Sdk};
 
 /// A full port closes a connection for each new one, so that a client that leaks them is never locked out.
 #[derive(Clone, Copy)]
-struct Room {
+struct ConnectionLimit {
     connections: usize,
     /// So many of the oldest stay.
-    spared: usize,
+    protected: usize,
 }
 
 // All ports together, with the WebSockets, stay within the usual 1,024 descriptors.
 /// A game's oldest connections carry its health pings and its watch.
-const FOR_GAME: Room = Room { connections: 256, spared: 128 };
+const FOR_GAME: ConnectionLimit = ConnectionLimit { connections: 256, protected: 128 };
 /// Other Pods can reach the probes, and must not be able to keep the kubelet out.
-const FOR_PROBES: Room = Room { connections: 64, spared: 0 };
+const FOR_PROBES: ConnectionLimit = ConnectionLimit { connections: 64, protected: 0 };
 
 pub(crate) async fn serve_game(sdk: &Sdk, grpc: TcpListener, rest: TcpListener) {
     tokio::join!(
@@ -37,14 +37,14 @@ pub(crate) async fn serve_probes(sdk: &Sdk, probes: TcpListener) {
     let serve = |stream| {
         let sdk = sdk.clone();
         let service = service_fn(move |request: http::Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(rest::answer_probe(sdk.pulse(), request.uri().path())))
+            std::future::ready(Ok::<_, Infallible>(rest::answer_probe(sdk.health_monitor(), request.uri().path())))
         });
         http1::Builder::new().serve_connection(TokioIo::new(stream), service)
     };
     accept(probes, FOR_PROBES, serve).await;
 }
 
-async fn accept<Serve>(listener: TcpListener, room: Room, serve: impl Fn(TcpStream) -> Serve)
+async fn accept<Serve>(listener: TcpListener, limit: ConnectionLimit, serve: impl Fn(TcpStream) -> Serve)
 where
     Serve: Future<Output = hyper::Result<()>> + Send + 'static,
 {
@@ -53,10 +53,10 @@ where
         match listener.accept().await {
             Ok((stream, _)) => {
                 open.retain(|connection| !connection.is_finished());
-                if open.len() == room.connections {
-                    open.remove(room.spared).abort();
+                if open.len() == limit.connections {
+                    open.remove(limit.protected).abort();
                     if !std::mem::replace(&mut has_warned, true) {
-                        warn!("{} connections are open on one port, so old ones are being closed", room.connections);
+                        warn!("{} connections are open on one port, so old ones are being closed", limit.connections);
                     }
                 }
                 _ = stream.set_nodelay(true);

@@ -82,11 +82,11 @@ pub struct Local(Sdk);
 struct InMemory<F>(F);
 
 impl<F: Fn(&str, &[&str]) + Send + Sync> Mode for InMemory<F> {
-    fn note_call(&self, name: &str, arguments: &[&str]) {
+    fn on_call_received(&self, name: &str, arguments: &[&str]) {
         self.0(name, arguments);
     }
 
-    fn note_change(&self, sdk: &Sdk) {
+    fn on_write_queued(&self, sdk: &Sdk) {
         store(sdk, apply_pending);
     }
 }
@@ -114,7 +114,7 @@ fn store(sdk: &Sdk, next: impl FnOnce(&mut PendingWrites) -> GameServer) {
     sdk.with_pending(|pending| {
         let server = Arc::new(next(pending));
         pending.replace(server.clone());
-        sdk.mirror().publish(server);
+        sdk.broadcaster().publish(server);
     });
 }
 

@@ -90,7 +90,7 @@ impl GameServer {
         self.metadata.resource_version.parse().unwrap_or(0)
     }
 
-    pub(crate) fn is_ending(&self) -> bool {
+    pub(crate) fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some() || self.status.state.is_some_and(GameServerState::is_final)
     }
 

@@ -8,10 +8,10 @@ use tracing::{debug, warn};
 use crate::{
     Access,
     api::{Api, Backoff, Error},
-    binding::{self, Network},
     changes::Transition,
     listen,
     pending::PendingWrites,
+    port_readiness::{self, Network},
     sdk::{Mode, Sdk},
     writer::Writer,
 };
@@ -35,12 +35,12 @@ pub struct Listeners {
 pub(crate) struct Connected;
 
 impl Mode for Connected {
-    fn note_call(&self, name: &str, arguments: &[&str]) {
+    fn on_call_received(&self, name: &str, arguments: &[&str]) {
         debug!("the game calls {name} {arguments:?}");
     }
 
     // The writer waits for pending writes by itself.
-    fn note_change(&self, _: &Sdk) {}
+    fn on_write_queued(&self, _: &Sdk) {}
 }
 
 impl Sidecar {
@@ -53,11 +53,11 @@ impl Sidecar {
         let Self { api, sdk } = &self;
         let monitor_game = async {
             // A game with no SDK sends no pings either.
-            if binding::is_asked_for(&*sdk.loaded().await) {
-                return binding::ready_when_bound(sdk, network).await;
+            if port_readiness::is_requested(&*sdk.loaded().await) {
+                return port_readiness::ready_when_bound(sdk, network).await;
             }
             let health = sdk.loaded().await.spec.health.unwrap_or_default();
-            sdk.pulse().monitor(health, || sdk.enter(Transition::Unhealthy)).await;
+            sdk.health_monitor().monitor(health, || sdk.enter(Transition::Unhealthy)).await;
         };
         tokio::join!(
             listen::serve_game(sdk, listeners.grpc, listeners.rest),
@@ -71,13 +71,13 @@ impl Sidecar {
 
     /// Tries the API again at once, and waits until every accepted write is stored.
     pub async fn flush(&self) {
-        self.api.hurry();
+        self.api.retry_now();
         self.sdk.pending_until(PendingWrites::is_idle).await;
     }
 
     /// The same, once the game has ended for good.
     pub async fn finish(&self) {
-        self.sdk.pulse().stop();
+        self.sdk.health_monitor().stop();
         self.flush().await;
     }
 
@@ -86,7 +86,7 @@ impl Sidecar {
         loop {
             let error = self.list_and_watch(&mut backoff).await.err();
             if let Some(error) = &error
-                && backoff.is_fresh()
+                && backoff.is_first_failure()
             {
                 warn!("lost the watch of the GameServer, and will keep trying: {error}");
             }
@@ -100,13 +100,13 @@ impl Sidecar {
         let listed = self.api.list().await?;
         if let Some(server) = listed.server.map(Arc::new) {
             self.sdk.with_pending(|pending| pending.observe_list(&held, Some(server.clone())));
-            self.sdk.mirror().publish(server);
+            self.sdk.broadcaster().publish(server);
         }
         let mut watch = self.api.watch(&listed.version).await?;
         *backoff = self.api.backoff(MAX_WATCH_BACKOFF);
         while let Some(server) = watch.next().await?.map(Arc::new) {
             self.sdk.with_pending(|pending| pending.observe(server.clone()));
-            self.sdk.mirror().publish(server);
+            self.sdk.broadcaster().publish(server);
         }
         Ok(())
     }

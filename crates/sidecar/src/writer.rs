@@ -13,15 +13,15 @@ use tracing::{debug, error, warn};
 
 use crate::{
     api::{Api, Error},
-    pace::Pace,
     patch,
-    pending::{PendingWrites, Request},
+    pending::{BatchRequest, PendingWrites},
+    rate_limiter::RateLimiter,
     sdk::Sdk,
     server::GameServer,
 };
 
 /// After this many conflicts in a row, another writer is taken to leave no gap.
-const CONFLICTS_BEFORE_CUTTING_IN: u32 = 2;
+const CONFLICTS_BEFORE_CLAIMING_TURN: u32 = 2;
 /// Short, since the allocator waits only a few seconds for the writes that were kept through an outage.
 const MAX_BACKOFF: Duration = Duration::from_millis(800);
 
@@ -33,7 +33,7 @@ pub(crate) struct Writer<'a> {
     went_offline: Notify,
 }
 
-enum Sent {
+enum SendResult {
     Done,
     /// Another writer came first, and the newer version is known.
     Conflict,
@@ -67,19 +67,19 @@ impl<'a> Writer<'a> {
 
     async fn write_all(&self) {
         self.sdk.loaded().await;
-        let mut pace = Pace::new(Instant::now());
+        let mut rate_limiter = RateLimiter::new(Instant::now());
         loop {
-            self.wait_for_turn(&pace).await;
-            let is_paced = !self.sdk.read_pending(PendingWrites::is_urgent);
-            if self.store_batch().await && is_paced {
-                pace.spend(Instant::now());
+            self.wait_for_work(&rate_limiter).await;
+            let is_rate_limited = !self.sdk.read_pending(PendingWrites::is_urgent);
+            if self.store_batch().await && is_rate_limited {
+                rate_limiter.spend(Instant::now());
             }
         }
     }
 
-    async fn wait_for_turn(&self, pace: &Pace) {
+    async fn wait_for_work(&self, rate_limiter: &RateLimiter) {
         self.sdk.pending_until(|pending| !pending.is_idle()).await;
-        let delay = pace.delay(Instant::now());
+        let delay = rate_limiter.delay(Instant::now());
         // Even a wait of no length lasts until the timer's next tick.
         if !delay.is_zero() {
             // Either way it is time to write.
@@ -105,17 +105,17 @@ impl<'a> Writer<'a> {
                 }
             };
             match sent {
-                Ok(Sent::Done) => {
+                Ok(SendResult::Done) => {
                     self.progress.notify_waiters();
                     break;
                 }
                 // Each conflict takes a write by someone else, so these retries need no pace of their own.
-                Ok(Sent::Conflict) => {
+                Ok(SendResult::Conflict) => {
                     self.progress.notify_waiters();
                     conflicts += 1;
                 }
                 Err(error) => {
-                    if backoff.is_fresh() {
+                    if backoff.is_first_failure() {
                         warn!("cannot write to the GameServer, and will keep trying: {error}");
                     }
                     backoff.wait(Some(&error)).await;
@@ -125,35 +125,40 @@ impl<'a> Writer<'a> {
         has_sent
     }
 
-    async fn send(&self, request: Request, held: &Arc<GameServer>, earlier_conflicts: u32) -> Result<Sent, Error> {
-        let Request::Write { patch, new_state, cut_short } = request else {
+    async fn send(
+        &self,
+        request: BatchRequest,
+        held: &Arc<GameServer>,
+        earlier_conflicts: u32,
+    ) -> Result<SendResult, Error> {
+        let BatchRequest::Write { patch, new_state, clamped } = request else {
             self.list(held).await?;
             self.sdk.with_pending(PendingWrites::ack_read);
-            return Ok(Sent::Done);
+            return Ok(SendResult::Done);
         };
         match self.patch(&patch).await {
-            Ok(written) => self.report(written, new_state, &cut_short),
+            Ok(written) => self.report(written, new_state, &clamped),
             Err(Error::Refused { code: StatusCode::NOT_FOUND, .. }) => {
                 self.sdk.with_pending(PendingWrites::observe_deletion);
             }
             Err(conflict @ Error::Refused { code: StatusCode::CONFLICT, .. }) => {
                 self.catch_up(held, earlier_conflicts).await?;
-                return if self.is_stale(held) { Ok(Sent::Conflict) } else { Err(conflict) };
+                return if self.is_stale(held) { Ok(SendResult::Conflict) } else { Err(conflict) };
             }
-            Err(error) if error.is_lasting() => {
+            Err(error) if error.is_permanent() => {
                 if let Some(change) = self.sdk.with_pending(|pending| pending.bisect(&error.to_string())) {
                     error!("dropping a change to the {}: {error}", change.describe());
                 }
             }
             Err(error) => return Err(error),
         }
-        Ok(Sent::Done)
+        Ok(SendResult::Done)
     }
 
     async fn catch_up(&self, held: &Arc<GameServer>, earlier_conflicts: u32) -> Result<(), Error> {
         // One who writes back to back always hears of the newest version first, in its own reply, and so
         // wins every race. A write with no precondition turns the tables: the next reply is ours.
-        if earlier_conflicts + 1 >= CONFLICTS_BEFORE_CUTTING_IN
+        if earlier_conflicts + 1 >= CONFLICTS_BEFORE_CLAIMING_TURN
             && let Err(error) = self.patch(&patch::claim_turn(&nonce())).await
         {
             debug!("cannot ask for a turn: {error}");
@@ -180,8 +185,8 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn report(&self, written: Arc<GameServer>, new_state: Option<GameServerState>, cut_short: &[String]) {
-        for subject in cut_short {
+    fn report(&self, written: Arc<GameServer>, new_state: Option<GameServerState>, clamped: &[String]) {
+        for subject in clamped {
             warn!("another writer changed the {subject} while the API was out of reach; the game's change did not fit");
         }
         // The orchestrator tells of Ready a moment later, and each event costs the API a write.

@@ -38,9 +38,9 @@ use crate::{
 /// What a game gets of the daemon's environment. Any other variable might hold a secret.
 const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
-const FIRST_RETRY: Duration = Duration::from_millis(5);
+const MIN_BACKOFF: Duration = Duration::from_millis(5);
 /// Until a game's exit is stored, its server can be handed out. So after a full disk, the news is urgent.
-const LONGEST_RETRY: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
 const INSUFFICIENT_STORAGE: u16 = 507;
 
@@ -80,9 +80,9 @@ struct Shared {
     client: Client,
     nodes: Cache<Node>,
     tracked: Mutex<HashMap<Key, pods::Tracked>>,
-    claims: Mutex<ports::Claims>,
+    host_ports: Mutex<ports::HostPorts>,
     /// Wakes a Pod whose supervisor has news.
-    news: mpsc::UnboundedSender<Key>,
+    wake: mpsc::UnboundedSender<Key>,
     port_conflict: Notify,
     warned: Mutex<HashSet<String>>,
 }
@@ -95,17 +95,17 @@ impl Agent {
     pub async fn start(manager: &mut Manager, config: Config) -> Result<Self, StartError> {
         let inherited =
             INHERITED_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
-        let (news, woken) = mpsc::unbounded();
+        let (wake, woken) = mpsc::unbounded();
         let shared = Arc::new(Shared {
             host: Host { address: config.address, images: config.images.clone(), variables: inherited.collect() },
             client: manager.client("node-agent"),
             nodes: manager.cache(),
             tracked: Mutex::default(),
-            claims: Mutex::default(),
+            host_ports: Mutex::default(),
             port_conflict: Notify::new(),
             warned: Mutex::default(),
             config,
-            news,
+            wake,
         });
         fs::create_dir_all(shared.pods_dir())?;
         running::announce_api(&shared.config.dir, &shared.config.api_url, &shared.config.api_ca_pem)?;
@@ -115,7 +115,7 @@ impl Agent {
 
         let (pods, agent) = (manager.cache::<Pod>(), shared.clone());
         manager.add(
-            Controller::new("node-agent", &pods).triggered_by(woken).backoff(FIRST_RETRY, LONGEST_RETRY).workers(8),
+            Controller::new("node-agent", &pods).triggered_by(woken).backoff(MIN_BACKOFF, MAX_BACKOFF).workers(8),
             move |key: Key, client: Client| {
                 let (pod, agent) = (pods.get(&key), agent.clone());
                 async move { agent.sync(&key, pod.as_deref(), &client).await }
@@ -177,7 +177,7 @@ impl Shared {
         running::flush_sdks(&self.folders()?).await;
 
         // One that goes before the cache has listed it would otherwise never be cleared away.
-        pods.iter().for_each(|pod| _ = self.news.unbounded_send(Key::of(pod)));
+        pods.iter().for_each(|pod| _ = self.wake.unbounded_send(Key::of(pod)));
 
         // Only bound Pods: their ports must be claimed before any other Pod asks for one.
         let bound = pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()));

@@ -20,9 +20,9 @@ use crate::procfs;
 /// Fixed, so that Pods stay this machine's when its host name changes.
 pub(super) const NAME: &str = "local";
 const PORT_SCAN_INTERVAL: Duration = Duration::from_secs(2);
-const LONGEST_PORT_SCAN_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_PORT_SCAN_INTERVAL: Duration = Duration::from_secs(30);
 /// A scan reads every socket of the machine, of which each game has several. It gets this fraction of a core.
-const REST_PER_SCAN: u32 = 100;
+const IDLE_PER_SCAN: u32 = 100;
 
 pub(super) async fn register(client: &Client, address: IpAddr) -> Result<(), Error> {
     let node = match client.get_live::<Node>(&Key::cluster(NAME)).await? {
@@ -60,7 +60,7 @@ pub(super) async fn maintain(shared: &Shared, shutdown: Shutdown) {
     while !shutdown.is_requested() {
         let published = publish_foreign_ports(shared).await;
         let scan_time = published.inspect_err(|error| debug!(%error, "cannot update the Node")).unwrap_or_default();
-        let rest = (scan_time * REST_PER_SCAN).clamp(PORT_SCAN_INTERVAL, LONGEST_PORT_SCAN_INTERVAL);
+        let rest = (scan_time * IDLE_PER_SCAN).clamp(PORT_SCAN_INTERVAL, MAX_PORT_SCAN_INTERVAL);
         tokio::select! {
             () = tokio::time::sleep(rest) => {}
             () = shared.port_conflict.notified() => {}
@@ -78,7 +78,7 @@ pub(super) async fn publish_foreign_ports(shared: &Shared) -> Result<Duration, E
     let started = Instant::now();
     let Ok(open) = spawn_blocking(procfs::open_ports).await else { return Ok(Duration::ZERO) };
     let scan_time = started.elapsed();
-    let foreign = shared.claims.lock().foreign(open);
+    let foreign = shared.host_ports.lock().foreign(open);
     let listed: Vec<_> =
         foreign.iter().filter(|number| shared.config.port_range.contains(number)).map(u16::to_string).collect();
     let listed = Some(listed.join(",")).filter(|list| !list.is_empty());

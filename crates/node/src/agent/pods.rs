@@ -20,9 +20,9 @@ use super::{Shared, node, status};
 use crate::{
     folder::PodFolder,
     launch::{self, Blocked, Launch, Source, Sources},
-    link::Link,
+    link::SupervisorClient,
     procfs,
-    running::{lose, stop_and_wait},
+    running::{mark_lost, stop_and_wait},
 };
 
 /// How often to look again for a port, an uncordon, a ConfigMap or a Secret that a Pod waits for.
@@ -34,7 +34,7 @@ const FORCED_GRACE: Duration = Duration::from_secs(2);
 pub(super) struct Tracked {
     uid: String,
     /// Present once this agent has talked to the Pod's supervisor.
-    link: Option<Link>,
+    link: Option<SupervisorClient>,
 }
 
 impl Shared {
@@ -78,7 +78,7 @@ impl Shared {
     /// Removes all trace of a Pod that no longer exists.
     pub(super) async fn discard(&self, folder: PodFolder) {
         stop_and_wait(&folder, FORCED_GRACE).await;
-        self.claims.lock().release(folder.uid(), Instant::now());
+        self.host_ports.lock().release(folder.uid(), Instant::now());
         if let Err(error) = folder.remove() {
             warn!(%error, "cannot remove {}", folder.path().display());
         }
@@ -88,7 +88,7 @@ impl Shared {
         let node = self.nodes.get(&Key::cluster(node::NAME));
         let claimed = match node.and_then(|node| node.spec.as_ref()?.unschedulable) {
             Some(true) => Err(format!("The node is cordoned; `kubectl uncordon {}` lifts that", node::NAME)),
-            _ => self.claims.lock().try_claim(pod, procfs::is_open, Instant::now()),
+            _ => self.host_ports.lock().try_claim(pod, procfs::is_open, Instant::now()),
         };
         if let Err(message) = claimed {
             if write_status(client, pod, status::unschedulable(pod, message.clone(), Timestamp::now())).await? {
@@ -116,10 +116,10 @@ impl Shared {
         let mut pod = pod.clone();
 
         if !status::is_finished(&pod) {
-            self.claims.lock().claim(&pod);
+            self.host_ports.lock().claim(&pod);
             let link = self.link(key, &folder).await?;
             // Asked before the report is read, so that a last report is never mistaken for a loss.
-            let live = link.clone().filter(Link::is_alive);
+            let live = link.clone().filter(SupervisorClient::is_alive);
             let report = match (folder.load_report(), &live) {
                 (Ok(Some(report)), _) if live.is_some() || report.ending.is_some() => Some(report),
                 (Err(error), Some(_)) => return Err(error.into()),
@@ -128,7 +128,7 @@ impl Shared {
                 (Ok(None), None) if link.is_none() && status::phase(&pod) != Some("Running") => {
                     return self.start(key, &pod, &folder, client).await;
                 }
-                (report, _) => Some(lose(&folder, report.ok().flatten())),
+                (report, _) => Some(mark_lost(&folder, report.ok().flatten())),
             };
             if let Some(live) = live.as_ref().filter(|_| is_deleted) {
                 live.stop(launch::grace(&pod));
@@ -142,7 +142,7 @@ impl Shared {
             }
         }
 
-        self.claims.lock().release(folder.uid(), Instant::now());
+        self.host_ports.lock().release(folder.uid(), Instant::now());
         finish_deletion(&pod, client).await
     }
 
@@ -166,12 +166,12 @@ impl Shared {
     }
 
     /// The link that this agent has had to the Pod's supervisor, or a new one if that runs.
-    async fn link(&self, key: &Key, folder: &PodFolder) -> io::Result<Option<Link>> {
+    async fn link(&self, key: &Key, folder: &PodFolder) -> io::Result<Option<SupervisorClient>> {
         if let Some(known) = self.tracked.lock().get(key).and_then(|tracked| tracked.link.clone()) {
             return Ok(Some(known));
         }
-        let (news, subject) = (self.news.clone(), key.clone());
-        let link = Link::open(folder, move || _ = news.unbounded_send(subject.clone())).await?;
+        let (wake, subject) = (self.wake.clone(), key.clone());
+        let link = SupervisorClient::open(folder, move || _ = wake.unbounded_send(subject.clone())).await?;
         if let Some(tracked) = self.tracked.lock().get_mut(key) {
             tracked.link = link.clone();
         }
@@ -201,7 +201,7 @@ impl Shared {
             port.map(|port| format!(", with PORT={}", port.value)).unwrap_or_default()
         );
         folder.save_launch(&Launch { sdk, processes, grace: launch::grace(pod) })?;
-        Link::spawn_supervisor(folder, self.config.supervisor_subcommand)?;
+        SupervisorClient::spawn_supervisor(folder, self.config.supervisor_subcommand)?;
 
         client.record(pod, Event::normal("Started", started));
         if let Some(message) = status::ignored_message(pod) {

@@ -20,7 +20,7 @@ const RESERVATION_TIME: Duration = Duration::from_secs(5);
 
 /// A game may open its port long after it starts, so a port is a Pod's from the moment it is bound.
 #[derive(Default)]
-pub(super) struct Claims {
+pub(super) struct HostPorts {
     holders: BTreeMap<Port, Holder>,
     /// Each port's last holder, and when it let go.
     released: BTreeMap<Port, (Holder, Instant)>,
@@ -34,8 +34,8 @@ struct Holder {
     fleet: Option<Key>,
 }
 
-impl Claims {
-    /// Claims the Pod's ports if all are free, or says which is not.
+impl HostPorts {
+    /// HostPorts the Pod's ports if all are free, or says which is not.
     pub(super) fn try_claim(&mut self, pod: &Pod, is_open: impl Fn(Port) -> bool, now: Instant) -> Result<(), String> {
         host_ports(pod).try_for_each(|port @ (number, _)| {
             match self.holders.get(&port).or(self.reserved_against(pod, port, now)) {
@@ -110,26 +110,29 @@ mod tests {
     #[test]
     fn a_port_goes_to_one_pod_at_a_time_and_never_to_one_that_a_program_holds() {
         let now = Instant::now();
-        let (mut claims, is_open) = (Claims::default(), |port| port == (7001, Protocol::Udp));
+        let (mut host_ports, is_open) = (HostPorts::default(), |port| port == (7001, Protocol::Udp));
         assert_eq!(
-            claims.try_claim(&game("a", 7001, "UDP"), is_open, now),
+            host_ports.try_claim(&game("a", 7001, "UDP"), is_open, now),
             Err("Port 7001 is in use by another program".into())
         );
-        assert_eq!(claims.try_claim(&game("b", 7000, "UDP"), is_open, now), Ok(()));
-        assert_eq!(claims.try_claim(&game("c", 7000, "TCP"), is_open, now), Ok(()));
-        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), is_open, now), Err("Port 7000 belongs to Pod b".into()));
+        assert_eq!(host_ports.try_claim(&game("b", 7000, "UDP"), is_open, now), Ok(()));
+        assert_eq!(host_ports.try_claim(&game("c", 7000, "TCP"), is_open, now), Ok(()));
+        assert_eq!(
+            host_ports.try_claim(&game("d", 7000, "UDP"), is_open, now),
+            Err("Port 7000 belongs to Pod b".into())
+        );
 
-        claims.release("b", now);
-        assert_eq!(claims.try_claim(&game("d", 7000, "UDP"), is_open, now), Ok(()));
+        host_ports.release("b", now);
+        assert_eq!(host_ports.try_claim(&game("d", 7000, "UDP"), is_open, now), Ok(()));
     }
 
     #[test]
     fn the_ports_of_programs_and_of_plain_pods_are_foreign() {
-        let (mut claims, mut plain) = (Claims::default(), game("plain", 7002, "TCP"));
+        let (mut host_ports, mut plain) = (HostPorts::default(), game("plain", 7002, "TCP"));
         plain.metadata.labels = None;
-        claims.claim(&plain);
-        claims.claim(&game("a", 7000, "UDP"));
-        assert_eq!(claims.foreign([(7000, Protocol::Udp), (7001, Protocol::Udp)].into()), [7001, 7002].into());
+        host_ports.claim(&plain);
+        host_ports.claim(&game("a", 7000, "UDP"));
+        assert_eq!(host_ports.foreign([(7000, Protocol::Udp), (7001, Protocol::Udp)].into()), [7001, 7002].into());
     }
 
     #[test]
@@ -140,10 +143,10 @@ mod tests {
                 pod.labels_mut().insert(keys::FLEET.into(), fleet.into());
                 pod
             };
-            let (mut claims, start) = (Claims::default(), Instant::now());
-            claims.claim(&of("small", "ended"));
-            claims.release("ended", start);
-            let claimed = claims.try_claim(&of(fleet, "next"), |_| false, start + Duration::from_secs(second));
+            let (mut host_ports, start) = (HostPorts::default(), Instant::now());
+            host_ports.claim(&of("small", "ended"));
+            host_ports.release("ended", start);
+            let claimed = host_ports.try_claim(&of(fleet, "next"), |_| false, start + Duration::from_secs(second));
             assert_eq!(claimed.is_ok(), gets_it, "{fleet} after {second} s");
         }
     }

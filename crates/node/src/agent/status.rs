@@ -13,7 +13,7 @@ use k8s_openapi::{
 
 use crate::{
     launch::{self, Blocked, Role},
-    report::{ContainerReport, Ending, Exit, Report, State},
+    report::{ContainerReport, Exit, Report, State, Termination},
 };
 
 /// False, with the names of the fields, if the Pod asks for what a process cannot give.
@@ -66,12 +66,12 @@ pub(super) fn reported(pod: &Pod, report: &Report, address: IpAddr, now: Timesta
     let (phase, reason, message) = match report.ending {
         None if mains.any(|state| *state == State::NotStarted) => ("Pending", None, None),
         None => ("Running", None, None),
-        Some(Ending::Completed) if mains.all(|state| matches!(state, State::Exited(Exit { code: 0, .. }))) => {
+        Some(Termination::Completed) if mains.all(|state| matches!(state, State::Exited(Exit { code: 0, .. }))) => {
             ("Succeeded", None, None)
         }
-        Some(Ending::Completed) => ("Failed", None, None),
-        Some(Ending::Stopped) => ("Failed", Some("Terminated"), Some("Its processes were told to stop.")),
-        Some(Ending::Lost) => {
+        Some(Termination::Completed) => ("Failed", None, None),
+        Some(Termination::Stopped) => ("Failed", Some("Terminated"), Some("Its processes were told to stop.")),
+        Some(Termination::Lost) => {
             ("Failed", Some("SupervisorLost"), Some("Its supervisor was killed, or the machine went down."))
         }
     };
@@ -117,14 +117,14 @@ fn bound(pod: &Pod, address: IpAddr, now: Timestamp, status_of: impl Fn(&Contain
 }
 
 /// True, or false with a reason and a message.
-type Truth = Result<(), (&'static str, String)>;
+type ConditionValue = Result<(), (&'static str, String)>;
 
-fn holds(is_true: bool, reason: &'static str) -> Truth {
+fn holds(is_true: bool, reason: &'static str) -> ConditionValue {
     if is_true { Ok(()) } else { Err((reason, String::new())) }
 }
 
-fn set_condition(status: &mut PodStatus, kind: &str, truth: Truth, now: Timestamp) {
-    let value = if truth.is_ok() { "True" } else { "False" };
+fn set_condition(status: &mut PodStatus, kind: &str, condition_value: ConditionValue, now: Timestamp) {
+    let value = if condition_value.is_ok() { "True" } else { "False" };
     let conditions = status.conditions.get_or_insert_default();
     let position = conditions.iter().position(|condition| condition.type_ == kind).unwrap_or_else(|| {
         conditions.push(PodCondition { type_: kind.into(), ..Default::default() });
@@ -135,7 +135,7 @@ fn set_condition(status: &mut PodStatus, kind: &str, truth: Truth, now: Timestam
         condition.status = value.into();
         condition.last_transition_time = Some(time(now));
     }
-    let (reason, message) = truth.err().unzip();
+    let (reason, message) = condition_value.err().unzip();
     condition.reason = reason.map(str::to_owned);
     condition.message = message.filter(|message| !message.is_empty());
 }
@@ -224,7 +224,7 @@ mod tests {
         serde_json::from_value(json!({"spec": {"containers": [{"name": "game"}]}})).unwrap()
     }
 
-    fn report(state: State, ending: Option<Ending>) -> Report {
+    fn report(state: State, ending: Option<Termination>) -> Report {
         Report {
             started_at: Timestamp::now(),
             containers: vec![ContainerReport { name: "game".into(), state, ..Default::default() }],
@@ -242,10 +242,10 @@ mod tests {
         for (state, ending, expected) in [
             (State::NotStarted, None, "Pending"),
             (running(), None, "Running"),
-            (exited(0), Some(Ending::Completed), "Succeeded"),
-            (exited(1), Some(Ending::Completed), "Failed"),
-            (exited(0), Some(Ending::Stopped), "Failed"),
-            (running(), Some(Ending::Lost), "Failed"),
+            (exited(0), Some(Termination::Completed), "Succeeded"),
+            (exited(1), Some(Termination::Completed), "Failed"),
+            (exited(0), Some(Termination::Stopped), "Failed"),
+            (running(), Some(Termination::Lost), "Failed"),
         ] {
             assert_eq!(
                 reported(&pod(), &report(state, ending), ADDRESS, Timestamp::now()).phase.unwrap(),

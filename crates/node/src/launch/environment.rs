@@ -50,13 +50,13 @@ pub(super) fn variables(
     let mut variables: Vec<_> =
         host.variables.iter().cloned().chain([("HOSTNAME".into(), hostname)]).map(literal).collect();
 
-    let mut theirs = Vec::new();
+    let mut declared = Vec::new();
     for from in container.env_from.iter().flatten() {
         let Some((source, is_optional)) = whole_source(from) else { continue };
         let prefix = from.prefix.as_deref().unwrap_or_default();
         match sources.get(&source) {
             Some(data) => {
-                theirs.extend(data.iter().map(|(key, value)| literal((format!("{prefix}{key}"), value.clone()))))
+                declared.extend(data.iter().map(|(key, value)| literal((format!("{prefix}{key}"), value.clone()))))
             }
             None if is_optional => {}
             None => return Err(format!("{} does not exist", describe(&source))),
@@ -65,17 +65,17 @@ pub(super) fn variables(
     for variable in container.env.iter().flatten() {
         let name = variable.name.clone();
         match &variable.value_from {
-            Some(from) => theirs.extend(resolve(from, pod, host, sources)?.map(|value| literal((name, value)))),
-            None => theirs.push(Variable { name, value: variable.value.clone().unwrap_or_default(), expands: true }),
+            Some(from) => declared.extend(resolve(from, pod, host, sources)?.map(|value| literal((name, value)))),
+            None => declared.push(Variable { name, value: variable.value.clone().unwrap_or_default(), expands: true }),
         }
     }
 
     // A manifest that also serves Kubernetes may set these to numbers that are right only there.
-    let mut ours = port_variables(pod);
-    ours.insert(POD_VARIABLE.into(), pod.uid().unwrap_or_default());
+    let mut injected = port_variables(pod);
+    injected.insert(POD_VARIABLE.into(), pod.uid().unwrap_or_default());
     let is_sdk_port = |name: &str| [keys::GRPC_PORT_VARIABLE, keys::HTTP_PORT_VARIABLE].contains(&name);
-    theirs.retain(|variable| !ours.contains_key(&variable.name) && !is_sdk_port(&variable.name));
-    variables.extend(ours.into_iter().map(literal).chain(theirs));
+    declared.retain(|variable| !injected.contains_key(&variable.name) && !is_sdk_port(&variable.name));
+    variables.extend(injected.into_iter().map(literal).chain(declared));
     Ok(variables)
 }
 

@@ -1,12 +1,12 @@
 use std::{collections::BTreeMap, io};
 
 /// What references may add to one process. Linux would by default start none with more.
-pub(crate) const MOST_EXPANDED_BYTES: usize = 2 << 20;
+pub(crate) const MAX_EXPANDED_BYTES: usize = 2 << 20;
 
 /// Replaces `$(NAME)` as Kubernetes does: an unknown name stays as written, and `$$` is one `$`.
 ///
-/// What is put in comes out of `room`, since forty variables that each repeat the last would fill any memory.
-pub(crate) fn expand(text: &str, variables: &BTreeMap<String, String>, room: &mut usize) -> io::Result<String> {
+/// What is put in comes out of `budget`, since forty variables that each repeat the last would fill any memory.
+pub(crate) fn expand(text: &str, variables: &BTreeMap<String, String>, budget: &mut usize) -> io::Result<String> {
     let (mut expanded, mut rest) = (String::new(), text);
     // Searching this end anew for each `$(` in it would take quadratic time.
     let unclosed = text.rsplit(')').next().map_or(0, str::len);
@@ -16,7 +16,7 @@ pub(crate) fn expand(text: &str, variables: &BTreeMap<String, String>, room: &mu
         rest = match opened.and_then(|after| after.split_once(')')) {
             Some((name, after)) => {
                 let value = variables.get(name);
-                *room = room.checked_sub(value.map_or(0, String::len)).ok_or_else(|| {
+                *budget = budget.checked_sub(value.map_or(0, String::len)).ok_or_else(|| {
                     io::Error::other(format!("$({name}) takes the command and its variables past 2 MiB"))
                 })?;
                 expanded.push_str(&value.cloned().unwrap_or_else(|| format!("$({name})")));
@@ -39,7 +39,7 @@ mod tests {
 
     fn expanded(text: &str) -> String {
         let variables = [("PORT".into(), "7000".into()), ("NESTED".into(), "$(PORT)".into())].into();
-        expand(text, &variables, &mut { MOST_EXPANDED_BYTES }).unwrap()
+        expand(text, &variables, &mut { MAX_EXPANDED_BYTES }).unwrap()
     }
 
     #[test]
@@ -56,9 +56,9 @@ mod tests {
 
     #[test]
     fn a_variable_that_keeps_doubling_runs_out_of_room() {
-        let mut room = MOST_EXPANDED_BYTES;
+        let mut budget = MAX_EXPANDED_BYTES;
         let doubled =
-            (0..64).try_fold("x".to_owned(), |value, _| expand("$(A)$(A)", &[("A".into(), value)].into(), &mut room));
+            (0..64).try_fold("x".to_owned(), |value, _| expand("$(A)$(A)", &[("A".into(), value)].into(), &mut budget));
         assert_eq!(doubled.unwrap_err().to_string(), "$(A) takes the command and its variables past 2 MiB");
     }
 

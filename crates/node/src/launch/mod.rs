@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     environment::{Source, Sources, Variable, sources_of},
-    expand::{MOST_EXPANDED_BYTES, expand},
+    expand::{MAX_EXPANDED_BYTES, expand},
     ignored::ignored_fields,
 };
 
@@ -48,7 +48,8 @@ pub(crate) enum Role {
     /// Must succeed before the next starts.
     Init,
     /// Starts among the init containers, and runs until the main ones have ended.
-    Companion,
+    #[serde(rename = "Companion")]
+    Sidecar,
     #[default]
     Main,
 }
@@ -103,7 +104,7 @@ pub(crate) fn processes(pod: &Pod, host: &Host, sources: &Sources) -> Result<Vec
             name: container.name.clone(),
             role,
             restart: match (role, pod_restart) {
-                (Role::Companion, _) => Restart::Always,
+                (Role::Sidecar, _) => Restart::Always,
                 (Role::Init, Restart::Always) => Restart::OnFailure,
                 (_, restart) => restart,
             },
@@ -120,9 +121,8 @@ pub(crate) fn processes(pod: &Pod, host: &Host, sources: &Sources) -> Result<Vec
 /// The containers that become processes, in their starting order.
 pub(crate) fn containers(spec: &PodSpec) -> impl Iterator<Item = (Role, &Container)> {
     let init = spec.init_containers.iter().flatten().filter(|init| !is_sdk(init));
-    let init = init.map(|init| {
-        (if init.restart_policy.as_deref() == Some("Always") { Role::Companion } else { Role::Init }, init)
-    });
+    let init = init
+        .map(|init| (if init.restart_policy.as_deref() == Some("Always") { Role::Sidecar } else { Role::Init }, init));
     init.chain(spec.containers.iter().map(|main| (Role::Main, main)))
 }
 

@@ -16,16 +16,16 @@ use tokio::{net::unix::pipe, task::JoinHandle, time::Instant};
 use super::{plan, probe};
 use crate::{
     folder::PodFolder,
-    launch::{MOST_EXPANDED_BYTES, Process, expand},
+    launch::{MAX_EXPANDED_BYTES, Process, expand},
     logs,
     procfs::{self, ProcessId},
     report::{ContainerReport, Exit, State},
 };
 
 /// After a run of this length, the next restart comes at once again.
-const GOOD_RUN: SignedDuration = SignedDuration::from_mins(10);
+const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 /// A child that escaped the process group can hold the output open for good.
-const LONGEST_LOG_DRAIN: Duration = Duration::from_millis(500);
+const LOG_DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 /// As container runtimes report a program that could not be started.
 const START_ERROR_CODE: i32 = 128;
 
@@ -42,7 +42,7 @@ pub(super) struct Container {
     position: usize,
     /// While it backs off, when it may start. While it runs, when SIGKILL follows the SIGTERM.
     deadline: Option<Instant>,
-    quick_exits: u32,
+    recent_exits: u32,
     recorder: Option<JoinHandle<()>>,
     prober: Option<JoinHandle<()>>,
 }
@@ -50,7 +50,7 @@ pub(super) struct Container {
 impl Container {
     pub(super) fn new(position: usize, process: Process) -> Self {
         let report = ContainerReport { name: process.name.clone(), ..Default::default() };
-        Self { process, report, position, deadline: None, quick_exits: 0, recorder: None, prober: None }
+        Self { process, report, position, deadline: None, recent_exits: 0, recorder: None, prober: None }
     }
 
     pub(super) fn pid(&self) -> Option<i32> {
@@ -82,12 +82,12 @@ impl Container {
                 self.report.state = State::Running { process: ProcessId::of(pid), since: now };
                 self.prober = self.process.liveness.clone().map(|liveness| {
                     let port = liveness.port.unwrap_or(sdk.probes);
-                    tokio::spawn(probe::until_dead(liveness, port))
+                    tokio::spawn(probe::until_failed(liveness, port))
                 });
             }
             Err(error) => {
                 let start_error = Some(error.to_string());
-                self.settle(
+                self.record_exit(
                     Exit { code: START_ERROR_CODE, start_error, last_output: None, started_at: now, finished_at: now },
                     true,
                 );
@@ -96,13 +96,16 @@ impl Container {
     }
 
     fn spawn(&mut self, log: PathBuf, sdk: &SdkPorts) -> io::Result<i32> {
-        let (mut variables, mut room) = (sdk.variables.clone(), MOST_EXPANDED_BYTES);
+        let (mut variables, mut budget) = (sdk.variables.clone(), MAX_EXPANDED_BYTES);
         for variable in &self.process.variables {
-            let value =
-                if variable.expands { expand(&variable.value, &variables, &mut room)? } else { variable.value.clone() };
+            let value = if variable.expands {
+                expand(&variable.value, &variables, &mut budget)?
+            } else {
+                variable.value.clone()
+            };
             variables.insert(variable.name.clone(), value);
         }
-        let words = self.process.command.iter().map(|word| expand(word, &variables, &mut room));
+        let words = self.process.command.iter().map(|word| expand(word, &variables, &mut budget));
         let mut words = words.collect::<io::Result<Vec<_>>>()?.into_iter();
         let program = words.next().unwrap_or_default();
 
@@ -131,7 +134,7 @@ impl Container {
     }
 
     /// Completes when the liveness probe gives up on the process.
-    pub(super) async fn found_dead(&mut self) {
+    pub(super) async fn liveness_failed(&mut self) {
         match &mut self.prober {
             Some(prober) => _ = prober.await,
             None => std::future::pending().await,
@@ -160,22 +163,22 @@ impl Container {
         procfs::signal_group(process.pid, Signal::KILL);
         self.prober.take().inspect(|prober| prober.abort());
         if let Some(recorder) = self.recorder.take() {
-            _ = tokio::time::timeout(LONGEST_LOG_DRAIN, recorder).await;
+            _ = tokio::time::timeout(LOG_DRAIN_TIMEOUT, recorder).await;
         }
-        let last_output = logs::last_words(&folder.container_log(self.position, self.report.restarts));
-        self.settle(
+        let last_output = logs::termination_message(&folder.container_log(self.position, self.report.restarts));
+        self.record_exit(
             Exit { code, start_error: None, last_output, started_at: since, finished_at: Timestamp::now() },
             may_restart,
         );
     }
 
-    fn settle(&mut self, exit: Exit, may_restart: bool) {
-        if exit.finished_at.duration_since(exit.started_at) >= GOOD_RUN {
-            self.quick_exits = 0;
+    fn record_exit(&mut self, exit: Exit, may_restart: bool) {
+        if exit.finished_at.duration_since(exit.started_at) >= BACKOFF_RESET {
+            self.recent_exits = 0;
         }
-        let delay = plan::restart_delay(self.process.restart, exit.code, self.quick_exits).filter(|_| may_restart);
+        let delay = plan::restart_delay(self.process.restart, exit.code, self.recent_exits).filter(|_| may_restart);
         self.deadline = delay.map(|delay| Instant::now() + delay);
-        self.quick_exits += 1;
+        self.recent_exits += 1;
         if delay.is_some() {
             self.report.state = State::BackingOff;
             self.report.previous_exit = Some(exit);

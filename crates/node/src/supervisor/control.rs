@@ -38,7 +38,7 @@ pub(super) struct Control {
 }
 
 #[derive(Clone)]
-struct Conversation {
+struct Connection {
     reports: watch::Receiver<()>,
     stop: mpsc::Sender<Duration>,
     sidecar: Option<Sidecar>,
@@ -47,11 +47,11 @@ struct Conversation {
 impl Control {
     pub(super) fn serve(agents: UnixListener, sidecar: Option<Sidecar>) -> Self {
         let ((reported, reports), (stop, stops)) = (watch::channel(()), mpsc::channel(1));
-        let conversation = Conversation { reports, stop, sidecar };
+        let connection = Connection { reports, stop, sidecar };
         tokio::spawn(async move {
             loop {
                 match agents.accept().await {
-                    Ok((agent, _)) => drop(tokio::spawn(conversation.clone().hold(agent))),
+                    Ok((agent, _)) => drop(tokio::spawn(connection.clone().serve(agent))),
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
@@ -68,22 +68,22 @@ impl Control {
     }
 }
 
-impl Conversation {
-    async fn hold(mut self, mut agent: UnixStream) -> io::Result<()> {
-        let (orders, mut answers) = agent.split();
-        let mut orders = BufReader::new(orders).lines();
+impl Connection {
+    async fn serve(mut self, mut agent: UnixStream) -> io::Result<()> {
+        let (commands, mut answers) = agent.split();
+        let mut commands = BufReader::new(commands).lines();
         loop {
-            let order = tokio::select! {
-                order = orders.next_line() => order?,
+            let command = tokio::select! {
+                command = commands.next_line() => command?,
                 Ok(()) = self.reports.changed() => {
                     answers.write_all(b"\n").await?;
                     continue;
                 }
             };
-            let Some(order) = order else { return Ok(()) };
-            if let Ok(seconds) = order.parse::<u32>() {
+            let Some(command) = command else { return Ok(()) };
+            if let Ok(seconds) = command.parse::<u32>() {
                 _ = self.stop.send(Duration::from_secs(seconds.into())).await;
-            } else if order == FLUSH {
+            } else if command == FLUSH {
                 if let Some(sidecar) = &self.sidecar {
                     sidecar.flush().await;
                 }

@@ -31,16 +31,16 @@ pub(crate) use self::control::FLUSH;
 use self::{
     container::{Container, SdkPorts},
     control::Control,
-    plan::Step,
+    plan::Action,
 };
 use crate::{
     folder::PodFolder,
     logs, procfs,
-    report::{Ending, Report},
+    report::{Report, Termination},
 };
 
 /// How long a game's last SDK calls may take to be stored before its exit is reported.
-const LONGEST_SDK_FLUSH: Duration = Duration::from_secs(2);
+const SDK_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// How soon to look again at a deadline that has passed, or to save a report that could not be saved.
 const RECHECK: Duration = Duration::from_millis(100);
 
@@ -67,7 +67,7 @@ pub async fn supervise(folder: PathBuf) -> io::Result<()> {
         grace: launch.grace,
         started_at: Timestamp::now(),
         kill_at: None,
-        is_told_to_stop: false,
+        is_stop_requested: false,
         saved: None,
         folder,
         control: Control::serve(agents, sidecar.clone()),
@@ -108,7 +108,7 @@ struct Supervisor {
     started_at: Timestamp,
     /// Set once the Pod is ending: all its processes share one grace period.
     kill_at: Option<Instant>,
-    is_told_to_stop: bool,
+    is_stop_requested: bool,
     saved: Option<Report>,
 }
 
@@ -116,25 +116,25 @@ impl Supervisor {
     async fn run(mut self) -> io::Result<()> {
         let (mut exits, mut terminations) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
         // Before anything starts, so that a later agent never starts this Pod a second time.
-        self.save_once_there_is_room(None, &mut terminations).await?;
+        self.save_despite_full_disk(None, &mut terminations).await?;
         while self.advance() {
             let is_saved =
                 self.save(None).inspect_err(|error| tracing::debug!("cannot save the report: {error}")).is_ok();
             let soon = Instant::now() + RECHECK;
             let deadlines = self.containers.iter().filter_map(Container::deadline).chain((!is_saved).then_some(soon));
             let wake_at = deadlines.min().map(|due| due.max(soon));
-            let (grace, deaths) = (
+            let (grace, failed_probes) = (
                 self.grace,
                 self.containers.iter_mut().map(async |container| {
-                    container.found_dead().await;
+                    container.liveness_failed().await;
                     container
                 }),
             );
-            let mut deaths: FuturesUnordered<_> = deaths.collect();
+            let mut failed_probes: FuturesUnordered<_> = failed_probes.collect();
             let stop_within = tokio::select! {
                 _ = exits.recv() => None,
                 () = sleep_until(wake_at.unwrap_or(soon)), if wake_at.is_some() => None,
-                Some(container) = deaths.next() => {
+                Some(container) = failed_probes.next() => {
                     warn!("stopping container {}, which failed its liveness probe", container.process.name);
                     container.stop(Instant::now() + grace);
                     None
@@ -142,9 +142,9 @@ impl Supervisor {
                 Some(grace) = self.control.next_stop() => Some(grace),
                 _ = terminations.recv() => Some(grace),
             };
-            drop(deaths);
+            drop(failed_probes);
             if let Some(grace) = stop_within {
-                self.is_told_to_stop = true;
+                self.is_stop_requested = true;
                 self.end_within(grace);
             }
             self.reap().await;
@@ -154,11 +154,11 @@ impl Supervisor {
             sleep(Duration::from_millis(5)).await;
             self.reap().await;
         }
-        let ending = if self.is_told_to_stop { Ending::Stopped } else { Ending::Completed };
-        self.save_once_there_is_room(Some(ending), &mut terminations).await?;
+        let ending = if self.is_stop_requested { Termination::Stopped } else { Termination::Completed };
+        self.save_despite_full_disk(Some(ending), &mut terminations).await?;
 
         // A game's last writes may hold the result of its match, so they wait for a daemon that is away.
-        if let Some(sidecar) = self.sidecar.as_ref().filter(|_| !self.is_told_to_stop) {
+        if let Some(sidecar) = self.sidecar.as_ref().filter(|_| !self.is_stop_requested) {
             tokio::select! {
                 () = sidecar.finish() => {}
                 Some(_) = self.control.next_stop() => {}
@@ -169,14 +169,19 @@ impl Supervisor {
     }
 
     /// To exit without a report would pass for having been killed, and lose the games' exit codes.
-    async fn save_once_there_is_room(&mut self, ending: Option<Ending>, terminations: &mut Signal) -> io::Result<()> {
+    async fn save_despite_full_disk(
+        &mut self,
+        ending: Option<Termination>,
+        terminations: &mut Signal,
+    ) -> io::Result<()> {
         loop {
             match self.save(ending) {
                 Err(error)
-                    if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) && !self.is_told_to_stop => {}
+                    if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+                        && !self.is_stop_requested => {}
                 outcome => return outcome,
             }
-            self.is_told_to_stop = tokio::select! {
+            self.is_stop_requested = tokio::select! {
                 () = sleep(RECHECK) => false,
                 Some(_) = self.control.next_stop() => true,
                 _ = terminations.recv() => true,
@@ -190,12 +195,12 @@ impl Supervisor {
             let before = self.report(None);
             let states: Vec<_> =
                 self.containers.iter().map(|container| (container.process.role, &container.report.state)).collect();
-            match plan::next_step(&states, self.is_told_to_stop) {
-                Step::Finish => return false,
-                Step::Run(due) => {
+            match plan::next_action(&states, self.is_stop_requested) {
+                Action::Finish => return false,
+                Action::Run(due) => {
                     due.into_iter().for_each(|at| self.containers[at].start_if_due(&self.folder, &self.sdk))
                 }
-                Step::Stop(due) => {
+                Action::Stop(due) => {
                     let kill_at = self.kill_at.unwrap_or_else(|| self.end_within(self.grace));
                     due.into_iter().for_each(|at| self.containers[at].stop(kill_at));
                 }
@@ -221,17 +226,17 @@ impl Supervisor {
             container.exited(code, self.kill_at.is_none(), &self.folder).await;
             // A game that calls Shutdown and exits at once must be seen in that order.
             if let Some(sidecar) = &self.sidecar {
-                _ = timeout(LONGEST_SDK_FLUSH, sidecar.flush()).await;
+                _ = timeout(SDK_FLUSH_TIMEOUT, sidecar.flush()).await;
             }
         }
     }
 
-    fn report(&self, ending: Option<Ending>) -> Report {
+    fn report(&self, ending: Option<Termination>) -> Report {
         let containers = self.containers.iter().map(|container| container.report.clone()).collect();
         Report { started_at: self.started_at, containers, ending }
     }
 
-    fn save(&mut self, ending: Option<Ending>) -> io::Result<()> {
+    fn save(&mut self, ending: Option<Termination>) -> io::Result<()> {
         let report = self.report(ending);
         if self.saved.as_ref() != Some(&report) {
             self.folder.save_report(&report)?;

@@ -8,82 +8,83 @@ use crate::{
 };
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Step {
+pub(super) enum Action {
     /// These may run: start those that do not.
     Run(Vec<usize>),
     Stop(Vec<usize>),
     Finish,
 }
 
-pub(super) fn next_step(containers: &[(Role, &State)], is_told_to_stop: bool) -> Step {
+pub(super) fn next_action(containers: &[(Role, &State)], is_stop_requested: bool) -> Action {
     let has_failed_init =
         containers.iter().any(|entry| matches!(entry, (Role::Init, State::Exited(exit)) if exit.code != 0));
     let are_mains_over =
         containers.iter().all(|(role, state)| *role != Role::Main || matches!(state, State::Exited(_)));
     let positions = || 0..containers.len();
 
-    if is_told_to_stop || has_failed_init || are_mains_over {
-        // Companions go last, since the others may need them to the end.
+    if is_stop_requested || has_failed_init || are_mains_over {
+        // Sidecars go last, since the others may need them to the end.
         let running = positions().filter(|position| matches!(containers[*position].1, State::Running { .. }));
-        let (last, first): (Vec<_>, Vec<_>) = running.partition(|position| containers[*position].0 == Role::Companion);
-        return [first, last].into_iter().find(|group| !group.is_empty()).map_or(Step::Finish, Step::Stop);
+        let (last, first): (Vec<_>, Vec<_>) = running.partition(|position| containers[*position].0 == Role::Sidecar);
+        return [first, last].into_iter().find(|group| !group.is_empty()).map_or(Action::Finish, Action::Stop);
     }
     let unfinished_init =
         containers.iter().position(|(role, state)| *role == Role::Init && !matches!(state, State::Exited(_)));
     let reached = positions().take_while(|position| unfinished_init.is_none_or(|init| *position <= init));
-    Step::Run(
+    Action::Run(
         reached.filter(|position| matches!(containers[*position].1, State::NotStarted | State::BackingOff)).collect(),
     )
 }
 
 /// The pause before a process that exited with `code` starts again; `None` if it does not.
-pub(super) fn restart_delay(policy: Restart, code: i32, quick_exits: u32) -> Option<Duration> {
+pub(super) fn restart_delay(policy: Restart, code: i32, recent_exits: u32) -> Option<Duration> {
     let restarts = policy == Restart::Always || (policy == Restart::OnFailure && code != 0);
-    restarts.then(|| Duration::from_secs(1 << quick_exits.min(8)))
+    restarts.then(|| Duration::from_secs(1 << recent_exits.min(8)))
 }
 
 #[cfg(test)]
 mod tests {
-    use Role::{Companion, Init, Main};
+    use Role::{Init, Main, Sidecar};
 
     use super::*;
     use crate::report::Exit;
 
     /// One letter per container: not started, running, or its exit code.
-    fn step(roles: &[Role], states: &str, is_told_to_stop: bool) -> Step {
+    fn step(roles: &[Role], states: &str, is_stop_requested: bool) -> Action {
         let state = |letter: char| match letter {
             '-' => State::NotStarted,
             'r' => State::Running { process: Default::default(), since: Default::default() },
             code => State::Exited(Exit { code: code.to_digit(10).unwrap() as i32, ..Default::default() }),
         };
         let states: Vec<_> = states.chars().map(state).collect();
-        next_step(&roles.iter().copied().zip(&states).collect::<Vec<_>>(), is_told_to_stop)
+        next_action(&roles.iter().copied().zip(&states).collect::<Vec<_>>(), is_stop_requested)
     }
 
     #[test]
     fn main_containers_wait_for_each_init_container_but_not_for_companions() {
-        let roles = [Companion, Init, Main, Main];
-        assert_eq!(step(&roles, "----", false), Step::Run(vec![0, 1]));
-        assert_eq!(step(&roles, "rr--", false), Step::Run(vec![]));
-        assert_eq!(step(&roles, "r0--", false), Step::Run(vec![2, 3]));
-        assert_eq!(step(&roles, "r1--", false), Step::Stop(vec![0]));
+        let roles = [Sidecar, Init, Main, Main];
+        assert_eq!(step(&roles, "----", false), Action::Run(vec![0, 1]));
+        assert_eq!(step(&roles, "rr--", false), Action::Run(vec![]));
+        assert_eq!(step(&roles, "r0--", false), Action::Run(vec![2, 3]));
+        assert_eq!(step(&roles, "r1--", false), Action::Stop(vec![0]));
     }
 
     #[test]
     fn the_pod_ends_with_its_last_main_container_and_companions_stop_last() {
-        let roles = [Companion, Main, Main];
-        assert_eq!(step(&roles, "r1r", false), Step::Run(vec![]));
-        assert_eq!(step(&roles, "r1r", true), Step::Stop(vec![2]));
-        assert_eq!(step(&roles, "r10", false), Step::Stop(vec![0]));
-        assert_eq!(step(&roles, "010", false), Step::Finish);
+        let roles = [Sidecar, Main, Main];
+        assert_eq!(step(&roles, "r1r", false), Action::Run(vec![]));
+        assert_eq!(step(&roles, "r1r", true), Action::Stop(vec![2]));
+        assert_eq!(step(&roles, "r10", false), Action::Stop(vec![0]));
+        assert_eq!(step(&roles, "010", false), Action::Finish);
     }
 
     #[test]
     fn restarts_follow_the_policy_and_slow_down() {
-        let seconds = |policy, code, quick_exits| restart_delay(policy, code, quick_exits).map(|delay| delay.as_secs());
+        let seconds =
+            |policy, code, recent_exits| restart_delay(policy, code, recent_exits).map(|delay| delay.as_secs());
         assert_eq!([seconds(Restart::Never, 1, 0), seconds(Restart::OnFailure, 0, 0)], [None, None]);
         assert_eq!(
-            [0, 1, 99].map(|quick_exits| seconds(Restart::Always, 0, quick_exits)),
+            [0, 1, 99].map(|recent_exits| seconds(Restart::Always, 0, recent_exits)),
             [Some(1), Some(2), Some(256)]
         );
     }

@@ -11,7 +11,7 @@ use tokio::{
 use crate::launch::Liveness;
 
 /// Probes `port` until it has failed too often in a row.
-pub(super) async fn until_dead(liveness: Liveness, port: u16) {
+pub(super) async fn until_failed(liveness: Liveness, port: u16) {
     sleep(liveness.delay).await;
     let mut failures = 0;
     loop {

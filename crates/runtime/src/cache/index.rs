@@ -20,7 +20,7 @@ impl<K: Object> Cache<K> {
     {
         let index = Index(Arc::default());
         let buckets = index.0.clone();
-        let keep_current = move |change: &Change<K>| refile(&mut buckets.write(), change, &values_of);
+        let keep_current = move |change: &Change<K>| reindex(&mut buckets.write(), change, &values_of);
         // Ahead of other observers, so that a controller never wakes to an index that lags.
         self.attach(Box::new(keep_current), |observers, index| observers.insert(0, index));
         index
@@ -34,7 +34,7 @@ impl<K: Object> Cache<K> {
     }
 }
 
-fn refile<K: Object, V: Eq + Hash, I: IntoIterator<Item = V>>(
+fn reindex<K: Object, V: Eq + Hash, I: IntoIterator<Item = V>>(
     buckets: &mut Buckets<K, V>,
     change: &Change<K>,
     values_of: impl Fn(&K) -> I,

@@ -1,11 +1,11 @@
 //! One kind's objects, kept current by one watch and shared by all readers.
 
+mod decode;
 mod index;
 mod reflector;
 mod registry;
 mod scope;
 mod store;
-mod watched;
 
 use std::{
     sync::Arc,
@@ -16,15 +16,15 @@ use parking_lot::{Mutex, RwLock};
 use tokio::{sync::watch, time::timeout};
 
 use self::store::Store;
-pub use self::{index::Index, scope::Scope};
 pub(crate) use self::{
+    decode::{MaybeDecoded, for_each_page},
     registry::{AnyCache, Caches},
     scope::is_namespaced,
-    watched::{Watched, for_each_page},
 };
+pub use self::{index::Index, scope::Scope};
 use crate::{Client, Error, Key, Object, version_of};
 
-const LONGEST_CATCH_UP: Duration = Duration::from_secs(10);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What happened to one object.
 #[derive(Debug)]
@@ -73,22 +73,22 @@ struct Shared<K> {
     observers: Mutex<Vec<Observer<K>>>,
     list_observers: Mutex<Vec<ListObserver<K>>>,
     transforms: Mutex<Vec<Transform<K>>>,
-    lanes: Vec<Lane>,
+    watches: Vec<NamespaceWatch>,
 }
 
 /// One watch: of a namespace, or of all.
 #[derive(Clone)]
-pub(crate) struct Lane {
+pub(crate) struct NamespaceWatch {
     namespace: Option<String>,
     pub(crate) progress: watch::Sender<Progress>,
 }
 
-impl Lane {
-    pub(crate) fn carries(&self, key: &Key) -> bool {
+impl NamespaceWatch {
+    pub(crate) fn covers(&self, key: &Key) -> bool {
         self.namespace.is_none() || self.namespace.as_deref() == key.namespace()
     }
 
-    pub(crate) async fn reaches(&self, test: impl Fn(&Progress) -> bool) {
+    pub(crate) async fn wait_for(&self, test: impl Fn(&Progress) -> bool) {
         // The wait cannot fail: `self` keeps the sender alive.
         _ = self.progress.subscribe().wait_for(test).await;
     }
@@ -113,10 +113,20 @@ pub(crate) struct Progress {
 
 impl<K: Object> Cache<K> {
     pub(crate) fn new(scope: Scope) -> Self {
-        let lanes =
-            scope.parts().into_iter().map(|namespace| Lane { namespace, progress: Default::default() }).collect();
+        let watches = scope
+            .parts()
+            .into_iter()
+            .map(|namespace| NamespaceWatch { namespace, progress: Default::default() })
+            .collect();
         let (observers, list_observers, transforms) = Default::default();
-        Self(Arc::new(Shared { scope, store: RwLock::new(Store::new()), observers, list_observers, transforms, lanes }))
+        Self(Arc::new(Shared {
+            scope,
+            store: RwLock::new(Store::new()),
+            observers,
+            list_observers,
+            transforms,
+            watches,
+        }))
     }
 
     /// Trims each object before it is stored, to save memory. Call it before the manager runs.
@@ -156,8 +166,8 @@ impl<K: Object> Cache<K> {
 
     /// Waits for the first complete list. Controllers start only after it.
     pub async fn synced(&self) {
-        for lane in &self.0.lanes {
-            lane.reaches(|progress| progress.synced).await;
+        for watch in &self.0.watches {
+            watch.wait_for(|progress| progress.synced).await;
         }
     }
 
@@ -165,15 +175,16 @@ impl<K: Object> Cache<K> {
     ///
     /// It costs one list of the kind, so use it rarely, such as on becoming the leader.
     pub async fn catch_up(&self, client: &Client) -> Result<(), Error> {
-        for lane in &self.0.lanes {
+        for watch in &self.0.watches {
             loop {
                 // A list's own version may never show in a watch, but those of its objects do.
                 let mut newest = 0;
-                let note = |page: Vec<Watched<K>>| newest = page.iter().filter_map(version_of).fold(newest, u64::max);
-                for_each_page(client.kube(), lane.namespace.as_deref(), &self.0.scope, note).await?;
+                let note =
+                    |page: Vec<MaybeDecoded<K>>| newest = page.iter().filter_map(version_of).fold(newest, u64::max);
+                for_each_page(client.kube(), watch.namespace.as_deref(), &self.0.scope, note).await?;
                 // Unless the watch starts anew after that object has gone.
-                let reached = lane.reaches(|progress| progress.synced && progress.version >= newest);
-                if timeout(LONGEST_CATCH_UP, reached).await.is_ok() {
+                let reached = watch.wait_for(|progress| progress.synced && progress.version >= newest);
+                if timeout(CATCH_UP_TIMEOUT, reached).await.is_ok() {
                     break;
                 }
             }

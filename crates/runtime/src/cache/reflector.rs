@@ -13,24 +13,24 @@ use prometheus_client::metrics::counter::Counter;
 use tracing::{debug, warn};
 
 use super::{
-    Cache, Lane,
-    watched::{Watched, api},
+    Cache, NamespaceWatch,
+    decode::{MaybeDecoded, api},
 };
-use crate::{Key, Object, silence::answer_to, version_of};
+use crate::{Key, Object, request_timeout::with_request_timeout, version_of};
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const MIN_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
-pub(super) async fn follow<K: Object>(cache: Cache<K>, lane: Lane, client: kube::Client, skipped: Counter) {
-    let (api, config) = (api::<K>(client, lane.namespace.as_deref()), cache.0.scope.watcher_config());
+pub(super) async fn follow<K: Object>(cache: Cache<K>, watch: NamespaceWatch, client: kube::Client, skipped: Counter) {
+    let (api, config) = (api::<K>(client, watch.namespace.as_deref()), cache.0.scope.watcher_config());
     let start = || watcher::watcher(api.clone(), config.clone());
     let mut events = pin!(start());
-    let mut reflector = Reflector { cache, lane, skipped, listed: Vec::new(), list_began: Instant::now(), version: 0 };
-    let (mut retry, mut is_listing) = (FIRST_RETRY, false);
+    let mut reflector = Reflector { cache, watch, skipped, listed: Vec::new(), list_began: Instant::now(), version: 0 };
+    let (mut retry, mut is_listing) = (MIN_BACKOFF, false);
     loop {
         let next = async { Ok(events.next().await) };
         // kube gives up on a silent watch, but not on a silent list.
-        let next = if is_listing { answer_to(next).await } else { next.await };
+        let next = if is_listing { with_request_timeout(next).await } else { next.await };
         let Some(event) = next.unwrap_or_else(|silence| Some(Err(watcher::Error::InitialListFailed(silence)))) else {
             return;
         };
@@ -39,7 +39,7 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, lane: Lane, client: kube:
             Ok(event) => {
                 // `Init` comes before each attempt to list, so it is no sign of success.
                 if !matches!(event, Event::Init) {
-                    retry = FIRST_RETRY;
+                    retry = MIN_BACKOFF;
                 }
                 reflector.step(event);
             }
@@ -48,9 +48,9 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, lane: Lane, client: kube:
                     events.set(start());
                     reflector.forget_version();
                 }
-                reflector.report(&error, retry == LONGEST_RETRY);
+                reflector.report(&error, retry == MAX_BACKOFF);
                 tokio::time::sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                retry = LONGEST_RETRY.min(retry * 2);
+                retry = MAX_BACKOFF.min(retry * 2);
             }
         }
     }
@@ -70,7 +70,7 @@ fn needs_new_list(error: &watcher::Error) -> bool {
 
 struct Reflector<K> {
     cache: Cache<K>,
-    lane: Lane,
+    watch: NamespaceWatch,
     /// Counts the objects that cannot be decoded.
     skipped: Counter,
     /// The pages of a list in progress. Readers keep the old state until it is complete.
@@ -81,7 +81,7 @@ struct Reflector<K> {
 }
 
 impl<K: Object> Reflector<K> {
-    fn step(&mut self, event: Event<Watched<K>>) {
+    fn step(&mut self, event: Event<MaybeDecoded<K>>) {
         match event {
             Event::Init => {
                 self.listed.clear();
@@ -94,9 +94,9 @@ impl<K: Object> Reflector<K> {
             }
             Event::InitDone => {
                 let (listed, began) = (mem::take(&mut self.listed), self.list_began);
-                self.cache.apply(|store| store.replace(listed.clone(), |key| self.lane.carries(key)));
+                self.cache.apply(|store| store.replace(listed.clone(), |key| self.watch.covers(key)));
                 self.cache.0.list_observers.lock().iter_mut().for_each(|observer| observer(&listed, began));
-                self.lane.progress.send_modify(|progress| progress.listed_as_of = Some(began));
+                self.watch.progress.send_modify(|progress| progress.listed_as_of = Some(began));
             }
             Event::Apply(object) => {
                 let key = Key::of(&object);
@@ -110,14 +110,14 @@ impl<K: Object> Reflector<K> {
                 self.cache.apply(|store| store.remove(&Key::of(&object)));
             }
         }
-        self.lane.progress.send_modify(|progress| {
+        self.watch.progress.send_modify(|progress| {
             progress.synced = true;
             progress.version = self.version;
         });
     }
 
     /// One bad object must not blind a controller to the others.
-    fn decode(&mut self, object: Watched<K>) -> Option<Arc<K>> {
+    fn decode(&mut self, object: MaybeDecoded<K>) -> Option<Arc<K>> {
         self.advance(&object);
         let key = Key::of(&object);
         let decoded = object.0.0.inspect_err(|error| {
@@ -132,19 +132,19 @@ impl<K: Object> Reflector<K> {
     /// The next list may have lower versions, and the old one would vouch for writes that the cache lacks.
     fn forget_version(&mut self) {
         self.version = 0;
-        self.lane.progress.send_modify(|progress| progress.version = 0);
+        self.watch.progress.send_modify(|progress| progress.version = 0);
     }
 
-    fn advance(&mut self, object: &Watched<K>) {
+    fn advance(&mut self, object: &MaybeDecoded<K>) {
         self.version = self.version.max(version_of(object).unwrap_or(0));
     }
 
-    fn report(&self, error: &watcher::Error, is_lasting: bool) {
-        if is_lasting {
+    fn report(&self, error: &watcher::Error, is_persistent: bool) {
+        if is_persistent {
             warn!(%error, "cannot watch {}", K::plural(&()));
         } else {
             debug!(%error, "retrying the watch of {}", K::plural(&()));
         }
-        self.lane.progress.send_modify(|progress| progress.last_error = Some(error.to_string()));
+        self.watch.progress.send_modify(|progress| progress.last_error = Some(error.to_string()));
     }
 }

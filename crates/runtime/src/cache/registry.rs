@@ -5,7 +5,7 @@ use std::{any::Any, sync::Arc};
 use futures::future::BoxFuture;
 use parking_lot::RwLock;
 
-use super::{Cache, Lane, Scope, reflector};
+use super::{Cache, NamespaceWatch, Scope, reflector};
 use crate::{Key, Object, metrics::Instruments};
 
 pub(crate) trait AnyCache: Any + Send + Sync {
@@ -13,7 +13,7 @@ pub(crate) trait AnyCache: Any + Send + Sync {
     /// The group and the plural, which a metadata-only cache shares with a whole one.
     fn is_of(&self, group: &str, plural: &str) -> bool;
     fn scope(&self) -> &Scope;
-    fn lanes(&self) -> &[Lane];
+    fn watches(&self) -> &[NamespaceWatch];
     /// Whether the object with this key and UID is there, and not yet being deleted.
     fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool;
     /// One task for each lane.
@@ -33,8 +33,8 @@ impl<K: Object> AnyCache for Cache<K> {
         &self.0.scope
     }
 
-    fn lanes(&self) -> &[Lane] {
-        &self.0.lanes
+    fn watches(&self) -> &[NamespaceWatch] {
+        &self.0.watches
     }
 
     fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool {
@@ -43,9 +43,10 @@ impl<K: Object> AnyCache for Cache<K> {
 
     fn follow(&self, client: &kube::Client, instruments: &Instruments) -> Vec<BoxFuture<'static, ()>> {
         let skipped = instruments.undecodable.get_or_create_owned(&[("kind", self.kind())]);
-        let follow =
-            |lane: &Lane| Box::pin(reflector::follow(self.clone(), lane.clone(), client.clone(), skipped.clone())) as _;
-        self.lanes().iter().map(follow).collect()
+        let follow = |watch: &NamespaceWatch| {
+            Box::pin(reflector::follow(self.clone(), watch.clone(), client.clone(), skipped.clone())) as _
+        };
+        self.watches().iter().map(follow).collect()
     }
 }
 

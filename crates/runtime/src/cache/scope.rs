@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{Key, Object, silence::LONGEST_REQUEST_SECONDS};
+use crate::{Key, Object, request_timeout::SERVER_TIMEOUT_SECONDS};
 
 const PAGE_SIZE: u32 = 500;
 
@@ -77,7 +77,7 @@ impl Scope {
     }
 
     /// The scope as it applies to `K`, under a manager whose own scope is `outer`.
-    pub(crate) fn settled<K: Object>(mut self, outer: &Self) -> Self {
+    pub(crate) fn resolved<K: Object>(mut self, outer: &Self) -> Self {
         self.namespaces = self.namespaces.or(outer.namespaces.clone()).filter(|_| is_namespaced::<K>());
         self
     }
@@ -109,7 +109,7 @@ impl Scope {
     pub(super) fn watcher_config(&self) -> watcher::Config {
         let ListParams { label_selector, field_selector, limit, .. } = self.first_page();
         // kube takes a watch for dead once it has been silent for a little longer than this.
-        let timeout = Some(LONGEST_REQUEST_SECONDS);
+        let timeout = Some(SERVER_TIMEOUT_SECONDS);
         watcher::Config { label_selector, field_selector, timeout, page_size: limit, ..Default::default() }
     }
 }
@@ -161,8 +161,8 @@ mod tests {
     #[test]
     fn the_managers_namespaces_hold_unless_the_scope_has_its_own_or_the_kind_has_none() {
         let outer = Scope::all().namespaces(["a"]);
-        assert_eq!(Scope::all().settled::<Pod>(&outer).parts(), [Some("a".into())]);
-        assert_eq!(Scope::all().namespaces(["b"]).settled::<Pod>(&outer).parts(), [Some("b".into())]);
-        assert_eq!(Scope::all().namespaces(["b"]).settled::<Node>(&outer).parts(), [None]);
+        assert_eq!(Scope::all().resolved::<Pod>(&outer).parts(), [Some("a".into())]);
+        assert_eq!(Scope::all().namespaces(["b"]).resolved::<Pod>(&outer).parts(), [Some("b".into())]);
+        assert_eq!(Scope::all().namespaces(["b"]).resolved::<Node>(&outer).parts(), [None]);
     }
 }

@@ -14,10 +14,10 @@ use kube::{
 use tokio::sync::mpsc;
 use tracing::debug;
 
-use crate::{Shutdown, silence::answer_to};
+use crate::{Shutdown, request_timeout::with_request_timeout};
 
 const QUEUE_LENGTH: usize = 4096;
-const REMEMBERED: usize = 1024;
+const MAX_REMEMBERED: usize = 1024;
 
 /// Something that `kubectl describe` shows about an object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +44,7 @@ impl Event {
     }
 }
 
-struct Report {
+struct QueuedEvent {
     component: Arc<str>,
     subject: ObjectReference,
     event: Event,
@@ -52,11 +52,11 @@ struct Report {
 }
 
 #[derive(Clone)]
-pub(crate) struct EventQueue(mpsc::Sender<Report>);
+pub(crate) struct EventQueue(mpsc::Sender<QueuedEvent>);
 
 impl EventQueue {
     pub(super) fn push(&self, component: Arc<str>, subject: ObjectReference, event: Event) {
-        if self.0.try_send(Report { component, subject, event, at: Timestamp::now() }).is_err() {
+        if self.0.try_send(QueuedEvent { component, subject, event, at: Timestamp::now() }).is_err() {
             debug!("dropping an event: the queue is full or closed");
         }
     }
@@ -64,7 +64,7 @@ impl EventQueue {
 
 pub(crate) struct EventSender {
     kube: kube::Client,
-    reports: mpsc::Receiver<Report>,
+    reports: mpsc::Receiver<QueuedEvent>,
     /// By subject's UID and event: the stored Event's name and count.
     sent: HashMap<(Option<String>, Event), (String, i32)>,
 }
@@ -83,13 +83,13 @@ impl EventSender {
                 Some(report) = self.reports.recv() => report,
                 () = shutdown.requested() => return,
             };
-            if let Err(error) = answer_to(self.send(report)).await {
+            if let Err(error) = with_request_timeout(self.send(report)).await {
                 debug!(%error, "dropping an event that the API server did not take");
             }
         }
     }
 
-    async fn send(&mut self, report: Report) -> Result<(), kube::Error> {
+    async fn send(&mut self, report: QueuedEvent) -> Result<(), kube::Error> {
         let namespace = report.subject.namespace.as_deref().unwrap_or("default");
         let api = Api::<v1::Event>::namespaced(self.kube.clone(), namespace);
         let identity = (report.subject.uid.clone(), report.event.clone());
@@ -106,7 +106,7 @@ impl EventSender {
 
         let name = format!("{}.{:x}", report.subject.name.as_deref().unwrap_or("event"), report.at.as_nanosecond());
         api.create(&PostParams::default(), &report.into_event(name.clone())).await?;
-        if self.sent.len() >= REMEMBERED {
+        if self.sent.len() >= MAX_REMEMBERED {
             self.sent.clear();
         }
         self.sent.insert(identity, (name, 1));
@@ -114,7 +114,7 @@ impl EventSender {
     }
 }
 
-impl Report {
+impl QueuedEvent {
     fn into_event(self, name: String) -> v1::Event {
         v1::Event {
             metadata: ObjectMeta { name: Some(name), ..Default::default() },

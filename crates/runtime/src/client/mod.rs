@@ -27,8 +27,8 @@ pub(crate) use self::{
 };
 use crate::{
     Key, Leadership, Object, Scope,
-    cache::{Caches, Watched, for_each_page, is_namespaced},
-    silence::answer_to,
+    cache::{Caches, MaybeDecoded, for_each_page, is_namespaced},
+    request_timeout::with_request_timeout,
 };
 
 /// Talks to the API server. For cheap reads, use a [`Cache`](crate::Cache).
@@ -76,16 +76,16 @@ impl Client {
         }
         let get = if K::metadata_api() { Request::get_metadata } else { Request::get };
         let request = get(&collection::<K>(key.namespace()), key.name(), &GetParams::default())?;
-        answer_to(self.kube.request(request)).await.map_err(Error::from).ignore_not_found()
+        with_request_timeout(self.kube.request(request)).await.map_err(Error::from).ignore_not_found()
     }
 
     /// Lists objects from the API server, past any cache. The manager's namespaces do not apply.
     pub async fn list_live<K: Object>(&self, scope: Scope) -> Result<Vec<K>, Error> {
-        let (scope, mut listed) = (scope.settled::<K>(&Scope::all()), Vec::<Watched<K>>::new());
+        let (scope, mut listed) = (scope.resolved::<K>(&Scope::all()), Vec::<MaybeDecoded<K>>::new());
         for namespace in scope.parts() {
             for_each_page(&self.kube, namespace.as_deref(), &scope, |page| listed.extend(page)).await?;
         }
-        let decode = |object: Watched<K>| {
+        let decode = |object: MaybeDecoded<K>| {
             let key = Key::of(&object);
             object.0.0.map_err(|error| Error::Decode(format!("{} {key}: {error}", K::kind(&()))))
         };
@@ -128,7 +128,7 @@ impl Client {
         let patch = json!({"metadata": {"uid": object.meta().uid}, "spec": {"replicas": replicas}});
         let request = patch_request(object, "/scale", "application/merge-patch+json", &patch)?;
         self.check_fence()?;
-        let scale = answer_to(self.kube.request::<Scale>(request)).await?;
+        let scale = with_request_timeout(self.kube.request::<Scale>(request)).await?;
         if let Some(writes) = &self.writes {
             let mut written = object.clone();
             written.meta_mut().resource_version = scale.metadata.resource_version;
@@ -150,7 +150,7 @@ impl Client {
         options.preconditions.get_or_insert(Preconditions { uid: object.meta().uid.clone(), resource_version: None });
         let request = collection::<K>(key.namespace()).delete(key.name(), &options)?;
         self.check_fence()?;
-        answer_to(self.kube.request::<IgnoredAny>(request)).await?;
+        with_request_timeout(self.kube.request::<IgnoredAny>(request)).await?;
         if let Some(writes) = &self.writes {
             writes.record_deletion(&self.caches, object);
         }
@@ -169,7 +169,7 @@ impl Client {
 
     async fn write<K: Object>(&self, request: http::Request<Vec<u8>>) -> Result<K, Error> {
         self.check_fence()?;
-        let written = answer_to(self.kube.request::<K>(request)).await?;
+        let written = with_request_timeout(self.kube.request::<K>(request)).await?;
         if let Some(writes) = &self.writes {
             writes.record_version(&self.caches, &written);
         }

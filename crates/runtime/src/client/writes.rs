@@ -19,7 +19,7 @@ type Expected = (Arc<dyn AnyCache>, Key, Write, Instant);
 enum Write {
     Version(u64),
     /// The object with this UID is deleted or out of scope, so the cache may never see the version.
-    Departure(u64, Option<String>),
+    Removal(u64, Option<String>),
 }
 
 impl Writes {
@@ -27,12 +27,12 @@ impl Writes {
         let Some(version) = version_of(written) else { return };
         self.record(caches, written, |cache| match cache.scope().selects(written) {
             true => Write::Version(version),
-            false => Write::Departure(version, written.meta().uid.clone()),
+            false => Write::Removal(version, written.meta().uid.clone()),
         });
     }
 
     pub(super) fn record_deletion<K: Object>(&self, caches: &Caches, deleted: &K) {
-        self.record(caches, deleted, |_| Write::Departure(u64::MAX, deleted.meta().uid.clone()));
+        self.record(caches, deleted, |_| Write::Removal(u64::MAX, deleted.meta().uid.clone()));
     }
 
     fn record<K: Object>(&self, caches: &Caches, object: &K, write_for: impl Fn(&dyn AnyCache) -> Write) {
@@ -46,11 +46,11 @@ impl Writes {
     pub(crate) async fn until_cached(self) {
         let expected = mem::take(&mut *self.0.lock());
         for (cache, key, write, answered_at) in expected {
-            let Some(lane) = cache.lanes().iter().find(|lane| lane.carries(&key)) else { continue };
-            let shown = lane.reaches(|progress| match &write {
+            let Some(watch) = cache.watches().iter().find(|watch| watch.covers(&key)) else { continue };
+            let shown = watch.wait_for(|progress| match &write {
                 _ if progress.listed_as_of.is_some_and(|listed| listed > answered_at) => true,
                 Write::Version(version) => progress.version >= *version,
-                Write::Departure(version, uid) => {
+                Write::Removal(version, uid) => {
                     progress.version >= *version || !cache.holds_undeleted(&key, uid.as_deref())
                 }
             });

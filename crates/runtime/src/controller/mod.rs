@@ -1,7 +1,7 @@
 //! Controllers: which events wake which key, and the reconciler that is called for it.
 
 mod queue;
-mod rate_limit;
+mod rate_limiter;
 mod reconciler;
 mod source;
 mod workers;
@@ -16,8 +16,8 @@ use kube::{ResourceExt, api::DynamicObject};
 
 use self::{
     queue::Priority,
-    rate_limit::RateLimit,
-    source::Wiring,
+    rate_limiter::RateLimiter,
+    source::SourceOptions,
     workers::{SharedQueue, Workers},
 };
 pub use self::{
@@ -35,12 +35,12 @@ pub struct Controller<K> {
     sources: Vec<Connect>,
     filter: Option<Predicate<DynamicObject>>,
     resync: Option<Duration>,
-    rate_limit: RateLimit,
+    rate_limiter: RateLimiter,
     workers: usize,
     timeout: Duration,
 }
 
-type Connect = Box<dyn FnOnce(&Wiring) -> BoxFuture<'static, ()> + Send>;
+type Connect = Box<dyn FnOnce(&SourceOptions) -> BoxFuture<'static, ()> + Send>;
 
 impl<K: Object> Controller<K> {
     /// A controller that reconciles each object of `primary` when it changes.
@@ -54,7 +54,7 @@ impl<K: Object> Controller<K> {
             sources: Vec::new(),
             filter: None,
             resync: None,
-            rate_limit: RateLimit::default(),
+            rate_limiter: RateLimiter::default(),
             workers: 1,
             timeout: Duration::MAX,
         };
@@ -78,14 +78,14 @@ impl<K: Object> Controller<K> {
         keys_of: impl Fn(&D) -> I + Send + 'static,
     ) -> Self {
         let source = source.into();
-        self.sources.push(Box::new(|wiring| source.connect(wiring, move |object| Vec::from_iter(keys_of(object)))));
+        self.sources.push(Box::new(|options| source.connect(options, move |object| Vec::from_iter(keys_of(object)))));
         self
     }
 
     /// Also reconciles each key that a stream yields, for news from outside Kubernetes. No predicate applies.
     pub fn triggered_by(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
-        self.sources.push(Box::new(|wiring| {
-            let queue = wiring.queue.clone();
+        self.sources.push(Box::new(|options| {
+            let queue = options.queue.clone();
             Box::pin(keys.for_each(move |key| {
                 queue.add(vec![key], Priority::Fresh);
                 async {}
@@ -122,13 +122,13 @@ impl<K: Object> Controller<K> {
 
     /// How long a key waits after its first failure, and at most as that doubles. The default is 5 ms and 1000 s.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        self.rate_limit.set_backoff(first, longest);
+        self.rate_limiter.set_backoff(first, longest);
         self
     }
 
     /// How many failed keys may be retried in a second, after a burst. The default is 10, after 100.
     pub fn retry_rate(mut self, per_second: u32, burst: u32) -> Self {
-        self.rate_limit.set_rate(per_second, burst);
+        self.rate_limiter.set_rate(per_second, burst);
         self
     }
 
@@ -144,13 +144,13 @@ impl<K: Object> Controller<K> {
         metrics: &Metrics,
         shutdown: Shutdown,
     ) -> impl Future<Output = ()> + use<K, R> {
-        let Self { name, sources, filter, resync, rate_limit, workers, timeout, .. } = self;
-        let queue = SharedQueue::new(&name, rate_limit, workers, metrics);
+        let Self { name, sources, filter, resync, rate_limiter, workers, timeout, .. } = self;
+        let queue = SharedQueue::new(&name, rate_limiter, workers, metrics);
         let workers =
             Workers { name, queue: queue.clone(), count: workers, timeout, reconciler: Arc::new(reconciler), client };
         async move {
-            let wiring = Wiring { queue, filter, resync };
-            let feeds = join_all(sources.into_iter().map(|connect| connect(&wiring)));
+            let options = SourceOptions { queue, filter, resync };
+            let feeds = join_all(sources.into_iter().map(|connect| connect(&options)));
             let feeding = async {
                 feeds.await;
                 std::future::pending().await

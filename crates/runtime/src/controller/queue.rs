@@ -7,20 +7,20 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::rate_limit::RateLimit;
+use super::rate_limiter::RateLimiter;
 use crate::Key;
 
 /// What should follow a run.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Next {
-    Rest,
-    RunAt(Instant),
-    Retry,
+pub(super) enum Requeue {
+    No,
+    At(Instant),
+    WithBackoff,
 }
 
-impl Next {
+impl Requeue {
     pub(super) fn after(delay: Duration, now: Instant) -> Self {
-        now.checked_add(delay).map_or(Self::Rest, Self::RunAt)
+        now.checked_add(delay).map_or(Self::No, Self::At)
     }
 }
 
@@ -32,47 +32,47 @@ pub(super) enum Priority {
 }
 
 /// The backlog gets a turn after this many, or requeues that fill the workers would starve it.
-const MOST_OVERTAKINGS: u32 = 7;
+const MAX_BACKLOG_SKIPS: u32 = 7;
 
 /// A key's place in line: the lowest runs first.
-type Turn = (Priority, u64);
+type Position = (Priority, u64);
 
 /// Holds each key at most once, and hands it to one worker at a time.
 #[derive(Default)]
 pub(super) struct Queue {
-    line: BTreeMap<Turn, Key>,
+    ready: BTreeMap<Position, Key>,
     /// The keys in line, and the running ones that must run again, and since when.
-    wanted: HashMap<Key, (Turn, Instant)>,
-    turns_given: u64,
+    dirty: HashMap<Key, (Position, Instant)>,
+    adds: u64,
     /// How many fresh keys in a row have gone ahead of the backlog.
-    overtakings: u32,
+    backlog_skips: u32,
     /// With the start of each run.
-    running: HashMap<Key, Instant>,
+    processing: HashMap<Key, Instant>,
     timers: BTreeSet<(Instant, Key)>,
     timer_of: HashMap<Key, Instant>,
-    rate_limit: RateLimit,
+    rate_limiter: RateLimiter,
 }
 
 impl Queue {
-    pub(super) fn new(rate_limit: RateLimit) -> Self {
-        Self { rate_limit, ..Self::default() }
+    pub(super) fn new(rate_limiter: RateLimiter) -> Self {
+        Self { rate_limiter, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, key: Key, priority: Priority, now: Instant) {
-        let since = match self.wanted.get(&key) {
+        let since = match self.dirty.get(&key) {
             Some(((earlier, _), _)) if *earlier <= priority => return,
-            Some((turn, since)) => {
-                self.line.remove(turn);
+            Some((position, since)) => {
+                self.ready.remove(position);
                 *since
             }
             None => now,
         };
-        self.turns_given += 1;
-        let turn = (priority, self.turns_given);
-        if !self.running.contains_key(&key) {
-            self.line.insert(turn, key.clone());
+        self.adds += 1;
+        let position = (priority, self.adds);
+        if !self.processing.contains_key(&key) {
+            self.ready.insert(position, key.clone());
         }
-        self.wanted.insert(key, (turn, since));
+        self.dirty.insert(key, (position, since));
     }
 
     /// The next key to run, and how long it has waited. It is not handed out again until [`Queue::finish`].
@@ -81,47 +81,49 @@ impl Queue {
             self.cancel_timer(&key);
             self.add(key, Priority::Fresh, due);
         }
-        let backlog = self.line.range((Priority::Backlog, 0)..).next().map(|(turn, _)| *turn);
-        let turn = backlog.filter(|_| self.overtakings >= MOST_OVERTAKINGS).or(self.line.keys().next().copied())?;
-        self.overtakings = if backlog.is_some_and(|backlog| backlog != turn) { self.overtakings + 1 } else { 0 };
-        let key = self.line.remove(&turn)?;
-        let (_, since) = self.wanted.remove(&key)?;
+        let backlog = self.ready.range((Priority::Backlog, 0)..).next().map(|(position, _)| *position);
+        let position =
+            backlog.filter(|_| self.backlog_skips >= MAX_BACKLOG_SKIPS).or(self.ready.keys().next().copied())?;
+        self.backlog_skips =
+            if backlog.is_some_and(|backlog| backlog != position) { self.backlog_skips + 1 } else { 0 };
+        let key = self.ready.remove(&position)?;
+        let (_, since) = self.dirty.remove(&key)?;
         // This run decides anew when the next is due.
         self.cancel_timer(&key);
-        self.running.insert(key.clone(), now);
+        self.processing.insert(key.clone(), now);
         Some((key, now - since))
     }
 
-    pub(super) fn finish(&mut self, key: Key, next: Next, now: Instant) {
-        self.running.remove(&key);
-        if !matches!(next, Next::Retry) {
-            self.rate_limit.forget(&key);
+    pub(super) fn finish(&mut self, key: Key, next: Requeue, now: Instant) {
+        self.processing.remove(&key);
+        if !matches!(next, Requeue::WithBackoff) {
+            self.rate_limiter.forget(&key);
         }
         // Before the rate limit, so that routine conflicts do not run up a debt for real failures.
-        if let Some((turn, _)) = self.wanted.get(&key) {
-            self.line.insert(*turn, key);
+        if let Some((position, _)) = self.dirty.get(&key) {
+            self.ready.insert(*position, key);
             return;
         }
         let due = match next {
-            Next::Rest => return,
-            Next::RunAt(due) => due,
-            Next::Retry => now + self.rate_limit.delay_after_failure(&key, now),
+            Requeue::No => return,
+            Requeue::At(due) => due,
+            Requeue::WithBackoff => now + self.rate_limiter.delay_after_failure(&key, now),
         };
         self.timers.insert((due, key.clone()));
         self.timer_of.insert(key, due);
     }
 
     pub(super) fn depth(&self) -> usize {
-        self.wanted.len()
+        self.dirty.len()
     }
 
     /// How many times a key has been given a place.
     pub(super) fn adds(&self) -> u64 {
-        self.turns_given
+        self.adds
     }
 
     pub(super) fn running_times(&self, now: Instant) -> impl Iterator<Item = Duration> {
-        self.running.values().map(move |started| now - *started)
+        self.processing.values().map(move |started| now - *started)
     }
 
     pub(super) fn next_timer(&self) -> Option<Instant> {
@@ -177,11 +179,11 @@ mod tests {
     fn a_key_that_is_always_due_again_does_not_starve_the_backlog() {
         let (mut queue, now) = running_a();
         queue.add(key("listed"), Priority::Backlog, now);
-        let overtakings = (0..99).take_while(|_| {
-            queue.finish(key("a"), Next::RunAt(now), now);
+        let backlog_skips = (0..99).take_while(|_| {
+            queue.finish(key("a"), Requeue::At(now), now);
             start(&mut queue, now) == Some(key("a"))
         });
-        assert_eq!(overtakings.count(), 7);
+        assert_eq!(backlog_skips.count(), 7);
     }
 
     #[test]
@@ -189,14 +191,14 @@ mod tests {
         let (mut queue, now) = running_a();
         queue.add(key("a"), Priority::Fresh, now);
         assert_eq!(start(&mut queue, now), None);
-        queue.finish(key("a"), Next::Rest, now);
+        queue.finish(key("a"), Requeue::No, now);
         assert_eq!(start(&mut queue, now), Some(key("a")));
     }
 
     #[test]
     fn a_delayed_key_runs_when_it_is_due() {
         let (mut queue, now) = running_a();
-        queue.finish(key("a"), Next::after(SECOND, now), now);
+        queue.finish(key("a"), Requeue::after(SECOND, now), now);
         assert_eq!((start(&mut queue, now), queue.next_timer()), (None, Some(now + SECOND)));
         assert_eq!(start(&mut queue, now + SECOND), Some(key("a")));
     }
@@ -204,7 +206,7 @@ mod tests {
     #[test]
     fn a_change_overtakes_a_delay_and_replaces_it() {
         let (mut queue, now) = running_a();
-        queue.finish(key("a"), Next::after(SECOND, now), now);
+        queue.finish(key("a"), Requeue::after(SECOND, now), now);
         queue.add(key("a"), Priority::Fresh, now);
         assert_eq!((start(&mut queue, now), queue.next_timer()), (Some(key("a")), None));
     }
@@ -214,10 +216,10 @@ mod tests {
         let (mut queue, now) = running_a();
         for _ in 0..1000 {
             queue.add(key("a"), Priority::Fresh, now);
-            queue.finish(key("a"), Next::Retry, now);
+            queue.finish(key("a"), Requeue::WithBackoff, now);
             start(&mut queue, now);
         }
-        queue.finish(key("a"), Next::Retry, now);
+        queue.finish(key("a"), Requeue::WithBackoff, now);
         assert_eq!(queue.next_timer(), Some(now + Duration::from_millis(5)));
     }
 
@@ -225,7 +227,7 @@ mod tests {
     fn a_success_ends_the_backoff() {
         let (mut queue, mut now) = running_a();
         let mut delays = Vec::new();
-        for next in [Next::Retry, Next::Retry, Next::RunAt(now), Next::Retry] {
+        for next in [Requeue::WithBackoff, Requeue::WithBackoff, Requeue::At(now), Requeue::WithBackoff] {
             queue.finish(key("a"), next, now);
             delays.push(queue.next_timer().unwrap().saturating_duration_since(now).as_millis());
             now += SECOND;

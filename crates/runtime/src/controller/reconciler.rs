@@ -35,18 +35,18 @@ pub enum Outcome {
 #[derive(Debug)]
 pub struct ReconcileError {
     cause: BoxError,
-    is_final: bool,
+    is_terminal: bool,
 }
 
 impl ReconcileError {
     /// A failure that no retry can mend. The key runs again at its next change.
     pub fn terminal(cause: impl Into<BoxError>) -> Self {
-        Self { cause: cause.into(), is_final: true }
+        Self { cause: cause.into(), is_terminal: true }
     }
 
     /// Whether it is not retried.
     pub fn is_terminal(&self) -> bool {
-        self.is_final
+        self.is_terminal
     }
 
     /// The error that it was made from.
@@ -74,7 +74,7 @@ impl ReconcileError {
 
 impl<E: Into<BoxError>> From<E> for ReconcileError {
     fn from(cause: E) -> Self {
-        Self { cause: cause.into(), is_final: false }
+        Self { cause: cause.into(), is_terminal: false }
     }
 }
 

@@ -7,7 +7,7 @@ use kube::api::DynamicObject;
 use parking_lot::Mutex;
 
 use super::{queue::Priority, workers::SharedQueue};
-use crate::{Cache, Change, Key, Object, Predicate, predicate::Occasion};
+use crate::{Cache, Change, Key, Object, Predicate, predicate::SourceEvent};
 
 /// The events of a cache or a stream, perhaps filtered. A plain `&Cache` is one too.
 pub struct Source<K> {
@@ -21,7 +21,7 @@ enum Origin<K> {
 }
 
 /// What a controller asks of all its sources.
-pub(super) struct Wiring {
+pub(super) struct SourceOptions {
     pub(super) queue: Arc<SharedQueue>,
     pub(super) filter: Option<Predicate<DynamicObject>>,
     pub(super) resync: Option<Duration>,
@@ -62,37 +62,37 @@ impl<K: Object> Source<K> {
     /// Feeds the queue from now on. The future feeds it generic events, and must be polled.
     pub(super) fn connect(
         self,
-        wiring: &Wiring,
+        options: &SourceOptions,
         keys_of: impl Fn(&K) -> Vec<Key> + Send + 'static,
     ) -> BoxFuture<'static, ()> {
-        let predicate = wiring.filter.clone().map(on_metadata).into_iter().fold(self.predicate, Predicate::and);
-        let (queue, keys_of) = (wiring.queue.clone(), Mutex::new(keys_of));
-        let handle = Arc::new(move |occasion: Occasion<K>, priority| {
-            if predicate.admits(&occasion) {
+        let predicate = options.filter.clone().map(on_metadata).into_iter().fold(self.predicate, Predicate::and);
+        let (queue, keys_of) = (options.queue.clone(), Mutex::new(keys_of));
+        let handle = Arc::new(move |event: SourceEvent<K>, priority| {
+            if predicate.admits(&event) {
                 let keys_of = keys_of.lock();
-                let keys = match occasion {
-                    Occasion::Change(change) => {
+                let keys = match event {
+                    SourceEvent::Change(change) => {
                         change.before().into_iter().chain(change.after()).flat_map(|it| keys_of(it)).collect()
                     }
-                    Occasion::Generic(object) => keys_of(object),
+                    SourceEvent::Generic(object) => keys_of(object),
                 };
                 queue.add(keys, priority);
             }
         });
         match self.origin {
             Origin::Stream(objects) => Box::pin(objects.for_each(move |object| {
-                handle(Occasion::Generic(&object), Priority::Fresh);
+                handle(SourceEvent::Generic(&object), Priority::Fresh);
                 async {}
             })),
             Origin::Cache(cache) => {
-                let (on_change, resync) = (handle.clone(), wiring.resync);
+                let (on_change, resync) = (handle.clone(), options.resync);
                 cache.observe_with_origin(move |change, is_listed| {
-                    on_change(Occasion::Change(change), if is_listed { Priority::Backlog } else { Priority::Fresh });
+                    on_change(SourceEvent::Change(change), if is_listed { Priority::Backlog } else { Priority::Fresh });
                 });
                 Box::pin(async move {
                     while let Some(period) = resync {
                         tokio::time::sleep(period).await;
-                        cache.list().iter().for_each(|object| handle(Occasion::Generic(object), Priority::Backlog));
+                        cache.list().iter().for_each(|object| handle(SourceEvent::Generic(object), Priority::Backlog));
                     }
                 })
             }
@@ -106,12 +106,12 @@ fn on_metadata<K: Object>(predicate: Predicate<DynamicObject>) -> Predicate<K> {
         let types = Some(kube::api::TypeMeta::resource::<K>());
         Arc::new(DynamicObject { types, metadata: object.meta().clone(), data: Default::default() })
     };
-    Predicate::of(move |occasion| match occasion {
-        Occasion::Generic(object) => predicate.admits(&Occasion::Generic(&bare(object))),
-        Occasion::Change(Change::Created(new)) => predicate.passes(&Change::Created(bare(new))),
-        Occasion::Change(Change::Updated { old, new }) => {
+    Predicate::of(move |event| match event {
+        SourceEvent::Generic(object) => predicate.admits(&SourceEvent::Generic(&bare(object))),
+        SourceEvent::Change(Change::Created(new)) => predicate.passes(&Change::Created(bare(new))),
+        SourceEvent::Change(Change::Updated { old, new }) => {
             predicate.passes(&Change::Updated { old: bare(old), new: bare(new) })
         }
-        Occasion::Change(Change::Deleted(old)) => predicate.passes(&Change::Deleted(bare(old))),
+        SourceEvent::Change(Change::Deleted(old)) => predicate.passes(&Change::Deleted(bare(old))),
     })
 }

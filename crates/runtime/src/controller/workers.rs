@@ -13,17 +13,17 @@ use tracing::{Instrument, debug, error, info_span, warn};
 
 use super::{
     Outcome, Reconciler,
-    queue::{Next, Priority, Queue},
-    rate_limit::RateLimit,
+    queue::{Priority, Queue, Requeue},
+    rate_limiter::RateLimiter,
 };
 use crate::{
     Client, Key, Metrics, Shutdown,
     client::Writes,
-    metrics::{ControllerMetrics, Ending},
+    metrics::{ControllerMetrics, ReconcileResult},
 };
 
 /// A write that a cache missed altogether, across a re-list, must not stall its key for good.
-const LONGEST_WAIT_FOR_CACHES: Duration = Duration::from_secs(30);
+const CACHE_WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A full disk is no fault of the key, and a backoff would outlast it by as long again.
 const FULL_DISK_RETRY: Duration = Duration::from_secs(3);
 
@@ -34,8 +34,8 @@ pub(super) struct SharedQueue {
 }
 
 impl SharedQueue {
-    pub(super) fn new(name: &str, rate_limit: RateLimit, workers: usize, metrics: &Metrics) -> Arc<Self> {
-        let queue = Mutex::new(Queue::new(rate_limit));
+    pub(super) fn new(name: &str, rate_limiter: RateLimiter, workers: usize, metrics: &Metrics) -> Arc<Self> {
+        let queue = Mutex::new(Queue::new(rate_limiter));
         let shared =
             Arc::new(Self { queue, added: Notify::new(), metrics: metrics.instruments().of_controller(name, workers) });
         let scraped = shared.clone();
@@ -90,44 +90,46 @@ impl<R: Reconciler> Workers<R> {
         while runs.join_next().await.is_some() {}
     }
 
-    async fn run_once(self: Arc<Self>, key: Key) -> (Key, Next, Writes) {
+    async fn run_once(self: Arc<Self>, key: Key) -> (Key, Requeue, Writes) {
         let ((client, writes), started, metrics) = (self.client.for_run(), Instant::now(), &self.queue.metrics);
         let run = AssertUnwindSafe(async { self.reconciler.reconcile(key.clone(), client).await });
-        let (ending, next) = match timeout(self.timeout, run.catch_unwind()).await {
-            Ok(Ok(Ok(Outcome::Done))) => (Ending::Success, Next::Rest),
-            Ok(Ok(Ok(Outcome::RequeueAfter(delay)))) => (Ending::RequeueAfter, Next::after(delay, Instant::now())),
+        let (result, next) = match timeout(self.timeout, run.catch_unwind()).await {
+            Ok(Ok(Ok(Outcome::Done))) => (ReconcileResult::Success, Requeue::No),
+            Ok(Ok(Ok(Outcome::RequeueAfter(delay)))) => {
+                (ReconcileResult::RequeueAfter, Requeue::after(delay, Instant::now()))
+            }
             Ok(Ok(Err(error))) if error.is_terminal() => {
                 error!(%error, "giving up until the next change");
-                (Ending::TerminalError, Next::Rest)
+                (ReconcileResult::TerminalError, Requeue::No)
             }
             Ok(Ok(Err(error))) if error.is_lost_race() => {
                 debug!(%error, "another writer came first");
-                (Ending::Conflict, Next::Retry)
+                (ReconcileResult::Conflict, Requeue::WithBackoff)
             }
             Ok(Ok(Err(error))) if error.is_full_disk() => {
                 debug!(%error, "will retry");
-                (Ending::Error, Next::after(FULL_DISK_RETRY, Instant::now()))
+                (ReconcileResult::Error, Requeue::after(FULL_DISK_RETRY, Instant::now()))
             }
             Ok(Ok(Err(error))) => {
                 warn!(%error, "will retry");
-                (Ending::Error, Next::Retry)
+                (ReconcileResult::Error, Requeue::WithBackoff)
             }
             Ok(Err(_)) => {
                 error!("the reconciler panicked; will retry");
-                (Ending::Panic, Next::Retry)
+                (ReconcileResult::Panic, Requeue::WithBackoff)
             }
             Err(_) => {
                 warn!("the run took longer than {:?}; will retry", self.timeout);
-                (Ending::Timeout, Next::Retry)
+                (ReconcileResult::Timeout, Requeue::WithBackoff)
             }
         };
-        metrics.run_ends(ending, started.elapsed());
+        metrics.run_ends(result, started.elapsed());
         (key, next, writes)
     }
 }
 
-async fn wait_for_caches(key: Key, next: Next, writes: Writes) -> (Key, Next) {
-    if timeout(LONGEST_WAIT_FOR_CACHES, writes.until_cached()).await.is_err() {
+async fn wait_for_caches(key: Key, next: Requeue, writes: Writes) -> (Key, Requeue) {
+    if timeout(CACHE_WAIT_TIMEOUT, writes.until_cached()).await.is_err() {
         warn!(%key, "going on, though a cache has not shown this key's last writes");
     }
     (key, next)

@@ -16,10 +16,10 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use self::candidate::{Candidate, Step, holder, holders_contact};
+use self::candidate::{Action, Candidate, holder, holders_contact};
 use crate::{Cache, Client, Error, Key};
 
-const LONGEST_RESIGNATION: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The settings of an election. Give them to [`Manager::with_election`](crate::Manager::with_election).
 ///
@@ -67,63 +67,63 @@ impl Election {
 
 /// Says who leads. Clones share it.
 #[derive(Clone)]
-pub struct Leadership(Option<Contest>);
+pub struct Leadership(Option<SharedElection>);
 
 #[derive(Clone)]
-struct Contest {
+struct SharedElection {
     election: Election,
     leases: Cache<Lease>,
     leads_until: watch::Sender<Option<Instant>>,
 }
 
 impl Leadership {
-    pub(crate) fn unopposed() -> Self {
+    pub(crate) fn without_election() -> Self {
         Self(None)
     }
 
     /// Whether this process leads at this moment.
     pub fn is_leader(&self) -> bool {
-        self.0.as_ref().is_none_or(|contest| contest.leads_until.borrow().is_some_and(|until| Instant::now() < until))
+        self.0.as_ref().is_none_or(|shared| shared.leads_until.borrow().is_some_and(|until| Instant::now() < until))
     }
 
     /// How long ago this process sent the last renewal that was stored. `None` unless it leads by an election.
     pub fn lease_age(&self) -> Option<Duration> {
-        let Contest { election, leads_until, .. } = self.0.as_ref()?;
+        let SharedElection { election, leads_until, .. } = self.0.as_ref()?;
         let left = leads_until.borrow().and_then(|until| until.checked_duration_since(Instant::now()))?;
         Some(election.renew_deadline().saturating_sub(left))
     }
 
     /// The [contact](Election::contact) of the other process that holds the Lease. It may have died.
     pub fn other_leader(&self) -> Option<String> {
-        let Contest { election, leases, .. } = self.0.as_ref().filter(|_| !self.is_leader())?;
+        let SharedElection { election, leases, .. } = self.0.as_ref().filter(|_| !self.is_leader())?;
         let lease = leases.get(&election.lease)?;
         holder(&lease).filter(|holder| *holder != election.identity)?;
         holders_contact(&lease).map(str::to_owned)
     }
 
     pub(crate) async fn acquired(&self) {
-        if let Some(contest) = &self.0 {
-            // The wait cannot fail: `contest` holds the sender.
-            _ = contest.leads_until.subscribe().wait_for(Option::is_some).await;
+        if let Some(shared) = &self.0 {
+            // The wait cannot fail: `shared` holds the sender.
+            _ = shared.leads_until.subscribe().wait_for(Option::is_some).await;
         }
     }
 }
 
 /// Drives a [`Candidate`].
 pub(crate) struct Elector {
-    contest: Contest,
+    shared: SharedElection,
     client: Client,
 }
 
 impl Elector {
     pub(crate) fn new(election: Election, leases: Cache<Lease>, client: Client) -> (Self, Leadership) {
-        let contest = Contest { election, leases, leads_until: watch::Sender::new(None) };
-        (Self { contest: contest.clone(), client }, Leadership(Some(contest)))
+        let shared = SharedElection { election, leases, leads_until: watch::Sender::new(None) };
+        (Self { shared: shared.clone(), client }, Leadership(Some(shared)))
     }
 
     /// Takes the Lease when it can, and renews it. Completes only if it is then lost.
-    pub(crate) async fn campaign_until_lost(&mut self) {
-        let Contest { election, leases, leads_until } = &self.contest;
+    pub(crate) async fn run_until_lost(&mut self) {
+        let SharedElection { election, leases, leads_until } = &self.shared;
         let (changed, mut changes) = watch::channel(());
         leases.observe(move |_| changed.send_replace(()));
         let mut candidate = Candidate::new(election.clone(), Instant::now());
@@ -132,12 +132,12 @@ impl Elector {
         loop {
             let now = Instant::now();
             match candidate.step(now, Timestamp::now()) {
-                Step::Lost => return,
-                Step::WaitUntil(due) => tokio::select! {
+                Action::Lost => return,
+                Action::WaitUntil(due) => tokio::select! {
                     () = sleep_until(due) => {}
                     Ok(()) = changes.changed() => candidate.observe(leases.get(&election.lease).as_deref(), Instant::now()),
                 },
-                Step::Write { lease, give_up_at } => match timeout_at(give_up_at, self.write(*lease)).await {
+                Action::Write { lease, give_up_at } => match timeout_at(give_up_at, self.write(*lease)).await {
                     Ok(Ok(written)) => {
                         if leads_until.send_replace(Some(candidate.won(&written, now))).is_none() {
                             info!("leading as {}", election.identity);
@@ -160,8 +160,8 @@ impl Elector {
     }
 
     /// Frees the Lease if it is this process's, so that nobody has to wait for it to run out.
-    pub(crate) async fn resign(self) {
-        let Contest { election, leads_until, .. } = &self.contest;
+    pub(crate) async fn release(self) {
+        let SharedElection { election, leads_until, .. } = &self.shared;
         leads_until.send_replace(None);
         let release = async {
             // Live, and again after a conflict: a renewal may still have been under way.
@@ -176,7 +176,7 @@ impl Elector {
             }
             Ok(())
         };
-        if !matches!(timeout(LONGEST_RESIGNATION, release).await, Ok(Ok(()))) {
+        if !matches!(timeout(RELEASE_TIMEOUT, release).await, Ok(Ok(()))) {
             warn!("cannot free the Lease {}; if it is ours, it will run out", election.lease);
         }
     }

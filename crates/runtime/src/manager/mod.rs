@@ -52,7 +52,7 @@ impl Manager {
             controller_names: Vec::new(),
             tasks: Vec::new(),
             servers: Vec::new(),
-            leadership: Leadership::unopposed(),
+            leadership: Leadership::without_election(),
             elector: None,
             shutdown: Shutdown::new(),
             drained: Shutdown::new(),
@@ -107,7 +107,7 @@ impl Manager {
 
     /// The cache of a kind's objects in a scope. All who ask for the same share one watch.
     pub fn scoped_cache<K: Object>(&mut self, scope: Scope) -> Cache<K> {
-        self.caches.get_or_insert(scope.settled::<K>(&self.scope))
+        self.caches.get_or_insert(scope.resolved::<K>(&self.scope))
     }
 
     /// A client for use outside a reconciler. `component` is the source of its events, and its field manager.
@@ -134,13 +134,15 @@ impl Manager {
     /// Serves probes and metrics, leader or not, from before the caches fill until all else has drained.
     pub fn serve(&mut self, endpoints: Endpoints) {
         let (caches, shutdown) = (self.caches.clone(), self.shutdown.clone());
-        let are_filled = move || {
-            let empty =
-                caches.all().into_iter().find(|cache| cache.lanes().iter().any(|lane| !lane.progress.borrow().synced));
+        let are_synced = move || {
+            let empty = caches
+                .all()
+                .into_iter()
+                .find(|cache| cache.watches().iter().any(|watch| !watch.progress.borrow().synced));
             empty.map_or(Ok(()), |cache| Err(format!("that of {} is not filled yet", cache.kind())))
         };
         let is_running = move || if shutdown.is_requested() { Err("it is stopping") } else { Ok(()) };
-        let endpoints = endpoints.readiness("caches", are_filled).readiness("manager", is_running);
+        let endpoints = endpoints.readiness("caches", are_synced).readiness("manager", is_running);
         self.servers.push(Box::pin(endpoints.serve(self.metrics(), self.drained.clone())));
     }
 

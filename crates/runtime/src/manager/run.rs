@@ -8,12 +8,12 @@ use tokio_util::sync::CancellationToken;
 use super::{Manager, Task};
 use crate::{
     BoxError,
-    cache::{Caches, Lane},
+    cache::{Caches, NamespaceWatch},
     election::Elector,
 };
 
 /// For the last events and requests.
-const LONGEST_FLUSH: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Tells a task that it should finish.
 #[derive(Clone, Debug)]
@@ -95,7 +95,7 @@ impl Manager {
             caches.flat_map(|cache| cache.follow(&self.kube, self.metrics.instruments())).collect();
 
         tokio::select! {
-            synced = fill(&self.caches, self.sync_timeout) => synced?,
+            synced = wait_for_sync(&self.caches, self.sync_timeout) => synced?,
             Some(Err(panic)) = watches.join_next() => return Err(panic.into()),
             () = &mut stop => return Ok(()),
         }
@@ -113,7 +113,7 @@ impl Manager {
         self.shutdown.0.cancel();
         let drain = timeout(self.drain_timeout, drain(&mut tasks)).await;
         self.drained.0.cancel();
-        _ = timeout(LONGEST_FLUSH, async { while services.join_next().await.is_some() {} }).await;
+        _ = timeout(FLUSH_TIMEOUT, async { while services.join_next().await.is_some() {} }).await;
         ran.and(drain.unwrap_or(Err(ManagerError::Drain(self.drain_timeout))))
     }
 }
@@ -132,23 +132,23 @@ async fn lead(controllers: Vec<Task>, elector: Option<Elector>, shutdown: Shutdo
     let Some(mut elector) = elector else { return work.await };
     let ended = tokio::select! {
         worked = work => worked,
-        () = elector.campaign_until_lost() => Err(ManagerError::LeaseLost),
+        () = elector.run_until_lost() => Err(ManagerError::LeaseLost),
     };
     controllers.shutdown().await;
-    elector.resign().await;
+    elector.release().await;
     ended
 }
 
-async fn fill(caches: &Caches, limit: Duration) -> Result<(), ManagerError> {
+async fn wait_for_sync(caches: &Caches, limit: Duration) -> Result<(), ManagerError> {
     let caches = caches.all();
-    let lanes = caches.iter().flat_map(|cache| cache.lanes().iter().map(|lane| (cache.kind(), lane.clone())));
-    let fill = |(kind, lane): (String, Lane)| async move {
-        timeout(limit, lane.reaches(|progress| progress.synced)).await.map_err(|_| {
-            let cause = lane.progress.borrow().last_error.clone();
+    let watches = caches.iter().flat_map(|cache| cache.watches().iter().map(|watch| (cache.kind(), watch.clone())));
+    let wait_for_sync = |(kind, watch): (String, NamespaceWatch)| async move {
+        timeout(limit, watch.wait_for(|progress| progress.synced)).await.map_err(|_| {
+            let cause = watch.progress.borrow().last_error.clone();
             ManagerError::Sync { kind, cause: cause.unwrap_or_else(|| "the API server did not answer".into()) }
         })
     };
-    let fills: Vec<_> = lanes.map(fill).collect();
+    let fills: Vec<_> = watches.map(wait_for_sync).collect();
     futures::future::try_join_all(fills).await.map(drop)
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct Instruments {
     panics: Family<Labels<1>, Counter>,
     timeouts: Family<Labels<1>, Counter>,
     reconcile_time: Durations<1>,
-    most_workers: Family<Labels<1>, Gauge>,
+    max_workers: Family<Labels<1>, Gauge>,
     active_workers: Family<Labels<1>, Gauge>,
     depth: Family<Labels<2>, Gauge>,
     adds: Family<Labels<2>, Counter>,
@@ -43,7 +43,7 @@ pub(crate) struct Instruments {
 
 /// How a run ended.
 #[derive(Clone, Copy)]
-pub(crate) enum Ending {
+pub(crate) enum ReconcileResult {
     Success,
     RequeueAfter,
     /// Routine, so it counts as a requeue and sets off no alert on errors.
@@ -96,7 +96,7 @@ impl Instruments {
             panics: plain(it, "controller_runtime_reconcile_panics", "Runs that panicked"),
             timeouts: plain(it, "controller_runtime_reconcile_timeouts", "Runs that took too long"),
             reconcile_time: durations(it, "controller_runtime_reconcile_time_seconds", "How long a run takes"),
-            most_workers: plain(it, "controller_runtime_max_concurrent_reconciles", "Workers"),
+            max_workers: plain(it, "controller_runtime_max_concurrent_reconciles", "Workers"),
             active_workers: plain(it, "controller_runtime_active_workers", "Workers in a run"),
             depth: plain(it, "workqueue_depth", "Keys that wait for a run"),
             adds: plain(it, "workqueue_adds", "Keys that were queued"),
@@ -115,7 +115,7 @@ impl Instruments {
     pub(crate) fn of_controller(&self, name: &str, workers: usize) -> ControllerMetrics {
         let label = ("controller", name.to_owned());
         let (controller, queue) = ([label.clone()], [("name", name.to_owned()), label.clone()]);
-        self.most_workers.get_or_create(&controller).set(workers.try_into().unwrap_or(i64::MAX));
+        self.max_workers.get_or_create(&controller).set(workers.try_into().unwrap_or(i64::MAX));
         ControllerMetrics {
             reconciles: RESULTS
                 .map(|result| self.reconciles.get_or_create_owned(&[label.clone(), ("result", result.into())])),
@@ -142,16 +142,16 @@ impl ControllerMetrics {
         self.queue_time.observe(waited.as_secs_f64());
     }
 
-    pub(crate) fn run_ends(&self, ending: Ending, took: Duration) {
+    pub(crate) fn run_ends(&self, result: ReconcileResult, took: Duration) {
         let [success, requeue_after, requeue, error] = &self.reconciles;
-        let counters: &[&Counter] = match ending {
-            Ending::Success => &[success],
-            Ending::RequeueAfter => &[requeue_after, &self.retries],
-            Ending::Conflict => &[requeue, &self.retries],
-            Ending::Error => &[error, &self.errors, &self.retries],
-            Ending::TerminalError => &[error, &self.errors, &self.terminal_errors],
-            Ending::Panic => &[error, &self.errors, &self.panics, &self.retries],
-            Ending::Timeout => &[error, &self.errors, &self.timeouts, &self.retries],
+        let counters: &[&Counter] = match result {
+            ReconcileResult::Success => &[success],
+            ReconcileResult::RequeueAfter => &[requeue_after, &self.retries],
+            ReconcileResult::Conflict => &[requeue, &self.retries],
+            ReconcileResult::Error => &[error, &self.errors, &self.retries],
+            ReconcileResult::TerminalError => &[error, &self.errors, &self.terminal_errors],
+            ReconcileResult::Panic => &[error, &self.errors, &self.panics, &self.retries],
+            ReconcileResult::Timeout => &[error, &self.errors, &self.timeouts, &self.retries],
         };
         counters.iter().for_each(|counter| _ = counter.inc());
         self.reconcile_time.observe(took.as_secs_f64());

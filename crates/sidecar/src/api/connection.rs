@@ -48,12 +48,12 @@ pub enum ApiUrl {
 
 pub(super) struct Connection {
     access: Access,
-    open: Mutex<Option<Open>>,
+    open: Mutex<Option<Established>>,
     is_discarded: AtomicBool,
 }
 
 #[derive(Clone)]
-struct Open {
+struct Established {
     url: String,
     sender: http2::SendRequest<Full<Bytes>>,
 }
@@ -81,7 +81,7 @@ impl Connection {
         Ok(open.sender.send_request(request).await?)
     }
 
-    async fn open(&self) -> Result<Open, BoxError> {
+    async fn open(&self) -> Result<Established, BoxError> {
         let mut slot = self.open.lock().await;
         if self.is_discarded.swap(false, Ordering::Relaxed) {
             *slot = None;
@@ -92,7 +92,7 @@ impl Connection {
         }
     }
 
-    async fn connect(&self) -> Result<Open, BoxError> {
+    async fn connect(&self) -> Result<Established, BoxError> {
         let url = match &self.access.url {
             ApiUrl::Fixed(url) => url.clone(),
             ApiUrl::InFile(path) => read(path)?,
@@ -111,7 +111,7 @@ impl Connection {
             .handshake(TokioIo::new(tls))
             .await?;
         tokio::spawn(connection);
-        Ok(Open { url, sender })
+        Ok(Established { url, sender })
     }
 
     fn tls(&self) -> Result<tokio_rustls::TlsConnector, BoxError> {

@@ -26,12 +26,12 @@ pub(crate) enum Error {
     #[error("cannot reach the API server: {0}")]
     Unreachable(#[from] BoxError),
     #[error("cannot read the API server's answer: {0}")]
-    Garbled(#[from] serde_json::Error),
+    Decode(#[from] serde_json::Error),
 }
 
 impl Error {
     /// Whether the fault lies in what was sent, so that sending it again cannot help.
-    pub(crate) fn is_lasting(&self) -> bool {
+    pub(crate) fn is_permanent(&self) -> bool {
         // Kubernetes reports an object that is too large for etcd as an internal error.
         let is_too_large = |text: &str| text.contains("request is too large") || text.contains("larger than max");
         matches!(self, Self::Refused { code, message, .. } if matches!(code.as_u16(), 400 | 413 | 422) || is_too_large(message))
@@ -42,7 +42,7 @@ pub(crate) struct Api {
     connection: Connection,
     namespace: String,
     name: String,
-    hurried: watch::Sender<()>,
+    retry_requested: watch::Sender<()>,
 }
 
 /// The GameServer, if it exists, and the version to watch from.
@@ -54,16 +54,16 @@ pub(crate) struct Listed {
 impl Api {
     pub(crate) fn new(access: Access) -> Self {
         let (namespace, name) = (access.namespace.clone(), access.name.clone());
-        Self { namespace, name, connection: Connection::new(access), hurried: watch::Sender::default() }
+        Self { namespace, name, connection: Connection::new(access), retry_requested: watch::Sender::default() }
     }
 
     pub(crate) fn backoff(&self, max: Duration) -> Backoff {
-        Backoff { max, failures: 0, hurried: self.hurried.subscribe() }
+        Backoff { max, failures: 0, retry_requested: self.retry_requested.subscribe() }
     }
 
     /// Cuts every backoff short, once.
-    pub(crate) fn hurry(&self) {
-        self.hurried.send_replace(());
+    pub(crate) fn retry_now(&self) {
+        self.retry_requested.send_replace(());
     }
 
     /// Has the next request use a new connection.
@@ -179,7 +179,7 @@ async fn within_timeout<T>(request: impl Future<Output = Result<T, Error>>) -> R
 pub(crate) struct Backoff {
     max: Duration,
     failures: u32,
-    hurried: watch::Receiver<()>,
+    retry_requested: watch::Receiver<()>,
 }
 
 impl Backoff {
@@ -189,11 +189,11 @@ impl Backoff {
         if let Some(Error::Refused { retry_after: Some(delay), .. }) = after {
             return tokio::time::sleep((*delay).clamp(longest, REQUEST_TIMEOUT)).await;
         }
-        _ = tokio::time::timeout(longest.mul_f32(0.5 + fastrand::f32() / 2.0), self.hurried.changed()).await;
+        _ = tokio::time::timeout(longest.mul_f32(0.5 + fastrand::f32() / 2.0), self.retry_requested.changed()).await;
     }
 
     /// Whether this is the first failure in a row. The others are not worth a log line.
-    pub(crate) fn is_fresh(&self) -> bool {
+    pub(crate) fn is_first_failure(&self) -> bool {
         self.failures == 0
     }
 }

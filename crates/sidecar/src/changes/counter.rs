@@ -39,7 +39,7 @@ impl CounterEdit {
         counter.count == wanted
     }
 
-    pub(super) fn absorb(&mut self, next: Self) -> Option<Self> {
+    pub(super) fn coalesce(&mut self, next: Self) -> Option<Self> {
         match next {
             // A new capacity cuts the count as it stands at that moment.
             Self { capacity: Some(_), .. } => return Some(next),
@@ -117,7 +117,7 @@ mod tests {
             for next in edits.into_iter().map(|(capacity, count, diff)| edit(capacity, count, diff)) {
                 if next.check(separate).is_ok() {
                     next.apply(&mut separate);
-                    let apart = merged.last_mut().map_or(Some(next), |last| last.absorb(next));
+                    let apart = merged.last_mut().map_or(Some(next), |last| last.coalesce(next));
                     merged.extend(apart);
                 }
             }

@@ -15,7 +15,7 @@ pub(crate) struct ListEdit {
 impl ListEdit {
     pub(crate) fn adding(value: &str, name: &str, list: &List) -> Result<Self, String> {
         let (capacity, size) = (list.capacity, list.values.len());
-        if size >= most_values(capacity) {
+        if size >= max_values(capacity) {
             Err(format!("out of range. No available capacity. Current Capacity: {capacity}, List Size: {size}"))
         } else if list.values.iter().any(|held| held == value) {
             Err(format!("already exists. Value: {value} already in List: {name}"))
@@ -41,7 +41,7 @@ impl ListEdit {
         let values = values.unwrap_or(&list.values);
         let wanted: BTreeSet<_> = values.iter().collect();
         let (mut held, unwanted): (BTreeSet<_>, _) = list.values.iter().partition(|value| wanted.contains(value));
-        let room = most_values(capacity.unwrap_or(list.capacity)).saturating_sub(held.len());
+        let room = max_values(capacity.unwrap_or(list.capacity)).saturating_sub(held.len());
         let add = values.iter().filter(|value| held.insert(value)).take(room).cloned().collect();
         Ok(Self { remove: unwanted.into_iter().cloned().collect(), capacity, add })
     }
@@ -51,16 +51,16 @@ impl ListEdit {
         list.values.retain(|value| !self.remove.contains(value));
         if let Some(capacity) = self.capacity {
             list.capacity = capacity;
-            list.values.truncate(most_values(capacity));
+            list.values.truncate(max_values(capacity));
         }
         let held: BTreeSet<_> = list.values.iter().collect();
         let new: Vec<_> = self.add.iter().filter(|value| !held.contains(value)).collect();
-        let room = most_values(list.capacity).saturating_sub(list.values.len());
+        let room = max_values(list.capacity).saturating_sub(list.values.len());
         list.values.extend(new.iter().take(room).map(|&value| value.clone()));
         new.len() <= room
     }
 
-    pub(super) fn absorb(&mut self, next: Self) -> Option<Self> {
+    pub(super) fn coalesce(&mut self, next: Self) -> Option<Self> {
         // A new capacity cuts the list as it stands at that moment.
         if self.capacity.or(next.capacity).is_some() {
             return Some(next);
@@ -76,7 +76,7 @@ impl ListEdit {
     }
 }
 
-fn most_values(capacity: i64) -> usize {
+fn max_values(capacity: i64) -> usize {
     capacity.try_into().unwrap_or(0)
 }
 
@@ -143,7 +143,7 @@ mod tests {
                 };
                 if let Ok(next) = decided {
                     next.apply(&mut separate);
-                    let apart = merged.last_mut().map_or(Some(next.clone()), |last| last.absorb(next));
+                    let apart = merged.last_mut().map_or(Some(next.clone()), |last| last.coalesce(next));
                     merged.extend(apart);
                 }
             }

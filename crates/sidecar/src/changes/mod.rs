@@ -77,13 +77,13 @@ impl Change {
     }
 
     /// Takes in the next change to the same subject, or hands it back if the two must stay apart.
-    pub(crate) fn absorb(&mut self, next: Self) -> Option<Self> {
+    pub(crate) fn coalesce(&mut self, next: Self) -> Option<Self> {
         match (self, next) {
             (Self::Counter { edit, .. }, Self::Counter { name, edit: next }) => {
-                edit.absorb(next).map(|edit| Self::Counter { name, edit })
+                edit.coalesce(next).map(|edit| Self::Counter { name, edit })
             }
             (Self::List { edit, .. }, Self::List { name, edit: next }) => {
-                edit.absorb(next).map(|edit| Self::List { name, edit })
+                edit.coalesce(next).map(|edit| Self::List { name, edit })
             }
             (Self::State(last), Self::State(next)) => (*last != next).then_some(Self::State(next)),
             (earlier, next) => {

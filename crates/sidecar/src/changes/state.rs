@@ -38,7 +38,7 @@ impl Claim {
     /// Refuses a server that the game cannot have.
     pub(crate) fn check(self, server: &GameServer) -> Result<(), &'static str> {
         match self {
-            _ if server.is_ending() => Err("the server is shutting down"),
+            _ if server.is_terminating() => Err("the server is shutting down"),
             Self::Reserve { .. } if server.is_allocated_by_matchmaker() => {
                 Err("a matchmaker has allocated the server; call Ready once its match is over")
             }
@@ -46,7 +46,7 @@ impl Claim {
         }
     }
 
-    fn stands(self, server: &GameServer) -> bool {
+    fn is_current(self, server: &GameServer) -> bool {
         match self {
             Self::Allocate { at } => server.last_allocated() == Some(&at.to_string()),
             Self::Reserve { until } => server.status.state == Some(Reserved) && server.status.reserved_until == until,
@@ -59,10 +59,10 @@ impl Transition {
     pub(crate) fn apply(self, server: &mut GameServer) -> bool {
         match self {
             Self::Claim(claim) if claim.check(server).is_err() => return false,
-            _ if server.is_ending() => {}
+            _ if server.is_terminating() => {}
             Self::Claim(Claim::Allocate { at }) => allocate(server, at),
             Self::Claim(Claim::Reserve { until }) => enter(server, Reserved, until),
-            Self::Release { claim, to } if claim.stands(server) => enter(server, to, None),
+            Self::Release { claim, to } if claim.is_current(server) => enter(server, to, None),
             Self::Release { .. } => {}
             // Going round through RequestReady would only hide the server from matchmakers for a moment.
             Self::Ready if server.status.state == Some(Ready) => {}

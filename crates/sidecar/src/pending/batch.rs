@@ -6,7 +6,7 @@ use tonic::Status;
 
 use super::{Entry, PendingWrites};
 use crate::{
-    call::{Answer, Reply},
+    call::{SdkResponse, SdkResult},
     changes::Change,
     patch,
     server::GameServer,
@@ -19,49 +19,49 @@ pub(super) struct Batch {
     /// Whether it has been sent as a write. If so, it may land at any moment, and must stay as it is.
     pub(super) is_write: bool,
     /// One for each entry.
-    pub(super) answers: Vec<Answer>,
+    pub(super) answers: Vec<SdkResult>,
     /// What [`GameServer::last_allocated`] gives once it has landed.
     pub(super) last_allocated: Option<String>,
 }
 
 /// What to send to the API for a batch.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Request {
+pub(crate) enum BatchRequest {
     Write {
         /// Applies only to the stored version.
         patch: Value,
         new_state: Option<GameServerState>,
         /// The subjects of the changes that were accepted in an outage, and that no longer fit.
-        cut_short: Vec<String>,
+        clamped: Vec<String>,
     },
     /// The batch changes nothing, but its verdicts hold only if the stored version is still the newest.
     Read,
 }
 
-struct Verdicts {
-    answers: Vec<Answer>,
-    cut_short: Vec<String>,
+struct BatchResults {
+    answers: Vec<SdkResult>,
+    clamped: Vec<String>,
 }
 
-fn apply(entries: &[Entry], server: &mut GameServer) -> Verdicts {
-    let mut verdicts = Verdicts { answers: Vec::new(), cut_short: Vec::new() };
+fn apply(entries: &[Entry], server: &mut GameServer) -> BatchResults {
+    let mut results = BatchResults { answers: Vec::new(), clamped: Vec::new() };
     for entry in entries {
-        verdicts.answers.push(match entry {
+        results.answers.push(match entry {
             Entry::Waiting(waiting) => waiting.apply(server).map(|(_, reply)| reply),
             Entry::Accepted(change) => {
                 if !change.apply(server) {
-                    verdicts.cut_short.push(change.describe());
+                    results.clamped.push(change.describe());
                 }
-                Ok(Reply::EMPTY)
+                Ok(SdkResponse::EMPTY)
             }
         });
     }
-    verdicts
+    results
 }
 
 impl PendingWrites {
     /// Judges the next batch, or the one whose write is in doubt. `stamp` must differ from all earlier ones.
-    pub(crate) fn begin_batch(&mut self, stamp: String) -> Option<Request> {
+    pub(crate) fn begin_batch(&mut self, stamp: String) -> Option<BatchRequest> {
         let in_doubt = self.batch.take().filter(|batch| batch.is_write);
         let (length, stamp) = match &in_doubt {
             Some(batch) => (batch.length, batch.stamp.clone()),
@@ -69,10 +69,10 @@ impl PendingWrites {
         };
         let entries = &self.queue[..length];
         let mut changed = GameServer::clone(&self.stored);
-        let Verdicts { answers, cut_short } = apply(entries, &mut changed);
+        let BatchResults { answers, clamped } = apply(entries, &mut changed);
 
         // Only a new version ends a doubt, so that takes a write even if nothing is left to change.
-        let is_write = in_doubt.is_some() || changed != *self.stored || !cut_short.is_empty();
+        let is_write = in_doubt.is_some() || changed != *self.stored || !clamped.is_empty();
         if !is_write && !self.is_offline && entries.iter().all(Entry::is_metadata) {
             self.queue.drain(..length);
             return None;
@@ -80,15 +80,15 @@ impl PendingWrites {
         let last_allocated = changed.last_allocated().map(str::to_owned);
         let request = if is_write {
             let new_state = changed.status.state.filter(|state| Some(*state) != self.stored.status.state);
-            Request::Write { patch: patch::between(&self.stored, changed, &stamp), new_state, cut_short }
+            BatchRequest::Write { patch: patch::between(&self.stored, changed, &stamp), new_state, clamped }
         } else {
-            Request::Read
+            BatchRequest::Read
         };
         self.batch = Some(Batch { length, stamp, is_write, answers, last_allocated });
         Some(request)
     }
 
-    /// Follows the list that a [`Request::Read`] asked for. A newer version in it has ended the batch already.
+    /// Follows the list that a [`BatchRequest::Read`] asked for. A newer version in it has ended the batch already.
     pub(crate) fn ack_read(&mut self) {
         self.is_offline = false;
         if let Some(batch) = self.batch.take_if(|batch| !batch.is_write) {

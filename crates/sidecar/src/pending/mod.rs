@@ -18,9 +18,9 @@ use tokio::sync::oneshot;
 use tonic::Status;
 
 use self::batch::Batch;
-pub(crate) use self::batch::Request;
+pub(crate) use self::batch::BatchRequest;
 use crate::{
-    call::{Answer, Call, Reply},
+    call::{Call, SdkResponse, SdkResult},
     changes::{Change, Claim, Transition},
     server::GameServer,
 };
@@ -45,24 +45,24 @@ pub(crate) struct PendingWrites {
 enum Entry {
     /// The game has had its answer.
     Accepted(Change),
-    Waiting(Waiting),
+    Waiting(PendingCall),
 }
 
-struct Waiting {
+struct PendingCall {
     call: Call,
     /// The server was Allocated when the call came, and was to stay so.
     was_allocated: bool,
-    caller: oneshot::Sender<Answer>,
+    caller: oneshot::Sender<SdkResult>,
 }
 
-impl Waiting {
-    fn apply(&self, server: &mut GameServer) -> Answer<(Change, Reply)> {
+impl PendingCall {
+    fn apply(&self, server: &mut GameServer) -> SdkResult<(Change, SdkResponse)> {
         match self.call {
             // It takes nothing, so it cannot fail.
             Call::Enter(transition @ Transition::Claim(Claim::Allocate { .. })) if self.was_allocated => {
                 let change = Change::State(transition);
                 change.apply(server);
-                Ok((change, Reply::EMPTY))
+                Ok((change, SdkResponse::EMPTY))
             }
             _ => self.call.apply(server),
         }
@@ -73,7 +73,7 @@ impl Entry {
     fn transition(&self) -> Option<Transition> {
         match self {
             Self::Accepted(Change::State(transition))
-            | Self::Waiting(Waiting { call: Call::Enter(transition), .. }) => Some(*transition),
+            | Self::Waiting(PendingCall { call: Call::Enter(transition), .. }) => Some(*transition),
             _ => None,
         }
     }
@@ -82,7 +82,7 @@ impl Entry {
         matches!(self, Self::Accepted(Change::Label { .. } | Change::Annotation { .. }))
     }
 
-    fn answer(self, answer: Answer) {
+    fn answer(self, answer: SdkResult) {
         if let Self::Waiting(waiting) = self {
             // A caller that has left changes nothing: a game may call Shutdown and exit.
             _ = waiting.caller.send(answer);
@@ -93,12 +93,12 @@ impl Entry {
 /// What the game does.
 impl PendingWrites {
     /// The answer comes once the call is stored.
-    pub(crate) fn call(&mut self, call: Call) -> oneshot::Receiver<Answer> {
+    pub(crate) fn call(&mut self, call: Call) -> oneshot::Receiver<SdkResult> {
         let (caller, answer) = oneshot::channel();
         let was_allocated = matches!(call, Call::Enter(_))
             && self.expected().status.state == Some(GameServerState::Allocated)
             && !self.is_being_freed();
-        let waiting = Waiting { call, was_allocated, caller };
+        let waiting = PendingCall { call, was_allocated, caller };
         if self.is_offline {
             self.answer_offline(waiting, false);
         } else {
@@ -108,7 +108,7 @@ impl PendingWrites {
     }
 
     /// Queues a change that nobody waits for. There is always room for one that ends the server.
-    pub(crate) fn accept(&mut self, change: Change) -> Answer<()> {
+    pub(crate) fn accept(&mut self, change: Change) -> SdkResult<()> {
         let room = match change {
             Change::State(Transition::Shutdown | Transition::Unhealthy) if !self.accepted().any(|it| *it == change) => {
                 usize::MAX
@@ -131,7 +131,7 @@ impl PendingWrites {
             Entry::Waiting(_) => None,
         });
         let apart = match earlier.find(|earlier| earlier.subject() == change.subject()) {
-            Some(earlier) => earlier.absorb(change),
+            Some(earlier) => earlier.coalesce(change),
             None => Some(change),
         };
         self.queue.extend(apart.map(Entry::Accepted));
@@ -184,9 +184,9 @@ impl PendingWrites {
     /// Settles the calls that came before an allocation or a join was seen, and that would undo or share it.
     fn yield_to_allocation(&mut self) {
         for entry in mem::take(&mut self.queue) {
-            let may_lose = matches!(entry, Entry::Waiting(Waiting { was_allocated: false, .. }));
+            let may_lose = matches!(entry, Entry::Waiting(PendingCall { was_allocated: false, .. }));
             match entry.transition() {
-                Some(Transition::Ready) => entry.answer(Ok(Reply::EMPTY)),
+                Some(Transition::Ready) => entry.answer(Ok(SdkResponse::EMPTY)),
                 Some(Transition::Claim(Claim::Allocate { .. })) if may_lose => {
                     entry.answer(Err(Status::failed_precondition("a matchmaker allocated the server first")));
                 }

@@ -8,9 +8,9 @@ use std::mem;
 use regatta_model::{GameServerState, keys};
 use tonic::Status;
 
-use super::{Entry, PendingWrites, Waiting};
+use super::{Entry, PendingCall, PendingWrites};
 use crate::{
-    call::{Call, Reply},
+    call::{Call, SdkResponse},
     changes::{Change, Claim, Transition},
     server::GameServer,
 };
@@ -26,7 +26,7 @@ impl PendingWrites {
         let releases: Vec<_> = sent.into_iter().filter_map(|entry| self.requeue(entry, true)).collect();
         self.batch = in_doubt.map(|mut batch| {
             batch.length = self.queue.len();
-            batch.answers = self.queue.iter().map(|_| Ok(Reply::EMPTY)).collect();
+            batch.answers = self.queue.iter().map(|_| Ok(SdkResponse::EMPTY)).collect();
             batch
         });
         // A refused claim is left out when the batch is sent again, but the first attempt may yet land.
@@ -47,7 +47,7 @@ impl PendingWrites {
     }
 
     /// For a claim that it refuses, it gives the transition that takes that claim back.
-    pub(super) fn answer_offline(&mut self, waiting: Waiting, was_sent: bool) -> Option<Transition> {
+    pub(super) fn answer_offline(&mut self, waiting: PendingCall, was_sent: bool) -> Option<Transition> {
         let mut server = self.expected();
         let mut release = None;
         let answer = match waiting.call {

@@ -26,7 +26,7 @@ fn label(key: &str, value: impl ToString) -> Change {
     Change::Label { key: key.into(), value: value.to_string() }
 }
 
-type Caller = oneshot::Receiver<Answer>;
+type Caller = oneshot::Receiver<SdkResult>;
 
 fn code(caller: &mut Caller) -> Option<Code> {
     Some(caller.try_recv().ok()?.map_or_else(|refusal| refusal.code(), |_| Code::Ok))
@@ -97,7 +97,7 @@ impl Rig {
         self.pending.observe_list(&self.pending.stored().clone(), Some(self.newest()));
     }
 
-    fn begin_batch(&mut self) -> Option<Request> {
+    fn begin_batch(&mut self) -> Option<BatchRequest> {
         self.stamps += 1;
         self.pending.begin_batch(self.stamps.to_string())
     }
@@ -105,7 +105,7 @@ impl Rig {
     /// A write that is on its way.
     fn send(&mut self) -> Value {
         match self.begin_batch() {
-            Some(Request::Write { patch, .. }) => patch,
+            Some(BatchRequest::Write { patch, .. }) => patch,
             other => panic!("{other:?} is no write"),
         }
     }
@@ -113,11 +113,11 @@ impl Rig {
     /// Plays the writer until it has nothing to do.
     fn flush(&mut self) {
         while let Some(request) = self.begin_batch() {
-            if let Request::Write { patch, .. } = &request {
+            if let BatchRequest::Write { patch, .. } = &request {
                 self.patch(patch.clone());
             }
             self.list();
-            if request == Request::Read {
+            if request == BatchRequest::Read {
                 self.pending.ack_read();
             }
         }
@@ -455,8 +455,8 @@ proptest! {
                     seated += 1;
                 }
                 Step::Send => match rig.begin_batch() {
-                    Some(Request::Write { patch, .. }) => requests.push(patch),
-                    Some(Request::Read) => {
+                    Some(BatchRequest::Write { patch, .. }) => requests.push(patch),
+                    Some(BatchRequest::Read) => {
                         rig.list();
                         rig.pending.ack_read();
                     }

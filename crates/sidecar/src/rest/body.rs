@@ -7,17 +7,17 @@ use hyper::body::Incoming;
 use serde_json::{Map, Value};
 use tonic::Status;
 
-use crate::{call::Answer, proto::Empty};
+use crate::{call::SdkResult, proto::Empty};
 
-const LARGEST_BODY: usize = 1 << 20;
+const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// One JSON object. A field that is `null` counts as absent.
 #[derive(Default)]
 pub(super) struct Fields(Map<String, Value>);
 
 impl Fields {
-    pub(super) async fn read(body: Incoming) -> Answer<Self> {
-        let bytes = Limited::new(body, LARGEST_BODY).collect().await.map_err(bad_body)?.to_bytes();
+    pub(super) async fn read(body: Incoming) -> SdkResult<Self> {
+        let bytes = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(bad_body)?.to_bytes();
         if bytes.trim_ascii().is_empty() {
             return Ok(Self::default());
         }
@@ -31,20 +31,20 @@ impl Fields {
         self.0.keys()
     }
 
-    pub(super) fn text(&self, name: &str) -> Answer<&str> {
+    pub(super) fn text(&self, name: &str) -> SdkResult<&str> {
         Ok(self.get(name, "a string", Value::as_str)?.unwrap_or_default())
     }
 
-    pub(super) fn texts(&self, name: &str) -> Answer<Vec<String>> {
+    pub(super) fn texts(&self, name: &str) -> SdkResult<Vec<String>> {
         let texts = |value: &Value| value.as_array()?.iter().map(|item| item.as_str().map(String::from)).collect();
         Ok(self.get(name, "a list of strings", texts)?.unwrap_or_default())
     }
 
-    pub(super) fn integer(&self, name: &str) -> Answer<Option<i64>> {
+    pub(super) fn integer(&self, name: &str) -> SdkResult<Option<i64>> {
         self.get(name, "a 64-bit integer", integer)
     }
 
-    fn get<'a, T>(&'a self, name: &str, kind: &str, read: fn(&'a Value) -> Option<T>) -> Answer<Option<T>> {
+    fn get<'a, T>(&'a self, name: &str, kind: &str, read: fn(&'a Value) -> Option<T>) -> SdkResult<Option<T>> {
         let value = self.0.get(name).filter(|value| !value.is_null());
         value.map(|value| read(value).ok_or_else(|| bad_body(format!("{name} is not {kind}")))).transpose()
     }
@@ -60,7 +60,7 @@ fn integer(value: &Value) -> Option<i64> {
 }
 
 /// Each JSON object is one ping, and counts as it arrives: a game may keep one request open for life.
-pub(super) async fn count_pings(mut body: Incoming, on_ping: impl Fn()) -> Answer<()> {
+pub(super) async fn count_pings(mut body: Incoming, on_ping: impl Fn()) -> SdkResult<()> {
     let (mut unread, mut has_pinged) = (Vec::new(), false);
     while let Some(frame) = body.frame().await {
         unread.extend_from_slice(&frame.map_err(bad_body)?.into_data().unwrap_or_default());
@@ -68,7 +68,7 @@ pub(super) async fn count_pings(mut body: Incoming, on_ping: impl Fn()) -> Answe
         for ping in pings.by_ref() {
             match ping {
                 Ok(Empty {}) => on_ping(),
-                Err(error) if error.is_eof() && unread.len() <= LARGEST_BODY => break,
+                Err(error) if error.is_eof() && unread.len() <= MAX_BODY_BYTES => break,
                 Err(error) => return Err(bad_body(error)),
             }
             has_pinged = true;

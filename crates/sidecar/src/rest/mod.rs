@@ -1,7 +1,7 @@
 //! The SDK over REST, and the probes.
 
 mod body;
-mod reply;
+mod response;
 mod websocket;
 
 use std::convert::Infallible;
@@ -15,29 +15,32 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tonic::Status;
 
-use self::{body::Fields, reply::Reply};
+use self::{body::Fields, response::HttpResponse};
 use crate::{
-    call::Answer,
+    call::SdkResult,
     changes::CounterEdit,
-    health::Pulse,
+    health::HealthMonitor,
     proto::beta,
     sdk::{Sdk, is_list_field},
 };
 
 /// A WebSocket outlives its place among the connections.
-const MOST_WATCHES: usize = 256;
+const MAX_WATCHES: usize = 256;
 
 pub(crate) async fn serve(sdk: Sdk, stream: TcpStream) -> hyper::Result<()> {
-    let service =
-        service_fn(|request| async { Ok::<_, Infallible>(answer(&sdk, request).await.unwrap_or_else(reply::error)) });
+    let service = service_fn(|request| async {
+        Ok::<_, Infallible>(answer(&sdk, request).await.unwrap_or_else(response::error))
+    });
     http1::Builder::new().serve_connection(TokioIo::new(stream), service).with_upgrades().await
 }
 
-pub(crate) fn answer_probe(pulse: &Pulse, path: &str) -> Reply {
+pub(crate) fn answer_probe(health_monitor: &HealthMonitor, path: &str) -> HttpResponse {
     match path {
-        keys::GAME_HEALTH_PATH if !pulse.probe() => reply::text(StatusCode::INTERNAL_SERVER_ERROR, "no health ping"),
-        keys::GAME_HEALTH_PATH | keys::SIDECAR_HEALTH_PATH => reply::text(StatusCode::OK, "ok"),
-        _ => reply::text(StatusCode::NOT_FOUND, "not found"),
+        keys::GAME_HEALTH_PATH if !health_monitor.probe() => {
+            response::text(StatusCode::INTERNAL_SERVER_ERROR, "no health ping")
+        }
+        keys::GAME_HEALTH_PATH | keys::SIDECAR_HEALTH_PATH => response::text(StatusCode::OK, "ok"),
+        _ => response::text(StatusCode::NOT_FOUND, "not found"),
     }
 }
 
@@ -94,27 +97,27 @@ impl<'a> Route<'a> {
     }
 }
 
-async fn answer(sdk: &Sdk, request: Request<Incoming>) -> Answer<Reply> {
+async fn answer(sdk: &Sdk, request: Request<Incoming>) -> SdkResult<HttpResponse> {
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let route =
         Route::of(uri.path()).ok_or_else(|| Status::not_found(format!("the SDK has no route {}", uri.path())))?;
     let watch = || sdk.watch().map(|server| json!({"result": server}).to_string());
     match (&method, route) {
         // One of the watchers is the SDK server's own, which ends reservations.
-        (&Method::GET, Route::Watch) if sdk.mirror().watchers() > MOST_WATCHES => {
+        (&Method::GET, Route::Watch) if sdk.broadcaster().watchers() > MAX_WATCHES => {
             Err(Status::resource_exhausted("too many watches are open"))
         }
-        (&Method::GET, Route::Watch) if websocket::is_asked_for(&request) => websocket::stream(request, watch()),
-        (&Method::GET, Route::Watch) => Ok(reply::lines(watch())),
+        (&Method::GET, Route::Watch) if websocket::is_requested(&request) => websocket::stream(request, watch()),
+        (&Method::GET, Route::Watch) => Ok(response::lines(watch())),
         (&Method::POST, Route::Health) => {
             body::count_pings(request.into_body(), || sdk.health()).await?;
-            Ok(reply::json(&json!({})))
+            Ok(response::json(&json!({})))
         }
-        _ => Ok(reply::json(&call(sdk, &method, route, &uri, &Fields::read(request.into_body()).await?).await?)),
+        _ => Ok(response::json(&call(sdk, &method, route, &uri, &Fields::read(request.into_body()).await?).await?)),
     }
 }
 
-async fn call(sdk: &Sdk, method: &Method, route: Route<'_>, uri: &Uri, body: &Fields) -> Answer<Value> {
+async fn call(sdk: &Sdk, method: &Method, route: Route<'_>, uri: &Uri, body: &Fields) -> SdkResult<Value> {
     Ok(match (method.as_str(), route) {
         ("POST", Route::Ready) => json!(sdk.ready().await?),
         ("POST", Route::Allocate) => json!(sdk.allocate().await?),
@@ -151,7 +154,7 @@ async fn call(sdk: &Sdk, method: &Method, route: Route<'_>, uri: &Uri, body: &Fi
 }
 
 /// The fields that the query names, or else those that the body holds.
-fn list_mask(uri: &Uri, body: &Fields) -> Answer<Vec<String>> {
+fn list_mask(uri: &Uri, body: &Fields) -> SdkResult<Vec<String>> {
     if let Some(unknown) = body.names().find(|name| !is_list_field(name)) {
         return Err(Status::invalid_argument(format!("a list has no field {unknown:?}")));
     }
@@ -162,7 +165,7 @@ fn list_mask(uri: &Uri, body: &Fields) -> Answer<Vec<String>> {
     })
 }
 
-fn decoded(segment: &str) -> Answer<String> {
+fn decoded(segment: &str) -> SdkResult<String> {
     let text = percent_encoding::percent_decode_str(segment).decode_utf8();
     text.map(String::from).map_err(|_| Status::invalid_argument(format!("{segment} in the path is not UTF-8")))
 }

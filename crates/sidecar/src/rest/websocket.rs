@@ -9,22 +9,22 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use tokio_websockets::{Limits, Message, ServerBuilder};
 use tonic::Status;
 
-use super::reply::Reply;
-use crate::call::Answer;
+use super::response::HttpResponse;
+use crate::call::SdkResult;
 
 /// From RFC 6455, section 1.3.
 const KEY_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 /// What the game sends is thrown away, so it gets little room.
-const LARGEST_MESSAGE: usize = 4096;
+const MAX_MESSAGE_BYTES: usize = 4096;
 
-pub(super) fn is_asked_for(request: &Request<Incoming>) -> bool {
+pub(super) fn is_requested(request: &Request<Incoming>) -> bool {
     request.headers().get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
 pub(super) fn stream(
     request: Request<Incoming>,
     texts: impl Stream<Item = String> + Send + Unpin + 'static,
-) -> Answer<Reply> {
+) -> SdkResult<HttpResponse> {
     let headers = request.headers();
     let is_version_13 = headers.get(header::SEC_WEBSOCKET_VERSION).is_some_and(|version| version == "13");
     // Any key will do: the Unreal SDK's is not the Base64 that the RFC asks for.
@@ -47,7 +47,7 @@ pub(super) fn stream(
 }
 
 async fn send_all(connection: Upgraded, mut texts: impl Stream<Item = String> + Unpin) {
-    let limits = Limits::default().max_payload_len(Some(LARGEST_MESSAGE));
+    let limits = Limits::default().max_payload_len(Some(MAX_MESSAGE_BYTES));
     let mut socket = ServerBuilder::new().limits(limits).serve(TokioIo::new(connection));
     let mut is_open = true;
     while is_open {

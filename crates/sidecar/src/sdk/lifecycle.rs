@@ -10,46 +10,46 @@ use tracing::warn;
 
 use super::Sdk;
 use crate::{
-    call::{Answer, Call},
+    call::{Call, SdkResult},
     changes::{Change, Claim, Transition},
     proto,
     server::GameServer,
 };
 
 impl Sdk {
-    pub(crate) async fn ready(&self) -> Answer {
-        self.note("ready", &[]);
+    pub(crate) async fn ready(&self) -> SdkResult {
+        self.log_call("ready", &[]);
         self.store(Call::Enter(Transition::Ready)).await
     }
 
-    pub(crate) async fn allocate(&self) -> Answer {
-        self.note("allocate", &[]);
+    pub(crate) async fn allocate(&self) -> SdkResult {
+        self.log_call("allocate", &[]);
         self.store(Call::Enter(Transition::Claim(Claim::Allocate { at: Timestamp::now() }))).await
     }
 
-    pub(crate) async fn shutdown(&self) -> Answer {
-        self.note("shutdown", &[]);
+    pub(crate) async fn shutdown(&self) -> SdkResult {
+        self.log_call("shutdown", &[]);
         self.store(Call::Enter(Transition::Shutdown)).await
     }
 
-    pub(crate) async fn reserve(&self, seconds: i64) -> Answer {
-        self.note("reserve", &[]);
+    pub(crate) async fn reserve(&self, seconds: i64) -> SdkResult {
+        self.log_call("reserve", &[]);
         self.store(Call::Enter(Transition::Claim(Claim::reserve(seconds, Timestamp::now())))).await
     }
 
     pub(crate) fn health(&self) {
-        self.note("health", &[]);
-        self.pulse().ping();
+        self.log_call("health", &[]);
+        self.health_monitor().ping();
     }
 
     pub(crate) async fn game_server(&self) -> proto::GameServer {
-        self.note("gameserver", &[]);
+        self.log_call("gameserver", &[]);
         self.loaded().await.to_message()
     }
 
     pub(crate) fn watch(&self) -> impl Stream<Item = proto::GameServer> + Send + Unpin + use<> {
-        self.note("watch", &[]);
-        let versions = self.mirror().watch();
+        self.log_call("watch", &[]);
+        let versions = self.broadcaster().watch();
         // A reply may have brought a version that the watch has yet to reach, and the game must not see time go back.
         let stored_version = |sdk: &Self| sdk.read_pending(|pending| pending.stored().version());
         let present = self.read_pending(|pending| Some(pending.stored().clone())).filter(|server| server.version() > 0);
@@ -71,7 +71,7 @@ impl Sdk {
 
     /// The end is read from the object, so it outlasts a restart of the sidecar.
     pub(crate) async fn end_reservations(&self) {
-        let mut changes = self.mirror().watch();
+        let mut changes = self.broadcaster().watch();
         let mut reservation = None::<Reservation>;
         loop {
             let ends = reservation.map_or_else(Instant::now, |reservation| reservation.ends);
@@ -119,16 +119,16 @@ mod tests {
             serde_json::from_value(serde_json::json!({"metadata": {"resourceVersion": number.to_string()}})).unwrap()
         };
         let sdk = Sdk::new(Connected);
-        sdk.mirror().publish(version(3));
+        sdk.broadcaster().publish(version(3));
         sdk.with_pending(|pending| pending.observe(version(5)));
         let mut watch = sdk.watch().map(|server| server.object_meta.unwrap().resource_version);
 
-        [4, 5].into_iter().for_each(|number| sdk.mirror().publish(version(number)));
+        [4, 5].into_iter().for_each(|number| sdk.broadcaster().publish(version(number)));
         assert_eq!(watch.next().await.unwrap(), "5");
         assert_eq!(watch.next().now_or_never(), None);
 
         sdk.with_pending(|pending| pending.replace(version(2)));
-        sdk.mirror().publish(version(2));
+        sdk.broadcaster().publish(version(2));
         assert_eq!(watch.next().await.unwrap(), "2");
     }
 

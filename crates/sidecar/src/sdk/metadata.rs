@@ -6,28 +6,28 @@ use tonic::Status;
 
 use super::Sdk;
 use crate::{
-    call::{Answer, Reply},
+    call::{SdkResponse, SdkResult},
     changes::Change,
 };
 
 impl Sdk {
-    pub(crate) fn set_label(&self, key: &str, value: &str) -> Answer {
-        self.note("setlabel", &[key, value]);
+    pub(crate) fn set_label(&self, key: &str, value: &str) -> SdkResult {
+        self.log_call("setlabel", &[key, value]);
         let key = prefixed(key)?;
         names::check_label_value(value)
             .map_err(|detail| Status::invalid_argument(format!("invalid label value {value:?}: {detail}")))?;
         self.accept(Change::Label { key, value: value.into() })?;
-        Ok(Reply::EMPTY)
+        Ok(SdkResponse::EMPTY)
     }
 
-    pub(crate) fn set_annotation(&self, key: &str, value: &str) -> Answer {
-        self.note("setannotation", &[key, value]);
+    pub(crate) fn set_annotation(&self, key: &str, value: &str) -> SdkResult {
+        self.log_call("setannotation", &[key, value]);
         self.accept(Change::Annotation { key: prefixed(key)?, value: value.into() })?;
-        Ok(Reply::EMPTY)
+        Ok(SdkResponse::EMPTY)
     }
 }
 
-fn prefixed(key: &str) -> Answer<String> {
+fn prefixed(key: &str) -> SdkResult<String> {
     let prefixed = format!("{}{key}", keys::SDK_PREFIX);
     names::check_label_key(key)
         .and(names::check_label_key(&prefixed))

@@ -1,9 +1,9 @@
 //! What each SDK call means, whichever protocol carried it and wherever the server is stored.
 
+mod counters_and_lists;
 mod lifecycle;
 mod metadata;
 mod players;
-mod tallies;
 
 use std::sync::Arc;
 
@@ -11,57 +11,57 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tonic::Status;
 
-pub(crate) use self::tallies::is_list_field;
+pub(crate) use self::counters_and_lists::is_list_field;
 use crate::{
-    call::{Answer, Call},
+    broadcaster::Broadcaster,
+    call::{Call, SdkResult},
     changes::Change,
-    health::Pulse,
-    mirror::Mirror,
+    health::HealthMonitor,
     pending::PendingWrites,
     server::GameServer,
 };
 
 /// Where a sidecar and local mode differ.
 pub(crate) trait Mode: Send + Sync {
-    fn note_call(&self, name: &str, arguments: &[&str]);
+    fn on_call_received(&self, name: &str, arguments: &[&str]);
     /// A write has been queued.
-    fn note_change(&self, sdk: &Sdk);
+    fn on_write_queued(&self, sdk: &Sdk);
 }
 
 /// Clones share one server.
 #[derive(Clone)]
-pub(crate) struct Sdk(Arc<Parts>);
+pub(crate) struct Sdk(Arc<Shared>);
 
-struct Parts {
+struct Shared {
     mode: Box<dyn Mode>,
     pending: Mutex<PendingWrites>,
     pending_changed: Notify,
-    mirror: Mirror,
-    pulse: Pulse,
+    broadcaster: Broadcaster,
+    health_monitor: HealthMonitor,
 }
 
 impl Sdk {
     pub(crate) fn new(mode: impl Mode + 'static) -> Self {
-        Self(Arc::new(Parts {
+        Self(Arc::new(Shared {
             mode: Box::new(mode),
             pending: Mutex::default(),
             pending_changed: Notify::new(),
-            mirror: Mirror::new(),
-            pulse: Pulse::new(),
+            broadcaster: Broadcaster::new(),
+            health_monitor: HealthMonitor::new(),
         }))
     }
 
-    pub(crate) fn pulse(&self) -> &Pulse {
-        &self.0.pulse
+    pub(crate) fn health_monitor(&self) -> &HealthMonitor {
+        &self.0.health_monitor
     }
 
-    pub(crate) fn mirror(&self) -> &Mirror {
-        &self.0.mirror
+    pub(crate) fn broadcaster(&self) -> &Broadcaster {
+        &self.0.broadcaster
     }
 
     /// Waits until the server has been seen, and gives its newest stored version.
     pub(crate) async fn loaded(&self) -> Arc<GameServer> {
-        self.0.mirror.get().await;
+        self.0.broadcaster.get().await;
         self.read_pending(|pending| pending.stored().clone())
     }
 
@@ -85,8 +85,8 @@ impl Sdk {
         }
     }
 
-    fn note(&self, call: &str, arguments: &[&str]) {
-        self.0.mode.note_call(call, arguments);
+    fn log_call(&self, call: &str, arguments: &[&str]) {
+        self.0.mode.on_call_received(call, arguments);
     }
 
     /// The server, with the writes that have been answered but not yet stored.
@@ -96,24 +96,24 @@ impl Sdk {
     }
 
     /// Answers once the call is stored, or once the API has been silent for too long.
-    async fn store(&self, call: Call) -> Answer {
+    async fn store(&self, call: Call) -> SdkResult {
         self.store_with(&|_| Ok(call.clone())).await
     }
 
     /// The same for a call that depends on those before it, with no other in between.
-    async fn store_with(&self, make: &(dyn Fn(&PendingWrites) -> Answer<Call> + Sync)) -> Answer {
+    async fn store_with(&self, make: &(dyn Fn(&PendingWrites) -> SdkResult<Call> + Sync)) -> SdkResult {
         let answer = self.with_pending(|pending| make(pending).map(|call| pending.call(call)))?;
-        self.0.mode.note_change(self);
+        self.0.mode.on_write_queued(self);
         answer.await.unwrap_or_else(|_| Err(Status::unavailable("the SDK server is stopping")))
     }
 
     /// Queues a change that no caller waits for.
-    pub(crate) fn accept(&self, change: Change) -> Answer<()> {
+    pub(crate) fn accept(&self, change: Change) -> SdkResult<()> {
         self.with_pending(|pending| {
             change.applied_within_limits(&pending.expected()).map_err(Status::invalid_argument)?;
             pending.accept(change)
         })?;
-        self.0.mode.note_change(self);
+        self.0.mode.on_write_queued(self);
         Ok(())
     }
 }

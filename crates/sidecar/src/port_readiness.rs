@@ -23,7 +23,7 @@ pub enum Network {
     Machine,
 }
 
-pub(crate) fn is_asked_for(server: &GameServer) -> bool {
+pub(crate) fn is_requested(server: &GameServer) -> bool {
     server.metadata.annotations.get(keys::READY_WHEN_BOUND).is_some_and(|value| value == "true")
 }
 

@@ -7,13 +7,13 @@ use std::{io, time::Duration};
 use tokio::time::timeout;
 
 /// Kubernetes ends any other request after this long, and watches ask for the same.
-pub(crate) const LONGEST_REQUEST_SECONDS: u32 = 60;
-pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(LONGEST_REQUEST_SECONDS as u64 + 5);
+pub(crate) const SERVER_TIMEOUT_SECONDS: u32 = 60;
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(SERVER_TIMEOUT_SECONDS as u64 + 5);
 
 /// The answer to `request`, or an error once none can come.
-pub(crate) async fn answer_to<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
-    timeout(LONGEST_SILENCE, request).await.unwrap_or_else(|_| {
-        let cause = format!("the connection was silent for {LONGEST_SILENCE:?}");
+pub(crate) async fn with_request_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    timeout(REQUEST_TIMEOUT, request).await.unwrap_or_else(|_| {
+        let cause = format!("the connection was silent for {REQUEST_TIMEOUT:?}");
         Err(kube::Error::Service(io::Error::new(io::ErrorKind::TimedOut, cause).into()))
     })
 }

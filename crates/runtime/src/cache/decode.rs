@@ -7,15 +7,15 @@ use kube::{
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_transcode::Transcoder;
 
-use crate::{Object, Scope, silence::answer_to};
+use crate::{Object, Scope, request_timeout::with_request_timeout};
 
 /// An object as a watch delivers it: perhaps undecodable, and of a kind that may or may not have
 /// namespaces. kube decides the second by type, which would keep generic code from naming one.
 #[derive(Clone, Debug)]
-pub(crate) struct Watched<K>(pub(crate) DeserializeGuard<K>);
+pub(crate) struct MaybeDecoded<K>(pub(crate) DeserializeGuard<K>);
 
 /// A second try needs a copy of the object. As text, that takes one allocation; the guard's own takes hundreds.
-impl<'de, K: Object> Deserialize<'de> for Watched<K> {
+impl<'de, K: Object> Deserialize<'de> for MaybeDecoded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct AnyObject {
@@ -35,7 +35,7 @@ impl<'de, K: Object> Deserialize<'de> for Watched<K> {
     }
 }
 
-pub(super) fn api<K: Object>(client: kube::Client, namespace: Option<&str>) -> Api<Watched<K>> {
+pub(super) fn api<K: Object>(client: kube::Client, namespace: Option<&str>) -> Api<MaybeDecoded<K>> {
     match namespace {
         Some(namespace) => Api::namespaced_with(client, namespace, &()),
         None => Api::all(client),
@@ -47,11 +47,11 @@ pub(crate) async fn for_each_page<K: Object>(
     client: &kube::Client,
     namespace: Option<&str>,
     scope: &Scope,
-    mut take: impl FnMut(Vec<Watched<K>>),
+    mut take: impl FnMut(Vec<MaybeDecoded<K>>),
 ) -> kube::Result<()> {
     let (api, mut page) = (api::<K>(client.clone(), namespace), scope.first_page());
     loop {
-        let listed = answer_to(api.list(&page)).await?;
+        let listed = with_request_timeout(api.list(&page)).await?;
         take(listed.items);
         page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {
@@ -60,7 +60,7 @@ pub(crate) async fn for_each_page<K: Object>(
     }
 }
 
-impl<K: Object> Resource for Watched<K> {
+impl<K: Object> Resource for MaybeDecoded<K> {
     type DynamicType = ();
     type Scope = DynamicResourceScope;
 

@@ -4,36 +4,36 @@ use tonic::Status;
 
 use super::Sdk;
 use crate::{
-    call::{self, Answer, Call},
+    call::{self, Call, SdkResult},
     changes::{CounterEdit, ListEdit},
     proto::beta,
 };
 
 impl Sdk {
-    pub(crate) async fn counter(&self, name: &str) -> Answer {
-        self.note("getcounter", &[name]);
+    pub(crate) async fn counter(&self, name: &str) -> SdkResult {
+        self.log_call("getcounter", &[name]);
         call::show_counter(&self.expected().await, name)
     }
 
-    pub(crate) async fn update_counter(&self, name: &str, edit: CounterEdit) -> Answer {
+    pub(crate) async fn update_counter(&self, name: &str, edit: CounterEdit) -> SdkResult {
         let parts = [
             ("setcapacitycounter", edit.capacity.is_some()),
             ("setcountcounter", edit.count.is_some()),
             ("updatecounter", edit.diff != 0),
         ];
-        parts.iter().filter(|(_, is_given)| *is_given).for_each(|(call, _)| self.note(call, &[name]));
+        parts.iter().filter(|(_, is_given)| *is_given).for_each(|(call, _)| self.log_call(call, &[name]));
         self.loaded().await;
         self.store(Call::UpdateCounter { name: name.into(), edit }).await
     }
 
-    pub(crate) async fn list(&self, name: &str) -> Answer {
-        self.note("getlist", &[name]);
+    pub(crate) async fn list(&self, name: &str) -> SdkResult {
+        self.log_call("getlist", &[name]);
         call::show_list(&self.expected().await, name)
     }
 
     /// Sets the fields that `mask` names.
-    pub(crate) async fn update_list(&self, wanted: beta::List, mask: &[String]) -> Answer {
-        self.note("updatelist", &[&wanted.name]);
+    pub(crate) async fn update_list(&self, wanted: beta::List, mask: &[String]) -> SdkResult {
+        self.log_call("updatelist", &[&wanted.name]);
         if let Some(path) = mask.iter().find(|path| !is_list_field(path)) {
             return Err(Status::unknown(format!(
                 "invalid argument. Field Mask Path(s): [{path}] are invalid for List. Use capacity or values"
@@ -52,14 +52,14 @@ impl Sdk {
         .await
     }
 
-    pub(crate) async fn add_list_value(&self, name: &str, value: &str) -> Answer {
-        self.note("addlistvalue", &[name, value]);
+    pub(crate) async fn add_list_value(&self, name: &str, value: &str) -> SdkResult {
+        self.log_call("addlistvalue", &[name, value]);
         self.loaded().await;
         self.store(Call::AddListValue { name: name.into(), value: value.into() }).await
     }
 
-    pub(crate) async fn remove_list_value(&self, name: &str, value: &str) -> Answer {
-        self.note("removelistvalue", &[name, value]);
+    pub(crate) async fn remove_list_value(&self, name: &str, value: &str) -> SdkResult {
+        self.log_call("removelistvalue", &[name, value]);
         self.loaded().await;
         self.store(Call::RemoveListValue { name: name.into(), value: value.into() }).await
     }

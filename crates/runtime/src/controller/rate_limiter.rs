@@ -7,12 +7,12 @@ use tokio::time::Instant;
 use crate::Key;
 
 /// Longer than anybody waits, and short enough to add to any instant.
-const LONGEST_SETTING: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Each key backs off on its own, and all keys together draw from one bucket.
-pub(super) struct RateLimit {
-    first_delay: Duration,
-    longest_delay: Duration,
+pub(super) struct RateLimiter {
+    base_delay: Duration,
+    max_delay: Duration,
     spacing: Duration,
     burst: u32,
     failures: HashMap<Key, u32>,
@@ -20,11 +20,11 @@ pub(super) struct RateLimit {
     full_at: Option<Instant>,
 }
 
-impl Default for RateLimit {
+impl Default for RateLimiter {
     fn default() -> Self {
         Self {
-            first_delay: Duration::from_millis(5),
-            longest_delay: Duration::from_secs(1000),
+            base_delay: Duration::from_millis(5),
+            max_delay: Duration::from_secs(1000),
             spacing: Duration::from_millis(100),
             burst: 100,
             failures: HashMap::new(),
@@ -33,9 +33,9 @@ impl Default for RateLimit {
     }
 }
 
-impl RateLimit {
+impl RateLimiter {
     pub(super) fn set_backoff(&mut self, first: Duration, longest: Duration) {
-        (self.first_delay, self.longest_delay) = (first, longest.min(LONGEST_SETTING));
+        (self.base_delay, self.max_delay) = (first, longest.min(MAX_DELAY));
     }
 
     pub(super) fn set_rate(&mut self, per_second: u32, burst: u32) {
@@ -44,7 +44,7 @@ impl RateLimit {
 
     pub(super) fn delay_after_failure(&mut self, key: &Key, now: Instant) -> Duration {
         let failures = self.failures.entry(key.clone()).or_default();
-        let backoff = self.first_delay.saturating_mul(2u32.saturating_pow(*failures)).min(self.longest_delay);
+        let backoff = self.base_delay.saturating_mul(2u32.saturating_pow(*failures)).min(self.max_delay);
         *failures = failures.saturating_add(1);
 
         let full_at = self.full_at.map_or(now, |full_at| full_at.max(now)) + self.spacing;
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_key_waits_twice_as_long_each_time_up_to_a_ceiling_until_it_is_forgotten() {
-        let (mut limit, key, now) = (RateLimit::default(), Key::cluster("a"), Instant::now());
+        let (mut limit, key, now) = (RateLimiter::default(), Key::cluster("a"), Instant::now());
         let delays: Vec<_> = (0..40).map(|_| limit.delay_after_failure(&key, now).as_millis()).collect();
         assert_eq!(delays[..4], [5, 10, 20, 40]);
         assert_eq!(delays[39], 1_000_000);
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn after_a_burst_of_a_hundred_ten_keys_a_second_are_retried() {
-        let (mut limit, now) = (RateLimit::default(), Instant::now());
+        let (mut limit, now) = (RateLimiter::default(), Instant::now());
         let mut fail = |number: u32, at| limit.delay_after_failure(&Key::cluster(&number.to_string()), at).as_millis();
         let delays: Vec<_> = (0..103).map(|number| fail(number, now)).collect();
         assert_eq!(delays[98..], [5, 5, 100, 200, 300]);

@@ -11,12 +11,12 @@ use crate::server::GameServer;
 /// A watcher that falls further behind than this skips ahead, and holds nobody up.
 const BACKLOG: usize = 32;
 
-pub(crate) struct Mirror {
+pub(crate) struct Broadcaster {
     current: Mutex<Option<Arc<GameServer>>>,
     changes: broadcast::Sender<Arc<GameServer>>,
 }
 
-impl Mirror {
+impl Broadcaster {
     pub(crate) fn new() -> Self {
         Self { current: Mutex::default(), changes: broadcast::Sender::new(BACKLOG) }
     }

@@ -12,22 +12,22 @@ use tonic::{Code, Status};
 
 use crate::call::truncated;
 
-pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+pub(crate) type HttpResponse = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
-pub(super) fn json(body: &Value) -> Reply {
+pub(super) fn json(body: &Value) -> HttpResponse {
     typed("application/json", Full::from(body.to_string()).boxed_unsync())
 }
 
-pub(super) fn lines(lines: impl Stream<Item = String> + Send + 'static) -> Reply {
+pub(super) fn lines(lines: impl Stream<Item = String> + Send + 'static) -> HttpResponse {
     let frames = lines.map(|line| Ok(Frame::data((line + "\n").into())));
     typed("application/json", StreamBody::new(frames).boxed_unsync())
 }
 
-pub(super) fn text(code: StatusCode, text: &'static str) -> Reply {
+pub(super) fn text(code: StatusCode, text: &'static str) -> HttpResponse {
     with_code(code, typed("text/plain", Full::from(text).boxed_unsync()))
 }
 
-pub(super) fn error(error: Status) -> Reply {
+pub(super) fn error(error: Status) -> HttpResponse {
     let error = truncated(error);
     let code = match error.code() {
         Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
@@ -40,13 +40,13 @@ pub(super) fn error(error: Status) -> Reply {
     with_code(code, json(&json!({"code": error.code() as i32, "message": error.message(), "details": []})))
 }
 
-fn with_code(code: StatusCode, mut reply: Reply) -> Reply {
-    *reply.status_mut() = code;
-    reply
+fn with_code(code: StatusCode, mut response: HttpResponse) -> HttpResponse {
+    *response.status_mut() = code;
+    response
 }
 
-fn typed(content_type: &'static str, body: UnsyncBoxBody<Bytes, Infallible>) -> Reply {
-    let mut reply = Response::new(body);
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply
+fn typed(content_type: &'static str, body: UnsyncBoxBody<Bytes, Infallible>) -> HttpResponse {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
 }

@@ -8,11 +8,11 @@ use tokio::time::Instant;
 const REFILL: Duration = Duration::from_millis(200);
 const BURST: u32 = 10;
 
-pub(crate) struct Pace {
+pub(crate) struct RateLimiter {
     full_at: Instant,
 }
 
-impl Pace {
+impl RateLimiter {
     pub(crate) fn new(now: Instant) -> Self {
         Self { full_at: now }
     }
@@ -34,12 +34,12 @@ mod tests {
     #[test]
     fn ten_writes_go_at_once_and_then_five_a_second_however_long_the_rest_before() {
         let mut now = Instant::now();
-        let mut pace = Pace::new(now);
+        let mut rate_limiter = RateLimiter::new(now);
         for _ in 0..2 {
             let waits = [(); 13].map(|()| {
-                let delay = pace.delay(now);
+                let delay = rate_limiter.delay(now);
                 now += delay;
-                pace.spend(now);
+                rate_limiter.spend(now);
                 delay.as_millis()
             });
             assert_eq!(waits, [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 200, 200, 200]);
