@@ -1,7 +1,7 @@
 //! Small readers and writers of JSON values, none of which panics on an unexpected shape.
 
 use jiff::Timestamp;
-use regatta_manifest::MOST_NODES;
+use regatta_manifest::MAX_NODES;
 use serde_json::{Map, Value};
 
 use crate::status_error::{self, ApiResult};
@@ -90,8 +90,8 @@ pub(crate) fn time(time: Timestamp) -> Value {
 
 /// Refuses a value that holds too many others, or would nest too deeply when placed `levels` below the root.
 pub(crate) fn check_shape(value: &Value, levels: usize) -> ApiResult<()> {
-    if count_nodes(value, levels)? > MOST_NODES {
-        return Err(status_error::too_large(format!("an object may hold {MOST_NODES} keys and values")));
+    if count_nodes(value, levels)? > MAX_NODES {
+        return Err(status_error::too_large(format!("an object may hold {MAX_NODES} keys and values")));
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
-use regatta_http::{BodyError, Claim, Intake, Visit};
+use regatta_http::{BodyError, BodyLimiter, Permit, Visit};
 use regatta_orchestrator::admission::{self, Rules};
 
 use crate::{
@@ -15,19 +15,19 @@ use crate::{
 };
 
 /// A review holds the old object and the new, and Kubernetes allows 3 MiB for each.
-const LARGEST_BODY_MIB: usize = 7;
+const MAX_BODY_MIB: usize = 7;
 
 pub(crate) struct Routes {
     allocations: Allocations,
     rules: [Rules; 4],
     /// Apart from `requests`, since anyone may send a review.
-    reviews: Intake,
-    requests: Intake,
+    reviews: BodyLimiter,
+    requests: BodyLimiter,
 }
 
 impl Routes {
     pub(crate) fn new(allocations: Allocations) -> Self {
-        let [reviews, requests] = [LARGEST_BODY_MIB; 2].map(Intake::new);
+        let [reviews, requests] = [MAX_BODY_MIB; 2].map(BodyLimiter::new);
         Self { allocations, rules: admission::rules(), reviews, requests }
     }
 
@@ -45,7 +45,7 @@ impl Routes {
         // The API server does not identify itself to webhooks. They only answer about the object that is sent.
         if let (&Method::POST, [name @ ("mutate" | "validate")]) = (&head.method, &path[..]) {
             let stage = if *name == "mutate" { Stage::Mutate } else { Stage::Validate };
-            let (body, _claim) = read(body, &self.reviews).await?;
+            let (body, _permit) = read(body, &self.reviews).await?;
             let review = regatta_manifest::json(&body).map_err(|error| bad_request(error.to_string()))?;
             return Ok(reply::json(StatusCode::OK, &webhooks::review(stage, &self.rules, &review)?));
         }
@@ -64,7 +64,7 @@ impl Routes {
         visit.trust();
         let document = match (&head.method, &path[..]) {
             (&Method::POST, ["apis", GROUP, "v1", "namespaces", namespace, RESOURCE]) => {
-                let (body, _claim) = read(body, &self.requests).await?;
+                let (body, _permit) = read(body, &self.requests).await?;
                 return self.allocations.create(caller, namespace, &head, body).await;
             }
             // `kubectl apply` creates only after a 404.
@@ -96,8 +96,8 @@ impl Routes {
     }
 }
 
-async fn read(body: Incoming, intake: &Intake) -> Result<(Bytes, Claim), Refusal> {
-    intake.read(body).await.map_err(|error| match error {
+async fn read(body: Incoming, limiter: &BodyLimiter) -> Result<(Bytes, Permit), Refusal> {
+    limiter.read(body).await.map_err(|error| match error {
         BodyError::Busy => refusal(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", error.to_string()),
         BodyError::TooLarge { .. } => {
             refusal(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", error.to_string())

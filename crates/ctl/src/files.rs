@@ -39,8 +39,8 @@ pub(crate) fn expand(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
 
 pub(crate) fn read(file: &Path) -> Result<Vec<Document>, regatta_manifest::Error> {
     let (documents, warnings) = match file == Path::new("-") {
-        true => regatta_manifest::read_laxly(Ok(io::stdin()), Path::new("stdin"))?,
-        false => regatta_manifest::read_laxly(fs::File::open(file), file)?,
+        true => regatta_manifest::read_with_warnings(Ok(io::stdin()), Path::new("stdin"))?,
+        false => regatta_manifest::read_with_warnings(fs::File::open(file), file)?,
     };
     warnings.iter().for_each(warn);
     Ok(documents)
@@ -169,7 +169,8 @@ mod tests {
 
     #[test]
     fn a_clusters_refusal_of_a_secret_loses_the_value() {
-        let secret = regatta_manifest::read_laxly(Ok(&b"kind: Secret"[..]), Path::new("s.yaml")).unwrap().0.remove(0);
+        let secret =
+            regatta_manifest::read_with_warnings(Ok(&b"kind: Secret"[..]), Path::new("s.yaml")).unwrap().0.remove(0);
         let message = ".stringData.pin: expected string, got &value.valueUnstructured{Value:4242}";
         let refusal = Refusal(kube::core::Status::failure(message, "").boxed());
         assert_eq!(faults(&secret, &refusal.into()), ["s.yaml:1: .stringData.pin: expected string"]);

@@ -22,17 +22,17 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 /// The most bytes in a request's line and headers.
-pub const LARGEST_HEAD: u32 = 64 << 10;
+pub const MAX_HEAD_BYTES: u32 = 64 << 10;
 
-const MOST_DESCRIPTORS: u64 = 1 << 16;
-const MOST_STRANGERS: usize = 2048;
+const MAX_DESCRIPTORS: u64 = 1 << 16;
+const MAX_STRANGERS: usize = 2048;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Raises the soft limit on descriptors, which is usually 1,024. Call it before making any [`Listener`].
 pub fn allow_many_connections() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(MOST_DESCRIPTORS);
+    let wanted = maximum.unwrap_or(u64::MAX).min(MAX_DESCRIPTORS);
     if current.is_some_and(|current| current < wanted) {
         _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     }
@@ -66,8 +66,8 @@ struct Place {
 impl Listener {
     /// Takes at most one in `parts` of the descriptors, so that the database and the other ports keep theirs.
     pub fn sharing(socket: TcpListener, parts: u64) -> Self {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(MOST_DESCRIPTORS);
-        Self::new(socket, (descriptors / parts) as usize, MOST_STRANGERS)
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(MAX_DESCRIPTORS);
+        Self::new(socket, (descriptors / parts) as usize, MAX_STRANGERS)
     }
 
     fn new(socket: TcpListener, most: usize, most_strangers: usize) -> Self {

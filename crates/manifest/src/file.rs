@@ -2,7 +2,7 @@
 //!
 //! Any line ending and byte-order mark will do. Empty documents are passed over, anchors and merge
 //! keys are resolved, and a `List` stands for its items. A repeated key or a malformed byte is an error, except to
-//! [`read_laxly`].
+//! [`read_with_warnings`].
 
 use std::{
     fmt::Display,
@@ -23,7 +23,7 @@ use crate::{
     yaml::{self, Budget},
 };
 
-pub(crate) const LARGEST_FILE_MIB: usize = 16;
+pub(crate) const MAX_FILE_MIB: usize = 16;
 
 /// One object, which remembers where its parts were written.
 #[derive(Debug)]
@@ -35,12 +35,12 @@ pub struct Document {
 
 /// The objects in a file, in order.
 pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
-    let (documents, warnings) = read_laxly(File::open(path), path)?;
+    let (documents, warnings) = read_with_warnings(File::open(path), path)?;
     warnings.into_iter().next().map_or(Ok(documents), Err)
 }
 
 /// The same for any source, which errors call by `name`. What kubectl lets pass comes back as warnings.
-pub fn read_laxly(source: io::Result<impl Read>, name: &Path) -> Result<(Vec<Document>, Vec<Error>), Error> {
+pub fn read_with_warnings(source: io::Result<impl Read>, name: &Path) -> Result<(Vec<Document>, Vec<Error>), Error> {
     let file = Some(Arc::from(name));
     let named = |error: Error| error.in_file(file.clone());
     let (nodes, warnings) = read_bytes(source).and_then(|bytes| objects(&bytes)).map_err(named)?;
@@ -58,7 +58,7 @@ impl Document {
         self.lines.first
     }
 
-    /// A failure names the field at fault, and its line.
+    /// A failure names the field that is wrong, and its line.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_path_to_error::deserialize(&self.value).map_err(|error| {
             let steps = error.path().iter().map(|step| match step {
@@ -85,10 +85,10 @@ impl Document {
 }
 
 fn read_bytes(source: io::Result<impl Read>) -> Result<Vec<u8>, Error> {
-    let (mut bytes, largest) = (Vec::new(), LARGEST_FILE_MIB << 20);
+    let (mut bytes, largest) = (Vec::new(), MAX_FILE_MIB << 20);
     let read = source.and_then(|source| source.take(largest as u64 + 1).read_to_end(&mut bytes));
     if read.map_err(|error| Error::new(None, error))? > largest {
-        return Err(Error::new(None, format!("the file is larger than {LARGEST_FILE_MIB} MiB")));
+        return Err(Error::new(None, format!("the file is larger than {MAX_FILE_MIB} MiB")));
     }
     Ok(bytes)
 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The most keys and values in one text. A few bytes each can take a hundred times that in memory.
-pub const MOST_NODES: usize = 500_000;
+pub const MAX_NODES: usize = 500_000;
 
 /// Reads one JSON value in UTF-8, which may nest 127 deep. An error quotes none of it.
 pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
@@ -76,8 +76,8 @@ impl<'de> Visitor<'de> for UniqueKeys {
 }
 
 pub(crate) fn check_nodes(text: &[u8]) -> Result<(), Error> {
-    if text.len() > MOST_NODES && count_nodes(text) > MOST_NODES {
-        return Err(Error::new(None, format!("it holds more than {MOST_NODES} keys and values")));
+    if text.len() > MAX_NODES && count_nodes(text) > MAX_NODES {
+        return Err(Error::new(None, format!("it holds more than {MAX_NODES} keys and values")));
     }
     Ok(())
 }
@@ -104,8 +104,8 @@ mod tests {
     fn nodes_are_counted_outside_strings() {
         assert_eq!(count_nodes(br#"{"a": [1, 2], "b,\":": "[{\\"}"#), 7);
         let zeros = |count| json::<Value>(serde_json::json!(vec![0; count]).to_string().as_bytes());
-        assert!(zeros(MOST_NODES - 1).is_ok());
-        assert_eq!(zeros(MOST_NODES).unwrap_err().to_string(), "it holds more than 500000 keys and values");
+        assert!(zeros(MAX_NODES - 1).is_ok());
+        assert_eq!(zeros(MAX_NODES).unwrap_err().to_string(), "it holds more than 500000 keys and values");
     }
 
     #[test]

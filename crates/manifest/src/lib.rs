@@ -22,8 +22,8 @@ mod yaml;
 
 pub use body::read_body;
 pub use error::Error;
-pub use file::{Document, read_file, read_laxly};
-pub use json::{MOST_NODES, json, unambiguous_json};
+pub use file::{Document, read_file, read_with_warnings};
+pub use json::{MAX_NODES, json, unambiguous_json};
 pub use printable::{Printable, escape_controls};
 pub use text::pem;
 pub use yaml::yaml_error;

@@ -6,9 +6,9 @@ use crate::Printable;
 
 /// The longest name that Kubernetes allows is a label's key, of 317.
 const MAX_WORD_BYTES: usize = 400;
-/// Room for a hundred faults.
+/// Room for a hundred field errors.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
-/// For one fault or one warning.
+/// For one field error or one warning.
 pub const MAX_LINE_BYTES: usize = 2 << 10;
 
 /// Shortens each word that is too long, and then the whole. Both lose their middle, since a cause follows its quote.

@@ -7,10 +7,10 @@ use serde_saphyr::{
     budget::BudgetBreach,
 };
 
-use crate::{Error, MOST_NODES, file::LARGEST_FILE_MIB, node::Node, quote::without_value};
+use crate::{Error, MAX_NODES, file::MAX_FILE_MIB, node::Node, quote::without_value};
 
 /// As deep as JSON may be.
-const DEEPEST: usize = 127;
+const MAX_DEPTH: usize = 127;
 /// The parser recurses, and in a debug build 64 levels overflow the 2 MiB of an ordinary thread.
 const STACK_BYTES: usize = 32 << 20;
 
@@ -24,8 +24,7 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub(crate) const OF_FILE: Self =
-        Self { nodes: MOST_NODES, text_kib: LARGEST_FILE_MIB << 10, aliased_nodes: 100_000 };
+    pub(crate) const OF_FILE: Self = Self { nodes: MAX_NODES, text_kib: MAX_FILE_MIB << 10, aliased_nodes: 100_000 };
 
     /// A port counts the bytes that were sent, so a body must stay in proportion to them.
     pub(crate) fn of_body(bytes: usize) -> Self {
@@ -49,11 +48,11 @@ fn parse(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
     let limits = serde_saphyr::budget! {
         max_nodes: budget.nodes,
         max_total_scalar_bytes: budget.text_kib << 10,
-        max_depth: DEEPEST,
-        max_events: 4 * MOST_NODES,
-        max_documents: MOST_NODES,
-        max_anchors: MOST_NODES,
-        max_aliases: MOST_NODES,
+        max_depth: MAX_DEPTH,
+        max_events: 4 * MAX_NODES,
+        max_documents: MAX_NODES,
+        max_anchors: MAX_NODES,
+        max_aliases: MAX_NODES,
         enforce_alias_anchor_ratio: false,
     };
     let options = serde_saphyr::options! {
@@ -84,7 +83,9 @@ fn cause(error: &YamlError, budget: Budget) -> String {
     let expanded = "once its aliases are expanded";
     match error {
         YamlError::AliasError { error, .. } => cause(error, budget),
-        YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. } => format!("YAML may nest at most {DEEPEST} deep"),
+        YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            format!("YAML may nest at most {MAX_DEPTH} deep")
+        }
         YamlError::Budget {
             breach: BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. },
             ..

@@ -145,7 +145,7 @@ mod tests {
     }
 
     /// Whether `leaf` passes as a client, and as the server `allocator.test`.
-    fn verdicts(roots: &[CertificateDer<'static>], leaf: &CertificateDer<'static>) -> (bool, bool) {
+    fn passes_as(roots: &[CertificateDer<'static>], leaf: &CertificateDer<'static>) -> (bool, bool) {
         let (trust, name) = (Trust::new(roots.into()), "allocator.test".try_into().unwrap());
         let as_server = trust.verify_server_cert(leaf, &[], &name, &[], UnixTime::now());
         (trust.admits_client(std::slice::from_ref(leaf)), as_server.is_ok())
@@ -155,7 +155,7 @@ mod tests {
     fn a_root_may_stand_for_itself_within_its_dates_purposes_and_names() {
         let own = |change: fn(&mut CertificateParams)| {
             let root = [self_signed_authority(change)];
-            verdicts(&root, &root[0])
+            passes_as(&root, &root[0])
         };
         assert_eq!(own(|_| {}), (true, true));
         assert_eq!(own(|params| params.not_after = date_time_ymd(2001, 1, 1)), (false, false));
@@ -167,8 +167,8 @@ mod tests {
     #[test]
     fn a_lookalike_of_a_root_is_refused_and_no_roots_admit_nobody() {
         let (root, lookalike) = (self_signed_authority(|_| {}), self_signed_authority(|_| {}));
-        assert_eq!(verdicts(&[root], &lookalike), (false, false));
-        assert_eq!(verdicts(&[], &lookalike), (false, false));
+        assert_eq!(passes_as(&[root], &lookalike), (false, false));
+        assert_eq!(passes_as(&[], &lookalike), (false, false));
     }
 
     #[test]
@@ -177,8 +177,8 @@ mod tests {
         let roots = certificates_in(ours.certificate());
         let leaf = |pair: crate::Pair| certificates_in(&pair.certificate).remove(0);
 
-        assert_eq!(verdicts(&roots, &leaf(ours.issue_client().unwrap())), (true, false));
-        assert_eq!(verdicts(&roots, &leaf(ours.issue_server(&["allocator.test".into()]).unwrap())), (false, true));
-        assert_eq!(verdicts(&roots, &leaf(theirs.issue_client().unwrap())), (false, false));
+        assert_eq!(passes_as(&roots, &leaf(ours.issue_client().unwrap())), (true, false));
+        assert_eq!(passes_as(&roots, &leaf(ours.issue_server(&["allocator.test".into()]).unwrap())), (false, true));
+        assert_eq!(passes_as(&roots, &leaf(theirs.issue_client().unwrap())), (false, false));
     }
 }

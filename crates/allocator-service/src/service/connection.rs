@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response, Version, header, request::Parts};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::TokioIo;
-use regatta_http::{BodyError, Intake, Visit};
+use regatta_http::{BodyError, BodyLimiter, Visit};
 use regatta_tls as tls;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -37,7 +37,7 @@ pub(super) enum Phase {
 #[derive(Clone)]
 pub(super) struct Connection {
     pub(super) answerer: Answerer,
-    pub(super) intake: Intake,
+    pub(super) limiter: BodyLimiter,
     pub(super) health: HealthReporter,
     pub(super) tls: Option<tls::Current>,
     pub(super) phase: watch::Receiver<Phase>,
@@ -111,8 +111,8 @@ impl Connection {
 
     async fn answer(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         let (head, body) = request.into_parts();
-        Ok(match self.intake.read(body).await {
-            Ok((body, claim)) => claim.until_sent(self.reply(head, Ok(body)).await).map(Body::new),
+        Ok(match self.limiter.read(body).await {
+            Ok((body, permit)) => permit.until_sent(self.reply(head, Ok(body)).await).map(Body::new),
             Err(error @ BodyError::Busy) => self.reply(head, Err(Status::resource_exhausted(error.to_string()))).await,
             Err(error) => self.reply(head, Err(Status::invalid_argument(error.to_string()))).await,
         })
@@ -151,7 +151,7 @@ mod tests {
         let _client = TcpStream::connect(listener.address().unwrap()).await.unwrap();
         let ((stream, visit), start) = (listener.accept().await, Instant::now());
 
-        Connection { answerer, intake: Intake::new(1), health: HealthReporter::new(), tls, phase }
+        Connection { answerer, limiter: BodyLimiter::new(1), health: HealthReporter::new(), tls, phase }
             .serve(stream, visit)
             .await;
         start.elapsed()

@@ -8,7 +8,7 @@ mod rest;
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use regatta_http::{Intake, Listener};
+use regatta_http::{BodyLimiter, Listener};
 use regatta_runtime::{Manager, Shutdown};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -22,7 +22,7 @@ use crate::{Outcome, Request, proto::allocation_service_server::SERVICE_NAME, wi
 /// The empty name stands for the whole server.
 const HEALTH_NAMES: [&str; 2] = ["", SERVICE_NAME];
 /// Annotations, the one part that may be long, are limited to a quarter of this.
-const LARGEST_BODY_MIB: usize = 1;
+const MAX_BODY_MIB: usize = 1;
 
 pub struct Service {
     pub listener: TcpListener,
@@ -52,9 +52,9 @@ impl Service {
 
     async fn serve(self, answerer: Answerer, shutdown: Shutdown) {
         let (phase, mut health) = (watch::Sender::new(Phase::Serving), HealthReporter::new());
-        let (mut listener, intake) = (Listener::sharing(self.listener, 4), Intake::new(LARGEST_BODY_MIB));
+        let (mut listener, limiter) = (Listener::sharing(self.listener, 4), BodyLimiter::new(MAX_BODY_MIB));
         let connection =
-            Connection { answerer, intake, health: health.clone(), tls: self.tls, phase: phase.subscribe() };
+            Connection { answerer, limiter, health: health.clone(), tls: self.tls, phase: phase.subscribe() };
         report(&health, ServingStatus::Serving).await;
 
         let mut connections = JoinSet::new();

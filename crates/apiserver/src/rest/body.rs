@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use bytes::Bytes;
 use http::{HeaderMap, header::CONTENT_TYPE};
-use regatta_http::{BodyError, Claim, Intake};
+use regatta_http::{BodyError, BodyLimiter, Permit};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -25,20 +25,20 @@ pub(super) struct Payload {
 }
 
 impl Payload {
-    pub(super) async fn read<B>(headers: &HeaderMap, body: B, intake: &Intake) -> ApiResult<(Self, Claim)>
+    pub(super) async fn read<B>(headers: &HeaderMap, body: B, limiter: &BodyLimiter) -> ApiResult<(Self, Permit)>
     where
         B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
         let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = content_type.and_then(|text| text.split(';').next()).unwrap_or_default();
         let media_type = media_type.trim().to_ascii_lowercase();
-        let (bytes, claim) = intake.read(body).await.map_err(|error| match error {
+        let (bytes, permit) = limiter.read(body).await.map_err(|error| match error {
             BodyError::Busy => status_error::too_many_requests(error),
             BodyError::TooLarge { .. } => status_error::too_large(format!("limit is {MAX_BYTES}")),
             BodyError::TooSlow => status_error::new(408, "Timeout", error),
             BodyError::Broken(_) => status_error::bad_request(error),
         })?;
-        Ok((Self { media_type, bytes }, claim))
+        Ok((Self { media_type, bytes }, permit))
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -7,7 +7,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
-use regatta_http::{LARGEST_HEAD, Listener, Visit};
+use regatta_http::{Listener, MAX_HEAD_BYTES, Visit};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Notify,
@@ -46,12 +46,12 @@ async fn serve(stream: TcpStream, visit: Visit, tls: TlsAcceptor, api: Arc<Api>)
         async move { Ok::<_, Infallible>(api.handle(request, Origin::Network(&visit)).await) }
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(LARGEST_HEAD as usize);
+    http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD_BYTES as usize);
     http.http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
         .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(LARGEST_HEAD);
+        .max_header_list_size(MAX_HEAD_BYTES);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = connection.as_mut() => {}

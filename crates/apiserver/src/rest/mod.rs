@@ -3,6 +3,7 @@
 mod body;
 mod delete;
 mod discovery;
+mod limits;
 mod list;
 pub(crate) mod listener;
 mod logs;
@@ -10,7 +11,6 @@ mod openapi;
 mod protobuf;
 mod query;
 pub(crate) mod response;
-mod room;
 mod route;
 mod verbs;
 mod view;
@@ -25,7 +25,7 @@ use regatta_http::Visit;
 use tokio_util::sync::CancellationToken;
 
 pub use self::route::Verb;
-pub(crate) use self::{query::Query, response::ApiResponse, room::Room, route::Route};
+pub(crate) use self::{limits::Limits, query::Query, response::ApiResponse, route::Route};
 use crate::{
     auth::{Caller, Tokens},
     hooks::{Hook, LogRequest, LogStream},
@@ -37,8 +37,8 @@ pub(crate) struct Api {
     pub(crate) registry: Arc<Registry>,
     pub(crate) tokens: Tokens,
     pub(crate) pod_logs: Option<Hook<LogRequest, LogStream>>,
-    pub(crate) network_room: Room,
-    pub(crate) in_process_room: Room,
+    pub(crate) network_limits: Limits,
+    pub(crate) in_process_limits: Limits,
     pub(crate) stop: CancellationToken,
 }
 
@@ -72,12 +72,12 @@ impl Api {
     where
         B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
-        let (caller, room) = match origin {
-            Origin::InProcess => (Caller::Admin, &self.in_process_room),
+        let (caller, limits) = match origin {
+            Origin::InProcess => (Caller::Admin, &self.in_process_limits),
             Origin::Network(visit) => {
                 let caller = self.authenticate(head).ok_or_else(status_error::unauthorized)?;
                 visit.trust();
-                (caller, &self.network_room)
+                (caller, &self.network_limits)
             }
         };
         if self.stop.is_cancelled() {
@@ -98,12 +98,15 @@ impl Api {
         };
         let grant = if let Caller::Pod(grant) = &caller { Some(grant) } else { None };
         grant.map_or(Ok(()), |grant| route.authorise(grant))?;
-        let (body, mut claim) = self.unless_stopped(body::Payload::read(&head.headers, body, &room.intake)).await?;
+        let (body, mut permit) = self.unless_stopped(body::Payload::read(&head.headers, body, &limits.limiter)).await?;
         if route.verb == Verb::Watch {
-            claim = room.watches.claim().ok_or_else(|| status_error::too_many_requests("too many watches are open"))?;
+            permit = limits
+                .watches
+                .try_acquire()
+                .ok_or_else(|| status_error::too_many_requests("too many watches are open"))?;
         }
         let response = verbs::serve(self, grant, &head.headers, &route, &query, &body, warnings).await?;
-        Ok(claim.until_sent(response).map(BodyExt::boxed_unsync))
+        Ok(permit.until_sent(response).map(BodyExt::boxed_unsync))
     }
 
     fn authenticate(&self, head: &Parts) -> Option<Caller> {

@@ -26,7 +26,7 @@ use crate::{
     hooks::{self, Hook, Hooks, LogStream},
     kinds,
     registry::Registry,
-    rest::{Api, Room, listener},
+    rest::{Api, Limits, listener},
     store::{Database, Store},
 };
 
@@ -243,8 +243,8 @@ impl Builder {
             registry: registry.clone(),
             tokens,
             pod_logs: self.pod_logs,
-            network_room: Room::for_network(),
-            in_process_room: Room::unlimited(),
+            network_limits: Limits::for_network(),
+            in_process_limits: Limits::unlimited(),
             stop: stop.clone(),
         };
         let server = ApiServer {

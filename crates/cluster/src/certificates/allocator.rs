@@ -23,7 +23,7 @@ use crate::{AllocatorService, NAME};
 
 /// In Regatta's own Secret.
 const AUTHORITY_KEY: &str = "allocator-ca.key";
-const RETRY: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 pub(crate) fn install(manager: &mut Manager, namespace: &str, wanted: &AllocatorService) -> Option<Current> {
     let changed = Arc::new(Notify::new());
@@ -32,7 +32,7 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, wanted: &Allocator
     let client = manager.client("allocator-certificates");
     let mut secret = |namespace, name| Watched::new(manager, Key::new(namespace, name), &changed);
     let (reloader, current) = Reloader::new(wanted.tls);
-    let keeper = Keeper {
+    let issuer = SecretIssuer {
         own: secret(namespace, NAME),
         server: secret(namespace, "allocator-tls"),
         client_roots: secret(namespace, "allocator-client-ca"),
@@ -46,11 +46,11 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, wanted: &Allocator
         client,
         reloader,
     };
-    manager.add_task("the allocator's certificates", |shutdown| keeper.run(changed, shutdown));
+    manager.add_task("the allocator's certificates", |shutdown| issuer.run(changed, shutdown));
     current
 }
 
-struct Keeper {
+struct SecretIssuer {
     own: Watched<Secret>,
     server: Watched<Secret>,
     client_roots: Watched<Secret>,
@@ -63,7 +63,7 @@ struct Keeper {
     reloader: Reloader,
 }
 
-impl Keeper {
+impl SecretIssuer {
     async fn run(mut self, changed: Arc<Notify>, shutdown: Shutdown) -> Result<(), Infallible> {
         while !shutdown.is_requested() {
             // No step waits for another: one Secret that is missing must not hold up the rest.
@@ -81,7 +81,7 @@ impl Keeper {
                 }
             }
             tokio::select! {
-                () = sleep(RETRY), if !failures.is_empty() => {}
+                () = sleep(RETRY_DELAY), if !failures.is_empty() => {}
                 () = changed.notified() => {}
                 () = shutdown.requested() => {}
             }

@@ -12,23 +12,23 @@ use rustls::pki_types::CertificateDer;
 use crate::NAME;
 
 /// An object with `caBundle` fields.
-pub(super) trait Caller: Object {
+pub(super) trait HasCaBundles: Object {
     fn bundles(&mut self) -> impl Iterator<Item = &mut Option<ByteString>>;
 }
 
-impl Caller for MutatingWebhookConfiguration {
+impl HasCaBundles for MutatingWebhookConfiguration {
     fn bundles(&mut self) -> impl Iterator<Item = &mut Option<ByteString>> {
         self.webhooks.iter_mut().flatten().map(|webhook| &mut webhook.client_config.ca_bundle)
     }
 }
 
-impl Caller for ValidatingWebhookConfiguration {
+impl HasCaBundles for ValidatingWebhookConfiguration {
     fn bundles(&mut self) -> impl Iterator<Item = &mut Option<ByteString>> {
         self.webhooks.iter_mut().flatten().map(|webhook| &mut webhook.client_config.ca_bundle)
     }
 }
 
-impl Caller for APIService {
+impl HasCaBundles for APIService {
     fn bundles(&mut self) -> impl Iterator<Item = &mut Option<ByteString>> {
         // Agones' has the same name. After a move back to it, a replica that is still leaving must keep off.
         let own = self.spec.iter_mut().filter(|spec| spec.service.iter().any(|to| to.name.as_deref() == Some(NAME)));
@@ -44,10 +44,10 @@ pub(super) enum Others {
     Remove,
 }
 
-/// `caller` with bundles that hold all of `needed`; `None` if they are right already.
-pub(super) fn trusting<K: Caller>(caller: &K, needed: &[CertificateDer<'static>], others: Others) -> Option<K> {
-    let (mut caller, mut is_changed) = (caller.clone(), false);
-    for bundle in caller.bundles() {
+/// `object` with bundles that hold all of `needed`; `None` if they are right already.
+pub(super) fn trusting<K: HasCaBundles>(object: &K, needed: &[CertificateDer<'static>], others: Others) -> Option<K> {
+    let (mut object, mut is_changed) = (object.clone(), false);
+    for bundle in object.bundles() {
         let held = bundle.as_ref().map(|pem| certificates_in(&pem.0)).unwrap_or_default();
         let previous = match others {
             Others::KeepPrevious if needed.iter().all(|authority| held.contains(authority)) => continue,
@@ -60,7 +60,7 @@ pub(super) fn trusting<K: Caller>(caller: &K, needed: &[CertificateDer<'static>]
         *bundle = Some(ByteString(pem::encode_many(&blocks).into_bytes()));
         is_changed = true;
     }
-    is_changed.then_some(caller)
+    is_changed.then_some(object)
 }
 
 #[cfg(test)]

@@ -32,7 +32,7 @@ use tracing::{info, warn};
 
 pub(crate) use self::identity::Identity;
 use self::{
-    bundle::{Caller, Others},
+    bundle::{HasCaBundles, Others},
     identity::SecretData,
     watched::Watched,
 };
@@ -47,9 +47,9 @@ const PEER_TOKEN: &str = "peer-token";
 const BUNDLE_PROPAGATION: Duration = Duration::from_secs(5);
 /// How long all replicas may take to stop serving under an old authority.
 const REPLICA_PROPAGATION: Duration = Duration::from_secs(60);
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// Timers do not follow the wall clock, which certificates do.
-const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+const MAX_SLEEP: Duration = Duration::from_secs(600);
 
 pub(crate) fn install(manager: &mut Manager, namespace: &str, source: CertificateSource) -> CurrentCredentials {
     let changed = Arc::new(Notify::new());
@@ -58,7 +58,7 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, source: Certificat
         CertificateSource::Secret(name) => name,
     };
     let (credentials, current) = watch::channel(None);
-    let keeper = Keeper {
+    let rotator = CertRotator {
         own_secret: Watched::new(manager, Key::new(namespace, NAME), &changed),
         tls_secret: Watched::new(manager, Key::new(namespace, tls_secret), &changed),
         proxy_config: Watched::new(
@@ -77,11 +77,11 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, source: Certificat
         source,
         credentials,
     };
-    manager.add_task("certificates", |shutdown| keeper.run(changed, shutdown));
+    manager.add_task("certificates", |shutdown| rotator.run(changed, shutdown));
     current
 }
 
-impl<K: Caller> Watched<K> {
+impl<K: HasCaBundles> Watched<K> {
     /// Returns whether its bundles were right already.
     async fn trust(
         &self,
@@ -96,7 +96,7 @@ impl<K: Caller> Watched<K> {
     }
 }
 
-struct Keeper {
+struct CertRotator {
     source: CertificateSource,
     dns_name: String,
     own_secret: Watched<Secret>,
@@ -114,17 +114,17 @@ struct Keeper {
     prune_at: Option<Instant>,
 }
 
-impl Keeper {
+impl CertRotator {
     async fn run(mut self, changed: Arc<Notify>, shutdown: Shutdown) -> Result<(), Infallible> {
         while !shutdown.is_requested() {
             let wait = self.step().await.unwrap_or_else(|error| {
                 if !error.downcast_ref().is_some_and(regatta_runtime::Error::is_conflict) {
                     warn!("cannot bring the certificate up to date: {error:#}");
                 }
-                RETRY
+                RETRY_DELAY
             });
             tokio::select! {
-                () = sleep(wait.min(LONGEST_SLEEP)) => {}
+                () = sleep(wait.min(MAX_SLEEP)) => {}
                 () = changed.notified() => {}
                 () = shutdown.requested() => {}
             }
@@ -139,7 +139,7 @@ impl Keeper {
         let (additions, renew_in) = self.additions(&own_data, Timestamp::now())?;
         if !additions.is_empty() {
             self.client.patch(&*own_secret, json!({"data": additions})).await?;
-            return Ok(RETRY);
+            return Ok(RETRY_DELAY);
         }
 
         let wanted = self
@@ -161,7 +161,7 @@ impl Keeper {
         self.prune_at.take_if(|_| is_due);
         if !is_trusted {
             self.trusted_since = None;
-            return Ok(RETRY);
+            return Ok(RETRY_DELAY);
         }
         if self.serving.as_ref().is_some_and(|serving| serving.authorities != wanted.authorities) {
             self.trusted_since.take_if(|(waiting, _)| *waiting != wanted);

@@ -4,7 +4,7 @@ use anyhow::Context;
 use regatta_runtime::{Cache, Key, Manager, Object, Scope};
 use tokio::sync::Notify;
 
-/// One object that a keeper follows.
+/// One object that is followed through a cache of its own.
 pub(super) struct Watched<K> {
     pub(super) key: Key,
     cache: Cache<K>,

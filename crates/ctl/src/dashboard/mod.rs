@@ -1,10 +1,10 @@
 //! `regatta dashboard`: one page, served on loopback, that acts with the user's kubeconfig.
 //!
-//! The `mirror` follows the API. A request passes the `guard`, and `routes` answers it with one of the `views` of that
-//! mirror, or with an action. The page itself is in this crate's `web` folder.
+//! The `caches` follow the API. A request passes the `guard`, and `routes` answers it with one of the `views` of those
+//! caches, or with an action. The page itself is in this crate's `web` folder.
 
+mod caches;
 mod guard;
-mod mirror;
 mod routes;
 mod views;
 
@@ -14,11 +14,11 @@ use anyhow::Context;
 use clap::Args;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use regatta_http::{LARGEST_HEAD, Listener};
+use regatta_http::{Listener, MAX_HEAD_BYTES};
 use regatta_runtime::Manager;
 use tokio::net::TcpListener;
 
-use self::{guard::Guard, mirror::Mirror, routes::Site};
+use self::{caches::Caches, guard::Guard, routes::Routes};
 use crate::{
     Target,
     kinds::{AUTOSCALER, FLEET, SERVER, SET},
@@ -69,23 +69,23 @@ impl Options {
         if let Some(namespace) = &namespace {
             manager = manager.namespaces([namespace]);
         }
-        let mirror = Mirror::install(&mut manager, &session, namespace);
+        let caches = Caches::install(&mut manager, &session, namespace);
         tokio::select! {
             ended = manager.run_until_signal() => Ok(ended?),
-            never = serve(Listener::sharing(socket, 2), Arc::new(Site { guard, mirror, session })) => match never {},
+            never = serve(Listener::sharing(socket, 2), Arc::new(Routes { guard, caches, session })) => match never {},
         }
     }
 }
 
-async fn serve(mut listener: Listener, site: Arc<Site>) -> Infallible {
+async fn serve(mut listener: Listener, routes: Arc<Routes>) -> Infallible {
     loop {
-        let ((stream, visit), site) = (listener.accept().await, site.clone());
+        let ((stream, visit), routes) = (listener.accept().await, routes.clone());
         let service = service_fn(move |request| {
-            let site = site.clone();
-            async move { Ok::<_, Infallible>(site.answer(request).await) }
+            let routes = routes.clone();
+            async move { Ok::<_, Infallible>(routes.answer(request).await) }
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).max_buf_size(LARGEST_HEAD as usize);
+        http.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES as usize);
         tokio::spawn(visit.host(http.serve_connection(TokioIo::new(stream), service)));
     }
 }

@@ -16,10 +16,10 @@ use jiff::Timestamp;
 use regatta_runtime::Key;
 use serde_json::{Value, json};
 
-use super::{guard::Guard, mirror::Mirror, views};
+use super::{caches::Caches, guard::Guard, views};
 use crate::{allocate, logs, rollout, scale, session::Session, summary};
 
-type Reply = Response<Full<Bytes>>;
+type PageResponse = Response<Full<Bytes>>;
 type Query = HashMap<String, String>;
 
 const PAGE: &str = include_str!("../../web/index.html");
@@ -55,14 +55,14 @@ const HEADERS: [(&str, &str); 4] = [
     ("cache-control", "no-store"),
 ];
 
-pub(super) struct Site {
+pub(super) struct Routes {
     pub(super) guard: Guard,
-    pub(super) mirror: Arc<Mirror>,
+    pub(super) caches: Arc<Caches>,
     pub(super) session: Session,
 }
 
-impl Site {
-    pub(super) async fn answer(&self, request: Request<Incoming>) -> Reply {
+impl Routes {
+    pub(super) async fn answer(&self, request: Request<Incoming>) -> PageResponse {
         let (head, path) = (request.headers(), request.uri().path());
         let query: Query =
             form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).into_owned().collect();
@@ -80,7 +80,7 @@ impl Site {
             ("GET", "/") => return reply(StatusCode::OK, "text/html; charset=utf-8", PAGE),
             ("GET", "/api/overview") => Ok(self.overview(&query).to_string()),
             ("GET", "/api/servers") => {
-                serde_json::to_string(&views::servers(&self.mirror.servers.list())).map_err(Into::into)
+                serde_json::to_string(&views::servers(&self.caches.servers.list())).map_err(Into::into)
             }
             ("GET", "/api/events") => self.events(&query).await,
             ("GET", "/api/log") => self.log(&query).await,
@@ -95,15 +95,15 @@ impl Site {
 
     /// The history is only that of the Fleet which the query names.
     fn overview(&self, query: &Query) -> Value {
-        let (mirror, contact) = (&self.mirror, self.mirror.contact.lock().clone());
-        let history = key(query).ok().and_then(|key| mirror.histories.lock().get(&key).cloned());
+        let (caches, connectivity) = (&self.caches, self.caches.connectivity.lock().clone());
+        let history = key(query).ok().and_then(|key| caches.histories.lock().get(&key).cloned());
         json!({
             "target": self.session.title,
-            "namespace": mirror.namespace,
-            "age": contact.fresh_at.map(|at| at.elapsed().as_secs()),
-            "trouble": contact.trouble,
-            "serverChanges": mirror.server_changes.load(Relaxed),
-            "fleets": views::fleets(mirror.fleets.list(), &mirror.sets.list(), &mirror.autoscalers.list(), Timestamp::now()),
+            "namespace": caches.namespace,
+            "age": connectivity.fresh_at.map(|at| at.elapsed().as_secs()),
+            "trouble": connectivity.error,
+            "serverChanges": caches.server_changes.load(Relaxed),
+            "fleets": views::fleets(caches.fleets.list(), &caches.sets.list(), &caches.autoscalers.list(), Timestamp::now()),
             "history": history.unwrap_or_default(),
         })
     }
@@ -115,7 +115,7 @@ impl Site {
 
     async fn log(&self, query: &Query) -> anyhow::Result<String> {
         let key = key(query)?;
-        let server = self.mirror.servers.get(&key).context("the server is gone")?;
+        let server = self.caches.servers.get(&key).context("the server is gone")?;
         let (bounds, mut bytes) = ([("tailLines", "200"), ("limitBytes", "262144")], Vec::new());
         pin!(logs::open(&self.session_for(&key), &server, None, &bounds).await?).read_to_end(&mut bytes).await?;
         Ok(json!(String::from_utf8_lossy(&bytes)).to_string())
@@ -123,7 +123,7 @@ impl Site {
 
     async fn act(&self, query: &Query) -> anyhow::Result<String> {
         let key = key(query)?;
-        self.mirror.fleets.get(&key).context("the Fleet is gone")?;
+        self.caches.fleets.get(&key).context("the Fleet is gone")?;
         let (session, name) = (self.session_for(&key), key.name());
         match field(query, "action")? {
             "scale" => {
@@ -146,7 +146,7 @@ impl Site {
     }
 
     fn session_for(&self, key: &Key) -> Session {
-        self.session.within(self.mirror.namespace.as_deref().or(key.namespace()).unwrap_or_default())
+        self.session.within(self.caches.namespace.as_deref().or(key.namespace()).unwrap_or_default())
     }
 }
 
@@ -158,7 +158,7 @@ fn key(query: &Query) -> anyhow::Result<Key> {
     Ok(Key::new(field(query, "namespace")?, field(query, "name")?))
 }
 
-fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> PageResponse {
     let mut reply = Response::new(Full::new(body.into()));
     *reply.status_mut() = status;
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));

@@ -15,14 +15,14 @@ const SLOTS: usize = 1 << 16;
 /// A source that has been quiet may send this much of its allowance at once.
 const BURST: Duration = Duration::from_secs(1);
 
-pub(super) struct Limiter {
+pub(super) struct RateLimiter {
     /// The time that one packet uses up.
     cost: Duration,
     used_until: Vec<Instant>,
     hasher: RandomState,
 }
 
-impl Limiter {
+impl RateLimiter {
     pub(super) fn new(per_second: NonZeroU32, now: Instant) -> Self {
         let cost = Duration::from_secs(1) / per_second.get();
         Self { cost, used_until: vec![now; SLOTS], hasher: RandomState::new() }
@@ -50,7 +50,7 @@ mod tests {
     #[test]
     fn a_source_gets_a_burst_and_then_the_rate() {
         let start = Instant::now();
-        let mut limiter = Limiter::new(20.try_into().unwrap(), start);
+        let mut limiter = RateLimiter::new(20.try_into().unwrap(), start);
         let allowed_after =
             |millis| (0..100).filter(|_| limiter.allows(source(1), start + Duration::from_millis(millis))).count();
         assert_eq!([0, 49, 250, 60_000].map(allowed_after), [20, 0, 5, 20]);
@@ -59,7 +59,7 @@ mod tests {
     #[test]
     fn a_flood_from_one_port_leaves_the_others_their_share() {
         let now = Instant::now();
-        let mut limiter = Limiter::new(20.try_into().unwrap(), now);
+        let mut limiter = RateLimiter::new(20.try_into().unwrap(), now);
         while limiter.allows(source(0), now) {}
         let refused = (1..=1000).filter(|port| !limiter.allows(source(*port), now)).count();
         assert!(refused < 5, "{refused} shared its slot");

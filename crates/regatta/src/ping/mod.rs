@@ -10,13 +10,13 @@ use http::{HeaderValue, Response, header};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use regatta_http::{LARGEST_HEAD, Listener};
+use regatta_http::{Listener, MAX_HEAD_BYTES};
 use tokio::net::{TcpListener, UdpSocket};
 
-use self::limiter::Limiter;
+use self::limiter::RateLimiter;
 use crate::{cli, say, signals::Signals};
 
-const LARGEST_ECHO: usize = 1024;
+const MAX_ECHO_BYTES: usize = 1024;
 
 pub(crate) async fn run(options: cli::Ping) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
@@ -39,7 +39,7 @@ async fn serve_http(listener: TcpListener, text: String) {
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     let (mut listener, mut http) = (Listener::sharing(listener, 2), http1::Builder::new());
     // With a timer, hyper closes a connection that sends no request for 30 seconds.
-    http.timer(TokioTimer::new()).max_buf_size(LARGEST_HEAD as usize);
+    http.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES as usize);
     loop {
         let ((stream, visit), reply) = (listener.accept().await, reply.clone());
         let service = service_fn(move |_| ready(Ok::<_, Infallible>(reply.clone())));
@@ -49,7 +49,7 @@ async fn serve_http(listener: TcpListener, text: String) {
 
 /// Sends each packet back, up to `per_second` for each source.
 async fn serve_udp(socket: UdpSocket, per_second: NonZeroU32) {
-    let (mut limiter, mut packet) = (Limiter::new(per_second, Instant::now()), [0; LARGEST_ECHO]);
+    let (mut limiter, mut packet) = (RateLimiter::new(per_second, Instant::now()), [0; MAX_ECHO_BYTES]);
     loop {
         if let Ok((length, source)) = socket.recv_from(&mut packet).await
             && limiter.allows(source, Instant::now())

@@ -37,18 +37,18 @@ pub(super) async fn install(
     let address = listener.local_addr()?;
 
     let (mut reloader, tls) = Reloader::new(options.allocator.allocator_tls);
-    let mut news = format!("The allocator service is at http://{address}");
+    let mut message = format!("The allocator service is at http://{address}");
     if tls.is_some() {
         let folder = Folder::open(data, options)?;
         folder.offer_to(&mut reloader)?;
-        news =
+        message =
             format!("The allocator service is at https://{address} with its certificates in {}", folder.path.display());
         manager.add_task("the allocator's certificates", |shutdown| folder.follow(reloader, shutdown));
     }
     let unallocated_code = options.allocator.unallocated_status_code;
     let service = Service { listener, tls, unallocated_code, unrouting: Duration::ZERO };
     service.install(manager, move |request| backends.clone().allocate(request));
-    Ok(news)
+    Ok(message)
 }
 
 struct Folder {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::Object;
 
-/// A write that waits for a webhook's verdict.
+/// A write that waits for a webhook's decision.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -88,9 +88,9 @@ impl Webhook {
     ///
     /// Its changes to the object become a patch, which leaves the fields that `K` lacks alone.
     /// An object that is no `K`, or a panic, refuses the write.
-    pub fn new<K: Object, Verdict>(handler: impl Fn(Admission<K>) -> Verdict + Send + Sync + 'static) -> Self
+    pub fn new<K: Object, Fut>(handler: impl Fn(Admission<K>) -> Fut + Send + Sync + 'static) -> Self
     where
-        Verdict: Future<Output = Result<Admission<K>, Denial>> + Send,
+        Fut: Future<Output = Result<Admission<K>, Denial>> + Send,
     {
         let handler = Arc::new(handler);
         Self(Arc::new(move |mut request| {
@@ -111,10 +111,10 @@ impl Webhook {
 
     /// Answers an `admission.k8s.io/v1` AdmissionReview. A test can call it with no server.
     pub fn review(&self, review: Value) -> impl Future<Output = Value> + Send + use<> {
-        let verdict = AssertUnwindSafe((self.0)(review["request"].clone())).catch_unwind();
+        let decision = AssertUnwindSafe((self.0)(review["request"].clone())).catch_unwind();
         async move {
-            let verdict = verdict.await.unwrap_or_else(|_| Err(Denial::from("the webhook panicked").code(500)));
-            let mut response = verdict.unwrap_or_else(|Denial { code, message }| {
+            let decision = decision.await.unwrap_or_else(|_| Err(Denial::from("the webhook panicked").code(500)));
+            let mut response = decision.unwrap_or_else(|Denial { code, message }| {
                 json!({"allowed": false, "status": {"code": code, "message": abridge(&message, MAX_MESSAGE_BYTES)}})
             });
             response["uid"] = review["request"]["uid"].clone();

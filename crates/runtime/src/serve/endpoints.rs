@@ -30,11 +30,11 @@ use crate::{Metrics, Shutdown};
 #[must_use]
 pub struct Endpoints {
     listener: TcpListener,
-    site: Site,
+    routes: Routes,
 }
 
 #[derive(Default)]
-struct Site {
+struct Routes {
     liveness: Vec<Check>,
     readiness: Vec<Check>,
     routes: HashMap<String, Handler>,
@@ -47,7 +47,7 @@ type Handler = Box<dyn Fn(Request<Bytes>) -> BoxFuture<'static, Response<Bytes>>
 impl Endpoints {
     /// With just the three paths above.
     pub fn new(listener: TcpListener) -> Self {
-        Self { listener, site: Site::default() }
+        Self { listener, routes: Routes::default() }
     }
 
     /// Adds a check to `/healthz`. It must be quick. Fail it only for what a restart would mend.
@@ -56,7 +56,7 @@ impl Endpoints {
         name: &str,
         check: impl Fn() -> Result<(), E> + Send + Sync + 'static,
     ) -> Self {
-        self.site.liveness.push(named(name, check));
+        self.routes.liveness.push(named(name, check));
         self
     }
 
@@ -66,33 +66,33 @@ impl Endpoints {
         name: &str,
         check: impl Fn() -> Result<(), E> + Send + Sync + 'static,
     ) -> Self {
-        self.site.readiness.push(named(name, check));
+        self.routes.readiness.push(named(name, check));
         self
     }
 
     /// Answers requests for exactly this path, whatever their method. It may replace one of the three.
-    pub fn route<Reply>(mut self, path: &str, handler: impl Fn(Request<Bytes>) -> Reply + Send + Sync + 'static) -> Self
+    pub fn route<Fut>(mut self, path: &str, handler: impl Fn(Request<Bytes>) -> Fut + Send + Sync + 'static) -> Self
     where
-        Reply: Future<Output = Response<Bytes>> + Send + 'static,
+        Fut: Future<Output = Response<Bytes>> + Send + 'static,
     {
-        self.site.routes.insert(path.into(), Box::new(move |request| Box::pin(handler(request))));
+        self.routes.routes.insert(path.into(), Box::new(move |request| Box::pin(handler(request))));
         self
     }
 
     pub(crate) async fn serve(self, metrics: Metrics, stop: Shutdown) {
-        let site = Arc::new(self.site);
-        let answer = move |request| site.clone().answer(request, metrics.clone());
+        let routes = Arc::new(self.routes);
+        let answer = move |request| routes.clone().answer(request, metrics.clone());
         let listener = Listener::sharing(self.listener, 16);
         accept_until(listener, stop, move |stream, session| serve_connection(stream, session, answer.clone())).await;
     }
 }
 
-impl Site {
+impl Routes {
     async fn answer(self: Arc<Self>, request: Request<Bytes>, metrics: Metrics) -> Response<Bytes> {
         match (self.routes.get(request.uri().path()), request.uri().path()) {
             (Some(handler), _) => handler(request).await,
-            (None, "/healthz") => verdict(&self.liveness),
-            (None, "/readyz") => verdict(&self.readiness),
+            (None, "/healthz") => run_checks(&self.liveness),
+            (None, "/readyz") => run_checks(&self.readiness),
             (None, "/metrics") => {
                 typed(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", metrics.encode())
             }
@@ -106,7 +106,7 @@ fn named<E: Display>(name: &str, check: impl Fn() -> Result<(), E> + Send + Sync
     Box::new(move || check().err().map(|error| format!("{name}: {error}")))
 }
 
-fn verdict(checks: &[Check]) -> Response<Bytes> {
+fn run_checks(checks: &[Check]) -> Response<Bytes> {
     match checks.iter().filter_map(|check| check()).collect::<Vec<_>>() {
         failures if failures.is_empty() => text(StatusCode::OK, "ok"),
         failures => text(StatusCode::SERVICE_UNAVAILABLE, failures.join("\n")),

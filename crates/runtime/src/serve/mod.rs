@@ -15,7 +15,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::{GracefulShutdown, Watcher},
 };
-use regatta_http::{BodyError, Intake, LARGEST_HEAD, Listener};
+use regatta_http::{BodyError, BodyLimiter, Listener, MAX_HEAD_BYTES};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -31,14 +31,14 @@ pub use self::{
 use crate::Shutdown;
 
 /// A review holds the old object and the new, and Kubernetes allows 3 MiB for each.
-const LARGEST_BODY_MIB: usize = 7;
+const MAX_BODY_MIB: usize = 7;
 /// Longer than the 90 seconds for which the API server keeps an idle connection, so that it closes first.
 const LONGEST_IDLE: Duration = Duration::from_secs(120);
 
 /// What a connection shares with the others on its port.
 struct Session {
     watcher: Watcher,
-    intake: Intake,
+    limiter: BodyLimiter,
 }
 
 /// Accepts connections until `stop`, and then lets the requests in progress finish.
@@ -49,13 +49,13 @@ where
     Served: Future<Output = ()> + Send + 'static,
 {
     let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
-    let intake = Intake::new(LARGEST_BODY_MIB);
+    let limiter = BodyLimiter::new(MAX_BODY_MIB);
     loop {
         tokio::select! {
             () = stop.requested() => break,
             Some(_) = connections.join_next() => {}
             (stream, visit) = listener.accept() => {
-                let session = Session { watcher: graceful.watcher(), intake: intake.clone() };
+                let session = Session { watcher: graceful.watcher(), limiter: limiter.clone() };
                 connections.spawn(visit.host(serve(stream, session)));
             }
         }
@@ -66,16 +66,16 @@ where
 
 async fn serve_connection<Answer>(
     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
-    Session { watcher, intake }: Session,
+    Session { watcher, limiter }: Session,
     answer: impl Fn(Request<Bytes>) -> Answer + Clone,
 ) where
     Answer: Future<Output = Response<Bytes>>,
 {
     let service = service_fn(move |request: Request<Incoming>| {
-        let (answer, intake) = (answer.clone(), intake.clone());
+        let (answer, limiter) = (answer.clone(), limiter.clone());
         async move {
             let (head, body) = request.into_parts();
-            let (body, _claim) = match intake.read(body).await {
+            let (body, _permit) = match limiter.read(body).await {
                 Ok(read) => read,
                 Err(error) => return Ok(refusal(&error).map(Full::new)),
             };
@@ -84,7 +84,7 @@ async fn serve_connection<Answer>(
         }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(LONGEST_IDLE).max_buf_size(LARGEST_HEAD as usize);
+    http.timer(TokioTimer::new()).header_read_timeout(LONGEST_IDLE).max_buf_size(MAX_HEAD_BYTES as usize);
     if let Err(error) = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await {
         debug!(%error, "a connection ended");
     }

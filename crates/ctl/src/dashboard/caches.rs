@@ -23,12 +23,12 @@ use crate::{
     session::{Session, with_query},
 };
 
-const BEAT: Duration = Duration::from_secs(2);
-const LONGEST_BEAT: Duration = Duration::from_secs(4);
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 /// A quarter of an hour.
-const MOST_SAMPLES: usize = 450;
+const MAX_SAMPLES: usize = 450;
 
-pub(super) struct Mirror {
+pub(super) struct Caches {
     /// `None` stands for all.
     pub(super) namespace: Option<String>,
     pub(super) fleets: Cache<Fleet>,
@@ -37,59 +37,59 @@ pub(super) struct Mirror {
     pub(super) autoscalers: Cache<FleetAutoscaler>,
     /// Grows with each change to a server, so that the page fetches the long list only when it must.
     pub(super) server_changes: Arc<AtomicU64>,
-    pub(super) contact: Mutex<Contact>,
+    pub(super) connectivity: Mutex<Connectivity>,
     pub(super) histories: Mutex<HashMap<Key, VecDeque<Sample>>>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Contact {
+pub(super) struct Connectivity {
     /// When the caches were last known to be up to date. `None` until they have filled.
     pub(super) fresh_at: Option<Instant>,
-    pub(super) trouble: Option<String>,
+    pub(super) error: Option<String>,
 }
 
-impl Mirror {
+impl Caches {
     pub(super) fn install(manager: &mut Manager, session: &Session, namespace: Option<String>) -> Arc<Self> {
         let (servers, server_changes) = (manager.cache::<GameServer>(), Arc::<AtomicU64>::default());
         servers.transform(|server| (server.metadata.managed_fields, server.spec.template) = Default::default());
         let changes = server_changes.clone();
         servers.observe(move |_| _ = changes.fetch_add(1, Relaxed));
-        let mirror = Arc::new(Self {
+        let caches = Arc::new(Self {
             namespace,
             fleets: manager.cache(),
             sets: manager.cache(),
             servers,
             autoscalers: manager.cache(),
             server_changes,
-            contact: Mutex::default(),
+            connectivity: Mutex::default(),
             histories: Mutex::default(),
         });
-        let (beating, session, client) = (mirror.clone(), session.clone(), manager.client("regatta-dashboard"));
+        let (monitored, session, client) = (caches.clone(), session.clone(), manager.client("regatta-dashboard"));
         manager.add_task("heartbeat", |shutdown| async move {
             tokio::select! {
-                never = beating.beat(&session, &client) => Err(never),
+                never = monitored.monitor(&session, &client) => Err(never),
                 () = shutdown.requested() => Ok(()),
             }
         });
-        mirror
+        caches
     }
 
-    async fn beat(&self, session: &Session, client: &Client) -> Infallible {
+    async fn monitor(&self, session: &Session, client: &Client) -> Infallible {
         loop {
             let silence = || anyhow!("{} does not answer", session.title);
-            let mut outcome = timeout(LONGEST_BEAT, self.probe(session)).await.unwrap_or_else(|_| Err(silence()));
+            let mut outcome = timeout(PROBE_TIMEOUT, self.probe(session)).await.unwrap_or_else(|_| Err(silence()));
             // A watch may take a while to return after an outage, and until then the caches show the past.
-            if outcome.is_ok() && self.contact.lock().trouble.is_some() {
+            if outcome.is_ok() && self.connectivity.lock().error.is_some() {
                 outcome = self.catch_up(client).await;
             }
             match outcome {
                 Ok(()) => {
-                    *self.contact.lock() = Contact { fresh_at: Some(Instant::now()), trouble: None };
+                    *self.connectivity.lock() = Connectivity { fresh_at: Some(Instant::now()), error: None };
                     self.sample(Timestamp::now());
                 }
-                Err(error) => self.contact.lock().trouble = Some(format!("{error:#}")),
+                Err(error) => self.connectivity.lock().error = Some(format!("{error:#}")),
             }
-            sleep(BEAT).await;
+            sleep(PROBE_INTERVAL).await;
         }
     }
 
@@ -113,7 +113,7 @@ impl Mirror {
         for fleet in self.fleets.list() {
             let history = histories.entry(Key::of(&*fleet)).or_default();
             history.push_back(Sample::of(&fleet, now));
-            history.drain(..history.len().saturating_sub(MOST_SAMPLES));
+            history.drain(..history.len().saturating_sub(MAX_SAMPLES));
         }
     }
 }

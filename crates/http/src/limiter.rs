@@ -17,10 +17,10 @@ use tokio::{
 };
 
 /// Room for 10,000 servers that all write while 10,000 allocations wait.
-const MOST_REQUESTS: usize = 1 << 15;
-const MOST_BODY_BYTES: usize = 128 << 20;
-const LONGEST_BODY: Duration = Duration::from_secs(30);
-const LONGEST_DISCARD: Duration = Duration::from_secs(5);
+const MAX_REQUESTS: usize = 1 << 15;
+const MAX_BODY_BYTES: usize = 128 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// So much of something, for all clones together.
 #[derive(Clone)]
@@ -28,15 +28,15 @@ pub struct Quota(Arc<Semaphore>);
 
 /// A part of some quotas, until it is dropped.
 #[must_use]
-pub struct Claim(Vec<OwnedSemaphorePermit>);
+pub struct Permit(Vec<OwnedSemaphorePermit>);
 
 impl Quota {
     pub fn new(most: usize) -> Self {
         Self(Semaphore::new(most.min(Semaphore::MAX_PERMITS)).into())
     }
 
-    pub fn claim(&self) -> Option<Claim> {
-        self.take(1).map(|permit| Claim(vec![permit]))
+    pub fn try_acquire(&self) -> Option<Permit> {
+        self.take(1).map(|permit| Permit(vec![permit]))
     }
 
     fn take(&self, amount: usize) -> Option<OwnedSemaphorePermit> {
@@ -44,8 +44,8 @@ impl Quota {
     }
 }
 
-impl Claim {
-    /// Keeps the claim until the reply has been sent, or its reader has gone.
+impl Permit {
+    /// Keeps the permit until the reply has been sent, or its reader has gone.
     pub fn until_sent<B: Body>(self, reply: Response<B>) -> Response<impl Body<Data = B::Data, Error = B::Error>> {
         // Unlike `map_frame`, this leaves the body's length known.
         reply.map(|body| {
@@ -71,32 +71,32 @@ pub enum BodyError {
 
 /// Clones share their room.
 #[derive(Clone)]
-pub struct Intake {
-    largest_body_mib: usize,
+pub struct BodyLimiter {
+    max_body_mib: usize,
     requests: Quota,
     bytes: Quota,
 }
 
-impl Intake {
-    pub fn new(largest_body_mib: usize) -> Self {
-        Self::with_room(largest_body_mib, MOST_REQUESTS, MOST_BODY_BYTES)
+impl BodyLimiter {
+    pub fn new(max_body_mib: usize) -> Self {
+        Self::with_capacity(max_body_mib, MAX_REQUESTS, MAX_BODY_BYTES)
     }
 
-    pub fn with_room(largest_body_mib: usize, requests: usize, bytes: usize) -> Self {
-        Self { largest_body_mib, requests: Quota::new(requests), bytes: Quota::new(bytes) }
+    pub fn with_capacity(max_body_mib: usize, requests: usize, bytes: usize) -> Self {
+        Self { max_body_mib, requests: Quota::new(requests), bytes: Quota::new(bytes) }
     }
 
-    /// Reads a request's body. Keep the claim for as long as the request is worked on.
-    pub async fn read(&self, body: impl Body<Data = Bytes, Error: Display>) -> Result<(Bytes, Claim), BodyError> {
-        let (mut claim, mut body) = (self.requests.claim().ok_or(BodyError::Busy)?, pin!(body));
-        match timeout(LONGEST_BODY, self.collect(body.as_mut())).await.map_err(|_| BodyError::TooSlow)? {
-            Ok((bytes, permit)) => {
-                claim.0.extend(permit);
-                Ok((bytes, claim))
+    /// Reads a request's body. Keep the permit for as long as the request is worked on.
+    pub async fn read(&self, body: impl Body<Data = Bytes, Error: Display>) -> Result<(Bytes, Permit), BodyError> {
+        let (mut permit, mut body) = (self.requests.try_acquire().ok_or(BodyError::Busy)?, pin!(body));
+        match timeout(BODY_TIMEOUT, self.collect(body.as_mut())).await.map_err(|_| BodyError::TooSlow)? {
+            Ok((bytes, held)) => {
+                permit.0.extend(held);
+                Ok((bytes, permit))
             }
             Err(refusal @ (BodyError::Busy | BodyError::TooLarge { .. })) => {
                 // A client that is still sending would see a reset connection, and not the refusal.
-                _ = timeout(LONGEST_DISCARD, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+                _ = timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
                 Err(refusal)
             }
             Err(failure) => Err(failure),
@@ -111,8 +111,8 @@ impl Intake {
         let (mut bytes, mut held) = (Vec::new(), None::<OwnedSemaphorePermit>);
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|error| BodyError::Broken(error.to_string()))?.into_data().unwrap_or_default();
-            if bytes.len() + data.len() > self.largest_body_mib << 20 {
-                return Err(BodyError::TooLarge { mebibytes: self.largest_body_mib });
+            if bytes.len() + data.len() > self.max_body_mib << 20 {
+                return Err(BodyError::TooLarge { mebibytes: self.max_body_mib });
             }
             let more = self.bytes.take(data.len()).ok_or(BodyError::Busy)?;
             match &mut held {
@@ -147,27 +147,29 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_and_its_bytes_take_room_until_its_reply_has_gone() {
-        for (intake, size) in [(Intake::with_room(1, 1, 100), 0), (Intake::with_room(1, 100, 15), 10)] {
-            let (_, claim) = intake.read(sized(size)).await.unwrap();
-            let reply = claim.until_sent(Response::new(sized(1)));
-            assert_eq!(intake.read(sized(size)).await.err(), Some(BodyError::Busy));
+        for (limiter, size) in
+            [(BodyLimiter::with_capacity(1, 1, 100), 0), (BodyLimiter::with_capacity(1, 100, 15), 10)]
+        {
+            let (_, permit) = limiter.read(sized(size)).await.unwrap();
+            let reply = permit.until_sent(Response::new(sized(1)));
+            assert_eq!(limiter.read(sized(size)).await.err(), Some(BodyError::Busy));
             drop(reply);
-            assert!(intake.read(sized(size)).await.is_ok());
+            assert!(limiter.read(sized(size)).await.is_ok());
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_body_that_is_too_large_or_never_ends_is_refused_in_time_and_keeps_no_room() {
-        let intake = Intake::with_room(1, 1, 1 << 20);
+        let limiter = BodyLimiter::with_capacity(1, 1, 1 << 20);
         let too_large = BodyError::TooLarge { mebibytes: 1 };
-        for (size, refusal, patience) in [(2 << 20, too_large, LONGEST_DISCARD), (1, BodyError::TooSlow, LONGEST_BODY)]
+        for (size, refusal, patience) in [(2 << 20, too_large, DISCARD_TIMEOUT), (1, BodyError::TooSlow, BODY_TIMEOUT)]
         {
             let start = Instant::now();
             assert_eq!(
-                (intake.read(stalled(size)).await.err(), start.elapsed().as_secs()),
+                (limiter.read(stalled(size)).await.err(), start.elapsed().as_secs()),
                 (Some(refusal), patience.as_secs())
             );
         }
-        assert_eq!(intake.read(sized(1 << 20)).await.unwrap().0.len(), 1 << 20);
+        assert_eq!(limiter.read(sized(1 << 20)).await.unwrap().0.len(), 1 << 20);
     }
 }

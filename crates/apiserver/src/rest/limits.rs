@@ -1,26 +1,29 @@
 //! How much the server takes on at once.
 
-use regatta_http::{Intake, Quota};
+use regatta_http::{BodyLimiter, Quota};
 
 use crate::json::MAX_BYTES;
 
 /// Each game's SDK server holds one.
 const MAX_WATCHES: usize = 1 << 15;
 
-pub(crate) struct Room {
+pub(crate) struct Limits {
     /// For every request but an open watch.
-    pub(super) intake: Intake,
+    pub(super) limiter: BodyLimiter,
     pub(super) watches: Quota,
 }
 
-impl Room {
+impl Limits {
     pub(crate) fn for_network() -> Self {
-        Self { intake: Intake::new(MAX_BYTES >> 20), watches: Quota::new(MAX_WATCHES) }
+        Self { limiter: BodyLimiter::new(MAX_BYTES >> 20), watches: Quota::new(MAX_WATCHES) }
     }
 
     /// The embedding program's controllers must get through whatever the network does.
     pub(crate) fn unlimited() -> Self {
-        Self { intake: Intake::with_room(MAX_BYTES >> 20, usize::MAX, usize::MAX), watches: Quota::new(usize::MAX) }
+        Self {
+            limiter: BodyLimiter::with_capacity(MAX_BYTES >> 20, usize::MAX, usize::MAX),
+            watches: Quota::new(usize::MAX),
+        }
     }
 }
 
@@ -39,14 +42,14 @@ mod tests {
     };
 
     #[tokio::test]
-    async fn watches_and_other_requests_each_have_their_room_and_the_embedder_needs_none() {
+    async fn watches_and_other_requests_are_limited_apart_and_the_embedder_is_not_limited() {
         let server = ApiServer::builder().start().await.unwrap();
         let api = Api {
             registry: server.api.registry.clone(),
             tokens: server.tokens(),
             pod_logs: None,
-            network_room: Room { intake: Intake::with_room(1, 1, 100), watches: Quota::new(1) },
-            in_process_room: Room::unlimited(),
+            network_limits: Limits { limiter: BodyLimiter::with_capacity(1, 1, 100), watches: Quota::new(1) },
+            in_process_limits: Limits::unlimited(),
             stop: Default::default(),
         };
         let mut listener = Listener::sharing(TcpListener::bind("127.0.0.1:0").await.unwrap(), 2);
