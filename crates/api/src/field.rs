@@ -75,7 +75,7 @@ fn quoted(value: impl Serialize) -> String {
 
 pub(crate) const NEGATIVE: &str = "must be greater than or equal to 0";
 
-const MOST_ERRORS: usize = 100;
+const MAX_ERRORS: usize = 100;
 
 /// Collects the errors of one object, in the order in which its rules are checked.
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Errors {
     }
 
     pub(crate) fn push(&mut self, error: FieldError) {
-        if self.0.len() < MOST_ERRORS {
+        if self.0.len() < MAX_ERRORS {
             self.0.push(error);
         }
     }

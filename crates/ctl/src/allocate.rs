@@ -13,10 +13,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    No, Target, duration,
+    NegativeAnswer, Target, duration,
     kinds::{ALLOCATION, FleetName},
     output::{self, note, say},
-    session::{Refusal, Session, with_query},
+    session::{ApiError, Session, with_query},
     summary,
 };
 
@@ -49,7 +49,7 @@ enum Format {
 }
 
 #[derive(Default)]
-pub(crate) struct Request<'a> {
+pub(crate) struct AllocateRequest<'a> {
     pub(crate) wait: Option<Duration>,
     pub(crate) id: Option<&'a str>,
     pub(crate) is_dry_run: bool,
@@ -68,17 +68,17 @@ impl Options {
         session.announce();
         // A matchmaker's account may allocate without being allowed to read Fleets.
         match session.fleet(name).await {
-            Err(error) if Refusal::code(&error) != Some(403) => return Err(error),
+            Err(error) if ApiError::code(&error) != Some(403) => return Err(error),
             _ => {}
         }
-        let reply = Request { wait: self.wait, id: self.request_id.as_deref(), is_dry_run: false };
+        let reply = AllocateRequest { wait: self.wait, id: self.request_id.as_deref(), is_dry_run: false };
         let reply = reply.send(&session, name).await?;
         match self.output {
             Some(Format::Json) => output::json(&reply),
             Some(Format::Yaml) => output::yaml(&reply)?,
             None => {}
         }
-        let server = granted(&reply, name)?;
+        let server = allocated_server(&reply, name)?;
         if self.output.is_none() {
             note(format_args!("Allocated {}.", server.game_server_name));
             say(summary::endpoint(&server.address, &server.ports));
@@ -87,7 +87,7 @@ impl Options {
     }
 }
 
-impl Request<'_> {
+impl AllocateRequest<'_> {
     pub(crate) async fn send(&self, session: &Session, fleet: &str) -> anyhow::Result<Value> {
         let wait = self.wait.map(|wait| (keys::WAIT, format!("{}ms", wait.as_millis())));
         let options: Value = wait.into_iter().chain(self.id.map(|id| (keys::REQUEST_ID, id.into()))).collect();
@@ -95,17 +95,20 @@ impl Request<'_> {
         let request = json!({"apiVersion": ALLOCATION.api_version, "kind": ALLOCATION.name, "spec": spec});
         let dry_run = ("dryRun", if self.is_dry_run { "All" } else { "" });
         let uri = with_query(&ALLOCATION.collection(Some(&session.namespace))?, &[dry_run]);
-        Ok(session.send(Method::POST, &uri, Some(("application/json", &request))).await?.aloud())
+        Ok(session.send(Method::POST, &uri, Some(("application/json", &request))).await?.print_warnings())
     }
 }
 
-pub(crate) fn granted(reply: &Value, fleet: &str) -> anyhow::Result<GameServerAllocationStatus> {
+pub(crate) fn allocated_server(reply: &Value, fleet: &str) -> anyhow::Result<GameServerAllocationStatus> {
     let status = GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")?;
     match status.state {
         AllocationState::Allocated => Ok(status),
-        AllocationState::Contention => Err(No("others took every server that was tried; ask again".into()).into()),
+        AllocationState::Contention => {
+            Err(NegativeAnswer("others took every server that was tried; ask again".into()).into())
+        }
         AllocationState::UnAllocated => {
-            Err(No(format!("Fleet {fleet:?} has no Ready server; `regatta doctor {fleet}` says why")).into())
+            Err(NegativeAnswer(format!("Fleet {fleet:?} has no Ready server; `regatta doctor {fleet}` says why"))
+                .into())
         }
     }
 }

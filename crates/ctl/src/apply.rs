@@ -11,11 +11,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    No, Target, delete,
+    NegativeAnswer, Target, delete,
     files::{self, Place, Places},
     kinds::ALLOCATION,
     output::{counted, note, say},
-    session::{Refusal, Session, name_of, with_query},
+    session::{ApiError, Session, name_of, with_query},
     summary,
 };
 
@@ -43,15 +43,19 @@ impl Options {
                     say(line);
                     unserved += 1;
                 }
-                Err(error) if error.is::<Refusal>() || error.is::<regatta_manifest::Error>() => {
-                    files::faults(document, &error).into_iter().for_each(note);
+                Err(error) if error.is::<ApiError>() || error.is::<regatta_manifest::Error>() => {
+                    files::error_lines(document, &error).into_iter().for_each(note);
                     failures += 1;
                 }
                 Err(error) => return Err(error),
             }
         }
         ensure!(failures == 0, "{} of {} could not be applied", counted(failures, "object"), documents.len());
-        if unserved > 0 { Err(No(format!("{} got no server", counted(unserved, "allocation"))).into()) } else { Ok(()) }
+        if unserved > 0 {
+            Err(NegativeAnswer(format!("{} got no server", counted(unserved, "allocation"))).into())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -66,11 +70,11 @@ async fn apply_document(session: &Session, places: &mut Places<'_>, document: &D
     if place.kind == ALLOCATION {
         return allocate(session, &place, document.value()).await;
     }
-    let object = &written(document.value().clone());
+    let object = &without_server_fields(document.value().clone());
     let (name, outcome) = match name_of(object) {
         "" if object["metadata"]["generateName"].is_string() => {
             let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
-            let created = session.send(Method::POST, &uri, Some(("application/json", object))).await?.aloud();
+            let created = session.send(Method::POST, &uri, Some(("application/json", object))).await?.print_warnings();
             (name_of(&created).to_owned(), "created")
         }
         name => {
@@ -86,7 +90,7 @@ async fn apply_document(session: &Session, places: &mut Places<'_>, document: &D
 /// An allocation is not stored, so each apply makes one, as with kubectl.
 async fn allocate(session: &Session, place: &Place, request: &Value) -> anyhow::Result<Applied> {
     let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
-    let reply = session.send(Method::POST, &uri, Some(("application/json", request))).await?.aloud();
+    let reply = session.send(Method::POST, &uri, Some(("application/json", request))).await?.print_warnings();
     let status = GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")?;
     let outcome = match status.state {
         AllocationState::Allocated => {
@@ -109,26 +113,26 @@ pub(crate) fn elsewhere(place: &Place, session: &Session) -> String {
 pub(crate) async fn apply(session: &Session, path: &str, object: &Value) -> anyhow::Result<&'static str> {
     let before = session.find(path).await?;
     let uri = with_query(path, &[("fieldManager", "regatta-apply"), ("force", "true"), ("fieldValidation", "Strict")]);
-    let object = written(object.clone());
+    let object = without_server_fields(object.clone());
     let patch = || session.send(Method::PATCH, &uri, Some(("application/apply-patch+yaml", &object)));
-    let after = patch().await?.aloud();
+    let after = patch().await?.print_warnings();
     // Only now, since an apply that is refused must change nothing.
     if before.as_ref().is_some_and(delete::is_draining) && !delete::is_draining(&object) {
-        if delete::call_off(session, path, name_of(&object)).await? {
+        if delete::cancel_deletion(session, path, name_of(&object)).await? {
             return Ok("configured");
         }
         patch().await?;
         return Ok("created");
     }
-    Ok(match before.map(written) {
+    Ok(match before.map(without_server_fields) {
         None => "created",
-        Some(before) if before == written(after) => "unchanged",
+        Some(before) if before == without_server_fields(after) => "unchanged",
         Some(_) => "configured",
     })
 }
 
 /// Without what the API and the controllers add, so that the output of `get -o yaml` can be applied.
-pub(crate) fn written(mut object: Value) -> Value {
+pub(crate) fn without_server_fields(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.remove("status");
     }

@@ -14,7 +14,7 @@ use crate::{
     files::{self, Place, Places},
     kinds::{self, FLEET, NAMESPACE, SERVER, SET},
     output::{counted, note, say},
-    session::{Refusal, Session, name_of},
+    session::{ApiError, Session, name_of},
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -123,8 +123,8 @@ struct Found {
 impl Found {
     /// The orchestrator does the rest, so it goes on if this command is interrupted.
     async fn drain(&self, session: &Session) -> anyhow::Result<()> {
-        let order = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: "true"}}});
-        ignore_not_found(session.merge(&self.path, &order).await)?;
+        let patch = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: "true"}}});
+        ignore_not_found(session.merge(&self.path, &patch).await)?;
         if let matches @ 1.. = matches_in(&self.object) {
             let (tag, servers) = (&self.tag, counted(matches, "server"));
             note(format_args!("{tag} is closed to allocation, and waits for {servers} in use; --now ends the play."));
@@ -187,9 +187,9 @@ impl Found {
 }
 
 /// Calls off the deletion of an object that was applied, which says that it is wanted. False if it has gone already.
-pub(crate) async fn call_off(session: &Session, path: &str, name: &str) -> anyhow::Result<bool> {
-    let order = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: null}}});
-    let outcome = session.merge(path, &order).await;
+pub(crate) async fn cancel_deletion(session: &Session, path: &str, name: &str) -> anyhow::Result<bool> {
+    let patch = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: null}}});
+    let outcome = session.merge(path, &patch).await;
     let is_there = outcome.is_ok();
     ignore_not_found(outcome)?;
     if is_there {
@@ -200,7 +200,7 @@ pub(crate) async fn call_off(session: &Session, path: &str, name: &str) -> anyho
 
 fn ignore_not_found<T>(outcome: anyhow::Result<T>) -> anyhow::Result<()> {
     match outcome {
-        Err(error) if Refusal::code(&error) != Some(404) => Err(error),
+        Err(error) if ApiError::code(&error) != Some(404) => Err(error),
         _ => Ok(()),
     }
 }

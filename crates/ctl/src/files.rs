@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{
     kinds::{self, Kind},
     output::warn,
-    session::{Refusal, Session},
+    session::{ApiError, Session},
 };
 
 /// The files themselves, and the manifests in any folders among them.
@@ -123,11 +123,11 @@ pub(crate) fn unserved(document: &Document, by: &str) -> regatta_manifest::Error
 }
 
 /// One line for each fault that the API found in a document, with its place in the file.
-pub(crate) fn faults(document: &Document, error: &anyhow::Error) -> Vec<String> {
+pub(crate) fn error_lines(document: &Document, error: &anyhow::Error) -> Vec<String> {
     if error.is::<regatta_manifest::Error>() {
         return vec![error.to_string()];
     }
-    let status = error.downcast_ref::<Refusal>().map(|refusal| &refusal.0);
+    let status = error.downcast_ref::<ApiError>().map(|refusal| &refusal.0);
     let causes = status.iter().flat_map(|status| &status.details).flat_map(|details| &details.causes);
     let causes = causes.filter(|cause| !cause.field.is_empty());
     let mut faults: Vec<_> = causes
@@ -172,8 +172,8 @@ mod tests {
         let secret =
             regatta_manifest::read_with_warnings(Ok(&b"kind: Secret"[..]), Path::new("s.yaml")).unwrap().0.remove(0);
         let message = ".stringData.pin: expected string, got &value.valueUnstructured{Value:4242}";
-        let refusal = Refusal(kube::core::Status::failure(message, "").boxed());
-        assert_eq!(faults(&secret, &refusal.into()), ["s.yaml:1: .stringData.pin: expected string"]);
+        let refusal = ApiError(kube::core::Status::failure(message, "").boxed());
+        assert_eq!(error_lines(&secret, &refusal.into()), ["s.yaml:1: .stringData.pin: expected string"]);
     }
 
     #[test]

@@ -75,15 +75,15 @@ impl Command {
 
 /// The command worked, and its answer is no: there is no server, a rollout failed, a manifest is invalid.
 #[derive(Debug)]
-pub struct No(String);
+pub struct NegativeAnswer(String);
 
-impl fmt::Display for No {
+impl fmt::Display for NegativeAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for No {}
+impl std::error::Error for NegativeAnswer {}
 
 /// Reads a flag's duration as kubectl does.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -21,12 +21,12 @@ use crate::{
     Target,
     kinds::{self, FLEET, POD, SERVER},
     output::{emit, note, say, warn},
-    session::{Query, Refusal, Session, decode, with_query},
+    session::{ApiError, Query, Session, decode, with_query},
 };
 
-const MOST_SERVERS: usize = 10;
+const MAX_SERVERS: usize = 10;
 /// A longer line comes in pieces.
-const LONGEST_LINE: u64 = 1 << 20;
+const MAX_LINE_BYTES: u64 = 1 << 20;
 /// A game can be Ready before the kubelet has noticed that it runs, and until then its log is refused.
 const KUBELET_LAG: Duration = Duration::from_secs(15);
 
@@ -84,11 +84,11 @@ impl Options {
         let mut servers: Vec<GameServer> = session.of_fleet(&SERVER, name).await?;
         servers.retain(|server| server.node_name().is_some());
         ensure!(!servers.is_empty(), "Fleet {name:?} has no server that runs; `regatta doctor {name}` says why");
-        if servers.len() > MOST_SERVERS {
-            note(format_args!("Showing the newest {MOST_SERVERS} of {} servers.", servers.len()));
+        if servers.len() > MAX_SERVERS {
+            note(format_args!("Showing the newest {MAX_SERVERS} of {} servers.", servers.len()));
         }
         servers.sort_by_key(|server| Reverse(server.metadata.creation_timestamp.clone()));
-        servers.truncate(MOST_SERVERS);
+        servers.truncate(MAX_SERVERS);
         let print = async |server: &GameServer| self.print(session, server, &format!("[{}] ", server.name_any())).await;
         let failures: Vec<_> = join_all(servers.iter().map(print)).await.into_iter().filter_map(Result::err).collect();
         failures.iter().for_each(|error| warn(format_args!("{error:#}")));
@@ -104,7 +104,7 @@ impl Options {
         let is_terminal = io::stdout().is_terminal();
         loop {
             let mut line = prefix.as_bytes().to_vec();
-            if log.as_mut().take(LONGEST_LINE).read_until(b'\n', &mut line).await.context("the log broke off")? == 0 {
+            if log.as_mut().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.context("the log broke off")? == 0 {
                 return Ok(());
             }
             // Players' words end up in logs, and must not steer a terminal.
@@ -132,7 +132,7 @@ pub(crate) async fn open(
             Ok(log) => return Ok(log),
             Err(error) => session.explain(error),
         };
-        ensure!(Refusal::code(&error) != Some(404), "{name} has no Pod, and so no log");
+        ensure!(ApiError::code(&error) != Some(404), "{name} has no Pod, and so no log");
         if !(game_runs && error.to_string().contains("is waiting to start") && Instant::now() < deadline) {
             return Err(error.context(format!("cannot read the log of {name}")));
         }

@@ -18,8 +18,8 @@ pub(crate) struct Progress {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Stage {
     /// The status does not answer the latest change yet.
-    Unseen,
-    Moving,
+    Unobserved,
+    Progressing,
     /// The old build is gone and enough servers are in service, but some are starting.
     Refilling,
     Draining,
@@ -50,7 +50,7 @@ impl Progress {
             count => format!(", and {} of earlier builds will play on", counted(count, "server")),
         };
         match self.stage {
-            Stage::Unseen => "waiting for Regatta to act on the change".into(),
+            Stage::Unobserved => "waiting for Regatta to act on the change".into(),
             _ => format!("{done} of {} of this build Ready or in use{rest}", counted(wanted.max(done), "server")),
         }
     }
@@ -61,7 +61,9 @@ fn stage(fleet: &Fleet, current: &[&GameServerSet]) -> Stage {
         return Stage::Draining;
     }
     let status = fleet.status.as_ref().filter(|status| status.observed_generation >= fleet.metadata.generation);
-    let Some(status) = status.filter(|_| !fleet.annotations().contains_key(keys::UNDO)) else { return Stage::Unseen };
+    let Some(status) = status.filter(|_| !fleet.annotations().contains_key(keys::UNDO)) else {
+        return Stage::Unobserved;
+    };
     // The Fleet is degraded by the build that is being left, too, and that is no failure of this rollout.
     let of_fleet = summary::degradation(&status.conditions);
     let refusal = of_fleet.filter(|cause| ["FailedCreate", "QuotaExceeded"].contains(&cause.reason.as_str()));
@@ -78,7 +80,7 @@ fn stage(fleet: &Fleet, current: &[&GameServerSet]) -> Stage {
         Some("Complete") => Stage::Complete,
         _ if is_paused => Stage::Paused,
         Some("Scaling") if is_available => Stage::Refilling,
-        _ => Stage::Moving,
+        _ => Stage::Progressing,
     }
 }
 
@@ -94,13 +96,13 @@ mod tests {
         let sets =
             [set("old", json!({"allocatedReplicas": 1, "readyReplicas": 1})), set("new", json!({"readyReplicas": 1}))];
         let progress = Progress::of(&fleet("RollingOut", json!({})), &sets);
-        assert_eq!(progress, Progress { stage: Stage::Moving, done: 1, wanted: 2, old_matches: 1 });
+        assert_eq!(progress, Progress { stage: Stage::Progressing, done: 1, wanted: 2, old_matches: 1 });
     }
 
     #[test]
     fn a_status_that_predates_a_change_or_an_undo_is_not_believed() {
         for metadata in [json!({"generation": 3}), json!({"annotations": {keys::UNDO: "previous"}})] {
-            assert_eq!(Progress::of(&fleet("Complete", json!({"metadata": metadata})), &[]).stage, Stage::Unseen);
+            assert_eq!(Progress::of(&fleet("Complete", json!({"metadata": metadata})), &[]).stage, Stage::Unobserved);
         }
     }
 
@@ -109,7 +111,7 @@ mod tests {
         let conditions = [holds("Progressing", "Scaling", ""), holds("Available", "EnoughServers", "")];
         let stages = [&conditions[..], &conditions[..1]]
             .map(|conditions| Progress::of(&fleet("", json!({"status": {"conditions": conditions}})), &[]).stage);
-        assert_eq!(stages, [Stage::Refilling, Stage::Moving]);
+        assert_eq!(stages, [Stage::Refilling, Stage::Progressing]);
     }
 
     #[test]
@@ -117,7 +119,7 @@ mod tests {
         let crashing = json!({"conditions": [holds("Degraded", "CrashLoop", "code 3")]});
         let fleet = fleet("", json!({"status": crashing}));
         let stages = ["new", "old"].map(|image| Progress::of(&fleet, &[set(image, crashing.clone())]).stage);
-        assert_eq!(stages, [Stage::Failed("code 3".into()), Stage::Moving]);
+        assert_eq!(stages, [Stage::Failed("code 3".into()), Stage::Progressing]);
     }
 
     #[test]
@@ -127,6 +129,6 @@ mod tests {
         let stage = |sets: &[_]| Progress::of(&fleet, sets).stage;
         assert_eq!(stage(&[set("old", json!({}))]), Stage::Failed("no".into()));
         assert_eq!(stage(&[set("new", refused.clone())]), Stage::Failed("no".into()));
-        assert_eq!(stage(&[set("old", refused), set("new", json!({}))]), Stage::Moving);
+        assert_eq!(stage(&[set("old", refused), set("new", json!({}))]), Stage::Progressing);
     }
 }

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Kubernetes itself ends a request after 60 seconds.
-const PATIENCE: Duration = Duration::from_secs(65);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
 const PAGE_SIZE: &str = "500";
 
 pub(crate) type Query<'a> = &'a [(&'a str, &'a str)];
@@ -31,10 +31,10 @@ pub(crate) struct Session {
 
 /// The API's answer, when that is no success.
 #[derive(Debug)]
-pub(crate) struct Refusal(pub(crate) Box<Status>);
+pub(crate) struct ApiError(pub(crate) Box<Status>);
 
 /// A success, with what the API warned of.
-pub(crate) struct Reply {
+pub(crate) struct ApiResponse {
     pub(crate) body: Value,
     pub(crate) warnings: Vec<String>,
 }
@@ -63,7 +63,12 @@ impl Session {
         kind.object(Some(&self.namespace), name)
     }
 
-    pub(crate) async fn send(&self, method: Method, uri: &str, body: Option<(&str, &Value)>) -> anyhow::Result<Reply> {
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        uri: &str,
+        body: Option<(&str, &Value)>,
+    ) -> anyhow::Result<ApiResponse> {
         let mut request = Request::builder().method(method).uri(uri).header("accept", "application/json");
         if let Some((content_type, _)) = body {
             request = request.header("content-type", content_type);
@@ -73,15 +78,16 @@ impl Session {
             let (head, body) = self.client.send(request).await?.into_parts();
             Ok((head, body.collect_bytes().await?))
         };
-        let answer = timeout(PATIENCE, exchange).await.map_err(|_| anyhow!("{} did not answer in time", self.title))?;
+        let answer =
+            timeout(REQUEST_TIMEOUT, exchange).await.map_err(|_| anyhow!("{} did not answer in time", self.title))?;
         let (head, bytes) = answer.map_err(|error| self.explain(error))?;
         if !head.status.is_success() {
             let plain = || Status::failure(String::from_utf8_lossy(&bytes).trim(), "");
             let status = serde_json::from_slice(&bytes).unwrap_or_else(|_| plain());
-            return Err(Refusal(status.with_code(head.status.as_u16()).boxed()).into());
+            return Err(ApiError(status.with_code(head.status.as_u16()).boxed()).into());
         }
         let warnings = head.headers.get_all("warning").iter();
-        Ok(Reply {
+        Ok(ApiResponse {
             body: serde_json::from_slice(&bytes).with_context(|| format!("{} did not answer in JSON", self.title))?,
             warnings: warnings.map(|warning| warning_text(&String::from_utf8_lossy(warning.as_bytes()))).collect(),
         })
@@ -89,7 +95,7 @@ impl Session {
 
     pub(crate) fn explain(&self, error: kube::Error) -> anyhow::Error {
         if let kube::Error::Api(status) = error {
-            return Refusal(status).into();
+            return ApiError(status).into();
         }
         let cause = anyhow!(error).root_cause().to_string();
         anyhow!("cannot reach {}: {cause}; check that it runs, or name another with --kubeconfig", self.title)
@@ -101,12 +107,12 @@ impl Session {
 
     pub(crate) async fn merge(&self, path: &str, patch: &Value) -> anyhow::Result<Value> {
         let uri = with_query(path, &[("fieldManager", "regatta-cli")]);
-        Ok(self.send(Method::PATCH, &uri, Some(("application/merge-patch+json", patch))).await?.aloud())
+        Ok(self.send(Method::PATCH, &uri, Some(("application/merge-patch+json", patch))).await?.print_warnings())
     }
 
     pub(crate) async fn find(&self, path: &str) -> anyhow::Result<Option<Value>> {
         match self.read(path).await {
-            Err(error) if Refusal::code(&error) == Some(404) => Ok(None),
+            Err(error) if ApiError::code(&error) == Some(404) => Ok(None),
             other => other.map(Some),
         }
     }
@@ -126,7 +132,7 @@ impl Session {
     pub(crate) async fn missing(&self, kind: &Kind, name: &str) -> anyhow::Error {
         let known: Vec<_> = match self.list(kind, Some(&self.namespace), &[]).await {
             Ok(listing) => listing.items.iter().map(|object| name_of(object).to_owned()).collect(),
-            Err(error) if Refusal::code(&error).is_none() => return error,
+            Err(error) if ApiError::code(&error).is_none() => return error,
             Err(_) => return anyhow!("no {} {name:?} in namespace {:?} of {}", kind.name, self.namespace, self.title),
         };
         let hint = kinds::suggestion(name, &known);
@@ -169,20 +175,20 @@ impl Session {
     }
 }
 
-impl Reply {
-    pub(crate) fn aloud(self) -> Value {
+impl ApiResponse {
+    pub(crate) fn print_warnings(self) -> Value {
         self.warnings.iter().for_each(warn);
         self.body
     }
 }
 
-impl Refusal {
+impl ApiError {
     pub(crate) fn code(error: &anyhow::Error) -> Option<u16> {
         error.downcast_ref::<Self>().map(|refusal| refusal.0.code)
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let advice = match self.0.code {
             401 => "; the kubeconfig's credentials are wrong or have expired",
@@ -196,7 +202,7 @@ impl fmt::Display for Refusal {
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for ApiError {}
 
 /// Parameters with no value are left out.
 pub(crate) fn with_query(path: &str, query: Query<'_>) -> String {

@@ -14,13 +14,13 @@ use crate::output::Tone;
 
 /// A word for how an object is doing, and a sentence on it.
 #[derive(Debug, PartialEq, Serialize)]
-pub(crate) struct Standing {
+pub(crate) struct StatusSummary {
     pub(crate) word: String,
     pub(crate) tone: Tone,
     pub(crate) message: String,
 }
 
-impl Standing {
+impl StatusSummary {
     fn new(word: &str, tone: Tone, message: &str) -> Self {
         Self { word: word.into(), tone, message: message.into() }
     }
@@ -29,7 +29,7 @@ impl Standing {
         Self::new("Draining", Tone::Busy, "It is closed to allocation, and will be deleted when its matches are over")
     }
 
-    fn unseen() -> Self {
+    fn unobserved() -> Self {
         Self::new("Pending", Tone::Busy, "Regatta has yet to act on it")
     }
 }
@@ -46,57 +46,61 @@ pub(crate) fn is_draining(object: &impl ResourceExt) -> bool {
     object.annotations().get(keys::DELETE_WHEN_DRAINED).is_some_and(|value| value == "true")
 }
 
-pub(crate) fn of_fleet(fleet: &Fleet) -> Standing {
+pub(crate) fn of_fleet(fleet: &Fleet) -> StatusSummary {
     if is_draining(fleet) {
-        return Standing::draining();
+        return StatusSummary::draining();
     }
     let conditions = fleet.status.as_ref().map_or(&[][..], |status| &status.conditions);
     if let Some(degraded) = degradation(conditions) {
-        return Standing::new(&degraded.reason, Tone::Bad, &degraded.message);
+        return StatusSummary::new(&degraded.reason, Tone::Bad, &degraded.message);
     }
     match condition(conditions, "Progressing") {
-        Some(stage) if stage.reason == "Complete" => Standing::new("Healthy", Tone::Good, &stage.message),
-        Some(stage) if stage.reason == "Paused" => Standing::new("Paused", Tone::Busy, "A new template has to wait"),
-        Some(stage) => Standing::new(&stage.reason, Tone::Busy, &stage.message),
-        None => Standing::unseen(),
+        Some(stage) if stage.reason == "Complete" => StatusSummary::new("Healthy", Tone::Good, &stage.message),
+        Some(stage) if stage.reason == "Paused" => {
+            StatusSummary::new("Paused", Tone::Busy, "A new template has to wait")
+        }
+        Some(stage) => StatusSummary::new(&stage.reason, Tone::Busy, &stage.message),
+        None => StatusSummary::unobserved(),
     }
 }
 
-pub(crate) fn of_set(set: &GameServerSet) -> Standing {
+pub(crate) fn of_set(set: &GameServerSet) -> StatusSummary {
     match set.status.as_ref().map(|status| degradation(&status.conditions)) {
-        _ if is_draining(set) => Standing::draining(),
-        Some(Some(degraded)) => Standing::new(&degraded.reason, Tone::Bad, &degraded.message),
-        Some(None) if has_worked(set) => Standing::new("Healthy", Tone::Good, ""),
-        Some(None) => Standing::new("Unproven", Tone::Busy, "None of its servers has turned Ready yet"),
-        None => Standing::unseen(),
+        _ if is_draining(set) => StatusSummary::draining(),
+        Some(Some(degraded)) => StatusSummary::new(&degraded.reason, Tone::Bad, &degraded.message),
+        Some(None) if has_worked(set) => StatusSummary::new("Healthy", Tone::Good, ""),
+        Some(None) => StatusSummary::new("Unproven", Tone::Busy, "None of its servers has turned Ready yet"),
+        None => StatusSummary::unobserved(),
     }
 }
 
-pub(crate) fn of_autoscaler(autoscaler: &FleetAutoscaler) -> Standing {
-    let Some(status) = &autoscaler.status else { return Standing::unseen() };
+pub(crate) fn of_autoscaler(autoscaler: &FleetAutoscaler) -> StatusSummary {
+    let Some(status) = &autoscaler.status else { return StatusSummary::unobserved() };
     match condition(&status.conditions, "AbleToScale") {
-        Some(able) if !status.able_to_scale => Standing::new(&able.reason, Tone::Bad, &able.message),
+        Some(able) if !status.able_to_scale => StatusSummary::new(&able.reason, Tone::Bad, &able.message),
         Some(_) if status.scaling_limited => {
             let message = format!("A bound holds the Fleet at {} servers", status.desired_replicas);
-            Standing::new("AtBound", Tone::Busy, &message)
+            StatusSummary::new("AtBound", Tone::Busy, &message)
         }
-        Some(able) if able.reason == "PolicyApplied" => Standing::new("Healthy", Tone::Good, ""),
-        Some(able) => Standing::new(&able.reason, Tone::Plain, &able.message),
-        None => Standing::unseen(),
+        Some(able) if able.reason == "PolicyApplied" => StatusSummary::new("Healthy", Tone::Good, ""),
+        Some(able) => StatusSummary::new(&able.reason, Tone::Plain, &able.message),
+        None => StatusSummary::unobserved(),
     }
 }
 
-pub(crate) fn of_server(server: &GameServer) -> Standing {
+pub(crate) fn of_server(server: &GameServer) -> StatusSummary {
     let cause = server.annotations().get(keys::CAUSE).map_or("", String::as_str);
     let tone = match server.state() {
         GameServerState::Unhealthy | GameServerState::Error => Tone::Bad,
-        _ if server.metadata.deletion_timestamp.is_some() => return Standing::new("Terminating", Tone::Plain, cause),
-        _ if is_draining(server) => return Standing::draining(),
+        _ if server.metadata.deletion_timestamp.is_some() => {
+            return StatusSummary::new("Terminating", Tone::Plain, cause);
+        }
+        _ if is_draining(server) => return StatusSummary::draining(),
         GameServerState::Ready => Tone::Good,
         state if state.is_before_ready() => Tone::Busy,
         _ => Tone::Plain,
     };
-    Standing::new(&server.state().to_string(), tone, cause)
+    StatusSummary::new(&server.state().to_string(), tone, cause)
 }
 
 pub(crate) fn has_worked(set: &GameServerSet) -> bool {

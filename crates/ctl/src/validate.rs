@@ -9,11 +9,11 @@ use regatta_model::keys;
 use serde_json::{Value, json};
 
 use crate::{
-    No, apply,
+    NegativeAnswer, apply,
     files::{self, Places},
     kinds::{NAMESPACE, POD},
     output::{counted, note, say, warn},
-    session::{Refusal, Session, name_of, with_query},
+    session::{ApiError, Session, name_of, with_query},
 };
 
 #[derive(Args)]
@@ -27,30 +27,30 @@ impl Validate {
     /// Tries each object on `scratch`, an empty API with Regatta's rules, so that the verdict is the real one.
     pub async fn run(self, scratch: kube::Client) -> anyhow::Result<()> {
         let session = Session::new(scratch, "Regatta".into());
-        let (mut places, mut objects, mut faults) = (Places::new(&session, None), 0, 0);
+        let (mut places, mut objects, mut errors) = (Places::new(&session, None), 0, 0);
         let mut report = |lines: Vec<String>| {
-            faults += lines.len() as i64;
+            errors += lines.len() as i64;
             lines.into_iter().for_each(note);
         };
         for file in files::expand(&self.files)? {
             for document in files::read(&file).map_err(|error| report(vec![error.to_string()])).unwrap_or_default() {
                 objects += 1;
                 match check(&session, &mut places, &document).await {
-                    Ok(verdict) => say(document.refuse(verdict)),
-                    Err(error) => report(files::faults(&document, &error)),
+                    Ok(message) => say(document.refuse(message)),
+                    Err(error) => report(files::error_lines(&document, &error)),
                 }
             }
         }
-        match (faults, objects) {
-            (0, 0) => Err(No("the manifests hold no objects".into()).into()),
+        match (errors, objects) {
+            (0, 0) => Err(NegativeAnswer("the manifests hold no objects".into()).into()),
             (0, _) => Ok(()),
-            _ => Err(No(format!("found {}", counted(faults, "fault"))).into()),
+            _ => Err(NegativeAnswer(format!("found {}", counted(errors, "fault"))).into()),
         }
     }
 }
 
 async fn check(session: &Session, places: &mut Places<'_>, document: &Document) -> anyhow::Result<String> {
-    let object = apply::written(document.value().clone());
+    let object = apply::without_server_fields(document.value().clone());
     let Some(place) = places.find(document).await? else {
         let (kind, api_version) = (object["kind"].as_str().unwrap_or_default(), object["apiVersion"].to_string());
         if api_version.contains("agones") || kind.starts_with("Fleet") || kind.starts_with("GameServer") {
@@ -61,7 +61,7 @@ async fn check(session: &Session, places: &mut Places<'_>, document: &Document) 
     if let Some(name) = &place.namespace {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         match session.send(Method::POST, &NAMESPACE.collection(None)?, Some(("application/json", &namespace))).await {
-            Err(error) if Refusal::code(&error) != Some(409) => {
+            Err(error) if ApiError::code(&error) != Some(409) => {
                 return Err(document.refuse_field("metadata.namespace", error).into());
             }
             _ => {}
@@ -72,7 +72,7 @@ async fn check(session: &Session, places: &mut Places<'_>, document: &Document) 
     match session.send(Method::POST, &uri, Some(("application/json", &object))).await {
         Ok(reply) => reply.warnings.iter().for_each(|warning| warn(document.refuse(warning))),
         // A Namespace that an earlier object was in.
-        Err(error) if Refusal::code(&error) == Some(409) => {}
+        Err(error) if ApiError::code(&error) == Some(409) => {}
         Err(error) => return Err(error),
     }
     if let Some(pod) = pod_of(&object) {

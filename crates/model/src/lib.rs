@@ -15,4 +15,4 @@ pub use ports::{PublicPort, SDK_GRPC_PORT, SDK_HTTP_PORT, SDK_PROBE_PORT};
 pub use state::GameServerState;
 
 /// The most selectors, terms in them and priorities in one allocation. Each may be tried on every server.
-pub const MOST_CONDITIONS: usize = 1000;
+pub const MAX_CONDITIONS: usize = 1000;

@@ -8,6 +8,6 @@ use std::time::Duration;
 /// How long a game's call waits for an API that is silent.
 pub const SDK_TIMEOUT: Duration = Duration::from_secs(3);
 /// The allocator takes a silence of this length for an outage.
-pub const SILENCE: Duration = Duration::from_secs(2);
+pub const OUTAGE_THRESHOLD: Duration = Duration::from_secs(2);
 /// How long the allocator waits after an outage. An API server that is starting may ask SDK servers to wait 5 s.
-pub const RECOVERY: Duration = Duration::from_secs(6);
+pub const RECOVERY_DELAY: Duration = Duration::from_secs(6);

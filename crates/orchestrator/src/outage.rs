@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use regatta_api::GameServer;
-use regatta_model::outage::{RECOVERY, SDK_TIMEOUT, SILENCE};
+use regatta_model::outage::{OUTAGE_THRESHOLD, RECOVERY_DELAY, SDK_TIMEOUT};
 use regatta_runtime::{Client, Key, Leadership};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -40,7 +40,7 @@ struct History {
 impl History {
     fn note_answer(&mut self, now: Instant) {
         if self.is_silent(now) {
-            self.paused_until = now + RECOVERY;
+            self.paused_until = now + RECOVERY_DELAY;
         }
         self.answered_at = Some(now);
         self.started_at.get_or_insert(self.paused_until);
@@ -48,20 +48,20 @@ impl History {
 
     fn note_storage(&mut self, is_failing: bool, now: Instant) {
         if self.is_read_only && !is_failing {
-            self.paused_until = now + RECOVERY;
+            self.paused_until = now + RECOVERY_DELAY;
         }
         self.is_read_only = is_failing;
     }
 
     /// A leader renews its Lease about every 2 s, which makes that the probe of writes.
     fn note_lease_age(&mut self, age: Duration, now: Instant) {
-        if age > SDK_TIMEOUT && now > self.stored_at + SILENCE {
-            self.paused_until = now + RECOVERY;
+        if age > SDK_TIMEOUT && now > self.stored_at + OUTAGE_THRESHOLD {
+            self.paused_until = now + RECOVERY_DELAY;
         }
     }
 
     fn is_silent(&self, now: Instant) -> bool {
-        self.answered_at.is_none_or(|at| now > at + SILENCE)
+        self.answered_at.is_none_or(|at| now > at + OUTAGE_THRESHOLD)
     }
 
     fn availability(&self, now: Instant) -> Availability {

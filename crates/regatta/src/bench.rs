@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use crate::{say, signals::Signals};
 
-const MOST_SERVERS: u64 = 100_000;
+const MAX_SERVERS: u64 = 100_000;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -25,7 +25,7 @@ pub(crate) struct Options {
     file: PathBuf,
 
     /// How many servers to start. The later phases add those that they lack
-    #[arg(long, value_name = "N", default_value_t = 20, value_parser = RangedU64ValueParser::<usize>::new().range(FEWEST_SERVERS as u64..=MOST_SERVERS))]
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = RangedU64ValueParser::<usize>::new().range(FEWEST_SERVERS as u64..=MAX_SERVERS))]
     servers: usize,
 
     /// Also measure that cluster's allocator service, over gRPC with TLS

@@ -32,7 +32,7 @@ const PING_INTERVAL: Duration = Duration::from_millis(500);
 
 type Transport = Client<HttpConnector, tonic::body::Body>;
 type Sdk = SdkClient<Transport>;
-type Tallies = beta::sdk_client::SdkClient<Transport>;
+type BetaSdk = beta::sdk_client::SdkClient<Transport>;
 
 pub(crate) async fn run(idle_seconds: Option<u32>) -> anyhow::Result<()> {
     // As a container's first process, it would otherwise ignore the signal.
@@ -57,7 +57,7 @@ async fn play(answering: &Mutex<()>) -> anyhow::Result<()> {
     // Or the body of each call would wait 40 ms for its header to be acknowledged.
     connector.set_nodelay(true);
     let transport = Client::builder(TokioExecutor::new()).http2_only(true).build(connector);
-    let mut tallies = Tallies::with_origin(transport.clone(), sdk_url.parse()?);
+    let mut beta_sdk = BetaSdk::with_origin(transport.clone(), sdk_url.parse()?);
     let mut sdk = SdkClient::with_origin(transport, sdk_url.parse()?);
     let mut changes = watch(&mut sdk).await.with_context(|| format!("no SDK server answers at {sdk_url}"))?;
     let mut server = GameServer::default();
@@ -93,7 +93,7 @@ async fn play(answering: &Mutex<()>) -> anyhow::Result<()> {
             pinger.iter().for_each(|pinger| pinger.abort());
         }
         let name = server.object_meta.as_ref().map_or("", |meta| &meta.name);
-        let reply = match obey(message, &mut sdk, &mut tallies).await {
+        let reply = match run_commands(message, &mut sdk, &mut beta_sdk).await {
             Ok(()) => format!("{name} heard: {message}\n"),
             Err(refusal) => {
                 println!("refused: {}", refusal.message());
@@ -111,7 +111,7 @@ async fn play(answering: &Mutex<()>) -> anyhow::Result<()> {
 }
 
 /// Makes the SDK calls that a packet names, until one is refused.
-async fn obey(message: &str, sdk: &mut Sdk, tallies: &mut Tallies) -> tonic::Result<()> {
+async fn run_commands(message: &str, sdk: &mut Sdk, beta_sdk: &mut BetaSdk) -> tonic::Result<()> {
     for command in message.split(';') {
         match command.split_whitespace().collect::<Vec<_>>()[..] {
             ["READY"] => sdk.ready(Empty {}).await.map(drop),
@@ -126,14 +126,14 @@ async fn obey(message: &str, sdk: &mut Sdk, tallies: &mut Tallies) -> tonic::Res
             ["COUNT", name, diff] => {
                 let count_diff = diff.parse().unwrap_or(0);
                 let update = beta::CounterUpdateRequest { name: name.into(), count_diff, ..Default::default() };
-                tallies
+                beta_sdk
                     .update_counter(beta::UpdateCounterRequest { counter_update_request: Some(update) })
                     .await
                     .map(drop)
             }
             ["ADD", name, value] => {
                 let request = beta::AddListValueRequest { name: name.into(), value: value.into() };
-                tallies.add_list_value(request).await.map(drop)
+                beta_sdk.add_list_value(request).await.map(drop)
             }
             _ => Ok(()),
         }?;

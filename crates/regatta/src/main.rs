@@ -29,7 +29,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             report(&error);
-            if error.is::<regatta_ctl::No>() { ExitCode::from(3) } else { ExitCode::FAILURE }
+            if error.is::<regatta_ctl::NegativeAnswer>() { ExitCode::from(3) } else { ExitCode::FAILURE }
         }
     }
 }

@@ -9,8 +9,8 @@ use regatta_orchestrator::admission;
 
 pub(crate) async fn run(options: regatta_ctl::Validate) -> anyhow::Result<()> {
     let builder = crate::up::api::builder().action(GameServerAllocation::crd(), |mut review: Review| {
-        let verdict = admission::validate_allocation(review.namespace.as_deref().unwrap_or_default(), &review.object);
-        ready(verdict.map(|warnings| {
+        let validated = admission::validate_allocation(review.namespace.as_deref().unwrap_or_default(), &review.object);
+        ready(validated.map(|warnings| {
             review.warnings.extend(warnings);
             review
         }))

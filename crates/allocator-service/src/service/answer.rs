@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use http::HeaderMap;
 use regatta_api::allocation::AllocationState;
 use regatta_manifest::{Printable, quote};
-use regatta_model::MOST_CONDITIONS;
+use regatta_model::MAX_CONDITIONS;
 use tonic::{
     Code, Response, Status,
     metadata::{MetadataMap, MetadataValue},
@@ -39,8 +39,8 @@ impl Answerer {
         let selectors = request.game_server_selectors.iter().chain(&request.preferred_game_server_selectors);
         let selectors = selectors.chain(&request.required_game_server_selector);
         let entries: usize = selectors.map(|selector| 1 + selector.match_expressions.len()).sum();
-        if entries + request.priorities.len() > MOST_CONDITIONS {
-            return Err(Status::invalid_argument(format!("a request may have at most {MOST_CONDITIONS} conditions")));
+        if entries + request.priorities.len() > MAX_CONDITIONS {
+            return Err(Status::invalid_argument(format!("a request may have at most {MAX_CONDITIONS} conditions")));
         }
         if request.loses_its_id() {
             let cause = "metadata replaces metaPatch, whose request id would be lost; move it to metadata.annotations";

@@ -1,5 +1,5 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use regatta_model::{MOST_CONDITIONS, names};
+use regatta_model::{MAX_CONDITIONS, names};
 
 use super::{CounterAction, GameServerAllocation, Selector};
 use crate::{FieldError, GameServerState, field::Errors};
@@ -10,8 +10,8 @@ impl GameServerAllocation {
         let spec = &self.spec;
         Errors::collect(|errors| {
             let selectors = spec.selectors.iter().chain(&spec.preferred).chain(&spec.required);
-            if selectors.map(Selector::conditions).sum::<usize>() + spec.priorities.len() > MOST_CONDITIONS {
-                let detail = format!("a request may have at most {MOST_CONDITIONS} conditions");
+            if selectors.map(Selector::conditions).sum::<usize>() + spec.priorities.len() > MAX_CONDITIONS {
+                let detail = format!("a request may have at most {MAX_CONDITIONS} conditions");
                 return errors.push(FieldError::forbidden("spec", detail));
             }
             if let Some(required) = &spec.required {

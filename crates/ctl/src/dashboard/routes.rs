@@ -131,7 +131,10 @@ impl Routes {
                 scale::scale(&session, name, replicas.context("the replicas must be a whole number from 0")?).await
             }
             "allocate" => {
-                let server = allocate::granted(&allocate::Request::default().send(&session, name).await?, name)?;
+                let server = allocate::allocated_server(
+                    &allocate::AllocateRequest::default().send(&session, name).await?,
+                    name,
+                )?;
                 Ok(format!(
                     "Allocated {} at {}",
                     server.game_server_name,

@@ -92,7 +92,7 @@ pub(super) struct Server<'a> {
     namespace: &'a str,
     name: &'a str,
     fleet: &'a str,
-    standing: summary::Standing,
+    standing: summary::StatusSummary,
     address: String,
     seats: Vec<(&'a str, i64, i64)>,
 }

@@ -28,30 +28,30 @@ pub(super) struct Facts {
     /// The latest warning about the slowest server or its Pod.
     pub(super) warning: Option<String>,
     /// Whether a dry run of an allocation found a server, or why it failed.
-    pub(super) trial: Result<bool, String>,
+    pub(super) dry_run: Result<bool, String>,
     pub(super) now: Timestamp,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Finding {
-    pub(super) weight: Weight,
+    pub(super) severity: Severity,
     pub(super) what: String,
     pub(super) advice: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Weight {
+pub(super) enum Severity {
     Problem,
     Note,
 }
 
 fn problem(what: impl Into<String>, advice: impl IntoIterator<Item = impl Into<String>>) -> Finding {
-    Finding { weight: Weight::Problem, what: what.into(), advice: advice.into_iter().map(Into::into).collect() }
+    Finding { severity: Severity::Problem, what: what.into(), advice: advice.into_iter().map(Into::into).collect() }
 }
 
 impl Finding {
     fn only_if(self, is_problem: bool) -> Self {
-        Self { weight: if is_problem { Weight::Problem } else { Weight::Note }, ..self }
+        Self { severity: if is_problem { Severity::Problem } else { Severity::Note }, ..self }
     }
 }
 
@@ -69,7 +69,7 @@ impl Facts {
             return vec![problem(what, [&end, "Or keep the Fleet: `regatta apply` or `regatta run` it again"])];
         }
         let start = self.degradation().or_else(|| self.slow_start());
-        let of_fleet = [self.neglect(), start, self.shortage(), self.refusal(), self.pause()];
+        let of_fleet = [self.unobserved_change(), start, self.shortage(), self.failed_allocation(), self.pause()];
         of_fleet.into_iter().flatten().chain(self.autoscaling()).collect()
     }
 
@@ -83,7 +83,7 @@ impl Facts {
         slow
     }
 
-    fn neglect(&self) -> Option<Finding> {
+    fn unobserved_change(&self) -> Option<Finding> {
         let seen = self.fleet.status.as_ref().and_then(|status| status.observed_generation);
         let finding = problem("Regatta has not acted on the latest change to the Fleet", [CHECK_INSTALLATION]);
         (seen < self.fleet.metadata.generation)
@@ -97,7 +97,7 @@ impl Facts {
         let mut advice = self.remedies(cause);
         let what = match failing {
             Some(set) => {
-                advice.extend(self.way_back(set));
+                advice.extend(self.undo_advice(set));
                 format!("The build {} fails. {}", summary::build(&set.spec.template), cause.message)
             }
             None => cause.message.clone(),
@@ -106,7 +106,7 @@ impl Facts {
     }
 
     /// After two bad builds in a row, a plain undo would only swing between them.
-    fn way_back(&self, failing: &GameServerSet) -> Option<String> {
+    fn undo_advice(&self, failing: &GameServerSet) -> Option<String> {
         let works = |set: &&GameServerSet| summary::of_set(set).tone == Tone::Good;
         let fallback = self.sets.iter().filter(works).max_by_key(|set| summary::revision(set))?;
         let further = summary::revision(fallback).filter(|number| Some(number + 1) != summary::revision(failing));
@@ -181,8 +181,8 @@ impl Facts {
         Some(problem(what, [advice]).only_if(is_limited))
     }
 
-    fn refusal(&self) -> Option<Finding> {
-        match &self.trial {
+    fn failed_allocation(&self) -> Option<Finding> {
+        match &self.dry_run {
             Err(error) => Some(problem(format!("Allocation fails: {error}"), [CHECK_INSTALLATION])),
             Ok(false) if self.count(GameServerState::Ready) > 0 => Some(problem(
                 "Servers are Ready, but a request would get none",
@@ -201,14 +201,14 @@ impl Facts {
     }
 
     fn autoscaling(&self) -> Vec<Finding> {
-        let rivalry = (self.autoscalers.len() > 1).then(|| {
+        let conflict = (self.autoscalers.len() > 1).then(|| {
             let names: Vec<_> = self.autoscalers.iter().map(ResourceExt::name_any).collect();
             problem(
                 format!("The autoscalers {names:?} all claim this Fleet"),
                 ["Keep one. A Chain policy can combine them"],
             )
         });
-        rivalry.into_iter().chain(self.autoscalers.iter().filter_map(failed_autoscaler)).collect()
+        conflict.into_iter().chain(self.autoscalers.iter().filter_map(failed_autoscaler)).collect()
     }
 
     fn name(&self) -> String {
@@ -233,8 +233,9 @@ fn has_no_sdk(server: &GameServer) -> bool {
 }
 
 fn failed_autoscaler(autoscaler: &FleetAutoscaler) -> Option<Finding> {
-    let standing = Some(summary::of_autoscaler(autoscaler)).filter(|standing| standing.tone == Tone::Bad)?;
-    let what = format!("The autoscaler {:?} cannot scale. {}", autoscaler.name_any(), standing.message);
+    let status_summary =
+        Some(summary::of_autoscaler(autoscaler)).filter(|status_summary| status_summary.tone == Tone::Bad)?;
+    let what = format!("The autoscaler {:?} cannot scale. {}", autoscaler.name_any(), status_summary.message);
     Some(problem(what, ["Fix its policy, or the service that it calls. The Fleet keeps its size meanwhile"]))
 }
 
@@ -252,10 +253,11 @@ pub(super) fn outside_fleets(
         problem(what, [format!("Correct its fleetName: {}", suggestion(fleet, &names))])
     });
     let failed = servers.iter().filter_map(|server| {
-        let standing = Some(summary::of_server(server)).filter(|standing| standing.tone == Tone::Bad)?;
+        let status_summary =
+            Some(summary::of_server(server)).filter(|status_summary| status_summary.tone == Tone::Bad)?;
         let name = server.name_any();
         let advice = format!("Read `regatta logs {name}`, and then `regatta delete server {name}`");
-        Some(problem(format!("The server {name:?} is {}. {}", standing.word, standing.message), [advice]))
+        Some(problem(format!("The server {name:?} is {}. {}", status_summary.word, status_summary.message), [advice]))
     });
     idle.chain(failed).collect()
 }

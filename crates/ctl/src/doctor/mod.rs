@@ -10,12 +10,12 @@ use kube::ResourceExt;
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, keys};
 use regatta_manifest::Printable;
 
-use self::findings::{Facts, Finding, Weight};
+use self::findings::{Facts, Finding, Severity};
 use crate::{
-    No, Target, allocate,
+    NegativeAnswer, Target, allocate,
     kinds::{self, AUTOSCALER, FLEET, SERVER, SET},
     output::{Tone, counted, emit, note, say},
-    session::{Refusal, Session},
+    session::{ApiError, Session},
 };
 
 #[derive(Args)]
@@ -45,14 +45,18 @@ impl Options {
         if self.words.is_empty() {
             let in_no_fleet = format!("!{}", keys::GAME_SERVER_SET);
             let servers: Vec<GameServer> = session.all(&SERVER, &[("labelSelector", &in_no_fleet)]).await?;
-            let strays = findings::outside_fleets(&fleets, &autoscalers, &servers);
-            if !strays.is_empty() {
-                problems += print("Outside the Fleets", &strays);
+            let ungrouped = findings::outside_fleets(&fleets, &autoscalers, &servers);
+            if !ungrouped.is_empty() {
+                problems += print("Outside the Fleets", &ungrouped);
             } else if fleets.is_empty() {
                 say("There is no Fleet here. `regatta run` or `regatta apply` makes one.");
             }
         }
-        if problems > 0 { Err(No(format!("found {}", counted(problems, "problem"))).into()) } else { Ok(()) }
+        if problems > 0 {
+            Err(NegativeAnswer(format!("found {}", counted(problems, "problem"))).into())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -64,7 +68,7 @@ async fn gather(session: &Session, fleet: &Fleet, autoscalers: &[FleetAutoscaler
         servers: session.of_fleet(&SERVER, &name).await?,
         autoscalers: autoscalers.iter().filter(|autoscaler| autoscaler.spec.fleet_name == name).cloned().collect(),
         warning: None,
-        trial: Ok(true),
+        dry_run: Ok(true),
         now: Timestamp::now(),
     };
     if let Some(server) = facts.slow_servers().first() {
@@ -73,11 +77,11 @@ async fn gather(session: &Session, fleet: &Fleet, autoscalers: &[FleetAutoscaler
         facts.warning =
             warnings.rfind(|event| event.reason.as_deref() != Some("FieldsIgnored")).and_then(|event| event.message);
     }
-    let trial = allocate::Request { is_dry_run: true, ..Default::default() }.send(session, &name).await;
-    facts.trial = match trial {
-        Ok(reply) => Ok(allocate::granted(&reply, &name).is_ok()),
+    let dry_run = allocate::AllocateRequest { is_dry_run: true, ..Default::default() }.send(session, &name).await;
+    facts.dry_run = match dry_run {
+        Ok(reply) => Ok(allocate::allocated_server(&reply, &name).is_ok()),
         // Whoever may only read learns nothing from being refused.
-        Err(error) if Refusal::code(&error) == Some(403) => Ok(true),
+        Err(error) if ApiError::code(&error) == Some(403) => Ok(true),
         Err(error) => Err(format!("{error:#}")),
     };
     Ok(facts)
@@ -89,13 +93,13 @@ fn print(headline: &str, findings: &[Finding]) -> i64 {
     if findings.is_empty() {
         emit(format!("  {}\n", Tone::Good.paint("Nothing is wrong.")));
     }
-    for Finding { weight, what, advice } in findings {
-        let label = match weight {
-            Weight::Problem => Tone::Bad.paint("Problem:"),
-            Weight::Note => Tone::Busy.paint("Note:"),
+    for Finding { severity, what, advice } in findings {
+        let label = match severity {
+            Severity::Problem => Tone::Bad.paint("Problem:"),
+            Severity::Note => Tone::Busy.paint("Note:"),
         };
         emit(format!("  {label} {}\n", Printable(what)));
         advice.iter().for_each(|step| say(format_args!("    - {step}")));
     }
-    findings.iter().filter(|finding| finding.weight == Weight::Problem).count() as i64
+    findings.iter().filter(|finding| finding.severity == Severity::Problem).count() as i64
 }

@@ -22,16 +22,16 @@ fn facts(states: [&str; 3]) -> Facts {
         servers: states.map(|state| server(state, json!({}))).into(),
         autoscalers: Vec::new(),
         warning: None,
-        trial: Ok(states.contains(&"Ready")),
+        dry_run: Ok(states.contains(&"Ready")),
         now: "2030-01-01T00:01:00Z".parse().unwrap(),
     }
 }
 
 #[track_caller]
-fn assert_only(findings: Vec<Finding>, weight: Weight, parts: &[&str]) {
+fn assert_only(findings: Vec<Finding>, severity: Severity, parts: &[&str]) {
     let [finding] = findings.as_slice() else { panic!("{findings:#?}") };
     let text = format!("{} {}", finding.what, finding.advice.join(" "));
-    assert_eq!(finding.weight, weight, "{text}");
+    assert_eq!(finding.severity, severity, "{text}");
     parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in {text:?}"));
 }
 
@@ -48,58 +48,62 @@ fn a_crashing_build_is_named_with_its_cause_and_an_undo_only_if_one_worked() {
     assert!(!facts.findings()[0].advice.concat().contains("undo"));
 
     facts.sets.push(set("old", json!({"conditions": [holds("Proven", "Proven", "")]})));
-    assert_only(facts.findings(), Weight::Problem, &["build new fails", "code 3", "regatta rollout undo arena"]);
+    assert_only(facts.findings(), Severity::Problem, &["build new fails", "code 3", "regatta rollout undo arena"]);
 
     for (numbers, command) in [(["2", "1"], "undo arena`"), (["3", "1"], "undo arena --to-revision 1`")] {
         for (set, number) in facts.sets.iter_mut().zip(numbers) {
             set.annotations_mut().insert(keys::REVISION.into(), number.into());
         }
-        assert_only(facts.findings(), Weight::Problem, &[command]);
+        assert_only(facts.findings(), Severity::Problem, &[command]);
     }
 }
 
 #[test]
 fn a_game_that_never_turns_ready_is_told_what_it_lacks() {
     let mut facts = facts(["Scheduled"; 3]);
-    assert_only(facts.findings(), Weight::Problem, &["3 servers", "60s", "SDK's Ready", "--no-sdk"]);
+    assert_only(facts.findings(), Severity::Problem, &["3 servers", "60s", "SDK's Ready", "--no-sdk"]);
 
     facts.servers = vec![server("Scheduled", json!({keys::READY_WHEN_BOUND: "true"}))];
-    assert_only(facts.findings(), Weight::Problem, &["bind its port", "PORT"]);
+    assert_only(facts.findings(), Severity::Problem, &["bind its port", "PORT"]);
 
     let hung = json!({"status": {"conditions": [holds("Degraded", "NeverReady", "10 minutes")]}});
     let sound = std::mem::replace(&mut facts.fleet, fleet("", hung));
-    assert_only(facts.findings(), Weight::Problem, &["10 minutes", "PORT"]);
+    assert_only(facts.findings(), Severity::Problem, &["10 minutes", "PORT"]);
 
     (facts.fleet, facts.now) = (sound, CREATED.parse().unwrap());
-    assert_only(facts.findings(), Weight::Note, &["starting", "--wait"]);
+    assert_only(facts.findings(), Severity::Note, &["starting", "--wait"]);
 }
 
 #[test]
 fn a_full_fleet_is_told_to_grow_by_whatever_sizes_it() {
     let mut facts = facts(["Allocated"; 3]);
-    assert_only(facts.findings(), Weight::Problem, &["all are in use", "regatta scale arena --replicas 5"]);
+    assert_only(facts.findings(), Severity::Problem, &["all are in use", "regatta scale arena --replicas 5"]);
 
     facts.autoscalers = vec![autoscaler("arena", json!({"scalingLimited": true}))];
-    assert_only(facts.findings(), Weight::Problem, &["Raise the maximum"]);
+    assert_only(facts.findings(), Severity::Problem, &["Raise the maximum"]);
 }
 
 #[test]
 fn ready_servers_that_cannot_be_had_are_a_problem() {
-    for (trial, part) in [(Err("no endpoints".into()), "no endpoints"), (Ok(false), "would get none")] {
-        assert_only(Facts { trial, ..facts(["Ready"; 3]) }.findings(), Weight::Problem, &[part]);
+    for (dry_run, part) in [(Err("no endpoints".into()), "no endpoints"), (Ok(false), "would get none")] {
+        assert_only(Facts { dry_run, ..facts(["Ready"; 3]) }.findings(), Severity::Problem, &[part]);
     }
 }
 
 #[test]
 fn a_fleet_that_no_controller_has_seen_points_to_the_installation() {
     let facts = Facts { fleet: fleet("", json!({"status": null})), ..facts(["Ready"; 3]) };
-    assert_only(facts.findings(), Weight::Problem, &["has not acted", "Check that Regatta runs"]);
+    assert_only(facts.findings(), Severity::Problem, &["has not acted", "Check that Regatta runs"]);
 }
 
 #[test]
 fn strays_are_found() {
     let fleets = [fleet("Complete", json!({}))];
-    assert_only(outside_fleets(&fleets, &[autoscaler("arnea", json!({}))], &[]), Weight::Problem, &[r#"mean "arena""#]);
+    assert_only(
+        outside_fleets(&fleets, &[autoscaler("arnea", json!({}))], &[]),
+        Severity::Problem,
+        &[r#"mean "arena""#],
+    );
     let servers = [server("Unhealthy", json!({keys::CAUSE: "code 9"})), server("Ready", json!({}))];
-    assert_only(outside_fleets(&fleets, &[], &servers), Weight::Problem, &["Unhealthy", "code 9"]);
+    assert_only(outside_fleets(&fleets, &[], &servers), Severity::Problem, &["Unhealthy", "code 9"]);
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     kinds::{AUTOSCALER, FLEET, Kind, SET},
     session::decode,
-    summary::{self, Standing},
+    summary::{self, StatusSummary},
     table::{Cell, age, cell, since},
 };
 
@@ -50,8 +50,8 @@ impl Columns {
     }
 }
 
-fn word(standing: &Standing) -> Cell {
-    Cell::toned(&standing.word, standing.tone)
+fn word(status_summary: &StatusSummary) -> Cell {
+    Cell::toned(&status_summary.word, status_summary.tone)
 }
 
 fn fleet(fleet: &Fleet, now: Timestamp) -> Vec<Cell> {
@@ -85,31 +85,31 @@ fn set(set: &GameServerSet, now: Timestamp) -> Vec<Cell> {
 }
 
 fn autoscaler(autoscaler: &FleetAutoscaler, now: Timestamp) -> Vec<Cell> {
-    let (status, standing) = (autoscaler.status.clone().unwrap_or_default(), summary::of_autoscaler(autoscaler));
+    let (status, status_summary) = (autoscaler.status.clone().unwrap_or_default(), summary::of_autoscaler(autoscaler));
     vec![
         cell(autoscaler.name_any()),
         cell(&autoscaler.spec.fleet_name),
         cell(format!("{:?}", autoscaler.spec.policy.kind)),
         cell(status.current_replicas),
         cell(status.desired_replicas),
-        word(&standing),
+        word(&status_summary),
         cell(age(&autoscaler.metadata, now)),
         cell(status.last_scale_time.map(|time| since(time.0, now)).unwrap_or_default()),
-        cell(standing.message),
+        cell(status_summary.message),
     ]
 }
 
 fn server(server: &GameServer, now: Timestamp) -> Vec<Cell> {
-    let (status, standing) = (server.status.clone().unwrap_or_default(), summary::of_server(server));
+    let (status, status_summary) = (server.status.clone().unwrap_or_default(), summary::of_server(server));
     let seats = summary::seats(server).into_iter().map(|(name, used, capacity)| format!("{name}={used}/{capacity}"));
     vec![
         cell(server.name_any()),
-        word(&standing),
+        word(&status_summary),
         cell(summary::endpoint(&status.address, &status.ports)),
         cell(seats.collect::<Vec<_>>().join(",")),
         cell(summary::fleet_of(server)),
         cell(age(&server.metadata, now)),
         cell(status.node_name),
-        cell(standing.message),
+        cell(status_summary.message),
     ]
 }

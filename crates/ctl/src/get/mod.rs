@@ -22,7 +22,7 @@ use crate::{
 
 const WATCH_SECONDS: &str = "240";
 /// The API ends each watch before this, so a longer silence is a dead connection.
-const LONGEST_SILENCE: Duration = Duration::from_secs(250);
+const WATCH_IDLE_TIMEOUT: Duration = Duration::from_secs(250);
 const BETWEEN_WATCHES: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
@@ -117,7 +117,7 @@ impl Options {
             let request = http::Request::get(with_query(&path, &query)).body(Vec::new())?;
             let events = session.client.request_events::<Value>(request).await;
             let mut events = pin!(events.map_err(|error| session.explain(error))?);
-            while let Ok(Some(event)) = timeout(LONGEST_SILENCE, events.next()).await {
+            while let Ok(Some(event)) = timeout(WATCH_IDLE_TIMEOUT, events.next()).await {
                 match event {
                     Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => printer.print(vec![object])?,
                     Ok(WatchEvent::Deleted(object)) => printer.print_deletion(&identity(&object)),

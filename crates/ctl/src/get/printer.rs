@@ -19,7 +19,7 @@ pub(super) struct Printer<'a> {
     names: &'a [&'a str],
     columns: Columns,
     table: Table,
-    owes_header: bool,
+    needs_header: bool,
     /// What a watch printed last, without the ages.
     printed: HashMap<Identity, Vec<Cell>>,
 }
@@ -36,15 +36,15 @@ pub(super) fn identity(object: &Value) -> Identity {
 
 impl<'a> Printer<'a> {
     pub(super) fn new(options: &'a Options, kind: &'a Kind, names: &'a [&'a str]) -> Self {
-        let (columns, table, owes_header) = (Columns::of(kind), Table::default(), !options.no_headers);
-        Self { options, kind, names, columns, table, owes_header, printed: HashMap::new() }
+        let (columns, table, needs_header) = (Columns::of(kind), Table::default(), !options.no_headers);
+        Self { options, kind, names, columns, table, needs_header, printed: HashMap::new() }
     }
 
     pub(super) fn print(&mut self, objects: Vec<Value>) -> anyhow::Result<()> {
         let mut rows = Vec::new();
         for mut object in objects {
-            hide_owners(&mut object);
-            if self.options.watch && !self.is_news(&object)? {
+            hide_managed_fields(&mut object);
+            if self.options.watch && !self.has_changed(&object)? {
                 continue;
             }
             match self.options.output {
@@ -55,7 +55,7 @@ impl<'a> Printer<'a> {
                 Some(Format::Wide) | None => rows.push(self.row(object, Timestamp::now())?),
             }
         }
-        if !rows.is_empty() && std::mem::take(&mut self.owes_header) {
+        if !rows.is_empty() && std::mem::take(&mut self.needs_header) {
             let first = self.options.all_namespaces.then(|| cell("NAMESPACE"));
             rows.insert(0, first.into_iter().chain(self.columns.header(self.is_wide())).collect());
         }
@@ -79,7 +79,7 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn is_news(&mut self, object: &Value) -> anyhow::Result<bool> {
+    fn has_changed(&mut self, object: &Value) -> anyhow::Result<bool> {
         if !self.names.is_empty() && !self.names.contains(&name_of(object)) {
             return Ok(false);
         }
@@ -102,9 +102,9 @@ impl<'a> Printer<'a> {
 }
 
 /// As kubectl does, since `managedFields` are longer than all the rest.
-fn hide_owners(object: &mut Value) {
+fn hide_managed_fields(object: &mut Value) {
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.remove("managedFields");
     }
-    object.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().for_each(hide_owners);
+    object.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().for_each(hide_managed_fields);
 }

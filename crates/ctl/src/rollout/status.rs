@@ -7,7 +7,7 @@ use regatta_api::GameServerSet;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    No,
+    NegativeAnswer,
     kinds::{FLEET, SET},
     output::{note, say},
     progress::{Progress, Stage},
@@ -44,7 +44,7 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
             _ => None,
         };
         if let Some(failure) = failure {
-            return Err(No(format!("the rollout of Fleet {name:?} {failure}")).into());
+            return Err(NegativeAnswer(format!("the rollout of Fleet {name:?} {failure}")).into());
         }
         // A log gets a line for each step instead of a bar.
         if bar.is_hidden() && line != last_line {

@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState};
-use regatta_model::outage::RECOVERY;
+use regatta_model::outage::RECOVERY_DELAY;
 use regatta_runtime::{
     Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
 };
@@ -65,7 +65,7 @@ impl Reconciler for Leaks {
             LeakStatus::Within(left) => return Ok(Outcome::RequeueAfter(left)),
             // The game may have taken players, or ended its match, while the API was away.
             LeakStatus::Leaked(..) if self.outages.availability() != Availability::Available => {
-                return Ok(Outcome::RequeueAfter(RECOVERY));
+                return Ok(Outcome::RequeueAfter(RECOVERY_DELAY));
             }
             LeakStatus::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
         };

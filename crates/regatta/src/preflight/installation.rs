@@ -9,7 +9,7 @@ use regatta_orchestrator::takeover::{Finding, Product};
 use serde_json::Value;
 
 /// The first with native sidecars.
-const OLDEST_KUBERNETES: (u32, u32) = (1, 33);
+const MIN_KUBERNETES: (u32, u32) = (1, 33);
 const DEFAULT_SECRET: &str = "allocator-client.default";
 
 pub(super) struct Installation {
@@ -67,10 +67,8 @@ impl Installation {
         let (mut findings, from) = (Vec::new(), format!("{:?}", self.product));
         // Providers append to the numbers, as in "33+".
         let number = |text: &str| text.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
-        if to == Product::Regatta
-            && (number(&self.kubernetes.major), number(&self.kubernetes.minor)) < OLDEST_KUBERNETES
-        {
-            let (subject, (major, minor)) = (format!("Kubernetes {}", self.kubernetes.git_version), OLDEST_KUBERNETES);
+        if to == Product::Regatta && (number(&self.kubernetes.major), number(&self.kubernetes.minor)) < MIN_KUBERNETES {
+            let (subject, (major, minor)) = (format!("Kubernetes {}", self.kubernetes.git_version), MIN_KUBERNETES);
             findings.push(Finding::blocker(subject, format!("Regatta needs {major}.{minor} or later")));
         }
         if let Some(other) = self.agones_version.as_deref().filter(|version| *version != AGONES_VERSION) {

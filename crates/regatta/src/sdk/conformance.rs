@@ -43,12 +43,12 @@ impl Conformance {
         }
     }
 
-    pub(super) fn verdict(&self) -> anyhow::Result<()> {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
         let made = self.made.lock();
         let missing = self.expected.difference(&made).map(|call| format!("{call} is missing"));
         let unexpected = made.difference(&self.expected).map(|call| format!("{call} was not expected"));
-        let faults: Vec<_> = missing.chain(unexpected).collect();
-        ensure!(faults.is_empty(), "{}", faults.join(", "));
+        let mismatches: Vec<_> = missing.chain(unexpected).collect();
+        ensure!(mismatches.is_empty(), "{}", mismatches.join(", "));
         Ok(())
     }
 }

@@ -62,7 +62,7 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     }
 
     if let Some(conformance) = conformance {
-        conformance.verdict().with_context(|| format!("{} failed the test", options.sdk_name))?;
+        conformance.check().with_context(|| format!("{} failed the test", options.sdk_name))?;
         info!("{} passed the test", options.sdk_name);
     }
     Ok(())

@@ -8,7 +8,7 @@ use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
 use regatta_allocator_service::{Clusters, Outcome, Request};
 use regatta_api::{GameServer, GameServerAllocation};
 use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
-use regatta_model::outage::SILENCE;
+use regatta_model::outage::OUTAGE_THRESHOLD;
 use regatta_node::{Agent, LogOptions};
 use regatta_orchestrator::{Allocator, admission};
 use tokio::sync::watch;
@@ -34,7 +34,7 @@ enum Phase {
     #[default]
     Starting,
     /// The start waits for room, for this reason.
-    HeldUp(String),
+    WaitingForDisk(String),
     Serving(Arc<Services>),
     /// The agent, if there was one, still serves logs.
     Stopping(Option<Agent>),
@@ -45,7 +45,7 @@ impl Phase {
         match self {
             Self::Serving(services) => Some(services.agent.clone()),
             Self::Stopping(agent) => agent.clone(),
-            Self::Starting | Self::HeldUp(_) => None,
+            Self::Starting | Self::WaitingForDisk(_) => None,
         }
     }
 }
@@ -55,12 +55,12 @@ impl Backends {
         self.0.send_replace(Phase::Serving(services.into()));
     }
 
-    pub(super) fn hold_up(&self, reason: String) {
-        self.0.send_replace(Phase::HeldUp(reason));
+    pub(super) fn wait_for_disk(&self, reason: String) {
+        self.0.send_replace(Phase::WaitingForDisk(reason));
     }
 
     /// From now on the caches go stale and the games may be stopped, so nothing must be allocated.
-    pub(super) fn withdraw(&self) {
+    pub(super) fn stop_allocating(&self) {
         let agent = self.0.borrow().agent();
         self.0.send_replace(Phase::Stopping(agent));
     }
@@ -81,7 +81,7 @@ impl Backends {
         let mut phases = self.0.subscribe();
         match phases.wait_for(|phase| !matches!(phase, Phase::Starting)).await.as_deref() {
             Ok(Phase::Serving(services)) => Ok(services.clone()),
-            Ok(Phase::HeldUp(reason)) => Err(Status::failure(reason, "InternalError").with_code(500).boxed()),
+            Ok(Phase::WaitingForDisk(reason)) => Err(Status::failure(reason, "InternalError").with_code(500).boxed()),
             _ => Err(Status::failure("Regatta is stopping", "ServiceUnavailable").with_code(503).boxed()),
         }
     }
@@ -152,7 +152,7 @@ pub(super) fn report_storage(server: &ApiServer, allocator: Allocator) {
     let health = server.storage_health();
     tokio::spawn(async move {
         loop {
-            allocator.note_storage(health.poll_failing(SILENCE));
+            allocator.note_storage(health.poll_failing(OUTAGE_THRESHOLD));
             tokio::time::sleep(STORAGE_POLL).await;
         }
     });

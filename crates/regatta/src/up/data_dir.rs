@@ -34,7 +34,7 @@ impl DataDir {
                 Ok(()) => break,
                 Err(TryLockError::WouldBlock) if local::is_locked(&path) => bail!(
                     "another `regatta up` (process {}) is already using {}; stop it, or pass another --data-dir",
-                    noted_pid(&path).map(|pid| pid.as_raw_pid().to_string()).unwrap_or_default(),
+                    lock_holder_pid(&path).map(|pid| pid.as_raw_pid().to_string()).unwrap_or_default(),
                     path.display()
                 ),
                 // A command was only looking whether a daemon runs.
@@ -115,7 +115,7 @@ pub(super) async fn running_pods_in(folder: &Path) -> anyhow::Result<Vec<Running
 }
 
 /// The process that last took the folder's lock.
-pub(super) fn noted_pid(folder: &Path) -> Option<Pid> {
+pub(super) fn lock_holder_pid(folder: &Path) -> Option<Pid> {
     let number = fs::read_to_string(folder.join(local::LOCK)).ok()?.trim().parse().ok();
     Pid::from_raw(number.filter(|number| *number > 0)?)
 }

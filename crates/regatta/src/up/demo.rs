@@ -27,26 +27,26 @@ use crate::say;
 pub(super) const FLEET: &str = "demo";
 const NAMESPACE: &str = "default";
 const REPLICAS: i32 = 3;
-const PATIENCE: Duration = Duration::from_secs(30);
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Plays one match to its end, so that Ctrl-C has none to wait for.
 pub(super) async fn show(client: kube::Client) -> anyhow::Result<()> {
     let replicas = ensure_fleet(&client).await?;
     say(&format!("\nFleet {FLEET:?} keeps {replicas} servers of the demo game."));
 
-    let (server, took) = timeout(PATIENCE, allocate(Api::namespaced(client.clone(), NAMESPACE)))
+    let (server, took) = timeout(STEP_TIMEOUT, allocate(Api::namespaced(client.clone(), NAMESPACE)))
         .await
         .context("no server turned Ready; `regatta doctor` says why")??;
     let game = SocketAddr::new(server.address.parse()?, server.ports.first().context("the server has no port")?.port);
     say(&format!("Allocated {} at {game} in {took:.1?}.", server.game_server_name));
 
     let socket = connect(game).await?;
-    let reply = timeout(PATIENCE, greet(&socket)).await.context("the game did not answer")??;
+    let reply = timeout(STEP_TIMEOUT, greet(&socket)).await.context("the game did not answer")??;
     say(&format!("Sent \"hello\" over UDP, and the game replied: {reply}"));
 
     socket.send(b"EXIT").await?;
     let over = until_over(Api::namespaced(client, NAMESPACE), &server.game_server_name);
-    timeout(PATIENCE, over).await.context("the game did not end its match")??;
+    timeout(STEP_TIMEOUT, over).await.context("the game did not end its match")??;
     say("Sent \"EXIT\", which ends the match. The Fleet replaces its server.");
     Ok(())
 }

@@ -16,7 +16,7 @@ use tracing::debug;
 use super::{
     api::{self, Backends},
     data_dir::{self, DataDir, running_pods_in},
-    stop::{self, Order, Stop},
+    stop::{self, Stop, StopMode},
 };
 use crate::{
     cli, kubeconfig, say,
@@ -72,7 +72,7 @@ async fn others_in_use() -> anyhow::Result<Vec<PathBuf>> {
 }
 
 async fn stop_daemon(folder: &Path, now: bool) -> anyhow::Result<()> {
-    let daemon = data_dir::noted_pid(folder).filter(|pid| has_lock_open(*pid, folder));
+    let daemon = data_dir::lock_holder_pid(folder).filter(|pid| has_lock_open(*pid, folder));
     let daemon = daemon.context("cannot tell which process the daemon is; send it SIGTERM, and repeat this command")?;
     // Counted first, since a daemon that has none is gone at once. It is only for show.
     let matches = match now {
@@ -84,7 +84,7 @@ async fn stop_daemon(folder: &Path, now: bool) -> anyhow::Result<()> {
     if matches > 0 {
         say(&format!("{} Run `regatta down --now` to end all play.", stop::waiting_for(matches)));
     }
-    while local::is_locked(folder) && data_dir::noted_pid(folder) == Some(daemon) {
+    while local::is_locked(folder) && data_dir::lock_holder_pid(folder) == Some(daemon) {
         sleep(POLL).await;
     }
     ensure!(!local::is_locked(folder), "another daemon has started in {}; is it a service?", folder.display());
@@ -110,18 +110,18 @@ async fn stop_games(folder: PathBuf, now: bool, signals: &mut Signals) -> anyhow
     let is_own = fs::metadata(&folder)?.uid() == geteuid().as_raw();
     ensure!(is_own, "{} belongs to another user; run this command as that user", folder.display());
     let data = DataDir::open(Some(folder))?;
-    let mut stop = Stop { data: &data, signals, heeds_ctrl_c: false };
+    let mut stop = Stop { data: &data, signals, ctrl_c_stops_games: false };
     if now {
-        return stop.end(Order::End).await;
+        return stop.end(StopMode::Terminate).await;
     }
 
     // Only the API knows which servers are in use, and only through it can a game say that its match is over.
     let backends = Backends::default();
-    backends.withdraw();
+    backends.stop_allocating();
     let server = api::start(&cli::Up { api_port: 0, ..cli::default_up()? }, &data, &backends).await?;
     data.write_kubeconfig(&server.kubeconfig())?;
     regatta_node::announce_api(&data.node_dir()?, &server.url(), server.ca_pem())?;
-    let stopped = stop.carry_out(Order::Drain, server.client()).await;
+    let stopped = stop.run(StopMode::Drain, server.client()).await;
     server.shutdown().await;
     stopped
 }

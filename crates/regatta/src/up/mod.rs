@@ -6,7 +6,7 @@ pub(crate) mod backup;
 mod data_dir;
 mod demo;
 pub(crate) mod down;
-mod room;
+mod full_disk;
 mod stop;
 
 use std::{collections::BTreeMap, net::IpAddr, path::Path};
@@ -24,8 +24,8 @@ use tracing::{debug, warn};
 use self::{
     api::{Backends, Services},
     data_dir::DataDir,
-    room::Room,
-    stop::{Order, Stop},
+    full_disk::FullDiskRetry,
+    stop::{Stop, StopMode},
 };
 use crate::{cli, demo_game, say, signals::Signals};
 
@@ -35,22 +35,22 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
     let images = images(&options)?;
 
     let backends = Backends::default();
-    let mut room = Room::new(&mut signals, &backends)?;
-    let data = room.for_step(async || DataDir::open(options.data_dir.clone())).await?;
+    let mut full_disk = FullDiskRetry::new(&mut signals, &backends)?;
+    let data = full_disk.retry(async || DataDir::open(options.data_dir.clone())).await?;
     // With other flags than they were started under, their address and their images would change.
     ensure!(
         game.is_none() || data.was_started_by_run() || data.running_pods().await?.is_empty(),
         "games of an earlier `regatta up` still run; start that again, with its flags, or stop them with \
          `regatta down`, and then repeat this command"
     );
-    let server = room.for_step(async || api::start(&options, &data, &backends).await).await?;
+    let server = full_disk.retry(async || api::start(&options, &data, &backends).await).await?;
     ensure_matches_keep_their_address(&options, &data, &server).await?;
-    room.for_step(async || data.set_started_by_run(game.is_some())).await?;
+    full_disk.retry(async || data.set_started_by_run(game.is_some())).await?;
     if let Err(error) = regatta_ctl::local::register(data.path()) {
         debug!(%error, "commands that are not given this data folder will not be able to name it");
     }
-    room.for_step(async || data.write_kubeconfig(&server.kubeconfig())).await?;
-    let (mut manager, agent) = room.for_step(async || start_agent(&options, &images, &data, &server).await).await?;
+    full_disk.retry(async || data.write_kubeconfig(&server.kubeconfig())).await?;
+    let (mut manager, agent) = full_disk.retry(async || start_agent(&options, &images, &data, &server).await).await?;
     let settings =
         Settings { port_ranges: [(DEFAULT_RANGE.into(), options.port_range.clone())].into(), ..Settings::default() };
     let allocator = regatta_orchestrator::install(&mut manager, settings);
@@ -64,7 +64,7 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
     }
     if let Some(port) = options.allocator.allocator_port {
         let install = async || allocator::install(&mut manager, &options, port, &data, backends.clone()).await;
-        say(&room.for_step(install).await?);
+        say(&full_disk.retry(install).await?);
     }
     backends.serve(Services { clusters: Clusters::new(&mut manager, allocator), agent: agent.clone() });
 
@@ -82,20 +82,20 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
         say(&next_steps(&data, &options, has_demo, has_game));
         std::future::pending().await
     };
-    let mut order = Order::Leave;
+    let mut mode = StopMode::KeepRunning;
     let until_signal = async {
         let signal = tokio::select! {
             signal = signals.receive() => signal,
             never = welcome => never,
         };
-        order = Order::first(signal, options.keep_games);
-        backends.withdraw();
+        mode = StopMode::first(signal, options.keep_games);
+        backends.stop_allocating();
     };
     // If the manager fails, the games stay: the next start adopts them.
     manager.run(until_signal).await?;
 
-    let mut stop = Stop { data: &data, signals: &mut signals, heeds_ctrl_c: !options.keep_games };
-    let stopped = stop.carry_out(order, server.client()).await;
+    let mut stop = Stop { data: &data, signals: &mut signals, ctrl_c_stops_games: !options.keep_games };
+    let stopped = stop.run(mode, server.client()).await;
     server.shutdown().await;
     stopped.map(drop)
 }

@@ -32,31 +32,31 @@ const PARALLEL_WRITES: usize = 64;
 
 /// What to do with the games, from the mildest on.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum Order {
-    Leave,
+pub(super) enum StopMode {
+    KeepRunning,
     /// Stop the unused ones, and each match's when it is over.
     Drain,
     /// The same, after one Ctrl-C.
     DrainUntilCtrlC,
     /// Send them all SIGTERM, and SIGKILL after their grace period.
-    End,
+    Terminate,
     Kill,
 }
 
-impl Order {
+impl StopMode {
     pub(super) fn first(signal: Received, keep_games: bool) -> Self {
-        Self::Leave.after(signal, !keep_games)
+        Self::KeepRunning.after(signal, !keep_games)
     }
 
-    fn after(self, signal: Received, heeds_ctrl_c: bool) -> Self {
+    fn after(self, signal: Received, ctrl_c_stops_games: bool) -> Self {
         match (signal, self) {
-            (Received::Termination, _) => Self::Leave,
-            (Received::CtrlC, _) if !heeds_ctrl_c => Self::Leave,
-            (Received::CtrlC, Self::Leave | Self::Drain) => Self::DrainUntilCtrlC,
-            (Received::CtrlC, Self::DrainUntilCtrlC) => Self::End,
+            (Received::Termination, _) => Self::KeepRunning,
+            (Received::CtrlC, _) if !ctrl_c_stops_games => Self::KeepRunning,
+            (Received::CtrlC, Self::KeepRunning | Self::Drain) => Self::DrainUntilCtrlC,
+            (Received::CtrlC, Self::DrainUntilCtrlC) => Self::Terminate,
             (Received::CtrlC, _) => Self::Kill,
-            (Received::Down, Self::Leave) => Self::Drain,
-            (Received::DownNow, _) if self < Self::End => Self::End,
+            (Received::Down, Self::KeepRunning) => Self::Drain,
+            (Received::DownNow, _) if self < Self::Terminate => Self::Terminate,
             (Received::Down | Received::DownNow, _) => self,
         }
     }
@@ -65,9 +65,9 @@ impl Order {
         matches!(self, Self::Drain | Self::DrainUntilCtrlC)
     }
 
-    fn how_to_end(self, heeds_ctrl_c: bool) -> &'static str {
+    fn how_to_end(self, ctrl_c_stops_games: bool) -> &'static str {
         match self {
-            _ if !heeds_ctrl_c => "Run `regatta down --now`",
+            _ if !ctrl_c_stops_games => "Run `regatta down --now`",
             Self::DrainUntilCtrlC => "Press Ctrl-C again",
             _ => "Press Ctrl-C twice",
         }
@@ -78,47 +78,51 @@ pub(super) struct Stop<'a> {
     pub(super) data: &'a DataDir,
     pub(super) signals: &'a mut Signals,
     /// Otherwise Ctrl-C leaves the games, as SIGTERM does.
-    pub(super) heeds_ctrl_c: bool,
+    pub(super) ctrl_c_stops_games: bool,
 }
 
 impl Stop<'_> {
     /// Returns whether the games have stopped. Further signals change the order.
-    pub(super) async fn carry_out(&mut self, mut order: Order, kube: kube::Client) -> anyhow::Result<bool> {
-        if order.drains() {
-            let (advice, how_to_end) = watch::channel(order.how_to_end(self.heeds_ctrl_c));
+    pub(super) async fn run(&mut self, mut mode: StopMode, kube: kube::Client) -> anyhow::Result<bool> {
+        if mode.drains() {
+            let (advice, how_to_end) = watch::channel(mode.how_to_end(self.ctrl_c_stops_games));
             let mut draining = pin!(drain(self.data, kube, how_to_end));
-            while order.drains() {
-                advice.send_replace(order.how_to_end(self.heeds_ctrl_c));
-                order = tokio::select! {
-                    drained = &mut draining => drained.map(|()| Order::End)?,
-                    next = self.change_of(order) => next,
+            while mode.drains() {
+                advice.send_replace(mode.how_to_end(self.ctrl_c_stops_games));
+                mode = tokio::select! {
+                    drained = &mut draining => drained.map(|()| StopMode::Terminate)?,
+                    next = self.next_mode(mode) => next,
                 };
             }
         }
-        self.end(order).await
+        self.end(mode).await
     }
 
     /// The part of a stop that needs no API.
-    pub(super) async fn end(&mut self, mut order: Order) -> anyhow::Result<bool> {
+    pub(super) async fn end(&mut self, mut mode: StopMode) -> anyhow::Result<bool> {
         let dir = self.data.node_dir()?;
-        while order >= Order::End {
-            if order == Order::End {
-                say(if self.heeds_ctrl_c { "Stopping the games. Ctrl-C kills them." } else { "Stopping the games." });
+        while mode >= StopMode::Terminate {
+            if mode == StopMode::Terminate {
+                say(if self.ctrl_c_stops_games {
+                    "Stopping the games. Ctrl-C kills them."
+                } else {
+                    "Stopping the games."
+                });
             }
-            let max_grace = if order == Order::End { Duration::MAX } else { Duration::ZERO };
-            order = tokio::select! {
+            let max_grace = if mode == StopMode::Terminate { Duration::MAX } else { Duration::ZERO };
+            mode = tokio::select! {
                 stopped = regatta_node::stop_pods(&dir, max_grace) => return Ok(stopped.map(|()| true)?),
-                next = self.change_of(order) => next,
+                next = self.next_mode(mode) => next,
             };
         }
         say("Leaving the games running. The next start adopts them, and `regatta down` stops them.");
         Ok(false)
     }
 
-    async fn change_of(&mut self, order: Order) -> Order {
+    async fn next_mode(&mut self, mode: StopMode) -> StopMode {
         loop {
-            let next = order.after(self.signals.receive().await, self.heeds_ctrl_c);
-            if next != order {
+            let next = mode.after(self.signals.receive().await, self.ctrl_c_stops_games);
+            if next != mode {
                 return next;
             }
         }
@@ -140,20 +144,20 @@ impl Game {
 }
 
 #[derive(Debug, PartialEq)]
-enum Step {
+enum Action {
     WaitForMatch,
     /// Store this state, on condition that the server is unchanged: its game can allocate itself at any moment.
     EndServer(GameServerState),
     StopPod,
 }
 
-fn plan(server: &GameServer) -> Step {
+fn plan(server: &GameServer) -> Action {
     match server.state() {
-        state if state.is_final() || server.is_leaving() => Step::StopPod,
-        state if state.is_in_use() => Step::WaitForMatch,
+        state if state.is_final() || server.is_leaving() => Action::StopPod,
+        state if state.is_in_use() => Action::WaitForMatch,
         // Nothing would make it again, so it must not be deleted.
-        _ if server.owner_references().is_empty() => Step::EndServer(GameServerState::Unhealthy),
-        _ => Step::EndServer(GameServerState::Shutdown),
+        _ if server.owner_references().is_empty() => Action::EndServer(GameServerState::Unhealthy),
+        _ => Action::EndServer(GameServerState::Shutdown),
     }
 }
 
@@ -166,7 +170,7 @@ pub(super) async fn matches(kube: kube::Client, pods: Vec<RunningPod>) -> anyhow
     let mut servers: HashMap<_, _> = servers.into_iter().map(|server| (Key::of(&server), server)).collect();
     let running = games(kube, pods).await?.into_iter().filter(|game| !game.has_exited());
     let running = running.filter_map(|game| servers.remove(&game.server));
-    Ok(running.filter(|server| plan(server) == Step::WaitForMatch).collect())
+    Ok(running.filter(|server| plan(server) == Action::WaitForMatch).collect())
 }
 
 pub(super) fn waiting_for(matches: usize) -> String {
@@ -216,9 +220,9 @@ async fn stop_when_unused(
         games.retain(|game| {
             let Some(server) = servers.get(&game.server).filter(|_| game.pod.is_running()) else { return false };
             match plan(&server) {
-                Step::WaitForMatch => {}
-                Step::EndServer(state) => unused.push((server, state)),
-                Step::StopPod => {
+                Action::WaitForMatch => {}
+                Action::EndServer(state) => unused.push((server, state)),
+                Action::StopPod => {
                     game.pod.stop();
                     return false;
                 }
@@ -266,39 +270,39 @@ mod tests {
     #[test]
     fn only_a_second_ctrl_c_or_now_ends_a_match() {
         for (signals, keep_games, expected) in [
-            (&[Termination][..], false, Order::Leave),
-            (&[CtrlC], false, Order::DrainUntilCtrlC),
-            (&[Down, CtrlC], false, Order::DrainUntilCtrlC),
-            (&[Down, CtrlC, CtrlC], false, Order::End),
-            (&[CtrlC, DownNow], false, Order::End),
-            (&[CtrlC, Termination], false, Order::Leave),
-            (&[CtrlC, CtrlC], false, Order::End),
-            (&[CtrlC, CtrlC, CtrlC], false, Order::Kill),
-            (&[CtrlC, Down, Down], false, Order::DrainUntilCtrlC),
-            (&[Down, DownNow, DownNow, Down], false, Order::End),
-            (&[CtrlC], true, Order::Leave),
-            (&[Down], true, Order::Drain),
-            (&[Down, CtrlC], true, Order::Leave),
-            (&[DownNow], true, Order::End),
+            (&[Termination][..], false, StopMode::KeepRunning),
+            (&[CtrlC], false, StopMode::DrainUntilCtrlC),
+            (&[Down, CtrlC], false, StopMode::DrainUntilCtrlC),
+            (&[Down, CtrlC, CtrlC], false, StopMode::Terminate),
+            (&[CtrlC, DownNow], false, StopMode::Terminate),
+            (&[CtrlC, Termination], false, StopMode::KeepRunning),
+            (&[CtrlC, CtrlC], false, StopMode::Terminate),
+            (&[CtrlC, CtrlC, CtrlC], false, StopMode::Kill),
+            (&[CtrlC, Down, Down], false, StopMode::DrainUntilCtrlC),
+            (&[Down, DownNow, DownNow, Down], false, StopMode::Terminate),
+            (&[CtrlC], true, StopMode::KeepRunning),
+            (&[Down], true, StopMode::Drain),
+            (&[Down, CtrlC], true, StopMode::KeepRunning),
+            (&[DownNow], true, StopMode::Terminate),
         ] {
-            let first = Order::first(signals[0], keep_games);
-            let order = signals[1..].iter().fold(first, |order, signal| order.after(*signal, !keep_games));
-            assert_eq!(order, expected, "{signals:?}, {keep_games}");
+            let first = StopMode::first(signals[0], keep_games);
+            let mode = signals[1..].iter().fold(first, |mode, signal| mode.after(*signal, !keep_games));
+            assert_eq!(mode, expected, "{signals:?}, {keep_games}");
         }
     }
 
     #[test]
     fn a_pod_is_stopped_only_once_its_server_can_no_longer_be_taken() {
         for (states, step) in [
-            (&[Allocated, Reserved][..], Step::WaitForMatch),
-            (&[Scheduled, RequestReady, Ready], Step::EndServer(Shutdown)),
-            (&[Shutdown, Unhealthy], Step::StopPod),
+            (&[Allocated, Reserved][..], Action::WaitForMatch),
+            (&[Scheduled, RequestReady, Ready], Action::EndServer(Shutdown)),
+            (&[Shutdown, Unhealthy], Action::StopPod),
         ] {
             states.iter().for_each(|state| assert_eq!(plan(&server(*state)), step, "{state}"));
         }
         let mut alone = server(Ready);
         alone.metadata.owner_references = None;
-        assert_eq!(plan(&alone), Step::EndServer(Unhealthy));
+        assert_eq!(plan(&alone), Action::EndServer(Unhealthy));
     }
 
     #[tokio::test]

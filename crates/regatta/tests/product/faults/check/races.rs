@@ -8,7 +8,7 @@ mod tests;
 use std::{collections::BTreeMap, time::Duration};
 
 use regatta_api::GameServerState::Allocated;
-use regatta_model::outage::{SDK_TIMEOUT, SILENCE};
+use regatta_model::outage::{OUTAGE_THRESHOLD, SDK_TIMEOUT};
 
 use super::Violation;
 use crate::faults::{
@@ -150,7 +150,8 @@ impl Room<'_> {
     /// Whether this is a join that an outage may have kept from the SDK server, which then gave its seat away.
     fn may_have_gone_unseen(&self, join: &Act) -> bool {
         let just_before = |call: &Act| {
-            join.span.began < call.span.began + ON_ITS_WAY && call.span.began < join.span.ended + SDK_TIMEOUT + SILENCE
+            join.span.began < call.span.began + ON_ITS_WAY
+                && call.span.began < join.span.ended + SDK_TIMEOUT + OUTAGE_THRESHOLD
         };
         let came_later = self.outages.iter().any(|outage| (outage.began..outage.ended).contains(&join.span.began));
         join.is_grant() && !came_later && self.acts.iter().any(|call| call.met_outage() && just_before(call))

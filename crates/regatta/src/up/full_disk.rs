@@ -13,12 +13,12 @@ use crate::signals::Signals;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-pub(super) struct Room<'a> {
+pub(super) struct FullDiskRetry<'a> {
     signals: &'a mut Signals,
     backends: &'a Backends,
 }
 
-impl<'a> Room<'a> {
+impl<'a> FullDiskRetry<'a> {
     pub(super) fn new(signals: &'a mut Signals, backends: &'a Backends) -> io::Result<Self> {
         // Once handled, a limit on file size fails the write instead of ending the process.
         drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
@@ -26,16 +26,16 @@ impl<'a> Room<'a> {
     }
 
     /// Repeats a step of the start for as long as it fails for lack of room.
-    pub(super) async fn for_step<T>(&mut self, mut step: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    pub(super) async fn retry<T>(&mut self, mut step: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
         let mut has_warned = false;
         loop {
             match step().await {
-                Err(error) if is_lack_of_room(&error) => {
+                Err(error) if is_disk_full(&error) => {
                     let reason = format!("the disk is full, and the start waits for room: {error:#}");
                     if !std::mem::replace(&mut has_warned, true) {
                         warn!("{reason}");
                     }
-                    self.backends.hold_up(reason);
+                    self.backends.wait_for_disk(reason);
                 }
                 outcome => return outcome,
             }
@@ -46,7 +46,7 @@ impl<'a> Room<'a> {
     }
 }
 
-fn is_lack_of_room(error: &anyhow::Error) -> bool {
+fn is_disk_full(error: &anyhow::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     error.chain().any(|cause| {
         let status = cause.downcast_ref().and_then(regatta_runtime::Error::status);
