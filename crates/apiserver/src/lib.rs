@@ -70,6 +70,7 @@ mod selector;
 mod server;
 mod status_error;
 mod store;
+pub mod wait;
 
 pub use error::StartError;
 pub use injection::{Faults, Requests, Watches};

@@ -1,9 +1,9 @@
 use futures::future::join_all;
 use kube::{Discovery, core::GroupVersionKind};
-use regatta_apiserver::{ApiServer, StartError};
+use regatta_apiserver::{ApiServer, StartError, wait::until};
 use serde_json::json;
 
-use crate::support::{Endpoint, GROUP, connect, eventually, merged, named, names, version, widget, with_widgets};
+use crate::support::{Endpoint, GROUP, connect, merged, named, names, version, widget, with_widgets};
 
 fn address(server: &ApiServer) -> std::net::SocketAddr {
     server.url().trim_start_matches("https://").parse().unwrap()
@@ -34,7 +34,7 @@ async fn a_port_in_use_is_named_and_a_dropped_server_frees_its_own() {
     let second = async || ApiServer::builder().listen(address).start().await;
     assert!(matches!(second().await, Err(StartError::PortInUse { .. })));
     drop(first);
-    eventually(async || second().await.is_ok()).await;
+    until("the second server starts", async || second().await.is_ok()).await;
 }
 
 #[tokio::test]

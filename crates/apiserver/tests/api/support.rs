@@ -5,15 +5,16 @@ use std::time::Duration;
 use futures::{AsyncBufReadExt, StreamExt, stream::BoxStream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, Config, config::Kubeconfig};
-use regatta_apiserver::{ApiServer, Builder};
+use regatta_apiserver::{
+    ApiServer, Builder,
+    wait::{self, until},
+};
 use serde_json::{Value, json};
 
 pub(crate) const GROUP: &str = "test.regatta.dev";
 pub(crate) const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub(crate) const APPLY: &str = "application/apply-patch+yaml";
 pub(crate) const MERGE: &str = "application/merge-patch+json";
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A definition with a schema, `/status`, `/scale`, a column and a selectable field.
 pub(crate) fn definition(kind: &str) -> CustomResourceDefinition {
@@ -122,17 +123,7 @@ pub(crate) async fn connect(kubeconfig: &str) -> Client {
 }
 
 pub(crate) async fn patiently<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("waited too long")
-}
-
-pub(crate) async fn eventually(condition: impl AsyncFn() -> bool) {
-    let mut ticks = tokio::time::interval(Duration::from_millis(10));
-    patiently(async {
-        while !condition().await {
-            ticks.tick().await;
-        }
-    })
-    .await;
+    tokio::time::timeout(wait::TIMEOUT, work).await.expect("waited too long")
 }
 
 /// A path on a server. The argument of each method is appended to it.
@@ -222,7 +213,7 @@ impl Endpoint {
     }
 
     pub(crate) async fn until_gone(&self, rest: &str) {
-        eventually(async || self.get(rest).await.code == 404).await;
+        until("the object is gone", async || self.get(rest).await.code == 404).await;
     }
 
     pub(crate) async fn watch(&self, query: &str) -> Watch {

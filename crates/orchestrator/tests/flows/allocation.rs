@@ -1,10 +1,11 @@
 use futures::{FutureExt, future::join_all};
 use kube::api::Patch;
 use regatta_api::allocation::AllocationState;
+use regatta_apiserver::wait::until;
 use serde_json::json;
 use tokio::{sync::watch, task::coop::unconstrained};
 
-use crate::rig::{Rig, until};
+use crate::rig::Rig;
 
 /// Ready servers named after their nodes, and no orchestrator running.
 pub(crate) async fn rig_with(servers_per_node: usize) -> Rig {
@@ -61,7 +62,7 @@ async fn requests_that_time_out_while_they_are_queued_take_no_server() {
 
     // One poll brings a request to the scheduler. The first 64 begin their writes, and the rest queue.
     let mut requests: Vec<_> = (0..80).map(|_| Box::pin(unconstrained(orchestrator.allocate(json!({}))))).collect();
-    until(async || requests.iter_mut().all(|request| request.now_or_never().is_none())).await;
+    until("every request waits", async || requests.iter_mut().all(|request| request.now_or_never().is_none())).await;
     requests.truncate(64);
     open.send_replace(true);
     join_all(requests).await;

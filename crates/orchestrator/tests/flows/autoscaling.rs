@@ -1,8 +1,9 @@
 use GameServerState::{Allocated, Ready};
 use regatta_api::{FleetAutoscaler, GameServer, GameServerState, keys};
+use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 
-use crate::rig::{FLEET, Orchestrator, Rig, condition, until};
+use crate::rig::{FLEET, Orchestrator, Rig, condition};
 
 async fn autoscaled(policy: Value) -> (Rig, Orchestrator) {
     let rig = Rig::with_cast().await;
@@ -27,7 +28,10 @@ async fn a_buffer_follows_allocations_and_their_ends_up_to_its_bound() {
 
     let matches = orchestrator.take(3, json!({})).await;
     rig.settles(&[("1", Allocated, 3), ("1", Ready, 1)]).await;
-    until(async || rig.list::<FleetAutoscaler>().await[0].status.as_ref().unwrap().scaling_limited).await;
+    until("scaling is limited", async || {
+        rig.list::<FleetAutoscaler>().await[0].status.as_ref().unwrap().scaling_limited
+    })
+    .await;
 
     for name in matches {
         turn(&rig, &name, GameServerState::Shutdown).await;
@@ -69,7 +73,7 @@ async fn with_a_scale_down_delay_a_wobbling_load_makes_no_server_only_to_remove_
 
     for (state, expected) in [(Ready, "ScaleDownDelayed"), (Allocated, "PolicyApplied"), (Ready, "ScaleDownDelayed")] {
         turn(&rig, &name, state).await;
-        until(async || reason(&rig).await == expected).await;
+        until("the reason shows", async || reason(&rig).await == expected).await;
     }
     assert_eq!(rig.server_names().await, servers);
 
@@ -82,7 +86,7 @@ async fn an_autoscaler_names_a_missing_fleet_and_starts_when_it_comes() {
     let rig = Rig::with_cast().await;
     let _orchestrator = rig.orchestrator();
     rig.create_autoscaler(json!({"type": "Buffer", "buffer": {"bufferSize": 1, "maxReplicas": 9}})).await;
-    until(async || reason(&rig).await == "FleetNotFound").await;
+    until("the Fleet is missed", async || reason(&rig).await == "FleetNotFound").await;
 
     rig.create_fleet(0).await;
 

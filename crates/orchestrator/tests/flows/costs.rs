@@ -13,9 +13,10 @@ use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServerState};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 
-use crate::rig::{FLEET, Rig, server_spec, until};
+use crate::rig::{FLEET, Rig, server_spec};
 
 const SERVERS: usize = 40;
 
@@ -71,6 +72,6 @@ async fn a_name_that_is_taken_costs_one_more_write_and_is_no_failure() {
 
     // Events are sent in order.
     let has_event = async |reason| rig.list::<Event>().await.iter().any(|it| it.reason.as_deref() == Some(reason));
-    until(async || has_event("SuccessfulCreate").await).await;
+    until("the Event is stored", async || has_event("SuccessfulCreate").await).await;
     assert!(!has_event("FailedCreate").await);
 }

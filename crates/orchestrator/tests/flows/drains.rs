@@ -1,9 +1,10 @@
 use GameServerState::{Allocated, Ready, Reserved};
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, allocation::AllocationState, keys};
+use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 
-use crate::rig::{FLEET, Rig, condition, until};
+use crate::rig::{FLEET, Rig, condition};
 
 fn drain(value: Option<&str>) -> Value {
     json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: value}}})
@@ -42,7 +43,7 @@ async fn a_draining_fleet_is_closed_through_a_restart_and_goes_with_its_last_mat
     rig.patch::<GameServer>(&reserved, state("Shutdown")).await;
     rig.settles(&[("1", Allocated, 1)]).await;
     rig.patch::<GameServer>(&playing, state("RequestReady")).await;
-    until(async || rig.list::<Fleet>().await.is_empty()).await;
+    until("the Fleet is gone", async || rig.list::<Fleet>().await.is_empty()).await;
     assert!(rig.server_names().await.is_empty());
 }
 
@@ -76,7 +77,11 @@ async fn a_draining_set_is_replaced_at_once_and_goes_with_its_last_match() {
     rig.settles(&[("1", Allocated, 1), ("1", Ready, 2)]).await;
     assert_eq!(orchestrator.allocate(join()).await.state, AllocationState::UnAllocated);
     rig.patch::<GameServer>(&playing, state("Shutdown")).await;
-    until(async || matches!(&rig.list::<GameServerSet>().await[..], [only] if only.name_any() != set)).await;
+    until(
+        "a new set is the only one",
+        async || matches!(&rig.list::<GameServerSet>().await[..], [only] if only.name_any() != set),
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -94,7 +99,7 @@ async fn a_draining_server_takes_no_join_has_no_room_and_goes_when_its_game_is_r
     rig.settles(&[("1", Allocated, 1), ("1", Ready, 1)]).await;
     assert_eq!(orchestrator.allocate(join()).await.state, AllocationState::UnAllocated);
     rig.patch::<GameServer>(&playing, state("RequestReady")).await;
-    until(async || !rig.server_names().await.contains(&playing)).await;
+    until("the server is gone", async || !rig.server_names().await.contains(&playing)).await;
 }
 
 #[tokio::test]

@@ -7,12 +7,12 @@ use kube::{
     api::{DeleteParams, Patch},
 };
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
-use regatta_apiserver::Verb;
+use regatta_apiserver::{Verb, wait::until};
 use regatta_orchestrator::Settings;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::rig::{FLEET, Orchestrator, Rig, addresses, server_spec, until};
+use crate::rig::{FLEET, Orchestrator, Rig, addresses, server_spec};
 
 #[tokio::test]
 async fn a_pod_that_went_or_failed_while_the_controller_was_down_makes_its_server_unhealthy() {
@@ -20,7 +20,7 @@ async fn a_pod_that_went_or_failed_while_the_controller_was_down_makes_its_serve
         let rig = Rig::new().await;
         let orchestrator = rig.orchestrator();
         rig.create::<Fleet>("arena", json!({"replicas": 1, "template": {"spec": server_spec("n1")}})).await;
-        until(async || rig.server_names().await.len() == 1).await;
+        until("one server is left", async || rig.server_names().await.len() == 1).await;
         let member = rig.server_names().await.remove(0);
         rig.reaches(&member, Scheduled).await;
         rig.ready_server("solo", "n1").await;
@@ -35,7 +35,11 @@ async fn a_pod_that_went_or_failed_while_the_controller_was_down_makes_its_serve
         let _orchestrator = rig.orchestrator();
 
         rig.reaches("solo", Unhealthy).await;
-        until(async || matches!(&rig.server_names().await[..], [new, solo] if *new != member && solo == "solo")).await;
+        until(
+            "the server is replaced",
+            async || matches!(&rig.server_names().await[..], [new, solo] if *new != member && solo == "solo"),
+        )
+        .await;
     }
 }
 
@@ -63,8 +67,10 @@ async fn a_pod_ip_that_comes_late_is_added() {
     rig.set_pod_status("solo", json!({"podIPs": [{"ip": "192.0.2.77"}]})).await;
 
     let expected = json!([{"type": "ExternalIP", "address": "192.0.2.1"}, {"type": "PodIP", "address": "192.0.2.77"}]);
-    until(async || json!(rig.api::<GameServer>().get("solo").await.unwrap().status.unwrap().addresses) == expected)
-        .await;
+    until("the addresses show", async || {
+        json!(rig.api::<GameServer>().get("solo").await.unwrap().status.unwrap().addresses) == expected
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,7 +88,7 @@ async fn a_fleet_fills_soon_after_an_hour_of_refused_writes() {
     tokio::time::sleep_until(recovery).await;
 
     let is_ready = |server: &&GameServer| server.state() == GameServerState::Ready;
-    until(async || rig.list::<GameServer>().await.iter().filter(is_ready).count() == 2).await;
+    until("two are Ready", async || rig.list::<GameServer>().await.iter().filter(is_ready).count() == 2).await;
 
     assert!(recovery.elapsed() < Duration::from_secs(30), "{:?}", recovery.elapsed());
 }
@@ -104,7 +110,7 @@ async fn a_passing_error_of_the_api_is_retried_and_fails_no_build() {
     rig.settles(&[("1", GameServerState::Ready, 1)]).await;
     // Events are sent in order.
     let has_event = async |reason| rig.list::<Event>().await.iter().any(|it| it.reason.as_deref() == Some(reason));
-    until(async || has_event("Ready").await).await;
+    until("the Event is stored", async || has_event("Ready").await).await;
     assert!(!has_event("FailedCreate").await && !has_event("Error").await);
 }
 
@@ -132,6 +138,6 @@ async fn a_server_at_the_size_limit_still_turns_unhealthy_with_its_cause_and_can
         rig.reaches("full", Unhealthy).await;
         assert_eq!(servers.get("full").await.unwrap().annotations()[keys::CAUSE], "The Pod failed");
         servers.delete("full", &Default::default()).await.unwrap();
-        until(async || rig.server_names().await.is_empty()).await;
+        until("the servers are gone", async || rig.server_names().await.is_empty()).await;
     }
 }

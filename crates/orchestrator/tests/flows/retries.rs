@@ -7,7 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{api::Patch, client::Body};
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState, keys};
-use regatta_apiserver::Verb;
+use regatta_apiserver::{Verb, wait::until};
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use tokio::sync::Barrier;
 
 use crate::{
     allocation::rig_with,
-    rig::{Orchestrator, is_watch, until},
+    rig::{Orchestrator, is_watch},
 };
 
 fn with_id(id: &str) -> Value {
@@ -67,7 +67,7 @@ async fn a_new_leader_whose_cache_lags_answers_an_id_with_the_server_that_the_ol
         (manager.leadership(), Orchestrator::on(manager, Settings::default()))
     };
     let (old_leadership, old) = replica(rig.0.client(), "old");
-    until(async || old_leadership.is_leader()).await;
+    until("the old replica leads", async || old_leadership.is_leader()).await;
     let (lagging, faults) = rig.0.faulty_client();
     faults.watches::<GameServer>().hold();
     let (new_leadership, new) = replica(lagging, "new");
@@ -77,10 +77,10 @@ async fn a_new_leader_whose_cache_lags_answers_an_id_with_the_server_that_the_ol
     // The new leader will still see `n1-0` as Reserved, and would pick another without a conflict.
     rig.patch::<GameServer>("n1-0", json!({"status": {"state": "Ready"}})).await;
     let pick = async || old.allocator.allocate("default", &json!({}), true).await.unwrap().0.status.unwrap();
-    until(async || pick().await.game_server_name == "n1-0").await;
+    until("n1-0 is picked", async || pick().await.game_server_name == "n1-0").await;
     assert_eq!(old.allocate(with_id("x")).await.game_server_name, "n1-0");
     old.stop().await;
-    until(async || new_leadership.is_leader()).await;
+    until("the new replica leads", async || new_leadership.is_leader()).await;
 
     let (retry, ()) = tokio::join!(biased; new.allocate(with_id("x")), async {
         rig.list::<GameServer>().await;
@@ -110,13 +110,13 @@ async fn a_leader_whose_write_lands_after_it_was_deposed_tells_nobody_of_that_se
     let mut manager = Manager::with_election(kube::Client::new(slow, "default"), election);
     let (leadership, old) = (manager.leadership(), regatta_orchestrator::install(&mut manager, Settings::default()));
     tokio::spawn(manager.run(std::future::pending()));
-    until(async || leadership.is_leader()).await;
+    until("it leads", async || leadership.is_leader()).await;
 
     let request = json!({"spec": with_id("x")});
     let (answer, ()) = tokio::join!(old.allocate("default", &request, false), async {
         turnstile.wait().await;
         rig.patch::<Lease>("lock", json!({"spec": {"holderIdentity": "new"}})).await;
-        until(async || !leadership.is_leader()).await;
+        until("it no longer leads", async || !leadership.is_leader()).await;
         turnstile.wait().await;
     });
 
@@ -139,7 +139,7 @@ async fn a_server_that_has_turned_ready_again_no_longer_answers_for_an_id() {
     rig.reaches(&name, GameServerState::Ready).await;
     turn(GameServerState::Allocated).await;
 
-    until(async || orchestrator.allocate(with_id("x")).await.game_server_name == "n2-0").await;
+    until("n2-0 is allocated", async || orchestrator.allocate(with_id("x")).await.game_server_name == "n2-0").await;
 }
 
 #[tokio::test]
@@ -155,7 +155,10 @@ async fn after_a_conflict_the_allocator_lets_a_sidecar_that_asked_for_its_turn_w
     let allocating = tokio::spawn(async move { orchestrator.allocate(json!({})).await });
 
     // One read follows any conflict. A second shows that the allocator is waiting.
-    until(async || faults.requests::<GameServer>(Verb::Get).count() >= 2 || allocating.is_finished()).await;
+    until("it has read twice", async || {
+        faults.requests::<GameServer>(Verb::Get).count() >= 2 || allocating.is_finished()
+    })
+    .await;
     assert!(faults.requests::<GameServer>(Verb::Get).count() >= 2);
     assert_eq!(allocating.await.unwrap().game_server_name, "n1-0");
 }
@@ -186,5 +189,5 @@ async fn after_a_restore_of_the_api_a_server_is_what_the_new_list_says() {
     faults.watches::<GameServer>().expire();
 
     let pick = async || orchestrator.allocator.allocate("default", &json!({}), true).await.unwrap().0.status.unwrap();
-    until(async || pick().await.game_server_name == "n1-0").await;
+    until("n1-0 is picked", async || pick().await.game_server_name == "n1-0").await;
 }

@@ -3,7 +3,7 @@ use std::{future::ready, time::Duration};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt, api::Patch, client::Body};
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerState, allocation::GameServerAllocationStatus};
-use regatta_apiserver::{ApiServer, Review};
+use regatta_apiserver::{ApiServer, Review, wait::until};
 use regatta_orchestrator::{Allocator, Settings, admission};
 use regatta_runtime::{Manager, Object};
 use serde_json::{Value, json};
@@ -43,7 +43,7 @@ impl Orchestrator {
     pub(crate) async fn take(&self, count: usize, spec: Value) -> Vec<String> {
         let mut names = Vec::new();
         while names.len() < count {
-            until(async || {
+            until("a server is allocated", async || {
                 let name = self.allocate(spec.clone()).await.game_server_name;
                 (!name.is_empty()).then(|| names.push(name)).is_some()
             })
@@ -146,7 +146,7 @@ impl Rig {
     pub(crate) async fn settles(&self, expected: &[(&str, GameServerState, usize)]) -> Vec<GameServer> {
         let total: usize = expected.iter().map(|(.., count)| count).sum();
         let mut servers = Vec::new();
-        until(async || {
+        until("the Fleet settles", async || {
             servers = self.list::<GameServer>().await;
             let is_there = |(build, state, count): &(&str, GameServerState, usize)| {
                 let alike =
@@ -170,7 +170,8 @@ impl Rig {
     }
 
     pub(crate) async fn reaches(&self, name: &str, state: GameServerState) {
-        until(async || self.api::<GameServer>().get(name).await.unwrap().state() == state).await;
+        until("the server has the state", async || self.api::<GameServer>().get(name).await.unwrap().state() == state)
+            .await;
     }
 
     pub(crate) async fn server_names(&self) -> Vec<String> {
@@ -205,14 +206,4 @@ pub(crate) fn condition(object: &impl serde::Serialize, kind: &str) -> (String, 
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
     let found = conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null);
     ["reason", "message"].map(|field| found[field].as_str().unwrap_or_default().to_owned()).into()
-}
-
-pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    let wait = async {
-        let start = tokio::time::Instant::now();
-        while !holds().await {
-            tokio::time::sleep((start.elapsed() / 5).clamp(Duration::from_millis(10), Duration::from_secs(1))).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(180), wait).await.expect("the condition never held");
 }

@@ -13,14 +13,14 @@ use hyper::body::Frame;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, ResourceExt, api::Patch};
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
-use regatta_apiserver::Verb;
+use regatta_apiserver::{Verb, wait::until};
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
 use serde_json::json;
 
 use crate::{
     fakes::HANGING_BUILD,
-    rig::{FLEET, Orchestrator, Rig, condition, is_watch, until},
+    rig::{FLEET, Orchestrator, Rig, condition, is_watch},
 };
 
 /// A Fleet whose servers are Ready, but for the Allocated ones.
@@ -115,7 +115,7 @@ async fn the_younger_of_two_sets_with_one_template_drains() {
 
     rig.api::<GameServerSet>().create(&Default::default(), &twin).await.unwrap();
 
-    until(async || set_sizes(&rig).await == [2]).await;
+    until("one set is left", async || set_sizes(&rig).await == [2]).await;
     assert_eq!(rig.list::<GameServerSet>().await[0].uid(), original.uid());
     rig.settles(&[("1", Ready, 2)]).await;
 }
@@ -140,7 +140,7 @@ async fn a_paused_rollout_stays_on_its_old_build_through_a_scale_to_zero() {
     roll(&rig, HANGING_BUILD).await;
     let servers = rig.settles(&[("1", Ready, 4), (HANGING_BUILD, Scheduled, 1)]).await;
     pause(&rig, true).await;
-    until(async || condition(&rig.fleet().await, "Progressing").0 == "Paused").await;
+    until("the rollout is paused", async || condition(&rig.fleet().await, "Progressing").0 == "Paused").await;
     let trial = servers.iter().find(|server| server.state() == Scheduled).unwrap().name_any();
     rig.patch::<GameServer>(&trial, json!({"status": {"state": "RequestReady"}})).await;
     rig.settles(&[("1", Ready, 4), (HANGING_BUILD, Ready, 1)]).await;
@@ -200,12 +200,15 @@ async fn a_fleet_whose_servers_cannot_be_made_for_a_while_says_so_and_recovers_u
         async move { if fails { Err("the webhook is down".into()) } else { Ok(direct.send(request).await?) } }
     });
     rig.create_fleet(5).await;
-    until(async || condition(&rig.fleet().await, "Degraded").1.contains("the webhook is down")).await;
+    until("the Fleet is degraded", async || {
+        condition(&rig.fleet().await, "Degraded").1.contains("the webhook is down")
+    })
+    .await;
 
     is_broken.store(false, SeqCst);
 
     rig.settles(&[("1", Ready, 5)]).await;
-    until(async || condition(&rig.fleet().await, "Degraded").0 == "AsExpected").await;
+    until("the Fleet recovers", async || condition(&rig.fleet().await, "Degraded").0 == "AsExpected").await;
 }
 
 #[tokio::test]
@@ -219,7 +222,7 @@ async fn a_cordoned_node_gets_no_new_match_and_is_empty_once_its_own_have_ended(
     let cordon = Patch::Merge(json!({"spec": {"unschedulable": true}}));
     rig.nodes().patch("n1", &Default::default(), &cordon).await.unwrap();
 
-    until(async || nodes_of(Ready).await == ["n2"; 4]).await;
+    until("all are Ready on n2", async || nodes_of(Ready).await == ["n2"; 4]).await;
     assert_eq!(nodes_of(Allocated).await, ["n1"]);
     assert_eq!(orchestrator.allocate(json!({})).await.node_name, "n2");
 }
@@ -246,7 +249,7 @@ async fn a_new_leader_that_has_never_heard_of_a_match_does_not_delete_its_set() 
         (manager.leadership(), Orchestrator::on(manager, Settings::default()))
     };
     let (leadership, old) = replica(rig.0.client(), "old");
-    until(async || leadership.is_leader()).await;
+    until("it leads", async || leadership.is_leader()).await;
     let (lagging, faults) = rig.0.faulty_client();
     faults.watches::<GameServer>().hold();
     let (_, new) = replica(lagging, "new");
@@ -255,13 +258,13 @@ async fn a_new_leader_that_has_never_heard_of_a_match_does_not_delete_its_set() 
     let playing = old.take(1, json!({})).await.remove(0);
     scale(&rig, 0).await;
     roll(&rig, "2").await;
-    until(async || set_sizes(&rig).await == [0, 0]).await;
+    until("both sets are empty", async || set_sizes(&rig).await == [0, 0]).await;
 
     old.stop().await;
 
     // It lists the servers to fill its cache, to learn the request ids, and then before each deletion.
     let lists = faults.requests::<GameServer>(Verb::List);
-    until(async || lists.count() >= 4 || set_sizes(&rig).await.len() < 2).await;
+    until("it has listed the servers", async || lists.count() >= 4 || set_sizes(&rig).await.len() < 2).await;
     assert_eq!(set_sizes(&rig).await, [0, 0]);
     faults.watches::<GameServer>().release();
     assert_eq!(rig.settles(&[("1", Allocated, 1)]).await[0].name_any(), playing);

@@ -9,10 +9,11 @@ use std::{
 };
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use regatta_apiserver::wait::eventually;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::world::{World, eventually};
+use crate::world::World;
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_regatta");
 const PORTS_PER_DAEMON: u16 = 128;

@@ -15,6 +15,7 @@ use regatta_allocator_service::proto::{
     AllocationRequest, AllocationResponse, allocation_service_client::AllocationServiceClient,
 };
 use regatta_api::{GameServerAllocation, GameServerAllocationPolicy, keys};
+use regatta_apiserver::wait::until;
 use regatta_tls::{self as tls, Pair};
 use serde_json::{Value, json};
 use tokio::{
@@ -26,7 +27,7 @@ use tower::{BoxError, util::BoxCloneService};
 
 use crate::{
     daemon::Daemon,
-    world::{World, merged, until},
+    world::{World, merged},
 };
 
 pub(crate) type Channel = BoxCloneService<Request<Body>, Response<Incoming>, hyper::Error>;

@@ -9,14 +9,12 @@ use std::{
     process::{Child, Stdio},
 };
 
+use regatta_apiserver::wait::{self, eventually};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 use tokio::time::timeout;
 
-use crate::{
-    daemon::BINARY,
-    world::{PATIENCE, eventually},
-};
+use crate::daemon::BINARY;
 
 pub(crate) const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
@@ -92,7 +90,7 @@ impl Ran {
     pub(crate) async fn of(command: std::process::Command) -> Self {
         let what = format!("{command:?} did not end");
         let mut command = tokio::process::Command::from(command);
-        let output = timeout(PATIENCE, command.kill_on_drop(true).output()).await.expect(&what).unwrap();
+        let output = timeout(wait::TIMEOUT, command.kill_on_drop(true).output()).await.expect(&what).unwrap();
         let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Self { code: output.status.code().unwrap(), out, err }
     }

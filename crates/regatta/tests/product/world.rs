@@ -1,7 +1,5 @@
 //! What a studio, a matchmaker and a player can do, in one namespace of any installation.
 
-use std::time::Duration;
-
 use k8s_openapi::{
     NamespaceResourceScope,
     api::core::v1::{Event, Pod},
@@ -16,30 +14,10 @@ use regatta_api::{
     allocation::{AllocationState, GameServerAllocationStatus},
     keys,
 };
+use regatta_apiserver::wait::{self, eventually, until};
 use regatta_runtime::Object;
 use serde_json::{Value, json};
-use tokio::{
-    net::UdpSocket,
-    time::{Instant, sleep, timeout},
-};
-
-pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
-
-/// Waits until `probe` gives something.
-pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = probe().await {
-            return found;
-        }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        sleep((start.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(500))).await;
-    }
-}
-
-pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    eventually(what, async || holds().await.then_some(())).await;
-}
+use tokio::{net::UdpSocket, time::timeout};
 
 pub(crate) fn merged(mut base: Value, changes: Value) -> Value {
     json_patch::merge(&mut base, &changes);
@@ -228,7 +206,7 @@ pub(crate) async fn tell(server: &GameServer, message: &str) -> String {
     let socket = UdpSocket::bind("0.0.0.0:0").await.unwrap();
     socket.send_to(message.as_bytes(), (status.address.as_str(), status.ports[0].port)).await.unwrap();
     let mut reply = [0; 512];
-    let length = timeout(PATIENCE, socket.recv(&mut reply)).await.expect("the game did not answer").unwrap();
+    let length = timeout(wait::TIMEOUT, socket.recv(&mut reply)).await.expect("the game did not answer").unwrap();
     String::from_utf8_lossy(&reply[..length]).trim().to_owned()
 }
 

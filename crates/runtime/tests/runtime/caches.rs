@@ -4,12 +4,12 @@ use kube::{
     api::ObjectMeta,
     core::{Expression, PartialObjectMeta},
 };
-use regatta_apiserver::Verb;
+use regatta_apiserver::{Verb, wait::until};
 use regatta_runtime::{Cache, Change, Client, Controller, Key, Manager, Object, Outcome, Scope};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::rig::{Journal, Rig, key, start, until, with_data};
+use crate::rig::{Journal, Rig, key, start, with_data};
 
 #[tokio::test]
 async fn readers_of_one_kind_share_one_watch_and_one_copy() {
@@ -21,7 +21,7 @@ async fn readers_of_one_kind_share_one_watch_and_one_copy() {
 
     rig.create("a", json!({})).await;
 
-    until(async || first.get(&key("a")).is_some()).await;
+    until("a is cached", async || first.get(&key("a")).is_some()).await;
     assert!(std::sync::Arc::ptr_eq(&first.get(&key("a")).unwrap(), &second.get(&key("a")).unwrap()));
     assert_eq!(rig.faults.requests::<ConfigMap>(Verb::Watch).count(), 1);
 }
@@ -42,7 +42,7 @@ async fn an_index_follows_objects_with_none_one_or_many_values() {
 
     rig.patch("many", json!({"data": {"red": null}})).await;
     rig.api::<ConfigMap>().delete("one", &Default::default()).await.unwrap();
-    until(async || by_colour.count("red") == 0).await;
+    until("none is red", async || by_colour.count("red") == 0).await;
     assert_eq!(by_colour.count("blue"), 1);
 }
 
@@ -95,7 +95,7 @@ async fn a_relist_reports_what_vanished_meanwhile_and_leaves_other_namespaces_al
     rig.faults.watches::<ConfigMap>().release();
     rig.faults.watches::<ConfigMap>().disconnect();
     rig.create("later", json!({})).await;
-    until(async || names(&maps) == ["a", "b", "later"]).await;
+    until("all are cached", async || names(&maps) == ["a", "b", "later"]).await;
 }
 
 #[tokio::test]
@@ -173,7 +173,7 @@ async fn a_watch_that_is_refused_with_410_leads_to_a_new_list() {
 
     rig.create("a", json!({})).await;
 
-    until(async || maps.get(&key("a")).is_some()).await;
+    until("a is cached", async || maps.get(&key("a")).is_some()).await;
 }
 
 /// The second API stands for the first after a restore of etcd. Its watches are silent until they are released.

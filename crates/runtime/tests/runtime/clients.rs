@@ -1,10 +1,10 @@
 use k8s_openapi::api::core::v1::{self, ConfigMap, Node};
 use kube::{ResourceExt, core::PartialObjectMeta};
-use regatta_apiserver::Verb;
+use regatta_apiserver::{Verb, wait::until};
 use regatta_runtime::{Apply, Error, Event, IgnoreNotFound, Key, Scope};
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, key, start, until, with_data};
+use crate::rig::{Rig, key, start, with_data};
 
 #[tokio::test]
 async fn a_change_to_an_object_that_has_moved_on_is_a_conflict() {
@@ -28,7 +28,7 @@ async fn an_event_that_repeats_is_counted() {
     start(manager);
 
     let events = async || rig.api::<v1::Event>().list(&Default::default()).await.unwrap().items;
-    until(async || events().await.iter().any(|event| event.count == Some(3))).await;
+    until("the Event counts three", async || events().await.iter().any(|event| event.count == Some(3))).await;
     let [event] = &events().await[..] else { panic!("there should be one event") };
     assert_eq!((&event.involved_object.uid, event.type_.as_deref()), (&subject.uid(), Some("Warning")));
     assert_eq!(json!(event.source), json!({"component": "tester"}));

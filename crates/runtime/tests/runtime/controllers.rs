@@ -9,11 +9,12 @@ use std::{
 use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Resource, ResourceExt, api::DynamicObject};
+use regatta_apiserver::wait::until;
 use regatta_runtime::{Client, Controller, Key, Outcome, Predicate, ReconcileError, Source};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use crate::rig::{Journal, Rig, key, note_runs, start, until, with_data};
+use crate::rig::{Journal, Rig, key, note_runs, start, with_data};
 
 fn secret(metadata: serde_json::Value) -> Secret {
     serde_json::from_value(json!({"metadata": metadata})).unwrap()
@@ -182,7 +183,7 @@ async fn a_fresh_change_goes_ahead_of_the_first_list() {
     runs.next().await;
 
     rig.create("fresh", json!({})).await;
-    until(async || maps.get(&key("fresh")).is_some()).await;
+    until("the map is cached", async || maps.get(&key("fresh")).is_some()).await;
     gate.add_permits(1);
 
     assert_eq!(runs.next().await, "fresh");

@@ -2,11 +2,12 @@ use std::time::Duration;
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::api::Patch;
+use regatta_apiserver::wait::until;
 use regatta_runtime::{Cache, Client, Controller, Election, Error, Key, Leadership, Manager, ManagerError, Outcome};
 use serde_json::json;
 use tokio::{sync::oneshot, task::JoinHandle};
 
-use crate::rig::{Journal, Rig, key, until, with_data};
+use crate::rig::{Journal, Rig, key, with_data};
 
 struct Replica {
     leadership: Leadership,
@@ -40,7 +41,8 @@ async fn pair(rig: &Rig, lease_seconds: u64) -> (Replica, Replica) {
     let mut first = replica(rig, "first", lease_seconds);
     first.runs.next().await;
     let second = replica(rig, "second", lease_seconds);
-    until(async || second.leadership.other_leader().as_deref() == Some("first:443")).await;
+    until("the standby knows the leader", async || second.leadership.other_leader().as_deref() == Some("first:443"))
+        .await;
     (first, second)
 }
 
@@ -49,7 +51,7 @@ async fn a_standby_keeps_warm_caches_and_takes_over_at_once_from_a_leader_that_s
     let rig = Rig::new().await;
     // Far longer than the test waits for anything.
     let (first, mut second) = pair(&rig, 3600).await;
-    until(async || second.maps.get(&key("a")).is_some()).await;
+    until("the standby caches a", async || second.maps.get(&key("a")).is_some()).await;
     assert!(first.leadership.is_leader() && !second.leadership.is_leader() && second.runs.is_empty());
 
     drop(first.stop);

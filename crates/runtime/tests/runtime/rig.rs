@@ -2,15 +2,13 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{Api, api::Patch};
-use regatta_apiserver::{ApiServer, Faults};
+use regatta_apiserver::{ApiServer, Faults, wait};
 use regatta_runtime::{Client, Controller, Key, Manager, Object, Outcome};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::mpsc,
 };
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An API server, and managers for which a test can make things go wrong.
 pub(crate) struct Rig {
@@ -83,7 +81,7 @@ impl<T> Journal<T> {
     }
 
     pub(crate) async fn next(&mut self) -> T {
-        tokio::time::timeout(PATIENCE, self.0.recv()).await.expect("nothing happened").unwrap()
+        tokio::time::timeout(wait::TIMEOUT, self.0.recv()).await.expect("nothing happened").unwrap()
     }
 }
 
@@ -95,15 +93,6 @@ pub(crate) fn note_runs<K: Object>(manager: &mut Manager, controller: Controller
         async { Ok(Outcome::Done) }
     });
     runs
-}
-
-pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    let wait = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE, wait).await.expect("the condition never held");
 }
 
 /// The status code and the body of the reply.

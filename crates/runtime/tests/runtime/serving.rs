@@ -10,7 +10,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
-use regatta_apiserver::{ApiServer, Verb};
+use regatta_apiserver::{ApiServer, Verb, wait::until};
 use regatta_runtime::{Admission, Endpoints, Webhook, Webhooks, prometheus_client::metrics::counter::Counter};
 use rustls::{ClientConfig, RootCertStore, pki_types::CertificateDer};
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use crate::rig::{Rig, exchange, start, until};
+use crate::rig::{Rig, exchange, start};
 
 async fn listener() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -47,9 +47,9 @@ async fn a_manager_is_alive_before_its_caches_fill_and_ready_from_then_until_it_
     assert_eq!(get(address, "/healthz").await.0, 200);
     assert_eq!(get(address, "/readyz").await, (503, "caches: that of ConfigMap is not filled yet\n".into()));
     lists.heal();
-    until(async || get(address, "/readyz").await.0 == 200).await;
+    until("it is ready", async || get(address, "/readyz").await.0 == 200).await;
     stop.send(()).unwrap();
-    until(async || get(address, "/readyz").await == (503, "manager: it is stopping\n".into())).await;
+    until("it is stopping", async || get(address, "/readyz").await == (503, "manager: it is stopping\n".into())).await;
 
     finish.send(()).unwrap();
     run.await.unwrap().unwrap();

@@ -8,11 +8,12 @@ use std::{
 
 use k8s_openapi::api::core::v1::{self, ConfigMap};
 use kube::client::Body;
+use regatta_apiserver::wait::until;
 use regatta_runtime::{Error, Event, Manager, Scope};
 use serde_json::json;
 use tokio::time::{pause, resume, sleep};
 
-use crate::rig::{Journal, Rig, key, start, until};
+use crate::rig::{Journal, Rig, key, start};
 
 /// A manager whose first request that `is_lost` picks is never answered. The journal tells of its loss.
 fn losing(rig: &Rig, is_lost: fn(&http::Request<Body>) -> bool) -> (Manager, Journal<()>) {
@@ -53,7 +54,7 @@ async fn a_cache_gets_past_a_list_or_a_watch_that_is_never_answered() {
 
         skip_the_silence().await;
 
-        until(async || maps.get(&key("a")).is_some()).await;
+        until("a is cached", async || maps.get(&key("a")).is_some()).await;
     }
 }
 
@@ -91,5 +92,8 @@ async fn an_event_that_is_never_answered_does_not_hold_up_the_next_for_good() {
 
     skip_the_silence().await;
 
-    until(async || rig.api::<v1::Event>().list(&Default::default()).await.unwrap().items.len() == 1).await;
+    until("the Event is stored", async || {
+        rig.api::<v1::Event>().list(&Default::default()).await.unwrap().items.len() == 1
+    })
+    .await;
 }

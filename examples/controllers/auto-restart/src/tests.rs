@@ -3,7 +3,7 @@ use std::{future::pending, time::Duration};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt, api::Patch};
 use regatta_api::GameServer;
-use regatta_apiserver::{ApiServer, Verb};
+use regatta_apiserver::{ApiServer, Verb, wait::until};
 use regatta_runtime::{Manager, Metrics};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
@@ -39,7 +39,7 @@ async fn pass(seconds: u64) {
 }
 
 async fn has_requeued(metrics: &Metrics, times: usize) {
-    until(async || metrics.encode().contains(&format!(r#"result="requeue_after"}} {times}"#))).await;
+    until("it has requeued", async || metrics.encode().contains(&format!(r#"result="requeue_after"}} {times}"#))).await;
 }
 
 #[tokio::test]
@@ -59,12 +59,14 @@ async fn after_the_cooldown_an_ownerless_server_is_made_anew_and_an_owned_one_on
     pass(100).await;
 
     let maps = Api::<ConfigMap>::default_namespaced(api.client());
-    until(async || {
+    until("the server is replaced", async || {
         is_replaced(&servers, &solo).await && maps.list(&Default::default()).await.unwrap().items.is_empty()
     })
     .await;
-    until(async || metrics.encode().contains(r#"autorestart_gameservers_total{namespace="default",fleet="arena"} 1"#))
-        .await;
+    until("the restart is counted", async || {
+        metrics.encode().contains(r#"autorestart_gameservers_total{namespace="default",fleet="arena"} 1"#)
+    })
+    .await;
     let [new] = &servers.list(&Default::default()).await.unwrap().items[..] else {
         panic!("one server should be left")
     };
@@ -90,7 +92,7 @@ async fn a_server_that_has_recovered_or_been_replaced_unseen_is_left_alone() {
 
     pass(100).await;
 
-    until(async || metrics.encode().contains(r#"result="success"} 2"#)).await;
+    until("it has run twice", async || metrics.encode().contains(r#"result="success"} 2"#)).await;
     assert_eq!(faults.requests::<GameServer>(Verb::Delete).count(), 0);
 }
 
@@ -108,15 +110,6 @@ async fn a_crash_between_the_deletion_and_the_creation_loses_nothing() {
 
     let _restarted = start(api.client(), 0);
 
-    until(async || is_replaced(&servers, &solo).await).await;
+    until("the server is replaced", async || is_replaced(&servers, &solo).await).await;
     assert_eq!(servers.get("solo").await.unwrap().labels(), solo.labels());
-}
-
-async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    let wait = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("the condition never held");
 }

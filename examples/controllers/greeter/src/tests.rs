@@ -3,7 +3,7 @@ use std::{fs, future::pending, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::{admissionregistration::v1::ValidatingWebhookConfiguration, core::v1::ConfigMap};
 use kube::{Api, CustomResourceExt, api::Patch, config::Kubeconfig};
-use regatta_apiserver::ApiServer;
+use regatta_apiserver::{ApiServer, wait::until};
 use regatta_runtime::{Apply, Key, Manager, Webhooks};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -63,30 +63,21 @@ async fn greetings_are_validated_and_follow_their_template(mut manager: Manager,
     let message = async || greetings.get("ann").await.unwrap().status.map(|status| status.message);
 
     // A cluster takes a moment to serve a new kind, and to call a new webhook.
-    until(async || {
+    until("the webhook refuses a blank name", async || {
         greetings.create(&trial, &greeting(" ")).await.is_err_and(|error| error.to_string().contains("blank"))
     })
     .await;
     greetings.create(&Default::default(), &greeting("Ann")).await.unwrap();
-    until(async || message().await == Some(None)).await;
+    until("the status has no message", async || message().await == Some(None)).await;
 
     for (template, expected) in [("Hello, {name}", "Hello, Ann"), ("Hi {name}!", "Hi Ann!")] {
         let map = json!({"metadata": {"name": "words", "namespace": "default"}, "data": {"template": template}});
         writer.apply::<ConfigMap>(&serde_json::from_value(map).unwrap(), Apply::new()).await.unwrap();
-        until(async || message().await == Some(Some(expected.into()))).await;
+        until("the message shows", async || message().await == Some(Some(expected.into()))).await;
     }
 
     let renamed = greetings.patch("ann", &Default::default(), &Patch::Merge(json!({"spec": {"name": "Bob"}}))).await;
     assert!(renamed.unwrap_err().to_string().contains("cannot be changed"));
     greetings.delete("ann", &Default::default()).await.unwrap();
     writer.delete(&writer.get_live::<ConfigMap>(&Key::new("default", "words")).await.unwrap().unwrap()).await.unwrap();
-}
-
-async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    let wait = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("the condition never held");
 }

@@ -7,7 +7,7 @@ use std::{
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt, api::Patch, config::Kubeconfig};
 use regatta_api::GameServer;
-use regatta_apiserver::ApiServer;
+use regatta_apiserver::{ApiServer, wait::until};
 use regatta_runtime::{Endpoints, Manager};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::mpsc};
@@ -40,18 +40,18 @@ async fn a_record_follows_its_match_and_goes_once_the_service_has_heard_of_the_e
     });
     let server = servers.create(&Default::default(), &serde_json::from_value(server).unwrap()).await.unwrap();
     let record = async || records.get_opt(RECORD_NAME).await.unwrap();
-    until(async || record().await.is_some()).await;
+    until("the record exists", async || record().await.is_some()).await;
     records.patch(RECORD_NAME, &Default::default(), &Patch::Merge(json!({"data": {"score": "3:1"}}))).await.unwrap();
     servers
         .patch("recorded", &Default::default(), &Patch::Merge(json!({"metadata": {"labels": {"map": "dust"}}})))
         .await
         .unwrap();
-    until(async || record().await.unwrap().data.unwrap()["labels"].contains("dust")).await;
+    until("the record has the label", async || record().await.unwrap().data.unwrap()["labels"].contains("dust")).await;
     assert!(reports.is_empty());
 
     servers.delete("recorded", &Default::default()).await.unwrap();
 
-    until(async || record().await.is_none()).await;
+    until("the record is gone", async || record().await.is_none()).await;
     let expected =
         json!({"server": "default/recorded", "uid": server.uid(), "labels": r#"{"map":"dust"}"#, "score": "3:1"});
     assert_eq!([reports.try_recv().unwrap(), reports.try_recv().unwrap()], [expected.clone(), expected]);
@@ -61,13 +61,4 @@ async fn a_record_follows_its_match_and_goes_once_the_service_has_heard_of_the_e
 async fn cluster() -> Option<kube::Client> {
     let file = Kubeconfig::read_from(std::env::var_os("REGATTA_TEST_KUBECONFIG")?).unwrap();
     Some(kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap().try_into().unwrap())
-}
-
-async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    let wait = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("the condition never held");
 }

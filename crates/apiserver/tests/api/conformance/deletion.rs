@@ -1,7 +1,8 @@
+use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 
 use super::Lab;
-use crate::support::{Endpoint, eventually, merged, named, owned};
+use crate::support::{Endpoint, merged, named, owned};
 
 fn finalizers(names: &[&str]) -> Value {
     json!({"metadata": {"finalizers": names}})
@@ -12,7 +13,8 @@ fn held(object: Value) -> Value {
 }
 
 async fn until_deleting(objects: &Endpoint, rest: &str) {
-    eventually(async || objects.get(rest).await.ok()["metadata"]["deletionTimestamp"].is_string()).await;
+    until("the deletion begins", async || objects.get(rest).await.ok()["metadata"]["deletionTimestamp"].is_string())
+        .await;
 }
 
 #[tokio::test]
@@ -65,7 +67,8 @@ async fn a_dependent_stays_while_one_owner_does() {
     maps.create(owned("child", &[&a, &b])).await;
     maps.delete("/a").await.ok();
     let owners = |mut object: Value| object["metadata"]["ownerReferences"].take();
-    eventually(async || owners(maps.get("/child").await.ok()) == owners(owned("", &[&b]))).await;
+    until("the child has one owner left", async || owners(maps.get("/child").await.ok()) == owners(owned("", &[&b])))
+        .await;
 }
 
 #[tokio::test]

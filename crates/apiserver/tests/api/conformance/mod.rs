@@ -14,10 +14,10 @@ mod writes;
 
 use k8s_openapi::api::core::v1::Service;
 use kube::Client;
-use regatta_apiserver::ApiServer;
+use regatta_apiserver::{ApiServer, wait::until};
 use serde_json::{Value, json};
 
-use crate::support::{DEFINITIONS, Endpoint, connect, definition, eventually, merged, pod, widget};
+use crate::support::{DEFINITIONS, Endpoint, connect, definition, merged, pod, widget};
 
 /// The Widget `a` with exactly this spec.
 fn with_spec(spec: Value) -> Value {
@@ -61,7 +61,7 @@ impl Lab {
         let answer = Endpoint::new(&self.client, DEFINITIONS).post("", json!(definition(kind))).await;
         assert!(matches!(answer.code, 201 | 409), "{answer:?}");
         let objects = Endpoint::custom(&self.client, &self.namespace, &format!("{}s", kind.to_lowercase()));
-        eventually(async || objects.get("").await.code == 200).await;
+        until("the kind is served", async || objects.get("").await.code == 200).await;
         objects
     }
 
@@ -72,7 +72,7 @@ impl Lab {
     /// A cluster takes no Pod until it has made the namespace's service account.
     async fn pods(&self) -> Endpoint {
         let pods = self.core("pods");
-        eventually(async || pods.post("?dryRun=All", pod("probe")).await.code == 201).await;
+        until("Pods are admitted", async || pods.post("?dryRun=All", pod("probe")).await.code == 201).await;
         pods
     }
 }

@@ -4,12 +4,13 @@ use std::{env, fs, path::Path, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{SinkExt, StreamExt};
+use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio_websockets::{ClientBuilder, Message, WebSocketStream};
 
-use crate::{terminal::Running, world::until};
+use crate::terminal::Running;
 
 pub(super) struct Browser {
     socket: WebSocketStream<TcpStream>,

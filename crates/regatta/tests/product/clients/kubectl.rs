@@ -1,11 +1,12 @@
 use std::process::Stdio;
 
+use regatta_apiserver::wait::until;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
 };
 
-use crate::{daemon::Daemon, world::until};
+use crate::daemon::Daemon;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 

@@ -1,13 +1,10 @@
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer};
+use regatta_apiserver::wait::eventually;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{
-    daemon::Daemon,
-    terminal::Terminal,
-    world::{eventually, tell},
-};
+use crate::{daemon::Daemon, terminal::Terminal, world::tell};
 
 const GAME: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node-game/game.js");
 

@@ -2,12 +2,12 @@ use std::fs;
 
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer, keys};
+use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 
 use crate::{
     daemon::Daemon,
     terminal::{ROOT, Ran, Running, Terminal},
-    world::until,
 };
 
 #[tokio::test]

@@ -1,9 +1,10 @@
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use regatta_api::{GameServer, GameServerAllocation, GameServerState};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 
 use super::{config, healthy_pair, run, world};
-use crate::world::{World, until};
+use crate::world::World;
 
 #[tokio::test]
 #[ignore = "needs a cluster"]

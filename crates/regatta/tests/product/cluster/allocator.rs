@@ -10,6 +10,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use regatta_allocator_service::proto::AllocationRequest;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, keys};
+use regatta_apiserver::wait::{eventually, until};
 use regatta_tls::Pair;
 use serde_json::{Value, json};
 use tonic::Code;
@@ -18,7 +19,7 @@ use super::{SYSTEM, control_script, healthy_pair, run, upgrade, world, world_in}
 use crate::{
     matchmaker::{Matchmaker, request, sha1_authority},
     player::{http_ping, udp_ping},
-    world::{World, eventually, merged, until},
+    world::{World, merged},
 };
 
 const CLIENT_SECRET: &str = "allocator-client.default";

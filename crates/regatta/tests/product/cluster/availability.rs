@@ -3,11 +3,12 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, allocation::AllocationState};
+use regatta_apiserver::wait::{eventually, until};
 use serde_json::json;
 use tokio::net::TcpStream;
 
 use super::{SYSTEM, config, control_script, healthy_pair, load, run, upgrade, world, world_in};
-use crate::world::{assert_answers, eventually, tell, until};
+use crate::world::{assert_answers, tell};
 
 #[tokio::test]
 #[ignore = "needs a cluster"]

@@ -3,10 +3,10 @@ use std::collections::HashSet;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 
 use super::{SYSTEM, healthy_pair, load, upgrade, world, world_in};
-use crate::world::until;
 
 /// Waits until each replica has taken `count` certificates into use.
 async fn both_have_served(count: usize) {

@@ -6,6 +6,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, ResourceExt, api::Patch};
 use regatta_api::{Fleet, GameServer, GameServerState};
+use regatta_apiserver::wait::until;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tokio::process::Command;
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     daemon::BINARY,
-    world::{assert_answers, tell, until},
+    world::{assert_answers, tell},
 };
 
 #[tokio::test]

@@ -2,10 +2,11 @@ use std::{env, fs};
 
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState};
+use regatta_apiserver::wait::eventually;
 use serde_json::json;
 
 use super::{healthy_pair, run, world};
-use crate::world::{assert_answers, eventually, tell};
+use crate::world::{assert_answers, tell};
 
 const MANIFEST: &str = include_str!("../../../../../examples/controllers/auto-restart/deploy.yaml");
 

@@ -3,10 +3,11 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::ResourceQuota};
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer, GameServerState};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 
 use super::{healthy_pair, run, world};
-use crate::world::{World, assert_answers, until};
+use crate::world::{World, assert_answers};
 
 async fn limit_pods(world: &World, pods: usize) {
     world.create::<ResourceQuota>("pods", json!({"hard": {"pods": pods.to_string()}})).await;

@@ -5,10 +5,11 @@ use kube::{
     api::{DeleteParams, Patch},
 };
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, allocation::AllocationState};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 
 use super::{SYSTEM, healthy_pair, replicas, run, world};
-use crate::world::{assert_answers, until};
+use crate::world::assert_answers;
 
 #[tokio::test]
 #[ignore = "needs a cluster"]

@@ -9,9 +9,10 @@ use std::{
 use futures::future::join_all;
 use kube::api::Patch;
 use regatta_api::{GameServer, GameServerAllocation, allocation::AllocationState};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 
-use crate::world::{World, until};
+use crate::world::World;
 
 const SERVERS: usize = 16;
 const MATCHMAKERS: usize = 3;

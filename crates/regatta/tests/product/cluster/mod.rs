@@ -23,9 +23,10 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use regatta_api::GameServerAllocation;
+use regatta_apiserver::wait::{eventually, until};
 use serde_json::json;
 
-use crate::world::{World, eventually, until};
+use crate::world::World;
 
 const KUBECONFIG: &str = "REGATTA_TEST_KUBECONFIG";
 pub(crate) const SYSTEM: &str = "agones-system";

@@ -11,6 +11,7 @@ use hyper_util::{
     rt::TokioExecutor,
 };
 use regatta_api::GameServer;
+use regatta_apiserver::wait::eventually;
 use regatta_sidecar::proto::{alpha, beta};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
@@ -18,7 +19,7 @@ use tokio_websockets::{ClientBuilder, Message, WebSocketStream};
 
 use crate::{
     standalone::script,
-    world::{World, eventually, merged},
+    world::{World, merged},
 };
 
 type Channel = Client<HttpConnector, tonic::body::Body>;

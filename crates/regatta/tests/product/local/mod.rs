@@ -6,11 +6,12 @@ mod serving;
 
 use std::{fs, process::Stdio};
 
+use regatta_apiserver::wait::eventually;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-use crate::{daemon::BINARY, game::Game, world::eventually};
+use crate::{daemon::BINARY, game::Game};
 
 pub(crate) struct LocalSdk {
     process: Child,

@@ -10,10 +10,11 @@ use regatta_api::{
     },
     keys,
 };
+use regatta_apiserver::wait::until;
 use serde_json::json;
 
 use super::world;
-use crate::world::{World, faulty_fields, until};
+use crate::world::{World, faulty_fields};
 
 #[tokio::test]
 async fn two_hundred_concurrent_requests_share_out_a_hundred_servers() {

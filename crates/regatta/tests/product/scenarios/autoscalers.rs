@@ -6,12 +6,13 @@ use std::{
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use regatta_api::{Fleet, FleetAutoscaler};
+use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 
 use super::world;
 use crate::{
     web::Web,
-    world::{World, merged, until},
+    world::{World, merged},
 };
 
 /// The address at which Regatta reaches this test, if the test runs on the node.

@@ -1,10 +1,11 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::DeleteParams};
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
+use regatta_apiserver::wait::{eventually, until};
 use serde_json::{Value, json};
 
 use super::world;
-use crate::world::{World, assert_answers, eventually, tell, until};
+use crate::world::{World, assert_answers, tell};
 
 pub(super) fn build(number: &str) -> Value {
     json!({"spec": {"template": {"metadata": {"labels": {"build": number}}}}})

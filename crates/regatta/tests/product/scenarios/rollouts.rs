@@ -2,6 +2,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, allocation::AllocationState, keys};
+use regatta_apiserver::wait::{eventually, until};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -9,7 +10,7 @@ use super::{
     fleets::{build, has_rolled_to},
     world,
 };
-use crate::world::{World, assert_answers, eventually, merged, until};
+use crate::world::{World, assert_answers, merged};
 
 fn names(servers: &[GameServer], test: impl Fn(&GameServer) -> bool) -> BTreeSet<String> {
     servers.iter().filter(|server| test(server)).map(ResourceExt::name_any).collect()

@@ -1,10 +1,11 @@
 use futures::{StreamExt, stream};
 use kube::{Api, ResourceExt, api::Patch};
 use regatta_api::{GameServer, allocation::AllocationState, keys};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 
 use super::world;
-use crate::world::{tell, until};
+use crate::world::tell;
 
 const GAME_JOINS: usize = 30;
 

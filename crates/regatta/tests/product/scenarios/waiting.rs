@@ -1,8 +1,9 @@
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, allocation::AllocationState, keys};
+use regatta_apiserver::wait::{eventually, until};
 use serde_json::{Value, json};
 
 use super::world;
-use crate::world::{World, assert_answers, eventually, tell, until};
+use crate::world::{World, assert_answers, tell};
 
 fn waits(time: &str) -> Value {
     json!({"selectors": [{"matchLabels": {keys::FLEET: "arena"}}], "metadata": {"annotations": {keys::WAIT: time}}})

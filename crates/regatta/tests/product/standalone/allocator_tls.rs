@@ -2,15 +2,13 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use regatta_allocator_service::proto::allocation_service_client::AllocationServiceClient;
 use regatta_api::{GameServer, GameServerState};
+use regatta_apiserver::wait::until;
 use rustix::process::Signal;
 use serde_json::json;
 use tonic::Code;
 
 use super::allocator::with_service;
-use crate::{
-    matchmaker::{Matchmaker, request, sha1_authority},
-    world::until,
-};
+use crate::matchmaker::{Matchmaker, request, sha1_authority};
 
 #[tokio::test]
 async fn a_client_with_no_certificate_or_another_authoritys_is_refused() {

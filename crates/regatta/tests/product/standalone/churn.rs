@@ -10,13 +10,14 @@ use std::{collections::VecDeque, time::Duration};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Event;
 use regatta_api::{Fleet, GameServer, allocation::AllocationState, keys};
+use regatta_apiserver::wait::eventually;
 use serde_json::{Value, json};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
 use self::{trend::Trend, usage::MEASURES};
 use crate::{
     daemon::Daemon,
-    world::{World, eventually, merged, tell},
+    world::{World, merged, tell},
 };
 
 const MATCH_INTERVAL: Duration = Duration::from_secs(2);

@@ -6,12 +6,13 @@ use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, api::WatchEvent};
 use regatta_api::{GameServer, GameServerAllocation, GameServerState};
+use regatta_apiserver::wait::until;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::json;
 
 use crate::{
     daemon::Daemon,
-    world::{World, assert_answers, tell, until},
+    world::{World, assert_answers, tell},
 };
 
 /// Enough for the daemon's output, and too little for a commit.

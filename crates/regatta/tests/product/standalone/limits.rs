@@ -1,4 +1,5 @@
 use regatta_api::{Fleet, GameServer};
+use regatta_apiserver::wait;
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -11,7 +12,6 @@ use super::script;
 use crate::{
     daemon::Daemon,
     matchmaker::{Matchmaker, request},
-    world::PATIENCE,
 };
 
 /// One more than a port keeps.
@@ -30,7 +30,7 @@ async fn silent_clients_keep_nobody_out_of_any_port() {
             silent.push(TcpStream::connect(port).await.unwrap());
         }
         // The allocator service would by itself wait for longer than this.
-        assert_eq!(timeout(PATIENCE / 2, silent[0].read(&mut [0])).await.unwrap().unwrap(), 0);
+        assert_eq!(timeout(wait::TIMEOUT / 2, silent[0].read(&mut [0])).await.unwrap().unwrap(), 0);
 
         assert!(world.list::<Fleet>().await.is_empty() && matchmaker.is_admitted().await);
         let mut probe = TcpStream::connect(&metrics).await.unwrap();

@@ -1,12 +1,13 @@
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer, keys};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
-use crate::{daemon::Daemon, terminal::Terminal, world::until};
+use crate::{daemon::Daemon, terminal::Terminal};
 
 async fn scrape(daemon: &Daemon) -> String {
     let line = daemon.printed("Metrics are at").await;

@@ -5,6 +5,7 @@ use std::{
 
 use regatta_allocator_service::proto::allocation_service_client::AllocationServiceClient;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, allocation::AllocationState, keys};
+use regatta_apiserver::wait::until;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -13,7 +14,7 @@ use tonic::Code;
 use super::{allocator::with_service, stand_in::StandIn};
 use crate::{
     matchmaker::{Matchmaker, request},
-    world::{faulty_fields, merged, until},
+    world::{faulty_fields, merged},
 };
 
 /// The same on every route, with `options` as its annotations.

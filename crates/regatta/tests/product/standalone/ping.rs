@@ -1,5 +1,6 @@
 use std::process::Stdio;
 
+use regatta_apiserver::wait::until;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     net::UdpSocket,
@@ -9,7 +10,6 @@ use tokio::{
 use crate::{
     daemon::BINARY,
     player::{http_ping, udp_ping},
-    world::until,
 };
 
 #[tokio::test]

@@ -7,13 +7,14 @@ use kube::{
     api::{LogParams, Patch},
 };
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
+use regatta_apiserver::wait::{eventually, until};
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
 use super::script;
 use crate::{
     daemon::{BINARY, Daemon},
-    world::{World, assert_answers, eventually, until},
+    world::{World, assert_answers},
 };
 
 async fn first_line(world: &World, pod: &str) -> String {

@@ -3,13 +3,14 @@ use std::fs;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, allocation::AllocationState, keys};
+use regatta_apiserver::wait::until;
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
 use super::script;
 use crate::{
     daemon::{BINARY, Daemon},
-    world::{assert_answers, tell, until},
+    world::{assert_answers, tell},
 };
 
 #[tokio::test]

@@ -1,11 +1,12 @@
 //! Fleets that want more servers than the machine has ports.
 
 use regatta_api::{Fleet, GameServer, GameServerState, keys};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 
 use crate::{
     daemon::Daemon,
-    world::{World, tell, until},
+    world::{World, tell},
 };
 
 async fn count(world: &World, fleet: &str, is_counted: impl Fn(&GameServer) -> bool) -> usize {

@@ -3,12 +3,12 @@
 use futures::StreamExt;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState};
+use regatta_apiserver::wait::{eventually, until};
 use serde_json::json;
 
 use crate::{
     daemon::Daemon,
     game::{Game, conformance},
-    world::{eventually, until},
 };
 
 #[tokio::test]

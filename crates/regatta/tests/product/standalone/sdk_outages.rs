@@ -3,13 +3,14 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, allocation::AllocationState};
+use regatta_apiserver::wait::{eventually, until};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::full_disk::{LITTLE, limit_files, make_room};
 use crate::{
     daemon::{Daemon, has_ended},
-    world::{World, eventually, tell, until},
+    world::{World, tell},
 };
 
 struct Games {

@@ -4,14 +4,11 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use prost_types::FieldMask;
 use regatta_api::{Fleet, GameServer};
+use regatta_apiserver::wait::{eventually, until};
 use regatta_sidecar::proto::{alpha, beta};
 use serde_json::{Value, json};
 
-use crate::{
-    daemon::Daemon,
-    game::Game,
-    world::{World, eventually, until},
-};
+use crate::{daemon::Daemon, game::Game, world::World};
 
 async fn status_reaches(world: &World, server: &str, field: &str, expected: Value) {
     let status = async || json!(world.get::<GameServer>(server).await.status);

@@ -6,11 +6,12 @@ use futures::{TryStreamExt, future::join_all};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::WatchEvent};
 use regatta_api::{GameServer, GameServerState, keys};
+use regatta_apiserver::wait::until;
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::{daemon::Daemon, game::Game, world::until};
+use crate::{daemon::Daemon, game::Game};
 
 const SIDECAR: &str = keys::SIDECAR_CONTAINER;
 

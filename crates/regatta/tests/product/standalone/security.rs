@@ -7,13 +7,11 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use regatta_api::{Fleet, GameServer};
+use regatta_apiserver::wait::eventually;
 use serde_json::json;
 
 use super::script;
-use crate::{
-    daemon::Daemon,
-    world::{World, eventually},
-};
+use crate::{daemon::Daemon, world::World};
 
 async fn with_token(daemon: &Daemon, token: Option<String>) -> World {
     let kubeconfig = Kubeconfig::read_from(daemon.kubeconfig()).unwrap();

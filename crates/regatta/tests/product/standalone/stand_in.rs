@@ -4,6 +4,7 @@ use std::{future::pending, time::Duration};
 
 use kube::core::Status;
 use regatta_allocator_service::{Outcome, Request, Service};
+use regatta_apiserver::wait;
 use regatta_runtime::Manager;
 use regatta_tls::{Mode, Reloader, Sources};
 use serde_json::json;
@@ -15,7 +16,7 @@ use tokio::{
 
 use crate::{
     matchmaker::{Matchmaker, sha1_authority},
-    world::{PATIENCE, World},
+    world::World,
 };
 
 pub(super) struct StandIn {
@@ -54,7 +55,7 @@ impl StandIn {
     }
 
     pub(super) async fn call(&mut self) -> Call {
-        timeout(PATIENCE, self.calls.recv()).await.expect("nobody called").unwrap()
+        timeout(wait::TIMEOUT, self.calls.recv()).await.expect("nobody called").unwrap()
     }
 
     pub(super) fn has_no_call(&self) -> bool {

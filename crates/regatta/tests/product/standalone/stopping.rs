@@ -4,6 +4,7 @@ use std::{fs, net::UdpSocket};
 
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState};
+use regatta_apiserver::wait::until;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -11,7 +12,7 @@ use super::command::failure_of;
 use crate::{
     daemon::{BINARY, Daemon},
     terminal::{Running, Terminal},
-    world::{World, assert_answers, tell, until},
+    world::{World, assert_answers, tell},
 };
 
 /// A Fleet of three: one server is Allocated, one Reserved and one Ready. They are returned in that order.

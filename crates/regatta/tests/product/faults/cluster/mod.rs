@@ -24,6 +24,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use regatta_api::{GameServerAllocation, GameServerSet};
+use regatta_apiserver::wait::{eventually, until};
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::timeout;
@@ -42,7 +43,7 @@ use super::{
 };
 use crate::{
     cluster::{self, SYSTEM, Scratch, config, run},
-    world::{World, eventually, until},
+    world::World,
 };
 
 const LEASE: &str = "agones-controller-lock";

@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerAllocation, GameServerState, allocation::AllocationState, keys};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 
 use super::{host::Host, machine::quote};
-use crate::world::{assert_answers, tell, until};
+use crate::world::{assert_answers, tell};
 
 #[tokio::test]
 #[ignore = "needs root and libfaketime"]

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::PostParams;
+use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 use tokio::{net::TcpStream, time::sleep};
 
@@ -13,7 +14,6 @@ use super::Standalone;
 use crate::{
     daemon::has_ended,
     faults::{check::Ledger, history::Entry, process::Process},
-    world::until,
 };
 
 const DATABASE: &str = "api/state.db";

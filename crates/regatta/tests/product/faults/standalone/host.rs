@@ -13,13 +13,14 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
     core::Status,
 };
+use regatta_apiserver::wait::{eventually, until};
 use serde_json::json;
 
 use super::machine::{Machine, quote};
 use crate::{
     daemon::{BINARY, Daemon},
     faults::process::Process,
-    world::{World, eventually, until},
+    world::World,
 };
 
 pub(super) struct Host {
