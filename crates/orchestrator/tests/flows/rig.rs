@@ -1,4 +1,4 @@
-use std::{future::ready, time::Duration};
+use std::future::ready;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt, api::Patch, client::Body};

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{Api, api::Patch};
 use regatta_apiserver::{ApiServer, Faults, wait};

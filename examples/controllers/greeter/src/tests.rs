@@ -1,4 +1,4 @@
-use std::{fs, future::pending, time::Duration};
+use std::{fs, future::pending};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::{admissionregistration::v1::ValidatingWebhookConfiguration, core::v1::ConfigMap};

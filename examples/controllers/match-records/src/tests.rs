@@ -1,7 +1,6 @@
 use std::{
     future::pending,
     sync::atomic::{AtomicBool, Ordering::SeqCst},
-    time::Duration,
 };
 
 use k8s_openapi::api::core::v1::ConfigMap;
