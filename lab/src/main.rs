@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 const SYSTEM: &str = "agones-system";
-const LONGEST_EXPERIMENT: Duration = Duration::from_mins(20);
+const EXPERIMENT_TIMEOUT: Duration = Duration::from_mins(20);
 
 #[derive(Parser)]
 enum Experiment {
@@ -43,7 +43,7 @@ enum Product {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    println!("{}", timeout(LONGEST_EXPERIMENT, run(Experiment::parse())).await??);
+    println!("{}", timeout(EXPERIMENT_TIMEOUT, run(Experiment::parse())).await??);
     Ok(())
 }
 

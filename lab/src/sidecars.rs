@@ -20,7 +20,7 @@ const SERVERS: usize = 20;
 const SETTLING: Duration = Duration::from_secs(5);
 const IDLING: Duration = Duration::from_secs(15);
 const WRITE_GAP: Duration = Duration::from_millis(100);
-const LONGEST_WRITE: Duration = Duration::from_secs(30);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) async fn run(client: kube::Client, image: &str) -> anyhow::Result<Value> {
     let game = json!({"name": "game", "image": image, "args": ["demo-game"]});
@@ -64,7 +64,7 @@ async fn sdk_writes(api: Api<GameServer>) -> anyhow::Result<Timing> {
             }
             anyhow::Ok(())
         };
-        timeout(LONGEST_WRITE, shown).await.context("a game's write never showed")??;
+        timeout(WRITE_TIMEOUT, shown).await.context("a game's write never showed")??;
         times.push(sent_at.elapsed());
     }
     Ok(Timing::of(times, start.elapsed()))

@@ -19,7 +19,7 @@ pub(crate) const SEATS: usize = 1000;
 
 const POLL: Duration = Duration::from_millis(100);
 /// A build that fails for this long will not fill the Fleet.
-const LONGEST_DEGRADATION: Duration = Duration::from_secs(30);
+const DEGRADED_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct OwnFleet {
     pub(crate) name: String,
@@ -61,7 +61,7 @@ impl OwnFleet {
 
     /// Waits until the Fleet is filled, with at least this many Ready.
     pub(crate) async fn has_ready(&self, count: usize) -> anyhow::Result<()> {
-        let (bar, mut sound_at) = (progress("starting", 0), Instant::now());
+        let (bar, mut healthy_at) = (progress("starting", 0), Instant::now());
         loop {
             let fleet = self.fleets.get(&self.name).await.context("cannot read the Fleet")?;
             let (wanted, status) = (fleet.spec.replicas.unwrap_or(0), fleet.status.unwrap_or_default());
@@ -72,11 +72,11 @@ impl OwnFleet {
             bar.set_length(wanted.try_into()?);
             bar.set_position(started.try_into()?);
             match status.conditions.iter().find(|it| it.type_ == "Degraded" && it.status == "True") {
-                Some(cause) if sound_at.elapsed() > LONGEST_DEGRADATION => {
+                Some(cause) if healthy_at.elapsed() > DEGRADED_TIMEOUT => {
                     bail!("the Fleet does not fill: {}", cause.message)
                 }
                 Some(_) => {}
-                None => sound_at = Instant::now(),
+                None => healthy_at = Instant::now(),
             }
             sleep(POLL).await;
         }

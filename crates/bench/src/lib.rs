@@ -32,10 +32,10 @@ const LOBBIES: usize = 5;
 /// Marks the servers that take joins.
 const LOBBY: &str = "regatta.dev/bench-lobby";
 /// What one phase leaves to do, such as events and totals, must not be charged to the next.
-const REST: Duration = Duration::from_secs(2);
+const SETTLE_TIME: Duration = Duration::from_secs(2);
 
 /// Fewer would leave a phase with no request.
-pub const FEWEST_SERVERS: usize = 10;
+pub const MIN_SERVERS: usize = 10;
 
 pub struct Bench {
     client: kube::Client,
@@ -95,7 +95,7 @@ impl Bench {
         let opening = Load::Burst { count: LOBBIES, clients: 1 };
         self.allocations("lobbies", None, opening, json!({LOBBY: "true"})).await?;
         self.report.phases.remove("lobbies");
-        tokio::time::sleep(REST).await;
+        tokio::time::sleep(SETTLE_TIME).await;
 
         let labels = self.fleet.labels(json!({LOBBY: "true"}));
         let load = Load::Burst { count: self.burst_size(), clients: JOIN_CLIENTS };
@@ -116,7 +116,7 @@ impl Bench {
     async fn bare_writes(&mut self, name: &str, load: Load) -> anyhow::Result<()> {
         let servers = Vec::from_iter(self.fleet.servers().await?.iter().map(ResourceExt::name_any));
         ensure!(!servers.is_empty(), "the servers of the Fleet {} have gone", self.fleet.name);
-        tokio::time::sleep(REST).await;
+        tokio::time::sleep(SETTLE_TIME).await;
         let (timing, _) = load.run(name, |index| self.fleet.touch(&servers[index % servers.len()])).await;
         self.note(name, timing)
     }
@@ -125,7 +125,7 @@ impl Bench {
         self.taken += load.count();
         self.fleet.grow_to(self.taken.max(self.report.servers)).await?;
         self.fleet.has_ready(load.count()).await?;
-        tokio::time::sleep(REST).await;
+        tokio::time::sleep(SETTLE_TIME).await;
 
         let (route, labels) = (Route::open(&self.client, grpc).await?, self.fleet.labels(json!({})));
         let (timing, servers) = load.run(name, |_| route.allocate(&self.fleet.namespace, &labels, &marks)).await;

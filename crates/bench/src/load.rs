@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 /// A timer wakes up to this late, which is no fault of the product's.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
-const LONGEST_REQUEST: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Load {
@@ -56,7 +56,7 @@ impl Load {
                 sleep_until(due).await;
             }
             let since = Instant::now().min(due + TIMER_SLACK);
-            let answer = timeout(LONGEST_REQUEST, request(index)).await;
+            let answer = timeout(REQUEST_TIMEOUT, request(index)).await;
             bar.inc(1);
             anyhow::Ok((answer??, since.elapsed()))
         };

@@ -31,7 +31,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// Fails if the product broke its word.
+    /// Fails if the product broke a guarantee.
     pub fn verify(&self) -> anyhow::Result<()> {
         ensure!(self.given_twice + self.not_stored == 0, "a server or a seat was handed out twice, or not stored");
         Ok(())

@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::fleet::COUNTER;
 
-const LONGEST_CALL: Duration = Duration::from_secs(60);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// An allocator service.
 pub struct Grpc {
@@ -34,7 +34,7 @@ impl Grpc {
     /// Each phase has a connection of its own, since the service closes an idle one.
     async fn connect(&self) -> anyhow::Result<Connection> {
         let Self { address, tls } = self;
-        let connected = async { tokio::time::timeout(LONGEST_CALL, Connection::open(address, tls.clone())).await? };
+        let connected = async { tokio::time::timeout(CALL_TIMEOUT, Connection::open(address, tls.clone())).await? };
         connected.await.with_context(|| format!("cannot connect to the allocator service at {address}"))
     }
 }
@@ -62,7 +62,7 @@ impl Route {
                 .game_server_name),
             Self::Grpc(connection) => {
                 let message = json!({"namespace": namespace, "gameServerSelectors": selectors, "metadata": metadata});
-                let reply = connection.clone().allocate(serde_json::from_value(message)?, LONGEST_CALL).await?;
+                let reply = connection.clone().allocate(serde_json::from_value(message)?, CALL_TIMEOUT).await?;
                 Ok(reply.into_inner().game_server_name)
             }
         }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::{Args, builder::RangedU64ValueParser};
 use regatta_api::Fleet;
-use regatta_bench::{Bench, FEWEST_SERVERS, Grpc};
+use regatta_bench::{Bench, Grpc, MIN_SERVERS};
 use regatta_ctl::{Target, duration};
 use regatta_tls::Pair;
 use tokio::time::timeout;
@@ -25,7 +25,7 @@ pub(crate) struct Options {
     file: PathBuf,
 
     /// How many servers to start. The later phases add those that they lack
-    #[arg(long, value_name = "N", default_value_t = 20, value_parser = RangedU64ValueParser::<usize>::new().range(FEWEST_SERVERS as u64..=MAX_SERVERS))]
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = RangedU64ValueParser::<usize>::new().range(MIN_SERVERS as u64..=MAX_SERVERS))]
     servers: usize,
 
     /// Also measure that cluster's allocator service, over gRPC with TLS

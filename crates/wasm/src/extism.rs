@@ -25,7 +25,7 @@ const LOG_LEVELS: [(&str, Level); 5] = [
 const LOG_OFF: i32 = i32::MAX;
 
 type Caller<'a> = wasmi::Caller<'a, Host>;
-type Reply<T> = Result<T, wasmi::Error>;
+type HostResult<T> = Result<T, wasmi::Error>;
 
 pub(crate) fn define(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
     define_blocks(linker)?;
@@ -36,7 +36,7 @@ pub(crate) fn define(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
 }
 
 fn define_blocks(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
-    linker.func_wrap(MODULE, "alloc", |mut caller: Caller, length: u64| -> Reply<u64> {
+    linker.func_wrap(MODULE, "alloc", |mut caller: Caller, length: u64| -> HostResult<u64> {
         let host = caller.data_mut();
         Ok(host.blocks.allocate(length, &mut host.budget)?)
     })?;
@@ -44,16 +44,16 @@ fn define_blocks(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
     for name in ["length", "length_unsafe"] {
         linker.func_wrap(MODULE, name, |caller: Caller, handle: u64| caller.data().blocks.get(handle).len() as u64)?;
     }
-    linker.func_wrap(MODULE, "load_u8", |caller: Caller, address: u64| -> Reply<u32> {
+    linker.func_wrap(MODULE, "load_u8", |caller: Caller, address: u64| -> HostResult<u32> {
         Ok(caller.data().blocks.read_number(Span { address, length: 1 })? as u32)
     })?;
-    linker.func_wrap(MODULE, "load_u64", |caller: Caller, address: u64| -> Reply<u64> {
+    linker.func_wrap(MODULE, "load_u64", |caller: Caller, address: u64| -> HostResult<u64> {
         Ok(caller.data().blocks.read_number(Span { address, length: 8 })?)
     })?;
-    linker.func_wrap(MODULE, "store_u8", |mut caller: Caller, address: u64, byte: u32| -> Reply<()> {
+    linker.func_wrap(MODULE, "store_u8", |mut caller: Caller, address: u64, byte: u32| -> HostResult<()> {
         Ok(caller.data_mut().blocks.write(address, &[byte as u8])?)
     })?;
-    linker.func_wrap(MODULE, "store_u64", |mut caller: Caller, address: u64, word: u64| -> Reply<()> {
+    linker.func_wrap(MODULE, "store_u64", |mut caller: Caller, address: u64, word: u64| -> HostResult<()> {
         Ok(caller.data_mut().blocks.write(address, &word.to_le_bytes())?)
     })?;
     Ok(())
@@ -62,10 +62,10 @@ fn define_blocks(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
 fn define_input_and_output(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
     linker.func_wrap(MODULE, "input_offset", |caller: Caller| caller.data().call.input.address)?;
     linker.func_wrap(MODULE, "input_length", |caller: Caller| caller.data().call.input.length)?;
-    linker.func_wrap(MODULE, "input_load_u8", |caller: Caller, offset: u64| -> Reply<u32> {
+    linker.func_wrap(MODULE, "input_load_u8", |caller: Caller, offset: u64| -> HostResult<u32> {
         Ok(caller.data().read_input(offset, 1)? as u32)
     })?;
-    linker.func_wrap(MODULE, "input_load_u64", |caller: Caller, offset: u64| -> Reply<u64> {
+    linker.func_wrap(MODULE, "input_load_u64", |caller: Caller, offset: u64| -> HostResult<u64> {
         Ok(caller.data().read_input(offset, 8)?)
     })?;
     linker.func_wrap(MODULE, "output_set", |mut caller: Caller, address: u64, length: u64| {
@@ -79,13 +79,13 @@ fn define_input_and_output(linker: &mut Linker<Host>) -> Result<(), LinkerError>
 }
 
 fn define_config_and_variables(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
-    linker.func_wrap(MODULE, "config_get", |mut caller: Caller, key: u64| -> Reply<u64> {
+    linker.func_wrap(MODULE, "config_get", |mut caller: Caller, key: u64| -> HostResult<u64> {
         Ok(caller.data_mut().config(key)?)
     })?;
-    linker.func_wrap(MODULE, "var_get", |mut caller: Caller, key: u64| -> Reply<u64> {
+    linker.func_wrap(MODULE, "var_get", |mut caller: Caller, key: u64| -> HostResult<u64> {
         Ok(caller.data_mut().variable(key)?)
     })?;
-    linker.func_wrap(MODULE, "var_set", |mut caller: Caller, key: u64, value: u64| -> Reply<()> {
+    linker.func_wrap(MODULE, "var_set", |mut caller: Caller, key: u64, value: u64| -> HostResult<()> {
         Ok(caller.data_mut().set_variable(key, value)?)
     })?;
     Ok(())
@@ -106,7 +106,7 @@ fn define_log(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
 
 /// PDKs import these whether or not the plug-in uses them.
 fn define_http(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
-    linker.func_wrap(MODULE, "http_request", |_: u64, _: u64| -> Reply<u64> { Err(Error::HttpRefused.into()) })?;
+    linker.func_wrap(MODULE, "http_request", |_: u64, _: u64| -> HostResult<u64> { Err(Error::HttpRefused.into()) })?;
     linker.func_wrap(MODULE, "http_status_code", || 0_i32)?;
     linker.func_wrap(MODULE, "http_headers", || 0_u64)?;
     Ok(())

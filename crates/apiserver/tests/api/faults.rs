@@ -4,7 +4,7 @@ use kube::Api;
 use regatta_apiserver::{ApiServer, Faults, Verb};
 use serde_json::json;
 
-use crate::support::{Endpoint, named, patiently, version};
+use crate::support::{Endpoint, named, version, with_timeout};
 
 struct Rig {
     honest: Endpoint,
@@ -39,7 +39,7 @@ async fn faults_strike_in_order_and_only_their_own_client_verb_and_kind() {
     assert!((&mut fifth).now_or_never().is_none());
     patches.heal();
     edit().await.ok();
-    patiently(fifth).await;
+    with_timeout(fifth).await;
     assert_eq!(patches.count(), 5);
 }
 
@@ -70,7 +70,7 @@ async fn a_disconnected_watch_fails_and_can_resume() {
     let mut events = rig.typed.watch(&Default::default(), &since).await.unwrap().boxed();
     rig.faults.watches::<ConfigMap>().disconnect();
     let missed = rig.honest.create(named("b")).await;
-    assert!(patiently(events.next()).await.unwrap().is_err());
+    assert!(with_timeout(events.next()).await.unwrap().is_err());
     assert_eq!(rig.faulty.watch(&format!("resourceVersion={since}")).await.expect("ADDED").await, missed);
 }
 

@@ -7,7 +7,7 @@ use regatta_apiserver::{ApiServer, Review};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use crate::support::{Endpoint, GROUP, connect, definition, merged, patiently, pod, widget, with_widgets};
+use crate::support::{Endpoint, GROUP, connect, definition, merged, pod, widget, with_timeout, with_widgets};
 
 fn invalid(fields: &[&str]) -> Box<Status> {
     let cause = |field| json!({"field": field, "reason": "FieldValueForbidden", "message": "no"});
@@ -121,7 +121,7 @@ async fn an_action_is_dropped_when_its_caller_leaves() {
             answer = orders.post("", json!({})) => panic!("{answer:?}"),
             dropped = called.recv() => dropped.unwrap(),
         };
-        patiently(dropped).await.unwrap_err();
+        with_timeout(dropped).await.unwrap_err();
     }
 }
 

@@ -1,7 +1,5 @@
 //! Plain JSON requests over a `kube::Client`, and a custom kind to make them about.
 
-use std::time::Duration;
-
 use futures::{AsyncBufReadExt, StreamExt, stream::BoxStream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, Config, config::Kubeconfig};
@@ -122,7 +120,7 @@ pub(crate) async fn connect(kubeconfig: &str) -> Client {
     config.unwrap().try_into().unwrap()
 }
 
-pub(crate) async fn patiently<T>(work: impl Future<Output = T>) -> T {
+pub(crate) async fn with_timeout<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(wait::TIMEOUT, work).await.expect("waited too long")
 }
 
@@ -252,7 +250,7 @@ impl Answer {
 
 impl Watch {
     pub(crate) async fn next(&mut self) -> Option<Value> {
-        patiently(self.0.next()).await
+        with_timeout(self.0.next()).await
     }
 
     /// The object of the next event, which must be of this type.

@@ -19,20 +19,20 @@ pub(super) enum Errno {
     NotImplemented = 52,
 }
 
-pub(super) enum Failure {
+pub(super) enum SyscallError {
     /// The guest is told, and carries on.
     Errno(Errno),
     /// The call ends.
     Fatal(Error),
 }
 
-impl From<Errno> for Failure {
+impl From<Errno> for SyscallError {
     fn from(errno: Errno) -> Self {
         Self::Errno(errno)
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for SyscallError {
     fn from(error: Error) -> Self {
         Self::Fatal(error)
     }
@@ -40,7 +40,7 @@ impl From<Error> for Failure {
 
 pub(super) fn system_call(
     mut caller: Caller,
-    body: impl FnOnce(&mut Memory, &mut Host) -> Result<(), Failure>,
+    body: impl FnOnce(&mut Memory, &mut Host) -> Result<(), SyscallError>,
 ) -> Result<u32, wasmi::Error> {
     let Some(Extern::Memory(memory)) = caller.get_export("memory") else {
         return Err(Error::Invalid("it uses WASI but does not export \"memory\"".to_owned()).into());
@@ -48,8 +48,8 @@ pub(super) fn system_call(
     let (bytes, host) = memory.data_and_store_mut(&mut caller);
     match body(&mut Memory(bytes), host) {
         Ok(()) => Ok(0),
-        Err(Failure::Errno(errno)) => Ok(errno as u32),
-        Err(Failure::Fatal(error)) => Err(error.into()),
+        Err(SyscallError::Errno(errno)) => Ok(errno as u32),
+        Err(SyscallError::Fatal(error)) => Err(error.into()),
     }
 }
 
@@ -71,7 +71,7 @@ impl Memory<'_> {
         Ok(self.slice(at, count * SIZE as u32)?.as_chunks().0)
     }
 
-    pub(super) fn write(&mut self, at: u32, bytes: &[u8]) -> Result<(), Failure> {
+    pub(super) fn write(&mut self, at: u32, bytes: &[u8]) -> Result<(), SyscallError> {
         self.slice_mut(at, bytes.len() as u32)?.copy_from_slice(bytes);
         Ok(())
     }

@@ -16,7 +16,7 @@ async fn deleting_either_replica_fails_no_request() {
     let ((_scratch, world), system) = (world().await, world_in(SYSTEM).await);
     healthy_pair().await;
 
-    let tally = load::during(&world, async {
+    let report = load::during(&world, async {
         // The standby, and then the leader.
         for position in [1, 0] {
             let name = healthy_pair().await[position].name_any();
@@ -26,7 +26,7 @@ async fn deleting_either_replica_fails_no_request() {
         healthy_pair().await;
     });
 
-    assert_eq!(tally.await.failures, [""; 0]);
+    assert_eq!(report.await.failures, [""; 0]);
 }
 
 #[tokio::test]
@@ -35,12 +35,12 @@ async fn a_helm_upgrade_fails_no_request() {
     let (_scratch, world) = world().await;
     let before = healthy_pair().await.map(|pod| pod.name_any());
 
-    let tally = load::during(&world, async {
+    let report = load::during(&world, async {
         upgrade(&format!("agones.controller.annotations.test={}", world.namespace)).await;
         assert!(healthy_pair().await.iter().all(|pod| !before.contains(&pod.name_any())));
     });
 
-    assert_eq!(tally.await.failures, [""; 0]);
+    assert_eq!(report.await.failures, [""; 0]);
 }
 
 #[tokio::test]
@@ -51,7 +51,7 @@ async fn after_the_leader_is_killed_allocating_and_reconciling_go_on() {
     let [leader, _] = healthy_pair().await;
     world.dev_server("witness", json!({"witness": ""})).await;
 
-    let tally = load::during(&world, async {
+    let report = load::during(&world, async {
         let killed_at = Instant::now();
         run(&cluster, &["signal", &leader.name_any(), "KILL"]).await;
         world.patch::<GameServer>("witness", json!({"status": {"state": "RequestReady"}})).await;
@@ -61,8 +61,8 @@ async fn after_the_leader_is_killed_allocating_and_reconciling_go_on() {
         healthy_pair().await;
     });
 
-    let tally = tally.await;
-    assert!(tally.longest_gap < Duration::from_secs(2), "{tally:?}");
+    let report = report.await;
+    assert!(report.longest_gap < Duration::from_secs(2), "{report:?}");
 }
 
 #[tokio::test]
@@ -102,11 +102,11 @@ async fn a_leader_that_loses_its_lease_leaves_without_failing_a_request() {
     let [leader, _] = healthy_pair().await;
     let restarts = |pod: &Pod| json!(pod.status)["containerStatuses"][0]["restartCount"].take();
 
-    let tally = load::during(&world, async {
+    let report = load::during(&world, async {
         system.patch::<Lease>("agones-controller-lock", json!({"spec": {"holderIdentity": "usurper"}})).await;
         until("it has restarted", async || restarts(&system.get(&leader.name_any()).await) != restarts(&leader)).await;
         healthy_pair().await;
     });
 
-    assert_eq!(tally.await.failures, [""; 0]);
+    assert_eq!(report.await.failures, [""; 0]);
 }

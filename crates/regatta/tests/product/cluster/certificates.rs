@@ -25,7 +25,7 @@ async fn renewing_its_own_certificate_fails_no_request() {
     let ((_scratch, world), system) = (world().await, world_in(SYSTEM).await);
     healthy_pair().await;
 
-    let tally = load::during(&world, async {
+    let report = load::during(&world, async {
         upgrade("certificate.lifetime=45s").await;
         // By the third, the first has expired.
         let mut seen = HashSet::new();
@@ -39,7 +39,7 @@ async fn renewing_its_own_certificate_fails_no_request() {
         healthy_pair().await;
     });
 
-    assert_eq!(tally.await.failures, [""; 0]);
+    assert_eq!(report.await.failures, [""; 0]);
 }
 
 /// What cert-manager's self-signed issuer would store.
@@ -57,7 +57,7 @@ async fn somebody_elses_secret_is_served_and_reloads_live() {
     let name = system.post::<Secret>("", secret).await.unwrap().name_any();
     healthy_pair().await;
 
-    let tally = load::during(&world, async {
+    let report = load::during(&world, async {
         upgrade(&format!("certificate.secretName={name}")).await;
         let before = healthy_pair().await.map(|pod| pod.uid());
         system.patch::<Secret>(&name, json!({"data": self_signed()})).await;
@@ -67,6 +67,6 @@ async fn somebody_elses_secret_is_served_and_reloads_live() {
         healthy_pair().await;
     });
 
-    assert_eq!(tally.await.failures, [""; 0]);
+    assert_eq!(report.await.failures, [""; 0]);
     system.api::<Secret>().delete(&name, &Default::default()).await.unwrap();
 }

@@ -19,14 +19,14 @@ const MATCHMAKERS: usize = 3;
 const MATCH_LENGTH: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct LoadReport {
     pub(super) granted: usize,
     pub(super) failures: Vec<String>,
     /// The longest time between two allocations.
     pub(super) longest_gap: Duration,
 }
 
-impl Tally {
+impl LoadReport {
     fn grant(&mut self, gap: Duration) {
         self.granted += 1;
         self.longest_gap = self.longest_gap.max(gap);
@@ -34,11 +34,11 @@ impl Tally {
 }
 
 /// Allocates and frees servers for as long as `disturbance` takes, and panics if one is handed out twice.
-pub(super) async fn during(world: &World, disturbance: impl Future<Output = ()>) -> Tally {
+pub(super) async fn during(world: &World, disturbance: impl Future<Output = ()>) -> LoadReport {
     for number in 0..SERVERS {
         world.dev_server(&format!("load-{number}"), json!({"load": number.to_string()})).await;
     }
-    let (tally, held) = (RefCell::new(Tally::default()), RefCell::new(HashSet::new()));
+    let (report, held) = (RefCell::new(LoadReport::default()), RefCell::new(HashSet::new()));
     let (is_over, last_grant) = (Cell::new(false), Cell::new(Instant::now()));
     let request = json!({"spec": {"selectors": [{"matchExpressions": [{"key": "load", "operator": "Exists"}]}]}});
 
@@ -47,14 +47,14 @@ pub(super) async fn during(world: &World, disturbance: impl Future<Output = ()>)
             // Admission is on the same replicas, so it is kept busy too.
             let manifest = json!({"metadata": {"name": "trial"}, "spec": world.demo_spec(json!({}))});
             let admitted = world.post::<GameServer>("dryRun=All", manifest).await;
-            tally.borrow_mut().failures.extend(admitted.err().map(|refusal| refusal.message));
+            report.borrow_mut().failures.extend(admitted.err().map(|refusal| refusal.message));
 
             let answer =
                 world.post::<GameServerAllocation>("", request.clone()).await.map(|answer| answer.status.unwrap());
             let name = match answer {
                 Ok(answer) if answer.state == AllocationState::Allocated => answer.game_server_name,
                 other => {
-                    tally
+                    report
                         .borrow_mut()
                         .failures
                         .push(other.map_or_else(|refusal| refusal.message, |answer| format!("{:?}", answer.state)));
@@ -62,7 +62,7 @@ pub(super) async fn during(world: &World, disturbance: impl Future<Output = ()>)
                 }
             };
             assert!(held.borrow_mut().insert(name.clone()), "{name} was handed out twice");
-            tally.borrow_mut().grant(last_grant.replace(Instant::now()).elapsed());
+            report.borrow_mut().grant(last_grant.replace(Instant::now()).elapsed());
 
             tokio::time::sleep(MATCH_LENGTH).await;
             held.borrow_mut().remove(&name);
@@ -72,8 +72,8 @@ pub(super) async fn during(world: &World, disturbance: impl Future<Output = ()>)
     };
     let disturb = async {
         let more_grants = async || {
-            let goal = tally.borrow().granted + 20;
-            until("allocations go on", async || tally.borrow().granted >= goal).await;
+            let goal = report.borrow().granted + 20;
+            until("allocations go on", async || report.borrow().granted >= goal).await;
         };
         more_grants().await;
         disturbance.await;
@@ -81,12 +81,12 @@ pub(super) async fn during(world: &World, disturbance: impl Future<Output = ()>)
         is_over.set(true);
     };
     tokio::join!(join_all((0..MATCHMAKERS).map(matchmaker)), disturb);
-    let tally = tally.into_inner();
+    let report = report.into_inner();
     eprintln!(
         "{} allocations, {} failures, longest gap {:.2?}",
-        tally.granted,
-        tally.failures.len(),
-        tally.longest_gap
+        report.granted,
+        report.failures.len(),
+        report.longest_gap
     );
-    tally
+    report
 }

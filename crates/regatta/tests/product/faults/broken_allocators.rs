@@ -12,10 +12,10 @@ use serde_json::json;
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{
-    check::{Ledger, Violation},
+    check::{Audit, Violation},
     observation::Server,
     process::Process,
-    request::{Outcome, PLAYERS, Request, SEATS, Wants},
+    request::{MatchRequest, MatchResponse, PLAYERS, SEATS, Wants},
     seeds,
     stage::{Fault, Stage},
 };
@@ -69,7 +69,7 @@ impl Stage for OwnAllocator {
         self.world.clone()
     }
 
-    async fn allocate(&self, request: &Request) -> Outcome {
+    async fn allocate(&self, request: &MatchRequest) -> MatchResponse {
         let _turn = if self.has(Flaw::Unconditional) { None } else { Some(self.turn.lock().await) };
         let objects = self.world.list::<GameServer>().await;
         let servers = || objects.iter().map(|object| (object, Server::from(object))).filter(|(_, it)| !it.is_leaving);
@@ -77,11 +77,11 @@ impl Stage for OwnAllocator {
 
         let known = matches().find(|(_, server)| server.seats.of(&request.id).is_some());
         if let Some((object, server)) = known.filter(|_| !self.has(Flaw::Forgetful)) {
-            return Outcome::Granted { server: object.name_any(), seats: server.seats };
+            return MatchResponse::Granted { server: object.name_any(), seats: server.seats };
         }
         let with_room = matches().filter(|(_, server)| request.wants == Wants::Seat && server.seats.ids.len() < SEATS);
         let chosen = with_room.chain(servers().filter(|(_, server)| server.state == Ready)).next();
-        let Some((object, Server { state, mut seats, .. })) = chosen else { return Outcome::Refused };
+        let Some((object, Server { state, mut seats, .. })) = chosen else { return MatchResponse::Refused };
 
         seats.count += 1;
         seats.ids.extend(seats.of(&request.id).is_none().then(|| request.id.clone()));
@@ -96,10 +96,10 @@ impl Stage for OwnAllocator {
         if !(self.has(Flaw::Unwritten) && state == Allocated) {
             let (api, name) = (self.world.api::<GameServer>(), object.name_any());
             if let Err(error) = api.patch(&name, &Default::default(), &Patch::Merge(patch)).await {
-                return Outcome::Unknown(error.to_string());
+                return MatchResponse::Unknown(error.to_string());
             }
         }
-        Outcome::Granted { server: object.name_any(), seats }
+        MatchResponse::Granted { server: object.name_any(), seats }
     }
 
     async fn inject(&self, _: Calm, _: &mut Rng) {}
@@ -126,7 +126,7 @@ async fn violations(flaw: Option<Flaw>) -> Vec<Violation> {
     })
     .await;
     println!("{history}");
-    Ledger::of(&history.entries()).violations.into_iter().collect()
+    Audit::of(&history.entries()).violations.into_iter().collect()
 }
 
 #[tokio::test]

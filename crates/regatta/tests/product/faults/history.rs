@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::{
     observation::Observation,
     race::Races,
-    request::{Outcome, Request},
+    request::{MatchRequest, MatchResponse},
 };
 
 /// A place in the history.
@@ -31,10 +31,10 @@ pub(super) enum Leaders {
 
 #[derive(Clone, Debug)]
 pub(super) enum Entry {
-    Asked(Request),
+    Asked(MatchRequest),
     Answered {
         asked: Moment,
-        outcome: Outcome,
+        outcome: MatchResponse,
     },
     /// It shows all that was answered before `began`. Its games were counted after its servers.
     Saw {
@@ -56,7 +56,7 @@ pub(super) enum Entry {
     Ended(Observation),
     /// Something that outlived the Fleet.
     Leaked(String),
-    /// A broken promise that is not in the other entries.
+    /// A broken guarantee that is not in the other entries.
     Breach(String),
     Note(String),
 }
@@ -110,7 +110,7 @@ impl fmt::Display for History {
 fn repeated_failures(entries: &[(Instant, Entry)]) -> HashSet<Moment> {
     let (mut last_failures, mut repeats) = (HashMap::new(), HashSet::new());
     for (moment, (_, entry)) in entries.iter().enumerate() {
-        if let Entry::Answered { asked, outcome: Outcome::Unknown(failure) } = entry
+        if let Entry::Answered { asked, outcome: MatchResponse::Unknown(failure) } = entry
             && let Entry::Asked(request) = &entries[*asked].1
             && last_failures.insert(&request.id, failure) == Some(failure)
         {

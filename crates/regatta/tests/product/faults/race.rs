@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     observation::Server,
-    request::{PLAYERS, Request, Wants},
+    request::{MatchRequest, PLAYERS, Wants},
 };
 use crate::game::Game;
 
@@ -60,7 +60,7 @@ const NEUTRAL_CALLS: [(&str, &str); 13] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Told {
+pub(super) enum SdkResult {
     Yes,
     No,
     Unavailable,
@@ -72,7 +72,7 @@ pub(super) enum Told {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Race {
     pub(super) calls: Vec<Call>,
-    pub(super) request: Request,
+    pub(super) request: MatchRequest,
     /// The matchmaker asks only once the games' calls have returned.
     pub(super) asks_after: bool,
 }
@@ -85,17 +85,17 @@ pub(super) struct Span {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Deed {
+pub(super) enum Action {
     /// Its span covers all of its attempts.
     Grant(Wants),
-    Call(Call, Told),
+    Call(Call, SdkResult),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Act {
     pub(super) room: String,
     pub(super) span: Span,
-    pub(super) deed: Deed,
+    pub(super) action: Action,
 }
 
 /// The rooms whose games run, as the API shows them.
@@ -137,7 +137,7 @@ impl Race {
             0,
             if rng.u8(0..4) == 0 { Call::Chatter } else { Call::Neutral(rng.usize(0..NEUTRAL_CALLS.len())) },
         );
-        Self { calls, request: Request { id, wants, waits: false }, asks_after: rng.bool() }
+        Self { calls, request: MatchRequest { id, wants, waits: false }, asks_after: rng.bool() }
     }
 
     /// The spec of its GameServerAllocation.
@@ -154,7 +154,7 @@ impl Race {
 }
 
 impl Call {
-    pub(super) async fn make(&self, game: &Game) -> Told {
+    pub(super) async fn make(&self, game: &Game) -> SdkResult {
         let list = |verb: &str| format!("POST /v1beta1/lists/{PLAYERS}:{verb}");
         let (request, body): (String, _) = match self {
             Self::Ready => ("POST /ready".into(), json!({})),
@@ -174,17 +174,17 @@ impl Call {
                     let label = json!({"key": "tick", "value": fastrand::u32(..).to_string()});
                     game.try_call("PUT /metadata/label", &label.to_string()).await;
                 }
-                return Told::Yes;
+                return SdkResult::Yes;
             }
             Self::Neutral(index) => {
-                return Told::of(game.try_call(NEUTRAL_CALLS[*index].0, NEUTRAL_CALLS[*index].1).await);
+                return SdkResult::of(game.try_call(NEUTRAL_CALLS[*index].0, NEUTRAL_CALLS[*index].1).await);
             }
         };
-        Told::of(game.try_call(&request, &body.to_string()).await)
+        SdkResult::of(game.try_call(&request, &body.to_string()).await)
     }
 }
 
-impl Told {
+impl SdkResult {
     fn of(answer: Option<(u16, Value)>) -> Self {
         match answer {
             Some((200, reply)) if reply["bool"] != false => Self::Yes,
@@ -197,7 +197,7 @@ impl Told {
 
 impl fmt::Display for Races {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let acts = self.acts.iter().map(|Act { room, span, deed }| (*span, format!("{room}: {deed:?}")));
+        let acts = self.acts.iter().map(|Act { room, span, action }| (*span, format!("{room}: {action:?}")));
         let changes = self.looks.chunk_by(|earlier, later| earlier.rooms == later.rooms).map(|alike| &alike[0]);
         let looks = changes.map(|Look { span, rooms }| {
             let rooms = rooms.iter().map(|(name, room)| format!("{name} {} {:?}", room.state, room.seats.ids));

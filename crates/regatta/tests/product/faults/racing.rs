@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::{
     history::Entry,
-    race::{Act, Call, Deed, MAX_ROOMS, ROOM_SEATS, ROOMS, Race, Span},
-    request::{self, Outcome, PLAYERS},
+    race::{Act, Action, Call, MAX_ROOMS, ROOM_SEATS, ROOMS, Race, Span},
+    request::{self, MatchResponse, PLAYERS},
     stage::Stage,
     workload::Workload,
 };
@@ -18,8 +18,8 @@ use crate::{game::Game, world::merged};
 impl<S: Stage> Workload<'_, S> {
     pub(super) async fn open_rooms(&self) {
         let seats = json!({PLAYERS: {"capacity": ROOM_SEATS}});
-        let tallies = json!({"counters": seats, "lists": seats, "players": {"initialCapacity": ROOM_SEATS}});
-        let template = json!({"spec": merged(self.stage.server_spec(), tallies)});
+        let capacities = json!({"counters": seats, "lists": seats, "players": {"initialCapacity": ROOM_SEATS}});
+        let template = json!({"spec": merged(self.stage.server_spec(), capacities)});
         self.stage.world().create::<Fleet>(ROOMS, json!({"replicas": MAX_ROOMS, "template": template})).await;
     }
 
@@ -67,9 +67,9 @@ impl<S: Stage> Workload<'_, S> {
     async fn call(&self, room: &str, game: &Game, calls: &[Call]) {
         for call in calls {
             let began = self.history.elapsed();
-            let deed = Deed::Call(call.clone(), call.make(game).await);
+            let action = Action::Call(call.clone(), call.make(game).await);
             let span = Span { began, ended: self.history.elapsed() };
-            self.races.lock().acts.push(Act { room: room.into(), span, deed });
+            self.races.lock().acts.push(Act { room: room.into(), span, action });
         }
     }
 
@@ -77,12 +77,12 @@ impl<S: Stage> Workload<'_, S> {
         let began = self.history.elapsed();
         let what = format!("{} is answered", race.request.id);
         let answer = self.persist(&what, async || match request::post_spec(&self.stage.world(), race.spec()).await {
-            Outcome::Unknown(_) => None,
+            MatchResponse::Unknown(_) => None,
             known => Some(known),
         });
-        if let Some(Outcome::Granted { server, .. }) = answer.await {
+        if let Some(MatchResponse::Granted { server, .. }) = answer.await {
             let span = Span { began, ended: self.history.elapsed() };
-            self.races.lock().acts.push(Act { room: server, span, deed: Deed::Grant(race.request.wants) });
+            self.races.lock().acts.push(Act { room: server, span, action: Action::Grant(race.request.wants) });
         }
     }
 }

@@ -24,7 +24,7 @@ pub(super) const SEATS: usize = 6;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Request {
+pub(super) struct MatchRequest {
     pub(super) id: String,
     pub(super) wants: Wants,
     /// Whether it waits a moment for a server.
@@ -40,7 +40,7 @@ pub(super) enum Wants {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Outcome {
+pub(super) enum MatchResponse {
     Granted {
         server: String,
         seats: Seats,
@@ -57,7 +57,7 @@ pub(super) struct Seats {
     pub(super) ids: Vec<String>,
 }
 
-impl Request {
+impl MatchRequest {
     /// The spec of its GameServerAllocation.
     pub(super) fn spec(&self) -> Value {
         let ready = json!({"matchLabels": {keys::FLEET: FLEET}});
@@ -92,7 +92,7 @@ impl Seats {
     }
 }
 
-impl From<GameServerAllocationStatus> for Outcome {
+impl From<GameServerAllocationStatus> for MatchResponse {
     fn from(answer: GameServerAllocationStatus) -> Self {
         let seats = Seats::new(&answer.counters, &answer.lists);
         match answer.state {
@@ -103,16 +103,16 @@ impl From<GameServerAllocationStatus> for Outcome {
 }
 
 /// Sends the request to the Kubernetes API.
-pub(super) async fn post(world: &World, request: &Request) -> Outcome {
+pub(super) async fn post(world: &World, request: &MatchRequest) -> MatchResponse {
     post_spec(world, request.spec()).await
 }
 
-pub(super) async fn post_spec(world: &World, spec: Value) -> Outcome {
+pub(super) async fn post_spec(world: &World, spec: Value) -> MatchResponse {
     let allocation = GameServerAllocation::new("", serde_json::from_value(spec).unwrap());
     match timeout(TIMEOUT, world.api().create(&PostParams::default(), &allocation)).await {
         Ok(Ok(answer)) => answer.status.unwrap().into(),
-        Ok(Err(kube::Error::Api(status))) => Outcome::Unknown(format!("{}: {}", status.code, status.message)),
-        Ok(Err(error)) => Outcome::Unknown(error.to_string()),
-        Err(_) => Outcome::Unknown("no answer".into()),
+        Ok(Err(kube::Error::Api(status))) => MatchResponse::Unknown(format!("{}: {}", status.code, status.message)),
+        Ok(Err(error)) => MatchResponse::Unknown(error.to_string()),
+        Err(_) => MatchResponse::Unknown("no answer".into()),
     }
 }

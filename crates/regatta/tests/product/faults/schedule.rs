@@ -6,13 +6,13 @@ use fastrand::Rng;
 
 use super::{
     race::{MAX_ROOMS, Race},
-    request::{Request, Wants},
+    request::{MatchRequest, Wants},
     stage::Fault,
 };
 
 /// A round begins with at most this many matches, and the Fleet is always larger.
 pub(super) const MATCHES_KEPT: usize = 3;
-const MOST_REPLICAS: usize = 7;
+const MAX_REPLICAS: usize = 7;
 pub(super) const FIRST_REPLICAS: usize = 5;
 
 /// Work that runs into one fault. Its times count from the round's start.
@@ -28,7 +28,7 @@ pub(super) struct Round<F> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Step {
-    Ask(Request),
+    Ask(MatchRequest),
     Scale {
         replicas: usize,
     },
@@ -64,13 +64,13 @@ fn round<F: Fault>(number: usize, fault: F, rng: &mut Rng) -> Round<F> {
     let mut steps = Vec::new();
     for index in 0..rng.usize(12..20) {
         let wants = if rng.usize(0..5) == 0 { Wants::Server } else { Wants::Seat };
-        let request = Request { id: format!("r{number}-{index}"), wants, waits: rng.usize(0..4) == 0 };
+        let request = MatchRequest { id: format!("r{number}-{index}"), wants, waits: rng.usize(0..4) == 0 };
         // An impatient matchmaker asks again before it has an answer.
         let copies = if rng.usize(0..5) == 0 { 2 } else { 1 };
         steps.extend(vec![Step::Ask(request); copies]);
     }
     steps.extend((0..rng.usize(1..=2)).map(|_| Step::EndMatch { pick: rng.usize(0..1000) }));
-    steps.push(Step::Scale { replicas: rng.usize(MATCHES_KEPT + 1..=MOST_REPLICAS) });
+    steps.push(Step::Scale { replicas: rng.usize(MATCHES_KEPT + 1..=MAX_REPLICAS) });
     if number == 1 || rng.bool() {
         steps.push(Step::RollOut { build: number });
     }

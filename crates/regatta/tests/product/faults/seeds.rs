@@ -11,10 +11,10 @@ use std::{
 use futures::{FutureExt, StreamExt, stream};
 
 use super::{
-    check::Ledger,
+    check::Audit,
     history::{Entry, History},
-    race::{Call, Deed, Told},
-    request::{Outcome, Wants},
+    race::{Action, Call, SdkResult},
+    request::{MatchResponse, Wants},
     schedule,
     stage::{Fault, Stage},
     workload::Workload,
@@ -28,7 +28,7 @@ const RACES_GRANTED: &str = "requests granted beside a racing game";
 const CLAIMS_WON: &str = "SDK claims that won";
 const CLAIMS_LOST: &str = "SDK claims that lost";
 
-/// Plays each seed on a stage of its own, `at_once` at a time, fails if any broke a promise, and
+/// Plays each seed on a stage of its own, `at_once` at a time, fails if any broke a guarantee, and
 /// counts them.
 pub(super) async fn for_seeds<S: Stage>(
     usual: Range<u64>,
@@ -43,12 +43,12 @@ pub(super) async fn for_seeds<S: Stage>(
     let (mut totals, mut failed) = (BTreeMap::<String, usize>::new(), Vec::new());
     while let Some((seed, history)) = runs.next().await {
         let entries = history.entries();
-        let ledger = Ledger::of(&entries);
-        for (what, count) in counts(&entries, &ledger) {
+        let audit = Audit::of(&entries);
+        for (what, count) in counts(&entries, &audit) {
             *totals.entry(what).or_default() += count;
         }
-        if ledger.is_broken() {
-            println!("--- the history of seed {seed} ---\n{history}seed {seed} failed: {:#?}", ledger.violations);
+        if audit.is_broken() {
+            println!("--- the history of seed {seed} ---\n{history}seed {seed} failed: {:#?}", audit.violations);
             println!("to play it again, set REGATTA_SEEDS={seed}..{}", seed + 1);
             failed.push(seed);
         }
@@ -81,25 +81,25 @@ pub(super) async fn run<S: Stage>(seed: u64, stage: &impl AsyncFn(u64, History) 
     (seed, history)
 }
 
-fn counts(entries: &[Entry], ledger: &Ledger) -> Vec<(String, usize)> {
+fn counts(entries: &[Entry], audit: &Audit) -> Vec<(String, usize)> {
     let mut counts = vec![
-        ("matches lost to a fault".into(), ledger.lost_matches().count()),
-        ("ids that took a seat too many under two leaders".into(), ledger.excused.len()),
+        ("matches lost to a fault".into(), audit.lost_matches().count()),
+        ("ids that took a seat too many under two leaders".into(), audit.excused.len()),
     ];
     let mut granted = BTreeSet::new();
     for entry in entries {
         let what = match entry {
             Entry::Injecting { fault, .. } => &format!("fault {fault}"),
             Entry::Finishing(_) => "matches that ended by themselves",
-            Entry::Answered { outcome: Outcome::Refused, .. } => REFUSALS,
-            Entry::Answered { outcome: Outcome::Unknown(_), .. } => UNKNOWN,
+            Entry::Answered { outcome: MatchResponse::Refused, .. } => REFUSALS,
+            Entry::Answered { outcome: MatchResponse::Unknown(_), .. } => UNKNOWN,
             Entry::Answered { asked, .. } => match &entries[*asked] {
                 Entry::Asked(request) if !granted.insert(&request.id) => "grants repeated for a retry",
                 Entry::Asked(request) if request.wants == Wants::Server => SERVERS,
                 _ => SEATS,
             },
             Entry::Raced(races) => {
-                counts.extend(races.acts.iter().map(|act| (kind_of(&act.deed).into(), 1)));
+                counts.extend(races.acts.iter().map(|act| (kind_of(&act.action).into(), 1)));
                 continue;
             }
             _ => continue,
@@ -109,16 +109,16 @@ fn counts(entries: &[Entry], ledger: &Ledger) -> Vec<(String, usize)> {
     counts
 }
 
-fn kind_of(deed: &Deed) -> &'static str {
-    let Deed::Call(call, told) = deed else { return RACES_GRANTED };
+fn kind_of(action: &Action) -> &'static str {
+    let Action::Call(call, told) = action else { return RACES_GRANTED };
     let is_claim = matches!(
         call,
         Call::Allocate | Call::Reserve { .. } | Call::Count { diff: 1.. } | Call::AddValue(_) | Call::Connect(_)
     );
     match told {
-        Told::Yes if is_claim => CLAIMS_WON,
-        Told::No if is_claim => CLAIMS_LOST,
-        Told::Unavailable => "SDK claims refused in an outage",
+        SdkResult::Yes if is_claim => CLAIMS_WON,
+        SdkResult::No if is_claim => CLAIMS_LOST,
+        SdkResult::Unavailable => "SDK claims refused in an outage",
         _ => "other SDK calls",
     }
 }

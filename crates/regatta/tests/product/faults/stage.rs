@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     history::Leaders,
-    request::{self, Outcome, Request},
+    request::{self, MatchRequest, MatchResponse},
 };
 use crate::world::World;
 
@@ -38,12 +38,12 @@ pub(super) trait Fault: Copy + Debug + 'static {
 /// one fault at a time.
 ///
 /// A stage writes to the history too: `Lost` before it destroys a running game, `Breach` for a broken
-/// promise that only it can see, and any `Note` that helps to read a failure.
+/// guarantee that only it can see, and any `Note` that helps to read a failure.
 pub(super) trait Stage {
     type Fault: Fault;
 
     /// The longest wait for an answer, or for Regatta to recover.
-    const PATIENCE: Duration = Duration::from_secs(120);
+    const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
     /// Whether its games have SDK servers that the harness can call. If so, they race the matchmaker.
     const HAS_SDK: bool = false;
@@ -57,7 +57,7 @@ pub(super) trait Stage {
     }
 
     /// One attempt, which must end by itself.
-    async fn allocate(&self, request: &Request) -> Outcome {
+    async fn allocate(&self, request: &MatchRequest) -> MatchResponse {
         request::post(&self.world(), request).await
     }
 
@@ -78,6 +78,6 @@ pub(super) trait Stage {
     async fn end_match(&self, server: &str);
 
     /// What is still there although the Fleet, its servers and their Pods are gone. It is asked until it
-    /// is empty, or patience runs out.
+    /// is empty, or the time is up.
     async fn leaks(&self) -> Vec<String>;
 }

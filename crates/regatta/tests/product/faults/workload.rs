@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    check::Ledger,
+    check::Audit,
     history::{Entry, History},
     observation::{BUILD, Observation},
     race::{Look, ROOMS, Races, Span},
-    request::{FLEET, Outcome, PLAYERS, Request, SEATS, Wants},
+    request::{FLEET, MatchRequest, MatchResponse, PLAYERS, SEATS, Wants},
     schedule::{FIRST_REPLICAS, MATCHES_KEPT, Round, Step},
     stage::{Fault, Stage},
 };
@@ -46,31 +46,32 @@ impl<S: Stage> Workload<'_, S> {
             self.await_unhealthy().await;
             self.end_races();
             // What follows a violation would only wait in vain, and bury it.
-            if self.ledger().is_broken() {
+            if self.audit().is_broken() {
                 return;
             }
         }
         self.ask_again().await;
-        if !self.ledger().is_broken() {
+        if !self.audit().is_broken() {
             self.close().await;
         }
     }
 
     /// Makes the Fleet and a match, so that even the first fault has something to lose.
     async fn open(&self) {
-        let tallies = json!({"counters": {PLAYERS: {"capacity": SEATS}}, "lists": {PLAYERS: {"capacity": SEATS}}});
-        let template = json!({"metadata": {"labels": {BUILD: "0"}}, "spec": merged(self.stage.server_spec(), tallies)});
+        let capacities = json!({"counters": {PLAYERS: {"capacity": SEATS}}, "lists": {PLAYERS: {"capacity": SEATS}}});
+        let template =
+            json!({"metadata": {"labels": {BUILD: "0"}}, "spec": merged(self.stage.server_spec(), capacities)});
         self.stage.world().create::<Fleet>(FLEET, json!({"replicas": FIRST_REPLICAS, "template": template})).await;
         if S::HAS_SDK {
             self.open_rooms().await;
         }
         self.observe_until("the Fleet is ready", |seen| seen.unsettled().is_none()).await;
-        self.ask(&Request { id: "first".into(), wants: Wants::Server, waits: true }).await;
+        self.ask(&MatchRequest { id: "first".into(), wants: Wants::Server, waits: true }).await;
     }
 
     /// Makes room. A rollout may still be under way when the round begins.
     async fn prepare(&self) {
-        for server in self.ledger().matches().iter().skip(MATCHES_KEPT) {
+        for server in self.audit().matches().iter().skip(MATCHES_KEPT) {
             self.end_match(server).await;
         }
         if S::HAS_SDK {
@@ -108,7 +109,7 @@ impl<S: Stage> Workload<'_, S> {
             }
             Step::EndMatch { pick } => {
                 // One match always plays on.
-                if let matches @ [_, _, ..] = &self.ledger().matches()[..] {
+                if let matches @ [_, _, ..] = &self.audit().matches()[..] {
                     self.end_match(&matches[pick % matches.len()]).await;
                 }
             }
@@ -118,11 +119,11 @@ impl<S: Stage> Workload<'_, S> {
         }
     }
 
-    async fn ask(&self, request: &Request) {
+    async fn ask(&self, request: &MatchRequest) {
         self.persist(&format!("{} is answered", request.id), async || {
             let asked = self.history.record(Entry::Asked(request.clone()));
             let outcome = self.stage.allocate(request).await;
-            let is_known = !matches!(outcome, Outcome::Unknown(_));
+            let is_known = !matches!(outcome, MatchResponse::Unknown(_));
             self.history.record(Entry::Answered { asked, outcome });
             is_known.then_some(())
         })
@@ -131,7 +132,7 @@ impl<S: Stage> Workload<'_, S> {
 
     /// Every id must still lead to its seat.
     async fn ask_again(&self) {
-        join_all(self.ledger().seated().iter().map(|request| self.ask(request))).await;
+        join_all(self.audit().seated().iter().map(|request| self.ask(request))).await;
     }
 
     pub(super) async fn change_fleet(&self, fleet: &str, spec: Value) {
@@ -145,7 +146,7 @@ impl<S: Stage> Workload<'_, S> {
 
     async fn end_match(&self, server: &str) {
         // A game that Regatta has stopped must not pass for one that finished.
-        if self.stage.running().await.contains(server) && self.ledger().matches().iter().any(|name| name == server) {
+        if self.stage.running().await.contains(server) && self.audit().matches().iter().any(|name| name == server) {
             self.history.record(Entry::Finishing(server.into()));
             self.stage.end_match(server).await;
         }
@@ -154,7 +155,7 @@ impl<S: Stage> Workload<'_, S> {
     /// A Fleet replaces an Unhealthy server too quickly for a look to be sure to find it, but its event stays.
     async fn await_unhealthy(&self) {
         let noted = async {
-            while let awaited @ [_, ..] = &self.ledger().not_yet_unhealthy()[..] {
+            while let awaited @ [_, ..] = &self.audit().not_yet_unhealthy()[..] {
                 let events = call(self.stage.world().api::<Event>().list(&ListParams::default())).await;
                 let events = events.into_iter().flatten().filter(|event| event.reason.as_deref() == Some("Unhealthy"));
                 let names: BTreeSet<_> = events.filter_map(|event| event.involved_object.name).collect();
@@ -164,7 +165,7 @@ impl<S: Stage> Workload<'_, S> {
                 sleep(PAUSE).await;
             }
         };
-        if timeout(S::PATIENCE, noted).await.is_err() {
+        if timeout(S::RECOVERY_TIMEOUT, noted).await.is_err() {
             self.history.record(Entry::Ended(self.observe().await.unwrap_or_default()));
         }
     }
@@ -175,7 +176,7 @@ impl<S: Stage> Workload<'_, S> {
         self.history.record(Entry::Ended(last));
         self.end_races();
 
-        join_all(self.ledger().matches().iter().map(|server| self.end_match(server))).await;
+        join_all(self.audit().matches().iter().map(|server| self.end_match(server))).await;
         for fleet in [FLEET].into_iter().chain(S::HAS_SDK.then_some(ROOMS)) {
             self.stage.world().api::<Fleet>().delete(fleet, &Default::default()).await.unwrap();
         }
@@ -184,7 +185,7 @@ impl<S: Stage> Workload<'_, S> {
                 sleep(PAUSE).await;
             }
         };
-        if timeout(S::PATIENCE, cleared).await.is_err() {
+        if timeout(S::RECOVERY_TIMEOUT, cleared).await.is_err() {
             self.leaks().await.into_iter().for_each(|leak| _ = self.history.record(Entry::Leaked(leak)));
         }
     }
@@ -231,15 +232,15 @@ impl<S: Stage> Workload<'_, S> {
                 pause = (pause * 5 / 4).min(10 * PAUSE);
             }
         };
-        let found = timeout(S::PATIENCE, attempts).await.ok();
+        let found = timeout(S::RECOVERY_TIMEOUT, attempts).await.ok();
         if found.is_none() {
             self.history.record(Entry::Breach(format!("gave up waiting until {what}")));
         }
         found
     }
 
-    fn ledger(&self) -> Ledger {
-        Ledger::of(&self.history.entries())
+    fn audit(&self) -> Audit {
+        Audit::of(&self.history.entries())
     }
 }
 

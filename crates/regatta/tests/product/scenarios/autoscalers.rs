@@ -55,14 +55,14 @@ async fn a_webhook_drives_a_fleet_over_one_connection_with_and_without_tls() {
 async fn a_webhook_that_misbehaves_fails_its_own_autoscaler_and_changes_no_fleet() {
     let (_guard, world) = world().await;
     let Some(address) = own_address(&world).await else { return };
-    let (empty, huge, hanging, secure, stranger) = tokio::join!(
+    let (empty, huge, hanging, secure, other) = tokio::join!(
         Web::start(address, false, |_| Some("{}".into())),
         Web::start(address, false, |_| Some(vec![b' '; 2 << 20])),
         Web::start(address, false, |_| None),
         Web::start(address, true, one_spare),
         Web::start(address, true, one_spare),
     );
-    let untrusted = merged(secure.endpoint.clone(), json!({"caBundle": stranger.endpoint["caBundle"]}));
+    let untrusted = merged(secure.endpoint.clone(), json!({"caBundle": other.endpoint["caBundle"]}));
     let cases = [
         ("empty", &empty.endpoint, "no `response`"),
         ("huge", &huge.endpoint, "larger than"),

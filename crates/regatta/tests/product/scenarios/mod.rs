@@ -4,12 +4,12 @@ mod admission;
 mod allocation;
 mod autoscalers;
 mod commands;
+mod counters_and_lists;
 mod fleets;
 mod races;
 mod rollouts;
 mod seats;
 mod servers;
-mod tallies;
 mod waiting;
 
 use std::any::Any;

@@ -17,13 +17,13 @@ use crate::world::{World, tell};
 const NAME: &str = "room";
 const MAX_HEAD_START_MICROS: u64 = 6000;
 
-struct Room {
+struct ContestedServer {
     world: World,
     server: GameServer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Outcome {
+struct RaceResult {
     /// The matchmaker asked after the game's calls had returned.
     asked_after: bool,
     game_won: bool,
@@ -38,7 +38,7 @@ enum Settled {
     Other,
 }
 
-impl Room {
+impl ContestedServer {
     async fn game(&self, commands: &str) -> bool {
         tell(&self.server, commands).await.contains("heard")
     }
@@ -65,7 +65,7 @@ impl Room {
         self.world.can_allocate(json!({"selectors": [selector]})).await;
     }
 
-    async fn race(&self, round: u64, commands: &str, state: GameServerState) -> Outcome {
+    async fn race(&self, round: u64, commands: &str, state: GameServerState) -> RaceResult {
         self.reset(state).await;
         let head_start = Duration::from_micros(fastrand::Rng::with_seed(round).u64(0..MAX_HEAD_START_MICROS));
         let start = async |is_late| {
@@ -95,16 +95,16 @@ impl Room {
         let flushed = self.stored().await.state();
         assert!(answered != Allocated || flushed == Allocated, "a call took effect after its answer, in round {round}");
         let state = if flushed == Allocated { Settled::InMatch } else { Settled::Other };
-        Outcome { asked_after, game_won, matchmaker_won, state }
+        RaceResult { asked_after, game_won, matchmaker_won, state }
     }
 }
 
 /// Runs the race on a server in `state`, and holds each outcome to `is_lawful`.
-async fn run(commands: &str, state: GameServerState, is_lawful: impl Fn(Outcome, Duration) -> bool) {
+async fn run(commands: &str, state: GameServerState, is_lawful: impl Fn(RaceResult, Duration) -> bool) {
     let (_guard, world) = world().await;
     let counters = json!({"seats": {"capacity": 1}, "barrier": {"capacity": i64::MAX}});
     let server = world.ready_server(NAME, world.demo_spec(json!({"counters": counters}))).await;
-    let room = Room { world, server };
+    let room = ContestedServer { world, server };
     let rounds = env::var("REGATTA_RACES").map_or(21, |text| text.parse().unwrap());
 
     let mut outcomes = BTreeMap::<_, usize>::new();
@@ -141,7 +141,7 @@ async fn a_server_is_reserved_or_granted() {
 }
 
 /// A Ready that comes after the SDK server has seen the grant ends that match. One that has returned ends none.
-fn spares_a_later_grant(outcome: Outcome, _: Duration) -> bool {
+fn spares_a_later_grant(outcome: RaceResult, _: Duration) -> bool {
     outcome.game_won && !(outcome.asked_after && outcome.matchmaker_won && outcome.state != Settled::InMatch)
 }
 

@@ -54,8 +54,8 @@ async fn grpc_and_rest_each_get_a_game_and_then_hear_that_none_is_left() {
 async fn counters_lists_priorities_and_a_request_id_work_through_the_service() {
     let (_daemon, world, matchmaker) = with_service(&[]).await;
     for (name, capacity) in [("small", 2), ("large", 9)] {
-        let tallies = json!({"counters": {"rooms": {"capacity": capacity}}, "lists": {"players": {"capacity": 4}}});
-        world.ready_server(name, world.demo_spec(tallies)).await;
+        let capacities = json!({"counters": {"rooms": {"capacity": capacity}}, "lists": {"players": {"capacity": 4}}});
+        world.ready_server(name, world.demo_spec(capacities)).await;
     }
     world.dev_server("plain", json!({"tallies": "none"})).await;
     let wanted = |amount| {

@@ -14,16 +14,16 @@ use crate::matchmaker::{Matchmaker, request, sha1_authority};
 async fn a_client_with_no_certificate_or_another_authoritys_is_refused() {
     let ((_daemon, world, ours), (_other, _, theirs)) = tokio::join!(with_service(&[]), with_service(&[]));
     world.dev_server("only", json!({})).await;
-    let strangers = [
+    let unauthenticated = [
         Matchmaker { identity: None, ..ours.clone() },
         Matchmaker { identity: theirs.identity, ..ours.clone() },
         Matchmaker { identity: Some(sha1_authority()), ..ours.clone() },
         Matchmaker { server_ca: None, ..ours.clone() },
     ];
 
-    for stranger in strangers {
-        stranger.grpc(request(json!({}))).await.unwrap_err();
-        stranger.send("POST", "/gameserverallocation", json!({"namespace": "default"}).to_string()).await.unwrap_err();
+    for client in unauthenticated {
+        client.grpc(request(json!({}))).await.unwrap_err();
+        client.send("POST", "/gameserverallocation", json!({"namespace": "default"}).to_string()).await.unwrap_err();
     }
 
     assert_eq!(world.get::<GameServer>("only").await.state(), GameServerState::Ready);

@@ -29,7 +29,7 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Memory rises until the watch history spans its five minutes, so only a warm-up beyond that can judge it.
 const MEMORY_WARM_UP: Duration = Duration::from_mins(8);
-const MOST_EVENTS: usize = 10_000;
+const MAX_EVENTS: usize = 10_000;
 
 #[tokio::test]
 #[ignore = "takes minutes"]
@@ -168,7 +168,7 @@ async fn fill_events(world: &World) {
         });
         world.post::<Event>("", event).await.unwrap();
     };
-    stream::iter(0..MOST_EVENTS).for_each_concurrent(8, post).await;
+    stream::iter(0..MAX_EVENTS).for_each_concurrent(8, post).await;
 }
 
 async fn sample(daemon: &Daemon, start: Instant, mut clock: Clock) -> Vec<(Duration, [u64; MEASURES.len()])> {

@@ -12,7 +12,7 @@ use super::{
     history::{Entry, Leaders, Moment},
     observation::Observation,
     race::Races,
-    request::{Outcome, Request, SEATS, Seats, Wants},
+    request::{MatchRequest, MatchResponse, SEATS, Seats, Wants},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +59,7 @@ pub(super) enum Violation {
 
 /// What a history adds up to.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Audit {
     pub(super) violations: BTreeSet<Violation>,
     /// Ids that took a seat too many in a way that is allowed: the id was sent again, and an attempt met two
     /// leaders, or was a former leader's late write.
@@ -84,8 +84,8 @@ pub(super) struct Ledger {
 }
 
 struct Attempt {
-    request: Request,
-    outcome: Option<Outcome>,
+    request: MatchRequest,
+    outcome: Option<MatchResponse>,
     /// The worst that it met.
     leaders: Leaders,
     /// Whether its id was sent again before it was answered.
@@ -93,17 +93,17 @@ struct Attempt {
 }
 
 struct Grant {
-    request: Request,
+    request: MatchRequest,
     server: String,
     asked: Moment,
     answered: Moment,
 }
 
-impl Ledger {
+impl Audit {
     pub(super) fn of(history: &[Entry]) -> Self {
-        let mut ledger = Self::default();
-        history.iter().enumerate().for_each(|(moment, entry)| ledger.enter(moment, entry));
-        ledger
+        let mut audit = Self::default();
+        history.iter().enumerate().for_each(|(moment, entry)| audit.enter(moment, entry));
+        audit
     }
 
     pub(super) fn is_broken(&self) -> bool {
@@ -116,7 +116,7 @@ impl Ledger {
     }
 
     /// The requests that have a seat in such a match.
-    pub(super) fn seated(&self) -> Vec<Request> {
+    pub(super) fn seated(&self) -> Vec<MatchRequest> {
         let grants = self.grants.iter().filter(|grant| !self.over.contains(&grant.server));
         let by_id: BTreeMap<_, _> = grants.map(|grant| (&grant.request.id, grant.request.clone())).collect();
         by_id.into_values().collect()
@@ -144,14 +144,14 @@ impl Ledger {
                 attempt.outcome = Some(outcome.clone());
                 let request = attempt.request.clone();
                 match outcome {
-                    Outcome::Granted { server, seats } => {
+                    MatchResponse::Granted { server, seats } => {
                         self.enter_grant(
                             Grant { request, server: server.clone(), asked: *asked, answered: moment },
                             seats,
                         );
                     }
-                    Outcome::Refused => self.enter_refusal(&request.id, *asked),
-                    Outcome::Unknown(_) => {}
+                    MatchResponse::Refused => self.enter_refusal(&request.id, *asked),
+                    MatchResponse::Unknown(_) => {}
                 }
             }
             Entry::Saw { began, observation } => self.enter_observation(*began, observation),
@@ -240,7 +240,7 @@ impl Ledger {
                 self.violations.insert(Violation::MatchEnded { server });
             }
         }
-        for Grant { request: Request { id, .. }, server, answered, .. } in &self.grants {
+        for Grant { request: MatchRequest { id, .. }, server, answered, .. } in &self.grants {
             let shown = seen.servers.get(server).filter(|seen| seen.state == Allocated);
             if *answered < began && !self.over.contains(server) && shown.and_then(|seen| seen.seats.of(id)).is_none() {
                 self.violations.insert(Violation::GrantLost { id: id.clone(), server: server.clone() });
@@ -272,8 +272,10 @@ impl Ledger {
         let sits_elsewhere = (self.holders.iter())
             .any(|((other, _), holder)| holder == id && other != server && !self.over.contains(other));
         // An attempt with an unknown outcome is settled by the refusal of its retry.
-        let is_refused = attempts.last().is_some_and(|last| last.outcome == Some(Outcome::Refused))
-            && attempts.iter().all(|attempt| matches!(attempt.outcome, Some(Outcome::Refused | Outcome::Unknown(_))));
+        let is_refused = attempts.last().is_some_and(|last| last.outcome == Some(MatchResponse::Refused))
+            && attempts
+                .iter()
+                .all(|attempt| matches!(attempt.outcome, Some(MatchResponse::Refused | MatchResponse::Unknown(_))));
         let violation = match (sits_elsewhere, is_refused) {
             (true, _) => Violation::IdOnTwoServers { id: id.into() },
             (_, true) => Violation::RefusedButSeated { id: id.into(), server: server.into() },
@@ -281,9 +283,9 @@ impl Ledger {
         };
         // The first write is late if its answer never came, or came only after the retry had been sent.
         let may_have_landed_late = |attempt: &Attempt| match attempt.outcome {
-            None | Some(Outcome::Unknown(_)) => true,
-            Some(Outcome::Granted { .. }) => attempt.was_overtaken,
-            Some(Outcome::Refused) => false,
+            None | Some(MatchResponse::Unknown(_)) => true,
+            Some(MatchResponse::Granted { .. }) => attempt.was_overtaken,
+            Some(MatchResponse::Refused) => false,
         };
         let retried = &attempts[..attempts.len().saturating_sub(1)];
         let was_late = retried.iter().any(|attempt| attempt.leaders > Leaders::One && may_have_landed_late(attempt));

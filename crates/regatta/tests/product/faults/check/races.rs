@@ -12,7 +12,7 @@ use regatta_model::outage::{OUTAGE_THRESHOLD, SDK_TIMEOUT};
 
 use super::Violation;
 use crate::faults::{
-    race::{Act, Call, Deed, Look, ROOM_SEATS, Races, Span, Told},
+    race::{Act, Action, Call, Look, ROOM_SEATS, Races, SdkResult, Span},
     request::Wants,
 };
 
@@ -26,7 +26,7 @@ pub(super) fn violations(races: &Races) -> Vec<Violation> {
     }
     let mut found = Vec::new();
     for (name, acts) in rooms {
-        let room = Room { name, acts, outages: &races.outages };
+        let room = RoomHistory { name, acts, outages: &races.outages };
         found.extend(room.is_given_twice().then(|| Violation::ServerGivenTwice { server: name.into() }));
         found.extend(room.loses_a_match(&races.looks).then(|| Violation::MatchEnded { server: name.into() }));
         found.extend(room.is_overfilled().then(|| Violation::SeatGivenTwice { server: name.into(), seat: ROOM_SEATS }));
@@ -45,21 +45,24 @@ enum Seats {
 impl Act {
     /// Whether someone was told that the room is theirs until further notice.
     fn is_hold(&self) -> bool {
-        matches!(self.deed, Deed::Grant(_) | Deed::Call(Call::Allocate | Call::Reserve { seconds: 0 }, Told::Yes))
+        matches!(
+            self.action,
+            Action::Grant(_) | Action::Call(Call::Allocate | Call::Reserve { seconds: 0 }, SdkResult::Yes)
+        )
     }
 
     fn is_grant(&self) -> bool {
-        matches!(self.deed, Deed::Grant(_))
+        matches!(self.action, Action::Grant(_))
     }
 
     fn needs_ready_room(&self) -> bool {
-        self.deed == Deed::Grant(Wants::Server)
+        self.action == Action::Grant(Wants::Server)
     }
 
     /// The call, unless it is sure to have done nothing.
     fn possible_call(&self) -> Option<&Call> {
-        match &self.deed {
-            Deed::Call(call, Told::Yes | Told::Nothing) => Some(call),
+        match &self.action {
+            Action::Call(call, SdkResult::Yes | SdkResult::Nothing) => Some(call),
             _ => None,
         }
     }
@@ -74,12 +77,12 @@ impl Act {
     }
 
     fn takes(&self, seats: Seats) -> bool {
-        match &self.deed {
-            Deed::Grant(_) => seats != Seats::Players,
-            Deed::Call(Call::Count { diff: 1 }, Told::Yes) => seats == Seats::Counter,
-            Deed::Call(Call::AddValue(_), Told::Yes) => seats == Seats::List,
-            Deed::Call(Call::Connect(_), Told::Yes) => seats == Seats::Players,
-            Deed::Call(..) => false,
+        match &self.action {
+            Action::Grant(_) => seats != Seats::Players,
+            Action::Call(Call::Count { diff: 1 }, SdkResult::Yes) => seats == Seats::Counter,
+            Action::Call(Call::AddValue(_), SdkResult::Yes) => seats == Seats::List,
+            Action::Call(Call::Connect(_), SdkResult::Yes) => seats == Seats::Players,
+            Action::Call(..) => false,
         }
     }
 
@@ -97,13 +100,13 @@ impl Act {
     }
 }
 
-struct Room<'a> {
+struct RoomHistory<'a> {
     name: &'a str,
     acts: Vec<&'a Act>,
     outages: &'a [Span],
 }
 
-impl Room<'_> {
+impl RoomHistory<'_> {
     fn holds(&self) -> impl Iterator<Item = &Act> {
         self.acts.iter().copied().filter(|act| act.is_hold())
     }
@@ -159,14 +162,14 @@ impl Room<'_> {
 
     /// An outage may fail only the claim of a room that nobody holds.
     fn refuses_needlessly(&self) -> bool {
-        self.acts.iter().any(|act| match &act.deed {
-            Deed::Call(Call::Allocate | Call::Reserve { .. }, Told::Unavailable) => {
+        self.acts.iter().any(|act| match &act.action {
+            Action::Call(Call::Allocate | Call::Reserve { .. }, SdkResult::Unavailable) => {
                 // The SDK server is sure to have seen only the game's own holds.
                 let mut known = self.holds().filter(|hold| !hold.is_grant() && hold.span.ended < act.span.began);
                 known.any(|hold| !self.may_have_ended(hold, act.span.ended))
             }
-            Deed::Call(_, told) => *told == Told::Unavailable,
-            Deed::Grant(_) => false,
+            Action::Call(_, told) => *told == SdkResult::Unavailable,
+            Action::Grant(_) => false,
         })
     }
 }

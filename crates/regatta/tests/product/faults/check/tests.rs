@@ -12,12 +12,12 @@ fn seats(ids: &str) -> Seats {
     Seats { count: ids.len() as i64, ids: ids.chars().map(String::from).collect() }
 }
 
-fn granted(server: &str, ids: &str) -> Outcome {
-    Outcome::Granted { server: server.into(), seats: seats(ids) }
+fn granted(server: &str, ids: &str) -> MatchResponse {
+    MatchResponse::Granted { server: server.into(), seats: seats(ids) }
 }
 
-fn unknown() -> Outcome {
-    Outcome::Unknown("no answer".into())
+fn unknown() -> MatchResponse {
+    MatchResponse::Unknown("no answer".into())
 }
 
 /// A settled Fleet, if the states allow that.
@@ -45,10 +45,10 @@ impl Story {
 
     fn asks(self, id: char) -> Self {
         let wants = if id.is_uppercase() { Wants::Server } else { Wants::Seat };
-        self.then(Entry::Asked(Request { id: id.into(), wants, waits: false }))
+        self.then(Entry::Asked(MatchRequest { id: id.into(), wants, waits: false }))
     }
 
-    fn gets(self, id: char, outcome: Outcome) -> Self {
+    fn gets(self, id: char, outcome: MatchResponse) -> Self {
         let asked = self.0.len();
         self.asks(id).then(Entry::Answered { asked, outcome })
     }
@@ -63,7 +63,7 @@ impl Story {
     }
 
     fn violations(&self) -> Vec<Violation> {
-        Ledger::of(&self.0).violations.into_iter().collect()
+        Audit::of(&self.0).violations.into_iter().collect()
     }
 }
 
@@ -79,7 +79,7 @@ fn x() -> String {
 fn a_sound_history_passes() {
     let seen = fleet(&[("x", Allocated, "Abc"), ("y", Ready, "")]);
     let story = (a_match().gets('b', unknown()).gets('c', granted("x", "Abc")).gets('b', granted("x", "Abc")))
-        .gets('D', Outcome::Refused)
+        .gets('D', MatchResponse::Refused)
         .gets('A', granted("x", "Abc"))
         .sees(seen.clone());
     assert_eq!(story.then(Entry::Ended(seen)).violations(), []);
@@ -87,7 +87,7 @@ fn a_sound_history_passes() {
 
 #[test]
 fn answers_that_contradict_each_other_are_caught() {
-    let ahead = Outcome::Granted { server: x(), seats: Seats { count: 3, ..seats("Ab") } };
+    let ahead = MatchResponse::Granted { server: x(), seats: Seats { count: 3, ..seats("Ab") } };
     for (id, outcome, expected) in [
         ('B', granted("x", "AB"), ServerGivenTwice { server: x() }),
         ('B', granted("x", "B"), SeatGivenTwice { server: x(), seat: 0 }),
@@ -95,7 +95,7 @@ fn answers_that_contradict_each_other_are_caught() {
         ('b', ahead, SeatsMiscounted { server: x() }),
         ('g', granted("x", "Abcdefg"), SeatsMiscounted { server: x() }),
         ('A', granted("y", "A"), IdOnTwoServers { id: "A".into() }),
-        ('A', Outcome::Refused, GrantLost { id: "A".into(), server: x() }),
+        ('A', MatchResponse::Refused, GrantLost { id: "A".into(), server: x() }),
     ] {
         assert_eq!(a_match().gets(id, outcome).violations(), [expected]);
     }
@@ -135,7 +135,7 @@ fn a_retry_may_take_another_server_only_once_the_first_match_is_over() {
 
 #[test]
 fn a_refused_request_takes_nothing() {
-    let story = story().gets('A', unknown()).gets('A', Outcome::Refused).sees(fleet(&[("x", Allocated, "A")]));
+    let story = story().gets('A', unknown()).gets('A', MatchResponse::Refused).sees(fleet(&[("x", Allocated, "A")]));
     assert_eq!(story.violations(), [RefusedButSeated { id: "A".into(), server: x() }]);
 }
 
@@ -148,7 +148,7 @@ fn an_id_is_excused_only_if_it_was_retried_after_an_attempt_that_may_have_landed
         (story().asks('A').fault(One).then(lost_answer), false),
         (story().gets('A', unknown()).fault(OneAndLateWrites).then(Entry::Healed), false),
         (story().gets('A', unknown()).fault(OneAndLateWrites), false),
-        (story().fault(OneAndLateWrites).gets('A', Outcome::Refused), false),
+        (story().fault(OneAndLateWrites).gets('A', MatchResponse::Refused), false),
         (story().fault(OneAndLateWrites).then(Entry::Healed).gets('A', unknown()), false),
         (story().fault(OneAndLateWrites).gets('A', granted("x", "A")), false),
         (story().fault(OneAndLateWrites), false),
@@ -156,8 +156,8 @@ fn an_id_is_excused_only_if_it_was_retried_after_an_attempt_that_may_have_landed
         (story().fault(Two), false),
     ] {
         let story = before.gets('A', granted("y", "A")).sees(fleet(&[("x", Allocated, "A"), ("y", Allocated, "A")]));
-        let ledger = Ledger::of(&story.0);
-        assert_eq!((ledger.excused.len(), ledger.is_broken()), (is_excused.into(), !is_excused), "{:#?}", story.0);
+        let audit = Audit::of(&story.0);
+        assert_eq!((audit.excused.len(), audit.is_broken()), (is_excused.into(), !is_excused), "{:#?}", story.0);
     }
 }
 

@@ -32,11 +32,11 @@ use tokio::time::timeout;
 use self::{
     fault::Fault,
     nodes::Nodes,
-    proxy::{Proxy, Trouble},
+    proxy::{NetworkFault, Proxy},
     replica::Replica,
 };
 use super::{
-    check::Ledger,
+    check::Audit,
     history::{Entry, History},
     seeds::for_seeds,
     stage::Stage,
@@ -51,11 +51,11 @@ const NODES: usize = 6;
 /// So few that a Fleet spreads over several nodes.
 const PODS_PER_NODE: usize = 4;
 /// How long a freeze waits for an allocation to catch, and a handover for the standby to fall behind.
-const LONGEST_AMBUSH: Duration = Duration::from_secs(4);
+const TRIGGER_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// So many seeds have each fault twice, and must have met allocations in each of these ways.
 const SEEDS_OF_A_PROOF: usize = 10;
-const STRIKES: [&str; 5] = [
+const EXPECTED_EFFECTS: [&str; 5] = [
     "allocations by a replica that no longer held the Lease",
     "allocations refused with 429",
     "allocations refused with 500",
@@ -66,21 +66,21 @@ const STRIKES: [&str; 5] = [
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs a control plane that has no node"]
 async fn faults_on_kubernetes_lose_nothing() {
-    let tally = Tally::default();
-    let seeds = for_seeds(0..1, 1, async |_, history| Kubernetes::start(history, &tally).await).await;
+    let counts = FaultCounts::default();
+    let seeds = for_seeds(0..1, 1, async |_, history| Kubernetes::start(history, &counts).await).await;
     println!("--- between the replicas and the API server ---");
-    tally.0.lock().iter().for_each(|(what, count)| println!("{count:7}  {what}"));
+    counts.0.lock().iter().for_each(|(what, count)| println!("{count:7}  {what}"));
     if seeds >= SEEDS_OF_A_PROOF {
-        let missed = Vec::from_iter(STRIKES.iter().filter(|what| !tally.0.lock().contains_key(**what)));
+        let missed = Vec::from_iter(EXPECTED_EFFECTS.iter().filter(|what| !counts.0.lock().contains_key(**what)));
         assert!(missed.is_empty(), "the run proves too little, since it had no {missed:?}");
     }
 }
 
 /// What the proxies did, over all seeds.
 #[derive(Clone, Default)]
-struct Tally(Arc<Mutex<BTreeMap<String, usize>>>);
+struct FaultCounts(Arc<Mutex<BTreeMap<String, usize>>>);
 
-impl Tally {
+impl FaultCounts {
     fn count(&self, what: &str) {
         *self.0.lock().entry(what.into()).or_default() += 1;
     }
@@ -97,7 +97,7 @@ struct Kubernetes {
 }
 
 impl Kubernetes {
-    async fn start(history: History, tally: &Tally) -> Self {
+    async fn start(history: History, counts: &FaultCounts) -> Self {
         // An earlier seed may have failed while it was away.
         control("start-api").await;
         let (namespace, world) = cluster::world().await;
@@ -112,7 +112,7 @@ impl Kubernetes {
         let token = run("kubectl", &["create", "token", "regatta", "--namespace", SYSTEM]).await;
         account.auth_info = AuthInfo { token: Some(token.trim().into()), ..Default::default() };
         let replica = async |number| {
-            let proxy = Proxy::start(account.clone().try_into().unwrap(), tally.clone()).await;
+            let proxy = Proxy::start(account.clone().try_into().unwrap(), counts.clone()).await;
             Replica::start(number, account.cluster_url.host().unwrap(), proxy, world.client.clone(), history.clone())
         };
         let replicas = [replica(0).await, replica(1).await];
@@ -154,13 +154,13 @@ impl Kubernetes {
         .await;
     }
 
-    fn trouble_both(&self, trouble: &Trouble, dice: &mut Rng) {
-        self.replicas.iter().for_each(|replica| replica.proxy.begin(trouble.clone(), dice));
+    fn disturb_both(&self, fault: &NetworkFault, dice: &mut Rng) {
+        self.replicas.iter().for_each(|replica| replica.proxy.begin(fault.clone(), dice));
     }
 
     /// The node of a match, or else of any game.
     fn pick_node(&self, dice: &mut Rng) -> String {
-        let (running, matches) = (self.nodes.running(), Ledger::of(&self.history.entries()).matches());
+        let (running, matches) = (self.nodes.running(), Audit::of(&self.history.entries()).matches());
         let of_matches: Vec<_> = matches.iter().filter_map(|server| running.get(server)).collect();
         dice.choice(of_matches).or(dice.choice(running.values())).unwrap().clone()
     }
@@ -183,31 +183,33 @@ impl Stage for Kubernetes {
                 leader.signal(Signal::KILL);
             }
             Fault::FreezeLeader => {
-                leader.proxy.begin(Trouble::HoldsWrites, dice);
-                _ = timeout(LONGEST_AMBUSH, leader.proxy.until(|effect| effect.holds_an_allocation)).await;
+                leader.proxy.begin(NetworkFault::HoldsWrites, dice);
+                _ = timeout(TRIGGER_TIMEOUT, leader.proxy.until(|effect| effect.holds_an_allocation)).await;
                 leader.signal(Signal::STOP);
             }
             Fault::TwoLeaders => {
-                leader.proxy.begin(Trouble::HidesLease, dice);
+                leader.proxy.begin(NetworkFault::HidesLease, dice);
                 let freed = Patch::Merge(json!({"spec": {"holderIdentity": null}}));
                 self.leases().patch(LEASE, &Default::default(), &freed).await.unwrap();
                 self.standby_takes_over().await;
             }
-            Fault::CutOffLeader => leader.proxy.begin(Trouble::CutOff, dice),
-            Fault::CutOffStandby => standby.proxy.begin(Trouble::CutOff, dice),
+            Fault::CutOffLeader => leader.proxy.begin(NetworkFault::CutOff, dice),
+            Fault::CutOffStandby => standby.proxy.begin(NetworkFault::CutOff, dice),
             Fault::HandOverToLaggard => {
-                standby.proxy.begin(Trouble::DelaysWatches(with_some_others("gameservers", dice)), dice);
-                _ = timeout(LONGEST_AMBUSH, standby.proxy.until(|effect| effect.has_struck)).await;
+                standby.proxy.begin(NetworkFault::DelaysWatches(with_some_others("gameservers", dice)), dice);
+                _ = timeout(TRIGGER_TIMEOUT, standby.proxy.until(|effect| effect.has_struck)).await;
                 leader.signal(Signal::TERM);
                 self.standby_takes_over().await;
             }
             Fault::RestartApiServer => control("stop-api").await,
-            Fault::ExpireWatches => self.trouble_both(&Trouble::ExpiresWatches, dice),
-            Fault::DelayWatches => self.trouble_both(&Trouble::DelaysWatches(with_some_others("leases", dice)), dice),
-            Fault::DropWatches => self.trouble_both(&Trouble::DropsWatches, dice),
-            Fault::TooManyRequests => self.trouble_both(&Trouble::Refuses(StatusCode::TOO_MANY_REQUESTS), dice),
-            Fault::InternalErrors => self.trouble_both(&Trouble::Refuses(StatusCode::INTERNAL_SERVER_ERROR), dice),
-            Fault::LoseReplies => self.trouble_both(&Trouble::LosesReplies, dice),
+            Fault::ExpireWatches => self.disturb_both(&NetworkFault::ExpiresWatches, dice),
+            Fault::DelayWatches => {
+                self.disturb_both(&NetworkFault::DelaysWatches(with_some_others("leases", dice)), dice)
+            }
+            Fault::DropWatches => self.disturb_both(&NetworkFault::DropsWatches, dice),
+            Fault::TooManyRequests => self.disturb_both(&NetworkFault::Refuses(StatusCode::TOO_MANY_REQUESTS), dice),
+            Fault::InternalErrors => self.disturb_both(&NetworkFault::Refuses(StatusCode::INTERNAL_SERVER_ERROR), dice),
+            Fault::LoseReplies => self.disturb_both(&NetworkFault::LosesReplies, dice),
             Fault::LoseNode => {
                 let on_loss = |server: &str| _ = self.history.record(Entry::Lost(server.into()));
                 self.nodes.take_down(&self.pick_node(dice), on_loss).await;
@@ -231,7 +233,7 @@ impl Stage for Kubernetes {
             // A fault that has touched nothing proves nothing. The Lease's renewals ensure that it will.
             _ => {
                 let struck = self.replicas.iter().map(|it| Box::pin(it.proxy.until(|effect| effect.has_struck)));
-                timeout(Self::PATIENCE, select_all(struck)).await.expect("the fault never struck");
+                timeout(Self::RECOVERY_TIMEOUT, select_all(struck)).await.expect("the fault never struck");
             }
         }
         self.replicas.iter().for_each(|replica| replica.proxy.end());

@@ -19,13 +19,13 @@ use regatta_api::keys;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
-use super::Tally;
+use super::FaultCounts;
 
-type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
+type ProxiedResponse = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
-/// What is held is delivered once the trouble is over, even if its sender has given up or died.
+/// What is held is delivered once the fault is over, even if its sender has given up or died.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) enum Trouble {
+pub(super) enum NetworkFault {
     #[default]
     None,
     /// Holds every request, reply and event.
@@ -44,17 +44,17 @@ pub(super) enum Trouble {
 
 pub(super) struct Proxy {
     pub(super) address: SocketAddr,
-    line: Arc<Line>,
+    link: Arc<Link>,
     _task: JoinSet<()>,
 }
 
-struct Line {
+struct Link {
     upstream: kube::Client,
-    trouble: watch::Sender<Trouble>,
+    fault: watch::Sender<NetworkFault>,
     dice: Mutex<Rng>,
-    /// Since the trouble began.
+    /// Since the fault began.
     effect: watch::Sender<Effect>,
-    tally: Tally,
+    counts: FaultCounts,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -65,36 +65,36 @@ pub(super) struct Effect {
 
 impl Proxy {
     /// It takes plain HTTP, and adds the credential of `upstream`.
-    pub(super) async fn start(upstream: kube::Client, tally: Tally) -> Self {
+    pub(super) async fn start(upstream: kube::Client, counts: FaultCounts) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (trouble, dice, effect) = Default::default();
-        let line = Arc::new(Line { upstream, trouble, dice, effect, tally });
+        let (fault, dice, effect) = Default::default();
+        let link = Arc::new(Link { upstream, fault, dice, effect, counts });
         let address = listener.local_addr().unwrap();
-        Self { address, line: line.clone(), _task: JoinSet::from_iter([serve(listener, line)]) }
+        Self { address, link: link.clone(), _task: JoinSet::from_iter([serve(listener, link)]) }
     }
 
-    pub(super) fn begin(&self, trouble: Trouble, dice: &mut Rng) {
-        *self.line.dice.lock() = dice.fork();
-        self.line.effect.send_replace(Effect::default());
-        self.line.trouble.send_replace(trouble);
+    pub(super) fn begin(&self, fault: NetworkFault, dice: &mut Rng) {
+        *self.link.dice.lock() = dice.fork();
+        self.link.effect.send_replace(Effect::default());
+        self.link.fault.send_replace(fault);
     }
 
     pub(super) fn end(&self) {
-        self.line.trouble.send_replace(Trouble::None);
+        self.link.fault.send_replace(NetworkFault::None);
     }
 
     pub(super) async fn until(&self, holds: impl FnMut(&Effect) -> bool) {
-        self.line.effect.subscribe().wait_for(holds).await.unwrap();
+        self.link.effect.subscribe().wait_for(holds).await.unwrap();
     }
 }
 
-async fn serve(listener: TcpListener, line: Arc<Line>) {
+async fn serve(listener: TcpListener, link: Arc<Link>) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
-        let line = line.clone();
+        let link = link.clone();
         // On a task of its own, so that a request arrives even if its sender leaves. An error breaks the connection.
         let service = service_fn(move |request| {
-            let relayed = tokio::spawn(line.clone().relay(request));
+            let relayed = tokio::spawn(link.clone().relay(request));
             async { relayed.await? }
         });
         _ = stream.set_nodelay(true);
@@ -103,8 +103,8 @@ async fn serve(listener: TcpListener, line: Arc<Line>) {
     }
 }
 
-impl Line {
-    async fn relay(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Reply> {
+impl Link {
+    async fn relay(self: Arc<Self>, request: Request<Incoming>) -> io::Result<ProxiedResponse> {
         let (mut head, body) = request.into_parts();
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
         head.headers.remove(header::HOST);
@@ -115,36 +115,36 @@ impl Line {
             .is_ok_and(|patch| patch["metadata"]["annotations"][keys::RECEIPTS].is_string());
 
         let what = if is_allocation { "allocations" } else { "other requests" };
-        let trouble = self.trouble.borrow().clone();
-        match trouble {
-            Trouble::Refuses(code) if self.strikes(&format!("{what} refused with {}", code.as_u16())) => {
+        let fault = self.fault.borrow().clone();
+        match fault {
+            NetworkFault::Refuses(code) if self.strikes(&format!("{what} refused with {}", code.as_u16())) => {
                 return Ok(refusal(code));
             }
-            Trouble::ExpiresWatches if is_watch && self.strikes("watches expired") => {
+            NetworkFault::ExpiresWatches if is_watch && self.strikes("watches expired") => {
                 return Ok(refusal(StatusCode::GONE));
             }
             _ => {}
         }
         let is_of_lease = head.uri.path().contains("/leases");
-        let is_held = |trouble: &Trouble| match trouble {
-            Trouble::HoldsWrites => is_write,
-            Trouble::HidesLease => is_of_lease,
-            other => *other == Trouble::CutOff,
+        let is_held = |fault: &NetworkFault| match fault {
+            NetworkFault::HoldsWrites => is_write,
+            NetworkFault::HidesLease => is_of_lease,
+            other => *other == NetworkFault::CutOff,
         };
-        if is_allocation && trouble == Trouble::HidesLease {
-            self.tally.count("allocations by a replica that no longer held the Lease");
+        if is_allocation && fault == NetworkFault::HidesLease {
+            self.counts.count("allocations by a replica that no longer held the Lease");
         }
-        if is_allocation && is_held(&trouble) {
+        if is_allocation && is_held(&fault) {
             self.effect.send_modify(|effect| effect.holds_an_allocation = true);
         }
         let is_late = self.hold("requests held", is_held).await;
 
         let reply = self.upstream.send(Request::from_parts(head, body.into())).await.map_err(io::Error::other)?;
         if is_late && is_write {
-            self.tally.count(&format!("{what} that came late"));
+            self.counts.count(&format!("{what} that came late"));
         }
-        self.hold("replies held", |trouble| *trouble == Trouble::CutOff).await;
-        if !is_watch && trouble == Trouble::LosesReplies && self.strikes(&format!("{what} whose reply was lost")) {
+        self.hold("replies held", |fault| *fault == NetworkFault::CutOff).await;
+        if !is_watch && fault == NetworkFault::LosesReplies && self.strikes(&format!("{what} whose reply was lost")) {
             return Err(io::ErrorKind::ConnectionReset.into());
         }
         Ok(match is_watch && reply.status().is_success() {
@@ -155,24 +155,24 @@ impl Line {
 
     fn carry(self: Arc<Self>, resource: String, events: Body) -> impl Stream<Item = io::Result<Frame<Bytes>>> {
         stream::unfold(Some((self, resource, events, BytesMut::new())), |open| async {
-            let (line, resource, mut events, mut unsent) = open?;
+            let (link, resource, mut events, mut unsent) = open?;
             let event = next_event(&mut events, &mut unsent).await;
-            let is_delayed = |trouble: &Trouble| match trouble {
-                Trouble::DelaysWatches(resources) => resources.contains(&resource.as_str()),
-                Trouble::HidesLease => resource == "leases",
-                other => *other == Trouble::CutOff,
+            let is_delayed = |fault: &NetworkFault| match fault {
+                NetworkFault::DelaysWatches(resources) => resources.contains(&resource.as_str()),
+                NetworkFault::HidesLease => resource == "leases",
+                other => *other == NetworkFault::CutOff,
             };
-            line.hold("watches delayed", is_delayed).await;
+            link.hold("watches delayed", is_delayed).await;
 
-            let (event, trouble) = (event?, line.trouble.borrow().clone());
-            let last = match (event, trouble) {
-                (_, Trouble::DropsWatches) if line.strikes("watches dropped") => {
+            let (event, fault) = (event?, link.fault.borrow().clone());
+            let last = match (event, fault) {
+                (_, NetworkFault::DropsWatches) if link.strikes("watches dropped") => {
                     Err(io::ErrorKind::ConnectionReset.into())
                 }
-                (_, Trouble::ExpiresWatches) if line.strikes("watches expired") => {
+                (_, NetworkFault::ExpiresWatches) if link.strikes("watches expired") => {
                     Ok(format!("{}\n", json!({"type": "ERROR", "object": status(StatusCode::GONE)})).into())
                 }
-                (Ok(event), _) => return Some((Ok(Frame::data(event)), Some((line, resource, events, unsent)))),
+                (Ok(event), _) => return Some((Ok(Frame::data(event)), Some((link, resource, events, unsent)))),
                 (broken, _) => broken,
             };
             Some((last.map(Frame::data), None))
@@ -180,11 +180,11 @@ impl Line {
     }
 
     /// Waits while `is_held`, and says whether it had to.
-    async fn hold(&self, what: &str, is_held: impl Fn(&Trouble) -> bool) -> bool {
-        let waits = is_held(&self.trouble.borrow());
+    async fn hold(&self, what: &str, is_held: impl Fn(&NetworkFault) -> bool) -> bool {
+        let waits = is_held(&self.fault.borrow());
         if waits {
             self.note(what);
-            self.trouble.subscribe().wait_for(|trouble| !is_held(trouble)).await.unwrap();
+            self.fault.subscribe().wait_for(|fault| !is_held(fault)).await.unwrap();
         }
         waits
     }
@@ -198,7 +198,7 @@ impl Line {
     }
 
     fn note(&self, what: &str) {
-        self.tally.count(what);
+        self.counts.count(what);
         self.effect.send_modify(|effect| effect.has_struck = true);
     }
 }
@@ -226,7 +226,7 @@ fn status(code: StatusCode) -> Value {
     json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": message})
 }
 
-fn refusal(code: StatusCode) -> Reply {
+fn refusal(code: StatusCode) -> ProxiedResponse {
     let body = Full::from(status(code).to_string()).map_err(|never| match never {}).boxed_unsync();
     Response::builder().status(code).header(header::CONTENT_TYPE, "application/json").body(body).unwrap()
 }

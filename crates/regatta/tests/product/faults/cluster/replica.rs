@@ -30,7 +30,7 @@ use crate::{
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const PROBE_PERIOD: Duration = Duration::from_secs(1);
-const LONGEST_PROBE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const FAILURE_THRESHOLD: u32 = 2;
 
 pub(super) struct Replica {
@@ -123,7 +123,7 @@ impl Container {
             let entry = if line.contains("panicked") { Entry::Breach } else { Entry::Note };
             self.history.record(entry(format!("{name}: {line}")));
         }
-        // Before the wait, which frees the id for a stranger.
+        // Before the wait, which frees the id for another process.
         *self.process.lock() = None;
         self.history.record(Entry::Note(format!("{name} ended with {}", child.wait().await.unwrap())));
     }
@@ -154,6 +154,6 @@ impl Container {
             stream.write_all(b"GET /ready HTTP/1.0\r\n\r\n").await?;
             stream.read_to_string(&mut reply).await.map(|_| reply.split(' ').nth(1) == Some("200"))
         };
-        matches!(timeout(LONGEST_PROBE, probe).await, Ok(Ok(true)))
+        matches!(timeout(PROBE_TIMEOUT, probe).await, Ok(Ok(true)))
     }
 }

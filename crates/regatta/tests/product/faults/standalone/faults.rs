@@ -13,7 +13,7 @@ use tokio::{net::TcpStream, time::sleep};
 use super::Standalone;
 use crate::{
     daemon::has_ended,
-    faults::{check::Ledger, history::Entry, process::Process},
+    faults::{check::Audit, history::Entry, process::Process},
 };
 
 const DATABASE: &str = "api/state.db";
@@ -152,7 +152,7 @@ impl Standalone {
 
     /// More often than not, a game with a match.
     fn victim(&self, dice: &mut Rng) -> Option<Process> {
-        let (matches, prefers_match) = (Ledger::of(&self.history.entries()).matches(), dice.u8(0..3) > 0);
+        let (matches, prefers_match) = (Audit::of(&self.history.entries()).matches(), dice.u8(0..3) > 0);
         let mut games = self.host.games();
         dice.fork().shuffle(&mut games);
         let has_match = |game: &Process| matches.iter().any(|server| game.server() == Some(server));

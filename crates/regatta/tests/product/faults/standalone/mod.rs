@@ -18,10 +18,10 @@ use serde_json::{Value, json};
 
 use self::host::Host;
 use super::{
-    check::Ledger,
+    check::Audit,
     history::{Entry, History, Moment},
     process::Process,
-    request::{self, Outcome, Request},
+    request::{self, MatchRequest, MatchResponse},
     seeds::for_seeds,
     stage::{self, Stage},
 };
@@ -31,7 +31,7 @@ const SEEDS_AT_ONCE: usize = 3;
 
 #[tokio::test]
 #[ignore = "needs root, libfaketime and strace"]
-async fn no_fault_breaks_a_promise() {
+async fn no_fault_breaks_a_guarantee() {
     for_seeds(0..3, SEEDS_AT_ONCE, async |seed, history| Standalone::new(seed, history).await).await;
 }
 
@@ -130,9 +130,9 @@ impl Stage for Standalone {
         self.world().demo_spec(json!({"health": {"failureThreshold": 12}}))
     }
 
-    async fn allocate(&self, request: &Request) -> Outcome {
+    async fn allocate(&self, request: &MatchRequest) -> MatchResponse {
         let outcome = request::post(self.host.world(), request).await;
-        if let Outcome::Granted { server, .. } = &outcome
+        if let MatchResponse::Granted { server, .. } = &outcome
             && let Some(died) = self.memory.lock().dead.get(server)
         {
             let is_it = |entry: &Entry| matches!(entry, Entry::Asked(asked) if asked.id == request.id);
@@ -214,7 +214,7 @@ impl Stage for Standalone {
 
 impl Drop for Standalone {
     fn drop(&mut self) {
-        if Ledger::of(&self.history.entries()).is_broken() {
+        if Audit::of(&self.history.entries()).is_broken() {
             println!("--- the daemon's output for seed {} ---\n{}", self.seed, self.host.output());
         }
     }

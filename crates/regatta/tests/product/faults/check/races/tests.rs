@@ -3,11 +3,11 @@ use regatta_api::GameServerState::{self, Ready, Reserved};
 use super::*;
 use crate::faults::observation::Server;
 
-const SERVER: Deed = Deed::Grant(Wants::Server);
-const SEAT: Deed = Deed::Grant(Wants::Seat);
+const SERVER: Action = Action::Grant(Wants::Server);
+const SEAT: Action = Action::Grant(Wants::Seat);
 
-fn yes(call: Call) -> Deed {
-    Deed::Call(call, Told::Yes)
+fn yes(call: Call) -> Action {
+    Action::Call(call, SdkResult::Yes)
 }
 
 fn span(began: u64, ended: u64) -> Span {
@@ -16,11 +16,11 @@ fn span(began: u64, ended: u64) -> Span {
 
 /// The kinds of violation in one room's acts, each with its milliseconds. The API is away from 50 to
 /// 4,000, and a last look may find the room in a state.
-fn found(acts: &[(u64, u64, Deed)], state: Option<GameServerState>) -> String {
-    let act = |(began, ended, deed): &(u64, u64, Deed)| Act {
+fn found(acts: &[(u64, u64, Action)], state: Option<GameServerState>) -> String {
+    let act = |(began, ended, action): &(u64, u64, Action)| Act {
         room: "r".into(),
         span: span(*began, *ended),
-        deed: deed.clone(),
+        action: action.clone(),
     };
     let room = |state| Server { state, is_leaving: false, build: String::new(), seats: Default::default() };
     let look = |state| Look { span: span(99_000, 99_001), rooms: [("r".into(), room(state))].into() };
@@ -78,7 +78,7 @@ fn an_outage_excuses_a_join_from_before_it_and_none_from_after() {
 
 #[test]
 fn an_outage_fails_no_call_of_a_running_match() {
-    let unavailable = |call| (2, 3, Deed::Call(call, Told::Unavailable));
+    let unavailable = |call| (2, 3, Action::Call(call, SdkResult::Unavailable));
     assert_eq!(found(&[unavailable(Call::Allocate)], None), "");
     assert_eq!(found(&[(0, 1, yes(Call::Allocate)), unavailable(Call::Allocate)], None), "NeedlesslyUnavailable");
     assert_eq!(found(&[unavailable(Call::Ready)], None), "NeedlesslyUnavailable");

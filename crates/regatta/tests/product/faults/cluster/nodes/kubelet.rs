@@ -12,13 +12,13 @@ use regatta_runtime::{
 };
 use serde_json::json;
 
-use super::{Ending, Game, Host, Truth};
+use super::{Ending, Game, Host, NodeState};
 
 type OnStop = Box<dyn Fn(&str) + Send + Sync>;
 
 pub(super) fn install(
     manager: &mut Manager,
-    truth: Arc<Mutex<Truth>>,
+    node_state: Arc<Mutex<NodeState>>,
     woken: mpsc::UnboundedReceiver<Key>,
     on_stop: OnStop,
 ) {
@@ -30,17 +30,17 @@ pub(super) fn install(
         .triggered_by(woken)
         .backoff(Duration::from_millis(10), Duration::from_secs(1))
         .workers(16);
-    manager.add(controller, Kubelet { pods, servers, truth, on_stop });
+    manager.add(controller, Kubelet { pods, servers, node_state, on_stop });
 }
 
 struct Kubelet {
     pods: Cache<Pod>,
     servers: Cache<GameServer>,
-    truth: Arc<Mutex<Truth>>,
+    node_state: Arc<Mutex<NodeState>>,
     on_stop: OnStop,
 }
 
-enum Duty {
+enum PodAction {
     Play,
     Exit,
     RemovePod,
@@ -49,8 +49,8 @@ enum Duty {
 impl Reconciler for Kubelet {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
         let pod = self.pods.get(&key);
-        if let Some((duty, pod)) = self.follow(key.name(), pod.as_deref()).zip(pod) {
-            self.carry_out(duty, &pod, &client).await.ignore_not_found()?;
+        if let Some((action, pod)) = self.follow(key.name(), pod.as_deref()).zip(pod) {
+            self.carry_out(action, &pod, &client).await.ignore_not_found()?;
         }
         Ok(Outcome::Done)
     }
@@ -58,41 +58,41 @@ impl Reconciler for Kubelet {
 
 impl Kubelet {
     /// Starts or stops the game as its Pod demands, and says what there is to report.
-    fn follow(&self, name: &str, pod: Option<&Pod>) -> Option<Duty> {
-        let mut truth = self.truth.lock();
+    fn follow(&self, name: &str, pod: Option<&Pod>) -> Option<PodAction> {
+        let mut node_state = self.node_state.lock();
         let pod_uid = pod.and_then(Pod::uid);
         let is_deleted = pod.is_some_and(|pod| pod.metadata.deletion_timestamp.is_some());
-        if let Some(game) = truth.games.get_mut(name) {
+        if let Some(game) = node_state.games.get_mut(name) {
             let is_gone = game.pod_uid != pod_uid;
             if game.ending.is_none() && (is_gone || is_deleted) {
                 game.ending = Some(Ending::Stopped);
                 (self.on_stop)(name);
             }
             if is_gone {
-                truth.games.remove(name);
+                node_state.games.remove(name);
             }
         }
         let node = node_of(pod?)?;
-        match truth.hosts.get(node)? {
+        match node_state.hosts.get(node)? {
             Host::Down => return None,
-            Host::Removed => return Some(Duty::RemovePod),
-            Host::Up if is_deleted => return Some(Duty::RemovePod),
+            Host::Removed => return Some(PodAction::RemovePod),
+            Host::Up if is_deleted => return Some(PodAction::RemovePod),
             Host::Up => {}
         }
-        let game = truth.games.entry(name.into()).or_insert(Game { pod_uid, node: node.into(), ending: None });
-        Some(if game.ending.is_none() { Duty::Play } else { Duty::Exit })
+        let game = node_state.games.entry(name.into()).or_insert(Game { pod_uid, node: node.into(), ending: None });
+        Some(if game.ending.is_none() { PodAction::Play } else { PodAction::Exit })
     }
 
-    async fn carry_out(&self, duty: Duty, pod: &Pod, client: &Client) -> Result<(), Error> {
+    async fn carry_out(&self, action: PodAction, pod: &Pod, client: &Client) -> Result<(), Error> {
         let server = self.servers.get(&Key::of(pod));
-        let (phase, state) = match duty {
-            Duty::RemovePod => return client.delete_with(pod, DeleteParams::default().grace_period(0)).await,
+        let (phase, state) = match action {
+            PodAction::RemovePod => return client.delete_with(pod, DeleteParams::default().grace_period(0)).await,
             // Like the demo game, it waits for its address before it calls `Ready`.
-            Duty::Play => (
+            PodAction::Play => (
                 "Running",
                 server.filter(|it| it.state() == GameServerState::Scheduled).zip(Some(GameServerState::RequestReady)),
             ),
-            Duty::Exit => (
+            PodAction::Exit => (
                 "Succeeded",
                 server.filter(|it| !it.state().is_final() && !it.is_leaving()).zip(Some(GameServerState::Shutdown)),
             ),

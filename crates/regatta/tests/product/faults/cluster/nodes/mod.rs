@@ -24,14 +24,14 @@ pub(crate) struct Nodes {
     api: Api<Node>,
     namespace: String,
     pods_per_node: usize,
-    truth: Arc<Mutex<Truth>>,
+    state: Arc<Mutex<NodeState>>,
     /// Has the kubelet look at a Pod again.
     wake: mpsc::UnboundedSender<Key>,
     _kubelet: JoinSet<()>,
 }
 
 #[derive(Default)]
-struct Truth {
+struct NodeState {
     hosts: BTreeMap<String, Host>,
     /// By the name of the Pod, which is also the server's. One stays until its Pod has gone.
     games: BTreeMap<String, Game>,
@@ -76,17 +76,17 @@ impl Nodes {
         let others = api.list(&ListParams::default()).await.unwrap();
         assert!(others.items.is_empty(), "simulated nodes need a control plane that has no real one");
 
-        let (truth, (wake, woken)) = (Arc::<Mutex<Truth>>::default(), mpsc::unbounded());
+        let (state, (wake, woken)) = (Arc::<Mutex<NodeState>>::default(), mpsc::unbounded());
         let mut manager = Manager::new(client).namespaces([namespace]);
-        kubelet::install(&mut manager, truth.clone(), woken, Box::new(on_stop));
+        kubelet::install(&mut manager, state.clone(), woken, Box::new(on_stop));
         let kubelet = JoinSet::from_iter([async { manager.run(pending()).await.unwrap() }]);
-        Self { api, namespace: namespace.into(), pods_per_node, truth, wake, _kubelet: kubelet }
+        Self { api, namespace: namespace.into(), pods_per_node, state, wake, _kubelet: kubelet }
     }
 
     pub(crate) async fn add(&self) {
-        let number = self.truth.lock().hosts.len();
+        let number = self.state.lock().hosts.len();
         let name = format!("{}-node-{number}", self.namespace);
-        self.truth.lock().hosts.insert(name.clone(), Host::Up);
+        self.state.lock().hosts.insert(name.clone(), Host::Up);
         let room = json!({"cpu": "1000", "memory": "1Ti", "pods": self.pods_per_node.to_string()});
         let node = json!({
             "metadata": {"name": name, "labels": {LABEL: "", "kubernetes.io/hostname": name}},
@@ -104,14 +104,14 @@ impl Nodes {
 
     /// The servers whose games run, each with its node.
     pub(crate) fn running(&self) -> BTreeMap<String, String> {
-        let truth = self.truth.lock();
-        let running = truth.games.iter().filter(|(_, game)| game.ending.is_none());
+        let state = self.state.lock();
+        let running = state.games.iter().filter(|(_, game)| game.ending.is_none());
         running.map(|(server, game)| (server.clone(), game.node.clone())).collect()
     }
 
     /// The game calls `Shutdown` and exits. Its writes follow as soon as the API takes them.
     pub(crate) fn end_match(&self, server: &str) {
-        if let Some(game) = self.truth.lock().games.get_mut(server) {
+        if let Some(game) = self.state.lock().games.get_mut(server) {
             game.ending.get_or_insert(Ending::Finished);
         }
         self.wake.unbounded_send(Key::new(&self.namespace, server)).unwrap();
@@ -120,9 +120,9 @@ impl Nodes {
     /// Cuts a node's power, and then marks it as the node controller would. `on_loss` hears of each game first.
     pub(crate) async fn take_down(&self, node: &str, on_loss: impl Fn(&str)) {
         {
-            let mut truth = self.truth.lock();
-            truth.hosts.insert(node.into(), Host::Down);
-            for (server, game) in truth.games.iter_mut().filter(|(_, game)| game.node == node && game.ending.is_none())
+            let mut state = self.state.lock();
+            state.hosts.insert(node.into(), Host::Down);
+            for (server, game) in state.games.iter_mut().filter(|(_, game)| game.node == node && game.ending.is_none())
             {
                 on_loss(server);
                 game.ending = Some(Ending::Lost);
@@ -135,9 +135,9 @@ impl Nodes {
 
     /// Deletes the Nodes that are down, as a cloud does, and their Pods, as Kubernetes does a minute later.
     pub(crate) async fn remove_those_down(&self) {
-        let hosts = self.truth.lock().hosts.clone();
+        let hosts = self.state.lock().hosts.clone();
         for (node, _) in hosts.into_iter().filter(|(_, host)| *host == Host::Down) {
-            self.truth.lock().hosts.insert(node.clone(), Host::Removed);
+            self.state.lock().hosts.insert(node.clone(), Host::Removed);
             self.api.delete(&node, &Default::default()).await.unwrap();
         }
     }
