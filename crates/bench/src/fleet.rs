@@ -47,7 +47,8 @@ impl OwnFleet {
     }
 
     pub(crate) async fn start(&self, servers: usize) -> anyhow::Result<Duration> {
-        let (fleet, start) = (modelled_on(&self.model, &self.name, servers)?, Instant::now());
+        let fleet = modelled_on(&self.model, &self.name, servers)?;
+        let start = Instant::now();
         self.fleets.create(&Default::default(), &fleet).await.context("cannot create the Fleet")?;
         self.has_ready(servers).await?;
         Ok(start.elapsed())
@@ -61,10 +62,12 @@ impl OwnFleet {
 
     /// Waits until the Fleet is filled, with at least this many Ready.
     pub(crate) async fn has_ready(&self, count: usize) -> anyhow::Result<()> {
-        let (bar, mut healthy_at) = (progress("starting", 0), Instant::now());
+        let bar = progress("starting", 0);
+        let mut healthy_at = Instant::now();
         loop {
             let fleet = self.fleets.get(&self.name).await.context("cannot read the Fleet")?;
-            let (wanted, status) = (fleet.spec.replicas.unwrap_or(0), fleet.status.unwrap_or_default());
+            let wanted = fleet.spec.replicas.unwrap_or(0);
+            let status = fleet.status.unwrap_or_default();
             let started = status.ready_replicas + status.allocated_replicas;
             if started >= wanted && usize::try_from(status.ready_replicas)? >= count {
                 return Ok(());
@@ -95,8 +98,9 @@ impl OwnFleet {
 
     pub(crate) async fn remove(&self) -> anyhow::Result<()> {
         match self.fleets.delete(&self.name, &Default::default()).await {
+            Ok(_) => {}
             Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            deleted => _ = deleted.context("cannot delete the Fleet")?,
+            Err(error) => return Err(error).context("cannot delete the Fleet"),
         }
         while !self.servers.list(&self.selection().limit(1)).await?.items.is_empty() {
             sleep(5 * POLL).await;

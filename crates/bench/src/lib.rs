@@ -127,7 +127,8 @@ impl Bench {
         self.fleet.has_ready(load.count()).await?;
         tokio::time::sleep(SETTLE_TIME).await;
 
-        let (route, labels) = (Route::open(&self.client, grpc).await?, self.fleet.labels(json!({})));
+        let route = Route::open(&self.client, grpc).await?;
+        let labels = self.fleet.labels(json!({}));
         let (timing, servers) = load.run(name, |_| route.allocate(&self.fleet.namespace, &labels, &marks)).await;
         servers.iter().for_each(|server| self.grants.server(server));
         self.finish(name, timing).await

@@ -44,7 +44,8 @@ impl Load {
     where
         Request: Future<Output = anyhow::Result<T>>,
     {
-        let (start, bar) = (Instant::now(), progress(name, self.count()));
+        let start = Instant::now();
+        let bar = progress(name, self.count());
         let (gap, clients) = match self {
             Self::Steady { count, gap } => (gap, count),
             Self::Burst { clients, .. } => (Duration::ZERO, clients),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use anyhow::ensure;
 use serde::Serialize;
 
-use crate::Timing;
+use crate::load::Timing;
 
 /// Each phase's key and title, in the order in which they are shown.
 const PHASES: [(&str, &str); 7] = [

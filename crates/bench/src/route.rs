@@ -55,7 +55,8 @@ impl Route {
 
     /// Takes a Ready server that has `labels`, gives it the labels `marks`, and names it.
     pub(crate) async fn allocate(&self, namespace: &str, labels: &Value, marks: &Value) -> anyhow::Result<String> {
-        let (selectors, metadata) = (json!([{"matchLabels": labels}]), json!({"labels": marks}));
+        let selectors = json!([{"matchLabels": labels}]);
+        let metadata = json!({"labels": marks});
         match self {
             Self::Api(client) => Ok(post(client, namespace, json!({"selectors": selectors, "metadata": metadata}))
                 .await?

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::Error;
 use crate::blocks::{Blocks, Span};
 use crate::limits::{Deadline, ENTRY_OVERHEAD, MemoryBudget};
 use crate::log::Log;
-use crate::wasi::Clocks;
 
 pub(crate) type Config = Arc<BTreeMap<String, String>>;
 
@@ -16,7 +16,8 @@ pub(crate) struct Host {
     variables: BTreeMap<Vec<u8>, Vec<u8>>,
     pub(crate) blocks: Blocks,
     pub(crate) budget: MemoryBudget,
-    pub(crate) clocks: Clocks,
+    /// The origin of the guest's monotonic clock.
+    pub(crate) started: Instant,
     pub(crate) deadline: Deadline,
     pub(crate) call: Call,
 }
@@ -37,7 +38,7 @@ impl Host {
             variables: BTreeMap::new(),
             blocks: Blocks::default(),
             budget: MemoryBudget::new(memory_limit),
-            clocks: Clocks::new(),
+            started: Instant::now(),
             deadline,
             call: Call::default(),
         }
@@ -80,7 +81,8 @@ impl Host {
 
     /// An empty value removes the variable.
     pub(crate) fn set_variable(&mut self, key: u64, value: u64) -> Result<(), Error> {
-        let (key, value) = (self.blocks.get(key), self.blocks.get(value));
+        let key = self.blocks.get(key);
+        let value = self.blocks.get(value);
         let cost = |value: &[u8]| key.len() + value.len() + ENTRY_OVERHEAD;
         if let Some(old) = self.variables.remove(key) {
             self.budget.refund(cost(&old));

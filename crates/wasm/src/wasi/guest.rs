@@ -5,6 +5,8 @@ use wasmi::Extern;
 use crate::Error;
 use crate::host::Host;
 
+pub(super) const MODULE: &str = "wasi_snapshot_preview1";
+
 pub(super) type Caller<'a> = wasmi::Caller<'a, Host>;
 
 /// The most records that one call may pass, which bounds the time that it takes.

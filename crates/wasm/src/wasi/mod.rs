@@ -9,10 +9,7 @@ mod time;
 use wasmi::Linker;
 use wasmi::errors::LinkerError;
 
-pub(crate) use self::time::Clocks;
 use crate::host::Host;
-
-const MODULE: &str = "wasi_snapshot_preview1";
 
 pub(crate) fn define(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
     process::define(linker)?;

@@ -4,8 +4,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use wasmi::Linker;
 use wasmi::errors::LinkerError;
 
-use super::MODULE;
-use super::guest::{Caller, Errno, system_call};
+use super::guest::{Caller, Errno, MODULE, system_call};
 use crate::Error;
 use crate::host::Host;
 

@@ -4,8 +4,8 @@ use wasmi::ValType::{self, I32, I64};
 use wasmi::errors::LinkerError;
 use wasmi::{FuncType, Linker, Val};
 
-use super::guest::Errno;
-use super::{MODULE, stdio};
+use super::guest::{Errno, MODULE};
+use super::stdio;
 use crate::host::Host;
 
 /// These take a descriptor first, which may be one of the standard streams.

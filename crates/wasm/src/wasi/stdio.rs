@@ -4,8 +4,7 @@ use tracing::Level;
 use wasmi::Linker;
 use wasmi::errors::LinkerError;
 
-use super::MODULE;
-use super::guest::{Caller, Errno, field, system_call};
+use super::guest::{Caller, Errno, MODULE, field, system_call};
 use crate::host::Host;
 
 const STDIN: u32 = 0;
@@ -56,7 +55,8 @@ fn fd_write(caller: Caller, descriptor: u32, iovecs_at: u32, count: u32, written
         }
         let mut written = 0_u32;
         for iovec in memory.records::<IOVEC_BYTES>(iovecs_at, count)? {
-            let (at, length) = (u32::from_le_bytes(field(iovec, 0)), u32::from_le_bytes(field(iovec, 4)));
+            let at = u32::from_le_bytes(field(iovec, 0));
+            let length = u32::from_le_bytes(field(iovec, 4));
             let text = memory.slice(at, length)?;
             written = written.checked_add(length).ok_or(Errno::InvalidArgument)?;
             // C libraries pass an empty buffer or a lone line end beside the text.

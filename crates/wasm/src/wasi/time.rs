@@ -1,12 +1,12 @@
 //! Clocks and sleeping.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use wasmi::Linker;
 use wasmi::errors::LinkerError;
 
-use super::guest::{Caller, Errno, field, system_call};
-use super::{MODULE, stdio};
+use super::guest::{Caller, Errno, MODULE, field, system_call};
+use super::stdio;
 use crate::host::Host;
 
 const REALTIME: u32 = 0;
@@ -20,24 +20,15 @@ const READ_EVENT: u8 = 1;
 const WRITE_EVENT: u8 = 2;
 const ABSOLUTE_TIME_FLAG: u16 = 1;
 
-pub(crate) struct Clocks {
-    started: Instant,
-}
-
-impl Clocks {
-    pub(crate) fn new() -> Self {
-        Self { started: Instant::now() }
-    }
-
-    fn nanos(&self, clock: u32) -> Result<u64, Errno> {
-        let time = match clock {
-            REALTIME => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-            // Go's runtime aborts if this clock reads zero.
-            MONOTONIC => self.started.elapsed() + Duration::from_secs(1),
-            _ => return Err(Errno::InvalidArgument),
-        };
-        Ok(time.as_nanos() as u64)
-    }
+/// In nanoseconds.
+fn read_clock(host: &Host, clock: u32) -> Result<u64, Errno> {
+    let time = match clock {
+        REALTIME => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        // Go's runtime aborts if this clock reads zero.
+        MONOTONIC => host.started.elapsed() + Duration::from_secs(1),
+        _ => return Err(Errno::InvalidArgument),
+    };
+    Ok(time.as_nanos() as u64)
 }
 
 pub(super) fn define(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
@@ -55,7 +46,7 @@ fn clock_res_get(caller: Caller, clock: u32, resolution_at: u32) -> Result<u32, 
 }
 
 fn clock_time_get(caller: Caller, clock: u32, _precision: u64, time_at: u32) -> Result<u32, wasmi::Error> {
-    system_call(caller, |memory, host| memory.write(time_at, &host.clocks.nanos(clock)?.to_le_bytes()))
+    system_call(caller, |memory, host| memory.write(time_at, &read_clock(host, clock)?.to_le_bytes()))
 }
 
 fn poll_oneoff(
@@ -67,8 +58,7 @@ fn poll_oneoff(
 ) -> Result<u32, wasmi::Error> {
     system_call(caller, |memory, host| {
         let subscriptions = memory.records(subscriptions_at, count)?;
-        let events =
-            subscriptions.iter().map(|it| Event::awaited_by(it, &host.clocks)).collect::<Result<Vec<_>, _>>()?;
+        let events = subscriptions.iter().map(|it| Event::awaited_by(it, host)).collect::<Result<Vec<_>, _>>()?;
         let wait = events.iter().map(|event| event.due_in).min().ok_or(Errno::InvalidArgument)?;
         // Nothing can wake the guest early, so a sleep that would overrun fails at once.
         host.deadline.check_after(wait)?;
@@ -88,15 +78,14 @@ struct Event {
 }
 
 impl Event {
-    fn awaited_by(subscription: &[u8; SUBSCRIPTION_BYTES], clocks: &Clocks) -> Result<Self, Errno> {
+    fn awaited_by(subscription: &[u8; SUBSCRIPTION_BYTES], host: &Host) -> Result<Self, Errno> {
         let kind = subscription[8];
         let clock_or_descriptor = u32::from_le_bytes(field(subscription, 16));
         let nanos = match kind {
             CLOCK_EVENT => {
                 let timeout = u64::from_le_bytes(field(subscription, 24));
                 let is_absolute = u16::from_le_bytes(field(subscription, 40)) & ABSOLUTE_TIME_FLAG != 0;
-                clocks
-                    .nanos(clock_or_descriptor)
+                read_clock(host, clock_or_descriptor)
                     .map(|now| if is_absolute { timeout.saturating_sub(now) } else { timeout })
             }
             READ_EVENT | WRITE_EVENT if stdio::is_open(clock_or_descriptor) => Ok(0),
