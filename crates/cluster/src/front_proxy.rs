@@ -6,7 +6,6 @@ use anyhow::Context;
 use http::HeaderMap;
 use k8s_openapi::api::core::v1::ConfigMap;
 use percent_encoding::percent_decode_str;
-use x509_parser::prelude::{FromDer, X509Certificate};
 
 pub(crate) const CONFIG_NAMESPACE: &str = "kube-system";
 pub(crate) const CONFIG_NAME: &str = "extension-apiserver-authentication";
@@ -84,13 +83,6 @@ impl FrontProxy {
             extra,
         })
     }
-}
-
-/// Empty if the certificate has none.
-pub(crate) fn common_name(certificate_der: &[u8]) -> Option<String> {
-    let (_, certificate) = X509Certificate::from_der(certificate_der).ok()?;
-    let name = certificate.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
-    Some(name.unwrap_or_default().to_owned())
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ mod dispatch;
 mod external;
 mod forward;
 mod front_proxy;
-mod listen;
+mod health;
 mod reply;
 mod routes;
 mod tls;
@@ -21,6 +21,7 @@ use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use regatta_allocator_service::{Clusters, Service};
+use regatta_http::{Limits, Server};
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
 use regatta_tls::Mode;
@@ -72,28 +73,26 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
         let listener = TcpListener::bind((config.address, port)).await;
         listener.with_context(|| format!("cannot listen on port {port} of {}", config.address))
     };
-    let (https, health) = (listen(config.https_port).await?, listen(config.health_port).await?);
+    let https = listen(config.https_port).await?;
+    let health = listen(config.health_port).await?;
     let address = https.local_addr()?;
 
     let identity = config.pod_name.clone().unwrap_or_else(|| format!("external-{address}"));
     let election = Election::new(&config.namespace, LEASE, identity).contact(address.to_string());
     let mut manager = Manager::with_election(kube.clone(), election);
     let allocator = regatta_orchestrator::install(&mut manager, config.settings);
-    let credentials = certificates::install(&mut manager, &config.namespace, config.certificate);
+    let (tls, credentials) = certificates::install(&mut manager, &config.namespace, config.certificate);
     let clusters = Clusters::new(&mut manager, allocator.clone());
     let dispatcher = Arc::new(Dispatcher::new(clusters, manager.leadership(), credentials.clone()));
-    let routes = Arc::new(Routes::new(Allocations::new(dispatcher.clone(), kube.clone())));
+    let routes = Arc::new(Routes::new(Allocations::new(dispatcher.clone(), kube.clone()), credentials.clone()));
 
-    manager.serve(listen::health(health, credentials.clone(), allocator));
+    manager.serve(health::endpoints(health, credentials, allocator));
 
     let is_external = config.pod_name.is_none();
     let unrouting = if is_external { Duration::ZERO } else { UNROUTING };
+    let server = Server::new(https, Some(tls), Limits { shutdown_delay: unrouting, ..Limits::ALLOCATIONS });
     manager.add_task("https", |shutdown| async move {
-        let unrouted = async {
-            shutdown.requested().await;
-            tokio::time::sleep(unrouting).await;
-        };
-        listen::serve_https(https, credentials, routes, unrouted).await;
+        server.serve(shutdown.requested(), move |request, peer| routes.clone().answer(request, peer)).await;
         Ok::<_, Infallible>(())
     });
     if let Some(wanted) = &config.allocator_service {

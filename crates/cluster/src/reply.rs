@@ -1,7 +1,7 @@
 //! Replies in Kubernetes' form.
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{Response, StatusCode};
 use http_body_util::Full;
 use kube::core::Status;
 use serde_json::{Value, json};
@@ -10,10 +10,7 @@ pub(crate) type Reply = Response<Full<Bytes>>;
 pub(crate) type Refusal = Box<Status>;
 
 pub(crate) fn json(code: StatusCode, body: &Value) -> Reply {
-    let mut reply = Response::new(Full::from(body.to_string()));
-    *reply.status_mut() = code;
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    reply
+    regatta_http::response(code, "application/json", body.to_string())
 }
 
 pub(crate) fn refusal(code: StatusCode, reason: &str, message: impl AsRef<str>) -> Refusal {

@@ -1,17 +1,19 @@
 //! The paths of the HTTPS port, and who may call each.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use http::{Method, Request, StatusCode};
+use http::{HeaderMap, Method, Request, StatusCode};
 use hyper::body::Incoming;
-use regatta_http::{BodyError, BodyLimiter, Permit, Visit};
-use regatta_orchestrator::admission::{self, Rules};
+use regatta_http::{BodyError, BodyLimiter, Peer, Permit};
+use regatta_runtime::Webhook;
 
 use crate::{
     allocations::{Allocations, Caller},
     discovery::{self, GROUP, RESOURCE},
     reply::{self, Refusal, Reply, bad_request, refusal},
-    tls::Credentials,
-    webhooks::{self, Stage},
+    tls::CurrentCredentials,
+    webhooks,
 };
 
 /// A review holds the old object and the new, and Kubernetes allows 3 MiB for each.
@@ -19,49 +21,60 @@ const MAX_BODY_MIB: usize = 7;
 
 pub(crate) struct Routes {
     allocations: Allocations,
-    rules: [Rules; 4],
+    credentials: CurrentCredentials,
+    mutating: Webhook,
+    validating: Webhook,
     /// Apart from `requests`, since anyone may send a review.
     reviews: BodyLimiter,
     requests: BodyLimiter,
 }
 
 impl Routes {
-    pub(crate) fn new(allocations: Allocations) -> Self {
-        let [reviews, requests] = [MAX_BODY_MIB; 2].map(BodyLimiter::new);
-        Self { allocations, rules: admission::rules(), reviews, requests }
+    pub(crate) fn new(allocations: Allocations, credentials: CurrentCredentials) -> Self {
+        Self {
+            allocations,
+            credentials,
+            mutating: webhooks::mutating(),
+            validating: webhooks::validating(),
+            reviews: BodyLimiter::new(MAX_BODY_MIB),
+            requests: BodyLimiter::new(MAX_BODY_MIB),
+        }
     }
 
-    /// `certificate_name` is the common name of the client's verified certificate, if it showed one.
-    pub(crate) async fn answer(
-        &self,
-        request: Request<Incoming>,
-        credentials: &Credentials,
-        certificate_name: Option<&str>,
-        visit: &Visit,
-    ) -> Result<Reply, Refusal> {
-        let (head, body) = request.into_parts();
-        let path: Vec<_> = head.uri.path().trim_matches('/').split('/').collect();
-
-        // The API server does not identify itself to webhooks. They only answer about the object that is sent.
-        if let (&Method::POST, [name @ ("mutate" | "validate")]) = (&head.method, &path[..]) {
-            let stage = if *name == "mutate" { Stage::Mutate } else { Stage::Validate };
-            let (body, _permit) = read(body, &self.reviews).await?;
-            let review = regatta_manifest::json(&body).map_err(|error| bad_request(error.to_string()))?;
-            return Ok(reply::json(StatusCode::OK, &webhooks::review(stage, &self.rules, &review)?));
-        }
-
-        let caller = match credentials.front_proxy.authenticate(certificate_name, &head.headers) {
-            Some(user) => Caller::User(user),
-            None if credentials.is_from_peer(&head.headers) => Caller::Peer,
-            None => {
-                return Err(refusal(
-                    StatusCode::UNAUTHORIZED,
-                    "Unauthorized",
-                    "call this API through the Kubernetes API server",
-                ));
-            }
+    pub(crate) async fn answer(self: Arc<Self>, request: Request<Incoming>, peer: Peer) -> Reply {
+        let answer = match (request.method(), request.uri().path()) {
+            // The API server does not identify itself to webhooks. They only answer about the object that is sent.
+            (&Method::POST, "/mutate") => self.review(&self.mutating, request.into_body()).await,
+            (&Method::POST, "/validate") => self.review(&self.validating, request.into_body()).await,
+            _ => self.aggregated_api(request, &peer).await,
         };
-        visit.trust();
+        answer.unwrap_or_else(|refusal| reply::refused(&refusal))
+    }
+
+    async fn review(&self, webhook: &Webhook, body: Incoming) -> Result<Reply, Refusal> {
+        let (body, _permit) = read(body, &self.reviews).await?;
+        let review = regatta_manifest::json(&body).map_err(|error| bad_request(error.to_string()))?;
+        Ok(reply::json(StatusCode::OK, &webhook.review(review).await))
+    }
+
+    fn authenticate(&self, headers: &HeaderMap, peer: &Peer) -> Option<Caller> {
+        let credentials = self.credentials.borrow().clone()?;
+        match credentials.front_proxy.authenticate(peer.common_name(), headers) {
+            Some(user) => Some(Caller::User(user)),
+            None => credentials.is_from_peer(headers).then_some(Caller::Peer),
+        }
+    }
+
+    async fn aggregated_api(&self, request: Request<Incoming>, peer: &Peer) -> Result<Reply, Refusal> {
+        let (head, body) = request.into_parts();
+        let Some(caller) = self.authenticate(&head.headers, peer) else {
+            let message = "call this API through the Kubernetes API server";
+            return Err(refusal(StatusCode::UNAUTHORIZED, "Unauthorized", message));
+        };
+        peer.mark_authenticated();
+
+        let not_found = |message: &str| Err(refusal(StatusCode::NOT_FOUND, "NotFound", message));
+        let path: Vec<_> = head.uri.path().trim_matches('/').split('/').collect();
         let document = match (&head.method, &path[..]) {
             (&Method::POST, ["apis", GROUP, "v1", "namespaces", namespace, RESOURCE]) => {
                 let (body, _permit) = read(body, &self.requests).await?;
@@ -69,11 +82,7 @@ impl Routes {
             }
             // `kubectl apply` creates only after a 404.
             (&Method::GET | &Method::DELETE, ["apis", GROUP, "v1", "namespaces", _, RESOURCE, name]) => {
-                return Err(refusal(
-                    StatusCode::NOT_FOUND,
-                    "NotFound",
-                    format!("{RESOURCE}.{GROUP} {name:?} not found"),
-                ));
+                return not_found(&format!("{RESOURCE}.{GROUP} {name:?} not found"));
             }
             (_, ["apis", GROUP, "v1", "namespaces", _, RESOURCE, ..] | ["apis", GROUP, "v1", RESOURCE]) => {
                 let message = "a GameServerAllocation can only be created, in a namespace; it is not stored";
@@ -84,13 +93,7 @@ impl Routes {
             (&Method::GET, ["openapi", "v3", "apis", GROUP, "v1"]) => discovery::openapi(),
             // That goes for `/apis` too. Any other answer there would keep the API server from falling
             // back to the group's own path, and namespaces from being deleted.
-            _ => {
-                return Err(refusal(
-                    StatusCode::NOT_FOUND,
-                    "NotFound",
-                    "the server could not find the requested resource",
-                ));
-            }
+            _ => return not_found("the server could not find the requested resource"),
         };
         Ok(reply::json(StatusCode::OK, &document))
     }

@@ -1,84 +1,79 @@
-//! Admission over HTTP. The rules are the orchestrator's.
+//! The orchestrator's admission rules as webhooks.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use regatta_manifest::quote;
-use regatta_orchestrator::admission::Rules;
-use serde_json::{Value, json};
+use std::future::ready;
 
-use crate::reply::{Refusal, bad_request};
+use regatta_orchestrator::admission::{self, Rules};
+use regatta_runtime::{Admission, Denial, Webhook};
+use serde_json::Value;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Stage {
-    Mutate,
-    Validate,
+pub(crate) fn mutating() -> Webhook {
+    with_rules(|rules, admission| {
+        (rules.mutate)(&mut admission.object, admission.old_object.as_ref());
+        Ok(())
+    })
 }
 
-/// Answers an AdmissionReview.
-pub(crate) fn review(stage: Stage, rules: &[Rules], review: &Value) -> Result<Value, Refusal> {
-    let request = &review["request"];
-    let (resource, object) = (&request["resource"], &request["object"]);
-    let stored = Some(&request["oldObject"]).filter(|stored| !stored.is_null());
-    let rules = rules.iter().find(|rules| resource["group"] == *rules.group && resource["resource"] == *rules.plural);
-    let rules = rules.ok_or_else(|| bad_request("the body is no AdmissionReview of a kind that Regatta admits"))?;
+pub(crate) fn validating() -> Webhook {
+    with_rules(|rules, admission| {
+        let checked = (rules.validate)(&admission.object, admission.old_object.as_ref());
+        admission.warnings = checked.map_err(Denial::from_status)?;
+        Ok(())
+    })
+}
 
-    let mut response = match stage {
-        Stage::Mutate => {
-            let mut mutated = object.clone();
-            (rules.mutate)(&mut mutated, stored);
-            let patch = BASE64_STANDARD.encode(json!(json_patch::diff(object, &mutated)).to_string());
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
-        }
-        Stage::Validate => match (rules.validate)(object, stored) {
-            Ok(warnings) => {
-                let warnings: Vec<_> =
-                    warnings.iter().map(|text| quote::abridge(text, quote::MAX_LINE_BYTES)).collect();
-                json!({"allowed": true, "warnings": warnings})
-            }
-            Err(status) => {
-                let mut status = json!(status);
-                quote::sanitize_status(&mut status);
-                json!({"allowed": false, "status": status})
-            }
-        },
-    };
-    response["uid"] = request["uid"].clone();
-    Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+/// A webhook that calls `admit` with the rules of the object's kind.
+fn with_rules(admit: fn(&Rules, &mut Admission<Value>) -> Result<(), Denial>) -> Webhook {
+    let all_rules = admission::rules();
+    Webhook::new(move |mut admission: Admission<Value>| {
+        let rules = admission.resource.as_ref().and_then(|written| {
+            all_rules.iter().find(|rules| rules.group == written.group && rules.plural == written.resource)
+        });
+        ready(match rules {
+            Some(rules) => admit(rules, &mut admission).map(|()| admission),
+            None => Err(Denial::from("Regatta does not admit this kind").code(400)),
+        })
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use regatta_orchestrator::admission::rules;
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    use serde_json::json;
 
     use super::*;
 
-    fn respond(stage: Stage, object: &Value) -> Value {
-        let resource = json!({"group": "agones.dev", "resource": "fleets"});
-        let request = json!({"request": {"uid": "7", "resource": resource, "object": object, "oldObject": null}});
-        review(stage, &rules(), &request).unwrap()["response"].take()
+    async fn respond(webhook: Webhook, plural: &str, object: &Value) -> Value {
+        let resource = json!({"group": "agones.dev", "version": "v1", "resource": plural});
+        let request =
+            json!({"uid": "7", "operation": "CREATE", "resource": resource, "object": object, "oldObject": null});
+        webhook.review(json!({"request": request})).await["response"].take()
     }
 
-    #[test]
-    fn defaults_come_as_a_patch_and_a_refusal_as_a_status() {
+    #[tokio::test]
+    async fn defaults_come_as_a_patch_and_a_refusal_as_a_status() {
         let mut fleet = json!({"metadata": {"name": "f"}, "spec": {"template": {"spec": {"template": {}}}}});
 
-        let patch = BASE64_STANDARD.decode(respond(Stage::Mutate, &fleet)["patch"].as_str().unwrap()).unwrap();
+        let mutated = respond(mutating(), "fleets", &fleet).await;
+        let patch = BASE64_STANDARD.decode(mutated["patch"].as_str().unwrap()).unwrap();
         json_patch::patch(&mut fleet, &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap()).unwrap();
         assert_eq!(fleet["spec"]["scheduling"], "Packed");
 
-        let verdict = respond(Stage::Validate, &fleet);
-        assert_eq!(json!([verdict["uid"], verdict["allowed"], verdict["status"]["code"]]), json!(["7", false, 422]));
+        let refused = respond(validating(), "fleets", &fleet).await;
+        assert_eq!(json!([refused["uid"], refused["allowed"], refused["status"]["code"]]), json!(["7", false, 422]));
+        assert!(refused["status"]["details"]["causes"][0]["field"].is_string(), "{refused}");
     }
 
-    #[test]
-    fn a_refusal_quotes_a_bounded_part() {
+    #[tokio::test]
+    async fn a_refusal_quotes_a_bounded_part() {
         let fleet = json!({"metadata": {"name": "n".repeat(1 << 20)}, "spec": {"scheduling": "s".repeat(1 << 20)}});
-        assert!(respond(Stage::Validate, &fleet).to_string().len() < 4 << 10);
+        assert!(respond(validating(), "fleets", &fleet).await.to_string().len() < 4 << 10);
     }
 
-    #[test]
-    fn any_other_body_is_a_bad_request() {
-        for body in [json!(null), json!([1]), json!({"request": {"resource": {"group": "", "resource": "pods"}}})] {
-            assert_eq!(review(Stage::Mutate, &rules(), &body).unwrap_err().code, 400);
+    #[tokio::test]
+    async fn any_other_kind_or_body_is_a_bad_request() {
+        assert_eq!(respond(mutating(), "pods", &json!({})).await["status"]["code"], 400);
+        for body in [json!(null), json!([1])] {
+            assert_eq!(mutating().review(body).await["response"]["status"]["code"], 400);
         }
     }
 }

@@ -1,9 +1,20 @@
-//! What Regatta's ports share: a [`Listener`] for connections, and then an [`BodyLimiter`] for each request.
+//! The HTTP server behind each of Regatta's ports. Only the sidecar has its own.
+//!
+//! A [`Server`] accepts connections within its [`Limits`], and gives each request to a handler, along with the
+//! [`Peer`] that sent it. The handler decides who is authenticated, and reads the body through a [`BodyLimiter`].
 
+mod connection;
 mod limiter;
+mod limits;
 mod listener;
-mod net;
+mod response;
+mod server;
+mod warnings;
 
+pub use connection::Peer;
 pub use limiter::{BodyError, BodyLimiter, Permit, Quota};
-pub use listener::{Listener, MAX_HEAD_BYTES, Visit, allow_many_connections};
-pub use net::{add_warnings, http_server, warnings_in};
+pub use limits::Limits;
+pub use listener::allow_many_connections;
+pub use response::response;
+pub use server::Server;
+pub use warnings::{add_warnings, warnings_in};

@@ -1,4 +1,4 @@
-//! Bounds the requests that a port works on, and the bytes of their bodies. Nothing queues for room.
+//! Bounds the requests that a port works on, and the bytes of their bodies. What does not fit is refused, not queued.
 
 use std::{
     fmt::Display,
@@ -16,23 +16,25 @@ use tokio::{
     time::timeout,
 };
 
-/// Room for 10,000 servers that all write while 10,000 allocations wait.
+use crate::response::hold_until_sent;
+
+/// Enough for 10,000 servers that all write while 10,000 allocations wait.
 const MAX_REQUESTS: usize = 1 << 15;
 const MAX_BODY_BYTES: usize = 128 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// So much of something, for all clones together.
+/// A limit on how much of something is in use at once. Clones share it.
 #[derive(Clone)]
 pub struct Quota(Arc<Semaphore>);
 
-/// A part of some quotas, until it is dropped.
+/// A share of some quotas, which is given back when it is dropped.
 #[must_use]
 pub struct Permit(Vec<OwnedSemaphorePermit>);
 
 impl Quota {
-    pub fn new(most: usize) -> Self {
-        Self(Semaphore::new(most.min(Semaphore::MAX_PERMITS)).into())
+    pub fn new(max: usize) -> Self {
+        Self(Semaphore::new(max.min(Semaphore::MAX_PERMITS)).into())
     }
 
     pub fn try_acquire(&self) -> Option<Permit> {
@@ -45,15 +47,9 @@ impl Quota {
 }
 
 impl Permit {
-    /// Keeps the permit until the reply has been sent, or its reader has gone.
-    pub fn until_sent<B: Body>(self, reply: Response<B>) -> Response<impl Body<Data = B::Data, Error = B::Error>> {
-        // Unlike `map_frame`, this leaves the body's length known.
-        reply.map(|body| {
-            body.map_err(move |error| {
-                let _held = &self;
-                error
-            })
-        })
+    /// Keeps the permit until the response has been sent, or its reader has gone.
+    pub fn until_sent<B: Body>(self, response: Response<B>) -> Response<impl Body<Data = B::Data, Error = B::Error>> {
+        hold_until_sent(self, response)
     }
 }
 
@@ -69,7 +65,7 @@ pub enum BodyError {
     Broken(String),
 }
 
-/// Clones share their room.
+/// Clones share their quotas.
 #[derive(Clone)]
 pub struct BodyLimiter {
     max_body_mib: usize,
@@ -88,7 +84,8 @@ impl BodyLimiter {
 
     /// Reads a request's body. Keep the permit for as long as the request is worked on.
     pub async fn read(&self, body: impl Body<Data = Bytes, Error: Display>) -> Result<(Bytes, Permit), BodyError> {
-        let (mut permit, mut body) = (self.requests.try_acquire().ok_or(BodyError::Busy)?, pin!(body));
+        let mut permit = self.requests.try_acquire().ok_or(BodyError::Busy)?;
+        let mut body = pin!(body);
         match timeout(BODY_TIMEOUT, self.collect(body.as_mut())).await.map_err(|_| BodyError::TooSlow)? {
             Ok((bytes, held)) => {
                 permit.0.extend(held);
@@ -96,6 +93,7 @@ impl BodyLimiter {
             }
             Err(refusal @ (BodyError::Busy | BodyError::TooLarge { .. })) => {
                 // A client that is still sending would see a reset connection, and not the refusal.
+                // One that sends for longer than this gets the reset all the same.
                 _ = timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
                 Err(refusal)
             }
@@ -103,12 +101,13 @@ impl BodyLimiter {
         }
     }
 
-    /// Bytes count as they arrive, so announcing a large body takes no room from others.
+    /// Bytes count as they arrive, so announcing a large body takes nothing from others.
     async fn collect(
         &self,
         mut body: Pin<&mut impl Body<Data = Bytes, Error: Display>>,
     ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), BodyError> {
-        let (mut bytes, mut held) = (Vec::new(), None::<OwnedSemaphorePermit>);
+        let mut bytes = Vec::new();
+        let mut held = None::<OwnedSemaphorePermit>;
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|error| BodyError::Broken(error.to_string()))?.into_data().unwrap_or_default();
             if bytes.len() + data.len() > self.max_body_mib << 20 {
@@ -146,7 +145,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_request_and_its_bytes_take_room_until_its_reply_has_gone() {
+    async fn a_request_and_its_bytes_count_until_its_response_has_gone() {
         for (limiter, size) in
             [(BodyLimiter::with_capacity(1, 1, 100), 0), (BodyLimiter::with_capacity(1, 100, 15), 10)]
         {
@@ -159,15 +158,14 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_body_that_is_too_large_or_never_ends_is_refused_in_time_and_keeps_no_room() {
+    async fn a_body_that_is_too_large_or_never_ends_is_refused_in_time_and_keeps_no_permit() {
         let limiter = BodyLimiter::with_capacity(1, 1, 1 << 20);
         let too_large = BodyError::TooLarge { mebibytes: 1 };
-        for (size, refusal, patience) in [(2 << 20, too_large, DISCARD_TIMEOUT), (1, BodyError::TooSlow, BODY_TIMEOUT)]
-        {
+        for (size, refusal, limit) in [(2 << 20, too_large, DISCARD_TIMEOUT), (1, BodyError::TooSlow, BODY_TIMEOUT)] {
             let start = Instant::now();
             assert_eq!(
                 (limiter.read(stalled(size)).await.err(), start.elapsed().as_secs()),
-                (Some(refusal), patience.as_secs())
+                (Some(refusal), limit.as_secs())
             );
         }
         assert_eq!(limiter.read(sized(1 << 20)).await.unwrap().0.len(), 1 << 20);

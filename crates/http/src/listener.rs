@@ -1,12 +1,10 @@
 //! A port that holds a bounded number of connections.
 //!
-//! A connection is a stranger until its server [trusts](Visit::trust) it. Strangers make way for
-//! newcomers, oldest first, so clients that connect and say nothing keep nobody out.
+//! Unauthenticated connections are evicted to make room for new ones, oldest first. So clients that connect and say
+//! nothing keep nobody out.
 
 use std::{
     collections::BTreeMap,
-    io,
-    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -21,75 +19,76 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-/// The most bytes in a request's line and headers.
-pub const MAX_HEAD_BYTES: u32 = 64 << 10;
-
 const MAX_DESCRIPTORS: u64 = 1 << 16;
-const MAX_STRANGERS: usize = 2048;
+const MAX_UNAUTHENTICATED: usize = 2048;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Raises the soft limit on descriptors, which is usually 1,024. Call it before making any [`Listener`].
+/// Raises the soft limit on descriptors, which is usually 1,024. Call it before starting any [`Server`](crate::Server).
 pub fn allow_many_connections() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(MAX_DESCRIPTORS);
     if current.is_some_and(|current| current < wanted) {
+        // If this fails, the ports share what there is, and warn when it runs out.
         _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     }
 }
 
-/// By order of arrival.
-type Strangers = Mutex<BTreeMap<u64, CancellationToken>>;
+/// What evicts each unauthenticated connection, by order of arrival.
+type Unauthenticated = Mutex<BTreeMap<u64, CancellationToken>>;
 
-pub struct Listener {
+pub(crate) struct Listener {
     socket: TcpListener,
-    most: usize,
-    most_strangers: usize,
-    /// One more than `most`, for the newcomer that is being decided on.
-    places: Arc<Semaphore>,
-    strangers: Arc<Strangers>,
+    max_connections: usize,
+    max_unauthenticated: usize,
+    /// One more than `max_connections`, for the new connection that is being decided on.
+    permits: Arc<Semaphore>,
+    unauthenticated: Arc<Unauthenticated>,
     arrivals: u64,
     last_warning: Option<Instant>,
 }
 
-/// A connection's place. It is free again once every clone is dropped.
+/// Counts a connection against its port's limit, until every clone is dropped.
 #[derive(Clone)]
-pub struct Visit(Arc<Place>);
+pub(crate) struct ConnectionGuard(Arc<Slot>);
 
-struct Place {
+struct Slot {
     arrival: u64,
-    strangers: Arc<Strangers>,
+    unauthenticated: Arc<Unauthenticated>,
     evicted: CancellationToken,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Listener {
-    /// Takes at most one in `parts` of the descriptors, so that the database and the other ports keep theirs.
-    pub fn sharing(socket: TcpListener, parts: u64) -> Self {
+    /// Takes at most one in `divisor` of the process's descriptors.
+    pub(crate) fn sharing(socket: TcpListener, divisor: u64) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(MAX_DESCRIPTORS);
-        Self::new(socket, (descriptors / parts) as usize, MAX_STRANGERS)
+        Self::new(socket, (descriptors / divisor) as usize, MAX_UNAUTHENTICATED)
     }
 
-    fn new(socket: TcpListener, most: usize, most_strangers: usize) -> Self {
-        let places = Semaphore::new(most + 1).into();
-        Self { socket, most, most_strangers, places, strangers: Arc::default(), arrivals: 0, last_warning: None }
+    fn new(socket: TcpListener, max_connections: usize, max_unauthenticated: usize) -> Self {
+        Self {
+            socket,
+            max_connections,
+            max_unauthenticated,
+            permits: Semaphore::new(max_connections + 1).into(),
+            unauthenticated: Arc::default(),
+            arrivals: 0,
+            last_warning: None,
+        }
     }
 
-    pub fn address(&self) -> io::Result<SocketAddr> {
-        self.socket.local_addr()
-    }
-
-    /// The next connection, to be served inside [`Visit::host`]. Cancelling this loses none.
-    pub async fn accept(&mut self) -> (TcpStream, Visit) {
+    /// The next connection, to be served inside [`ConnectionGuard::unless_evicted`]. Cancelling this loses none.
+    pub(crate) async fn accept(&mut self) -> (TcpStream, ConnectionGuard) {
         loop {
-            let permit = self.places.clone().acquire_owned().await.expect("the semaphore is never closed");
+            let permit = self.permits.clone().acquire_owned().await.expect("the semaphore is never closed");
             match self.socket.accept().await {
                 Ok((stream, _)) if self.make_room() => {
                     // It fails only on a socket that is already dead, which the first read will find.
                     _ = stream.set_nodelay(true);
-                    return (stream, self.seat(permit));
+                    return (stream, self.register(permit));
                 }
-                Ok(_refused) => self.warn(&format!("all {} places are taken; see `ulimit -Hn`", self.most)),
+                Ok(_refused) => self.warn(&format!("it has {} already; see `ulimit -Hn`", self.max_connections)),
                 Err(error) => {
                     self.warn(&error.to_string());
                     // Usually there are no descriptors left, and trying at once would spin.
@@ -100,64 +99,71 @@ impl Listener {
     }
 
     fn make_room(&self) -> bool {
-        let mut strangers = self.strangers.lock();
-        let has_room = self.places.available_permits() > 0 && strangers.len() < self.most_strangers;
-        has_room || strangers.pop_first().map(|(_, oldest)| oldest.cancel()).is_some()
+        let mut unauthenticated = self.unauthenticated.lock();
+        if self.permits.available_permits() > 0 && unauthenticated.len() < self.max_unauthenticated {
+            return true;
+        }
+        let Some((_, oldest)) = unauthenticated.pop_first() else { return false };
+        oldest.cancel();
+        true
     }
 
-    fn seat(&mut self, permit: OwnedSemaphorePermit) -> Visit {
+    fn register(&mut self, permit: OwnedSemaphorePermit) -> ConnectionGuard {
         self.arrivals += 1;
-        let (arrival, evicted) = (self.arrivals, CancellationToken::new());
-        self.strangers.lock().insert(arrival, evicted.clone());
-        Visit(Arc::new(Place { arrival, strangers: self.strangers.clone(), evicted, _permit: permit }))
+        let evicted = CancellationToken::new();
+        self.unauthenticated.lock().insert(self.arrivals, evicted.clone());
+        let unauthenticated = self.unauthenticated.clone();
+        ConnectionGuard(Arc::new(Slot { arrival: self.arrivals, unauthenticated, evicted, _permit: permit }))
     }
 
     fn warn(&mut self, cause: &str) {
         if self.last_warning.is_none_or(|last| last.elapsed() > WARNING_INTERVAL) {
             self.last_warning = Some(Instant::now());
-            let port = self.address().map_or(0, |address| address.port());
+            let port = self.socket.local_addr().map_or(0, |address| address.port());
             warn!("cannot accept a connection on port {port}: {cause}");
         }
     }
 }
 
-impl Visit {
-    /// From now on the connection keeps its place.
-    pub fn trust(&self) {
-        self.0.strangers.lock().remove(&self.0.arrival);
+impl ConnectionGuard {
+    pub(crate) fn mark_authenticated(&self) {
+        self.0.unauthenticated.lock().remove(&self.0.arrival);
     }
 
-    /// Runs what serves the connection, and drops it if it must make way.
-    pub async fn host<T>(self, serving: impl Future<Output = T>) -> Option<T> {
+    /// Runs what serves the connection, and drops it if the connection is evicted.
+    pub(crate) async fn unless_evicted<T>(self, serving: impl Future<Output = T>) -> Option<T> {
         self.0.evicted.run_until_cancelled(serving).await
     }
 }
 
-impl Drop for Place {
+impl Drop for Slot {
     fn drop(&mut self) {
-        self.strangers.lock().remove(&self.arrival);
+        self.unauthenticated.lock().remove(&self.arrival);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::net::SocketAddr;
+
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
 
-    /// It echoes, and trusts whoever has sent a `t`.
-    async fn start(most: usize, most_strangers: usize) -> SocketAddr {
-        let mut listener = Listener::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), most, most_strangers);
-        let address = listener.address().unwrap();
+    /// It echoes, and whoever has sent a `t` is authenticated.
+    async fn start(max_connections: usize, max_unauthenticated: usize) -> SocketAddr {
+        let mut listener =
+            Listener::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), max_connections, max_unauthenticated);
+        let address = listener.socket.local_addr().unwrap();
         tokio::spawn(async move {
             loop {
-                let (mut stream, visit) = listener.accept().await;
-                tokio::spawn(visit.clone().host(async move {
+                let (mut stream, guard) = listener.accept().await;
+                tokio::spawn(guard.clone().unless_evicted(async move {
                     while let Ok(byte) = stream.read_u8().await {
                         if byte == b't' {
-                            visit.trust();
+                            guard.mark_authenticated();
                         }
-                        _ = stream.write_u8(byte).await;
+                        stream.write_u8(byte).await.unwrap();
                     }
                 }));
             }
@@ -175,9 +181,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn the_oldest_stranger_makes_way_at_either_limit_and_the_trusted_stay() {
-        for (most, most_strangers) in [(3, 100), (100, 2)] {
-            let address = start(most, most_strangers).await;
+    async fn the_oldest_unauthenticated_connection_is_evicted_at_either_limit() {
+        for (max_connections, max_unauthenticated) in [(3, 100), (100, 2)] {
+            let address = start(max_connections, max_unauthenticated).await;
             let mut streams = Vec::new();
             for byte in *b"tsss" {
                 streams.push(enter(address, byte).await.unwrap());
@@ -188,7 +194,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_port_full_of_trusted_clients_turns_newcomers_away_until_one_leaves() {
+    async fn a_port_full_of_authenticated_clients_refuses_new_ones_until_one_leaves() {
         let address = start(2, 100).await;
         let (mut leaving, _staying) = (enter(address, b't').await.unwrap(), enter(address, b't').await.unwrap());
         assert!(enter(address, b't').await.is_none());

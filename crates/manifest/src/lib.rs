@@ -25,5 +25,4 @@ pub use error::Error;
 pub use file::{Document, read_file, read_with_warnings};
 pub use json::{MAX_NODES, json, unambiguous_json};
 pub use printable::{Printable, escape_controls};
-pub use text::pem;
 pub use yaml::yaml_error;

@@ -19,8 +19,3 @@ pub(crate) fn decode(bytes: &[u8]) -> (Cow<'_, str>, Option<Error>) {
 pub(crate) fn line_at(text: &str, offset: usize) -> u64 {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() as u64 + 1
 }
-
-/// A PEM file as parsers expect it. A chain that was joined from several files may have a mark before each.
-pub fn pem(file: &[u8]) -> Vec<u8> {
-    UTF_8.decode(file).0.replace('\u{feff}', "").into_bytes()
-}

@@ -6,7 +6,10 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::{Pair, ServerTls, certificates_in};
+use crate::{
+    config::{ClientAuth, Current, ServerTls},
+    pem::{Pair, certificates_in},
+};
 
 /// Who must prove who they are.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,9 +18,6 @@ pub enum Mode {
     Server,
     Off,
 }
-
-/// `None` until there is a certificate to serve.
-pub type Current = watch::Receiver<Option<ServerTls>>;
 
 #[derive(PartialEq)]
 pub struct Sources {
@@ -34,25 +34,31 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    /// Also gives what a [`Service`](crate::Service) needs in this mode.
-    pub fn new(mode: Mode) -> (Self, Option<Current>) {
-        let (current, receiver) = watch::channel(None);
-        (Self { mode, current, seen: None, served: None }, (mode != Mode::Off).then_some(receiver))
+    pub fn new(mode: Mode) -> Self {
+        Self { mode, current: watch::Sender::new(None), seen: None, served: None }
+    }
+
+    /// What the port serves with, unless TLS is off.
+    pub fn current(&self) -> Option<Current> {
+        (self.mode != Mode::Off).then(|| self.current.subscribe())
     }
 
     /// Fails once for a certificate that cannot be used. The former one is then served still, but the
-    /// roots are taken all the same, so that no fault keeps a withdrawn one trusted.
+    /// roots are taken all the same, so that no mistake keeps a withdrawn one trusted.
     pub fn offer(&mut self, sources: Sources) -> anyhow::Result<()> {
         if self.mode == Mode::Off || self.seen.as_ref() == Some(&sources) {
             return Ok(());
         }
-        let roots = (self.mode == Mode::Mutual).then(|| client_roots(&sources.client_roots));
-        let taken = self.serve(sources.server.clone(), roots.clone());
+        let client_auth = match self.mode {
+            Mode::Mutual => ClientAuth::Required(client_roots(&sources.client_roots)),
+            Mode::Server | Mode::Off => ClientAuth::None,
+        };
+        let taken = self.serve(sources.server.clone(), client_auth.clone());
         self.seen = Some(sources);
         match (&taken, self.served.clone()) {
-            (Err(_), Some(former)) => self.serve(former, roots)?,
+            (Err(_), Some(former)) => self.serve(former, client_auth)?,
             (Err(_), None) => {}
-            (Ok(()), _) => info!("the allocator service has loaded its certificates"),
+            (Ok(()), _) => info!("loaded the TLS certificates"),
         }
         taken
     }
@@ -61,8 +67,8 @@ impl Reloader {
         self.served.is_some()
     }
 
-    fn serve(&mut self, pair: Pair, client_roots: Option<Vec<CertificateDer<'static>>>) -> anyhow::Result<()> {
-        self.current.send_replace(Some(ServerTls::new(&pair, client_roots)?));
+    fn serve(&mut self, pair: Pair, client_auth: ClientAuth) -> anyhow::Result<()> {
+        self.current.send_replace(Some(ServerTls::new(&pair, client_auth)?));
         self.served = Some(pair);
         Ok(())
     }
@@ -86,10 +92,11 @@ mod tests {
 
     #[test]
     fn a_broken_certificate_is_reported_once_and_does_not_keep_a_root_trusted() {
-        let authority = Authority::new(&Authority::generate_key().unwrap()).unwrap();
+        let authority = Authority::for_allocator(Authority::generate_key().unwrap().as_bytes()).unwrap();
         let (server, client) = (authority.issue_server(&[]).unwrap(), authority.issue_client().unwrap());
         let mismatched = Pair { key: client.key, ..server.clone() };
-        let (mut reloader, current) = Reloader::new(Mode::Mutual);
+        let mut reloader = Reloader::new(Mode::Mutual);
+        let current = reloader.current();
         let mut offer = |server: &Pair, root_name: &str| {
             let client_roots = [(root_name.into(), authority.certificate().into())].into();
             let is_taken = reloader.offer(Sources { server: server.clone(), client_roots }).is_ok();

@@ -1,4 +1,4 @@
-//! Which certificates to believe.
+//! Which certificates to trust.
 //!
 //! Go accepts a certificate that is itself a root, whatever signed it and even if it is marked as an
 //! authority, and Agones' users rely on that: `openssl req -x509` makes such certificates. rustls
@@ -21,20 +21,22 @@ use rustls::{
 };
 use x509_parser::prelude::{ExtendedKeyUsage, FromDer, X509Certificate};
 
+use crate::provider::{provider, roots};
+
 #[derive(Debug)]
-pub(super) struct Trust {
+pub(crate) struct Trust {
     certificates: Vec<CertificateDer<'static>>,
     roots: Arc<RootCertStore>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
-    pub(super) fn new(certificates: Vec<CertificateDer<'static>>) -> Self {
-        let algorithms = super::provider().signature_verification_algorithms;
-        Self { roots: super::roots(certificates.clone()), certificates, algorithms }
+    pub(crate) fn new(certificates: Vec<CertificateDer<'static>>) -> Self {
+        let algorithms = provider().signature_verification_algorithms;
+        Self { roots: roots(certificates.clone()), certificates, algorithms }
     }
 
-    pub(super) fn admits_client(&self, chain: &[CertificateDer]) -> bool {
+    pub(crate) fn admits_client(&self, chain: &[CertificateDer]) -> bool {
         chain.split_first().is_some_and(|(leaf, rest)| self.verify_client_cert(leaf, rest, UnixTime::now()).is_ok())
     }
 
@@ -102,7 +104,7 @@ impl ClientCertVerifier for Trust {
             return check_root(leaf, now, |purposes| purposes.client_auth).map(|()| ClientCertVerified::assertion());
         }
         // It cannot be built without a root, and then nobody is let in.
-        let verifier = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), super::provider()).build();
+        let verifier = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), provider()).build();
         verifier.map_err(|_| CertificateError::UnknownIssuer)?.verify_client_cert(leaf, intermediates, now)
     }
 
@@ -173,8 +175,9 @@ mod tests {
 
     #[test]
     fn an_issued_certificate_serves_its_own_purpose_under_its_own_authority() {
-        let [ours, theirs] = [(); 2].map(|()| Authority::new(&Authority::generate_key().unwrap()).unwrap());
-        let roots = certificates_in(ours.certificate());
+        let [ours, theirs] =
+            [(); 2].map(|()| Authority::for_allocator(Authority::generate_key().unwrap().as_bytes()).unwrap());
+        let roots = certificates_in(ours.certificate().as_bytes());
         let leaf = |pair: crate::Pair| certificates_in(&pair.certificate).remove(0);
 
         assert_eq!(passes_as(&roots, &leaf(ours.issue_client().unwrap())), (true, false));

@@ -1,22 +1,19 @@
 //! The allocator service: gRPC and REST on one port.
 
 mod answer;
-mod connection;
 mod grpc;
 mod rest;
+mod routes;
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use regatta_http::{BodyLimiter, Listener};
+use regatta_http::{BodyLimiter, Limits, Server};
 use regatta_runtime::{Manager, Shutdown};
-use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
+use tokio::{net::TcpListener, time::sleep};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use self::{
-    answer::Answerer,
-    connection::{Connection, Phase},
-};
+use self::{answer::Answerer, routes::Routes};
 use crate::{Outcome, Request, proto::allocation_service_server::SERVICE_NAME, wire};
 
 /// The empty name stands for the whole server.
@@ -51,35 +48,25 @@ impl Service {
     }
 
     async fn serve(self, answerer: Answerer, shutdown: Shutdown) {
-        let (phase, mut health) = (watch::Sender::new(Phase::Serving), HealthReporter::new());
-        let (mut listener, limiter) = (Listener::sharing(self.listener, 4), BodyLimiter::new(MAX_BODY_MIB));
-        let connection =
-            Connection { answerer, limiter, health: health.clone(), tls: self.tls, phase: phase.subscribe() };
+        let mut health = HealthReporter::new();
         report(&health, ServingStatus::Serving).await;
-
-        let mut connections = JoinSet::new();
-        {
-            let mut unrouted = pin!(async {
-                shutdown.requested().await;
-                phase.send_replace(Phase::Unrouting);
-                report(&health, ServingStatus::NotServing).await;
-                sleep(self.unrouting).await;
-            });
-            loop {
-                tokio::select! {
-                    (stream, visit) = listener.accept() => drop(connections.spawn(connection.clone().serve(stream, visit))),
-                    Some(_) = connections.join_next() => {}
-                    () = &mut unrouted => break,
-                }
+        let routes = Routes { answerer, limiter: BodyLimiter::new(MAX_BODY_MIB), health: health.clone() };
+        let limits = Limits { descriptor_divisor: 4, shutdown_delay: self.unrouting, ..Limits::ALLOCATIONS };
+        let serving = Server::new(self.listener, self.tls, limits).serve(shutdown.requested(), move |request, peer| {
+            // Whoever gets this far may allocate.
+            peer.mark_authenticated();
+            routes.clone().answer(request)
+        });
+        let reporting = async {
+            shutdown.requested().await;
+            report(&health, ServingStatus::NotServing).await;
+            sleep(self.unrouting).await;
+            for name in HEALTH_NAMES {
+                // This ends the watches, which would hold their connections open.
+                health.clear_service_status(name).await;
             }
-        }
-        drop(listener);
-        phase.send_replace(Phase::Closing);
-        for name in HEALTH_NAMES {
-            // This ends the watches, which would hold their connections open.
-            health.clear_service_status(name).await;
-        }
-        while connections.join_next().await.is_some() {}
+        };
+        tokio::join!(serving, reporting);
     }
 }
 

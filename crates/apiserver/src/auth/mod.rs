@@ -4,7 +4,7 @@ mod certificates;
 mod grant;
 mod tokens;
 
-pub(crate) use self::{certificates::Authority, grant::Access, tokens::Caller};
+pub(crate) use self::{certificates::Certificates, grant::Access, tokens::Caller};
 pub use self::{grant::Grant, tokens::Tokens};
 use crate::{StartError, data_dir::DataDir};
 

@@ -31,8 +31,6 @@ impl Limits {
 mod tests {
     use bytes::Bytes;
     use http_body_util::Full;
-    use regatta_http::Listener;
-    use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
     use crate::{
@@ -52,26 +50,23 @@ mod tests {
             in_process_limits: Limits::unlimited(),
             stop: Default::default(),
         };
-        let mut listener = Listener::sharing(TcpListener::bind("127.0.0.1:0").await.unwrap(), 2);
-        let _client = TcpStream::connect(listener.address().unwrap()).await.unwrap();
-        let (_, visit) = listener.accept().await;
+        let network = || Origin::Network(Some(Caller::Admin));
         let get = async |query: &str, origin| {
             let request = http::Request::get(format!("/api/v1/pods?{query}"));
-            let request = request.header("authorization", format!("Bearer {}", api.tokens.sign(&Caller::Admin)));
             api.handle(request.body(Full::<Bytes>::default()).unwrap(), origin).await
         };
 
         let mut unread = Vec::new();
         for query in ["watch=true", ""] {
-            let first = get(query, Origin::Network(&visit)).await;
-            let refused = get(query, Origin::Network(&visit)).await;
+            let first = get(query, network()).await;
+            let refused = get(query, network()).await;
             assert_eq!(
                 [first.status(), refused.status(), get(query, Origin::InProcess).await.status()],
                 [200, 429, 200]
             );
             assert_eq!(refused.headers()["retry-after"], "1");
             drop(first);
-            unread.push(get(query, Origin::Network(&visit)).await);
+            unread.push(get(query, network()).await);
         }
         assert!(unread.iter().all(|response| response.status() == 200));
     }

@@ -19,9 +19,8 @@ pub(crate) mod watch;
 use std::{fmt::Display, sync::Arc};
 
 use bytes::Bytes;
-use http::{Method, header::AUTHORIZATION, request::Parts};
+use http::{HeaderMap, Method, header::AUTHORIZATION, request::Parts};
 use http_body_util::BodyExt;
-use regatta_http::Visit;
 use tokio_util::sync::CancellationToken;
 
 pub use self::route::Verb;
@@ -43,15 +42,15 @@ pub(crate) struct Api {
 }
 
 /// How a request reached the server.
-#[derive(Clone, Copy)]
-pub(crate) enum Origin<'a> {
-    Network(&'a Visit),
+pub(crate) enum Origin {
+    /// With the caller, if its token is valid.
+    Network(Option<Caller>),
     /// From the embedding program, which needs no credential.
     InProcess,
 }
 
 impl Api {
-    pub(crate) async fn handle<B>(&self, request: http::Request<B>, origin: Origin<'_>) -> ApiResponse
+    pub(crate) async fn handle<B>(&self, request: http::Request<B>, origin: Origin) -> ApiResponse
     where
         B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
@@ -66,7 +65,7 @@ impl Api {
         &self,
         head: &Parts,
         body: B,
-        origin: Origin<'_>,
+        origin: Origin,
         warnings: &mut Vec<String>,
     ) -> ApiResult<ApiResponse>
     where
@@ -74,11 +73,7 @@ impl Api {
     {
         let (caller, limits) = match origin {
             Origin::InProcess => (Caller::Admin, &self.in_process_limits),
-            Origin::Network(visit) => {
-                let caller = self.authenticate(head).ok_or_else(status_error::unauthorized)?;
-                visit.trust();
-                (caller, &self.network_limits)
-            }
+            Origin::Network(caller) => (caller.ok_or_else(status_error::unauthorized)?, &self.network_limits),
         };
         if self.stop.is_cancelled() {
             return Err(status_error::stopping());
@@ -109,8 +104,8 @@ impl Api {
         Ok(permit.until_sent(response).map(BodyExt::boxed_unsync))
     }
 
-    fn authenticate(&self, head: &Parts) -> Option<Caller> {
-        let (scheme, token) = head.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    pub(super) fn authenticate(&self, headers: &HeaderMap) -> Option<Caller> {
+        let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let caller = self.tokens.verify(token.trim()).filter(|_| scheme.eq_ignore_ascii_case("bearer"))?;
         match &caller {
             Caller::Pod(grant) if !grant.pod_exists(&self.registry.store) => None,

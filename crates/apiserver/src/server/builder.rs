@@ -20,7 +20,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{ApiServer, install};
 use crate::{
     LogRequest, Review, StartError, Storage, Tokens,
-    auth::Authority,
+    auth::Certificates,
     catalog::{Catalog, Resource, resource_id},
     garbage_collector,
     hooks::{self, Hook, Hooks, LogStream},
@@ -227,8 +227,7 @@ impl Builder {
         let folder = database.as_ref().map(Database::folder);
         let storage_health = database.as_ref().map(Database::health).unwrap_or_default();
         let (socket, address) = bind(self.listen).await?;
-        let authority = Authority::load(folder)?;
-        let tls = authority.tls_config(&[&self.aliases[..], &[address.ip()]].concat())?;
+        let certificates = Certificates::load(folder, &[&self.aliases[..], &[address.ip()]].concat())?;
         let tokens = Tokens::load(folder)?;
 
         let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
@@ -250,7 +249,7 @@ impl Builder {
         let server = ApiServer {
             api: Arc::new(api),
             address,
-            ca_pem: authority.certificate_pem,
+            ca_pem: certificates.authority_pem,
             storage_health,
             tasks: tasks.clone(),
             stop_on_drop: stop.clone().drop_guard(),
@@ -260,7 +259,7 @@ impl Builder {
             return Err(error);
         }
         tasks.spawn(stop.run_until_cancelled_owned(garbage_collector::run(registry, changes)));
-        tasks.spawn(listener::run(socket, Arc::new(tls).into(), server.api.clone(), tasks.clone()));
+        tasks.spawn(listener::run(socket, certificates.tls, server.api.clone()));
         Ok(server)
     }
 }

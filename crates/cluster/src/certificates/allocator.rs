@@ -31,7 +31,8 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, wanted: &Allocator
         wanted.certified_service.as_ref().map(|name| Watched::new(manager, Key::new(namespace, name), &changed));
     let client = manager.client("allocator-certificates");
     let mut secret = |namespace, name| Watched::new(manager, Key::new(namespace, name), &changed);
-    let (reloader, current) = Reloader::new(wanted.tls);
+    let reloader = Reloader::new(wanted.tls);
+    let current = reloader.current();
     let issuer = SecretIssuer {
         own: secret(namespace, NAME),
         server: secret(namespace, "allocator-tls"),
@@ -97,9 +98,9 @@ impl SecretIssuer {
         let key = entry(&own, AUTHORITY_KEY);
         if key.is_empty() {
             self.authority = None;
-            self.write(&own, [(AUTHORITY_KEY, Authority::generate_key()?)]).await?;
+            self.write(&own, [(AUTHORITY_KEY, Authority::generate_key()?.into())]).await?;
         } else if self.authority.as_ref().is_none_or(|(loaded, _)| *loaded != key) {
-            let authority = Authority::new(&key).with_context(|| format!("cannot use {AUTHORITY_KEY}"))?;
+            let authority = Authority::for_allocator(&key).with_context(|| format!("cannot use {AUTHORITY_KEY}"))?;
             self.authority = Some((key, authority));
         }
         Ok(())

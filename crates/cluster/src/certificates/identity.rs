@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, ensure};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose,
-};
-use regatta_tls::{self as tls, certificates_in};
+use regatta_tls::{self as tls, Authority, Pair, certificates_in};
 use rustls::{
     CertificateError,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},
@@ -23,9 +20,9 @@ const BACKDATING: Duration = Duration::from_secs(3600);
 pub(super) type SecretData = BTreeMap<String, ByteString>;
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Identity {
-    pub(crate) chain: Vec<CertificateDer<'static>>,
-    pub(crate) key_pem: Vec<u8>,
+pub(super) struct Identity {
+    pub(super) pair: Pair,
+    chain: Vec<CertificateDer<'static>>,
     /// What callers must trust.
     pub(super) authorities: Vec<CertificateDer<'static>>,
 }
@@ -33,16 +30,19 @@ pub(crate) struct Identity {
 impl Identity {
     pub(super) fn read(data: &SecretData) -> anyhow::Result<Self> {
         let entry = |name: &str| data.get(name).map(|bytes| bytes.0.as_slice()).unwrap_or_default();
-        let (chain, authorities) = (certificates_in(entry("tls.crt")), certificates_in(entry("ca.crt")));
-        ensure!(!chain.is_empty() && !entry("tls.key").is_empty(), "it needs a tls.crt and a tls.key");
+        let pair = Pair { certificate: entry("tls.crt").into(), key: entry("tls.key").into() };
+        let chain = certificates_in(&pair.certificate);
+        let authorities = certificates_in(entry("ca.crt"));
+        ensure!(!chain.is_empty() && !pair.key.is_empty(), "it needs a tls.crt and a tls.key");
         // Without a ca.crt, the end of the chain is all that there is to trust.
         let authorities = if authorities.is_empty() { chain[chain.len() - 1..].to_vec() } else { authorities };
-        Ok(Self { chain, key_pem: regatta_manifest::pem(entry("tls.key")), authorities })
+        Ok(Self { pair, chain, authorities })
     }
 
     /// Fails if the API server would refuse this certificate when it calls `dns_name`.
     pub(super) fn check(&self, dns_name: &str, now: Timestamp) -> anyhow::Result<()> {
-        let (leaf, name) = (&self.chain[0], ServerName::try_from(dns_name)?);
+        let leaf = &self.chain[0];
+        let name = ServerName::try_from(dns_name)?;
         verify_server_name(&ParsedCertificate::try_from(leaf)?, &name).context("tls.crt is for another name")?;
         let (_, end) = self.validity()?;
         ensure!(now < end, "tls.crt expired at {end}");
@@ -80,25 +80,13 @@ impl Identity {
 
 /// A certificate for `dns_name`, from an authority of its own whose key is thrown away.
 pub(super) fn issue(dns_name: &str, now: Timestamp, lifetime: Duration) -> anyhow::Result<SecretData> {
-    let valid = |mut params: CertificateParams, name: &str| {
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.not_before = std::time::SystemTime::from(now - BACKDATING).into();
-        params.not_after = std::time::SystemTime::from(now + lifetime).into();
-        params
-    };
-    let mut authority = valid(CertificateParams::default(), &format!("regatta-ca-{}", now.as_second()));
-    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(authority, tls::new_key()?)?;
+    let name = format!("regatta-ca-{}", now.as_second());
+    let validity = (now - BACKDATING).into()..(now + lifetime).into();
+    let authority = Authority::new(&name, Authority::generate_key()?.as_bytes(), Some(validity))?;
+    let Pair { certificate, key } = authority.issue_server(&[dns_name.into()])?;
 
-    let mut params = valid(CertificateParams::new([dns_name.to_owned()])?, "regatta");
-    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    params.use_authority_key_identifier_extension = true;
-    let key = tls::new_key()?;
-    let certificate = params.signed_by(&key, &authority)?;
-
-    let entries = [("ca.crt", authority.pem()), ("tls.crt", certificate.pem()), ("tls.key", key.serialize_pem())];
-    Ok(entries.map(|(name, pem)| (name.to_owned(), ByteString(pem.into_bytes()))).into())
+    let entries = [("ca.crt", authority.certificate().into()), ("tls.crt", certificate), ("tls.key", key)];
+    Ok(entries.map(|(name, pem)| (name.to_owned(), ByteString(pem))).into())
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ use k8s_openapi::{
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use regatta_runtime::{Client, Key, Manager, Shutdown};
+use regatta_tls::{ClientAuth, Current, ServerTls, certificates_in};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
 use tokio::{
@@ -30,10 +31,9 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-pub(crate) use self::identity::Identity;
 use self::{
     bundle::{HasCaBundles, Others},
-    identity::SecretData,
+    identity::{Identity, SecretData},
     watched::Watched,
 };
 use crate::{
@@ -51,13 +51,18 @@ const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// Timers do not follow the wall clock, which certificates do.
 const MAX_SLEEP: Duration = Duration::from_secs(600);
 
-pub(crate) fn install(manager: &mut Manager, namespace: &str, source: CertificateSource) -> CurrentCredentials {
+pub(crate) fn install(
+    manager: &mut Manager,
+    namespace: &str,
+    source: CertificateSource,
+) -> (Current, CurrentCredentials) {
     let changed = Arc::new(Notify::new());
     let tls_secret = match &source {
         CertificateSource::Own { .. } => NAME,
         CertificateSource::Secret(name) => name,
     };
-    let (credentials, current) = watch::channel(None);
+    let (tls, current_tls) = watch::channel(None);
+    let (credentials, current_credentials) = watch::channel(None);
     let rotator = CertRotator {
         own_secret: Watched::new(manager, Key::new(namespace, NAME), &changed),
         tls_secret: Watched::new(manager, Key::new(namespace, tls_secret), &changed),
@@ -75,10 +80,11 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, source: Certificat
         trusted_since: None,
         prune_at: None,
         source,
+        tls,
         credentials,
     };
     manager.add_task("certificates", |shutdown| rotator.run(changed, shutdown));
-    current
+    (current_tls, current_credentials)
 }
 
 impl<K: HasCaBundles> Watched<K> {
@@ -106,6 +112,7 @@ struct CertRotator {
     validating: Watched<ValidatingWebhookConfiguration>,
     api_service: Watched<APIService>,
     client: Client,
+    tls: watch::Sender<Option<ServerTls>>,
     credentials: watch::Sender<Option<Arc<Credentials>>>,
     serving: Option<Identity>,
     /// The next certificate, and since when the bundles have held its authority.
@@ -149,9 +156,11 @@ impl CertRotator {
         let still_served = self.serving.iter().flat_map(|serving| &serving.authorities);
         authorities.extend(still_served.filter(|authority| !wanted.authorities.contains(authority)).cloned());
         let front_proxy = FrontProxy::from_config(&*self.proxy_config.get()?)?;
+        // Optional, since the API server shows no certificate to a webhook, and nor does another replica.
+        let client_auth = ClientAuth::Optional(certificates_in(front_proxy.authority_pem.as_bytes()));
         // Built before anything is published, so that a broken Secret disturbs nothing.
-        let next =
-            Credentials::new(&wanted, authorities.clone(), &self.dns_name, &own_data[PEER_TOKEN].0, front_proxy)?;
+        let tls = ServerTls::new(&wanted.pair, client_auth)?;
+        let credentials = Credentials::new(authorities.clone(), &self.dns_name, &own_data[PEER_TOKEN].0, front_proxy)?;
 
         let is_due = self.prune_at.is_some_and(|due| due <= Instant::now()) && self.serving.as_ref() == Some(&wanted);
         let others = if is_due { Others::Remove } else { Others::KeepPrevious };
@@ -176,7 +185,8 @@ impl CertRotator {
             self.prune_at = Some(Instant::now() + REPLICA_PROPAGATION);
         }
         self.serving = Some(wanted);
-        self.credentials.send_replace(Some(Arc::new(next)));
+        self.credentials.send_replace(Some(Arc::new(credentials)));
+        self.tls.send_replace(Some(tls));
         Ok(self.prune_at.map_or(renew_in, |due| renew_in.min(due.saturating_duration_since(Instant::now()))))
     }
 
@@ -187,7 +197,8 @@ impl CertRotator {
 
     /// What Regatta's own Secret lacks, and how long until it will lack a certificate again.
     fn additions(&self, stored: &SecretData, now: Timestamp) -> anyhow::Result<(SecretData, Duration)> {
-        let (mut additions, mut renew_in) = (SecretData::new(), Duration::MAX);
+        let mut additions = SecretData::new();
+        let mut renew_in = Duration::MAX;
         if stored.get(PEER_TOKEN).is_none_or(|token| token.0.is_empty()) {
             let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new())
                 .map_err(|_| anyhow!("no randomness"))?;

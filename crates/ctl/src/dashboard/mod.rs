@@ -8,13 +8,11 @@ mod guard;
 mod routes;
 mod views;
 
-use std::{convert::Infallible, net::Ipv4Addr, sync::Arc};
+use std::{future::pending, net::Ipv4Addr, sync::Arc};
 
 use anyhow::Context;
 use clap::Args;
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use regatta_http::{Listener, MAX_HEAD_BYTES};
+use regatta_http::{Limits, Server};
 use regatta_runtime::Manager;
 use tokio::net::TcpListener;
 
@@ -70,22 +68,14 @@ impl Options {
             manager = manager.namespaces([namespace]);
         }
         let caches = Caches::install(&mut manager, &session, namespace);
+        let routes = Arc::new(Routes { guard, caches, session });
+        let serving = Server::new(socket, None, Limits::HTTP1_ONLY).serve(pending(), move |request, _| {
+            let routes = routes.clone();
+            async move { routes.answer(request).await }
+        });
         tokio::select! {
             ended = manager.run_until_signal() => Ok(ended?),
-            never = serve(Listener::sharing(socket, 2), Arc::new(Routes { guard, caches, session })) => match never {},
+            () = serving => Ok(()),
         }
-    }
-}
-
-async fn serve(mut listener: Listener, routes: Arc<Routes>) -> Infallible {
-    loop {
-        let ((stream, visit), routes) = (listener.accept().await, routes.clone());
-        let service = service_fn(move |request| {
-            let routes = routes.clone();
-            async move { Ok::<_, Infallible>(routes.answer(request).await) }
-        });
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES as usize);
-        tokio::spawn(visit.host(http.serve_connection(TokioIo::new(stream), service)));
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use futures::AsyncReadExt;
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use jiff::Timestamp;
@@ -162,9 +162,7 @@ fn key(query: &Query) -> anyhow::Result<Key> {
 }
 
 fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> PageResponse {
-    let mut reply = Response::new(Full::new(body.into()));
-    *reply.status_mut() = status;
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    let mut reply = regatta_http::response(status, content_type, Full::new(body.into()));
     for (name, value) in HEADERS {
         reply.headers_mut().insert(name, HeaderValue::from_static(value));
     }

@@ -36,7 +36,8 @@ pub(super) async fn install(
     })?;
     let address = listener.local_addr()?;
 
-    let (mut reloader, tls) = Reloader::new(options.allocator.allocator_tls);
+    let mut reloader = Reloader::new(options.allocator.allocator_tls);
+    let tls = reloader.current();
     let mut message = format!("The allocator service is at http://{address}");
     if tls.is_some() {
         let folder = Folder::open(data, options)?;
@@ -61,14 +62,16 @@ struct Folder {
 
 impl Folder {
     fn open(data: &DataDir, options: &cli::Up) -> anyhow::Result<Self> {
-        let (path, client_roots) = (data.part("allocator")?, data.part("allocator/client-ca")?);
+        let path = data.part("allocator")?;
+        let client_roots = data.part("allocator/client-ca")?;
         let key = path.join("ca.key");
         if read(&key)?.is_empty() {
-            write_private(&key, &Authority::generate_key()?)?;
+            write_private(&key, Authority::generate_key()?.as_bytes())?;
         }
-        let authority = Authority::new(&read(&key)?).with_context(|| format!("cannot use {}", key.display()))?;
+        let authority =
+            Authority::for_allocator(&read(&key)?).with_context(|| format!("cannot use {}", key.display()))?;
         if authority.should_replace(&read(&path.join("ca.crt"))?, &[]) {
-            write_private(&path.join("ca.crt"), authority.certificate())?;
+            write_private(&path.join("ca.crt"), authority.certificate().as_bytes())?;
         }
         if authority.should_replace(&read(&path.join("client.crt"))?, &[]) || !path.join("client.key").exists() {
             let client = authority.issue_client()?;
@@ -82,7 +85,9 @@ impl Folder {
 
     async fn follow(self, mut reloader: Reloader, shutdown: Shutdown) -> Result<(), Infallible> {
         while timeout(RELOAD_INTERVAL, shutdown.requested()).await.is_err() {
-            _ = block_in_place(|| self.offer_to(&mut reloader)).inspect_err(|error| warn!("{error:#}"));
+            if let Err(error) = block_in_place(|| self.offer_to(&mut reloader)) {
+                warn!("{error:#}");
+            }
         }
         Ok(())
     }
@@ -91,7 +96,7 @@ impl Folder {
         let own = Pair { certificate: read(&self.path.join("tls.crt"))?, key: read(&self.path.join("tls.key"))? };
         let server = if own == Pair::default() { self.issued.clone() } else { own };
 
-        let mut client_roots = BTreeMap::from([("ca.crt".to_owned(), self.authority.certificate().to_vec())]);
+        let mut client_roots = BTreeMap::from([("ca.crt".to_owned(), self.authority.certificate().into())]);
         let listing = absent_as_none(&self.client_roots, fs::read_dir(&self.client_roots))?;
         for path in listing.into_iter().flatten().flatten().map(|entry| entry.path()) {
             // One that cannot be read is reported as empty, and leaves the others in force.

@@ -5,11 +5,10 @@ use std::{fmt::Display, panic::AssertUnwindSafe, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::authentication::v1::UserInfo;
-use regatta_manifest::quote::{MAX_MESSAGE_BYTES, abridge};
-use serde::Deserialize;
+use kube::core::{GroupVersionResource, Status};
+use regatta_manifest::quote;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-
-use crate::Object;
 
 /// A write that waits for a webhook's decision.
 #[derive(Debug, Deserialize)]
@@ -18,6 +17,8 @@ use crate::Object;
 pub struct Admission<K> {
     /// What is being done.
     pub operation: Operation,
+    /// Where it is written, for a webhook that takes several kinds.
+    pub resource: Option<GroupVersionResource>,
     /// The object as it would be stored, or the one that would be deleted. A mutating webhook may change it.
     pub object: K,
     /// The stored object, unless it is being created.
@@ -65,21 +66,24 @@ pub struct Webhook(Arc<dyn Fn(Value) -> BoxFuture<'static, Result<Value, Denial>
 
 /// Why a webhook refuses a write. A message converts into one.
 #[derive(Debug)]
-pub struct Denial {
-    code: u16,
-    message: String,
-}
+pub struct Denial(Box<Status>);
 
 impl Denial {
+    /// A denial with a reason and details, such as the fields that are invalid.
+    pub fn from_status(status: Box<Status>) -> Self {
+        Self(status)
+    }
+
     /// The HTTP status that the caller gets. The default is 403.
-    pub fn code(self, code: u16) -> Self {
-        Self { code, ..self }
+    pub fn code(mut self, code: u16) -> Self {
+        self.0.code = code;
+        self
     }
 }
 
 impl<Message: Display> From<Message> for Denial {
     fn from(message: Message) -> Self {
-        Self { code: 403, message: message.to_string() }
+        Self(Status::failure(&message.to_string(), "").with_code(403).boxed())
     }
 }
 
@@ -87,9 +91,10 @@ impl Webhook {
     /// The handler gives the admission back to allow the write, or a [`Denial`].
     ///
     /// Its changes to the object become a patch, which leaves the fields that `K` lacks alone.
-    /// An object that is no `K`, or a panic, refuses the write.
-    pub fn new<K: Object, Fut>(handler: impl Fn(Admission<K>) -> Fut + Send + Sync + 'static) -> Self
+    /// An object that is no `K`, or a panic, refuses the write. To take several kinds, let `K` be a JSON `Value`.
+    pub fn new<K, Fut>(handler: impl Fn(Admission<K>) -> Fut + Send + Sync + 'static) -> Self
     where
+        K: Serialize + DeserializeOwned + Send,
         Fut: Future<Output = Result<Admission<K>, Denial>> + Send,
     {
         let handler = Arc::new(handler);
@@ -99,31 +104,37 @@ impl Webhook {
                 if request.is_object() && request["object"].is_null() {
                     request["object"] = request["oldObject"].clone();
                 }
-                let unreadable =
-                    |error| Denial::from(format!("cannot read the review of a {}: {error}", K::kind(&()))).code(400);
+                let unreadable = |error| Denial::from(format!("cannot read the review: {error}")).code(400);
                 let admission = Admission::<K>::deserialize(&request).map_err(unreadable)?;
                 let before = json!(admission.object);
                 let allowed = handler(admission).await?;
-                Ok(allowance(&request["object"], &before, json!(allowed.object), allowed.warnings))
+                Ok(allow(&request["object"], &before, json!(allowed.object), &allowed.warnings))
             })
         }))
     }
 
     /// Answers an `admission.k8s.io/v1` AdmissionReview. A test can call it with no server.
-    pub fn review(&self, review: Value) -> impl Future<Output = Value> + Send + use<> {
-        let decision = AssertUnwindSafe((self.0)(review["request"].clone())).catch_unwind();
+    pub fn review(&self, mut review: Value) -> impl Future<Output = Value> + Send + use<> {
+        let request = review.get_mut("request").map(Value::take).unwrap_or_default();
+        let uid = request["uid"].clone();
+        let decision = AssertUnwindSafe((self.0)(request)).catch_unwind();
         async move {
             let decision = decision.await.unwrap_or_else(|_| Err(Denial::from("the webhook panicked").code(500)));
-            let mut response = decision.unwrap_or_else(|Denial { code, message }| {
-                json!({"allowed": false, "status": {"code": code, "message": abridge(&message, MAX_MESSAGE_BYTES)}})
-            });
-            response["uid"] = review["request"]["uid"].clone();
+            let mut response = decision.unwrap_or_else(deny);
+            response["uid"] = uid;
             json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
         }
     }
 }
 
-fn allowance(sent: &Value, before: &Value, after: Value, warnings: Vec<String>) -> Value {
+fn deny(Denial(status): Denial) -> Value {
+    let mut status = json!(status);
+    quote::sanitize_status(&mut status);
+    json!({"allowed": false, "status": status})
+}
+
+fn allow(sent: &Value, before: &Value, after: Value, warnings: &[String]) -> Value {
+    let warnings: Vec<_> = warnings.iter().map(|text| quote::abridge(text, quote::MAX_LINE_BYTES)).collect();
     let mut response = json!({"allowed": true, "warnings": warnings});
     if *before != after {
         let patch = json_patch::diff(sent, &graft(sent, before, after));
@@ -137,6 +148,7 @@ fn allowance(sent: &Value, before: &Value, after: Value, warnings: Vec<String>) 
 fn graft(sent: &Value, before: &Value, after: Value) -> Value {
     match (sent, before, after) {
         (_, _, after) if *before == after => sent.clone(),
+        (_, _, after) if sent == before => after,
         (Value::Object(sent), Value::Object(before), Value::Object(after)) => {
             let mut fields = sent.clone();
             fields.retain(|name, _| after.contains_key(name) || !before.contains_key(name));

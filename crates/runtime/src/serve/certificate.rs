@@ -1,62 +1,38 @@
 //! A certificate in a folder, which may be replaced at any time.
 
-use std::{fs, io, path::PathBuf, sync::Arc};
+use std::{fs, io, path::PathBuf};
 
-use parking_lot::Mutex;
-use rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
-use tokio_rustls::TlsAcceptor;
+use regatta_tls::{Current, Mode, Pair, Reloader, Sources};
 use tracing::warn;
 
-use crate::BoxError;
-
-/// The content of `tls.crt` and `tls.key`.
-type Files = [Vec<u8>; 2];
-
-pub(super) struct Certificate {
-    folder: PathBuf,
-    loaded: Mutex<(Files, TlsAcceptor)>,
+pub(super) struct CertificateFolder {
+    path: PathBuf,
+    reloader: Reloader,
 }
 
-impl Certificate {
-    pub(super) fn load(folder: PathBuf) -> io::Result<Self> {
-        let explain =
-            |error| io::Error::other(format!("cannot use tls.crt and tls.key in {}: {error}", folder.display()));
-        let files = read(&folder).map_err(explain)?;
-        let acceptor = acceptor(&files).map_err(explain)?;
-        Ok(Self { folder, loaded: Mutex::new((files, acceptor)) })
+impl CertificateFolder {
+    pub(super) fn load(path: PathBuf) -> io::Result<Self> {
+        let mut folder = Self { path, reloader: Reloader::new(Mode::Server) };
+        folder.read().map_err(|error| {
+            io::Error::other(format!("cannot use tls.crt and tls.key in {}: {error}", folder.path.display()))
+        })?;
+        Ok(folder)
     }
 
-    /// Reads the files anew, which costs far less than a handshake. While they are broken, the last pair serves.
-    pub(super) fn current(&self) -> TlsAcceptor {
-        let mut loaded = self.loaded.lock();
-        let reloaded = read(&self.folder).and_then(|files| {
-            if files != loaded.0 {
-                loaded.1 = acceptor(&files)?;
-                loaded.0 = files;
-            }
-            Ok(())
-        });
-        if let Err(error) = reloaded {
-            warn!(%error, "keeping the old certificate, since that in {} cannot be used", self.folder.display());
+    pub(super) fn current(&self) -> Option<Current> {
+        self.reloader.current()
+    }
+
+    pub(super) fn reload(&mut self) {
+        if let Err(error) = self.read() {
+            warn!(%error, "keeping the old certificate, since that in {} cannot be used", self.path.display());
         }
-        loaded.1.clone()
     }
-}
 
-fn read(folder: &std::path::Path) -> Result<Files, BoxError> {
-    let read = |name| fs::read(folder.join(name)).map(|file| regatta_manifest::pem(&file));
-    Ok([read("tls.crt")?, read("tls.key")?])
-}
-
-fn acceptor([chain, key]: &Files) -> Result<TlsAcceptor, BoxError> {
-    #[allow(deprecated, reason = "ring is the provider that kube links by default")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    // The parser's errors would quote a line of the file.
-    let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<_, _>>().map_err(|_| "tls.crt is not PEM")?;
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "tls.key holds no unencrypted PEM key")?;
-    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, key)?).into())
+    fn read(&mut self) -> io::Result<()> {
+        let server =
+            Pair { certificate: fs::read(self.path.join("tls.crt"))?, key: fs::read(self.path.join("tls.key"))? };
+        let offered = self.reloader.offer(Sources { server, client_roots: Default::default() });
+        offered.map_err(|error| io::Error::other(format!("{error:#}")))
+    }
 }

@@ -3,10 +3,10 @@ use std::{collections::HashMap, fmt::Display, sync::Arc};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Response, StatusCode};
-use regatta_http::Listener;
+use regatta_http::{Limits, Server, response};
 use tokio::net::TcpListener;
 
-use super::{accept_until, serve_connection, text, typed};
+use super::port::{self, text};
 use crate::{Metrics, Shutdown};
 
 /// Probes, metrics and your own paths, in plain HTTP. Give it to [`Manager::serve`](crate::Manager::serve).
@@ -82,8 +82,8 @@ impl Endpoints {
     pub(crate) async fn serve(self, metrics: Metrics, stop: Shutdown) {
         let routes = Arc::new(self.routes);
         let answer = move |request| routes.clone().answer(request, metrics.clone());
-        let listener = Listener::sharing(self.listener, 16);
-        accept_until(listener, stop, move |stream, session| serve_connection(stream, session, answer.clone())).await;
+        let server = Server::new(self.listener, None, Limits { descriptor_divisor: 16, ..Limits::HTTP1_ONLY });
+        port::serve(server, stop.requested(), answer).await;
     }
 }
 
@@ -94,7 +94,7 @@ impl Routes {
             (None, "/healthz") => run_checks(&self.liveness),
             (None, "/readyz") => run_checks(&self.readiness),
             (None, "/metrics") => {
-                typed(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", metrics.encode())
+                response(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", metrics.encode())
             }
             (None, _) => text(StatusCode::NOT_FOUND, "not found"),
         }

@@ -1,18 +1,17 @@
-use std::{collections::HashMap, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
-use regatta_http::Listener;
+use regatta_http::{Limits, Server, response};
 use serde_json::Value;
-use tokio::{
-    net::TcpListener,
-    time::{Instant, timeout},
+use tokio::{net::TcpListener, time::Instant};
+
+use super::{
+    admission::Webhook,
+    certificate::CertificateFolder,
+    port::{self, text},
 };
-
-use super::{Webhook, accept_until, certificate::Certificate, serve_connection, text, typed};
 use crate::{Metrics, Shutdown};
-
-const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 
 /// Admission webhooks over HTTPS. Give it to [`Manager::serve_webhooks`](crate::Manager::serve_webhooks).
 ///
@@ -20,14 +19,14 @@ const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 #[must_use]
 pub struct Webhooks {
     listener: TcpListener,
-    certificate: Certificate,
+    certificate: CertificateFolder,
     routes: HashMap<String, Webhook>,
 }
 
 impl Webhooks {
     /// The folder holds `tls.crt` and `tls.key`, as a mounted Secret does. New ones are taken into use at once.
     pub fn new(listener: TcpListener, certificate_folder: impl Into<PathBuf>) -> io::Result<Self> {
-        Ok(Self { listener, certificate: Certificate::load(certificate_folder.into())?, routes: HashMap::new() })
+        Ok(Self { listener, certificate: CertificateFolder::load(certificate_folder.into())?, routes: HashMap::new() })
     }
 
     /// Serves a webhook at this path.
@@ -37,19 +36,13 @@ impl Webhooks {
     }
 
     pub(crate) async fn serve(self, metrics: Metrics, stop: Shutdown) {
-        let Self { listener, certificate, routes } = self;
+        let Self { listener, mut certificate, routes } = self;
         let routes = Arc::new(routes);
         let answer =
             move |request: Request<Bytes>| answer(routes.get(request.uri().path()).cloned(), request, metrics.clone());
-        let serve = move |stream, session| {
-            let (handshake, answer) = (certificate.current().accept(stream), answer.clone());
-            async move {
-                if let Ok(Ok(stream)) = timeout(LONGEST_HANDSHAKE, handshake).await {
-                    serve_connection(stream, session, answer).await;
-                }
-            }
-        };
-        accept_until(Listener::sharing(listener, 2), stop, serve).await;
+        let server = Server::new(listener, certificate.current(), Limits::DEFAULT);
+        // Reading the files costs far less than the handshake that follows.
+        port::serve(server.on_accept(move || certificate.reload()), stop.requested(), answer).await;
     }
 }
 
@@ -57,10 +50,11 @@ async fn answer(webhook: Option<Webhook>, request: Request<Bytes>, metrics: Metr
     let Some(webhook) = webhook else { return text(StatusCode::NOT_FOUND, "no webhook has this path") };
     let started = Instant::now();
     let reply = match regatta_manifest::json::<Value>(request.body()) {
-        Ok(review) => typed(StatusCode::OK, "application/json", webhook.review(review).await.to_string()),
+        Ok(review) => response(StatusCode::OK, "application/json", webhook.review(review).await.to_string()),
         Err(error) => text(StatusCode::BAD_REQUEST, format!("the body is no AdmissionReview: {error}")),
     };
-    let (instruments, path) = (metrics.instruments(), ("webhook", request.uri().path().to_owned()));
+    let instruments = metrics.instruments();
+    let path = ("webhook", request.uri().path().to_owned());
     instruments.webhook_requests.get_or_create(&[path.clone(), ("code", reply.status().as_str().into())]).inc();
     instruments.webhook_latency.get_or_create(&[path]).observe(started.elapsed().as_secs_f64());
     reply

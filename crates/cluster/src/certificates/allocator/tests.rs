@@ -49,7 +49,7 @@ async fn two_replicas_agree_on_a_client_certificate_and_replace_it_with_the_auth
     let issued = async || loop {
         let key = entry(&secrets.get(NAME).await.unwrap(), AUTHORITY_KEY);
         let certificate = entry(&secrets.get("allocator-client.default").await.unwrap(), "tls.crt");
-        if Authority::new(&key).is_ok_and(|authority| !authority.should_replace(&certificate, &[])) {
+        if Authority::for_allocator(&key).is_ok_and(|authority| !authority.should_replace(&certificate, &[])) {
             break certificate;
         }
     };

@@ -1,0 +1,92 @@
+//! The settings of a server, and of a client.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustls::{ClientConfig, ServerConfig, pki_types::CertificateDer, server::WebPkiClientVerifier};
+use tokio::{net::TcpStream, sync::watch};
+use tokio_rustls::{Accept, TlsAcceptor, TlsConnector};
+
+use crate::{
+    pem::Pair,
+    provider::{provider, roots},
+    trust::Trust,
+};
+
+/// A port's latest settings. `None` until there is a certificate to serve.
+pub type Current = watch::Receiver<Option<ServerTls>>;
+
+/// Which certificates a server asks of its clients.
+#[derive(Clone)]
+pub enum ClientAuth {
+    None,
+    /// A client may show one that these roots signed.
+    Optional(Vec<CertificateDer<'static>>),
+    /// A client must show one of these roots, or one that they signed.
+    Required(Vec<CertificateDer<'static>>),
+}
+
+#[derive(Clone)]
+pub struct ServerTls {
+    acceptor: TlsAcceptor,
+    required_trust: Option<Arc<Trust>>,
+}
+
+impl ServerTls {
+    pub fn new(pair: &Pair, client_auth: ClientAuth) -> anyhow::Result<Self> {
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let mut required_trust = None;
+        let builder = match client_auth {
+            ClientAuth::None => builder.with_no_client_auth(),
+            ClientAuth::Optional(certificates) => {
+                let verifier = WebPkiClientVerifier::builder_with_provider(roots(certificates), provider());
+                let verifier = verifier.allow_unauthenticated().build();
+                builder.with_client_cert_verifier(verifier.context("cannot use the clients' certificate authority")?)
+            }
+            ClientAuth::Required(certificates) => {
+                let trust = Arc::new(Trust::new(certificates));
+                required_trust = Some(trust.clone());
+                builder.with_client_cert_verifier(trust)
+            }
+        };
+        let (chain, key) = pair.parse()?;
+        let mut config = builder.with_single_cert(chain, key).context("cannot use tls.crt with tls.key")?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(Self { acceptor: Arc::new(config).into(), required_trust })
+    }
+
+    /// For a port whose certificate never changes.
+    pub fn into_current(self) -> Current {
+        watch::Sender::new(Some(self)).subscribe()
+    }
+
+    pub fn accept(&self, stream: TcpStream) -> Accept<TcpStream> {
+        self.acceptor.accept(stream)
+    }
+
+    pub fn requires_client_certificate(&self) -> bool {
+        self.required_trust.is_some()
+    }
+
+    /// False if a certificate is required, and a client that showed this chain would not be let in now.
+    pub fn admits(&self, chain: &[CertificateDer]) -> bool {
+        self.required_trust.as_ref().is_none_or(|trust| trust.admits_client(chain))
+    }
+}
+
+/// A client that trusts `server_roots`, and shows `pair` if it is asked for a certificate.
+pub fn client_config(pair: Option<&Pair>, server_roots: Vec<CertificateDer<'static>>) -> anyhow::Result<ClientConfig> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(Trust::new(server_roots)));
+    Ok(match pair.map(Pair::parse).transpose()? {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key).context("cannot use tls.crt with tls.key")?,
+        None => builder.with_no_client_auth(),
+    })
+}
+
+/// The same, for HTTP/2 alone.
+pub fn connector(pair: Option<&Pair>, server_roots: Vec<CertificateDer<'static>>) -> anyhow::Result<TlsConnector> {
+    let mut config = client_config(pair, server_roots)?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config).into())
+}
