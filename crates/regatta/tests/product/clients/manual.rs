@@ -1,9 +1,14 @@
 //! Runs the `sh` blocks of the README and the docs, a page at a time, each in a new home folder.
 //!
-//! A block's fence may have a second word. `background` is for a command that runs until Ctrl-C. `skip` is for one that
-//! needs a cluster, root or a build.
+//! A block's fence may have a second word. `sh background` is for a command that runs until Ctrl-C. `sh skip` is for one
+//! that needs a cluster, root or a build. `text output` holds exactly what the block before it must print.
 
-use std::{fs, os::unix::fs::symlink, path::PathBuf};
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use rustix::process::Signal;
 use tokio::sync::Mutex;
@@ -18,9 +23,27 @@ static DEFAULT_PORTS: Mutex<()> = Mutex::const_new(());
 /// A comment that ends in this says that its command is meant to fail so.
 const ANSWERS_NO: &str = "exit code 3";
 
-fn blocks(page: &str) -> Vec<(&str, &str)> {
-    let blocks = page.split("```sh").skip(1).map(|rest| rest.split_once("```").unwrap().0.split_once('\n').unwrap());
-    blocks.map(|(mark, script)| (mark.trim(), script)).filter(|(mark, _)| *mark != "skip").collect()
+const TUTORIAL: &str = "tutorial.md";
+
+struct Block<'a> {
+    script: &'a str,
+    is_background: bool,
+    expected_output: Option<&'a str>,
+}
+
+fn blocks(page: &str) -> Vec<Block<'_>> {
+    let mut blocks: Vec<Block> = Vec::new();
+    for fenced in page.split("```").skip(1).step_by(2) {
+        let (fence, body) = fenced.split_once('\n').unwrap();
+        match fence {
+            "sh" => blocks.push(Block { script: body, is_background: false, expected_output: None }),
+            "sh background" => blocks.push(Block { script: body, is_background: true, expected_output: None }),
+            "sh skip" => {}
+            "text output" => blocks.last_mut().unwrap().expected_output = Some(body),
+            _ => assert!(!fence.contains(' '), "the fence {fence:?} has an unknown mark"),
+        }
+    }
+    blocks
 }
 
 fn strict(script: &str) -> String {
@@ -43,47 +66,85 @@ fn reader() -> Terminal {
     terminal
 }
 
+fn bash(terminal: &Terminal, folder: &Path, script: &str) -> Command {
+    let mut bash = terminal.program("bash");
+    bash.current_dir(folder).args(["-euo", "pipefail", "-c", script]);
+    if script.contains("kubectl") {
+        bash.env("KUBECONFIG", terminal.home().join(".local/share/regatta/kubeconfig"));
+    }
+    bash
+}
+
+/// Returns once the command says how to stop it, which it does when it is ready.
+async fn start(terminal: &Terminal, folder: &Path, script: &str) -> Running {
+    let mut running = Running::start(bash(terminal, folder, &format!("exec {script}")));
+    running.printed(&["Ctrl-C"]).await;
+    running
+}
+
+async fn run(terminal: &Terminal, folder: &Path, block: &Block<'_>) {
+    let ran = Ran::of(bash(terminal, folder, &strict(block.script))).await;
+    assert_eq!(ran.code, 0, "{}\n{ran:#?}", block.script);
+    if let Some(expected) = block.expected_output {
+        assert_eq!(ran.out, expected, "{}\n{ran:#?}", block.script);
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs kubectl, curl and the default ports"]
 async fn the_manuals_commands_work() {
     let _ports = DEFAULT_PORTS.lock().await;
     let docs = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.filter(|path| path.extension().unwrap() == "md").chain([PathBuf::from(ROOT).join("README.md")]);
+    let pages = docs.filter(|path| path.extension().unwrap() == "md" && !path.ends_with(TUTORIAL));
     let mut count = 0;
-    for page in pages {
-        let (text, terminal, mut running) = (fs::read_to_string(&page).unwrap(), reader(), Vec::new());
-        let mut blocks = blocks(&text);
+    for page in pages.chain([PathBuf::from(ROOT).join("README.md")]) {
+        println!("{}", page.display());
+        let text = fs::read_to_string(&page).unwrap();
+        let blocks = blocks(&text);
         count += blocks.len();
-        if blocks.first().is_some_and(|(mark, script)| mark.is_empty() || script.contains("dashboard")) {
-            blocks.insert(0, ("background", "regatta up"));
+
+        let terminal = reader();
+        let home = terminal.home();
+        let mut running = Vec::new();
+        // A page assumes `regatta up` and the example Fleet, unless it starts a daemon or a Fleet itself.
+        if blocks.first().is_some_and(|first| !first.is_background || first.script.contains("dashboard")) {
+            running.push(start(&terminal, home, "regatta up").await);
         }
         let mut has_fleet = false;
-        for (mark, script) in blocks {
-            let mut bash = terminal.program("bash");
-            bash.args(["-euo", "pipefail", "-c"]);
-            if mark == "background" {
-                bash.arg(format!("exec {script}"));
-                running.push(Running::start(bash));
-                running.last_mut().unwrap().printed(&["Ctrl-C"]).await;
-                has_fleet |= script.contains("regatta run");
+        for block in &blocks {
+            if block.is_background {
+                running.push(start(&terminal, home, block.script).await);
+                has_fleet |= block.script.contains("regatta run");
                 continue;
             }
-            assert_eq!(mark, "", "{page:?} has an unknown mark");
-            // The pages assume the example Fleet, unless they make one themselves.
-            if !std::mem::replace(&mut has_fleet, true) {
+            if !has_fleet {
                 terminal.ok("apply -f examples/fleet.yaml").await;
                 terminal.ok("rollout status arena").await;
+                has_fleet = true;
             }
-            if script.contains("kubectl") {
-                bash.env("KUBECONFIG", terminal.home().join(".local/share/regatta/kubeconfig"));
-            }
-            bash.arg(strict(script));
-            let ran = Ran::of(bash).await;
-            assert_eq!(ran.code, 0, "{page:?}:\n{script}\n{ran:#?}");
+            run(&terminal, home, block).await;
         }
-        running.clear();
     }
     assert!(count >= 10, "only {count} blocks were found");
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js, `npm ci` in examples/tutorial, and the default ports"]
+async fn the_tutorial_plays_its_matches_through_a_rollout() {
+    let _ports = DEFAULT_PORTS.lock().await;
+    let text = fs::read_to_string(format!("{ROOT}/docs/{TUTORIAL}")).unwrap();
+    let blocks = blocks(&text);
+    let (daemon, steps) = blocks.split_first().unwrap();
+    assert!(steps.iter().any(|step| step.expected_output.is_some()), "no output would be checked");
+
+    let terminal = Terminal::new();
+    let folder = Path::new(ROOT).join("examples/tutorial");
+    let mut daemon = start(&terminal, &folder, daemon.script).await;
+    for step in steps {
+        run(&terminal, &folder, step).await;
+    }
+
+    assert_eq!(daemon.ended().await, 0, "{}", daemon.output());
 }
 
 #[tokio::test]
