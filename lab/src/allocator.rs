@@ -5,7 +5,7 @@ use std::{future::pending, time::Instant};
 use anyhow::{anyhow, ensure};
 use regatta_api::{allocation::AllocationState, keys};
 use regatta_bench::Timing;
-use regatta_orchestrator::Settings;
+use regatta_orchestrator::{AllocationRequest, Settings};
 use regatta_runtime::{Election, Manager};
 use serde_json::{Value, json};
 
@@ -28,11 +28,13 @@ pub(crate) async fn run(servers: usize) -> anyhow::Result<Value> {
     let allocator = regatta_orchestrator::install(&mut manager, Settings::default());
     tokio::spawn(manager.run(pending()));
 
-    let request = json!({"spec": {"selectors": [{"matchLabels": {keys::FLEET: "arena"}}]}});
+    let body = json!({"spec": {"selectors": [{"matchLabels": {keys::FLEET: "arena"}}]}});
     let allocate = async |dry_run| {
         let start = Instant::now();
-        let (answer, _) = allocator.allocate("default", &request, dry_run).await.map_err(|no| anyhow!(no.message))?;
-        ensure!(answer.status.is_some_and(|status| status.state == AllocationState::Allocated), "no server was free");
+        let mut request = AllocationRequest::parse("default", body.clone()).map_err(|no| anyhow!(no.message))?.request;
+        request.dry_run = dry_run;
+        let response = allocator.allocate(request.into()).await.map_err(|no| anyhow!(no.message))?;
+        ensure!(response.status.state == AllocationState::Allocated, "no server was free");
         Ok(start.elapsed())
     };
     // It waits for the caches.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{StatusCode, header, request::Parts};
-use regatta_allocator_service::Request;
 use regatta_http::add_warnings;
+use regatta_orchestrator::{AllocationRequest, Parsed};
 use serde_json::{Value, json};
 
 use crate::{
@@ -38,22 +38,23 @@ impl Allocations {
         head: &Parts,
         body: Bytes,
     ) -> Result<Reply, Refusal> {
-        let request = async {
-            Ok::<_, Refusal>(Request {
-                namespace: namespace.into(),
-                body: decode(head, body).await?,
-                dry_run: is_dry_run(head)?,
-            })
-        };
-        let (answer, warnings) = match caller {
-            Caller::User(user) => {
-                self.authorizer.check(user, namespace).await?;
-                self.dispatcher.allocate(request.await?).await?
-            }
+        let is_from_peer = matches!(caller, Caller::Peer);
+        if let Caller::User(user) = caller {
+            self.authorizer.check(user, namespace).await?;
+        }
+        let Parsed { mut request, mut warnings } = AllocationRequest::parse(namespace, decode(head, body).await?)?;
+        request.dry_run = is_dry_run(head)?;
+        let request = Arc::new(request);
+        let response = if is_from_peer {
+            // The peer has parsed the request too, and has these warnings already.
+            warnings.clear();
             // Never passed on, so two replicas that disagree cannot bounce it.
-            Caller::Peer => self.dispatcher.allocate_here(request.await?).await?,
+            self.dispatcher.allocate_here(request.clone()).await?
+        } else {
+            self.dispatcher.allocate(request.clone()).await?
         };
-        let mut reply = reply::json(StatusCode::CREATED, &json!(answer));
+        warnings.extend(response.warnings);
+        let mut reply = reply::json(StatusCode::CREATED, &json!(request.with_status(response.status)));
         add_warnings(reply.headers_mut(), &warnings);
         Ok(reply)
     }

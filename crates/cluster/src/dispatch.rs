@@ -3,11 +3,12 @@
 //! The leader does. While none answers, a replica allocates by itself, which conditional writes
 //! make safe. They cannot keep a request id off two servers, so such a request waits for a leader.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
-use regatta_allocator_service::{Clusters, Outcome, Request};
+use regatta_allocator_service::Clusters;
 use regatta_api::allocation::AllocationState;
+use regatta_orchestrator::{AllocationRequest, AllocationResult};
 use regatta_runtime::Leadership;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -18,10 +19,10 @@ use crate::{
 };
 
 /// For a replica that will allocate. A killed leader's Lease runs out after 15 seconds.
-const PATIENCE: Duration = Duration::from_secs(25);
-const PAUSE: Duration = Duration::from_millis(100);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(25);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// The API server gives up after 60 seconds, with an error that explains nothing.
-const LONGEST_REQUEST: Duration = Duration::from_secs(58);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(58);
 
 pub(crate) struct Dispatcher {
     clusters: Clusters,
@@ -35,11 +36,11 @@ impl Dispatcher {
         Self { clusters, leadership, credentials, forwarder: Forwarder::default() }
     }
 
-    pub(crate) async fn allocate(&self, request: Request) -> Outcome {
+    pub(crate) async fn allocate(&self, request: Arc<AllocationRequest>) -> AllocationResult {
         dispatch(&request, |request| self.ask_leader(request), |request| self.allocate_here(request)).await
     }
 
-    pub(crate) async fn allocate_here(&self, request: Request) -> Outcome {
+    pub(crate) async fn allocate_here(&self, request: Arc<AllocationRequest>) -> AllocationResult {
         // The allocator would say so too, but only after other clusters had been asked.
         if request.id().is_some() && !request.dry_run && !self.leadership.is_leader() {
             let message = "a request with an id needs the leader, and none answers; nothing was taken";
@@ -49,15 +50,15 @@ impl Dispatcher {
             return self.clusters.allocate(request).await;
         }
         // Only the leader's queue keeps the order, and wakes a Fleet. So this looks once, and sends it back.
-        let (answer, warnings) = self.clusters.try_allocate(&request).await?;
-        if answer.status.as_ref().is_some_and(|status| status.state == AllocationState::UnAllocated) {
+        let response = self.clusters.try_allocate(&request).await?;
+        if response.status.state == AllocationState::UnAllocated {
             let message = "no server is free, and no leader answers to wait for one; nothing was taken";
             return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
         }
-        Ok((answer, warnings))
+        Ok(response)
     }
 
-    async fn ask_leader(&self, request: Request) -> Forwarded {
+    async fn ask_leader(&self, request: Arc<AllocationRequest>) -> Forwarded {
         let leader = self.leadership.other_leader().and_then(|contact| contact.parse().ok());
         let credentials = self.credentials.borrow().clone();
         match leader.zip(credentials) {
@@ -68,44 +69,44 @@ impl Dispatcher {
 }
 
 /// Asks the leader and this replica in turn, until one gives any answer but 503.
-async fn dispatch<Asked: Future<Output = Forwarded>, Allocated: Future<Output = Outcome>>(
-    request: &Request,
-    ask_leader: impl Fn(Request) -> Asked,
-    allocate_here: impl Fn(Request) -> Allocated,
-) -> Outcome {
+async fn dispatch<Asked: Future<Output = Forwarded>, Allocated: Future<Output = AllocationResult>>(
+    request: &Arc<AllocationRequest>,
+    ask_leader: impl Fn(Arc<AllocationRequest>) -> Asked,
+    allocate_here: impl Fn(Arc<AllocationRequest>) -> Allocated,
+) -> AllocationResult {
     let arrived_at = Instant::now();
     // Whole seconds, so that a request that is sent at once goes as it was written.
-    let rest =
+    let remainder =
         || request.waiting_at_most(request.wait().saturating_sub(Duration::from_secs(arrived_at.elapsed().as_secs())));
-    let turns = async {
+    let attempts = async {
         let mut lost_reply = None;
         loop {
-            match ask_leader(rest()).await {
-                Forwarded::Answered(outcome) if !is_unavailable(&outcome) => return *outcome,
+            match ask_leader(remainder()).await {
+                Forwarded::Answered(result) if !is_unavailable(&result) => return *result,
                 Forwarded::Answered(_) | Forwarded::NotSent => {}
                 Forwarded::Unanswered(_) if request.dry_run => {}
                 Forwarded::Unanswered(why) if request.id().is_some() => lost_reply = Some(why),
                 // Allocating again could take a second server without the caller's knowledge.
                 Forwarded::Unanswered(why) => return Err(leader_lost(&why)),
             }
-            let is_last_turn = arrived_at.elapsed() >= PATIENCE.max(request.wait());
-            let outcome = allocate_here(rest()).await;
-            if !is_unavailable(&outcome) {
-                return outcome;
+            let is_last_attempt = arrived_at.elapsed() >= LEADER_TIMEOUT.max(request.wait());
+            let result = allocate_here(remainder()).await;
+            if !is_unavailable(&result) {
+                return result;
             }
-            if is_last_turn {
-                return lost_reply.map_or(outcome, |why| Err(leader_lost(&why)));
+            if is_last_attempt {
+                return lost_reply.map_or(result, |why| Err(leader_lost(&why)));
             }
-            sleep(PAUSE).await;
+            sleep(RETRY_INTERVAL).await;
         }
     };
-    timeout(LONGEST_REQUEST, turns).await.unwrap_or_else(|_| {
+    timeout(REQUEST_TIMEOUT, attempts).await.unwrap_or_else(|_| {
         Err(refusal(StatusCode::GATEWAY_TIMEOUT, "Timeout", "time ran out, and a server may have been allocated"))
     })
 }
 
-fn is_unavailable(outcome: &Outcome) -> bool {
-    outcome.as_ref().is_err_and(|refusal| refusal.code == StatusCode::SERVICE_UNAVAILABLE)
+fn is_unavailable(result: &AllocationResult) -> bool {
+    result.as_ref().is_err_and(|refusal| refusal.code == StatusCode::SERVICE_UNAVAILABLE)
 }
 
 fn leader_lost(why: &str) -> Refusal {

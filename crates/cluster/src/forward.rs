@@ -8,8 +8,9 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use regatta_allocator_service::{Outcome, Request};
+use regatta_api::GameServerAllocation;
 use regatta_http::warnings_in;
+use regatta_orchestrator::{AllocationRequest, AllocationResponse, AllocationResult};
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
@@ -21,17 +22,17 @@ use crate::{
     tls::Credentials,
 };
 
-const LONGEST_CONNECT: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// After a failure to connect, requests do not wait for the leader for this long.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// Pings find a leader that is frozen or cut off, whose connection never closes.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
-const LONGEST_PING: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// The service's callers may write anything for a namespace.
 const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 
 pub(crate) enum Forwarded {
-    Answered(Box<Outcome>),
+    Answered(Box<AllocationResult>),
     /// The leader has not seen the request.
     NotSent,
     /// The leader may have acted on it.
@@ -39,15 +40,20 @@ pub(crate) enum Forwarded {
 }
 
 #[derive(Default)]
-pub(crate) struct Forwarder(Mutex<Option<(SocketAddr, Link)>>);
+pub(crate) struct Forwarder(Mutex<Option<(SocketAddr, Connection)>>);
 
-enum Link {
+enum Connection {
     Open(SendRequest<Full<Bytes>>),
     DownUntil(Instant),
 }
 
 impl Forwarder {
-    pub(crate) async fn send(&self, leader: SocketAddr, credentials: &Credentials, request: &Request) -> Forwarded {
+    pub(crate) async fn send(
+        &self,
+        leader: SocketAddr,
+        credentials: &Credentials,
+        request: &AllocationRequest,
+    ) -> Forwarded {
         let Ok(request) = encode(leader, credentials, request) else { return Forwarded::NotSent };
         let Some(mut sender) = self.sender(leader, credentials).await else { return Forwarded::NotSent };
         let (head, body) = match sender.try_send_request(request).await {
@@ -63,21 +69,21 @@ impl Forwarder {
 
     async fn sender(&self, leader: SocketAddr, credentials: &Credentials) -> Option<SendRequest<Full<Bytes>>> {
         let mut known = self.0.lock().await;
-        match known.as_ref().filter(|(address, _)| *address == leader).map(|(_, link)| link) {
-            Some(Link::Open(sender)) if !sender.is_closed() => return Some(sender.clone()),
-            Some(Link::DownUntil(until)) if Instant::now() < *until => return None,
+        match known.as_ref().filter(|(address, _)| *address == leader).map(|(_, connection)| connection) {
+            Some(Connection::Open(sender)) if !sender.is_closed() => return Some(sender.clone()),
+            Some(Connection::DownUntil(until)) if Instant::now() < *until => return None,
             _ => {}
         }
-        match timeout(LONGEST_CONNECT, connect(leader, credentials)).await.unwrap_or_else(|elapsed| Err(elapsed.into()))
+        match timeout(CONNECT_TIMEOUT, connect(leader, credentials)).await.unwrap_or_else(|elapsed| Err(elapsed.into()))
         {
             Ok(sender) => {
                 info!("forwarding allocations to the leader at {leader}");
-                *known = Some((leader, Link::Open(sender.clone())));
+                *known = Some((leader, Connection::Open(sender.clone())));
                 Some(sender)
             }
             Err(error) => {
                 warn!("the leader at {leader} does not answer: {error}");
-                *known = Some((leader, Link::DownUntil(Instant::now() + RETRY_AFTER)));
+                *known = Some((leader, Connection::DownUntil(Instant::now() + RETRY_AFTER)));
                 None
             }
         }
@@ -87,33 +93,33 @@ impl Forwarder {
 fn encode(
     leader: SocketAddr,
     credentials: &Credentials,
-    request: &Request,
-) -> http::Result<http::Request<Full<Bytes>>> {
-    let namespace = utf8_percent_encode(&request.namespace, NOT_IN_A_NAME);
+    request: &AllocationRequest,
+) -> anyhow::Result<http::Request<Full<Bytes>>> {
+    let namespace = utf8_percent_encode(request.namespace(), NOT_IN_A_NAME);
     let query = if request.dry_run { "?dryRun=All" } else { "" };
-    http::Request::post(format!("https://{leader}/apis/{GROUP}/v1/namespaces/{namespace}/{RESOURCE}{query}"))
+    Ok(http::Request::post(format!("https://{leader}/apis/{GROUP}/v1/namespaces/{namespace}/{RESOURCE}{query}"))
         .header(header::AUTHORIZATION, &credentials.peer_authorization)
         .header(header::CONTENT_TYPE, "application/json")
-        .body(request.body.to_string().into())
+        .body(serde_json::to_vec(request.as_allocation())?.into())?)
 }
 
 fn decode(reply: &Response<Bytes>) -> Forwarded {
-    let outcome = match reply.status() {
+    let result = match reply.status() {
         // The token was replaced, and one of the two has yet to hear of it.
         StatusCode::UNAUTHORIZED => return Forwarded::NotSent,
-        StatusCode::CREATED => {
-            serde_json::from_slice(reply.body()).map(|answer| Ok((answer, warnings_in(reply.headers()))))
-        }
+        StatusCode::CREATED => serde_json::from_slice(reply.body()).map(|GameServerAllocation { status, .. }| {
+            Ok(AllocationResponse { status: status.unwrap_or_default(), warnings: warnings_in(reply.headers()) })
+        }),
         _ => serde_json::from_slice(reply.body()).map(Err),
     };
-    outcome.map_or_else(|error| Forwarded::Unanswered(error.to_string()), |outcome| Forwarded::Answered(outcome.into()))
+    result.map_or_else(|error| Forwarded::Unanswered(error.to_string()), |result| Forwarded::Answered(result.into()))
 }
 
 async fn connect(leader: SocketAddr, credentials: &Credentials) -> anyhow::Result<SendRequest<Full<Bytes>>> {
     let (sender, connection) = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(LONGEST_PING)
+        .keep_alive_timeout(PING_TIMEOUT)
         .keep_alive_while_idle(true)
         .handshake(TokioIo::new(credentials.connect_to_peer(leader).await?))
         .await?;
@@ -130,10 +136,10 @@ mod tests {
     use super::*;
     use crate::reply::{self, Reply, refusal};
 
-    async fn heard(reply: Reply) -> Outcome {
+    async fn heard(reply: Reply) -> AllocationResult {
         let (head, body) = reply.into_parts();
         match decode(&Response::from_parts(head, body.collect().await.unwrap().to_bytes())) {
-            Forwarded::Answered(outcome) => *outcome,
+            Forwarded::Answered(result) => *result,
             _ => panic!("it was not understood"),
         }
     }
@@ -145,7 +151,7 @@ mod tests {
         let answer: GameServerAllocation = serde_json::from_value(answer).unwrap();
         let (mut reply, warnings) = (reply::json(StatusCode::CREATED, &json!(answer)), vec!["mind this".to_owned()]);
         add_warnings(reply.headers_mut(), &warnings);
-        assert_eq!(heard(reply).await, Ok((answer, warnings)));
+        assert_eq!(heard(reply).await, Ok(AllocationResponse { status: answer.status.unwrap(), warnings }));
 
         let full = refusal(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", "the queue is full");
         assert_eq!(heard(reply::refused(&full)).await, Err(full));

@@ -7,6 +7,8 @@ use regatta_api::{Fleet, GameServer, GameServerState};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::AllocationRequest;
+
 pub(crate) const CREATED: &str = "2030-01-01T00:00:00Z";
 
 /// This many seconds after the fixtures were created.
@@ -41,6 +43,11 @@ pub(crate) fn server_on(node: &str, name: &str, state: GameServerState) -> Arc<G
 
 pub(crate) fn changed(server: &GameServer, changes: Value) -> Arc<GameServer> {
     merged(json!(server), changes)
+}
+
+/// In the namespace of the other fixtures.
+pub(crate) fn request(spec: Value) -> Arc<AllocationRequest> {
+    AllocationRequest::parse("ns", json!({"spec": spec})).unwrap().request.into()
 }
 
 pub(crate) fn fleet(image: &str, replicas: i32) -> Fleet {

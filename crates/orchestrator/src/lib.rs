@@ -11,6 +11,7 @@ mod caches;
 mod cause;
 mod conditions;
 mod debounce;
+mod decode;
 mod drain;
 #[cfg(test)]
 mod fixtures;
@@ -31,15 +32,17 @@ mod simulation;
 pub mod takeover;
 mod totals;
 mod transform;
+mod unknown_fields;
 
 use std::{sync::Arc, time::Duration};
 
-pub use allocation::{Allocator, UnknownFields};
+pub use allocation::{AllocationRequest, AllocationResponse, AllocationResult, Allocator, Parsed};
 use caches::Caches;
 pub use game_pod::GamePod;
-pub use metrics::AllocationSample;
+pub use metrics::recorder::AllocationSample;
 use regatta_runtime::Manager;
 pub use settings::Settings;
+pub use unknown_fields::UnknownFields;
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 /// However long the API has refused writes, Fleets refill soon after it takes them again.

@@ -5,13 +5,13 @@ use std::future::ready;
 use kube::CustomResourceExt;
 use regatta_api::GameServerAllocation;
 use regatta_apiserver::Review;
-use regatta_orchestrator::admission;
+use regatta_orchestrator::AllocationRequest;
 
 pub(crate) async fn run(options: regatta_ctl::Validate) -> anyhow::Result<()> {
     let builder = crate::up::api::builder().action(GameServerAllocation::crd(), |mut review: Review| {
-        let validated = admission::validate_allocation(review.namespace.as_deref().unwrap_or_default(), &review.object);
-        ready(validated.map(|warnings| {
-            review.warnings.extend(warnings);
+        let parsed = AllocationRequest::parse(review.namespace.as_deref().unwrap_or_default(), review.object.clone());
+        ready(parsed.map(|parsed| {
+            review.warnings.extend(parsed.warnings);
             review
         }))
     });

@@ -1,11 +1,12 @@
-//! One turn with another cluster: its endpoints in order, in rounds, until one answers.
+//! One attempt at another cluster: its endpoints in order, in rounds, until one answers.
 
 use std::{sync::Arc, time::Duration};
 
 use regatta_api::{
-    allocation::{AllocationState, GameServerAllocationSpec, GameServerAllocationStatus},
+    allocation::{AllocationState, GameServerAllocationStatus},
     keys,
 };
+use regatta_orchestrator::AllocationRequest;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Response, Status};
 
@@ -13,11 +14,7 @@ use super::{
     endpoint::Endpoint,
     search::{Attempt, ClusterReply, MIN_CALL_TIME},
 };
-use crate::{
-    Request,
-    proto::{AllocationRequest, AllocationResponse},
-    wire,
-};
+use crate::{proto::AllocationResponse, wire};
 
 const ROUNDS: u32 = 7;
 /// It doubles after each round.
@@ -27,8 +24,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn ask(
     endpoints: &[Arc<Endpoint>],
-    request: &Request,
-    spec: &GameServerAllocationSpec,
+    request: &Arc<AllocationRequest>,
     attempt: &Attempt,
 ) -> ClusterReply {
     // While a cluster is down, only the first requests pay for finding that out.
@@ -37,7 +33,7 @@ pub(super) async fn ask(
     for round in 1..=rounds {
         let mut answer = None;
         for endpoint in endpoints {
-            match call(endpoint, request, spec, attempt).await {
+            match call(endpoint, request, attempt).await {
                 ClusterReply::Unreachable(_) if worst.may_have_allocated() => {}
                 failure @ ClusterReply::Unreachable(_) => worst = failure,
                 // Only an id makes it safe to send again.
@@ -59,12 +55,7 @@ pub(super) async fn ask(
     worst
 }
 
-async fn call(
-    endpoint: &Endpoint,
-    request: &Request,
-    spec: &GameServerAllocationSpec,
-    attempt: &Attempt,
-) -> ClusterReply {
+async fn call(endpoint: &Endpoint, request: &Arc<AllocationRequest>, attempt: &Attempt) -> ClusterReply {
     let address = endpoint.address();
     let connection = match timeout_at(attempt.deadline - MIN_CALL_TIME, endpoint.connection()).await {
         Ok(Err(why)) => return ClusterReply::Unreachable(format!("{address}: {why}")),
@@ -72,7 +63,7 @@ async fn call(
         _ => return ClusterReply::Unreachable(format!("{address}: no time was left for it")),
     };
     let wait = attempt.wait_left();
-    let message = message(&request.waiting_at_most(wait), spec, &attempt.cluster.connection.namespace);
+    let message = wire::to_message(&attempt.cluster.connection.namespace, request.waiting_at_most(wait).spec());
     let limit = (wait + CALL_TIMEOUT).min(attempt.deadline - Instant::now());
 
     let reply = read(connection.allocate(message, limit).await, address);
@@ -81,13 +72,6 @@ async fn call(
         endpoint.disconnect();
     }
     reply
-}
-
-fn message(request: &Request, spec: &GameServerAllocationSpec, namespace: &str) -> AllocationRequest {
-    let mut spec = spec.clone();
-    spec.metadata.annotations.remove(keys::WAIT);
-    spec.metadata.annotations.extend(request.option(keys::WAIT).map(|wait| (keys::WAIT.into(), wait.into())));
-    AllocationRequest::for_remote(namespace, &spec)
 }
 
 fn read(answer: Result<Response<AllocationResponse>, Status>, address: &str) -> ClusterReply {
@@ -121,8 +105,6 @@ fn read(answer: Result<Response<AllocationResponse>, Status>, address: &str) -> 
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn failing(code: Code, message: &str) -> ClusterReply {
@@ -139,22 +121,5 @@ mod tests {
         assert!(matches!(failing(Code::InvalidArgument, "spec.lists"), ClusterReply::Declined(_)));
         assert!(matches!(failing(Code::InvalidArgument, keys::REQUEST_ID), ClusterReply::Refused(_)));
         assert!(matches!(read(Ok(Response::new(Default::default())), "west:443"), ClusterReply::NoServer(_)));
-    }
-
-    #[test]
-    fn a_remote_gets_the_id_and_only_what_is_left_of_the_wait() {
-        let spec = json!({"metadata": {"annotations": {keys::REQUEST_ID: "7", keys::WAIT: "20s"}}});
-        let request = Request { namespace: "here".into(), body: json!({"spec": spec}), dry_run: false };
-        let sent = |seconds| {
-            let request = request.waiting_at_most(Duration::from_secs(seconds));
-            json!(
-                message(&request, &serde_json::from_value(spec.clone()).unwrap(), "there")
-                    .metadata
-                    .unwrap()
-                    .annotations
-            )
-        };
-        assert_eq!(sent(0), json!({keys::REQUEST_ID: "7"}));
-        assert_eq!(sent(3), json!({keys::REQUEST_ID: "7", keys::WAIT: "3000ms"}));
     }
 }

@@ -7,10 +7,10 @@ use std::{collections::VecDeque, time::Duration};
 
 use kube::core::Status;
 use regatta_api::allocation::{AllocationState, GameServerAllocationStatus};
+use regatta_orchestrator::{AllocationResponse, AllocationResult};
 use tokio::time::Instant;
 
 use super::order::Cluster;
-use crate::Outcome;
 
 /// Kubernetes' API server gives up on a request after 60 seconds.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(55);
@@ -43,9 +43,9 @@ impl ClusterReply {
     }
 }
 
-impl From<Outcome> for ClusterReply {
-    fn from(local: Outcome) -> Self {
-        match local.map(|(answer, _)| answer.status.unwrap_or_default()) {
+impl From<AllocationResult> for ClusterReply {
+    fn from(local: AllocationResult) -> Self {
+        match local.map(|response| response.status) {
             Ok(status) if status.state == AllocationState::Allocated => Self::Allocated(status.into()),
             Ok(status) => Self::NoServer(status.state),
             Err(refusal) if refusal.code == 429 => Self::Declined(refusal.message),
@@ -136,13 +136,15 @@ impl Search {
     }
 
     /// The status, with a warning about each cluster that failed.
-    pub(super) fn finish(self) -> Result<(GameServerAllocationStatus, Vec<String>), Box<Status>> {
+    pub(super) fn finish(self) -> AllocationResult {
         let failure = |code, reason| Status::failure(&self.warnings.join("; "), reason).with_code(code).boxed();
         match self.answer {
-            Some(Ok(status)) if status.state == AllocationState::Allocated => Ok((status, self.warnings)),
+            Some(Ok(status)) if status.state == AllocationState::Allocated => {
+                Ok(AllocationResponse { status, warnings: self.warnings })
+            }
             // Any other answer would say that nothing was taken.
             _ if self.is_in_doubt => Err(failure(504, "Timeout")),
-            Some(answer) => answer.map(|status| (status, self.warnings)),
+            Some(answer) => answer.map(|status| AllocationResponse { status, warnings: self.warnings }),
             None => Err(failure(502, "BadGateway")),
         }
     }

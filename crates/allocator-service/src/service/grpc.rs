@@ -13,7 +13,7 @@ use tonic_health::{
 };
 use tower::ServiceExt;
 
-use super::answer::Answerer;
+use super::handler::Handler;
 use crate::proto::{
     AllocationRequest, AllocationResponse,
     allocation_service_server::{AllocationService, AllocationServiceServer},
@@ -25,7 +25,7 @@ pub(super) fn is_call(head: &Parts) -> bool {
 }
 
 pub(super) async fn answer(
-    answerer: Answerer,
+    handler: Handler,
     health: HealthReporter,
     head: Parts,
     body: Result<Bytes, Status>,
@@ -34,13 +34,13 @@ pub(super) async fn answer(
     let Ok(reply) = if request.uri().path().split('/').nth(1) == Some(health_server::SERVICE_NAME) {
         HealthServer::new(HealthService::from_health_reporter(health)).oneshot(request).await
     } else {
-        AllocationServiceServer::new(answerer).oneshot(request).await
+        AllocationServiceServer::new(handler).oneshot(request).await
     };
     Ok(reply)
 }
 
 #[tonic::async_trait]
-impl AllocationService for Answerer {
+impl AllocationService for Handler {
     async fn allocate(
         &self,
         request: tonic::Request<AllocationRequest>,

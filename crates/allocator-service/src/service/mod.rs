@@ -1,7 +1,7 @@
 //! The allocator service: gRPC and REST on one port.
 
-mod answer;
 mod grpc;
+mod handler;
 mod rest;
 mod routes;
 
@@ -9,12 +9,13 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use regatta_http::{BodyLimiter, Limits, Server};
+use regatta_orchestrator::{AllocationRequest, AllocationResult};
 use regatta_runtime::{Manager, Shutdown};
 use tokio::{net::TcpListener, time::sleep};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use self::{answer::Answerer, routes::Routes};
-use crate::{Outcome, Request, proto::allocation_service_server::SERVICE_NAME, wire};
+use self::{handler::Handler, routes::Routes};
+use crate::{proto::allocation_service_server::SERVICE_NAME, wire};
 
 /// The empty name stands for the whole server.
 const HEALTH_NAMES: [&str; 2] = ["", SERVICE_NAME];
@@ -36,21 +37,21 @@ impl Service {
     pub fn install<Allocation>(
         self,
         manager: &mut Manager,
-        allocate: impl Fn(Request) -> Allocation + Send + Sync + 'static,
+        allocate: impl Fn(Arc<AllocationRequest>) -> Allocation + Send + Sync + 'static,
     ) where
-        Allocation: Future<Output = Outcome> + Send + 'static,
+        Allocation: Future<Output = AllocationResult> + Send + 'static,
     {
-        let answerer = Answerer {
+        let handler = Handler {
             allocate: Arc::new(move |request| allocate(request).boxed()),
             unallocated: wire::grpc_code(self.unallocated_code),
         };
-        manager.add_task("the allocator service", |shutdown| self.serve(answerer, shutdown).map(Ok::<_, Infallible>));
+        manager.add_task("the allocator service", |shutdown| self.serve(handler, shutdown).map(Ok::<_, Infallible>));
     }
 
-    async fn serve(self, answerer: Answerer, shutdown: Shutdown) {
+    async fn serve(self, handler: Handler, shutdown: Shutdown) {
         let mut health = HealthReporter::new();
         report(&health, ServingStatus::Serving).await;
-        let routes = Routes { answerer, limiter: BodyLimiter::new(MAX_BODY_MIB), health: health.clone() };
+        let routes = Routes { handler, limiter: BodyLimiter::new(MAX_BODY_MIB), health: health.clone() };
         let limits = Limits { descriptor_divisor: 4, shutdown_delay: self.unrouting, ..Limits::ALLOCATIONS };
         let serving = Server::new(self.listener, self.tls, limits).serve(shutdown.requested(), move |request, peer| {
             // Whoever gets this far may allocate.

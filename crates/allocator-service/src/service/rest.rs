@@ -6,14 +6,14 @@ use http_body_util::Full;
 use serde_json::json;
 use tonic::{Code, Status, body::Body};
 
-use super::answer::{Answerer, refused};
+use super::handler::{Handler, refused};
 use crate::{proto::AllocationRequest, wire};
 
 const PATH: &str = "/gameserverallocation";
 
-pub(super) async fn answer(answerer: &Answerer, head: &Parts, body: Result<Bytes, Status>) -> Response<Body> {
+pub(super) async fn answer(handler: &Handler, head: &Parts, body: Result<Bytes, Status>) -> Response<Body> {
     let (answer, warnings) = match read(head, body) {
-        Ok((request, warnings)) => (answerer.answer(request).await, warnings),
+        Ok((request, warnings)) => (handler.answer(request).await, warnings),
         Err(refusal) => (Err(refusal), Vec::new()),
     };
     let (code, metadata, json) = match &answer {

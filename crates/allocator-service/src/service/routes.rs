@@ -7,11 +7,11 @@ use regatta_http::{BodyError, BodyLimiter};
 use tonic::{Status, body::Body};
 use tonic_health::server::HealthReporter;
 
-use super::{answer::Answerer, grpc, rest};
+use super::{grpc, handler::Handler, rest};
 
 #[derive(Clone)]
 pub(super) struct Routes {
-    pub(super) answerer: Answerer,
+    pub(super) handler: Handler,
     pub(super) limiter: BodyLimiter,
     pub(super) health: HealthReporter,
 }
@@ -28,9 +28,9 @@ impl Routes {
 
     async fn route(self, head: Parts, body: Result<Bytes, Status>) -> Response<Body> {
         if grpc::is_call(&head) {
-            grpc::answer(self.answerer, self.health, head, body).await.unwrap_or_else(Status::into_http)
+            grpc::answer(self.handler, self.health, head, body).await.unwrap_or_else(Status::into_http)
         } else {
-            rest::answer(&self.answerer, &head, body).await
+            rest::answer(&self.handler, &head, body).await
         }
     }
 }

@@ -33,7 +33,7 @@ impl AllocationRequest {
 }
 
 /// The format reads `null` as absent. The generated code does so only for messages.
-pub(super) fn drop_nulls(json: &mut Value) {
+fn drop_nulls(json: &mut Value) {
     if let Value::Object(fields) = json {
         fields.retain(|_, value| !value.is_null());
         fields.values_mut().for_each(drop_nulls);
@@ -47,7 +47,7 @@ mod tests {
     use prost::Message;
 
     use super::*;
-    use crate::Request;
+    use crate::wire::to_spec;
 
     fn read(body: &str) -> Result<(AllocationRequest, Vec<String>), String> {
         AllocationRequest::from_json(body.as_bytes())
@@ -108,7 +108,7 @@ mod tests {
             if let Ok((request, _)) = read(&body.to_string()) {
                 prop_assert_eq!(read(&serde_json::to_string(&request).unwrap()), Ok((request.clone(), Vec::new())));
                 let over_grpc = AllocationRequest::decode(&*request.encode_to_vec()).unwrap();
-                prop_assert_eq!(Request::from(over_grpc).body, Request::from(request).body);
+                prop_assert_eq!(to_spec(over_grpc, &mut Vec::new()), to_spec(request, &mut Vec::new()));
             }
         }
     }

@@ -5,4 +5,7 @@ mod json;
 mod request;
 mod response;
 
-pub(crate) use self::codes::{UNALLOCATED, grpc_code, http_code, refusal_code};
+pub(crate) use self::{
+    codes::{UNALLOCATED, grpc_code, http_code, refusal_code},
+    request::{to_message, to_spec},
+};

@@ -55,7 +55,8 @@ impl From<AllocationResponse> for GameServerAllocationStatus {
         status.source = response.source;
         status.metadata = response.metadata.map(|sent| {
             let mut metadata = Metadata::default();
-            (metadata.labels, metadata.annotations) = (sent.labels, sent.annotations);
+            metadata.labels = sent.labels;
+            metadata.annotations = sent.annotations;
             metadata
         });
         status.counters = map_values(&response.counters, |sent| {
@@ -65,7 +66,8 @@ impl From<AllocationResponse> for GameServerAllocationStatus {
         });
         status.lists = map_values(&response.lists, |sent| {
             let mut list = List::default();
-            (list.values, list.capacity) = (sent.values.clone(), number(sent.capacity));
+            list.values = sent.values.clone();
+            list.capacity = number(sent.capacity);
             list
         });
         status

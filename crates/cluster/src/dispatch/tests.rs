@@ -1,6 +1,7 @@
 use std::future::ready;
 
 use regatta_api::keys;
+use regatta_orchestrator::AllocationResponse;
 use serde_json::{Value, json};
 
 use super::*;
@@ -16,26 +17,30 @@ enum Does {
 }
 use Does::*;
 
-fn outcome(does: Does, who: &str, request: &Request) -> Outcome {
+fn result(does: Does, who: &str, request: &AllocationRequest) -> AllocationResult {
     match does {
         Refuse(code) => Err(refusal(code.try_into().unwrap(), "No", "no")),
-        _ => Ok((Default::default(), vec![format!("{who}, waiting {:?}", request.wait())])),
+        _ => Ok(AllocationResponse {
+            warnings: vec![format!("{who}, waiting {:?}", request.wait())],
+            ..Default::default()
+        }),
     }
 }
 
 /// Each script says what a replica does at a given second. Gives who allocated or the code, and when.
 async fn run(options: Value, leader: impl Fn(u64) -> Does, here: impl Fn(u64) -> Does) -> (String, u64) {
     let body = json!({"spec": {"metadata": {"annotations": options}}});
-    let (request, start) = (Request { namespace: "default".into(), body, dry_run: false }, Instant::now());
+    let request = Arc::new(AllocationRequest::parse("default", body).unwrap().request);
+    let start = Instant::now();
     let second = || start.elapsed().as_secs();
-    let ask_leader = async |request| match leader(second()) {
+    let ask_leader = async |request: Arc<_>| match leader(second()) {
         NotListen => Forwarded::NotSent,
         LoseReply => Forwarded::Unanswered("reset".into()),
         Hang => std::future::pending().await,
-        does => Forwarded::Answered(outcome(does, "leader", &request).into()),
+        does => Forwarded::Answered(result(does, "leader", &request).into()),
     };
-    let ended = dispatch(&request, ask_leader, |request| ready(outcome(here(second()), "here", &request))).await;
-    (ended.map_or_else(|refusal| refusal.code.to_string(), |(_, mut who)| who.remove(0)), second())
+    let ended = dispatch(&request, ask_leader, |request| ready(result(here(second()), "here", &request))).await;
+    (ended.map_or_else(|refusal| refusal.code.to_string(), |mut response| response.warnings.remove(0)), second())
 }
 
 fn with_id() -> Value {

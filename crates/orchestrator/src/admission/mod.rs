@@ -2,20 +2,18 @@
 //!
 //! These are plain functions on JSON, so that webhooks and in-process hooks share them.
 
-mod decode;
 mod server_update;
 
 use jiff::Timestamp;
-use kube::core::{Status, response::StatusDetails};
+use kube::core::Status;
 use regatta_api::{
     FieldError, Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys, server::PortPolicy,
 };
 use regatta_runtime::Object;
 use serde_json::{Value, json};
 
-pub(crate) use self::decode::decode;
-pub use crate::allocation::validate as validate_allocation;
 use crate::{
+    decode::{decode, invalid},
     options::{self, AutoscalerOptions, FleetOptions},
     ownership::is_of_set,
     server::size::{DataSize, check_template},
@@ -210,10 +208,11 @@ fn mutate<K: Admitted>(object: &mut Value, stored: Option<&Value>) {
 }
 
 fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> AdmissionResult {
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
     // Labels and finalizers must stay editable, even once a spec has gone out of date.
     let is_spec_new = stored.is_none_or(|stored| stored["spec"] != object["spec"]);
     if let Some(error) = K::check_size(object, stored.unwrap_or(&Value::Null), is_spec_new) {
-        return Err(refusal::<K>(object, vec![error]));
+        return Err(invalid::<K>(name, vec![error]));
     }
     if !is_spec_new && stored.is_some_and(|stored| own_annotations(stored).eq(own_annotations(object))) {
         return Ok(Vec::new());
@@ -227,7 +226,7 @@ fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> AdmissionRes
         let of_spec = if is_spec_new { typed.check(stored.as_ref()) } else { Vec::new() };
         [of_spec, typed.check_options()].concat()
     });
-    let typed = checked.map_err(|errors| refusal::<K>(object, errors))?;
+    let typed = checked.map_err(|errors| invalid::<K>(name, errors))?;
     let of_change = stored.and_then(|stored| typed.warn_of_change(&stored));
     Ok(of_change.into_iter().chain(ineffective_annotations::<K>(object)).collect())
 }
@@ -257,19 +256,6 @@ fn ineffective_annotations<K: Admitted>(object: &Value) -> Vec<String> {
         false => format!("{key:?} does nothing where it is; options go in the top metadata.annotations"),
     });
     unknown.chain(misplaced).collect()
-}
-
-/// The 422 that Kubernetes gives for an invalid object.
-pub(crate) fn refusal<K: Object>(object: &Value, errors: Vec<FieldError>) -> Box<Status> {
-    let (group, kind) = (K::group(&()).into_owned(), K::kind(&()).into_owned());
-    let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-    let summary = match errors.as_slice() {
-        [only] => only.to_string(),
-        all => format!("[{}]", all.iter().map(FieldError::to_string).collect::<Vec<_>>().join(", ")),
-    };
-    let status = Status::failure(&format!("{kind}.{group} {name:?} is invalid: {summary}"), "Invalid").with_code(422);
-    let causes = errors.into_iter().map(Into::into).collect();
-    status.with_details(StatusDetails { name, group, kind, causes, uid: String::new(), retry_after_seconds: 0 }).boxed()
 }
 
 #[cfg(test)]

@@ -9,10 +9,8 @@ use regatta_api::{
     keys,
 };
 
-const MAX_LIST_CAPACITY: i64 = 1000;
-
 /// Gives the actions that had to be left out or cut short. As in Agones, they do not fail the allocation.
-pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) -> Vec<String> {
+pub(crate) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) -> Vec<String> {
     server.labels_mut().extend(spec.metadata.labels.clone());
     // SDK servers tell one allocation from the next by that time, so no request may set it.
     let annotations = spec.metadata.annotations.iter().filter(|(key, _)| *key != keys::LAST_ALLOCATED);
@@ -31,9 +29,9 @@ pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) ->
         }
     }
     for (key, action) in &spec.lists {
-        let capacity = action.capacity.filter(|capacity| *capacity <= MAX_LIST_CAPACITY);
+        let capacity = action.capacity.filter(|capacity| *capacity <= List::MAX_CAPACITY);
         if capacity != action.capacity {
-            skipped.push(format!("the capacity of the list {key:?} cannot exceed {MAX_LIST_CAPACITY}"));
+            skipped.push(format!("the capacity of the list {key:?} cannot exceed {}", List::MAX_CAPACITY));
         }
         match status.lists.get_mut(key) {
             Some(list) => {

@@ -129,10 +129,10 @@ impl Pool {
     ) -> Option<&'a Arc<GameServer>> {
         let (scheduling, priorities) = (request.spec().scheduling, &request.spec().priorities);
         let mut nodes = self.orders.get(&(selector.state(), scheduling))?.iter().map(|(_, name)| &self.nodes[name]);
-        let first_in_namespace = Key::new(&request.namespace, "");
+        let first_in_namespace = Key::new(request.namespace(), "");
         let matches_on = |node: &'a NodeServers| {
             let servers = node.of(selector.state()).range(&first_in_namespace..);
-            let in_namespace = servers.take_while(|(key, _)| key.namespace() == Some(&request.namespace));
+            let in_namespace = servers.take_while(|(key, _)| key.namespace() == Some(request.namespace()));
             in_namespace.map(|(_, server)| server).filter(|server| selector.accepts(server) && is_fit(server))
         };
         let by_priority = |server: &&Arc<GameServer>| rank(server, priorities);
@@ -159,7 +159,7 @@ mod tests {
 
     /// The servers in the order in which they are chosen. A node's name gives its eligibility.
     fn order(servers: impl IntoIterator<Item = Arc<GameServer>>, spec: Value) -> String {
-        let (mut pool, request) = (Pool::default(), AllocationRequest::parse("ns", &json!({"spec": spec})).unwrap());
+        let (mut pool, request) = (Pool::default(), crate::fixtures::request(spec));
         servers.into_iter().for_each(|server| pool.set(&Key::of(&*server), Some(server)));
         let eligibility = |server: &GameServer| match server.node_name() {
             _ if server.labels().contains_key("taken") => Eligibility::Ineligible,

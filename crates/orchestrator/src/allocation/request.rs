@@ -1,10 +1,10 @@
-//! A GameServerAllocation on its way in and out.
+//! The one form that a request has between its route and the scheduler.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use kube::{ResourceExt, core::Status};
+use kube::core::Status;
 use regatta_api::{
-    FieldError, GameServer, GameServerAllocation, Metadata,
+    FieldError, GameServer, GameServerAllocation,
     allocation::{AllocationState, GameServerAllocationSpec, GameServerAllocationStatus},
     keys,
 };
@@ -12,29 +12,36 @@ use serde_json::Value;
 
 use super::{actions, idempotency::IdempotencyKey, selector::CompiledSelector, typos::mistyped_request_ids};
 use crate::{
-    admission::{decode, refusal},
+    decode::{decode, invalid},
     options::AllocationOptions,
     server::size::DataSize,
 };
 
-/// A valid request.
-#[derive(Debug)]
-pub(crate) struct AllocationRequest {
+/// A valid GameServerAllocation. Each route makes one, and nothing after the route parses or validates.
+#[derive(Clone, Debug)]
+pub struct AllocationRequest {
     allocation: GameServerAllocation,
-    pub(super) namespace: String,
+    /// A dry run gives what a real request would get, and neither takes nor waits.
+    pub dry_run: bool,
     /// Best first.
     pub(super) selectors: Vec<CompiledSelector>,
     /// Present if the request has an id.
     pub(super) idempotency_key: Option<IdempotencyKey>,
-    pub(super) wait: Duration,
+    wait: Duration,
     /// The most that it adds to its server.
     size: DataSize,
-    pub(super) warnings: Vec<String>,
+}
+
+/// A request, and what its caller should be told about the way it was written.
+#[derive(Debug)]
+pub struct Parsed {
+    pub request: AllocationRequest,
+    pub warnings: Vec<String>,
 }
 
 impl AllocationRequest {
-    pub(crate) fn parse(namespace: &str, body: &Value) -> Result<Self, Box<Status>> {
-        let mut body = body.clone();
+    /// Reads the body that a caller sent to the Kubernetes API.
+    pub fn parse(namespace: &str, mut body: Value) -> Result<Parsed, Box<Status>> {
         let is_allocation = body["kind"].as_str().is_none_or(|kind| ["", "GameServerAllocation"].contains(&kind));
         // Anything else would read as a request for any server.
         let Some(fields) = body.as_object_mut().filter(|_| is_allocation) else {
@@ -47,36 +54,106 @@ impl AllocationRequest {
                 fields.insert(part.into(), Value::Object(Default::default()));
             }
         }
-        let refuse = |errors| refusal::<GameServerAllocation>(&body, errors);
         let decoded = decode::<GameServerAllocation>(&body);
         let (mut warnings, refused_fields) = decoded.unknown_fields.classify(&body);
-        let check = |allocation: &mut GameServerAllocation| {
-            let too_large = DataSize::of_request(&allocation.spec).check(DataSize::default(), "spec");
-            let options = [AllocationOptions::read(allocation).1, mistyped_request_ids(allocation)].concat();
-            [refused_fields, allocation.validate(), options, Vec::from_iter(too_large)].concat()
-        };
-        let mut allocation = decoded.validated(check).map_err(refuse)?;
-        allocation.metadata.namespace = Some(namespace.into());
-        warnings.extend(AllocationOptions::ineffective_annotations(&allocation));
-
-        let compile = |selector| {
-            CompiledSelector::new(selector).map_err(|error| FieldError::invalid("spec.selectors", selector, error))
-        };
-        let selectors = allocation.spec.selectors_in_order();
-        let selectors = selectors.iter().map(compile).collect::<Result<_, _>>().map_err(|error| refuse(vec![error]))?;
-        let AllocationOptions { request_id, wait } = AllocationOptions::read(&allocation).0;
-        let idempotency_key = request_id.map(|id| IdempotencyKey::new(namespace, &id, &allocation.spec));
-        let size = DataSize::of_request(&allocation.spec);
-        Ok(Self { allocation, namespace: namespace.into(), selectors, idempotency_key, wait, size, warnings })
+        let checked = decoded.validated(|allocation| [refused_fields, check(allocation)].concat());
+        let name = body["metadata"]["name"].as_str().unwrap_or_default();
+        let Parsed { request, warnings: of_options } = checked
+            .and_then(|allocation| Self::compile(namespace, allocation))
+            .map_err(|errors| invalid::<GameServerAllocation>(name, errors))?;
+        warnings.extend(of_options);
+        Ok(Parsed { request, warnings })
     }
 
-    pub(super) fn spec(&self) -> &GameServerAllocationSpec {
+    /// Checks a request that came in another format, by the same rules.
+    pub fn new(namespace: &str, spec: GameServerAllocationSpec) -> Result<Parsed, Box<Status>> {
+        let allocation = GameServerAllocation { spec, ..Default::default() };
+        let errors = check(&allocation);
+        let parsed = if errors.is_empty() { Self::compile(namespace, allocation) } else { Err(errors) };
+        parsed.map_err(|errors| invalid::<GameServerAllocation>("", errors))
+    }
+
+    fn compile(namespace: &str, mut allocation: GameServerAllocation) -> Result<Parsed, Vec<FieldError>> {
+        allocation.metadata.namespace = Some(namespace.into());
+        let spec = &allocation.spec;
+        let selectors = spec.selectors_in_order().into_iter().map(CompiledSelector::new).collect::<Result<_, _>>();
+        let (AllocationOptions { request_id, wait }, _) = AllocationOptions::read(&allocation);
+        Ok(Parsed {
+            warnings: AllocationOptions::ineffective_annotations(&allocation).collect(),
+            request: Self {
+                dry_run: false,
+                selectors: selectors.map_err(|error| vec![FieldError::forbidden("spec.selectors", error)])?,
+                idempotency_key: request_id.map(|id| IdempotencyKey::new(namespace, &id, spec)),
+                wait,
+                size: DataSize::of_request(spec),
+                allocation,
+            },
+        })
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.allocation.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn spec(&self) -> &GameServerAllocationSpec {
         &self.allocation.spec
     }
 
+    /// The caller's id for the request, which makes a retry safe.
+    pub fn id(&self) -> Option<&str> {
+        self.spec().metadata.annotations.get(keys::REQUEST_ID).map(String::as_str)
+    }
+
+    /// How long the request may wait for a server.
+    pub fn wait(&self) -> Duration {
+        self.wait
+    }
+
+    /// The same request, waiting for no longer than `limit`.
+    pub fn waiting_at_most(self: &Arc<Self>, limit: Duration) -> Arc<Self> {
+        if self.wait <= limit {
+            return self.clone();
+        }
+        let mut request = Self { wait: limit, ..Self::clone(self) };
+        // The leader, or another cluster, reads the wait from there.
+        let annotations = &mut request.allocation.spec.metadata.annotations;
+        match limit.as_millis() {
+            0 => annotations.remove(keys::WAIT),
+            millis => annotations.insert(keys::WAIT.into(), format!("{millis}ms")),
+        };
+        request.into()
+    }
+
+    /// The same request, for the servers of another namespace.
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        let mut request = self.clone();
+        request.allocation.metadata.namespace = Some(namespace.into());
+        request.idempotency_key = self.id().map(|id| IdempotencyKey::new(namespace, id, self.spec()));
+        request
+    }
+
+    /// The request in Kubernetes' form.
+    pub fn as_allocation(&self) -> &GameServerAllocation {
+        &self.allocation
+    }
+
+    /// The answer in Kubernetes' form.
+    pub fn with_status(&self, status: GameServerAllocationStatus) -> GameServerAllocation {
+        let mut allocation = self.allocation.clone();
+        if status.state == AllocationState::Allocated {
+            allocation.metadata.name = Some(status.game_server_name.clone());
+        }
+        GameServerAllocation { status: Some(status), ..allocation }
+    }
+
+    /// The place of the first selector that accepts the server. Lower is better.
+    pub(crate) fn preference_for(&self, server: &GameServer) -> Option<usize> {
+        let place = self.selectors.iter().position(|selector| selector.accepts(server));
+        place.filter(|_| server.metadata.namespace == self.allocation.metadata.namespace)
+    }
+
     pub(super) fn accepts(&self, server: &GameServer) -> bool {
-        self.selectors.iter().any(|selector| selector.accepts(server))
-            && server.metadata.namespace.as_ref() == Some(&self.namespace)
+        self.preference_for(server).is_some()
     }
 
     /// Whether the server would still have room for Regatta's own writes after this request.
@@ -90,42 +167,19 @@ impl AllocationRequest {
         }
     }
 
-    pub(super) fn answered(&self, status: GameServerAllocationStatus) -> GameServerAllocation {
-        let mut allocation = self.allocation.clone();
-        if status.state == AllocationState::Allocated {
-            allocation.metadata.name = Some(status.game_server_name.clone());
-        }
-        GameServerAllocation { status: Some(status), ..allocation }
-    }
-
     pub(super) fn refuse_reused_id(&self) -> Box<Status> {
-        let id = self.spec().metadata.annotations.get(keys::REQUEST_ID);
         let field = format!("spec.metadata.annotations[{}]", keys::REQUEST_ID);
-        let error = FieldError::invalid(field, id, "a different request has this id");
-        refusal::<GameServerAllocation>(&serde_json::json!(self.allocation), vec![error])
+        let error = FieldError::invalid(field, self.id(), "a different request has this id");
+        invalid::<GameServerAllocation>(self.allocation.metadata.name.as_deref().unwrap_or_default(), vec![error])
     }
 }
 
-/// What a caller is told of its server.
-pub(super) fn describe(server: &GameServer) -> GameServerAllocationStatus {
-    let mut metadata = Metadata::default();
-    metadata.labels = server.labels().clone();
-    let shown = server.annotations().iter().filter(|(key, _)| !AllocationOptions::RESERVED.contains(&key.as_str()));
-    metadata.annotations = shown.map(|(key, value)| (key.clone(), value.clone())).collect();
-    let found = server.status.clone().unwrap_or_default();
-
-    let mut status = GameServerAllocationStatus::default();
-    status.state = AllocationState::Allocated;
-    status.source = "local".into();
-    status.game_server_name = server.name_any();
-    status.metadata = Some(metadata);
-    status.address = found.address;
-    status.addresses = found.addresses;
-    status.ports = found.ports;
-    status.node_name = found.node_name;
-    status.counters = found.counters;
-    status.lists = found.lists;
-    status
+fn check(allocation: &GameServerAllocation) -> Vec<FieldError> {
+    let mut errors = allocation.validate();
+    errors.extend(AllocationOptions::read(allocation).1);
+    errors.extend(mistyped_request_ids(allocation));
+    errors.extend(DataSize::of_request(&allocation.spec).check(DataSize::default(), "spec"));
+    errors
 }
 
 #[cfg(test)]
@@ -133,29 +187,30 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::fixtures::request;
 
     #[test]
     fn another_kind_or_no_object_is_refused_rather_than_given_any_server() {
         for body in [json!({"kind": "Fleet", "spec": {}}), json!(null), json!([])] {
-            assert_eq!(AllocationRequest::parse("ns", &body).unwrap_err().code, 400, "{body}");
+            assert_eq!(AllocationRequest::parse("ns", body.clone()).unwrap_err().code, 400, "{body}");
         }
     }
 
     #[test]
     fn only_so_many_conditions_are_taken_and_only_so_many_faults_named() {
         let with = |count, labels| json!({"spec": {"selectors": vec![json!({"matchLabels": labels}); count]}});
-        assert!(AllocationRequest::parse("ns", &with(500, json!({"a": "b"}))).is_ok());
-        let refusal = AllocationRequest::parse("ns", &with(501, json!({"a": "b"}))).unwrap_err();
+        assert!(AllocationRequest::parse("ns", with(500, json!({"a": "b"}))).is_ok());
+        let refusal = AllocationRequest::parse("ns", with(501, json!({"a": "b"}))).unwrap_err();
         assert!(refusal.message.contains("at most 1000 conditions"), "{refusal:?}");
         assert_eq!(
-            AllocationRequest::parse("ns", &with(500, json!({"a": "?"}))).unwrap_err().details.unwrap().causes.len(),
+            AllocationRequest::parse("ns", with(500, json!({"a": "?"}))).unwrap_err().details.unwrap().causes.len(),
             100
         );
 
         let unknown = |count| json!({"spec": Value::from_iter((0..count).map(|number| (number.to_string(), 1)))});
-        assert_eq!(AllocationRequest::parse("ns", &unknown(32)).unwrap().warnings.len(), 32);
+        assert_eq!(AllocationRequest::parse("ns", unknown(32)).unwrap().warnings.len(), 32);
         assert!(
-            AllocationRequest::parse("ns", &unknown(1000)).unwrap_err().message.contains("more than 32 unknown fields")
+            AllocationRequest::parse("ns", unknown(1000)).unwrap_err().message.contains("more than 32 unknown fields")
         );
     }
 
@@ -197,7 +252,7 @@ mod tests {
             (json!({"metadata": {"annotations": id}}), "metadata.annotations[regatta.dev/request-id]"),
             (json!({"spec": {"multiClusterSetting": {"enable": true}}}), "spec.multiClusterSetting.enable"),
         ] {
-            let refusal = AllocationRequest::parse("ns", &body).expect_err(field);
+            let refusal = AllocationRequest::parse("ns", body).expect_err(field);
             let named: Vec<_> = refusal.details.unwrap().causes.into_iter().map(|cause| cause.field).collect();
             assert_eq!((refusal.code, named), (422, vec![field.to_owned()]));
         }
@@ -215,13 +270,30 @@ mod tests {
             json!({"metadata": {"annotations": {"regatta.dev/wiat": "5s"}}}),
             json!({"required": {"players": {"minAvailable": 0, "maxAvailable": 99}}}),
         ] {
-            assert_eq!(AllocationRequest::parse("ns", &json!({"spec": spec})).unwrap().warnings.len(), 1, "{spec}");
+            assert_eq!(AllocationRequest::parse("ns", json!({"spec": spec})).unwrap().warnings.len(), 1, "{spec}");
         }
+    }
+
+    #[test]
+    fn a_wait_is_shortened_but_never_lengthened() {
+        let waiting = request(json!({"metadata": {"annotations": {keys::WAIT: "2s"}}}));
+        let limited = |millis| {
+            let limited = waiting.waiting_at_most(Duration::from_millis(millis));
+            (limited.wait().as_millis(), limited.spec().metadata.annotations.get(keys::WAIT).cloned())
+        };
+        assert_eq!([5000, 1500, 0].map(limited), [(2000, Some("2s".into())), (1500, Some("1500ms".into())), (0, None)]);
+    }
+
+    #[test]
+    fn in_another_namespace_a_request_has_that_namespaces_key() {
+        let spec = json!({"metadata": {"annotations": {keys::REQUEST_ID: "7"}}});
+        let sent_there = AllocationRequest::parse("other", json!({"spec": spec})).unwrap().request;
+        assert_eq!(request(spec).in_namespace("other").idempotency_key, sent_there.idempotency_key);
     }
 
     #[test]
     fn a_request_that_no_server_has_room_for_is_refused() {
         let adding = json!({"spec": {"lists": {"log": {"addValues": ["x".repeat(1 << 20)]}}}});
-        assert!(AllocationRequest::parse("ns", &adding).unwrap_err().message.contains("may take 1048576 bytes"));
+        assert!(AllocationRequest::parse("ns", adding).unwrap_err().message.contains("may take 1048576 bytes"));
     }
 }

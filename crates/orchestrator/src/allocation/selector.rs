@@ -9,15 +9,15 @@ use regatta_api::{GameServer, GameServerState, allocation::Selector};
 use crate::totals::Usage;
 
 /// A selector, made ready for matching.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct CompiledSelector {
     labels: core::Selector,
     selector: Selector,
 }
 
 impl CompiledSelector {
-    pub(super) fn new(selector: &Selector) -> Result<Self, ParseExpressionError> {
-        Ok(Self { labels: selector.labels().try_into()?, selector: selector.clone() })
+    pub(super) fn new(selector: Selector) -> Result<Self, ParseExpressionError> {
+        Ok(Self { labels: selector.labels().try_into()?, selector })
     }
 
     pub(super) fn state(&self) -> GameServerState {
@@ -78,7 +78,7 @@ mod tests {
             (json!({"lists": {"rooms": {}}}), false),
             (json!({"gameServerState": "Allocated"}), false),
         ] {
-            let compiled = CompiledSelector::new(&serde_json::from_value(selector.clone()).unwrap()).unwrap();
+            let compiled = CompiledSelector::new(serde_json::from_value(selector.clone()).unwrap()).unwrap();
             assert_eq!(compiled.accepts(&server), expected, "{selector}");
         }
     }

@@ -72,7 +72,7 @@ fn no_server_or_seat_is_given_twice_and_none_is_lost() {
         }
         for player in world.processes.iter().flat_map(|process| process.callers.values()) {
             let request = &world.players[*player].request;
-            assert!(!request.wait.is_zero() && !world.has_room_for(request), "player {player} has no answer");
+            assert!(!request.wait().is_zero() && !world.has_room_for(request), "player {player} has no answer");
         }
         assert!(world.players.iter().any(|player| !player.granted.is_empty()));
     });
@@ -136,7 +136,7 @@ impl World {
             "lists": {"players": {"addValues": [number.to_string()]}},
             "metadata": {"annotations": annotations},
         });
-        let request = Arc::new(AllocationRequest::parse("ns", &json!({"spec": spec})).unwrap());
+        let request = crate::fixtures::request(spec);
         self.players.push(Player { request, granted: BTreeSet::new(), may_be_seated_unawares: false });
         self.submit(index, number);
     }
@@ -228,8 +228,8 @@ impl World {
             for (number, answer) in scheduler.take_effects().answers {
                 let Some(player) = self.processes[index].callers.remove(&number) else { continue };
                 match answer {
-                    ScheduleResult::Allocated(grant) => {
-                        let name = grant.status.game_server_name;
+                    ScheduleResult::Allocated(response) => {
+                        let name = response.status.game_server_name;
                         let is_live = self.live().any(|server| server.name_any() == name);
                         assert!(!is_live || self.seats_of(player).contains(&name), "answered before the write");
                         self.players[player].granted.insert(name);

@@ -7,44 +7,15 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use regatta_api::{FieldError, GameServerAllocation, keys};
-use serde_ignored::Path;
 use serde_json::Value;
 
-/// Each repeats the keys above it, which may be long.
-const MAX_UNKNOWN_FIELDS: usize = 32;
+use crate::unknown_fields::{MAX_UNKNOWN_FIELDS, PathSegment, UnknownFields, format_path};
 
 /// A key with one of these in its name was meant to choose a server, or to take a seat.
 const SIGNIFICANT_WORDS: &[&str] =
     &["spec", "fleet", "server", "select", "match", "state", "require", "prefer", "counter", "list", "request"];
 
-/// The fields that were dropped while a body was decoded.
-#[derive(Default)]
-pub struct UnknownFields {
-    paths: Vec<Vec<PathSegment>>,
-    has_more: bool,
-}
-
-enum PathSegment {
-    Key(String),
-    Index(usize),
-}
-
 impl UnknownFields {
-    pub fn note(&mut self, path: &Path) {
-        if matches!(path, Path::Map { parent: Path::Root, key } if key == "apiVersion" || key == "kind") {
-            return;
-        }
-        if self.paths.len() < MAX_UNKNOWN_FIELDS {
-            self.paths.push(segments(path));
-        } else {
-            self.has_more = true;
-        }
-    }
-
-    pub(crate) fn names(&self) -> Vec<String> {
-        self.paths.iter().map(|path| format_path(path)).collect()
-    }
-
     /// The warnings for the request in `body`, and the reasons to refuse it.
     pub fn classify(&self, body: &Value) -> (Vec<String>, Vec<FieldError>) {
         let (mut warnings, mut errors) = (Vec::new(), Vec::new());
@@ -165,25 +136,6 @@ fn resembles_request_id(key: &str) -> bool {
     let (name, without_ending) = (letters(name), prefix.rsplit_once('.').map_or(prefix, |(start, _)| start));
     (without_ending == "regatta" || is_near(prefix, "regatta.dev", 2))
         && (is_near(&name, "requestid", 1) || ["id", "reqid", "request", "idempotencykey"].contains(&name.as_str()))
-}
-
-fn segments(path: &Path) -> Vec<PathSegment> {
-    let (parent, segment) = match path {
-        Path::Root => return Vec::new(),
-        Path::Map { parent, key } => (parent, Some(PathSegment::Key(key.clone()))),
-        Path::Seq { parent, index } => (parent, Some(PathSegment::Index(*index))),
-        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => (parent, None),
-    };
-    segments(parent).into_iter().chain(segment).collect()
-}
-
-fn format_path(path: &[PathSegment]) -> String {
-    let format_segment = |(depth, segment): (usize, &PathSegment)| match segment {
-        PathSegment::Key(name) if depth == 0 => name.clone(),
-        PathSegment::Key(name) => format!(".{name}"),
-        PathSegment::Index(index) => format!("[{index}]"),
-    };
-    path.iter().enumerate().map(format_segment).collect()
 }
 
 #[cfg(test)]

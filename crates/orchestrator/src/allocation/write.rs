@@ -7,13 +7,10 @@ use std::{
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use regatta_api::{GameServer, allocation::GameServerAllocationStatus, keys};
+use regatta_api::{GameServer, keys};
 use serde_json::{Value, json};
 
-use super::{
-    actions, idempotency,
-    request::{AllocationRequest, describe},
-};
+use super::{actions, idempotency, request::AllocationRequest, response::AllocationResponse};
 use crate::options::AllocationOptions;
 
 /// A write's id outlasts the writes of this many other processes, less one.
@@ -54,14 +51,6 @@ impl WriteResult {
             Self::Gone | Self::Refused(_) => None,
         }
     }
-}
-
-/// What a request gets.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Grant {
-    /// The server just after this request, as if it had been written alone.
-    pub(crate) status: GameServerAllocationStatus,
-    pub(super) skipped: Vec<String>,
 }
 
 /// Names one write among those of all allocators.
@@ -113,10 +102,10 @@ pub(super) fn build(
     id: WriteId,
     now: Timestamp,
     may_forget: bool,
-) -> (Write, Vec<Grant>) {
+) -> (Write, Vec<AllocationResponse>) {
     let mut server = GameServer::clone(&seen);
     server.annotations_mut().insert(keys::LAST_ALLOCATED.into(), now.to_string());
-    let grants: Vec<_> = requests.iter().map(|request| grant(request, &mut server)).collect();
+    let responses: Vec<_> = requests.iter().map(|request| apply(request, &mut server)).collect();
 
     let new_keys: Vec<_> = requests.iter().filter_map(|request| request.idempotency_key.as_ref()).collect();
     let (before, after) = (seen.status.clone().unwrap_or_default(), server.status.clone().unwrap_or_default());
@@ -138,13 +127,14 @@ pub(super) fn build(
 
     let fence_id = WriteId { sequence: id.sequence + 1, ..id };
     let fence = json!({"metadata": {"annotations": {keys::LAST_ALLOCATOR_WRITES: fence_id.added_to(&seen)}}});
-    let skipped = grants.iter().flat_map(|grant| grant.skipped.clone()).collect();
-    (Write { seen, patch, fence, has_ids: !new_keys.is_empty(), skipped }, grants)
+    let skipped = responses.iter().flat_map(|response| response.warnings.clone()).collect();
+    (Write { seen, patch, fence, has_ids: !new_keys.is_empty(), skipped }, responses)
 }
 
-pub(super) fn grant(request: &AllocationRequest, server: &mut GameServer) -> Grant {
+/// Applies a request to the server, and gives what its caller is told: the server as if it had been written alone.
+pub(super) fn apply(request: &AllocationRequest, server: &mut GameServer) -> AllocationResponse {
     let skipped = actions::apply(request.spec(), server);
-    Grant { status: describe(server), skipped }
+    AllocationResponse::with_server(server, skipped)
 }
 
 /// An allocation removes no key.

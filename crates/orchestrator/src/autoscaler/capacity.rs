@@ -117,7 +117,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        allocation::Demand,
+        autoscaler::demand::Demand,
         fixtures::{at, changed, fleet, merged, server_on},
     };
 

@@ -1,6 +1,7 @@
 //! The FleetAutoscaler controller: sets a Fleet's replicas whenever the Fleet changes, and at an interval.
 
 mod capacity;
+pub(crate) mod demand;
 mod http;
 pub(crate) mod policy;
 mod remote;
@@ -26,6 +27,7 @@ use regatta_runtime::{
 use tokio::time::Instant;
 
 use self::{
+    demand::Demand,
     policy::{Decision, Observed, Recommendation},
     remote::Poller,
     stabilization::StabilizationWindow,
@@ -198,7 +200,7 @@ impl Autoscalers {
         };
         let observed = Observed {
             fleet,
-            demand: &self.allocator.demand(fleet),
+            demand: &Demand::of(fleet, &self.caches, &self.allocator),
             load: &|node| self.caches.active_by_node.count(node),
             answer: &answer,
             now: Timestamp::now(),

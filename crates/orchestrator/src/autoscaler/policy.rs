@@ -7,7 +7,7 @@ use regatta_api::{
 };
 
 use super::capacity;
-use crate::allocation::Demand;
+use crate::autoscaler::demand::Demand;
 
 pub(crate) struct Observed<'a> {
     pub(crate) fleet: &'a Fleet,

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use self::timers::{LeakStatus, LeakTimers};
 use crate::{
     Caches,
-    metrics::SharedRecorder,
+    metrics::recorder::SharedRecorder,
     options::{self, FleetOptions},
     outage::{Availability, OutageDetector},
     ownership::owner_in,

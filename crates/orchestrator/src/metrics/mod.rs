@@ -4,27 +4,22 @@
 //! reports either, so that a sum over the replicas is right.
 
 mod gauges;
-mod recorder;
+pub(crate) mod recorder;
 mod scrape;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use parking_lot::Mutex;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
 use regatta_api::FleetAutoscaler;
 use regatta_runtime::{Cache, Change, Key, Leadership, Manager};
 use tokio::time::Instant;
 
-pub use self::recorder::AllocationSample;
-pub(crate) use self::recorder::Recorder;
-use self::{gauges::Snapshot, scrape::Scrape};
+use self::{gauges::Snapshot, recorder::SharedRecorder, scrape::Scrape};
 use crate::{Allocator, Caches, fleet::fleet_of, set::BackoffBySet};
-
-pub(crate) type SharedRecorder = Arc<Mutex<Recorder>>;
 
 /// A recorder that follows the servers, and forgets each Fleet that is deleted.
 pub(crate) fn recorder(manager: &Manager, caches: &Caches) -> SharedRecorder {

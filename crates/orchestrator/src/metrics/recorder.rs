@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use regatta_api::{GameServer, GameServerState, Scheduling, allocation::AllocationState};
 use regatta_runtime::{Change, Key};
@@ -13,6 +14,8 @@ use crate::fleet::fleet_of;
 /// Agones' bounds, after three for answers that are quicker than its first.
 const ALLOCATION_SECONDS: [f64; 14] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1., 2., 3.];
+
+pub(crate) type SharedRecorder = Arc<Mutex<Recorder>>;
 
 /// How a request for a server ended, for the metrics.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,11 +1,14 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use GameServerState::{Allocated, Ready, Scheduled};
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use regatta_api::{GameServer, GameServerState, Scheduling, allocation::AllocationState, keys};
 use serde_json::json;
 
-use super::*;
+use super::{
+    recorder::{AllocationSample, Recorder},
+    *,
+};
 use crate::fixtures::{changed, fleet, merged, metadata, server_on};
 
 struct Scraped(Snapshot, Recorder);

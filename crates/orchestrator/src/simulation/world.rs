@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::store::Store;
 use crate::{
-    allocation::Demand,
+    autoscaler::demand::Demand,
     autoscaler::{
         policy::{self, Recommendation},
         stabilization::StabilizationWindow,

@@ -14,8 +14,8 @@ use serde_json::Value;
 
 use crate::{
     GamePod,
-    admission::decode,
     caches::is_cordoned,
+    decode::decode,
     options::{AutoscalerOptions, FleetOptions},
     ownership::controller_of,
     server,

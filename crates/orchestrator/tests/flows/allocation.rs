@@ -58,7 +58,7 @@ async fn requests_that_time_out_while_they_are_queued_take_no_server() {
             Ok(direct.send(request).await?)
         }
     });
-    orchestrator.allocator.allocate("default", &json!({}), true).await.unwrap();
+    orchestrator.dry_run().await;
 
     // One poll brings a request to the scheduler. The first 64 begin their writes, and the rest queue.
     let mut requests: Vec<_> = (0..80).map(|_| Box::pin(unconstrained(orchestrator.allocate(json!({}))))).collect();

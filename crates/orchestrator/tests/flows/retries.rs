@@ -15,7 +15,7 @@ use tokio::sync::Barrier;
 
 use crate::{
     allocation::rig_with,
-    rig::{Orchestrator, is_watch},
+    rig::{Orchestrator, is_watch, request},
 };
 
 fn with_id(id: &str) -> Value {
@@ -71,12 +71,12 @@ async fn a_new_leader_whose_cache_lags_answers_an_id_with_the_server_that_the_ol
     let (lagging, faults) = rig.0.faulty_client();
     faults.watches::<GameServer>().hold();
     let (new_leadership, new) = replica(lagging, "new");
-    let refusal = new.allocator.allocate("default", &json!({"spec": with_id("x")}), false).await.unwrap_err();
+    let refusal = new.allocator.allocate(request(with_id("x")).into()).await.unwrap_err();
     assert_eq!(refusal.code, 503);
 
     // The new leader will still see `n1-0` as Reserved, and would pick another without a conflict.
     rig.patch::<GameServer>("n1-0", json!({"status": {"state": "Ready"}})).await;
-    let pick = async || old.allocator.allocate("default", &json!({}), true).await.unwrap().0.status.unwrap();
+    let pick = async || old.dry_run().await;
     until("n1-0 is picked", async || pick().await.game_server_name == "n1-0").await;
     assert_eq!(old.allocate(with_id("x")).await.game_server_name, "n1-0");
     old.stop().await;
@@ -112,8 +112,7 @@ async fn a_leader_whose_write_lands_after_it_was_deposed_tells_nobody_of_that_se
     tokio::spawn(manager.run(std::future::pending()));
     until("it leads", async || leadership.is_leader()).await;
 
-    let request = json!({"spec": with_id("x")});
-    let (answer, ()) = tokio::join!(old.allocate("default", &request, false), async {
+    let (answer, ()) = tokio::join!(old.allocate(request(with_id("x")).into()), async {
         turnstile.wait().await;
         rig.patch::<Lease>("lock", json!({"spec": {"holderIdentity": "new"}})).await;
         until("it no longer leads", async || !leadership.is_leader()).await;
@@ -148,7 +147,7 @@ async fn after_a_conflict_the_allocator_lets_a_sidecar_that_asked_for_its_turn_w
     let (client, faults) = rig.0.faulty_client();
     faults.watches::<GameServer>().hold();
     let orchestrator = Orchestrator::start(client, Settings::default());
-    orchestrator.allocator.allocate("default", &json!({}), true).await.unwrap();
+    orchestrator.dry_run().await;
     let turn = |value| json!({"metadata": {"annotations": {keys::SDK_TURN: value}}});
     rig.patch::<GameServer>("n1-0", turn(Some("1"))).await;
 
@@ -188,6 +187,6 @@ async fn after_a_restore_of_the_api_a_server_is_what_the_new_list_says() {
     is_restored.store(true, SeqCst);
     faults.watches::<GameServer>().expire();
 
-    let pick = async || orchestrator.allocator.allocate("default", &json!({}), true).await.unwrap().0.status.unwrap();
+    let pick = async || orchestrator.dry_run().await;
     until("n1-0 is picked", async || pick().await.game_server_name == "n1-0").await;
 }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt, api::Patch, client::Body};
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerState, allocation::GameServerAllocationStatus};
 use regatta_apiserver::{ApiServer, Review, wait::until};
-use regatta_orchestrator::{Allocator, Settings, admission};
+use regatta_orchestrator::{AllocationRequest, Allocator, Settings, admission};
 use regatta_runtime::{Manager, Object};
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, task::JoinHandle};
@@ -24,6 +24,10 @@ pub(crate) struct Orchestrator {
     run: JoinHandle<()>,
 }
 
+pub(crate) fn request(spec: Value) -> AllocationRequest {
+    AllocationRequest::parse("default", json!({"spec": spec})).unwrap().request
+}
+
 impl Orchestrator {
     pub(crate) fn start(client: kube::Client, settings: Settings) -> Self {
         Self::on(Manager::new(client), settings)
@@ -36,7 +40,14 @@ impl Orchestrator {
     }
 
     pub(crate) async fn allocate(&self, spec: Value) -> GameServerAllocationStatus {
-        self.allocator.allocate("default", &json!({"spec": spec}), false).await.unwrap().0.status.unwrap()
+        self.allocator.allocate(request(spec).into()).await.unwrap().status
+    }
+
+    /// What a request for any server would get. It also waits for the caches.
+    pub(crate) async fn dry_run(&self) -> GameServerAllocationStatus {
+        let mut request = request(json!({}));
+        request.dry_run = true;
+        self.allocator.allocate(request.into()).await.unwrap().status
     }
 
     /// Allocates this many servers. The allocator may learn of them a moment after the API does.

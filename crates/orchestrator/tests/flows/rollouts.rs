@@ -253,7 +253,7 @@ async fn a_new_leader_that_has_never_heard_of_a_match_does_not_delete_its_set() 
     let (lagging, faults) = rig.0.faulty_client();
     faults.watches::<GameServer>().hold();
     let (_, new) = replica(lagging, "new");
-    new.allocator.allocate("default", &json!({}), true).await.unwrap();
+    new.dry_run().await;
     rig.create_fleet(1).await;
     let playing = old.take(1, json!({})).await.remove(0);
     scale(&rig, 0).await;

@@ -5,12 +5,12 @@ use std::{future::ready, sync::Arc, time::Duration};
 use anyhow::{anyhow, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
-use regatta_allocator_service::{Clusters, Outcome, Request};
+use regatta_allocator_service::Clusters;
 use regatta_api::{GameServer, GameServerAllocation};
 use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
 use regatta_model::outage::OUTAGE_THRESHOLD;
 use regatta_node::{Agent, LogOptions};
-use regatta_orchestrator::{Allocator, admission};
+use regatta_orchestrator::{AllocationRequest, AllocationResult, Allocator, Parsed, admission};
 use tokio::sync::watch;
 
 use super::data_dir::DataDir;
@@ -65,7 +65,7 @@ impl Backends {
         self.0.send_replace(Phase::Stopping(agent));
     }
 
-    pub(super) async fn allocate(self, request: Request) -> Outcome {
+    pub(super) async fn allocate(self, request: Arc<AllocationRequest>) -> AllocationResult {
         self.services().await?.clusters.allocate(request).await
     }
 
@@ -139,11 +139,13 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
 }
 
 async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<Status>> {
-    let namespace = review.namespace.clone().unwrap_or_default();
-    let request = Request { namespace, body: review.object.take(), dry_run: review.dry_run };
-    let (answer, warnings) = backends.allocate(request).await?;
-    review.object = serde_json::json!(answer);
-    review.warnings.extend(warnings);
+    let namespace = review.namespace.as_deref().unwrap_or_default();
+    let Parsed { mut request, warnings } = AllocationRequest::parse(namespace, review.object.take())?;
+    request.dry_run = review.dry_run;
+    let request = Arc::new(request);
+    let response = backends.allocate(request.clone()).await?;
+    review.object = serde_json::json!(request.with_status(response.status));
+    review.warnings.extend([warnings, response.warnings].concat());
     Ok(review)
 }
 

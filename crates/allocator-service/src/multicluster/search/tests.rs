@@ -43,7 +43,7 @@ fn play(names: &str, wait: u64, replies: impl IntoIterator<Item = ClusterReply>)
         search.record(attempt, reply);
     }
     assert!(now - start <= SEARCH_TIMEOUT);
-    let end = search.finish().map(|(status, warnings)| (status.state, warnings.len())).map_err(|refusal| refusal.code);
+    let end = search.finish().map(|it| (it.status.state, it.warnings.len())).map_err(|refusal| refusal.code);
     (turns.join(" "), end)
 }
 

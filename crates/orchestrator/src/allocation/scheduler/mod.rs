@@ -23,8 +23,9 @@ use regatta_runtime::Key;
 use super::{
     pool::{Eligibility, Pool},
     request::AllocationRequest,
+    response::AllocationResponse,
     server_cache::ServerCache,
-    write::{self, Grant, WriteId},
+    write::{self, WriteId},
 };
 
 pub(super) const MAX_WAITING: usize = 10_000;
@@ -34,7 +35,7 @@ pub(crate) type RequestNumber = u64;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum ScheduleResult {
-    Allocated(Box<Grant>),
+    Allocated(Box<AllocationResponse>),
     NoMatch,
     Contention,
     ReusedId,
@@ -100,7 +101,7 @@ struct WriteQueue {
 struct Batch {
     seen: Arc<GameServer>,
     write_id: WriteId,
-    grants: Vec<(RequestNumber, Grant)>,
+    responses: Vec<(RequestNumber, AllocationResponse)>,
 }
 
 impl Scheduler {
@@ -134,7 +135,7 @@ impl Scheduler {
         }
         self.numbers_by_id
             .extend(request.idempotency_key.as_ref().map(|idempotency_key| (idempotency_key.id.clone(), number)));
-        let may_wait = !request.wait.is_zero();
+        let may_wait = !request.wait().is_zero();
         let pending = PendingRequest {
             request,
             assumed_on: None,
@@ -158,7 +159,7 @@ impl Scheduler {
     /// What a request would get now. It takes nothing, and does not wait.
     pub(super) fn preview(&self, request: &AllocationRequest) -> ScheduleResult {
         self.replay(request).unwrap_or_else(|| match self.choose(request, &self.eligibility) {
-            Some(server) => ScheduleResult::Allocated(write::grant(request, &mut GameServer::clone(server)).into()),
+            Some(server) => ScheduleResult::Allocated(write::apply(request, &mut GameServer::clone(server)).into()),
             None => ScheduleResult::NoMatch,
         })
     }
@@ -200,10 +201,10 @@ impl Scheduler {
     }
 
     /// The requests that wait for a server, in order. Those with one id count once.
-    pub(super) fn waiting(&self) -> impl Iterator<Item = &AllocationRequest> {
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &Arc<AllocationRequest>> {
         let waiting = self.parked.keys().map(|number| &self.pending[number]).filter(|pending| pending.may_wait);
         let mut ids = HashSet::new();
-        waiting.map(|pending| &*pending.request).filter(move |request| {
+        waiting.map(|pending| &pending.request).filter(move |request| {
             let is_assumed = self.duplicates(request).any(|duplicate| duplicate.assumed_on.is_some());
             !is_assumed
                 && request.idempotency_key.as_ref().is_none_or(|idempotency_key| ids.insert(&idempotency_key.id))

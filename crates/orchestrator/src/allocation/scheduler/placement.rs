@@ -6,12 +6,7 @@ use regatta_api::GameServer;
 use regatta_runtime::Key;
 
 use super::{PendingRequest, RequestNumber, ScheduleResult, Scheduler};
-use crate::allocation::{
-    actions,
-    pool::Eligibility,
-    request::{AllocationRequest, describe},
-    write::Grant,
-};
+use crate::allocation::{actions, pool::Eligibility, request::AllocationRequest, response::AllocationResponse};
 
 impl Scheduler {
     /// The open requests with the same id.
@@ -25,7 +20,7 @@ impl Scheduler {
     /// The answer to a request whose id is stored.
     pub(super) fn replay(&self, request: &AllocationRequest) -> Option<ScheduleResult> {
         Some(match self.stored.holder(request.idempotency_key.as_ref()?)? {
-            (server, true) => ScheduleResult::Allocated(Grant { status: describe(server), skipped: Vec::new() }.into()),
+            (server, true) => ScheduleResult::Allocated(AllocationResponse::with_server(server, Vec::new()).into()),
             (_, false) => ScheduleResult::ReusedId,
         })
     }
@@ -122,8 +117,8 @@ impl Scheduler {
 
     fn note_demand(&mut self, number: RequestNumber) {
         let request = &self.pending[&number].request;
-        if !request.wait.is_zero() {
-            self.effects.demand.insert(request.namespace.clone());
+        if !request.wait().is_zero() {
+            self.effects.demand.insert(request.namespace().to_owned());
         }
     }
 

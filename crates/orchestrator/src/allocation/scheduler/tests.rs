@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     allocation::write::{Write, WriteResult},
-    fixtures::{at, changed, merged, server_on},
+    fixtures::{at, changed, merged, request, server_on},
 };
 
 /// With three `seats`.
@@ -21,7 +21,7 @@ fn scheduler_with(names: &[&str]) -> Scheduler {
 }
 
 fn submit(scheduler: &mut Scheduler, spec: Value) -> RequestNumber {
-    scheduler.submit(AllocationRequest::parse("ns", &json!({"spec": spec})).unwrap().into())
+    scheduler.submit(request(spec))
 }
 
 fn annotated(annotations: Value) -> Value {
@@ -55,8 +55,8 @@ fn answers(scheduler: &mut Scheduler) -> Vec<String> {
     let mut answers = scheduler.take_effects().answers;
     answers.sort_by_key(|(number, _)| *number);
     let text = |(_, answer)| match answer {
-        ScheduleResult::Allocated(grant) => {
-            format!("{}{}", grant.status.game_server_name, grant.status.counters["seats"].count)
+        ScheduleResult::Allocated(response) => {
+            format!("{}{}", response.status.game_server_name, response.status.counters["seats"].count)
         }
         other => format!("{other:?}"),
     };
@@ -188,7 +188,7 @@ fn a_full_queue_refuses_only_those_who_would_have_to_wait() {
     let mut scheduler = scheduler_with(&["a"]);
     let hopeless =
         merged(json!({"selectors": [{"matchLabels": {"no": "such"}}]}), annotated(json!({keys::WAIT: "9s"})));
-    let hopeless = Arc::new(AllocationRequest::parse("ns", &json!({"spec": Value::Object(hopeless)})).unwrap());
+    let hopeless = request(hopeless);
     (0..=MAX_WAITING).for_each(|_| _ = scheduler.submit(hopeless.clone()));
     join(&mut scheduler, json!({keys::WAIT: "9s"}));
     land_all(&mut scheduler);

@@ -43,8 +43,8 @@ impl Scheduler {
 
         let write_id = self.next_write_id;
         self.next_write_id.sequence += 2;
-        let (write, grants) = write::build(seen.clone(), &requests, write_id, now, self.is_clock_steady);
-        queue.in_flight = Some(Batch { seen, write_id, grants: numbers.into_iter().zip(grants).collect() });
+        let (write, responses) = write::build(seen.clone(), &requests, write_id, now, self.is_clock_steady);
+        queue.in_flight = Some(Batch { seen, write_id, responses: numbers.into_iter().zip(responses).collect() });
         self.writes_in_flight += 1;
         Some(write)
     }
@@ -65,10 +65,10 @@ impl Scheduler {
         // A server that has ended meanwhile is of no use to the callers, so they get another.
         let has_landed =
             found.is_some_and(|found| batch.write_id.is_on(found) && found.state().is_in_use() && !found.is_leaving());
-        let (was_alone, mut displaced) = (batch.grants.len() == 1, Vec::new());
-        for (number, grant) in batch.grants {
+        let (was_alone, mut displaced) = (batch.responses.len() == 1, Vec::new());
+        for (number, response) in batch.responses {
             match if has_landed {
-                Some(ScheduleResult::Allocated(grant.into()))
+                Some(ScheduleResult::Allocated(response.into()))
             } else {
                 self.result_of_failed_write(number, key, &outcome, was_alone)
             } {

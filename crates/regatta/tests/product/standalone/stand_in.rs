@@ -1,10 +1,11 @@
 //! Another cluster's allocator service, whose every answer the test gives.
 
-use std::{future::pending, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use kube::core::Status;
-use regatta_allocator_service::{Outcome, Request, Service};
+use regatta_allocator_service::Service;
 use regatta_apiserver::wait;
+use regatta_orchestrator::{AllocationRequest, AllocationResponse, AllocationResult};
 use regatta_runtime::Manager;
 use regatta_tls::{Mode, Reloader, Sources};
 use serde_json::json;
@@ -26,8 +27,8 @@ pub(super) struct StandIn {
 }
 
 pub(super) struct Call {
-    pub(super) request: Request,
-    reply: oneshot::Sender<Outcome>,
+    pub(super) request: Arc<AllocationRequest>,
+    reply: oneshot::Sender<AllocationResult>,
 }
 
 impl StandIn {
@@ -67,8 +68,8 @@ impl StandIn {
 impl Call {
     pub(super) fn give(self, server: Option<&str>) {
         let status = server.map(|name| json!({"state": "Allocated", "gameServerName": name}));
-        let answer = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
-        self.reply.send(Ok((answer, Vec::new()))).unwrap();
+        let status = status.map(|status| serde_json::from_value(status).unwrap()).unwrap_or_default();
+        self.reply.send(Ok(AllocationResponse { status, warnings: Vec::new() })).unwrap();
     }
 
     pub(super) fn fail(self, code: u16) {

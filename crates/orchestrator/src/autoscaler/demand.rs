@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use regatta_api::{Fleet, GameServer, GameServerState};
 
-use super::{actions, request::AllocationRequest};
-use crate::{fleet, set};
+use crate::{AllocationRequest, Allocator, Caches, allocation::actions, fleet, set};
 
-/// A Fleet's servers and its demand at one moment, so that no request is in both or in neither.
+/// A Fleet's servers, and those that it needs for the requests that wait.
 #[derive(Default)]
 pub(crate) struct Demand {
     /// As they will be once the allocations in progress are written.
@@ -16,16 +15,22 @@ pub(crate) struct Demand {
     pub(crate) wanted: Vec<Arc<GameServer>>,
 }
 
-/// Keeps the cost in line with the queue.
+impl Demand {
+    pub(super) fn of(fleet: &Fleet, caches: &Caches, allocator: &Allocator) -> Self {
+        let mut cached = caches.servers_of(fleet);
+        // A draining set no longer counts towards the Fleet's size.
+        cached.retain(|server| !caches.has_draining_owner(server));
+        let (servers, waiting) = allocator.snapshot(cached);
+        Self { servers, wanted: wanted_servers(fleet, &waiting) }
+    }
+}
+
+/// Keeps the cost proportional to the number of requests.
 const MAX_SERVERS_TRIED: usize = 64;
 
 /// Seats the requests in order on servers that do not exist yet, so that joins which share one count once.
-pub(super) fn wanted_servers<'a>(
-    fleet: &Fleet,
-    waiting: impl Iterator<Item = &'a AllocationRequest>,
-) -> Vec<Arc<GameServer>> {
-    let mut waiting = waiting.peekable();
-    if waiting.peek().is_none() {
+fn wanted_servers(fleet: &Fleet, waiting: &[Arc<AllocationRequest>]) -> Vec<Arc<GameServer>> {
+    if waiting.is_empty() {
         return Vec::new();
     }
     let mut fresh = set::new_server(&fleet::plan::new_set(fleet, 0, 0));
@@ -36,13 +41,10 @@ pub(super) fn wanted_servers<'a>(
 
     let mut wanted: Vec<GameServer> = Vec::new();
     for request in waiting {
-        let turn_of = |server| {
-            request.selectors.iter().position(|selector| selector.accepts(server)).filter(|_| request.accepts(server))
-        };
         let latest = wanted.iter().enumerate().rev().take(MAX_SERVERS_TRIED);
-        let joins = latest.filter_map(|(place, server)| Some((turn_of(server)?, place))).min();
-        let place = match (joins, turn_of(&fresh)) {
-            (Some((turn, place)), opens) if opens.is_none_or(|opens| turn <= opens) => place,
+        let best_to_join = latest.filter_map(|(place, server)| Some((request.preference_for(server)?, place))).min();
+        let place = match (best_to_join, request.preference_for(&fresh)) {
+            (Some((joining, place)), opening) if opening.is_none_or(|opening| joining <= opening) => place,
             (_, Some(_)) => {
                 wanted.push(fresh.clone());
                 wanted.len() - 1
@@ -60,7 +62,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{fleet, merged};
+    use crate::fixtures::{fleet, merged, request};
 
     /// The seats taken on each wanted server, for five such requests to a Fleet of servers with two.
     fn seats(namespace: &str, selectors: Value) -> Vec<i64> {
@@ -68,8 +70,8 @@ mod tests {
             json!({"metadata": {"labels": {"mode": "duel"}}, "spec": {"counters": {"seats": {"capacity": 2}}}});
         let fleet = merged(json!(fleet("game:1", 0)), json!({"spec": {"template": template}}));
         let spec = json!({"selectors": selectors, "counters": {"seats": {"action": "Increment", "amount": 1}}});
-        let request = AllocationRequest::parse(namespace, &json!({"spec": spec})).unwrap();
-        let wanted = wanted_servers(&fleet, [&request; 5].into_iter());
+        let request = Arc::new(request(spec).in_namespace(namespace));
+        let wanted = wanted_servers(&fleet, &vec![request; 5]);
         wanted.iter().map(|server| server.status.as_ref().unwrap().counters["seats"].count).collect()
     }
 
@@ -85,13 +87,9 @@ mod tests {
     fn joins_for_different_maps_share_servers_however_they_are_interleaved() {
         let join = |map| {
             let running = json!({"gameServerState": "Allocated", "matchLabels": {"map": map}});
-            AllocationRequest::parse(
-                "ns",
-                &json!({"spec": {"selectors": [running, {}], "metadata": {"labels": {"map": map}}}}),
-            )
-            .unwrap()
+            request(json!({"selectors": [running, {}], "metadata": {"labels": {"map": map}}}))
         };
-        assert_eq!(wanted_servers(&fleet("game:1", 0), ["a", "b", "a", "b"].map(join).iter()).len(), 2);
+        assert_eq!(wanted_servers(&fleet("game:1", 0), &["a", "b", "a", "b"].map(join)).len(), 2);
     }
 
     #[test]

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use kube::core::{Status, response::StatusDetails};
 use regatta_api::FieldError;
+use regatta_runtime::Object;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
@@ -74,6 +76,18 @@ pub(crate) fn decode<K: DeserializeOwned>(json: &Value) -> Decoded<K> {
     }
     decoded.errors.push(FieldError::forbidden("spec", "too many fields are malformed to name them all"));
     decoded
+}
+
+/// The 422 that Kubernetes gives for an invalid object.
+pub(crate) fn invalid<K: Object>(name: &str, errors: Vec<FieldError>) -> Box<Status> {
+    let [group, kind, name] = [&K::group(&()), &K::kind(&()), name].map(str::to_owned);
+    let summary = match errors.as_slice() {
+        [only] => only.to_string(),
+        all => format!("[{}]", all.iter().map(FieldError::to_string).collect::<Vec<_>>().join(", ")),
+    };
+    let status = Status::failure(&format!("{kind}.{group} {name:?} is invalid: {summary}"), "Invalid").with_code(422);
+    let causes = errors.into_iter().map(Into::into).collect();
+    status.with_details(StatusDetails { name, group, kind, causes, uid: String::new(), retry_after_seconds: 0 }).boxed()
 }
 
 fn bad_value(field: &str, value: Option<&Value>, detail: &str) -> FieldError {

@@ -1,0 +1,88 @@
+//! What gRPC and REST share: from a request's message to its answer's.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use http::HeaderMap;
+use regatta_api::allocation::AllocationState;
+use regatta_manifest::{Printable, quote};
+use regatta_orchestrator::{AllocationRequest, AllocationResult, Parsed};
+use tonic::{
+    Code, Response, Status,
+    metadata::{MetadataMap, MetadataValue},
+};
+
+use crate::{proto, wire};
+
+type CallResult = Result<Response<proto::AllocationResponse>, Status>;
+
+#[derive(Clone)]
+pub(super) struct Handler {
+    pub(super) allocate: Arc<dyn Fn(Arc<AllocationRequest>) -> BoxFuture<'static, AllocationResult> + Send + Sync>,
+    pub(super) unallocated: Code,
+}
+
+/// The message quotes the request. gRPC sends it in a header, and clients take no more than 8 KiB of those.
+pub(super) fn refused(code: Code, message: &str) -> Status {
+    Status::new(code, quote::abridge(&Printable(message).to_string(), quote::MAX_LINE_BYTES))
+}
+
+fn from_kubernetes(refusal: Box<kube::core::Status>) -> Status {
+    refused(wire::refusal_code(refusal.code), &refusal.message)
+}
+
+fn parse(message: proto::AllocationRequest) -> Result<Parsed, Status> {
+    let namespace = message.namespace.clone();
+    let mut warnings = Vec::new();
+    let spec = wire::to_spec(message, &mut warnings)
+        .map_err(|error| refused(Code::InvalidArgument, &format!("the request is invalid: {error}")))?;
+    let mut parsed = AllocationRequest::new(&namespace, spec).map_err(from_kubernetes)?;
+    parsed.warnings.extend(warnings);
+    Ok(parsed)
+}
+
+impl Handler {
+    /// Warnings go in the metadata, of a success or of a failure.
+    pub(super) async fn answer(&self, message: proto::AllocationRequest) -> CallResult {
+        if message.namespace.is_empty() {
+            return self.no_server("no server matches, since the request names no namespace", MetadataMap::new());
+        }
+        let Parsed { request, mut warnings } = parse(message)?;
+        let response = (self.allocate)(request.into()).await.map_err(from_kubernetes)?;
+        warnings.extend(response.warnings);
+        let mut headers = HeaderMap::new();
+        regatta_http::add_warnings(&mut headers, &warnings);
+        let metadata = MetadataMap::from_headers(headers);
+        match response.status.state {
+            AllocationState::Allocated => {
+                Ok(Response::from_parts(metadata, response.status.into(), Default::default()))
+            }
+            AllocationState::UnAllocated => self.no_server("no server matches the request", metadata),
+            AllocationState::Contention => Err(Status::with_metadata(
+                Code::Aborted,
+                "other writers kept changing the servers; try again",
+                metadata,
+            )),
+        }
+    }
+
+    fn no_server(&self, message: &str, mut metadata: MetadataMap) -> CallResult {
+        metadata.insert(wire::UNALLOCATED, MetadataValue::from_static("true"));
+        match self.unallocated {
+            Code::Ok => Ok(Response::from_parts(metadata, Default::default(), Default::default())),
+            code => Err(Status::with_metadata(code, message, metadata)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_fits_in_a_header_and_keeps_its_cause() {
+        let status = refused(Code::InvalidArgument, &format!("{} is too long", "é \x1b".repeat(1 << 18)));
+        assert!(status.message().ends_with(r"\u{1b} is too long"));
+        assert!(status.into_http::<()>().headers()["grpc-message"].len() < 7 << 10);
+    }
+}
