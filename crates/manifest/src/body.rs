@@ -7,9 +7,8 @@ use serde_json::Value;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use crate::{
-    Error,
-    file::repeated_key,
-    unambiguous_json,
+    error::Error,
+    json::{is_json, unambiguous_json},
     yaml::{self, Budget},
 };
 
@@ -21,9 +20,9 @@ pub(crate) static LARGE_PARSES: Semaphore = Semaphore::const_new(1);
 
 /// The one document in a YAML body, which is UTF-8.
 pub async fn read_body(bytes: Bytes) -> Result<Value, Error> {
-    // Kubernetes' clients send an apply as JSON under YAML's content type, and need not wait for a turn.
-    if let Ok(value) = unambiguous_json(&bytes) {
-        return Ok(value);
+    // Kubernetes' clients send an apply as JSON under YAML's content type. The YAML parser refuses some valid JSON.
+    if is_json(&bytes) {
+        return unambiguous_json(&bytes);
     }
     let parses = if bytes.len() <= MAX_SMALL_BYTES { &SMALL_PARSES } else { &LARGE_PARSES };
     let turn = parses.acquire().await.map_err(|error| Error::new(None, error))?;
@@ -42,7 +41,7 @@ pub(crate) fn only_document(bytes: &[u8]) -> Result<Value, Error> {
     let text = str::from_utf8(bytes).map_err(|error| Error::new(None, error))?;
     let mut documents = yaml::documents(text, Budget::of_body(bytes.len()))?.into_iter();
     match (documents.next(), documents.next()) {
-        (Some(only), None) => repeated_key(&only).map_or(Ok(only.value), Err),
+        (Some(only), None) => only.check_unique_keys().map(|()| only.value),
         (_, Some(second)) => Err(Error::new(second.lines.first, "a second document begins; send one at a time")),
         (None, None) => Err(Error::new(None, "it is empty")),
     }

@@ -13,17 +13,16 @@ use std::{
 };
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Deserializer, Value};
 use serde_path_to_error::Segment;
 
 use crate::{
-    Error, json,
+    error::Error,
+    json::{self, Unambiguous},
     node::{Lines, Node},
-    text,
-    yaml::{self, Budget},
+    quote::without_value,
+    yaml::{self, Budget, MAX_FILE_MIB},
 };
-
-pub(crate) const MAX_FILE_MIB: usize = 16;
 
 /// One object, which remembers where its parts were written.
 #[derive(Debug)]
@@ -85,9 +84,10 @@ impl Document {
 }
 
 fn read_bytes(source: io::Result<impl Read>) -> Result<Vec<u8>, Error> {
-    let (mut bytes, largest) = (Vec::new(), MAX_FILE_MIB << 20);
-    let read = source.and_then(|source| source.take(largest as u64 + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| Error::new(None, error))? > largest {
+    let max_bytes = MAX_FILE_MIB << 20;
+    let mut bytes = Vec::new();
+    let read = source.and_then(|source| source.take(max_bytes as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| Error::new(None, error))? > max_bytes {
         return Err(Error::new(None, format!("the file is larger than {MAX_FILE_MIB} MiB")));
     }
     Ok(bytes)
@@ -95,40 +95,45 @@ fn read_bytes(source: io::Result<impl Read>) -> Result<Vec<u8>, Error> {
 
 /// The objects, and the warnings.
 pub(crate) fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
-    let (text, malformed) = text::decode(bytes);
+    let mut warnings = Vec::new();
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let line = text.find(char::REPLACEMENT_CHARACTER).map(|at| 1 + newlines(&text[..at]));
+        warnings.push(Error::new(line, format!("this is not valid {}; save it as UTF-8", encoding.name())));
+    }
+
     let documents =
-        yaml::documents(&text, Budget::OF_FILE).or_else(|error| json_objects(&text).unwrap_or(Err(error)))?;
-    // It could take the wrong server, and a warning would come too late.
-    let allocations = documents.iter().filter(|document| document.value["kind"] == "GameServerAllocation");
-    allocations.filter_map(repeated_key).next().map_or(Ok(()), Err)?;
-    let warnings = malformed.into_iter().chain(documents.iter().find_map(repeated_key)).collect();
+        if json::is_json(text.as_bytes()) { json_stream(&text)? } else { yaml::documents(&text, Budget::OF_FILE)? };
+    // An allocation with a repeated key could take the wrong server, and a warning would come too late.
+    let mut allocations = documents.iter().filter(|document| document.value["kind"] == "GameServerAllocation");
+    allocations.try_for_each(Node::check_unique_keys)?;
+    warnings.extend(documents.iter().try_for_each(Node::check_unique_keys).err());
+
     let mut objects = Vec::new();
     documents.into_iter().try_for_each(|document| unpack(document, &mut objects))?;
     Ok((objects, warnings))
 }
 
-pub(crate) fn repeated_key(document: &Node) -> Option<Error> {
-    let (line, key) = document.repeated_key.as_ref()?;
-    Some(Error::new(*line, crate::quote::duplicate_key(key)))
+/// One object or several in a row, as `jq` prints them.
+fn json_stream(text: &str) -> Result<Vec<Node>, Error> {
+    json::check_nodes(text.as_bytes())?;
+    let mut values = Deserializer::from_str(text).into_iter();
+    let mut documents = Vec::new();
+    let mut line = 1;
+    let mut previous_end = 0;
+    while let Some(value) = values.next() {
+        let Unambiguous(value) =
+            value.map_err(|error| Error::new(error.line() as u64, without_value(&error.to_string())))?;
+        let written = &text[previous_end..values.byte_offset()];
+        line += newlines(written);
+        documents.push(Node::new(value, Lines::at(line - newlines(written.trim_ascii_start()))));
+        previous_end = values.byte_offset();
+    }
+    Ok(documents)
 }
 
-/// Several objects with nothing between them, as `jq` prints them, are no YAML.
-fn json_objects(text: &str) -> Option<Result<Vec<Node>, Error>> {
-    json::check_nodes(text.as_bytes()).ok()?;
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Map<_, _>>();
-    let (mut objects, mut counted, mut line) = (Vec::new(), 0, 1);
-    loop {
-        let start = text.len() - text[stream.byte_offset()..].trim_ascii_start().len();
-        line += text::line_at(&text[counted..], start - counted) - 1;
-        counted = start;
-        match stream.next() {
-            Some(Ok(object)) => objects.push(Node::new(object.into(), Lines::at(line))),
-            // What is wrong with a single object is for the YAML parser to say.
-            Some(Err(_)) if objects.is_empty() || !text[start..].starts_with('{') => return None,
-            Some(Err(error)) => return Some(Err(Error::new(error.line() as u64, error))),
-            None => return (!objects.is_empty()).then_some(Ok(objects)),
-        }
-    }
+fn newlines(text: &str) -> u64 {
+    text.matches('\n').count() as u64
 }
 
 fn unpack(Node { mut value, mut lines, .. }: Node, objects: &mut Vec<Node>) -> Result<(), Error> {

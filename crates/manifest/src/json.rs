@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, map::Entry};
 
 use crate::{
-    Error,
+    error::Error,
     quote::{duplicate_key, without_value},
 };
 
@@ -24,7 +24,17 @@ pub fn unambiguous_json(bytes: &[u8]) -> Result<Value, Error> {
     json(bytes).map(|Unambiguous(value)| value)
 }
 
-struct Unambiguous(Value);
+/// Whether a text that may be YAML goes to the JSON parser. As in kubectl, it must open with a brace.
+///
+/// YAML can too, so that object must be JSON, with nothing after it but more objects.
+pub(crate) fn is_json(text: &[u8]) -> bool {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+    text.trim_ascii_start().starts_with(b"{")
+        && matches!(values.next(), Some(Ok(_)))
+        && matches!(text[values.byte_offset()..].trim_ascii_start(), [] | [b'{', ..])
+}
+
+pub(crate) struct Unambiguous(pub(crate) Value);
 
 impl<'de> Deserialize<'de> for Unambiguous {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -84,10 +94,13 @@ pub(crate) fn check_nodes(text: &[u8]) -> Result<(), Error> {
 
 /// Every node but the first has one mark before it. An empty list or map counts twice.
 fn count_nodes(text: &[u8]) -> usize {
-    let (mut count, mut is_quoted, mut bytes) = (1, false, text.iter());
+    let mut count = 1;
+    let mut is_quoted = false;
+    let mut bytes = text.iter();
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => is_quoted = !is_quoted,
+            // What is escaped may be a quote.
             b'\\' => _ = bytes.next(),
             b'[' | b'{' | b',' | b':' if !is_quoted => count += 1,
             _ => {}

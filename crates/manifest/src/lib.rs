@@ -17,7 +17,6 @@ mod printable;
 pub mod quote;
 #[cfg(test)]
 mod tests;
-mod text;
 mod yaml;
 
 pub use body::read_body;

@@ -4,9 +4,11 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 use serde_saphyr::Spanned;
+
+use crate::{error::Error, quote::duplicate_key};
 
 pub(crate) struct Node {
     pub(crate) value: Value,
@@ -18,6 +20,13 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn new(value: Value, lines: Lines) -> Self {
         Self { value, lines, repeated_key: None }
+    }
+
+    pub(crate) fn check_unique_keys(&self) -> Result<(), Error> {
+        match &self.repeated_key {
+            Some((line, key)) => Err(Error::new(*line, duplicate_key(key))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -97,7 +106,9 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Unplaced, A::Error> {
-        let (mut items, mut lines, mut repeated_key) = (Vec::new(), Lines::default(), None);
+        let mut items = Vec::new();
+        let mut lines = Lines::default();
+        let mut repeated_key = None;
         while let Some(item) = source.next_element::<Node>()? {
             lines.parts.insert(items.len().to_string(), item.lines);
             items.push(item.value);
@@ -107,7 +118,9 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Unplaced, A::Error> {
-        let (mut fields, mut lines, mut repeated_key) = (Map::new(), Lines::default(), None);
+        let mut fields = Map::new();
+        let mut lines = Lines::default();
+        let mut repeated_key = None;
         let mut merged = Vec::new();
         while let Some(key) = source.next_key::<Spanned<String>>()? {
             if is_merge_key(&key) {
@@ -147,10 +160,10 @@ impl<'de> Deserialize<'de> for MergeSources {
         let mapping = |value| match value {
             Value::Object(fields) => Ok(fields),
             Value::Null => Ok(Map::new()),
-            _ => Err(D::Error::custom("`<<` takes a mapping, or a list of mappings")),
+            _ => Err(de::Error::custom("`<<` takes a mapping, or a list of mappings")),
         };
         let mappings = match value {
-            Value::Array(items) => items.into_iter().map(mapping).collect::<Result<_, _>>()?,
+            Value::Array(items) => items.into_iter().map(mapping).collect::<Result<_, D::Error>>()?,
             one => vec![mapping(one)?],
         };
         Ok(Self { mappings, repeated_key })

@@ -14,7 +14,8 @@ impl<T: Display> Display for Printable<T> {
 
 /// For a format with escapes of its own: replaces what could steer a terminal, apart from newlines and tabs.
 pub fn escape_controls(text: &str, escape: impl Fn(char) -> String) -> Cow<'_, str> {
-    let (mut escaped, mut copied) = (String::new(), 0);
+    let mut escaped = String::new();
+    let mut copied = 0;
     for (at, control) in text.char_indices().filter(|&(_, c)| steers(c) && !matches!(c, '\n' | '\t')) {
         escaped.extend([&text[copied..at], &escape(control)]);
         copied = at + control.len_utf8();

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use crate::Printable;
+use crate::printable::Printable;
 
 /// The longest name that Kubernetes allows is a label's key, of 317.
 const MAX_WORD_BYTES: usize = 400;
-/// Room for a hundred field errors.
+/// Enough for a hundred field errors.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
 /// For one field error or one warning.
 pub const MAX_LINE_BYTES: usize = 2 << 10;
@@ -23,7 +23,8 @@ fn elide(text: &str, max_bytes: usize) -> std::borrow::Cow<'_, str> {
         return text.into();
     }
     let kept = max_bytes.saturating_sub(MARK.len()) / 2;
-    let (head, tail) = (text.floor_char_boundary(kept), text.ceil_char_boundary(text.len() - kept));
+    let head = text.floor_char_boundary(kept);
+    let tail = text.ceil_char_boundary(text.len() - kept);
     [&text[..head], MARK, &text[tail..]].concat().into()
 }
 

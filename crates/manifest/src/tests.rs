@@ -63,6 +63,7 @@ fn documents_and_the_items_of_lists_come_in_order_with_their_lines() {
     let pod = json!({"kind": "Pod", "apiVersion": "v1"});
     assert_eq!(read(text), [(2, kind("A")), (7, kind("B")), (11, pod), (16, kind("AllowList"))]);
     assert_eq!(read("{\n\"kind\": \"A\"}\n\n{\"kind\": \"B\"}\n"), [(1, kind("A")), (4, kind("B"))]);
+    assert_eq!(read("{\"kind\": \"A\"}\n---\n{kind: B}"), [(1, kind("A")), (3, kind("B"))]);
     assert_eq!(read("# nothing\n---\n"), []);
 }
 
@@ -78,6 +79,7 @@ fn a_mistake_is_named_with_its_line() {
         (b"a: 1\nb: *nowhere", "line 2: "),
         (b"{\n\"a\": 1\n\"b\": 2}", "line 3: "),
         (b"{}\n{}\n{\"a\":\n1,}", "line 4: trailing comma"),
+        (b"{}\n{\"a\": 1, \"a\": 2}", "line 2: duplicate"),
         (b"a: 1\n---\njust words", "line 3: expected an object"),
     ] {
         assert!(complaint(text).starts_with(start), "{}", complaint(text));
@@ -112,10 +114,10 @@ fn aliases_and_nesting_cannot_make_a_small_text_large() {
     assert!(only_document(body.as_bytes()).unwrap_err().to_string().contains("more than 27 KiB of text"));
 
     let nested = |levels| format!("{}1{}", "{a: ".repeat(levels), "}".repeat(levels));
-    assert_eq!(read(nested(127)).len(), 1);
-    assert!(complaint(nested(128)).contains("at most 127 deep"));
+    assert_eq!(read(nested(40)).len(), 1);
+    assert!(complaint(nested(41)).contains("at most 40 deep"));
     let chained: String = (1..200).map(|n| format!("l{n}: &l{n} [*l{}]\n", n - 1)).collect();
-    assert!(complaint(format!("l0: &l0 x\n{chained}")).contains("at most 127 deep"));
+    assert!(complaint(format!("l0: &l0 x\n{chained}")).contains("at most 40 deep"));
 }
 
 #[test]
@@ -141,7 +143,7 @@ async fn a_large_body_holds_up_neither_json_nor_a_small_one() {
     assert!(futures::poll!(&mut large).is_pending());
 
     assert_eq!(read_body("\u{feff}a: 2".into()).await.unwrap(), json!({"a": 2}));
-    assert_eq!(read_body(padded(r#"{"a": 3}"#)).await.unwrap(), json!({"a": 3}));
+    assert_eq!(read_body(padded("{\"a\": \"\u{7f}\"}")).await.unwrap(), json!({"a": "\u{7f}"}));
 
     drop(parse_in_progress);
     assert_eq!(large.await.unwrap(), json!({"a": 1}));
@@ -184,7 +186,7 @@ proptest! {
     fn any_text_gives_objects_or_a_line_within_it(
         text in r#"([-a1:,?|>#{}\[\]"'é \n\t]|: |- |\n  |&a |\*a|<<: |---\n|!!str |kind: List\n|items:){0,16}"#
     ) {
-        let lines = 1..=text::line_at(&text, text.len()) + 1;
+        let lines = 1..=text.matches('\n').count() as u64 + 2;
         match objects(text.as_bytes()) {
             Ok((nodes, _)) => prop_assert!(nodes.iter().all(|node| node.value.is_object() && lines.contains(&node.lines.first))),
             Err(error) => prop_assert!(lines.clone().any(|line| error.to_string().starts_with(&format!("line {line}: "))), "{}", error),

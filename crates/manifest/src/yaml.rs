@@ -1,18 +1,19 @@
-//! The YAML parser's dialect, limits and complaints.
+//! The YAML parser's dialect, limits and error messages.
 
-use std::{panic, path::Path, thread};
+use std::path::Path;
 
 use serde_saphyr::{
     DuplicateKeyPolicy, Error as YamlError, MergeKeyPolicy, MessageFormatter, UserMessageFormatter,
     budget::BudgetBreach,
 };
 
-use crate::{Error, MAX_NODES, file::MAX_FILE_MIB, node::Node, quote::without_value};
+use crate::{error::Error, json::MAX_NODES, node::Node, quote::without_value};
 
-/// As deep as JSON may be.
-const MAX_DEPTH: usize = 127;
-/// The parser recurses, and in a debug build 64 levels overflow the 2 MiB of an ordinary thread.
-const STACK_BYTES: usize = 32 << 20;
+pub(crate) const MAX_FILE_MIB: usize = 16;
+/// A definition with a Pod template in its schema needs 34.
+///
+/// The parser recurses. In a debug build a level takes over 40 KiB, and an ordinary thread's stack has 2 MiB.
+const MAX_DEPTH: usize = 40;
 
 /// What a text may come to, once its aliases are expanded.
 #[derive(Clone, Copy)]
@@ -37,13 +38,6 @@ impl Budget {
 }
 
 pub(crate) fn documents(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
-    thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse(text, budget));
-        parser.map_err(|error| Error::new(None, error))?.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
-    })
-}
-
-fn parse(text: &str, budget: Budget) -> Result<Vec<Node>, Error> {
     // Nodes and text count again at each alias, which bounds the rest.
     let limits = serde_saphyr::budget! {
         max_nodes: budget.nodes,
