@@ -32,7 +32,12 @@ use std::{fmt, time::Duration};
 
 use clap::Subcommand;
 
-pub use self::{kinds::suggestion, run::Run, target::Target, validate::Validate};
+pub use self::{
+    kinds::suggestion,
+    run::{Run, utf8_path},
+    target::Target,
+    validate::Validate,
+};
 
 /// The commands that need nothing but a kubeconfig.
 #[derive(Subcommand)]

@@ -10,6 +10,7 @@ use clap::{Args, ValueEnum};
 use serde_json::Value;
 
 pub(crate) use self::manifest::LOCAL_IMAGE;
+pub use self::program::utf8_path;
 use self::{manifest::Game, program::Program};
 use crate::{
     Target, apply,
@@ -132,7 +133,8 @@ impl Run {
             None => {
                 let Program { command, stem, checksum } = Program::find(&self.command)?;
                 let folder = env::current_dir().context("cannot tell the current folder")?;
-                (manifest::Source::Local { command, checksum, folder: folder.to_string_lossy().into() }, stem)
+                let folder = utf8_path(&folder)?;
+                (manifest::Source::Local { command, checksum, folder }, stem)
             }
         };
         Ok(Game {

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    ffi::OsStr,
     fs::File,
     io::{self, BufRead, BufReader},
     os::unix::fs::PermissionsExt,
@@ -32,17 +33,21 @@ impl Program {
         for file in [program.as_path()].into_iter().chain(files.iter().copied()) {
             digest(file, &mut checksum).with_context(|| format!("cannot read {}", file.display()))?;
         }
-        let path = program.to_str().with_context(|| format!("the path {} is not UTF-8", program.display()))?;
         Ok(Self {
-            command: [path.to_owned()].into_iter().chain(arguments.iter().cloned()).collect(),
+            command: [utf8_path(&program)?].into_iter().chain(arguments.iter().cloned()).collect(),
             stem: stem(&program, &files),
             checksum: format!("{:08x}", checksum.finalize()),
         })
     }
 }
 
+/// For a path that goes into a Pod or a flag, which hold only text.
+pub fn utf8_path(path: &Path) -> anyhow::Result<String> {
+    path.to_str().map(str::to_owned).with_context(|| format!("the path {path:?} is not UTF-8; rename it"))
+}
+
 fn stem(program: &Path, files: &[&Path]) -> String {
-    let stem = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let stem = |path: &Path| path.file_stem().and_then(OsStr::to_str).unwrap_or_default().to_owned();
     let is_interpreter = INTERPRETERS.contains(&stem(program).trim_end_matches(|c: char| c.is_ascii_digit()));
     let script = files.iter().map(|file| stem(file)).find(|stem| is_interpreter && !stem.starts_with('.'));
     script.unwrap_or_else(|| stem(program))

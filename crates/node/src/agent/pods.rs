@@ -248,13 +248,14 @@ async fn read_sources(key: &Key, pod: &Pod, client: &Client) -> Result<Sources, 
     let mut sources = Sources::new();
     for source in launch::sources_of(pod) {
         let data = match &source {
-            Source::ConfigMap(name) => {
-                client.get_live::<ConfigMap>(&key.sibling(name)).await?.map(|map| map.data.unwrap_or_default())
-            }
-            Source::Secret(name) => client.get_live::<Secret>(&key.sibling(name)).await?.map(|secret| {
-                let entries = secret.data.into_iter().flatten();
-                entries.map(|(key, bytes)| (key, String::from_utf8_lossy(&bytes.0).into_owned())).collect()
-            }),
+            Source::ConfigMap(name) => client
+                .get_live::<ConfigMap>(&key.sibling(name))
+                .await?
+                .map(|map| map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes())).collect()),
+            Source::Secret(name) => client
+                .get_live::<Secret>(&key.sibling(name))
+                .await?
+                .map(|secret| secret.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect()),
         };
         sources.extend(data.map(|data| (source, data)));
     }

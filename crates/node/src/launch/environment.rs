@@ -26,7 +26,7 @@ pub(crate) enum Source {
 }
 
 /// The content of those that exist.
-pub(crate) type Sources = BTreeMap<Source, BTreeMap<String, String>>;
+pub(crate) type Sources = BTreeMap<Source, BTreeMap<String, Vec<u8>>>;
 
 pub(crate) fn sources_of(pod: &Pod) -> BTreeSet<Source> {
     let mut sources = BTreeSet::new();
@@ -56,7 +56,9 @@ pub(super) fn variables(
         let prefix = from.prefix.as_deref().unwrap_or_default();
         match sources.get(&source) {
             Some(data) => {
-                declared.extend(data.iter().map(|(key, value)| literal((format!("{prefix}{key}"), value.clone()))))
+                for (key, value) in data {
+                    declared.push(literal((format!("{prefix}{key}"), text(&source, key, value)?)));
+                }
             }
             None if is_optional => {}
             None => return Err(format!("{} does not exist", describe(&source))),
@@ -99,7 +101,7 @@ fn port_variables(pod: &Pod) -> BTreeMap<String, String> {
 fn resolve(from: &EnvVarSource, pod: &Pod, host: &Host, sources: &Sources) -> Result<Option<String>, String> {
     if let Some((source, key, is_optional)) = key_source(from) {
         return match sources.get(&source).map(|data| data.get(key)) {
-            Some(Some(value)) => Ok(Some(value.clone())),
+            Some(Some(value)) => text(&source, key, value).map(Some),
             _ if is_optional => Ok(None),
             Some(None) => Err(format!("{} has no key {key:?}", describe(&source))),
             None => Err(format!("{} does not exist", describe(&source))),
@@ -137,6 +139,12 @@ fn key_source(from: &EnvVarSource) -> Option<(Source, &str, bool)> {
     let secret =
         from.secret_key_ref.as_ref().map(|secret| (Source::Secret(secret.name.clone()), &secret.key, secret.optional));
     map.or(secret).map(|(source, key, optional)| (source, key.as_str(), optional == Some(true)))
+}
+
+/// A Secret may hold any bytes, and a game must not start with a damaged copy of them.
+fn text(source: &Source, key: &str, value: &[u8]) -> Result<String, String> {
+    String::from_utf8(value.to_vec())
+        .map_err(|_| format!("the key {key:?} of {} is not UTF-8 text, so it cannot be a variable", describe(source)))
 }
 
 fn describe(source: &Source) -> String {

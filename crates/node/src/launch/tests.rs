@@ -15,7 +15,11 @@ fn pod(mut game: Value) -> Pod {
 fn process(game: Value) -> Result<Process, Blocked> {
     let images = [("mapped:1".into(), vec!["node".into(), "game.js".into()])].into();
     let host = Host { address: [192, 0, 2, 1].into(), images, variables: Vec::new() };
-    let sources = [(Source::Secret("keys".into()), [("api".into(), "s3cret".into())].into())].into();
+    let sources = [
+        (Source::Secret("keys".into()), [("api".into(), "s3cret".into())].into()),
+        (Source::Secret("binary".into()), [("seed".into(), vec![0xff])].into()),
+    ]
+    .into();
     processes(&pod(game), &host, &sources).map(|mut processes| processes.remove(0))
 }
 
@@ -61,6 +65,14 @@ fn variables_come_from_fields_and_secrets() {
     assert_eq!(from(json!({"configMapKeyRef": {"name": "none", "key": "k", "optional": true}})), Ok(Value::Null));
     let all = variables(json!({"envFrom": [{"prefix": "KEY_", "secretRef": {"name": "keys"}}]}));
     assert_eq!(all.unwrap()["KEY_api"], "s3cret");
+}
+
+#[test]
+fn a_secret_that_is_not_text_is_refused_by_name() {
+    let one_key = json!({"env": [{"name": "V", "valueFrom": {"secretKeyRef": {"name": "binary", "key": "seed"}}}]});
+    for game in [one_key, json!({"envFrom": [{"secretRef": {"name": "binary"}}]})] {
+        assert!(variables(game).unwrap_err().starts_with(r#"the key "seed" of Secret "binary" is not UTF-8"#));
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub(super) fn merge(mut words: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
     if words.get(1).is_none_or(|command| command != "up") {
         return Ok(words);
     }
-    // A flag here may need one that only the file has. Any real fault is reported once both are merged.
+    // A flag here may need one that only the file has. Any real mistake is reported once both are merged.
     let Ok(matches) = Cli::command().ignore_errors(true).try_get_matches_from(&words) else { return Ok(words) };
     let Some(given) = matches.subcommand_matches("up") else { return Ok(words) };
     let Some(file) = given.get_one::<PathBuf>("config") else { return Ok(words) };
@@ -30,7 +30,8 @@ pub(super) fn merge(mut words: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
 }
 
 fn flags(settings: &Document, given: &ArgMatches, folder: &Path) -> anyhow::Result<Vec<OsString>> {
-    let (command, mut flags) = (Cli::command(), Vec::new());
+    let command = Cli::command();
+    let mut flags = Vec::new();
     let known = command.find_subcommand("up").into_iter().flat_map(Command::get_arguments);
     let known: Vec<_> = known.filter(|flag| flag.get_id() != "config").collect();
     for (key, value) in settings.value().as_object().into_iter().flatten() {
@@ -59,7 +60,7 @@ fn words_for(flag: &Arg, key: &str, value: &Value, folder: &Path) -> Result<Vec<
             images.iter().map(mapping).collect::<Result<_, String>>()?
         }
         ("image", _) => return Err("expected lines of `IMAGE: COMMAND` under it".into()),
-        ("data-dir", path) => vec![folder.join(text(path)?).to_string_lossy().into()],
+        ("data-dir", path) => vec![in_folder(folder, &text(path)?)?],
         // YAML reads a bare `off` as false.
         ("allocator-tls", Value::Bool(false)) => vec!["off".into()],
         (_, value) => vec![text(value)?],
@@ -75,11 +76,15 @@ fn text(value: &Value) -> Result<String, String> {
     }
 }
 
+fn in_folder(folder: &Path, path: &str) -> Result<String, String> {
+    regatta_ctl::utf8_path(&folder.join(path)).map_err(|error| error.to_string())
+}
+
 /// A relative path to a program starts from the file's folder.
 fn anchored(command: &str, folder: &Path) -> Result<String, String> {
     let mut words = shlex::split(command).ok_or("the command has a quote that is not closed")?;
     if let Some(program) = words.first_mut().filter(|program| program.contains('/') && !program.starts_with("$(")) {
-        *program = folder.join(&*program).to_string_lossy().into();
+        *program = in_folder(folder, program)?;
     }
     shlex::try_join(words.iter().map(String::as_str)).map_err(|error| error.to_string())
 }
@@ -88,7 +93,8 @@ fn anchored(command: &str, folder: &Path) -> Result<String, String> {
 fn checked(word: String) -> Result<String, String> {
     match Cli::command().try_get_matches_from(["regatta", "up", &word]) {
         Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
-            let (text, is_hint) = (error.to_string(), |line: &&str| line.is_empty() || line.starts_with("For more"));
+            let text = error.to_string();
+            let is_hint = |line: &&str| line.is_empty() || line.starts_with("For more");
             let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !is_hint(line)).collect();
             Err(lines.join(" ").trim_start_matches("error: ").into())
         }
@@ -130,7 +136,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_is_named_with_its_line() {
+    fn a_mistake_is_named_with_its_line() {
         for (second_line, part) in [
             ("api-prot: 1", r#"unknown key "api-prot"; did you mean "api-port"?"#),
             ("port-range: 9-1", "the lower port comes first"),

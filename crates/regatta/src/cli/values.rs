@@ -51,7 +51,8 @@ pub(super) fn image_mapping(text: &str) -> Result<(String, Vec<String>), String>
     let program = words.first_mut().ok_or("the command is empty")?;
     // The path was typed here, so a container's `workingDir` must not change what it means.
     if program.contains('/') && !program.starts_with("$(") {
-        *program = path::absolute(&*program).map_err(|error| error.to_string())?.to_string_lossy().into_owned();
+        let absolute = path::absolute(&*program).map_err(|error| error.to_string())?;
+        *program = regatta_ctl::utf8_path(&absolute).map_err(|error| error.to_string())?;
     }
     Ok((image.to_owned(), words))
 }

@@ -137,7 +137,7 @@ async fn start_agent(
 
 fn images(options: &cli::Up) -> anyhow::Result<BTreeMap<String, Vec<String>>> {
     let program = std::env::current_exe().context("cannot find this program's own file")?;
-    let demo = (demo_game::IMAGE.into(), vec![program.to_string_lossy().into_owned(), cli::DEMO_GAME.into()]);
+    let demo = (demo_game::IMAGE.into(), vec![regatta_ctl::utf8_path(&program)?, cli::DEMO_GAME.into()]);
     let mut mapped = BTreeMap::new();
     for (image, command) in &options.images {
         ensure!(mapped.insert(image.clone(), command.clone()).is_none(), "--image maps {image:?} twice");
