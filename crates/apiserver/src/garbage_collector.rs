@@ -14,9 +14,10 @@ use tokio::sync::mpsc;
 use crate::{
     catalog::Catalog,
     json::{self, items},
-    kinds::{CRDS, NAMESPACES, crd::CLEANUP_FINALIZER, namespace},
+    kinds::{crd::CLEANUP_FINALIZER, namespace},
     metadata::{self, FOREGROUND_DELETION, ORPHAN},
     registry::{DeleteOptions, Propagation, Registry, Transition},
+    resource_ids::{CRDS, NAMESPACES},
     status_error::ApiResult,
     store::{Change, Key, Object, Owner, State},
 };

@@ -64,12 +64,14 @@ mod metadata;
 mod names;
 mod patch;
 mod registry;
+mod resource_ids;
 mod rest;
 mod schema;
 mod selector;
 mod server;
 mod status_error;
 mod store;
+mod typed;
 pub mod wait;
 
 pub use error::StartError;

@@ -5,9 +5,8 @@ use std::{cell::LazyCell, collections::BTreeSet};
 use serde_json::Value;
 
 use crate::{
-    json,
-    kinds::{EVENTS, NODES},
-    names,
+    json, names,
+    resource_ids::{EVENTS, NODES},
     status_error::{self, ApiResult},
     store::Object,
 };

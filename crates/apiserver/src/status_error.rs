@@ -7,10 +7,7 @@ use kube::core::{
     response::{StatusDetails, reason},
 };
 
-use crate::{
-    catalog::Resource,
-    field_error::{FieldError, MAX_FIELD_ERRORS},
-};
+use crate::field_error::FieldError;
 
 pub(crate) type StatusError = Box<Status>;
 pub(crate) type ApiResult<T> = Result<T, StatusError>;
@@ -76,48 +73,13 @@ pub(crate) fn insufficient_storage(message: impl Display) -> StatusError {
     new(INSUFFICIENT_STORAGE, "InsufficientStorage", message)
 }
 
-pub(crate) fn not_found(resource: &Resource, name: &str) -> StatusError {
-    let message = format!("{} {name:?} not found", resource.id);
-    about(resource, name, new(404, reason::NOT_FOUND, message))
-}
-
-pub(crate) fn already_exists(resource: &Resource, name: &str, being_deleted: bool) -> StatusError {
-    let prefix = if being_deleted { "object is being deleted: " } else { "" };
-    let message = format!("{prefix}{} {name:?} already exists", resource.id);
-    about(resource, name, new(409, reason::ALREADY_EXISTS, message))
-}
-
-pub(crate) fn conflict(resource: &Resource, name: &str, why: impl Display) -> StatusError {
-    let message = format!("Operation cannot be fulfilled on {} {name:?}: {why}", resource.id);
-    about(resource, name, new(409, reason::CONFLICT, message))
-}
-
-pub(crate) fn invalid(resource: &Resource, name: &str, mut errors: Vec<FieldError>) -> StatusError {
-    errors.truncate(MAX_FIELD_ERRORS);
-    let Resource { group, kind, .. } = resource;
-    let lines: Vec<_> = errors.iter().map(|f| format!("{}: {}", f.field, f.message)).collect();
-    let summary = match lines.as_slice() {
-        [only] => only.clone(),
-        all => format!("[{}]", all.join(", ")),
-    };
-    let dot = if group.is_empty() { "" } else { "." };
-    let mut error = unprocessable(format!("{kind}{dot}{group} {name:?} is invalid: {summary}"));
-    error.details = Some(StatusDetails { causes: errors, ..details(group, kind, name) });
-    error
-}
-
 /// Adds a cause that clients look for.
 pub(crate) fn caused_by(mut error: StatusError, cause: FieldError) -> StatusError {
     error.details.get_or_insert_with(|| details("", "", "")).causes.push(cause);
     error
 }
 
-fn about(resource: &Resource, name: &str, mut error: StatusError) -> StatusError {
-    error.details = Some(details(&resource.group, &resource.plural, name));
-    error
-}
-
-fn details(group: &str, kind: &str, name: &str) -> StatusDetails {
+pub(crate) fn details(group: &str, kind: &str, name: &str) -> StatusDetails {
     StatusDetails {
         name: name.into(),
         group: group.into(),

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalog::resource_id,
-    kinds::PODS,
+    resource_ids::{PODS, resource_id},
     status_error::{self, ApiResult},
     store::{Key, Store},
 };

@@ -1,15 +1,21 @@
 //! The resources that are served: built-in kinds, actions, and one for each stored definition.
 
 mod column;
+mod errors;
 mod resource;
+mod strategy;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use serde_json::Value;
+
+use crate::store::Object;
+
 pub(crate) use self::{
     column::Column,
-    resource::{Resource, ResourceType, ScalePaths, resource_id},
+    resource::{Resource, ResourceType, ScalePaths},
+    strategy::Strategy,
 };
-use crate::{kinds::crd, store::Object};
 
 pub(crate) struct Catalog {
     entries: BTreeMap<Arc<str>, Entry>,
@@ -29,7 +35,7 @@ impl Catalog {
     }
 
     /// This catalog with exactly these definitions. Only those that changed are compiled.
-    pub(crate) fn with_crds(&self, definitions: &[Arc<Object>]) -> Self {
+    pub(crate) fn with_crds(&self, definitions: &[Arc<Object>], compile: impl Fn(&Value) -> Resource) -> Self {
         let mut entries = self.entries.clone();
         entries.retain(|_, entry| entry.source.is_none());
         for stored in definitions {
@@ -37,11 +43,7 @@ impl Catalog {
             let id = stored.key.name.as_str();
             entries.entry(id.into()).or_insert_with(|| match self.entries.get(id) {
                 Some(entry) if entry.source == source => entry.clone(),
-                _ => {
-                    // Its errors were reported when it was written.
-                    let resource = crd::compile(&stored.value(), &mut Vec::new());
-                    Entry { resource: resource.into(), source }
-                }
+                _ => Entry { resource: compile(&stored.value()).into(), source },
             });
         }
         Self { entries }

@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use super::Column;
-use crate::{fieldmanager::Layout, hooks::Hook, kinds::Strategy, schema::Schema, store::Key};
+use super::{Column, Strategy};
+use crate::{fieldmanager::Layout, hooks::Hook, schema::Schema, store::Key};
 
 pub(crate) struct Resource {
     pub(crate) id: Arc<str>,
@@ -50,11 +50,6 @@ pub(crate) struct ScalePaths {
     pub(crate) selector: Option<String>,
 }
 
-/// `plural.group`, or `plural` in the core group. A definition has this as its name.
-pub(crate) fn resource_id(group: &str, plural: &str) -> Arc<str> {
-    if group.is_empty() { plural.into() } else { format!("{plural}.{group}").into() }
-}
-
 impl Resource {
     pub(crate) fn api_version(&self) -> String {
         let Self { group, version, .. } = self;
@@ -79,7 +74,15 @@ impl Resource {
     }
 
     pub(crate) fn layout(&self) -> &Layout {
-        self.layout.get_or_init(|| Layout::of(self))
+        self.layout.get_or_init(|| Layout::new(self.strategy().publish, self.published_schema()))
+    }
+
+    /// The schema in its CRD. A built-in kind has a Rust type instead.
+    pub(crate) fn published_schema(&self) -> Option<&Value> {
+        match &self.resource_type {
+            ResourceType::BuiltIn(_) => None,
+            ResourceType::Custom { published, .. } | ResourceType::Action { published, .. } => Some(published),
+        }
     }
 
     pub(crate) fn strategy(&self) -> &Strategy {

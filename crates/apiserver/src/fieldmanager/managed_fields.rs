@@ -3,25 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Conflicts, FieldSet, Layout, comparison::Comparison, merge};
-
-/// Whoever writes. One name is a different manager for each operation and subresource.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Manager {
-    pub(crate) name: String,
-    pub(crate) operation: Operation,
-    /// Empty for the object itself.
-    pub(crate) subresource: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Operation {
-    Apply,
-    Update,
-}
+use super::{Conflicts, FieldSet, Layout, Manager, comparison::Comparison, merge};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ManagedFields {

@@ -14,6 +14,7 @@ mod encoding;
 mod fields;
 mod layout;
 mod managed_fields;
+mod manager;
 mod merge;
 mod path_element;
 #[cfg(test)]
@@ -24,5 +25,6 @@ pub(crate) use self::{
     conflict::Conflicts,
     fields::FieldSet,
     layout::Layout,
-    managed_fields::{AppliedConfig, ManagedFields, Manager, Operation},
+    managed_fields::{AppliedConfig, ManagedFields},
+    manager::{Manager, Operation},
 };

@@ -1,13 +1,10 @@
 //! Reading a layout from a schema.
 
-use schemars::generate::SchemaSettings;
+use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::Layout;
-use crate::{
-    catalog::{Resource, ResourceType},
-    json::{self, entries, items, text},
-};
+use crate::json::{self, entries, items, text};
 
 const BUILT_IN: &str = include_str!("built_in.txt");
 
@@ -16,20 +13,16 @@ const LIST_TYPE: &str = "x-kubernetes-list-type";
 const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
 
 impl Layout {
-    pub(crate) fn of(resource: &Resource) -> Self {
+    /// `publish` gives the Rust type: of the whole object, or of its metadata if the kind has a `custom` schema.
+    pub(crate) fn new(publish: fn(&mut SchemaGenerator) -> String, custom: Option<&Value>) -> Self {
         let mut generator = SchemaSettings::draft07().into_generator();
-        let rust_type = json!({"$ref": (resource.strategy().publish)(&mut generator)});
+        let rust_type = json!({"$ref": publish(&mut generator)});
         let mut types = Value::from(generator.take_definitions(false));
         mark_built_in(&mut types);
-        match &resource.resource_type {
-            ResourceType::BuiltIn(_) => Self::from_schema(&rust_type, &types),
-            ResourceType::Custom { published, .. } | ResourceType::Action { published, .. } => {
-                let mut schema = published.clone();
-                json::set(&mut schema, "properties.metadata", rust_type);
-                json::set(&mut schema, MAP_TYPE, Value::Null);
-                Self::from_schema(&schema, &types)
-            }
-        }
+        let Some(mut schema) = custom.cloned() else { return Self::from_schema(&rust_type, &types) };
+        json::set(&mut schema, "properties.metadata", rust_type);
+        json::set(&mut schema, MAP_TYPE, Value::Null);
+        Self::from_schema(&schema, &types)
     }
 
     /// `types` holds what a `$ref` may name. The one type that contains itself, a definition's

@@ -10,13 +10,14 @@ use std::{collections::HashMap, fmt, io, sync::Arc};
 use kube::{Resource, client::Body};
 use parking_lot::Mutex;
 
-use self::requests::InjectedFault;
-pub use self::{requests::Requests, watches::Watches};
+use self::{requests::InjectedFault, watches::connection_reset};
 use crate::{
     Verb,
-    catalog::resource_id,
+    resource_ids::resource_id,
     rest::{Api, ApiResponse, Origin, Query, Route, response},
 };
+
+pub use self::{requests::Requests, watches::Watches};
 
 /// Controls the client that [`ApiServer::faulty_client`](crate::ApiServer::faulty_client) returned
 /// with it, and that client's clones. Until it is told otherwise, nothing goes wrong.
@@ -108,8 +109,4 @@ impl fmt::Debug for Faults {
 
 fn id_of<K: Resource<DynamicType = ()>>() -> Arc<str> {
     resource_id(&K::group(&()), &K::plural(&()))
-}
-
-fn connection_reset() -> io::Error {
-    io::Error::new(io::ErrorKind::ConnectionReset, "the test broke the connection")
 }

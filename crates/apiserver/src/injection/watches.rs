@@ -7,7 +7,6 @@ use futures::{Stream, StreamExt, stream};
 use http_body_util::BodyExt;
 use tokio::sync::watch;
 
-use super::connection_reset;
 use crate::{
     rest::{
         ApiResponse, Query,
@@ -129,4 +128,8 @@ impl Watches {
 
 fn expiry() -> Bytes {
     error_event(&status_error::expired("too old resource version: the test expired this watch"))
+}
+
+pub(super) fn connection_reset() -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionReset, "the test broke the connection")
 }

@@ -5,12 +5,13 @@ use std::sync::OnceLock;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
-use super::{Strategy, describe, words};
+use super::describe::{describe, words};
 use crate::{
-    catalog::{Catalog, Column, Resource, ResourceType, ScalePaths, resource_id},
+    catalog::{Catalog, Column, Resource, ResourceType, ScalePaths, Strategy},
     field_error::{self, FieldError},
     json::{self, items, plain, text},
     metadata, names,
+    resource_ids::resource_id,
     schema::Schema,
 };
 

@@ -5,12 +5,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use regatta_manifest::quote::without_value;
 use serde_json::Value;
 
-use super::{Strategy, describe, typed, words};
+use super::describe::{describe, words};
 use crate::{
-    catalog::{Column, Resource},
+    catalog::{Column, Resource, Strategy},
     field_error::{self, FieldError},
     json::{self, entries, text},
-    names,
+    names, typed,
 };
 
 const DATA_FIELDS: [&str; 2] = ["data", "binaryData"];

@@ -3,9 +3,9 @@
 use k8s_openapi::api::core::v1::Event;
 use serde_json::Value;
 
-use super::{Strategy, describe, words};
+use super::describe::{describe, words};
 use crate::{
-    catalog::{Column, Resource},
+    catalog::{Column, Resource, Strategy},
     json::{self, text},
     names,
 };

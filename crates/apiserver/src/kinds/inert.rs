@@ -7,8 +7,11 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Strategy, describe, typed};
-use crate::{catalog::Resource, names};
+use super::describe::describe;
+use crate::{
+    catalog::{Resource, Strategy},
+    names, typed,
+};
 
 pub(crate) fn resource<K>() -> Resource
 where

@@ -3,9 +3,9 @@
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
-use super::{Strategy, describe, words};
+use super::describe::{describe, words};
 use crate::{
-    catalog::{Column, Resource},
+    catalog::{Column, Resource, Strategy},
     field_error::{self, FieldError},
     json::{self, items},
     metadata, names,

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::{Strategy, describe, words};
+use super::describe::{describe, words};
 use crate::{
-    catalog::{Column, Resource},
+    catalog::{Column, Resource, Strategy},
     field_error::{self, FieldError},
     json::{self, entries, items, text},
     names,

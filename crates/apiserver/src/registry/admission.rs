@@ -1,130 +1,17 @@
-//! The steps that an object passes on its way in: decoding, mutation and validation.
-
-use std::{collections::HashMap, sync::Arc};
+//! Mutating and validating admission.
 
 use serde_json::Value;
 
-use super::{Registry, scale};
+use super::{Registry, WriteRequest, scale};
 use crate::{
-    Grant,
     catalog::{Resource, ResourceType},
     field_error::{FieldError, MAX_FIELD_ERRORS},
-    hooks::{Hook, Review, Webhook},
     json,
-    kinds::{CRDS, crd},
+    kinds::crd,
     metadata::{self, MANAGED_FIELDS},
-    status_error::{self, ApiResult, StatusError},
+    resource_ids::CRDS,
+    status_error::ApiResult,
 };
-
-const UNKNOWN_MANAGER: &str = "unknown";
-
-/// What the steps of one write share.
-pub(crate) struct WriteRequest<'a> {
-    pub(crate) resource: &'a Resource,
-    /// Empty for a cluster-scoped resource.
-    pub(crate) namespace: &'a str,
-    pub(crate) subresource: Option<&'a str>,
-    /// The name under which the caller owns fields.
-    pub(crate) manager: &'a str,
-    /// The caller's rights, unless it has them all.
-    pub(crate) grant: Option<&'a Grant>,
-    pub(crate) dry_run: bool,
-    pub(crate) field_validation: FieldValidation,
-    pub(crate) warnings: Vec<String>,
-}
-
-/// What to do about unknown fields, beyond dropping them.
-#[derive(Clone, Copy)]
-pub(crate) enum FieldValidation {
-    Ignore,
-    Warn,
-    Strict,
-}
-
-impl<'a> WriteRequest<'a> {
-    pub(crate) fn new(resource: &'a Resource, namespace: &'a str) -> Self {
-        let field_validation = FieldValidation::Warn;
-        Self {
-            resource,
-            namespace,
-            subresource: None,
-            manager: UNKNOWN_MANAGER,
-            grant: None,
-            dry_run: false,
-            field_validation,
-            warnings: Vec::new(),
-        }
-    }
-
-    /// Turns what the caller sent into a well-formed object of this resource.
-    pub(super) fn decode(&mut self, object: &mut Value) -> ApiResult<()> {
-        let unknown = self.normalise(object)?;
-        let unknown: Vec<_> = unknown.iter().map(|path| format!("unknown field {path:?}")).collect();
-        match self.field_validation {
-            FieldValidation::Strict if !unknown.is_empty() => {
-                return Err(self.undecodable(&format!("strict decoding error: {}", unknown.join(", "))));
-            }
-            FieldValidation::Warn => self.warnings.extend(unknown),
-            FieldValidation::Strict | FieldValidation::Ignore => {}
-        }
-        Ok(())
-    }
-
-    /// Prunes and defaults. Returns the paths of the unknown fields.
-    fn normalise(&self, object: &mut Value) -> ApiResult<Vec<String>> {
-        let resource = self.resource;
-        if !object.is_object() {
-            return Err(self.undecodable("it is not an object"));
-        }
-        json::check_shape(object, 0)?;
-        for (field, wanted) in [("apiVersion", resource.api_version()), ("kind", resource.kind.clone())] {
-            json::set_default(object, field, wanted.as_str());
-            if object[field] != wanted {
-                let found = &object[field];
-                return Err(self.undecodable(&format!("its {field} is {found}, not {wanted:?}")));
-            }
-        }
-        let strategy = resource.strategy();
-        let mut unknown = (strategy.decode)(object).map_err(|why| self.undecodable(&why))?;
-        (strategy.set_defaults)(object);
-        if let ResourceType::Custom { schema, .. } = &resource.resource_type {
-            unknown.extend(schema.prune_and_default(object)?);
-        }
-        let namespace = json::text(&object["metadata"]["namespace"]);
-        if resource.namespaced && !namespace.is_empty() && namespace != self.namespace {
-            return Err(status_error::bad_request(
-                "the namespace of the provided object does not match the namespace sent on the request",
-            ));
-        }
-        json::set(object, "metadata.namespace", self.namespace);
-        metadata::drop_empty_fields(object);
-        Ok(unknown)
-    }
-
-    fn undecodable(&self, why: &str) -> StatusError {
-        let Resource { kind, version, .. } = self.resource;
-        status_error::bad_request(format!("{kind} in version {version:?} cannot be handled as a {kind}: {why}"))
-    }
-
-    /// In a cluster, a webhook's rule for a resource does not cover its subresources.
-    fn matching<'h>(&self, webhooks: &'h HashMap<Arc<str>, Vec<Webhook>>) -> &'h [Webhook] {
-        webhooks.get(&self.resource.id).filter(|_| self.subresource.is_none()).map_or(&[], Vec::as_slice)
-    }
-
-    /// Calls a hook, keeps its warnings, and returns its object.
-    pub(crate) async fn call(&mut self, hook: &Hook, object: Value, old: Option<&Value>) -> ApiResult<Value> {
-        let review = Review {
-            namespace: self.resource.namespaced.then(|| self.namespace.to_owned()),
-            object,
-            old_object: old.cloned(),
-            dry_run: self.dry_run,
-            warnings: Vec::new(),
-        };
-        let review = hook(review).await?;
-        self.warnings.extend(review.warnings);
-        Ok(review.object)
-    }
-}
 
 impl Registry {
     pub(super) async fn mutate(
@@ -196,5 +83,5 @@ pub(super) fn reject_if_invalid(resource: &Resource, object: &Value, errors: Vec
     if errors.is_empty() {
         return Ok(());
     }
-    Err(status_error::invalid(resource, metadata::name(object), errors))
+    Err(resource.invalid(metadata::name(object), errors))
 }

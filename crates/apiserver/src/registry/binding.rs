@@ -8,9 +8,10 @@ use super::{Registry, Transition, WriteRequest, admission::reject_if_invalid, ch
 use crate::{
     field_error,
     json::text,
-    kinds::{pod, typed},
+    kinds::pod,
     metadata,
     status_error::{self, ApiResult},
+    typed,
 };
 
 impl Registry {
@@ -23,13 +24,13 @@ impl Registry {
         }
         let node = text(&binding["target"]["name"]);
         if node.is_empty() {
-            return Err(status_error::invalid(pods, name, vec![field_error::required("target.name")]));
+            return Err(pods.invalid(name, vec![field_error::required("target.name")]));
         }
         loop {
             let current = self.get(pods, request.namespace, name)?;
             check_preconditions(pods, &current, &binding["metadata"])?;
             let mut pod = current.value();
-            pod::bind(&mut pod, node, Timestamp::now()).map_err(|why| status_error::conflict(pods, name, why))?;
+            pod::bind(&mut pod, node, Timestamp::now()).map_err(|why| pods.conflict(name, why))?;
             if let Some(annotations) = binding["metadata"].get("annotations") {
                 json_patch::merge(&mut pod, &json!({"metadata": {"annotations": annotations}}));
                 metadata::drop_empty_fields(&mut pod);

@@ -7,9 +7,8 @@ use serde_json::Value;
 use super::{Registry, Target, WriteRequest};
 use crate::{
     catalog::ResourceType,
-    field_error, json,
-    kinds::{CRDS, NAMESPACES},
-    metadata,
+    field_error, json, metadata,
+    resource_ids::{CRDS, NAMESPACES},
     status_error::{self, ApiResult},
     store::{Key, Write, WriteKind},
 };
@@ -44,7 +43,7 @@ impl Registry {
                 attempts_left -= 1;
                 if attempts_left == 0 {
                     let deleting = existing.is_deleting();
-                    return Err(status_error::already_exists(request.resource, &key.name, deleting));
+                    return Err(request.resource.already_exists(&key.name, deleting));
                 }
             } else if request.dry_run {
                 return Ok(object.to_string().into());

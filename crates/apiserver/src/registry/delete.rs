@@ -8,8 +8,9 @@ use super::{Registry, Transition, WriteRequest, Written, check_preconditions};
 use crate::{
     catalog::Resource,
     json,
-    kinds::{CRDS, NAMESPACES, PODS, crd, namespace, pod},
+    kinds::{crd, namespace, pod},
     metadata::{self, FOREGROUND_DELETION, ORPHAN},
+    resource_ids::{CRDS, NAMESPACES, PODS},
     status_error::{self, ApiResult},
 };
 

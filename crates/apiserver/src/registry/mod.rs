@@ -6,10 +6,12 @@
 
 mod admission;
 mod apply;
+mod apply_patch;
 mod binding;
 mod create;
 mod delete;
 mod managed_fields;
+mod request;
 pub(crate) mod scale;
 mod update;
 mod webhook;
@@ -23,29 +25,38 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 
-pub(crate) use self::{
-    admission::{FieldValidation, WriteRequest},
-    apply::{Applied, Apply},
-    delete::{DeleteOptions, Propagation},
-    update::{Edit, Target},
-};
 use crate::{
     catalog::{Catalog, Resource},
     hooks::Hooks,
     json,
-    kinds::{CRDS, NAMESPACES},
-    status_error::{self, ApiResult},
+    kinds::crd,
+    resource_ids::{CRDS, NAMESPACES},
+    status_error::ApiResult,
     store::{Key, Object, Store, Write, WriteKind},
+};
+
+pub(crate) use self::{
+    apply::Applied,
+    apply_patch::Apply,
+    delete::{DeleteOptions, Propagation},
+    request::{FieldValidation, Target, WriteRequest},
+    update::Edit,
 };
 
 pub(crate) struct Registry {
     pub(crate) store: Store,
     hooks: Hooks,
-    /// With the version of the definitions that it reflects.
-    catalog: Mutex<(Option<u64>, Arc<Catalog>)>,
+
+    catalog: Mutex<CachedCatalog>,
     /// Writers that lost a race queue here, so that a crowd on one object does not all try again
     /// at once.
     retry_locks: Mutex<HashMap<Key, Weak<Queue<()>>>>,
+}
+
+struct CachedCatalog {
+    catalog: Arc<Catalog>,
+    /// The version of the CRDs that it reflects.
+    crds_version: Option<u64>,
 }
 
 /// What to do with a stored object.
@@ -63,7 +74,8 @@ pub(crate) struct Written {
 
 impl Registry {
     pub(crate) fn new(store: Store, hooks: Hooks, fixed: Catalog) -> Self {
-        Self { store, hooks, catalog: Mutex::new((None, fixed.into())), retry_locks: Mutex::default() }
+        let catalog = Mutex::new(CachedCatalog { catalog: fixed.into(), crds_version: None });
+        Self { store, hooks, catalog, retry_locks: Mutex::default() }
     }
 
     /// The resources that are served now. It is derived on demand, so it never lags the store.
@@ -71,17 +83,20 @@ impl Registry {
         let mut cached = self.catalog.lock();
         let state = self.store.read();
         let version = Some(state.version_of(CRDS));
-        if cached.0 != version {
+        if cached.crds_version != version {
             let definitions: Vec<_> = state.of_resource(CRDS).cloned().collect();
             drop(state);
-            *cached = (version, cached.1.with_crds(&definitions).into());
+            // A CRD's errors were reported when it was written.
+            cached.catalog =
+                cached.catalog.with_crds(&definitions, |stored| crd::compile(stored, &mut Vec::new())).into();
+            cached.crds_version = version;
         }
-        cached.1.clone()
+        cached.catalog.clone()
     }
 
     pub(crate) fn get(&self, resource: &Resource, namespace: &str, name: &str) -> ApiResult<Arc<Object>> {
         let found = self.store.get(&resource.key(namespace, name));
-        found.ok_or_else(|| status_error::not_found(resource, name))
+        found.ok_or_else(|| resource.not_found(name))
     }
 
     /// Moves `current` to its next state, or returns `None` if it is no longer current.
@@ -130,7 +145,7 @@ impl Transition {
 
 /// Checks the `uid` and `resourceVersion` that a request carries, if it does.
 fn check_preconditions(resource: &Resource, current: &Object, wanted: &Value) -> ApiResult<()> {
-    let conflict = |why: &str| Err(status_error::conflict(resource, &current.key.name, why));
+    let conflict = |why: &str| Err(resource.conflict(&current.key.name, why));
     let (uid, version) = (json::text(&wanted["uid"]), json::text(&wanted["resourceVersion"]));
     if !uid.is_empty() && uid != current.meta.uid {
         let stored = &current.meta.uid;

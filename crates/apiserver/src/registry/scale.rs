@@ -7,8 +7,8 @@ use crate::{
     catalog::ScalePaths,
     field_error::{self, FieldError},
     json,
-    kinds::typed,
     status_error::{self, ApiResult},
+    typed,
 };
 
 pub(crate) fn of(object: &Value, paths: &ScalePaths) -> Value {

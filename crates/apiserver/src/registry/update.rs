@@ -5,15 +5,16 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Apply, Registry, Transition, WriteRequest, admission::reject_if_invalid, check_preconditions, managed_fields, scale,
+    Apply, Registry, Target, Transition, WriteRequest, admission::reject_if_invalid, check_preconditions,
+    managed_fields, scale,
 };
 use crate::{
-    catalog::{Resource, ResourceType, ScalePaths},
+    catalog::{Resource, ResourceType},
     field_error,
     json::{self, entries},
     metadata::{self, MANAGED_FIELDS},
     patch::Patch,
-    status_error::{self, ApiResult},
+    status_error::ApiResult,
     store::Object,
 };
 
@@ -21,14 +22,6 @@ pub(crate) enum Edit {
     Put(Value),
     Patch(Patch),
     Apply(Apply),
-}
-
-/// The side of an object that a request addresses.
-#[derive(Clone, Copy)]
-pub(crate) enum Target<'a> {
-    Whole,
-    Status,
-    Scale(&'a ScalePaths),
 }
 
 impl Edit {
@@ -109,14 +102,14 @@ fn propose(request: &mut WriteRequest, current: &Object, old: &Value, target: Ta
     let mut sent = edit.onto(old, request, target)?;
     request.decode(&mut sent).map_err(|error| match edit {
         Edit::Put(_) | Edit::Apply(_) => error,
-        Edit::Patch(_) => status_error::invalid(resource, name, vec![field_error::invalid("patch", "", error.message)]),
+        Edit::Patch(_) => resource.invalid(name, vec![field_error::invalid("patch", "", error.message)]),
     })?;
     metadata::check_name_in_url(&sent, name)?;
     let is_blind_put = matches!((edit, target), (Edit::Put(_), Target::Whole | Target::Status))
         && sent["metadata"]["resourceVersion"].is_null();
     if is_blind_put && resource.strategy().requires_version {
         let error = field_error::invalid("metadata.resourceVersion", 0, "must be specified for an update");
-        return Err(status_error::invalid(resource, name, vec![error]));
+        return Err(resource.invalid(name, vec![error]));
     }
     check_preconditions(resource, current, &sent["metadata"])?;
     if !matches!(edit, Edit::Apply(_)) {

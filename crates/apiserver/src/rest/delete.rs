@@ -14,8 +14,8 @@ use super::{
     view::View,
 };
 use crate::{
-    kinds::PODS,
     registry::{DeleteOptions, Propagation, WriteRequest},
+    resource_ids::PODS,
     status_error::{self, ApiResult},
 };
 

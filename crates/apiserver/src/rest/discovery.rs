@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, Resource},
-    kinds::{NAMESPACES, PODS},
+    resource_ids::{NAMESPACES, PODS},
     status_error::{self, ApiResult},
 };
 

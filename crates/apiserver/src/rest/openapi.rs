@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::{ApiResponse, response};
 use crate::{
-    catalog::{Catalog, Resource, ResourceType},
+    catalog::{Catalog, Resource},
     json,
 };
 
@@ -47,8 +47,7 @@ pub(super) fn document(resources: &[&Resource]) -> Option<Value> {
 fn add_schema(resource: &Resource, generator: &mut SchemaGenerator) {
     let mut name = (resource.strategy().publish)(generator);
     let schemas = generator.definitions_mut();
-    if let ResourceType::Custom { published, .. } | ResourceType::Action { published, .. } = &resource.resource_type {
-        let mut schema = published.clone();
+    if let Some(mut schema) = resource.published_schema().cloned() {
         let field = |description| json!({"type": "string", "description": description});
         json::set(&mut schema, "properties.apiVersion", field("The object's group and version."));
         json::set(&mut schema, "properties.kind", field("The object's kind."));

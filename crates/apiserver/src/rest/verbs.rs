@@ -16,9 +16,9 @@ use super::{
 };
 use crate::{
     Grant,
-    catalog::{Resource, ResourceType, resource_id},
-    kinds::{NAMESPACES, PODS},
+    catalog::{Resource, ResourceType},
     registry::{Applied, Apply, Edit, Target, WriteRequest, scale},
+    resource_ids::{NAMESPACES, PODS, resource_id},
     status_error::{self, ApiResult, StatusError},
 };
 
@@ -50,7 +50,7 @@ pub(super) async fn serve(
         }
         // Nothing is stored. `kubectl apply` creates only after a 404.
         (ResourceType::Action { .. }, Some(name)) if matches!(route.verb, Verb::Get | Verb::Delete) => {
-            Err(status_error::not_found(&resource, name))
+            Err(resource.not_found(name))
         }
         (ResourceType::Action { .. }, _) => Err(unsupported(route)),
         (_, Some(name)) if route.verb != Verb::Watch => {

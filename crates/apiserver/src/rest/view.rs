@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     catalog::Resource,
-    kinds::EVENTS,
+    resource_ids::EVENTS,
     status_error::{self, ApiResult},
     store::Object,
 };

@@ -21,11 +21,12 @@ use super::{ApiServer, install};
 use crate::{
     LogRequest, Review, StartError, Storage, Tokens,
     auth::Certificates,
-    catalog::{Catalog, Resource, resource_id},
+    catalog::{Catalog, Resource},
     garbage_collector,
     hooks::{self, Hook, Hooks, LogStream},
     kinds,
     registry::Registry,
+    resource_ids::resource_id,
     rest::{Api, Limits, listener},
     store::{Database, Store},
 };

@@ -8,9 +8,10 @@ use crate::{
     catalog::{Resource, ResourceType},
     hooks::Hook,
     json,
-    kinds::{CRDS, NAMESPACES, crd, namespace},
+    kinds::{crd, namespace},
     metadata,
     registry::{Edit, Registry, Target, WriteRequest},
+    resource_ids::{CRDS, NAMESPACES},
     status_error::{self, ApiResult},
 };
 

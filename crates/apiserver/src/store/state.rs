@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Change, Contents, Key, Object, Scope, table::Table};
-use crate::{kinds::EVENTS, status_error::ApiResult};
+use crate::{resource_ids::EVENTS, status_error::ApiResult};
 
 const MAX_EVENTS: usize = 10_000;
 const MAX_EVENT_BYTES: usize = 16 << 20;

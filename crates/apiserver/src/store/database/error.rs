@@ -1,10 +1,9 @@
-//! Tells a bad file from a bad moment, and finds the causes that SQLite leaves out.
+//! Why a database file cannot be read. A damaged file is told apart from one that is unavailable for now.
 
-use std::{fs, io, os::unix::fs::FileExt, path::Path};
+use std::{io, path::Path};
 
-use rusqlite::{Error, ErrorCode, ffi};
+use rusqlite::{Error, ErrorCode};
 
-use super::file::wal_path;
 use crate::{StartError, data_dir::file_error};
 
 /// Why a file cannot be read.
@@ -56,27 +55,4 @@ impl From<Error> for StorageError {
             _ => Self::damaged(error.to_string()),
         }
     }
-}
-
-/// Whether a commit failed only after the whole of it had been written to the log.
-pub(super) fn may_have_landed(error: &Error) -> bool {
-    let late = [ffi::SQLITE_IOERR_FSYNC, ffi::SQLITE_IOERR_SHMSIZE, ffi::SQLITE_IOERR_SHMMAP];
-    error.sqlite_error().is_some_and(|error| late.contains(&error.extended_code.get()))
-}
-
-/// The system's own error behind a failed write to this database.
-pub(super) fn explain(error: Error, database: &Path) -> io::Error {
-    let cause = match error.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => Some(io::ErrorKind::StorageFull.into()),
-        // A quota, a limit on file size, or no room for a new file or for the log's index.
-        Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => try_to_grow(database).err(),
-        _ => None,
-    };
-    cause.unwrap_or_else(|| io::Error::other(error.to_string()))
-}
-
-fn try_to_grow(database: &Path) -> io::Result<()> {
-    let size = |path: &Path| fs::metadata(path).map_or(0, |file| file.len());
-    let probe = tempfile::tempfile_in(database.parent().unwrap_or(database))?;
-    probe.write_all_at(&vec![1; 64 << 10], size(database).max(size(&wal_path(database))))
 }

@@ -4,18 +4,18 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::FileExt},
     path::{Path, PathBuf},
 };
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use rusqlite::{Connection, OpenFlags, config::DbConfig};
+use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig, ffi};
 
 use super::{
-    error::{StorageError, explain},
-    format::{self, Head, MIGRATIONS, Migration},
+    error::StorageError,
+    format::{self, MIGRATIONS, Migration, Snapshot},
 };
-use crate::{StartError, data_dir::file_error, store::Object};
+use crate::{StartError, data_dir::file_error};
 
 const MIN_PAGE_BYTES: u64 = 512;
 
@@ -25,11 +25,6 @@ const MIN_PAGE_BYTES: u64 = 512;
 pub(super) enum FileKind {
     Database = i32::from_be_bytes(*b"RgtD"),
     Backup = i32::from_be_bytes(*b"RgtB"),
-}
-
-pub(super) struct Snapshot {
-    pub(super) head: Head,
-    pub(super) objects: Vec<Object>,
 }
 
 /// Where SQLite keeps the commits that it has yet to fold into the file.
@@ -125,13 +120,36 @@ fn fill(draft: &Path, kind: FileKind, snapshot: &Snapshot) -> rusqlite::Result<(
     connection.close().map_err(|(_, error)| error)
 }
 
+/// Whether a commit failed only after the whole of it had been written to the log.
+pub(super) fn may_have_landed(error: &rusqlite::Error) -> bool {
+    let late = [ffi::SQLITE_IOERR_FSYNC, ffi::SQLITE_IOERR_SHMSIZE, ffi::SQLITE_IOERR_SHMMAP];
+    error.sqlite_error().is_some_and(|error| late.contains(&error.extended_code.get()))
+}
+
+/// The system's own error behind a failed write to this database.
+pub(super) fn explain(error: rusqlite::Error, database: &Path) -> io::Error {
+    let cause = match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => Some(io::ErrorKind::StorageFull.into()),
+        // A quota, a limit on file size, or no room for a new file or for the log's index.
+        Some(ErrorCode::SystemIoFailure | ErrorCode::CannotOpen) => try_to_grow(database).err(),
+        _ => None,
+    };
+    cause.unwrap_or_else(|| io::Error::other(error.to_string()))
+}
+
+fn try_to_grow(database: &Path) -> io::Result<()> {
+    let size = |path: &Path| fs::metadata(path).map_or(0, |file| file.len());
+    let probe = tempfile::tempfile_in(database.parent().unwrap_or(database))?;
+    probe.write_all_at(&vec![1; 64 << 10], size(database).max(size(&wal_path(database))))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
     use tempfile::{TempDir, tempdir};
 
     use super::*;
-    use crate::store::Key;
+    use crate::store::{Key, Object, database::format::Head};
 
     const ADD_NOTES: Migration = |connection| connection.execute_batch("CREATE TABLE notes (text TEXT)");
     const WRITE_NOTE: Migration = |connection| connection.execute_batch("INSERT INTO notes VALUES ('once')");

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, params};
 
-use super::{error::StorageError, file::Snapshot};
+use super::error::StorageError;
 use crate::store::{Change, Key, Object};
 
 /// Takes a database from one format to the next. It must give the same result each time it is run.
@@ -58,6 +58,11 @@ impl Head {
         let head = Self { id: fields.next()??, version: fields.next()??, sum: fields.next()?? };
         (head.to_line() == line).then_some(head)
     }
+}
+
+pub(super) struct Snapshot {
+    pub(super) head: Head,
+    pub(super) objects: Vec<Object>,
 }
 
 pub(super) fn number(connection: &Connection) -> rusqlite::Result<i64> {

@@ -12,19 +12,19 @@ use std::{fs::File, io, sync::Arc};
 use rusqlite::{Connection, OpenFlags};
 
 use self::{
-    error::{explain, may_have_landed},
-    file::{FileKind, Snapshot},
-    format::{Head, MIGRATIONS, VERSION_BLOCK},
+    file::{FileKind, explain, may_have_landed},
+    format::{Head, MIGRATIONS, Snapshot, VERSION_BLOCK},
     head_file::HeadFile,
 };
-pub use self::{health::StorageHealth, storage::Storage};
 use super::{Change, Object};
 use crate::{
     StartError,
     data_dir::{DataDir, file_error, is_disk_full},
-    kinds::EVENTS,
+    resource_ids::EVENTS,
     status_error::{self, ApiResult, StatusError},
 };
+
+pub use self::{health::StorageHealth, storage::Storage};
 
 /// SQLite folds its log into the database at 1,000 pages. A log that a large commit or a slow reader has
 /// stretched shrinks back to this.

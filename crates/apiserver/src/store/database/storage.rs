@@ -8,8 +8,8 @@ use std::{
 
 use super::{
     error::StorageError,
-    file::{self, FileKind, Snapshot},
-    format::{Head, VERSION_BLOCK},
+    file::{self, FileKind},
+    format::{Head, Snapshot, VERSION_BLOCK},
     head_file::{self, HeadFile},
 };
 use crate::{

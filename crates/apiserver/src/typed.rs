@@ -20,13 +20,13 @@ pub(crate) fn decode<K: Serialize + DeserializeOwned>(value: &mut Value) -> Resu
     Ok(unknown)
 }
 
-pub(super) fn decode_metadata(object: &mut Value) -> Result<Vec<String>, String> {
+pub(crate) fn decode_metadata(object: &mut Value) -> Result<Vec<String>, String> {
     let Some(metadata) = object.get_mut("metadata") else { return Ok(Vec::new()) };
     let unknown = decode::<ObjectMeta>(metadata).map_err(|why| format!("metadata: {why}"))?;
     Ok(unknown.iter().map(|path| format!("metadata.{path}")).collect())
 }
 
-pub(super) fn publish<K: JsonSchema>(generator: &mut SchemaGenerator) -> String {
+pub(crate) fn publish<K: JsonSchema>(generator: &mut SchemaGenerator) -> String {
     generator.subschema_for::<K>();
     K::schema_name().into_owned()
 }
