@@ -84,7 +84,11 @@ async fn apply_document(session: &Session, places: &mut Places<'_>, document: &D
             (name.to_owned(), apply(session, &path, object).await?)
         }
     };
-    Ok(Applied::Done(format!("{} {outcome}{}", place.kind.tag(&name), elsewhere(&place, session))))
+    Ok(Applied::Done(format!(
+        "{} {outcome}{}",
+        place.kind.tag(&name),
+        session.namespace_suffix(place.namespace.as_deref())
+    )))
 }
 
 /// An allocation is not stored, so each apply makes one, as with kubectl.
@@ -99,14 +103,9 @@ async fn allocate(session: &Session, place: &Place, request: &Value) -> anyhow::
         AllocationState::UnAllocated | AllocationState::Contention => "got no server".into(),
     };
     let tag = place.kind.tag(name_of(request));
-    let line = format!("{} {outcome}{}", tag.trim_end_matches('/'), elsewhere(place, session));
+    let line =
+        format!("{} {outcome}{}", tag.trim_end_matches('/'), session.namespace_suffix(place.namespace.as_deref()));
     Ok(if status.state == AllocationState::Allocated { Applied::Done(line) } else { Applied::NoServer(line) })
-}
-
-/// Names a namespace other than the one that was announced.
-pub(crate) fn elsewhere(place: &Place, session: &Session) -> String {
-    let other = place.namespace.as_ref().filter(|namespace| **namespace != session.namespace);
-    other.map(|namespace| format!(" in namespace {namespace:?}")).unwrap_or_default()
 }
 
 /// Makes the object's fields what they are in `object`, whoever set them before. It says what that came to.

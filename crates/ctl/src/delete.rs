@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    Target, apply,
+    Target,
     files::{self, Place, Places},
     kinds::{self, FLEET, NAMESPACE, SERVER, SET},
     output::{counted, note, say},
@@ -55,7 +55,7 @@ impl Options {
         let (mut found, mut missing) = (Vec::new(), Vec::new());
         for (place, name) in named {
             let path = place.kind.object(place.namespace.as_deref(), &name)?;
-            let tag = place.kind.tag(&name) + &apply::elsewhere(&place, &session);
+            let tag = place.kind.tag(&name) + &session.namespace_suffix(place.namespace.as_deref());
             match session.find(&path).await? {
                 Some(object) => found.push(Found { place, path, tag, object }),
                 None => {
@@ -176,7 +176,7 @@ impl Found {
 
     fn say_deleted(&self, session: &Session) {
         let tag = self.place.kind.tag(name_of(&self.object));
-        say(format_args!("{tag} deleted{}", apply::elsewhere(&self.place, session)));
+        say(format_args!("{tag} deleted{}", session.namespace_suffix(self.place.namespace.as_deref())));
     }
 
     /// `None` once it is gone, though a namesake may have come.

@@ -59,6 +59,12 @@ impl Session {
         note(format_args!("Using {}, namespace {:?}.", self.title, self.namespace));
     }
 
+    /// The end of a line about an object, which names its namespace unless that is the one announced.
+    pub(crate) fn namespace_suffix(&self, namespace: Option<&str>) -> String {
+        let other = namespace.filter(|namespace| *namespace != self.namespace);
+        other.map(|namespace| format!(" in namespace {namespace:?}")).unwrap_or_default()
+    }
+
     pub(crate) fn path(&self, kind: &Kind, name: &str) -> anyhow::Result<String> {
         kind.object(Some(&self.namespace), name)
     }

@@ -38,6 +38,7 @@ mod predicate;
 mod request_timeout;
 mod retry_after;
 mod serve;
+mod shutdown;
 
 use std::fmt::Debug;
 
@@ -46,7 +47,7 @@ pub use client::{Apply, Client, Error, Event, IgnoreNotFound};
 pub use controller::{Controller, Outcome, ReconcileError, Reconciler, Source};
 pub use election::{Election, Leadership};
 pub use key::Key;
-pub use manager::{Manager, ManagerError, Shutdown};
+pub use manager::{Manager, ManagerError};
 pub use metrics::Metrics;
 pub use owners::{add_owner, set_controller};
 pub use predicate::Predicate;
@@ -55,6 +56,7 @@ pub use prometheus_client;
 pub use retry_after::with_retry_after;
 use serde::{Serialize, de::DeserializeOwned};
 pub use serve::{Admission, Denial, Endpoints, Operation, Webhook, Webhooks};
+pub use shutdown::Shutdown;
 
 /// A typed Kubernetes object: any type of `k8s-openapi`, or one that derives `CustomResource`.
 pub trait Object:

@@ -1,30 +1,28 @@
 //! One kind's objects, kept current by one watch and shared by all readers.
 
+mod catch_up;
 mod decode;
 mod index;
+mod namespace_watch;
 mod reflector;
 mod registry;
 mod scope;
 mod store;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use parking_lot::{Mutex, RwLock};
-use tokio::{sync::watch, time::timeout};
 
 use self::store::Store;
+use crate::{Key, Object};
+
 pub(crate) use self::{
     decode::{MaybeDecoded, for_each_page},
+    namespace_watch::NamespaceWatch,
     registry::{AnyCache, Caches},
     scope::is_namespaced,
 };
 pub use self::{index::Index, scope::Scope};
-use crate::{Client, Error, Key, Object, version_of};
-
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What happened to one object.
 #[derive(Debug)]
@@ -76,40 +74,11 @@ struct Shared<K> {
     watches: Vec<NamespaceWatch>,
 }
 
-/// One watch: of a namespace, or of all.
-#[derive(Clone)]
-pub(crate) struct NamespaceWatch {
-    namespace: Option<String>,
-    pub(crate) progress: watch::Sender<Progress>,
-}
-
-impl NamespaceWatch {
-    pub(crate) fn covers(&self, key: &Key) -> bool {
-        self.namespace.is_none() || self.namespace.as_deref() == key.namespace()
-    }
-
-    pub(crate) async fn wait_for(&self, test: impl Fn(&Progress) -> bool) {
-        // The wait cannot fail: `self` keeps the sender alive.
-        _ = self.progress.subscribe().wait_for(test).await;
-    }
-}
-
 type Transform<K> = Box<dyn Fn(&mut K) + Send>;
 
 type Observer<K> = Box<dyn FnMut(&Change<K>) + Send>;
 
 type ListObserver<K> = Box<dyn FnMut(&[Arc<K>], Instant) + Send>;
-
-/// How far a lane has followed the API.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Progress {
-    pub(crate) synced: bool,
-    /// It starts anew with each list, since a restored API goes back to lower versions.
-    pub(crate) version: u64,
-    /// When the latest complete list was asked for. It shows every write that was answered before.
-    pub(crate) listed_as_of: Option<Instant>,
-    pub(crate) last_error: Option<String>,
-}
 
 impl<K: Object> Cache<K> {
     pub(crate) fn new(scope: Scope) -> Self {
@@ -169,27 +138,6 @@ impl<K: Object> Cache<K> {
         for watch in &self.0.watches {
             watch.wait_for(|progress| progress.synced).await;
         }
-    }
-
-    /// Waits until the cache shows every creation and update that the API had stored before this call.
-    ///
-    /// It costs one list of the kind, so use it rarely, such as on becoming the leader.
-    pub async fn catch_up(&self, client: &Client) -> Result<(), Error> {
-        for watch in &self.0.watches {
-            loop {
-                // A list's own version may never show in a watch, but those of its objects do.
-                let mut newest = 0;
-                let note =
-                    |page: Vec<MaybeDecoded<K>>| newest = page.iter().filter_map(version_of).fold(newest, u64::max);
-                for_each_page(client.kube(), watch.namespace.as_deref(), &self.0.scope, note).await?;
-                // Unless the watch starts anew after that object has gone.
-                let reached = watch.wait_for(|progress| progress.synced && progress.version >= newest);
-                if timeout(CATCH_UP_TIMEOUT, reached).await.is_ok() {
-                    break;
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Calls `observer` for each object that the cache holds, and then for every change.

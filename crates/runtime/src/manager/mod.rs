@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 
-pub use self::run::{ManagerError, Shutdown};
 use crate::{
-    BoxError, Cache, Client, Controller, Election, Endpoints, Leadership, Metrics, Object, Reconciler, Scope, Webhooks,
+    BoxError, Cache, Client, Controller, Election, Endpoints, Leadership, Metrics, Object, Reconciler, Scope, Shutdown,
+    Webhooks,
     cache::Caches,
     client::{EventQueue, EventSender},
     election::Elector,
 };
+
+pub use self::run::ManagerError;
 
 /// Owns the caches, the controllers and other tasks of one program.
 pub struct Manager {

@@ -3,37 +3,16 @@
 use std::{collections::HashSet, io, pin::pin, time::Duration};
 
 use tokio::{task::JoinSet, time::timeout};
-use tokio_util::sync::CancellationToken;
 
 use super::{Manager, Task};
 use crate::{
-    BoxError,
+    BoxError, Shutdown,
     cache::{Caches, NamespaceWatch},
     election::Elector,
 };
 
 /// For the last events and requests.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Tells a task that it should finish.
-#[derive(Clone, Debug)]
-pub struct Shutdown(pub(super) CancellationToken);
-
-impl Shutdown {
-    pub(super) fn new() -> Self {
-        Self(CancellationToken::new())
-    }
-
-    /// Waits until the manager is stopping.
-    pub async fn requested(&self) {
-        self.0.cancelled().await;
-    }
-
-    /// Whether the manager is stopping.
-    pub fn is_requested(&self) -> bool {
-        self.0.is_cancelled()
-    }
-}
 
 /// Why a manager stopped other than cleanly.
 #[derive(Debug, thiserror::Error)]

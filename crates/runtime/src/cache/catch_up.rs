@@ -1,0 +1,33 @@
+//! Waits until a cache is as new as the API.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::{Cache, MaybeDecoded, for_each_page};
+use crate::{Client, Error, Object, version_of};
+
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl<K: Object> Cache<K> {
+    /// Waits until the cache shows every creation and update that the API had stored before this call.
+    ///
+    /// It costs one list of the kind, so use it rarely, such as on becoming the leader.
+    pub async fn catch_up(&self, client: &Client) -> Result<(), Error> {
+        for watch in &self.0.watches {
+            loop {
+                // A list's own version may never show in a watch, but those of its objects do.
+                let mut newest = 0;
+                let note =
+                    |page: Vec<MaybeDecoded<K>>| newest = page.iter().filter_map(version_of).fold(newest, u64::max);
+                for_each_page(client.kube(), watch.namespace.as_deref(), &self.0.scope, note).await?;
+                // Unless the watch starts anew after that object has gone.
+                let reached = watch.wait_for(|progress| progress.synced && progress.version >= newest);
+                if timeout(CATCH_UP_TIMEOUT, reached).await.is_ok() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
