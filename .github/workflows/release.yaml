@@ -39,7 +39,9 @@ jobs:
         env:
           PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
         run: |
-          docker login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$PASSWORD"
+          sudo apt-get update -qq
+          sudo apt-get install -qqy skopeo
+          skopeo login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$PASSWORD"
           helm registry login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$PASSWORD"
 
       - name: Build and push the images

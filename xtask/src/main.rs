@@ -7,7 +7,6 @@ mod e2e;
 mod generate;
 mod images;
 mod oci;
-mod registry;
 mod workspace;
 
 use std::path::PathBuf;
@@ -15,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::registry::Destination;
+use crate::images::Destination;
 
 /// Regatta's development tasks.
 #[derive(Parser)]
@@ -25,7 +24,7 @@ enum Task {
     Generate,
     /// Build the orchestrator's and the sidecar's images into target/images.
     Images {
-        /// Also push them there, with the credentials from `docker login`.
+        /// Also push them there, with skopeo and the credentials from `skopeo login`.
         #[arg(long, value_name = "REGISTRY[/PREFIX]")]
         push: Option<Destination>,
         /// Also build that of the example controller `auto-restart`.

@@ -3,28 +3,28 @@
 
 use std::collections::BTreeSet;
 use std::env::consts::ARCH;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use tar::EntryType;
 
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
-const GZIPPED_LAYER: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
+/// The registry in the name of an image that was loaded from its archive.
+pub(crate) const LOCAL_REGISTRY: &str = "localhost";
+
 /// An image of one layer.
 pub(crate) struct Image {
     pub(crate) name: String,
-    pub(crate) tag: String,
-    pub(crate) config: Blob,
-    pub(crate) layer: Blob,
+    tag: String,
+    config: Blob,
+    layer: Blob,
 }
 
 impl Image {
@@ -49,25 +49,19 @@ impl Image {
 
     /// The name that the image has once its archive is loaded.
     pub(crate) fn local_reference(&self) -> String {
-        format!("localhost/{}:{}", self.name, self.tag)
+        format!("{LOCAL_REGISTRY}/{}:{}", self.name, self.tag)
     }
 
-    /// The same image, as registries expect it.
-    pub(crate) fn compressed(&self) -> io::Result<Self> {
-        let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-        gzip.write_all(&self.layer.content)?;
-        let layer = Blob::new(GZIPPED_LAYER, gzip.finish()?);
-        Ok(Self { name: self.name.clone(), tag: self.tag.clone(), config: self.config.clone(), layer })
-    }
-
-    pub(crate) fn manifest(&self) -> Blob {
-        let (config, layer) = (self.config.descriptor(), self.layer.descriptor());
+    fn manifest(&self) -> Blob {
+        let config = self.config.descriptor();
+        let layer = self.layer.descriptor();
         Blob::json(MANIFEST, &json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]}))
     }
 
     /// An OCI layout, plus the `manifest.json` that older Docker reads instead.
     pub(crate) fn archive(&self) -> io::Result<Vec<u8>> {
-        let (manifest, reference) = (self.manifest(), self.local_reference());
+        let manifest = self.manifest();
+        let reference = self.local_reference();
         let mut listed = manifest.descriptor();
         listed["annotations"] =
             json!({"io.containerd.image.name": reference, "org.opencontainers.image.ref.name": self.tag});
@@ -85,11 +79,10 @@ impl Image {
 }
 
 /// Content that is known by its hash.
-#[derive(Clone)]
-pub(crate) struct Blob {
-    pub(crate) media_type: &'static str,
-    pub(crate) digest: String,
-    pub(crate) content: Vec<u8>,
+struct Blob {
+    media_type: &'static str,
+    digest: String,
+    content: Vec<u8>,
 }
 
 impl Blob {

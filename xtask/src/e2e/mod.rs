@@ -10,8 +10,7 @@ use anyhow::{Result, ensure};
 use self::release::Release;
 use crate::cluster::{self, Cluster};
 use crate::command::{self, Interrupted};
-use crate::images;
-use crate::registry::Destination;
+use crate::images::{self, Destination};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::cluster::Cluster;
 use crate::command;
-use crate::registry::Destination;
+use crate::images::Destination;
 
 const NAME: &str = "regatta";
 const NAMESPACE: &str = "agones-system";

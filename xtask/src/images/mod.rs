@@ -1,6 +1,8 @@
 //! The orchestrator's and the sidecar's images.
 
 pub(crate) mod binary;
+mod destination;
+mod push;
 
 use std::path::{Path, PathBuf};
 
@@ -8,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use self::binary::{EXAMPLE, ORCHESTRATOR, SIDECAR};
-use crate::oci::{File, Image};
-use crate::registry::{Destination, Registry};
+pub(crate) use self::destination::Destination;
+use crate::oci::{self, File, Image};
 use crate::workspace::{self, VERSION};
 
 /// There is one sidecar per game server, so it must not grow unnoticed. Static glibc and the
@@ -23,29 +25,33 @@ pub(crate) struct Built {
 }
 
 pub(crate) fn build(push_to: Option<&Destination>, with_example: bool) -> Result<Built> {
-    // First, so that a mistyped address does not cost a build.
-    let registry = push_to.map(Registry::connect).transpose()?;
+    // First, so that a missing program does not cost a build.
+    if push_to.is_some() {
+        push::ensure_skopeo()?;
+    }
 
     // The sidecar trusts only the authority that Kubernetes mounts. Time zones are compiled in.
-    let sidecar_executable = SIDECAR.build()?;
-    let sidecar = Image::new(SIDECAR.package, VERSION, &sidecar_executable, &[])?;
+    let sidecar = SIDECAR.build()?;
+    let size = sidecar.len();
+    ensure!(size <= MAX_SIDECAR_BYTES, "the sidecar has {size} bytes, and its limit is {MAX_SIDECAR_BYTES}");
+    let mut images = vec![Image::new(SIDECAR.package, VERSION, &sidecar, &[])?];
+
     let roots: String = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| pem(root)).collect();
     let roots = File::data("etc/ssl/certs/ca-certificates.crt", roots.as_bytes());
-    let orchestrator = Image::new(ORCHESTRATOR.package, VERSION, &ORCHESTRATOR.build()?, &[roots])?;
+    images.push(Image::new(ORCHESTRATOR.package, VERSION, &ORCHESTRATOR.build()?, &[roots])?);
 
-    let example = with_example.then(|| Image::new(EXAMPLE.package, VERSION, &EXAMPLE.build()?, &[])).transpose()?;
-    let others: Vec<_> = [&sidecar].into_iter().chain(&example).collect();
+    if with_example {
+        images.push(Image::new(EXAMPLE.package, VERSION, &EXAMPLE.build()?, &[])?);
+    }
 
-    let archives = others.iter().copied().chain([&orchestrator]).map(save).collect::<Result<_>>()?;
-    let size = sidecar_executable.len();
-    ensure!(size <= MAX_SIDECAR_BYTES, "the sidecar has {size} bytes, and its limit is {MAX_SIDECAR_BYTES}");
-
-    let Some(registry) = registry else {
-        return Ok(Built { orchestrator: orchestrator.local_reference(), archives });
-    };
-    let push = |image| registry.push(image).inspect(|reference| println!("pushed {reference}"));
-    others.into_iter().try_for_each(|image| push(image).map(drop))?;
-    Ok(Built { orchestrator: push(&orchestrator)?, archives })
+    let archives: Vec<_> = images.iter().map(save).collect::<Result<_>>()?;
+    if let Some(destination) = push_to {
+        for (image, archive) in images.iter().zip(&archives) {
+            push::push(archive, destination, &image.name)?;
+        }
+    }
+    let registry = push_to.map_or(oci::LOCAL_REGISTRY.into(), Destination::to_string);
+    Ok(Built { orchestrator: format!("{registry}/{}:{VERSION}", ORCHESTRATOR.package), archives })
 }
 
 /// Archives any static executable as `localhost/<its file name>:<tag>`.
@@ -57,7 +63,8 @@ pub(crate) fn pack(executable: &Path, tag: &str, output: &Path) -> Result<()> {
 }
 
 fn save(image: &Image) -> Result<PathBuf> {
-    let (relative, archive) = (format!("target/images/{}.tar", image.name), image.archive()?);
+    let relative = format!("target/images/{}.tar", image.name);
+    let archive = image.archive()?;
     let path = workspace::path(&relative);
     workspace::write(&path, &archive)?;
     println!("{relative}: {} bytes, as {}", archive.len(), image.local_reference());

@@ -10,9 +10,16 @@ use http::uri::Authority;
 /// `REGISTRY[/PREFIX]`.
 #[derive(Clone)]
 pub(crate) struct Destination {
-    pub(super) registry: Authority,
+    registry: Authority,
     /// Empty, or starts with a slash.
-    pub(super) prefix: String,
+    prefix: String,
+}
+
+impl Destination {
+    pub(super) fn is_loopback(&self) -> bool {
+        let host = self.registry.host();
+        host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
 }
 
 impl FromStr for Destination {
@@ -20,7 +27,7 @@ impl FromStr for Destination {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         ensure!(!text.contains("://"), "leave out the scheme, as in an image's name");
-        ensure!(!text.contains('@'), "credentials come from `docker login`, not from the address");
+        ensure!(!text.contains('@'), "credentials come from `skopeo login`, not from the address");
         let text = text.trim_end_matches('/');
         let (registry, prefix) = text.split_at(text.find('/').unwrap_or(text.len()));
         let registry: Authority = registry.parse().with_context(|| format!("`{registry}` is not a host"))?;
@@ -47,10 +54,6 @@ impl fmt::Display for Destination {
     }
 }
 
-pub(super) fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -72,6 +75,7 @@ mod tests {
 
     #[test]
     fn only_this_machine_is_loopback() {
+        let is_loopback = |text: &str| text.parse::<Destination>().unwrap().is_loopback();
         assert!(["localhost", "127.0.0.1", "[::1]"].into_iter().all(is_loopback));
         assert!(!["localhost.example", "127.0.0.1.example", "192.0.2.1"].into_iter().any(is_loopback));
     }
