@@ -10,7 +10,8 @@ pub(crate) fn of(server: &GameServer) -> GameServer {
     // Regatta and the game wrote these, about a life that is over.
     let is_users =
         |key: &String| key == keys::DEV_ADDRESS || !(key.starts_with("agones.dev/") || key.starts_with("regatta.dev/"));
-    let (mut labels, mut annotations) = (server.labels().clone(), server.annotations().clone());
+    let mut labels = server.labels().clone();
+    let mut annotations = server.annotations().clone();
     labels.retain(|key, _| !key.starts_with(keys::SDK_PREFIX));
     annotations.retain(|key, _| is_users(key));
 

@@ -65,7 +65,9 @@ impl Reconciler for Restarter {
 impl Restarter {
     fn cooldown_left(&self, key: &Key, unhealthy: Option<&GameServer>) -> Option<Duration> {
         let mut clocks = self.unhealthy_since.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let (earlier, uid) = (clocks.remove(key), unhealthy?.uid());
+        // Removed first, so that a server that is no longer Unhealthy leaves no entry.
+        let earlier = clocks.remove(key);
+        let uid = unhealthy?.uid();
         let since = earlier.filter(|(timed, _)| *timed == uid).map_or_else(Instant::now, |(_, since)| since);
         clocks.insert(key.clone(), (uid, since));
         Some(self.cooldown.saturating_sub(since.elapsed()))

@@ -68,7 +68,8 @@ async fn main() -> anyhow::Result<()> {
 }
 
 fn install(manager: &mut Manager) {
-    let (greetings, maps) = (manager.cache::<Greeting>(), manager.cache::<PartialObjectMeta<ConfigMap>>());
+    let greetings = manager.cache::<Greeting>();
+    let maps = manager.cache::<PartialObjectMeta<ConfigMap>>();
     let by_map = greetings.index(|greeting| [map_of(greeting)]);
     let controller = Controller::new("greeter", greetings.filter(Predicate::generation_changed()))
         .watches(&maps, move |map| by_map.get(&Key::of(map)).into_iter().map(|greeting| Key::of(&*greeting)));

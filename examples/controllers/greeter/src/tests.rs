@@ -29,7 +29,8 @@ async fn on_a_cluster() {
     let file = Kubeconfig::read_from(std::env::var_os("REGATTA_TEST_KUBECONFIG").unwrap()).unwrap();
     let client =
         kube::Client::try_from(kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap()).unwrap();
-    let (folder, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let certificate = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     fs::write(folder.path().join("tls.crt"), certificate.cert.pem()).unwrap();
     fs::write(folder.path().join("tls.key"), certificate.signing_key.serialize_pem()).unwrap();

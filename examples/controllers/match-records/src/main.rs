@@ -86,7 +86,9 @@ impl Reconciler for Recorder {
                 let ended = client.patch(&*record, json!({"metadata": {"labels": {RECORD: "ended"}}})).await?;
                 client.delete(&ended).await.ignore_not_found()?;
             }
-            (Some(server), _) => _ = client.apply(&record_of(server)?, Apply::new().force()).await?,
+            (Some(server), _) => {
+                client.apply(&record_of(server)?, Apply::new().force()).await?;
+            }
             (None, _) => {}
         }
         Ok(Outcome::Done)
