@@ -39,7 +39,8 @@ pub(crate) async fn run(servers: usize) -> anyhow::Result<Value> {
     };
     // It waits for the caches.
     allocate(true).await?;
-    let (start, mut times) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut times = Vec::new();
     for _ in 0..ALLOCATIONS {
         times.push(allocate(false).await?);
     }

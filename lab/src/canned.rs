@@ -49,7 +49,8 @@ async fn answer(kinds: &[Kind], request: Request<Body>) -> anyhow::Result<(Statu
     let answer = match (head.method, kind) {
         (Method::GET, kind) => {
             let token = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("continue="));
-            let (first, count) = (token.map_or(Ok(0), str::parse)?, kind.map_or(0, |kind| kind.count));
+            let first = token.map_or(Ok(0), str::parse)?;
+            let count = kind.map_or(0, |kind| kind.count);
             let items = kind.into_iter().flat_map(|kind| (first..count.min(first + PAGE)).map(&kind.make));
             let next = Some(first + PAGE).filter(|next| *next < count).map(|next| next.to_string());
             json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": Value::from_iter(items)})

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use kube::{Api, ResourceExt, api::Patch};
 use regatta_api::GameServer;
-use regatta_bench::{Bench, Timing};
+use regatta_bench::Timing;
 use serde_json::{Value, json};
-use tokio::{
-    net::UdpSocket,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
+
+use crate::demo_fleet::{self, Player, seats_taken};
 
 const SERVERS: usize = 10;
 const SINGLES_PER_SERVER: usize = 5;
@@ -27,18 +26,17 @@ struct Times {
 }
 
 pub(crate) async fn run(client: kube::Client, image: &str) -> anyhow::Result<Value> {
-    let game = json!({"name": "game", "image": image, "args": ["demo-game"]});
-    let spec = json!({"ports": [{"containerPort": 7654}], "counters": {"seats": {}}, "template": {"spec": {"containers": [game]}}});
-    let model = serde_json::from_value(json!({"metadata": {}, "spec": {"template": {"spec": spec}}}))?;
-    let mut bench = Bench::new(client.clone(), "default", model, SERVERS);
-    bench.start().await?;
-
+    let bench = demo_fleet::start(&client, image, SERVERS).await?;
     let api = Api::<GameServer>::default_namespaced(client);
-    let player = UdpSocket::bind("0.0.0.0:0").await?;
+    let player = Player::new().await?;
     let start = Instant::now();
-    let (mut claims, mut bare_writes) = (Times::default(), Times::default());
+    let mut claims = Times::default();
+    let mut bare_writes = Times::default();
     for server in api.list(&Default::default()).await? {
-        let claim = async || claim_seat(&player, &server).await;
+        let claim = async || {
+            player.ask_for_seat(&server).await?;
+            timeout(CLAIM_TIMEOUT, player.wait_for_reply()).await.context("a game does not answer")?
+        };
         let bare_write = async || {
             let mark = json!({"metadata": {"annotations": {"bench": start.elapsed().as_nanos().to_string()}}});
             api.patch(&server.name_any(), &Default::default(), &Patch::Merge(mark)).await?;
@@ -49,7 +47,7 @@ pub(crate) async fn run(client: kube::Client, image: &str) -> anyhow::Result<Val
             bare_writes.single.push(time(1, bare_write).await?);
         }
         claims.in_a_row.push(time(IN_A_ROW, claim).await?);
-        let stored = json!(api.get(&server.name_any()).await?.status)["counters"]["seats"]["count"].take();
+        let stored = usize::try_from(seats_taken(&api.get(&server.name_any()).await?))?;
         ensure!(stored == SINGLES_PER_SERVER + IN_A_ROW, "{stored} seats are stored after the last answer");
         bare_writes.in_a_row.push(time(IN_A_ROW, bare_write).await?);
     }
@@ -68,14 +66,4 @@ async fn time(count: usize, write: impl AsyncFn() -> anyhow::Result<()>) -> anyh
         write().await?;
     }
     Ok(start.elapsed())
-}
-
-/// The game replies once its SDK call has returned.
-async fn claim_seat(player: &UdpSocket, server: &GameServer) -> anyhow::Result<()> {
-    let status = server.status.as_ref().context("a server has no status")?;
-    let port = status.ports.first().context("a server has no port")?.port;
-    player.send_to(b"COUNT seats 1", (status.address.as_str(), port)).await?;
-    let mut reply = [0; 512];
-    timeout(CLAIM_TIMEOUT, player.recv(&mut reply)).await.context("a game does not answer")??;
-    Ok(())
 }

@@ -41,17 +41,21 @@ type Lookup = Box<dyn Fn(&str) -> Vec<Arc<ConfigMap>>>;
 
 pub(crate) async fn run(framework: Framework, objects: usize) -> anyhow::Result<Value> {
     let api = canned::client(vec![Kind { plural: "configmaps", count: objects, make: Box::new(object) }]);
-    let (start, runs) = (Instant::now(), Arc::new(Semaphore::new(0)));
+    let start = Instant::now();
+    let runs = Arc::new(Semaphore::new(0));
     let lookup = match framework {
         Framework::Regatta => ours(api, runs.clone()),
         Framework::Kube => kubes(api, runs.clone()),
     };
-    _ = runs.acquire_many(objects.try_into()?).await?;
-    let (seconds, peak_mb) = (start.elapsed().as_secs_f64(), Process::own().peak_mb()?);
+    runs.acquire_many(objects.try_into()?).await?.forget();
+    let seconds = start.elapsed().as_secs_f64();
+    let peak_mb = Process::own().peak_mb()?;
 
-    let (start, mut times) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut times = Vec::new();
     for _ in 0..LOOKUPS {
-        let (group, start) = (fastrand::usize(..objects / GROUP_SIZE).to_string(), Instant::now());
+        let group = fastrand::usize(..objects / GROUP_SIZE).to_string();
+        let start = Instant::now();
         ensure!(lookup(&group).len() == GROUP_SIZE, "group {group} is incomplete");
         times.push(start.elapsed());
     }

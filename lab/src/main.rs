@@ -1,12 +1,17 @@
-//! The measurements of `cargo xtask bench` that need more than a kubeconfig: simulated nodes, a look at the
-//! product's processes, or no cluster at all. Each prints one JSON object.
+//! The project's own benchmarks, run as `cargo xtask bench`.
+//!
+//! The [`driver`] sets a product up, and starts this program again for each experiment. So an experiment has a
+//! fresh process, which can be put in the cluster's network. It prints its figures as one JSON object.
 
 mod allocator;
 mod canned;
 mod claims;
+mod demo_fleet;
+mod driver;
 mod framework;
 mod nodes;
 mod processes;
+mod product;
 mod scale;
 mod sidecars;
 mod tuning;
@@ -14,14 +19,22 @@ mod writes;
 
 use std::time::Duration;
 
-use clap::{Parser, ValueEnum};
+use clap::{Parser, Subcommand};
 use serde_json::Value;
 use tokio::time::timeout;
 
-const SYSTEM: &str = "agones-system";
 const EXPERIMENT_TIMEOUT: Duration = Duration::from_mins(20);
 
 #[derive(Parser)]
+enum Command {
+    /// Measure Regatta, beside Agones if you bring it, and write the table of docs/performance.md. It needs root.
+    #[command(bin_name = "cargo xtask bench")]
+    Bench(driver::Options),
+    #[command(flatten)]
+    Experiment(Experiment),
+}
+
+#[derive(Subcommand)]
 enum Experiment {
     /// Run `regatta bench`'s phases on simulated nodes, and measure the product meanwhile.
     Scale(scale::Options),
@@ -35,15 +48,16 @@ enum Experiment {
     Framework { framework: framework::Framework, objects: usize },
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Product {
-    Agones,
-    Regatta,
+fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Bench(options) => driver::run(&options),
+        Command::Experiment(experiment) => print_figures(experiment),
+    }
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    println!("{}", timeout(EXPERIMENT_TIMEOUT, run(Experiment::parse())).await??);
+async fn print_figures(experiment: Experiment) -> anyhow::Result<()> {
+    println!("{}", timeout(EXPERIMENT_TIMEOUT, run(experiment)).await??);
     Ok(())
 }
 

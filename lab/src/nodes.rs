@@ -20,7 +20,7 @@ use regatta_api::{GameServer, GameServerState, keys};
 use regatta_runtime::{Client, Controller, Event, Key, Manager, Outcome, ReconcileError};
 use serde_json::{Value, json};
 
-use crate::Product;
+use crate::product::Product;
 
 pub(crate) const PODS_PER_NODE: usize = 100;
 /// Both the label and the taint of these nodes.
@@ -41,22 +41,24 @@ pub(crate) async fn start(kube: &kube::Client, count: usize, product: Product) -
         Api::<Node>::all(kube.clone()).create(&Default::default(), &node(name, number)?).await?;
     }
     let leases = Api::namespaced(kube.clone(), "kube-node-lease");
-    beat(&leases, &names).await?;
+    renew_leases(&leases, &names).await?;
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(HEARTBEAT).await;
-            // The next beat makes up for one that fails.
-            _ = beat(&leases, &names).await;
+            // The next renewal makes up for one that fails.
+            _ = renew_leases(&leases, &names).await;
         }
     });
 
     let mut manager = Manager::new(kube.clone()).namespaces(["default"]);
-    let (pods, servers) = (manager.cache::<Pod>(), manager.cache::<GameServer>());
+    let pods = manager.cache::<Pod>();
+    let servers = manager.cache::<GameServer>();
     pods.transform(|pod| pod.metadata.managed_fields = None);
     servers.transform(|server| server.metadata.managed_fields = None);
     let controller = Controller::new("nodes", &pods).watches(&servers, |server| [Key::of(server)]).workers(WORKERS);
     manager.add(controller, move |key: Key, client: Client| {
-        let (pod, server) = (pods.get(&key), servers.get(&key));
+        let pod = pods.get(&key);
+        let server = servers.get(&key);
         async move {
             match pod.filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())) {
                 Some(pod) if pod.status.as_ref().is_none_or(|status| status.pod_ip.is_none()) => {
@@ -76,13 +78,13 @@ pub(crate) async fn start(kube: &kube::Client, count: usize, product: Product) -
 }
 
 fn node(name: &str, number: usize) -> serde_json::Result<Node> {
-    let room = json!({"cpu": "1000", "memory": "1Ti", "pods": PODS_PER_NODE.to_string()});
+    let capacity = json!({"cpu": "1000", "memory": "1Ti", "pods": PODS_PER_NODE.to_string()});
     serde_json::from_value(json!({
         "metadata": {"name": name, "labels": {SIMULATED: "true", "kubernetes.io/hostname": name}},
         "spec": {"taints": [{"key": SIMULATED, "effect": "NoSchedule"}]},
         "status": {
-            "capacity": room,
-            "allocatable": room,
+            "capacity": capacity,
+            "allocatable": capacity,
             "addresses": [{"type": "ExternalIP", "address": format!("2001:db8::{:x}", number + 1)}],
             "conditions": [{"type": "Ready", "status": "True"}],
         },
@@ -90,7 +92,7 @@ fn node(name: &str, number: usize) -> serde_json::Result<Node> {
 }
 
 /// Without it, Kubernetes would take the nodes for lost.
-async fn beat(leases: &Api<Lease>, nodes: &[String]) -> kube::Result<()> {
+async fn renew_leases(leases: &Api<Lease>, nodes: &[String]) -> kube::Result<()> {
     let renewals = nodes.iter().map(|node| async move {
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",

@@ -10,9 +10,9 @@ use regatta_tls::Pair;
 use serde_json::{Value, json};
 
 use crate::{
-    Product, SYSTEM,
     nodes::{self, PODS_PER_NODE},
     processes::{Process, total},
+    product::{Product, SYSTEM_NAMESPACE},
     tuning,
     writes::Writes,
 };
@@ -41,11 +41,12 @@ pub(crate) async fn run(
     let model = serde_json::from_value(json!({"metadata": {}, "spec": {"template": {"spec": spec}}}))?;
     let mut bench = Bench::new(client.clone(), "default", model, servers);
 
-    let processes = Process::in_pods(&client, SYSTEM, |program| program != "pause").await?;
-    let (writes, cpu) = (Writes::so_far(&client).await?, total(&processes, Process::cpu_seconds)?);
+    let processes = Process::in_pods(&client, SYSTEM_NAMESPACE, |program| program != "pause").await?;
+    let writes_before = Writes::so_far(&client).await?;
+    let cpu_before = total(&processes, Process::cpu_seconds)?;
     bench.start().await?;
-    let writes = Writes::once_quiet(&client).await? - writes;
-    let cpu = total(&processes, Process::cpu_seconds)? - cpu;
+    let writes = Writes::once_quiet(&client).await? - writes_before;
+    let cpu = total(&processes, Process::cpu_seconds)? - cpu_before;
     let start = json!({
         "cpu_seconds": cpu,
         "cpu_ms_per_server": 1000.0 * cpu / servers as f64,
@@ -95,5 +96,5 @@ async fn connect(client: &kube::Client, address: &str) -> anyhow::Result<Grpc> {
     };
     let of_client = async |key| entry("default", "allocator-client.default", key).await;
     let identity = Pair { certificate: of_client("tls.crt").await?, key: of_client("tls.key").await? };
-    Grpc::check(address, &entry(SYSTEM, "allocator-tls-ca", "tls-ca.crt").await?, Some(&identity)).await
+    Grpc::check(address, &entry(SYSTEM_NAMESPACE, "allocator-tls-ca", "tls-ca.crt").await?, Some(&identity)).await
 }

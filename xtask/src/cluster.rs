@@ -1,8 +1,9 @@
 //! The cluster under test, and how a program reaches it.
 
+use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -10,21 +11,21 @@ use crate::{command, workspace};
 
 const SCRIPT: &str = "xtask/cluster";
 
-pub(crate) struct Cluster {
+pub struct Cluster {
     kubeconfig: PathBuf,
     /// Started by the script, so only programs in its network namespace reach it.
     is_own: bool,
 }
 
 impl Cluster {
-    pub(crate) fn named(kubeconfig: &Path) -> Result<Self> {
+    pub fn named(kubeconfig: &Path) -> Result<Self> {
         // Tests run in their crates' folders, where a relative path would mislead.
         let absolute = fs::canonicalize(kubeconfig).with_context(|| format!("cannot find {}", kubeconfig.display()))?;
         Ok(Self { kubeconfig: absolute, is_own: false })
     }
 
     /// Starts a cluster with these images, in place of any that an earlier run left.
-    pub(crate) fn start(archives: &[PathBuf]) -> Result<Self> {
+    pub fn start(archives: &[PathBuf]) -> Result<Self> {
         println!("Starting the cluster");
         let cluster = Self::up(&[])?;
         for archive in archives {
@@ -33,20 +34,20 @@ impl Cluster {
         Ok(cluster)
     }
 
-    pub(crate) fn start_without_node() -> Result<Self> {
+    pub fn start_without_node() -> Result<Self> {
         println!("Starting a control plane");
         Self::up(&["--no-node"])
     }
 
     fn up(flags: &[&str]) -> Result<Self> {
         stop()?;
-        command::run(script("up").args(flags).env("REGATTA_XTASK", env::current_exe()?))?;
+        command::run(script("up").args(flags))?;
         let kubeconfig = command::read(script("run").args(["printenv", "KUBECONFIG"]))?;
         Ok(Self { kubeconfig: kubeconfig.trim_end().into(), is_own: true })
     }
 
     /// A command that can reach the cluster, with the variables that tell the tests about it.
-    pub(crate) fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command;
         if self.is_own {
             command = script("run");
@@ -60,12 +61,12 @@ impl Cluster {
     }
 }
 
-pub(crate) fn install_tools() -> Result<()> {
+pub fn install_tools() -> Result<()> {
     command::run(&mut script("install"))
 }
 
 /// Ends the script's cluster, however far it got in starting.
-pub(crate) fn stop() -> Result<()> {
+pub fn stop() -> Result<()> {
     command::run(&mut script("down"))
 }
 

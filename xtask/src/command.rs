@@ -15,7 +15,7 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// From now on, Ctrl-C and its like fail one command with [`Interrupted`] instead of ending this
 /// process, which can then clean up.
-pub(crate) fn survive_interrupts() -> Result<()> {
+pub fn survive_interrupts() -> Result<()> {
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, INTERRUPTED.clone()).context("cannot handle signals")?;
     }
@@ -24,9 +24,9 @@ pub(crate) fn survive_interrupts() -> Result<()> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]
-pub(crate) struct Interrupted;
+pub struct Interrupted;
 
-pub(crate) fn run(command: &mut Command) -> Result<()> {
+pub fn run(command: &mut Command) -> Result<()> {
     let mut child = command.spawn().with_context(|| format!("cannot start `{}`", command.get_program().display()))?;
     loop {
         let status = child.try_wait()?;
@@ -47,7 +47,7 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
 }
 
 /// Runs a command, and returns its standard output.
-pub(crate) fn read(command: &mut Command) -> Result<String> {
+pub fn read(command: &mut Command) -> Result<String> {
     // A file, since a pipe would fill while `run` waits.
     let mut output = tempfile::tempfile().context("cannot make a temporary file")?;
     run(command.stdout(output.try_clone()?))?;

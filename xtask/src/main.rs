@@ -1,20 +1,16 @@
 //! The project's development tasks, run as `cargo xtask`.
 
-mod bench;
-mod cluster;
-mod command;
 mod e2e;
-mod generate;
-mod images;
-mod oci;
-mod workspace;
 
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
+use anyhow::{Context, Result};
 use clap::Parser;
-
-use crate::images::Destination;
+use xtask::images::{self, Destination, binary};
+use xtask::{command, workspace};
 
 /// Regatta's development tasks.
 #[derive(Parser)]
@@ -33,8 +29,12 @@ enum Task {
     },
     /// Install the chart in a real cluster, and test it there. Starting a cluster needs root.
     E2e(e2e::Options),
-    /// Measure Regatta, beside Agones if you bring it, and write the table and the chart. It needs root.
-    Bench(bench::Options),
+    /// Measure Regatta, beside Agones if you bring it, and write the table of docs/performance.md. It needs root.
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Archive a static executable as the image `localhost/<its file name>:<TAG>`.
     Pack {
         executable: PathBuf,
@@ -47,10 +47,10 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Generate => generate::run(),
+        Task::Generate => generate(),
         Task::Images { push, with_example } => images::build(push.as_ref(), with_example).map(drop),
         Task::E2e(options) => e2e::run(&options),
-        Task::Bench(options) => bench::run(&options),
+        Task::Bench { arguments } => bench(&arguments),
         Task::Pack { executable, tag, output } => images::pack(&executable, &tag, &output),
     };
     match outcome {
@@ -60,4 +60,15 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// A program of its own, so that the other tasks need not wait for the Kubernetes types to compile.
+fn generate() -> Result<()> {
+    command::run(workspace::command("cargo").args(["run", "--quiet", "--package=xtask", "--example=generate"]))
+}
+
+/// Hands this process over to the lab, which then gets the signals and can clean up.
+fn bench(arguments: &[OsString]) -> Result<()> {
+    let lab = binary::LAB.compile()?;
+    Err(Command::new(lab).arg("bench").args(arguments).exec()).context("cannot start the lab")
 }

@@ -8,14 +8,14 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 
 /// Every crate inherits the workspace's version.
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub(crate) fn path(relative: impl AsRef<Path>) -> PathBuf {
+pub fn path(relative: impl AsRef<Path>) -> PathBuf {
     root().join(relative)
 }
 
 /// A command that runs at the top of the checkout.
-pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
+pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.current_dir(root());
     // `cargo run` describes xtask in these. ring's build script watches them, so a cargo that
@@ -28,12 +28,12 @@ pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Writes a file, and the folders that lead to it.
-pub(crate) fn write(path: &Path, content: &[u8]) -> Result<()> {
+pub fn write(path: &Path, content: &[u8]) -> Result<()> {
     let folders = path.parent().map_or(Ok(()), fs::create_dir_all);
     folders.and_then(|()| fs::write(path, content)).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -6,11 +6,11 @@ mod suites;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use xtask::cluster::{self, Cluster};
+use xtask::command::{self, Interrupted};
+use xtask::images::{self, Destination};
 
 use self::release::Release;
-use crate::cluster::{self, Cluster};
-use crate::command::{self, Interrupted};
-use crate::images::{self, Destination};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -4,10 +4,9 @@ use std::io::{Seek, Write};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
-
-use crate::cluster::Cluster;
-use crate::command;
-use crate::images::Destination;
+use xtask::cluster::Cluster;
+use xtask::command;
+use xtask::images::Destination;
 
 const NAME: &str = "regatta";
 const NAMESPACE: &str = "agones-system";

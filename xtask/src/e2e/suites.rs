@@ -1,9 +1,8 @@
 //! The suites that run against a cluster.
 
 use anyhow::{Context, Result, ensure};
-
-use crate::cluster::Cluster;
-use crate::{command, workspace};
+use xtask::cluster::Cluster;
+use xtask::{command, workspace};
 
 struct Suite {
     /// Cargo's flag for it.

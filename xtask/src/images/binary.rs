@@ -9,19 +9,18 @@ use crate::{command, workspace};
 /// Apart from the usual builds, so that neither waits for the other's lock.
 const TARGET_DIR: &str = "target/static";
 
-pub(crate) struct Recipe {
+pub struct Recipe {
     pub(super) package: &'static str,
     profile: &'static str,
     features: &'static str,
     rustc_flags: &'static [&'static str],
 }
 
-pub(crate) const ORCHESTRATOR: Recipe =
-    Recipe { package: "regatta", profile: "release", features: "", rustc_flags: &[] };
+pub const ORCHESTRATOR: Recipe = Recipe { package: "regatta", profile: "release", features: "", rustc_flags: &[] };
 
 pub(super) const EXAMPLE: Recipe = Recipe { package: "auto-restart", ..ORCHESTRATOR };
 
-pub(crate) const LAB: Recipe = Recipe { package: "regatta-lab", ..ORCHESTRATOR };
+pub const LAB: Recipe = Recipe { package: "regatta-lab", ..ORCHESTRATOR };
 
 pub(super) const SIDECAR: Recipe = Recipe {
     package: "regatta-sidecar",
@@ -46,7 +45,7 @@ impl Recipe {
     }
 
     /// Builds the package by itself, so that it gets no features that only other crates ask for.
-    pub(crate) fn compile(&self) -> Result<PathBuf> {
+    pub fn compile(&self) -> Result<PathBuf> {
         let Self { package, profile, features, rustc_flags } = *self;
         let host = command::read(workspace::command("rustc").args(["--print", "host-tuple"]))?;
         let host = host.trim();

@@ -9,7 +9,7 @@ use http::uri::Authority;
 
 /// `REGISTRY[/PREFIX]`.
 #[derive(Clone)]
-pub(crate) struct Destination {
+pub struct Destination {
     registry: Authority,
     /// Empty, or starts with a slash.
     prefix: String,

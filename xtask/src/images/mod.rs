@@ -1,6 +1,6 @@
 //! The orchestrator's and the sidecar's images.
 
-pub(crate) mod binary;
+pub mod binary;
 mod destination;
 mod push;
 
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use self::binary::{EXAMPLE, ORCHESTRATOR, SIDECAR};
-pub(crate) use self::destination::Destination;
+pub use self::destination::Destination;
 use crate::oci::{self, File, Image};
 use crate::workspace::{self, VERSION};
 
@@ -18,13 +18,13 @@ use crate::workspace::{self, VERSION};
 /// cryptography take 1.2 MB of this.
 const MAX_SIDECAR_BYTES: usize = 3_050_000;
 
-pub(crate) struct Built {
+pub struct Built {
     /// The name by which a cluster finds the orchestrator's image.
-    pub(crate) orchestrator: String,
-    pub(crate) archives: Vec<PathBuf>,
+    pub orchestrator: String,
+    pub archives: Vec<PathBuf>,
 }
 
-pub(crate) fn build(push_to: Option<&Destination>, with_example: bool) -> Result<Built> {
+pub fn build(push_to: Option<&Destination>, with_example: bool) -> Result<Built> {
     // First, so that a missing program does not cost a build.
     if push_to.is_some() {
         push::ensure_skopeo()?;
@@ -55,7 +55,7 @@ pub(crate) fn build(push_to: Option<&Destination>, with_example: bool) -> Result
 }
 
 /// Archives any static executable as `localhost/<its file name>:<tag>`.
-pub(crate) fn pack(executable: &Path, tag: &str, output: &Path) -> Result<()> {
+pub fn pack(executable: &Path, tag: &str, output: &Path) -> Result<()> {
     let content = workspace::read(executable)?;
     let name = executable.file_name().and_then(|name| name.to_str()).context("the file's name is not UTF-8")?;
     binary::ensure_static(name, &content)?;

@@ -1,15 +1,14 @@
-//! The files that are derived from the code, and committed.
+//! `cargo xtask generate`: writes the chart's CRDs, which are derived from the code and committed.
 
 use std::collections::BTreeMap;
 use std::fs;
 
 use anyhow::{Context, Result};
-
-use crate::workspace;
+use xtask::workspace;
 
 const DEFINITIONS: &str = "charts/regatta/definitions";
 
-pub(crate) fn run() -> Result<()> {
+fn main() -> Result<()> {
     let directory = workspace::path(DEFINITIONS);
     // The chart installs every file in there, so a kind that was dropped must leave none behind.
     if directory.exists() {

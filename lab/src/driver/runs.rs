@@ -1,38 +1,29 @@
 //! Sets a product up, and has it measured.
 
-use std::fs;
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::{
+    env, fs,
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use xtask::{
+    cluster::{self, Cluster},
+    command,
+    images::{self, binary},
+    workspace,
+};
 
-use crate::cluster::{self, Cluster};
-use crate::images::{self, binary};
-use crate::{command, workspace};
+use crate::product::{Product, SYSTEM_NAMESPACE};
 
-/// Fixed, so that the lab need not look it up.
+/// Fixed, so that an experiment need not look it up.
 const ALLOCATOR_IP: &str = "10.96.0.77";
 const SERVERS: &str = "2000";
 /// Enough for a burst of 1,000.
 const STANDALONE_SERVERS: &str = "2000";
 const STANDALONE_PORTS: &str = "20000-23000";
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Product {
-    Regatta,
-    Agones,
-}
-
-impl Product {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Regatta => "regatta",
-            Self::Agones => "agones",
-        }
-    }
-}
 
 pub(super) struct Rig {
     images: images::Built,
@@ -49,13 +40,13 @@ impl Rig {
             agones: agones.transpose()?,
             images: images::build(None, false)?,
             regatta: binary::ORCHESTRATOR.compile()?,
-            lab: binary::LAB.compile()?,
+            lab: env::current_exe()?,
         })
     }
 
     pub(super) fn everything(&self, product: Product) -> Result<Value> {
         let cluster = self.install(product)?;
-        let lab = |arguments: &[&str]| figures_of(cluster.command(&self.lab.to_string_lossy()).args(arguments));
+        let lab = |arguments: &[&str]| figures_of(cluster.command(&self.lab).args(arguments));
         let sidecars = lab(&["sidecars", &self.images.orchestrator])?;
         let allocator = format!("--allocator={ALLOCATOR_IP}:443");
         let mut scale = vec!["scale", product.name(), SERVERS];
@@ -67,12 +58,12 @@ impl Rig {
 
     pub(super) fn start_of(&self, servers: &str) -> Result<Value> {
         let cluster = self.install(Product::Regatta)?;
-        figures_of(cluster.command(&self.lab.to_string_lossy()).args(["scale", "regatta", servers, "--brief"]))
+        figures_of(cluster.command(&self.lab).args(["scale", "regatta", servers, "--brief"]))
     }
 
     pub(super) fn claims(&self) -> Result<Value> {
         let cluster = self.install(Product::Regatta)?;
-        figures_of(cluster.command(&self.lab.to_string_lossy()).args(["claims", &self.images.orchestrator]))
+        figures_of(cluster.command(&self.lab).args(["claims", &self.images.orchestrator]))
     }
 
     pub(super) fn alone(&self, experiment: &str) -> Result<Value> {
@@ -95,7 +86,8 @@ impl Rig {
         });
 
         let measured = address.context("the daemon did not start").and_then(|address| {
-            let (mut bench, file) = (workspace::command(&self.regatta), data.path().join("results.json"));
+            let file = data.path().join("results.json");
+            let mut bench = workspace::command(&self.regatta);
             bench.args(["bench", "--file=lab/fleet.yaml", "--servers", STANDALONE_SERVERS, "--allocator", &address]);
             bench.arg("--allocator-certificates").arg(data.path().join("allocator"));
             command::run(bench.arg("--kubeconfig").arg(data.path().join("kubeconfig")).arg("--json").arg(&file))?;
@@ -109,7 +101,8 @@ impl Rig {
 
     /// On a new cluster, so that no run inherits another's objects or etcd's history. Each part has one replica.
     fn install(&self, product: Product) -> Result<Cluster> {
-        let (mut archives, mut chart) = (self.images.archives.clone(), workspace::path("charts/regatta"));
+        let mut archives = self.images.archives.clone();
+        let mut chart = workspace::path("charts/regatta");
         let mut values =
             vec!["ping.install=false".to_owned(), "image.sdk.cpuRequest=1m".into(), "controller.replicas=1".into()];
         values.extend(["clusterIP", "loadBalancerIP"].map(|field| format!("allocator.service.{field}={ALLOCATOR_IP}")));
@@ -123,10 +116,10 @@ impl Rig {
 
         let cluster = Cluster::start(&archives)?;
         let mut helm = cluster.command("helm");
-        helm.args(["install", "bench", "-n", "agones-system", "--create-namespace", "--server-side=false"]).arg(chart);
+        helm.args(["install", "bench", "-n", SYSTEM_NAMESPACE, "--create-namespace", "--server-side=false"]).arg(chart);
         command::read(helm.args(values.iter().map(|value| format!("--set=agones.{value}"))))?;
         for objects in ["deployments --all", "apiservice/v1.allocation.agones.dev"] {
-            let wait = ["wait", "-n", "agones-system", "--for=condition=Available", "--timeout=5m"];
+            let wait = ["wait", "-n", SYSTEM_NAMESPACE, "--for=condition=Available", "--timeout=5m"];
             command::read(cluster.command("kubectl").args(wait).args(objects.split(' ')))?;
         }
         Ok(cluster)
@@ -135,6 +128,6 @@ impl Rig {
 
 fn figures_of(lab: &mut Command) -> Result<Value> {
     let figures: Value = serde_json::from_str(&command::read(lab)?)?;
-    ensure!(figures.is_object(), "the lab printed no figures");
+    ensure!(figures.is_object(), "the experiment printed no figures");
     Ok(figures)
 }

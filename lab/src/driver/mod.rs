@@ -1,25 +1,21 @@
-//! The benchmarks: runs of `regatta bench` and of the lab, and the page that is made from them.
+//! Runs the parts of the benchmark round by round, stores their figures, and writes the table from them.
 
-mod chart;
 mod results;
 mod runs;
-mod targets;
+mod table;
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
+use xtask::{cluster, command, workspace};
 
-use self::results::Results;
-use self::runs::{Product, Rig};
-use crate::{cluster, command, workspace};
-
-const PAGE: &str = "docs/performance.md";
-const CHART: &str = "docs/performance.svg";
+use self::{results::Results, runs::Rig, table::PAGE};
+use crate::product::Product;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// What to measure. It replaces the earlier results of that part. With none, only the page is written anew.
+    /// What to measure. It replaces the earlier results of that part. With none, only the table is written anew.
     parts: Vec<Part>,
     #[arg(long, value_name = "N", default_value_t = 3)]
     rounds: usize,
@@ -50,11 +46,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         let measured = measure(&Rig::build(options.agones.as_deref())?, options, &mut results);
         measured.and(cluster::stop())?;
     }
-    let rows = targets::judge(&results);
-    println!("{}", targets::table(&rows));
-    workspace::write(&workspace::path(CHART), chart::draw(&rows).as_bytes())?;
-    let page = String::from_utf8(workspace::read(&workspace::path(PAGE))?)?;
-    workspace::write(&workspace::path(PAGE), targets::with_table(&page, &rows)?.as_bytes())
+    let table = table::render(&results);
+    println!("{table}");
+    let path = workspace::path(PAGE);
+    let page = fs::read_to_string(&path).with_context(|| format!("cannot read {PAGE}"))?;
+    workspace::write(&path, table::replace_in(&page, &table)?.as_bytes())
 }
 
 fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
