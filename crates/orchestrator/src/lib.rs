@@ -18,7 +18,6 @@ mod fixtures;
 mod fleet;
 mod game_pod;
 mod leaks;
-mod merge_patch;
 mod metrics;
 mod options;
 mod outage;

@@ -12,11 +12,11 @@
 //! # async fn run(kube: kube::Client) -> Result<(), regatta_runtime::ManagerError> {
 //! let mut manager = Manager::new(kube);
 //! let maps = manager.cache::<ConfigMap>();
-//! manager.add(Controller::new("stamper", &maps), move |key: Key, client: Client| {
+//! manager.add(Controller::new("freezer", &maps), move |key: Key, client: Client| {
 //!     let map = maps.get(&key);
 //!     async move {
 //!         if let Some(map) = map {
-//!             client.patch(&*map, serde_json::json!({"data": {"stamped": "yes"}})).await?;
+//!             client.edit(&*map, |map| map.immutable = Some(true)).await?;
 //!         }
 //!         Ok(Outcome::Done)
 //!     }

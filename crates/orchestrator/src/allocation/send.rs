@@ -18,7 +18,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(50);
 const MAX_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) async fn send(client: &Client, write: &Write) -> WriteResult {
-    let error = match timeout(WRITE_TIMEOUT, client.patch(&*write.seen, write.patch.clone())).await {
+    let error = match timeout(WRITE_TIMEOUT, client.edit(&*write.seen, |server| write.allocate(server))).await {
         Ok(Ok(mut written)) => {
             // The scheduler keeps this version, and all servers of a set share one copy of their template.
             written.spec.template = write.seen.spec.template.clone();
@@ -50,7 +50,7 @@ pub(super) async fn send(client: &Client, write: &Write) -> WriteResult {
 /// Takes nothing, and finds out whether the write could be stored. A caller thus hears of a full disk at once, but
 /// never gets ahead of the games' writes that wait for room too.
 pub(super) async fn probe(client: &Client, write: &Write) -> WriteResult {
-    match timeout(WRITE_TIMEOUT, client.patch(&*write.seen, write.fence.clone())).await {
+    match timeout(WRITE_TIMEOUT, client.edit(&*write.seen, |server| write.fence(server))).await {
         Ok(Err(error)) if cannot_write(&error) => WriteResult::Refused(error.to_string()),
         Ok(Ok(server)) => WriteResult::Settled { server: server.into(), error: None },
         _ => WriteResult::Settled { server: write.seen.clone(), error: None },
@@ -61,7 +61,7 @@ pub(super) async fn probe(client: &Client, write: &Write) -> WriteResult {
 async fn later_version(client: &Client, write: &Write) -> Result<Option<GameServer>, Error> {
     match client.get_live::<GameServer>(&Key::of(&*write.seen)).await? {
         Some(live) if live.metadata.resource_version == write.seen.metadata.resource_version => {
-            client.patch(&live, write.fence.clone()).await.map(Some)
+            client.edit(&live, |server| write.fence(server)).await.map(Some)
         }
         other => Ok(other),
     }
@@ -79,6 +79,7 @@ async fn yield_to_sdk(client: &Client, mut server: GameServer) -> GameServer {
             }
         }
     };
+    // A sidecar that has not written by then has lost its turn.
     _ = timeout(SDK_TURN_TIMEOUT, yielding).await;
     server
 }

@@ -12,7 +12,7 @@ use fastrand::Rng;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, keys};
 use regatta_runtime::{Change, Key};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     pool::Eligibility,
@@ -186,27 +186,23 @@ impl World {
         }
     }
 
-    fn patch(&mut self, seen: &GameServer, patch: &Value) -> Option<Arc<GameServer>> {
+    fn edit(&mut self, seen: &GameServer, edit: impl FnOnce(&mut GameServer)) -> Option<Arc<GameServer>> {
         self.servers.is_current(seen).then(|| {
-            self.servers.edit(&seen.name_any(), |server| {
-                let mut patched = json!(server);
-                json_patch::merge(&mut patched, patch);
-                *server = serde_json::from_value(patched).unwrap();
-            });
+            self.servers.edit(&seen.name_any(), edit);
             self.servers.live[&seen.name_any()].clone()
         })
     }
 
     fn reach_api(&mut self, index: usize, write: usize) {
         let (write, reply) = self.processes[index].in_flight.swap_remove(write);
-        let reply = reply.or_else(|| self.patch(&write.seen, &write.patch));
+        let reply = reply.or_else(|| self.edit(&write.seen, |server| write.allocate(server)));
         self.processes[index].in_flight.push((write, reply));
     }
 
     fn finish(&mut self, index: usize, write: usize, loses_reply: bool) {
         let (write, reply) = self.processes[index].in_flight.swap_remove(write);
         let outcome = reply.filter(|_| !loses_reply).map(WriteResult::Written).unwrap_or_else(|| {
-            self.patch(&write.seen, &write.fence);
+            self.edit(&write.seen, |server| write.fence(server));
             let live = self.servers.live.get(&write.seen.name_any()).cloned();
             live.map_or(WriteResult::Gone, |server| WriteResult::Settled {
                 server,

@@ -8,7 +8,6 @@ use std::{
 use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{GameServer, keys};
-use serde_json::{Value, json};
 
 use super::{actions, idempotency, request::AllocationRequest, response::AllocationResponse};
 use crate::options::AllocationOptions;
@@ -18,14 +17,24 @@ const MAX_WRITE_IDS: usize = 4;
 
 #[derive(Debug)]
 pub(crate) struct Write {
-    /// The version on which both patches are conditional.
+    /// The version on which the write and its fence are conditional.
     pub(crate) seen: Arc<GameServer>,
-    pub(crate) patch: Value,
-    /// Changes only the version. Once it has landed, `patch` never can.
-    pub(crate) fence: Value,
+    allocated: GameServer,
+    fence_id: WriteId,
     pub(super) has_ids: bool,
     /// The actions that could not be applied.
     pub(super) skipped: BTreeSet<String>,
+}
+
+impl Write {
+    pub(super) fn allocate(&self, server: &mut GameServer) {
+        server.clone_from(&self.allocated);
+    }
+
+    /// Changes little but the version. Once that is stored, the write itself never can be.
+    pub(super) fn fence(&self, server: &mut GameServer) {
+        self.fence_id.put_on(server);
+    }
 }
 
 /// What became of a write.
@@ -70,11 +79,13 @@ impl WriteId {
         format!("{:x}:{}", self.process, self.sequence)
     }
 
-    /// The annotation with this id in place of its process's last.
-    fn added_to(self, server: &GameServer) -> String {
-        let (text, own) = (self.text(), format!("{:x}:", self.process));
+    /// It takes the place of its process's last.
+    fn put_on(self, server: &mut GameServer) {
+        let text = self.text();
+        let own = format!("{:x}:", self.process);
         let others = write_ids(server).filter(|id| !id.starts_with(&own));
-        [text.as_str()].into_iter().chain(others).take(MAX_WRITE_IDS).collect::<Vec<_>>().join(" ")
+        let all = [text.as_str()].into_iter().chain(others).take(MAX_WRITE_IDS).collect::<Vec<_>>().join(" ");
+        server.annotations_mut().insert(keys::LAST_ALLOCATOR_WRITES.into(), all);
     }
 }
 
@@ -108,39 +119,19 @@ pub(super) fn build(
     let responses: Vec<_> = requests.iter().map(|request| apply(request, &mut server)).collect();
 
     let new_keys: Vec<_> = requests.iter().filter_map(|request| request.idempotency_key.as_ref()).collect();
-    let (before, after) = (seen.status.clone().unwrap_or_default(), server.status.clone().unwrap_or_default());
-    let mut patch = json!({
-        "metadata": {
-            "labels": changes(seen.labels(), server.labels()),
-            "annotations": changes(seen.annotations(), server.annotations()),
-        },
-        "status": {"state": after.state},
-    });
-    patch["metadata"]["annotations"][keys::RECEIPTS] = json!(idempotency::extended(&seen, &new_keys, now, may_forget));
-    patch["metadata"]["annotations"][keys::LAST_ALLOCATOR_WRITES] = id.added_to(&seen).into();
-    if before.counters != after.counters {
-        patch["status"]["counters"] = json!(changes(&before.counters, &after.counters));
-    }
-    if before.lists != after.lists {
-        patch["status"]["lists"] = json!(changes(&before.lists, &after.lists));
-    }
+    match idempotency::extended(&seen, &new_keys, now, may_forget) {
+        Some(all_keys) => server.annotations_mut().insert(keys::RECEIPTS.into(), all_keys),
+        None => server.annotations_mut().remove(keys::RECEIPTS),
+    };
+    id.put_on(&mut server);
 
     let fence_id = WriteId { sequence: id.sequence + 1, ..id };
-    let fence = json!({"metadata": {"annotations": {keys::LAST_ALLOCATOR_WRITES: fence_id.added_to(&seen)}}});
     let skipped = responses.iter().flat_map(|response| response.warnings.clone()).collect();
-    (Write { seen, patch, fence, has_ids: !new_keys.is_empty(), skipped }, responses)
+    (Write { seen, allocated: server, fence_id, has_ids: !new_keys.is_empty(), skipped }, responses)
 }
 
 /// Applies a request to the server, and gives what its caller is told: the server as if it had been written alone.
 pub(super) fn apply(request: &AllocationRequest, server: &mut GameServer) -> AllocationResponse {
     let skipped = actions::apply(request.spec(), server);
     AllocationResponse::with_server(server, skipped)
-}
-
-/// An allocation removes no key.
-fn changes<'a, T: PartialEq>(
-    before: &BTreeMap<String, T>,
-    after: &'a BTreeMap<String, T>,
-) -> BTreeMap<&'a String, &'a T> {
-    after.iter().filter(|(key, value)| before.get(*key) != Some(value)).collect()
 }

@@ -6,9 +6,9 @@ use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime:
 use kube::{ResourceExt, api::ObjectMeta};
 use regatta_api::{Fleet, GameServerSet, GameServerTemplate, keys};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{merge_patch, options::Undo, ownership::controlled_by};
+use crate::{options::Undo, ownership::controlled_by};
 
 /// How many templates are kept besides the current one.
 const EARLIER_TEMPLATES: usize = 10;
@@ -46,8 +46,12 @@ pub(super) fn plan<'a>(
     (number, entry.into_iter().chain(earlier.into_iter().skip(EARLIER_TEMPLATES).map(Entry::Drop)).collect())
 }
 
-/// The number of the revision to go back to, and the merge patch of the Fleet that does it.
-pub(super) fn undo(fleet: &Fleet, history: &[Arc<ControllerRevision>], order: Undo) -> Result<(i64, Value), String> {
+/// The number of the revision to go back to, and its template.
+pub(super) fn undo(
+    fleet: &Fleet,
+    history: &[Arc<ControllerRevision>],
+    order: Undo,
+) -> Result<(i64, GameServerTemplate), String> {
     let history = newest_first(history);
     let target = history.iter().find(|revision| match order {
         Undo::Previous => !is_current(revision, fleet),
@@ -60,10 +64,7 @@ pub(super) fn undo(fleet: &Fleet, history: &[Arc<ControllerRevision>], order: Un
             Undo::To(number) => format!("there is no revision {number}; the history holds {kept:?}"),
         });
     };
-    // Whoever pauses a bad rollout and then undoes it wants that to take effect.
-    let annotations = json!({keys::UNDO: null, keys::PAUSED: null});
-    let template = merge_patch::between(&json!(fleet.spec.template), json!(template));
-    Ok((number, json!({"metadata": {"annotations": annotations}, "spec": {"template": template}})))
+    Ok((number, template))
 }
 
 /// 0 for a set that Regatta has not numbered.

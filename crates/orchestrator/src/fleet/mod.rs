@@ -19,7 +19,6 @@ use regatta_runtime::{
     Change, Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler, Scope,
 };
-use serde_json::json;
 
 use self::{history::Entry, plan::Action};
 use crate::{
@@ -116,19 +115,24 @@ impl Reconciler for Fleets {
 
 /// Carries out the order or says why not. Either way it removes the order.
 async fn undo(client: &Client, fleet: &Fleet, history: &[Arc<ControllerRevision>], order: Undo) -> Result<(), Error> {
+    let mut handled = fleet.clone();
+    handled.annotations_mut().remove(keys::UNDO);
     let why = match history::undo(fleet, history, order) {
         Err(missing) => missing,
-        Ok((number, patch)) => match client.patch(fleet, patch).await {
-            Err(error) if is_refusal(&error) => error.to_string(),
-            written => {
-                written?;
+        Ok((number, template)) => {
+            let mut undone = handled.clone();
+            undone.spec.template = template;
+            // Whoever pauses a bad rollout and then undoes it wants that to take effect.
+            undone.annotations_mut().remove(keys::PAUSED);
+            let Err(error) = client.edit(fleet, |fleet| *fleet = undone).await else {
                 client
                     .record(fleet, Event::normal("Undone", format!("Went back to the template of revision {number}")));
                 return Ok(());
-            }
-        },
+            };
+            if is_refusal(&error) { error.to_string() } else { return Err(error) }
+        }
     };
-    client.patch(fleet, json!({"metadata": {"annotations": {keys::UNDO: null}}})).await?;
+    client.edit(fleet, |fleet| *fleet = handled).await?;
     client.record(fleet, Event::warning("UndoFailed", format!("Cannot undo: {why}")));
     Ok(())
 }
@@ -137,7 +141,9 @@ async fn record(client: &Client, fleet: &Fleet, entries: Vec<Entry<'_>>) -> Resu
     for entry in entries.into_iter().filter(|_| fleet.metadata.deletion_timestamp.is_none()) {
         let written = match entry {
             Entry::Add(revision) => client.create(*revision).await.map(drop),
-            Entry::Renumber(revision, number) => client.patch(revision, json!({"revision": number})).await.map(drop),
+            Entry::Renumber(revision, number) => {
+                client.edit(revision, |revision| revision.revision = Some(number)).await.map(drop)
+            }
             Entry::Drop(revision) => client.delete(revision).await,
         };
         written.ignore_not_found()?;
@@ -185,8 +191,8 @@ async fn apply(client: &Client, action: Action<'_>) -> Result<Event, Error> {
             client.scale(set, replicas).await?;
             ("ScalingGameServerSet", format!("Scaled set {} from {} to {replicas}", set.name_any(), set.spec.replicas))
         }
-        Action::Configure(set, patch) => {
-            client.patch(set, patch).await?;
+        Action::Configure(set, configured) => {
+            client.edit(set, |set| *set = *configured).await?;
             ("UpdatingGameServerSet", format!("Updated the settings of set {}", set.name_any()))
         }
         Action::Delete(set) => {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServerSet, keys};
-use serde_json::{Value, json};
 
 use super::{
     history::revision_of,
@@ -14,7 +13,6 @@ use crate::{
     cause::Cause,
     conditions::{self, MOVING, PROVEN},
     drain::is_draining,
-    merge_patch,
     options::FleetOptions,
     ownership::dependent_metadata,
     set::plan::MOVE_BATCHES,
@@ -24,8 +22,8 @@ use crate::{
 pub(crate) enum Action<'a> {
     Create(Box<GameServerSet>),
     Scale(&'a GameServerSet, i32),
-    /// Applies this merge patch.
-    Configure(&'a GameServerSet, Value),
+    /// The set as it was seen, and as it should be.
+    Configure(&'a GameServerSet, Box<GameServerSet>),
     Delete(&'a GameServerSet),
 }
 
@@ -149,19 +147,10 @@ impl Role {
 
 /// The settings come before the size, since scaling follows them.
 fn adjust<'a>(fleet: &Fleet, set: &'a GameServerSet, role: Role, size: i32) -> Vec<Action<'a>> {
-    let settings = |set: &GameServerSet| {
-        let (spec, [revision, held]) =
-            (&set.spec, [keys::REVISION, keys::PAUSED].map(|key| set.annotations().get(key)));
-        json!({
-            "metadata": {"annotations": {keys::REVISION: revision, keys::PAUSED: held}},
-            "spec": {"scheduling": spec.scheduling, "priorities": spec.priorities, "allocationOverflow": spec.allocation_overflow},
-        })
-    };
-    let mut wanted = set.clone();
-    configure(&mut wanted, fleet, role);
-    let patch =
-        (wanted != *set).then(|| Action::Configure(set, merge_patch::between(&settings(set), settings(&wanted))));
-    patch.into_iter().chain((size != set.spec.replicas).then_some(Action::Scale(set, size))).collect()
+    let mut configured = set.clone();
+    configure(&mut configured, fleet, role);
+    let configure = (configured != *set).then(|| Action::Configure(set, configured.into()));
+    configure.into_iter().chain((size != set.spec.replicas).then_some(Action::Scale(set, size))).collect()
 }
 
 fn configure(set: &mut GameServerSet, fleet: &Fleet, Role { revision, is_held }: Role) {
@@ -246,6 +235,8 @@ fn is_drained(set: &GameServerSet) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
     use crate::fixtures::{at, fleet, merged, metadata};
 
@@ -299,8 +290,9 @@ mod tests {
         let sets = [set("old", 1, 0, stored.clone()), set("new", 2, 1, stored)];
         let edited = merged(json!(fleet("game:2", 1)), overflow(json!({"open": ""})));
 
-        let patches = sets.each_ref().map(|set| Action::Configure(set, overflow(json!({"open": "", "dropped": null}))));
-        assert_eq!(plan(&edited, 2, &sets, |_| true).actions, patches);
+        let changes = overflow(json!({"open": "", "dropped": null}));
+        let configured = sets.each_ref().map(|set| Action::Configure(set, merged(json!(set), changes.clone())));
+        assert_eq!(plan(&edited, 2, &sets, |_| true).actions, configured);
     }
 
     #[test]

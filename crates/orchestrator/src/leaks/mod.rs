@@ -69,12 +69,8 @@ impl Reconciler for Leaks {
             }
             LeakStatus::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
         };
-        if client
-            .patch(server, server::ending(server, GameServerState::Shutdown, &cause))
-            .await
-            .ignore_not_found()?
-            .is_some()
-        {
+        let ended = client.edit(server, |server| server::terminate(server, GameServerState::Shutdown, &cause)).await;
+        if ended.ignore_not_found()?.is_some() {
             let (mut recorder, of_fleet) = (self.recorder.lock(), Key::of(&*fleet));
             if self.caches.fleets.get(&of_fleet).is_some() {
                 recorder.count_leak(of_fleet, limit);

@@ -1,11 +1,9 @@
 //! Where players find a server.
 
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
-use kube::ResourceExt;
 use regatta_api::GameServer;
-use serde_json::{Value, json};
 
-use super::ports;
+use super::{ports, update::status_of};
 use crate::GamePod;
 
 const PREFERENCE: [&str; 4] = ["ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP"];
@@ -18,15 +16,10 @@ pub(super) fn is_on(node: &Node, address: &str) -> bool {
     of_node(node).iter().any(|known| known.address == address)
 }
 
-/// The status fields of a server whose Pod is on `node`; `None` while the node has no usable address.
-pub(super) fn on_node(server: &GameServer, pod: &GamePod, node: &Node) -> Option<Value> {
+/// The address that players get; `None` while the node has no usable one.
+pub(super) fn best(node: &Node) -> Option<&str> {
     let best = PREFERENCE.iter().find_map(|kind| of_node(node).iter().find(|address| address.type_ == *kind))?;
-    Some(status(server, &best.address, &node.name_any(), &all(pod, node)))
-}
-
-/// The status fields of a server that runs outside Regatta.
-pub(super) fn at_dev_address(server: &GameServer, address: &str) -> Value {
-    status(server, address, address, &[NodeAddress { type_: "InternalIP".into(), address: address.into() }])
+    Some(&best.address)
 }
 
 pub(super) fn all(pod: &GamePod, node: &Node) -> Vec<NodeAddress> {
@@ -38,6 +31,11 @@ pub(super) fn of_pod(pod: &GamePod) -> impl Iterator<Item = NodeAddress> {
     ips.map(|ip| NodeAddress { type_: "PodIP".into(), address: ip.ip.clone() })
 }
 
-fn status(server: &GameServer, address: &str, node: &str, addresses: &[NodeAddress]) -> Value {
-    json!({"address": address, "nodeName": node, "addresses": addresses, "ports": ports::public(&server.spec.ports)})
+/// Fills in the status fields that players connect by.
+pub(super) fn publish(server: &mut GameServer, address: &str, node: &str, addresses: Vec<NodeAddress>) {
+    status_of(server).ports = ports::public(&server.spec.ports);
+    let status = status_of(server);
+    status.address = address.into();
+    status.node_name = node.into();
+    status.addresses = addresses;
 }

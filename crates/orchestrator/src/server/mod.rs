@@ -7,6 +7,7 @@ mod pod;
 mod ports;
 pub(crate) mod size;
 mod termination;
+mod update;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -14,12 +15,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, api::DeleteParams};
 use parking_lot::Mutex;
-use regatta_api::{GameServer, GameServerState, keys};
+use regatta_api::{GameServer, GameServerState, keys, server::Port};
 use regatta_runtime::{
     Cache, Client, Controller, Error, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler,
 };
-use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -27,11 +27,12 @@ pub(crate) use self::{
     pending_reason::pending_reason,
     plan::{is_allocatable, would_terminate},
     ports::{PortAllocator, split_protocols},
-    termination::READY_CONTAINER,
+    termination::{READY_CONTAINER, terminate},
 };
 use self::{
-    plan::{Observed, Step, Update},
+    plan::{Observed, Step},
     termination::Termination,
+    update::Update,
 };
 use crate::{Caches, GamePod, Settings, cause::is_refusal};
 
@@ -121,7 +122,7 @@ impl Reconciler for Servers {
 impl Servers {
     fn assign_ports(&self, server: &GameServer) -> Update {
         match self.ports.assign(Key::of(server), server) {
-            Ok(ports) => Update::to(GameServerState::Creating).with("spec", json!({"ports": ports})),
+            Ok(ports) => with_ports(server, ports),
             Err(error) => failure(server, error),
         }
     }
@@ -131,9 +132,10 @@ impl Servers {
         match self.ports.assign(Key::of(server), server) {
             Ok(ports) if ports != server.spec.ports => {
                 client.delete(pod).await?;
-                let update = Update::to(GameServerState::Creating).with("spec", json!({"ports": ports})).with_event(
-                    Event::normal(GameServerState::PortAllocation, "A port was taken; moved to a free one"),
-                );
+                let update = with_ports(server, ports).with_event(Event::normal(
+                    GameServerState::PortAllocation,
+                    "A port was taken; moved to a free one",
+                ));
                 write(client, server, update).await?;
                 Ok(Outcome::Done)
             }
@@ -162,24 +164,22 @@ impl Servers {
     }
 }
 
-/// The merge patch that ends a server, and says why.
-pub(crate) fn ending(server: &GameServer, state: GameServerState, cause: &str) -> Value {
-    const KEYS_AND_TIME: usize = 128;
-    let mut patch = size::shrink(server, cause.len() + KEYS_AND_TIME).unwrap_or_default();
-    patch["metadata"]["annotations"][keys::CAUSE] = cause.into();
-    patch["status"]["state"] = json!(state);
-    patch
+fn failure(server: &GameServer, cause: impl std::fmt::Display) -> Update {
+    let cause = cause.to_string();
+    warn!("{cause}");
+    let update = Update::of(server).with(|server| {
+        server.annotations_mut().insert(keys::ERRORED_AT.into(), format!("{:.0}", Timestamp::now()));
+        terminate(server, GameServerState::Error, &cause);
+    });
+    update.with_event(Event::warning(GameServerState::Error, cause))
 }
 
-fn failure(server: &GameServer, cause: impl std::fmt::Display) -> Update {
-    warn!("{cause}");
-    let mut update = Update::ending(server, GameServerState::Error, &cause.to_string());
-    update.patch["metadata"]["annotations"][keys::ERRORED_AT] = format!("{:.0}", Timestamp::now()).into();
-    update.with_event(Event::warning(GameServerState::Error, cause.to_string()))
+fn with_ports(server: &GameServer, ports: Vec<Port>) -> Update {
+    Update::of(server).to(GameServerState::Creating).with(|server| server.spec.ports = ports)
 }
 
 async fn write(client: &Client, server: &GameServer, update: Update) -> Result<(), Error> {
-    client.patch(server, update.patch).await?;
+    client.edit(server, |server| *server = *update.server).await?;
     if let Some(event) = update.event {
         client.record(server, event);
     }
@@ -194,7 +194,7 @@ async fn end(
     // An exit with code 0 is a fault too, if the game never got as far as Ready.
     let is_fault = state == GameServerState::Unhealthy || server.state().is_before_ready();
     let event = if is_fault { Event::warning(state, &cause) } else { Event::normal(state, &cause) };
-    write(client, server, Update::ending(server, state, &cause).with_event(event)).await?;
+    write(client, server, Update::of(server).with(|server| terminate(server, state, &cause)).with_event(event)).await?;
     if is_fault && is_game_exit {
         warn!("{cause}");
     }
@@ -209,8 +209,9 @@ async fn delete_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Resu
 
 async fn delete(client: &Client, server: &GameServer) -> Result<(), Error> {
     // A deletion is a write too, which adds its time to the server.
-    if let Some(patch) = size::shrink(server, 0) {
-        return client.patch(server, patch).await.map(drop);
+    let mut shrunk = server.clone();
+    if size::shrink(&mut shrunk) {
+        return client.edit(server, |server| *server = shrunk).await.map(drop);
     }
     client.delete(server).await?;
     client.record(server, Event::normal(GameServerState::Shutdown, "Deletion started"));

@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use GameServerState::{Creating, Error, PortAllocation, Ready, RequestReady, Scheduled, Shutdown, Starting, Unhealthy};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::{
+    api::core::v1::{Node, NodeAddress},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, keys, server::Port};
 use regatta_runtime::Event;
-use serde_json::{Value, json};
 
 use super::{
     address, pod, ports,
     termination::{Termination, termination},
+    update::{Update, clear_managed_fields, status_of},
 };
 use crate::{GamePod, drain::is_draining, ownership::is_of_set};
 
@@ -47,36 +50,6 @@ pub(super) enum Step<'a> {
     Delete,
 }
 
-/// A merge patch of the server, and the event that tells of it.
-#[derive(Debug, PartialEq)]
-pub(super) struct Update {
-    pub(super) patch: Value,
-    pub(super) event: Option<Event>,
-}
-
-impl Update {
-    pub(super) fn to(state: GameServerState) -> Self {
-        Self { patch: json!({"status": {"state": state}}), event: None }
-    }
-
-    /// To a state that ends the server, with the cause where its set and its users find it.
-    pub(super) fn ending(server: &GameServer, state: GameServerState, cause: &str) -> Self {
-        Self { patch: super::ending(server, state, cause), event: None }
-    }
-
-    /// Also sets these fields of the server's `metadata`, `spec` or `status`.
-    pub(super) fn with(mut self, part: &str, fields: Value) -> Self {
-        for (name, value) in fields.as_object().into_iter().flatten() {
-            self.patch[part][name] = value.clone();
-        }
-        self
-    }
-
-    pub(super) fn with_event(self, event: Event) -> Self {
-        Self { event: Some(event), ..self }
-    }
-}
-
 pub(super) fn should_have_pod(server: &GameServer) -> bool {
     let is_running = !matches!(server.state(), PortAllocation | Creating | Unhealthy | Error);
     is_running && !server.is_leaving() && server.dev_address().is_none()
@@ -92,7 +65,8 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
         (state, ..) if is_draining(server) && !state.is_in_use() => Step::Delete,
         (Unhealthy | Error, ..) => Step::Idle,
         (PortAllocation | Creating | RequestReady, Some(address), _) => {
-            Step::Update(ready().with("status", address::at_dev_address(server, address)))
+            let addresses = vec![NodeAddress { type_: "InternalIP".into(), address: address.into() }];
+            Step::Update(ready(server).with(|server| address::publish(server, address, address, addresses)))
         }
         (_, Some(_), _) => Step::Idle,
         (PortAllocation, None, _) => Step::AssignPorts,
@@ -135,19 +109,15 @@ fn must_show_start(server: &GameServer, pod: &GamePod) -> bool {
 }
 
 pub(super) fn start(server: &GameServer) -> Update {
-    match ports::split_protocols(&server.spec.ports) {
-        ports if ports == server.spec.ports => Update::to(Starting),
-        ports => Update::to(Starting).with("spec", json!({"ports": ports})),
-    }
+    Update::of(server).to(Starting).with(|server| server.spec.ports = ports::split_protocols(&server.spec.ports))
 }
 
 fn finalize<'a>(server: &GameServer, pod: Option<&'a GamePod>) -> Step<'a> {
-    let is_ours = |finalizer: &&String| [keys::FINALIZER, keys::LEGACY_FINALIZER].contains(&finalizer.as_str());
-    let (ours, others): (Vec<_>, Vec<_>) = server.finalizers().iter().partition(is_ours);
+    let is_ours = |finalizer: &String| [keys::FINALIZER, keys::LEGACY_FINALIZER].contains(&finalizer.as_str());
     match pod {
         Some(pod) if pod.metadata.deletion_timestamp.is_none() => Step::DeletePod(pod),
-        None if !ours.is_empty() => {
-            Step::Update(Update { patch: json!({"metadata": {"finalizers": others}}), event: None })
+        None if server.finalizers().iter().any(is_ours) => {
+            Step::Update(Update::of(server).with(|server| server.finalizers_mut().retain(|name| !is_ours(name))))
         }
         _ => Step::Idle,
     }
@@ -184,25 +154,31 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Tim
         let lacks_pod_ip = address::of_pod(pod).any(|ip| !status.addresses.contains(&ip));
         let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
         let update = match state {
-            RequestReady => ready(),
-            Creating | Starting => scheduled(),
+            RequestReady => ready(server),
+            Creating | Starting => scheduled(server),
             Scheduled if lacks_pod_ip && let Some(left) = time_left(started, POD_IP_TIMEOUT, now) => {
                 return Step::Wait(left);
             }
-            _ if lacks_pod_ip => Update::to(state),
+            _ if lacks_pod_ip => Update::of(server),
             _ => return Step::Idle,
         };
-        Step::Update(update.with("status", json!({"addresses": address::all(pod, node)})))
+        Step::Update(update.with(|server| status_of(server).addresses = address::all(pod, node)))
     } else if state.is_before_ready() || status.node_name.is_empty() {
         // No player has the address yet. A game may set its own state before it has one.
         let update = match state {
-            RequestReady => ready(),
-            Creating | Starting => scheduled(),
-            _ if status.node_name.is_empty() => Update::to(state),
-            _ => Update::to(state).with_event(Event::warning(state, "The node's address changed")),
+            RequestReady => ready(server),
+            Creating | Starting => scheduled(server),
+            _ if status.node_name.is_empty() => Update::of(server),
+            _ => Update::of(server).with_event(Event::warning(state, "The node's address changed")),
         };
-        let update = untracked(update, server);
-        address::on_node(server, pod, node).map_or(Step::Idle, |fields| Step::Update(update.with("status", fields)))
+        let Some(best) = address::best(node) else { return Step::Idle };
+        Step::Update(update.with(|server| {
+            address::publish(server, best, &node.name_any(), address::all(pod, node));
+            // They are over a third of a server's size, and of the cost of each write. Nobody applies a set's servers.
+            if is_of_set(server) {
+                clear_managed_fields(server);
+            }
+        }))
     } else if is_on_node && !observed.address_grace_left.is_zero() {
         Step::WaitForAddress
     } else {
@@ -210,21 +186,14 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Tim
     }
 }
 
-/// Ends the tracking of who wrote which field, which is over a third of the size of a server and of the cost of
-/// each write. Only those who apply a server need it, and nobody applies a set's.
-fn untracked(update: Update, server: &GameServer) -> Update {
-    if is_of_set(server) { update.with("metadata", json!({"managedFields": [{}]})) } else { update }
+fn scheduled(server: &GameServer) -> Update {
+    Update::of(server).to(Scheduled).with_event(Event::normal(Scheduled, "The server has its address and ports"))
 }
 
-fn scheduled() -> Update {
-    Update::to(Scheduled).with_event(Event::normal(Scheduled, "The server has its address and ports"))
-}
-
-fn ready() -> Update {
+fn ready(server: &GameServer) -> Update {
     // The next match must not answer retries of this one's requests.
-    Update::to(Ready)
-        .with("metadata", json!({"annotations": {keys::RECEIPTS: null}}))
-        .with_event(Event::normal(Ready, "The server can be allocated"))
+    let update = Update::of(server).to(Ready).with(|server| drop(server.annotations_mut().remove(keys::RECEIPTS)));
+    update.with_event(Event::normal(Ready, "The server can be allocated"))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! How large a server may grow, so that the API always has room for Regatta's own writes to it.
 
-use std::{cmp::Reverse, io, ops::Add};
+use std::{io, ops::Add};
 
 use kube::ResourceExt;
 use regatta_api::{FieldError, GameServer, allocation::GameServerAllocationSpec, keys};
@@ -9,7 +9,9 @@ use regatta_model::{
     size::{MAX_ANNOTATIONS, MAX_DATA},
 };
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
+
+use super::update::{clear_managed_fields, status_of};
 
 /// For a server's spec, or the template that it is made from.
 const MAX_TEMPLATE: usize = 384 << 10;
@@ -102,52 +104,62 @@ fn too_large(field: &str, what: &str, size: usize, allowed: usize, limit: usize)
         .then(|| FieldError::forbidden(field, format!("a server's {what} may take {limit} bytes, not {size}")))
 }
 
-/// A merge patch that drops the largest parts of a server that has ended, until an annotation of `needed` bytes fits.
+/// Drops the largest parts of a server that has ended, until it fits in the API. False if it fits as it is.
 ///
-/// `None` if it fits as it is. Nothing but etcd bounds an update on Kubernetes, so a server can be at the very limit.
-pub(super) fn shrink(server: &GameServer, needed: usize) -> Option<Value> {
-    let annotations: usize = server.annotations().iter().map(|(key, value)| key.len() + value.len()).sum();
-    let mut excess_annotations = (annotations + needed).saturating_sub(MAX_ANNOTATIONS_SIZE);
-    let mut excess = (json_len(server) + needed).saturating_sub(MAX_SERVER);
-    if excess == 0 && excess_annotations == 0 {
-        return None;
-    }
-    let (server, mut patch) = (json!(server), None);
-    for (size, [part, field, key]) in expendable_parts(&server) {
-        let is_annotation = field == "annotations";
-        if excess > 0 || (is_annotation && excess_annotations > 0) {
-            // An entry for each writer's fields would take up the room again.
-            patch.get_or_insert_with(|| json!({"metadata": {"managedFields": [{}]}}))[part][field][key] = Value::Null;
-            excess = excess.saturating_sub(size);
-            if is_annotation {
-                let value = server[part][field][key].as_str().unwrap_or_default();
-                excess_annotations = excess_annotations.saturating_sub(key.len() + value.len());
-            }
-        }
-    }
-    patch
+/// Nothing but etcd bounds an update on Kubernetes, so a server can be at the very limit.
+pub(super) fn shrink(server: &mut GameServer) -> bool {
+    let size = |(key, value): (&String, &String)| key.len() + value.len();
+    let excess = server.annotations().iter().map(size).sum::<usize>().saturating_sub(MAX_ANNOTATIONS_SIZE);
+    let has_shrunk = drop_largest(server, excess, |server| {
+        let remove: Remove = |server, key| drop(server.annotations_mut().remove(key));
+        let expendable = server.annotations().iter().filter(|(key, _)| !is_read_by_controllers(key));
+        expendable.map(|entry| (size(entry), entry.0.clone(), remove)).collect()
+    });
+    let excess = json_len(server).saturating_sub(MAX_SERVER);
+    drop_largest(server, excess, expendable_parts) || has_shrunk
 }
 
-/// What a server that has ended can do without, largest first: each part's size and path.
-fn expendable_parts(server: &Value) -> Vec<(usize, [&str; 3])> {
-    let maps = [
-        ("metadata", "annotations"),
-        ("metadata", "labels"),
-        ("spec", "counters"),
-        ("spec", "lists"),
-        ("spec", "template"),
-        ("status", "counters"),
-        ("status", "lists"),
-        ("status", "players"),
-    ];
-    let mut parts = Vec::new();
-    for (part, field) in maps {
-        let entries = server[part][field].as_object().into_iter().flatten();
-        let expendable = entries.filter(|(key, _)| part != "metadata" || !is_read_by_controllers(key));
-        parts.extend(expendable.map(|(key, value)| (key.len() + json_len(value), [part, field, key.as_str()])));
+type Remove = fn(&mut GameServer, key: &str);
+/// An entry of one of a server's maps: its size, its key, and how to remove it.
+type Part = (usize, String, Remove);
+
+fn drop_largest(server: &mut GameServer, mut excess: usize, parts: impl Fn(&GameServer) -> Vec<Part>) -> bool {
+    let mut parts = if excess > 0 { parts(server) } else { Vec::new() };
+    // What is empty already cannot shrink.
+    parts.retain(|(size, ..)| *size > "null".len());
+    parts.sort_by_key(|(size, ..)| *size);
+    let has_shrunk = !parts.is_empty();
+    while excess > 0
+        && let Some((size, key, remove)) = parts.pop()
+    {
+        remove(server, &key);
+        excess = excess.saturating_sub(size);
+        // An entry for each writer's fields would take up the room again.
+        clear_managed_fields(server);
     }
-    parts.sort_by_key(|(size, _)| Reverse(*size));
-    parts
+    has_shrunk
+}
+
+/// What a server that has ended can do without.
+fn expendable_parts(server: &GameServer) -> Vec<Part> {
+    fn of<'a>(map: impl IntoIterator<Item = (&'a String, impl Serialize)>, remove: Remove) -> Vec<Part> {
+        let expendable = map.into_iter().filter(|(key, _)| !is_read_by_controllers(key));
+        expendable.map(|(key, value)| (key.len() + json_len(&value), key.clone(), remove)).collect()
+    }
+    let status = server.status.clone().unwrap_or_default();
+    let parts = [
+        of(server.annotations(), |server, key| drop(server.annotations_mut().remove(key))),
+        of(server.labels(), |server, key| drop(server.labels_mut().remove(key))),
+        of(&server.spec.counters, |server, key| server.spec.counters.retain(|other, _| other != key)),
+        of(&server.spec.lists, |server, key| drop(server.spec.lists.remove(key))),
+        of(&status.counters, |server, key| status_of(server).counters.retain(|other, _| other != key)),
+        of(&status.lists, |server, key| drop(status_of(server).lists.remove(key))),
+        vec![
+            (json_len(&status.players), String::new(), |server, _| status_of(server).players = None),
+            (json_len(&server.spec.template), String::new(), |server, _| server.spec.template = Default::default()),
+        ],
+    ];
+    parts.concat()
 }
 
 fn is_read_by_controllers(key: &str) -> bool {
@@ -176,8 +188,10 @@ fn json_len(value: &impl Serialize) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::fixtures::{changed, server};
+    use crate::fixtures::server;
 
     fn text(kib: usize) -> String {
         "x".repeat(kib << 10)
@@ -197,13 +211,12 @@ mod tests {
     #[test]
     fn an_ended_server_loses_only_the_largest_parts_and_only_if_it_must() {
         let lists = json!({"log": {"values": [text(1500)]}, "players": {"values": ["ann"]}});
-        let annotations = json!({"large": text(255), "small": "x"});
-        let full = server(json!({"metadata": {"annotations": annotations}, "status": {"lists": lists}}));
+        let annotations = json!({"large": text(256), "small": "x"});
+        let mut full = server(json!({"metadata": {"annotations": annotations}, "status": {"lists": lists}}));
 
-        let patch = shrink(&full, 2048).unwrap();
+        assert_eq!([shrink(&mut full), shrink(&mut full)], [true, false]);
 
-        assert_eq!(patch["status"], json!({"lists": {"log": null}}));
-        assert_eq!(patch["metadata"]["annotations"], json!({"large": null}));
-        assert_eq!(shrink(&changed(&full, patch), 2048), None);
+        assert_eq!(Vec::from_iter(full.annotations().keys().filter(|key| !key.contains('/'))), ["small"]);
+        assert_eq!(Vec::from_iter(full.status.unwrap().lists.into_keys()), ["players"]);
     }
 }

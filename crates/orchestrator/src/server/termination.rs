@@ -2,8 +2,9 @@
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 use kube::ResourceExt;
-use regatta_api::{GameServerState, keys};
+use regatta_api::{GameServer, GameServerState, keys};
 
+use super::{size, update::status_of};
 use crate::GamePod;
 
 /// Annotation that Agones puts on a Pod whose game may restart: the container that called Ready.
@@ -29,6 +30,13 @@ impl Termination {
         let state = if exit.exit_code == 0 { GameServerState::Shutdown } else { GameServerState::Unhealthy };
         Self { state, cause: format!("The game exited with code {}{detail}", exit.exit_code), is_game_exit: true }
     }
+}
+
+/// Puts a server in a final state, with the cause where its set and its users find it.
+pub(crate) fn terminate(server: &mut GameServer, state: GameServerState, cause: &str) {
+    status_of(server).state = Some(state);
+    server.annotations_mut().insert(keys::CAUSE.into(), cause.into());
+    size::shrink(server);
 }
 
 /// `None` while the game runs, or may yet.

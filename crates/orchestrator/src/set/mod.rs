@@ -15,7 +15,6 @@ use regatta_runtime::{
     Change, Client, Controller, Error, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler,
 };
-use serde_json::json;
 
 use self::{
     backoff::{CrashLoopBackoff, SURPLUS},
@@ -213,12 +212,20 @@ fn summary(verb: &str, names: &[String]) -> Option<String> {
 /// Conditional on the version that was seen, so a server that was allocated meanwhile stays.
 async fn remove(client: &Client, server: &GameServer) -> Result<String, Error> {
     let cause = server.annotations().get(keys::CAUSE).map_or(SURPLUS, String::as_str);
-    client.patch(server, server::ending(server, GameServerState::Shutdown, cause)).await.ignore_not_found()?;
+    client
+        .edit(server, |server| server::terminate(server, GameServerState::Shutdown, cause))
+        .await
+        .ignore_not_found()?;
     Ok(format!("{} ({})", server.name_any(), server.state()))
 }
 
 async fn apply_overflow(client: &Client, set: &GameServerSet, server: &GameServer) -> Result<String, Error> {
-    client.patch(server, json!({"metadata": set.spec.allocation_overflow})).await.ignore_not_found()?;
+    let overflow = set.spec.allocation_overflow.clone().unwrap_or_default();
+    let edit = |server: &mut GameServer| {
+        server.labels_mut().extend(overflow.labels);
+        server.annotations_mut().extend(overflow.annotations);
+    };
+    client.edit(server, edit).await.ignore_not_found()?;
     Ok(server.name_any())
 }
 

@@ -171,10 +171,7 @@ impl World {
             Action::Configure(set, _) | Action::Delete(set) if !self.sets.is_current(set) => return false,
             Action::Create(set) => self.sets.create(GameServerSet::clone(set)),
             Action::Scale(set, replicas) => self.sets.edit_spec(&set.name_any(), |set| set.spec.replicas = *replicas),
-            Action::Configure(set, patch) => {
-                self.sets
-                    .edit(&set.name_any(), |set| *set = crate::fixtures::merged(serde_json::json!(set), patch.clone()));
-            }
+            Action::Configure(set, configured) => self.sets.edit(&set.name_any(), |set| set.clone_from(configured)),
             Action::Delete(set) => {
                 let left = self.servers.live.values().filter(|server| set_of(server) == set.name_any());
                 assert_eq!(left.count(), 0, "a set was deleted with its servers");

@@ -1,17 +1,39 @@
-//! Edits that take more than one request, or none.
+//! Typed edits, and those that take more than one request.
 
 use std::time::Duration;
 
 use kube::ResourceExt;
-use serde_json::json;
 
-use super::{Client, Error};
+use super::{Client, Error, merge_patch};
 use crate::{Key, Object};
 
 const ATTEMPTS: u32 = 5;
 const PAUSE: Duration = Duration::from_millis(10);
 
 impl Client {
+    /// Changes a copy of `seen` and sends the difference, if the object is still as `seen`.
+    ///
+    /// If `edit` changes nothing, nothing is sent. The difference is a merge patch: fields that `K` lacks are kept,
+    /// except within a list that changes, which is replaced whole. If the kind has a status subresource, the API
+    /// ignores changes to the status here; use [`Client::set_status`].
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::ConfigMap;
+    /// # use kube::ResourceExt;
+    /// # async fn approve(client: &regatta_runtime::Client, seen: &ConfigMap) -> Result<(), regatta_runtime::Error> {
+    /// client.edit(seen, |map| {
+    ///     map.labels_mut().remove("draft");
+    ///     map.immutable = Some(true);
+    /// }).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn edit<K: Object>(&self, seen: &K, edit: impl FnOnce(&mut K)) -> Result<K, Error> {
+        let mut edited = seen.clone();
+        edit(&mut edited);
+        let (before, after) = (serde_json::to_value(seen)?, serde_json::to_value(&edited)?);
+        if before == after { Ok(edited) } else { self.patch(seen, merge_patch::between(&before, after)).await }
+    }
+
     /// Reads an object live and calls `write` with it, up to five times while that ends in a conflict.
     ///
     /// It gives `None` if the object does not exist. Most reconcilers should rather return a conflict,
@@ -54,14 +76,13 @@ impl Client {
         if seen.finalizers().iter().any(|finalizer| finalizer == name) {
             return Ok(seen.clone());
         }
-        self.patch(seen, json!({"metadata": {"finalizers": ([seen.finalizers(), &[name.to_owned()]].concat())}})).await
+        self.edit(seen, |object| object.finalizers_mut().push(name.into())).await
     }
 
     /// Removes a finalizer, if the object is still as `seen`. If it is not there, nothing is sent.
     pub async fn remove_finalizer<K: Object>(&self, seen: &K, name: &str) -> Result<(), Error> {
-        let others: Vec<_> = seen.finalizers().iter().filter(|finalizer| *finalizer != name).collect();
-        if others.len() < seen.finalizers().len() {
-            self.patch(seen, json!({"metadata": {"finalizers": others}})).await?;
+        if seen.finalizers().iter().any(|finalizer| finalizer == name) {
+            self.edit(seen, |object| object.finalizers_mut().retain(|finalizer| finalizer != name)).await?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ mod apply;
 mod edits;
 mod error;
 mod events;
+mod merge_patch;
 mod writes;
 
 use std::sync::Arc;

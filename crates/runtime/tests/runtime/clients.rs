@@ -19,6 +19,24 @@ async fn a_change_to_an_object_that_has_moved_on_is_a_conflict() {
 }
 
 #[tokio::test]
+async fn an_edit_sends_only_its_difference_and_only_to_the_version_that_was_seen() {
+    let rig = Rig::new().await;
+    let client = rig.manager().client("test");
+    let mut seen =
+        client.patch(&rig.create("a", json!({})).await, json!({"data": {"old": "", "unseen": ""}})).await.unwrap();
+    // As a cache's `transform` may.
+    seen.data.as_mut().unwrap().remove("unseen");
+    let rename = |map: &mut ConfigMap| map.data = Some([("new".into(), String::new())].into());
+
+    let edited = client.edit(&seen, rename).await.unwrap();
+
+    assert_eq!(json!(edited.data), json!({"new": "", "unseen": ""}));
+    assert!(client.edit(&seen, rename).await.unwrap_err().is_conflict());
+    // It would conflict too, if it were sent.
+    assert_eq!(client.edit(&seen, |_| {}).await.unwrap(), seen);
+}
+
+#[tokio::test]
 async fn an_event_that_repeats_is_counted() {
     let rig = Rig::new().await;
     let (subject, manager) = (rig.create("a", json!({})).await, rig.manager());

@@ -35,10 +35,10 @@ fn join(scheduler: &mut Scheduler, annotations: Value) -> RequestNumber {
 }
 
 fn written(write: &Write) -> Arc<GameServer> {
-    let mut server = json!(write.seen);
-    json_patch::merge(&mut server, &write.patch);
-    server["metadata"]["resourceVersion"] = (version_of(&*write.seen).unwrap() + 1).to_string().into();
-    serde_json::from_value(server).unwrap()
+    let mut server = GameServer::clone(&write.seen);
+    write.allocate(&mut server);
+    server.metadata.resource_version = Some((version_of(&*write.seen).unwrap() + 1).to_string());
+    server.into()
 }
 
 fn land(scheduler: &mut Scheduler, write: &Write) {
@@ -103,7 +103,7 @@ fn a_request_that_the_api_refuses_does_not_take_those_merged_with_it_down() {
         join(&mut scheduler, annotations);
     }
     while let Some(write) = scheduler.next_write(at(0)) {
-        match write.patch["metadata"]["annotations"].get("poison") {
+        match written(&write).metadata.annotations.as_ref().unwrap().get("poison") {
             Some(_) => _ = scheduler.finish(&Key::of(&*write.seen), WriteResult::Refused("no".into()), Instant::now()),
             None => land(&mut scheduler, &write),
         }

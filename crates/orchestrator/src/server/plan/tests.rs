@@ -1,5 +1,7 @@
 use GameServerState::{Allocated, Reserved};
 
+use serde_json::{Value, json};
+
 use super::*;
 use crate::fixtures::{CREATED, at, merged, server};
 
@@ -22,10 +24,10 @@ fn step<'a>(server: &'a GameServer, pod: Option<&'a GamePod>, node: Option<&'a N
     plan(&Observed { server, pod, node, address_grace_left: GRACE }, at(100))
 }
 
-fn patch(step: Step) -> Value {
+fn updated(step: Step) -> Value {
     match step {
-        Step::Update(update) => update.patch,
-        Step::End(termination) => Update::to(termination.state).patch,
+        Step::Update(update) => json!(update.server),
+        Step::End(termination) => json!({"status": {"state": termination.state}}),
         other => panic!("expected an update, got {other:?}"),
     }
 }
@@ -42,7 +44,7 @@ fn a_scheduled_server_takes_its_nodes_best_address_and_its_public_ports() {
     let pod = pod(json!({"status": {"podIPs": [{"ip": "192.0.2.9"}]}}));
     let node = node(&[("InternalIP", "192.0.2.1"), ("ExternalIP", "192.0.2.2"), ("Hostname", "n1")]);
 
-    let status = &patch(step(&starting, Some(&pod), Some(&node)))["status"];
+    let status = &updated(step(&starting, Some(&pod), Some(&node)))["status"];
 
     assert_eq!((&status["state"], &status["address"]), (&json!("Scheduled"), &json!("192.0.2.2")));
     assert_eq!(status["addresses"][3], json!({"type": "PodIP", "address": "192.0.2.9"}));
@@ -53,7 +55,7 @@ fn a_scheduled_server_takes_its_nodes_best_address_and_its_public_ports() {
 fn a_game_that_sets_its_state_early_still_gets_an_address() {
     let (pod, node) = (pod(json!({})), node(&[("InternalIP", "192.0.2.1")]));
     for (early, then) in [(RequestReady, Ready), (Allocated, Allocated), (Reserved, Reserved)] {
-        let status = &patch(step(&server(json!({"status": {"state": early}})), Some(&pod), Some(&node)))["status"];
+        let status = &updated(step(&server(json!({"status": {"state": early}})), Some(&pod), Some(&node)))["status"];
         assert_eq!((&status["state"], &status["address"]), (&json!(then), &json!("192.0.2.1")));
     }
 }
@@ -65,13 +67,13 @@ fn only_a_lasting_loss_of_the_address_ends_a_match() {
         plan(&Observed { server: &server, pod: Some(&pod), node: Some(&node), address_grace_left: left }, at(100))
     };
     assert_eq!(after(Duration::from_secs(1)), Step::WaitForAddress);
-    assert_eq!(patch(after(Duration::ZERO))["status"]["state"], "Unhealthy");
+    assert_eq!(updated(after(Duration::ZERO))["status"]["state"], "Unhealthy");
 }
 
 #[test]
 fn before_ready_a_changed_address_is_rewritten() {
     let (pod, node) = (pod(json!({})), node(&[("InternalIP", "192.0.2.7")]));
-    let status = &patch(step(&placed(Scheduled), Some(&pod), Some(&node)))["status"];
+    let status = &updated(step(&placed(Scheduled), Some(&pod), Some(&node)))["status"];
     assert_eq!((&status["state"], &status["address"]), (&json!("Scheduled"), &json!("192.0.2.7")));
 }
 
@@ -79,7 +81,7 @@ fn before_ready_a_changed_address_is_rewritten() {
 fn a_server_without_its_pod_is_unhealthy_and_then_left_alone() {
     for state in [Starting, Scheduled, RequestReady, Ready, Reserved, Allocated] {
         assert!(should_have_pod(&placed(state)));
-        assert_eq!(patch(step(&placed(state), None, None))["status"]["state"], "Unhealthy");
+        assert_eq!(updated(step(&placed(state), None, None))["status"]["state"], "Unhealthy");
     }
     assert_eq!(step(&placed(Unhealthy), None, None), Step::Idle);
 }
@@ -89,8 +91,8 @@ fn a_failed_start_holds_its_place_for_a_moment() {
     let (server, pod) = (placed(Ready), pod(json!({"status": {"phase": "Failed"}})));
     let observed = Observed { server: &server, pod: Some(&pod), node: None, address_grace_left: GRACE };
     assert_eq!(plan(&observed, at(1)), Step::Wait(Duration::from_secs(1)));
-    assert_eq!(patch(plan(&observed, at(2)))["status"]["state"], "Unhealthy");
-    assert_eq!(patch(plan(&observed, at(-3600)))["status"]["state"], "Unhealthy");
+    assert_eq!(updated(plan(&observed, at(2)))["status"]["state"], "Unhealthy");
+    assert_eq!(updated(plan(&observed, at(-3600)))["status"]["state"], "Unhealthy");
 }
 
 #[test]
@@ -101,7 +103,7 @@ fn a_deleted_server_keeps_its_finalizer_until_its_pod_is_gone() {
 
     assert_eq!(step(&deleted, Some(&running), None), Step::DeletePod(&running));
     assert_eq!(step(&deleted, Some(&stopping), None), Step::Idle);
-    assert_eq!(patch(step(&deleted, None, None)), json!({"metadata": {"finalizers": ["example.com/theirs"]}}));
+    assert_eq!(updated(step(&deleted, None, None))["metadata"]["finalizers"], json!(["example.com/theirs"]));
 }
 
 #[test]
@@ -122,7 +124,7 @@ fn a_server_is_allocatable_only_with_its_own_live_pod_and_its_address() {
 fn a_server_shows_as_starting_only_if_its_pod_fits_no_node() {
     let (creating, node) = (server(json!({"status": {"state": Creating}})), node(&[("InternalIP", "192.0.2.1")]));
     let unbound = |conditions| pod(json!({"spec": {"nodeName": null}, "status": {"conditions": conditions}}));
-    let state = |pod: GamePod, node| patch(step(&creating, Some(&pod), node))["status"]["state"].clone();
+    let state = |pod: GamePod, node| updated(step(&creating, Some(&pod), node))["status"]["state"].clone();
 
     assert_eq!(step(&creating, Some(&unbound(json!([]))), None), Step::Idle);
     assert_eq!(state(unbound(json!([{"reason": "Unschedulable"}])), None), "Starting");
@@ -136,8 +138,8 @@ fn a_pods_ip_waits_a_moment_for_the_write_of_ready() {
 
     assert_eq!(step(&placed(Scheduled), Some(&started_at(99)), Some(&node)), Step::Wait(Duration::from_secs(9)));
     for (state, second) in [(Scheduled, 90), (RequestReady, 99), (Allocated, 99)] {
-        let patch = patch(step(&placed(state), Some(&started_at(second)), Some(&node)));
-        assert_eq!(patch["status"]["addresses"][1]["type"], "PodIP", "{state}");
+        let server = updated(step(&placed(state), Some(&started_at(second)), Some(&node)));
+        assert_eq!(server["status"]["addresses"][1]["type"], "PodIP", "{state}");
     }
 }
 

@@ -1,18 +1,25 @@
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
 /// The JSON merge patch that turns `old` into `new`, so that what `new` lacks is removed too.
-pub(crate) fn between(old: &Value, new: Value) -> Value {
-    let (Value::Object(old), Value::Object(new)) = (old, &new) else { return new };
-    let removed = old.keys().filter(|name| !new.contains_key(*name)).map(|name| (name.clone(), json!(null)));
-    let changed = new.iter().filter(|(name, value)| old.get(*name) != Some(value));
-    let changed =
-        changed.map(|(name, value)| (name.clone(), between(old.get(name).unwrap_or(&Value::Null), value.clone())));
-    removed.chain(changed).collect()
+pub(super) fn between(old: &Value, new: Value) -> Value {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            let removed = old.keys().filter(|name| !new.contains_key(*name));
+            let mut patch: Map<_, _> = removed.map(|name| (name.clone(), Value::Null)).collect();
+            for (name, value) in new.into_iter().filter(|(name, value)| old.get(name) != Some(value)) {
+                let change = between(old.get(&name).unwrap_or(&Value::Null), value);
+                patch.insert(name, change);
+            }
+            patch.into()
+        }
+        (_, new) => new,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::{collection::vec, prelude::*};
+    use serde_json::json;
 
     use super::*;
 
