@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{Cache, Index, Key, Manager, Scope};
 
-use crate::{GamePod, drain::is_draining, ownership::owner_in, transform};
+use crate::{GamePod, options::is_draining, ownership::owner_in, transform};
 
 /// The caches that the controllers and the allocator share.
 #[derive(Clone)]
@@ -25,8 +25,10 @@ pub(crate) struct Caches {
 impl Caches {
     pub(crate) fn new(manager: &mut Manager) -> Self {
         let game_pods = Scope::all().labels(Expression::Equal(keys::ROLE.into(), keys::ROLE_GAME_SERVER.into()));
-        let (sets, servers) = (manager.cache(), manager.cache::<GameServer>());
-        let (pods, nodes) = (manager.scoped_cache(game_pods), manager.cache());
+        let sets = manager.cache();
+        let servers = manager.cache::<GameServer>();
+        let pods = manager.scoped_cache(game_pods);
+        let nodes = manager.cache();
         let templates = Mutex::new(transform::Templates::default());
         servers.transform(move |server| templates.lock().trim(server));
         pods.transform(transform::pod);

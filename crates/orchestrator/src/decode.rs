@@ -62,7 +62,8 @@ pub(crate) fn decode<K: DeserializeOwned>(json: &Value) -> Decoded<K> {
         };
 
         let path: Vec<_> = error.path().iter().cloned().collect();
-        let (field, detail) = (error.path().to_string(), error.inner().to_string());
+        let field = error.path().to_string();
+        let detail = error.inner().to_string();
         let removed = remove(json.to_mut(), &path);
         match (detail.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`')), &removed) {
             (Some(name), _) if path.is_empty() => decoded.report(FieldError::required(name, "the field is missing")),

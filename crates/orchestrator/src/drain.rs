@@ -15,14 +15,15 @@ use regatta_runtime::{
     Reconciler, Scope,
 };
 
-use crate::{Caches, ownership::controller_of};
+use crate::{
+    Caches,
+    options::is_draining,
+    ownership::controller_of,
+    settings::{FIRST_RETRY, MAX_RETRY},
+};
 
 /// Nothing tells an owner that a dependent which the cache never saw has gone.
 const RECHECK: Duration = Duration::from_secs(5);
-
-pub(crate) fn is_draining(object: &impl ResourceExt) -> bool {
-    object.annotations().get(keys::DELETE_WHEN_DRAINED).is_some_and(|value| value == "true")
-}
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
     let fleets =
@@ -53,7 +54,7 @@ where
         let released = Predicate::<D>::on_update(|old, new| old.owner_references() != new.owner_references());
         let controller = Controller::new(name, self.owners.filter(draining))
             .owns(dependents.filter(released.and(Predicate::on_create(|_| false))))
-            .backoff(crate::FIRST_RETRY, crate::MAX_RETRY);
+            .backoff(FIRST_RETRY, MAX_RETRY);
         manager.add(controller, self);
     }
 }

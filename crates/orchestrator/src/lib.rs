@@ -3,6 +3,15 @@
 //! An autoscaler sizes a Fleet, which owns GameServerSets, which own GameServers, which own one Pod
 //! each. A controller reads its caches, calls a pure `plan`, and writes. Nothing here knows whether the API is
 //! Kubernetes or the embedded one.
+//!
+//! | Module | Does |
+//! |---|---|
+//! | `autoscaler`, `fleet`, `set`, `server` | The controller of that kind |
+//! | `leaks`, `drain` | End servers that outstay a limit, and delete what has drained |
+//! | `allocation` | Answers an [`AllocationRequest`] |
+//! | [`admission`] | Defaults and validates what is written |
+//! | `metrics` | The `agones_*` metrics |
+//! | [`takeover`] | Checks a move from Agones, or back |
 
 pub mod admission;
 mod allocation;
@@ -33,7 +42,7 @@ mod totals;
 mod transform;
 mod unknown_fields;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 pub use allocation::{AllocationRequest, AllocationResponse, AllocationResult, Allocator, Parsed};
 use caches::Caches;
@@ -42,10 +51,6 @@ pub use metrics::recorder::AllocationSample;
 use regatta_runtime::Manager;
 pub use settings::Settings;
 pub use unknown_fields::UnknownFields;
-
-const FIRST_RETRY: Duration = Duration::from_millis(5);
-/// However long the API has refused writes, Fleets refill soon after it takes them again.
-const MAX_RETRY: Duration = Duration::from_secs(10);
 
 /// Adds the controllers to `manager`. The allocator answers for as long as that runs.
 pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {

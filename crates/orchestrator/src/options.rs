@@ -118,6 +118,11 @@ impl AllocationOptions {
     }
 }
 
+/// Whether the object is to be deleted once its matches are over.
+pub(crate) fn is_draining(object: &impl ResourceExt) -> bool {
+    object.annotations().get(keys::DELETE_WHEN_DRAINED).is_some_and(|value| value == "true")
+}
+
 pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
     text.parse::<SignedDuration>().ok()?.try_into().ok()
 }

@@ -17,7 +17,9 @@ pub(crate) fn controlled_by(owner: &impl Object) -> Vec<OwnerReference> {
 pub(crate) fn dependent_metadata(owner: &impl Object, template: &GameServerTemplate) -> ObjectMeta {
     let mut given = template.metadata.clone().unwrap_or_default();
     // Or its owner would make and lose such objects without end.
-    given.annotations.iter_mut().for_each(|annotations| _ = annotations.remove(keys::DELETE_WHEN_DRAINED));
+    if let Some(annotations) = &mut given.annotations {
+        annotations.remove(keys::DELETE_WHEN_DRAINED);
+    }
     ObjectMeta {
         generate_name: Some(format!("{}-", owner.name_any())),
         namespace: owner.namespace(),
@@ -26,6 +28,10 @@ pub(crate) fn dependent_metadata(owner: &impl Object, template: &GameServerTempl
         owner_references: Some(controlled_by(owner)),
         ..Default::default()
     }
+}
+
+pub(crate) fn fleet_of(server: &GameServer) -> Option<Key> {
+    server.labels().get(keys::FLEET).filter(|name| !name.is_empty()).map(|name| Key::of(server).sibling(name))
 }
 
 pub(crate) fn is_of_set(server: &GameServer) -> bool {

@@ -3,6 +3,11 @@ use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use regatta_api::server::DEFAULT_RANGE;
 
+/// The bounds of every controller's back-off.
+pub(crate) const FIRST_RETRY: Duration = Duration::from_millis(5);
+/// However long the API has refused writes, Fleets refill soon after it takes them again.
+pub(crate) const MAX_RETRY: Duration = Duration::from_secs(10);
+
 /// What an installation decides for all its games.
 #[derive(Clone, Debug)]
 pub struct Settings {

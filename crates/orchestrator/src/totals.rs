@@ -44,9 +44,11 @@ impl Usage {
 
     fn totals(self, is_allocated: bool) -> Totals {
         let mut totals = Totals::default();
-        (totals.count, totals.capacity) = (self.count, self.capacity);
+        totals.count = self.count;
+        totals.capacity = self.capacity;
         if is_allocated {
-            (totals.allocated_count, totals.allocated_capacity) = (self.count, self.capacity);
+            totals.allocated_count = self.count;
+            totals.allocated_capacity = self.capacity;
         }
         totals
     }

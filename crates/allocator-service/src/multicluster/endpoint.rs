@@ -52,7 +52,8 @@ impl Endpoints {
 
     /// One for each endpoint. `namespace` is the request's, where the Secret is.
     pub(super) fn to(&self, namespace: &str, cluster: &ConnectionInfo) -> Vec<Arc<Endpoint>> {
-        let (mut known, now) = (self.known.lock(), Instant::now());
+        let mut known = self.known.lock();
+        let now = Instant::now();
         known.retain(|_, (_, used_at)| now < *used_at + UNUSED_ENDPOINT_LIFETIME);
         let endpoint = |address: &String| {
             let target = Target {

@@ -36,7 +36,7 @@ fn parse(message: proto::AllocationRequest) -> Result<Parsed, Status> {
     let mut warnings = Vec::new();
     let spec = wire::to_spec(message, &mut warnings)
         .map_err(|error| refused(Code::InvalidArgument, &format!("the request is invalid: {error}")))?;
-    let mut parsed = AllocationRequest::new(&namespace, spec).map_err(from_kubernetes)?;
+    let mut parsed = AllocationRequest::from_spec(&namespace, spec).map_err(from_kubernetes)?;
     parsed.warnings.extend(warnings);
     Ok(parsed)
 }

@@ -71,7 +71,8 @@ fn is_made_from_template(object: &Value) -> bool {
 }
 
 fn check_template_size(object: &Value, stored: &Value) -> Option<FieldError> {
-    let (template, before, field) = (&object["spec"]["template"], &stored["spec"]["template"], "spec.template");
+    let [template, before] = [object, stored].map(|owner| &owner["spec"]["template"]);
+    let field = "spec.template";
     let check = || DataSize::of_json(template).check(DataSize::of_json(before), field);
     if is_made_from_template(object) { None } else { check_template(template, before, field).or_else(check) }
 }
@@ -238,7 +239,8 @@ fn own_annotations(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 /// A warning for each `regatta.dev` annotation that does nothing where it stands.
 fn ineffective_annotations<K: Admitted>(object: &Value) -> Vec<String> {
-    let (kind, known) = (K::kind(&()), K::ANNOTATIONS.join(", "));
+    let kind = K::kind(&());
+    let known = K::ANNOTATIONS.join(", ");
     let unknown = own_annotations(object).filter(|(key, _)| !K::ANNOTATIONS.contains(&key.as_str()));
     let unknown = unknown.map(|(key, _)| format!("unknown annotation {key:?}; a {kind} can have {known}"));
     let template = &object["spec"]["template"];

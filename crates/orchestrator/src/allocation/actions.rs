@@ -47,7 +47,8 @@ pub(crate) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) ->
 /// False if the action was cut short.
 fn change_counter(counter: &mut Counter, action: &CounterAction) -> bool {
     counter.capacity = action.capacity.unwrap_or(counter.capacity);
-    let (count, amount) = (counter.count.min(counter.capacity), action.amount.unwrap_or(0));
+    let count = counter.count.min(counter.capacity);
+    let amount = action.amount.unwrap_or(0);
     let moved = match action.action {
         Some(CounterDirection::Decrement) => count.saturating_sub(amount),
         _ => count.saturating_add(amount),

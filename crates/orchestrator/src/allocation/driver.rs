@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState};
-use regatta_runtime::{Change, Client, Event, Key, Leadership, Manager};
+use regatta_runtime::{Cache, Change, Client, Event, Key, Leadership, Manager, Object};
 use tokio::{
     runtime::Handle,
     sync::{Notify, oneshot},
@@ -31,7 +31,7 @@ use crate::{
     Caches,
     caches::is_cordoned,
     debounce::STATUS_DELAY,
-    drain::is_draining,
+    options::is_draining,
     outage::{Availability, OutageDetector},
     server,
 };
@@ -59,6 +59,7 @@ struct Caller {
 impl Caller {
     /// Once the lease has run out, the next leader may have given this id another server.
     fn send_result(self, answer: ScheduleResult, leadership: &Leadership) {
+        // A caller that has left needs no answer.
         _ = self.answer.send(match answer {
             ScheduleResult::Allocated(_) if self.has_id && !leadership.is_leader() => ScheduleResult::Failed(
                 "the leader changed, and a server may have been allocated; retry with the id".into(),
@@ -81,7 +82,8 @@ impl Driver {
         caches: &Caches,
         outages: OutageDetector,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
-        let ((demand, demand_changes), judged) = (mpsc::unbounded(), caches.clone());
+        let (demand, demand_changes) = mpsc::unbounded();
+        let judged = caches.clone();
         let scheduler =
             Scheduler::new(uuid::Uuid::new_v4().as_u64_pair().1, move |server| eligibility(&judged, server));
         let driver = Arc::new(Self {
@@ -93,46 +95,44 @@ impl Driver {
             write_ended: Notify::new(),
         });
 
-        let (for_servers, for_pods, for_nodes) = (driver.clone(), driver.clone(), driver.clone());
+        driver.follow(caches);
+        (driver, demand_changes)
+    }
+
+    /// Keeps the scheduler up to date with the servers, and with all that their eligibility depends on.
+    fn follow(self: &Arc<Self>, caches: &Caches) {
+        let driver = self.clone();
         caches.servers.observe(move |change| {
-            for_servers.outages.note_write();
-            for_servers.with_scheduler(|scheduler| match change {
+            driver.outages.note_write();
+            driver.with_scheduler(|scheduler| match change {
                 Change::Created(server) | Change::Updated { new: server, .. } => scheduler.observe(server.clone()),
                 Change::Deleted(server) => scheduler.forget(server),
             });
         });
-        let for_lists = driver.clone();
-        caches.servers.observe_lists(move |servers, as_of| {
-            for_lists.with_scheduler(|scheduler| scheduler.observe_list(servers, as_of))
+        let driver = self.clone();
+        caches.servers.observe_lists(move |servers, as_of| driver.with_scheduler(|it| it.observe_list(servers, as_of)));
+
+        self.reconsider_on(&caches.pods, caches, |change, _| Vec::from_iter(change.after().map(|pod| Key::of(&**pod))));
+        self.reconsider_on(&caches.nodes, caches, |change, caches| {
+            let node = change.after().or(change.before());
+            keys_of(node.map(|node| caches.active_by_node.get(&node.name_any())))
         });
-        caches.pods.observe(move |change| {
-            change
-                .after()
-                .into_iter()
-                .for_each(|pod| for_pods.with_scheduler(|scheduler| scheduler.reconsider(Key::of(&**pod))));
+        self.reconsider_on(&caches.sets, caches, |change, caches| {
+            keys_of(reopened(change).and_then(|set| Some(caches.servers_by_owner.get(&set.uid()?))))
         });
-        let by_node = caches.active_by_node.clone();
-        caches.nodes.observe(move |change| {
-            let servers = change.after().or(change.before()).into_iter().flat_map(|node| by_node.get(&node.name_any()));
-            for_nodes.with_scheduler(|scheduler| servers.for_each(|server| scheduler.reconsider(Key::of(&*server))));
+        self.reconsider_on(&caches.fleets, caches, |change, caches| {
+            keys_of(reopened(change).map(|fleet| caches.servers_of(fleet)))
         });
-        let (for_sets, by_set) = (driver.clone(), caches.servers_by_owner.clone());
-        caches.sets.observe(move |change| {
-            if let Some(set) = reopened(change) {
-                for_sets.reconsider(by_set.get(&set.uid().unwrap_or_default()));
-            }
-        });
-        let (for_fleets, owned) = (driver.clone(), caches.clone());
-        caches.fleets.observe(move |change| {
-            if let Some(fleet) = reopened(change) {
-                for_fleets.reconsider(owned.servers_of(fleet));
-            }
-        });
-        (driver, demand_changes)
     }
 
-    fn reconsider(self: &Arc<Self>, servers: Vec<Arc<GameServer>>) {
-        self.with_scheduler(|scheduler| servers.iter().for_each(|server| scheduler.reconsider(Key::of(&**server))));
+    fn reconsider_on<K: Object>(self: &Arc<Self>, cache: &Cache<K>, caches: &Caches, affected: Affected<K>) {
+        let driver = self.clone();
+        let caches = caches.clone();
+        cache.observe(move |change| {
+            for server in affected(change, &caches) {
+                driver.with_scheduler(|scheduler| scheduler.reconsider(server));
+            }
+        });
     }
 
     pub(super) fn submit(self: &Arc<Self>, request: Arc<AllocationRequest>) -> Submission {
@@ -168,11 +168,16 @@ impl Driver {
             }
         }
         drop(state);
-        effects.demand.into_iter().for_each(|namespace| _ = self.demand.unbounded_send(namespace));
+        for namespace in effects.demand {
+            // It fails only once the autoscalers have stopped.
+            _ = self.demand.unbounded_send(namespace);
+        }
         // On tasks of their own, so that they end even if their callers leave. A call may be dropped
         // after the runtime has gone.
         if let Ok(runtime) = Handle::try_current() {
-            writes.into_iter().for_each(|write| _ = runtime.spawn(self.clone().write(write)));
+            for write in writes {
+                runtime.spawn(self.clone().write(write));
+            }
         }
         result
     }
@@ -239,6 +244,13 @@ impl Drop for Submission {
     fn drop(&mut self) {
         self.withdraw();
     }
+}
+
+/// The servers whose eligibility a change may have changed.
+type Affected<K> = fn(&Change<K>, &Caches) -> Vec<Key>;
+
+fn keys_of(servers: Option<Vec<Arc<GameServer>>>) -> Vec<Key> {
+    servers.iter().flatten().map(|server| Key::of(&**server)).collect()
 }
 
 /// The object, if this change calls off its drain.

@@ -49,7 +49,8 @@ impl NodeServers {
     }
 
     fn ranks_of(&self, node: &Arc<str>) -> impl Iterator<Item = ((GameServerState, Scheduling), NodeRank)> {
-        let (ready, allocated) = (self.ready.len() as i64, self.allocated.len() as i64);
+        let ready = self.ready.len() as i64;
+        let allocated = self.allocated.len() as i64;
         let ranks = [
             (Scheduling::Packed, [node.is_empty().into(), -allocated, -ready]),
             (Scheduling::Distributed, [allocated, 0, 0]),
@@ -68,7 +69,10 @@ impl Pool {
     /// Replaces what is known under `key`.
     pub(super) fn set(&mut self, key: &Key, server: Option<Arc<GameServer>>) {
         if let Some(old) = self.servers.remove(key) {
-            self.edit_node_of(&old, |node| _ = (node.ready.remove(key), node.allocated.remove(key)));
+            self.edit_node_of(&old, |node| {
+                node.ready.remove(key);
+                node.allocated.remove(key);
+            });
         }
         if let Some(server) = server.filter(|server| is_candidate(server)) {
             self.edit_node_of(&server, |node| {
@@ -83,9 +87,13 @@ impl Pool {
     fn edit_node_of(&mut self, server: &GameServer, edit: impl FnOnce(&mut NodeServers)) {
         let name = server.node_name().unwrap_or_default();
         let (name, mut node) = self.nodes.remove_entry(name).unwrap_or_else(|| (name.into(), NodeServers::default()));
-        node.ranks_of(&name).for_each(|(order, place)| _ = self.orders.entry(order).or_default().remove(&place));
+        for (order, rank) in node.ranks_of(&name) {
+            self.orders.entry(order).or_default().remove(&rank);
+        }
         edit(&mut node);
-        node.ranks_of(&name).for_each(|(order, place)| _ = self.orders.entry(order).or_default().insert(place));
+        for (order, rank) in node.ranks_of(&name) {
+            self.orders.entry(order).or_default().insert(rank);
+        }
         if !node.ready.is_empty() || !node.allocated.is_empty() {
             self.nodes.insert(name, node);
         }
@@ -127,7 +135,8 @@ impl Pool {
         selector: &CompiledSelector,
         is_fit: impl Fn(&GameServer) -> bool,
     ) -> Option<&'a Arc<GameServer>> {
-        let (scheduling, priorities) = (request.spec().scheduling, &request.spec().priorities);
+        let scheduling = request.spec().scheduling;
+        let priorities = &request.spec().priorities;
         let mut nodes = self.orders.get(&(selector.state(), scheduling))?.iter().map(|(_, name)| &self.nodes[name]);
         let first_in_namespace = Key::new(request.namespace(), "");
         let matches_on = |node: &'a NodeServers| {

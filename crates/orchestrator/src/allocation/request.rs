@@ -66,7 +66,7 @@ impl AllocationRequest {
     }
 
     /// Checks a request that came in another format, by the same rules.
-    pub fn new(namespace: &str, spec: GameServerAllocationSpec) -> Result<Parsed, Box<Status>> {
+    pub fn from_spec(namespace: &str, spec: GameServerAllocationSpec) -> Result<Parsed, Box<Status>> {
         let allocation = GameServerAllocation { spec, ..Default::default() };
         let errors = check(&allocation);
         let parsed = if errors.is_empty() { Self::compile(namespace, allocation) } else { Err(errors) };

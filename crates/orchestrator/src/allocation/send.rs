@@ -69,7 +69,8 @@ async fn later_version(client: &Client, write: &Write) -> Result<Option<GameServ
 
 /// Gives a sidecar that has asked for it a moment to write. Joins back to back would leave it none.
 async fn yield_to_sdk(client: &Client, mut server: GameServer) -> GameServer {
-    let (key, uid) = (Key::of(&server), server.uid());
+    let key = Key::of(&server);
+    let uid = server.uid();
     let yielding = async {
         while server.annotations().contains_key(keys::SDK_TURN) {
             sleep(SDK_TURN_POLL).await;

@@ -18,7 +18,8 @@ const SIGNIFICANT_WORDS: &[&str] =
 impl UnknownFields {
     /// The warnings for the request in `body`, and the reasons to refuse it.
     pub fn classify(&self, body: &Value) -> (Vec<String>, Vec<FieldError>) {
-        let (mut warnings, mut errors) = (Vec::new(), Vec::new());
+        let mut warnings = Vec::new();
+        let mut errors = Vec::new();
         for path in &self.paths {
             if is_harmless(path, body) {
                 warnings.push(format!("unknown field {:?}", format_path(path)));
@@ -133,7 +134,8 @@ fn resembles_request_id(key: &str) -> bool {
     let Some((prefix, name)) = key.split_once('/') else {
         return is_near(&letters(&key), &letters(keys::REQUEST_ID), 1);
     };
-    let (name, without_ending) = (letters(name), prefix.rsplit_once('.').map_or(prefix, |(start, _)| start));
+    let name = letters(name);
+    let without_ending = prefix.rsplit_once('.').map_or(prefix, |(start, _)| start);
     (without_ending == "regatta" || is_near(prefix, "regatta.dev", 2))
         && (is_near(&name, "requestid", 1) || ["id", "reqid", "request", "idempotencykey"].contains(&name.as_str()))
 }

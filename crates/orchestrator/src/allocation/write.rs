@@ -97,7 +97,8 @@ fn write_ids(server: &GameServer) -> impl Iterator<Item = &str> {
 ///
 /// Two that give one key different values cannot, or the game would never see the first.
 pub(super) fn mergeable<'a>(requests: impl Iterator<Item = &'a AllocationRequest>) -> usize {
-    let (mut labels, mut annotations) = (BTreeMap::new(), BTreeMap::new());
+    let mut labels = BTreeMap::new();
+    let mut annotations = BTreeMap::new();
     let agrees = |so_far: &mut BTreeMap<&'a str, &'a str>, new: &'a BTreeMap<String, String>| {
         let mut own = new.iter().filter(|(key, _)| !AllocationOptions::KEYS.contains(&key.as_str()));
         own.all(|(key, value)| *so_far.entry(key).or_insert(value) == value)

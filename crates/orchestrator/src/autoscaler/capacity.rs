@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use regatta_api::{Amount, GameServer, GameServerState, PriorityType, autoscaler::CapacityBuffer};
 
-use super::policy::{Observed, Recommendation, divide_up, spare};
-use crate::{drain::is_draining, removal, totals::Usage};
+use super::{
+    buffer::{divide_up, spare},
+    recommendation::{Observed, Recommendation},
+};
+use crate::{options::is_draining, removal, totals::Usage};
 
 /// A Fleet's servers and their sums, wide enough that none overflows.
 #[derive(Clone, Copy, Default)]
@@ -32,7 +35,8 @@ pub(super) fn decide(
     buffer: &CapacityBuffer,
     observed: &Observed,
 ) -> Result<Recommendation, String> {
-    let (spec, key) = (&observed.fleet.spec, buffer.key.as_str());
+    let spec = &observed.fleet.spec;
+    let key = buffer.key.as_str();
     let fresh = Usage::at_start(&spec.template.spec, kind, key)
         .ok_or(format!("the Fleet's template has no {kind:?} {key:?}"))?;
     // An unused server of a build without the key is about to be replaced by one that has it.
@@ -50,7 +54,8 @@ pub(super) fn decide(
 
     let wanted_free = spare(&buffer.buffer_size, used)?;
     let (min, max) = (i128::from(buffer.min_capacity.unwrap_or(0)), i128::from(buffer.max_capacity));
-    let (capacity_each, free_each) = (i128::from(fresh.capacity), i128::from(fresh.free()));
+    let capacity_each = i128::from(fresh.capacity);
+    let free_each = i128::from(fresh.free());
     // What is left after each removal that a scale-down would make.
     let removals = |mut servers: Vec<Arc<GameServer>>| {
         servers.retain(|server| !server.state().is_in_use());
@@ -92,8 +97,8 @@ pub(super) fn decide(
         if free_each <= 0 {
             return Err(format!("a new server has no free capacity in {key:?}"));
         }
-        let (needed, allowed) =
-            (divide_up(wanted_free - total.free, free_each), (max - total.capacity) / capacity_each);
+        let needed = divide_up(wanted_free - total.free, free_each);
+        let allowed = (max - total.capacity) / capacity_each;
         Recommendation::scale(total.servers + needed.min(allowed), needed > allowed)
     })
 }

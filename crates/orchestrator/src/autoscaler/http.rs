@@ -55,7 +55,8 @@ impl Http {
         let reply = tokio::time::timeout(CALL_TIMEOUT, self.follow(body, max_bytes)).await;
         let reply = reply.unwrap_or_else(|_| Err(format!("no whole answer within {CALL_TIMEOUT:?}").into()));
         // The query may hold a secret, and this ends up in a status and in events.
-        let (host, path) = (self.url.host().unwrap_or_default(), self.url.path());
+        let host = self.url.host().unwrap_or_default();
+        let path = self.url.path();
         reply.map_err(|error| CallError { message: format!("{host}{path}: {}", error.message), ..error })
     }
 

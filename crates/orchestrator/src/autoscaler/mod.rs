@@ -1,9 +1,13 @@
 //! The FleetAutoscaler controller: sets a Fleet's replicas whenever the Fleet changes, and at an interval.
+//!
+//! `policy` asks `buffer`, `capacity` or a `remote` for a recommendation, and `stabilization` delays a scale-down.
 
+mod buffer;
 mod capacity;
 pub(crate) mod demand;
 mod http;
 pub(crate) mod policy;
+pub(crate) mod recommendation;
 mod remote;
 pub(crate) mod stabilization;
 mod status;
@@ -28,7 +32,8 @@ use tokio::time::Instant;
 
 use self::{
     demand::Demand,
-    policy::{Decision, Observed, Recommendation},
+    policy::Decision,
+    recommendation::{Observed, Recommendation},
     remote::Poller,
     stabilization::StabilizationWindow,
     status::{Applied, Run},
@@ -36,10 +41,10 @@ use self::{
 use crate::{
     Allocator, Caches,
     debounce::{Debounced, Trigger},
-    drain::is_draining,
-    fleet::fleet_of,
-    options::AutoscalerOptions,
+    options::{AutoscalerOptions, is_draining},
+    ownership::fleet_of,
     set::counts_differently,
+    settings::{FIRST_RETRY, MAX_RETRY},
 };
 
 /// `demand_changes` names the namespaces whose waiting requests have changed.
@@ -73,7 +78,7 @@ pub(crate) fn install(
         })
         .triggered_by(responded)
         .triggered_by(in_demand)
-        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
+        .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
     let for_debounce = autoscalers.clone();
     let reconciler = Autoscalers { caches: caches.clone(), allocator, autoscalers, states: Mutex::default(), answers };
@@ -184,15 +189,19 @@ impl Autoscalers {
 
     /// Keeps just the pollers that the decision asked, so that an entry out of turn makes no calls.
     fn decide(&self, autoscaler: &FleetAutoscaler, fleet: &Fleet, pollers: &mut HashMap<usize, Poller>) -> Decision {
-        let (idle, asked) = (RefCell::new(mem::take(pollers)), RefCell::new(pollers));
+        let idle = RefCell::new(mem::take(pollers));
+        let asked = RefCell::new(pollers);
         let answer = |place, remote| {
             let poller = idle.borrow_mut().remove(&place).unwrap_or_else(|| {
-                let (fleets, fleet) = (self.caches.fleets.clone(), Key::of(fleet));
-                let (answers, key) = (self.answers.clone(), Key::of(autoscaler));
+                let fleets = self.caches.fleets.clone();
+                let fleet = Key::of(fleet);
+                let answers = self.answers.clone();
+                let key = Key::of(autoscaler);
                 Poller::start(
                     remote,
                     interval(autoscaler),
                     move || fleets.get(&fleet),
+                    // It fails only once the controller has stopped.
                     move || _ = answers.unbounded_send(key.clone()),
                 )
             });

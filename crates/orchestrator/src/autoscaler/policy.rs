@@ -1,51 +1,14 @@
-//! What a policy makes of a Fleet.
+//! Picks the policy that applies, through chains and schedules, and asks it. A new policy gets an arm in `single`.
 
-use jiff::Timestamp;
 use regatta_api::{
-    Amount, Fleet, GameServerState, PriorityType,
-    autoscaler::{Buffer, ChainEntry, Endpoint, Policy, PolicySettings, PolicyType, Schedule, Wasm},
+    PriorityType,
+    autoscaler::{ChainEntry, Policy, PolicySettings, PolicyType, Schedule},
 };
 
-use super::capacity;
-use crate::autoscaler::demand::Demand;
-
-pub(crate) struct Observed<'a> {
-    pub(crate) fleet: &'a Fleet,
-    pub(crate) demand: &'a Demand,
-    /// The number of Ready and Allocated servers on a node.
-    pub(crate) load: &'a dyn Fn(&str) -> usize,
-    /// The latest answer of the webhook or module at this place in the chain.
-    pub(crate) answer: &'a dyn Fn(usize, Remote) -> Recommendation,
-    pub(crate) now: Timestamp,
-}
-
-/// A policy that runs outside Regatta's own code.
-#[derive(Clone, Debug)]
-pub(crate) enum Remote {
-    Webhook(Endpoint),
-    Wasm(Wasm),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Recommendation {
-    Scale {
-        replicas: i32,
-        is_limited: bool,
-    },
-    /// The policy applies, and wants no change.
-    Keep,
-    /// No schedule is active.
-    Inactive,
-    /// The first answer has yet to come.
-    Pending,
-    Failed(String),
-}
-
-impl Recommendation {
-    pub(super) fn scale(replicas: i128, is_limited: bool) -> Self {
-        Self::Scale { replicas: i32::try_from(replicas.max(0)).unwrap_or(i32::MAX), is_limited }
-    }
-}
+use super::{
+    buffer, capacity,
+    recommendation::{Observed, Recommendation, Remote},
+};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Decision {
@@ -91,7 +54,7 @@ fn single(
         PolicyType::Buffer => settings
             .buffer
             .as_ref()
-            .map(|buffer| ready_buffer(buffer, observed.demand).unwrap_or_else(Recommendation::Failed)),
+            .map(|buffer| buffer::decide(buffer, observed.demand).unwrap_or_else(Recommendation::Failed)),
         PolicyType::Counter => settings.counter.as_ref().map(|buffer| capacity_of(PriorityType::Counter, buffer)),
         PolicyType::List => settings.list.as_ref().map(|buffer| capacity_of(PriorityType::List, buffer)),
         PolicyType::Webhook => {
@@ -108,42 +71,16 @@ fn single(
     recommendation.unwrap_or_else(|| Recommendation::Failed(format!("the {kind:?} policy has no settings")))
 }
 
-/// Waiting requests count as matches already.
-fn ready_buffer(buffer: &Buffer, Demand { servers, wanted }: &Demand) -> Result<Recommendation, String> {
-    let count = |state| servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count();
-    let allocated = (count(GameServerState::Allocated) + wanted.len()) as i128;
-    // Reserved and Ready servers count as buffer, but none of them suits those who wait. The second
-    // number is capped, or a build that never suits them would grow to its maximum.
-    let unsuited = count(GameServerState::Reserved) + count(GameServerState::Ready).min(wanted.len());
-    let unavailable = if wanted.is_empty() { 0 } else { unsuited as i128 };
-    let size = buffer.buffer_size.clone().unwrap_or_default();
-    // A percentage of nothing is nothing, and a Fleet with no server could never be allocated from.
-    let least = i128::from(matches!(size, Amount::Percent(_)));
-    let wanted = allocated + spare(&size, allocated)?.max(unavailable);
-    let replicas = wanted.max(least).max(buffer.min_replicas.unwrap_or(0).into()).min(buffer.max_replicas.into());
-    Ok(Recommendation::scale(replicas, replicas != wanted))
-}
-
-/// How much to keep free beside what is `used`. A percentage is a share of both together.
-pub(super) fn spare(size: &Amount, used: i128) -> Result<i128, String> {
-    match (size, size.percent()) {
-        (Amount::Number(number @ 0..), _) => Ok((*number).into()),
-        (_, Some(percent)) => Ok(divide_up(used * 100, 100 - i128::from(percent)) - used),
-        _ => Err("bufferSize must be a number that is not negative, or a percentage from 1% to 99%".into()),
-    }
-}
-
-/// For a positive divisor.
-pub(super) fn divide_up(dividend: i128, divisor: i128) -> i128 {
-    (dividend + divisor - 1).div_euclid(divisor)
-}
-
 #[cfg(test)]
 mod tests {
+    use regatta_api::{GameServerState, autoscaler::Endpoint};
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{at, fleet, server_on};
+    use crate::{
+        autoscaler::demand::Demand,
+        fixtures::{at, fleet, server_on},
+    };
 
     /// A webhook's URL says how it answers.
     fn decision(policy: Value, allocated: usize) -> Decision {
@@ -207,7 +144,7 @@ mod tests {
             wanted: some(GameServerState::Allocated, 1),
         };
         assert_eq!(
-            [1, 2].map(|ready| ready_buffer(&zero, &demand(ready))),
+            [1, 2].map(|ready| buffer::decide(&zero, &demand(ready))),
             [Ok(Recommendation::scale(2, false)), Ok(Recommendation::scale(2, false))]
         );
     }

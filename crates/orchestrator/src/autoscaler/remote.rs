@@ -17,7 +17,7 @@ use tracing::{Instrument, Span};
 
 use super::{
     http::{CallError, Http},
-    policy::{Recommendation, Remote},
+    recommendation::{Recommendation, Remote},
 };
 
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
@@ -43,7 +43,9 @@ impl Poller {
         let latest = Arc::new(Mutex::new(Recommendation::Pending));
         let shared = latest.clone();
         let poll = async move {
-            let (mut caller, mut failures, mut last_good_until) = (None, 0, Instant::now());
+            let mut caller = None;
+            let mut failures = 0;
+            let mut last_good_until = Instant::now();
             while let Some(fleet) = fleet() {
                 let asked_at = Instant::now();
                 let answer = ask(&mut caller, &remote, review_request(&fleet))
@@ -93,7 +95,8 @@ async fn ask(caller: &mut Option<Caller>, remote: &Remote, review_request: Bytes
     match caller {
         Caller::Webhook(http) => http.fetch(Some(review_request), MAX_RESPONSE_BYTES).await,
         Caller::Module(plugin, function) => {
-            let (plugin, function) = (plugin.clone(), function.clone());
+            let plugin = plugin.clone();
+            let function = function.clone();
             Ok(off_thread(move || plugin.lock().call(&function, &review_request)).await?.into())
         }
     }

@@ -43,13 +43,17 @@ pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) ->
         Run::NoFleet => ("FleetNotFound", format!("There is no Fleet {:?}", autoscaler.spec.fleet_name)),
         Run::Failed(why) => ("PolicyFailed", why.clone()),
         Run::Inactive { current, size } => {
-            (status.able_to_scale, status.current_replicas, status.desired_replicas) = (true, *current, *size);
+            status.able_to_scale = true;
+            status.current_replicas = *current;
+            status.desired_replicas = *size;
             ("NoActiveSchedule", "The Fleet is left as it is".into())
         }
         Run::Applied(applied) => {
-            (status.able_to_scale, status.current_replicas, status.desired_replicas) =
-                (true, applied.current, applied.size);
-            (status.scaling_limited, status.last_applied_policy) = (applied.is_limited, applied.policy.clone());
+            status.able_to_scale = true;
+            status.current_replicas = applied.current;
+            status.desired_replicas = applied.size;
+            status.scaling_limited = applied.is_limited;
+            status.last_applied_policy = applied.policy.clone();
             if !applied.failures.is_empty() {
                 ("FellBack", applied.failures.join("; "))
             } else if applied.size > applied.wanted {

@@ -26,7 +26,8 @@ use crate::{
     cause::{Cause, is_refusal},
     debounce::{Debounced, Trigger},
     options::{FleetOptions, Undo},
-    ownership::controller_of,
+    ownership::{controller_of, fleet_of},
+    settings::{FIRST_RETRY, MAX_RETRY},
 };
 
 /// Nothing tells a Fleet that the API would now take its set, or that a server it never saw has gone.
@@ -34,7 +35,8 @@ const RECHECK: Duration = Duration::from_secs(5);
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
     let uncounted = Arc::new(Mutex::new(HashMap::new()));
-    let (counting, leadership) = (uncounted.clone(), manager.leadership());
+    let counting = uncounted.clone();
+    let leadership = manager.leadership();
     caches.servers.observe(move |change| {
         // A standby must not count what the leader has counted.
         if is_allocation(change)
@@ -49,7 +51,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
         .owns(&caches.sets)
         .owns(&revisions)
         .watches(caches.servers.filter(Predicate::new(is_allocation)), fleet_of)
-        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
+        .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
     let fleets = Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted };
     let for_debounce = caches.fleets.clone();
@@ -67,10 +69,6 @@ fn is_allocation(change: &Change<GameServer>) -> bool {
     matches!(change, Change::Updated { old, new } if !is_allocated(old) && is_allocated(new))
 }
 
-pub(crate) fn fleet_of(server: &GameServer) -> Option<Key> {
-    server.labels().get(keys::FLEET).filter(|name| !name.is_empty()).map(|name| Key::of(server).sibling(name))
-}
-
 struct Fleets {
     caches: Caches,
     revisions_by_owner: Index<ControllerRevision, String>,
@@ -85,7 +83,8 @@ impl Reconciler for Fleets {
             return Ok(Outcome::Done);
         };
         let uid = fleet.uid().unwrap_or_default();
-        let (sets, history) = (self.caches.sets_by_owner.get(&uid), self.revisions_by_owner.get(&uid));
+        let sets = self.caches.sets_by_owner.get(&uid);
+        let history = self.revisions_by_owner.get(&uid);
         if let Some(order) = FleetOptions::of(&fleet).undo {
             undo(&client, &fleet, &history, order).await.ignore_not_found()?;
             return Ok(Outcome::Done);

@@ -12,8 +12,7 @@ use super::{
 use crate::{
     cause::Cause,
     conditions::{self, MOVING, PROVEN},
-    drain::is_draining,
-    options::FleetOptions,
+    options::{FleetOptions, is_draining},
     ownership::dependent_metadata,
     set::plan::MOVE_BATCHES,
 };
@@ -177,7 +176,8 @@ pub(crate) fn new_set(fleet: &Fleet, revision: i64, replicas: i32) -> GameServer
 }
 
 fn stage(rollout: &Rollout, sizes: &Sizes) -> Stage {
-    let (active, goal) = (rollout.active, rollout.goal());
+    let active = rollout.active;
+    let goal = rollout.goal();
     let holds_just = |set: &Counts, size: i32| {
         let servers = size.max(set.in_use);
         !set.is_stale && (set.wanted, set.existing, set.ready + set.in_use) == (size, servers, servers)

@@ -17,7 +17,8 @@ pub(crate) fn status(
     allocations: i64,
     now: Timestamp,
 ) -> FleetStatus {
-    let (mut status, mut sums) = (FleetStatus::default(), Sums::new(&fleet.spec.template.spec));
+    let mut status = FleetStatus::default();
+    let mut sums = Sums::new(&fleet.spec.template.spec);
     status.observed_generation = fleet.metadata.generation;
     status.label_selector = Some(format!("{}={}", keys::FLEET, fleet.name_any()));
     status.allocations = fleet.status.as_ref().map_or(0, |stored| stored.allocations).saturating_add(allocations);
@@ -28,7 +29,9 @@ pub(crate) fn status(
         status.allocated_replicas += set.allocated_replicas;
         sums.add_set(set);
     }
-    (status.counters, status.lists, status.players) = (sums.counters, sums.lists, Some(sums.players));
+    status.counters = sums.counters;
+    status.lists = sums.lists;
+    status.players = Some(sums.players);
 
     let stored = fleet.status.as_ref().map_or(&[][..], |stored| &stored.conditions);
     let next = Conditions { stored, generation: fleet.metadata.generation, now };

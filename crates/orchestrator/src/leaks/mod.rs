@@ -21,6 +21,7 @@ use crate::{
     outage::{Availability, OutageDetector},
     ownership::owner_in,
     server,
+    settings::{FIRST_RETRY, MAX_RETRY},
 };
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches, recorder: SharedRecorder, outages: OutageDetector) {
@@ -41,7 +42,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, recorder: SharedRe
         .watches(caches.fleets.filter(Predicate::annotations_changed()), move |fleet| {
             for_fleets.servers_of(fleet).into_iter().filter(is_allocated).map(|server| Key::of(&*server))
         })
-        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
+        .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
     manager.add(controller, Leaks { caches: caches.clone(), timers, recorder, outages });
 }
@@ -71,7 +72,8 @@ impl Reconciler for Leaks {
         };
         let ended = client.edit(server, |server| server::terminate(server, GameServerState::Shutdown, &cause)).await;
         if ended.ignore_not_found()?.is_some() {
-            let (mut recorder, of_fleet) = (self.recorder.lock(), Key::of(&*fleet));
+            let mut recorder = self.recorder.lock();
+            let of_fleet = Key::of(&*fleet);
             if self.caches.fleets.get(&of_fleet).is_some() {
                 recorder.count_leak(of_fleet, limit);
             }

@@ -84,7 +84,8 @@ impl Snapshot {
         // A Fleet has a series for every state, so that an alert can compare with zero.
         let mut counts: HashMap<_, HashMap<_, i64>> =
             self.fleets.iter().map(|fleet| (Key::of(&**fleet), STATES.map(|state| (state, 0)).into())).collect();
-        let (mut connected, mut free) = (Series::new(), Series::new());
+        let mut connected = Series::new();
+        let mut free = Series::new();
         for server in &self.servers {
             let owner = series_owner(server);
             let players = server.status.as_ref().and_then(|status| status.players.as_ref());
@@ -106,7 +107,8 @@ impl Snapshot {
     fn write_fleets(&self, scrape: &mut Scrape) -> fmt::Result {
         let [mut replicas, mut counters, mut lists, mut degraded] = <[Series; 4]>::default();
         for fleet in &self.fleets {
-            let (named, status) = (named(&**fleet), fleet.status.clone().unwrap_or_default());
+            let named = named(&**fleet);
+            let status = fleet.status.clone().unwrap_or_default();
             replicas.extend(typed(
                 &named,
                 [
@@ -134,7 +136,8 @@ impl Snapshot {
         for set in &self.sets {
             by_owner.entry(controller_of(&**set).map(|owner| &owner.uid)).or_default().push(set);
         }
-        let (mut rollouts, mut delays) = (Series::new(), Series::new());
+        let mut rollouts = Series::new();
+        let mut delays = Series::new();
         for fleet in &self.fleets {
             let sets = by_owner.remove(&fleet.metadata.uid.as_ref()).unwrap_or_default();
             let current = sets.iter().filter(|set| set.spec.template.is_equivalent(&fleet.spec.template));
@@ -164,7 +167,8 @@ impl Snapshot {
         of_status("current_replicas_count", "The servers that the Fleet had.", |status| status.current_replicas)?;
         of_status("desired_replicas_count", "The policy's result.", |status| status.desired_replicas)?;
 
-        let (mut limits, mut sizes) = (Series::new(), Series::new());
+        let mut limits = Series::new();
+        let mut sizes = Series::new();
         for scaler in self.autoscalers.iter().filter(|scaler| scaler.spec.policy.kind == PolicyType::Buffer) {
             let (Some(buffer), labels) = (&scaler.spec.policy.settings.buffer, labels_of(scaler)) else { continue };
             limits.extend(typed(&labels, [("min", buffer.min_replicas.unwrap_or(0)), ("max", buffer.max_replicas)]));

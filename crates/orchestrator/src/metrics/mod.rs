@@ -19,19 +19,22 @@ use regatta_runtime::{Cache, Change, Key, Leadership, Manager};
 use tokio::time::Instant;
 
 use self::{gauges::Snapshot, recorder::SharedRecorder, scrape::Scrape};
-use crate::{Allocator, Caches, fleet::fleet_of, set::BackoffBySet};
+use crate::{Allocator, Caches, ownership::fleet_of, set::BackoffBySet};
 
 /// A recorder that follows the servers, and forgets each Fleet that is deleted.
 pub(crate) fn recorder(manager: &Manager, caches: &Caches) -> SharedRecorder {
     let shared = SharedRecorder::default();
-    let (recorder, fleets) = (shared.clone(), caches.fleets.clone());
+    let recorder = shared.clone();
+    let fleets = caches.fleets.clone();
     caches.fleets.observe(move |change| {
         if let Change::Deleted(fleet) = change {
             let is_name_in_use = fleets.list().iter().any(|other| other.metadata.name == fleet.metadata.name);
             recorder.lock().forget(&Key::of(&**fleet), is_name_in_use);
         }
     });
-    let (recorder, fleets, leadership) = (shared.clone(), caches.fleets.clone(), manager.leadership());
+    let recorder = shared.clone();
+    let fleets = caches.fleets.clone();
+    let leadership = manager.leadership();
     caches.servers.observe(move |change| {
         let mut recorder = recorder.lock();
         let Some(transition) = recorder.follow(change, Instant::now()) else { return };
@@ -50,7 +53,8 @@ pub(crate) fn install(
     allocator: Allocator,
     backoff: BackoffBySet,
 ) {
-    let (autoscalers, leadership) = (manager.cache(), manager.leadership());
+    let autoscalers = manager.cache();
+    let leadership = manager.leadership();
     let exporter = Exporter { caches: caches.clone(), autoscalers, allocator, backoff, recorder, leadership };
     manager.metrics().register_collector(exporter);
 }
@@ -66,7 +70,8 @@ struct Exporter {
 
 impl Exporter {
     fn snapshot(&self) -> Snapshot {
-        let (sets, now) = (self.caches.sets.list(), Timestamp::now());
+        let sets = self.caches.sets.list();
+        let now = Timestamp::now();
         let delays = {
             let backoff = self.backoff.lock();
             sets.iter().filter_map(|set| Some((set.uid()?, backoff.get(&set.uid()?)?.delay(now)?))).collect()

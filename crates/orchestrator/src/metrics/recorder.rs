@@ -9,7 +9,7 @@ use regatta_runtime::{Change, Key};
 use tokio::time::Instant;
 
 use super::scrape::{Labels, NO_FLEET, Scrape, labels, with};
-use crate::fleet::fleet_of;
+use crate::ownership::fleet_of;
 
 /// Agones' bounds, after three for answers that are quicker than its first.
 const ALLOCATION_SECONDS: [f64; 14] =
@@ -63,7 +63,9 @@ impl Recorder {
             Change::Created(server) if server.state().is_before_ready() => {
                 self.entered_at.insert(Key::of(&**server), now);
             }
-            Change::Deleted(server) => _ = self.entered_at.remove(&Key::of(&**server)),
+            Change::Deleted(server) => {
+                self.entered_at.remove(&Key::of(&**server));
+            }
             Change::Created(_) | Change::Updated { .. } => {}
         }
         None
@@ -112,7 +114,10 @@ impl Recorder {
     }
 
     pub(super) fn write(&self, scrape: &mut Scrape) -> fmt::Result {
-        let (mut entries, mut allocations, mut durations, mut leaks) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut allocations = Vec::new();
+        let mut durations = Vec::new();
+        let mut leaks = Vec::new();
         for (key, fleet) in &self.fleets {
             let of_fleet = fleet_labels(key);
             entries.extend(fleet.entries.iter().map(|(state, count)| (with(&of_fleet, "type", state), *count)));

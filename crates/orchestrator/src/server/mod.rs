@@ -34,7 +34,11 @@ use self::{
     termination::Termination,
     update::Update,
 };
-use crate::{Caches, GamePod, Settings, cause::is_refusal};
+use crate::{
+    Caches, GamePod, Settings,
+    cause::is_refusal,
+    settings::{FIRST_RETRY, MAX_RETRY},
+};
 
 /// How often to look at a Pod that sends no events, because it has lost its label.
 const UNWATCHED_POD_RECHECK: Duration = Duration::from_secs(30);
@@ -55,7 +59,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAll
         .watches(caches.nodes.filter(lists_other_ports), move |_| {
             unbound_pods.get(&None).into_iter().map(|pod| Key::of(&*pod))
         })
-        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
+        .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(32);
     let reconciler = Servers {
         servers: caches.servers.clone(),

@@ -17,7 +17,7 @@ use super::{
     termination::{Termination, termination},
     update::{Update, clear_managed_fields, status_of},
 };
-use crate::{GamePod, drain::is_draining, ownership::is_of_set};
+use crate::{GamePod, options::is_draining, ownership::is_of_set};
 
 /// A game that turns Ready and dies unused keeps its place until it is this old, so that it cannot spin.
 /// One that dies sooner is held back by its set's back-off.
@@ -145,7 +145,8 @@ fn time_left(since: Option<&Time>, span: SignedDuration, now: Timestamp) -> Opti
 }
 
 fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Timestamp) -> Step<'a> {
-    let (server, state) = (observed.server, observed.server.state());
+    let server = observed.server;
+    let state = observed.server.state();
     let status = server.status.clone().unwrap_or_default();
     let is_on_node = status.node_name == node.name_any();
     let is_reachable = is_on_node && address::is_on(node, &status.address);

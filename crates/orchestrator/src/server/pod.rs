@@ -183,7 +183,8 @@ fn prefer_busy_nodes(pod: &mut PodSpec) {
 
 fn add_sidecar(pod: &mut PodSpec, server: &GameServer, spec: &GameServerSpec, settings: &Settings) {
     let sdk = spec.sdk_server.clone().unwrap_or_default();
-    let (grpc_port, http_port) = (sdk.grpc_port.unwrap_or(SDK_GRPC_PORT), sdk.http_port.unwrap_or(SDK_HTTP_PORT));
+    let grpc_port = sdk.grpc_port.unwrap_or(SDK_GRPC_PORT);
+    let http_port = sdk.http_port.unwrap_or(SDK_HTTP_PORT);
     let port_variables = [variable(keys::GRPC_PORT_VARIABLE, grpc_port), variable(keys::HTTP_PORT_VARIABLE, http_port)];
     for container in containers(pod) {
         let env = container.env.get_or_insert_default();

@@ -19,7 +19,7 @@ use regatta_api::{
 };
 use regatta_runtime::{Change, Index, Key};
 
-use crate::{Caches, fleet::fleet_of};
+use crate::{Caches, ownership::fleet_of};
 
 /// How long a number is kept for the Fleet whose server has ended.
 const RESERVATION_TIME: Duration = Duration::from_secs(10);
@@ -133,7 +133,8 @@ impl PortAllocator {
         // The cache has this server's numbers, and they must not count twice.
         let had = host_ports(&server.spec.ports);
         uncached.retain(|number, _| !had.contains(number));
-        let (fleet, now) = (fleet_of(server), Instant::now());
+        let fleet = fleet_of(server);
+        let now = Instant::now();
         let picker = Picker {
             ranges: &self.ranges,
             nodes: self.nodes(),

@@ -49,7 +49,8 @@ impl DataSize {
 
     /// Of a server or a template.
     pub(crate) fn of_json(server: &Value) -> Self {
-        let (metadata, status) = (&server["metadata"], &server["status"]);
+        let metadata = &server["metadata"];
+        let status = &server["status"];
         let annotations = metadata["annotations"].as_object().into_iter().flatten();
         let annotations = annotations.map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()));
         Self::new(annotations, &(&metadata["labels"], (&status["counters"], &status["lists"], &status["players"])))

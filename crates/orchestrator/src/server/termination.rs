@@ -65,7 +65,8 @@ pub(super) fn termination(pod: &GamePod) -> Option<Termination> {
 fn final_exit(pod: &GamePod) -> Option<&ContainerStateTerminated> {
     let game = pod.annotations().get(keys::CONTAINER)?;
     let status = pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == *game)?;
-    let (spec, exit) = (pod.spec.as_ref()?, status.state.as_ref()?.terminated.as_ref());
+    let spec = pod.spec.as_ref()?;
+    let exit = status.state.as_ref()?.terminated.as_ref();
     if spec.containers.iter().any(|container| container.name == keys::SIDECAR_CONTAINER) {
         return exit.or_else(|| exit_before_restart(pod, status));
     }

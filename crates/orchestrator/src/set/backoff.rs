@@ -100,7 +100,10 @@ impl CrashLoopBackoff {
                 self.streak.iter_mut().chain(&mut self.early_crashes).for_each(|streak| streak.latest = now);
             }
             Change::Updated { old, new } if old.state().is_before_ready() => match new.state() {
-                state if has_started(state) => (self.is_proven, self.streak) = (true, None),
+                state if has_started(state) => {
+                    self.is_proven = true;
+                    self.streak = None;
+                }
                 Error => self.fail(Cause::of_failed(new), FAILURE_THRESHOLD, false, now),
                 state
                     if state.is_final() && new.annotations().get(keys::CAUSE).is_none_or(|cause| cause != SURPLUS) =>
@@ -194,7 +197,8 @@ impl CrashLoopBackoff {
 
     pub(super) fn create_limit(&self, now: Timestamp) -> CreateLimit {
         let Some(streak) = self.failure_loop().or(self.early_crash_loop(now)) else { return CreateLimit::Unlimited };
-        let (delay, waited) = (streak.delay(), now.duration_since(streak.latest));
+        let delay = streak.delay();
+        let waited = now.duration_since(streak.latest);
         // A negative time means that the clock was set back.
         if waited >= delay || waited.is_negative() {
             CreateLimit::AtMost(SERVERS_PER_RETRY)

@@ -1,6 +1,7 @@
 //! The GameServerSet controller: keeps a number of servers, and replaces those that fail.
 
 pub(crate) mod backoff;
+pub(crate) mod observed;
 pub(crate) mod plan;
 mod status;
 
@@ -18,7 +19,8 @@ use regatta_runtime::{
 
 use self::{
     backoff::{CrashLoopBackoff, SURPLUS},
-    plan::{Observed, Plan},
+    observed::Observed,
+    plan::Plan,
 };
 use crate::{
     Caches, GamePod,
@@ -27,6 +29,7 @@ use crate::{
     debounce::{Debounced, Trigger},
     ownership::{controller_of, dependent_metadata, owner_in},
     server::{self, PortAllocator},
+    settings::{FIRST_RETRY, MAX_RETRY},
 };
 
 const PARALLEL_WRITES: usize = 16;
@@ -40,7 +43,8 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAll
         change.before().and_then(|pod| server::pending_reason(pod))
             != change.after().and_then(|pod| server::pending_reason(pod))
     });
-    let (for_pods, for_nodes) = (caches.clone(), caches.clone());
+    let for_pods = caches.clone();
+    let for_nodes = caches.clone();
     let controller = Controller::new("gameserverset-controller", &caches.sets)
         .owns(caches.servers.filter(Predicate::on_update(counts_differently)))
         .watches(caches.pods.filter(is_stuck_differently), move |pod| {
@@ -58,9 +62,10 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAll
                     .collect::<Vec<_>>()
             },
         )
-        .backoff(crate::FIRST_RETRY, crate::MAX_RETRY)
+        .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
-    let (sets, for_debounce) = (Sets { caches: caches.clone(), ports, backoff: backoff.clone() }, caches.clone());
+    let sets = Sets { caches: caches.clone(), ports, backoff: backoff.clone() };
+    let for_debounce = caches.clone();
     manager.add(controller, Debounced::new(sets, move |key| trigger_of(&for_debounce, key)));
     backoff
 }
@@ -74,9 +79,11 @@ fn trigger_of(caches: &Caches, key: &Key) -> Trigger {
 /// A failed server may be gone before its set runs, so each change is noted as it passes.
 fn track_backoff(caches: &Caches) -> BackoffBySet {
     let by_set = BackoffBySet::default();
-    let (for_sets, for_servers) = (by_set.clone(), by_set.clone());
+    let for_sets = by_set.clone();
+    let for_servers = by_set.clone();
     caches.sets.observe(move |change| {
-        let (mut by_set, uid) = (for_sets.lock(), change.after().and_then(|set| set.uid()));
+        let mut by_set = for_sets.lock();
+        let uid = change.after().and_then(|set| set.uid());
         if let Some(gone) = change.before().and_then(|set| set.uid()).filter(|old| Some(old) != uid.as_ref()) {
             by_set.remove(&gone);
         }
@@ -147,7 +154,8 @@ impl Reconciler for Sets {
 
 impl Sets {
     fn plan(&self, set: &GameServerSet) -> Plan {
-        let (caches, uid) = (&self.caches, set.uid().unwrap_or_default());
+        let caches = &self.caches;
+        let uid = set.uid().unwrap_or_default();
         let servers = caches.servers_by_owner.get(&uid);
         let backoff = self.backoff.lock().get(&uid).cloned().unwrap_or_default();
         let observed = Observed {

@@ -5,16 +5,16 @@ use std::{sync::Arc, time::Duration};
 use GameServerState::{Allocated, Error, RequestReady, Unhealthy};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerSet, GameServerState, Metadata, PodTemplate, keys, set::GameServerSetStatus};
-use serde_json::Value;
+use regatta_api::{GameServer, GameServerState, Metadata, keys, set::GameServerSetStatus};
 
 use super::{
-    backoff::{CrashLoopBackoff, CreateLimit, has_started},
+    backoff::{CreateLimit, has_started},
+    observed::Observed,
     status::{self, Report},
 };
 use crate::{
     cause::{Cause, Reason},
-    drain::is_draining,
+    options::is_draining,
     removal,
 };
 
@@ -32,35 +32,6 @@ const ERROR_LINGER: SignedDuration = SignedDuration::from_secs(30);
 pub(crate) const MOVE_BATCHES: u32 = 4;
 
 type Servers = Vec<Arc<GameServer>>;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Observed<'a> {
-    pub(crate) set: &'a GameServerSet,
-    pub(crate) servers: &'a [Arc<GameServer>],
-    pub(crate) backoff: &'a CrashLoopBackoff,
-    /// How many nodes take Pods; at least one.
-    pub(crate) nodes: usize,
-    /// The number of Ready and Allocated servers on a node, over all sets.
-    pub(crate) load: &'a dyn Fn(&str) -> usize,
-    pub(crate) is_cordoned: &'a dyn Fn(&str) -> bool,
-    /// What keeps a server's Pod from starting.
-    pub(crate) pending_reason: &'a dyn Fn(&GameServer) -> Option<Cause>,
-}
-
-impl Observed<'_> {
-    /// Passes are short, so that a new spec takes effect soon. Their own writes start the next. A large set has
-    /// [fewer passes](crate::debounce), and so must do more in each.
-    fn max_per_pass(&self) -> usize {
-        (self.servers.len() / 64).max(64)
-    }
-
-    /// Whether a server is unused on a cordoned node, and could be made elsewhere.
-    pub(super) fn should_move(&self, server: &GameServer) -> bool {
-        !server.state().is_in_use()
-            && server.node_name().is_some_and(self.is_cordoned)
-            && respects_cordons(&self.set.spec.template.spec.template)
-    }
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
@@ -145,17 +116,6 @@ fn limit_waiting(observed: &Observed, unplaced: &[Arc<GameServer>]) -> (usize, S
 
 fn is_unplaced(server: &GameServer) -> bool {
     server.state().is_before_ready() && server.node_name().is_none()
-}
-
-/// Whether a replacement would land elsewhere. If not, moving would never end.
-fn respects_cordons(template: &PodTemplate) -> bool {
-    let pod = template.as_json().get("spec").unwrap_or(&Value::Null);
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let tolerates_cordon = |toleration: &Value| {
-        ["", "node.kubernetes.io/unschedulable"].contains(&&*text(&toleration["key"]))
-            && ["", "NoSchedule"].contains(&&*text(&toleration["effect"]))
-    };
-    text(&pod["nodeName"]).is_empty() && !pod["tolerations"].as_array().into_iter().flatten().any(tolerates_cordon)
 }
 
 /// The Allocated servers beyond `wanted` that have yet to be marked.

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerSet, GameServerState, keys, set::GameServerSetStatus};
 
-use super::{backoff::has_started, plan::Observed};
+use super::{backoff::has_started, observed::Observed};
 use crate::{
     cause::{Cause, Reason},
     conditions::{self, Conditions, MOVING, PROVEN},
@@ -71,7 +71,8 @@ pub(super) fn report(observed: &Observed, now: Timestamp) -> Report {
 }
 
 fn counts(set: &GameServerSet, servers: &[Arc<GameServer>]) -> GameServerSetStatus {
-    let (mut status, mut sums) = (GameServerSetStatus::default(), Sums::new(&set.spec.template.spec));
+    let mut status = GameServerSetStatus::default();
+    let mut sums = Sums::new(&set.spec.template.spec);
     status.observed_generation = set.metadata.generation;
     status.label_selector = Some(format!("{}={}", keys::GAME_SERVER_SET, set.name_any()));
     for server in servers {
@@ -88,6 +89,8 @@ fn counts(set: &GameServerSet, servers: &[Arc<GameServer>]) -> GameServerSetStat
             _ => {}
         }
     }
-    (status.counters, status.lists, status.players) = (sums.counters, sums.lists, Some(sums.players));
+    status.counters = sums.counters;
+    status.lists = sums.lists;
+    status.players = Some(sums.players);
     status
 }

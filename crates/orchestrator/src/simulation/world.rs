@@ -11,7 +11,8 @@ use super::store::Store;
 use crate::{
     autoscaler::demand::Demand,
     autoscaler::{
-        policy::{self, Recommendation},
+        policy,
+        recommendation::{Observed, Recommendation},
         stabilization::StabilizationWindow,
     },
     fixtures::at,
@@ -130,7 +131,7 @@ impl World {
         let Some(policy) = self.policy.clone() else { return };
         self.run("autoscaler", |world| {
             let fleet = world.fleets.cached[FLEET].clone();
-            let observed = policy::Observed {
+            let observed = Observed {
                 fleet: &fleet,
                 demand: &Demand { servers: world.servers.cached.values().cloned().collect(), wanted: Vec::new() },
                 load: &|_| 0,
@@ -186,7 +187,7 @@ impl World {
             let set = world.sets.cached[name].clone();
             let servers =
                 Vec::from_iter(world.servers.cached.values().filter(|server| set_of(server) == name).cloned());
-            let observed = set::plan::Observed {
+            let observed = set::observed::Observed {
                 set: &set,
                 servers: &servers,
                 backoff: &world.backoff[name],

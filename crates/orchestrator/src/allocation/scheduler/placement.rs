@@ -28,7 +28,8 @@ impl Scheduler {
     /// Answers a request that is not assumed yet, assumes it on a server, or parks it.
     pub(super) fn place(&mut self, number: RequestNumber) {
         let Some(PendingRequest { request, may_wait, .. }) = self.pending.get(&number) else { return };
-        let (request, may_wait) = (request.clone(), *may_wait);
+        let request = request.clone();
+        let may_wait = *may_wait;
         if self.is_closed && request.idempotency_key.is_some() {
             return self.answer(number, ScheduleResult::Closed);
         }

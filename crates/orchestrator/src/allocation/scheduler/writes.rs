@@ -65,13 +65,14 @@ impl Scheduler {
         // A server that has ended meanwhile is of no use to the callers, so they get another.
         let has_landed =
             found.is_some_and(|found| batch.write_id.is_on(found) && found.state().is_in_use() && !found.is_leaving());
-        let (was_alone, mut displaced) = (batch.responses.len() == 1, Vec::new());
+        let was_alone = batch.responses.len() == 1;
+        let mut displaced = Vec::new();
         for (number, response) in batch.responses {
-            match if has_landed {
-                Some(ScheduleResult::Allocated(response.into()))
-            } else {
-                self.result_of_failed_write(number, key, &outcome, was_alone)
-            } {
+            let answer = match has_landed {
+                true => Some(ScheduleResult::Allocated(response.into())),
+                false => self.result_of_failed_write(number, key, &outcome, was_alone),
+            };
+            match answer {
                 Some(answer) => self.answer(number, answer),
                 None => displaced.push(number),
             }

@@ -1,11 +1,13 @@
 use GameServerState::{Ready, Reserved, Scheduled, Shutdown, Starting};
 use proptest::prelude::*;
+use regatta_api::GameServerSet;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::{
     conditions::degradation,
     fixtures::{CREATED, at, changed, merged, metadata, server_on, server_spec},
+    set::backoff::CrashLoopBackoff,
 };
 
 fn set(replicas: i32, spec: Value) -> GameServerSet {
