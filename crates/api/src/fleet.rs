@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
+use regatta_model::null_as_default;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
     Amount, FieldError, GameServerTemplate, Metadata, Priority, Scheduling,
-    common::null_as_empty,
     field::Errors,
     keys,
     set::{PlayerTotals, Totals},
@@ -50,7 +50,7 @@ pub struct FleetSpec {
     /// Marks for the Allocated servers that the Fleet no longer wants.
     pub allocation_overflow: Option<Metadata>,
     /// Which servers to remove first.
-    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub priorities: Vec<Priority>,
 }
 
@@ -126,15 +126,15 @@ pub struct FleetStatus {
     /// Players over all Ready, Reserved and Allocated servers.
     pub players: Option<PlayerTotals>,
     /// Each counter's totals.
-    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, Totals>,
     /// Each list's totals.
-    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub lists: BTreeMap<String, Totals>,
     /// Selects the servers and their Pods, for whoever scales through `/scale`.
     pub label_selector: Option<String>,
     /// `Available`, `Progressing` and `Degraded`.
-    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

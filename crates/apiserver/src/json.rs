@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use regatta_manifest::MAX_NODES;
+pub(crate) use regatta_manifest::is_empty;
 use serde_json::{Map, Value};
 
 use crate::status_error::{self, ApiResult};
@@ -70,17 +71,6 @@ pub(crate) fn set_default(value: &mut Value, path: &str, default: impl Into<Valu
 /// Makes the field at `path` what it is in `source`, absent included.
 pub(crate) fn copy(source: &Value, path: &str, destination: &mut Value) {
     set(destination, path, at(source, path).clone());
-}
-
-/// Whether Go would leave the value out of a message.
-pub(crate) fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-        Value::Bool(_) | Value::Number(_) => false,
-    }
 }
 
 /// A time as Kubernetes writes it, in whole seconds.

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
-use http::Method;
 use regatta_api::{
     allocation::{AllocationState, GameServerAllocationStatus},
     keys,
@@ -95,7 +94,7 @@ impl AllocateRequest<'_> {
         let request = json!({"apiVersion": ALLOCATION.api_version, "kind": ALLOCATION.name, "spec": spec});
         let dry_run = ("dryRun", if self.is_dry_run { "All" } else { "" });
         let uri = with_query(&ALLOCATION.collection(Some(&session.namespace))?, &[dry_run]);
-        Ok(session.send(Method::POST, &uri, Some(("application/json", &request))).await?.print_warnings())
+        Ok(session.post(&uri, &request).await?.print_warnings())
     }
 }
 

@@ -74,7 +74,7 @@ async fn apply_document(session: &Session, places: &mut Places<'_>, document: &D
     let (name, outcome) = match name_of(object) {
         "" if object["metadata"]["generateName"].is_string() => {
             let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
-            let created = session.send(Method::POST, &uri, Some(("application/json", object))).await?.print_warnings();
+            let created = session.post(&uri, object).await?.print_warnings();
             (name_of(&created).to_owned(), "created")
         }
         name => {
@@ -94,7 +94,7 @@ async fn apply_document(session: &Session, places: &mut Places<'_>, document: &D
 /// An allocation is not stored, so each apply makes one, as with kubectl.
 async fn allocate(session: &Session, place: &Place, request: &Value) -> anyhow::Result<Applied> {
     let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
-    let reply = session.send(Method::POST, &uri, Some(("application/json", request))).await?.print_warnings();
+    let reply = session.post(&uri, request).await?.print_warnings();
     let status = GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")?;
     let outcome = match status.state {
         AllocationState::Allocated => {

@@ -111,6 +111,10 @@ impl Session {
         Ok(self.send(Method::GET, uri, None).await?.body)
     }
 
+    pub(crate) async fn post(&self, uri: &str, object: &Value) -> anyhow::Result<ApiResponse> {
+        self.send(Method::POST, uri, Some(("application/json", object))).await
+    }
+
     pub(crate) async fn merge(&self, path: &str, patch: &Value) -> anyhow::Result<Value> {
         let uri = with_query(path, &[("fieldManager", "regatta-cli")]);
         Ok(self.send(Method::PATCH, &uri, Some(("application/merge-patch+json", patch))).await?.print_warnings())

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use http::Method;
 use regatta_manifest::Document;
 use regatta_model::keys;
 use serde_json::{Value, json};
@@ -60,7 +59,7 @@ async fn check(session: &Session, places: &mut Places<'_>, document: &Document) 
     };
     if let Some(name) = &place.namespace {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        match session.send(Method::POST, &NAMESPACE.collection(None)?, Some(("application/json", &namespace))).await {
+        match session.post(&NAMESPACE.collection(None)?, &namespace).await {
             Err(error) if ApiError::code(&error) != Some(409) => {
                 return Err(document.refuse_field("metadata.namespace", error).into());
             }
@@ -69,7 +68,7 @@ async fn check(session: &Session, places: &mut Places<'_>, document: &Document) 
     }
     let path = place.kind.collection(place.namespace.as_deref())?;
     let uri = with_query(&path, &[("dryRun", "All"), ("fieldValidation", "Strict")]);
-    match session.send(Method::POST, &uri, Some(("application/json", &object))).await {
+    match session.post(&uri, &object).await {
         Ok(reply) => reply.warnings.iter().for_each(|warning| warn(document.refuse(warning))),
         // A Namespace that an earlier object was in.
         Err(error) if ApiError::code(&error) == Some(409) => {}
@@ -78,7 +77,7 @@ async fn check(session: &Session, places: &mut Places<'_>, document: &Document) 
     if let Some(pod) = pod_of(&object) {
         let uri = with_query(&POD.collection(place.namespace.as_deref())?, &[("dryRun", "All")]);
         // No fault, since the API takes the object, and a cluster's webhooks may complete its Pods.
-        if let Err(error) = session.send(Method::POST, &uri, Some(("application/json", &pod))).await {
+        if let Err(error) = session.post(&uri, &pod).await {
             warn(document.refuse(format!("its servers would not start: {error:#}")));
         }
     }

@@ -109,6 +109,17 @@ fn count_nodes(text: &[u8]) -> usize {
     count
 }
 
+/// Whether the value is null, `""`, `[]` or `{}`, all of which Go leaves out of a message.
+pub fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -10,9 +10,17 @@ mod ports;
 pub mod size;
 mod state;
 
+use serde::{Deserialize, Deserializer};
+
 pub use counters_and_lists::{Counter, List, Players};
 pub use ports::{PublicPort, SDK_GRPC_PORT, SDK_HTTP_PORT, SDK_PROBE_PORT};
+
 pub use state::GameServerState;
 
 /// The most selectors, terms in them and priorities in one allocation. Each may be tried on every server.
 pub const MAX_CONDITIONS: usize = 1000;
+
+/// For `deserialize_with`: Go writes an empty slice or map as `null`.
+pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(field: D) -> Result<T, D::Error> {
+    Option::deserialize(field).map(Option::unwrap_or_default)
+}

@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
-use regatta_runtime::{Client, Key, Outcome, ReconcileError, Reconciler};
+use regatta_runtime::{Client, Key, Outcome, ReconcileError, Reconciler, flow_control::TokenBucket};
 use tokio::time::{Instant, sleep};
 
 /// So many runs go at once after a rest, so that only a lasting stream of changes is ever held up.
@@ -65,9 +65,8 @@ impl<R: Reconciler, F: Fn(&Key) -> Trigger + Send + Sync + 'static> Reconciler f
     }
 }
 
-/// When each key's bucket will be full again.
 #[derive(Default)]
-struct Buckets(HashMap<Key, Instant>);
+struct Buckets(HashMap<Key, TokenBucket>);
 
 impl Buckets {
     /// Takes a token, or says how long it is until there is one.
@@ -77,10 +76,10 @@ impl Buckets {
         }
         let Trigger::Recount { servers } = trigger else { return None };
         let spacing = MIN_SPACING.max(SPACING_PER_SERVER * u32::try_from(servers).unwrap_or(u32::MAX));
-        let full_at = self.0.entry(key.clone()).or_insert(now);
-        let delay = full_at.saturating_duration_since(now).saturating_sub(spacing * (BURST - 1));
+        let bucket = self.0.entry(key.clone()).or_default();
+        let delay = bucket.delay(now, spacing, BURST);
         if delay.is_zero() {
-            *full_at = now.max(*full_at) + spacing;
+            bucket.take(now, spacing);
         }
         Some(delay).filter(|delay| !delay.is_zero())
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use regatta_model::{Counter, GameServerState, List};
+use regatta_model::{Counter, GameServerState, List, null_as_default};
 use serde::Deserialize;
 use tokio::net::TcpListener;
 
@@ -10,7 +10,7 @@ use crate::{
     listen,
     pending::PendingWrites,
     sdk::{Mode, Sdk},
-    server::{GameServer, Health, Metadata, Spec, Status, null_as_default},
+    server::{GameServer, Health, Metadata, Spec, Status},
 };
 
 /// A GameServer as a file describes it.

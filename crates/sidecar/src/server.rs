@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use regatta_model::{Counter, GameServerState, List, Players, PublicPort, keys};
-use serde::{Deserialize, Deserializer};
+use regatta_model::{Counter, GameServerState, List, Players, PublicPort, keys, null_as_default};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::proto::{
@@ -76,12 +76,6 @@ pub(crate) struct Status {
     pub(crate) counters: BTreeMap<String, Counter>,
     #[serde(deserialize_with = "null_as_default")]
     pub(crate) lists: BTreeMap<String, List>,
-}
-
-pub(crate) fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    field: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(field).map(Option::unwrap_or_default)
 }
 
 impl GameServer {

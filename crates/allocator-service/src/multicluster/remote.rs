@@ -7,6 +7,7 @@ use regatta_api::{
     keys,
 };
 use regatta_orchestrator::AllocationRequest;
+use regatta_runtime::flow_control::Backoff;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Response, Status};
 
@@ -17,8 +18,7 @@ use super::{
 use crate::{proto::AllocationResponse, wire};
 
 const ROUNDS: u32 = 7;
-/// It doubles after each round.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const BETWEEN_ROUNDS: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::MAX };
 /// Beyond the time for which the request may wait.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -44,7 +44,7 @@ pub(super) async fn ask(
                 reply => return reply,
             }
         }
-        let pause = FIRST_PAUSE * 2_u32.pow(round - 1);
+        let pause = BETWEEN_ROUNDS.delay(round - 1);
         match answer {
             Some(ClusterReply::Declined(_)) if worst.may_have_allocated() => break,
             Some(answer) => return answer,

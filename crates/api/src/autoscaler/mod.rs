@@ -8,12 +8,14 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
+use regatta_model::null_as_default;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use crate::Amount;
+
 pub use self::schedule::{ActivePeriod, Between, Schedule, ScheduledPolicy};
-use crate::{Amount, common::null_as_empty};
 
 /// Which Fleet to scale, and how.
 #[skip_serializing_none]
@@ -253,7 +255,7 @@ pub struct FleetAutoscalerStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// `AbleToScale` and `ScalingLimited`.
-    #[serde(deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

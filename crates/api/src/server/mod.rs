@@ -7,13 +7,12 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{api::core::v1::NodeAddress, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{CustomResource, ResourceExt};
+use regatta_model::null_as_default;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{
-    Counter, GameServerState, List, Players, PodTemplate, PublicPort, Scheduling, common::null_as_empty, keys,
-};
+use crate::{Counter, GameServerState, List, Players, PodTemplate, PublicPort, Scheduling, keys};
 
 /// The port range that a port uses unless it names another.
 pub const DEFAULT_RANGE: &str = "default";
@@ -44,7 +43,7 @@ pub struct GameServerSpec {
     #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub container: Option<String>,
     /// The ports that players connect to.
-    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<Port>,
     /// How often the game must ping the SDK.
     pub health: Option<Health>,
@@ -57,11 +56,11 @@ pub struct GameServerSpec {
     /// Player tracking.
     pub players: Option<PlayersSpec>,
     /// The counters that the server starts with. Only the copy in the status changes later.
-    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 1000))]
     pub counters: BTreeMap<String, Counter>,
     /// The lists that the server starts with. Only the copy in the status changes later.
-    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 1000))]
     pub lists: BTreeMap<String, List>,
     /// Always 1. It gives PodDisruptionBudgets a scale to read.
@@ -224,13 +223,13 @@ pub struct GameServerStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<GameServerState>,
     /// The ports that players connect to.
-    #[serde(default, deserialize_with = "null_as_empty")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub ports: Vec<PublicPort>,
     /// The address that players connect to. Empty until the Pod has a node.
     #[serde(default)]
     pub address: String,
     /// All the node's addresses, then the Pod's under the type `PodIP`.
-    #[serde(default, deserialize_with = "null_as_empty")]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub addresses: Vec<NodeAddress>,
     /// The node that runs the game.
     #[serde(default)]
@@ -240,11 +239,11 @@ pub struct GameServerStatus {
     /// The players that the game reports.
     pub players: Option<Players>,
     /// The counters' current values.
-    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 1000))]
     pub counters: BTreeMap<String, Counter>,
     /// The lists' current values.
-    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 1000))]
     pub lists: BTreeMap<String, List>,
     /// The eviction setting in force.

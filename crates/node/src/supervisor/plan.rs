@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use regatta_runtime::flow_control::Backoff;
+
 use crate::{
     launch::{Restart, Role},
     report::State,
 };
+
+const RESTART_BACKOFF: Backoff = Backoff { base: Duration::from_secs(1), max: Duration::from_secs(256) };
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Action {
@@ -39,7 +43,7 @@ pub(super) fn next_action(containers: &[(Role, &State)], is_stop_requested: bool
 /// The pause before a process that exited with `code` starts again; `None` if it does not.
 pub(super) fn restart_delay(policy: Restart, code: i32, recent_exits: u32) -> Option<Duration> {
     let restarts = policy == Restart::Always || (policy == Restart::OnFailure && code != 0);
-    restarts.then(|| Duration::from_secs(1 << recent_exits.min(8)))
+    restarts.then(|| RESTART_BACKOFF.delay(recent_exits))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 use regatta_api::{GameServer, keys};
-use regatta_runtime::{Client, Error, Key};
+use regatta_runtime::{Client, Error, Key, flow_control::Backoff};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
@@ -14,8 +14,7 @@ use crate::cause::is_refusal;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const SDK_TURN_TIMEOUT: Duration = Duration::from_millis(250);
 const SDK_TURN_POLL: Duration = Duration::from_millis(10);
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const MAX_RETRY: Duration = Duration::from_secs(2);
+const BACKOFF: Backoff = Backoff { base: Duration::from_millis(50), max: Duration::from_secs(2) };
 
 pub(super) async fn send(client: &Client, write: &Write) -> WriteResult {
     let error = match timeout(WRITE_TIMEOUT, client.edit(&*write.seen, |server| write.allocate(server))).await {
@@ -30,20 +29,21 @@ pub(super) async fn send(client: &Client, write: &Write) -> WriteResult {
         Ok(Err(error)) => (!error.is_conflict()).then(|| error.to_string()),
         Err(_) => Some(format!("the API server did not answer within {WRITE_TIMEOUT:?}")),
     };
-    let mut retry = FIRST_RETRY;
+    let mut failures = 0;
     loop {
+        let delay = BACKOFF.delay(failures);
         match timeout(WRITE_TIMEOUT, later_version(client, write)).await {
             Ok(Ok(Some(server))) => {
                 return WriteResult::Settled { server: Arc::new(yield_to_sdk(client, server).await), error };
             }
             Ok(Ok(None)) => return WriteResult::Gone,
-            Ok(Err(error)) if retry == MAX_RETRY => {
+            Ok(Err(error)) if delay == BACKOFF.max => {
                 warn!(%error, "cannot tell whether {} is allocated", Key::of(&*write.seen))
             }
             _ => {}
         }
-        sleep(retry).await;
-        retry = MAX_RETRY.min(retry * 2);
+        sleep(delay).await;
+        failures = failures.saturating_add(1);
     }
 }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use regatta_api::{FieldError, GameServerAllocation, keys};
+use regatta_manifest::is_empty;
 use serde_json::Value;
 
 use crate::unknown_fields::{MAX_UNKNOWN_FIELDS, PathSegment, UnknownFields, format_path};
@@ -93,16 +94,6 @@ fn only_labels(name: &str, value: &Value) -> bool {
 /// The lengths come first, since a key may be long.
 fn is_near(written: &str, word: &str, max_edits: usize) -> bool {
     written.len().abs_diff(word.len()) <= max_edits && strsim::osa_distance(written, word) <= max_edits
-}
-
-fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-        Value::Bool(_) | Value::Number(_) => false,
-    }
 }
 
 /// The keys that were meant to give a request its id, if it has none.

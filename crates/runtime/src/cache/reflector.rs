@@ -16,17 +16,17 @@ use super::{
     Cache, NamespaceWatch,
     decode::{MaybeDecoded, api},
 };
-use crate::{Key, Object, request_timeout::with_request_timeout, version_of};
+use crate::{Key, Object, flow_control::Backoff, request_timeout::with_request_timeout, version_of};
 
-const MIN_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(5) };
 
 pub(super) async fn follow<K: Object>(cache: Cache<K>, watch: NamespaceWatch, client: kube::Client, skipped: Counter) {
     let (api, config) = (api::<K>(client, watch.namespace.as_deref()), cache.0.scope.watcher_config());
     let start = || watcher::watcher(api.clone(), config.clone());
     let mut events = pin!(start());
     let mut reflector = Reflector { cache, watch, skipped, listed: Vec::new(), list_began: Instant::now(), version: 0 };
-    let (mut retry, mut is_listing) = (MIN_BACKOFF, false);
+    let mut failures = 0;
+    let mut is_listing = false;
     loop {
         let next = async { Ok(events.next().await) };
         // kube gives up on a silent watch, but not on a silent list.
@@ -39,7 +39,7 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, watch: NamespaceWatch, cl
             Ok(event) => {
                 // `Init` comes before each attempt to list, so it is no sign of success.
                 if !matches!(event, Event::Init) {
-                    retry = MIN_BACKOFF;
+                    failures = 0;
                 }
                 reflector.step(event);
             }
@@ -48,9 +48,11 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, watch: NamespaceWatch, cl
                     events.set(start());
                     reflector.forget_version();
                 }
-                reflector.report(&error, retry == MAX_BACKOFF);
-                tokio::time::sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                retry = MAX_BACKOFF.min(retry * 2);
+                let delay = BACKOFF.delay(failures);
+                reflector.report(&error, delay == BACKOFF.max);
+                // The jitter keeps watchers from all returning at once.
+                tokio::time::sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                failures = failures.saturating_add(1);
             }
         }
     }

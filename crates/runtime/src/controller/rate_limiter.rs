@@ -4,52 +4,53 @@ use std::{collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::Key;
+use crate::{
+    Key,
+    flow_control::{Backoff, TokenBucket},
+};
 
 /// Longer than anybody waits, and short enough to add to any instant.
 const MAX_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Each key backs off on its own, and all keys together draw from one bucket.
 pub(super) struct RateLimiter {
-    base_delay: Duration,
-    max_delay: Duration,
-    spacing: Duration,
+    backoff: Backoff,
+    interval: Duration,
     burst: u32,
     failures: HashMap<Key, u32>,
-    /// When the bucket will be full again.
-    full_at: Option<Instant>,
+    bucket: TokenBucket,
 }
 
 impl Default for RateLimiter {
     fn default() -> Self {
         Self {
-            base_delay: Duration::from_millis(5),
-            max_delay: Duration::from_secs(1000),
-            spacing: Duration::from_millis(100),
+            backoff: Backoff { base: Duration::from_millis(5), max: Duration::from_secs(1000) },
+            interval: Duration::from_millis(100),
             burst: 100,
             failures: HashMap::new(),
-            full_at: None,
+            bucket: TokenBucket::default(),
         }
     }
 }
 
 impl RateLimiter {
-    pub(super) fn set_backoff(&mut self, first: Duration, longest: Duration) {
-        (self.base_delay, self.max_delay) = (first, longest.min(MAX_DELAY));
+    pub(super) fn set_backoff(&mut self, base: Duration, max: Duration) {
+        self.backoff = Backoff { base, max: max.min(MAX_DELAY) };
     }
 
     pub(super) fn set_rate(&mut self, per_second: u32, burst: u32) {
-        (self.spacing, self.burst) = (Duration::from_secs(1) / per_second.max(1), burst);
+        self.interval = Duration::from_secs(1) / per_second.max(1);
+        self.burst = burst;
     }
 
     pub(super) fn delay_after_failure(&mut self, key: &Key, now: Instant) -> Duration {
         let failures = self.failures.entry(key.clone()).or_default();
-        let backoff = self.base_delay.saturating_mul(2u32.saturating_pow(*failures)).min(self.max_delay);
+        let backoff = self.backoff.delay(*failures);
         *failures = failures.saturating_add(1);
 
-        let full_at = self.full_at.map_or(now, |full_at| full_at.max(now)) + self.spacing;
-        self.full_at = Some(full_at);
-        backoff.max((full_at - now).saturating_sub(self.spacing * self.burst))
+        let until_token = self.bucket.delay(now, self.interval, self.burst);
+        self.bucket.take(now, self.interval);
+        backoff.max(until_token)
     }
 
     pub(super) fn forget(&mut self, key: &Key) {

@@ -1,0 +1,43 @@
+//! The arithmetic of retries and rate limits. Nothing here sleeps or reads a clock.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A delay that doubles with each failure in a row.
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    /// The first delay.
+    pub base: Duration,
+    /// The longest delay.
+    pub max: Duration,
+}
+
+impl Backoff {
+    /// The delay after a failure that follows so many others.
+    pub fn delay(self, earlier_failures: u32) -> Duration {
+        self.base.saturating_mul(2u32.saturating_pow(earlier_failures)).min(self.max)
+    }
+}
+
+/// A bucket that starts full, and gains a token in each `interval`. The interval may change from call to call.
+#[derive(Debug, Default)]
+pub struct TokenBucket {
+    full_at: Option<Instant>,
+}
+
+impl TokenBucket {
+    /// How long it is until a bucket of `burst` tokens has one to take.
+    pub fn delay(&self, now: Instant, interval: Duration, burst: u32) -> Duration {
+        (self.full_after_take(now, interval) - now).saturating_sub(interval * burst)
+    }
+
+    /// Takes a token. One taken from an empty bucket is a debt, which later callers wait out.
+    pub fn take(&mut self, now: Instant, interval: Duration) {
+        self.full_at = Some(self.full_after_take(now, interval));
+    }
+
+    fn full_after_take(&self, now: Instant, interval: Duration) -> Instant {
+        self.full_at.map_or(now, |full_at| full_at.max(now)) + interval
+    }
+}
