@@ -8,12 +8,12 @@
 mod agent;
 mod folder;
 mod launch;
-mod link;
 mod logs;
 mod procfs;
 mod report;
 mod running;
 mod supervisor;
+mod supervisor_client;
 
 pub use agent::{Agent, Config, StartError};
 pub use logs::LogOptions;

@@ -9,9 +9,9 @@ use tracing::warn;
 
 use crate::{
     folder::{API_CA, API_URL, PodFolder, pod_folders, replace_file},
-    link::SupervisorClient,
     procfs,
     report::{Report, State, Termination},
+    supervisor_client::SupervisorClient,
 };
 
 const SDK_FLUSH_TIMEOUT: Duration = Duration::from_secs(10);

@@ -20,9 +20,9 @@ use super::{Shared, node, status};
 use crate::{
     folder::PodFolder,
     launch::{self, Blocked, Launch, Source, Sources},
-    link::SupervisorClient,
     procfs,
     running::{mark_lost, stop_and_wait},
+    supervisor_client::SupervisorClient,
 };
 
 /// How often to look again for a port, an uncordon, a ConfigMap or a Secret that a Pod waits for.
