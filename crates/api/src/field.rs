@@ -88,6 +88,11 @@ impl Errors {
         errors.0
     }
 
+    /// Fails with the first error, if there is one.
+    pub(crate) fn into_result(self) -> Result<(), FieldError> {
+        self.0.into_iter().next().map_or(Ok(()), Err)
+    }
+
     pub(crate) fn push(&mut self, error: FieldError) {
         if self.0.len() < MAX_ERRORS {
             self.0.push(error);

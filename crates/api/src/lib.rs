@@ -18,6 +18,14 @@
 //! assert_eq!(server.validate()[0].field(), "spec.ports[0].containerPort");
 //! # Ok::<(), serde_json::Error>(())
 //! ```
+//!
+//! | Module | Kind |
+//! |---|---|
+//! | [`server`], [`set`], [`fleet`] | GameServer, GameServerSet and Fleet |
+//! | [`autoscaler`] | FleetAutoscaler, with its policies |
+//! | [`allocation`] | GameServerAllocation, with its selectors |
+//! | [`multicluster`] | GameServerAllocationPolicy |
+//! | [`keys`] | The labels and annotations that all of them use |
 #![warn(missing_docs)]
 
 pub mod allocation;

@@ -68,7 +68,9 @@ pub(crate) async fn run(registry: Arc<Registry>, mut feed: mpsc::UnboundedReceiv
 
 fn enqueue_affected(change: &Change, state: &State, queue: &mut HashSet<Key>) {
     let Change { object, previous, removed } = change;
-    let mut enqueue = |object: &Arc<Object>| _ = queue.insert(object.key.clone());
+    let mut enqueue = |object: &Arc<Object>| {
+        queue.insert(object.key.clone());
+    };
     if !removed && (object.is_deleting() || !object.meta.owner_references.is_empty()) {
         enqueue(object);
     }
@@ -86,7 +88,7 @@ fn enqueue_affected(change: &Change, state: &State, queue: &mut HashSet<Key>) {
     }
 }
 
-/// Takes the object's next step. If the object moves meanwhile, that change brings it back.
+/// Takes the object's next step. If the object changes meanwhile, that change queues it again.
 async fn reconcile(registry: &Registry, key: &Key) -> ApiResult<()> {
     let catalog = registry.catalog();
     let planned = {

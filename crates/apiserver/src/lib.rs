@@ -35,14 +35,21 @@
 //!
 //! A request passes through three layers:
 //!
-//! 1. `rest` speaks HTTP: credentials, routes, bodies, tables, watches, discovery.
+//! 1. `rest` speaks HTTP: credentials, routes, bodies, tables, watches and discovery.
 //! 2. `registry` holds the meaning of create, update and delete. It works out the next state of an
-//!    object from the current one, with the rules in `catalog`, `kinds`, `schema`,
-//!    `fieldmanager` and the hooks.
+//!    object from the current one, and calls the admission hooks.
 //! 3. `store` swaps that state in if the object is still as it was read, makes it durable, and
 //!    only then shows it to readers and watchers. It knows no rules.
 //!
-//! The `garbage_collector` follows the store and deletes what has lost its owner, namespace or definition.
+//! | Module | Holds |
+//! |---|---|
+//! | `catalog` | The resources that are served, each with its `Strategy` of defaults and validation |
+//! | `kinds` | The built-in resources. Add one to `kinds::built_in` |
+//! | `schema` | The pruning, defaulting and validation of custom resources |
+//! | `fieldmanager`, `patch` | Server-side apply, and the other three types of patch |
+//! | `garbage_collector` | The task that deletes what has lost its owner, namespace or CRD |
+//! | `status_error`, `field_error` | Errors, in the words that clients compare |
+//! | `server`, `injection` | The builder, and the faults that tests inject |
 
 #![warn(missing_docs)]
 

@@ -63,7 +63,8 @@ impl Options {
             self.wait = Some(wait);
             self.fleet.words.pop();
         }
-        let (name, session) = (self.fleet.get()?, self.target.connect()?);
+        let name = self.fleet.get()?;
+        let session = self.target.connect()?;
         session.announce();
         // A matchmaker's account may allocate without being allowed to read Fleets.
         match session.fleet(name).await {

@@ -34,7 +34,8 @@ impl Options {
         let documents = files::read_all(&self.files)?;
         let session = self.target.connect()?;
         session.announce();
-        let (mut places, mut failures) = (Places::new(&session, self.target.namespace.as_deref()), 0);
+        let mut places = Places::new(&session, self.target.namespace.as_deref());
+        let mut failures = 0;
         let mut unserved = 0;
         for document in &documents {
             match apply_document(&session, &mut places, document).await {
@@ -108,7 +109,7 @@ async fn allocate(session: &Session, place: &Place, request: &Value) -> anyhow::
     Ok(if status.state == AllocationState::Allocated { Applied::Done(line) } else { Applied::NoServer(line) })
 }
 
-/// Makes the object's fields what they are in `object`, whoever set them before. It says what that came to.
+/// Makes the object's fields what they are in `object`, whoever set them before. Returns the word to print.
 pub(crate) async fn apply(session: &Session, path: &str, object: &Value) -> anyhow::Result<&'static str> {
     let before = session.find(path).await?;
     let uri = with_query(path, &[("fieldManager", "regatta-apply"), ("force", "true"), ("fieldValidation", "Strict")]);

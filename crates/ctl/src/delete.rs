@@ -52,7 +52,8 @@ impl Options {
         let session = self.target.connect()?;
         let named = self.named(&session).await?;
         session.announce();
-        let (mut found, mut missing) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        let mut missing = Vec::new();
         for (place, name) in named {
             let path = place.kind.object(place.namespace.as_deref(), &name)?;
             let tag = place.kind.tag(&name) + &session.namespace_suffix(place.namespace.as_deref());
@@ -101,7 +102,8 @@ impl Options {
             let place = || Place { kind: kind.clone(), namespace: Some(session.namespace.clone()) };
             return Ok(names.into_iter().map(|name| (place(), name.into())).collect());
         }
-        let (mut places, mut named) = (Places::new(session, self.target.namespace.as_deref()), Vec::new());
+        let mut places = Places::new(session, self.target.namespace.as_deref());
+        let mut named = Vec::new();
         for document in files::read_all(&self.files)? {
             let name = name_of(document.value());
             ensure!(!name.is_empty(), document.refuse("the object has no metadata.name, so it cannot be deleted"));
@@ -126,14 +128,16 @@ impl Found {
         let patch = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: "true"}}});
         ignore_not_found(session.merge(&self.path, &patch).await)?;
         if let matches @ 1.. = matches_in(&self.object) {
-            let (tag, servers) = (&self.tag, counted(matches, "server"));
+            let tag = &self.tag;
+            let servers = counted(matches, "server");
             note(format_args!("{tag} is closed to allocation, and waits for {servers} in use; --now ends the play."));
         }
         Ok(())
     }
 
     async fn until_drained(&self, session: &Session) -> anyhow::Result<()> {
-        let (tag, mut idle_polls) = (&self.tag, 0);
+        let tag = &self.tag;
+        let mut idle_polls = 0;
         let lost = || format!("cannot wait for {tag}, which will still be deleted when its matches are over");
         while let Some(object) = self.current(session).await.with_context(lost)? {
             let is_deleted = object["metadata"]["deletionTimestamp"].is_string();
@@ -179,14 +183,14 @@ impl Found {
         say(format_args!("{tag} deleted{}", session.namespace_suffix(self.place.namespace.as_deref())));
     }
 
-    /// `None` once it is gone, though a namesake may have come.
+    /// `None` once it is gone, even if another object has taken its name.
     async fn current(&self, session: &Session) -> anyhow::Result<Option<Value>> {
         let uid = &self.object["metadata"]["uid"];
         Ok(session.find(&self.path).await?.filter(|object| object["metadata"]["uid"] == *uid))
     }
 }
 
-/// Calls off the deletion of an object that was applied, which says that it is wanted. False if it has gone already.
+/// Cancels the deletion of an object that was applied, which says that it is wanted. False if it has gone already.
 pub(crate) async fn cancel_deletion(session: &Session, path: &str, name: &str) -> anyhow::Result<bool> {
     let patch = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: null}}});
     let outcome = session.merge(path, &patch).await;

@@ -1,4 +1,4 @@
-//! Objects as JSON and as YAML, which read back the same and cannot steer a terminal.
+//! Objects as JSON and as YAML, which read back the same and hold no raw control codes.
 
 use regatta_manifest::escape_controls;
 use serde_json::Value;

@@ -25,7 +25,7 @@ pub(crate) const POD: Kind = Kind::fixed("Pod", "v1", "pods");
 pub(crate) const NAMESPACE: Kind = Kind::fixed("Namespace", "v1", "namespaces");
 pub(crate) const REVISION: Kind = Kind::fixed("ControllerRevision", "apps/v1", "controllerrevisions");
 
-/// What a name must not smuggle into a URL.
+/// The characters of a name that are escaped in a URL.
 const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 impl Kind {

@@ -1,7 +1,11 @@
 //! The commands and the dashboard with which people operate Regatta, on one machine or on a cluster.
 //!
-//! All of them are clients of the Kubernetes API. A [`Target`] picks one, and a `Session` talks to it. What a command
-//! concludes is a pure function of the objects that it read: see `summary`, `progress` and `doctor::findings`.
+//! All of them are clients of the Kubernetes API. A [`Target`] picks one, and a `Session` talks to it.
+//!
+//! - Each command has a module of its name, with its `Options` and their `run`, and an entry in [`Command`].
+//! - What a command concludes is a pure function of the objects that it read: see `summary`, `progress` and
+//!   `doctor::findings`.
+//! - All output goes through `output`, `table` and `formats`, which keep control codes off the terminal.
 
 mod allocate;
 mod apply;

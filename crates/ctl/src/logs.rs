@@ -97,7 +97,8 @@ impl Options {
     }
 
     async fn print(&self, session: &Session, server: &GameServer, prefix: &str) -> anyhow::Result<()> {
-        let (follow, timestamps) = (self.follow.to_string(), self.timestamps.to_string());
+        let follow = self.follow.to_string();
+        let timestamps = self.timestamps.to_string();
         let tail = self.tail.map(|lines| lines.to_string()).unwrap_or_default();
         let query = [("follow", follow.as_str()), ("timestamps", &timestamps), ("tailLines", &tail)];
         let mut log = pin!(open(session, server, self.container.as_deref(), &query).await?);
@@ -107,7 +108,7 @@ impl Options {
             if log.as_mut().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.context("the log broke off")? == 0 {
                 return Ok(());
             }
-            // Players' words end up in logs, and must not steer a terminal.
+            // Players' words end up in logs, so control codes must not reach a terminal.
             match is_terminal || !prefix.is_empty() {
                 true => say(String::from_utf8_lossy(&line).trim_end().replace('\t', "    ")),
                 false => emit(line),
@@ -123,7 +124,8 @@ pub(crate) async fn open(
     container: Option<&str>,
     query: Query<'_>,
 ) -> anyhow::Result<impl AsyncBufRead + use<>> {
-    let (name, container) = (server.name_any(), container.or(server.spec.container.as_deref()).unwrap_or_default());
+    let name = server.name_any();
+    let container = container.or(server.spec.container.as_deref()).unwrap_or_default();
     let uri = with_query(&(session.path(&POD, &name)? + "/log"), &[query, &[("container", container)]].concat());
     let game_runs = matches!(server.state(), Ready | Reserved | Allocated);
     let deadline = Instant::now() + KUBELET_LAG;

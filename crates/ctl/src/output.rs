@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::formats;
 
-/// How good a piece of news is.
+/// How good or bad a status is, which decides its colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Tone {
@@ -58,6 +58,7 @@ pub(crate) fn say(line: impl Display) {
 }
 
 pub(crate) fn note(line: impl Display) {
+    // There is nowhere left to report a failure to write here.
     _ = writeln!(io::stderr(), "{}", Printable(quote::abridge(&line.to_string(), quote::MAX_MESSAGE_BYTES)));
 }
 

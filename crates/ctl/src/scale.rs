@@ -27,7 +27,8 @@ pub struct Options {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let (name, session) = (self.fleet.get()?, self.target.connect()?);
+        let name = self.fleet.get()?;
+        let session = self.target.connect()?;
         session.announce();
         say(scale(&session, name, self.replicas).await?);
         Ok(())

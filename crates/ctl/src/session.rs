@@ -29,7 +29,7 @@ pub(crate) struct Session {
     pub(crate) title: String,
 }
 
-/// The API's answer, when that is no success.
+/// A failure that the API answered with.
 #[derive(Debug)]
 pub(crate) struct ApiError(pub(crate) Box<Status>);
 
@@ -154,7 +154,9 @@ impl Session {
     }
 
     pub(crate) async fn list(&self, kind: &Kind, namespace: Option<&str>, query: Query<'_>) -> anyhow::Result<Listing> {
-        let (path, mut listing, mut next) = (kind.collection(namespace)?, Listing::default(), String::new());
+        let path = kind.collection(namespace)?;
+        let mut listing = Listing::default();
+        let mut next = String::new();
         loop {
             let uri = with_query(&path, &[query, &[("limit", PAGE_SIZE), ("continue", &next)]].concat());
             let mut page = self.find(&uri).await?.with_context(|| self.unserved(kind))?;

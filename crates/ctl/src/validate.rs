@@ -23,10 +23,12 @@ pub struct Validate {
 }
 
 impl Validate {
-    /// Tries each object on `scratch`, an empty API with Regatta's rules, so that the verdict is the real one.
+    /// Tries each object on `scratch`, an empty API with Regatta's rules, so that the result is the real one.
     pub async fn run(self, scratch: kube::Client) -> anyhow::Result<()> {
         let session = Session::new(scratch, "Regatta".into());
-        let (mut places, mut objects, mut errors) = (Places::new(&session, None), 0, 0);
+        let mut places = Places::new(&session, None);
+        let mut objects = 0;
+        let mut errors = 0;
         let mut report = |lines: Vec<String>| {
             errors += lines.len() as i64;
             lines.into_iter().for_each(note);
@@ -51,7 +53,8 @@ impl Validate {
 async fn check(session: &Session, places: &mut Places<'_>, document: &Document) -> anyhow::Result<String> {
     let object = apply::without_server_fields(document.value().clone());
     let Some(place) = places.find(document).await? else {
-        let (kind, api_version) = (object["kind"].as_str().unwrap_or_default(), object["apiVersion"].to_string());
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let api_version = object["apiVersion"].to_string();
         if api_version.contains("agones") || kind.starts_with("Fleet") || kind.starts_with("GameServer") {
             return Err(files::unserved(document, &session.title).into());
         }
@@ -76,7 +79,7 @@ async fn check(session: &Session, places: &mut Places<'_>, document: &Document) 
     }
     if let Some(pod) = pod_of(&object) {
         let uri = with_query(&POD.collection(place.namespace.as_deref())?, &[("dryRun", "All")]);
-        // No fault, since the API takes the object, and a cluster's webhooks may complete its Pods.
+        // Only a warning, since the API takes the object, and a cluster's webhooks may complete its Pods.
         if let Err(error) = session.post(&uri, &pod).await {
             warn(document.refuse(format!("its servers would not start: {error:#}")));
         }

@@ -53,9 +53,9 @@ pub const REVISION: &str = "regatta.dev/revision";
 
 /// Option of a Fleet: `true` holds its rollout where it is. On a set, it marks the old build of that pause.
 pub const PAUSED: &str = "regatta.dev/paused";
-/// Order to a Fleet: go back to the `previous` template, or to the revision of this number.
+/// Annotation on a Fleet: asks it to go back to the `previous` template, or to the revision of this number.
 pub const UNDO: &str = "regatta.dev/undo";
-/// Order to a Fleet, a set or a server: `true` closes it to allocation, and deletes it when its matches are over.
+/// Annotation on Fleets, sets and servers: `true` closes one to allocation, and deletes it after its matches.
 pub const DELETE_WHEN_DRAINED: &str = "regatta.dev/delete-when-drained";
 /// Option of a Fleet: the longest time that a server may stay Allocated.
 pub const MAX_ALLOCATED_TIME: &str = "regatta.dev/max-allocated-time";

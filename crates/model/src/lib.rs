@@ -14,7 +14,6 @@ use serde::{Deserialize, Deserializer};
 
 pub use counters_and_lists::{Counter, List, Players};
 pub use ports::{PublicPort, SDK_GRPC_PORT, SDK_HTTP_PORT, SDK_PROBE_PORT};
-
 pub use state::GameServerState;
 
 /// The most selectors, terms in them and priorities in one allocation. Each may be tried on every server.

@@ -36,13 +36,15 @@ fn older(path: &Path) -> PathBuf {
 }
 
 pub(crate) fn remove(path: &Path) {
+    // Either may be absent, and what is left goes with the Pod's folder.
     _ = fs::remove_file(path);
     _ = fs::remove_file(older(path));
 }
 
-/// Copies `output` to the log until it ends. On a full disk lines are lost, but the game never blocks.
+/// Copies `output` to the log until it ends.
 pub(crate) async fn record(output: impl AsyncRead + Unpin, path: PathBuf) {
-    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
     let mut log = Log { file: append_to(&path).ok(), path, size: 0 };
     while let Ok(1..) = (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
         let mut entry = format!("{:.9} ", Timestamp::now()).into_bytes();
@@ -50,6 +52,7 @@ pub(crate) async fn record(output: impl AsyncRead + Unpin, path: PathBuf) {
         if !entry.ends_with(b"\n") {
             entry.push(b'\n');
         }
+        // On a full disk the line is lost. The game must never block on its output.
         _ = log.add(&entry);
     }
 }
@@ -66,11 +69,16 @@ impl Log {
     fn add(&mut self, entry: &[u8]) -> io::Result<()> {
         if self.size + entry.len() as u64 > MAX_FILE_BYTES {
             absent_is_none(fs::rename(&self.path, older(&self.path)))?;
-            (self.file, self.size) = (None, 0);
+            self.file = None;
+            self.size = 0;
         }
         let file = self.file.take().map_or_else(|| append_to(&self.path), Ok)?;
         let file = self.file.insert(file);
-        file.write_all(entry).inspect_err(|_| _ = file.set_len(self.size))?;
+        if let Err(error) = file.write_all(entry) {
+            // Drops a partial entry. The write's error is the one to report.
+            _ = file.set_len(self.size);
+            return Err(error);
+        }
         self.size += entry.len() as u64;
         Ok(())
     }
@@ -84,13 +92,15 @@ pub(crate) fn append_to(path: &Path) -> io::Result<File> {
 pub(crate) async fn keep_trimmed(path: PathBuf) {
     loop {
         tokio::time::sleep(TRIM_INTERVAL).await;
+        // The next round tries again.
         _ = trim(&path);
     }
 }
 
-/// The writer keeps its descriptor, so the file is copied and emptied where others are renamed.
+/// The writer keeps its descriptor, so this file is copied and emptied, not renamed.
 fn trim(path: &Path) -> io::Result<()> {
     if fs::metadata(path)?.len() > MAX_FILE_BYTES {
+        // On a full disk the copy fails, and emptying the file matters all the more.
         _ = fs::copy(path, older(path));
         append_to(path)?.set_len(0)?;
     }

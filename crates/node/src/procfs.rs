@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 /// Every process of a Pod has this variable, unless it clears its environment.
 pub(crate) const POD_VARIABLE: &str = "REGATTA_POD_UID";
 
-/// Names one process for good. A PID alone is reused.
+/// Identifies one process for ever. A PID alone is reused.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProcessId {
     pub(crate) pid: i32,
@@ -38,6 +38,7 @@ impl ProcessId {
 /// Signals the process group that `leader` leads, if any of it is left.
 pub(crate) fn signal_group(leader: i32, signal: Signal) {
     if let Some(leader) = Pid::from_raw(leader) {
+        // It fails if the group has exited.
         _ = kill_process_group(leader, signal);
     }
 }

@@ -100,6 +100,7 @@ pub(crate) async fn stop_and_wait(folder: &PodFolder, grace: Duration) {
     const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
     if let Ok(Some(link)) = SupervisorClient::open(folder, || {}).await {
         link.stop(grace);
+        // If the supervisor does not exit, its report shows that, and its processes are killed below.
         _ = timeout(grace + EXIT_TIMEOUT, link.exited()).await;
     }
     match folder.load_report() {

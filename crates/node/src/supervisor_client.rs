@@ -1,4 +1,4 @@
-//! The agent's end of a supervisor's socket. The other end describes what is said.
+//! The agent's end of a supervisor's socket. `supervisor::control` describes the protocol.
 
 use std::{io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Duration};
 
@@ -64,11 +64,12 @@ impl SupervisorClient {
     }
 
     pub(crate) fn stop(&self, grace: Duration) {
-        // It fails only if the supervisor is gone, or has such orders waiting already.
+        // It fails only if the supervisor is gone, or has unread commands to stop already.
         _ = self.commands.try_write(format!("{}\n", grace.as_secs()).as_bytes());
     }
 
     pub(crate) async fn exited(mut self) {
+        // Nothing is ever sent. The wait ends when the sender is dropped.
         _ = self.alive.changed().await;
     }
 }

@@ -13,7 +13,7 @@ pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let settings = settings(&options)?;
     let mut kube = kubeconfig::load(options.kubeconfig.as_deref(), None)?;
-    // kube's own retries would outlast a lease, or a matchmaker's patience. Controllers retry by themselves.
+    // kube's own retries would outlast a lease, or a matchmaker's timeout. Controllers retry by themselves.
     kube.default_retry = false;
     // Kubernetes names the owner of each field that we write after this.
     kube.headers.push(("user-agent".parse()?, concat!("regatta/", env!("CARGO_PKG_VERSION")).parse()?));

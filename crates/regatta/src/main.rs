@@ -1,4 +1,8 @@
-//! The `regatta` command.
+//! The `regatta` command: its flags, and the wiring of the other crates.
+//!
+//! `cli` declares the commands, and `run` below starts each. `up` joins the API, the orchestrator and the node agent
+//! on one machine, and `cluster` starts a replica on Kubernetes. The commands that are only clients of the API, such
+//! as `get` and `rollout`, are in `regatta-ctl`.
 
 mod bench;
 mod cli;
@@ -66,11 +70,12 @@ fn run(command: Command) -> anyhow::Result<()> {
     }
 }
 
-/// Unlike `println!`, it does not panic when nobody reads any more.
 fn say(text: &str) {
+    // Unlike `println!`, this must not panic when nobody reads any more.
     _ = writeln!(io::stdout(), "{text}");
 }
 
 fn report(error: &anyhow::Error) {
+    // There is nowhere left to report a failure to write here.
     _ = writeln!(io::stderr(), "error: {}", Printable(format_args!("{error:#}")));
 }

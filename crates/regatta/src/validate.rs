@@ -1,4 +1,4 @@
-//! `regatta validate`: an empty API in memory, which judges manifests as a real one would.
+//! `regatta validate`: an empty API in memory, which checks manifests as a real one would.
 
 use std::future::ready;
 

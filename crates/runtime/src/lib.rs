@@ -24,6 +24,17 @@
 //! manager.run_until_signal().await
 //! # }
 //! ```
+//!
+//! # Where things are
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `manager` | What a program adds, and the order in which it starts and stops |
+//! | `cache` | Reflectors, stores, indexes and scopes |
+//! | `controller` | Sources, the work queue, its rate limiter and its workers |
+//! | `client` | Live reads, conditional writes and Events |
+//! | `election` | Leader election on a Lease |
+//! | `serve`, `metrics` | Probes, metrics and admission webhooks |
 #![warn(missing_docs)]
 
 mod cache;

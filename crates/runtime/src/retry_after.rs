@@ -18,7 +18,8 @@ pub fn with_retry_after(client: kube::Client) -> kube::Client {
 
 async fn send(client: kube::Client, request: Request<Body>) -> kube::Result<Response<Body>> {
     let (head, body) = request.into_parts();
-    let (body, mut retries) = (body.collect_bytes().await?, 0);
+    let body = body.collect_bytes().await?;
+    let mut retries = 0;
     loop {
         let reply = client.send(Request::from_parts(head.clone(), body.clone().into())).await?;
         let Some(delay) = delay(&head.method, &reply).filter(|_| retries < MAX_RETRIES) else { return Ok(reply) };

@@ -1,4 +1,4 @@
-//! The calls that can race a matchmaker, and the verdict on each for one version of the server.
+//! The calls that can race a matchmaker, and what each does to one version of the server.
 //!
 //! Agones refuses calls about counters, lists and players with the code Unknown, and its clients compare the text.
 
@@ -35,7 +35,7 @@ pub(crate) enum SdkResponse {
     Empty(Empty),
     Counter(beta::Counter),
     List(beta::List),
-    /// Whether a player came or went.
+    /// Whether a player connected or disconnected.
     Bool(alpha::Bool),
 }
 
@@ -116,7 +116,8 @@ impl Call {
 
 /// A refusal may quote its call. gRPC carries it in a header, and clients drop a connection whose headers are large.
 pub(crate) fn truncated(refusal: Status) -> Status {
-    let (text, end) = (refusal.message(), refusal.message().floor_char_boundary(MAX_REFUSAL_BYTES));
+    let text = refusal.message();
+    let end = refusal.message().floor_char_boundary(MAX_REFUSAL_BYTES);
     if end == text.len() { refusal } else { Status::new(refusal.code(), format!("{}[...]", &text[..end])) }
 }
 

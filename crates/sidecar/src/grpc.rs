@@ -1,6 +1,6 @@
 //! The SDK over gRPC.
 //!
-//! Every call is served as a stream of bytes each way, which is all that the wire knows. A generated
+//! Every call is served as a stream of bytes each way, since on the wire a unary call is one too. A generated
 //! server would instantiate tonic once for each of the 22 methods, in a binary that must stay small.
 
 use std::convert::Infallible;
@@ -32,7 +32,8 @@ type ResponseStream = BoxStream<'static, SdkResult<Vec<u8>>>;
 /// No timer runs here: a game may keep a stream open, and silent, for as long as it likes.
 pub(crate) async fn serve(sdk: Sdk, stream: impl AsyncRead + AsyncWrite + Unpin) -> hyper::Result<()> {
     let service = service_fn(|request: http::Request<_>| {
-        let (sdk, path) = (sdk.clone(), request.uri().path().to_owned());
+        let sdk = sdk.clone();
+        let path = request.uri().path().to_owned();
         async move {
             let call = tower::service_fn(|request| call(&sdk, &path, request).map_err(truncated));
             Ok::<_, Infallible>(Grpc::new(Raw).streaming(call, request).await)

@@ -34,7 +34,7 @@ impl HealthMonitor {
         *self.last_ping.lock() = LastPing::now();
     }
 
-    /// The game has ended, so its silence is no news.
+    /// The game has ended, so missing pings must not make the server Unhealthy.
     pub(crate) fn stop(&self) {
         self.last_ping.lock().is_unhealthy = true;
     }
@@ -66,7 +66,7 @@ impl HealthMonitor {
         }
     }
 
-    /// Returns whether this check is the one that loses the pulse.
+    /// Returns whether this check is the one that reaches the threshold.
     fn check(&self, period: Duration, threshold: i32) -> bool {
         let mut last_ping = self.last_ping.lock();
         if last_ping.is_unhealthy || last_ping.at.elapsed() <= period {
@@ -86,7 +86,7 @@ mod tests {
 
     use super::*;
 
-    /// Plays `game` against the monitor, and gives the second at which the pulse was first lost.
+    /// Plays `game` against the monitor, and gives the second at which it first turned unhealthy.
     async fn lost_at(health: serde_json::Value, game: impl AsyncFnOnce(&HealthMonitor)) -> Option<u64> {
         let (health_monitor, start, lost_at) = (HealthMonitor::new(), Instant::now(), Cell::new(None));
         let on_unhealthy = || lost_at.set(lost_at.get().or(Some(start.elapsed().as_secs())));
@@ -104,7 +104,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn three_silent_periods_lose_the_pulse_until_the_next_ping() {
+    async fn three_silent_periods_make_the_game_unhealthy_until_the_next_ping() {
         let lost_at = lost_at(serde_json::json!({}), async |health_monitor| {
             assert!(health_monitor.probe());
             ping_every_two_seconds(health_monitor, 5).await;

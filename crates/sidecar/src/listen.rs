@@ -48,7 +48,8 @@ async fn accept<Serve>(listener: TcpListener, limit: ConnectionLimit, serve: imp
 where
     Serve: Future<Output = hyper::Result<()>> + Send + 'static,
 {
-    let (mut open, mut has_warned) = (Vec::<AbortHandle>::new(), false);
+    let mut open = Vec::<AbortHandle>::new();
+    let mut has_warned = false;
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
@@ -59,6 +60,7 @@ where
                         warn!("{} connections are open on one port, so old ones are being closed", limit.connections);
                     }
                 }
+                // A connection works without it, only more slowly.
                 _ = stream.set_nodelay(true);
                 open.push(tokio::spawn(serve(stream)).abort_handle());
             }

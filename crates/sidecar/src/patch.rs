@@ -28,7 +28,7 @@ pub(crate) fn between(stored: &GameServer, mut changed: GameServer, stamp: &str)
     patch.into()
 }
 
-/// Makes a new version out of any version. The next write takes its mark away again.
+/// A patch with no precondition, which asks allocators to pause. The next write removes its annotation.
 pub(crate) fn claim_turn(nonce: &str) -> Value {
     json!([set(&format!("/metadata/annotations/{}", keys::SDK_TURN.replace('/', "~1")), nonce.into())])
 }

@@ -8,7 +8,7 @@ use crate::{changes::Transition, sdk::Sdk, server::GameServer};
 
 const POLL: Duration = Duration::from_millis(200);
 
-/// The kernel's tables of sockets, each with the state of one that waits for strangers.
+/// The kernel's tables of sockets, each with the code of the state that a listening socket has.
 const TABLES: [(&str, &str); 4] =
     [("/proc/net/udp", "07"), ("/proc/net/udp6", "07"), ("/proc/net/tcp", "0A"), ("/proc/net/tcp6", "0A")];
 

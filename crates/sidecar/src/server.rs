@@ -106,7 +106,8 @@ impl GameServer {
 
     /// The size of all that a game can grow, as Kubernetes stores it.
     pub(crate) fn data_bytes(&self) -> usize {
-        let (metadata, status) = (&self.metadata, &self.status);
+        let metadata = &self.metadata;
+        let status = &self.status;
         let data = json!([metadata.labels, metadata.annotations, status.counters, status.lists, status.players]);
         let text = data.to_string();
         // Go spells each of these with six bytes.
@@ -114,7 +115,8 @@ impl GameServer {
     }
 
     pub(crate) fn to_message(&self) -> proto::GameServer {
-        let (metadata, health) = (&self.metadata, self.spec.health.unwrap_or_default());
+        let metadata = &self.metadata;
+        let health = self.spec.health.unwrap_or_default();
         let object_meta = game_server::ObjectMeta {
             name: metadata.name.clone(),
             namespace: metadata.namespace.clone(),

@@ -75,7 +75,7 @@ impl Sidecar {
         self.sdk.pending_until(PendingWrites::is_idle).await;
     }
 
-    /// The same, once the game has ended for good.
+    /// Like [`flush`](Self::flush), once the game has ended for good.
     pub async fn finish(&self) {
         self.sdk.health_monitor().stop();
         self.flush().await;
@@ -94,7 +94,7 @@ impl Sidecar {
         }
     }
 
-    /// Pending writes hear first, so that no call knows less than a watcher.
+    /// Each version goes to the pending writes first, so that no call sees an older one than a watcher has.
     async fn list_and_watch(&self, backoff: &mut Backoff) -> Result<(), Error> {
         let held = self.sdk.read_pending(|pending| pending.stored().clone());
         let listed = self.api.list().await?;

@@ -48,7 +48,7 @@ impl<'a> Writer<'a> {
         tokio::join!(self.write_all(), self.time_out_calls());
     }
 
-    /// Not in the calls themselves, since a game may give each of them less time than an outage takes to notice.
+    /// One timer serves all calls. A game may cancel each call before a timer of its own would notice the outage.
     async fn time_out_calls(&self) {
         loop {
             self.sdk.pending_until(PendingWrites::has_waiting_call).await;
@@ -109,7 +109,7 @@ impl<'a> Writer<'a> {
                     self.progress.notify_waiters();
                     break;
                 }
-                // Each conflict takes a write by someone else, so these retries need no pace of their own.
+                // Each conflict takes a write by someone else, so these retries need no back-off.
                 Ok(SendResult::Conflict) => {
                     self.progress.notify_waiters();
                     conflicts += 1;
@@ -156,8 +156,8 @@ impl<'a> Writer<'a> {
     }
 
     async fn catch_up(&self, held: &Arc<GameServer>, earlier_conflicts: u32) -> Result<(), Error> {
-        // One who writes back to back always hears of the newest version first, in its own reply, and so
-        // wins every race. A write with no precondition turns the tables: the next reply is ours.
+        // A client that writes back to back learns each new version first, from its own reply, and so wins
+        // every race. After a write with no precondition, it is this sidecar that learns first.
         if earlier_conflicts + 1 >= CONFLICTS_BEFORE_CLAIMING_TURN
             && let Err(error) = self.patch(&patch::claim_turn(&nonce())).await
         {
@@ -189,7 +189,7 @@ impl<'a> Writer<'a> {
         for subject in clamped {
             warn!("another writer changed the {subject} while the API was out of reach; the game's change did not fit");
         }
-        // The orchestrator tells of Ready a moment later, and each event costs the API a write.
+        // The orchestrator records an event for Ready a moment later, and each event costs the API a write.
         let Some(state) = new_state.filter(|state| *state != GameServerState::RequestReady) else { return };
         let api = self.api.clone();
         // In the background, so that the next write does not wait for it.

@@ -66,13 +66,13 @@ pub struct ActivePeriod {
 impl Schedule {
     /// Whether the policy applies at `now`. An error's field is relative to the schedule.
     pub fn is_active(&self, now: Timestamp) -> Result<bool, FieldError> {
-        let (mut span, mut period) = ((None, None), None);
-        let errors = Errors::collect(|errors| {
-            span = self.between.clone().unwrap_or_default().parse("between", errors);
-            period = self.active_period.clone().unwrap_or_default().parse("activePeriod", errors);
-        });
-        let is_between = span.0.is_none_or(|start| start <= now) && span.1.is_none_or(|end| now <= end);
-        errors.into_iter().next().map_or_else(|| Ok(is_between && period.is_none_or(|period| period.covers(now))), Err)
+        let mut errors = Errors::default();
+        let (start, end) = self.between.clone().unwrap_or_default().parse("between", &mut errors);
+        let period = self.active_period.clone().unwrap_or_default().parse("activePeriod", &mut errors);
+        errors.into_result()?;
+
+        let is_between = start.is_none_or(|start| start <= now) && end.is_none_or(|end| now <= end);
+        Ok(is_between && period.is_none_or(|period| period.covers(now)))
     }
 
     pub(super) fn check(&self, path: &str, now: Timestamp, errors: &mut Errors) {

@@ -111,7 +111,8 @@ impl CapacityBuffer {
 }
 
 fn check_buffer(size: &Amount, least: i32, unit: &str, (min, max): (i64, i64), path: &str, errors: &mut Errors) {
-    let (size_field, min_field) = (format!("{path}.bufferSize"), format!("{path}.min{unit}"));
+    let size_field = format!("{path}.bufferSize");
+    let min_field = format!("{path}.min{unit}");
     if min > max {
         errors.invalid(&min_field, min, format!("must not exceed max{unit}"));
     }
@@ -171,7 +172,7 @@ mod tests {
 
     use super::*;
 
-    fn faults(policy: Value) -> Vec<String> {
+    fn errors(policy: Value) -> Vec<String> {
         let autoscaler = json!({"metadata": {}, "spec": {"fleetName": "arena", "policy": policy}});
         let errors = serde_json::from_value::<FleetAutoscaler>(autoscaler).unwrap().validate(Timestamp::UNIX_EPOCH);
         errors.iter().map(|error| error.field().to_owned()).collect()
@@ -192,16 +193,16 @@ mod tests {
             (json!({"type": "Webhook", "webhook": {}}), "webhook"),
             (json!({"type": "Wasm", "wasm": {"from": {"url": {"url": "ftp://a"}}}}), "wasm.from.url.url"),
         ] {
-            assert_eq!(faults(scheduled(&policy)), [format!("spec.policy.schedule.policy.{field}")]);
+            assert_eq!(errors(scheduled(&policy)), [format!("spec.policy.schedule.policy.{field}")]);
             let chain = json!({"type": "Chain", "chain": [scheduled(&policy)]});
-            assert_eq!(faults(chain), [format!("spec.policy.chain[0].schedule.policy.{field}")]);
+            assert_eq!(errors(chain), [format!("spec.policy.chain[0].schedule.policy.{field}")]);
         }
     }
 
     #[test]
     fn a_minimum_below_the_buffer_is_taken_only_inside_a_schedule() {
         let policy = json!({"type": "Buffer", "buffer": {"bufferSize": 4, "minReplicas": 3, "maxReplicas": 7}});
-        assert!(faults(scheduled(&policy)).is_empty());
-        assert_eq!(faults(policy), ["spec.policy.buffer.minReplicas"]);
+        assert!(errors(scheduled(&policy)).is_empty());
+        assert_eq!(errors(policy), ["spec.policy.buffer.minReplicas"]);
     }
 }

@@ -15,7 +15,8 @@ impl GameServer {
         self.spec.apply_defaults();
 
         let state = self.state();
-        let (spec, status) = (&self.spec, self.status.get_or_insert_default());
+        let spec = &self.spec;
+        let status = self.status.get_or_insert_default();
         status.state = Some(state);
         status.counters.extend(spec.counters.clone());
         status.lists.extend(spec.lists.clone());

@@ -39,7 +39,7 @@ impl Column {
         Self::computed("Age", "date", |object| object["metadata"]["creationTimestamp"].clone())
     }
 
-    /// One of a definition's `additionalPrinterColumns`, unless its path is beyond us.
+    /// One of a definition's `additionalPrinterColumns`, unless its JSONPath is not supported.
     pub(crate) fn defined(source: &Value) -> Option<Self> {
         let path = JsonPath::parse(json::text(&source["jsonPath"]))?;
         let read = move |object: &Value| path.first(object).cloned().unwrap_or_default();

@@ -29,7 +29,9 @@ impl Conflicts {
     }
 
     pub(crate) fn to_error(&self, api_version: &str) -> StatusError {
-        let (mut causes, mut lines, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut causes = Vec::new();
+        let mut lines = Vec::new();
+        let mut bytes = 0;
         for (owner, fields) in &self.0 {
             let owner = describe_manager(owner, api_version);
             lines.push(format!("conflicts with {owner}:"));

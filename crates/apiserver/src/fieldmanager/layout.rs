@@ -66,7 +66,8 @@ impl Layout {
     pub(super) fn fields_of(&self, configuration: &Value) -> Result<FieldSet, String> {
         let mut fields = FieldSet::default();
         let Some(parts) = self.split(configuration) else { return Ok(FieldSet::only(&[])) };
-        let (mut seen, no_keys) = (BTreeSet::new(), PathElement::keys(&BTreeMap::new()));
+        let mut seen = BTreeSet::new();
+        let no_keys = PathElement::keys(&BTreeMap::new());
         for Part { element, value, layout, is_declared } in parts {
             if element == no_keys {
                 return Err(": an item has none of the list's key fields".into());

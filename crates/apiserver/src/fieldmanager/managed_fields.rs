@@ -20,7 +20,7 @@ pub(super) struct ManagedEntry {
     pub(super) time: Option<Timestamp>,
 }
 
-/// A configuration to apply, whose lists are known to be sound.
+/// A configuration to apply, in whose lists every item has a distinct key.
 pub(crate) struct AppliedConfig<'a> {
     configuration: &'a Value,
     layout: &'a Layout,

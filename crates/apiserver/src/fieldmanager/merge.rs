@@ -13,7 +13,7 @@ use super::{
 pub(super) fn overlay(live: &Value, applied: &Value, layout: &Layout) -> Value {
     let (existing, wanted) = match (layout.split(live), layout.split(applied)) {
         (Some(existing), Some(wanted)) => (existing, wanted),
-        // Null has no opinion on the contents, which may be other managers'.
+        // An applied null leaves the contents alone, since they may be other managers'.
         (Some(existing), None) if applied.is_null() && !existing.is_empty() => return live.clone(),
         _ => return applied.clone(),
     };
@@ -27,7 +27,8 @@ pub(super) fn overlay(live: &Value, applied: &Value, layout: &Layout) -> Value {
     let mut anchors: VecDeque<_> =
         (0..wanted.len()).filter(|&rank| before.contains_key(&wanted[rank].element)).collect();
 
-    let (mut parts, mut placed) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut placed = 0;
     for part in &existing {
         match rank.get(&part.element) {
             None => parts.push((part.element.clone(), part.value.clone())),

@@ -1,7 +1,7 @@
 //! Who owns which field of an object, and what server-side apply makes of that. It is all pure.
 //!
 //! A [`Layout`] says how a kind's objects divide into fields that can be owned, and a [`FieldSet`]
-//! holds some of them. The [`ManagedFields`] keeps one set for each [`Manager`], by two rules:
+//! holds some of them. [`ManagedFields`] keeps one set for each [`Manager`], by two rules:
 //!
 //! - An update takes the fields that it changes.
 //! - An apply owns exactly the fields that it names. It may not change another manager's field

@@ -80,7 +80,8 @@ impl Faults {
         let Ok(Some(route)) = route else { return Ok(answer.await) };
 
         let resource = resource_id(&route.group, &route.plural);
-        let (requests, watches) = (self.requests_for(resource.clone(), route.verb), self.watches_for(resource));
+        let requests = self.requests_for(resource.clone(), route.verb);
+        let watches = self.watches_for(resource);
         let answer = async {
             match route.verb {
                 Verb::Watch => watches.open(&query, answer).await,

@@ -27,7 +27,7 @@ use crate::status_error::{self, StatusError};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Requests {
-    /// Each with the number of requests that it has yet to strike, which is never zero.
+    /// Each with the number of requests that it has yet to fail, which is never zero.
     script: Arc<Mutex<VecDeque<(usize, InjectedFault)>>>,
     answered: watch::Sender<usize>,
 }

@@ -33,7 +33,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Watches(watch::Sender<WatchFaults>);
 
-/// The condition of the line that the events travel on.
+/// The faults that the test has injected.
 #[derive(Clone, Copy, Debug, Default)]
 struct WatchFaults {
     held: bool,

@@ -42,7 +42,8 @@ pub(super) fn resource() -> Resource {
 /// The resource that a definition describes, less any part that is reported in `errors`.
 pub(crate) fn compile(definition: &Value, errors: &mut Vec<FieldError>) -> Resource {
     let spec = &definition["spec"];
-    let (names, version) = (&spec["names"], &spec["versions"][0]);
+    let names = &spec["names"];
+    let version = &spec["versions"][0];
     let published = version["schema"]["openAPIV3Schema"].clone();
     let schema = Schema::compile(&published, &format!("{VERSION}.schema.openAPIV3Schema"), errors);
     let selectable = items(&version["selectableFields"])
@@ -71,7 +72,8 @@ pub(crate) fn compile(definition: &Value, errors: &mut Vec<FieldError>) -> Resou
 
 /// An error if another resource has this definition's plural or kind.
 pub(crate) fn find_clash(definition: &Value, catalog: &Catalog) -> Option<FieldError> {
-    let (spec, id) = (&definition["spec"], metadata::name(definition));
+    let spec = &definition["spec"];
+    let id = metadata::name(definition);
     let kind = text(&spec["names"]["kind"]);
     let other = catalog.resources().find(|other| match other.resource_type {
         ResourceType::Custom { .. } if other.is(id) => false,
@@ -126,7 +128,7 @@ pub(crate) fn set_defaults(definition: &mut Value) {
     json::set_default(definition, "spec.conversion.strategy", "None");
 }
 
-/// A definition is served from the moment that it is stored, so it is born established.
+/// A definition is served from the moment that it is stored, so it is Established at once.
 fn prepare(definition: &mut Value, _: Option<&Value>) {
     let condition = |name, reason, message| {
         json!({

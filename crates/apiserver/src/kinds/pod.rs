@@ -174,7 +174,8 @@ fn validate_change(spec: &Value, old: &Value, errors: &mut Vec<FieldError>) {
     }
     let deadline = |spec: &Value| spec["activeDeadlineSeconds"].as_i64().unwrap_or(i64::MAX);
     if deadline(spec) > deadline(old) {
-        let (field, why) = ("spec.activeDeadlineSeconds", "must not be raised or removed");
+        let field = "spec.activeDeadlineSeconds";
+        let why = "must not be raised or removed";
         errors.push(field_error::invalid(field, spec["activeDeadlineSeconds"].clone(), why));
     }
     if immutable_part(spec) != immutable_part(old) {

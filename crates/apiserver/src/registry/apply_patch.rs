@@ -46,7 +46,8 @@ impl Apply {
 
     /// The whole object that the caller asks for, with its new owners and the caller's preconditions.
     pub(super) fn onto(&self, live: &Value, request: &WriteRequest, target: Target) -> ApiResult<Value> {
-        let (resource, now) = (request.resource, Timestamp::now());
+        let resource = request.resource;
+        let now = Timestamp::now();
         let configuration = self.restricted(metadata::name(live), request, target);
         let config = AppliedConfig::new(&configuration, resource.layout())
             .map_err(|why| status_error::bad_request(format!("the configuration cannot be applied: {why}")))?;

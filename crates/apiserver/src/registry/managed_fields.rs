@@ -14,7 +14,7 @@ use crate::{
     status_error::ApiResult,
 };
 
-/// Stands for whoever wrote an object while nobody kept track.
+/// The manager of the fields that were written before the object's first apply.
 const FORMER_WRITERS: &str = "before-first-apply";
 
 impl WriteRequest<'_> {
@@ -58,8 +58,10 @@ pub(super) fn before_first_apply(object: &Value, resource: &Resource, now: Times
         operation: Operation::Update,
         subresource: subresource.into(),
     };
-    let (mut managed, layout) = (ManagedFields::default(), resource.layout());
-    let (nothing, whole) = (json!({"metadata": {}}), ownable_part(object, resource, Target::Whole));
+    let mut managed = ManagedFields::default();
+    let layout = resource.layout();
+    let nothing = json!({"metadata": {}});
+    let whole = ownable_part(object, resource, Target::Whole);
     managed.update(&updater(FORMER_WRITERS, ""), &nothing, &whole, layout, now);
     if resource.has_status {
         managed.update(

@@ -48,8 +48,7 @@ pub(crate) struct Registry {
     hooks: Hooks,
 
     catalog: Mutex<CachedCatalog>,
-    /// Writers that lost a race queue here, so that a crowd on one object does not all try again
-    /// at once.
+    /// Writers that lost a race queue here, so that they retry one at a time.
     retry_locks: Mutex<HashMap<Key, Weak<Queue<()>>>>,
 }
 
@@ -106,7 +105,8 @@ impl Registry {
         next: Transition,
         dry_run: bool,
     ) -> ApiResult<Option<Written>> {
-        let (key, version) = (current.key.clone(), current.version);
+        let key = current.key.clone();
+        let version = current.version;
         let (value, kind, removed) = match next {
             Transition::Keep => return Ok(Some(Written { object: current.clone(), removed: false })),
             Transition::Replace(value) => (value, WriteKind::Replace { version }, false),
@@ -146,7 +146,8 @@ impl Transition {
 /// Checks the `uid` and `resourceVersion` that a request carries, if it does.
 fn check_preconditions(resource: &Resource, current: &Object, wanted: &Value) -> ApiResult<()> {
     let conflict = |why: &str| Err(resource.conflict(&current.key.name, why));
-    let (uid, version) = (json::text(&wanted["uid"]), json::text(&wanted["resourceVersion"]));
+    let uid = json::text(&wanted["uid"]);
+    let version = json::text(&wanted["resourceVersion"]);
     if !uid.is_empty() && uid != current.meta.uid {
         let stored = &current.meta.uid;
         return conflict(&format!("Precondition failed: UID in precondition: {uid}, UID in object meta: {stored}"));

@@ -98,7 +98,8 @@ impl Registry {
 
 /// The whole object that the caller asks for, if its preconditions hold.
 fn propose(request: &mut WriteRequest, current: &Object, old: &Value, target: Target, edit: &Edit) -> ApiResult<Value> {
-    let (resource, name) = (request.resource, current.key.name.as_str());
+    let resource = request.resource;
+    let name = current.key.name.as_str();
     let mut sent = edit.onto(old, request, target)?;
     request.decode(&mut sent).map_err(|error| match edit {
         Edit::Put(_) | Edit::Apply(_) => error,

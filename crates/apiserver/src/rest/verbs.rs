@@ -126,7 +126,8 @@ async fn on_object(
             return Ok(response::created(success.to_string()));
         }
         _ => {
-            let (verb, target) = (route.verb.as_str(), route.target());
+            let verb = route.verb.as_str();
+            let target = route.target();
             let message = format!("the embedded API server does not serve {verb} on {target}");
             return Err(status_error::new(404, "NotFound", message));
         }

@@ -153,7 +153,8 @@ impl View {
     /// An item of a list, or a row of a Table.
     fn entry(&self, stored: &Object) -> Bytes {
         let Representation::Table(include) = self.representation else { return self.item(&stored.json) };
-        let (object, now) = (stored.value(), Timestamp::now());
+        let object = stored.value();
+        let now = Timestamp::now();
         let cells = self.resource.columns.iter().map(|column| column.cell(&object, now));
         let cells: Value = [Printable(&stored.key.name).to_string().into()].into_iter().chain(cells).collect();
         let object = match include {

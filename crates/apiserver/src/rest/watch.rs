@@ -22,7 +22,7 @@ use crate::{
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_SECONDS: u64 = 3600;
 
-/// Something to tell the watcher. It is encoded only when the watcher is ready for it.
+/// It is encoded only when the watcher is ready for it.
 enum WatchEvent {
     Existing(Arc<Object>),
     EndOfExisting,

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
-/// A pattern of a few bytes, such as `(a{999}){999}`, can compile to megabytes. A schema's share these equally.
+/// A pattern of a few bytes, such as `(a{999}){999}`, can compile to megabytes. So a schema's patterns share this.
 const MAX_PATTERN_BYTES: usize = 128 << 20;
 const MAX_BYTES_PER_PATTERN: usize = 10 << 20;
 

@@ -9,7 +9,7 @@ use crate::{
     status_error::{self, ApiResult},
 };
 
-/// What shaping one object has come to so far.
+/// What has been dropped from one object, and added to it, so far.
 #[derive(Default)]
 pub(super) struct PruneState {
     unknown: Vec<String>,
@@ -17,7 +17,7 @@ pub(super) struct PruneState {
 }
 
 impl PruneState {
-    /// A default goes into every item of a list, so a small object can ask for any amount.
+    /// Returns whether the default still fits. One goes into every item of a list, so a small object can grow huge.
     fn count_default(&mut self, name: &str, default: &Value) -> bool {
         if self.default_bytes <= MAX_BYTES {
             self.default_bytes += name.len() + default.to_string().len();

@@ -231,7 +231,8 @@ impl Builder {
         let certificates = Certificates::load(folder, &[&self.aliases[..], &[address.ip()]].concat())?;
         let tokens = Tokens::load(folder)?;
 
-        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
+        let stop = CancellationToken::new();
+        let tasks = TaskTracker::new();
         let (feed, changes) = mpsc::unbounded_channel();
         let (store, writer) = Store::new(database, contents.unwrap_or_default(), feed, stop.clone());
         tasks.spawn(writer);

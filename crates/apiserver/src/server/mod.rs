@@ -79,7 +79,8 @@ impl ApiServer {
     /// A kubeconfig file with an administrator's token. With the same data folder and port, it is
     /// the same after a restart.
     pub fn kubeconfig(&self) -> String {
-        let (url, ca) = (self.url(), BASE64.encode(&self.ca_pem));
+        let url = self.url();
+        let ca = BASE64.encode(&self.ca_pem);
         let token = self.api.tokens.sign(&Caller::Admin);
         format!(
             "\

@@ -91,7 +91,7 @@ pub(crate) struct Subscription {
     pub(crate) missed: Vec<Arc<Change>>,
     /// The version that `existing` and `missed` lead up to, and that `changes` start after.
     pub(crate) version: u64,
-    /// One that is gone has left the history, and the subscriber cannot go on.
+    /// A change that cannot be upgraded has been compacted away, and the subscriber cannot go on.
     pub(crate) changes: mpsc::Receiver<Weak<Change>>,
     store: Store,
     scope: Scope,

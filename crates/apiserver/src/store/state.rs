@@ -93,7 +93,8 @@ impl State {
 
     /// The oldest Events, as many as must go to bring the rest within bounds.
     pub(super) fn surplus_events(&self) -> impl Iterator<Item = &Arc<Object>> {
-        let (mut count, mut bytes) = (self.events_by_version.len(), self.event_bytes);
+        let mut count = self.events_by_version.len();
+        let mut bytes = self.event_bytes;
         self.events_by_version.values().take_while(move |event| {
             let surplus = count > MAX_EVENTS || bytes > MAX_EVENT_BYTES;
             count -= 1;

@@ -27,12 +27,12 @@ pub(crate) struct Write {
 }
 
 pub(crate) enum WriteKind {
-    /// Holds while the key is free and every parent (the namespace, the definition) exists and
+    /// Succeeds if the key is free and every parent (the namespace, the definition) exists and
     /// is not being deleted. So a parent that is seen to be empty stays empty.
     Create { parents: Vec<Key> },
-    /// Holds while the object is at this version.
+    /// Succeeds if the object is at this version.
     Replace { version: u64 },
-    /// Holds while the object is at this version.
+    /// Succeeds if the object is at this version.
     Remove { version: u64 },
 }
 
@@ -66,18 +66,20 @@ impl Writer {
         Self { state, database, feed, last_version }
     }
 
-    /// Commits block, so they get a thread. It is always the same one: malloc keeps memory apart for each
-    /// thread, and a store that wandered over a pool's would come to have room in them all.
+    /// Commits block, so they get a thread. It is always the same one, since malloc has an arena for each
+    /// thread, and with a pool the store's memory would spread over all of them.
     pub(super) async fn run(self, queue: mpsc::Receiver<QueuedWrite>, stop: CancellationToken) {
         if self.database.is_none() {
             return self.serve_all(queue, stop).await;
         }
-        let (runtime, (running, ended)) = (Handle::current(), oneshot::channel::<()>());
+        let runtime = Handle::current();
+        let (running, ended) = oneshot::channel::<()>();
         let started = thread::Builder::new().name("regatta-writer".into()).spawn(move || {
             runtime.block_on(self.serve_all(queue, stop));
             drop(running);
         });
         match started {
+            // Nothing is ever sent. The wait ends when the thread drops the sender.
             Ok(_) => _ = ended.await,
             Err(error) => tracing::error!(%error, "cannot start the API server's writer"),
         }
@@ -100,9 +102,10 @@ impl Writer {
             writes.into_iter().map(|queued| (self.stage(queued.write, &mut batch), queued.reply)).collect();
         let committed = self.commit(batch);
         self.evict_events();
-        // Losers hear last too, so that their next read sees the write that beat them.
+        // A write that lost a race is also answered only now, so that its next read sees the write that won.
         for (outcome, reply) in staged {
-            let _ = reply.send(committed.clone().and(outcome));
+            // The caller may have left.
+            _ = reply.send(committed.clone().and(outcome));
         }
     }
 
@@ -149,7 +152,8 @@ impl Writer {
         let mut state = self.state.write();
         for change in batch.changes {
             state.apply(&change);
-            let _ = self.feed.send(change);
+            // The garbage collector stops before the writer does.
+            _ = self.feed.send(change);
         }
         state.trim_history(Instant::now());
         Ok(())
@@ -158,12 +162,12 @@ impl Writer {
     fn evict_events(&mut self) {
         let surplus: Vec<_> = self.state.read().surplus_events().cloned().collect();
         let mut batch = Batch::default();
-        // Whatever fails here is still surplus after the next write.
+        // Failures are ignored: those Events are still surplus after the next write, which tries again.
         for event in surplus {
             let kind = WriteKind::Remove { version: event.version };
             let write = Write { key: event.key.clone(), value: event.value(), kind };
-            let _ = self.stage(write, &mut batch);
+            _ = self.stage(write, &mut batch);
         }
-        let _ = self.commit(batch);
+        _ = self.commit(batch);
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     table::age,
 };
 
-/// Anything younger may simply be on its way.
+/// A server that is younger than this may simply be starting.
 const SLOW: SignedDuration = SignedDuration::from_secs(10);
 
 const WITHOUT_SDK: &str = "A game with no SDK needs `regatta run --no-sdk`, or the annotation \
@@ -105,7 +105,7 @@ impl Facts {
         Some(problem(what, advice))
     }
 
-    /// After two bad builds in a row, a plain undo would only swing between them.
+    /// After two bad builds in a row, a plain undo would only alternate between them.
     fn undo_advice(&self, failing: &GameServerSet) -> Option<String> {
         let works = |set: &&GameServerSet| summary::of_set(set).tone == Tone::Good;
         let fallback = self.sets.iter().filter(works).max_by_key(|set| summary::revision(set))?;
@@ -134,8 +134,10 @@ impl Facts {
 
     fn slow_start(&self) -> Option<Finding> {
         let slow = self.slow_servers();
-        let (server, count) = (slow.first()?, counted(slow.len() as i64, "server"));
-        let (name, age) = (server.name_any(), age(&server.metadata, self.now));
+        let server = slow.first()?;
+        let count = counted(slow.len() as i64, "server");
+        let name = server.name_any();
+        let age = age(&server.metadata, self.now);
         let read_logs = format!("Read its output: `regatta logs {name}`");
         let (waits_for, advice) = match server.state() {
             GameServerState::PortAllocation => ("a free port", vec!["Widen the port range, or add nodes"]),

@@ -80,7 +80,7 @@ async fn gather(session: &Session, fleet: &Fleet, autoscalers: &[FleetAutoscaler
     let dry_run = allocate::AllocateRequest { is_dry_run: true, ..Default::default() }.send(session, &name).await;
     facts.dry_run = match dry_run {
         Ok(reply) => Ok(allocate::allocated_server(&reply, &name).is_ok()),
-        // Whoever may only read learns nothing from being refused.
+        // The user may only read. That says nothing about the Fleet.
         Err(error) if ApiError::code(&error) == Some(403) => Ok(true),
         Err(error) => Err(format!("{error:#}")),
     };

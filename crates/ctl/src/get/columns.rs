@@ -85,7 +85,8 @@ fn set(set: &GameServerSet, now: Timestamp) -> Vec<Cell> {
 }
 
 fn autoscaler(autoscaler: &FleetAutoscaler, now: Timestamp) -> Vec<Cell> {
-    let (status, status_summary) = (autoscaler.status.clone().unwrap_or_default(), summary::of_autoscaler(autoscaler));
+    let status = autoscaler.status.clone().unwrap_or_default();
+    let status_summary = summary::of_autoscaler(autoscaler);
     vec![
         cell(autoscaler.name_any()),
         cell(&autoscaler.spec.fleet_name),
@@ -100,7 +101,8 @@ fn autoscaler(autoscaler: &FleetAutoscaler, now: Timestamp) -> Vec<Cell> {
 }
 
 fn server(server: &GameServer, now: Timestamp) -> Vec<Cell> {
-    let (status, status_summary) = (server.status.clone().unwrap_or_default(), summary::of_server(server));
+    let status = server.status.clone().unwrap_or_default();
+    let status_summary = summary::of_server(server);
     let seats = summary::seats(server).into_iter().map(|(name, used, capacity)| format!("{name}={used}/{capacity}"));
     vec![
         cell(server.name_any()),

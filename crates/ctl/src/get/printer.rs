@@ -36,7 +36,9 @@ pub(super) fn identity(object: &Value) -> Identity {
 
 impl<'a> Printer<'a> {
     pub(super) fn new(options: &'a Options, kind: &'a Kind, names: &'a [&'a str]) -> Self {
-        let (columns, table, needs_header) = (Columns::of(kind), Table::default(), !options.no_headers);
+        let columns = Columns::of(kind);
+        let table = Table::default();
+        let needs_header = !options.no_headers;
         Self { options, kind, names, columns, table, needs_header, printed: HashMap::new() }
     }
 

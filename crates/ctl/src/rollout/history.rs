@@ -59,7 +59,7 @@ pub(super) async fn print(session: &Session, name: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The order names its revision, so that a retry cannot swing back again.
+/// The annotation names a revision by number, so that a retry cannot undo the undo.
 pub(crate) async fn undo(session: &Session, name: &str, to: Option<i64>) -> anyhow::Result<String> {
     let history = read(session, &session.fleet(name).await?).await?;
     let target = match to {

@@ -20,8 +20,10 @@ const HINT_AFTER: Duration = Duration::from_secs(12);
 pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration>) -> anyhow::Result<()> {
     let bar = ProgressBar::new(1).with_finish(ProgressFinish::AndClear);
     bar.set_style(ProgressStyle::with_template("[{bar:30}] {wide_msg}")?.progress_chars("=> "));
-    let (start, mut last_line) = (Instant::now(), String::new());
-    let (mut first_allocations, mut has_hinted) = (None, false);
+    let start = Instant::now();
+    let mut last_line = String::new();
+    let mut first_allocations = None;
+    let mut has_hinted = false;
     loop {
         let fleet = session.fleet(name).await?;
         let progress = Progress::of(&fleet, &session.of_fleet::<GameServerSet>(&SET, name).await?);

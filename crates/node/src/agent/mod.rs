@@ -39,7 +39,7 @@ use crate::{
 const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
 const MIN_BACKOFF: Duration = Duration::from_millis(5);
-/// Until a game's exit is stored, its server can be handed out. So after a full disk, the news is urgent.
+/// Until a game's exit is stored, its server can be handed out. So after a full disk, the retry is urgent.
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
 const INSUFFICIENT_STORAGE: u16 = 507;
@@ -81,7 +81,7 @@ struct Shared {
     nodes: Cache<Node>,
     tracked: Mutex<HashMap<Key, pods::Tracked>>,
     host_ports: Mutex<ports::HostPorts>,
-    /// Wakes a Pod whose supervisor has news.
+    /// Queues a Pod whose supervisor has written a report, or has exited.
     wake: mpsc::UnboundedSender<Key>,
     port_conflict: Notify,
     warned: Mutex<HashSet<String>>,
@@ -113,11 +113,13 @@ impl Agent {
         shared.adopt().await?;
         node::publish_foreign_ports(&shared).await?;
 
-        let (pods, agent) = (manager.cache::<Pod>(), shared.clone());
+        let pods = manager.cache::<Pod>();
+        let agent = shared.clone();
         manager.add(
             Controller::new("node-agent", &pods).triggered_by(woken).backoff(MIN_BACKOFF, MAX_BACKOFF).workers(8),
             move |key: Key, client: Client| {
-                let (pod, agent) = (pods.get(&key), agent.clone());
+                let pod = pods.get(&key);
+                let agent = agent.clone();
                 async move { agent.sync(&key, pod.as_deref(), &client).await }
             },
         );
@@ -176,8 +178,11 @@ impl Shared {
         // A game that allocated itself in the meantime must not look Ready to the allocator.
         running::flush_sdks(&self.folders()?).await;
 
-        // One that goes before the cache has listed it would otherwise never be cleared away.
-        pods.iter().for_each(|pod| _ = self.wake.unbounded_send(Key::of(pod)));
+        // A Pod that is deleted before the cache has listed it would otherwise never be cleaned up.
+        for pod in &pods {
+            // The receiver lives until `start` returns.
+            _ = self.wake.unbounded_send(Key::of(pod));
+        }
 
         // Only bound Pods: their ports must be claimed before any other Pod asks for one.
         let bound = pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()));
@@ -191,7 +196,7 @@ impl Shared {
             full_disk
         };
         let refusals: Vec<_> = futures::stream::iter(bound).map(adopt).buffer_unordered(32).collect().await;
-        // To go on would leave dead games looking Ready at the moment when there is room to allocate them.
+        // Dead games would still look Ready, and could be allocated as soon as the disk has space again.
         match refusals.into_iter().flatten().next() {
             Some(refusal) => Err(regatta_runtime::Error::Refused(refusal.boxed()).into()),
             None => Ok(()),

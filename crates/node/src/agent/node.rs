@@ -74,7 +74,7 @@ pub(super) async fn publish_foreign_ports(shared: &Shared) -> Result<Duration, E
     let Some(node) = shared.client.get_live::<Node>(&Key::cluster(NAME)).await? else {
         return register(&shared.client, shared.host.address).await.map(|()| Duration::ZERO);
     };
-    // On a worker, it would hold up the requests that are queued there.
+    // The scan blocks, so it must not run on a thread that serves requests.
     let started = Instant::now();
     let Ok(open) = spawn_blocking(procfs::open_ports).await else { return Ok(Duration::ZERO) };
     let scan_time = started.elapsed();

@@ -15,7 +15,7 @@ use crate::{
     procfs::{Port, Protocol},
 };
 
-/// How long a Fleet has first call on a port that its Pod gave up. The next one must be made, and be looked at again.
+/// How long a port that a Fleet's Pod gave up is kept for that Fleet. It covers making and binding the next Pod.
 const RESERVATION_TIME: Duration = Duration::from_secs(5);
 
 /// A game may open its port long after it starts, so a port is a Pod's from the moment it is bound.
@@ -68,7 +68,7 @@ impl HostPorts {
         self.released.extend(given_up.map(|(port, holder)| (port, (holder, now))));
     }
 
-    /// The numbers that anything other than a game server has.
+    /// The port numbers that are held by anything but a game server.
     pub(super) fn foreign(&self, open: BTreeSet<Port>) -> BTreeSet<u16> {
         let is_a_games = |number| {
             let mut holders = self.holders.range((number, Protocol::Tcp)..=(number, Protocol::Udp));

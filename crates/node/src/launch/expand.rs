@@ -1,13 +1,14 @@
 use std::{collections::BTreeMap, io};
 
-/// What references may add to one process. Linux would by default start none with more.
+/// What `$(NAME)` references may add to one process. Linux's default limit on arguments and variables is the same.
 pub(crate) const MAX_EXPANDED_BYTES: usize = 2 << 20;
 
 /// Replaces `$(NAME)` as Kubernetes does: an unknown name stays as written, and `$$` is one `$`.
 ///
 /// What is put in comes out of `budget`, since forty variables that each repeat the last would fill any memory.
 pub(crate) fn expand(text: &str, variables: &BTreeMap<String, String>, budget: &mut usize) -> io::Result<String> {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     // Searching this end anew for each `$(` in it would take quadratic time.
     let unclosed = text.rsplit(')').next().map_or(0, str::len);
     while let Some((before, after)) = rest.split_once('$') {

@@ -48,7 +48,7 @@ pub(crate) enum Role {
     /// Must succeed before the next starts.
     Init,
     /// Starts among the init containers, and runs until the main ones have ended.
-    #[serde(rename = "Companion")]
+    #[serde(rename = "Companion")] // The name in stored launch files.
     Sidecar,
     #[default]
     Main,
@@ -156,7 +156,7 @@ fn command(container: &Container, host: &Host) -> Result<Vec<String>, String> {
     Ok(program.iter().chain(container.args.iter().flatten()).cloned().collect())
 }
 
-/// `None` unless the probe asks one of the Pod's own ports. Any other may be a stranger's.
+/// `None` unless the probe asks one of the Pod's own ports. Any other may be another program's.
 fn liveness(spec: &PodSpec, container: &Container) -> Option<Liveness> {
     let probe = container.liveness_probe.as_ref()?;
     let (port, http_path) = match (&probe.http_get, &probe.tcp_socket) {

@@ -76,7 +76,7 @@ fn a_secret_that_is_not_text_is_refused_by_name() {
 }
 
 #[test]
-fn a_probe_follows_its_port_to_the_host_and_never_asks_a_strangers() {
+fn a_probe_follows_its_port_to_the_host_and_never_asks_another_programs() {
     let port = |probe| {
         let ports = json!([{"containerPort": 80, "hostPort": 7001}]);
         process(json!({"command": ["game"], "ports": ports, "livenessProbe": probe}))
@@ -125,4 +125,10 @@ fn a_launch_of_the_first_release_is_read() {
 
     assert_eq!((launch.grace.as_secs(), launch.processes[0].role), (30, Role::Main));
     assert_eq!(launch.sdk.unwrap().name, "a");
+}
+
+/// Supervisors and their launch files outlive an upgrade.
+#[test]
+fn a_sidecar_keeps_its_stored_role() {
+    assert_eq!(json!(Role::Sidecar), "Companion");
 }

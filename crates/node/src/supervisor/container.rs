@@ -22,7 +22,7 @@ use crate::{
     report::{ContainerReport, Exit, State},
 };
 
-/// After a run of this length, the next restart comes at once again.
+/// After a run of this length, the restart back-off starts over.
 const BACKOFF_RESET: SignedDuration = SignedDuration::from_mins(10);
 /// A child that escaped the process group can hold the output open for good.
 const LOG_DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
@@ -96,7 +96,8 @@ impl Container {
     }
 
     fn spawn(&mut self, log: PathBuf, sdk: &SdkPorts) -> io::Result<i32> {
-        let (mut variables, mut budget) = (sdk.variables.clone(), MAX_EXPANDED_BYTES);
+        let mut variables = sdk.variables.clone();
+        let mut budget = MAX_EXPANDED_BYTES;
         for variable in &self.process.variables {
             let value = if variable.expands {
                 expand(&variable.value, &variables, &mut budget)?
@@ -136,6 +137,7 @@ impl Container {
     /// Completes when the liveness probe gives up on the process.
     pub(super) async fn liveness_failed(&mut self) {
         match &mut self.prober {
+            // It is aborted only after it has been taken from here, so any end means that the probe failed.
             Some(prober) => _ = prober.await,
             None => std::future::pending().await,
         }
@@ -159,10 +161,11 @@ impl Container {
 
     pub(super) async fn exited(&mut self, code: i32, may_restart: bool, folder: &PodFolder) {
         let State::Running { process, since } = self.report.state.clone() else { return };
-        // A container's processes end with its first.
+        // As in a real container, all of its processes end when the first one does.
         procfs::signal_group(process.pid, Signal::KILL);
         self.prober.take().inspect(|prober| prober.abort());
         if let Some(recorder) = self.recorder.take() {
+            // After the timeout, the exit is reported without the last lines.
             _ = tokio::time::timeout(LOG_DRAIN_TIMEOUT, recorder).await;
         }
         let last_output = logs::termination_message(&folder.container_log(self.position, self.report.restarts));

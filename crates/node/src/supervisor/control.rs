@@ -46,7 +46,8 @@ struct Connection {
 
 impl Control {
     pub(super) fn serve(agents: UnixListener, sidecar: Option<Sidecar>) -> Self {
-        let ((reported, reports), (stop, stops)) = (watch::channel(()), mpsc::channel(1));
+        let (reported, reports) = watch::channel(());
+        let (stop, stops) = mpsc::channel(1);
         let connection = Connection { reports, stop, sidecar };
         tokio::spawn(async move {
             loop {
@@ -82,6 +83,7 @@ impl Connection {
             };
             let Some(command) = command else { return Ok(()) };
             if let Ok(seconds) = command.parse::<u32>() {
+                // It fails only while the supervisor exits.
                 _ = self.stop.send(Duration::from_secs(seconds.into())).await;
             } else if command == FLUSH {
                 if let Some(sidecar) = &self.sidecar {

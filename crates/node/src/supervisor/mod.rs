@@ -47,7 +47,7 @@ const RECHECK: Duration = Duration::from_millis(100);
 /// Runs the Pod whose folder the agent prepared, until its last process is gone.
 pub async fn supervise(folder: PathBuf) -> io::Result<()> {
     let agents = control::listener_from_stdin()?;
-    // Out of the terminal's reach: its Ctrl-C is for the daemon to act on.
+    // A session of its own keeps the terminal's Ctrl-C away. That is for the daemon to act on.
     process::setsid()?;
     // A child that detaches from its parent becomes ours, so none is left behind.
     process::set_child_subreaper(Some(process::getpid()))?;
@@ -83,8 +83,9 @@ async fn serve_sdk(access: Access) -> io::Result<(Sidecar, SdkPorts)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         io::Result::Ok((listener.local_addr()?.port(), listener))
     };
-    let ((grpc_port, grpc), (rest_port, rest), (probe_port, probes)) =
-        (listen().await?, listen().await?, listen().await?);
+    let (grpc_port, grpc) = listen().await?;
+    let (rest_port, rest) = listen().await?;
+    let (probe_port, probes) = listen().await?;
     info!("serving the SDK on 127.0.0.1: gRPC on port {grpc_port}, REST on port {rest_port}");
     let sidecar = Sidecar::new(access);
     tokio::spawn(sidecar.clone().run(Listeners { grpc, rest, probes }, Network::Machine));
@@ -114,7 +115,8 @@ struct Supervisor {
 
 impl Supervisor {
     async fn run(mut self) -> io::Result<()> {
-        let (mut exits, mut terminations) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+        let mut exits = signal(SignalKind::child())?;
+        let mut terminations = signal(SignalKind::terminate())?;
         // Before anything starts, so that a later agent never starts this Pod a second time.
         self.save_despite_full_disk(None, &mut terminations).await?;
         while self.advance() {
@@ -123,13 +125,11 @@ impl Supervisor {
             let soon = Instant::now() + RECHECK;
             let deadlines = self.containers.iter().filter_map(Container::deadline).chain((!is_saved).then_some(soon));
             let wake_at = deadlines.min().map(|due| due.max(soon));
-            let (grace, failed_probes) = (
-                self.grace,
-                self.containers.iter_mut().map(async |container| {
-                    container.liveness_failed().await;
-                    container
-                }),
-            );
+            let grace = self.grace;
+            let failed_probes = self.containers.iter_mut().map(async |container| {
+                container.liveness_failed().await;
+                container
+            });
             let mut failed_probes: FuturesUnordered<_> = failed_probes.collect();
             let stop_within = tokio::select! {
                 _ = exits.recv() => None,
@@ -168,7 +168,7 @@ impl Supervisor {
         Ok(())
     }
 
-    /// To exit without a report would pass for having been killed, and lose the games' exit codes.
+    /// Waits for disk space. An exit without a report would look like a kill, and lose the games' exit codes.
     async fn save_despite_full_disk(
         &mut self,
         ending: Option<Termination>,
@@ -226,6 +226,7 @@ impl Supervisor {
             container.exited(code, self.kill_at.is_none(), &self.folder).await;
             // A game that calls Shutdown and exits at once must be seen in that order.
             if let Some(sidecar) = &self.sidecar {
+                // After the timeout the writes stay queued, and the exit is reported anyway.
                 _ = timeout(SDK_FLUSH_TIMEOUT, sidecar.flush()).await;
             }
         }

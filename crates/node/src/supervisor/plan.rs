@@ -65,7 +65,7 @@ mod tests {
     }
 
     #[test]
-    fn main_containers_wait_for_each_init_container_but_not_for_companions() {
+    fn main_containers_wait_for_each_init_container_but_not_for_sidecars() {
         let roles = [Sidecar, Init, Main, Main];
         assert_eq!(step(&roles, "----", false), Action::Run(vec![0, 1]));
         assert_eq!(step(&roles, "rr--", false), Action::Run(vec![]));
@@ -74,7 +74,7 @@ mod tests {
     }
 
     #[test]
-    fn the_pod_ends_with_its_last_main_container_and_companions_stop_last() {
+    fn the_pod_ends_with_its_last_main_container_and_sidecars_stop_last() {
         let roles = [Sidecar, Main, Main];
         assert_eq!(step(&roles, "r1r", false), Action::Run(vec![]));
         assert_eq!(step(&roles, "r1r", true), Action::Stop(vec![2]));

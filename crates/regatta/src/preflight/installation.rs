@@ -64,11 +64,13 @@ impl Installation {
     }
 
     pub(super) fn review(&self, to: Product) -> Vec<Finding> {
-        let (mut findings, from) = (Vec::new(), format!("{:?}", self.product));
+        let mut findings = Vec::new();
+        let from = format!("{:?}", self.product);
         // Providers append to the numbers, as in "33+".
         let number = |text: &str| text.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
         if to == Product::Regatta && (number(&self.kubernetes.major), number(&self.kubernetes.minor)) < MIN_KUBERNETES {
-            let (subject, (major, minor)) = (format!("Kubernetes {}", self.kubernetes.git_version), MIN_KUBERNETES);
+            let subject = format!("Kubernetes {}", self.kubernetes.git_version);
+            let (major, minor) = MIN_KUBERNETES;
             findings.push(Finding::blocker(subject, format!("Regatta needs {major}.{minor} or later")));
         }
         if let Some(other) = self.agones_version.as_deref().filter(|version| *version != AGONES_VERSION) {

@@ -108,7 +108,8 @@ async fn objects(client: &Client) -> anyhow::Result<ClusterObjects> {
 
 /// Of all namespaces, as they are stored.
 async fn list<K: Object>(client: &Client, params: ListParams) -> anyhow::Result<Vec<Value>> {
-    let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
+    let mut params = params.limit(PAGE_SIZE);
+    let mut objects = Vec::new();
     loop {
         let request = Request::new(K::url_path(&(), None)).list(&params)?;
         let mut page: Value =

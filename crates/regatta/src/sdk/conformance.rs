@@ -26,7 +26,8 @@ impl Conformance {
         if let Some(unknown) = expected.iter().find(|call| !CALLS.split(", ").any(|known| known == *call)) {
             bail!("--test (or TEST) names {unknown:?}, which is none of {CALLS}");
         }
-        let (creation_timestamp, uid) = (server.creation_timestamp().to_string(), server.uid().into());
+        let creation_timestamp = server.creation_timestamp().to_string();
+        let uid = server.uid().into();
         Ok(Self { expected, made: Mutex::default(), creation_timestamp, uid })
     }
 
@@ -39,7 +40,9 @@ impl Conformance {
             ("setannotation", &[_, value]) if value != self.uid => {
                 warn!("setannotation counts only with the uid, {}, as its value", self.uid);
             }
-            _ => _ = self.made.lock().insert(call.into()),
+            _ => {
+                self.made.lock().insert(call.into());
+            }
         }
     }
 

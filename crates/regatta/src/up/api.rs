@@ -33,7 +33,7 @@ pub(super) struct Backends(watch::Sender<Phase>);
 enum Phase {
     #[default]
     Starting,
-    /// The start waits for room, for this reason.
+    /// The start waits for disk space, for this reason.
     WaitingForDisk(String),
     Serving(Arc<Services>),
     /// The agent, if there was one, still serves logs.
@@ -114,7 +114,8 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
         "the database {} is missing, but its games still run. Nothing was touched. {RECOVERY}",
         storage.database().display()
     );
-    let (for_allocations, for_logs) = (backends.clone(), backends.clone());
+    let for_allocations = backends.clone();
+    let for_logs = backends.clone();
     let builder = builder()
         .storage(storage)
         .listen((options.api_address, options.api_port).into())

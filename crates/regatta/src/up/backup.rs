@@ -34,7 +34,8 @@ pub(crate) async fn restore(cli::Backup { file, data_dir }: cli::Backup) -> anyh
         data.path().display()
     );
 
-    let (mut restored, mut unowned) = (0, Vec::new());
+    let mut restored = 0;
+    let mut unowned = Vec::new();
     data.storage().restore(&file, |object| {
         // A server may have been allocated since. And a Pod that the agent finds no trace of has its processes
         // killed, which may be those of a match in the folder that was backed up.

@@ -128,6 +128,7 @@ pub(super) fn storage_in(folder: &Path) -> Storage {
 /// Always a new file, so that it is private whatever was there, and is never seen half written.
 pub(super) fn write_private(path: &Path, content: &[u8]) -> anyhow::Result<()> {
     let draft = path.with_added_extension("draft");
+    // Usually there is none. If one cannot be removed, the next line fails.
     _ = fs::remove_file(&draft);
     let file = private_file().create_new(true).open(&draft);
     let written = file.and_then(|mut file| file.write_all(content).and_then(|()| file.sync_all()));

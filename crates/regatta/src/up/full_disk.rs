@@ -1,4 +1,4 @@
-//! A start on a full disk waits for room. Were it to give up, the games would have nobody to return to.
+//! A start on a full disk waits for space. If it gave up, the running games would have no API to write to.
 
 use std::{io, time::Duration};
 
@@ -25,7 +25,7 @@ impl<'a> FullDiskRetry<'a> {
         Ok(Self { signals, backends })
     }
 
-    /// Repeats a step of the start for as long as it fails for lack of room.
+    /// Repeats a step of the start for as long as it fails on a full disk.
     pub(super) async fn retry<T>(&mut self, mut step: impl AsyncFnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
         let mut has_warned = false;
         loop {

@@ -36,7 +36,7 @@ pub(super) enum StopMode {
     KeepRunning,
     /// Stop the unused ones, and each match's when it is over.
     Drain,
-    /// The same, after one Ctrl-C.
+    /// As `Drain`, but the next Ctrl-C ends the matches.
     DrainUntilCtrlC,
     /// Send them all SIGTERM, and SIGKILL after their grace period.
     Terminate,
@@ -82,7 +82,7 @@ pub(super) struct Stop<'a> {
 }
 
 impl Stop<'_> {
-    /// Returns whether the games have stopped. Further signals change the order.
+    /// Returns whether the games have stopped. Further signals change the mode.
     pub(super) async fn run(&mut self, mut mode: StopMode, kube: kube::Client) -> anyhow::Result<bool> {
         if mode.drains() {
             let (advice, how_to_end) = watch::channel(mode.how_to_end(self.ctrl_c_stops_games));
@@ -198,7 +198,8 @@ async fn drain(data: &DataDir, kube: kube::Client, how_to_end: watch::Receiver<&
     let games = games(kube.clone(), pods).await?;
 
     let mut manager = Manager::new(kube);
-    let (servers, client) = (manager.cache(), manager.client("regatta-stop"));
+    let servers = manager.cache();
+    let client = manager.client("regatta-stop");
     Ok(manager.run(stop_when_unused(games, &servers, &client, how_to_end)).await?)
 }
 
@@ -209,7 +210,8 @@ async fn stop_when_unused(
     how_to_end: watch::Receiver<&'static str>,
 ) {
     servers.synced().await;
-    let (mut announced, mut next_exit_poll) = (None, Instant::now());
+    let mut announced = None;
+    let mut next_exit_poll = Instant::now();
     while !games.is_empty() {
         if next_exit_poll <= Instant::now() {
             // No controller runs to end the server of a game that has exited.
@@ -229,7 +231,8 @@ async fn stop_when_unused(
             }
             true
         });
-        let (matches, how_to_end) = (games.len() - unused.len(), *how_to_end.borrow());
+        let matches = games.len() - unused.len();
+        let how_to_end = *how_to_end.borrow();
         if matches > 0 && announced != Some((matches, how_to_end)) {
             say(&format!("{} {how_to_end} to end all play.", waiting_for(matches)));
             announced = Some((matches, how_to_end));

@@ -21,7 +21,7 @@ impl<K: Object> Cache<K> {
                 let note =
                     |page: Vec<MaybeDecoded<K>>| newest = page.iter().filter_map(version_of).fold(newest, u64::max);
                 for_each_page(client.kube(), watch.namespace.as_deref(), &self.0.scope, note).await?;
-                // Unless the watch starts anew after that object has gone.
+                // If the watch lists again after that object is deleted, it never gets there. Hence the loop.
                 let reached = watch.wait_for(|progress| progress.synced && progress.version >= newest);
                 if timeout(CATCH_UP_TIMEOUT, reached).await.is_ok() {
                     break;

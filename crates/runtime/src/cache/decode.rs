@@ -14,7 +14,8 @@ use crate::{Object, Scope, request_timeout::with_request_timeout};
 #[derive(Clone, Debug)]
 pub(crate) struct MaybeDecoded<K>(pub(crate) DeserializeGuard<K>);
 
-/// A second try needs a copy of the object. As text, that takes one allocation; the guard's own takes hundreds.
+/// To read the metadata after a failure needs a copy of the object. A copy as text takes one allocation, where
+/// the tree that `DeserializeGuard` builds takes hundreds.
 impl<'de, K: Object> Deserialize<'de> for MaybeDecoded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
@@ -49,7 +50,8 @@ pub(crate) async fn for_each_page<K: Object>(
     scope: &Scope,
     mut take: impl FnMut(Vec<MaybeDecoded<K>>),
 ) -> kube::Result<()> {
-    let (api, mut page) = (api::<K>(client.clone(), namespace), scope.first_page());
+    let api = api::<K>(client.clone(), namespace);
+    let mut page = scope.first_page();
     loop {
         let listed = with_request_timeout(api.list(&page)).await?;
         take(listed.items);

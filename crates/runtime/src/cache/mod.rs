@@ -87,13 +87,13 @@ impl<K: Object> Cache<K> {
             .into_iter()
             .map(|namespace| NamespaceWatch { namespace, progress: Default::default() })
             .collect();
-        let (observers, list_observers, transforms) = Default::default();
+
         Self(Arc::new(Shared {
             scope,
             store: RwLock::new(Store::new()),
-            observers,
-            list_observers,
-            transforms,
+            observers: Mutex::default(),
+            list_observers: Mutex::default(),
+            transforms: Mutex::default(),
             watches,
         }))
     }

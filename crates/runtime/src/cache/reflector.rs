@@ -1,4 +1,4 @@
-//! Follows the API, and mirrors it into a cache.
+//! Follows the API, and keeps a cache current.
 
 use std::{
     mem,
@@ -21,7 +21,8 @@ use crate::{Key, Object, flow_control::Backoff, request_timeout::with_request_ti
 const BACKOFF: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(5) };
 
 pub(super) async fn follow<K: Object>(cache: Cache<K>, watch: NamespaceWatch, client: kube::Client, skipped: Counter) {
-    let (api, config) = (api::<K>(client, watch.namespace.as_deref()), cache.0.scope.watcher_config());
+    let api = api::<K>(client, watch.namespace.as_deref());
+    let config = cache.0.scope.watcher_config();
     let start = || watcher::watcher(api.clone(), config.clone());
     let mut events = pin!(start());
     let mut reflector = Reflector { cache, watch, skipped, listed: Vec::new(), list_began: Instant::now(), version: 0 };
@@ -95,7 +96,8 @@ impl<K: Object> Reflector<K> {
                 return self.listed.extend(decoded);
             }
             Event::InitDone => {
-                let (listed, began) = (mem::take(&mut self.listed), self.list_began);
+                let listed = mem::take(&mut self.listed);
+                let began = self.list_began;
                 self.cache.apply(|store| store.replace(listed.clone(), |key| self.watch.covers(key)));
                 self.cache.0.list_observers.lock().iter_mut().for_each(|observer| observer(&listed, began));
                 self.watch.progress.send_modify(|progress| progress.listed_as_of = Some(began));
@@ -118,7 +120,7 @@ impl<K: Object> Reflector<K> {
         });
     }
 
-    /// One bad object must not blind a controller to the others.
+    /// An object that cannot be decoded is skipped, so that it does not hide the others from a controller.
     fn decode(&mut self, object: MaybeDecoded<K>) -> Option<Arc<K>> {
         self.advance(&object);
         let key = Key::of(&object);
@@ -131,7 +133,7 @@ impl<K: Object> Reflector<K> {
         Some(Arc::new(object))
     }
 
-    /// The next list may have lower versions, and the old one would vouch for writes that the cache lacks.
+    /// The next list may have lower versions, and with the old one a write would seem cached when it is not.
     fn forget_version(&mut self) {
         self.version = 0;
         self.watch.progress.send_modify(|progress| progress.version = 0);

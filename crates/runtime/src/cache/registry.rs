@@ -16,7 +16,7 @@ pub(crate) trait AnyCache: Any + Send + Sync {
     fn watches(&self) -> &[NamespaceWatch];
     /// Whether the object with this key and UID is there, and not yet being deleted.
     fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool;
-    /// One task for each lane.
+    /// One task for each watch.
     fn follow(&self, client: &kube::Client, instruments: &Instruments) -> Vec<BoxFuture<'static, ()>>;
 }
 

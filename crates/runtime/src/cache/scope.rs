@@ -87,7 +87,7 @@ impl Scope {
         self.namespaces.as_ref().map_or(vec![None], |names| names.iter().cloned().map(Some).collect())
     }
 
-    /// Whether the labels and fields fit. In doubt, they do not.
+    /// Whether the labels and fields fit. It is false where that cannot be told.
     pub(crate) fn selects(&self, object: &impl Object) -> bool {
         let fields_fit = || {
             let object = json!(object);

@@ -31,17 +31,17 @@ pub(super) enum Priority {
     Backlog,
 }
 
-/// The backlog gets a turn after this many, or requeues that fill the workers would starve it.
+/// After so many fresh keys in a row, one from the backlog runs. Otherwise requeues could starve it.
 const MAX_BACKLOG_SKIPS: u32 = 7;
 
-/// A key's place in line: the lowest runs first.
+/// A key's place in the queue: the lowest runs first.
 type Position = (Priority, u64);
 
 /// Holds each key at most once, and hands it to one worker at a time.
 #[derive(Default)]
 pub(super) struct Queue {
     ready: BTreeMap<Position, Key>,
-    /// The keys in line, and the running ones that must run again, and since when.
+    /// The ready keys, and the ones in process that must run again, each with the time when it was added.
     dirty: HashMap<Key, (Position, Instant)>,
     adds: u64,
     /// How many fresh keys in a row have gone ahead of the backlog.
@@ -99,7 +99,7 @@ impl Queue {
         if !matches!(next, Requeue::WithBackoff) {
             self.rate_limiter.forget(&key);
         }
-        // Before the rate limit, so that routine conflicts do not run up a debt for real failures.
+        // This comes before the rate limiter, so that routine conflicts do not use up the tokens of real failures.
         if let Some((position, _)) = self.dirty.get(&key) {
             self.ready.insert(*position, key);
             return;
@@ -117,7 +117,7 @@ impl Queue {
         self.dirty.len()
     }
 
-    /// How many times a key has been given a place.
+    /// How many times a key has been queued.
     pub(super) fn adds(&self) -> u64 {
         self.adds
     }

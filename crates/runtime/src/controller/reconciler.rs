@@ -54,12 +54,12 @@ impl ReconcileError {
         &*self.cause
     }
 
-    /// Whether the API server had no room for a write.
+    /// Whether the API server had no disk space for a write.
     pub(super) fn is_full_disk(&self) -> bool {
         self.cause.downcast_ref::<Error>().and_then(Error::status).is_some_and(|status| status.code == 507)
     }
 
-    /// Whether another writer merely came first, which is routine. Another manager's field stays so.
+    /// Whether another writer merely came first, which is routine. A conflict with a field manager is not.
     pub(super) fn is_lost_race(&self) -> bool {
         let conflict = self.cause.downcast_ref::<Error>().and_then(Error::status).filter(|status| status.is_conflict());
         conflict.is_some_and(|status| {

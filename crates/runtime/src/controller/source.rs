@@ -66,7 +66,8 @@ impl<K: Object> Source<K> {
         keys_of: impl Fn(&K) -> Vec<Key> + Send + 'static,
     ) -> BoxFuture<'static, ()> {
         let predicate = options.filter.clone().map(on_metadata).into_iter().fold(self.predicate, Predicate::and);
-        let (queue, keys_of) = (options.queue.clone(), Mutex::new(keys_of));
+        let queue = options.queue.clone();
+        let keys_of = Mutex::new(keys_of);
         let handle = Arc::new(move |event: SourceEvent<K>, priority| {
             if predicate.admits(&event) {
                 let keys_of = keys_of.lock();
@@ -85,7 +86,8 @@ impl<K: Object> Source<K> {
                 async {}
             })),
             Origin::Cache(cache) => {
-                let (on_change, resync) = (handle.clone(), options.resync);
+                let on_change = handle.clone();
+                let resync = options.resync;
                 cache.observe_with_origin(move |change, is_listed| {
                     on_change(SourceEvent::Change(change), if is_listed { Priority::Backlog } else { Priority::Fresh });
                 });

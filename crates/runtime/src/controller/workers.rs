@@ -24,7 +24,7 @@ use crate::{
 
 /// A write that a cache missed altogether, across a re-list, must not stall its key for good.
 const CACHE_WAIT_TIMEOUT: Duration = Duration::from_secs(30);
-/// A full disk is no fault of the key, and a backoff would outlast it by as long again.
+/// A fixed delay. A back-off that doubles could outlast a full disk by as long as that lasted.
 const FULL_DISK_RETRY: Duration = Duration::from_secs(3);
 
 pub(super) struct SharedQueue {
@@ -48,7 +48,8 @@ impl SharedQueue {
 
     pub(super) fn add(&self, keys: Vec<Key>, priority: Priority) {
         if !keys.is_empty() {
-            let (mut queue, now) = (self.queue.lock(), Instant::now());
+            let mut queue = self.queue.lock();
+            let now = Instant::now();
             keys.into_iter().for_each(|key| queue.add(key, priority, now));
             self.added.notify_one();
         }
@@ -67,9 +68,10 @@ pub(super) struct Workers<R> {
 impl<R: Reconciler> Workers<R> {
     /// Runs until the shutdown, and then lets the runs in progress finish.
     pub(super) async fn run(self, shutdown: Shutdown) {
-        let (workers, mut runs) = (Arc::new(self), JoinSet::new());
+        let workers = Arc::new(self);
+        let mut runs = JoinSet::new();
         let shared = &workers.queue;
-        // These hold no worker.
+        // A key that waits for the caches takes up no worker.
         let mut waits = FuturesUnordered::new();
         while !shutdown.is_requested() {
             while runs.len() < workers.count {
@@ -91,7 +93,9 @@ impl<R: Reconciler> Workers<R> {
     }
 
     async fn run_once(self: Arc<Self>, key: Key) -> (Key, Requeue, Writes) {
-        let ((client, writes), started, metrics) = (self.client.for_run(), Instant::now(), &self.queue.metrics);
+        let (client, writes) = self.client.for_run();
+        let started = Instant::now();
+        let metrics = &self.queue.metrics;
         let run = AssertUnwindSafe(async { self.reconciler.reconcile(key.clone(), client).await });
         let (result, next) = match timeout(self.timeout, run.catch_unwind()).await {
             Ok(Ok(Ok(Outcome::Done))) => (ReconcileResult::Success, Requeue::No),

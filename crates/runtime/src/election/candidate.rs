@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::Election;
 use crate::version_of;
 
-/// Holds `IDENTITY CONTACT`, since a holder of another make would leave our last contact in place.
+/// Holds `IDENTITY CONTACT`, since a holder that is not Regatta would leave our last contact in place.
 const CONTACT: &str = "regatta.dev/leader-contact";
 
 #[derive(Debug, PartialEq)]
@@ -65,7 +65,7 @@ impl Candidate {
         }
     }
 
-    /// A live read is the latest news even with a lower version, as after a restore of the API.
+    /// A live read is the latest state even with a lower version, as after a restore of the API.
     pub(super) fn observe_live(&mut self, lease: Option<&Lease>, now: Instant) {
         self.seen.take_if(|seen| version_of(seen) != lease.and_then(version_of));
         self.observe(lease, now);
@@ -88,7 +88,7 @@ impl Candidate {
     /// Notes a successful write, and returns until when it makes this process the leader.
     pub(super) fn won(&mut self, written: &Lease, sent_at: Instant) -> Instant {
         self.observe(Some(written), sent_at);
-        // From the sending, so that it ends well before anyone else's wait does.
+        // It counts from the sending, so that it ends well before any other process may take the Lease.
         *self.leads_until.insert(sent_at + self.election.renew_deadline())
     }
 

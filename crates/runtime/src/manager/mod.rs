@@ -73,7 +73,9 @@ impl Manager {
             manager.metrics.instruments().leads.get_or_create_owned(&[("name", election.lease().name().into())]);
         let (elector, leadership) = Elector::new(election, leases, manager.client("leader-election"));
         let shown = leadership.clone();
-        manager.metrics.before_scrape(move || _ = leads.set(shown.is_leader().into()));
+        manager.metrics.before_scrape(move || {
+            leads.set(shown.is_leader().into());
+        });
         Self { elector: Some(elector), leadership, ..manager }
     }
 
@@ -135,7 +137,8 @@ impl Manager {
 
     /// Serves probes and metrics, leader or not, from before the caches fill until all else has drained.
     pub fn serve(&mut self, endpoints: Endpoints) {
-        let (caches, shutdown) = (self.caches.clone(), self.shutdown.clone());
+        let caches = self.caches.clone();
+        let shutdown = self.shutdown.clone();
         let are_synced = move || {
             let empty = caches
                 .all()
@@ -174,7 +177,8 @@ impl Manager {
     }
 
     fn add_while_leading(&mut self, task: Task) {
-        let (leadership, shutdown) = (self.leadership(), self.shutdown.clone());
+        let leadership = self.leadership();
+        let shutdown = self.shutdown.clone();
         self.controllers.push(Box::pin(async move {
             match shutdown.0.run_until_cancelled(leadership.acquired()).await {
                 Some(()) => task.await,

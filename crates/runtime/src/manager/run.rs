@@ -92,6 +92,7 @@ impl Manager {
         self.shutdown.0.cancel();
         let drain = timeout(self.drain_timeout, drain(&mut tasks)).await;
         self.drained.0.cancel();
+        // What has not finished by then is dropped.
         _ = timeout(FLUSH_TIMEOUT, async { while services.join_next().await.is_some() {} }).await;
         ran.and(drain.unwrap_or(Err(ManagerError::Drain(self.drain_timeout))))
     }
@@ -152,7 +153,8 @@ async fn drain(tasks: &mut JoinSet<Result<(), ManagerError>>) -> Result<(), Mana
 fn termination() -> io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -163,5 +165,6 @@ fn termination() -> io::Result<impl Future<Output = ()>> {
 
 #[cfg(not(unix))]
 fn termination() -> io::Result<impl Future<Output = ()>> {
+    // If Ctrl-C cannot be listened for, the manager stops as well.
     Ok(async { _ = tokio::signal::ctrl_c().await })
 }

@@ -114,7 +114,8 @@ impl Instruments {
 
     pub(crate) fn of_controller(&self, name: &str, workers: usize) -> ControllerMetrics {
         let label = ("controller", name.to_owned());
-        let (controller, queue) = ([label.clone()], [("name", name.to_owned()), label.clone()]);
+        let controller = [label.clone()];
+        let queue = [("name", name.to_owned()), label.clone()];
         self.max_workers.get_or_create(&controller).set(workers.try_into().unwrap_or(i64::MAX));
         ControllerMetrics {
             reconciles: RESULTS
@@ -153,7 +154,9 @@ impl ControllerMetrics {
             ReconcileResult::Panic => &[error, &self.errors, &self.panics, &self.retries],
             ReconcileResult::Timeout => &[error, &self.errors, &self.timeouts, &self.retries],
         };
-        counters.iter().for_each(|counter| _ = counter.inc());
+        for counter in counters {
+            counter.inc();
+        }
         self.reconcile_time.observe(took.as_secs_f64());
         self.work_time.observe(took.as_secs_f64());
         self.active_workers.dec();

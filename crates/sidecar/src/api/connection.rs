@@ -124,7 +124,7 @@ impl Connection {
             reason = "ring lacks post-quantum key exchange, but its successor would not fit this binary"
         )]
         let mut provider = rustls::crypto::ring::default_provider();
-        // The first is offered, and the default's first would be most of the CPU that a start takes.
+        // A key share is made for the first group. With the default one, that is most of a start's CPU time.
         if let Some(fastest) = provider.kx_groups.iter().position(|group| group.name() == NamedGroup::X25519) {
             provider.kx_groups.swap(0, fastest);
         }

@@ -30,7 +30,7 @@ pub(crate) enum Error {
 }
 
 impl Error {
-    /// Whether the fault lies in what was sent, so that sending it again cannot help.
+    /// Whether the request itself is wrong, so that sending it again cannot help.
     pub(crate) fn is_permanent(&self) -> bool {
         // Kubernetes reports an object that is too large for etcd as an internal error.
         let is_too_large = |text: &str| text.contains("request is too large") || text.contains("larger than max");
@@ -184,12 +184,14 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     pub(crate) async fn wait(&mut self, after: Option<&Error>) {
-        let longest = self.max.min(Duration::from_millis(50) * (1 << self.failures.min(10)));
+        let delay = self.max.min(Duration::from_millis(50) * (1 << self.failures.min(10)));
         self.failures = self.failures.saturating_add(1);
-        if let Some(Error::Refused { retry_after: Some(delay), .. }) = after {
-            return tokio::time::sleep((*delay).clamp(longest, REQUEST_TIMEOUT)).await;
+        if let Some(Error::Refused { retry_after: Some(asked), .. }) = after {
+            return tokio::time::sleep((*asked).clamp(delay, REQUEST_TIMEOUT)).await;
         }
-        _ = tokio::time::timeout(longest.mul_f32(0.5 + fastrand::f32() / 2.0), self.retry_requested.changed()).await;
+        let jittered = delay.mul_f32(0.5 + fastrand::f32() / 2.0);
+        // Either way it is time to retry.
+        _ = tokio::time::timeout(jittered, self.retry_requested.changed()).await;
     }
 
     /// Whether this is the first failure in a row. The others are not worth a log line.

@@ -31,7 +31,7 @@ impl CounterEdit {
         }
     }
 
-    /// The count stops at its limits. Returns whether it stayed within them unaided.
+    /// The count stops at its limits. Returns false if it had to be clamped.
     pub(crate) fn apply(self, counter: &mut Counter) -> bool {
         let (count, capacity) = self.before_diff(*counter);
         let wanted = count.saturating_add(self.diff);

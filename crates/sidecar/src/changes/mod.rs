@@ -20,19 +20,23 @@ pub(crate) enum Change {
     Annotation { key: String, value: String },
     Counter { name: String, edit: CounterEdit },
     List { name: String, edit: ListEdit },
-    // Whole, since only the game writes them.
+    // The players are replaced as a whole, since only the game writes them.
     Players(Players),
 }
 
 impl Change {
     /// Returns false if the server, as others have left it, cannot take all of the change.
     pub(crate) fn apply(&self, server: &mut GameServer) -> bool {
-        let (metadata, status) = (&mut server.metadata, &mut server.status);
+        let status = &mut server.status;
         match self {
             Self::Counter { name, edit } => return status.counters.get_mut(name).is_some_and(|it| edit.apply(it)),
             Self::List { name, edit } => return status.lists.get_mut(name).is_some_and(|it| edit.apply(it)),
-            Self::Label { key, value } => _ = metadata.labels.insert(key.clone(), value.clone()),
-            Self::Annotation { key, value } => _ = metadata.annotations.insert(key.clone(), value.clone()),
+            Self::Label { key, value } => {
+                server.metadata.labels.insert(key.clone(), value.clone());
+            }
+            Self::Annotation { key, value } => {
+                server.metadata.annotations.insert(key.clone(), value.clone());
+            }
             Self::Players(players) => status.players = players.clone(),
             Self::State(transition) => return transition.apply(server),
         }

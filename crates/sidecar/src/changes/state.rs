@@ -10,7 +10,7 @@ use crate::server::GameServer;
 pub(crate) enum Transition {
     Ready,
     Claim(Claim),
-    /// Ends this claim, if it still stands.
+    /// Ends this claim, unless another state has replaced it.
     Release {
         claim: Claim,
         to: GameServerState,
@@ -55,7 +55,7 @@ impl Claim {
 }
 
 impl Transition {
-    /// Returns false for a claim that has lost.
+    /// Returns false for a claim on a server that the game can no longer have.
     pub(crate) fn apply(self, server: &mut GameServer) -> bool {
         match self {
             Self::Claim(claim) if claim.check(server).is_err() => return false,

@@ -1,4 +1,4 @@
-//! The oldest pending writes, from their verdicts to their answers.
+//! A batch of the oldest pending writes: how it is built, acknowledged and bisected.
 
 use regatta_model::GameServerState;
 use serde_json::Value;
@@ -34,7 +34,7 @@ pub(crate) enum BatchRequest {
         /// The subjects of the changes that were accepted in an outage, and that no longer fit.
         clamped: Vec<String>,
     },
-    /// The batch changes nothing, but its verdicts hold only if the stored version is still the newest.
+    /// The batch changes nothing, but its answers hold only if the stored version is still the newest.
     Read,
 }
 
@@ -60,7 +60,7 @@ fn apply(entries: &[Entry], server: &mut GameServer) -> BatchResults {
 }
 
 impl PendingWrites {
-    /// Judges the next batch, or the one whose write is in doubt. `stamp` must differ from all earlier ones.
+    /// Builds the next batch, or again the one whose write is in doubt. `stamp` must differ from all earlier ones.
     pub(crate) fn begin_batch(&mut self, stamp: String) -> Option<BatchRequest> {
         let in_doubt = self.batch.take().filter(|batch| batch.is_write);
         let (length, stamp) = match &in_doubt {
@@ -71,7 +71,7 @@ impl PendingWrites {
         let mut changed = GameServer::clone(&self.stored);
         let BatchResults { answers, clamped } = apply(entries, &mut changed);
 
-        // Only a new version ends a doubt, so that takes a write even if nothing is left to change.
+        // An earlier attempt can land until the version changes, so this is a write even if it changes nothing.
         let is_write = in_doubt.is_some() || changed != *self.stored || !clamped.is_empty();
         if !is_write && !self.is_offline && entries.iter().all(Entry::is_metadata) {
             self.queue.drain(..length);

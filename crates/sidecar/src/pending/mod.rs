@@ -1,9 +1,13 @@
 //! The newest stored version of the server, and the game's writes that it does not hold yet.
 //!
-//! This is a state machine with no I/O and no clock. The oldest writes form a batch, which is judged against the
-//! stored version and sent on condition of it, along with a stamp. The next version decides it: with the stamp the
-//! batch has landed, and its calls get their answers. Without it the batch never can, and is judged anew. So each
-//! write applies once, whichever of the reply and the watch comes first, and also if the reply is lost.
+//! This is a state machine with no I/O and no clock.
+//!
+//! 1. The oldest writes form a batch. It is applied to the stored version, and sent on condition of that version,
+//!    with a random stamp in an annotation.
+//! 2. If the next version has the stamp, the batch has landed, and its calls get their answers.
+//! 3. If it has not, the batch can never land, and is applied again to the new version.
+//!
+//! So each write applies once, whichever of the reply and the watch comes first, and also if the reply is lost.
 
 mod batch;
 mod offline;
@@ -27,7 +31,7 @@ use crate::{
 
 /// Bounds memory while the API is away.
 const MAX_PENDING_BYTES: usize = 1 << 20;
-/// Further room that only changes of state may take.
+/// Further bytes that only changes of state may take.
 const STATE_RESERVE_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
@@ -58,7 +62,7 @@ struct PendingCall {
 impl PendingCall {
     fn apply(&self, server: &mut GameServer) -> SdkResult<(Change, SdkResponse)> {
         match self.call {
-            // It takes nothing, so it cannot fail.
+            // The server was Allocated already, so this call takes it from nobody and cannot fail.
             Call::Enter(transition @ Transition::Claim(Claim::Allocate { .. })) if self.was_allocated => {
                 let change = Change::State(transition);
                 change.apply(server);
@@ -125,7 +129,7 @@ impl PendingWrites {
 
     fn merge(&mut self, change: Change) {
         let unsent = self.queue.iter_mut().skip(self.batch.as_ref().map_or(0, |batch| batch.length));
-        // No change may overtake a call that has yet to be judged.
+        // No change may overtake a call that has yet to be answered.
         let mut earlier = unsent.rev().map_while(|entry| match entry {
             Entry::Accepted(change) => Some(change),
             Entry::Waiting(_) => None,
@@ -181,7 +185,7 @@ impl PendingWrites {
         }
     }
 
-    /// Settles the calls that came before an allocation or a join was seen, and that would undo or share it.
+    /// Answers the calls that came before an allocation or a join was seen, and that would undo or share it.
     fn yield_to_allocation(&mut self) {
         for entry in mem::take(&mut self.queue) {
             let may_lose = matches!(entry, Entry::Waiting(PendingCall { was_allocated: false, .. }));

@@ -1,6 +1,6 @@
 //! Answers without the API, so that a running match outlasts an outage.
 //!
-//! A call is judged against the last version seen, and kept. That is safe because the allocator has the same
+//! A call is checked against the last version seen, and kept. That is safe because the allocator has the same
 //! outage, and lets the kept writes land before it goes on.
 
 use std::mem;

@@ -24,7 +24,7 @@ use crate::{
     sdk::{Sdk, is_list_field},
 };
 
-/// A WebSocket outlives its place among the connections.
+/// An upgraded connection no longer counts toward the port's limit, so watches have one of their own.
 const MAX_WATCHES: usize = 256;
 
 pub(crate) async fn serve(sdk: Sdk, stream: TcpStream) -> hyper::Result<()> {
@@ -98,7 +98,8 @@ impl<'a> Route<'a> {
 }
 
 async fn answer(sdk: &Sdk, request: Request<Incoming>) -> SdkResult<HttpResponse> {
-    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let method = request.method().clone();
+    let uri = request.uri().clone();
     let route =
         Route::of(uri.path()).ok_or_else(|| Status::not_found(format!("the SDK has no route {}", uri.path())))?;
     let watch = || sdk.watch().map(|server| json!({"result": server}).to_string());

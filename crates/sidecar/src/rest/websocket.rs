@@ -14,7 +14,7 @@ use crate::call::SdkResult;
 
 /// From RFC 6455, section 1.3.
 const KEY_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
-/// What the game sends is thrown away, so it gets little room.
+/// What the game sends is thrown away, so the limit is low.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 pub(super) fn is_requested(request: &Request<Incoming>) -> bool {
@@ -53,7 +53,7 @@ async fn send_all(connection: Upgraded, mut texts: impl Stream<Item = String> + 
     while is_open {
         is_open = tokio::select! {
             Some(text) = texts.next() => socket.send(Message::text(text)).await.is_ok(),
-            // Reading is what answers the game's pings, and its goodbye.
+            // Reading is what answers the game's pings, and its close frame.
             received = socket.next() => matches!(received, Some(Ok(_))),
         };
     }

@@ -53,7 +53,8 @@ impl Sdk {
         // A reply may have brought a version that the watch has yet to reach, and the game must not see time go back.
         let stored_version = |sdk: &Self| sdk.read_pending(|pending| pending.stored().version());
         let present = self.read_pending(|pending| Some(pending.stored().clone())).filter(|server| server.version() > 0);
-        let (sdk, first) = (self.clone(), present.clone());
+        let sdk = self.clone();
+        let first = present.clone();
         let is_past = move |server: &Arc<GameServer>| {
             // After a restore of etcd, lower versions are later ones.
             let first = first.as_ref().filter(|first| first.version() <= stored_version(&sdk));

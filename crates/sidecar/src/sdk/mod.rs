@@ -100,7 +100,7 @@ impl Sdk {
         self.store_with(&|_| Ok(call.clone())).await
     }
 
-    /// The same for a call that depends on those before it, with no other in between.
+    /// Like `store`, for a call that is made from the pending ones. No other call can come in between.
     async fn store_with(&self, make: &(dyn Fn(&PendingWrites) -> SdkResult<Call> + Sync)) -> SdkResult {
         let answer = self.with_pending(|pending| make(pending).map(|call| pending.call(call)))?;
         self.0.mode.on_write_queued(self);

@@ -39,10 +39,10 @@ pub(super) fn connect(path: &Path, flags: OpenFlags, options: &str) -> rusqlite:
     Connection::open_with_flags(format!("file:{path}?{options}"), flags | OpenFlags::SQLITE_OPEN_URI)
 }
 
-/// Reads a file that nobody writes to. It needs no room, and changes no byte of the file or beside it.
+/// Reads a file that nobody writes to. It needs no disk space, and changes no byte of the file or beside it.
 pub(super) fn read_idle(path: &Path, kind: FileKind) -> Result<Snapshot, StorageError> {
-    // An ordinary reader would create the log, and rebuild the log's index in the `-shm` file. One that takes
-    // itself to be alone keeps that index in memory.
+    // An ordinary reader would create the WAL, and rebuild its index in the `-shm` file. A reader with an exclusive
+    // lock keeps that index in memory.
     let connection = open_to_read(path, if wal_path(path).exists() { "vfs=unix-none" } else { "immutable=1" })?;
     connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
     read(connection, kind, MIGRATIONS)
@@ -83,7 +83,7 @@ fn read(mut connection: Connection, kind: FileKind, migrations: &[Migration]) ->
         return Err(StorageError::damaged(integrity));
     }
     if found < supported {
-        // The migrations are tried on a copy, so the file is migrated only once the result has proved sound.
+        // The migrations are tried on a copy, so the file is migrated only once the result has passed its checks.
         let name = format!("file:/{}?vfs=memdb", uuid::Uuid::new_v4());
         let copy = Connection::open(&name)?;
         connection.execute("VACUUM INTO ?1", [name])?;

@@ -38,7 +38,7 @@ const REMOVE: &str = "DELETE FROM objects WHERE resource = ?1 AND namespace = ?2
 pub(super) struct Head {
     pub(super) id: u64,
     pub(super) version: u64,
-    /// Of the objects' versions. It gives away a row that is sound in itself, but lost or out of date.
+    /// The sum of the objects' versions. It reveals a row that is missing or out of date, which no row's checksum can.
     pub(super) sum: u64,
 }
 

@@ -1,8 +1,8 @@
-//! A copy of the database's head, in a file of its own.
+//! A copy of the database's head, in a file of its own. On disk its name is `witness`.
 //!
-//! SQLite cannot tell a log that was damaged or deleted from one that a crash cut short, nor an old copy of a
-//! database from the real one: each opens as a sound, earlier state. The head file is written after a commit
-//! is durable, so a database that is behind it has lost something.
+//! A database with a damaged or deleted WAL opens as a valid, earlier state, and so does an old copy. SQLite cannot
+//! tell either from a crash. The head file is written after each commit is durable, so a database that is behind it
+//! has lost something.
 
 use std::{
     fs::{self, File},
@@ -24,12 +24,12 @@ impl HeadFile {
         Ok(head_file)
     }
 
-    /// In place, so that it takes no room; and unsynced, since only a power cut can make it lag.
+    /// Overwrites in place, which works on a full disk. It does not sync, since only a power cut can make it lag.
     pub(super) fn record(&self, head: Head) -> io::Result<()> {
         self.0.write_all_at(format!("{}\n", head.to_line()).as_bytes(), 0)
     }
 
-    /// One that is absent or garbled knows nothing.
+    /// `None` if the file is absent or garbled.
     pub(super) fn read(path: &Path) -> io::Result<Option<Head>> {
         match fs::read(path) {
             Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).lines().next().and_then(Head::parse)),

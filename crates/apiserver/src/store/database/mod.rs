@@ -1,4 +1,4 @@
-//! The SQLite file. It is read once, at start-up, and is not opened for writing until it has proved sound.
+//! The SQLite file. It is read once, at start-up, and is not opened for writing until it has passed its checks.
 
 mod error;
 mod file;
@@ -40,7 +40,7 @@ pub(crate) struct Contents {
 pub(crate) struct Database {
     storage: Storage,
     head: Head,
-    /// Even opening takes room, so after a start on a full disk this waits for a commit.
+    /// Opening needs disk space, so after a start on a full disk this is `None` until a commit succeeds.
     open: Option<(Connection, HeadFile)>,
     health: StorageHealth,
     /// Declared last, so that the folder is released after the connection has closed.
@@ -97,13 +97,14 @@ impl Database {
         match format::commit(connection, self.head, changes, version) {
             Ok(head) => {
                 self.head = head;
-                // A head file that lags knows less, but is never wrong.
+                // The commit stands either way. A head file that lags only detects less.
                 _ = head_file.record(head);
                 Ok(())
             }
             Err(error) => {
                 if may_have_landed(&error) {
-                    // The next commit overwrites it in the log. Until then, a crash would bring it to life.
+                    // After a crash, SQLite would replay the failed commit from the WAL. This empty commit
+                    // overwrites it there, and if that fails too, the next one does.
                     _ = format::commit(connection, self.head, &[], version);
                 }
                 Err(explain(error, &self.storage.database()))

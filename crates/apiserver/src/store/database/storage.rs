@@ -47,7 +47,7 @@ impl Storage {
     /// be running meanwhile. The keys are not copied.
     pub fn back_up(&self, to: &Path) -> Result<usize, StartError> {
         let snapshot = self.read(|path, kind| match file::read_shared(path, kind) {
-            // Sharing takes room, unless a server has made it already.
+            // A shared read needs a `-shm` file, which cannot be made on a full disk.
             Err(StorageError::Unavailable(_)) => file::read_idle(path, kind),
             read => read,
         })?;
@@ -82,8 +82,9 @@ impl Storage {
         &self,
         read: fn(&Path, FileKind) -> Result<Snapshot, StorageError>,
     ) -> Result<Snapshot, StartError> {
-        // Read first, since a running server moves both on.
-        let (recorded, path) = (self.recorded()?, self.database());
+        // The head file is read first, since a running server advances both it and the database.
+        let recorded = self.recorded()?;
+        let path = self.database();
         let stale = |cause| StartError::StaleDatabase { path: path.clone(), cause, witness: self.head_file.clone() };
         match self.existing_file()? {
             Some(log) if log != path => {
@@ -132,7 +133,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_restore_continues_above_the_backup_the_witness_and_the_clock() {
+    fn a_restore_continues_above_the_backup_the_head_file_and_the_clock() {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         let (backup, recorded) = (Head::new(500), Head::new(70_000));
 

@@ -11,6 +11,7 @@ struct Lines(Level);
 
 /// `level` is the server's `sdkServer.logLevel`.
 pub(crate) fn install(level: &str) {
+    // It fails only if a subscriber is installed already.
     _ = tracing::subscriber::set_global_default(Lines(level.parse().unwrap_or(Level::INFO)));
 }
 
@@ -23,6 +24,7 @@ impl Subscriber for Lines {
         event.record(&mut |_: &Field, message: &dyn Debug| {
             // It may quote the game or the API server.
             let line: String = format!("{message:?}").chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+            // There is nowhere left to report a failure to log.
             _ = writeln!(io::stderr(), "{} {line}", event.metadata().level());
         });
     }
