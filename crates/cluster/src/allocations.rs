@@ -12,7 +12,7 @@ use crate::{
     authorize::Authorizer,
     dispatch::Dispatcher,
     front_proxy::User,
-    reply::{self, Refusal, Reply, bad_request, refusal},
+    response::{self, JsonResponse, StatusError, bad_request, status_error},
 };
 
 pub(crate) enum Caller {
@@ -37,7 +37,7 @@ impl Allocations {
         namespace: &str,
         head: &Parts,
         body: Bytes,
-    ) -> Result<Reply, Refusal> {
+    ) -> Result<JsonResponse, StatusError> {
         let is_from_peer = matches!(caller, Caller::Peer);
         if let Caller::User(user) = caller {
             self.authorizer.check(user, namespace).await?;
@@ -54,26 +54,26 @@ impl Allocations {
             self.dispatcher.allocate(request.clone()).await?
         };
         warnings.extend(response.warnings);
-        let mut reply = reply::json(StatusCode::CREATED, &json!(request.with_status(response.status)));
-        add_warnings(reply.headers_mut(), &warnings);
-        Ok(reply)
+        let mut created = response::json(StatusCode::CREATED, &json!(request.with_status(response.status)));
+        add_warnings(created.headers_mut(), &warnings);
+        Ok(created)
     }
 }
 
-async fn decode(head: &Parts, body: Bytes) -> Result<Value, Refusal> {
+async fn decode(head: &Parts, body: Bytes) -> Result<Value, StatusError> {
     let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let decoded = match content_type.split(';').next().unwrap_or_default().trim() {
         "" | "application/json" => regatta_manifest::unambiguous_json(&body),
         "application/yaml" => regatta_manifest::read_body(body).await,
         other => {
             let message = format!("the body must be application/json or application/yaml, not {other}");
-            return Err(refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message));
+            return Err(status_error(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message));
         }
     };
     decoded.map_err(|cause| bad_request(format!("cannot read the body: {cause}")))
 }
 
-fn is_dry_run(head: &Parts) -> Result<bool, Refusal> {
+fn is_dry_run(head: &Parts) -> Result<bool, StatusError> {
     match form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).find(|(name, _)| name == "dryRun") {
         None => Ok(false),
         Some((_, value)) if value == "All" => Ok(true),

@@ -11,13 +11,13 @@ use tokio::time::{Instant, timeout};
 use crate::{
     discovery::{GROUP, RESOURCE},
     front_proxy::User,
-    reply::{Refusal, refusal},
+    response::{StatusError, status_error},
 };
 
 /// As long as Kubernetes' own extension servers remember a yes.
-const REMEMBERED_FOR: Duration = Duration::from_secs(10);
+const CACHE_TTL: Duration = Duration::from_secs(10);
 /// A replica that is cut off must send its callers elsewhere, not hold them.
-const LONGEST_REVIEW: Duration = Duration::from_secs(10);
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Authorizer {
     reviews: Api<SubjectAccessReview>,
@@ -29,28 +29,32 @@ impl Authorizer {
         Self { reviews: Api::all(kube), allowed_until: Mutex::default() }
     }
 
-    pub(crate) async fn check(&self, user: User, namespace: &str) -> Result<(), Refusal> {
+    pub(crate) async fn check(&self, user: User, namespace: &str) -> Result<(), StatusError> {
         let (question, now) = ((user, namespace.to_owned()), Instant::now());
         if self.allowed_until.lock().get(&question).is_some_and(|until| now < *until) {
             return Ok(());
         }
         let (options, review) = (PostParams::default(), review(question.0.clone(), namespace));
-        let answer = timeout(LONGEST_REVIEW, self.reviews.create(&options, &review)).await;
+        let answer = timeout(REVIEW_TIMEOUT, self.reviews.create(&options, &review)).await;
         let answer = answer.map_err(|_| unchecked("the API server did not answer"))?.map_err(unchecked)?;
         if !answer.status.is_some_and(|status| status.allowed) {
             let message =
                 format!("user {:?} cannot create {RESOURCE}.{GROUP} in the namespace {namespace:?}", question.0.name);
-            return Err(refusal(StatusCode::FORBIDDEN, "Forbidden", message));
+            return Err(status_error(StatusCode::FORBIDDEN, "Forbidden", message));
         }
         let mut allowed_until = self.allowed_until.lock();
         allowed_until.retain(|_, until| now < *until);
-        allowed_until.insert(question, now + REMEMBERED_FOR);
+        allowed_until.insert(question, now + CACHE_TTL);
         Ok(())
     }
 }
 
-fn unchecked(why: impl Display) -> Refusal {
-    refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", format!("cannot check the caller's rights: {why}"))
+fn unchecked(why: impl Display) -> StatusError {
+    status_error(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "ServiceUnavailable",
+        format!("cannot check the caller's rights: {why}"),
+    )
 }
 
 fn review(User { name, uid, groups, extra }: User, namespace: &str) -> SubjectAccessReview {

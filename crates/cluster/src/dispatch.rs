@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     forward::{Forwarded, Forwarder},
-    reply::{Refusal, refusal},
+    response::{StatusError, status_error},
     tls::CurrentCredentials,
 };
 
@@ -44,7 +44,7 @@ impl Dispatcher {
         // The allocator would say so too, but only after other clusters had been asked.
         if request.id().is_some() && !request.dry_run && !self.leadership.is_leader() {
             let message = "a request with an id needs the leader, and none answers; nothing was taken";
-            return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
+            return Err(status_error(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
         }
         if request.wait().is_zero() || request.dry_run || self.leadership.is_leader() {
             return self.clusters.allocate(request).await;
@@ -53,7 +53,7 @@ impl Dispatcher {
         let response = self.clusters.try_allocate(&request).await?;
         if response.status.state == AllocationState::UnAllocated {
             let message = "no server is free, and no leader answers to wait for one; nothing was taken";
-            return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
+            return Err(status_error(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
         }
         Ok(response)
     }
@@ -101,7 +101,7 @@ async fn dispatch<Asked: Future<Output = Forwarded>, Allocated: Future<Output = 
         }
     };
     timeout(REQUEST_TIMEOUT, attempts).await.unwrap_or_else(|_| {
-        Err(refusal(StatusCode::GATEWAY_TIMEOUT, "Timeout", "time ran out, and a server may have been allocated"))
+        Err(status_error(StatusCode::GATEWAY_TIMEOUT, "Timeout", "time ran out, and a server may have been allocated"))
     })
 }
 
@@ -109,9 +109,9 @@ fn is_unavailable(result: &AllocationResult) -> bool {
     result.as_ref().is_err_and(|refusal| refusal.code == StatusCode::SERVICE_UNAVAILABLE)
 }
 
-fn leader_lost(why: &str) -> Refusal {
+fn leader_lost(why: &str) -> StatusError {
     let message = format!("the leader went away during this request, and may have allocated a server for it: {why}");
-    refusal(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", message)
+    status_error(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", message)
 }
 
 #[cfg(test)]

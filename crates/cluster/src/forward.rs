@@ -103,14 +103,16 @@ fn encode(
         .body(serde_json::to_vec(request.as_allocation())?.into())?)
 }
 
-fn decode(reply: &Response<Bytes>) -> Forwarded {
-    let result = match reply.status() {
+fn decode(response: &Response<Bytes>) -> Forwarded {
+    let result = match response.status() {
         // The token was replaced, and one of the two has yet to hear of it.
         StatusCode::UNAUTHORIZED => return Forwarded::NotSent,
-        StatusCode::CREATED => serde_json::from_slice(reply.body()).map(|GameServerAllocation { status, .. }| {
-            Ok(AllocationResponse { status: status.unwrap_or_default(), warnings: warnings_in(reply.headers()) })
-        }),
-        _ => serde_json::from_slice(reply.body()).map(Err),
+        StatusCode::CREATED => {
+            serde_json::from_slice(response.body()).map(|GameServerAllocation { status, .. }| {
+                Ok(AllocationResponse { status: status.unwrap_or_default(), warnings: warnings_in(response.headers()) })
+            })
+        }
+        _ => serde_json::from_slice(response.body()).map(Err),
     };
     result.map_or_else(|error| Forwarded::Unanswered(error.to_string()), |result| Forwarded::Answered(result.into()))
 }
@@ -134,10 +136,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::reply::{self, Reply, refusal};
+    use crate::response::{self, JsonResponse, status_error};
 
-    async fn heard(reply: Reply) -> AllocationResult {
-        let (head, body) = reply.into_parts();
+    async fn heard(response: JsonResponse) -> AllocationResult {
+        let (head, body) = response.into_parts();
         match decode(&Response::from_parts(head, body.collect().await.unwrap().to_bytes())) {
             Forwarded::Answered(result) => *result,
             _ => panic!("it was not understood"),
@@ -149,11 +151,12 @@ mod tests {
         let answer =
             json!({"metadata": {"name": "a"}, "spec": {}, "status": {"state": "Allocated", "source": "local"}});
         let answer: GameServerAllocation = serde_json::from_value(answer).unwrap();
-        let (mut reply, warnings) = (reply::json(StatusCode::CREATED, &json!(answer)), vec!["mind this".to_owned()]);
-        add_warnings(reply.headers_mut(), &warnings);
-        assert_eq!(heard(reply).await, Ok(AllocationResponse { status: answer.status.unwrap(), warnings }));
+        let (mut response, warnings) =
+            (response::json(StatusCode::CREATED, &json!(answer)), vec!["mind this".to_owned()]);
+        add_warnings(response.headers_mut(), &warnings);
+        assert_eq!(heard(response).await, Ok(AllocationResponse { status: answer.status.unwrap(), warnings }));
 
-        let full = refusal(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", "the queue is full");
-        assert_eq!(heard(reply::refused(&full)).await, Err(full));
+        let full = status_error(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", "the queue is full");
+        assert_eq!(heard(response::from_error(&full)).await, Err(full));
     }
 }

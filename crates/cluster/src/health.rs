@@ -13,9 +13,9 @@ use crate::tls::CurrentCredentials;
 /// starting nor stopping.
 pub(crate) fn endpoints(listener: TcpListener, credentials: CurrentCredentials, allocator: Allocator) -> Endpoints {
     let answer = |is_fine| {
-        let mut reply = Response::default();
-        *reply.status_mut() = if is_fine { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-        ready(reply)
+        let mut response = Response::default();
+        *response.status_mut() = if is_fine { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        ready(response)
     };
     Endpoints::new(listener).route("/live", move |_| answer(true)).route("/ready", move |_| {
         answer(credentials.borrow().is_some() && !allocator.is_starting() && !is_stopping(&credentials))

@@ -12,7 +12,7 @@ mod external;
 mod forward;
 mod front_proxy;
 mod health;
-mod reply;
+mod response;
 mod routes;
 mod tls;
 mod webhooks;
@@ -34,7 +34,7 @@ pub const NAME: &str = "regatta";
 /// Agones' own, so that its controller and ours never lead at once.
 const LEASE: &str = "agones-controller-lock";
 /// A replica that is told to stop serves this much longer, until all callers have heard of it.
-const UNROUTING: Duration = Duration::from_secs(10);
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(10);
 
 pub struct Config {
     /// Where the chart is installed.
@@ -89,16 +89,20 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     manager.serve(health::endpoints(health, credentials, allocator));
 
     let is_external = config.pod_name.is_none();
-    let unrouting = if is_external { Duration::ZERO } else { UNROUTING };
-    let server = Server::new(https, Some(tls), Limits { shutdown_delay: unrouting, ..Limits::ALLOCATIONS });
+    let shutdown_delay = if is_external { Duration::ZERO } else { SHUTDOWN_DELAY };
+    let server = Server::new(https, Some(tls), Limits { shutdown_delay, ..Limits::ALLOCATIONS });
     manager.add_task("https", |shutdown| async move {
         server.serve(shutdown.requested(), move |request, peer| routes.clone().answer(request, peer)).await;
         Ok::<_, Infallible>(())
     });
     if let Some(wanted) = &config.allocator_service {
         let tls = certificates::allocator::install(&mut manager, &config.namespace, wanted);
-        let service =
-            Service { listener: listen(wanted.port).await?, tls, unallocated_code: wanted.unallocated_code, unrouting };
+        let service = Service {
+            listener: listen(wanted.port).await?,
+            tls,
+            unallocated_code: wanted.unallocated_code,
+            shutdown_delay,
+        };
         service.install(&mut manager, move |request| {
             let dispatcher = dispatcher.clone();
             async move { dispatcher.allocate(request).await }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, StatusCode};
 use hyper::body::Incoming;
-use regatta_http::{BodyError, BodyLimiter, Peer, Permit};
+use regatta_http::{BodyError, BodyLimiter, ConnectionHandle, Permit};
 use regatta_runtime::Webhook;
 
 use crate::{
     allocations::{Allocations, Caller},
     discovery::{self, GROUP, RESOURCE},
-    reply::{self, Refusal, Reply, bad_request, refusal},
+    response::{self, JsonResponse, StatusError, bad_request, status_error},
     tls::CurrentCredentials,
     webhooks,
 };
@@ -41,39 +41,47 @@ impl Routes {
         }
     }
 
-    pub(crate) async fn answer(self: Arc<Self>, request: Request<Incoming>, peer: Peer) -> Reply {
+    pub(crate) async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        connection: ConnectionHandle,
+    ) -> JsonResponse {
         let answer = match (request.method(), request.uri().path()) {
             // The API server does not identify itself to webhooks. They only answer about the object that is sent.
             (&Method::POST, "/mutate") => self.review(&self.mutating, request.into_body()).await,
             (&Method::POST, "/validate") => self.review(&self.validating, request.into_body()).await,
-            _ => self.aggregated_api(request, &peer).await,
+            _ => self.aggregated_api(request, &connection).await,
         };
-        answer.unwrap_or_else(|refusal| reply::refused(&refusal))
+        answer.unwrap_or_else(|error| response::from_error(&error))
     }
 
-    async fn review(&self, webhook: &Webhook, body: Incoming) -> Result<Reply, Refusal> {
+    async fn review(&self, webhook: &Webhook, body: Incoming) -> Result<JsonResponse, StatusError> {
         let (body, _permit) = read(body, &self.reviews).await?;
         let review = regatta_manifest::json(&body).map_err(|error| bad_request(error.to_string()))?;
-        Ok(reply::json(StatusCode::OK, &webhook.review(review).await))
+        Ok(response::json(StatusCode::OK, &webhook.review(review).await))
     }
 
-    fn authenticate(&self, headers: &HeaderMap, peer: &Peer) -> Option<Caller> {
+    fn authenticate(&self, headers: &HeaderMap, connection: &ConnectionHandle) -> Option<Caller> {
         let credentials = self.credentials.borrow().clone()?;
-        match credentials.front_proxy.authenticate(peer.common_name(), headers) {
+        match credentials.front_proxy.authenticate(connection.common_name(), headers) {
             Some(user) => Some(Caller::User(user)),
             None => credentials.is_from_peer(headers).then_some(Caller::Peer),
         }
     }
 
-    async fn aggregated_api(&self, request: Request<Incoming>, peer: &Peer) -> Result<Reply, Refusal> {
+    async fn aggregated_api(
+        &self,
+        request: Request<Incoming>,
+        connection: &ConnectionHandle,
+    ) -> Result<JsonResponse, StatusError> {
         let (head, body) = request.into_parts();
-        let Some(caller) = self.authenticate(&head.headers, peer) else {
+        let Some(caller) = self.authenticate(&head.headers, connection) else {
             let message = "call this API through the Kubernetes API server";
-            return Err(refusal(StatusCode::UNAUTHORIZED, "Unauthorized", message));
+            return Err(status_error(StatusCode::UNAUTHORIZED, "Unauthorized", message));
         };
-        peer.mark_authenticated();
+        connection.mark_authenticated();
 
-        let not_found = |message: &str| Err(refusal(StatusCode::NOT_FOUND, "NotFound", message));
+        let not_found = |message: &str| Err(status_error(StatusCode::NOT_FOUND, "NotFound", message));
         let path: Vec<_> = head.uri.path().trim_matches('/').split('/').collect();
         let document = match (&head.method, &path[..]) {
             (&Method::POST, ["apis", GROUP, "v1", "namespaces", namespace, RESOURCE]) => {
@@ -86,7 +94,7 @@ impl Routes {
             }
             (_, ["apis", GROUP, "v1", "namespaces", _, RESOURCE, ..] | ["apis", GROUP, "v1", RESOURCE]) => {
                 let message = "a GameServerAllocation can only be created, in a namespace; it is not stored";
-                return Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message));
+                return Err(status_error(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message));
             }
             (&Method::GET, ["apis", GROUP, "v1"]) => discovery::resources(),
             (&Method::GET, ["openapi", "v3"]) => discovery::openapi_index(),
@@ -95,17 +103,17 @@ impl Routes {
             // back to the group's own path, and namespaces from being deleted.
             _ => return not_found("the server could not find the requested resource"),
         };
-        Ok(reply::json(StatusCode::OK, &document))
+        Ok(response::json(StatusCode::OK, &document))
     }
 }
 
-async fn read(body: Incoming, limiter: &BodyLimiter) -> Result<(Bytes, Permit), Refusal> {
+async fn read(body: Incoming, limiter: &BodyLimiter) -> Result<(Bytes, Permit), StatusError> {
     limiter.read(body).await.map_err(|error| match error {
-        BodyError::Busy => refusal(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", error.to_string()),
+        BodyError::Busy => status_error(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", error.to_string()),
         BodyError::TooLarge { .. } => {
-            refusal(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", error.to_string())
+            status_error(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", error.to_string())
         }
-        BodyError::TooSlow => refusal(StatusCode::REQUEST_TIMEOUT, "Timeout", error.to_string()),
+        BodyError::TooSlow => status_error(StatusCode::REQUEST_TIMEOUT, "Timeout", error.to_string()),
         BodyError::Broken(_) => bad_request(error.to_string()),
     })
 }

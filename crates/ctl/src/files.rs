@@ -122,7 +122,7 @@ pub(crate) fn unserved(document: &Document, by: &str) -> regatta_manifest::Error
     document.refuse_field("kind", format!("{by} has no kind {kind} in {api_version}; check both"))
 }
 
-/// One line for each fault that the API found in a document, with its place in the file.
+/// One line for each error that the API found in a document, with its place in the file.
 pub(crate) fn error_lines(document: &Document, error: &anyhow::Error) -> Vec<String> {
     if error.is::<regatta_manifest::Error>() {
         return vec![error.to_string()];
@@ -130,24 +130,24 @@ pub(crate) fn error_lines(document: &Document, error: &anyhow::Error) -> Vec<Str
     let status = error.downcast_ref::<ApiError>().map(|refusal| &refusal.0);
     let causes = status.iter().flat_map(|status| &status.details).flat_map(|details| &details.causes);
     let causes = causes.filter(|cause| !cause.field.is_empty());
-    let mut faults: Vec<_> = causes
+    let mut errors: Vec<_> = causes
         .map(|cause| document.refuse_field(&cause.field, format!("{}: {}", cause.field, cause.message)))
         .collect();
-    if faults.is_empty() {
+    if errors.is_empty() {
         let message = error.to_string();
-        faults.extend(
+        errors.extend(
             unknown_fields(&message).map(|field| document.refuse_field(field, format!("unknown field {field:?}"))),
         );
     }
-    if faults.is_empty() {
+    if errors.is_empty() {
         let message = format!("{error:#}");
-        faults.push(document.refuse(if document.value()["kind"] == "Secret" {
+        errors.push(document.refuse(if document.value()["kind"] == "Secret" {
             without_values(&message)
         } else {
             &message
         }));
     }
-    faults.iter().map(ToString::to_string).collect()
+    errors.iter().map(ToString::to_string).collect()
 }
 
 /// Kubernetes refuses an apply with `.stringData.pin: expected string, got VALUE`.

@@ -32,14 +32,14 @@ type BoxError = Box<dyn Error + Send + Sync>;
 pub trait ResponseBody: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static {}
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> ResponseBody for B {}
 
-/// The client at the other end of a connection.
+/// A handler's view of the connection that a request came on.
 #[derive(Clone)]
-pub struct Peer {
+pub struct ConnectionHandle {
     guard: ConnectionGuard,
     common_name: Option<Arc<str>>,
 }
 
-impl Peer {
+impl ConnectionHandle {
     /// From now on the connection is not evicted to make room for others.
     pub fn mark_authenticated(&self) {
         self.guard.mark_authenticated();
@@ -64,7 +64,7 @@ pub(crate) struct Port<H> {
 
 impl<H, F, B> Port<H>
 where
-    H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
+    H: Fn(Request<Incoming>, ConnectionHandle) -> F + Send + Sync + 'static,
     F: Future<Output = Response<B>> + Send + 'static,
     B: ResponseBody,
 {
@@ -73,10 +73,10 @@ where
     }
 
     pub(crate) async fn serve(self: Arc<Self>, stream: TcpStream, guard: ConnectionGuard) {
-        let peer = Peer { guard: guard.clone(), common_name: None };
+        let handle = ConnectionHandle { guard: guard.clone(), common_name: None };
         let ended = match self.tls.clone() {
-            Some(tls) => guard.unless_evicted(self.serve_tls(stream, peer, tls)).await,
-            None => guard.unless_evicted(self.serve_http(stream, peer, std::future::pending())).await,
+            Some(tls) => guard.unless_evicted(self.serve_tls(stream, handle, tls)).await,
+            None => guard.unless_evicted(self.serve_http(stream, handle, std::future::pending())).await,
         };
         if let Some(Err(error)) = ended {
             debug!(%error, "a connection ended");
@@ -86,14 +86,14 @@ where
     async fn serve_tls(
         self: Arc<Self>,
         stream: TcpStream,
-        mut peer: Peer,
+        mut handle: ConnectionHandle,
         mut current: regatta_tls::Current,
     ) -> Result<(), BoxError> {
         let handshake = async {
             let tls = current.wait_for(Option::is_some).await?.clone().ok_or("there is no certificate")?;
             let stream = tls.accept(stream).await?;
             if tls.requires_client_certificate() {
-                peer.mark_authenticated();
+                handle.mark_authenticated();
             }
             Ok::<_, BoxError>(stream)
         };
@@ -102,7 +102,7 @@ where
             () = self.closing.cancelled() => return Ok(()),
         };
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-        peer.common_name = chain.first().and_then(regatta_tls::common_name).map(Arc::from);
+        handle.common_name = chain.first().and_then(regatta_tls::common_name).map(Arc::from);
 
         // A gRPC connection lasts for days, and must not outlast the root that let it in.
         let distrusted = async {
@@ -111,19 +111,19 @@ where
                 std::future::pending().await
             }
         };
-        self.serve_http(stream, peer, distrusted).await
+        self.serve_http(stream, handle, distrusted).await
     }
 
     async fn serve_http(
         self: Arc<Self>,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        peer: Peer,
+        handle: ConnectionHandle,
         distrusted: impl Future<Output = ()>,
     ) -> Result<(), BoxError> {
         let activity = Activity::default();
         let service = service_fn(|request| {
             let in_progress = activity.begin_request();
-            let response = self.clone().respond(request, peer.clone());
+            let response = self.clone().respond(request, handle.clone());
             async move { Ok::<_, Infallible>(hold_until_sent(in_progress, response.await)) }
         });
         let mut connection = pin!(self.protocols.serve_connection(TokioIo::new(stream), service));
@@ -137,9 +137,9 @@ where
         timeout(DRAIN_TIMEOUT, connection).await?
     }
 
-    async fn respond(self: Arc<Self>, request: Request<Incoming>, peer: Peer) -> Response<B> {
+    async fn respond(self: Arc<Self>, request: Request<Incoming>, handle: ConnectionHandle) -> Response<B> {
         let is_http1 = request.version() < Version::HTTP_2;
-        let mut response = (self.handler)(request, peer).await;
+        let mut response = (self.handler)(request, handle).await;
         // Closing a connection unannounced could cross a request, and HTTP/1 has no other way to announce it.
         if is_http1 && self.stopping.is_cancelled() {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));

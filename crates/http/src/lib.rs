@@ -1,7 +1,7 @@
 //! The HTTP server behind each of Regatta's ports. Only the sidecar has its own.
 //!
 //! A [`Server`] accepts connections within its [`Limits`], and gives each request to a handler, along with the
-//! [`Peer`] that sent it. The handler decides who is authenticated, and reads the body through a [`BodyLimiter`].
+//! [`ConnectionHandle`] that it came on. The handler decides who is authenticated, and reads the body through a [`BodyLimiter`].
 
 mod connection;
 mod limiter;
@@ -11,7 +11,7 @@ mod response;
 mod server;
 mod warnings;
 
-pub use connection::Peer;
+pub use connection::ConnectionHandle;
 pub use limiter::{BodyError, BodyLimiter, Permit, Quota};
 pub use limits::Limits;
 pub use listener::allow_many_connections;

@@ -12,7 +12,7 @@ use tokio::{
 use tracing::debug;
 
 use crate::{
-    connection::{Peer, Port, ResponseBody},
+    connection::{ConnectionHandle, Port, ResponseBody},
     limits::Limits,
     listener::Listener,
 };
@@ -41,7 +41,7 @@ impl Server {
     /// A handler's future is dropped when its caller leaves. Dropping this future closes every connection at once.
     pub async fn serve<H, F, B>(mut self, stop: impl Future<Output = ()>, handler: H)
     where
-        H: Fn(Request<Incoming>, Peer) -> F + Send + Sync + 'static,
+        H: Fn(Request<Incoming>, ConnectionHandle) -> F + Send + Sync + 'static,
         F: Future<Output = Response<B>> + Send + 'static,
         B: ResponseBody,
     {

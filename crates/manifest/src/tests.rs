@@ -22,7 +22,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Vec<(u64, Value)> {
     objects(bytes.as_ref()).unwrap().0.into_iter().map(|node| (node.lines.first, node.value)).collect()
 }
 
-fn complaint(bytes: impl AsRef<[u8]>) -> String {
+fn first_error(bytes: impl AsRef<[u8]>) -> String {
     objects(bytes.as_ref()).map_or_else(|error| error.to_string(), |(_, warnings)| warnings[0].to_string())
 }
 
@@ -82,7 +82,7 @@ fn a_mistake_is_named_with_its_line() {
         (b"{}\n{\"a\": 1, \"a\": 2}", "line 2: duplicate"),
         (b"a: 1\n---\njust words", "line 3: expected an object"),
     ] {
-        assert!(complaint(text).starts_with(start), "{}", complaint(text));
+        assert!(first_error(text).starts_with(start), "{}", first_error(text));
     }
     assert!(only_document(b"a: 1\n---\nb: 2").unwrap_err().to_string().starts_with("line 3: a second document"));
 }
@@ -106,18 +106,18 @@ fn a_files_errors_name_the_file_and_the_field() {
 fn aliases_and_nesting_cannot_make_a_small_text_large() {
     let level = |n| format!("l{n}: &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(10));
     let many = format!("l0: &l0 x\n{}", (1..12).map(level).collect::<String>());
-    assert!(complaint(many).contains("its aliases stand for more than 100000 keys and values"));
+    assert!(first_error(many).contains("its aliases stand for more than 100000 keys and values"));
     let long = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a, ".repeat(10_000));
-    assert!(complaint(long).contains("more than 16384 KiB of text"));
+    assert!(first_error(long).contains("more than 16384 KiB of text"));
     let body = format!("a: &a {}\nb: [{}]", "x".repeat(1000), "*a, ".repeat(100));
     assert!(objects(body.as_bytes()).is_ok());
     assert!(only_document(body.as_bytes()).unwrap_err().to_string().contains("more than 27 KiB of text"));
 
     let nested = |levels| format!("{}1{}", "{a: ".repeat(levels), "}".repeat(levels));
     assert_eq!(read(nested(40)).len(), 1);
-    assert!(complaint(nested(41)).contains("at most 40 deep"));
+    assert!(first_error(nested(41)).contains("at most 40 deep"));
     let chained: String = (1..200).map(|n| format!("l{n}: &l{n} [*l{}]\n", n - 1)).collect();
-    assert!(complaint(format!("l0: &l0 x\n{chained}")).contains("at most 40 deep"));
+    assert!(first_error(format!("l0: &l0 x\n{chained}")).contains("at most 40 deep"));
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_mappings_own_keys_win_and_then_the_earliest_merged() {
 fn nested_merge_keys_are_refused_early_however_they_are_padded() {
     let level = |n| format!("a{n}: &a{n} {{<<: [*a{0}, *a{0}]}}\n", n - 1);
     let text = format!("a0: &a0 {{k: v}}\n{}#{}", (1..40).map(level).collect::<String>(), " ".repeat(1 << 20));
-    assert!(complaint(&text).contains("its aliases stand for more than 100000"));
+    assert!(first_error(&text).contains("its aliases stand for more than 100000"));
     assert!(only_document(text.as_bytes()).unwrap_err().to_string().contains("its aliases stand for more than 10000 "));
 }
 
@@ -154,7 +154,7 @@ fn a_mistake_near_a_password_quotes_none_of_it() {
     for text in
         ["a: hunter2\n b: 1", "a: *hunter2", "a: !!int hunter2", "a: \"hunter2", "a: 2e2222", "{} {\"hunter2\"}"]
     {
-        let error = complaint(text);
+        let error = first_error(text);
         assert!(!error.contains("hunter") && !error.contains("2e2"), "{error}");
     }
 }

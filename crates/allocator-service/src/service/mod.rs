@@ -29,7 +29,7 @@ pub struct Service {
     /// The HTTP code for "no server". The gRPC code follows from it.
     pub unallocated_code: u16,
     /// How long to go on serving once told to stop, until all callers have heard of it.
-    pub unrouting: Duration,
+    pub shutdown_delay: Duration,
 }
 
 impl Service {
@@ -52,16 +52,17 @@ impl Service {
         let mut health = HealthReporter::new();
         report(&health, ServingStatus::Serving).await;
         let routes = Routes { handler, limiter: BodyLimiter::new(MAX_BODY_MIB), health: health.clone() };
-        let limits = Limits { descriptor_divisor: 4, shutdown_delay: self.unrouting, ..Limits::ALLOCATIONS };
-        let serving = Server::new(self.listener, self.tls, limits).serve(shutdown.requested(), move |request, peer| {
-            // Whoever gets this far may allocate.
-            peer.mark_authenticated();
-            routes.clone().answer(request)
-        });
+        let limits = Limits { descriptor_divisor: 4, shutdown_delay: self.shutdown_delay, ..Limits::ALLOCATIONS };
+        let serving =
+            Server::new(self.listener, self.tls, limits).serve(shutdown.requested(), move |request, connection| {
+                // Whoever gets this far may allocate.
+                connection.mark_authenticated();
+                routes.clone().answer(request)
+            });
         let reporting = async {
             shutdown.requested().await;
             report(&health, ServingStatus::NotServing).await;
-            sleep(self.unrouting).await;
+            sleep(self.shutdown_delay).await;
             for name in HEALTH_NAMES {
                 // This ends the watches, which would hold their connections open.
                 health.clear_service_status(name).await;

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use regatta_tls::{Authority, ClientAuth, ServerTls};
 
-use super::{failed, remembered};
+use super::{credentials_error, load_or_create};
 use crate::{StartError, data_dir::DataDir};
 
 /// Stored certificates carry this name, so it can never change.
@@ -18,14 +18,14 @@ pub(crate) struct Certificates {
 impl Certificates {
     /// The serving certificate is for localhost, loopback and `addresses`.
     pub(crate) fn load(folder: Option<&DataDir>, addresses: &[IpAddr]) -> Result<Self, StartError> {
-        let key = remembered(folder, "ca.key", || Authority::generate_key().map_err(failed))?;
+        let key = load_or_create(folder, "ca.key", || Authority::generate_key().map_err(credentials_error))?;
         let authority = Authority::new(AUTHORITY_NAME, key.as_bytes(), None)
-            .map_err(|error| failed(format!("cannot use ca.key: {error}")))?;
-        let authority_pem = remembered(folder, "ca.crt", || Ok(authority.certificate().into()))?;
+            .map_err(|error| credentials_error(format!("cannot use ca.key: {error}")))?;
+        let authority_pem = load_or_create(folder, "ca.crt", || Ok(authority.certificate().into()))?;
 
         let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
         names.extend(addresses.iter().map(IpAddr::to_string));
-        let pair = authority.issue_server(&names).map_err(failed)?;
-        Ok(Self { authority_pem, tls: ServerTls::new(&pair, ClientAuth::None).map_err(failed)? })
+        let pair = authority.issue_server(&names).map_err(credentials_error)?;
+        Ok(Self { authority_pem, tls: ServerTls::new(&pair, ClientAuth::None).map_err(credentials_error)? })
     }
 }

@@ -9,7 +9,7 @@ pub use self::{grant::Grant, tokens::Tokens};
 use crate::{StartError, data_dir::DataDir};
 
 /// A secret from the data folder, or a fresh one if it has none or there is no folder.
-fn remembered(
+fn load_or_create(
     folder: Option<&DataDir>,
     file: &str,
     make: impl FnOnce() -> Result<String, StartError>,
@@ -20,6 +20,6 @@ fn remembered(
     }
 }
 
-fn failed(cause: impl ToString) -> StartError {
+fn credentials_error(cause: impl ToString) -> StartError {
     StartError::Credentials { cause: cause.to_string() }
 }

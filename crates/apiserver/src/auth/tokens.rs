@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use ring::{hmac, rand};
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, failed, remembered};
+use super::{Grant, credentials_error, load_or_create};
 use crate::{StartError, data_dir::DataDir};
 
 /// Issues bearer tokens. They stay valid across restarts on the same data folder.
@@ -27,12 +27,12 @@ impl Tokens {
     }
 
     pub(crate) fn load(folder: Option<&DataDir>) -> Result<Self, StartError> {
-        let encoded = remembered(folder, "token.key", || {
+        let encoded = load_or_create(folder, "token.key", || {
             let secret = rand::generate::<[u8; 32]>(&rand::SystemRandom::new());
-            Ok(BASE64.encode(secret.map_err(|_| failed("no source of randomness"))?.expose()))
+            Ok(BASE64.encode(secret.map_err(|_| credentials_error("no source of randomness"))?.expose()))
         })?;
         let secret = BASE64.decode(encoded.trim()).ok().filter(|secret| secret.len() == 32);
-        let secret = secret.ok_or_else(|| failed("token.key does not hold a 32-byte key"))?;
+        let secret = secret.ok_or_else(|| credentials_error("token.key does not hold a 32-byte key"))?;
         Ok(Self { key: hmac::Key::new(hmac::HMAC_SHA256, &secret) })
     }
 

@@ -7,13 +7,13 @@ use crate::json::MAX_BYTES;
 /// Each game's SDK server holds one.
 const MAX_WATCHES: usize = 1 << 15;
 
-pub(crate) struct Limits {
+pub(crate) struct RequestLimits {
     /// For every request but an open watch.
     pub(super) limiter: BodyLimiter,
     pub(super) watches: Quota,
 }
 
-impl Limits {
+impl RequestLimits {
     pub(crate) fn for_network() -> Self {
         Self { limiter: BodyLimiter::new(MAX_BYTES >> 20), watches: Quota::new(MAX_WATCHES) }
     }
@@ -46,8 +46,8 @@ mod tests {
             registry: server.api.registry.clone(),
             tokens: server.tokens(),
             pod_logs: None,
-            network_limits: Limits { limiter: BodyLimiter::with_capacity(1, 1, 100), watches: Quota::new(1) },
-            in_process_limits: Limits::unlimited(),
+            network_limits: RequestLimits { limiter: BodyLimiter::with_capacity(1, 1, 100), watches: Quota::new(1) },
+            in_process_limits: RequestLimits::unlimited(),
             stop: Default::default(),
         };
         let network = || Origin::Network(Some(Caller::Admin));

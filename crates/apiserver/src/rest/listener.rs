@@ -14,10 +14,10 @@ const LIMITS: Limits = Limits { shutdown_timeout: Duration::from_secs(1), ..Limi
 pub(crate) async fn run(socket: TcpListener, tls: ServerTls, api: Arc<Api>) {
     let stop = api.stop.clone().cancelled_owned();
     let server = Server::new(socket, Some(tls.into_current()), LIMITS);
-    let serving = server.serve(stop, move |request, peer| {
+    let serving = server.serve(stop, move |request, connection| {
         let caller = api.authenticate(request.headers());
         if caller.is_some() {
-            peer.mark_authenticated();
+            connection.mark_authenticated();
         }
         let api = api.clone();
         async move { api.handle(request, Origin::Network(caller)).await }

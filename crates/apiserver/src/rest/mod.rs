@@ -24,7 +24,7 @@ use http_body_util::BodyExt;
 use tokio_util::sync::CancellationToken;
 
 pub use self::route::Verb;
-pub(crate) use self::{limits::Limits, query::Query, response::ApiResponse, route::Route};
+pub(crate) use self::{limits::RequestLimits, query::Query, response::ApiResponse, route::Route};
 use crate::{
     auth::{Caller, Tokens},
     hooks::{Hook, LogRequest, LogStream},
@@ -36,8 +36,8 @@ pub(crate) struct Api {
     pub(crate) registry: Arc<Registry>,
     pub(crate) tokens: Tokens,
     pub(crate) pod_logs: Option<Hook<LogRequest, LogStream>>,
-    pub(crate) network_limits: Limits,
-    pub(crate) in_process_limits: Limits,
+    pub(crate) network_limits: RequestLimits,
+    pub(crate) in_process_limits: RequestLimits,
     pub(crate) stop: CancellationToken,
 }
 

@@ -27,7 +27,7 @@ use crate::{
     kinds,
     registry::Registry,
     resource_ids::resource_id,
-    rest::{Api, Limits, listener},
+    rest::{Api, RequestLimits, listener},
     store::{Database, Store},
 };
 
@@ -244,8 +244,8 @@ impl Builder {
             registry: registry.clone(),
             tokens,
             pod_logs: self.pod_logs,
-            network_limits: Limits::for_network(),
-            in_process_limits: Limits::unlimited(),
+            network_limits: RequestLimits::for_network(),
+            in_process_limits: RequestLimits::unlimited(),
             stop: stop.clone(),
         };
         let server = ApiServer {

@@ -47,7 +47,7 @@ impl Identity {
         let (_, end) = self.validity()?;
         ensure!(now < end, "tls.crt expired at {end}");
 
-        // Only the signatures: Kubernetes accepts some chains that rustls would find other fault with.
+        // Only the signatures: Kubernetes accepts some chains that rustls would refuse for other reasons.
         let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().unsigned_abs()));
         let verifier =
             WebPkiServerVerifier::builder_with_provider(tls::roots(self.authorities.clone()), tls::provider())
@@ -107,16 +107,16 @@ mod tests {
     #[test]
     fn a_certificate_that_the_api_server_would_refuse_is_named() {
         let now = Timestamp::now();
-        let fault = |data: &SecretData, name, at| {
+        let check = |data: &SecretData, name, at| {
             Identity::read(data).unwrap().check(name, at).map_err(|error| error.to_string())
         };
         let mut data = issue("regatta.ns.svc", now, DAY).unwrap();
 
-        assert_eq!(fault(&data, "regatta.ns.svc", now), Ok(()));
-        assert_eq!(fault(&data, "other.ns.svc", now).unwrap_err(), "tls.crt is for another name");
-        assert!(fault(&data, "regatta.ns.svc", now + 2 * DAY).unwrap_err().starts_with("tls.crt expired"));
+        assert_eq!(check(&data, "regatta.ns.svc", now), Ok(()));
+        assert_eq!(check(&data, "other.ns.svc", now).unwrap_err(), "tls.crt is for another name");
+        assert!(check(&data, "regatta.ns.svc", now + 2 * DAY).unwrap_err().starts_with("tls.crt expired"));
         data.extend(issue("regatta.ns.svc", now - DAY, 2 * DAY).unwrap().remove_entry("ca.crt"));
-        assert_eq!(fault(&data, "regatta.ns.svc", now).unwrap_err(), "ca.crt did not sign tls.crt");
+        assert_eq!(check(&data, "regatta.ns.svc", now).unwrap_err(), "ca.crt did not sign tls.crt");
     }
 
     #[test]

@@ -19,7 +19,7 @@ use Does::*;
 
 fn result(does: Does, who: &str, request: &AllocationRequest) -> AllocationResult {
     match does {
-        Refuse(code) => Err(refusal(code.try_into().unwrap(), "No", "no")),
+        Refuse(code) => Err(status_error(code.try_into().unwrap(), "No", "no")),
         _ => Ok(AllocationResponse {
             warnings: vec![format!("{who}, waiting {:?}", request.wait())],
             ..Default::default()

@@ -9,7 +9,7 @@ use crate::kinds::FLEET;
 pub(crate) const LOCAL_IMAGE: &str = "local";
 const BUILD_VARIABLE: &str = "REGATTA_BUILD";
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "regatta-run");
-const LONGEST_NAME: usize = 40;
+const MAX_NAME_LENGTH: usize = 40;
 
 pub(super) struct Game {
     pub(super) name: String,
@@ -82,7 +82,7 @@ pub(super) fn is_managed(fleet: &Value) -> bool {
 pub(super) fn fleet_name(stem: &str) -> String {
     let words = stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let mut name = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
-    name.truncate(LONGEST_NAME);
+    name.truncate(MAX_NAME_LENGTH);
     Some(name.trim_end_matches('-')).filter(|name| !name.is_empty()).unwrap_or("game").into()
 }
 

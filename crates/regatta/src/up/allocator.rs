@@ -47,7 +47,7 @@ pub(super) async fn install(
         manager.add_task("the allocator's certificates", |shutdown| folder.follow(reloader, shutdown));
     }
     let unallocated_code = options.allocator.unallocated_status_code;
-    let service = Service { listener, tls, unallocated_code, unrouting: Duration::ZERO };
+    let service = Service { listener, tls, unallocated_code, shutdown_delay: Duration::ZERO };
     service.install(manager, move |request| backends.clone().allocate(request));
     Ok(message)
 }

@@ -43,7 +43,7 @@ impl StandIn {
 
         let ((sender, calls), mut manager) = (mpsc::unbounded_channel(), Manager::new(world.client.clone()));
         // An unusual code, which the calling cluster must not take for a failure.
-        Service { listener, tls, unallocated_code: 500, unrouting: Duration::ZERO }.install(
+        Service { listener, tls, unallocated_code: 500, shutdown_delay: Duration::ZERO }.install(
             &mut manager,
             move |request| {
                 let (reply, outcome) = oneshot::channel();
