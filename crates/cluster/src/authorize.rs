@@ -30,12 +30,13 @@ impl Authorizer {
     }
 
     pub(crate) async fn check(&self, user: User, namespace: &str) -> Result<(), StatusError> {
-        let (question, now) = ((user, namespace.to_owned()), Instant::now());
+        let question = (user, namespace.to_owned());
+        let now = Instant::now();
         if self.allowed_until.lock().get(&question).is_some_and(|until| now < *until) {
             return Ok(());
         }
-        let (options, review) = (PostParams::default(), review(question.0.clone(), namespace));
-        let answer = timeout(REVIEW_TIMEOUT, self.reviews.create(&options, &review)).await;
+        let review = review(question.0.clone(), namespace);
+        let answer = timeout(REVIEW_TIMEOUT, self.reviews.create(&PostParams::default(), &review)).await;
         let answer = answer.map_err(|_| unchecked("the API server did not answer"))?.map_err(unchecked)?;
         if !answer.status.is_some_and(|status| status.allowed) {
             let message =

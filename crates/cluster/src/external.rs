@@ -11,7 +11,7 @@ use regatta_runtime::Shutdown;
 use serde_json::json;
 use tracing::info;
 
-use crate::NAME;
+use crate::config::NAME;
 
 /// Fixed, so that the next run replaces what a crashed one left.
 const SLICE: &str = "regatta-external";

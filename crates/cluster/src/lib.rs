@@ -6,6 +6,7 @@
 mod allocations;
 mod authorize;
 mod certificates;
+mod config;
 mod discovery;
 mod dispatch;
 mod external;
@@ -17,55 +18,21 @@ mod routes;
 mod tls;
 mod webhooks;
 
-use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use regatta_allocator_service::{Clusters, Service};
 use regatta_http::{Limits, Server};
-use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
-use regatta_tls::Mode;
 use tokio::net::TcpListener;
 
+pub use crate::config::{AllocatorService, CertificateSource, Config, NAME};
 use crate::{allocations::Allocations, dispatch::Dispatcher, routes::Routes};
 
-/// The name of the chart's Service, Secret and webhook configurations.
-pub const NAME: &str = "regatta";
 /// Agones' own, so that its controller and ours never lead at once.
 const LEASE: &str = "agones-controller-lock";
 /// A replica that is told to stop serves this much longer, until all callers have heard of it.
 const SHUTDOWN_DELAY: Duration = Duration::from_secs(10);
-
-pub struct Config {
-    /// Where the chart is installed.
-    pub namespace: String,
-    /// `None` outside a Pod. The replica then adds itself to the chart's Service.
-    pub pod_name: Option<String>,
-    /// Where the API server and the other replicas reach this one.
-    pub address: IpAddr,
-    pub https_port: u16,
-    pub health_port: u16,
-    pub certificate: CertificateSource,
-    pub allocator_service: Option<AllocatorService>,
-    pub settings: Settings,
-}
-
-pub struct AllocatorService {
-    pub port: u16,
-    pub tls: Mode,
-    pub unallocated_code: u16,
-    /// The Service for whose names and addresses Regatta issues the certificate, unless there is another.
-    pub certified_service: Option<String>,
-    /// The namespaces that get a client certificate.
-    pub client_namespaces: Vec<String>,
-}
-
-pub enum CertificateSource {
-    /// Regatta makes it, and renews it after two thirds of its lifetime.
-    Own { lifetime: Duration },
-    /// Somebody else, such as cert-manager, keeps it in this Secret.
-    Secret(String),
-}
 
 /// Runs until `stop` completes, or until this replica loses the lease.
 pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {

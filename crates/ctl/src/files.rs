@@ -85,7 +85,8 @@ impl<'a> Places<'a> {
             let text = document.value()[field].as_str().filter(|text| !text.is_empty());
             text.ok_or_else(|| document.refuse_field(field, format!("the object needs a `{field}`")))
         };
-        let (api_version, name) = (text("apiVersion")?, text("kind")?);
+        let api_version = text("apiVersion")?;
+        let name = text("kind")?;
         // A miss is asked again, since an earlier document may have defined the kind.
         if self.served(api_version, name).is_none() {
             let path = kinds::group_path(api_version).map_err(|error| document.refuse_field("apiVersion", error))?;

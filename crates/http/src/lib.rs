@@ -1,7 +1,7 @@
 //! The HTTP server behind each of Regatta's ports. Only the sidecar has its own.
 //!
-//! A [`Server`] accepts connections within its [`Limits`], and gives each request to a handler, along with the
-//! [`ConnectionHandle`] that it came on. The handler decides who is authenticated, and reads the body through a [`BodyLimiter`].
+//! A [`Server`] accepts connections within its [`Limits`], and gives each request to a handler. The handler
+//! tells the [`ConnectionHandle`] when a client has authenticated, and reads the body through a [`BodyLimiter`].
 
 mod connection;
 mod limiter;

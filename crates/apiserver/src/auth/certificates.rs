@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use regatta_tls::{Authority, ClientAuth, ServerTls};
 
-use super::{credentials_error, load_or_create};
+use super::secrets::{credentials_error, load_or_create};
 use crate::{StartError, data_dir::DataDir};
 
 /// Stored certificates carry this name, so it can never change.

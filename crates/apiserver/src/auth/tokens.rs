@@ -4,7 +4,10 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use ring::{hmac, rand};
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, credentials_error, load_or_create};
+use super::{
+    grant::Grant,
+    secrets::{credentials_error, load_or_create},
+};
 use crate::{StartError, data_dir::DataDir};
 
 /// Issues bearer tokens. They stay valid across restarts on the same data folder.
@@ -70,7 +73,8 @@ mod tests {
 
     #[test]
     fn a_token_holds_only_with_its_own_claims_and_its_own_server() {
-        let (tokens, other) = (Tokens::load(None).unwrap(), Tokens::load(None).unwrap());
+        let tokens = Tokens::load(None).unwrap();
+        let other = Tokens::load(None).unwrap();
         let grant = Grant::for_pod("games", "one", "uid");
         let token = tokens.issue(&grant);
         assert_eq!(tokens.verify(&token), Some(Caller::Pod(grant)));

@@ -97,6 +97,6 @@ impl Payload {
     }
 }
 
-pub(super) fn undecodable(error: regatta_manifest::Error) -> StatusError {
+fn undecodable(error: regatta_manifest::Error) -> StatusError {
     status_error::bad_request(format!("cannot decode the body: {error}"))
 }

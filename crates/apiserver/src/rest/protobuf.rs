@@ -7,7 +7,6 @@ use prost::Message;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::body::undecodable;
 use crate::{
     json,
     status_error::{self, ApiResult},
@@ -35,7 +34,7 @@ fn convert<M: Message + Default + Serialize>(raw: &[u8]) -> ApiResult<Value> {
     let message = M::decode(raw).map_err(status_error::bad_request)?;
     // By way of text, so that the limit on values holds before any is built.
     let text = serde_json::to_vec(&message).map_err(status_error::internal)?;
-    let mut value = regatta_manifest::json(&text).map_err(undecodable)?;
+    let mut value = regatta_manifest::json(&text).map_err(status_error::bad_request)?;
     if let Value::Object(fields) = &mut value {
         fields.retain(|_, field| !json::is_empty(field));
     }

@@ -19,7 +19,7 @@ use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
 use super::watched::Watched;
-use crate::{AllocatorService, NAME};
+use crate::config::{AllocatorService, NAME};
 
 /// In Regatta's own Secret.
 const AUTHORITY_KEY: &str = "allocator-ca.key";

@@ -9,7 +9,7 @@ use regatta_runtime::Object;
 use regatta_tls::certificates_in;
 use rustls::pki_types::CertificateDer;
 
-use crate::NAME;
+use crate::config::NAME;
 
 /// An object with `caBundle` fields.
 pub(super) trait HasCaBundles: Object {
@@ -46,7 +46,8 @@ pub(super) enum Others {
 
 /// `object` with bundles that hold all of `needed`; `None` if they are right already.
 pub(super) fn trusting<K: HasCaBundles>(object: &K, needed: &[CertificateDer<'static>], others: Others) -> Option<K> {
-    let (mut object, mut is_changed) = (object.clone(), false);
+    let mut object = object.clone();
+    let mut is_changed = false;
     for bundle in object.bundles() {
         let held = bundle.as_ref().map(|pem| certificates_in(&pem.0)).unwrap_or_default();
         let previous = match others {

@@ -37,7 +37,8 @@ use self::{
     watched::Watched,
 };
 use crate::{
-    CertificateSource, NAME, discovery,
+    config::{CertificateSource, NAME},
+    discovery,
     front_proxy::{self, FrontProxy},
     tls::{Credentials, CurrentCredentials},
 };

@@ -12,7 +12,8 @@ pub(super) struct Watched<K> {
 
 impl<K: Object> Watched<K> {
     pub(super) fn new(manager: &mut Manager, key: Key, changed: &Arc<Notify>) -> Self {
-        let (cache, changed) = (manager.scoped_cache(Scope::object(key.clone())), changed.clone());
+        let cache = manager.scoped_cache(Scope::object(key.clone()));
+        let changed = changed.clone();
         cache.observe(move |_| changed.notify_one());
         Self { key, cache }
     }

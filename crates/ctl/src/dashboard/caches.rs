@@ -50,10 +50,16 @@ pub(super) struct Connectivity {
 
 impl Caches {
     pub(super) fn install(manager: &mut Manager, session: &Session, namespace: Option<String>) -> Arc<Self> {
-        let (servers, server_changes) = (manager.cache::<GameServer>(), Arc::<AtomicU64>::default());
-        servers.transform(|server| (server.metadata.managed_fields, server.spec.template) = Default::default());
+        let servers = manager.cache::<GameServer>();
+        servers.transform(|server| {
+            server.metadata.managed_fields = None;
+            server.spec.template = Default::default();
+        });
+        let server_changes = Arc::<AtomicU64>::default();
         let changes = server_changes.clone();
-        servers.observe(move |_| _ = changes.fetch_add(1, Relaxed));
+        servers.observe(move |_| {
+            changes.fetch_add(1, Relaxed);
+        });
         let caches = Arc::new(Self {
             namespace,
             fleets: manager.cache(),
@@ -64,7 +70,9 @@ impl Caches {
             connectivity: Mutex::default(),
             histories: Mutex::default(),
         });
-        let (monitored, session, client) = (caches.clone(), session.clone(), manager.client("regatta-dashboard"));
+        let monitored = caches.clone();
+        let session = session.clone();
+        let client = manager.client("regatta-dashboard");
         manager.add_task("heartbeat", |shutdown| async move {
             tokio::select! {
                 never = monitored.monitor(&session, &client) => Err(never),

@@ -63,10 +63,10 @@ pub(super) struct Routes {
 
 impl Routes {
     pub(super) async fn answer(&self, request: Request<Incoming>) -> PageResponse {
-        let (head, path) = (request.headers(), request.uri().path());
+        let path = request.uri().path();
         let query: Query =
             form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).into_owned().collect();
-        if let Err(reason) = self.guard.check_origin(head) {
+        if let Err(reason) = self.guard.check_origin(request.headers()) {
             return reply(StatusCode::FORBIDDEN, TEXT, reason);
         }
         if let Some((name, content)) = FILES.iter().find(|(name, _)| path.strip_prefix('/') == Some(name)) {
@@ -95,7 +95,8 @@ impl Routes {
 
     /// The history is only that of the Fleet which the query names.
     fn overview(&self, query: &Query) -> Value {
-        let (caches, connectivity) = (&self.caches, self.caches.connectivity.lock().clone());
+        let caches = &self.caches;
+        let connectivity = caches.connectivity.lock().clone();
         let history = key(query).ok().and_then(|key| caches.histories.lock().get(&key).cloned());
         json!({
             "target": self.session.title,
@@ -116,7 +117,8 @@ impl Routes {
     async fn log(&self, query: &Query) -> anyhow::Result<String> {
         let key = key(query)?;
         let server = self.caches.servers.get(&key).context("the server is gone")?;
-        let (bounds, mut bytes) = ([("tailLines", "200"), ("limitBytes", "262144")], Vec::new());
+        let bounds = [("tailLines", "200"), ("limitBytes", "262144")];
+        let mut bytes = Vec::new();
         pin!(logs::open(&self.session_for(&key), &server, None, &bounds).await?).read_to_end(&mut bytes).await?;
         Ok(json!(String::from_utf8_lossy(&bytes)).to_string())
     }
@@ -124,7 +126,8 @@ impl Routes {
     async fn act(&self, query: &Query) -> anyhow::Result<String> {
         let key = key(query)?;
         self.caches.fleets.get(&key).context("the Fleet is gone")?;
-        let (session, name) = (self.session_for(&key), key.name());
+        let session = self.session_for(&key);
+        let name = key.name();
         match field(query, "action")? {
             "scale" => {
                 let replicas = field(query, "replicas")?.parse().ok().filter(|replicas| *replicas >= 0);

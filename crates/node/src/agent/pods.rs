@@ -64,7 +64,8 @@ impl Shared {
     }
 
     fn track(self: &Arc<Self>, key: &Key, pod: Option<&Pod>) {
-        let (mut tracked, uid) = (self.tracked.lock(), pod.and_then(Pod::uid));
+        let uid = pod.and_then(Pod::uid);
+        let mut tracked = self.tracked.lock();
         if tracked.get(key).map(|known| &known.uid) == uid.as_ref() {
             return;
         }
@@ -170,7 +171,9 @@ impl Shared {
         if let Some(known) = self.tracked.lock().get(key).and_then(|tracked| tracked.link.clone()) {
             return Ok(Some(known));
         }
-        let (wake, subject) = (self.wake.clone(), key.clone());
+        let wake = self.wake.clone();
+        let subject = key.clone();
+        // Sending fails only once the controller has stopped, and then there is nobody to wake.
         let link = SupervisorClient::open(folder, move || _ = wake.unbounded_send(subject.clone())).await?;
         if let Some(tracked) = self.tracked.lock().get_mut(key) {
             tracked.link = link.clone();

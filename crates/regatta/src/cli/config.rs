@@ -6,33 +6,32 @@ use std::{
 };
 
 use anyhow::bail;
-use clap::{Arg, ArgMatches, Command, CommandFactory, error::ErrorKind, parser::ValueSource};
+use clap::{Arg, ArgMatches, Command, error::ErrorKind, parser::ValueSource};
 use regatta_manifest::Document;
 use serde_json::Value;
 
-use super::Cli;
-
 /// Adds the file's flags to a command line, apart from those that it has.
-pub(super) fn merge(mut words: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
+pub(super) fn merge(cli: &Command, mut words: Vec<OsString>) -> anyhow::Result<Vec<OsString>> {
     if words.get(1).is_none_or(|command| command != "up") {
         return Ok(words);
     }
     // A flag here may need one that only the file has. Any real mistake is reported once both are merged.
-    let Ok(matches) = Cli::command().ignore_errors(true).try_get_matches_from(&words) else { return Ok(words) };
+    let Ok(matches) = cli.clone().ignore_errors(true).try_get_matches_from(&words) else { return Ok(words) };
     let Some(given) = matches.subcommand_matches("up") else { return Ok(words) };
     let Some(file) = given.get_one::<PathBuf>("config") else { return Ok(words) };
     match regatta_manifest::read_file(file)?.as_slice() {
         [] => {}
-        [settings] => words.extend(flags(settings, given, path::absolute(file)?.parent().unwrap_or(Path::new("/")))?),
+        [settings] => {
+            words.extend(flags(cli, settings, given, path::absolute(file)?.parent().unwrap_or(Path::new("/")))?)
+        }
         [_, second, ..] => return Err(second.refuse("a second document begins; the file holds one").into()),
     }
     Ok(words)
 }
 
-fn flags(settings: &Document, given: &ArgMatches, folder: &Path) -> anyhow::Result<Vec<OsString>> {
-    let command = Cli::command();
+fn flags(cli: &Command, settings: &Document, given: &ArgMatches, folder: &Path) -> anyhow::Result<Vec<OsString>> {
     let mut flags = Vec::new();
-    let known = command.find_subcommand("up").into_iter().flat_map(Command::get_arguments);
+    let known = cli.find_subcommand("up").into_iter().flat_map(Command::get_arguments);
     let known: Vec<_> = known.filter(|flag| flag.get_id() != "config").collect();
     for (key, value) in settings.value().as_object().into_iter().flatten() {
         let refuse = |cause: String| settings.refuse_field(&format!("[{key}]"), cause);
@@ -40,7 +39,7 @@ fn flags(settings: &Document, given: &ArgMatches, folder: &Path) -> anyhow::Resu
             let names: Vec<_> = known.iter().filter_map(|flag| flag.get_long().map(str::to_owned)).collect();
             bail!(refuse(format!("unknown key {key:?}; {}", regatta_ctl::suggestion(key, &names))));
         };
-        let words = words_for(flag, key, value, folder).map_err(|cause| refuse(format!("{key}: {cause}")))?;
+        let words = words_for(cli, flag, key, value, folder).map_err(|cause| refuse(format!("{key}: {cause}")))?;
         if given.value_source(flag.get_id().as_str()) != Some(ValueSource::CommandLine) {
             flags.extend(words.into_iter().map(OsString::from));
         }
@@ -48,7 +47,7 @@ fn flags(settings: &Document, given: &ArgMatches, folder: &Path) -> anyhow::Resu
     Ok(flags)
 }
 
-fn words_for(flag: &Arg, key: &str, value: &Value, folder: &Path) -> Result<Vec<String>, String> {
+fn words_for(cli: &Command, flag: &Arg, key: &str, value: &Value, folder: &Path) -> Result<Vec<String>, String> {
     let values = match (key, value) {
         (_, Value::Null) => Vec::new(),
         (_, value) if !flag.get_action().takes_values() => {
@@ -65,7 +64,7 @@ fn words_for(flag: &Arg, key: &str, value: &Value, folder: &Path) -> Result<Vec<
         ("allocator-tls", Value::Bool(false)) => vec!["off".into()],
         (_, value) => vec![text(value)?],
     };
-    values.iter().map(|value| checked(format!("--{key}={value}"))).collect()
+    values.iter().map(|value| checked(cli, format!("--{key}={value}"))).collect()
 }
 
 fn text(value: &Value) -> Result<String, String> {
@@ -90,8 +89,8 @@ fn anchored(command: &str, folder: &Path) -> Result<String, String> {
 }
 
 /// Tries a flag by itself, so that a bad value is blamed on its line of the file.
-fn checked(word: String) -> Result<String, String> {
-    match Cli::command().try_get_matches_from(["regatta", "up", &word]) {
+fn checked(cli: &Command, word: String) -> Result<String, String> {
+    match cli.clone().try_get_matches_from(["regatta", "up", &word]) {
         Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
             let text = error.to_string();
             let is_hint = |line: &&str| line.is_empty() || line.starts_with("For more");
@@ -104,17 +103,18 @@ fn checked(word: String) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
+    use clap::{CommandFactory, Parser};
 
     use super::*;
-    use crate::cli::{Command, Up};
+    use crate::cli::{Cli, Command, Up};
 
     fn up(file: &str, flags: &[&str]) -> Result<(Up, PathBuf), String> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("regatta.yaml");
         std::fs::write(&path, file).unwrap();
         let words = ["regatta", "up", "--config", path.to_str().unwrap()];
-        let words = merge(words.iter().chain(flags).map(Into::into).collect()).map_err(|error| error.to_string())?;
+        let words = merge(&Cli::command(), words.iter().chain(flags).map(Into::into).collect())
+            .map_err(|error| error.to_string())?;
         let Command::Up(options) = Cli::try_parse_from(words).unwrap().command else { unreachable!() };
         Ok((options, folder.path().into()))
     }

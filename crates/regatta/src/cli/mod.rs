@@ -7,7 +7,7 @@ mod values;
 
 use std::{env, ffi::OsString, path::PathBuf};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub(crate) use self::{
     services::{AllocatorService, Cluster, Ping},
@@ -80,7 +80,7 @@ pub(crate) enum Command {
 
 /// Exits by itself for `--help` and for a wrong command line.
 pub(crate) fn parse() -> anyhow::Result<Command> {
-    let words = config::merge(with_command_first(env::args_os().collect()))?;
+    let words = config::merge(&Cli::command(), with_command_first(env::args_os().collect()))?;
     Ok(Cli::parse_from(words).command)
 }
 
@@ -110,8 +110,6 @@ fn with_command_first(mut words: Vec<OsString>) -> Vec<OsString> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]
