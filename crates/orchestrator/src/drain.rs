@@ -5,20 +5,17 @@
 
 use std::time::Duration;
 
-use kube::{
-    ResourceExt,
-    core::{Expression, PartialObjectMeta},
-};
+use kube::{ResourceExt, core::PartialObjectMeta};
 use regatta_api::keys;
 use regatta_runtime::{
     Cache, Change, Client, Controller, IgnoreNotFound, Index, Key, Manager, Object, Outcome, Predicate, ReconcileError,
-    Reconciler, Scope,
+    Reconciler,
 };
 
 use crate::{
     Caches,
     options::is_draining,
-    ownership::controller_of,
+    ownership::has_dependents,
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
@@ -69,11 +66,7 @@ where
         if !is_draining(&*owner) || owner.meta().deletion_timestamp.is_some() || self.dependents.count(&uid) > 0 {
             return Ok(Outcome::Done);
         }
-        // An owner takes its dependents along, and a cache that lags must never end a match.
-        let labelled = Expression::Equal(self.label.into(), owner.name_any());
-        let scope = Scope::all().namespaces(owner.namespace()).labels(labelled);
-        let dependents = client.list_live::<PartialObjectMeta<D>>(scope).await?;
-        if dependents.iter().filter_map(controller_of).any(|controller| controller.uid == uid) {
+        if has_dependents::<D>(&client, &*owner, self.label).await? {
             return Ok(Outcome::RequeueAfter(RECHECK));
         }
         client.delete(&*owner).await.ignore_not_found()?;

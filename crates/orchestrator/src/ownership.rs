@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kube::{Resource, ResourceExt};
+use kube::{
+    Resource, ResourceExt,
+    core::{Expression, PartialObjectMeta},
+};
 use regatta_api::{GameServer, GameServerSet, GameServerTemplate, keys};
-use regatta_runtime::{Cache, Key, Object};
+use regatta_runtime::{Cache, Client, Error, Key, Object, Scope};
 
 /// The owner references of an object that `owner` controls. A foreground deletion waits for it.
 pub(crate) fn controlled_by(owner: &impl Object) -> Vec<OwnerReference> {
@@ -41,6 +44,18 @@ pub(crate) fn is_of_set(server: &GameServer) -> bool {
 /// The reference to the object that controls this one.
 pub(crate) fn controller_of(object: &impl Object) -> Option<&OwnerReference> {
     object.owner_references().iter().find(|owner| owner.controller == Some(true))
+}
+
+/// Whether `owner` controls a `D`, by a live list. A dependent has its owner's name in `label`.
+///
+/// Deleting an owner deletes its dependents, and a cache that lags must never end a match.
+pub(crate) async fn has_dependents<D>(client: &Client, owner: &impl Object, label: &str) -> Result<bool, Error>
+where
+    PartialObjectMeta<D>: Object,
+{
+    let scope = Scope::all().namespaces(owner.namespace()).labels(Expression::Equal(label.into(), owner.name_any()));
+    let dependents = client.list_live::<PartialObjectMeta<D>>(scope).await?;
+    Ok(dependents.iter().filter_map(controller_of).any(|controller| Some(&controller.uid) == owner.meta().uid.as_ref()))
 }
 
 /// The object in `owners` that controls `dependent`. A namesake of the owner is not it.

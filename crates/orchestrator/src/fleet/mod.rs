@@ -9,10 +9,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use kube::{
-    ResourceExt,
-    core::{Expression, PartialObjectMeta},
-};
+use kube::{ResourceExt, core::Expression};
 use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{
@@ -26,7 +23,7 @@ use crate::{
     cause::{Cause, is_refusal},
     debounce::{Debounced, Trigger},
     options::{FleetOptions, Undo},
-    ownership::{controller_of, fleet_of},
+    ownership::{fleet_of, has_dependents},
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
@@ -150,22 +147,15 @@ async fn record(client: &Client, fleet: &Fleet, entries: Vec<Entry<'_>>) -> Resu
     Ok(())
 }
 
-/// Drops the deletion of each set that has servers after all, and says whether there was one.
-///
-/// A set takes its servers along, and a cache that lags must never end a match. A new leader's may
+/// Drops the deletion of each set that has servers after all, and says whether there was one. A new leader's cache may
 /// lack all that its predecessor made.
 async fn keep_sets_in_use(client: &Client, actions: &mut Vec<Action<'_>>) -> Result<bool, Error> {
     let planned = actions.len();
     for action in std::mem::take(actions) {
-        if let Action::Delete(set) = action {
-            let of_set = Expression::Equal(keys::GAME_SERVER_SET.into(), set.name_any());
-            let scope = Scope::all().namespaces(set.namespace()).labels(of_set);
-            let servers = client.list_live::<PartialObjectMeta<GameServer>>(scope).await?;
-            if servers.iter().filter_map(controller_of).any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref()) {
-                continue;
-            }
+        match action {
+            Action::Delete(set) if has_dependents::<GameServer>(client, set, keys::GAME_SERVER_SET).await? => {}
+            action => actions.push(action),
         }
-        actions.push(action);
     }
     Ok(actions.len() < planned)
 }
