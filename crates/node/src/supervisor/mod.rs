@@ -31,7 +31,7 @@ pub(crate) use self::control::FLUSH;
 use self::{
     container::{Container, SdkPorts},
     control::Control,
-    plan::Action,
+    plan::PodAction,
 };
 use crate::{
     folder::PodFolder,
@@ -196,11 +196,11 @@ impl Supervisor {
             let states: Vec<_> =
                 self.containers.iter().map(|container| (container.process.role, &container.report.state)).collect();
             match plan::next_action(&states, self.is_stop_requested) {
-                Action::Finish => return false,
-                Action::Run(due) => {
+                PodAction::Finish => return false,
+                PodAction::Run(due) => {
                     due.into_iter().for_each(|at| self.containers[at].start_if_due(&self.folder, &self.sdk))
                 }
-                Action::Stop(due) => {
+                PodAction::Stop(due) => {
                     let kill_at = self.kill_at.unwrap_or_else(|| self.end_within(self.grace));
                     due.into_iter().for_each(|at| self.containers[at].stop(kill_at));
                 }

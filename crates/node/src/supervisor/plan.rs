@@ -12,14 +12,14 @@ use crate::{
 const RESTART_BACKOFF: Backoff = Backoff { base: Duration::from_secs(1), max: Duration::from_secs(256) };
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Action {
+pub(super) enum PodAction {
     /// These may run: start those that do not.
     Run(Vec<usize>),
     Stop(Vec<usize>),
     Finish,
 }
 
-pub(super) fn next_action(containers: &[(Role, &State)], is_stop_requested: bool) -> Action {
+pub(super) fn next_action(containers: &[(Role, &State)], is_stop_requested: bool) -> PodAction {
     let has_failed_init =
         containers.iter().any(|entry| matches!(entry, (Role::Init, State::Exited(exit)) if exit.code != 0));
     let are_mains_over =
@@ -30,12 +30,12 @@ pub(super) fn next_action(containers: &[(Role, &State)], is_stop_requested: bool
         // Sidecars go last, since the others may need them to the end.
         let running = positions().filter(|position| matches!(containers[*position].1, State::Running { .. }));
         let (last, first): (Vec<_>, Vec<_>) = running.partition(|position| containers[*position].0 == Role::Sidecar);
-        return [first, last].into_iter().find(|group| !group.is_empty()).map_or(Action::Finish, Action::Stop);
+        return [first, last].into_iter().find(|group| !group.is_empty()).map_or(PodAction::Finish, PodAction::Stop);
     }
     let unfinished_init =
         containers.iter().position(|(role, state)| *role == Role::Init && !matches!(state, State::Exited(_)));
     let reached = positions().take_while(|position| unfinished_init.is_none_or(|init| *position <= init));
-    Action::Run(
+    PodAction::Run(
         reached.filter(|position| matches!(containers[*position].1, State::NotStarted | State::BackingOff)).collect(),
     )
 }
@@ -54,7 +54,7 @@ mod tests {
     use crate::report::Exit;
 
     /// One letter per container: not started, running, or its exit code.
-    fn step(roles: &[Role], states: &str, is_stop_requested: bool) -> Action {
+    fn step(roles: &[Role], states: &str, is_stop_requested: bool) -> PodAction {
         let state = |letter: char| match letter {
             '-' => State::NotStarted,
             'r' => State::Running { process: Default::default(), since: Default::default() },
@@ -67,19 +67,19 @@ mod tests {
     #[test]
     fn main_containers_wait_for_each_init_container_but_not_for_sidecars() {
         let roles = [Sidecar, Init, Main, Main];
-        assert_eq!(step(&roles, "----", false), Action::Run(vec![0, 1]));
-        assert_eq!(step(&roles, "rr--", false), Action::Run(vec![]));
-        assert_eq!(step(&roles, "r0--", false), Action::Run(vec![2, 3]));
-        assert_eq!(step(&roles, "r1--", false), Action::Stop(vec![0]));
+        assert_eq!(step(&roles, "----", false), PodAction::Run(vec![0, 1]));
+        assert_eq!(step(&roles, "rr--", false), PodAction::Run(vec![]));
+        assert_eq!(step(&roles, "r0--", false), PodAction::Run(vec![2, 3]));
+        assert_eq!(step(&roles, "r1--", false), PodAction::Stop(vec![0]));
     }
 
     #[test]
     fn the_pod_ends_with_its_last_main_container_and_sidecars_stop_last() {
         let roles = [Sidecar, Main, Main];
-        assert_eq!(step(&roles, "r1r", false), Action::Run(vec![]));
-        assert_eq!(step(&roles, "r1r", true), Action::Stop(vec![2]));
-        assert_eq!(step(&roles, "r10", false), Action::Stop(vec![0]));
-        assert_eq!(step(&roles, "010", false), Action::Finish);
+        assert_eq!(step(&roles, "r1r", false), PodAction::Run(vec![]));
+        assert_eq!(step(&roles, "r1r", true), PodAction::Stop(vec![2]));
+        assert_eq!(step(&roles, "r10", false), PodAction::Stop(vec![0]));
+        assert_eq!(step(&roles, "010", false), PodAction::Finish);
     }
 
     #[test]

@@ -144,20 +144,20 @@ impl Game {
 }
 
 #[derive(Debug, PartialEq)]
-enum Action {
+enum StopAction {
     WaitForMatch,
     /// Store this state, on condition that the server is unchanged: its game can allocate itself at any moment.
     EndServer(GameServerState),
     StopPod,
 }
 
-fn plan(server: &GameServer) -> Action {
+fn plan(server: &GameServer) -> StopAction {
     match server.state() {
-        state if state.is_final() || server.is_leaving() => Action::StopPod,
-        state if state.is_in_use() => Action::WaitForMatch,
+        state if state.is_final() || server.is_leaving() => StopAction::StopPod,
+        state if state.is_in_use() => StopAction::WaitForMatch,
         // Nothing would make it again, so it must not be deleted.
-        _ if server.owner_references().is_empty() => Action::EndServer(GameServerState::Unhealthy),
-        _ => Action::EndServer(GameServerState::Shutdown),
+        _ if server.owner_references().is_empty() => StopAction::EndServer(GameServerState::Unhealthy),
+        _ => StopAction::EndServer(GameServerState::Shutdown),
     }
 }
 
@@ -170,7 +170,7 @@ pub(super) async fn matches(kube: kube::Client, pods: Vec<RunningPod>) -> anyhow
     let mut servers: HashMap<_, _> = servers.into_iter().map(|server| (Key::of(&server), server)).collect();
     let running = games(kube, pods).await?.into_iter().filter(|game| !game.has_exited());
     let running = running.filter_map(|game| servers.remove(&game.server));
-    Ok(running.filter(|server| plan(server) == Action::WaitForMatch).collect())
+    Ok(running.filter(|server| plan(server) == StopAction::WaitForMatch).collect())
 }
 
 pub(super) fn waiting_for(matches: usize) -> String {
@@ -222,9 +222,9 @@ async fn stop_when_unused(
         games.retain(|game| {
             let Some(server) = servers.get(&game.server).filter(|_| game.pod.is_running()) else { return false };
             match plan(&server) {
-                Action::WaitForMatch => {}
-                Action::EndServer(state) => unused.push((server, state)),
-                Action::StopPod => {
+                StopAction::WaitForMatch => {}
+                StopAction::EndServer(state) => unused.push((server, state)),
+                StopAction::StopPod => {
                     game.pod.stop();
                     return false;
                 }
@@ -297,15 +297,15 @@ mod tests {
     #[test]
     fn a_pod_is_stopped_only_once_its_server_can_no_longer_be_taken() {
         for (states, step) in [
-            (&[Allocated, Reserved][..], Action::WaitForMatch),
-            (&[Scheduled, RequestReady, Ready], Action::EndServer(Shutdown)),
-            (&[Shutdown, Unhealthy], Action::StopPod),
+            (&[Allocated, Reserved][..], StopAction::WaitForMatch),
+            (&[Scheduled, RequestReady, Ready], StopAction::EndServer(Shutdown)),
+            (&[Shutdown, Unhealthy], StopAction::StopPod),
         ] {
             states.iter().for_each(|state| assert_eq!(plan(&server(*state)), step, "{state}"));
         }
         let mut alone = server(Ready);
         alone.metadata.owner_references = None;
-        assert_eq!(plan(&alone), Action::EndServer(Unhealthy));
+        assert_eq!(plan(&alone), StopAction::EndServer(Unhealthy));
     }
 
     #[tokio::test]

@@ -17,7 +17,7 @@ use crate::version_of;
 const CONTACT: &str = "regatta.dev/leader-contact";
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Action {
+pub(super) enum ElectionAction {
     /// Create the Lease if it has no version; otherwise replace that version.
     Write {
         lease: Box<Lease>,
@@ -71,18 +71,18 @@ impl Candidate {
         self.observe(lease, now);
     }
 
-    pub(super) fn step(&mut self, now: Instant, wall_clock: Timestamp) -> Action {
+    pub(super) fn step(&mut self, now: Instant, wall_clock: Timestamp) -> ElectionAction {
         if self.leads_until.is_some_and(|until| now >= until || self.is_held_by_another()) {
-            return Action::Lost;
+            return ElectionAction::Lost;
         }
         let by_deadline = |time: Instant| self.leads_until.map_or(time, |until| time.min(until));
         let due = self.free_at.max(self.next_write_at);
         if now < due {
-            return Action::WaitUntil(by_deadline(due));
+            return ElectionAction::WaitUntil(by_deadline(due));
         }
         let give_up_at = by_deadline(now + self.election.lease_duration / 3);
         self.next_write_at = now + self.election.lease_duration / 7;
-        Action::Write { lease: Box::new(self.claim(MicroTime(wall_clock))), give_up_at }
+        ElectionAction::Write { lease: Box::new(self.claim(MicroTime(wall_clock))), give_up_at }
     }
 
     /// Notes a successful write, and returns until when it makes this process the leader.
@@ -135,7 +135,7 @@ mod tests {
     }
 
     fn writes(candidate: &mut Candidate, now: Instant) -> bool {
-        matches!(candidate.step(now, Timestamp::now()), Action::Write { lease, .. } if holder(&lease) == Some("me"))
+        matches!(candidate.step(now, Timestamp::now()), ElectionAction::Write { lease, .. } if holder(&lease) == Some("me"))
     }
 
     #[test]
@@ -144,7 +144,7 @@ mod tests {
         me.observe(Some(&lease("other", 1)), at(0));
         me.observe(Some(&lease("other", 2)), at(10));
         me.observe(Some(&lease("other", 2)), at(20));
-        assert_eq!(me.step(at(24), Timestamp::now()), Action::WaitUntil(at(25)));
+        assert_eq!(me.step(at(24), Timestamp::now()), ElectionAction::WaitUntil(at(25)));
         assert!(writes(&mut me, at(25)));
     }
 
@@ -165,8 +165,8 @@ mod tests {
         assert!(writes(&mut me, at(0)));
         assert_eq!(me.won(&lease("me", 1), at(0)), at(10));
         assert_eq!([1, 3, 4, 9].map(|second| writes(&mut me, at(second))), [false, true, false, true]);
-        assert_eq!(me.step(at(9), Timestamp::now()), Action::WaitUntil(at(10)));
-        assert_eq!(me.step(at(10), Timestamp::now()), Action::Lost);
+        assert_eq!(me.step(at(9), Timestamp::now()), ElectionAction::WaitUntil(at(10)));
+        assert_eq!(me.step(at(10), Timestamp::now()), ElectionAction::Lost);
     }
 
     #[test]
@@ -183,9 +183,9 @@ mod tests {
         let (mut me, at) = candidate();
         me.won(&lease("me", 5), at(0));
         me.observe(Some(&lease("other", 4)), at(1));
-        assert_ne!(me.step(at(1), Timestamp::now()), Action::Lost);
+        assert_ne!(me.step(at(1), Timestamp::now()), ElectionAction::Lost);
         me.observe(Some(&lease("other", 6)), at(1));
-        assert_eq!(me.step(at(1), Timestamp::now()), Action::Lost);
+        assert_eq!(me.step(at(1), Timestamp::now()), ElectionAction::Lost);
     }
 
     #[test]
@@ -196,6 +196,6 @@ mod tests {
         me.observe_live(Some(&lease("other", 7)), at(20));
         assert!(!writes(&mut me, at(29)));
         let step = me.step(at(30), Timestamp::now());
-        assert!(matches!(step, Action::Write { lease, .. } if version_of(&*lease) == Some(7)));
+        assert!(matches!(step, ElectionAction::Write { lease, .. } if version_of(&*lease) == Some(7)));
     }
 }

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::{
     Election, Leadership,
-    candidate::{Action, Candidate, holder},
+    candidate::{Candidate, ElectionAction, holder},
     leadership::SharedElection,
 };
 use crate::{Cache, Client, Error};
@@ -43,12 +43,12 @@ impl Elector {
         loop {
             let now = Instant::now();
             match candidate.step(now, Timestamp::now()) {
-                Action::Lost => return,
-                Action::WaitUntil(due) => tokio::select! {
+                ElectionAction::Lost => return,
+                ElectionAction::WaitUntil(due) => tokio::select! {
                     () = sleep_until(due) => {}
                     Ok(()) = changes.changed() => candidate.observe(leases.get(&election.lease).as_deref(), Instant::now()),
                 },
-                Action::Write { lease, give_up_at } => match timeout_at(give_up_at, self.write(*lease)).await {
+                ElectionAction::Write { lease, give_up_at } => match timeout_at(give_up_at, self.write(*lease)).await {
                     Ok(Ok(written)) => {
                         if leads_until.send_replace(Some(candidate.won(&written, now))).is_none() {
                             info!("leading as {}", election.identity);
