@@ -35,6 +35,12 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Check the public crates against the last release: `api` or `controllers`.
+    #[command(disable_help_flag = true)]
+    Compat {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Archive a static executable as the image `localhost/<its file name>:<TAG>`.
     Pack {
         executable: PathBuf,
@@ -51,6 +57,7 @@ fn main() -> ExitCode {
         Task::Images { push, with_example } => images::build(push.as_ref(), with_example).map(drop),
         Task::E2e(options) => e2e::run(&options),
         Task::Bench { arguments } => bench(&arguments),
+        Task::Compat { arguments } => compat(&arguments),
         Task::Pack { executable, tag, output } => images::pack(&executable, &tag, &output),
     };
     match outcome {
@@ -65,6 +72,11 @@ fn main() -> ExitCode {
 /// A program of its own, so that the other tasks need not wait for the Kubernetes types to compile.
 fn generate() -> Result<()> {
     command::run(workspace::command("cargo").args(["run", "--quiet", "--package=xtask", "--example=generate"]))
+}
+
+fn compat(arguments: &[OsString]) -> Result<()> {
+    let run = ["run", "--quiet", "--package=xtask", "--features=compat", "--bin=compat", "--"];
+    command::run(workspace::command("cargo").args(run).args(arguments))
 }
 
 /// Hands this process over to the lab, which then gets the signals and can clean up.
