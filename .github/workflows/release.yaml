@@ -21,6 +21,9 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The history holds the last release.
+          fetch-depth: 0
 
       - name: Check the settings, and that the tag is the version
         run: |
@@ -34,6 +37,7 @@ jobs:
         run: |
           rustup toolchain install stable --profile minimal
           cargo test --workspace --locked
+          cargo xtask compat controllers
 
       - name: Log in to the registry
         env:
