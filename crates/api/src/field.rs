@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use kube::core::response::StatusCause;
-use regatta_model::names;
+use regatta_conventions::names;
 use serde::Serialize;
 
 /// One broken rule, and the field that breaks it.

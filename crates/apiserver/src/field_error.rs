@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 pub(crate) use kube::core::response::StatusCause as FieldError;
+use regatta_conventions::names;
 use serde_json::Value;
 
 /// The most errors, or unknown fields, that one reply names.
@@ -13,6 +14,11 @@ const MAX_KEY_CHARACTERS: usize = 320;
 
 pub(crate) fn new(reason: &str, field: impl Display, message: impl Display) -> FieldError {
     FieldError { reason: reason.into(), field: field.to_string(), message: message.to_string() }
+}
+
+/// The error for a `text` that breaks the `rule`.
+pub(crate) fn check(field: impl Display, text: &str, rule: names::Check) -> Option<FieldError> {
+    rule(text).err().map(|why| invalid(field, text, why))
 }
 
 pub(crate) fn required(field: impl Display) -> FieldError {

@@ -68,7 +68,6 @@ mod json;
 mod jsonpath;
 mod kinds;
 mod metadata;
-mod names;
 mod patch;
 mod registry;
 mod resource_ids;

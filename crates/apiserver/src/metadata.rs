@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
+use regatta_conventions::names;
 use serde_json::Value;
 
 use crate::{
     field_error::{self, FieldError},
     json::{self, entries, items, text},
-    names,
     status_error::{self, ApiResult},
 };
 
@@ -16,8 +16,6 @@ pub(crate) const ORPHAN: &str = "orphan";
 pub(crate) const FOREGROUND_DELETION: &str = "foregroundDeletion";
 
 pub(crate) const MANAGED_FIELDS: &str = "metadata.managedFields";
-
-const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// The fields that only the server writes.
 const SYSTEM_FIELDS: [&str; 6] = [
@@ -102,7 +100,7 @@ pub(crate) fn validate(object: &Value, old: Option<&Value>, check: names::Check)
             "metadata.name",
             "Required value: name or generateName is required",
         )),
-        name => errors.extend(check(name).map(|why| field_error::invalid("metadata.name", name, why))),
+        name => errors.extend(field_error::check("metadata.name", name, check)),
     }
     validate_labels(&metadata["labels"], &mut errors);
     validate_annotations(&metadata["annotations"], &mut errors);
@@ -113,10 +111,9 @@ pub(crate) fn validate(object: &Value, old: Option<&Value>, check: names::Check)
 
 fn validate_labels(labels: &Value, errors: &mut Vec<FieldError>) {
     for (key, value) in entries(labels) {
-        let (key, value) = (key.as_str(), text(value));
         let field = "metadata.labels";
-        errors.extend(names::qualified_name(key).map(|why| field_error::invalid(field, key, why)));
-        errors.extend(names::label_value(value).map(|why| field_error::invalid(field, value, why)));
+        errors.extend(field_error::check(field, key, names::check_label_key));
+        errors.extend(field_error::check(field, text(value), names::check_label_value));
     }
 }
 
@@ -124,12 +121,11 @@ fn validate_annotations(annotations: &Value, errors: &mut Vec<FieldError>) {
     let field = "metadata.annotations";
     let mut bytes = 0;
     for (key, value) in entries(annotations) {
-        let reason = names::qualified_name(&key.to_lowercase());
-        errors.extend(reason.map(|why| field_error::invalid(field, key.as_str(), why)));
+        errors.extend(field_error::check(field, key, names::check_annotation_key));
         bytes += key.len() + text(value).len();
     }
-    if bytes > MAX_ANNOTATION_BYTES {
-        errors.push(field_error::too_long(field, MAX_ANNOTATION_BYTES));
+    if bytes > names::MAX_ANNOTATIONS_SIZE {
+        errors.push(field_error::too_long(field, names::MAX_ANNOTATIONS_SIZE));
     }
 }
 
@@ -151,7 +147,7 @@ fn validate_owners(owners: &[Value], errors: &mut Vec<FieldError>) {
 fn validate_finalizers(finalizers: &[Value], old: Option<&Value>, errors: &mut Vec<FieldError>) {
     let field = "metadata.finalizers";
     for name in finalizers.iter().map(text) {
-        errors.extend(names::qualified_name(name).map(|why| field_error::invalid(field, name, why)));
+        errors.extend(field_error::check(field, name, names::check_label_key));
     }
     if finalizers.contains(&ORPHAN.into()) && finalizers.contains(&FOREGROUND_DELETION.into()) {
         let why = "finalizer orphan and foregroundDeletion cannot be both set";

@@ -2,10 +2,11 @@
 
 use std::{cell::LazyCell, collections::BTreeSet};
 
+use regatta_conventions::names;
 use serde_json::Value;
 
 use crate::{
-    json, names,
+    json,
     resource_ids::{EVENTS, NODES},
     status_error::{self, ApiResult},
     store::Object,
@@ -137,13 +138,13 @@ impl LabelRequirement {
                 (key, Operator::parse(rest.trim())?)
             }
         };
-        names::qualified_name(key).map_or_else(|| Ok(Self { key: key.into(), operator }), Err)
+        names::check_label_key(key).map(|()| Self { key: key.into(), operator })
     }
 }
 
 impl Operator {
     fn parse(text: &str) -> Result<Self, &'static str> {
-        let value = |text: &str| names::label_value(text.trim()).map_or(Ok(text.trim().into()), Err);
+        let value = |text: &str| names::check_label_value(text.trim()).map(|()| text.trim().into());
         let number = |text: &str| text.trim().parse().map_err(|_| "expected an integer");
         let set = |text: &str| {
             let inner = text.trim().strip_prefix('(').and_then(|text| text.strip_suffix(')'));

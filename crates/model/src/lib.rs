@@ -1,10 +1,9 @@
-//! The vocabulary that Regatta's parts share: states, well-known keys and naming rules.
+//! The vocabulary that Regatta's parts share: states, well-known keys and limits.
 //!
-//! It depends on serde alone, because the sidecar links it. Users reach it through `regatta-api`.
+//! Its only outside dependency is serde, because the sidecar links it. Users reach it through `regatta-api`.
 
 mod counters_and_lists;
 pub mod keys;
-pub mod names;
 pub mod outage;
 mod ports;
 pub mod size;

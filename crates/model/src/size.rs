@@ -1,6 +1,6 @@
 //! How much users may write to a server, so that the API always has room for Regatta's own writes to it.
 
-use crate::names::MAX_ANNOTATIONS_SIZE;
+use regatta_conventions::names::MAX_ANNOTATIONS_SIZE;
 
 /// For labels, annotations, counters, lists and players together. etcd stores 1.5 MiB.
 pub const MAX_DATA: usize = 1 << 20;

@@ -4,7 +4,8 @@ use std::{collections::HashMap, time::Duration};
 
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
-use regatta_runtime::{Client, Key, Outcome, ReconcileError, Reconciler, flow_control::TokenBucket};
+use regatta_conventions::flow_control::TokenBucket;
+use regatta_runtime::{Client, Key, Outcome, ReconcileError, Reconciler};
 use tokio::time::{Instant, sleep};
 
 /// So many runs go at once after a rest, so that only a lasting stream of changes is ever held up.
@@ -77,9 +78,9 @@ impl Buckets {
         let Trigger::Recount { servers } = trigger else { return None };
         let spacing = MIN_SPACING.max(SPACING_PER_SERVER * u32::try_from(servers).unwrap_or(u32::MAX));
         let bucket = self.0.entry(key.clone()).or_default();
-        let delay = bucket.delay(now, spacing, BURST);
+        let delay = bucket.delay(now.into_std(), spacing, BURST);
         if delay.is_zero() {
-            bucket.take(now, spacing);
+            bucket.take(now.into_std(), spacing);
         }
         Some(delay).filter(|delay| !delay.is_zero())
     }

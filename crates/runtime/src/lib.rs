@@ -43,7 +43,6 @@ mod controller;
 mod election;
 // It serves Regatta's own crates, and may change in any release.
 #[doc(hidden)]
-pub mod flow_control;
 mod key;
 mod manager;
 mod metrics;

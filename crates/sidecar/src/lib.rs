@@ -29,7 +29,6 @@ mod local;
 mod patch;
 mod pending;
 mod port_readiness;
-mod rate_limiter;
 mod rest;
 mod sdk;
 mod server;

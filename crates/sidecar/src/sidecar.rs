@@ -7,7 +7,7 @@ use tracing::{debug, warn};
 
 use crate::{
     Access,
-    api::{Api, Backoff, Error},
+    api::{Api, Error, Retries},
     changes::Transition,
     listen,
     pending::PendingWrites,
@@ -82,20 +82,20 @@ impl Sidecar {
     }
 
     async fn follow(&self) {
-        let mut backoff = self.api.backoff(MAX_WATCH_BACKOFF);
+        let mut retries = self.api.retries(MAX_WATCH_BACKOFF);
         loop {
-            let error = self.list_and_watch(&mut backoff).await.err();
+            let error = self.list_and_watch(&mut retries).await.err();
             if let Some(error) = &error
-                && backoff.is_first_failure()
+                && retries.is_first_failure()
             {
                 warn!("lost the watch of the GameServer, and will keep trying: {error}");
             }
-            backoff.wait(error.as_ref()).await;
+            retries.wait(error.as_ref()).await;
         }
     }
 
     /// Each version goes to the pending writes first, so that no call sees an older one than a watcher has.
-    async fn list_and_watch(&self, backoff: &mut Backoff) -> Result<(), Error> {
+    async fn list_and_watch(&self, retries: &mut Retries) -> Result<(), Error> {
         let held = self.sdk.read_pending(|pending| pending.stored().clone());
         let listed = self.api.list().await?;
         if let Some(server) = listed.server.map(Arc::new) {
@@ -103,7 +103,7 @@ impl Sidecar {
             self.sdk.broadcaster().publish(server);
         }
         let mut watch = self.api.watch(&listed.version).await?;
-        *backoff = self.api.backoff(MAX_WATCH_BACKOFF);
+        *retries = self.api.retries(MAX_WATCH_BACKOFF);
         while let Some(server) = watch.next().await?.map(Arc::new) {
             self.sdk.with_pending(|pending| pending.observe(server.clone()));
             self.sdk.broadcaster().publish(server);

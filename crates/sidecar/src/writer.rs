@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
+use regatta_conventions::flow_control::TokenBucket;
 use regatta_model::{GameServerState, outage::SDK_TIMEOUT};
 use serde_json::Value;
 use tokio::{
@@ -15,7 +16,6 @@ use crate::{
     api::{Api, Error},
     patch,
     pending::{BatchRequest, PendingWrites},
-    rate_limiter::RateLimiter,
     sdk::Sdk,
     server::GameServer,
 };
@@ -24,6 +24,9 @@ use crate::{
 const CONFLICTS_BEFORE_CLAIMING_TURN: u32 = 2;
 /// Short, since the allocator waits only a few seconds for the writes that were kept through an outage.
 const MAX_BACKOFF: Duration = Duration::from_millis(800);
+/// After a burst, labels and annotations are written once in this time.
+const METADATA_INTERVAL: Duration = Duration::from_millis(200);
+const METADATA_BURST: u32 = 10;
 
 pub(crate) struct Writer<'a> {
     api: &'a Arc<Api>,
@@ -67,19 +70,19 @@ impl<'a> Writer<'a> {
 
     async fn write_all(&self) {
         self.sdk.loaded().await;
-        let mut rate_limiter = RateLimiter::new(Instant::now());
+        let mut bucket = TokenBucket::default();
         loop {
-            self.wait_for_work(&rate_limiter).await;
+            self.wait_for_work(&bucket).await;
             let is_rate_limited = !self.sdk.read_pending(PendingWrites::is_urgent);
             if self.store_batch().await && is_rate_limited {
-                rate_limiter.spend(Instant::now());
+                bucket.take(Instant::now().into_std(), METADATA_INTERVAL);
             }
         }
     }
 
-    async fn wait_for_work(&self, rate_limiter: &RateLimiter) {
+    async fn wait_for_work(&self, bucket: &TokenBucket) {
         self.sdk.pending_until(|pending| !pending.is_idle()).await;
-        let delay = rate_limiter.delay(Instant::now());
+        let delay = bucket.delay(Instant::now().into_std(), METADATA_INTERVAL, METADATA_BURST);
         // Even a wait of no length lasts until the timer's next tick.
         if !delay.is_zero() {
             // Either way it is time to write.
@@ -89,7 +92,7 @@ impl<'a> Writer<'a> {
 
     /// Retries until a batch is stored, or no retry can help. Returns whether anything was sent.
     async fn store_batch(&self) -> bool {
-        let mut backoff = self.api.backoff(MAX_BACKOFF);
+        let mut retries = self.api.retries(MAX_BACKOFF);
         let mut conflicts = 0;
         let mut has_sent = false;
         while let Some((request, held)) =
@@ -115,10 +118,10 @@ impl<'a> Writer<'a> {
                     conflicts += 1;
                 }
                 Err(error) => {
-                    if backoff.is_first_failure() {
+                    if retries.is_first_failure() {
                         warn!("cannot write to the GameServer, and will keep trying: {error}");
                     }
-                    backoff.wait(Some(&error)).await;
+                    retries.wait(Some(&error)).await;
                 }
             }
         }

@@ -6,8 +6,8 @@ use regatta_api::{
     allocation::{AllocationState, GameServerAllocationStatus},
     keys,
 };
+use regatta_conventions::flow_control::Backoff;
 use regatta_orchestrator::AllocationRequest;
-use regatta_runtime::flow_control::Backoff;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Response, Status};
 

@@ -1,5 +1,6 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use regatta_model::{MAX_CONDITIONS, names};
+use regatta_conventions::names;
+use regatta_model::MAX_CONDITIONS;
 
 use super::{CounterAction, GameServerAllocation, Selector};
 use crate::{FieldError, GameServerState, field::Errors};

@@ -1,10 +1,11 @@
 //! The rules in which kinds differ.
 
+use regatta_conventions::names;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{field_error::FieldError, names, typed};
+use crate::{field_error::FieldError, typed};
 
 /// Where a function takes a second object, it is the stored one, or `None` on create.
 pub(crate) struct Strategy {
@@ -31,7 +32,7 @@ impl Strategy {
     pub(crate) const CUSTOM: Self = Self {
         decode: typed::decode_metadata,
         publish: typed::publish::<kube::core::ObjectMeta>,
-        check_name: names::dns_subdomain,
+        check_name: names::check_dns_subdomain,
         set_defaults: |_| {},
         prepare: |_, _| {},
         validate: |_, _| Vec::new(),

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use regatta_conventions::names;
 use serde_json::{Value, json};
 
 use super::describe::{describe, words};
@@ -10,7 +11,7 @@ use crate::{
     catalog::{Catalog, Column, Resource, ResourceType, ScalePaths, Strategy},
     field_error::{self, FieldError},
     json::{self, items, plain, text},
-    metadata, names,
+    metadata,
     resource_ids::resource_id,
     schema::Schema,
 };
@@ -193,6 +194,6 @@ fn validate_names(resource: &Resource, name: &str, errors: &mut Vec<FieldError>)
         ("spec.names.kind", &resource.kind.to_lowercase()),
         ("spec.versions[0].name", &resource.version),
     ] {
-        errors.extend(names::dns_label(name).map(|why| field_error::invalid(field, name.as_str(), why)));
+        errors.extend(field_error::check(field, name, names::check_dns_label));
     }
 }

@@ -2,6 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use regatta_conventions::names;
 use regatta_manifest::quote::without_value;
 use serde_json::Value;
 
@@ -10,7 +11,7 @@ use crate::{
     catalog::{Column, Resource, Strategy},
     field_error::{self, FieldError},
     json::{self, entries, text},
-    names, typed,
+    typed,
 };
 
 const DATA_FIELDS: [&str; 2] = ["data", "binaryData"];
@@ -74,7 +75,7 @@ fn validate(object: &Value, old: Option<&Value>) -> Vec<FieldError> {
         for (key, _) in entries(&object[field]) {
             let shown = without_joined_value(key);
             let error = |why| field_error::invalid(format!("{field}[{shown}]"), shown.as_str(), why);
-            errors.extend(names::data_key(key).map(error));
+            errors.extend(names::check_data_key(key).err().map(error));
         }
     }
     let Some(old) = old else { return errors };

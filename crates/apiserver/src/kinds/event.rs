@@ -1,13 +1,13 @@
 //! Events. The store keeps them off disk, and drops the oldest.
 
 use k8s_openapi::api::core::v1::Event;
+use regatta_conventions::names;
 use serde_json::Value;
 
 use super::describe::{describe, words};
 use crate::{
     catalog::{Column, Resource, Strategy},
     json::{self, text},
-    names,
 };
 
 pub(super) fn resource() -> Resource {
@@ -27,7 +27,7 @@ pub(super) fn resource() -> Resource {
             Column::text("Message", "message"),
             Column::text("Count", "count").wide(),
         ],
-        ..describe::<Event>(Strategy { check_name: names::path_segment, ..Strategy::of::<Event>() })
+        ..describe::<Event>(Strategy { check_name: names::check_path_segment, ..Strategy::of::<Event>() })
     }
 }
 

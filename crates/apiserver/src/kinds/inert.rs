@@ -3,6 +3,7 @@
 use std::any::TypeId;
 
 use k8s_openapi::{ClusterResourceScope, ListableResource};
+use regatta_conventions::names;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
@@ -10,7 +11,7 @@ use serde_json::json;
 use super::describe::describe;
 use crate::{
     catalog::{Resource, Strategy},
-    names, typed,
+    typed,
 };
 
 pub(crate) fn resource<K>() -> Resource
@@ -19,7 +20,11 @@ where
 {
     let has = |field: &str| typed::decode::<K>(&mut json!({field: {}})).is_ok_and(|unknown| unknown.is_empty());
     let strategy = Strategy {
-        check_name: if K::GROUP == "rbac.authorization.k8s.io" { names::path_segment } else { names::dns_subdomain },
+        check_name: if K::GROUP == "rbac.authorization.k8s.io" {
+            names::check_path_segment
+        } else {
+            names::check_dns_subdomain
+        },
         // The core group's Services, volumes and quotas have a spec but no generation.
         has_generation: has("spec") && (!K::GROUP.is_empty() || K::KIND == "ReplicationController"),
         takes_strategic_patches: false,

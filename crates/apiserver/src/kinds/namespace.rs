@@ -1,6 +1,7 @@
 //! Namespaces.
 
 use k8s_openapi::api::core::v1::Namespace;
+use regatta_conventions::names;
 use serde_json::{Value, json};
 
 use super::describe::{describe, words};
@@ -8,7 +9,7 @@ use crate::{
     catalog::{Column, Resource, Strategy},
     field_error::{self, FieldError},
     json::{self, items},
-    metadata, names,
+    metadata,
 };
 
 /// The namespace that always exists.
@@ -18,7 +19,7 @@ pub(crate) const DEFAULT: &str = "default";
 const FINALIZER: &str = "kubernetes";
 
 pub(super) fn resource() -> Resource {
-    let strategy = Strategy { check_name: names::dns_label, prepare, validate, ..Strategy::of::<Namespace>() };
+    let strategy = Strategy { check_name: names::check_dns_label, prepare, validate, ..Strategy::of::<Namespace>() };
     Resource {
         short_names: words("ns"),
         namespaced: false,

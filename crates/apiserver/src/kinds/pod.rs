@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use regatta_conventions::names;
 use serde_json::{Value, json};
 
 use super::describe::{describe, words};
@@ -11,7 +12,6 @@ use crate::{
     catalog::{Column, Resource, Strategy},
     field_error::{self, FieldError},
     json::{self, entries, items, text},
-    names,
 };
 
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
@@ -137,10 +137,7 @@ fn validate(pod: &Value, old: Option<&Value>) -> Vec<FieldError> {
 fn validate_container(container: &Value, at: &str, errors: &mut Vec<FieldError>) {
     match text(&container["name"]) {
         "" => errors.push(field_error::required(format!("{at}.name"))),
-        name => {
-            let reason = names::dns_label(name);
-            errors.extend(reason.map(|why| field_error::invalid(format!("{at}.name"), name, why)));
-        }
+        name => errors.extend(field_error::check(format!("{at}.name"), name, names::check_dns_label)),
     }
     if text(&container["image"]).is_empty() {
         errors.push(field_error::required(format!("{at}.image")));

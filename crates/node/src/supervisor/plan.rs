@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use regatta_runtime::flow_control::Backoff;
+use regatta_conventions::flow_control::Backoff;
 
 use crate::{
     launch::{Restart, Role},

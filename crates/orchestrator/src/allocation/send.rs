@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 use regatta_api::{GameServer, keys};
-use regatta_runtime::{Client, Error, Key, flow_control::Backoff};
+use regatta_conventions::flow_control::Backoff;
+use regatta_runtime::{Client, Error, Key};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 

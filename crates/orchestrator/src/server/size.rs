@@ -4,10 +4,8 @@ use std::{io, ops::Add};
 
 use kube::ResourceExt;
 use regatta_api::{FieldError, GameServer, allocation::GameServerAllocationSpec, keys};
-use regatta_model::{
-    names::MAX_ANNOTATIONS_SIZE,
-    size::{MAX_ANNOTATIONS, MAX_DATA},
-};
+use regatta_conventions::names::MAX_ANNOTATIONS_SIZE;
+use regatta_model::size::{MAX_ANNOTATIONS, MAX_DATA};
 use serde::Serialize;
 use serde_json::Value;
 

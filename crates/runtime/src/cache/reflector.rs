@@ -10,13 +10,14 @@ use std::{
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
 use prometheus_client::metrics::counter::Counter;
+use regatta_conventions::flow_control::Backoff;
 use tracing::{debug, warn};
 
 use super::{
     Cache, NamespaceWatch,
     decode::{MaybeDecoded, api},
 };
-use crate::{Key, Object, flow_control::Backoff, request_timeout::with_request_timeout, version_of};
+use crate::{Key, Object, request_timeout::with_request_timeout, version_of};
 
 const BACKOFF: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(5) };
 

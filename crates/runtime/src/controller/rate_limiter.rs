@@ -2,12 +2,10 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use regatta_conventions::flow_control::{Backoff, TokenBucket};
 use tokio::time::Instant;
 
-use crate::{
-    Key,
-    flow_control::{Backoff, TokenBucket},
-};
+use crate::Key;
 
 /// Longer than anybody waits, and short enough to add to any instant.
 const MAX_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -48,8 +46,8 @@ impl RateLimiter {
         let backoff = self.backoff.delay(*failures);
         *failures = failures.saturating_add(1);
 
-        let until_token = self.bucket.delay(now, self.interval, self.burst);
-        self.bucket.take(now, self.interval);
+        let until_token = self.bucket.delay(now.into_std(), self.interval, self.burst);
+        self.bucket.take(now.into_std(), self.interval);
         backoff.max(until_token)
     }
 

@@ -8,6 +8,7 @@ use http::{Method, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use jiff::Timestamp;
+use regatta_conventions::flow_control::Backoff;
 use regatta_model::GameServerState;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -57,8 +58,8 @@ impl Api {
         Self { namespace, name, connection: Connection::new(access), retry_requested: watch::Sender::default() }
     }
 
-    pub(crate) fn backoff(&self, max: Duration) -> Backoff {
-        Backoff { max, failures: 0, retry_requested: self.retry_requested.subscribe() }
+    pub(crate) fn retries(&self, max: Duration) -> Retries {
+        Retries { max, failures: 0, retry_requested: self.retry_requested.subscribe() }
     }
 
     /// Cuts every backoff short, once.
@@ -176,15 +177,15 @@ async fn within_timeout<T>(request: impl Future<Output = Result<T, Error>>) -> R
 }
 
 /// Spaces out retries, with jitter, since thousands of sidecars lose the API at the same moment.
-pub(crate) struct Backoff {
+pub(crate) struct Retries {
     max: Duration,
     failures: u32,
     retry_requested: watch::Receiver<()>,
 }
 
-impl Backoff {
+impl Retries {
     pub(crate) async fn wait(&mut self, after: Option<&Error>) {
-        let delay = self.max.min(Duration::from_millis(50) * (1 << self.failures.min(10)));
+        let delay = Backoff { base: Duration::from_millis(50), max: self.max }.delay(self.failures);
         self.failures = self.failures.saturating_add(1);
         if let Some(Error::Refused { retry_after: Some(asked), .. }) = after {
             return tokio::time::sleep((*asked).clamp(delay, REQUEST_TIMEOUT)).await;

@@ -1,7 +1,8 @@
 //! The calls that set labels and annotations. Each is checked as it will be stored, so that a write
 //! that was accepted can apply.
 
-use regatta_model::{keys, names};
+use regatta_conventions::names;
+use regatta_model::keys;
 use tonic::Status;
 
 use super::Sdk;

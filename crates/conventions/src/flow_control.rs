@@ -1,8 +1,6 @@
 //! The arithmetic of retries and rate limits. Nothing here sleeps or reads a clock.
 
-use std::time::Duration;
-
-use tokio::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A delay that doubles with each failure in a row.
 #[derive(Clone, Copy, Debug)]
@@ -39,5 +37,27 @@ impl TokenBucket {
 
     fn full_after_take(&self, now: Instant, interval: Duration) -> Instant {
         self.full_at.map_or(now, |full_at| full_at.max(now)) + interval
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ten_writes_go_at_once_and_then_five_a_second_however_long_the_rest_before() {
+        let interval = Duration::from_millis(200);
+        let mut now = Instant::now();
+        let mut bucket = TokenBucket::default();
+        for _ in 0..2 {
+            let waits = [(); 13].map(|()| {
+                let delay = bucket.delay(now, interval, 10);
+                now += delay;
+                bucket.take(now, interval);
+                delay.as_millis()
+            });
+            assert_eq!(waits, [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 200, 200, 200]);
+            now += Duration::from_secs(3600);
+        }
     }
 }
