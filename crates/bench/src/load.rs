@@ -91,12 +91,9 @@ impl Timing {
 
 /// It shows on a terminal only.
 pub(crate) fn progress(name: &str, length: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len}")
-        .unwrap_or_else(|_| ProgressStyle::default_bar());
-    ProgressBar::new(length as u64)
-        .with_style(style)
-        .with_message(name.to_owned())
-        .with_finish(ProgressFinish::AndClear)
+    let style = ProgressStyle::with_template("{msg:16} {wide_bar} {pos}/{len}");
+    let bar = ProgressBar::new(length as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.with_message(name.to_owned()).with_finish(ProgressFinish::AndClear)
 }
 
 #[cfg(test)]

@@ -42,11 +42,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(seconds) = self.start_seconds else { return f.write_str("Nothing was measured.") };
         writeln!(f, "{} servers were Ready after {seconds:.1} s.\n", self.servers)?;
-        writeln!(
-            f,
-            "{:26}{:>7}{:>8}{:>10}{:>10}{:>10}{:>10}",
-            "", "DONE", "FAILED", "PER SEC", "P50 MS", "P99 MS", "MAX MS"
-        )?;
+        writeln!(f, "{:26}   DONE  FAILED   PER SEC    P50 MS    P99 MS    MAX MS", "")?;
         let phases = || PHASES.iter().filter_map(|(key, title)| Some((title, self.phases.get(*key)?)));
         for (title, Timing { succeeded, failed, per_second, p50_ms, p99_ms, max_ms, .. }) in phases() {
             writeln!(f, "{title:26}{succeeded:7}{failed:8}{per_second:10.1}{p50_ms:10.1}{p99_ms:10.1}{max_ms:10.1}")?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
 use regatta_api::{
     allocation::{AllocationState, GameServerAllocationStatus},
@@ -12,10 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    NegativeAnswer, Target, duration,
+    NegativeAnswer, Target, duration, formats,
     kinds::{ALLOCATION, FleetName},
-    output::{self, note, say},
-    session::{ApiError, Session, with_query},
+    output::{emit, note, say},
+    session::{Session, none_on, with_query},
     summary,
 };
 
@@ -67,15 +67,12 @@ impl Options {
         let session = self.target.connect()?;
         session.announce();
         // A matchmaker's account may allocate without being allowed to read Fleets.
-        match session.fleet(name).await {
-            Err(error) if ApiError::code(&error) != Some(403) => return Err(error),
-            _ => {}
-        }
-        let reply = AllocateRequest { wait: self.wait, id: self.request_id.as_deref(), is_dry_run: false };
-        let reply = reply.send(&session, name).await?;
+        none_on(403, session.fleet(name).await)?;
+        let request = AllocateRequest { wait: self.wait, id: self.request_id.as_deref(), is_dry_run: false };
+        let reply = request.send(&session, name).await?;
         match self.output {
-            Some(Format::Json) => output::json(&reply),
-            Some(Format::Yaml) => output::yaml(&reply)?,
+            Some(Format::Json) => emit(formats::json(&reply)),
+            Some(Format::Yaml) => emit(formats::yaml(&reply)?),
             None => {}
         }
         let server = allocated_server(&reply, name)?;
@@ -99,16 +96,16 @@ impl AllocateRequest<'_> {
     }
 }
 
+pub(crate) fn status_of(reply: &Value) -> anyhow::Result<GameServerAllocationStatus> {
+    GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")
+}
+
 pub(crate) fn allocated_server(reply: &Value, fleet: &str) -> anyhow::Result<GameServerAllocationStatus> {
-    let status = GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")?;
-    match status.state {
-        AllocationState::Allocated => Ok(status),
-        AllocationState::Contention => {
-            Err(NegativeAnswer("others took every server that was tried; ask again".into()).into())
-        }
-        AllocationState::UnAllocated => {
-            Err(NegativeAnswer(format!("Fleet {fleet:?} has no Ready server; `regatta doctor {fleet}` says why"))
-                .into())
-        }
-    }
+    let status = status_of(reply)?;
+    bail!(NegativeAnswer(match status.state {
+        AllocationState::Allocated => return Ok(status),
+        AllocationState::Contention => "others took every server that was tried; ask again".into(),
+        AllocationState::UnAllocated =>
+            format!("Fleet {fleet:?} has no Ready server; `regatta doctor {fleet}` says why"),
+    }))
 }

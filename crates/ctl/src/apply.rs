@@ -2,19 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
 use http::Method;
-use regatta_api::allocation::{AllocationState, GameServerAllocationStatus};
+use regatta_api::allocation::AllocationState;
 use regatta_manifest::Document;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    NegativeAnswer, Target, delete,
+    NegativeAnswer, Target, allocate, delete,
     files::{self, Place, Places},
     kinds::ALLOCATION,
-    output::{counted, note, say},
+    output::{counted, note},
     session::{ApiError, Session, name_of, with_query},
     summary,
 };
@@ -39,11 +38,8 @@ impl Options {
         let mut unserved = 0;
         for document in &documents {
             match apply_document(&session, &mut places, document).await {
-                Ok(Applied::Done(line)) => say(line),
-                Ok(Applied::NoServer(line)) => {
-                    say(line);
-                    unserved += 1;
-                }
+                Ok(Applied::Done) => {}
+                Ok(Applied::NoServer) => unserved += 1,
                 Err(error) if error.is::<ApiError>() || error.is::<regatta_manifest::Error>() => {
                     files::error_lines(document, &error).into_iter().for_each(note);
                     failures += 1;
@@ -52,61 +48,46 @@ impl Options {
             }
         }
         ensure!(failures == 0, "{} of {} could not be applied", counted(failures, "object"), documents.len());
-        if unserved > 0 {
-            Err(NegativeAnswer(format!("{} got no server", counted(unserved, "allocation"))).into())
-        } else {
-            Ok(())
-        }
+        ensure!(unserved == 0, NegativeAnswer(format!("{} got no server", counted(unserved, "allocation"))));
+        Ok(())
     }
 }
 
-/// Each holds the line to print.
 enum Applied {
-    Done(String),
-    NoServer(String),
+    Done,
+    NoServer,
 }
 
+/// Prints a line on what became of the object.
 async fn apply_document(session: &Session, places: &mut Places<'_>, document: &Document) -> anyhow::Result<Applied> {
     let place = places.of(document).await?;
+    // An allocation is not stored, so each apply makes one, as with kubectl.
     if place.kind == ALLOCATION {
-        return allocate(session, &place, document.value()).await;
+        let status = allocate::status_of(&create(session, &place, document.value()).await?)?;
+        let name = name_of(document.value());
+        if status.state != AllocationState::Allocated {
+            place.say(session, name, "got no server");
+            return Ok(Applied::NoServer);
+        }
+        let endpoint = summary::endpoint(&status.address, &status.ports);
+        place.say(session, name, &format!("allocated {} at {endpoint}", status.game_server_name));
+        return Ok(Applied::Done);
     }
     let object = &without_server_fields(document.value().clone());
-    let (name, outcome) = match name_of(object) {
-        "" if object["metadata"]["generateName"].is_string() => {
-            let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
-            let created = session.post(&uri, object).await?.print_warnings();
-            (name_of(&created).to_owned(), "created")
-        }
-        name => {
-            let path = place.kind.object(place.namespace.as_deref(), name);
-            let path =
-                path.map_err(|error| document.refuse_field("metadata.name", format!("metadata.name: {error}")))?;
-            (name.to_owned(), apply(session, &path, object).await?)
-        }
-    };
-    Ok(Applied::Done(format!(
-        "{} {outcome}{}",
-        place.kind.tag(&name),
-        session.namespace_suffix(place.namespace.as_deref())
-    )))
+    let name = name_of(object);
+    if name.is_empty() && object["metadata"]["generateName"].is_string() {
+        place.say(session, name_of(&create(session, &place, object).await?), "created");
+    } else {
+        let path = place.kind.object(place.namespace.as_deref(), name);
+        let path = path.map_err(|error| document.refuse_field("metadata.name", format!("metadata.name: {error}")))?;
+        place.say(session, name, apply(session, &path, object).await?);
+    }
+    Ok(Applied::Done)
 }
 
-/// An allocation is not stored, so each apply makes one, as with kubectl.
-async fn allocate(session: &Session, place: &Place, request: &Value) -> anyhow::Result<Applied> {
+async fn create(session: &Session, place: &Place, object: &Value) -> anyhow::Result<Value> {
     let uri = with_query(&place.kind.collection(place.namespace.as_deref())?, &[("fieldValidation", "Strict")]);
-    let reply = session.post(&uri, request).await?.print_warnings();
-    let status = GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")?;
-    let outcome = match status.state {
-        AllocationState::Allocated => {
-            format!("allocated {} at {}", status.game_server_name, summary::endpoint(&status.address, &status.ports))
-        }
-        AllocationState::UnAllocated | AllocationState::Contention => "got no server".into(),
-    };
-    let tag = place.kind.tag(name_of(request));
-    let line =
-        format!("{} {outcome}{}", tag.trim_end_matches('/'), session.namespace_suffix(place.namespace.as_deref()));
-    Ok(if status.state == AllocationState::Allocated { Applied::Done(line) } else { Applied::NoServer(line) })
+    Ok(session.post(&uri, object).await?.print_warnings())
 }
 
 /// Makes the object's fields what they are in `object`, whoever set them before. Returns the word to print.

@@ -14,7 +14,7 @@ use crate::{
     files::{self, Place, Places},
     kinds::{self, FLEET, NAMESPACE, SERVER, SET},
     output::{counted, note, say},
-    session::{ApiError, Session, name_of},
+    session::{Session, name_of, none_on},
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -75,7 +75,7 @@ impl Options {
         for found in draining {
             if self.wait {
                 found.until_drained(&session).await?;
-                found.say_deleted(&session);
+                found.place.say(&session, name_of(&found.object), "deleted");
             } else {
                 say(format_args!("{} will be deleted when its matches are over", found.tag));
             }
@@ -126,7 +126,7 @@ impl Found {
     /// The orchestrator does the rest, so it goes on if this command is interrupted.
     async fn drain(&self, session: &Session) -> anyhow::Result<()> {
         let patch = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: "true"}}});
-        ignore_not_found(session.merge(&self.path, &patch).await)?;
+        none_on(404, session.merge(&self.path, &patch).await)?;
         if let matches @ 1.. = matches_in(&self.object) {
             let tag = &self.tag;
             let servers = counted(matches, "server");
@@ -160,27 +160,19 @@ impl Found {
             }
             false => carries_servers(&self.object),
         };
-        ensure!(
-            !takes_servers,
-            "deleting {} could end matches; delete the Fleets or servers that depend on it, or pass --now",
-            self.tag
-        );
+        let advice = "delete the Fleets or servers that depend on it, or pass --now";
+        ensure!(!takes_servers, "deleting {} could end matches; {advice}", self.tag);
         Ok(())
     }
 
     async fn delete(&self, session: &Session) -> anyhow::Result<()> {
         let options = json!({"kind": "DeleteOptions", "apiVersion": "v1", "propagationPolicy": "Background"});
-        ignore_not_found(session.send(Method::DELETE, &self.path, Some(("application/json", &options))).await)?;
-        self.say_deleted(session);
+        none_on(404, session.send(Method::DELETE, &self.path, Some(("application/json", &options))).await)?;
+        self.place.say(session, name_of(&self.object), "deleted");
         if let matches @ 1.. = matches_in(&self.object) {
             note(format_args!("That ends the play on {} in use.", counted(matches, "server")));
         }
         Ok(())
-    }
-
-    fn say_deleted(&self, session: &Session) {
-        let tag = self.place.kind.tag(name_of(&self.object));
-        say(format_args!("{tag} deleted{}", session.namespace_suffix(self.place.namespace.as_deref())));
     }
 
     /// `None` once it is gone, even if another object has taken its name.
@@ -193,20 +185,11 @@ impl Found {
 /// Cancels the deletion of an object that was applied, which says that it is wanted. False if it has gone already.
 pub(crate) async fn cancel_deletion(session: &Session, path: &str, name: &str) -> anyhow::Result<bool> {
     let patch = json!({"metadata": {"annotations": {keys::DELETE_WHEN_DRAINED: null}}});
-    let outcome = session.merge(path, &patch).await;
-    let is_there = outcome.is_ok();
-    ignore_not_found(outcome)?;
+    let is_there = none_on(404, session.merge(path, &patch).await)?.is_some();
     if is_there {
         note(format_args!("{name:?} was waiting to be deleted. That is called off."));
     }
     Ok(is_there)
-}
-
-fn ignore_not_found<T>(outcome: anyhow::Result<T>) -> anyhow::Result<()> {
-    match outcome {
-        Err(error) if ApiError::code(&error) != Some(404) => Err(error),
-        _ => Ok(()),
-    }
 }
 
 pub(crate) fn is_draining(object: &Value) -> bool {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    ffi::OsStr,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -12,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     kinds::{self, Kind},
-    output::warn,
+    output::{say, warn},
     session::{ApiError, Session},
 };
 
@@ -25,11 +26,9 @@ pub(crate) fn expand(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
             continue;
         }
         let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut found: Vec<_> = entries.with_context(|| format!("cannot read {}", path.display()))?;
-        found.retain(|file| {
-            file.extension()
-                .is_some_and(|end| ["yaml", "yml", "json"].map(Into::into).contains(&end.to_ascii_lowercase()))
-        });
+        let mut found: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
+        let is_manifest = |end: &OsStr| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known));
+        found.retain(|file| file.extension().is_some_and(is_manifest));
         ensure!(!found.is_empty(), "the folder {} has no .yaml, .yml or .json file", path.display());
         found.sort();
         files.extend(found);
@@ -60,6 +59,14 @@ pub(crate) fn read_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
 pub(crate) struct Place {
     pub(crate) kind: Kind,
     pub(crate) namespace: Option<String>,
+}
+
+impl Place {
+    /// Prints what became of an object here. An allocation may have no name.
+    pub(crate) fn say(&self, session: &Session, name: &str, outcome: &str) {
+        let suffix = session.namespace_suffix(self.namespace.as_deref());
+        say(format_args!("{} {outcome}{suffix}", self.kind.tag(name).trim_end_matches('/')));
+    }
 }
 
 /// Learns from the API which kinds it serves.
@@ -95,20 +102,14 @@ impl<'a> Places<'a> {
         let Some(resource) = self.served(api_version, name) else { return Ok(None) };
 
         let written = document.value()["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
-        if let Some((written, required)) = written.zip(self.required).filter(|(written, required)| written != required)
-        {
+        if let Some((written, required)) = written.zip(self.required).filter(|(one, other)| one != other) {
             let cause = format!("the namespace is {written:?}, but --namespace says {required:?}; drop one of them");
             return Err(document.refuse_field("metadata.namespace", cause).into());
         }
-        let plural = resource["name"].as_str().unwrap_or_default().to_owned();
-        Ok(Some(Place {
-            kind: Kind {
-                name: name.to_owned().into(),
-                api_version: api_version.to_owned().into(),
-                plural: plural.into(),
-            },
-            namespace: (resource["namespaced"] == true).then(|| written.unwrap_or(&self.session.namespace).into()),
-        }))
+        let plural = resource["name"].as_str().unwrap_or_default().to_owned().into();
+        let kind = Kind { name: name.to_owned().into(), api_version: api_version.to_owned().into(), plural };
+        let namespace = (resource["namespaced"] == true).then(|| written.unwrap_or(&self.session.namespace).into());
+        Ok(Some(Place { kind, namespace }))
     }
 
     fn served(&self, api_version: &str, kind: &str) -> Option<&Value> {
@@ -131,22 +132,16 @@ pub(crate) fn error_lines(document: &Document, error: &anyhow::Error) -> Vec<Str
     let status = error.downcast_ref::<ApiError>().map(|refusal| &refusal.0);
     let causes = status.iter().flat_map(|status| &status.details).flat_map(|details| &details.causes);
     let causes = causes.filter(|cause| !cause.field.is_empty());
-    let mut errors: Vec<_> = causes
-        .map(|cause| document.refuse_field(&cause.field, format!("{}: {}", cause.field, cause.message)))
-        .collect();
+    let invalid = |field: &str, message: &str| document.refuse_field(field, format!("{field}: {message}"));
+    let mut errors: Vec<_> = causes.map(|cause| invalid(&cause.field, &cause.message)).collect();
     if errors.is_empty() {
-        let message = error.to_string();
-        errors.extend(
-            unknown_fields(&message).map(|field| document.refuse_field(field, format!("unknown field {field:?}"))),
-        );
+        let unknown = |field: &str| document.refuse_field(field, format!("unknown field {field:?}"));
+        errors.extend(unknown_fields(&error.to_string()).map(unknown));
     }
     if errors.is_empty() {
         let message = format!("{error:#}");
-        errors.push(document.refuse(if document.value()["kind"] == "Secret" {
-            without_values(&message)
-        } else {
-            &message
-        }));
+        let is_secret = document.value()["kind"] == "Secret";
+        errors.push(document.refuse(if is_secret { without_values(&message) } else { &message }));
     }
     errors.iter().map(ToString::to_string).collect()
 }

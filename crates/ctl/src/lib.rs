@@ -32,7 +32,7 @@ mod table;
 mod target;
 mod validate;
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use clap::Subcommand;
 
@@ -83,16 +83,9 @@ impl Command {
 }
 
 /// The command worked, and its answer is no: there is no server, a rollout failed, a manifest is invalid.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct NegativeAnswer(String);
-
-impl fmt::Display for NegativeAnswer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for NegativeAnswer {}
 
 /// Reads a flag's duration as kubectl does.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -26,6 +26,11 @@ pub fn is_locked(data_dir: &Path) -> bool {
     File::open(data_dir.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
+/// The default data folder, if a daemon uses it.
+pub(crate) fn running_here() -> Option<PathBuf> {
+    default_data_dir().filter(|folder| is_locked(folder))
+}
+
 /// The settings of a client for the daemon that uses this data folder.
 pub fn config(data_dir: &Path) -> anyhow::Result<kube::Config> {
     let loaded =
@@ -64,11 +69,8 @@ pub fn other_data_dirs() -> Vec<PathBuf> {
 /// What to tell someone whose `regatta up` runs with another data folder, if one does.
 pub(crate) fn running_elsewhere() -> Option<String> {
     let folder = other_data_dirs().into_iter().find(|folder| is_locked(folder))?;
-    Some(format!(
-        "`regatta up` runs in {}, and not in the default data folder; to reach it, set KUBECONFIG={}",
-        folder.display(),
-        folder.join(KUBECONFIG).display()
-    ))
+    let advice = format!("to reach it, set KUBECONFIG={}", folder.join(KUBECONFIG).display());
+    Some(format!("`regatta up` runs in {}, and not in the default data folder; {advice}", folder.display()))
 }
 
 fn is_default(data_dir: &Path) -> bool {

@@ -59,19 +59,15 @@ pub struct Options {
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let session = self.target.connect()?;
-        let (kind, name) = match self.words.as_slice() {
-            [name] if !name.contains('/') => (None, name.as_str()),
+        let (is_fleet, name) = match self.words.as_slice() {
+            [name] if !name.contains('/') => {
+                let exists = async |kind| anyhow::Ok(session.find(&session.path(&kind, name)?).await?.is_some());
+                (!exists(SERVER).await? && exists(FLEET).await?, name.as_str())
+            }
             words => match kinds::objects(words)? {
-                (kind, names) if [FLEET, SERVER].contains(&kind) && names.len() == 1 => (Some(kind), names[0]),
+                (kind, names) if [FLEET, SERVER].contains(&kind) && names.len() == 1 => (kind == FLEET, names[0]),
                 _ => anyhow::bail!("expected one server or one Fleet, but got {:?}", words.join(" ")),
             },
-        };
-        let is_fleet = match kind {
-            Some(kind) => kind == FLEET,
-            None => {
-                let exists = async |kind| anyhow::Ok(session.find(&session.path(&kind, name)?).await?.is_some());
-                !exists(SERVER).await? && exists(FLEET).await?
-            }
         };
         if is_fleet {
             return self.print_fleet(&session, name).await;
@@ -130,9 +126,9 @@ pub(crate) async fn open(
     let game_runs = matches!(server.state(), Ready | Reserved | Allocated);
     let deadline = Instant::now() + KUBELET_LAG;
     loop {
-        let error = match session.client.request_stream(http::Request::get(&uri).body(Vec::new())?).await {
+        let error = match session.stream(&uri).await {
             Ok(log) => return Ok(log),
-            Err(error) => session.explain(error),
+            Err(error) => error,
         };
         ensure!(ApiError::code(&error) != Some(404), "{name} has no Pod, and so no log");
         if !(game_runs && error.to_string().contains("is waiting to start") && Instant::now() < deadline) {

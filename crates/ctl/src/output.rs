@@ -10,9 +10,6 @@ use std::{
 use clap::builder::styling::{AnsiColor, Style};
 use regatta_manifest::{Printable, quote};
 use serde::Serialize;
-use serde_json::Value;
-
-use crate::formats;
 
 /// How good or bad a status is, which decides its colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -64,15 +61,6 @@ pub(crate) fn note(line: impl Display) {
 
 pub(crate) fn warn(line: impl Display) {
     note(format_args!("warning: {line}"));
-}
-
-pub(crate) fn json(value: &Value) {
-    emit(formats::json(value));
-}
-
-pub(crate) fn yaml(value: &Value) -> anyhow::Result<()> {
-    emit(formats::yaml(value)?);
-    Ok(())
 }
 
 /// As in `1 server` and `2 servers`.

@@ -57,7 +57,7 @@ impl Progress {
 }
 
 fn stage(fleet: &Fleet, current: &[&GameServerSet]) -> Stage {
-    if summary::is_draining(fleet) {
+    if summary::has_option(fleet, keys::DELETE_WHEN_DRAINED) {
         return Stage::Draining;
     }
     let status = fleet.status.as_ref().filter(|status| status.observed_generation >= fleet.metadata.generation);
@@ -74,12 +74,11 @@ fn stage(fleet: &Fleet, current: &[&GameServerSet]) -> Stage {
         return Stage::Failed(cause.message.clone());
     }
     // An annotation changes no generation, so it says more than the condition.
-    let is_paused = fleet.annotations().get(keys::PAUSED).is_some_and(|value| value == "true");
-    let is_available = summary::condition(&status.conditions, "Available").is_some_and(|found| found.status == "True");
+    let is_paused = summary::has_option(fleet, keys::PAUSED);
     match summary::condition(&status.conditions, "Progressing").map(|stage| stage.reason.as_str()) {
         Some("Complete") => Stage::Complete,
         _ if is_paused => Stage::Paused,
-        Some("Scaling") if is_available => Stage::Refilling,
+        Some("Scaling") if summary::holds(&status.conditions, "Available") => Stage::Refilling,
         _ => Stage::Progressing,
     }
 }

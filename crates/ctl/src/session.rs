@@ -3,6 +3,7 @@
 use std::{fmt, time::Duration};
 
 use anyhow::{Context, anyhow};
+use futures::AsyncBufRead;
 use http::{Method, Request};
 use k8s_openapi::api::core::v1::Event;
 use kube::core::Status;
@@ -21,6 +22,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
 const PAGE_SIZE: &str = "500";
 
 pub(crate) type Query<'a> = &'a [(&'a str, &'a str)];
+/// A request's content type and content, if it has any.
+type Body<'a> = Option<(&'a str, &'a Value)>;
 
 #[derive(Clone)]
 pub(crate) struct Session {
@@ -30,7 +33,7 @@ pub(crate) struct Session {
 }
 
 /// A failure that the API answered with.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(crate) struct ApiError(pub(crate) Box<Status>);
 
 /// A success, with what the API warned of.
@@ -69,12 +72,7 @@ impl Session {
         kind.object(Some(&self.namespace), name)
     }
 
-    pub(crate) async fn send(
-        &self,
-        method: Method,
-        uri: &str,
-        body: Option<(&str, &Value)>,
-    ) -> anyhow::Result<ApiResponse> {
+    pub(crate) async fn send(&self, method: Method, uri: &str, body: Body<'_>) -> anyhow::Result<ApiResponse> {
         let mut request = Request::builder().method(method).uri(uri).header("accept", "application/json");
         if let Some((content_type, _)) = body {
             request = request.header("content-type", content_type);
@@ -111,6 +109,11 @@ impl Session {
         Ok(self.send(Method::GET, uri, None).await?.body)
     }
 
+    /// For an answer that may go on for long, such as a log.
+    pub(crate) async fn stream(&self, uri: &str) -> anyhow::Result<impl AsyncBufRead + use<>> {
+        self.client.request_stream(Request::get(uri).body(Vec::new())?).await.map_err(|error| self.explain(error))
+    }
+
     pub(crate) async fn post(&self, uri: &str, object: &Value) -> anyhow::Result<ApiResponse> {
         self.send(Method::POST, uri, Some(("application/json", object))).await
     }
@@ -121,10 +124,7 @@ impl Session {
     }
 
     pub(crate) async fn find(&self, path: &str) -> anyhow::Result<Option<Value>> {
-        match self.read(path).await {
-            Err(error) if ApiError::code(&error) == Some(404) => Ok(None),
-            other => other.map(Some),
-        }
+        none_on(404, self.read(path).await)
     }
 
     pub(crate) async fn get(&self, kind: &Kind, name: &str) -> anyhow::Result<Value> {
@@ -140,13 +140,13 @@ impl Session {
 
     /// The error for an object that does not exist, with the nearest name that does.
     pub(crate) async fn missing(&self, kind: &Kind, name: &str) -> anyhow::Error {
+        let missing = format!("no {} {name:?} in namespace {:?} of {}", kind.name, self.namespace, self.title);
         let known: Vec<_> = match self.list(kind, Some(&self.namespace), &[]).await {
             Ok(listing) => listing.items.iter().map(|object| name_of(object).to_owned()).collect(),
             Err(error) if ApiError::code(&error).is_none() => return error,
-            Err(_) => return anyhow!("no {} {name:?} in namespace {:?} of {}", kind.name, self.namespace, self.title),
+            Err(_) => return anyhow!(missing),
         };
-        let hint = kinds::suggestion(name, &known);
-        anyhow!("no {} {name:?} in namespace {:?} of {}; {hint}", kind.name, self.namespace, self.title)
+        anyhow!("{missing}; {}", kinds::suggestion(name, &known))
     }
 
     pub(crate) fn unserved(&self, kind: &Kind) -> String {
@@ -214,7 +214,13 @@ impl fmt::Display for ApiError {
     }
 }
 
-impl std::error::Error for ApiError {}
+/// Turns the API's refusal with this code into `None`.
+pub(crate) fn none_on<T>(code: u16, outcome: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    match outcome {
+        Err(error) if ApiError::code(&error) == Some(code) => Ok(None),
+        other => other.map(Some),
+    }
+}
 
 /// Parameters with no value are left out.
 pub(crate) fn with_query(path: &str, query: Query<'_>) -> String {

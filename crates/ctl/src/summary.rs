@@ -42,35 +42,44 @@ pub(crate) fn degradation(conditions: &[Condition]) -> Option<&Condition> {
     condition(conditions, "Degraded").filter(|condition| condition.status == "True")
 }
 
-pub(crate) fn is_draining(object: &impl ResourceExt) -> bool {
-    object.annotations().get(keys::DELETE_WHEN_DRAINED).is_some_and(|value| value == "true")
+pub(crate) fn holds(conditions: &[Condition], kind: &str) -> bool {
+    condition(conditions, kind).is_some_and(|condition| condition.status == "True")
+}
+
+/// Whether this annotation is `true`.
+pub(crate) fn has_option(object: &impl ResourceExt, key: &str) -> bool {
+    object.annotations().get(key).is_some_and(|value| value == "true")
+}
+
+pub(crate) fn is_owned_by(object: &impl ResourceExt, fleet: &Fleet) -> bool {
+    object.owner_references().iter().any(|owner| Some(&owner.uid) == fleet.metadata.uid.as_ref())
 }
 
 pub(crate) fn of_fleet(fleet: &Fleet) -> StatusSummary {
-    if is_draining(fleet) {
+    if has_option(fleet, keys::DELETE_WHEN_DRAINED) {
         return StatusSummary::draining();
     }
     let conditions = fleet.status.as_ref().map_or(&[][..], |status| &status.conditions);
     if let Some(degraded) = degradation(conditions) {
         return StatusSummary::new(&degraded.reason, Tone::Bad, &degraded.message);
     }
-    match condition(conditions, "Progressing") {
-        Some(stage) if stage.reason == "Complete" => StatusSummary::new("Healthy", Tone::Good, &stage.message),
-        Some(stage) if stage.reason == "Paused" => {
-            StatusSummary::new("Paused", Tone::Busy, "A new template has to wait")
-        }
-        Some(stage) => StatusSummary::new(&stage.reason, Tone::Busy, &stage.message),
-        None => StatusSummary::unobserved(),
+    let Some(stage) = condition(conditions, "Progressing") else { return StatusSummary::unobserved() };
+    match stage.reason.as_str() {
+        "Complete" => StatusSummary::new("Healthy", Tone::Good, &stage.message),
+        "Paused" => StatusSummary::new("Paused", Tone::Busy, "A new template has to wait"),
+        reason => StatusSummary::new(reason, Tone::Busy, &stage.message),
     }
 }
 
 pub(crate) fn of_set(set: &GameServerSet) -> StatusSummary {
-    match set.status.as_ref().map(|status| degradation(&status.conditions)) {
-        _ if is_draining(set) => StatusSummary::draining(),
-        Some(Some(degraded)) => StatusSummary::new(&degraded.reason, Tone::Bad, &degraded.message),
-        Some(None) if has_worked(set) => StatusSummary::new("Healthy", Tone::Good, ""),
-        Some(None) => StatusSummary::new("Unproven", Tone::Busy, "None of its servers has turned Ready yet"),
-        None => StatusSummary::unobserved(),
+    if has_option(set, keys::DELETE_WHEN_DRAINED) {
+        return StatusSummary::draining();
+    }
+    let Some(status) = &set.status else { return StatusSummary::unobserved() };
+    match degradation(&status.conditions) {
+        Some(degraded) => StatusSummary::new(&degraded.reason, Tone::Bad, &degraded.message),
+        None if holds(&status.conditions, "Proven") => StatusSummary::new("Healthy", Tone::Good, ""),
+        None => StatusSummary::new("Unproven", Tone::Busy, "None of its servers has turned Ready yet"),
     }
 }
 
@@ -95,17 +104,12 @@ pub(crate) fn of_server(server: &GameServer) -> StatusSummary {
         _ if server.metadata.deletion_timestamp.is_some() => {
             return StatusSummary::new("Terminating", Tone::Plain, cause);
         }
-        _ if is_draining(server) => return StatusSummary::draining(),
+        _ if has_option(server, keys::DELETE_WHEN_DRAINED) => return StatusSummary::draining(),
         GameServerState::Ready => Tone::Good,
         state if state.is_before_ready() => Tone::Busy,
         _ => Tone::Plain,
     };
     StatusSummary::new(&server.state().to_string(), tone, cause)
-}
-
-pub(crate) fn has_worked(set: &GameServerSet) -> bool {
-    let proven = set.status.as_ref().and_then(|status| condition(&status.conditions, "Proven"));
-    proven.is_some_and(|proven| proven.status == "True")
 }
 
 pub(crate) fn is_current(set: &GameServerSet, fleet: &Fleet) -> bool {

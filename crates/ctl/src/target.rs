@@ -27,9 +27,8 @@ pub struct Target {
 impl Target {
     /// The client's settings, and what to call the installation.
     pub fn config(&self) -> anyhow::Result<(kube::Config, String)> {
-        let local = if self.is_named() { None } else { running_here()? };
-        let (mut config, name) = match local {
-            Some(config) => (config, "the local `regatta up`".into()),
+        let (mut config, name) = match local::running_here().filter(|_| !self.is_named()) {
+            Some(folder) => (local::config(&folder)?, "the local `regatta up`".into()),
             None => self.read_kubeconfig()?,
         };
         // A hidden retry could take a second server.
@@ -67,10 +66,4 @@ impl Target {
             },
         }
     }
-}
-
-/// The settings of a `regatta up` that runs with the default data folder.
-fn running_here() -> anyhow::Result<Option<kube::Config>> {
-    let Some(folder) = local::default_data_dir().filter(|folder| local::is_locked(folder)) else { return Ok(None) };
-    local::config(&folder).map(Some)
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use clap::Args;
 use regatta_manifest::Document;
 use regatta_model::keys;
@@ -12,7 +13,7 @@ use crate::{
     files::{self, Places},
     kinds::{NAMESPACE, POD},
     output::{counted, note, say, warn},
-    session::{ApiError, Session, name_of, with_query},
+    session::{Session, name_of, none_on, with_query},
 };
 
 #[derive(Args)]
@@ -42,11 +43,9 @@ impl Validate {
                 }
             }
         }
-        match (errors, objects) {
-            (0, 0) => Err(NegativeAnswer("the manifests hold no objects".into()).into()),
-            (0, _) => Ok(()),
-            _ => Err(NegativeAnswer(format!("found {}", counted(errors, "fault"))).into()),
-        }
+        ensure!(errors == 0, NegativeAnswer(format!("found {}", counted(errors, "fault"))));
+        ensure!(objects > 0, NegativeAnswer("the manifests hold no objects".into()));
+        Ok(())
     }
 }
 
@@ -62,20 +61,14 @@ async fn check(session: &Session, places: &mut Places<'_>, document: &Document) 
     };
     if let Some(name) = &place.namespace {
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        match session.post(&NAMESPACE.collection(None)?, &namespace).await {
-            Err(error) if ApiError::code(&error) != Some(409) => {
-                return Err(document.refuse_field("metadata.namespace", error).into());
-            }
-            _ => {}
-        }
+        let created = none_on(409, session.post(&NAMESPACE.collection(None)?, &namespace).await);
+        created.map_err(|error| document.refuse_field("metadata.namespace", error))?;
     }
     let path = place.kind.collection(place.namespace.as_deref())?;
     let uri = with_query(&path, &[("dryRun", "All"), ("fieldValidation", "Strict")]);
-    match session.post(&uri, &object).await {
-        Ok(reply) => reply.warnings.iter().for_each(|warning| warn(document.refuse(warning))),
-        // A Namespace that an earlier object was in.
-        Err(error) if ApiError::code(&error) == Some(409) => {}
-        Err(error) => return Err(error),
+    // A Namespace exists already if an earlier object was in it.
+    if let Some(reply) = none_on(409, session.post(&uri, &object).await)? {
+        reply.warnings.iter().for_each(|warning| warn(document.refuse(warning)));
     }
     if let Some(pod) = pod_of(&object) {
         let uri = with_query(&POD.collection(place.namespace.as_deref())?, &[("dryRun", "All")]);

@@ -111,12 +111,8 @@ fn trim(path: &Path) -> io::Result<()> {
 pub(crate) fn termination_message(path: &Path) -> Option<String> {
     const MAX_BYTES: usize = 500;
     let lines = select(&fs::read(path).ok()?, &LogOptions { tail_lines: Some(5), ..Default::default() });
-    let text = String::from_utf8_lossy(&lines)
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty())
-        .collect::<Vec<_>>()
-        .join(" | ");
+    let lines = String::from_utf8_lossy(&lines);
+    let text = Vec::from_iter(lines.lines().map(str::trim).filter(|line| !line.is_empty())).join(" | ");
     let end = &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_BYTES))..];
     Some(end.replace(char::is_control, " ")).filter(|end| !end.is_empty())
 }

@@ -6,11 +6,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, builder::RangedU64ValueParser};
+use kube::ResourceExt;
 use regatta_api::Fleet;
 use regatta_bench::{Bench, Grpc, MIN_SERVERS};
-use regatta_ctl::{Target, duration};
+use regatta_ctl::{Target, duration, kubeconfig};
 use regatta_tls::Pair;
 use tokio::time::timeout;
 
@@ -48,7 +49,7 @@ pub(crate) struct Options {
     target: Target,
 }
 
-pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
+pub(crate) async fn run(options: Options) -> Result<()> {
     let mut signals = Signals::listen()?;
     let model = fleet_in(&options.file)?;
     let (config, cluster) = options.target.config()?;
@@ -56,9 +57,8 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
         Some((address, folder)) => Some(connect(address, folder).await?),
         None => None,
     };
-    let namespace =
-        options.target.namespace.or(model.metadata.namespace.clone()).unwrap_or(config.default_namespace.clone());
-    let mut bench = Bench::new(crate::kubeconfig::client(config)?, &namespace, model, options.servers);
+    let namespace = options.target.namespace.or(model.namespace()).unwrap_or(config.default_namespace.clone());
+    let mut bench = Bench::new(kubeconfig::client(config)?, &namespace, model, options.servers);
     let fleet = format!("{namespace}/{}", bench.fleet_name());
     say(&format!("Measuring {cluster} with the Fleet {fleet}"));
 
@@ -71,10 +71,9 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let measured = within(options.timeout, &mut signals, phases).await;
     let report = bench.report();
     say(&report.to_string());
-    let saved = options.json.map_or(Ok(()), |file| {
-        fs::write(&file, format!("{:#}\n", serde_json::json!(report)))
-            .with_context(|| format!("cannot write {}", file.display()))
-    });
+    let json = format!("{:#}\n", serde_json::json!(report));
+    let save = |file: PathBuf| fs::write(&file, json).with_context(|| format!("cannot write {}", file.display()));
+    let saved = options.json.map_or(Ok(()), save);
 
     say(&format!("Deleting the Fleet {fleet}"));
     let cleaned = within(options.timeout, &mut signals, bench.clean_up()).await;
@@ -85,24 +84,20 @@ pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn within(
-    limit: Duration,
-    signals: &mut Signals,
-    work: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<()> {
+async fn within(limit: Duration, signals: &mut Signals, work: impl Future<Output = Result<()>>) -> Result<()> {
     tokio::select! {
         outcome = timeout(limit, work) => outcome.map_err(|_| anyhow!("it took longer than the --timeout of {limit:?}"))?,
         () = signals.next() => bail!("interrupted"),
     }
 }
 
-fn fleet_in(file: &Path) -> anyhow::Result<Fleet> {
+fn fleet_in(file: &Path) -> Result<Fleet> {
     let documents = regatta_manifest::read_file(file)?;
     let fleet = documents.iter().find(|document| document.value()["kind"] == "Fleet");
     Ok(fleet.with_context(|| format!("{} has no Fleet", file.display()))?.decode()?)
 }
 
-async fn connect(address: &str, folder: &Path) -> anyhow::Result<Grpc> {
+async fn connect(address: &str, folder: &Path) -> Result<Grpc> {
     let read =
         |name| fs::read(folder.join(name)).with_context(|| format!("cannot read {}", folder.join(name).display()));
     let identity = match folder.join("client.crt").exists() {

@@ -2,36 +2,35 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use regatta_cluster::{AllocatorService, CertificateSource};
+use regatta_ctl::kubeconfig;
 use regatta_orchestrator::Settings;
 use tokio::net::{UdpSocket, lookup_host};
 
-use crate::{cli, kubeconfig, signals::Signals};
+use crate::{cli, signals::Signals};
 
 pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let settings = settings(&options)?;
-    let mut kube = kubeconfig::load(options.kubeconfig.as_deref(), None)?;
+    let mut kube = kubeconfig::load_cluster(options.kubeconfig.as_deref(), None)?;
     // kube's own retries would outlast a lease, or a matchmaker's timeout. Controllers retry by themselves.
     kube.default_retry = false;
     // Kubernetes names the owner of each field that we write after this.
     kube.headers.push(("user-agent".parse()?, concat!("regatta/", env!("CARGO_PKG_VERSION")).parse()?));
 
+    let address = match options.advertise_address {
+        Some(address) => address,
+        None => address_toward(&kube).await.context("cannot tell this machine's address; pass --advertise-address")?,
+    };
+    let own_certificate = CertificateSource::Own { lifetime: options.certificate_lifetime };
     let config = regatta_cluster::Config {
-        address: match options.advertise_address {
-            Some(address) => address,
-            None => {
-                address_toward(&kube).await.context("cannot tell this machine's address; pass --advertise-address")?
-            }
-        },
+        address,
         namespace: options.namespace,
         pod_name: options.pod_name,
         https_port: options.https_port,
         health_port: options.health_port,
-        certificate: options
-            .tls_secret
-            .map_or(CertificateSource::Own { lifetime: options.certificate_lifetime }, CertificateSource::Secret),
+        certificate: options.tls_secret.map_or(own_certificate, CertificateSource::Secret),
         allocator_service: options.allocator.allocator_port.map(|port| AllocatorService {
             port,
             tls: options.allocator.allocator_tls,
@@ -58,10 +57,8 @@ fn settings(options: &cli::Cluster) -> anyhow::Result<Settings> {
 
     let mut ranges: Vec<_> = settings.port_ranges.iter().collect();
     ranges.sort_by_key(|(_, range)| range.start());
-    if let Some([(lower, _), (upper, _)]) =
-        ranges.array_windows().find(|[(_, lower), (_, upper)]| lower.end() >= upper.start())
-    {
-        bail!("the port ranges {lower:?} and {upper:?} overlap");
+    for [(lower, below), (upper, above)] in ranges.array_windows() {
+        ensure!(below.end() < above.start(), "the port ranges {lower:?} and {upper:?} overlap");
     }
     Ok(settings)
 }

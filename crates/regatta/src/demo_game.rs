@@ -13,7 +13,9 @@ use hyper_util::{
     rt::TokioExecutor,
 };
 use regatta_model::{SDK_GRPC_PORT, keys};
-use regatta_sidecar::proto::{self, Empty, GameServer, beta, sdk_client::SdkClient};
+use regatta_sidecar::proto::{
+    self, Empty, GameServer, KeyValue, beta, beta::CounterUpdateRequest, sdk_client::SdkClient,
+};
 use tokio::{
     net::UdpSocket,
     signal::unix::{SignalKind, signal},
@@ -112,24 +114,18 @@ async fn play(answering: &Mutex<()>) -> anyhow::Result<()> {
 
 /// Makes the SDK calls that a packet names, until one is refused.
 async fn run_commands(message: &str, sdk: &mut Sdk, beta_sdk: &mut BetaSdk) -> tonic::Result<()> {
+    let number = |word: &str| word.parse().unwrap_or(0);
     for command in message.split(';') {
         match command.split_whitespace().collect::<Vec<_>>()[..] {
             ["READY"] => sdk.ready(Empty {}).await.map(drop),
             ["ALLOCATE"] => sdk.allocate(Empty {}).await.map(drop),
-            ["RESERVE", seconds] => {
-                sdk.reserve(proto::Duration { seconds: seconds.parse().unwrap_or(0) }).await.map(drop)
-            }
+            ["RESERVE", seconds] => sdk.reserve(proto::Duration { seconds: number(seconds) }).await.map(drop),
             ["EXIT"] | ["EXIT", "BADLY"] => sdk.shutdown(Empty {}).await.map(drop),
-            ["LABEL", key, value] => {
-                sdk.set_label(proto::KeyValue { key: key.into(), value: value.into() }).await.map(drop)
-            }
+            ["LABEL", key, value] => sdk.set_label(KeyValue { key: key.into(), value: value.into() }).await.map(drop),
             ["COUNT", name, diff] => {
-                let count_diff = diff.parse().unwrap_or(0);
-                let update = beta::CounterUpdateRequest { name: name.into(), count_diff, ..Default::default() };
-                beta_sdk
-                    .update_counter(beta::UpdateCounterRequest { counter_update_request: Some(update) })
-                    .await
-                    .map(drop)
+                let update = CounterUpdateRequest { name: name.into(), count_diff: number(diff), ..Default::default() };
+                let request = beta::UpdateCounterRequest { counter_update_request: Some(update) };
+                beta_sdk.update_counter(request).await.map(drop)
             }
             ["ADD", name, value] => {
                 let request = beta::AddListValueRequest { name: name.into(), value: value.into() };

@@ -15,12 +15,14 @@ use tracing_subscriber::{
     fmt::format::{Writer, debug_fn},
 };
 
-use crate::{cli::Command, sdk};
+use crate::cli::Command;
 
 /// `RUST_LOG` overrides the level.
 pub(crate) fn install(command: &Command) {
+    // Agones' SDK server takes its level from this variable.
+    let sdk_level = env::var("LOG_LEVEL").ok().filter(|level| !level.is_empty()).and_then(|level| level.parse().ok());
     let level = match command {
-        Command::Sdk(_) => sdk::log_level().unwrap_or(LevelFilter::INFO),
+        Command::Sdk(_) => sdk_level.unwrap_or(LevelFilter::INFO),
         // These word their own errors.
         Command::Ctl(_) | Command::Validate(_) => LevelFilter::OFF,
         _ => LevelFilter::INFO,

@@ -8,7 +8,6 @@ mod bench;
 mod cli;
 mod cluster;
 mod demo_game;
-mod kubeconfig;
 mod log;
 mod ping;
 mod preflight;
@@ -22,7 +21,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser};
 use regatta_manifest::Printable;
 use tokio::runtime;
 
@@ -48,7 +47,11 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Up(options) => runtime::Runtime::new()?.block_on(up::run(options, None)),
         Command::Run(game) => runtime::Runtime::new()?.block_on(async {
-            if game.needs_daemon()? { up::run(cli::default_up()?, Some(game)).await } else { game.run().await }
+            if game.needs_daemon()? {
+                up::run(cli::Up::try_parse_from(["up"])?, Some(game)).await
+            } else {
+                game.run().await
+            }
         }),
         Command::Down(options) => runtime::Runtime::new()?.block_on(up::down::run(options)),
         Command::Ctl(command) => one_thread()?.block_on(command.run()),

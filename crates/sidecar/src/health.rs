@@ -34,7 +34,7 @@ impl HealthMonitor {
         *self.last_ping.lock() = LastPing::now();
     }
 
-    /// The game has ended, so missing pings must not make the server Unhealthy.
+    /// The game has ended, so missing pings must not make the server Unhealthy. `check` skips a game that is marked.
     pub(crate) fn stop(&self) {
         self.last_ping.lock().is_unhealthy = true;
     }

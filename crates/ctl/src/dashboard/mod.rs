@@ -45,16 +45,10 @@ impl Options {
         // The caches would wait for a missing right, or a missing API, in silence.
         for kind in [FLEET, SET, SERVER, AUTOSCALER] {
             let path = kind.collection(namespace.as_deref())?;
-            let page =
-                session.find(&with_query(&path, &[("limit", "1")])).await?.with_context(|| session.unserved(&kind))?;
+            let page = session.find(&with_query(&path, &[("limit", "1")])).await?;
+            let page = page.with_context(|| session.unserved(&kind))?;
             let version = page["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-            let watch = http::Request::get(with_query(&path, &[("watch", "true"), ("resourceVersion", version)]));
-            session
-                .client
-                .request_stream(watch.body(Vec::new())?)
-                .await
-                .map(drop)
-                .map_err(|error| session.explain(error))?;
+            session.stream(&with_query(&path, &[("watch", "true"), ("resourceVersion", version)])).await.map(drop)?;
         }
         let port = self.port.unwrap_or(0);
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;

@@ -134,15 +134,10 @@ impl Routes {
                 scale::scale(&session, name, replicas.context("the replicas must be a whole number from 0")?).await
             }
             "allocate" => {
-                let server = allocate::allocated_server(
-                    &allocate::AllocateRequest::default().send(&session, name).await?,
-                    name,
-                )?;
-                Ok(format!(
-                    "Allocated {} at {}",
-                    server.game_server_name,
-                    summary::endpoint(&server.address, &server.ports)
-                ))
+                let reply = allocate::AllocateRequest::default().send(&session, name).await?;
+                let server = allocate::allocated_server(&reply, name)?;
+                let endpoint = summary::endpoint(&server.address, &server.ports);
+                Ok(format!("Allocated {} at {endpoint}", server.game_server_name))
             }
             "pause" => rollout::set_paused(&session, name, true).await,
             "resume" => rollout::set_paused(&session, name, false).await,

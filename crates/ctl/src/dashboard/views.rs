@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
-use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, keys};
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, keys, server::GameServerStatus};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -41,10 +41,7 @@ pub(super) fn fleets(
     fleets
         .sort_by_cached_key(|fleet| (summary::of_fleet(fleet).tone != Tone::Bad, fleet.namespace(), fleet.name_any()));
     let view = |fleet: &Arc<Fleet>| {
-        let is_own = |set: &&Arc<GameServerSet>| {
-            set.owner_references().iter().any(|owner| Some(&owner.uid) == fleet.metadata.uid.as_ref())
-        };
-        let mut own: Vec<_> = sets.iter().filter(is_own).collect();
+        let mut own: Vec<_> = sets.iter().map(Arc::as_ref).filter(|set| summary::is_owned_by(*set, fleet)).collect();
         own.sort_by_key(|set| std::cmp::Reverse(summary::revision(set)));
         let scales_it = |autoscaler: &&Arc<FleetAutoscaler>| {
             autoscaler.namespace() == fleet.namespace() && autoscaler.spec.fleet_name == fleet.name_any()
@@ -53,7 +50,7 @@ pub(super) fn fleets(
             "namespace": fleet.namespace(),
             "name": fleet.name_any(),
             "standing": summary::of_fleet(fleet),
-            "isPaused": fleet.annotations().get(keys::PAUSED).is_some_and(|value| value == "true"),
+            "isPaused": summary::has_option(&**fleet, keys::PAUSED),
             "counts": Sample::of(fleet, now),
             "generations": own.into_iter().map(|set| generation(set, fleet)).collect::<Value>(),
             "autoscalers": autoscalers.iter().filter(scales_it).map(|found| autoscaler(found)).collect::<Value>(),
@@ -99,17 +96,14 @@ pub(super) struct Server<'a> {
 
 /// By node.
 pub(super) fn servers(servers: &[Arc<GameServer>]) -> Vec<Server<'_>> {
+    let endpoint = |status: &GameServerStatus| summary::endpoint(&status.address, &status.ports);
     let views = servers.iter().map(|server| Server {
         node: server.node_name().unwrap_or_default(),
         namespace: server.metadata.namespace.as_deref().unwrap_or_default(),
         name: server.metadata.name.as_deref().unwrap_or_default(),
         fleet: summary::fleet_of(&**server),
         standing: summary::of_server(server),
-        address: server
-            .status
-            .as_ref()
-            .map(|status| summary::endpoint(&status.address, &status.ports))
-            .unwrap_or_default(),
+        address: server.status.as_ref().map(endpoint).unwrap_or_default(),
         seats: summary::seats(server),
     });
     let mut views = Vec::from_iter(views);
@@ -119,7 +113,7 @@ pub(super) fn servers(servers: &[Arc<GameServer>]) -> Vec<Server<'_>> {
 
 /// Newest first.
 pub(super) fn events(events: &[Event]) -> Value {
-    const MOST: usize = 50;
+    const MAX_EVENTS: usize = 50;
     let view = |event: &Event| {
         let time = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref());
         json!({
@@ -129,5 +123,5 @@ pub(super) fn events(events: &[Event]) -> Value {
             "message": event.message.as_deref().unwrap_or_default(),
         })
     };
-    events.iter().rev().take(MOST).map(view).collect()
+    events.iter().rev().take(MAX_EVENTS).map(view).collect()
 }

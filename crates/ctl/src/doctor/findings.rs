@@ -18,6 +18,8 @@ const SLOW: SignedDuration = SignedDuration::from_secs(10);
 const WITHOUT_SDK: &str = "A game with no SDK needs `regatta run --no-sdk`, or the annotation \
     regatta.dev/ready-when-bound: \"true\" in the Fleet's spec.template.metadata";
 const MUST_BIND: &str = "The game must listen on the port in the variable PORT, with the Fleet's protocol";
+const CHECK_SERVERS: &str =
+    "They may just have been taken. If it lasts, check their nodes and Pods: `regatta get servers -o wide`";
 const CHECK_INSTALLATION: &str = "Check that Regatta runs. On a cluster: `kubectl get pods -n agones-system`";
 
 pub(super) struct Facts {
@@ -63,7 +65,7 @@ impl Facts {
 
     /// The deepest cause comes first.
     pub(super) fn findings(&self) -> Vec<Finding> {
-        if summary::is_draining(&self.fleet) {
+        if summary::has_option(&self.fleet, keys::DELETE_WHEN_DRAINED) {
             let end = format!("End them: `regatta delete fleet {} --now`", self.name());
             let what = "The Fleet is closed to allocation, and will be deleted when its matches are over";
             return vec![problem(what, [&end, "Or keep the Fleet: `regatta apply` or `regatta run` it again"])];
@@ -173,42 +175,34 @@ impl Facts {
             return Some(problem(what, [&scale, "Or let a FleetAutoscaler keep a buffer of Ready servers"]));
         };
         let is_limited = in_use > 0 && autoscaler.status.as_ref().is_some_and(|status| status.scaling_limited);
+        let name = autoscaler.name_any();
         let advice = match is_limited {
-            true => format!("Raise the maximum of the autoscaler {:?}", autoscaler.name_any()),
-            false => format!(
-                "The autoscaler {:?} decides that. With a buffer of 0, allocate with --wait",
-                autoscaler.name_any()
-            ),
+            true => format!("Raise the maximum of the autoscaler {name:?}"),
+            false => format!("The autoscaler {name:?} decides that. With a buffer of 0, allocate with --wait"),
         };
         Some(problem(what, [advice]).only_if(is_limited))
     }
 
     fn failed_allocation(&self) -> Option<Finding> {
+        let has_ready = self.count(GameServerState::Ready) > 0;
         match &self.dry_run {
             Err(error) => Some(problem(format!("Allocation fails: {error}"), [CHECK_INSTALLATION])),
-            Ok(false) if self.count(GameServerState::Ready) > 0 => Some(problem(
-                "Servers are Ready, but a request would get none",
-                [
-                    "They may just have been taken. If it lasts, check their nodes and Pods: `regatta get servers -o wide`",
-                ],
-            )),
+            Ok(false) if has_ready => Some(problem("Servers are Ready, but a request would get none", [CHECK_SERVERS])),
             Ok(_) => None,
         }
     }
 
     fn pause(&self) -> Option<Finding> {
-        self.fleet.annotations().get(keys::PAUSED).filter(|value| *value == "true")?;
         let advice = format!("Go on: `regatta rollout resume {}`", self.name());
-        Some(problem("The rollout is paused, so a new build waits", [advice]).only_if(false))
+        let finding = problem("The rollout is paused, so a new build waits", [advice]).only_if(false);
+        summary::has_option(&self.fleet, keys::PAUSED).then_some(finding)
     }
 
     fn autoscaling(&self) -> Vec<Finding> {
         let conflict = (self.autoscalers.len() > 1).then(|| {
             let names: Vec<_> = self.autoscalers.iter().map(ResourceExt::name_any).collect();
-            problem(
-                format!("The autoscalers {names:?} all claim this Fleet"),
-                ["Keep one. A Chain policy can combine them"],
-            )
+            let what = format!("The autoscalers {names:?} all claim this Fleet");
+            problem(what, ["Keep one. A Chain policy can combine them"])
         });
         conflict.into_iter().chain(self.autoscalers.iter().filter_map(failed_autoscaler)).collect()
     }
@@ -231,13 +225,12 @@ impl Facts {
 }
 
 fn has_no_sdk(server: &GameServer) -> bool {
-    server.annotations().get(keys::READY_WHEN_BOUND).is_some_and(|value| value == "true")
+    summary::has_option(server, keys::READY_WHEN_BOUND)
 }
 
 fn failed_autoscaler(autoscaler: &FleetAutoscaler) -> Option<Finding> {
-    let status_summary =
-        Some(summary::of_autoscaler(autoscaler)).filter(|status_summary| status_summary.tone == Tone::Bad)?;
-    let what = format!("The autoscaler {:?} cannot scale. {}", autoscaler.name_any(), status_summary.message);
+    let status = Some(summary::of_autoscaler(autoscaler)).filter(|status| status.tone == Tone::Bad)?;
+    let what = format!("The autoscaler {:?} cannot scale. {}", autoscaler.name_any(), status.message);
     Some(problem(what, ["Fix its policy, or the service that it calls. The Fleet keeps its size meanwhile"]))
 }
 
@@ -250,16 +243,15 @@ pub(super) fn outside_fleets(
     let names: Vec<_> = fleets.iter().map(ResourceExt::name_any).collect();
     let idle = autoscalers.iter().filter(|autoscaler| !names.contains(&autoscaler.spec.fleet_name)).map(|autoscaler| {
         let fleet = &autoscaler.spec.fleet_name;
-        let what =
-            format!("The autoscaler {:?} names the Fleet {fleet:?}, which does not exist", autoscaler.name_any());
+        let name = autoscaler.name_any();
+        let what = format!("The autoscaler {name:?} names the Fleet {fleet:?}, which does not exist");
         problem(what, [format!("Correct its fleetName: {}", suggestion(fleet, &names))])
     });
     let failed = servers.iter().filter_map(|server| {
-        let status_summary =
-            Some(summary::of_server(server)).filter(|status_summary| status_summary.tone == Tone::Bad)?;
+        let status = Some(summary::of_server(server)).filter(|status| status.tone == Tone::Bad)?;
         let name = server.name_any();
         let advice = format!("Read `regatta logs {name}`, and then `regatta delete server {name}`");
-        Some(problem(format!("The server {name:?} is {}. {}", status_summary.word, status_summary.message), [advice]))
+        Some(problem(format!("The server {name:?} is {}. {}", status.word, status.message), [advice]))
     });
     idle.chain(failed).collect()
 }

@@ -4,6 +4,7 @@ mod findings;
 #[cfg(test)]
 mod tests;
 
+use anyhow::ensure;
 use clap::Args;
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -52,11 +53,8 @@ impl Options {
                 say("There is no Fleet here. `regatta run` or `regatta apply` makes one.");
             }
         }
-        if problems > 0 {
-            Err(NegativeAnswer(format!("found {}", counted(problems, "problem"))).into())
-        } else {
-            Ok(())
-        }
+        ensure!(problems == 0, NegativeAnswer(format!("found {}", counted(problems, "problem"))));
+        Ok(())
     }
 }
 

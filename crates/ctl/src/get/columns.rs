@@ -12,106 +12,109 @@ use crate::{
     table::{Cell, age, cell, since},
 };
 
-pub(super) struct Columns {
-    titles: &'static [&'static str],
-    /// How many of them only `-o wide` shows. They come last.
-    wide: usize,
-    cells: fn(Value, Timestamp) -> anyhow::Result<Vec<Cell>>,
-}
+/// Only `-o wide` shows these.
+pub(super) const WIDE: [&str; 6] = ["BUILD", "CAUSE", "MESSAGE", "NODE", "RESERVED", "SCALED"];
 
-impl Columns {
-    pub(super) fn of(kind: &Kind) -> Self {
-        if *kind == FLEET {
-            let titles = &["NAME", "DESIRED", "CURRENT", "READY", "ALLOCATED", "STATUS", "AGE", "RESERVED", "BUILD"];
-            Self { titles, wide: 2, cells: |object, now| Ok(fleet(&decode(object)?, now)) }
-        } else if *kind == SET {
-            let titles = &["NAME", "REVISION", "DESIRED", "CURRENT", "READY", "ALLOCATED", "STATUS", "AGE", "BUILD"];
-            Self { titles, wide: 1, cells: |object, now| Ok(set(&decode(object)?, now)) }
-        } else if *kind == AUTOSCALER {
-            let titles = &["NAME", "FLEET", "POLICY", "CURRENT", "DESIRED", "STATUS", "AGE", "SCALED", "MESSAGE"];
-            Self { titles, wide: 2, cells: |object, now| Ok(autoscaler(&decode(object)?, now)) }
-        } else {
-            let titles = &["NAME", "STATE", "ADDRESS", "SEATS", "FLEET", "AGE", "NODE", "CAUSE"];
-            Self { titles, wide: 2, cells: |object, now| Ok(server(&decode(object)?, now)) }
-        }
-    }
+/// An object's cells, each with its column's title.
+pub(super) type Row = Vec<(&'static str, Cell)>;
 
-    pub(super) fn header(&self, is_wide: bool) -> Vec<Cell> {
-        self.cut(self.titles.iter().map(cell).collect(), is_wide)
-    }
-
-    pub(super) fn row(&self, object: Value, is_wide: bool, now: Timestamp) -> anyhow::Result<Vec<Cell>> {
-        Ok(self.cut((self.cells)(object, now)?, is_wide))
-    }
-
-    fn cut(&self, mut cells: Vec<Cell>, is_wide: bool) -> Vec<Cell> {
-        cells.truncate(self.titles.len() - if is_wide { 0 } else { self.wide });
-        cells
-    }
+pub(super) fn row(kind: &Kind, object: Value, now: Timestamp) -> anyhow::Result<Row> {
+    Ok(match kind {
+        kind if *kind == FLEET => fleet(&decode(object)?, now),
+        kind if *kind == SET => set(&decode(object)?, now),
+        kind if *kind == AUTOSCALER => autoscaler(&decode(object)?, now),
+        _ => server(&decode(object)?, now),
+    })
 }
 
 fn word(status_summary: &StatusSummary) -> Cell {
     Cell::toned(&status_summary.word, status_summary.tone)
 }
 
-fn fleet(fleet: &Fleet, now: Timestamp) -> Vec<Cell> {
+fn fleet(fleet: &Fleet, now: Timestamp) -> Row {
     let status = fleet.status.clone().unwrap_or_default();
     vec![
-        cell(fleet.name_any()),
-        cell(fleet.spec.replicas.unwrap_or(0)),
-        cell(status.replicas),
-        cell(status.ready_replicas),
-        cell(status.allocated_replicas),
-        word(&summary::of_fleet(fleet)),
-        cell(age(&fleet.metadata, now)),
-        cell(status.reserved_replicas),
-        cell(summary::build(&fleet.spec.template)),
+        ("NAME", cell(fleet.name_any())),
+        ("DESIRED", cell(fleet.spec.replicas.unwrap_or(0))),
+        ("CURRENT", cell(status.replicas)),
+        ("READY", cell(status.ready_replicas)),
+        ("ALLOCATED", cell(status.allocated_replicas)),
+        ("STATUS", word(&summary::of_fleet(fleet))),
+        ("AGE", cell(age(&fleet.metadata, now))),
+        ("RESERVED", cell(status.reserved_replicas)),
+        ("BUILD", cell(summary::build(&fleet.spec.template))),
     ]
 }
 
-fn set(set: &GameServerSet, now: Timestamp) -> Vec<Cell> {
+fn set(set: &GameServerSet, now: Timestamp) -> Row {
     let status = set.status.clone().unwrap_or_default();
     vec![
-        cell(set.name_any()),
-        cell(summary::revision(set).map(|number| number.to_string()).unwrap_or_default()),
-        cell(set.spec.replicas),
-        cell(status.replicas),
-        cell(status.ready_replicas),
-        cell(status.allocated_replicas),
-        word(&summary::of_set(set)),
-        cell(age(&set.metadata, now)),
-        cell(summary::build(&set.spec.template)),
+        ("NAME", cell(set.name_any())),
+        ("REVISION", cell(summary::revision(set).map(|number| number.to_string()).unwrap_or_default())),
+        ("DESIRED", cell(set.spec.replicas)),
+        ("CURRENT", cell(status.replicas)),
+        ("READY", cell(status.ready_replicas)),
+        ("ALLOCATED", cell(status.allocated_replicas)),
+        ("STATUS", word(&summary::of_set(set))),
+        ("AGE", cell(age(&set.metadata, now))),
+        ("BUILD", cell(summary::build(&set.spec.template))),
     ]
 }
 
-fn autoscaler(autoscaler: &FleetAutoscaler, now: Timestamp) -> Vec<Cell> {
+fn autoscaler(autoscaler: &FleetAutoscaler, now: Timestamp) -> Row {
     let status = autoscaler.status.clone().unwrap_or_default();
     let status_summary = summary::of_autoscaler(autoscaler);
     vec![
-        cell(autoscaler.name_any()),
-        cell(&autoscaler.spec.fleet_name),
-        cell(format!("{:?}", autoscaler.spec.policy.kind)),
-        cell(status.current_replicas),
-        cell(status.desired_replicas),
-        word(&status_summary),
-        cell(age(&autoscaler.metadata, now)),
-        cell(status.last_scale_time.map(|time| since(time.0, now)).unwrap_or_default()),
-        cell(status_summary.message),
+        ("NAME", cell(autoscaler.name_any())),
+        ("FLEET", cell(&autoscaler.spec.fleet_name)),
+        ("POLICY", cell(format!("{:?}", autoscaler.spec.policy.kind))),
+        ("CURRENT", cell(status.current_replicas)),
+        ("DESIRED", cell(status.desired_replicas)),
+        ("STATUS", word(&status_summary)),
+        ("AGE", cell(age(&autoscaler.metadata, now))),
+        ("SCALED", cell(status.last_scale_time.map(|time| since(time.0, now)).unwrap_or_default())),
+        ("MESSAGE", cell(status_summary.message)),
     ]
 }
 
-fn server(server: &GameServer, now: Timestamp) -> Vec<Cell> {
+fn server(server: &GameServer, now: Timestamp) -> Row {
     let status = server.status.clone().unwrap_or_default();
     let status_summary = summary::of_server(server);
     let seats = summary::seats(server).into_iter().map(|(name, used, capacity)| format!("{name}={used}/{capacity}"));
     vec![
-        cell(server.name_any()),
-        word(&status_summary),
-        cell(summary::endpoint(&status.address, &status.ports)),
-        cell(seats.collect::<Vec<_>>().join(",")),
-        cell(summary::fleet_of(server)),
-        cell(age(&server.metadata, now)),
-        cell(status.node_name),
-        cell(status_summary.message),
+        ("NAME", cell(server.name_any())),
+        ("STATE", word(&status_summary)),
+        ("ADDRESS", cell(summary::endpoint(&status.address, &status.ports))),
+        ("SEATS", cell(seats.collect::<Vec<_>>().join(","))),
+        ("FLEET", cell(summary::fleet_of(server))),
+        ("AGE", cell(age(&server.metadata, now))),
+        ("NODE", cell(status.node_name)),
+        ("CAUSE", cell(status_summary.message)),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::kinds::SERVER;
+
+    #[test]
+    fn each_kind_has_its_columns_with_the_wide_ones_last() {
+        let pod = json!({"spec": {"containers": []}});
+        let of_servers = json!({"replicas": 1, "template": {"spec": {"template": pod}}});
+        let of_autoscaler = json!({"fleetName": "arena", "policy": {"type": "Buffer"}});
+        let cases = [
+            (FLEET, &of_servers, "NAME DESIRED CURRENT READY ALLOCATED STATUS AGE +RESERVED +BUILD"),
+            (SET, &of_servers, "NAME REVISION DESIRED CURRENT READY ALLOCATED STATUS AGE +BUILD"),
+            (AUTOSCALER, &of_autoscaler, "NAME FLEET POLICY CURRENT DESIRED STATUS AGE +SCALED +MESSAGE"),
+            (SERVER, &json!({"template": pod}), "NAME STATE ADDRESS SEATS FLEET AGE +NODE +CAUSE"),
+        ];
+        let marked = |title| if WIDE.contains(&title) { format!("+{title}") } else { title.to_owned() };
+        for (kind, spec, expected) in cases {
+            let row = row(&kind, json!({"metadata": {"name": "arena"}, "spec": spec}), Timestamp::UNIX_EPOCH).unwrap();
+            assert_eq!(Vec::from_iter(row.iter().map(|(title, _)| marked(*title))).join(" "), expected);
+        }
+    }
 }

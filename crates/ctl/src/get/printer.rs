@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Format, Options, columns::Columns};
+use super::{Format, Options, columns};
 use crate::{
+    formats,
     kinds::Kind,
-    output::{self, emit, note, say},
+    output::{emit, note, say},
     session::name_of,
     table::{Cell, Table, cell},
 };
@@ -17,7 +18,6 @@ pub(super) struct Printer<'a> {
     options: &'a Options,
     kind: &'a Kind,
     names: &'a [&'a str],
-    columns: Columns,
     table: Table,
     needs_header: bool,
     /// What a watch printed last, without the ages.
@@ -36,10 +36,8 @@ pub(super) fn identity(object: &Value) -> Identity {
 
 impl<'a> Printer<'a> {
     pub(super) fn new(options: &'a Options, kind: &'a Kind, names: &'a [&'a str]) -> Self {
-        let columns = Columns::of(kind);
-        let table = Table::default();
         let needs_header = !options.no_headers;
-        Self { options, kind, names, columns, table, needs_header, printed: HashMap::new() }
+        Self { options, kind, names, table: Table::default(), needs_header, printed: HashMap::new() }
     }
 
     pub(super) fn print(&mut self, objects: Vec<Value>) -> anyhow::Result<()> {
@@ -50,16 +48,16 @@ impl<'a> Printer<'a> {
                 continue;
             }
             match self.options.output {
-                Some(Format::Json) => output::json(&object),
-                Some(Format::Yaml) if self.options.watch => output::yaml(&object).map(|()| emit("---\n"))?,
-                Some(Format::Yaml) => output::yaml(&object)?,
+                Some(Format::Json) => emit(formats::json(&object)),
+                Some(Format::Yaml) if self.options.watch => emit(formats::yaml(&object)? + "---\n"),
+                Some(Format::Yaml) => emit(formats::yaml(&object)?),
                 Some(Format::Name) => say(self.kind.tag(name_of(&object))),
-                Some(Format::Wide) | None => rows.push(self.row(object, Timestamp::now())?),
+                Some(Format::Wide) | None => {
+                    let (header, cells) = self.row(object, Timestamp::now())?;
+                    rows.extend(std::mem::take(&mut self.needs_header).then_some(header));
+                    rows.push(cells);
+                }
             }
-        }
-        if !rows.is_empty() && std::mem::take(&mut self.needs_header) {
-            let first = self.options.all_namespaces.then(|| cell("NAMESPACE"));
-            rows.insert(0, first.into_iter().chain(self.columns.header(self.is_wide())).collect());
         }
         emit(self.table.render(&rows));
         Ok(())
@@ -88,18 +86,18 @@ impl<'a> Printer<'a> {
         let shown = match self.options.output {
             Some(Format::Json | Format::Yaml) => vec![cell(&object["metadata"]["resourceVersion"])],
             Some(Format::Name) => Vec::new(),
-            Some(Format::Wide) | None => self.row(object.clone(), Timestamp::UNIX_EPOCH)?,
+            Some(Format::Wide) | None => self.row(object.clone(), Timestamp::UNIX_EPOCH)?.1,
         };
         Ok(self.printed.insert(identity(object), shown.clone()) != Some(shown))
     }
 
-    fn row(&self, object: Value, now: Timestamp) -> anyhow::Result<Vec<Cell>> {
-        let namespace = object["metadata"]["namespace"].as_str().filter(|_| self.options.all_namespaces).map(cell);
-        Ok(namespace.into_iter().chain(self.columns.row(object, self.is_wide(), now)?).collect())
-    }
-
-    fn is_wide(&self) -> bool {
-        self.options.output == Some(Format::Wide)
+    /// The titles of the columns that are shown, and the object's cells in them.
+    fn row(&self, object: Value, now: Timestamp) -> anyhow::Result<(Vec<Cell>, Vec<Cell>)> {
+        let namespace = object["metadata"]["namespace"].as_str().filter(|_| self.options.all_namespaces);
+        let mut row = Vec::from_iter(namespace.map(|namespace| ("NAMESPACE", cell(namespace))));
+        row.extend(columns::row(self.kind, object, now)?);
+        row.retain(|(title, _)| self.options.output == Some(Format::Wide) || !columns::WIDE.contains(title));
+        Ok(row.into_iter().map(|(title, value)| (cell(title), value)).unzip())
     }
 }
 

@@ -40,6 +40,14 @@ pub fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Option
     Ok(Some((config, name.into())))
 }
 
+/// As [`load`], or else this Pod's cluster. It is for the commands that make no sense on a `regatta up`.
+pub fn load_cluster(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
+    match load(file, context)? {
+        Some((config, _)) => Ok(config),
+        None => Config::incluster().context("cannot find a cluster; pass --kubeconfig"),
+    }
+}
+
 /// A client whose errors quote no credential, also when it renews one.
 pub fn client(config: Config) -> anyhow::Result<Client> {
     // kube takes the process's provider. It fails only if there is one already.

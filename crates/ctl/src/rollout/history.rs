@@ -1,6 +1,6 @@
 //! A Fleet's earlier templates, and the way back to one.
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::ResourceExt;
@@ -27,10 +27,7 @@ struct Revision {
 async fn read(session: &Session, fleet: &Fleet) -> anyhow::Result<Vec<Revision>> {
     let stored: Vec<ControllerRevision> = session.of_fleet(&REVISION, &fleet.name_any()).await?;
     // Those of a deleted namesake may not have been collected yet.
-    let is_own = |stored: &ControllerRevision| {
-        stored.owner_references().iter().any(|owner| Some(&owner.uid) == fleet.metadata.uid.as_ref())
-    };
-    let revisions = stored.into_iter().filter(is_own).filter_map(|stored| {
+    let revisions = stored.into_iter().filter(|stored| summary::is_owned_by(stored, fleet)).filter_map(|stored| {
         let template = GameServerTemplate::deserialize(&stored.data.0["spec"]["template"]).ok()?;
         let is_current = template.is_equivalent(&fleet.spec.template);
         Some(Revision { number: stored.revision?, template, is_current, stored })
@@ -63,15 +60,13 @@ pub(super) async fn print(session: &Session, name: &str) -> anyhow::Result<()> {
 pub(crate) async fn undo(session: &Session, name: &str, to: Option<i64>) -> anyhow::Result<String> {
     let history = read(session, &session.fleet(name).await?).await?;
     let target = match to {
-        None => {
-            let previous = history.iter().rfind(|revision| !revision.is_current);
-            previous.with_context(|| format!("Fleet {name:?} has no earlier build to go back to"))?
-        }
-        Some(number) => match history.iter().find(|revision| revision.number == number) {
-            Some(revision) => revision,
-            None => bail!("Fleet {name:?} has no revision {number}; `regatta rollout history {name}` lists them"),
-        },
+        None => history.iter().rfind(|revision| !revision.is_current),
+        Some(number) => history.iter().find(|revision| revision.number == number),
     };
+    let target = target.with_context(|| match to {
+        None => format!("Fleet {name:?} has no earlier build to go back to"),
+        Some(number) => format!("Fleet {name:?} has no revision {number}; `regatta rollout history {name}` lists them"),
+    })?;
     let patch = json!({"metadata": {"annotations": {keys::UNDO: target.number.to_string()}}});
     session.merge(&session.path(&FLEET, name)?, &patch).await?;
     Ok(format!("{} goes back to revision {}: {}", FLEET.tag(name), target.number, summary::build(&target.template)))

@@ -53,9 +53,7 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
             note(format_args!("{}: {line}", FLEET.tag(name)));
         }
         if progress.done == 0 && start.elapsed() > HINT_AFTER && !std::mem::replace(&mut has_hinted, true) {
-            bar.suspend(|| {
-                note(format_args!("No server is Ready yet. `regatta doctor {name}` says what they wait for."))
-            });
+            bar.suspend(|| note(format!("No server is Ready yet. `regatta doctor {name}` says what they wait for.")));
         }
         bar.set_length(progress.wanted.max(1).unsigned_abs().into());
         bar.set_position(progress.done.unsigned_abs().into());

@@ -7,16 +7,15 @@ use std::env;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum};
-use serde_json::Value;
 
 pub(crate) use self::manifest::LOCAL_IMAGE;
 pub use self::program::utf8_path;
 use self::{manifest::Game, program::Program};
 use crate::{
-    Target, apply,
+    Target, apply, formats,
     kinds::FLEET,
     local,
-    output::{self, note, say, warn},
+    output::{emit, note, say, warn},
     rollout,
     session::Session,
 };
@@ -84,7 +83,7 @@ impl Run {
             return Ok(false);
         }
         Program::find(&self.command)?;
-        if local::default_data_dir().is_some_and(|folder| local::is_locked(&folder)) {
+        if local::running_here().is_some() {
             return Ok(false);
         }
         local::running_elsewhere().map_or(Ok(true), |hint| Err(anyhow!(hint)))
@@ -93,7 +92,7 @@ impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut game = self.game()?;
         if self.print {
-            return output::yaml(&game.fleet());
+            return formats::yaml(&game.fleet()).map(emit);
         }
         let session = self.target.connect()?;
         ensure!(
@@ -155,6 +154,6 @@ impl Run {
 }
 
 async fn is_standalone(session: &Session) -> anyhow::Result<bool> {
-    let version: Value = session.read("/version").await?;
+    let version = session.read("/version").await?;
     Ok(version["gitVersion"].as_str().is_some_and(|version| version.contains("+regatta")))
 }

@@ -28,7 +28,7 @@ use tracing::warn;
 
 use crate::{
     LogOptions,
-    folder::{API_CA, API_URL, PODS, PodFolder, pod_folders},
+    folder::{PODS, PodFolder, pod_folders},
     launch::Host,
     logs,
     report::State,
@@ -107,7 +107,7 @@ impl Agent {
             config,
             wake,
         });
-        fs::create_dir_all(shared.pods_dir())?;
+        fs::create_dir_all(shared.config.dir.join(PODS))?;
         running::announce_api(&shared.config.dir, &shared.config.api_url, &shared.config.api_ca_pem)?;
         node::register(&shared.client, shared.host.address).await?;
         shared.adopt().await?;
@@ -172,11 +172,11 @@ impl Shared {
         let pods = Api::<Pod>::all(self.client.kube().clone()).list(&Default::default()).await;
         let pods = pods.map_err(regatta_runtime::Error::from)?.items;
         let uids: HashSet<_> = pods.iter().filter_map(Pod::uid).collect();
-        let ownerless = self.folders()?.into_iter().filter(|folder| !uids.contains(folder.uid()));
+        let ownerless = pod_folders(&self.config.dir)?.into_iter().filter(|folder| !uids.contains(folder.uid()));
         join_all(ownerless.map(|folder| self.discard(folder))).await;
 
         // A game that allocated itself in the meantime must not look Ready to the allocator.
-        running::flush_sdks(&self.folders()?).await;
+        running::flush_sdks(&pod_folders(&self.config.dir)?).await;
 
         // A Pod that is deleted before the cache has listed it would otherwise never be cleaned up.
         for pod in &pods {
@@ -203,23 +203,7 @@ impl Shared {
         }
     }
 
-    fn pods_dir(&self) -> PathBuf {
-        self.config.dir.join(PODS)
-    }
-
-    fn url_file(&self) -> PathBuf {
-        self.config.dir.join(API_URL)
-    }
-
-    fn ca_file(&self) -> PathBuf {
-        self.config.dir.join(API_CA)
-    }
-
     fn folder(&self, uid: &str) -> PodFolder {
-        PodFolder::at(self.pods_dir().join(uid))
-    }
-
-    fn folders(&self) -> io::Result<Vec<PodFolder>> {
-        pod_folders(&self.config.dir)
+        PodFolder::at(self.config.dir.join(PODS).join(uid))
     }
 }

@@ -30,12 +30,8 @@ pub(super) async fn register(client: &Client, address: IpAddr) -> Result<(), Err
         None => {
             let labels = [("kubernetes.io/hostname", NAME), ("kubernetes.io/os", "linux")];
             let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).into());
-            client
-                .create(Node {
-                    metadata: ObjectMeta { name: Some(NAME.into()), labels, ..Default::default() },
-                    ..Default::default()
-                })
-                .await?
+            let metadata = ObjectMeta { name: Some(NAME.into()), labels, ..Default::default() };
+            client.create(Node { metadata, ..Default::default() }).await?
         }
     };
     let now = Time(Timestamp::now());
@@ -79,11 +75,15 @@ pub(super) async fn publish_foreign_ports(shared: &Shared) -> Result<Duration, E
     let Ok(open) = spawn_blocking(procfs::open_ports).await else { return Ok(Duration::ZERO) };
     let scan_time = started.elapsed();
     let foreign = shared.host_ports.lock().foreign(open);
-    let listed: Vec<_> =
-        foreign.iter().filter(|number| shared.config.port_range.contains(number)).map(u16::to_string).collect();
-    let listed = Some(listed.join(",")).filter(|list| !list.is_empty());
-    if node.annotations().get(keys::PORTS_IN_USE) != listed.as_ref() {
-        shared.client.patch(&node, json!({"metadata": {"annotations": {keys::PORTS_IN_USE: listed}}})).await?;
-    }
+    let in_range = foreign.iter().filter(|number| shared.config.port_range.contains(number));
+    let listed = Vec::from_iter(in_range.map(u16::to_string)).join(",");
+    let publish = |node: &mut Node| {
+        if !listed.is_empty() {
+            node.annotations_mut().insert(keys::PORTS_IN_USE.into(), listed);
+        } else if let Some(annotations) = &mut node.metadata.annotations {
+            annotations.remove(keys::PORTS_IN_USE);
+        }
+    };
+    shared.client.edit(&node, publish).await?;
     Ok(scan_time)
 }

@@ -18,7 +18,7 @@ use tracing::warn;
 
 use super::{Shared, node, status};
 use crate::{
-    folder::PodFolder,
+    folder::{API_CA, API_URL, PodFolder},
     launch::{self, Blocked, Launch, Source, Sources},
     procfs,
     running::{mark_lost, stop_and_wait},
@@ -104,10 +104,8 @@ impl Shared {
             target: ObjectReference { kind: Some("Node".into()), name: Some(node::NAME.into()), ..Default::default() },
         };
         let pods = Api::<Pod>::namespaced(client.kube().clone(), &pod.namespace().unwrap_or_default());
-        let _: serde_json::Value = pods
-            .create_subresource("binding", &pod.name_any(), &PostParams::default(), &binding)
-            .await
-            .map_err(Error::from)?;
+        let bound = pods.create_subresource("binding", &pod.name_any(), &PostParams::default(), &binding).await;
+        let _: serde_json::Value = bound.map_err(Error::from)?;
         Ok(Outcome::Done)
     }
 
@@ -166,7 +164,7 @@ impl Shared {
         Ok(RECHECK)
     }
 
-    /// The link that this agent has had to the Pod's supervisor, or a new one if that runs.
+    /// The connection that this agent has had to the Pod's supervisor, or a new one if that runs.
     async fn link(&self, key: &Key, folder: &PodFolder) -> io::Result<Option<SupervisorClient>> {
         if let Some(known) = self.tracked.lock().get(key).and_then(|tracked| tracked.link.clone()) {
             return Ok(Some(known));
@@ -191,22 +189,19 @@ impl Shared {
         let sdk = pod.spec.as_ref().is_some_and(launch::has_sdk).then(|| Access {
             namespace: pod.namespace().unwrap_or_default(),
             name: pod.name_any(),
-            url: ApiUrl::InFile(self.url_file()),
-            ca_file: self.ca_file(),
+            url: ApiUrl::InFile(self.config.dir.join(API_URL)),
+            ca_file: self.config.dir.join(API_CA),
             token_file: folder.token_file(),
         });
         if sdk.is_some() {
             std::fs::write(folder.token_file(), (self.config.issue_token)(pod))?;
         }
         let port = processes.iter().flat_map(|process| &process.variables).find(|variable| variable.name == "PORT");
-        let started = format!(
-            "Started as local processes{}",
-            port.map(|port| format!(", with PORT={}", port.value)).unwrap_or_default()
-        );
+        let with_port = port.map(|port| format!(", with PORT={}", port.value)).unwrap_or_default();
         folder.save_launch(&Launch { sdk, processes, grace: launch::grace(pod) })?;
         SupervisorClient::spawn_supervisor(folder, self.config.supervisor_subcommand)?;
 
-        client.record(pod, Event::normal("Started", started));
+        client.record(pod, Event::normal("Started", format!("Started as local processes{with_port}")));
         if let Some(message) = status::ignored_message(pod) {
             self.warn(client, pod, Event::warning("FieldsIgnored", message));
         }

@@ -35,7 +35,7 @@ struct Holder {
 }
 
 impl HostPorts {
-    /// HostPorts the Pod's ports if all are free, or says which is not.
+    /// Claims the Pod's ports if all are free, or says which is not.
     pub(super) fn try_claim(&mut self, pod: &Pod, is_open: impl Fn(Port) -> bool, now: Instant) -> Result<(), String> {
         host_ports(pod).try_for_each(|port @ (number, _)| {
             match self.holders.get(&port).or(self.reserved_against(pod, port, now)) {
@@ -70,15 +70,12 @@ impl HostPorts {
 
     /// The port numbers that are held by anything but a game server.
     pub(super) fn foreign(&self, open: BTreeSet<Port>) -> BTreeSet<u16> {
-        let is_a_games = |number| {
+        let is_held_by_game = |number| {
             let mut holders = self.holders.range((number, Protocol::Tcp)..=(number, Protocol::Udp));
             holders.any(|(_, holder)| holder.is_game)
         };
-        open.iter()
-            .chain(self.holders.keys())
-            .map(|(number, _)| *number)
-            .filter(|number| !is_a_games(*number))
-            .collect()
+        let numbers = open.iter().chain(self.holders.keys()).map(|(number, _)| *number);
+        numbers.filter(|number| !is_held_by_game(*number)).collect()
     }
 }
 

@@ -107,12 +107,8 @@ fn bound(pod: &Pod, address: IpAddr, now: Timestamp, status_of: impl Fn(&Contain
     set_condition(&mut status, "Initialized", holds(is_initialized, "ContainersNotInitialized"), now);
     set_condition(&mut status, "ContainersReady", ready.clone(), now);
     set_condition(&mut status, "Ready", ready, now);
-    set_condition(
-        &mut status,
-        HONOURED,
-        ignored_message(pod).map_or(Ok(()), |message| Err(("FieldsIgnored", message))),
-        now,
-    );
+    let honoured = ignored_message(pod).map_or(Ok(()), |message| Err(("FieldsIgnored", message)));
+    set_condition(&mut status, HONOURED, honoured, now);
     status
 }
 
@@ -159,12 +155,8 @@ fn process_status(container: &Container, entry: &ContainerReport, report: &Repor
 
 /// The supervisor serves the SDK for as long as it runs.
 fn sdk_state(report: &Report) -> ContainerState {
-    match report.ending {
-        None => running(report.started_at),
-        Some(_) => {
-            terminated(&Exit { started_at: report.started_at, finished_at: report.started_at, ..Default::default() })
-        }
-    }
+    let exit = Exit { started_at: report.started_at, finished_at: report.started_at, ..Default::default() };
+    if report.ending.is_none() { running(report.started_at) } else { terminated(&exit) }
 }
 
 fn container_status(container: &Container, state: ContainerState) -> ContainerStatus {
@@ -193,13 +185,11 @@ fn terminated(exit: &Exit) -> ContainerState {
         Exit { code: 0, .. } => "Completed",
         _ => "Error",
     };
+    let last_output = exit.last_output.as_ref().map(|output| format!("its last output: {output}"));
     let terminated = ContainerStateTerminated {
         exit_code: exit.code,
         reason: Some(reason.into()),
-        message: exit
-            .start_error
-            .clone()
-            .or(exit.last_output.as_ref().map(|output| format!("its last output: {output}"))),
+        message: exit.start_error.clone().or(last_output),
         started_at: Some(time(exit.started_at)),
         finished_at: Some(time(exit.finished_at)),
         ..Default::default()

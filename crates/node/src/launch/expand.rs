@@ -1,3 +1,5 @@
+//! References to variables, in commands and in other variables.
+
 use std::{collections::BTreeMap, io};
 
 /// What `$(NAME)` references may add to one process. Linux's default limit on arguments and variables is the same.

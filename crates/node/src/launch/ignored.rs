@@ -80,9 +80,6 @@ fn set_fields(object: Value, is_honoured: impl Fn(&str) -> bool) -> Vec<String> 
 
 /// A process gets no such token in the first place.
 fn only_hides_token(container: &Container) -> bool {
-    container
-        .volume_mounts
-        .iter()
-        .flatten()
-        .all(|mount| mount.mount_path == "/var/run/secrets/kubernetes.io/serviceaccount")
+    let mut mounts = container.volume_mounts.iter().flatten();
+    mounts.all(|mount| mount.mount_path == "/var/run/secrets/kubernetes.io/serviceaccount")
 }

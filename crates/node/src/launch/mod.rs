@@ -160,9 +160,8 @@ fn command(container: &Container, host: &Host) -> Result<Vec<String>, String> {
 fn liveness(spec: &PodSpec, container: &Container) -> Option<Liveness> {
     let probe = container.liveness_probe.as_ref()?;
     let (port, http_path) = match (&probe.http_get, &probe.tcp_socket) {
-        (Some(get), _)
-            if get.scheme.as_deref() != Some("HTTPS") && get.host.is_none() && get.http_headers.is_none() =>
-        {
+        (Some(get), _) if get.scheme.as_deref() == Some("HTTPS") => return None,
+        (Some(get), _) if get.host.is_none() && get.http_headers.is_none() => {
             (&get.port, Some(format!("/{}", get.path.as_deref().unwrap_or_default().trim_start_matches('/'))))
         }
         (None, Some(socket)) if socket.host.is_none() => (&socket.port, None),

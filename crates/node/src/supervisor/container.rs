@@ -16,7 +16,7 @@ use tokio::{net::unix::pipe, task::JoinHandle, time::Instant};
 use super::{plan, probe};
 use crate::{
     folder::PodFolder,
-    launch::{MAX_EXPANDED_BYTES, Process, expand},
+    launch::{MAX_EXPANDED_BYTES, Process, Variable, expand},
     logs,
     procfs::{self, ProcessId},
     report::{ContainerReport, Exit, State},
@@ -41,7 +41,7 @@ pub(super) struct Container {
     pub(super) report: ContainerReport,
     position: usize,
     /// While it backs off, when it may start. While it runs, when SIGKILL follows the SIGTERM.
-    deadline: Option<Instant>,
+    pub(super) deadline: Option<Instant>,
     recent_exits: u32,
     recorder: Option<JoinHandle<()>>,
     prober: Option<JoinHandle<()>>,
@@ -58,10 +58,6 @@ impl Container {
             State::Running { process, .. } => Some(process.pid),
             _ => None,
         }
-    }
-
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        self.deadline
     }
 
     pub(super) fn start_if_due(&mut self, folder: &PodFolder, sdk: &SdkPorts) {
@@ -87,10 +83,9 @@ impl Container {
             }
             Err(error) => {
                 let start_error = Some(error.to_string());
-                self.record_exit(
-                    Exit { code: START_ERROR_CODE, start_error, last_output: None, started_at: now, finished_at: now },
-                    true,
-                );
+                let exit =
+                    Exit { code: START_ERROR_CODE, start_error, last_output: None, started_at: now, finished_at: now };
+                self.record_exit(exit, true);
             }
         }
     }
@@ -98,13 +93,9 @@ impl Container {
     fn spawn(&mut self, log: PathBuf, sdk: &SdkPorts) -> io::Result<i32> {
         let mut variables = sdk.variables.clone();
         let mut budget = MAX_EXPANDED_BYTES;
-        for variable in &self.process.variables {
-            let value = if variable.expands {
-                expand(&variable.value, &variables, &mut budget)?
-            } else {
-                variable.value.clone()
-            };
-            variables.insert(variable.name.clone(), value);
+        for Variable { name, value, expands } in &self.process.variables {
+            let value = if *expands { expand(value, &variables, &mut budget)? } else { value.clone() };
+            variables.insert(name.clone(), value);
         }
         let words = self.process.command.iter().map(|word| expand(word, &variables, &mut budget));
         let mut words = words.collect::<io::Result<Vec<_>>>()?.into_iter();
@@ -169,10 +160,8 @@ impl Container {
             _ = tokio::time::timeout(LOG_DRAIN_TIMEOUT, recorder).await;
         }
         let last_output = logs::termination_message(&folder.container_log(self.position, self.report.restarts));
-        self.record_exit(
-            Exit { code, start_error: None, last_output, started_at: since, finished_at: Timestamp::now() },
-            may_restart,
-        );
+        let exit = Exit { code, start_error: None, last_output, started_at: since, finished_at: Timestamp::now() };
+        self.record_exit(exit, may_restart);
     }
 
     fn record_exit(&mut self, exit: Exit, may_restart: bool) {

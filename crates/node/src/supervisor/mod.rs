@@ -25,7 +25,7 @@ use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 pub(crate) use self::control::FLUSH;
 use self::{
@@ -90,13 +90,8 @@ async fn serve_sdk(access: Access) -> io::Result<(Sidecar, SdkPorts)> {
     let sidecar = Sidecar::new(access);
     tokio::spawn(sidecar.clone().run(Listeners { grpc, rest, probes }, Network::Machine));
     let variables = [(keys::GRPC_PORT_VARIABLE, grpc_port), (keys::HTTP_PORT_VARIABLE, rest_port)];
-    Ok((
-        sidecar,
-        SdkPorts {
-            variables: variables.map(|(name, port)| (name.into(), port.to_string())).into(),
-            probes: probe_port,
-        },
-    ))
+    let variables = variables.map(|(name, port)| (name.into(), port.to_string())).into();
+    Ok((sidecar, SdkPorts { variables, probes: probe_port }))
 }
 
 struct Supervisor {
@@ -116,15 +111,14 @@ struct Supervisor {
 impl Supervisor {
     async fn run(mut self) -> io::Result<()> {
         let mut exits = signal(SignalKind::child())?;
-        let mut terminations = signal(SignalKind::terminate())?;
+        let mut sigterm = signal(SignalKind::terminate())?;
         // Before anything starts, so that a later agent never starts this Pod a second time.
-        self.save_despite_full_disk(None, &mut terminations).await?;
+        self.save_despite_full_disk(None, &mut sigterm).await?;
         while self.advance() {
-            let is_saved =
-                self.save(None).inspect_err(|error| tracing::debug!("cannot save the report: {error}")).is_ok();
+            let is_saved = self.save(None).inspect_err(|error| debug!("cannot save the report: {error}")).is_ok();
             let soon = Instant::now() + RECHECK;
-            let deadlines = self.containers.iter().filter_map(Container::deadline).chain((!is_saved).then_some(soon));
-            let wake_at = deadlines.min().map(|due| due.max(soon));
+            let deadlines = self.containers.iter().filter_map(|container| container.deadline);
+            let wake_at = deadlines.chain((!is_saved).then_some(soon)).min().map(|due| due.max(soon));
             let grace = self.grace;
             let failed_probes = self.containers.iter_mut().map(async |container| {
                 container.liveness_failed().await;
@@ -140,7 +134,7 @@ impl Supervisor {
                     None
                 }
                 Some(grace) = self.control.next_stop() => Some(grace),
-                _ = terminations.recv() => Some(grace),
+                _ = sigterm.recv() => Some(grace),
             };
             drop(failed_probes);
             if let Some(grace) = stop_within {
@@ -155,36 +149,31 @@ impl Supervisor {
             self.reap().await;
         }
         let ending = if self.is_stop_requested { Termination::Stopped } else { Termination::Completed };
-        self.save_despite_full_disk(Some(ending), &mut terminations).await?;
+        self.save_despite_full_disk(Some(ending), &mut sigterm).await?;
 
         // A game's last writes may hold the result of its match, so they wait for a daemon that is away.
         if let Some(sidecar) = self.sidecar.as_ref().filter(|_| !self.is_stop_requested) {
             tokio::select! {
                 () = sidecar.finish() => {}
                 Some(_) = self.control.next_stop() => {}
-                _ = terminations.recv() => {}
+                _ = sigterm.recv() => {}
             }
         }
         Ok(())
     }
 
     /// Waits for disk space. An exit without a report would look like a kill, and lose the games' exit codes.
-    async fn save_despite_full_disk(
-        &mut self,
-        ending: Option<Termination>,
-        terminations: &mut Signal,
-    ) -> io::Result<()> {
+    async fn save_despite_full_disk(&mut self, ending: Option<Termination>, sigterm: &mut Signal) -> io::Result<()> {
+        let is_disk_full = |error: &io::Error| matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge);
         loop {
             match self.save(ending) {
-                Err(error)
-                    if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
-                        && !self.is_stop_requested => {}
+                Err(error) if is_disk_full(&error) && !self.is_stop_requested => {}
                 outcome => return outcome,
             }
             self.is_stop_requested = tokio::select! {
                 () = sleep(RECHECK) => false,
                 Some(_) = self.control.next_stop() => true,
-                _ = terminations.recv() => true,
+                _ = sigterm.recv() => true,
             };
         }
     }

@@ -35,9 +35,8 @@ pub(super) fn next_action(containers: &[(Role, &State)], is_stop_requested: bool
     let unfinished_init =
         containers.iter().position(|(role, state)| *role == Role::Init && !matches!(state, State::Exited(_)));
     let reached = positions().take_while(|position| unfinished_init.is_none_or(|init| *position <= init));
-    PodAction::Run(
-        reached.filter(|position| matches!(containers[*position].1, State::NotStarted | State::BackingOff)).collect(),
-    )
+    let waiting = reached.filter(|position| matches!(containers[*position].1, State::NotStarted | State::BackingOff));
+    PodAction::Run(waiting.collect())
 }
 
 /// The pause before a process that exited with `code` starts again; `None` if it does not.

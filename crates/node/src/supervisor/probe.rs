@@ -27,9 +27,8 @@ pub(super) async fn until_failed(liveness: Liveness, port: u16) {
 async fn ask(port: u16, http_path: Option<&str>) -> io::Result<bool> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
     let Some(path) = http_path else { return Ok(true) };
-    stream
-        .write_all(format!("GET {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n\r\n").as_bytes())
-        .await?;
+    let request = format!("GET {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).await?;
     // Up to the first digit of the status: `HTTP/1.1 2`.
     let mut start = [0; 10];
     stream.read_exact(&mut start).await?;

@@ -5,8 +5,9 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use clap::{Arg, ArgMatches, Command, error::ErrorKind, parser::ValueSource};
+use regatta_ctl::utf8_path;
 use regatta_manifest::Document;
 use serde_json::Value;
 
@@ -47,19 +48,19 @@ fn flags(cli: &Command, settings: &Document, given: &ArgMatches, folder: &Path) 
     Ok(flags)
 }
 
-fn words_for(cli: &Command, flag: &Arg, key: &str, value: &Value, folder: &Path) -> Result<Vec<String>, String> {
+fn words_for(cli: &Command, flag: &Arg, key: &str, value: &Value, folder: &Path) -> anyhow::Result<Vec<String>> {
     let values = match (key, value) {
         (_, Value::Null) => Vec::new(),
         (_, value) if !flag.get_action().takes_values() => {
-            let is_set = value.as_bool().ok_or("expected true or false")?;
+            let is_set = value.as_bool().context("expected true or false")?;
             return Ok(Vec::from_iter(is_set.then(|| format!("--{key}"))));
         }
         ("image", Value::Object(images)) => {
             let mapping = |(image, command)| Ok(format!("{image}={}", anchored(&text(command)?, folder)?));
-            images.iter().map(mapping).collect::<Result<_, String>>()?
+            images.iter().map(mapping).collect::<anyhow::Result<_>>()?
         }
-        ("image", _) => return Err("expected lines of `IMAGE: COMMAND` under it".into()),
-        ("data-dir", path) => vec![in_folder(folder, &text(path)?)?],
+        ("image", _) => bail!("expected lines of `IMAGE: COMMAND` under it"),
+        ("data-dir", path) => vec![utf8_path(&folder.join(text(path)?))?],
         // YAML reads a bare `off` as false.
         ("allocator-tls", Value::Bool(false)) => vec!["off".into()],
         (_, value) => vec![text(value)?],
@@ -67,35 +68,31 @@ fn words_for(cli: &Command, flag: &Arg, key: &str, value: &Value, folder: &Path)
     values.iter().map(|value| checked(cli, format!("--{key}={value}"))).collect()
 }
 
-fn text(value: &Value) -> Result<String, String> {
+fn text(value: &Value) -> anyhow::Result<String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(number) => Ok(number.to_string()),
-        _ => Err("expected a word or a number".into()),
+        _ => bail!("expected a word or a number"),
     }
-}
-
-fn in_folder(folder: &Path, path: &str) -> Result<String, String> {
-    regatta_ctl::utf8_path(&folder.join(path)).map_err(|error| error.to_string())
 }
 
 /// A relative path to a program starts from the file's folder.
-fn anchored(command: &str, folder: &Path) -> Result<String, String> {
-    let mut words = shlex::split(command).ok_or("the command has a quote that is not closed")?;
+fn anchored(command: &str, folder: &Path) -> anyhow::Result<String> {
+    let mut words = shlex::split(command).context("the command has a quote that is not closed")?;
     if let Some(program) = words.first_mut().filter(|program| program.contains('/') && !program.starts_with("$(")) {
-        *program = in_folder(folder, program)?;
+        *program = utf8_path(&folder.join(&*program))?;
     }
-    shlex::try_join(words.iter().map(String::as_str)).map_err(|error| error.to_string())
+    Ok(shlex::try_join(words.iter().map(String::as_str))?)
 }
 
 /// Tries a flag by itself, so that a bad value is blamed on its line of the file.
-fn checked(cli: &Command, word: String) -> Result<String, String> {
+fn checked(cli: &Command, word: String) -> anyhow::Result<String> {
     match cli.clone().try_get_matches_from(["regatta", "up", &word]) {
         Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
             let text = error.to_string();
             let is_hint = |line: &&str| line.is_empty() || line.starts_with("For more");
             let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !is_hint(line)).collect();
-            Err(lines.join(" ").trim_start_matches("error: ").into())
+            bail!("{}", lines.join(" ").trim_start_matches("error: "))
         }
         _ => Ok(word),
     }

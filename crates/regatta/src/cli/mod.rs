@@ -84,14 +84,6 @@ pub(crate) fn parse() -> anyhow::Result<Command> {
     Ok(Cli::parse_from(words).command)
 }
 
-/// What `regatta up` does with no flags.
-pub(crate) fn default_up() -> anyhow::Result<Up> {
-    match Cli::try_parse_from(["regatta", "up"])?.command {
-        Command::Up(options) => Ok(options),
-        _ => anyhow::bail!("`up` was read as another command"),
-    }
-}
-
 /// kubectl's users write `-n games get fleets`, but only some of these commands have a target.
 fn with_command_first(mut words: Vec<OsString>) -> Vec<OsString> {
     const FLAGS: [&str; 4] = ["-n", "--namespace", "--context", "--kubeconfig"];

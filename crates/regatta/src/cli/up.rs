@@ -2,14 +2,14 @@
 
 use std::{net::IpAddr, ops::RangeInclusive, path::PathBuf};
 
-use clap::Args;
+use clap::{Args, Parser};
 
 use super::{
     AllocatorService,
     values::{image_mapping, port_range, public_address},
 };
 
-#[derive(Args)]
+#[derive(Parser)]
 pub(crate) struct Up {
     /// Read flags from this YAML file, whose keys are their names. The command line wins
     #[arg(long, value_name = "FILE")]

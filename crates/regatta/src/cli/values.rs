@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, ops::RangeInclusive, path, time::Duration};
 
+use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use regatta_tls::Mode;
 
@@ -33,26 +34,20 @@ pub(super) fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
     }
 }
 
-pub(super) fn public_address(text: &str) -> Result<IpAddr, String> {
-    match text.parse::<IpAddr>() {
-        Ok(address) if address.is_unspecified() => {
-            Err("players cannot connect to it; give this machine's address".into())
-        }
-        parsed => parsed.map_err(|error| error.to_string()),
-    }
+pub(super) fn public_address(text: &str) -> anyhow::Result<IpAddr> {
+    let address: IpAddr = text.parse()?;
+    ensure!(!address.is_unspecified(), "players cannot connect to it; give this machine's address");
+    Ok(address)
 }
 
-pub(super) fn image_mapping(text: &str) -> Result<(String, Vec<String>), String> {
-    let (image, command) = text
-        .split_once('=')
-        .filter(|(image, _)| !image.is_empty())
-        .ok_or("expected IMAGE=COMMAND, such as 'my-game:1=./server --fast'")?;
-    let mut words = shlex::split(command).ok_or("the command has a quote that is not closed")?;
-    let program = words.first_mut().ok_or("the command is empty")?;
+pub(super) fn image_mapping(text: &str) -> anyhow::Result<(String, Vec<String>)> {
+    let parts = text.split_once('=').filter(|(image, _)| !image.is_empty());
+    let (image, command) = parts.context("expected IMAGE=COMMAND, such as 'my-game:1=./server --fast'")?;
+    let mut words = shlex::split(command).context("the command has a quote that is not closed")?;
+    let program = words.first_mut().context("the command is empty")?;
     // The path was typed here, so a container's `workingDir` must not change what it means.
     if program.contains('/') && !program.starts_with("$(") {
-        let absolute = path::absolute(&*program).map_err(|error| error.to_string())?;
-        *program = regatta_ctl::utf8_path(&absolute).map_err(|error| error.to_string())?;
+        *program = regatta_ctl::utf8_path(&path::absolute(&*program)?)?;
     }
     Ok((image.to_owned(), words))
 }

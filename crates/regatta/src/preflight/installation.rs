@@ -51,13 +51,11 @@ fn is_plain(name: &str) -> bool {
 impl Installation {
     pub(super) fn new(kubernetes: version::Info, allocation_api: &APIService, parts: Parts) -> Self {
         let service = allocation_api.spec.as_ref().and_then(|spec| spec.service.as_ref()?.name.as_deref());
+        let chart = allocation_api.labels().get("chart");
         Self {
             product: if service == Some(regatta_cluster::NAME) { Product::Regatta } else { Product::Agones },
             kubernetes,
-            agones_version: allocation_api
-                .labels()
-                .get("chart")
-                .and_then(|chart| Some(chart.strip_prefix("agones-")?.into())),
+            agones_version: chart.and_then(|chart| chart.strip_prefix("agones-")).map(str::to_owned),
             release: Release::of(&allocation_api.metadata),
             parts,
         }

@@ -23,12 +23,13 @@ use kube::{
     core::Request,
 };
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerSet, keys};
+use regatta_ctl::kubeconfig;
 use regatta_orchestrator::takeover::{ClusterObjects, Finding, Product, Severity, review};
 use regatta_runtime::Object;
 use serde_json::Value;
 
 use self::installation::{Installation, Parts};
-use crate::{kubeconfig, say};
+use crate::say;
 
 const PAGE_SIZE: u32 = 500;
 
@@ -53,7 +54,7 @@ fn product() -> impl TypedValueParser<Value = Product> {
 }
 
 pub(crate) async fn run(Options { to, kubeconfig, context }: Options) -> anyhow::Result<()> {
-    let config = kubeconfig::load(kubeconfig.as_deref(), context.as_deref())?;
+    let config = kubeconfig::load_cluster(kubeconfig.as_deref(), context.as_deref())?;
     say(&format!("Checking {} for a move to {to:?}", config.cluster_url));
     let client = kubeconfig::client(config)?;
     let installation = installation(&client).await?;

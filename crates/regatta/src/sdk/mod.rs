@@ -4,7 +4,7 @@ mod conformance;
 mod file;
 mod options;
 
-use std::{env, future, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{future, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
@@ -14,16 +14,11 @@ use tokio::{
     net::{TcpListener, lookup_host},
     time::sleep,
 };
-use tracing::{info, level_filters::LevelFilter};
+use tracing::info;
 
 pub(crate) use self::options::Options;
 use self::{conformance::Conformance, file::ServerFile};
 use crate::signals::Signals;
-
-/// Agones' SDK server takes its level from this variable.
-pub(crate) fn log_level() -> Option<LevelFilter> {
-    env::var("LOG_LEVEL").ok().filter(|level| !level.is_empty())?.parse().ok()
-}
 
 pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     let is_test = !options.test.is_empty();

@@ -165,15 +165,10 @@ pub(super) fn report_storage(server: &ApiServer, allocator: Allocator) {
 pub(super) fn sdk_tokens(server: &ApiServer) -> Box<dyn Fn(&Pod) -> String + Send + Sync> {
     let tokens = server.tokens();
     Box::new(move |pod| {
-        let grant =
-            Grant::for_pod(&pod.namespace().unwrap_or_default(), &pod.name_any(), &pod.uid().unwrap_or_default())
-                .allow_named(
-                    &GameServer::group(&()),
-                    &GameServer::plural(&()),
-                    &pod.name_any(),
-                    &["list", "watch", "patch"],
-                )
-                .allow("", "events", &["create"]);
+        let name = pod.name_any();
+        let grant = Grant::for_pod(&pod.namespace().unwrap_or_default(), &name, &pod.uid().unwrap_or_default())
+            .allow_named(&GameServer::group(&()), &GameServer::plural(&()), &name, &["list", "watch", "patch"])
+            .allow("", "events", &["create"]);
         tokens.issue(&grant)
     })
 }

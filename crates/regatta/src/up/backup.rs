@@ -15,10 +15,8 @@ pub(crate) fn take(cli::Backup { file, data_dir }: cli::Backup) -> anyhow::Resul
     let is_named = data_dir.is_some();
     let folder = data_dir::locate(data_dir)?;
     if !is_named && !local::is_locked(&folder) {
-        data_dir::ensure_none_elsewhere(
-            &folder,
-            local::other_data_dirs().into_iter().filter(|it| local::is_locked(it)),
-        )?;
+        let in_use = local::other_data_dirs().into_iter().filter(|other| local::is_locked(other));
+        data_dir::ensure_none_elsewhere(&folder, in_use)?;
     }
     let objects = data_dir::storage_in(&folder).back_up(&file)?;
     say(&format!("Backed up {objects} objects from {} to {}.", folder.display(), file.display()));

@@ -21,8 +21,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::demo_game;
-use crate::say;
+use crate::{demo_game, say};
 
 pub(super) const FLEET: &str = "demo";
 const NAMESPACE: &str = "default";

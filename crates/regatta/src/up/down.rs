@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use regatta_ctl::local;
+use clap::Parser;
+use regatta_ctl::{kubeconfig, local};
 use rustix::process::{Pid, geteuid, kill_process};
 use tokio::time::sleep;
 use tracing::debug;
@@ -19,7 +20,7 @@ use super::{
     stop::{self, Stop, StopMode},
 };
 use crate::{
-    cli, kubeconfig, say,
+    cli, say,
     signals::{DOWN, DOWN_NOW, Signals},
 };
 
@@ -118,7 +119,7 @@ async fn stop_games(folder: PathBuf, now: bool, signals: &mut Signals) -> anyhow
     // Only the API knows which servers are in use, and only through it can a game say that its match is over.
     let backends = Backends::default();
     backends.stop_allocating();
-    let server = api::start(&cli::Up { api_port: 0, ..cli::default_up()? }, &data, &backends).await?;
+    let server = api::start(&cli::Up::try_parse_from(["up", "--api-port=0"])?, &data, &backends).await?;
     data.write_kubeconfig(&server.kubeconfig())?;
     regatta_node::announce_api(&data.node_dir()?, &server.url(), server.ca_pem())?;
     let stopped = stop.run(StopMode::Drain, server.client()).await;

@@ -44,7 +44,7 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
          `regatta down`, and then repeat this command"
     );
     let server = full_disk.retry(async || api::start(&options, &data, &backends).await).await?;
-    ensure_matches_keep_their_address(&options, &data, &server).await?;
+    ensure_same_address(options.address, &data, &server).await?;
     full_disk.retry(async || data.set_started_by_run(game.is_some())).await?;
     if let Err(error) = regatta_ctl::local::register(data.path()) {
         debug!(%error, "commands that are not given this data folder will not be able to name it");
@@ -100,15 +100,11 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
     stopped.map(drop)
 }
 
-/// Under another address, their servers would turn Unhealthy.
-async fn ensure_matches_keep_their_address(
-    options: &cli::Up,
-    data: &DataDir,
-    server: &ApiServer,
-) -> anyhow::Result<()> {
+/// Under another address, the servers of running matches would turn Unhealthy.
+async fn ensure_same_address(address: IpAddr, data: &DataDir, server: &ApiServer) -> anyhow::Result<()> {
     let matches = stop::matches(server.client(), data.running_pods().await?).await?;
     let mut addresses = matches.iter().filter_map(|server| server.status.as_ref()?.address.parse::<IpAddr>().ok());
-    match addresses.find(|address| *address != options.address) {
+    match addresses.find(|old| *old != address) {
         Some(old) => bail!("matches still run at {old}; pass --address {old}, or first stop them with `regatta down`"),
         None => Ok(()),
     }

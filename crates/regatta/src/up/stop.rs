@@ -11,7 +11,6 @@ use kube::{Api, ResourceExt, api::ListParams};
 use regatta_api::{GameServer, GameServerState, keys};
 use regatta_node::RunningPod;
 use regatta_runtime::{Cache, Client, Error, Key, Manager};
-use serde_json::json;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -103,11 +102,8 @@ impl Stop<'_> {
         let dir = self.data.node_dir()?;
         while mode >= StopMode::Terminate {
             if mode == StopMode::Terminate {
-                say(if self.ctrl_c_stops_games {
-                    "Stopping the games. Ctrl-C kills them."
-                } else {
-                    "Stopping the games."
-                });
+                let hint = if self.ctrl_c_stops_games { " Ctrl-C kills them." } else { "" };
+                say(&format!("Stopping the games.{hint}"));
             }
             let max_grace = if mode == StopMode::Terminate { Duration::MAX } else { Duration::ZERO };
             mode = tokio::select! {
@@ -248,9 +244,11 @@ async fn stop_when_unused(
 /// A conflict is no error: the next pass sees what has become of that server.
 async fn end_servers(client: &Client, servers: Vec<(Arc<GameServer>, GameServerState)>) -> Result<(), Error> {
     let end = async |(server, state): (Arc<GameServer>, GameServerState)| {
-        let ending =
-            json!({"metadata": {"annotations": {keys::CAUSE: "Regatta was stopped"}}, "status": {"state": state}});
-        client.patch(&*server, ending).await.err().filter(|error| !error.is_conflict() && !error.is_not_found())
+        let ended = client.edit(&*server, |server| {
+            server.annotations_mut().insert(keys::CAUSE.into(), "Regatta was stopped".into());
+            server.status.get_or_insert_default().state = Some(state);
+        });
+        ended.await.err().filter(|error| !error.is_conflict() && !error.is_not_found())
     };
     let errors: Vec<_> = stream::iter(servers).map(end).buffer_unordered(PARALLEL_WRITES).collect().await;
     errors.into_iter().flatten().next().map_or(Ok(()), Err)
@@ -258,6 +256,8 @@ async fn end_servers(client: &Client, servers: Vec<(Arc<GameServer>, GameServerS
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use GameServerState::{Allocated, Ready, RequestReady, Reserved, Scheduled, Shutdown, Unhealthy};
     use Received::{CtrlC, Down, DownNow, Termination};
 
