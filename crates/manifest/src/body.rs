@@ -8,7 +8,7 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use crate::{
     error::Error,
-    json::{is_json, unambiguous_json},
+    json::{after_first_object, unambiguous_json},
     yaml::{self, Budget},
 };
 
@@ -21,7 +21,7 @@ pub(crate) static LARGE_PARSES: Semaphore = Semaphore::const_new(1);
 /// The one document in a YAML body, which is UTF-8.
 pub async fn read_body(bytes: Bytes) -> Result<Value, Error> {
     // Kubernetes' clients send an apply as JSON under YAML's content type. The YAML parser refuses some valid JSON.
-    if is_json(&bytes) {
+    if after_first_object(&bytes).is_some_and(<[u8]>::is_empty) {
         return unambiguous_json(&bytes);
     }
     let parses = if bytes.len() <= MAX_SMALL_BYTES { &SMALL_PARSES } else { &LARGE_PARSES };

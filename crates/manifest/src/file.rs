@@ -102,8 +102,11 @@ pub(crate) fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
         warnings.push(Error::new(line, format!("this is not valid {}; save it as UTF-8", encoding.name())));
     }
 
-    let documents =
-        if json::is_json(text.as_bytes()) { json_stream(&text)? } else { yaml::documents(&text, Budget::OF_FILE)? };
+    // One JSON object is also YAML, and that parser knows each field's line.
+    let documents = match json::after_first_object(text.as_bytes()) {
+        Some([b'{', ..]) => json_stream(&text)?,
+        _ => yaml::documents(&text, Budget::OF_FILE)?,
+    };
     // An allocation with a repeated key could take the wrong server, and a warning would come too late.
     let mut allocations = documents.iter().filter(|document| document.value["kind"] == "GameServerAllocation");
     allocations.try_for_each(Node::check_unique_keys)?;
@@ -114,7 +117,7 @@ pub(crate) fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
     Ok((objects, warnings))
 }
 
-/// One object or several in a row, as `jq` prints them.
+/// Several objects in a row, as `jq` prints them.
 fn json_stream(text: &str) -> Result<Vec<Node>, Error> {
     json::check_nodes(text.as_bytes())?;
     let mut values = Deserializer::from_str(text).into_iter();

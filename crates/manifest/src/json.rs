@@ -24,14 +24,16 @@ pub fn unambiguous_json(bytes: &[u8]) -> Result<Value, Error> {
     json(bytes).map(|Unambiguous(value)| value)
 }
 
-/// Whether a text that may be YAML goes to the JSON parser. As in kubectl, it must open with a brace.
+/// What follows the JSON object that a text opens with, if it opens with one.
 ///
-/// YAML can too, so that object must be JSON, with nothing after it but more objects.
-pub(crate) fn is_json(text: &[u8]) -> bool {
+/// This picks the parser. kubectl looks only for the brace, but YAML may open with one too.
+pub(crate) fn after_first_object(text: &[u8]) -> Option<&[u8]> {
+    if !text.trim_ascii_start().starts_with(b"{") {
+        return None;
+    }
     let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
-    text.trim_ascii_start().starts_with(b"{")
-        && matches!(values.next(), Some(Ok(_)))
-        && matches!(text[values.byte_offset()..].trim_ascii_start(), [] | [b'{', ..])
+    values.next()?.ok()?;
+    Some(text[values.byte_offset()..].trim_ascii_start())
 }
 
 pub(crate) struct Unambiguous(pub(crate) Value);

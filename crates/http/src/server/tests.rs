@@ -16,6 +16,7 @@ use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
 };
+use tokio_rustls::TlsConnector;
 
 use super::*;
 use crate::limits::{HANDSHAKE_TIMEOUT, IDLE_TIMEOUT};
@@ -80,6 +81,29 @@ async fn a_connection_with_a_quiet_watch_is_not_idle() {
     tokio::spawn(server.serve(pending(), move |_, _| ready(Response::new(watch()))));
     tick_every_second();
     assert!(timeout(IDLE_TIMEOUT * 3, read_until_closed(send(address, REQUEST).await)).await.is_err());
+}
+
+#[tokio::test]
+async fn an_optional_client_certificate_names_its_connection_only_if_it_is_trusted() {
+    let [ours, theirs] =
+        [(); 2].map(|()| Authority::for_allocator(Authority::generate_key().unwrap().as_bytes()).unwrap());
+    let roots = regatta_tls::certificates_in(ours.certificate().as_bytes());
+    let tls = ServerTls::new(&ours.issue_server(&["test".into()]).unwrap(), ClientAuth::Optional(roots.clone()));
+    let (server, address) = bind(Some(tls.unwrap().into_current()), Limits::DEFAULT).await;
+    let name_of = |connection: ConnectionHandle| connection.common_name().unwrap_or("nobody").to_owned();
+    tokio::spawn(server.serve(pending(), move |_, connection| ready(Response::new(name_of(connection)))));
+
+    let ask = async |issuer: Option<&Authority>| {
+        let pair = issuer.map(|issuer| issuer.issue_client().unwrap());
+        let connector = TlsConnector::from(Arc::new(regatta_tls::client_config(pair.as_ref(), roots.clone()).unwrap()));
+        let mut client = connector.connect("test".try_into().unwrap(), send(address, b"").await).await?;
+        client.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
+        let mut text = String::new();
+        client.read_to_string(&mut text).await.map(|_| text)
+    };
+    assert!(ask(Some(&ours)).await.unwrap().ends_with("regatta-allocator-client"));
+    assert!(ask(None).await.unwrap().ends_with("nobody"));
+    assert!(ask(Some(&theirs)).await.is_err());
 }
 
 /// Its handler hands each request to the test, and answers when the test says so.
