@@ -51,11 +51,8 @@ impl Authorizer {
 }
 
 fn unchecked(why: impl Display) -> StatusError {
-    status_error(
-        StatusCode::SERVICE_UNAVAILABLE,
-        "ServiceUnavailable",
-        format!("cannot check the caller's rights: {why}"),
-    )
+    let message = format!("cannot check the caller's rights: {why}");
+    status_error(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message)
 }
 
 fn review(User { name, uid, groups, extra }: User, namespace: &str) -> SubjectAccessReview {

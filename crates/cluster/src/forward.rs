@@ -74,8 +74,8 @@ impl Forwarder {
             Some(Connection::DownUntil(until)) if Instant::now() < *until => return None,
             _ => {}
         }
-        match timeout(CONNECT_TIMEOUT, connect(leader, credentials)).await.unwrap_or_else(|elapsed| Err(elapsed.into()))
-        {
+        let connected = timeout(CONNECT_TIMEOUT, connect(leader, credentials)).await;
+        match connected.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(sender) => {
                 info!("forwarding allocations to the leader at {leader}");
                 *known = Some((leader, Connection::Open(sender.clone())));

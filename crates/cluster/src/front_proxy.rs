@@ -36,16 +36,14 @@ impl FrontProxy {
             |name: &str| config.data.as_ref()?.get(&format!("requestheader-{name}")).filter(|text| !text.is_empty());
         let list = |name| {
             let parsed = entry(name).map_or(Ok(None), |json| serde_json::from_str::<Option<Vec<String>>>(json));
-            parsed
-                .map(Option::unwrap_or_default)
-                .with_context(|| format!("cannot read requestheader-{name} in {CONFIG_NAME}"))
+            let parsed = parsed.with_context(|| format!("cannot read requestheader-{name} in {CONFIG_NAME}"));
+            parsed.map(Option::unwrap_or_default)
         };
+        let why_missing = "has no requestheader-client-ca-file: the aggregation layer is off";
+        let authority_pem =
+            entry("client-ca-file").context(format!("{CONFIG_NAMESPACE}/{CONFIG_NAME} {why_missing}"))?;
         Ok(Self {
-            authority_pem: entry("client-ca-file").cloned().with_context(|| {
-                format!(
-                    "{CONFIG_NAMESPACE}/{CONFIG_NAME} has no requestheader-client-ca-file: the aggregation layer is off"
-                )
-            })?,
+            authority_pem: authority_pem.clone(),
             allowed_names: list("allowed-names")?,
             user_headers: list("username-headers")?,
             uid_headers: list("uid-headers")?,
@@ -60,28 +58,18 @@ impl FrontProxy {
             .filter(|name| self.allowed_names.is_empty() || self.allowed_names.iter().any(|allowed| allowed == name))?;
         let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let values = |names: &[String]| {
-            names
-                .iter()
-                .flat_map(|name| headers.get_all(name))
-                .map(text)
-                .filter(|value| !value.is_empty())
-                .collect::<Vec<_>>()
+            let all = names.iter().flat_map(|name| headers.get_all(name));
+            Vec::from_iter(all.map(text).filter(|value| !value.is_empty()))
         };
         let mut extra = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in headers {
-            if let Some(key) =
-                self.extra_prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(&prefix.to_lowercase()))
-            {
-                extra.entry(percent_decode_str(key).decode_utf8_lossy().into_owned()).or_default().push(text(value));
-            }
+            let key = self.extra_prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(&prefix.to_lowercase()));
+            let Some(key) = key else { continue };
+            extra.entry(percent_decode_str(key).decode_utf8_lossy().into_owned()).or_default().push(text(value));
         }
         let name = values(&self.user_headers).into_iter().next()?;
-        Some(User {
-            name,
-            uid: values(&self.uid_headers).into_iter().next(),
-            groups: values(&self.group_headers),
-            extra,
-        })
+        let uid = values(&self.uid_headers).into_iter().next();
+        Some(User { name, uid, groups: values(&self.group_headers), extra })
     }
 }
 

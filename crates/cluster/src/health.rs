@@ -18,10 +18,7 @@ pub(crate) fn endpoints(listener: TcpListener, credentials: CurrentCredentials, 
         ready(response)
     };
     Endpoints::new(listener).route("/live", move |_| answer(true)).route("/ready", move |_| {
-        answer(credentials.borrow().is_some() && !allocator.is_starting() && !is_stopping(&credentials))
+        let is_stopping = credentials.has_changed().is_err();
+        answer(credentials.borrow().is_some() && !allocator.is_starting() && !is_stopping)
     })
-}
-
-fn is_stopping(credentials: &CurrentCredentials) -> bool {
-    credentials.has_changed().is_err()
 }

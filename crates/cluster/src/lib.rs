@@ -64,12 +64,8 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     });
     if let Some(wanted) = &config.allocator_service {
         let tls = certificates::allocator::install(&mut manager, &config.namespace, wanted);
-        let service = Service {
-            listener: listen(wanted.port).await?,
-            tls,
-            unallocated_code: wanted.unallocated_code,
-            shutdown_delay,
-        };
+        let listener = listen(wanted.port).await?;
+        let service = Service { listener, tls, unallocated_code: wanted.unallocated_code, shutdown_delay };
         service.install(&mut manager, move |request| {
             let dispatcher = dispatcher.clone();
             async move { dispatcher.allocate(request).await }

@@ -44,9 +44,8 @@ impl Credentials {
     pub(crate) fn is_from_peer(&self, headers: &HeaderMap) -> bool {
         // Digests, so that the time that the comparison takes says nothing of the token.
         let hash = |value: &HeaderValue| digest(&SHA256, value.as_bytes());
-        headers
-            .get(header::AUTHORIZATION)
-            .is_some_and(|given| hash(given).as_ref() == hash(&self.peer_authorization).as_ref())
+        let given = headers.get(header::AUTHORIZATION);
+        given.is_some_and(|given| hash(given).as_ref() == hash(&self.peer_authorization).as_ref())
     }
 
     pub(crate) async fn connect_to_peer(&self, address: SocketAddr) -> io::Result<TlsStream<TcpStream>> {

@@ -88,7 +88,7 @@ impl BodyLimiter {
         let mut body = pin!(body);
         match timeout(BODY_TIMEOUT, self.collect(body.as_mut())).await.map_err(|_| BodyError::TooSlow)? {
             Ok((bytes, held)) => {
-                permit.0.extend(held);
+                permit.0.push(held);
                 Ok((bytes, permit))
             }
             Err(refusal @ (BodyError::Busy | BodyError::TooLarge { .. })) => {
@@ -105,19 +105,15 @@ impl BodyLimiter {
     async fn collect(
         &self,
         mut body: Pin<&mut impl Body<Data = Bytes, Error: Display>>,
-    ) -> Result<(Bytes, Option<OwnedSemaphorePermit>), BodyError> {
+    ) -> Result<(Bytes, OwnedSemaphorePermit), BodyError> {
         let mut bytes = Vec::new();
-        let mut held = None::<OwnedSemaphorePermit>;
+        let mut held = self.bytes.take(0).ok_or(BodyError::Busy)?;
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|error| BodyError::Broken(error.to_string()))?.into_data().unwrap_or_default();
             if bytes.len() + data.len() > self.max_body_mib << 20 {
                 return Err(BodyError::TooLarge { mebibytes: self.max_body_mib });
             }
-            let more = self.bytes.take(data.len()).ok_or(BodyError::Busy)?;
-            match &mut held {
-                Some(held) => held.merge(more),
-                None => held = Some(more),
-            }
+            held.merge(self.bytes.take(data.len()).ok_or(BodyError::Busy)?);
             bytes.extend_from_slice(&data);
         }
         Ok((bytes.into(), held))

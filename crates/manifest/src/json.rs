@@ -111,6 +111,18 @@ fn count_nodes(text: &[u8]) -> usize {
     count
 }
 
+/// Removes each field that is `null`, at any depth.
+pub fn drop_nulls(json: &mut Value) {
+    match json {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
 /// Whether the value is null, `""`, `[]` or `{}`, all of which Go leaves out of a message.
 pub fn is_empty(value: &Value) -> bool {
     match value {

@@ -64,15 +64,9 @@ impl<'de> Deserialize<'de> for Node {
 /// A node that has yet to learn its own line.
 struct Unplaced(Node);
 
-impl Unplaced {
-    fn scalar(value: impl Into<Value>) -> Self {
-        Self(Node::new(value.into(), Lines::default()))
-    }
-}
-
 impl<'de> Deserialize<'de> for Unplaced {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyValue)
+        deserializer.deserialize_any(AnyValue).map(Self)
     }
 }
 
@@ -80,14 +74,14 @@ struct AnyValue;
 
 macro_rules! scalars {
     ($($visit:ident: $type:ty),*) => {$(
-        fn $visit<E>(self, scalar: $type) -> Result<Unplaced, E> {
-            Ok(Unplaced::scalar(scalar))
+        fn $visit<E>(self, scalar: $type) -> Result<Node, E> {
+            Ok(Node::new(scalar.into(), Lines::default()))
         }
     )*};
 }
 
 impl<'de> Visitor<'de> for AnyValue {
-    type Value = Unplaced;
+    type Value = Node;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a value that JSON can hold")
@@ -96,16 +90,16 @@ impl<'de> Visitor<'de> for AnyValue {
     scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
 
     /// kubectl sends `2.0` as `2`.
-    fn visit_f64<E>(self, number: f64) -> Result<Unplaced, E> {
+    fn visit_f64<E>(self, number: f64) -> Result<Node, E> {
         let is_whole = number.fract() == 0.0 && number.abs() < 2f64.powi(53);
-        Ok(if is_whole { Unplaced::scalar(number as i64) } else { Unplaced::scalar(number) })
+        Ok(Node::new(if is_whole { (number as i64).into() } else { number.into() }, Lines::default()))
     }
 
-    fn visit_unit<E>(self) -> Result<Unplaced, E> {
-        Ok(Unplaced::scalar(Value::Null))
+    fn visit_unit<E>(self) -> Result<Node, E> {
+        Ok(Node::new(Value::Null, Lines::default()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Unplaced, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Node, A::Error> {
         let mut items = Vec::new();
         let mut lines = Lines::default();
         let mut repeated_key = None;
@@ -114,10 +108,10 @@ impl<'de> Visitor<'de> for AnyValue {
             items.push(item.value);
             repeated_key = repeated_key.or(item.repeated_key);
         }
-        Ok(Unplaced(Node { value: items.into(), lines, repeated_key }))
+        Ok(Node { value: items.into(), lines, repeated_key })
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Unplaced, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Node, A::Error> {
         let mut fields = Map::new();
         let mut lines = Lines::default();
         let mut repeated_key = None;
@@ -139,7 +133,7 @@ impl<'de> Visitor<'de> for AnyValue {
         for (name, value) in merged.into_iter().flatten() {
             fields.entry(name).or_insert(value);
         }
-        Ok(Unplaced(Node { value: fields.into(), lines, repeated_key }))
+        Ok(Node { value: fields.into(), lines, repeated_key })
     }
 }
 

@@ -8,7 +8,10 @@ pub struct Printable<T>(pub T);
 
 impl<T: Display> Display for Printable<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(Escaping(f), "{}", self.0)
+        self.0.to_string().chars().try_for_each(|c| match steers(c) {
+            true => write!(f, "{}", c.escape_default()),
+            false => f.write_char(c),
+        })
     }
 }
 
@@ -21,17 +24,6 @@ pub fn escape_controls(text: &str, escape: impl Fn(char) -> String) -> Cow<'_, s
         copied = at + control.len_utf8();
     }
     if copied == 0 { text.into() } else { (escaped + &text[copied..]).into() }
-}
-
-struct Escaping<W>(W);
-
-impl<W: Write> Write for Escaping<W> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.chars().try_for_each(|c| match steers(c) {
-            true => write!(self.0, "{}", c.escape_default()),
-            false => self.0.write_char(c),
-        })
-    }
 }
 
 /// Unicode's line separators and its changes of direction can forge a line too.

@@ -77,16 +77,13 @@ fn cause(error: &YamlError, budget: Budget) -> String {
     let expanded = "once its aliases are expanded";
     match error {
         YamlError::AliasError { error, .. } => cause(error, budget),
-        YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
-            format!("YAML may nest at most {MAX_DEPTH} deep")
-        }
-        YamlError::Budget {
-            breach: BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. },
-            ..
-        } => {
-            format!("it holds more than {} KiB of text {expanded}", budget.text_kib)
-        }
-        YamlError::Budget { .. } => format!("it holds more than {} keys and values {expanded}", budget.nodes),
+        YamlError::Budget { breach, .. } => match breach {
+            BudgetBreach::Depth { .. } => format!("YAML may nest at most {MAX_DEPTH} deep"),
+            BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
+                format!("it holds more than {} KiB of text {expanded}", budget.text_kib)
+            }
+            _ => format!("it holds more than {} keys and values {expanded}", budget.nodes),
+        },
         YamlError::AliasReplayLimitExceeded { .. } => {
             format!("its aliases stand for more than {} keys and values", budget.aliased_nodes)
         }

@@ -47,10 +47,8 @@ impl Cause {
     /// The API's answer to a request to make a set, a server or a Pod.
     pub(crate) fn refusal(answer: impl ToString) -> Self {
         let message = answer.to_string();
-        Self::new(
-            if message.contains("exceeded quota") { Reason::QuotaExceeded } else { Reason::FailedCreate },
-            message,
-        )
+        let reason = if message.contains("exceeded quota") { Reason::QuotaExceeded } else { Reason::FailedCreate };
+        Self { reason, message }
     }
 
     /// Why a server that never turned Ready is now Error, Unhealthy or Shutdown.

@@ -36,33 +36,30 @@ impl Trigger {
     }
 }
 
-pub(crate) struct Debounced<R, F> {
+pub(crate) struct Debounced<R> {
     reconciler: R,
-    trigger_of: F,
+    trigger_of: fn(&R, &Key) -> Trigger,
     buckets: Mutex<Buckets>,
 }
 
-impl<R, F: Fn(&Key) -> Trigger> Debounced<R, F> {
-    pub(crate) fn new(reconciler: R, trigger_of: F) -> Self {
+impl<R> Debounced<R> {
+    pub(crate) fn new(reconciler: R, trigger_of: fn(&R, &Key) -> Trigger) -> Self {
         Self { reconciler, trigger_of, buckets: Mutex::default() }
     }
 }
 
-impl<R: Reconciler, F: Fn(&Key) -> Trigger + Send + Sync + 'static> Reconciler for Debounced<R, F> {
+impl<R: Reconciler> Reconciler for Debounced<R> {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
-        let trigger = (self.trigger_of)(&key);
+        let trigger = (self.trigger_of)(&self.reconciler, &key);
         let is_recount = matches!(trigger, Trigger::Recount { .. });
-        let delay = self.buckets.lock().take(&key, trigger, Instant::now());
-        match delay {
-            Some(delay) => Ok(Outcome::RequeueAfter(delay)),
-            // A wait here would pass for a success, and so end the back-off.
-            None => {
-                if is_recount {
-                    sleep(STATUS_DELAY).await;
-                }
-                self.reconciler.reconcile(key.clone(), client).await.inspect_err(|_| self.buckets.lock().fill(&key))
-            }
+        if let Some(delay) = self.buckets.lock().take(&key, trigger, Instant::now()) {
+            return Ok(Outcome::RequeueAfter(delay));
         }
+        if is_recount {
+            sleep(STATUS_DELAY).await;
+        }
+        // A delayed retry would pass for a success, and so end the back-off.
+        self.reconciler.reconcile(key.clone(), client).await.inspect_err(|_| self.buckets.lock().fill(&key))
     }
 }
 

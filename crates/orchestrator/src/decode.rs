@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use kube::core::{Status, response::StatusDetails};
 use regatta_api::FieldError;
+use regatta_manifest::drop_nulls;
 use regatta_runtime::Object;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -33,13 +34,8 @@ impl<K> Decoded<K> {
     }
 
     fn report(&mut self, error: FieldError) {
-        let is_within = |part: &String| {
-            error
-                .field()
-                .strip_prefix(part.as_str())
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-        };
-        if !self.damaged.iter().any(is_within) {
+        let mut within_damaged = self.damaged.iter().filter_map(|part| error.field().strip_prefix(part.as_str()));
+        if !within_damaged.any(|rest| rest.is_empty() || rest.starts_with(['.', '['])) {
             self.errors.push(error);
         }
     }
@@ -47,17 +43,15 @@ impl<K> Decoded<K> {
 
 pub(crate) fn decode<K: DeserializeOwned>(json: &Value) -> Decoded<K> {
     let mut json = Cow::Borrowed(json);
+    // Go clients write unset fields as `null`.
     if has_nulls(&json) {
         drop_nulls(json.to_mut());
     }
     let mut decoded =
         Decoded { object: None, unknown_fields: UnknownFields::default(), errors: Vec::new(), damaged: Vec::new() };
     for _ in 0..MAX_BAD_FIELDS {
-        let mut unknown = UnknownFields::default();
-        let mut note_unknown = |path: serde_ignored::Path| unknown.note(&path);
-        let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&*json, &mut note_unknown))
-        {
-            Ok(object) => return Decoded { object: Some(object), unknown_fields: unknown, ..decoded },
+        let error = match UnknownFields::deserialize(&json) {
+            Ok((object, unknown_fields)) => return Decoded { object: Some(object), unknown_fields, ..decoded },
             Err(error) => error,
         };
 
@@ -108,18 +102,6 @@ fn has_nulls(json: &Value) -> bool {
     }
 }
 
-/// Go clients write unset fields as `null`.
-fn drop_nulls(json: &mut Value) {
-    match json {
-        Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
-}
-
 /// Removes the innermost named field on `path`, since removing an item would renumber the others.
 /// Returns the length of its path, and its value.
 fn remove(json: &mut Value, path: &[Segment]) -> Option<(usize, Value)> {
@@ -138,9 +120,7 @@ fn damaged_part(removed: &[Segment]) -> String {
         [.., Segment::Seq { .. }, _] => &removed[..removed.len() - 1],
         _ => removed,
     };
-    let spelled: String = part
-        .iter()
-        .map(|step| if matches!(step, Segment::Seq { .. }) { step.to_string() } else { format!(".{step}") })
-        .collect();
+    let separator = |step: &Segment| if matches!(step, Segment::Seq { .. }) { "" } else { "." };
+    let spelled: String = part.iter().map(|step| format!("{}{step}", separator(step))).collect();
     spelled.trim_start_matches('.').to_owned()
 }

@@ -23,15 +23,11 @@ use crate::{
 const RECHECK: Duration = Duration::from_secs(5);
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
-    let fleets =
-        Collector { owners: caches.fleets.clone(), dependents: caches.sets_by_owner.clone(), label: keys::FLEET };
-    fleets.install(manager, "fleet-drain-controller", &caches.sets);
-    let sets = Collector {
-        owners: caches.sets.clone(),
-        dependents: caches.servers_by_owner.clone(),
-        label: keys::GAME_SERVER_SET,
-    };
-    sets.install(manager, "gameserverset-drain-controller", &caches.servers);
+    let Caches { fleets, sets, servers, sets_by_owner, servers_by_owner, .. } = caches.clone();
+    let of_fleets = Collector { owners: fleets, dependents: sets_by_owner, label: keys::FLEET };
+    of_fleets.install(manager, "fleet-drain-controller", &sets);
+    let of_sets = Collector { owners: sets, dependents: servers_by_owner, label: keys::GAME_SERVER_SET };
+    of_sets.install(manager, "gameserverset-drain-controller", &servers);
 }
 
 /// Deletes each draining `K` that controls no `D`.

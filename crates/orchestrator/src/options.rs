@@ -103,18 +103,13 @@ impl AllocationOptions {
     /// A warning for each option that is misspelt or misplaced, and so protects nothing.
     pub(crate) fn ineffective_annotations(allocation: &GameServerAllocation) -> impl Iterator<Item = String> {
         let is_own = |key: &&String| key.starts_with(PREFIX);
-        let unknown = allocation
-            .spec
-            .metadata
-            .annotations
-            .keys()
-            .filter(is_own)
-            .filter(|key| !Self::KEYS.contains(&key.as_str()));
-        let unknown =
-            unknown.map(|key| format!("unknown annotation {key:?}; a request can have {}", Self::KEYS.join(", ")));
+        let for_server = allocation.spec.metadata.annotations.keys().filter(is_own);
+        let unknown = for_server.filter(|key| !Self::KEYS.contains(&key.as_str()));
+        let known = Self::KEYS.join(", ");
+        let unknown = unknown.map(move |key| format!("unknown annotation {key:?}; a request can have {known}"));
         let misplaced = allocation.annotations().keys().filter(is_own);
-        unknown
-            .chain(misplaced.map(|key| format!("the annotation {key:?} does nothing here; it goes in spec.metadata")))
+        let warn = |key| format!("the annotation {key:?} does nothing here; it goes in spec.metadata");
+        unknown.chain(misplaced.map(warn))
     }
 }
 

@@ -18,23 +18,17 @@ pub(crate) struct Usage {
 impl Usage {
     pub(crate) fn of(server: &GameServer, kind: PriorityType, key: &str) -> Option<Self> {
         let status = server.status.as_ref()?;
-        Self::find(&status.counters, &status.lists, kind, key)
+        match kind {
+            PriorityType::Counter => status.counters.get(key).map(Self::from),
+            PriorityType::List => status.lists.get(key).map(Self::from),
+        }
     }
 
     /// What a server from this spec starts with.
     pub(crate) fn at_start(spec: &GameServerSpec, kind: PriorityType, key: &str) -> Option<Self> {
-        Self::find(&spec.counters, &spec.lists, kind, key)
-    }
-
-    fn find(
-        counters: &BTreeMap<String, Counter>,
-        lists: &BTreeMap<String, List>,
-        kind: PriorityType,
-        key: &str,
-    ) -> Option<Self> {
         match kind {
-            PriorityType::Counter => counters.get(key).map(Self::from),
-            PriorityType::List => lists.get(key).map(Self::from),
+            PriorityType::Counter => spec.counters.get(key).map(Self::from),
+            PriorityType::List => spec.lists.get(key).map(Self::from),
         }
     }
 

@@ -1,6 +1,9 @@
 //! Collects the fields that a type has no place for.
 
+use serde::de::DeserializeOwned;
 use serde_ignored::Path;
+use serde_json::Value;
+use serde_path_to_error::Error;
 
 /// Each repeats the keys above it, which may be long.
 pub(crate) const MAX_UNKNOWN_FIELDS: usize = 32;
@@ -18,7 +21,15 @@ pub(crate) enum PathSegment {
 }
 
 impl UnknownFields {
-    pub fn note(&mut self, path: &Path) {
+    /// The value, and the fields that it has no place for.
+    pub fn deserialize<T: DeserializeOwned>(json: &Value) -> Result<(T, Self), Error<serde_json::Error>> {
+        let mut unknown = Self::default();
+        let mut note = |path: Path| unknown.note(&path);
+        let value = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(json, &mut note))?;
+        Ok((value, unknown))
+    }
+
+    fn note(&mut self, path: &Path) {
         if matches!(path, Path::Map { parent: Path::Root, key } if key == "apiVersion" || key == "kind") {
             return;
         }

@@ -1,4 +1,4 @@
-//! The way to each endpoint of another cluster: its credentials, and a connection that requests share.
+//! Each endpoint of another cluster: its credentials, and a connection that requests share.
 
 use std::{collections::HashMap, net::Ipv6Addr, sync::Arc, time::Duration};
 
@@ -55,16 +55,10 @@ impl Endpoints {
         let mut known = self.known.lock();
         let now = Instant::now();
         known.retain(|_, (_, used_at)| now < *used_at + UNUSED_ENDPOINT_LIFETIME);
+        let secret = cluster.secret_name.as_ref().filter(|name| !name.is_empty()).map(|name| Key::new(namespace, name));
+        let server_ca = cluster.server_ca.clone().unwrap_or_default();
         let endpoint = |address: &String| {
-            let target = Target {
-                address: with_port(address),
-                secret: cluster
-                    .secret_name
-                    .as_ref()
-                    .filter(|name| !name.is_empty())
-                    .map(|name| Key::new(namespace, name)),
-                server_ca: cluster.server_ca.clone().unwrap_or_default(),
-            };
+            let target = Target { address: with_port(address), secret: secret.clone(), server_ca: server_ca.clone() };
             let (endpoint, used_at) = known.entry(target.clone()).or_insert_with(|| {
                 let client = self.client.clone();
                 (Arc::new(Endpoint { target, client, latest: Mutex::default(), connecting: Default::default() }), now)

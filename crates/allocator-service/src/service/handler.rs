@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use http::HeaderMap;
+use http::{Extensions, HeaderMap};
 use regatta_api::allocation::AllocationState;
 use regatta_manifest::{Printable, quote};
 use regatta_orchestrator::{AllocationRequest, AllocationResult, Parsed};
@@ -53,23 +53,18 @@ impl Handler {
         let mut headers = HeaderMap::new();
         regatta_http::add_warnings(&mut headers, &warnings);
         let metadata = MetadataMap::from_headers(headers);
+        let contended = "other writers kept changing the servers; try again";
         match response.status.state {
-            AllocationState::Allocated => {
-                Ok(Response::from_parts(metadata, response.status.into(), Default::default()))
-            }
+            AllocationState::Allocated => Ok(Response::from_parts(metadata, response.status.into(), Extensions::new())),
             AllocationState::UnAllocated => self.no_server("no server matches the request", metadata),
-            AllocationState::Contention => Err(Status::with_metadata(
-                Code::Aborted,
-                "other writers kept changing the servers; try again",
-                metadata,
-            )),
+            AllocationState::Contention => Err(Status::with_metadata(Code::Aborted, contended, metadata)),
         }
     }
 
     fn no_server(&self, message: &str, mut metadata: MetadataMap) -> CallResult {
         metadata.insert(wire::UNALLOCATED, MetadataValue::from_static("true"));
         match self.unallocated {
-            Code::Ok => Ok(Response::from_parts(metadata, Default::default(), Default::default())),
+            Code::Ok => Ok(Response::from_parts(metadata, Default::default(), Extensions::new())),
             code => Err(Status::with_metadata(code, message, metadata)),
         }
     }

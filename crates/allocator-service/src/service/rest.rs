@@ -1,7 +1,7 @@
 //! The service over REST.
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Response, header, request::Parts};
+use http::{Method, Response, request::Parts};
 use http_body_util::Full;
 use serde_json::json;
 use tonic::{Code, Status, body::Body};
@@ -23,13 +23,10 @@ pub(super) async fn answer(handler: &Handler, head: &Parts, body: Result<Bytes, 
             (error.code(), error.metadata(), json)
         }
     };
-    let mut reply = Response::new(Body::new(Full::<Bytes>::from(json.to_string())));
-    *reply.status_mut() = wire::http_code(code);
-    let headers = reply.headers_mut();
-    *headers = metadata.clone().into_headers();
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    regatta_http::add_warnings(headers, &warnings);
-    reply
+    let mut reply = regatta_http::response::<Full<Bytes>>(wire::http_code(code), "application/json", json.to_string());
+    reply.headers_mut().extend(metadata.clone().into_headers());
+    regatta_http::add_warnings(reply.headers_mut(), &warnings);
+    reply.map(Body::new)
 }
 
 fn read(head: &Parts, body: Result<Bytes, Status>) -> Result<(AllocationRequest, Vec<String>), Status> {

@@ -1,7 +1,6 @@
 //! An AllocationRequest as REST clients write it.
 
 use regatta_orchestrator::UnknownFields;
-use serde_json::Value;
 
 use crate::proto::AllocationRequest;
 
@@ -13,12 +12,10 @@ impl AllocationRequest {
         }
         let mut json = regatta_manifest::unambiguous_json(body)
             .map_err(|error| format!("cannot read the body as JSON: {error}"))?;
-        drop_nulls(&mut json);
-
-        let mut unknown = UnknownFields::default();
-        let mut note = |path: serde_ignored::Path| unknown.note(&path);
-        let request = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&json, &mut note));
-        let request = request.map_err(|error| format!("the body is no AllocationRequest: {error}"))?;
+        // The format reads `null` as absent. The generated code does so only for messages.
+        regatta_manifest::drop_nulls(&mut json);
+        let (request, unknown) =
+            UnknownFields::deserialize(&json).map_err(|error| format!("the body is no AllocationRequest: {error}"))?;
 
         let (warnings, errors) = unknown.classify(&json);
         if errors.is_empty() {
@@ -32,19 +29,11 @@ impl AllocationRequest {
     }
 }
 
-/// The format reads `null` as absent. The generated code does so only for messages.
-fn drop_nulls(json: &mut Value) {
-    if let Value::Object(fields) = json {
-        fields.retain(|_, value| !value.is_null());
-        fields.values_mut().for_each(drop_nulls);
-    }
-    json.as_array_mut().into_iter().flatten().for_each(drop_nulls);
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::{collection::vec, prelude::*};
     use prost::Message;
+    use serde_json::Value;
 
     use super::*;
     use crate::wire::to_spec;

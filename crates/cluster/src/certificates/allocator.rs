@@ -38,11 +38,7 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, wanted: &Allocator
         server: secret(namespace, "allocator-tls"),
         client_roots: secret(namespace, "allocator-client-ca"),
         certified: service.map(|service| (service, secret(namespace, "allocator-tls-ca"))),
-        clients: wanted
-            .client_namespaces
-            .iter()
-            .map(|namespace| secret(namespace, "allocator-client.default"))
-            .collect(),
+        clients: wanted.client_namespaces.iter().map(|it| secret(it, "allocator-client.default")).collect(),
         authority: None,
         client,
         reloader,
@@ -165,8 +161,8 @@ fn names_of(service: &Service) -> Vec<String> {
     let short = format!("{}.{}", service.name_any(), service.namespace().unwrap_or_default());
     let mut names = vec![service.name_any(), format!("{short}.svc"), format!("{short}.svc.cluster.local"), short];
     if let Some(spec) = service.spec.clone() {
-        names
-            .extend([spec.cluster_ips, spec.external_ips].into_iter().flatten().flatten().chain(spec.load_balancer_ip));
+        names.extend([spec.cluster_ips, spec.external_ips].into_iter().flatten().flatten());
+        names.extend(spec.load_balancer_ip);
     }
     let ingress = service.status.clone().and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
     names.extend(ingress.into_iter().flat_map(|ingress| [ingress.ip, ingress.hostname]).flatten());

@@ -63,10 +63,8 @@ impl Identity {
     fn validity(&self) -> anyhow::Result<(Timestamp, Timestamp)> {
         let (_, certificate) = X509Certificate::from_der(&self.chain[0]).context("cannot read tls.crt")?;
         let validity = certificate.validity();
-        Ok((
-            Timestamp::from_second(validity.not_before.timestamp())?,
-            Timestamp::from_second(validity.not_after.timestamp())?,
-        ))
+        let start = Timestamp::from_second(validity.not_before.timestamp())?;
+        Ok((start, Timestamp::from_second(validity.not_after.timestamp())?))
     }
 
     /// After two thirds of its own lifetime, or of `lifetime` if that is shorter.

@@ -64,14 +64,11 @@ pub(crate) fn install(
     };
     let (tls, current_tls) = watch::channel(None);
     let (credentials, current_credentials) = watch::channel(None);
+    let proxy_config = Key::new(front_proxy::CONFIG_NAMESPACE, front_proxy::CONFIG_NAME);
     let rotator = CertRotator {
         own_secret: Watched::new(manager, Key::new(namespace, NAME), &changed),
         tls_secret: Watched::new(manager, Key::new(namespace, tls_secret), &changed),
-        proxy_config: Watched::new(
-            manager,
-            Key::new(front_proxy::CONFIG_NAMESPACE, front_proxy::CONFIG_NAME),
-            &changed,
-        ),
+        proxy_config: Watched::new(manager, proxy_config, &changed),
         mutating: Watched::new(manager, Key::cluster(NAME), &changed),
         validating: Watched::new(manager, Key::cluster(NAME), &changed),
         api_service: Watched::new(manager, Key::cluster(&format!("v1.{}", discovery::GROUP)), &changed),
@@ -203,8 +200,7 @@ impl CertRotator {
         if stored.get(PEER_TOKEN).is_none_or(|token| token.0.is_empty()) {
             let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new())
                 .map_err(|_| anyhow!("no randomness"))?;
-            additions
-                .insert(PEER_TOKEN.into(), ByteString(BASE64_URL_SAFE_NO_PAD.encode(random.expose()).into_bytes()));
+            additions.insert(PEER_TOKEN.into(), ByteString(BASE64_URL_SAFE_NO_PAD.encode(random.expose()).into()));
         }
         if let CertificateSource::Own { lifetime } = self.source {
             let renew_at = self.usable_identity(stored, now).and_then(|identity| identity.renew_at(lifetime));

@@ -59,8 +59,14 @@ trait Admitted: Object {
     }
 
     /// Whether servers keep room for Regatta's writes. `stored` is null for a new object. It sees every write.
-    fn check_size(_object: &Value, _stored: &Value, _is_spec_new: bool) -> Option<FieldError> {
-        None
+    fn check_size(object: &Value, stored: &Value, is_spec_new: bool) -> Option<FieldError> {
+        if !is_spec_new || is_made_from_template(object) {
+            return None;
+        }
+        let [template, before] = [object, stored].map(|owner| &owner["spec"]["template"]);
+        let field = "spec.template";
+        let check_data = || DataSize::of_json(template).check(DataSize::of_json(before), field);
+        check_template(template, before, field).or_else(check_data)
     }
 }
 
@@ -68,13 +74,6 @@ trait Admitted: Object {
 fn is_made_from_template(object: &Value) -> bool {
     let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
     owners.any(|owner| owner["kind"] == "Fleet" || owner["kind"] == "GameServerSet")
-}
-
-fn check_template_size(object: &Value, stored: &Value) -> Option<FieldError> {
-    let [template, before] = [object, stored].map(|owner| &owner["spec"]["template"]);
-    let field = "spec.template";
-    let check = || DataSize::of_json(template).check(DataSize::of_json(before), field);
-    if is_made_from_template(object) { None } else { check_template(template, before, field).or_else(check) }
 }
 
 impl Admitted for GameServer {
@@ -143,10 +142,6 @@ impl Admitted for GameServerSet {
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError> {
         stored.map_or_else(|| self.validate(), |stored| self.validate_update(stored))
     }
-
-    fn check_size(object: &Value, stored: &Value, is_spec_new: bool) -> Option<FieldError> {
-        is_spec_new.then(|| check_template_size(object, stored)).flatten()
-    }
 }
 
 impl Admitted for Fleet {
@@ -168,10 +163,6 @@ impl Admitted for Fleet {
 
     fn check_options(&self) -> Vec<FieldError> {
         FleetOptions::read(self).1
-    }
-
-    fn check_size(object: &Value, stored: &Value, is_spec_new: bool) -> Option<FieldError> {
-        is_spec_new.then(|| check_template_size(object, stored)).flatten()
     }
 }
 
@@ -244,11 +235,8 @@ fn ineffective_annotations<K: Admitted>(object: &Value) -> Vec<String> {
     let unknown = own_annotations(object).filter(|(key, _)| !K::ANNOTATIONS.contains(&key.as_str()));
     let unknown = unknown.map(|(key, _)| format!("unknown annotation {key:?}; a {kind} can have {known}"));
     let template = &object["spec"]["template"];
-    let labels = object["metadata"]["labels"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| K::ANNOTATIONS.contains(&key.as_str()));
+    let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
+    let labels = labels.filter(|(key, _)| K::ANNOTATIONS.contains(&key.as_str()));
     // A Fleet's template is that of its servers, while a server's is that of its Pod.
     let is_for_servers = |key: &str| key == keys::READY_WHEN_BOUND && !K::ANNOTATIONS.contains(&key);
     let in_template = own_annotations(template).filter(|(key, _)| !is_for_servers(key));

@@ -21,8 +21,8 @@ impl ClockMonitor {
     /// than that is so. A jump before this process started cannot be seen, so the start counts as one.
     pub(super) fn is_steady(&mut self, now: Instant, wall: Timestamp) -> bool {
         self.steady_since.take_if(|(since, wall_then)| {
-            (wall.duration_since(*wall_then) - SignedDuration::try_from(now - *since).unwrap_or_default()).abs()
-                > TOLERANCE
+            let elapsed = SignedDuration::try_from(now - *since).unwrap_or_default();
+            (wall.duration_since(*wall_then) - elapsed).abs() > TOLERANCE
         });
         let (since, _) = self.steady_since.get_or_insert((now, wall));
         now - *since > Duration::from_secs(REMEMBERED_SECONDS.unsigned_abs())

@@ -56,19 +56,6 @@ struct Caller {
     has_id: bool,
 }
 
-impl Caller {
-    /// Once the lease has run out, the next leader may have given this id another server.
-    fn send_result(self, answer: ScheduleResult, leadership: &Leadership) {
-        // A caller that has left needs no answer.
-        _ = self.answer.send(match answer {
-            ScheduleResult::Allocated(_) if self.has_id && !leadership.is_leader() => ScheduleResult::Failed(
-                "the leader changed, and a server may have been allocated; retry with the id".into(),
-            ),
-            other => other,
-        });
-    }
-}
-
 /// A request that the scheduler has. Dropping it withdraws the request.
 pub(super) struct Submission {
     driver: Arc<Driver>,
@@ -83,9 +70,9 @@ impl Driver {
         outages: OutageDetector,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
         let (demand, demand_changes) = mpsc::unbounded();
-        let judged = caches.clone();
-        let scheduler =
-            Scheduler::new(uuid::Uuid::new_v4().as_u64_pair().1, move |server| eligibility(&judged, server));
+        let (_, process) = uuid::Uuid::new_v4().as_u64_pair();
+        let for_scheduler = caches.clone();
+        let scheduler = Scheduler::new(process, move |server| eligibility(&for_scheduler, server));
         let driver = Arc::new(Self {
             state: Mutex::new(State { clock: ClockMonitor::default(), scheduler, callers: HashMap::new() }),
             client: manager.client("GameServerAllocation-Allocator"),
@@ -162,10 +149,15 @@ impl Driver {
             _ => std::iter::from_fn(|| state.scheduler.next_write(now)).collect(),
         };
         let effects = state.scheduler.take_effects();
-        for (number, answer) in effects.answers {
-            if let Some(caller) = state.callers.remove(&number) {
-                caller.send_result(answer, &self.leadership);
+        for (number, mut answer) in effects.answers {
+            let Some(caller) = state.callers.remove(&number) else { continue };
+            // Once the lease has run out, the next leader may have given this id another server.
+            if caller.has_id && matches!(answer, ScheduleResult::Allocated(_)) && !self.leadership.is_leader() {
+                let why = "the leader changed, and a server may have been allocated; retry with the id";
+                answer = ScheduleResult::Failed(why.into());
             }
+            // A caller that has left needs no answer.
+            _ = caller.answer.send(answer);
         }
         drop(state);
         for namespace in effects.demand {

@@ -49,7 +49,7 @@ pub(super) fn of(server: &GameServer) -> impl Iterator<Item = IdempotencyKey<&st
     entries(server).map(|(_, idempotency_key)| idempotency_key)
 }
 
-/// Each with the second in which its write was drafted.
+/// Each with the second in which its write was built.
 pub(super) fn entries(server: &GameServer) -> impl Iterator<Item = (i64, IdempotencyKey<&str>)> {
     text(server).split(' ').filter_map(|entry| {
         let mut parts = entry.split(':');
@@ -66,11 +66,8 @@ pub(super) fn extended(
 ) -> Option<String> {
     let now = now.as_second();
     let kept = entries(server).filter(|(second, _)| !may_forget || now.saturating_sub(*second) <= REMEMBERED_SECONDS);
-    let new = new
-        .iter()
-        .map(|IdempotencyKey { id, request }| (now, IdempotencyKey { id: id.as_str(), request: request.as_str() }));
-    let all: Vec<_> =
-        kept.chain(new).map(|(second, IdempotencyKey { id, request })| format!("{second}:{id}:{request}")).collect();
+    let kept = kept.map(|(second, key)| format!("{second}:{}:{}", key.id, key.request));
+    let all: Vec<_> = kept.chain(new.iter().map(|key| format!("{now}:{}:{}", key.id, key.request))).collect();
     Some(all[all.len().saturating_sub(MAX_PER_SERVER)..].join(" ")).filter(|text| !text.is_empty())
 }
 

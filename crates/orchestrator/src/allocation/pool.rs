@@ -116,16 +116,10 @@ impl Pool {
             best(selector, Eligibility::Eligible)
                 .or_else(|| best(Some(selector).filter(|selector| joins(selector))?, Eligibility::NodeCordoned))
         };
-        let last_resort = || {
-            request
-                .selectors
-                .iter()
-                .filter(|selector| !joins(selector))
-                .find_map(|selector| best(selector, Eligibility::NodeCordoned))
-        };
-        let on_unready_node =
-            || request.selectors.iter().find_map(|selector| best(selector, Eligibility::NodeNotReady));
-        request.selectors.iter().find_map(in_turn).or_else(last_resort).or_else(on_unready_node)
+        let selectors = || request.selectors.iter();
+        let last_resort = || selectors().filter(|it| !joins(it)).find_map(|it| best(it, Eligibility::NodeCordoned));
+        let on_unready_node = || selectors().find_map(|selector| best(selector, Eligibility::NodeNotReady));
+        selectors().find_map(in_turn).or_else(last_resort).or_else(on_unready_node)
     }
 
     /// Packed puts the node before the priorities, and Distributed after them.

@@ -1,4 +1,4 @@
-//! Sends a write, and does not rest until its outcome is certain.
+//! Sends a write, and retries until its outcome is certain.
 
 use std::{sync::Arc, time::Duration};
 

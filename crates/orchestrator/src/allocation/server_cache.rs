@@ -89,18 +89,15 @@ impl ServerCache {
         if old.map_or("", idempotency::text) == new.map_or("", idempotency::text) {
             return;
         }
-        for idempotency_key in old.into_iter().flat_map(idempotency::of) {
-            let Some(holders) = self.holders.get_mut(idempotency_key.id) else { continue };
+        for IdempotencyKey { id, .. } in old.into_iter().flat_map(idempotency::of) {
+            let Some(holders) = self.holders.get_mut(id) else { continue };
             holders.retain(|holder| holder != key);
             if holders.is_empty() {
-                self.holders.remove(idempotency_key.id);
+                self.holders.remove(id);
             }
         }
-        for idempotency_key in new.into_iter().flat_map(idempotency::of) {
-            self.holders
-                .entry(idempotency_key.id.to_owned())
-                .or_insert_with(|| Vec::with_capacity(1))
-                .push(key.clone());
+        for IdempotencyKey { id, .. } in new.into_iter().flat_map(idempotency::of) {
+            self.holders.entry(id.to_owned()).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
         }
     }
 }

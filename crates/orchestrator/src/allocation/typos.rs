@@ -37,7 +37,8 @@ impl UnknownFields {
 }
 
 fn is_harmless(path: &[PathSegment], body: &Value) -> bool {
-    let (mut value, mut names) = (body, Vec::new());
+    let mut value = body;
+    let mut names = Vec::new();
     for segment in path {
         value = match segment {
             PathSegment::Index(index) => &value[index],
@@ -102,7 +103,7 @@ pub(super) fn mistyped_request_ids(allocation: &GameServerAllocation) -> Vec<Fie
     if for_server.annotations.contains_key(keys::REQUEST_ID) {
         return Vec::new();
     }
-    let ranks_of = [
+    let places = [
         ("spec.metadata.annotations", &for_server.annotations),
         ("spec.metadata.labels", &for_server.labels),
         ("metadata.annotations", allocation.annotations()),
@@ -114,7 +115,7 @@ pub(super) fn mistyped_request_ids(allocation: &GameServerAllocation) -> Vec<Fie
             format!("a retry would allocate twice; an id is {} in spec.metadata.annotations", keys::REQUEST_ID);
         Some(FieldError::forbidden(format!("{field}[{key}]"), detail))
     };
-    ranks_of.into_iter().filter_map(refuse).collect()
+    places.into_iter().filter_map(refuse).collect()
 }
 
 /// Users have ids of their own, such as `example.com/request-id` and `regatta.dev/match-id`, so both the prefix and the

@@ -79,10 +79,8 @@ pub(super) fn decide(
         for next in removals(servers) {
             if next.free < wanted_free || next.capacity < min || next.servers == 0 {
                 let is_minimum = next.free >= wanted_free && next.capacity < min;
-                return Ok(Recommendation::scale(
-                    kept.servers,
-                    is_minimum || (kept.capacity == min && kept.free > wanted_free),
-                ));
+                let is_limited = is_minimum || (kept.capacity == min && kept.free > wanted_free);
+                return Ok(Recommendation::scale(kept.servers, is_limited));
             }
             kept = next;
         }

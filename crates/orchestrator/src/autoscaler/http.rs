@@ -63,22 +63,16 @@ impl Http {
     async fn follow(&self, body: Option<Bytes>, max_bytes: usize) -> Result<Bytes, CallError> {
         let mut url = self.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let mut request = match body {
-                Some(_) => Request::builder().method(Method::POST).header(header::CONTENT_TYPE, "application/json"),
-                None => Request::builder(),
-            };
+            let mut request = Request::builder().uri(&url);
+            if body.is_some() {
+                request = request.method(Method::POST).header(header::CONTENT_TYPE, "application/json");
+            }
             if let Some(credentials) = basic_credentials(&url) {
                 request = request.header(header::AUTHORIZATION, credentials);
             }
-            let request = request
-                .uri(&url)
-                .header(header::USER_AGENT, "regatta")
-                .body(Full::new(body.clone().unwrap_or_default()));
-            let reply = self
-                .client
-                .request(request.map_err(|error| describe(&error))?)
-                .await
-                .map_err(|error| describe(&error))?;
+            let request = request.header(header::USER_AGENT, "regatta").body(body.clone().unwrap_or_default().into());
+            let request = request.map_err(|error| describe(&error))?;
+            let reply = self.client.request(request).await.map_err(|error| describe(&error))?;
             let location = reply.headers().get(header::LOCATION).filter(|_| reply.status().is_redirection());
             if let Some(location) = location {
                 url = redirected(&url, location.to_str().unwrap_or_default())
@@ -117,11 +111,8 @@ fn url(endpoint: &Endpoint) -> Result<Uri, String> {
             let scheme = if endpoint.ca_bundle.is_some() { "https" } else { "http" };
             let namespace = if service.namespace.is_empty() { "default" } else { &service.namespace };
             let path = service.path.as_deref().unwrap_or_default().trim_start_matches('/');
-            format!(
-                "{scheme}://{}.{namespace}.svc:{}/{path}",
-                service.name,
-                service.port.unwrap_or(DEFAULT_SERVICE_PORT)
-            )
+            let port = service.port.unwrap_or(DEFAULT_SERVICE_PORT);
+            format!("{scheme}://{}.{namespace}.svc:{port}/{path}", service.name)
         }
         (None, None) => return Err("the policy has neither url nor service".into()),
     };

@@ -80,16 +80,8 @@ pub(crate) fn install(
         .triggered_by(in_demand)
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
-    let for_debounce = autoscalers.clone();
     let reconciler = Autoscalers { caches: caches.clone(), allocator, autoscalers, states: Mutex::default(), answers };
-    manager.add(controller, Debounced::new(reconciler, move |key| trigger_of(for_debounce.get(key).as_deref())));
-}
-
-/// An autoscaler reads all servers of its Fleet, and each of them wakes it.
-fn trigger_of(autoscaler: Option<&FleetAutoscaler>) -> Trigger {
-    let Some(FleetAutoscaler { metadata, status, .. }) = autoscaler else { return Trigger::Deleted };
-    let servers = status.as_ref().and_then(|status| status.current_replicas.try_into().ok()).unwrap_or(0);
-    Trigger::on(metadata, status.as_ref().and_then(|status| status.observed_generation), servers)
+    manager.add(controller, Debounced::new(reconciler, Autoscalers::trigger_of));
 }
 
 fn fleet_key(autoscaler: &FleetAutoscaler) -> Key {
@@ -130,9 +122,8 @@ impl Reconciler for Autoscalers {
         let fleet = self.caches.fleets.get(&fleet_key(&autoscaler));
 
         let identity = (autoscaler.uid(), autoscaler.metadata.generation, fleet.as_ref().and_then(|fleet| fleet.uid()));
-        let mut state = state
-            .filter(|state| state.identity == identity)
-            .unwrap_or(AutoscalerState { identity, ..AutoscalerState::default() });
+        let mut state = state.filter(|state| state.identity == identity).unwrap_or_default();
+        state.identity = identity;
         let outcome = self.run(&autoscaler, fleet.as_deref(), &mut state, &client).await;
         self.states.lock().insert(key, state);
         outcome
@@ -140,6 +131,14 @@ impl Reconciler for Autoscalers {
 }
 
 impl Autoscalers {
+    /// An autoscaler reads all servers of its Fleet, and each of them wakes it.
+    fn trigger_of(&self, key: &Key) -> Trigger {
+        let Some(autoscaler) = self.autoscalers.get(key) else { return Trigger::Deleted };
+        let status = autoscaler.status.as_ref();
+        let servers = status.and_then(|status| status.current_replicas.try_into().ok()).unwrap_or(0);
+        Trigger::on(&autoscaler.metadata, status.and_then(|status| status.observed_generation), servers)
+    }
+
     async fn run(
         &self,
         autoscaler: &FleetAutoscaler,
@@ -197,13 +196,9 @@ impl Autoscalers {
                 let fleet = Key::of(fleet);
                 let answers = self.answers.clone();
                 let key = Key::of(autoscaler);
-                Poller::start(
-                    remote,
-                    interval(autoscaler),
-                    move || fleets.get(&fleet),
-                    // It fails only once the controller has stopped.
-                    move || _ = answers.unbounded_send(key.clone()),
-                )
+                // It fails only once the controller has stopped.
+                let wake = move || _ = answers.unbounded_send(key.clone());
+                Poller::start(remote, interval(autoscaler), move || fleets.get(&fleet), wake)
             });
             asked.borrow_mut().entry(place).or_insert(poller).latest()
         };

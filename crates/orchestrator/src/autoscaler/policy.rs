@@ -50,17 +50,14 @@ fn single(
     observed: &Observed,
 ) -> Recommendation {
     let capacity_of = |usage, buffer| capacity::decide(usage, buffer, observed).unwrap_or_else(Recommendation::Failed);
+    let buffer_of = |buffer| buffer::decide(buffer, observed.demand).unwrap_or_else(Recommendation::Failed);
+    let ask = |remote| (observed.answer)(place, remote);
     let recommendation = match kind {
-        PolicyType::Buffer => settings
-            .buffer
-            .as_ref()
-            .map(|buffer| buffer::decide(buffer, observed.demand).unwrap_or_else(Recommendation::Failed)),
+        PolicyType::Buffer => settings.buffer.as_ref().map(buffer_of),
         PolicyType::Counter => settings.counter.as_ref().map(|buffer| capacity_of(PriorityType::Counter, buffer)),
         PolicyType::List => settings.list.as_ref().map(|buffer| capacity_of(PriorityType::List, buffer)),
-        PolicyType::Webhook => {
-            settings.webhook.clone().map(|webhook| (observed.answer)(place, Remote::Webhook(webhook)))
-        }
-        PolicyType::Wasm => settings.wasm.clone().map(|wasm| (observed.answer)(place, Remote::Wasm(wasm))),
+        PolicyType::Webhook => settings.webhook.clone().map(Remote::Webhook).map(ask),
+        PolicyType::Wasm => settings.wasm.clone().map(Remote::Wasm).map(ask),
         PolicyType::Schedule => schedule.map(|schedule| match schedule.is_active(observed.now) {
             Ok(true) => single(schedule.policy.kind, &schedule.policy.settings, None, place, observed),
             Ok(false) => Recommendation::Inactive,

@@ -48,9 +48,8 @@ impl Poller {
             let mut last_good_until = Instant::now();
             while let Some(fleet) = fleet() {
                 let asked_at = Instant::now();
-                let answer = ask(&mut caller, &remote, review_request(&fleet))
-                    .await
-                    .and_then(|answer| Ok(recommendation(&answer)?));
+                let body = ask(&mut caller, &remote, review_request(&fleet)).await;
+                let answer = body.and_then(|body| Ok(recommendation(&body)?));
                 let retry_after = answer.as_ref().err().map_or(Duration::ZERO, |error| error.retry_after);
                 failures = if answer.is_ok() { 0 } else { failures + 1 };
                 if failures == 1 && *shared.lock() != Recommendation::Pending {
@@ -118,10 +117,8 @@ async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, regatta_wasm::Error> + Send + 'static,
 ) -> Result<T, String> {
     let span = Span::current();
-    spawn_blocking(move || span.in_scope(work))
-        .await
-        .map_err(|error| error.to_string())?
-        .map_err(|error| error.to_string())
+    let joined = spawn_blocking(move || span.in_scope(work)).await.map_err(|error| error.to_string())?;
+    joined.map_err(|error| error.to_string())
 }
 
 fn review_request(fleet: &Fleet) -> Bytes {

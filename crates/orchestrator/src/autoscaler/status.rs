@@ -93,10 +93,8 @@ pub(super) fn events(autoscaler: &FleetAutoscaler, run: &Run, status: &FleetAuto
         events.push(Event::normal("ChainPolicy", format!("Now applying {}", status.last_applied_policy)));
     }
     if status.scaling_limited && !stored.scaling_limited {
-        events.push(Event::warning(
-            SCALING_LIMITED,
-            format!("A bound holds the Fleet at {} replicas", status.desired_replicas),
-        ));
+        let message = format!("A bound holds the Fleet at {} replicas", status.desired_replicas);
+        events.push(Event::warning(SCALING_LIMITED, message));
     }
     events
 }

@@ -51,13 +51,12 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
     let fleets = Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted };
-    let for_debounce = caches.fleets.clone();
-    manager.add(controller, Debounced::new(fleets, move |key| trigger_of(for_debounce.get(key).as_deref())));
+    manager.add(controller, Debounced::new(fleets, trigger_of));
 }
 
 /// A Fleet counts its sets, and not its servers.
-fn trigger_of(fleet: Option<&Fleet>) -> Trigger {
-    let Some(fleet) = fleet else { return Trigger::Deleted };
+fn trigger_of(fleets: &Fleets, key: &Key) -> Trigger {
+    let Some(fleet) = fleets.caches.fleets.get(key) else { return Trigger::Deleted };
     Trigger::on(&fleet.metadata, fleet.status.as_ref().and_then(|status| status.observed_generation), 0)
 }
 
@@ -120,12 +119,11 @@ async fn undo(client: &Client, fleet: &Fleet, history: &[Arc<ControllerRevision>
             undone.spec.template = template;
             // Whoever pauses a bad rollout and then undoes it wants that to take effect.
             undone.annotations_mut().remove(keys::PAUSED);
-            let Err(error) = client.edit(fleet, |fleet| *fleet = undone).await else {
-                client
-                    .record(fleet, Event::normal("Undone", format!("Went back to the template of revision {number}")));
-                return Ok(());
-            };
-            if is_refusal(&error) { error.to_string() } else { return Err(error) }
+            let event = Event::normal("Undone", format!("Went back to the template of revision {number}"));
+            match client.edit(fleet, |fleet| *fleet = undone).await {
+                Err(error) if is_refusal(&error) => error.to_string(),
+                written => return written.map(|_| client.record(fleet, event)),
+            }
         }
     };
     client.edit(fleet, |fleet| *fleet = handled).await?;

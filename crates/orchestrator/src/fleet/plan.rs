@@ -78,10 +78,9 @@ pub(crate) fn plan<'a>(
             actions.extend(adjust(fleet, set, role, *size));
         }
     }
+    let role = Role { revision: (!is_paused).then_some(revision), is_held: false };
     match active {
-        Some(set) => {
-            actions.extend(adjust(fleet, set, Role::active(Some(revision).filter(|_| !is_paused)), sizes.active))
-        }
+        Some(set) => actions.extend(adjust(fleet, set, role, sizes.active)),
         None => actions.push(Action::Create(new_set(fleet, revision, sizes.active).into())),
     }
 
@@ -138,12 +137,6 @@ struct Role {
     is_held: bool,
 }
 
-impl Role {
-    fn active(revision: Option<i64>) -> Self {
-        Self { revision, is_held: false }
-    }
-}
-
 /// The settings come before the size, since scaling follows them.
 fn adjust<'a>(fleet: &Fleet, set: &'a GameServerSet, role: Role, size: i32) -> Vec<Action<'a>> {
     let mut configured = set.clone();
@@ -171,7 +164,7 @@ pub(crate) fn new_set(fleet: &Fleet, revision: i64, replicas: i32) -> GameServer
     set.labels_mut().insert(keys::FLEET.into(), fleet.name_any());
     set.spec.replicas = replicas;
     set.spec.template = fleet.spec.template.clone();
-    configure(&mut set, fleet, Role::active(Some(revision)));
+    configure(&mut set, fleet, Role { revision: Some(revision), is_held: false });
     set
 }
 

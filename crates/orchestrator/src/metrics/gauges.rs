@@ -109,16 +109,14 @@ impl Snapshot {
         for fleet in &self.fleets {
             let named = named(&**fleet);
             let status = fleet.status.clone().unwrap_or_default();
-            replicas.extend(typed(
-                &named,
-                [
-                    ("desired", fleet.spec.replicas.unwrap_or(0)),
-                    ("total", status.replicas),
-                    ("ready", status.ready_replicas),
-                    ("reserved", status.reserved_replicas),
-                    ("allocated", status.allocated_replicas),
-                ],
-            ));
+            let counts = [
+                ("desired", fleet.spec.replicas.unwrap_or(0)),
+                ("total", status.replicas),
+                ("ready", status.ready_replicas),
+                ("reserved", status.reserved_replicas),
+                ("allocated", status.allocated_replicas),
+            ];
+            replicas.extend(typed(&named, counts));
             counters.extend(status.counters.iter().flat_map(|(key, sums)| totals(&with(&named, "counter", key), sums)));
             lists.extend(status.lists.iter().flat_map(|(key, sums)| totals(&with(&named, "list", key), sums)));
             if let Some((cause, _)) = conditions::degradation(&status.conditions) {
@@ -147,11 +145,8 @@ impl Snapshot {
             let delay = sets.iter().filter_map(|set| self.delays.get(set.metadata.uid.as_ref()?)).max();
             delays.push((fleet_labels(&Key::of(&**fleet)), delay.map_or(0, |delay| delay.as_secs() as i64)));
         }
-        scrape.gauges(
-            "agones_fleet_rollout_percent",
-            "Servers of the current template, and those wanted.",
-            rollouts,
-        )?;
+        let help = "Servers of the current template, and those wanted.";
+        scrape.gauges("agones_fleet_rollout_percent", help, rollouts)?;
         scrape.gauges("regatta_fleet_backoff_seconds", "The time between the retries of a failing build.", delays)
     }
 

@@ -75,11 +75,8 @@ impl Recorder {
         let fleet = self.fleets.entry(series_owner(transition.server)).or_default();
         *fleet.entries.entry(transition.server.state()).or_default() += 1;
         if let Some(duration) = transition.duration {
-            let durations = fleet
-                .durations
-                .entry(transition.left)
-                .or_insert_with(|| Histogram::new(exponential_buckets(1., 2., 15)));
-            durations.observe(duration.as_secs_f64());
+            let new = || Histogram::new(exponential_buckets(1., 2., 15));
+            fleet.durations.entry(transition.left).or_insert_with(new).observe(duration.as_secs_f64());
         }
     }
 
@@ -87,18 +84,16 @@ impl Recorder {
         *self.fleets.entry(fleet).or_default().leaks.entry(limit).or_default() += 1;
     }
 
-    pub(crate) fn count_allocation(&mut self, answer: &AllocationSample) {
+    pub(crate) fn count_allocation(&mut self, sample: &AllocationSample) {
         let labels = labels([
-            ("fleet_name", &answer.fleet.as_ref().map_or(NO_FLEET, Key::name)),
+            ("fleet_name", &sample.fleet.as_ref().map_or(NO_FLEET, Key::name)),
             ("cluster_name", &"none"),
-            ("is_multicluster", &answer.is_multicluster),
-            ("scheduling_strategy", &format!("{:?}", answer.scheduling)),
-            ("status", &answer.state.map_or("error".into(), |state| format!("{state:?}"))),
+            ("is_multicluster", &sample.is_multicluster),
+            ("scheduling_strategy", &format!("{:?}", sample.scheduling)),
+            ("status", &sample.state.map_or("error".into(), |state| format!("{state:?}"))),
         ]);
-        self.allocations_by_labels
-            .entry(labels)
-            .or_insert_with(|| Histogram::new(ALLOCATION_SECONDS))
-            .observe(answer.took.as_secs_f64());
+        let histogram = self.allocations_by_labels.entry(labels).or_insert_with(|| Histogram::new(ALLOCATION_SECONDS));
+        histogram.observe(sample.took.as_secs_f64());
     }
 
     /// Boards read this histogram's shape through `rate`, so it does not matter how often it is sampled.
@@ -120,23 +115,18 @@ impl Recorder {
         let mut leaks = Vec::new();
         for (key, fleet) in &self.fleets {
             let of_fleet = fleet_labels(key);
-            entries.extend(fleet.entries.iter().map(|(state, count)| (with(&of_fleet, "type", state), *count)));
-            durations.extend(
-                fleet.durations.iter().map(|(state, durations)| (with(&of_fleet, "type", state), durations.clone())),
-            );
+            let of_state = |state| with(&of_fleet, "type", state);
+            entries.extend(fleet.entries.iter().map(|(state, count)| (of_state(state), *count)));
+            durations.extend(fleet.durations.iter().map(|(state, histogram)| (of_state(state), histogram.clone())));
             leaks.extend(fleet.leaks.iter().map(|(limit, count)| (with(&of_fleet, "limit", limit), *count)));
             allocations.push((of_fleet, fleet.entries.get(&GameServerState::Allocated).copied().unwrap_or(0)));
         }
         let loads = self.servers_per_node.iter().map(|loads| (Labels::new(), loads.clone())).collect();
-        let allocations_by_labels = self.allocations_by_labels.clone().into_iter().collect();
+        let latencies = self.allocations_by_labels.clone().into_iter().collect();
         scrape.counters("agones_gameservers", "Servers that entered a state.", entries)?;
         scrape.counters("agones_gameservers_allocations", "Servers that turned Allocated.", allocations)?;
         scrape.family("agones_gameserver_state_duration", "Seconds that servers spent in a state.", durations)?;
-        scrape.family(
-            "agones_gameserver_allocations_duration_seconds",
-            "Time to answer a request.",
-            allocations_by_labels,
-        )?;
+        scrape.family("agones_gameserver_allocations_duration_seconds", "Time to answer a request.", latencies)?;
         scrape.family("agones_gameservers_node_count", "Servers on a node, sampled at each scrape.", loads)?;
         scrape.counters("regatta_leak_limit_endings", "Allocated servers that a leak limit ended.", leaks)
     }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
 use regatta_api::GameServer;
 
-use super::{ports, update::status_of};
+use super::ports;
 use crate::GamePod;
 
 const PREFERENCE: [&str; 4] = ["ExternalDNS", "ExternalIP", "InternalDNS", "InternalIP"];
@@ -33,8 +33,8 @@ pub(super) fn of_pod(pod: &GamePod) -> impl Iterator<Item = NodeAddress> {
 
 /// Fills in the status fields that players connect by.
 pub(super) fn publish(server: &mut GameServer, address: &str, node: &str, addresses: Vec<NodeAddress>) {
-    status_of(server).ports = ports::public(&server.spec.ports);
-    let status = status_of(server);
+    let status = server.status.get_or_insert_default();
+    status.ports = ports::public(&server.spec.ports);
     status.address = address.into();
     status.node_name = node.into();
     status.addresses = addresses;

@@ -12,13 +12,11 @@ mod update;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, api::DeleteParams};
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState, keys, server::Port};
 use regatta_runtime::{
-    Cache, Client, Controller, Error, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError,
-    Reconciler,
+    Client, Controller, Error, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
 };
 use tokio::time::Instant;
 use tracing::warn;
@@ -61,21 +59,11 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAll
         })
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(32);
-    let reconciler = Servers {
-        servers: caches.servers.clone(),
-        pods: caches.pods.clone(),
-        nodes: caches.nodes.clone(),
-        ports,
-        address_lost_at: Mutex::default(),
-        settings,
-    };
-    manager.add(controller, reconciler);
+    manager.add(controller, Servers { caches: caches.clone(), ports, address_lost_at: Mutex::default(), settings });
 }
 
 struct Servers {
-    servers: Cache<GameServer>,
-    pods: Cache<GamePod>,
-    nodes: Cache<Node>,
+    caches: Caches,
     ports: Arc<PortAllocator>,
     address_lost_at: Mutex<HashMap<Key, Instant>>,
     settings: Settings,
@@ -86,16 +74,16 @@ impl Reconciler for Servers {
         // The cache now shows whatever the last run wrote.
         self.ports.release(&key);
         let address_lost_at = self.address_lost_at.lock().remove(&key).unwrap_or_else(Instant::now);
-        let Some(server) = self.servers.get(&key) else { return Ok(Outcome::Done) };
+        let Some(server) = self.caches.servers.get(&key) else { return Ok(Outcome::Done) };
 
-        let mut pod = self.pods.get(&key).filter(|pod| pod::belongs_to(pod, &server));
+        let mut pod = self.caches.pods.get(&key).filter(|pod| pod::belongs_to(pod, &server));
         let mut when_idle = Outcome::Done;
         if pod.is_none() && plan::should_have_pod(&server) {
             // A cache that lags must never end a match.
             pod = client.get_live::<GamePod>(&key).await?.filter(|pod| pod::belongs_to(pod, &server)).map(Arc::new);
             when_idle = Outcome::RequeueAfter(UNWATCHED_POD_RECHECK);
         }
-        let node = pod.as_deref().and_then(pod::node_name).and_then(|name| self.nodes.get(&Key::cluster(name)));
+        let node = pod.as_deref().and_then(pod::node_name).and_then(|name| self.caches.nodes.get(&Key::cluster(name)));
         let observed = Observed {
             server: &server,
             pod: pod.as_deref(),
@@ -136,11 +124,8 @@ impl Servers {
         match self.ports.assign(Key::of(server), server) {
             Ok(ports) if ports != server.spec.ports => {
                 client.delete(pod).await?;
-                let update = with_ports(server, ports).with_event(Event::normal(
-                    GameServerState::PortAllocation,
-                    "A port was taken; moved to a free one",
-                ));
-                write(client, server, update).await?;
+                let event = Event::normal(GameServerState::PortAllocation, "A port was taken; moved to a free one");
+                write(client, server, with_ports(server, ports).with_event(event)).await?;
                 Ok(Outcome::Done)
             }
             _ => {
@@ -190,11 +175,8 @@ async fn write(client: &Client, server: &GameServer, update: Update) -> Result<(
     Ok(())
 }
 
-async fn end(
-    client: &Client,
-    server: &GameServer,
-    Termination { state, cause, is_game_exit }: Termination,
-) -> Result<(), Error> {
+async fn end(client: &Client, server: &GameServer, termination: Termination) -> Result<(), Error> {
+    let Termination { state, cause, is_game_exit } = termination;
     // An exit with code 0 is a fault too, if the game never got as far as Ready.
     let is_fault = state == GameServerState::Unhealthy || server.state().is_before_ready();
     let event = if is_fault { Event::warning(state, &cause) } else { Event::normal(state, &cause) };

@@ -23,14 +23,10 @@ pub(crate) fn pending_reason(pod: &GamePod) -> Option<Cause> {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
         let reason = waiting.reason.as_deref().filter(|reason| !ROUTINE_WAITS.contains(reason))?;
         let name = &container.name;
-        Some(match container.last_state.as_ref().and_then(|state| state.terminated.as_ref()) {
-            Some(exit) => {
-                Cause::new(Reason::CrashLoop, format!("Container {name} exited with code {}", exit.exit_code))
-            }
-            None => {
-                let detail = waiting.message.as_deref().unwrap_or_default();
-                Cause::new(Reason::CannotStart, format!("Container {name} cannot start: {reason}. {detail}"))
-            }
+        let detail = waiting.message.as_deref().unwrap_or_default();
+        Some(match container.last_state.as_ref().and_then(|state| Some(state.terminated.as_ref()?.exit_code)) {
+            Some(code) => Cause::new(Reason::CrashLoop, format!("Container {name} exited with code {code}")),
+            None => Cause::new(Reason::CannotStart, format!("Container {name} cannot start: {reason}. {detail}")),
         })
     })
 }

@@ -146,10 +146,8 @@ fn add_health_probe(game: &mut Container, spec: &GameServerSpec) {
 
 fn sidecar_probe(path: &str) -> Probe {
     let port = IntOrString::Int(SDK_PROBE_PORT.into());
-    Probe {
-        http_get: Some(HTTPGetAction { path: Some(path.into()), port, ..Default::default() }),
-        ..Default::default()
-    }
+    let http_get = HTTPGetAction { path: Some(path.into()), port, ..Default::default() };
+    Probe { http_get: Some(http_get), ..Default::default() }
 }
 
 /// The game faces the internet, so only the sidecar gets the account's token.
@@ -167,10 +165,8 @@ fn hide_token(pod: &mut PodSpec, game: &str) -> Result<(), BuildError> {
 }
 
 fn prefer_busy_nodes(pod: &mut PodSpec) {
-    let games = LabelSelector {
-        match_labels: Some([(keys::ROLE.into(), keys::ROLE_GAME_SERVER.into())].into()),
-        ..Default::default()
-    };
+    let role = [(keys::ROLE.into(), keys::ROLE_GAME_SERVER.into())];
+    let games = LabelSelector { match_labels: Some(role.into()), match_expressions: None };
     let pod_affinity_term = PodAffinityTerm {
         label_selector: Some(games),
         topology_key: "kubernetes.io/hostname".into(),
@@ -193,11 +189,8 @@ fn add_sidecar(pod: &mut PodSpec, server: &GameServer, spec: &GameServerSpec, se
     }
 
     let field_ref = ObjectFieldSelector { field_path: "metadata.namespace".into(), api_version: None };
-    let namespace = EnvVar {
-        name: "POD_NAMESPACE".into(),
-        value_from: Some(EnvVarSource { field_ref: Some(field_ref), ..Default::default() }),
-        value: None,
-    };
+    let source = EnvVarSource { field_ref: Some(field_ref), ..Default::default() };
+    let namespace = EnvVar { name: "POD_NAMESPACE".into(), value: None, value_from: Some(source) };
     let log_level = variable("LOG_LEVEL", format!("{:?}", sdk.log_level.unwrap_or_default()));
     let sidecar = Container {
         name: keys::SIDECAR_CONTAINER.into(),

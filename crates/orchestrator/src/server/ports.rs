@@ -19,7 +19,7 @@ use regatta_api::{
 };
 use regatta_runtime::{Change, Index, Key};
 
-use crate::{Caches, ownership::fleet_of};
+use crate::{Caches, caches::is_cordoned, ownership::fleet_of};
 
 /// How long a number is kept for the Fleet whose server has ended.
 const RESERVATION_TIME: Duration = Duration::from_secs(10);
@@ -105,7 +105,6 @@ impl Recent {
 
 impl PortAllocator {
     pub(crate) fn new(caches: &Caches, ranges: Ranges) -> Self {
-        let is_schedulable = |node: &Node| node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true);
         let recent = Arc::new(Mutex::new(Recent::default()));
         let observing = recent.clone();
         caches.servers.observe(move |change| observing.lock().observe(change, Instant::now()));
@@ -113,7 +112,7 @@ impl PortAllocator {
             ranges,
             servers_by_port: caches.servers.index(used_by),
             nodes_by_held_port: caches.nodes.index(held_on),
-            schedulable_nodes: caches.nodes.index(move |node| is_schedulable(node).then_some(())),
+            schedulable_nodes: caches.nodes.index(|node| (!is_cordoned(node)).then_some(())),
             recent,
         }
     }
@@ -185,11 +184,8 @@ impl Picker<'_> {
                 Some(current) if moved.contains_key(&current) => moved[&current],
                 Some(current) if self.should_leave(current) => {
                     let other = self.least_used(port, &own)?;
-                    *moved.entry(current).or_insert(if self.rank(other).0 == Availability::Taken {
-                        current
-                    } else {
-                        other
-                    })
+                    let is_better = self.rank(other).0 != Availability::Taken;
+                    *moved.entry(current).or_insert(if is_better { other } else { current })
                 }
                 Some(current) => current,
             };

@@ -105,11 +105,8 @@ impl CrashLoopBackoff {
                     self.streak = None;
                 }
                 Error => self.fail(Cause::of_failed(new), FAILURE_THRESHOLD, false, now),
-                state
-                    if state.is_final() && new.annotations().get(keys::CAUSE).is_none_or(|cause| cause != SURPLUS) =>
-                {
-                    self.fail(Cause::of_failed(new), 1, false, now);
-                }
+                _ if new.annotations().get(keys::CAUSE).is_some_and(|cause| cause == SURPLUS) => {}
+                state if state.is_final() => self.fail(Cause::of_failed(new), 1, false, now),
                 _ => {}
             },
             // Its cause stands until its replacement has done better.
@@ -154,9 +151,8 @@ impl CrashLoopBackoff {
     }
 
     fn early_crash_loop(&self, now: Timestamp) -> Option<&FailureStreak> {
-        self.early_crashes
-            .as_ref()
-            .filter(|streak| streak.failures >= FAILURE_THRESHOLD && !self.has_available_server(now))
+        let streak = self.early_crashes.as_ref().filter(|streak| streak.failures >= FAILURE_THRESHOLD);
+        streak.filter(|_| !self.has_available_server(now))
     }
 
     /// Notes how a pass's creations went, and says whether they have been failing for too long to be chance.

@@ -43,6 +43,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAll
         change.before().and_then(|pod| server::pending_reason(pod))
             != change.after().and_then(|pod| server::pending_reason(pod))
     });
+    let is_cordoned_differently = Predicate::on_update(|old, new| is_cordoned(old) != is_cordoned(new));
     let for_pods = caches.clone();
     let for_nodes = caches.clone();
     let controller = Controller::new("gameserverset-controller", &caches.sets)
@@ -51,26 +52,19 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAll
             let server = owner_in(&for_pods.servers, pod)?;
             owner_in(&for_pods.sets, &*server).map(|set| Key::of(&*set))
         })
-        .watches(
-            caches.nodes.filter(Predicate::on_update(|old, new| is_cordoned(old) != is_cordoned(new))),
-            move |node| {
-                let servers = for_nodes.active_by_node.get(&node.name_any());
-                servers
-                    .iter()
-                    .filter_map(|server| owner_in(&for_nodes.sets, &**server))
-                    .map(|set| Key::of(&*set))
-                    .collect::<Vec<_>>()
-            },
-        )
+        .watches(caches.nodes.filter(is_cordoned_differently), move |node| {
+            let servers = for_nodes.active_by_node.get(&node.name_any());
+            let sets = servers.iter().filter_map(|server| owner_in(&for_nodes.sets, &**server));
+            Vec::from_iter(sets.map(|set| Key::of(&*set)))
+        })
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
     let sets = Sets { caches: caches.clone(), ports, backoff: backoff.clone() };
-    let for_debounce = caches.clone();
-    manager.add(controller, Debounced::new(sets, move |key| trigger_of(&for_debounce, key)));
+    manager.add(controller, Debounced::new(sets, trigger_of));
     backoff
 }
 
-fn trigger_of(caches: &Caches, key: &Key) -> Trigger {
+fn trigger_of(Sets { caches, .. }: &Sets, key: &Key) -> Trigger {
     let Some(set) = caches.sets.get(key) else { return Trigger::Deleted };
     let servers = caches.servers_by_owner.count(&set.uid().unwrap_or_default());
     Trigger::on(&set.metadata, set.status.as_ref().and_then(|status| status.observed_generation), servers)
@@ -136,11 +130,9 @@ impl Reconciler for Sets {
         let overflowed =
             write_all(plan.overflowing.iter().map(|server| apply_overflow(&client, &set, server)).collect()).await;
         let created = write_all((0..plan.create).map(|_| self.create(&client, &set)).collect()).await;
-        for (reason, verb, names) in
-            [("SuccessfulDelete", "Removed", &removed.names), ("SuccessfulCreate", "Created", &created.names)]
-        {
-            summary(verb, names).into_iter().for_each(|message| client.record(&*set, Event::normal(reason, message)));
-        }
+        let removal = summary("Removed", &removed.names).map(|message| Event::normal("SuccessfulDelete", message));
+        let creation = summary("Created", &created.names).map(|message| Event::normal("SuccessfulCreate", message));
+        removal.into_iter().chain(creation).for_each(|event| client.record(&*set, event));
         if let Some(error) = self.lasting_error(&set, &created.outcome) {
             client.record(&*set, Event::warning("FailedCreate", format!("Cannot create a server: {error}")));
             self.update_backoff(&set, |backoff| backoff.refused(Cause::refusal(error), Timestamp::now()));
@@ -220,10 +212,8 @@ fn summary(verb: &str, names: &[String]) -> Option<String> {
 /// Conditional on the version that was seen, so a server that was allocated meanwhile stays.
 async fn remove(client: &Client, server: &GameServer) -> Result<String, Error> {
     let cause = server.annotations().get(keys::CAUSE).map_or(SURPLUS, String::as_str);
-    client
-        .edit(server, |server| server::terminate(server, GameServerState::Shutdown, cause))
-        .await
-        .ignore_not_found()?;
+    let shut_down = |server: &mut GameServer| server::terminate(server, GameServerState::Shutdown, cause);
+    client.edit(server, shut_down).await.ignore_not_found()?;
     Ok(format!("{} ({})", server.name_any(), server.state()))
 }
 

@@ -69,14 +69,8 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
         CreateLimit::Wait(delay) if !is_filled => (0, Some(delay)),
         _ => (lacking, None),
     };
-    Plan {
-        status,
-        is_filled,
-        create,
-        remove,
-        overflowing,
-        recheck_in: [recheck_in, linger, retry].into_iter().flatten().min(),
-    }
+    let recheck_in = [recheck_in, linger, retry].into_iter().flatten().min();
+    Plan { status, is_filled, create, remove, overflowing, recheck_in }
 }
 
 /// How many servers the set lacks, and which it has no need of.

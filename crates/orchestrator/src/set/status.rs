@@ -43,10 +43,8 @@ pub(super) fn report(observed: &Observed, now: Timestamp) -> Report {
     let first_made = waiting().filter_map(|server| server.creation_timestamp()).min().filter(|_| !is_proven);
     let first_start_left = first_made.map(|made| FIRST_START_TIMEOUT - now.duration_since(made.0));
     let hung = first_start_left.filter(|left| !left.is_positive()).map(|_| {
-        Cause::new(
-            Reason::NeverReady,
-            format!("No server has turned Ready in {} minutes", FIRST_START_TIMEOUT.as_mins()),
-        )
+        let minutes = FIRST_START_TIMEOUT.as_mins();
+        Cause::new(Reason::NeverReady, format!("No server has turned Ready in {minutes} minutes"))
     });
     let short_of_room = waiting().filter_map(|server| {
         let cause = (observed.pending_reason)(server).filter(|cause| cause.reason.is_lack_of_space())?;

@@ -133,8 +133,7 @@ impl Scheduler {
             self.effects.answers.push((number, ScheduleResult::ReusedId));
             return number;
         }
-        self.numbers_by_id
-            .extend(request.idempotency_key.as_ref().map(|idempotency_key| (idempotency_key.id.clone(), number)));
+        self.numbers_by_id.extend(request.idempotency_key.as_ref().map(|key| (key.id.clone(), number)));
         let may_wait = !request.wait().is_zero();
         let pending = PendingRequest {
             request,
@@ -206,8 +205,7 @@ impl Scheduler {
         let mut ids = HashSet::new();
         waiting.map(|pending| &pending.request).filter(move |request| {
             let is_assumed = self.duplicates(request).any(|duplicate| duplicate.assumed_on.is_some());
-            !is_assumed
-                && request.idempotency_key.as_ref().is_none_or(|idempotency_key| ids.insert(&idempotency_key.id))
+            !is_assumed && request.idempotency_key.as_ref().is_none_or(|key| ids.insert(&key.id))
         })
     }
 

@@ -11,10 +11,8 @@ use crate::allocation::{actions, pool::Eligibility, request::AllocationRequest, 
 impl Scheduler {
     /// The open requests with the same id.
     pub(super) fn duplicates(&self, request: &AllocationRequest) -> impl Iterator<Item = &PendingRequest> {
-        with_id_of(request)
-            .into_iter()
-            .flat_map(|range| self.numbers_by_id.range(range))
-            .map(|(_, number)| &self.pending[number])
+        let numbers = with_id_of(request).into_iter().flat_map(|range| self.numbers_by_id.range(range));
+        numbers.map(|(_, number)| &self.pending[number])
     }
 
     /// The answer to a request whose id is stored.
@@ -130,10 +128,8 @@ impl Scheduler {
 
     pub(super) fn remove_pending(&mut self, number: RequestNumber) {
         self.unpark(number);
-        if let Some(idempotency_key) =
-            self.pending.remove(&number).and_then(|pending| pending.request.idempotency_key.clone())
-        {
-            self.numbers_by_id.remove(&(idempotency_key.id, number));
+        if let Some(key) = self.pending.remove(&number).and_then(|pending| pending.request.idempotency_key.clone()) {
+            self.numbers_by_id.remove(&(key.id, number));
         }
     }
 
@@ -187,8 +183,6 @@ impl Scheduler {
 
 /// The part of `numbers_by_id` that has this request's id.
 fn with_id_of(request: &AllocationRequest) -> Option<RangeInclusive<(String, RequestNumber)>> {
-    request
-        .idempotency_key
-        .as_ref()
-        .map(|idempotency_key| (idempotency_key.id.clone(), 0)..=(idempotency_key.id.clone(), RequestNumber::MAX))
+    let id = &request.idempotency_key.as_ref()?.id;
+    Some((id.clone(), 0)..=(id.clone(), RequestNumber::MAX))
 }

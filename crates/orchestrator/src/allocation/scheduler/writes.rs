@@ -35,9 +35,8 @@ impl Scheduler {
     fn begin_write(&mut self, key: &Key, seen: Arc<GameServer>, now: Timestamp) -> Option<Write> {
         let queue = self.queues.get_mut(key)?;
         let queued = queue.queued.iter().map(|number| &self.pending[number]);
-        let count =
-            write::mergeable(queued.take_while(|pending| !pending.must_write_alone).map(|pending| &*pending.request))
-                .max(1);
+        let may_share = queued.take_while(|pending| !pending.must_write_alone);
+        let count = write::mergeable(may_share.map(|pending| &*pending.request)).max(1);
         let numbers: Vec<_> = queue.queued.drain(..count).collect();
         let requests: Vec<_> = numbers.iter().map(|number| &*self.pending[number].request).collect();
 
