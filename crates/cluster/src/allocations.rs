@@ -46,8 +46,6 @@ impl Allocations {
         request.dry_run = is_dry_run(head)?;
         let request = Arc::new(request);
         let response = if is_from_peer {
-            // The peer has parsed the request too, and has these warnings already.
-            warnings.clear();
             // Never passed on, so two replicas that disagree cannot bounce it.
             self.dispatcher.allocate_here(request.clone()).await?
         } else {
