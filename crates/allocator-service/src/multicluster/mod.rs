@@ -92,6 +92,12 @@ impl Clusters {
             return self.local.allocate(request.clone()).await;
         }
         let arrived_at = Instant::now();
+        if request.id().is_some() {
+            // An id that a different request has used here must not get a server elsewhere.
+            let mut preview = AllocationRequest::clone(request);
+            preview.dry_run = true;
+            self.local.allocate(preview.into()).await?;
+        }
         let seed = match request.id() {
             Some(id) => order::hash(request.namespace().as_bytes(), id),
             None => fastrand::u64(..),

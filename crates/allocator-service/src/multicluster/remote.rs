@@ -2,12 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use regatta_api::{
-    allocation::{AllocationState, GameServerAllocationStatus},
-    keys,
-};
+use regatta_api::{allocation::AllocationState, keys};
 use regatta_conventions::flow_control::Backoff;
-use regatta_orchestrator::AllocationRequest;
+use regatta_orchestrator::{AllocationRequest, AllocationResponse};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Response, Status};
 
@@ -15,7 +12,7 @@ use super::{
     endpoint::Endpoint,
     search::{Attempt, ClusterReply, MIN_CALL_TIME},
 };
-use crate::{proto::AllocationResponse, wire};
+use crate::{proto, wire};
 
 const ROUNDS: u32 = 7;
 const BETWEEN_ROUNDS: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::MAX };
@@ -74,15 +71,15 @@ async fn call(endpoint: &Endpoint, request: &Arc<AllocationRequest>, attempt: &A
     reply
 }
 
-fn read(answer: Result<Response<AllocationResponse>, Status>, address: &str) -> ClusterReply {
+fn read(answer: Result<Response<proto::AllocationResponse>, Status>, address: &str) -> ClusterReply {
     let error = match answer.map(Response::into_inner) {
         // A cluster may be set to answer OK when it has no server.
         Ok(response) if response.game_server_name.is_empty() => {
             return ClusterReply::NoServer(AllocationState::UnAllocated);
         }
         Ok(response) => {
-            let response = AllocationResponse { source: address.into(), ..response };
-            return ClusterReply::Allocated(GameServerAllocationStatus::from(response).into());
+            let status = proto::AllocationResponse { source: address.into(), ..response }.into();
+            return ClusterReply::Allocated(AllocationResponse { status, warnings: Vec::new() }.into());
         }
         Err(error) => error,
     };

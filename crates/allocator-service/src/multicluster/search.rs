@@ -22,7 +22,7 @@ pub(super) const MIN_CALL_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) enum ClusterReply {
-    Allocated(Box<GameServerAllocationStatus>),
+    Allocated(Box<AllocationResponse>),
     /// UnAllocated or Contention.
     NoServer(AllocationState),
     /// It took nothing, and may do better in a moment.
@@ -45,9 +45,9 @@ impl ClusterReply {
 
 impl From<AllocationResult> for ClusterReply {
     fn from(local: AllocationResult) -> Self {
-        match local.map(|response| response.status) {
-            Ok(status) if status.state == AllocationState::Allocated => Self::Allocated(status.into()),
-            Ok(status) => Self::NoServer(status.state),
+        match local {
+            Ok(response) if response.status.state == AllocationState::Allocated => Self::Allocated(response.into()),
+            Ok(response) => Self::NoServer(response.status.state),
             Err(refusal) if refusal.code == 429 => Self::Declined(refusal.message),
             // After a 503 another replica starts over, so that this cluster keeps its place.
             Err(refusal) if matches!(refusal.code, 422 | 503) => Self::Refused(refusal),
@@ -115,7 +115,10 @@ impl Search {
 
     pub(super) fn record(&mut self, Attempt { cluster, wait_until, .. }: Attempt, reply: ClusterReply) {
         match reply {
-            ClusterReply::Allocated(status) => self.end_with(Ok(*status)),
+            ClusterReply::Allocated(response) => {
+                self.warnings.extend(response.warnings);
+                self.end_with(Ok(response.status));
+            }
             ClusterReply::Refused(refusal) => self.end_with(Err(refusal)),
             ClusterReply::NoServer(state) => {
                 self.note_no_server(state);

@@ -5,9 +5,7 @@ use super::*;
 const EMPTY: ClusterReply = ClusterReply::NoServer(UnAllocated);
 
 fn server() -> ClusterReply {
-    let mut status = GameServerAllocationStatus::default();
-    status.state = Allocated;
-    ClusterReply::Allocated(status.into())
+    ClusterReply::from(Ok(AllocationResponse::without_server(Allocated)))
 }
 
 fn down() -> ClusterReply {
@@ -50,6 +48,13 @@ fn play(names: &str, wait: u64, replies: impl IntoIterator<Item = ClusterReply>)
 #[test]
 fn the_first_server_ends_the_search_and_failures_become_warnings() {
     assert_eq!(play("abcde", 0, [EMPTY, down(), silent(), server()]), ("a b c d".into(), Ok((Allocated, 2))));
+}
+
+#[test]
+fn the_caller_hears_of_an_action_that_this_cluster_cut_short() {
+    let warnings = vec!["the counter stopped at its bound".into()];
+    let local = AllocationResponse { warnings, ..AllocationResponse::without_server(Allocated) };
+    assert_eq!(play("a", 0, [Ok(local).into()]).1, Ok((Allocated, 1)));
 }
 
 #[test]

@@ -107,6 +107,21 @@ async fn an_invalid_request_a_dry_run_and_an_unselected_policy_call_nobody() {
 }
 
 #[tokio::test]
+async fn an_id_that_a_different_request_has_used_here_goes_to_no_other_cluster() {
+    let (_daemon, world, matchmaker) = with_service(&[]).await;
+    let remote = StandIn::start(&world).await;
+    world.policy("remote", 1, Some(&remote.access)).await;
+    world.dev_server("near", json!({})).await;
+    let first = world.request(json!({"metadata": {"annotations": {keys::REQUEST_ID: "7"}}})).await;
+    assert_eq!(first.game_server_name, "near");
+
+    let different = request(anywhere(json!({keys::REQUEST_ID: "7", "map": "ice"})));
+
+    assert_eq!(matchmaker.grpc(different).await.unwrap_err().code(), Code::InvalidArgument);
+    assert!(remote.has_no_call());
+}
+
+#[tokio::test]
 async fn a_lost_answer_is_asked_for_again_only_with_an_id_and_is_never_kept_quiet() {
     let (_daemon, world, matchmaker) = with_service(&[]).await;
     let mut remote = StandIn::start(&world).await;
