@@ -42,8 +42,13 @@ impl Allocations {
         if let Caller::User(user) = caller {
             self.authorizer.check(user, namespace).await?;
         }
-        let Parsed { mut request, mut warnings } = AllocationRequest::parse(namespace, decode(head, body).await?)?;
-        request.dry_run = is_dry_run(head)?;
+        let parsed = AllocationRequest::parse(namespace, decode(head, body).await?);
+        let dry_run = is_dry_run(head)?;
+        if parsed.is_err() && !dry_run {
+            self.dispatcher.clusters.record_invalid();
+        }
+        let Parsed { mut request, mut warnings } = parsed?;
+        request.dry_run = dry_run;
         let request = Arc::new(request);
         let response = if is_from_peer {
             // Never passed on, so two replicas that disagree cannot bounce it.

@@ -25,7 +25,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(58);
 
 pub(crate) struct Dispatcher {
-    clusters: Clusters,
+    pub(crate) clusters: Clusters,
     leadership: Leadership,
     credentials: CurrentCredentials,
     forwarder: Forwarder,

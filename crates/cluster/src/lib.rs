@@ -50,7 +50,7 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     let allocator = regatta_orchestrator::install(&mut manager, config.settings);
     let (tls, credentials) = certificates::install(&mut manager, &config.namespace, config.certificate);
     let clusters = Clusters::new(&mut manager, allocator.clone());
-    let dispatcher = Arc::new(Dispatcher::new(clusters, manager.leadership(), credentials.clone()));
+    let dispatcher = Arc::new(Dispatcher::new(clusters.clone(), manager.leadership(), credentials.clone()));
     let routes = Arc::new(Routes::new(Allocations::new(dispatcher.clone(), kube.clone()), credentials.clone()));
 
     manager.serve(health::endpoints(health, credentials, allocator));
@@ -66,10 +66,11 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
         let tls = certificates::allocator::install(&mut manager, &config.namespace, wanted);
         let listener = listen(wanted.port).await?;
         let service = Service { listener, tls, unallocated_code: wanted.unallocated_code, shutdown_delay };
-        service.install(&mut manager, move |request| {
+        let allocate = move |request| {
             let dispatcher = dispatcher.clone();
             async move { dispatcher.allocate(request).await }
-        });
+        };
+        service.install(&mut manager, allocate, move || clusters.record_invalid());
     }
     if is_external {
         manager.add_task("joining the Service", |shutdown| external::join(kube, config.namespace, address, shutdown));

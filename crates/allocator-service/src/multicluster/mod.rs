@@ -72,6 +72,11 @@ impl Clusters {
         result
     }
 
+    /// Enters a request that its route found invalid into the metrics, as an error.
+    pub fn record_invalid(&self) {
+        self.local.record(AllocationSample::default());
+    }
+
     fn record(&self, request: &AllocationRequest, result: &AllocationResult, arrived_at: Instant) {
         // After a 503 another replica is asked, which counts the request.
         if request.dry_run || result.as_ref().is_err_and(|status| status.code == 503) {

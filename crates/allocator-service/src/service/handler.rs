@@ -19,6 +19,7 @@ type CallResult = Result<Response<proto::AllocationResponse>, Status>;
 #[derive(Clone)]
 pub(super) struct Handler {
     pub(super) allocate: Arc<dyn Fn(Arc<AllocationRequest>) -> BoxFuture<'static, AllocationResult> + Send + Sync>,
+    pub(super) on_invalid: Arc<dyn Fn() + Send + Sync>,
     pub(super) unallocated: Code,
 }
 
@@ -47,7 +48,7 @@ impl Handler {
         if message.namespace.is_empty() {
             return self.no_server("no server matches, since the request names no namespace", MetadataMap::new());
         }
-        let Parsed { request, mut warnings } = parse(message)?;
+        let Parsed { request, mut warnings } = parse(message).inspect_err(|_| (self.on_invalid)())?;
         let response = (self.allocate)(request.into()).await.map_err(from_kubernetes)?;
         warnings.extend(response.warnings);
         let mut headers = HeaderMap::new();
@@ -73,6 +74,20 @@ impl Handler {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_invalid_request_is_counted_and_goes_no_further() {
+        let (count, counted) = std::sync::mpsc::channel();
+        let handler = Handler {
+            allocate: Arc::new(|request| panic!("{request:?}")),
+            on_invalid: Arc::new(move || count.send(()).unwrap()),
+            unallocated: Code::ResourceExhausted,
+        };
+        let message = proto::AllocationRequest { namespace: "default".into(), scheduling: 9, ..Default::default() };
+
+        assert_eq!(handler.answer(message).await.unwrap_err().code(), Code::InvalidArgument);
+        assert_eq!(counted.try_iter().count(), 1);
+    }
 
     #[test]
     fn a_refusal_fits_in_a_header_and_keeps_its_cause() {

@@ -33,16 +33,18 @@ pub struct Service {
 }
 
 impl Service {
-    /// Serves from when the manager's caches have filled until it stops.
+    /// Serves from when the manager's caches have filled until it stops. An invalid request only calls `on_invalid`.
     pub fn install<Allocation>(
         self,
         manager: &mut Manager,
         allocate: impl Fn(Arc<AllocationRequest>) -> Allocation + Send + Sync + 'static,
+        on_invalid: impl Fn() + Send + Sync + 'static,
     ) where
         Allocation: Future<Output = AllocationResult> + Send + 'static,
     {
         let handler = Handler {
             allocate: Arc::new(move |request| allocate(request).boxed()),
+            on_invalid: Arc::new(on_invalid),
             unallocated: wire::grpc_code(self.unallocated_code),
         };
         manager.add_task("the allocator service", |shutdown| self.serve(handler, shutdown).map(Ok::<_, Infallible>));

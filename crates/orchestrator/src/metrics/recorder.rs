@@ -18,7 +18,7 @@ const ALLOCATION_SECONDS: [f64; 14] =
 pub(crate) type SharedRecorder = Arc<Mutex<Recorder>>;
 
 /// How a request for a server ended, for the metrics.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AllocationSample {
     /// `None` if it failed.
     pub state: Option<AllocationState>,

@@ -48,7 +48,8 @@ pub(super) async fn install(
     }
     let unallocated_code = options.allocator.unallocated_status_code;
     let service = Service { listener, tls, unallocated_code, shutdown_delay: Duration::ZERO };
-    service.install(manager, move |request| backends.clone().allocate(request));
+    let for_invalid = backends.clone();
+    service.install(manager, move |request| backends.clone().allocate(request), move || for_invalid.record_invalid());
     Ok(message)
 }
 

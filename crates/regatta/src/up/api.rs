@@ -69,6 +69,12 @@ impl Backends {
         self.services().await?.clusters.allocate(request).await
     }
 
+    pub(super) fn record_invalid(&self) {
+        if let Phase::Serving(services) = &*self.0.borrow() {
+            services.clusters.record_invalid();
+        }
+    }
+
     async fn agent(self) -> Result<Agent, Box<Status>> {
         let agent = self.0.borrow().agent();
         match agent {
@@ -141,7 +147,11 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
 
 async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<Status>> {
     let namespace = review.namespace.as_deref().unwrap_or_default();
-    let Parsed { mut request, warnings } = AllocationRequest::parse(namespace, review.object.take())?;
+    let parsed = AllocationRequest::parse(namespace, review.object.take());
+    if parsed.is_err() && !review.dry_run {
+        backends.record_invalid();
+    }
+    let Parsed { mut request, warnings } = parsed?;
     request.dry_run = review.dry_run;
     let request = Arc::new(request);
     let response = backends.allocate(request.clone()).await?;

@@ -50,6 +50,7 @@ impl StandIn {
                 sender.send(Call { request, reply }).unwrap();
                 async { outcome.await.unwrap() }
             },
+            || {},
         );
         tokio::spawn(manager.run(pending()));
         let server_ca = Some(pair.certificate.clone());
