@@ -22,15 +22,11 @@ pub(crate) enum Caller {
 }
 
 pub(crate) struct Allocations {
-    dispatcher: Arc<Dispatcher>,
-    authorizer: Authorizer,
+    pub(crate) dispatcher: Arc<Dispatcher>,
+    pub(crate) authorizer: Authorizer,
 }
 
 impl Allocations {
-    pub(crate) fn new(dispatcher: Arc<Dispatcher>, kube: kube::Client) -> Self {
-        Self { dispatcher, authorizer: Authorizer::new(kube) }
-    }
-
     pub(crate) async fn create(
         &self,
         caller: Caller,

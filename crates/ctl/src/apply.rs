@@ -121,18 +121,7 @@ pub(crate) fn without_server_fields(mut object: Value) -> Value {
         let added = ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"];
         metadata.retain(|field, _| !added.contains(&field.as_str()));
     }
-    drop_nulls(&mut object);
+    // To `kubectl apply`, a key with nothing after it is absent.
+    regatta_manifest::drop_nulls(&mut object);
     object
-}
-
-/// To `kubectl apply`, a key with nothing after it is absent.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }

@@ -9,8 +9,7 @@ use tokio_rustls::{Accept, TlsAcceptor, TlsConnector};
 
 use crate::{
     pem::Pair,
-    provider::{provider, roots},
-    trust::Trust,
+    trust::{Trust, provider, roots},
 };
 
 /// A port's latest settings. `None` until there is a certificate to serve.

@@ -6,7 +6,6 @@
 mod authority;
 mod config;
 mod pem;
-mod provider;
 mod reload;
 mod trust;
 
@@ -14,6 +13,6 @@ pub use self::{
     authority::Authority,
     config::{ClientAuth, Current, ServerTls, client_config, connector},
     pem::{Pair, certificates_in, common_name},
-    provider::{provider, roots},
     reload::{Mode, Reloader, Sources},
+    trust::{provider, roots},
 };

@@ -12,7 +12,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{self, WebPkiSupportedAlgorithms},
+    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
         ParsedCertificate, WebPkiClientVerifier,
@@ -21,7 +21,20 @@ use rustls::{
 };
 use x509_parser::prelude::{ExtendedKeyUsage, FromDer, X509Certificate};
 
-use crate::provider::{provider, roots};
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider that Regatta links")]
+pub fn provider() -> Arc<CryptoProvider> {
+    use rustls::crypto::ring::{default_provider, kx_group};
+
+    // A client offers the first, and the default's first is the slowest by far.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
+}
+
+pub fn roots(certificates: Vec<CertificateDer>) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    Arc::new(roots)
+}
 
 #[derive(Debug)]
 pub(crate) struct Trust {

@@ -24,19 +24,14 @@ pub(super) fn is_call(head: &Parts) -> bool {
     head.version == Version::HTTP_2 && content_type.is_some_and(|name| name.as_bytes().starts_with(b"application/grpc"))
 }
 
-pub(super) async fn answer(
-    handler: Handler,
-    health: HealthReporter,
-    head: Parts,
-    body: Result<Bytes, Status>,
-) -> Result<Response<Body>, Status> {
-    let request = Request::from_parts(head, Full::new(body?));
+pub(super) async fn answer(handler: Handler, health: HealthReporter, head: Parts, body: Bytes) -> Response<Body> {
+    let request = Request::from_parts(head, Full::new(body));
     let Ok(reply) = if request.uri().path().split('/').nth(1) == Some(health_server::SERVICE_NAME) {
         HealthServer::new(HealthService::from_health_reporter(health)).oneshot(request).await
     } else {
         AllocationServiceServer::new(handler).oneshot(request).await
     };
-    Ok(reply)
+    reply
 }
 
 #[tonic::async_trait]

@@ -3,18 +3,21 @@
 mod grpc;
 mod handler;
 mod rest;
-mod routes;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use futures::FutureExt;
-use regatta_http::{BodyLimiter, Limits, Server};
+use http::{Request, Response, request::Parts};
+use hyper::body::Incoming;
+use regatta_http::{BodyError, BodyLimiter, Limits, Server};
 use regatta_orchestrator::{AllocationRequest, AllocationResult};
 use regatta_runtime::{Manager, Shutdown};
 use tokio::{net::TcpListener, time::sleep};
+use tonic::{Status, body::Body};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use self::{handler::Handler, routes::Routes};
+use self::handler::Handler;
 use crate::{proto::allocation_service_server::SERVICE_NAME, wire};
 
 /// The empty name stands for the whole server.
@@ -77,5 +80,32 @@ impl Service {
 async fn report(health: &HealthReporter, status: ServingStatus) {
     for name in HEALTH_NAMES {
         health.set_service_status(name, status).await;
+    }
+}
+
+/// Reads a request's body, and tells gRPC from REST.
+#[derive(Clone)]
+struct Routes {
+    handler: Handler,
+    limiter: BodyLimiter,
+    health: HealthReporter,
+}
+
+impl Routes {
+    async fn answer(self, request: Request<Incoming>) -> Response<Body> {
+        let (head, body) = request.into_parts();
+        match self.limiter.read(body).await {
+            Ok((body, permit)) => permit.until_sent(self.route(head, Ok(body)).await).map(Body::new),
+            Err(error @ BodyError::Busy) => self.route(head, Err(Status::resource_exhausted(error.to_string()))).await,
+            Err(error) => self.route(head, Err(Status::invalid_argument(error.to_string()))).await,
+        }
+    }
+
+    async fn route(self, head: Parts, body: Result<Bytes, Status>) -> Response<Body> {
+        match body {
+            _ if !grpc::is_call(&head) => rest::answer(&self.handler, &head, body).await,
+            Ok(body) => grpc::answer(self.handler, self.health, head, body).await,
+            Err(refusal) => refusal.into_http(),
+        }
     }
 }

@@ -108,7 +108,7 @@ impl Reconciler for Fleets {
     }
 }
 
-/// Carries out the order or says why not. Either way it removes the order.
+/// Undoes the rollout, or says why not. Either way it removes the annotation that asked for that.
 async fn undo(client: &Client, fleet: &Fleet, history: &[Arc<ControllerRevision>], order: Undo) -> Result<(), Error> {
     let mut handled = fleet.clone();
     handled.annotations_mut().remove(keys::UNDO);

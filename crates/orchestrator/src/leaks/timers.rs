@@ -1,6 +1,6 @@
 //! How long an Allocated server has been so, and how long each of its counters has been at zero.
 //!
-//! The clocks are monotonic and live in memory. Where a start was not seen they err late, never early.
+//! The timers are monotonic and live in memory. Where a start was not seen they err late, never early.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::options::FleetOptions;
 
 #[derive(Clone)]
 pub(super) struct LeakTimers {
-    /// The version that the clocks describe. An ending must be conditional on just this one.
+    /// The version that the timers describe. An ending must be conditional on just this one.
     pub(super) server: Arc<GameServer>,
     first_seen: Instant,
     /// The time Allocated before `first_seen`.
@@ -31,7 +31,7 @@ pub(super) enum LeakStatus {
 }
 
 impl LeakTimers {
-    /// The clocks after a change. `None` for a server that is not Allocated.
+    /// The timers after a change. `None` for a server that is not Allocated.
     pub(super) fn after(
         earlier: Option<Self>,
         change: &Change<GameServer>,

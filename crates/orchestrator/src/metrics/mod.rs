@@ -91,11 +91,12 @@ impl Exporter {
 impl Collector for Exporter {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let mut scrape = Scrape(encoder);
-        let snapshot = self.leadership.is_leader().then(|| self.snapshot());
-        snapshot.iter().try_for_each(|snapshot| snapshot.write(&mut scrape))?;
-        let mut recorder = self.recorder.lock();
-        snapshot.iter().for_each(|snapshot| recorder.sample_nodes(snapshot.servers_per_node()));
-        recorder.write(&mut scrape)
+        if self.leadership.is_leader() {
+            let snapshot = self.snapshot();
+            snapshot.write(&mut scrape)?;
+            self.recorder.lock().sample_nodes(snapshot.servers_per_node());
+        }
+        self.recorder.lock().write(&mut scrape)
     }
 }
 
