@@ -175,7 +175,8 @@ mod tests {
         let path = |descriptor: &Value| descriptor["digest"].as_str().unwrap().replace("sha256:", "blobs/sha256/");
 
         let manifest = json(&path(&json("index.json")["manifests"][0]));
-        let (config, layer) = (path(&manifest["config"]), path(&manifest["layers"][0]));
+        let config = path(&manifest["config"]);
+        let layer = path(&manifest["layers"][0]);
         assert_eq!(
             json("manifest.json"),
             json!([{"Config": config, "Layers": [layer], "RepoTags": ["localhost/game:1.2"]}])

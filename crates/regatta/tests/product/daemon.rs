@@ -129,6 +129,7 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
+        // Any of these may have ended already.
         if let Some(mut process) = self.process.take() {
             _ = process.kill();
             _ = process.wait();

@@ -52,6 +52,7 @@ async fn no_command_quotes_a_credential_whatever_is_wrong_with_it() {
         );
         let file = terminal.write("config", text);
         for command in ["get fleets", "preflight"] {
+            // It may not exist.
             _ = std::fs::remove_file(terminal.home().join("once"));
             let ran = terminal.run(&format!("{command} --kubeconfig {}", file.display())).await;
             ran.assert(1, &[cause]);
@@ -63,7 +64,8 @@ async fn no_command_quotes_a_credential_whatever_is_wrong_with_it() {
 /// An HTTP proxy that leads to one place whatever it is asked for, and notes the lines of each request.
 async fn proxy_to(upstream: SocketAddr) -> (SocketAddr, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (address, lines) = (listener.local_addr().unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let address = listener.local_addr().unwrap();
+    let lines = Arc::new(Mutex::new(Vec::new()));
     let noted = lines.clone();
     tokio::spawn(async move {
         loop {
@@ -71,7 +73,8 @@ async fn proxy_to(upstream: SocketAddr) -> (SocketAddr, Arc<Mutex<Vec<String>>>)
             while let Some(line) = head.next_line().await.unwrap().filter(|line| !line.is_empty()) {
                 noted.lock().push(line);
             }
-            let (mut client, mut server) = (head.into_inner(), TcpStream::connect(upstream).await.unwrap());
+            let mut client = head.into_inner();
+            let mut server = TcpStream::connect(upstream).await.unwrap();
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
             tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
         }

@@ -147,7 +147,8 @@ impl Running {
     /// Waits for a line that holds all these parts.
     pub(crate) async fn printed(&mut self, parts: &[&str]) -> String {
         eventually(&format!("it prints {parts:?}"), async || {
-            let (has_ended, output) = (self.process.try_wait().unwrap().is_some(), self.output());
+            let has_ended = self.process.try_wait().unwrap().is_some();
+            let output = self.output();
             let line = output.lines().find(|line| parts.iter().all(|part| line.contains(part)));
             assert!(line.is_some() || !has_ended, "it ended without {parts:?}:\n{output}");
             line.map(str::to_owned)
@@ -159,6 +160,7 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         if self.process.try_wait().unwrap().is_none() {
+            // A failed cleanup must not hide the test's own result.
             _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
             _ = self.process.wait();
         }

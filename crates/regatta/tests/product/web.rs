@@ -64,7 +64,9 @@ async fn serve(listener: TcpListener, acceptor: Option<TlsAcceptor>, answer: Ans
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
         counts.connections.fetch_add(1, SeqCst);
-        let (acceptor, answer, counts) = (acceptor.clone(), answer.clone(), counts.clone());
+        let acceptor = acceptor.clone();
+        let answer = answer.clone();
+        let counts = counts.clone();
         let service = service_fn(move |request: Request<Incoming>| {
             counts.requests.fetch_add(1, SeqCst);
             let answer = answer.clone();
@@ -87,7 +89,8 @@ async fn serve(listener: TcpListener, acceptor: Option<TlsAcceptor>, answer: Ans
 
 /// A new certificate that is its own authority, as `openssl req -x509` makes, and the bundle that trusts it.
 fn tls(address: IpAddr) -> (TlsAcceptor, String) {
-    let (mut params, key) = (CertificateParams::new([address.to_string()]).unwrap(), KeyPair::generate().unwrap());
+    let mut params = CertificateParams::new([address.to_string()]).unwrap();
+    let key = KeyPair::generate().unwrap();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     let certificate = params.self_signed(&key).unwrap();
     let config = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions().unwrap();

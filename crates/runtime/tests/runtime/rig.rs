@@ -33,8 +33,8 @@ impl Rig {
     /// Makes a namespace, and in it a ConfigMap of the same name.
     pub(crate) async fn create_namespace(&self, name: &str) {
         let metadata = json!({"metadata": {"name": name}});
-        let (namespaces, maps) =
-            (Api::<Namespace>::all(self.server.client()), Api::<ConfigMap>::namespaced(self.server.client(), name));
+        let namespaces = Api::<Namespace>::all(self.server.client());
+        let maps = Api::<ConfigMap>::namespaced(self.server.client(), name);
         namespaces.create(&Default::default(), &serde_json::from_value(metadata.clone()).unwrap()).await.unwrap();
         maps.create(&Default::default(), &serde_json::from_value(metadata).unwrap()).await.unwrap();
     }
@@ -87,6 +87,7 @@ impl<T> Journal<T> {
 pub(crate) fn note_runs<K: Object>(manager: &mut Manager, controller: Controller<K>) -> Journal<String> {
     let (note, runs) = Journal::new();
     manager.add(controller, move |key: Key, _: Client| {
+        // The test may have stopped listening.
         _ = note.send(key.name().to_owned());
         async { Ok(Outcome::Done) }
     });

@@ -60,7 +60,8 @@ fn random_bytes_differ_between_instances() {
 
 #[test]
 fn a_poll_sleeps_until_its_earliest_timer() {
-    let (start, nap) = (Instant::now(), Duration::from_millis(200));
+    let start = Instant::now();
+    let nap = Duration::from_millis(200);
     assert_eq!(written_by(&poll(&[LIMITS.time * 2, nap], 0)), 2);
     assert!(start.elapsed() >= nap);
 }

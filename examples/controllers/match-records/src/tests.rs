@@ -17,8 +17,8 @@ const RECORD_NAME: &str = "recorded.match-records.regatta.dev";
 async fn a_record_follows_its_match_and_goes_once_the_service_has_heard_of_the_end() {
     let kit = ApiServer::builder().crds(regatta_api::crds()).start().await.unwrap();
     let client = cluster().await.unwrap_or_else(|| kit.client());
-    let (servers, records) =
-        (Api::<GameServer>::default_namespaced(client.clone()), Api::<ConfigMap>::default_namespaced(client.clone()));
+    let servers = Api::<GameServer>::default_namespaced(client.clone());
+    let records = Api::<ConfigMap>::default_namespaced(client.clone());
 
     // The manager's own port stands in for the service, which fails at first.
     let (listener, (note, mut reports), is_up) =

@@ -22,7 +22,8 @@ pub(super) struct Browser {
 
 impl Browser {
     pub(super) async fn open(address: &str) -> Self {
-        let (profile, mut chromium) = (TempDir::new().unwrap(), Command::new("chromium"));
+        let profile = TempDir::new().unwrap();
+        let mut chromium = Command::new("chromium");
         chromium.args([
             "--headless",
             "--no-sandbox",

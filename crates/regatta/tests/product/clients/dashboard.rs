@@ -97,7 +97,8 @@ async fn ten_thousand_servers_take_a_screenful_of_elements() {
     let spec = world.demo_spec(json!({}));
     world.create::<Fleet>("arena", json!({"replicas": 10_000, "template": {"spec": spec}})).await;
     let create = async |number: usize| {
-        let (node, state) = (number / 100, if number.is_multiple_of(3) { "Ready" } else { "Allocated" });
+        let node = number / 100;
+        let state = if number.is_multiple_of(3) { "Ready" } else { "Allocated" };
         let status = json!({
             "state": state, "nodeName": format!("node-{node:02}"), "address": format!("192.0.2.{node}"),
             "ports": [{"port": 7000 + number % 100}], "counters": {"players": {"count": number % 3 * 3, "capacity": 8}},

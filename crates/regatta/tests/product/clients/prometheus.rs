@@ -14,7 +14,8 @@ use crate::{
 #[ignore = "needs Prometheus"]
 async fn prometheus_scrapes_and_the_board_and_the_alerts_find_data() {
     let (daemon, world) = Daemon::started(&["--metrics-port=0"]).await;
-    let (line, terminal) = (daemon.printed("Metrics are at").await, Terminal::new());
+    let line = daemon.printed("Metrics are at").await;
+    let terminal = Terminal::new();
     let config = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [format!("{ROOT}/deploy/alerts.yaml")],

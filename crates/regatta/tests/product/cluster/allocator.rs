@@ -91,7 +91,8 @@ async fn the_charts_secrets_allocate_through_every_replica_and_survive_an_upgrad
 #[ignore = "needs a cluster"]
 async fn a_studios_certificate_and_client_root_load_live() {
     let Some(_) = control_script() else { return };
-    let (system, own) = (world_in(SYSTEM).await, matchmakers().await);
+    let system = world_in(SYSTEM).await;
+    let own = matchmakers().await;
     let Pair { certificate, key } = sha1_authority();
     let studios = own.clone().map(|matchmaker| Matchmaker {
         server_name: "127.0.0.1".into(),

@@ -81,7 +81,8 @@ async fn ready_servers_on_a_cordoned_node_serve_on_until_they_have_somewhere_to_
     run("kubectl", &["cordon", &node]).await;
     let cause = world.condition::<Fleet>("arena", "Degraded", "Unschedulable").await;
     let ready = world.list::<GameServer>().await.into_iter().filter(|server| server.state() == GameServerState::Ready);
-    let (ready, server) = (ready.count(), world.allocate("arena").await);
+    let ready = ready.count();
+    let server = world.allocate("arena").await;
     run("kubectl", &["uncordon", &node]).await;
 
     assert!(ready == 2 && cause.contains("unschedulable"), "{ready} Ready; {cause}");

@@ -55,7 +55,8 @@ async fn a_match_outlives_a_short_loss_of_the_nodes_address() {
     };
 
     // The allocator passes the server over for as long as Regatta sees the loss. The kubelet mends it.
-    let (nodes, lost) = (Api::<Node>::all(world.client.clone()), Patch::Merge(json!({"status": {"addresses": []}})));
+    let nodes = Api::<Node>::all(world.client.clone());
+    let lost = Patch::Merge(json!({"status": {"addresses": []}}));
     until("the loss is seen", async || {
         nodes.patch_status(server.node_name().unwrap(), &Default::default(), &lost).await.unwrap();
         !is_offered().await

@@ -38,8 +38,10 @@ pub(super) async fn during(world: &World, disturbance: impl Future<Output = ()>)
     for number in 0..SERVERS {
         world.dev_server(&format!("load-{number}"), json!({"load": number.to_string()})).await;
     }
-    let (report, held) = (RefCell::new(LoadReport::default()), RefCell::new(HashSet::new()));
-    let (is_over, last_grant) = (Cell::new(false), Cell::new(Instant::now()));
+    let report = RefCell::new(LoadReport::default());
+    let held = RefCell::new(HashSet::new());
+    let is_over = Cell::new(false);
+    let last_grant = Cell::new(Instant::now());
     let request = json!({"spec": {"selectors": [{"matchExpressions": [{"key": "load", "operator": "Exists"}]}]}});
 
     let matchmaker = async |_| {

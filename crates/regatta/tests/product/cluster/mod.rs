@@ -58,6 +58,7 @@ pub(crate) struct Scratch(String);
 
 impl Drop for Scratch {
     fn drop(&mut self) {
+        // A failed cleanup must not hide the test's own result.
         _ = Command::new("kubectl")
             .args(["--kubeconfig", &kubeconfig(), "delete", "namespace", "--wait=false", &self.0])
             .output();

@@ -85,7 +85,8 @@ impl Stage for OwnAllocator {
 
         seats.count += 1;
         seats.ids.extend(seats.of(&request.id).is_none().then(|| request.id.clone()));
-        let (counters, lists) = (json!({PLAYERS: {"count": seats.count}}), json!({PLAYERS: {"values": seats.ids}}));
+        let counters = json!({PLAYERS: {"count": seats.count}});
+        let lists = json!({PLAYERS: {"values": seats.ids}});
         let mut patch = json!({"status": {"state": Allocated, "counters": counters, "lists": lists}});
         if self.has(Flaw::Unconditional) {
             // A slow network, so that other requests read the same version.
@@ -94,7 +95,8 @@ impl Stage for OwnAllocator {
             patch["metadata"] = json!({"resourceVersion": object.resource_version()});
         }
         if !(self.has(Flaw::Unwritten) && state == Allocated) {
-            let (api, name) = (self.world.api::<GameServer>(), object.name_any());
+            let api = self.world.api::<GameServer>();
+            let name = object.name_any();
             if let Err(error) = api.patch(&name, &Default::default(), &Patch::Merge(patch)).await {
                 return MatchResponse::Unknown(error.to_string());
             }

@@ -90,7 +90,8 @@ impl History {
 impl fmt::Display for History {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let entries = self.0.lock();
-        let (repeats, mut last_seen) = (repeated_failures(&entries), None);
+        let repeats = repeated_failures(&entries);
+        let mut last_seen = None;
         for (moment, (time, entry)) in entries.iter().enumerate().filter(|(moment, _)| !repeats.contains(moment)) {
             let text = match entry {
                 Entry::Saw { observation, .. } if last_seen.replace(observation) == Some(observation) => continue,
@@ -108,7 +109,8 @@ impl fmt::Display for History {
 
 /// Both entries of each attempt that failed just as the one before it with that id.
 fn repeated_failures(entries: &[(Instant, Entry)]) -> HashSet<Moment> {
-    let (mut last_failures, mut repeats) = (HashMap::new(), HashSet::new());
+    let mut last_failures = HashMap::new();
+    let mut repeats = HashSet::new();
     for (moment, (_, entry)) in entries.iter().enumerate() {
         if let Entry::Answered { asked, outcome: MatchResponse::Unknown(failure) } = entry
             && let Entry::Asked(request) = &entries[*asked].1

@@ -55,7 +55,8 @@ pub(super) fn rounds<F: Fault>(seed: u64) -> Vec<Round<F>> {
 }
 
 fn round<F: Fault>(number: usize, fault: F, rng: &mut Rng) -> Round<F> {
-    let (strike, lasts) = (rng.u64(100..400), rng.u64(fault.lasts_ms()));
+    let strike = rng.u64(100..400);
+    let lasts = rng.u64(fault.lasts_ms());
     // Half of the work comes just before the fault, so that the fault finds writes on their way.
     let moment = |rng: &mut Rng| {
         Duration::from_millis(if rng.bool() { strike - rng.u64(0..60) } else { rng.u64(0..strike + lasts + 200) })

@@ -68,7 +68,8 @@ pub(super) async fn for_seeds<S: Stage>(
 }
 
 pub(super) async fn run<S: Stage>(seed: u64, stage: &impl AsyncFn(u64, History) -> S) -> (u64, History) {
-    let (history, start) = (History::default(), Instant::now());
+    let history = History::default();
+    let start = Instant::now();
     let played = async {
         let stage = stage(seed, history.clone()).await;
         history.record(Entry::Note("The stage is up".into()));

@@ -186,7 +186,9 @@ impl<S: Stage> Workload<'_, S> {
             }
         };
         if timeout(S::RECOVERY_TIMEOUT, cleared).await.is_err() {
-            self.leaks().await.into_iter().for_each(|leak| _ = self.history.record(Entry::Leaked(leak)));
+            for leak in self.leaks().await {
+                self.history.record(Entry::Leaked(leak));
+            }
         }
     }
 

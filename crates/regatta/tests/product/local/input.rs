@@ -60,7 +60,8 @@ async fn a_game_may_hold_only_so_many_sockets_and_connections() {
     regatta_http::allow_many_connections();
     let sdk = LocalSdk::start(&["--local"], &[]);
     let game = sdk.game().await;
-    let (mut sockets, mut connections) = (Vec::new(), Vec::new());
+    let mut sockets = Vec::new();
+    let mut connections = Vec::new();
     for _ in 0..256 {
         sockets.push(game.socket().await);
         connections.push(TcpStream::connect(("127.0.0.1", game.grpc_port)).await.unwrap());

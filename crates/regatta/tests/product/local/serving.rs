@@ -49,7 +49,8 @@ async fn the_built_in_server_changes_at_once_and_outlives_a_shutdown() {
 #[tokio::test]
 async fn a_file_is_served_and_loaded_again_unless_it_is_broken() {
     let folder = TempDir::new().unwrap();
-    let (file, draft) = (folder.path().join("server.yaml"), folder.path().join("draft"));
+    let file = folder.path().join("server.yaml");
+    let draft = folder.path().join("draft");
     let yaml = "kind: GameServer\nmetadata:\n  name: mine\n  labels:\nstatus:\n  counters:\n    rooms: {count: 3}\n";
     fs::write(&file, yaml).unwrap();
     let sdk = LocalSdk::start(&["--local", "-f", file.to_str().unwrap()], &[]);

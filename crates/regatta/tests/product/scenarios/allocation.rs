@@ -70,7 +70,8 @@ async fn the_answer_and_the_server_carry_the_requests_metadata() {
     let spec = json!({"metadata": {"labels": {"map": "dust"}, "annotations": {"match": "id 7"}}, "retiredField": 1});
     let reply: GameServerAllocation = world.post("fieldValidation=Strict", json!({"spec": spec})).await.unwrap();
 
-    let (answer, server) = (reply.status.as_ref().unwrap(), world.get::<GameServer>("only").await);
+    let answer = reply.status.as_ref().unwrap();
+    let server = world.get::<GameServer>("only").await;
     assert_eq!((reply.name_any().as_str(), answer.source.as_str()), ("only", "local"));
     assert_eq!((answer.address.as_str(), answer.ports[0].port), ("192.0.2.1", 7654));
     assert_eq!(json!(server.labels()), json!({"kept": "yes", "map": "dust"}));

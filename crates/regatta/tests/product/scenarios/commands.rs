@@ -36,7 +36,8 @@ async fn a_fleet_is_applied_allocated_scaled_and_deleted() {
     let address = terminal.ok("allocate --wait arena --request-id match-1").await;
 
     let server = world.settles("arena", 0, 1).await.remove(0);
-    let (name, status) = (server.name_any(), server.status.clone().unwrap());
+    let name = server.name_any();
+    let status = server.status.clone().unwrap();
     assert_eq!(address, format!("{}:{}\n", status.address, status.ports[0].port));
     let line = watch.printed(&["Allocated"]).await;
     assert_eq!(columns(&line)[..5], [&name, "Allocated", address.trim(), "players=0/8", "arena"]);

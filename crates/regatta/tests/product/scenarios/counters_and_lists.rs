@@ -41,7 +41,10 @@ async fn a_games_changes_land_once_beside_those_of_a_writer_that_never_pauses() 
         }
     };
     let matchmaker = async {
-        let (servers, mut known, mut seated, mut attempts) = (world.api(), server.clone(), 0, 0);
+        let servers = world.api();
+        let mut known = server.clone();
+        let mut seated = 0;
+        let mut attempts = 0;
         while !known.status.as_ref().unwrap().lists["guests"].values.contains(&walk_ins[GAME_JOINS - 1]) {
             let is_seated;
             (known, is_seated) = seat(&servers, &known, format!("matched-{seated}")).await;

@@ -167,7 +167,8 @@ async fn a_fleet_that_is_replaced_without_replicas_keeps_its_count() {
 async fn a_leak_limit_ends_an_idle_match_and_spares_one_with_players() {
     let (_guard, world) = world().await;
     world.ready_fleet("arena", 2, world.demo_spec(json!({"counters": {"players": {"capacity": 9}}}))).await;
-    let (busy, idle) = (world.allocate("arena").await, world.allocate("arena").await);
+    let busy = world.allocate("arena").await;
+    let idle = world.allocate("arena").await;
     world.patch::<GameServer>(&busy.name_any(), json!({"status": {"counters": {"players": {"count": 1}}}})).await;
     until("the Fleet has seen the player", async || {
         world.get::<Fleet>("arena").await.status.unwrap().counters["players"].count == 1

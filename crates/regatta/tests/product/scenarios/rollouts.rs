@@ -35,7 +35,8 @@ async fn a_build_that_exits_at_once_costs_no_ready_server_and_is_undone() {
 
     world.patch::<Fleet>("arena", json!({"spec": {"template": {"spec": crashing_spec(&world)}}})).await;
 
-    let (start, mut made) = (Instant::now(), BTreeSet::new());
+    let start = Instant::now();
+    let mut made = BTreeSet::new();
     let watched = Duration::from_secs(15);
     until("the rollout has run for a while", async || {
         let servers = world.list::<GameServer>().await;

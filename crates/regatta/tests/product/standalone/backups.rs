@@ -52,7 +52,8 @@ async fn a_restore_to_another_folder_hands_out_no_old_server_and_leaves_the_matc
 async fn a_restore_in_place_waits_for_the_games_to_end_and_keeps_the_credentials() {
     let (mut daemon, world) = Daemon::started(&[]).await;
     world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
-    let (file, kubeconfig) = (daemon.path("backup"), daemon.kubeconfig());
+    let file = daemon.path("backup");
+    let kubeconfig = daemon.kubeconfig();
     let token = || fs::read_to_string(&kubeconfig).unwrap().split_once("token:").unwrap().1.to_owned();
     let old_token = token();
     output_of(regatta("backup", &file, &daemon));

@@ -175,7 +175,8 @@ async fn sample(daemon: &Daemon, start: Instant, mut clock: Clock) -> Vec<(Durat
     println!("seconds\t{}", MEASURES.map(|measure| measure.name).join("\t"));
     let mut samples = Vec::new();
     while clock.tick().await.is_some() {
-        let (at, row) = (start.elapsed(), MEASURES.map(|measure| (measure.take)(daemon)));
+        let at = start.elapsed();
+        let row = MEASURES.map(|measure| (measure.take)(daemon));
         println!("{}\t{}", at.as_secs(), row.map(|value| value.to_string()).join("\t"));
         samples.push((at, row));
     }

@@ -7,6 +7,7 @@ use super::command::failure_of;
 use crate::{daemon::Daemon, world::assert_answers};
 
 fn copy_files(from: &Path, to: &Path) {
+    // It may not exist.
     _ = fs::remove_dir_all(to);
     fs::create_dir(to).unwrap();
     for file in fs::read_dir(from).unwrap().map(Result::unwrap) {
@@ -17,8 +18,10 @@ fn copy_files(from: &Path, to: &Path) {
 #[tokio::test]
 async fn no_loss_of_the_database_ends_a_match_and_the_right_one_takes_it_up_again() {
     let (mut daemon, _) = Daemon::started(&[]).await;
-    let (api, witness) = (daemon.path("data/api"), daemon.path("data/witness"));
-    let (old, right) = (daemon.path("old"), daemon.path("right"));
+    let api = daemon.path("data/api");
+    let witness = daemon.path("data/witness");
+    let old = daemon.path("old");
+    let right = daemon.path("right");
     daemon.stop(Signal::TERM).await;
     copy_files(&api, &old);
     let world = daemon.start(&[]).await;

@@ -37,7 +37,8 @@ async fn assert_refuses_writes(world: &World) {
 async fn writes_are_refused_for_good_while_reads_go_on_and_all_resumes_with_room() {
     let (mut daemon, world) = Daemon::started(&[]).await;
     world.ready_fleet("arena", 3, world.demo_spec(json!({}))).await;
-    let (playing, ending) = (world.allocate("arena").await, world.allocate("arena").await);
+    let playing = world.allocate("arena").await;
+    let ending = world.allocate("arena").await;
     world.settles("arena", 1, 2).await;
     let mut watch = world.api::<ConfigMap>().watch(&Default::default(), "0").await.unwrap().boxed();
 
@@ -77,7 +78,8 @@ async fn a_start_on_a_full_disk_serves_reads_and_finishes_when_there_is_room() {
         tell(crashed, "CRASH").await;
         until("its supervisor is gone", async || daemon.supervisors().len() == 1).await;
 
-        let (up, mut limited) = (daemon.command(&flags), Command::new("sh"));
+        let up = daemon.command(&flags);
+        let mut limited = Command::new("sh");
         limited.args(["-c", &format!("ulimit -S -f {} && exec \"$@\"", LITTLE / 512), "sh"]);
         limited.arg(up.get_program()).args(up.get_args()).current_dir(daemon.path(""));
         daemon.spawn(limited);

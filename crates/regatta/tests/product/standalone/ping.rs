@@ -18,7 +18,8 @@ async fn it_answers_http_and_echoes_udp_up_to_each_sources_rate() {
     let mut ping = Command::new(BINARY).args(flags).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let line = BufReader::new(ping.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     let address = |scheme| line.split(' ').find_map(|word| word.strip_prefix(scheme)).unwrap();
-    let (http, udp) = (address("http://"), address("udp://"));
+    let http = address("http://");
+    let udp = address("udp://");
 
     assert_eq!(http_ping(http).await.unwrap(), "eu-west");
     assert_eq!(udp_ping(udp, b"a\0b\0\0").await.unwrap(), b"a\0b");

@@ -69,7 +69,8 @@ async fn matches_outlive_the_daemon_and_the_next_one_adopts_them() {
     {
         let (mut daemon, world) = Daemon::started(flags).await;
         world.ready_fleet("arena", 3, world.demo_spec(json!({}))).await;
-        let (playing, crashing) = (world.allocate("arena").await, world.allocate("arena").await);
+        let playing = world.allocate("arena").await;
+        let crashing = world.allocate("arena").await;
         let servers = world.settles("arena", 1, 2).await;
         let spare = servers.iter().find(|server| server.state() == GameServerState::Ready).unwrap();
         tell(spare, "RESERVE 0").await;
@@ -115,6 +116,7 @@ async fn after_a_reboot_no_dead_server_is_handed_out() {
     let before = world.ready_fleet("arena", 3, world.demo_spec(json!({}))).await;
     daemon.stop(Signal::KILL).await;
     for pid in daemon.supervisors().into_iter().chain(daemon.descendants()) {
+        // A child may have gone with its parent.
         _ = kill_process(pid, Signal::KILL);
     }
     until("nothing runs", async || daemon.descendants().is_empty()).await;

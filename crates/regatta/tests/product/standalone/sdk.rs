@@ -73,7 +73,8 @@ async fn a_watch_starts_with_the_present_and_never_shows_a_later_write_first() {
     let sdk = Game::of_new_server(&world, json!({})).await;
     sdk.ok("POST /allocate", "").await;
     until("the SDK shows it", async || sdk.call("GET /gameserver", "").await.1["status"]["state"] == "Allocated").await;
-    let (dropped, mut watch) = ((sdk.watch().await, sdk.watch().await), sdk.watch().await);
+    let dropped = (sdk.watch().await, sdk.watch().await);
+    let mut watch = sdk.watch().await;
     assert_eq!(watch.next().await.unwrap()["status"]["state"], "Allocated");
     drop(dropped);
 
@@ -99,7 +100,9 @@ async fn a_websocket_shows_the_present_and_then_each_change_while_others_come_an
     let sdk = Game::of_new_server(&world, json!({})).await;
     sdk.ok("POST /allocate", "").await;
     until("the SDK shows it", async || sdk.state().await == "Allocated").await;
-    let (dropped, mut closed, mut kept) = (sdk.socket().await, sdk.socket().await, sdk.socket().await);
+    let dropped = sdk.socket().await;
+    let mut closed = sdk.socket().await;
+    let mut kept = sdk.socket().await;
     assert_eq!(kept.next_server().await["status"]["state"], "Allocated");
 
     drop(dropped);

@@ -54,7 +54,8 @@ async fn a_counter_changes_within_its_limits_and_refuses_in_agones_words() {
 async fn a_list_changes_within_its_limits_and_refuses_in_agones_words() {
     let (_daemon, world) = Daemon::started(&[]).await;
     let game = Game::of_new_server(&world, json!({"lists": {"maps": {"values": ["a"], "capacity": 2}}})).await;
-    let (sdk, name) = (|| game.beta(), || "maps".to_owned());
+    let sdk = || game.beta();
+    let name = || "maps".to_owned();
     let add =
         async |value: &str| sdk().add_list_value(beta::AddListValueRequest { name: name(), value: value.into() }).await;
     let remove = async |value: &str| {
@@ -105,7 +106,8 @@ async fn a_list_grows_to_a_thousand_in_any_fleet_and_namespace_and_keeps_its_val
 async fn players_connect_while_there_is_room_and_a_lower_capacity_removes_nobody() {
     let (_daemon, world) = Daemon::started(&[]).await;
     let game = Game::of_new_server(&world, json!({"players": {"initialCapacity": 2}})).await;
-    let (mut sdk, id) = (game.alpha(), |id: &str| alpha::PlayerId { player_id: id.into() });
+    let mut sdk = game.alpha();
+    let id = |id: &str| alpha::PlayerId { player_id: id.into() };
 
     for (player, is_new) in [("ann", true), ("bo", true), ("ann", false)] {
         assert_eq!(sdk.player_connect(id(player)).await.unwrap().get_ref().bool, is_new);

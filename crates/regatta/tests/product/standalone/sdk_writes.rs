@@ -22,7 +22,8 @@ async fn a_chatty_game_is_held_to_its_rate_of_writes_and_loses_nothing() {
     let version = world.get::<GameServer>("solo").await.resource_version().unwrap();
     let mut events = Box::pin(world.api::<GameServer>().watch(&Default::default(), &version).await.unwrap());
 
-    let (start, mut shots) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut shots = 0;
     while start.elapsed().as_secs() < 2 {
         shots += 1;
         game.ask("PUT /metadata/annotation", json!({"key": "shots", "value": shots.to_string()})).await;
@@ -34,7 +35,8 @@ async fn a_chatty_game_is_held_to_its_rate_of_writes_and_loses_nothing() {
             counts.extend(server.annotations().get("agones.dev/sdk-shots").map(|text| text.parse::<u32>().unwrap()));
         }
     }
-    let (writes, allowed) = (counts.len() - 1, 10.0 + 5.0 * start.elapsed().as_secs_f64());
+    let writes = counts.len() - 1;
+    let allowed = 10.0 + 5.0 * start.elapsed().as_secs_f64();
     assert!(writes as f64 <= allowed, "{writes} writes for {shots} calls in {:?}", start.elapsed());
 }
 

@@ -35,7 +35,8 @@ impl StandIn {
     /// It serves a certificate that is its own authority, as Agones' tests do.
     pub(super) async fn start(world: &World) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, pair) = (listener.local_addr().unwrap().to_string(), sha1_authority());
+        let address = listener.local_addr().unwrap().to_string();
+        let pair = sha1_authority();
         let mut reloader = Reloader::new(Mode::Mutual);
         let tls = reloader.current();
         let client_roots = [("ca.crt".into(), pair.certificate.clone())].into();

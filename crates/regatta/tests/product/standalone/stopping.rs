@@ -189,7 +189,8 @@ async fn a_start_with_another_address_is_refused_while_matches_run() {
 
 #[tokio::test]
 async fn commands_name_a_daemon_that_runs_with_another_data_folder() {
-    let (terminal, ports) = (Terminal::new(), Daemon::new());
+    let terminal = Terminal::new();
+    let ports = Daemon::new();
     let up = format!("up --api-port {}", ports.ports.start());
     terminal.start(&up).printed(&["Ctrl-C"]).await;
     terminal.run("backup first").await.assert(0, &["objects from", ".local/share/regatta to first"]);

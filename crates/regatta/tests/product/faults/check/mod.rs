@@ -136,7 +136,8 @@ impl Audit {
             Entry::Asked(request) => {
                 self.open_attempts().for_each(|open| open.was_overtaken |= open.request.id == request.id);
                 self.asked.entry(request.id.clone()).or_default().push(moment);
-                let (request, leaders) = (request.clone(), self.leaders);
+                let request = request.clone();
+                let leaders = self.leaders;
                 self.attempts.insert(moment, Attempt { request, outcome: None, leaders, was_overtaken: false });
             }
             Entry::Answered { asked, outcome } => {
@@ -163,14 +164,18 @@ impl Audit {
                 self.races.acts.retain(|act| !self.lost.contains(&act.room));
                 self.violations.extend(races::violations(&self.races));
             }
-            Entry::Finishing(server) => _ = self.over.insert(server.clone()),
+            Entry::Finishing(server) => {
+                self.over.insert(server.clone());
+            }
             Entry::Lost(server) => {
                 // One that was finishing may end as Shutdown all the same.
                 if self.over.insert(server.clone()) {
                     self.lost.insert(server.clone());
                 }
             }
-            Entry::TurnedUnhealthy(server) => _ = self.unhealthy.insert(server.clone()),
+            Entry::TurnedUnhealthy(server) => {
+                self.unhealthy.insert(server.clone());
+            }
             Entry::Injecting { leaders, .. } => {
                 self.leaders = *leaders;
                 self.open_attempts().for_each(|open| open.leaders = open.leaders.max(*leaders));
@@ -181,8 +186,12 @@ impl Audit {
                 let overlooked = self.not_yet_unhealthy().into_iter();
                 self.violations.extend(overlooked.map(|server| Violation::NeverUnhealthy { server }));
             }
-            Entry::Leaked(what) => _ = self.violations.insert(Violation::Leaked(what.clone())),
-            Entry::Breach(what) => _ = self.violations.insert(Violation::Breach(what.clone())),
+            Entry::Leaked(what) => {
+                self.violations.insert(Violation::Leaked(what.clone()));
+            }
+            Entry::Breach(what) => {
+                self.violations.insert(Violation::Breach(what.clone()));
+            }
             Entry::Note(_) => {}
         }
     }
@@ -192,7 +201,8 @@ impl Audit {
     }
 
     fn enter_grant(&mut self, grant: Grant, seats: &Seats) {
-        let (id, server) = (grant.request.id.clone(), grant.server.clone());
+        let id = grant.request.id.clone();
+        let server = grant.server.clone();
         self.enter_seats(&server, seats);
         // A late write excuses only a seat that nobody is told of, and that the retry could not have known.
         let mut earlier = self.grants.iter().filter(|earlier| earlier.request.id == id && earlier.server != server);

@@ -103,7 +103,8 @@ fn answers_that_contradict_each_other_are_caught() {
 
 #[test]
 fn a_match_must_stay_as_it_was_granted() {
-    let (lost, ended) = (GrantLost { id: "A".into(), server: x() }, MatchEnded { server: x() });
+    let lost = GrantLost { id: "A".into(), server: x() };
+    let ended = MatchEnded { server: x() };
     let playing = fleet(&[("x", Allocated, "A")]);
     let mut leaving = playing.clone();
     leaving.servers.get_mut("x").unwrap().is_leaving = true;

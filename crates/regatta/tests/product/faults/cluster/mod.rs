@@ -102,7 +102,9 @@ impl Kubernetes {
         control("start-api").await;
         let (namespace, world) = cluster::world().await;
         let notes = history.clone();
-        let on_stop = move |server: &str| _ = notes.record(Entry::Note(format!("The kubelet stopped {server}")));
+        let on_stop = move |server: &str| {
+            notes.record(Entry::Note(format!("The kubelet stopped {server}")));
+        };
         let nodes = Nodes::start(world.client.clone(), &world.namespace, PODS_PER_NODE, on_stop).await;
         for _ in 0..NODES {
             nodes.add().await;
@@ -160,7 +162,8 @@ impl Kubernetes {
 
     /// The node of a match, or else of any game.
     fn pick_node(&self, dice: &mut Rng) -> String {
-        let (running, matches) = (self.nodes.running(), Audit::of(&self.history.entries()).matches());
+        let running = self.nodes.running();
+        let matches = Audit::of(&self.history.entries()).matches();
         let of_matches: Vec<_> = matches.iter().filter_map(|server| running.get(server)).collect();
         dice.choice(of_matches).or(dice.choice(running.values())).unwrap().clone()
     }
@@ -175,7 +178,8 @@ impl Stage for Kubernetes {
 
     async fn inject(&self, fault: Fault, dice: &mut Rng) {
         self.leader.set(eventually("a replica leads", async || self.lease_holder().await).await);
-        let (leader, standby) = (self.leader(), self.standby());
+        let leader = self.leader();
+        let standby = self.standby();
         self.history.record(Entry::Note(format!("The leader is {}", leader.name())));
         match fault {
             Fault::KillLeader => {
@@ -184,6 +188,7 @@ impl Stage for Kubernetes {
             }
             Fault::FreezeLeader => {
                 leader.proxy.begin(NetworkFault::HoldsWrites, dice);
+                // The fault goes ahead even if its best moment never comes.
                 _ = timeout(TRIGGER_TIMEOUT, leader.proxy.until(|effect| effect.holds_an_allocation)).await;
                 leader.signal(Signal::STOP);
             }
@@ -197,6 +202,7 @@ impl Stage for Kubernetes {
             Fault::CutOffStandby => standby.proxy.begin(NetworkFault::CutOff, dice),
             Fault::HandOverToLaggard => {
                 standby.proxy.begin(NetworkFault::DelaysWatches(with_some_others("gameservers", dice)), dice);
+                // The fault goes ahead even if its best moment never comes.
                 _ = timeout(TRIGGER_TIMEOUT, standby.proxy.until(|effect| effect.has_struck)).await;
                 leader.signal(Signal::TERM);
                 self.standby_takes_over().await;
@@ -211,7 +217,9 @@ impl Stage for Kubernetes {
             Fault::InternalErrors => self.disturb_both(&NetworkFault::Refuses(StatusCode::INTERNAL_SERVER_ERROR), dice),
             Fault::LoseReplies => self.disturb_both(&NetworkFault::LosesReplies, dice),
             Fault::LoseNode => {
-                let on_loss = |server: &str| _ = self.history.record(Entry::Lost(server.into()));
+                let on_loss = |server: &str| {
+                    self.history.record(Entry::Lost(server.into()));
+                };
                 self.nodes.take_down(&self.pick_node(dice), on_loss).await;
             }
         }

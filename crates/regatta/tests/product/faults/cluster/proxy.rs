@@ -97,6 +97,7 @@ async fn serve(listener: TcpListener, link: Arc<Link>) {
             let relayed = tokio::spawn(link.clone().relay(request));
             async { relayed.await? }
         });
+        // It fails only on a broken connection, which the first read reports.
         _ = stream.set_nodelay(true);
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
         while connections.try_join_next().is_some() {}
@@ -164,7 +165,8 @@ impl Link {
             };
             link.hold("watches delayed", is_delayed).await;
 
-            let (event, fault) = (event?, link.fault.borrow().clone());
+            let event = event?;
+            let fault = link.fault.borrow().clone();
             let last = match (event, fault) {
                 (_, NetworkFault::DropsWatches) if link.strikes("watches dropped") => {
                     Err(io::ErrorKind::ConnectionReset.into())

@@ -84,6 +84,7 @@ impl Replica {
 
     pub(super) fn signal(&self, signal: Signal) {
         if let Some(process) = *self.container.process.lock() {
+            // It may have just ended.
             _ = kill_process(process, signal);
         }
     }
@@ -129,7 +130,8 @@ impl Container {
     }
 
     async fn keep_listed(self: Arc<Self>, slices: Api<EndpointSlice>) {
-        let (mut failures, mut listed) = (FAILURE_THRESHOLD, None);
+        let mut failures = FAILURE_THRESHOLD;
+        let mut listed = None;
         loop {
             failures = if self.is_ready().await { 0 } else { failures + 1 };
             let is_ready = failures < FAILURE_THRESHOLD;
@@ -150,7 +152,8 @@ impl Container {
 
     async fn is_ready(&self) -> bool {
         let probe = async {
-            let (mut stream, mut reply) = (TcpStream::connect((&*self.host, self.health_port)).await?, String::new());
+            let mut stream = TcpStream::connect((&*self.host, self.health_port)).await?;
+            let mut reply = String::new();
             stream.write_all(b"GET /ready HTTP/1.0\r\n\r\n").await?;
             stream.read_to_string(&mut reply).await.map(|_| reply.split(' ').nth(1) == Some("200"))
         };

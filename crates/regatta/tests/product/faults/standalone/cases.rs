@@ -122,7 +122,8 @@ async fn an_id_outlasts_a_jump_of_the_clock_and_a_restart() {
 #[ignore = "needs root, libfaketime and openssl"]
 async fn the_apis_certificate_holds_in_1970_and_in_a_hundred_years() {
     let host = Host::started().await;
-    let (clock, authority) = (host.machine.clock_variables(), quote(host.machine.disk.join("api/ca.crt")));
+    let clock = host.machine.clock_variables();
+    let authority = quote(host.machine.disk.join("api/ca.crt"));
     let handshake = format!("openssl s_client -verify_return_error -CAfile {authority} 127.0.0.1:{}", host.api_port());
 
     for offset in [3600 - Timestamp::now().as_second(), 100 * 365 * 24 * 3600] {

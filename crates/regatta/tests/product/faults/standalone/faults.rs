@@ -53,6 +53,7 @@ impl Standalone {
     pub(super) async fn write_until_it_crashes(&self) {
         let filler: ConfigMap = serde_json::from_value(json!({"metadata": {"generateName": "filler-"}})).unwrap();
         until("the daemon is killed", async || {
+            // The write that meets the crash fails.
             _ = self.host.world().api().create(&PostParams::default(), &filler).await;
             !self.host.is_alive()
         })
@@ -84,7 +85,8 @@ impl Standalone {
         let machine = &self.host.machine;
         // Or it could hand out a game that starts after they have been counted.
         self.host.signal("STOP").await;
-        let (games, processes) = (self.host.games(), machine.processes());
+        let games = self.host.games();
+        let processes = machine.processes();
         games.iter().for_each(|game| self.lose(game));
         self.memory.lock().bystanders.clear();
         machine.cut_power().await;
@@ -152,7 +154,8 @@ impl Standalone {
 
     /// More often than not, a game with a match.
     fn victim(&self, dice: &mut Rng) -> Option<Process> {
-        let (matches, prefers_match) = (Audit::of(&self.history.entries()).matches(), dice.u8(0..3) > 0);
+        let matches = Audit::of(&self.history.entries()).matches();
+        let prefers_match = dice.u8(0..3) > 0;
         let mut games = self.host.games();
         dice.fork().shuffle(&mut games);
         let has_match = |game: &Process| matches.iter().any(|server| game.server() == Some(server));

@@ -61,7 +61,8 @@ impl Host {
     pub(super) async fn launch(&self) {
         let command = self.daemon.command(&["--keep-games", "--api-port", &self.api_port().to_string()]);
         let words = Vec::from_iter(command.get_args().map(quote)).join(" ");
-        let (variables, output) = (self.machine.clock_variables(), quote(self.daemon.path("output")));
+        let variables = self.machine.clock_variables();
+        let output = quote(self.daemon.path("output"));
         let program = quote(env::var("REGATTA_BINARY").unwrap_or(BINARY.into()));
         let pid = self.machine.run(&format!("{variables} {program} {words} &>>{output} & echo $!")).await;
         self.pid.store(pid.parse().unwrap(), SeqCst);
@@ -72,7 +73,8 @@ impl Host {
         let earlier = self.output().len();
         self.launch().await;
         eventually("the daemon is up or gone", async || {
-            let (is_alive, output) = (self.is_alive(), self.output().split_off(earlier));
+            let is_alive = self.is_alive();
+            let output = self.output().split_off(earlier);
             if output.contains("Regatta is up") { Some(Ok(())) } else { (!is_alive).then_some(Err(output)) }
         })
         .await

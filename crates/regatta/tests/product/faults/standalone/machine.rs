@@ -129,7 +129,8 @@ impl Shell {
     async fn run(&mut self, line: &str) -> String {
         let input = format!("{{ {line}\n}} 2>&1; printf '\\0%s\\0' $?\n");
         self.process.stdin.as_mut().unwrap().write_all(input.as_bytes()).await.unwrap();
-        let (output, status) = (self.read().await, self.read().await);
+        let output = self.read().await;
+        let status = self.read().await;
         assert_eq!(status, "0", "`{line}` failed: {output}");
         output
     }

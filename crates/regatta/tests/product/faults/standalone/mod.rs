@@ -178,7 +178,8 @@ impl Stage for Standalone {
 
     /// Also holds each server to the one process that it began with, and looks after the bystanders.
     async fn running(&self) -> BTreeSet<String> {
-        let (processes, mut memory) = (self.host.machine.processes(), self.memory.lock());
+        let processes = self.host.machine.processes();
+        let mut memory = self.memory.lock();
         memory.bystanders.retain(|pid| {
             let survives = self.host.machine.proc().join(pid.to_string()).exists();
             self.expect(survives, || format!("the bystander {pid} was killed"));

@@ -22,7 +22,9 @@ pub(super) fn install(
     woken: mpsc::UnboundedReceiver<Key>,
     on_stop: OnStop,
 ) {
-    let (pods, servers, nodes) = (manager.cache::<Pod>(), manager.cache::<GameServer>(), manager.cache::<Node>());
+    let pods = manager.cache::<Pod>();
+    let servers = manager.cache::<GameServer>();
+    let nodes = manager.cache::<Node>();
     let pods_by_node = pods.index(|pod| node_of(pod).map(str::to_owned));
     let controller = Controller::new("kubelet", &pods)
         .watches(&servers, |server| [Key::of(server)])
