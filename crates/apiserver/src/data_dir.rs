@@ -27,17 +27,18 @@ impl DataDir {
         }
     }
 
-    /// The text of a file, which `make` supplies the first time.
+    /// The text of a file, which `make` supplies the first time. With no folder, it does so every time.
     pub(crate) fn read_or_create(
-        &self,
+        folder: Option<&Self>,
         name: &str,
         make: impl FnOnce() -> Result<String, StartError>,
     ) -> Result<String, StartError> {
-        let path = self.path.join(name);
+        let Some(folder) = folder else { return make() };
+        let path = folder.path.join(name);
         match fs::read_to_string(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let text = make()?;
-                self.write_atomically(&path, &text).map_err(file_error(&path))?;
+                folder.write_atomically(&path, &text).map_err(file_error(&path))?;
                 Ok(text)
             }
             read => read.map_err(file_error(&path)),

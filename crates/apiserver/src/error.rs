@@ -46,3 +46,7 @@ pub enum StartError {
     #[error("cannot install {name}: {cause}")]
     Install { name: String, cause: String },
 }
+
+pub(crate) fn credentials_error(cause: impl ToString) -> StartError {
+    StartError::Credentials { cause: cause.to_string() }
+}

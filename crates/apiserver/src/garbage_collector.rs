@@ -125,20 +125,20 @@ async fn reconcile(registry: &Registry, key: &Key) -> ApiResult<()> {
 fn plan(object: &Object, state: &State, catalog: &Catalog) -> Option<Cleanup> {
     let owners = &object.meta.owner_references;
     let owner_states: Vec<_> = owners.iter().map(|o| owner_state(o, object, state, catalog)).collect();
-    let remove_owners = |unwanted: fn(OwnerState) -> bool| {
-        let uids = owners.iter().zip(&owner_states).filter(|(_, owner_state)| unwanted(**owner_state));
+    let remove_lost_owners = || {
+        let uids = owners.iter().zip(&owner_states).filter(|(_, owner_state)| **owner_state != OwnerState::Present);
         let uids: Vec<_> = uids.map(|(owner, _)| owner.uid.clone()).collect();
         (!uids.is_empty()).then_some(Cleanup::RemoveOwners(uids))
     };
     if owner_states.contains(&OwnerState::Orphaning) {
         // An owner that orphans counts as present, so the object must outlive the others too.
-        remove_owners(|owner_state| owner_state != OwnerState::Present)
+        remove_lost_owners()
     } else if object.is_deleting() {
         finish_deleting(object, state)
     } else if terminating_parents(object, state).next().is_some() {
         Some(Cleanup::Delete(Some(Propagation::Background)))
     } else if owners.is_empty() || owner_states.contains(&OwnerState::Present) {
-        remove_owners(|owner_state| owner_state != OwnerState::Present)
+        remove_lost_owners()
     } else if is_default_namespace(object) {
         None
     } else {

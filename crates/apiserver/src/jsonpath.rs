@@ -35,10 +35,10 @@ impl JsonPath {
 
     /// The first value that the path leads to, which is all that a column shows.
     pub(crate) fn first<'a>(&self, root: &'a Value) -> Option<&'a Value> {
-        let found = self
-            .0
-            .iter()
-            .fold(vec![root], |values, segment| values.into_iter().flat_map(|value| segment.follow(value)).collect());
+        let mut found = vec![root];
+        for segment in &self.0 {
+            found = found.into_iter().flat_map(|value| segment.follow(value)).collect();
+        }
         found.first().copied()
     }
 }

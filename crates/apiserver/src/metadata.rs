@@ -54,7 +54,7 @@ pub(crate) fn fill_system_fields(object: &mut Value, now: Timestamp) {
     json::set(object, "metadata.uid", uuid::Uuid::new_v4().to_string());
     json::set(object, "metadata.creationTimestamp", json::time(now));
     if let ("", Some(prefix)) = (name(object), object["metadata"]["generateName"].as_str()) {
-        let name = generate_name(prefix);
+        let name = names::generate(prefix, fastrand::usize);
         json::set(object, "metadata.name", name);
     }
 }
@@ -84,13 +84,6 @@ pub(crate) fn set_finalizer(object: &mut Value, finalizer: &str, wanted: bool) {
     drop_empty_fields(object);
 }
 
-fn generate_name(prefix: &str) -> String {
-    // No vowels, so no words.
-    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
-    prefix.chars().take(58).chain(suffix).collect()
-}
-
 pub(crate) fn validate(object: &Value, old: Option<&Value>, check: names::Check) -> Vec<FieldError> {
     let metadata = &object["metadata"];
     let mut errors = Vec::new();
@@ -102,19 +95,14 @@ pub(crate) fn validate(object: &Value, old: Option<&Value>, check: names::Check)
         )),
         name => errors.extend(field_error::check("metadata.name", name, check)),
     }
-    validate_labels(&metadata["labels"], &mut errors);
+    for (key, value) in entries(&metadata["labels"]) {
+        errors.extend(field_error::check("metadata.labels", key, names::check_label_key));
+        errors.extend(field_error::check("metadata.labels", text(value), names::check_label_value));
+    }
     validate_annotations(&metadata["annotations"], &mut errors);
     validate_owners(items(&metadata["ownerReferences"]), &mut errors);
     validate_finalizers(items(&metadata["finalizers"]), old, &mut errors);
     errors
-}
-
-fn validate_labels(labels: &Value, errors: &mut Vec<FieldError>) {
-    for (key, value) in entries(labels) {
-        let field = "metadata.labels";
-        errors.extend(field_error::check(field, key, names::check_label_key));
-        errors.extend(field_error::check(field, text(value), names::check_label_value));
-    }
 }
 
 fn validate_annotations(annotations: &Value, errors: &mut Vec<FieldError>) {

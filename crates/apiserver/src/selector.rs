@@ -57,10 +57,9 @@ impl Selector {
                 .map_err(|why| status_error::bad_request(format!("unable to parse requirement {term:?}: {why}")))
         });
         let fields = field_terms(fields).map(|term| {
-            FieldRequirement::parse(term).ok_or_else(|| {
-                let message = format!("invalid selector: '{fields}'; can't understand '{term}'");
-                status_error::bad_request(message)
-            })
+            let invalid =
+                || status_error::bad_request(format!("invalid selector: '{fields}'; can't understand '{term}'"));
+            FieldRequirement::parse(term).ok_or_else(invalid)
         });
         Ok(Self { labels: labels.collect::<ApiResult<_>>()?, fields: fields.collect::<ApiResult<_>>()? })
     }

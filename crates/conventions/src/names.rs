@@ -1,5 +1,7 @@
 //! Kubernetes' rules for the names of objects, and for the keys and values of labels and annotations.
 
+use std::ops::Range;
+
 /// A rule, which says what is wrong with a text that breaks it.
 pub type Check = fn(&str) -> Result<(), &'static str>;
 
@@ -85,6 +87,14 @@ pub fn check_label_value(value: &str) -> Result<(), &'static str> {
     } else {
         Ok(())
     }
+}
+
+/// Completes a `generateName` with five characters that `random` picks, within the length of a label.
+pub fn generate(prefix: &str, random: impl Fn(Range<usize>) -> usize) -> String {
+    // No vowels, so no words.
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let suffix = (0..5).map(|_| char::from(ALPHABET[random(0..ALPHABET.len())]));
+    prefix.chars().take(MAX_LABEL_LENGTH - 5).chain(suffix).collect()
 }
 
 fn is_word(text: &str) -> bool {

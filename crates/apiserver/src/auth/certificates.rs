@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use regatta_tls::{Authority, ClientAuth, ServerTls};
 
-use super::secrets::{credentials_error, load_or_create};
-use crate::{StartError, data_dir::DataDir};
+use crate::{StartError, data_dir::DataDir, error::credentials_error};
 
 /// Stored certificates carry this name, so it can never change.
 const AUTHORITY_NAME: &str = "regatta-ca";
@@ -18,10 +17,10 @@ pub(crate) struct Certificates {
 impl Certificates {
     /// The serving certificate is for localhost, loopback and `addresses`.
     pub(crate) fn load(folder: Option<&DataDir>, addresses: &[IpAddr]) -> Result<Self, StartError> {
-        let key = load_or_create(folder, "ca.key", || Authority::generate_key().map_err(credentials_error))?;
+        let key = DataDir::read_or_create(folder, "ca.key", || Authority::generate_key().map_err(credentials_error))?;
         let authority = Authority::new(AUTHORITY_NAME, key.as_bytes(), None)
             .map_err(|error| credentials_error(format!("cannot use ca.key: {error}")))?;
-        let authority_pem = load_or_create(folder, "ca.crt", || Ok(authority.certificate().into()))?;
+        let authority_pem = DataDir::read_or_create(folder, "ca.crt", || Ok(authority.certificate().into()))?;
 
         let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
         names.extend(addresses.iter().map(IpAddr::to_string));

@@ -2,7 +2,6 @@
 
 mod certificates;
 mod grant;
-mod secrets;
 mod tokens;
 
 pub(crate) use self::{certificates::Certificates, grant::Access, tokens::Caller};

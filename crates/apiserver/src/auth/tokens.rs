@@ -4,11 +4,8 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use ring::{hmac, rand};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    grant::Grant,
-    secrets::{credentials_error, load_or_create},
-};
-use crate::{StartError, data_dir::DataDir};
+use super::grant::Grant;
+use crate::{StartError, data_dir::DataDir, error::credentials_error};
 
 /// Issues bearer tokens. They stay valid across restarts on the same data folder.
 #[derive(Clone, Debug)]
@@ -30,7 +27,7 @@ impl Tokens {
     }
 
     pub(crate) fn load(folder: Option<&DataDir>) -> Result<Self, StartError> {
-        let encoded = load_or_create(folder, "token.key", || {
+        let encoded = DataDir::read_or_create(folder, "token.key", || {
             let secret = rand::generate::<[u8; 32]>(&rand::SystemRandom::new());
             Ok(BASE64.encode(secret.map_err(|_| credentials_error("no source of randomness"))?.expose()))
         })?;

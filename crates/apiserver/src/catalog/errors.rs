@@ -22,6 +22,10 @@ impl Resource {
         self.about(name, status_error::new(409, reason::ALREADY_EXISTS, message))
     }
 
+    pub(crate) fn forbidden(&self, name: &str, why: impl Display) -> StatusError {
+        status_error::forbidden(format!("{} {name:?} is forbidden: {why}", self.id))
+    }
+
     pub(crate) fn conflict(&self, name: &str, why: impl Display) -> StatusError {
         let message = format!("Operation cannot be fulfilled on {} {name:?}: {why}", self.id);
         self.about(name, status_error::new(409, reason::CONFLICT, message))

@@ -19,6 +19,8 @@ pub(crate) use self::{
 
 pub(crate) struct Catalog {
     entries: BTreeMap<Arc<str>, Entry>,
+    /// The version of the stored definitions that it reflects, if any.
+    pub(crate) crds_version: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -31,14 +33,14 @@ struct Entry {
 impl Catalog {
     pub(crate) fn new(fixed: impl IntoIterator<Item = Resource>) -> Self {
         let entry = |resource: Resource| (resource.id.clone(), Entry { resource: resource.into(), source: None });
-        Self { entries: fixed.into_iter().map(entry).collect() }
+        Self { entries: fixed.into_iter().map(entry).collect(), crds_version: None }
     }
 
     /// This catalog with exactly these definitions. Only those that changed are compiled.
-    pub(crate) fn with_crds(&self, definitions: &[Arc<Object>], compile: impl Fn(&Value) -> Resource) -> Self {
+    pub(crate) fn with_crds(&self, crds: &[Arc<Object>], version: u64, compile: impl Fn(&Value) -> Resource) -> Self {
         let mut entries = self.entries.clone();
         entries.retain(|_, entry| entry.source.is_none());
-        for stored in definitions {
+        for stored in crds {
             let source = Some(stored.version);
             let id = stored.key.name.as_str();
             entries.entry(id.into()).or_insert_with(|| match self.entries.get(id) {
@@ -46,7 +48,7 @@ impl Catalog {
                 _ => Entry { resource: compile(&stored.value()).into(), source },
             });
         }
-        Self { entries }
+        Self { entries, crds_version: Some(version) }
     }
 
     pub(crate) fn get(&self, id: &str) -> Option<&Arc<Resource>> {

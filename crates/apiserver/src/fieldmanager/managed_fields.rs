@@ -1,11 +1,15 @@
-//! The owners of an object's fields, and how each write changes them.
+//! The owners of an object's fields, their stored form, and how each write changes them.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{Conflicts, FieldSet, Layout, Manager, comparison::Comparison, merge};
+use super::{Conflicts, FieldSet, Layout, Manager, Operation, comparison::Comparison, merge};
+use crate::json::{self, items, plain};
+
+const FIELDS_TYPE: &str = "FieldsV1";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ManagedFields {
@@ -34,6 +38,40 @@ impl<'a> AppliedConfig<'a> {
 }
 
 impl ManagedFields {
+    /// Reads `metadata.managedFields`. `None` if an entry is malformed.
+    pub(crate) fn decode(managed_fields: &Value) -> Option<Self> {
+        let mut managed = Self::default();
+        for entry in items(managed_fields) {
+            if entry["fieldsType"] != FIELDS_TYPE || json::is_empty(&entry["apiVersion"]) {
+                return None;
+            }
+            let operation = Operation::deserialize(&entry["operation"]).ok()?;
+            let manager =
+                Manager { name: plain(&entry["manager"]), operation, subresource: plain(&entry["subresource"]) };
+            let fields = entry.get("fieldsV1").map_or(Some(FieldSet::default()), FieldSet::decode)?;
+            if !fields.is_empty() {
+                managed.entries.insert(manager, ManagedEntry { fields, time: json::text(&entry["time"]).parse().ok() });
+            }
+        }
+        Some(managed)
+    }
+
+    /// Applies come before updates, and the older before the newer. With no entries, the result is null.
+    pub(crate) fn encode(&self, api_version: &str) -> Value {
+        let mut entries = Vec::from_iter(&self.entries);
+        entries.sort_by_key(|(manager, owned)| (manager.operation, owned.time.map(|time| time.as_second())));
+        let entry = |(manager, owned): (&Manager, &ManagedEntry)| {
+            let mut entry = json!({
+                "manager": manager.name, "operation": manager.operation, "apiVersion": api_version,
+                "fieldsType": FIELDS_TYPE, "fieldsV1": owned.fields.encode(),
+            });
+            json::set(&mut entry, "time", owned.time.map(json::time));
+            json::set(&mut entry, "subresource", Some(manager.subresource.as_str()).filter(|name| !name.is_empty()));
+            entry
+        };
+        if entries.is_empty() { Value::Null } else { entries.into_iter().map(entry).collect() }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

@@ -10,7 +10,6 @@
 pub(crate) mod client_side;
 mod comparison;
 mod conflict;
-mod encoding;
 mod fields;
 mod layout;
 mod managed_fields;

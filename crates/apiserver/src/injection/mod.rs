@@ -5,7 +5,7 @@
 mod requests;
 mod watches;
 
-use std::{collections::HashMap, fmt, io, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc};
 
 use kube::{Resource, client::Body};
 use parking_lot::Mutex;
@@ -38,11 +38,11 @@ pub use self::{requests::Requests, watches::Watches};
 /// assert_eq!(gets.count(), 2);
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Faults(Arc<Mutex<Controls>>);
 
 /// By resource id.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Controls {
     requests: HashMap<(Arc<str>, Verb), Requests>,
     watches: HashMap<Arc<str>, Watches>,
@@ -99,12 +99,6 @@ impl Faults {
         };
         requests.count_answer();
         outcome
-    }
-}
-
-impl fmt::Debug for Faults {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Faults").finish_non_exhaustive()
     }
 }
 

@@ -27,7 +27,9 @@ impl Registry {
             request.normalise(&mut object)?;
         }
         for webhook in request.matching(&self.hooks.mutating_webhooks) {
-            object = request.mutate_by(webhook, object, old).await?;
+            if let Some(patch) = request.ask(webhook, &object, old).await? {
+                object = patch.apply(object).map_err(|error| request.misbehaved(&error.message))?;
+            }
             request.normalise(&mut object)?;
         }
         json::set(&mut object, MANAGED_FIELDS, owners);
@@ -57,7 +59,9 @@ impl Registry {
         }
         reject_if_invalid(resource, object, errors)?;
         for webhook in request.matching(&self.hooks.validating_webhooks) {
-            request.validate_by(webhook, object, old).await?;
+            if request.ask(webhook, object, old).await?.is_some() {
+                return Err(request.misbehaved("a validating webhook may not return a patch"));
+            }
         }
         Ok(())
     }

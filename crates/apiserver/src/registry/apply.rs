@@ -14,17 +14,11 @@ pub(crate) enum Applied {
 }
 
 impl Registry {
-    pub(crate) async fn apply(
-        &self,
-        request: &mut WriteRequest<'_>,
-        name: &str,
-        target: Target<'_>,
-        apply: Apply,
-    ) -> ApiResult<Applied> {
-        apply.check(request, target)?;
+    pub(crate) async fn apply(&self, request: &mut WriteRequest<'_>, name: &str, apply: Apply) -> ApiResult<Applied> {
+        apply.check(request)?;
         let key = request.resource.key(request.namespace, name);
         let edit = Edit::Apply(apply.clone());
-        let may_create = matches!(target, Target::Whole);
+        let may_create = matches!(request.target, Target::Whole);
         // Another writer may create or delete the object between the look and the write.
         loop {
             if may_create && self.store.get(&key).is_none() {
@@ -33,7 +27,7 @@ impl Registry {
                     outcome => return outcome.map(Applied::Created),
                 }
             }
-            match self.update(request, name, target, &edit).await {
+            match self.update(request, name, &edit).await {
                 Err(error) if may_create && error == request.resource.not_found(name) => {}
                 outcome => return outcome.map(Applied::Updated),
             }
@@ -52,7 +46,7 @@ impl Registry {
             return Err(resource.conflict(name, why));
         }
         metadata::check_name_in_url(&apply.configuration, name)?;
-        let mut object = apply.onto(&json!({"metadata": {"name": name}}), request, Target::Whole)?;
+        let mut object = apply.onto(&json!({"metadata": {"name": name}}), request)?;
         request.decode(&mut object)?;
         self.insert(request, object).await
     }

@@ -21,7 +21,7 @@ pub(crate) struct Apply {
 
 impl Apply {
     /// Refuses a configuration that is wrong whatever the stored object is.
-    pub(super) fn check(&self, request: &WriteRequest, target: Target) -> ApiResult<()> {
+    pub(super) fn check(&self, request: &WriteRequest) -> ApiResult<()> {
         let mut configuration = self.configuration.clone();
         if ["apiVersion", "kind"].iter().any(|field| json::text(&configuration[field]).is_empty()) {
             return Err(status_error::bad_request(
@@ -32,7 +32,7 @@ impl Apply {
             return Err(status_error::bad_request("metadata.managedFields must be nil"));
         }
         // A field that is dropped cannot be owned, so an unknown one is always an error.
-        let Target::Scale(_) = target else {
+        let Target::Scale(_) = request.target else {
             let lenient = WriteRequest::new(request.resource, request.namespace);
             return WriteRequest { field_validation: FieldValidation::Strict, ..lenient }.decode(&mut configuration);
         };
@@ -45,10 +45,12 @@ impl Apply {
     }
 
     /// The whole object that the caller asks for, with its new owners and the caller's preconditions.
-    pub(super) fn onto(&self, live: &Value, request: &WriteRequest, target: Target) -> ApiResult<Value> {
+    pub(super) fn onto(&self, live: &Value, request: &WriteRequest) -> ApiResult<Value> {
         let resource = request.resource;
         let now = Timestamp::now();
-        let configuration = self.restricted(metadata::name(live), request, target);
+        let mut configuration = self.ownable_part(request);
+        // With the name there, `metadata` stays when a manager gives up the last label in it.
+        json::set(&mut configuration, "metadata.name", metadata::name(live));
         let config = AppliedConfig::new(&configuration, resource.layout())
             .map_err(|why| status_error::bad_request(format!("the configuration cannot be applied: {why}")))?;
         let mut managed = managed_fields::stored(live);
@@ -58,7 +60,7 @@ impl Apply {
         let (mut object, mut conflicts) = managed.apply(&request.manager(Operation::Apply), live, &config, now);
         managed.release(&FieldSet::only(&["metadata", "name"]));
 
-        match target {
+        match request.target {
             Target::Whole if request.manager == client_side::SERVER_SIDE_MANAGER => {
                 conflicts = conflicts.except(&client_side::fields(live, resource.layout()));
                 client_side::remember(&mut object, &self.configuration);
@@ -84,19 +86,12 @@ impl Apply {
         Ok(object)
     }
 
-    /// The part of the configuration that can be owned. The name is there too, so that `metadata`
-    /// stays when a manager gives up the last label in it.
-    fn restricted(&self, name: &str, request: &WriteRequest, target: Target) -> Value {
-        let mut restricted = Value::Null;
-        match target {
-            Target::Scale(paths) => {
-                json::set(&mut restricted, &paths.spec_replicas, self.configuration["spec"]["replicas"].clone())
-            }
-            Target::Whole | Target::Status => {
-                restricted = managed_fields::ownable_part(&self.configuration, request.resource, target)
-            }
-        }
-        json::set(&mut restricted, "metadata.name", name);
-        restricted
+    fn ownable_part(&self, request: &WriteRequest) -> Value {
+        let Target::Scale(paths) = request.target else {
+            return managed_fields::ownable_part(&self.configuration, request.resource, request.target);
+        };
+        let mut part = Value::Null;
+        json::set(&mut part, &paths.spec_replicas, self.configuration["spec"]["replicas"].clone());
+        part
     }
 }

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Registry, Target, WriteRequest};
+use super::{Registry, WriteRequest};
 use crate::{
-    catalog::ResourceType,
+    catalog::{Resource, ResourceType},
     field_error, json, metadata,
     resource_ids::{CRDS, NAMESPACES},
     status_error::{self, ApiResult},
@@ -24,7 +24,7 @@ impl Registry {
             let message = "resourceVersion should not be set on objects to be created";
             return Err(status_error::bad_request(message));
         }
-        request.track(&mut sent, &Value::Null, Target::Whole)?;
+        request.track(&mut sent, &Value::Null)?;
         self.insert(request, sent).await
     }
 
@@ -35,15 +35,14 @@ impl Registry {
 
         let mut attempts_left = if metadata::name(&sent).is_empty() { NAME_ATTEMPTS } else { 1 };
         loop {
-            let object = prepare(request, sent.clone())?;
+            let object = prepare(request.resource, sent.clone())?;
             self.validate(request, &object, None).await?;
             let key = request.resource.key(request.namespace, metadata::name(&object));
             let parents = self.live_parents(request, &key.name)?;
             if let Some(existing) = self.store.get(&key) {
                 attempts_left -= 1;
                 if attempts_left == 0 {
-                    let deleting = existing.is_deleting();
-                    return Err(request.resource.already_exists(&key.name, deleting));
+                    return Err(request.resource.already_exists(&key.name, existing.is_deleting()));
                 }
             } else if request.dry_run {
                 return Ok(object.to_string().into());
@@ -63,14 +62,11 @@ impl Registry {
         if let Some(namespaces) = self.catalog().get(NAMESPACES).filter(|_| resource.namespaced) {
             let parent = self.get(namespaces, "", namespace)?;
             if parent.is_deleting() {
-                let why = format!("namespace {namespace} because it is being terminated");
-                let id = &resource.id;
-                let error = status_error::forbidden(format!(
-                    "{id} {name:?} is forbidden: unable to create new content in {why}"
-                ));
+                let why =
+                    format!("unable to create new content in namespace {namespace} because it is being terminated");
                 let message = format!("namespace {namespace} is being terminated");
                 let cause = field_error::new("NamespaceTerminating", "metadata.namespace", message);
-                return Err(status_error::caused_by(error, cause));
+                return Err(status_error::caused_by(resource.forbidden(name, why), cause));
             }
             parents.push(parent.key.clone());
         }
@@ -78,7 +74,7 @@ impl Registry {
             let key = Key::new(CRDS, "", &resource.id);
             if self.store.get(&key).ok_or_else(status_error::no_such_path)?.is_deleting() {
                 let why = "create not allowed while custom resource definition is terminating";
-                return Err(status_error::forbidden(format!("{} {name:?} is forbidden: {why}", resource.id)));
+                return Err(resource.forbidden(name, why));
             }
             parents.push(key);
         }
@@ -86,26 +82,21 @@ impl Registry {
     }
 }
 
-fn prepare(request: &WriteRequest, mut object: Value) -> ApiResult<Value> {
-    let strategy = request.resource.strategy();
+fn prepare(resource: &Resource, mut object: Value) -> ApiResult<Value> {
+    let strategy = resource.strategy();
     metadata::fill_system_fields(&mut object, Timestamp::now());
     if strategy.has_generation {
         json::set(&mut object, "metadata.generation", 1);
     }
-    if request.resource.has_status && !strategy.keeps_initial_status {
+    if resource.has_status && !strategy.keeps_initial_status {
         json::set(&mut object, "status", Value::Null);
     }
     (strategy.prepare)(&mut object, None);
-    default_status(request, &mut object)?;
-    Ok(object)
-}
-
-/// Kubernetes applies defaults when it reads, so a status that was dropped comes back defaulted.
-fn default_status(request: &WriteRequest, object: &mut Value) -> ApiResult<()> {
-    if let ResourceType::Custom { schema, .. } = &request.resource.resource_type
-        && request.resource.has_status
+    // Kubernetes applies defaults when it reads, so a status that was dropped comes back defaulted.
+    if let ResourceType::Custom { schema, .. } = &resource.resource_type
+        && resource.has_status
     {
-        schema.prune_and_default(object)?;
+        schema.prune_and_default(&mut object)?;
     }
-    Ok(())
+    Ok(object)
 }

@@ -11,7 +11,7 @@ use crate::{
     kinds::{crd, namespace, pod},
     metadata::{self, FOREGROUND_DELETION, ORPHAN},
     resource_ids::{CRDS, NAMESPACES, PODS},
-    status_error::{self, ApiResult},
+    status_error::ApiResult,
 };
 
 #[derive(Default)]
@@ -39,8 +39,7 @@ impl Registry {
     ) -> ApiResult<Written> {
         let resource = request.resource;
         if resource.is(NAMESPACES) && name == namespace::DEFAULT {
-            let message = format!("namespaces {name:?} is forbidden: this namespace may not be deleted");
-            return Err(status_error::forbidden(message));
+            return Err(resource.forbidden(name, "this namespace may not be deleted"));
         }
         loop {
             let current = self.get(resource, request.namespace, name)?;

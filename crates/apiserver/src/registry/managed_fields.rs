@@ -19,12 +19,17 @@ const FORMER_WRITERS: &str = "before-first-apply";
 
 impl WriteRequest<'_> {
     pub(super) fn manager(&self, operation: Operation) -> Manager {
-        Manager { name: self.manager.into(), operation, subresource: self.subresource.unwrap_or_default().into() }
+        let subresource = match self.target {
+            Target::Whole => "",
+            Target::Status => "status",
+            Target::Scale(_) => "scale",
+        };
+        Manager { name: self.manager.into(), operation, subresource: subresource.into() }
     }
 
     /// Gives the caller the fields that `sent` changes. `old` is null on create.
-    pub(super) fn track(&self, sent: &mut Value, old: &Value, target: Target) -> ApiResult<()> {
-        let resource = self.resource;
+    pub(super) fn track(&self, sent: &mut Value, old: &Value) -> ApiResult<()> {
+        let Self { resource, target, .. } = *self;
         let offered = if let Target::Whole = target { json::at(sent, MANAGED_FIELDS) } else { &Value::Null };
         // A client that drops or garbles the entries does not mean to change them.
         let mut managed = match offered {
@@ -64,13 +69,8 @@ pub(super) fn before_first_apply(object: &Value, resource: &Resource, now: Times
     let whole = ownable_part(object, resource, Target::Whole);
     managed.update(&updater(FORMER_WRITERS, ""), &nothing, &whole, layout, now);
     if resource.has_status {
-        managed.update(
-            &updater(FORMER_WRITERS, "status"),
-            &json!({}),
-            &json!({"status": object["status"]}),
-            layout,
-            now,
-        );
+        let status = json!({"status": object["status"]});
+        managed.update(&updater(FORMER_WRITERS, "status"), &json!({}), &status, layout, now);
     }
     // kubectl takes over every field of the manager that owns its annotation, and then removes those
     // that its file lacks. So that manager must hold only what kubectl wrote.

@@ -46,16 +46,9 @@ pub(crate) use self::{
 pub(crate) struct Registry {
     pub(crate) store: Store,
     hooks: Hooks,
-
-    catalog: Mutex<CachedCatalog>,
+    catalog: Mutex<Arc<Catalog>>,
     /// Writers that lost a race queue here, so that they retry one at a time.
     retry_locks: Mutex<HashMap<Key, Weak<Queue<()>>>>,
-}
-
-struct CachedCatalog {
-    catalog: Arc<Catalog>,
-    /// The version of the CRDs that it reflects.
-    crds_version: Option<u64>,
 }
 
 /// What to do with a stored object.
@@ -73,24 +66,21 @@ pub(crate) struct Written {
 
 impl Registry {
     pub(crate) fn new(store: Store, hooks: Hooks, fixed: Catalog) -> Self {
-        let catalog = Mutex::new(CachedCatalog { catalog: fixed.into(), crds_version: None });
-        Self { store, hooks, catalog, retry_locks: Mutex::default() }
+        Self { store, hooks, catalog: Mutex::new(fixed.into()), retry_locks: Mutex::default() }
     }
 
     /// The resources that are served now. It is derived on demand, so it never lags the store.
     pub(crate) fn catalog(&self) -> Arc<Catalog> {
-        let mut cached = self.catalog.lock();
+        let mut catalog = self.catalog.lock();
         let state = self.store.read();
-        let version = Some(state.version_of(CRDS));
-        if cached.crds_version != version {
+        let version = state.version_of(CRDS);
+        if catalog.crds_version != Some(version) {
             let definitions: Vec<_> = state.of_resource(CRDS).cloned().collect();
             drop(state);
             // A CRD's errors were reported when it was written.
-            cached.catalog =
-                cached.catalog.with_crds(&definitions, |stored| crd::compile(stored, &mut Vec::new())).into();
-            cached.crds_version = version;
+            *catalog = catalog.with_crds(&definitions, version, |stored| crd::compile(stored, &mut Vec::new())).into();
         }
-        cached.catalog.clone()
+        catalog.clone()
     }
 
     pub(crate) fn get(&self, resource: &Resource, namespace: &str, name: &str) -> ApiResult<Arc<Object>> {

@@ -12,14 +12,12 @@ use crate::{
     status_error::{self, ApiResult, StatusError},
 };
 
-const UNKNOWN_MANAGER: &str = "unknown";
-
 /// What the steps of one write share.
 pub(crate) struct WriteRequest<'a> {
     pub(crate) resource: &'a Resource,
     /// Empty for a cluster-scoped resource.
     pub(crate) namespace: &'a str,
-    pub(crate) subresource: Option<&'a str>,
+    pub(crate) target: Target<'a>,
     /// The name under which the caller owns fields.
     pub(crate) manager: &'a str,
     /// The caller's rights, unless it has them all.
@@ -47,15 +45,14 @@ pub(crate) enum Target<'a> {
 
 impl<'a> WriteRequest<'a> {
     pub(crate) fn new(resource: &'a Resource, namespace: &'a str) -> Self {
-        let field_validation = FieldValidation::Warn;
         Self {
             resource,
             namespace,
-            subresource: None,
-            manager: UNKNOWN_MANAGER,
+            target: Target::Whole,
+            manager: "unknown",
             grant: None,
             dry_run: false,
-            field_validation,
+            field_validation: FieldValidation::Warn,
             warnings: Vec::new(),
         }
     }
@@ -112,7 +109,7 @@ impl<'a> WriteRequest<'a> {
 
     /// In a cluster, a webhook's rule for a resource does not cover its subresources.
     pub(super) fn matching<'h>(&self, webhooks: &'h HashMap<Arc<str>, Vec<Webhook>>) -> &'h [Webhook] {
-        webhooks.get(&self.resource.id).filter(|_| self.subresource.is_none()).map_or(&[], Vec::as_slice)
+        webhooks.get(&self.resource.id).filter(|_| matches!(self.target, Target::Whole)).map_or(&[], Vec::as_slice)
     }
 
     /// Calls a hook, keeps its warnings, and returns its object.

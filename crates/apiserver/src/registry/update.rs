@@ -26,13 +26,13 @@ pub(crate) enum Edit {
 
 impl Edit {
     /// The whole object, edited.
-    fn onto(&self, old: &Value, request: &WriteRequest, target: Target) -> ApiResult<Value> {
-        match (self, target) {
+    fn onto(&self, old: &Value, request: &WriteRequest) -> ApiResult<Value> {
+        match (self, request.target) {
             (Self::Put(object), Target::Whole | Target::Status) => Ok(object.clone()),
             (Self::Put(object), Target::Scale(paths)) => scale::apply(object.clone(), old, paths),
             (Self::Patch(patch), Target::Whole | Target::Status) => patch.apply(old.clone()),
             (Self::Patch(patch), Target::Scale(paths)) => scale::apply(patch.apply(scale::of(old, paths))?, old, paths),
-            (Self::Apply(apply), _) => apply.onto(old, request, target),
+            (Self::Apply(apply), _) => apply.onto(old, request),
         }
     }
 }
@@ -42,7 +42,6 @@ impl Registry {
         &self,
         request: &mut WriteRequest<'_>,
         name: &str,
-        target: Target<'_>,
         edit: &Edit,
     ) -> ApiResult<Arc<Object>> {
         let mut retry_lock = None;
@@ -50,8 +49,8 @@ impl Registry {
             request.warnings.clear();
             let current = self.get(request.resource, request.namespace, name)?;
             let old = current.value();
-            let sent = propose(request, &current, &old, target, edit)?;
-            let object = self.admit(request, sent, &old, target).await?;
+            let sent = propose(request, &current, &old, edit)?;
+            let object = self.admit(request, sent, &old).await?;
             let next = if managed_fields::is_unchanged(&object, &old) {
                 Transition::Keep
             } else {
@@ -67,15 +66,9 @@ impl Registry {
         }
     }
 
-    async fn admit(
-        &self,
-        request: &mut WriteRequest<'_>,
-        mut sent: Value,
-        old: &Value,
-        target: Target<'_>,
-    ) -> ApiResult<Value> {
+    async fn admit(&self, request: &mut WriteRequest<'_>, mut sent: Value, old: &Value) -> ApiResult<Value> {
         let resource = request.resource;
-        if let Target::Status = target {
+        if let Target::Status = request.target {
             let object = with_status_of(&sent, old, resource);
             reject_if_invalid(resource, &object, self.field_errors(resource, &object, Some(old)))?;
             return Ok(object);
@@ -97,16 +90,16 @@ impl Registry {
 }
 
 /// The whole object that the caller asks for, if its preconditions hold.
-fn propose(request: &mut WriteRequest, current: &Object, old: &Value, target: Target, edit: &Edit) -> ApiResult<Value> {
+fn propose(request: &mut WriteRequest, current: &Object, old: &Value, edit: &Edit) -> ApiResult<Value> {
     let resource = request.resource;
     let name = current.key.name.as_str();
-    let mut sent = edit.onto(old, request, target)?;
+    let mut sent = edit.onto(old, request)?;
     request.decode(&mut sent).map_err(|error| match edit {
         Edit::Put(_) | Edit::Apply(_) => error,
         Edit::Patch(_) => resource.invalid(name, vec![field_error::invalid("patch", "", error.message)]),
     })?;
     metadata::check_name_in_url(&sent, name)?;
-    let is_blind_put = matches!((edit, target), (Edit::Put(_), Target::Whole | Target::Status))
+    let is_blind_put = matches!((edit, request.target), (Edit::Put(_), Target::Whole | Target::Status))
         && sent["metadata"]["resourceVersion"].is_null();
     if is_blind_put && resource.strategy().requires_version {
         let error = field_error::invalid("metadata.resourceVersion", 0, "must be specified for an update");
@@ -114,7 +107,7 @@ fn propose(request: &mut WriteRequest, current: &Object, old: &Value, target: Ta
     }
     check_preconditions(resource, current, &sent["metadata"])?;
     if !matches!(edit, Edit::Apply(_)) {
-        request.track(&mut sent, old, target)?;
+        request.track(&mut sent, old)?;
     }
     Ok(sent)
 }

@@ -37,34 +37,15 @@ enum Binary {
 }
 
 impl WriteRequest<'_> {
-    /// The object with the webhook's patch applied.
-    pub(super) async fn mutate_by(
+    /// The webhook's patch, if it allows the write.
+    pub(super) async fn ask(
         &mut self,
-        webhook: &Webhook,
-        object: Value,
-        old: Option<&Value>,
-    ) -> ApiResult<Value> {
-        match self.consult(webhook, &object, old).await? {
-            Some(patch) => patch.apply(object).map_err(|error| self.misbehaved(&error.message)),
-            None => Ok(object),
-        }
-    }
-
-    pub(super) async fn validate_by(
-        &mut self,
-        webhook: &Webhook,
+        hook: &Webhook,
         object: &Value,
         old: Option<&Value>,
-    ) -> ApiResult<()> {
-        match self.consult(webhook, object, old).await? {
-            Some(_) => Err(self.misbehaved("a validating webhook may not return a patch")),
-            None => Ok(()),
-        }
-    }
-
-    async fn consult(&mut self, webhook: &Webhook, object: &Value, old: Option<&Value>) -> ApiResult<Option<Patch>> {
+    ) -> ApiResult<Option<Patch>> {
         let uid = uuid::Uuid::new_v4().to_string();
-        let answer = webhook(self.review(&uid, object, old)).await;
+        let answer = hook(self.review(&uid, object, old)).await;
         let mut response = Response::read(&answer, &uid).map_err(|why| self.misbehaved(&why))?;
         self.warnings.extend(response.warnings.take().into_iter().flatten());
         if !response.allowed {
@@ -92,7 +73,7 @@ impl WriteRequest<'_> {
         json!({"apiVersion": API_VERSION, "kind": KIND, "request": request})
     }
 
-    fn misbehaved(&self, why: &str) -> StatusError {
+    pub(super) fn misbehaved(&self, why: &str) -> StatusError {
         status_error::internal(format!("failed calling webhook {:?}: {why}", self.resource.id))
     }
 }

@@ -1,18 +1,12 @@
 //! Delete and deletecollection.
 
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use kube::core::Status;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    Api, ApiResponse, Query, Route,
-    body::Payload,
-    list,
-    query::parse_dry_run,
-    response::{self, JSON},
-    view::View,
-};
+use super::{ApiResponse, Call, list, query::parse_dry_run, response, view::View};
 use crate::{
     registry::{DeleteOptions, Propagation, WriteRequest},
     resource_ids::PODS,
@@ -32,26 +26,17 @@ struct DeleteOptionsBody {
     preconditions: Option<Preconditions>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Preconditions {
-    uid: Option<String>,
-    resource_version: Option<String>,
-}
-
 pub(super) async fn one(
-    api: &Api,
+    call: Call<'_>,
     request: &mut WriteRequest<'_>,
     name: &str,
-    query: &Query,
-    body: &Payload,
     view: &View,
 ) -> ApiResult<ApiResponse> {
-    let options = read_options(request, query, body).await?;
-    let written = api.registry.delete(request, name, &options).await?;
+    let options = read_options(call, request).await?;
+    let written = call.api.registry.delete(request, name, &options).await?;
     let resource = request.resource;
     if !written.removed || resource.is(PODS) {
-        return Ok(response::whole(JSON, view.item(&written.object.json)));
+        return Ok(response::whole(response::JSON, view.item(&written.object.json)));
     }
     let mut status = response::status_object(&Status::success());
     let uid = &written.object.meta.uid;
@@ -59,19 +44,12 @@ pub(super) async fn one(
     Ok(response::ok(&status))
 }
 
-pub(super) async fn collection(
-    api: &Api,
-    request: &mut WriteRequest<'_>,
-    route: &Route,
-    query: &Query,
-    body: &Payload,
-    view: View,
-) -> ApiResult<ApiResponse> {
-    let options = read_options(request, query, body).await?;
-    let page = list::select(&api.registry.store, request.resource, route, query)?;
+pub(super) async fn collection(call: Call<'_>, request: &mut WriteRequest<'_>, view: View) -> ApiResult<ApiResponse> {
+    let options = read_options(call, request).await?;
+    let registry = &call.api.registry;
+    let page = list::select(&registry.store, request.resource, call.route, call.query)?;
     let request = &*request;
-    let delete = async |index: usize| match api.registry.delete(request, &page.objects[index].key.name, &options).await
-    {
+    let delete = async |index: usize| match registry.delete(request, &page.objects[index].key.name, &options).await {
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
     };
@@ -81,7 +59,8 @@ pub(super) async fn collection(
 }
 
 /// The options come in the body, or else in the query.
-async fn read_options(request: &mut WriteRequest<'_>, query: &Query, body: &Payload) -> ApiResult<DeleteOptions> {
+async fn read_options(call: Call<'_>, request: &mut WriteRequest<'_>) -> ApiResult<DeleteOptions> {
+    let Call { query, body, .. } = call;
     let sent: Value = match body.is_empty() {
         false => body.object().await?,
         true => json!({
@@ -104,8 +83,5 @@ async fn read_options(request: &mut WriteRequest<'_>, query: &Query, body: &Payl
             return Err(status_error::unprocessable(message));
         }
     };
-    let preconditions = sent
-        .preconditions
-        .map_or(Value::Null, |wanted| json!({"uid": wanted.uid, "resourceVersion": wanted.resource_version}));
-    Ok(DeleteOptions { propagation, grace_period: sent.grace_period_seconds, preconditions })
+    Ok(DeleteOptions { propagation, grace_period: sent.grace_period_seconds, preconditions: json!(sent.preconditions) })
 }

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ApiResponse, Query, Route, view::View};
+use super::{Query, Route};
 use crate::{
     catalog::Resource,
     field_error,
@@ -26,11 +26,6 @@ struct Cursor {
     version: u64,
     namespace: String,
     name: String,
-}
-
-pub(super) fn serve(store: &Store, route: &Route, query: &Query, view: View) -> ApiResult<ApiResponse> {
-    let page = select(store, &view.resource, route, query)?;
-    Ok(view.many(page.objects, &page.metadata))
 }
 
 pub(super) fn scope(resource: &Resource, route: &Route) -> Scope {

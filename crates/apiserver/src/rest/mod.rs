@@ -19,7 +19,7 @@ pub(crate) mod watch;
 use std::{fmt::Display, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, header::AUTHORIZATION, request::Parts};
+use http::{HeaderMap, Method, Request, header::AUTHORIZATION};
 use http_body_util::BodyExt;
 use tokio_util::sync::CancellationToken;
 
@@ -49,25 +49,28 @@ pub(crate) enum Origin {
     InProcess,
 }
 
+/// A request about a resource that has been read and authorised.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    api: &'a Api,
+    headers: &'a HeaderMap,
+    route: &'a Route,
+    query: &'a Query,
+    body: &'a body::Payload,
+}
+
 impl Api {
-    pub(crate) async fn handle<B>(&self, request: http::Request<B>, origin: Origin) -> ApiResponse
+    pub(crate) async fn handle<B>(&self, request: Request<B>, origin: Origin) -> ApiResponse
     where
         B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
-        let (head, body) = request.into_parts();
         let mut warnings = Vec::new();
-        let outcome = self.answer(&head, body, origin, &mut warnings).await;
+        let outcome = self.answer(request, origin, &mut warnings).await;
         let response = outcome.unwrap_or_else(|error| response::error(&error));
         response::with_warnings(response, &warnings)
     }
 
-    async fn answer<B>(
-        &self,
-        head: &Parts,
-        body: B,
-        origin: Origin,
-        warnings: &mut Vec<String>,
-    ) -> ApiResult<ApiResponse>
+    async fn answer<B>(&self, request: Request<B>, origin: Origin, warnings: &mut Vec<String>) -> ApiResult<ApiResponse>
     where
         B: hyper::body::Body<Data = Bytes, Error: Display>,
     {
@@ -78,6 +81,7 @@ impl Api {
         if self.stop.is_cancelled() {
             return Err(status_error::stopping());
         }
+        let (head, body) = request.into_parts();
         let path = head.uri.path();
         let query = Query::parse(head.uri.query().unwrap_or_default());
         let Some(route) = Route::parse(&head.method, path, &query)? else {
@@ -95,12 +99,11 @@ impl Api {
         grant.map_or(Ok(()), |grant| route.authorise(grant))?;
         let (body, mut permit) = self.unless_stopped(body::Payload::read(&head.headers, body, &limits.limiter)).await?;
         if route.verb == Verb::Watch {
-            permit = limits
-                .watches
-                .try_acquire()
-                .ok_or_else(|| status_error::too_many_requests("too many watches are open"))?;
+            let too_many = || status_error::too_many_requests("too many watches are open");
+            permit = limits.watches.try_acquire().ok_or_else(too_many)?;
         }
-        let response = verbs::serve(self, grant, &head.headers, &route, &query, &body, warnings).await?;
+        let call = Call { api: self, headers: &head.headers, route: &route, query: &query, body: &body };
+        let response = verbs::serve(call, grant, warnings).await?;
         Ok(permit.until_sent(response).map(BodyExt::boxed_unsync))
     }
 

@@ -2,18 +2,9 @@
 
 use std::sync::Arc;
 
-use http::HeaderMap;
 use kube::core::Status;
 
-use super::{
-    Api, ApiResponse, Query, Route,
-    body::Payload,
-    delete, list, logs,
-    response::{self, JSON},
-    route::Verb,
-    view::View,
-    watch,
-};
+use super::{Api, ApiResponse, Call, Route, delete, list, logs, response, route::Verb, view::View, watch};
 use crate::{
     Grant,
     catalog::{Resource, ResourceType},
@@ -22,27 +13,19 @@ use crate::{
     status_error::{self, ApiResult, StatusError},
 };
 
-pub(super) async fn serve(
-    api: &Api,
-    grant: Option<&Grant>,
-    headers: &HeaderMap,
-    route: &Route,
-    query: &Query,
-    body: &Payload,
-    warnings: &mut Vec<String>,
-) -> ApiResult<ApiResponse> {
+pub(super) async fn serve(call: Call<'_>, grant: Option<&Grant>, warnings: &mut Vec<String>) -> ApiResult<ApiResponse> {
+    let Call { api, headers, route, query, body } = call;
     let resource = find_resource(api, route)?;
     route.selector.check_fields(&resource.selectable)?;
     let plain = WriteRequest::new(&resource, route.namespace.as_deref().unwrap_or_default());
     let mut request = WriteRequest {
         grant,
         manager: query.manager(headers)?.unwrap_or(plain.manager),
-        subresource: route.subresource.as_deref(),
         dry_run: query.dry_run()?,
         field_validation: query.field_validation()?,
         ..plain
     };
-    let view = View::negotiate(headers, route.verb, query, &resource);
+    let view = View::negotiate(call, &resource);
     let outcome = match (&resource.resource_type, &route.name) {
         (ResourceType::Action { handler, .. }, None) if route.verb == Verb::Create => {
             let answer = api.unless_stopped(request.call(handler, body.unambiguous_object().await?, None)).await;
@@ -53,10 +36,8 @@ pub(super) async fn serve(
             Err(resource.not_found(name))
         }
         (ResourceType::Action { .. }, _) => Err(unsupported(route)),
-        (_, Some(name)) if route.verb != Verb::Watch => {
-            on_object(api, &mut request, name, route, query, body, view).await
-        }
-        _ => on_collection(api, &mut request, route, query, body, view?).await,
+        (_, Some(name)) if route.verb != Verb::Watch => on_object(call, &mut request, name, view).await,
+        _ => on_collection(call, &mut request, view?).await,
     };
     *warnings = request.warnings;
     outcome
@@ -80,39 +61,32 @@ fn find_resource(api: &Api, route: &Route) -> ApiResult<Arc<Resource>> {
     Ok(resource.clone())
 }
 
-async fn on_collection(
-    api: &Api,
-    request: &mut WriteRequest<'_>,
-    route: &Route,
-    query: &Query,
-    body: &Payload,
-    view: View,
-) -> ApiResult<ApiResponse> {
+async fn on_collection(call: Call<'_>, request: &mut WriteRequest<'_>, view: View) -> ApiResult<ApiResponse> {
+    let Call { api, route, query, body, .. } = call;
     match route.verb {
-        Verb::List => list::serve(&api.registry.store, route, query, view),
+        Verb::List => {
+            let page = list::select(&api.registry.store, request.resource, route, query)?;
+            Ok(view.many(page.objects, &page.metadata))
+        }
         Verb::Watch => watch::serve(api, route, query, view),
         Verb::Create => {
             api.registry.create(request, body.object().await?).await.map(|new| response::created(view.item(&new)))
         }
-        Verb::DeleteCollection if !request.resource.is(NAMESPACES) => {
-            delete::collection(api, request, route, query, body, view).await
-        }
+        Verb::DeleteCollection if !request.resource.is(NAMESPACES) => delete::collection(call, request, view).await,
         _ => Err(unsupported(route)),
     }
 }
 
 /// `view` may be a refusal, which matters only if the reply is a stored object.
 async fn on_object(
-    api: &Api,
+    call: Call<'_>,
     request: &mut WriteRequest<'_>,
     name: &str,
-    route: &Route,
-    query: &Query,
-    body: &Payload,
     view: ApiResult<View>,
 ) -> ApiResult<ApiResponse> {
+    let Call { api, route, query, body, .. } = call;
     let WriteRequest { resource, namespace, .. } = *request;
-    let target = match (route.subresource.as_deref(), &resource.scale) {
+    request.target = match (route.subresource.as_deref(), &resource.scale) {
         (None, _) => Target::Whole,
         (Some("status"), _) if resource.has_status => Target::Status,
         (Some("scale"), Some(paths)) => Target::Scale(paths),
@@ -126,43 +100,33 @@ async fn on_object(
             return Ok(response::created(success.to_string()));
         }
         _ => {
-            let verb = route.verb.as_str();
-            let target = route.target();
-            let message = format!("the embedded API server does not serve {verb} on {target}");
+            let message =
+                format!("the embedded API server does not serve {} on {}", route.verb.as_str(), route.target());
             return Err(status_error::new(404, "NotFound", message));
         }
     };
     let view = view?;
-    let object = match (route.verb, target) {
+    let object = match (route.verb, request.target) {
         (Verb::Get, _) => api.registry.get(resource, namespace, name)?,
-        (Verb::Update, _) => api.registry.update(request, name, target, &Edit::Put(body.object().await?)).await?,
-        (Verb::Patch, _) => match patch(api, request, name, target, query, body).await? {
-            Applied::Created(object) => return Ok(response::created(view.item(&object))),
-            Applied::Updated(object) => object,
-        },
-        (Verb::Delete, Target::Whole) => return delete::one(api, request, name, query, body, &view).await,
+        (Verb::Update, _) => api.registry.update(request, name, &Edit::Put(body.object().await?)).await?,
+        (Verb::Patch, _) if body.is_apply() => {
+            let apply = Apply { force: query.force(true)?, configuration: body.yaml().await? };
+            match api.registry.apply(request, name, apply).await? {
+                Applied::Created(object) => return Ok(response::created(view.item(&object))),
+                Applied::Updated(object) => object,
+            }
+        }
+        (Verb::Patch, _) => {
+            query.force(false)?;
+            api.registry.update(request, name, &Edit::Patch(body.patch(resource)?)).await?
+        }
+        (Verb::Delete, Target::Whole) => return delete::one(call, request, name, &view).await,
         _ => return Err(unsupported(route)),
     };
-    Ok(match target {
+    Ok(match request.target {
         Target::Scale(paths) => response::ok(&scale::of(&object.value(), paths)),
-        Target::Whole | Target::Status => response::whole(JSON, view.one(&object)),
+        Target::Whole | Target::Status => response::whole(response::JSON, view.one(&object)),
     })
-}
-
-async fn patch(
-    api: &Api,
-    request: &mut WriteRequest<'_>,
-    name: &str,
-    target: Target<'_>,
-    query: &Query,
-    body: &Payload,
-) -> ApiResult<Applied> {
-    let force = query.force(body.is_apply())?;
-    if body.is_apply() {
-        return api.registry.apply(request, name, target, Apply { configuration: body.yaml().await?, force }).await;
-    }
-    let edit = Edit::Patch(body.patch(request.resource)?);
-    api.registry.update(request, name, target, &edit).await.map(Applied::Updated)
 }
 
 fn unsupported(route: &Route) -> StatusError {

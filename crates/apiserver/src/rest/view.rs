@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::{HeaderMap, header::ACCEPT};
+use http::header::ACCEPT;
 use jiff::Timestamp;
 use regatta_manifest::Printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    ApiResponse, Query, Verb,
+    ApiResponse, Call, Verb,
     response::{self, JSON},
 };
 use crate::{
@@ -49,19 +49,15 @@ enum Include {
 
 impl View {
     /// Takes the first form in the `Accept` header that we can make.
-    pub(super) fn negotiate(
-        headers: &HeaderMap,
-        verb: Verb,
-        query: &Query,
-        resource: &Arc<Resource>,
-    ) -> ApiResult<Self> {
-        let include = match query.get("includeObject") {
+    pub(super) fn negotiate(call: Call, resource: &Arc<Resource>) -> ApiResult<Self> {
+        let include = match call.query.get("includeObject") {
             Some("None") => Include::Nothing,
             Some("Metadata") | None => Include::Metadata,
             Some("Object") => Include::Object,
             Some(other) => return Err(status_error::bad_request(format!("invalid includeObject: {other:?}"))),
         };
-        let partial = if matches!(verb, Verb::List | Verb::DeleteCollection) { PARTIAL_LIST } else { PARTIAL };
+        let partial =
+            if matches!(call.route.verb, Verb::List | Verb::DeleteCollection) { PARTIAL_LIST } else { PARTIAL };
         let representation_for = |choice: &str| {
             let mut parts = choice.split(';').map(str::trim);
             parts.next().filter(|&media| matches!(media, "" | "*/*" | "application/*" | "application/json"))?;
@@ -73,7 +69,7 @@ impl View {
                 Some(_) => None,
             }
         };
-        let accept = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let accept = call.headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let representation = accept.split(',').find_map(representation_for).ok_or_else(|| {
             let message =
                 format!("the embedded API server answers this in JSON, as objects, a Table or {partial}, not {accept}");

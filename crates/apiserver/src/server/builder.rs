@@ -171,9 +171,8 @@ impl Builder {
     /// object has been pruned and defaulted but not validated. If another write gets in first, the
     /// hook is called again, so it must have no side effects.
     #[doc(hidden)]
-    pub fn mutate<H, F>(mut self, group: &str, plural: &str, hook: H) -> Self
+    pub fn mutate<F>(mut self, group: &str, plural: &str, hook: impl Fn(Review) -> F + Send + Sync + 'static) -> Self
     where
-        H: Fn(Review) -> F + Send + Sync + 'static,
         F: Future<Output = Result<Review, Box<Status>>> + Send + 'static,
     {
         self.hooks.mutating.entry(resource_id(group, plural)).or_default().push(hooks::boxed(hook));
@@ -186,9 +185,8 @@ impl Builder {
     /// It is called even when the object has already failed its schema. The causes in its 422 are
     /// added to the schema's, so that one reply names every field at fault.
     #[doc(hidden)]
-    pub fn validate<H, F>(mut self, group: &str, plural: &str, hook: H) -> Self
+    pub fn validate<F>(mut self, group: &str, plural: &str, hook: impl Fn(Review) -> F + Send + Sync + 'static) -> Self
     where
-        H: Fn(Review) -> F + Send + Sync + 'static,
         F: Future<Output = Result<Review, Box<Status>>> + Send + 'static,
     {
         self.hooks.validating.entry(resource_id(group, plural)).or_default().push(hooks::boxed(hook));
@@ -212,9 +210,8 @@ impl Builder {
 
     /// Supplies `pods/log`. The server applies `limitBytes` to the stream.
     #[doc(hidden)]
-    pub fn pod_logs<H, F>(mut self, source: H) -> Self
+    pub fn pod_logs<F>(mut self, source: impl Fn(LogRequest) -> F + Send + Sync + 'static) -> Self
     where
-        H: Fn(LogRequest) -> F + Send + Sync + 'static,
         F: Future<Output = Result<BoxStream<'static, io::Result<Bytes>>, Box<Status>>> + Send + 'static,
     {
         self.pod_logs = Some(hooks::boxed(source));
@@ -225,8 +222,8 @@ impl Builder {
     pub async fn start(self) -> Result<ApiServer, StartError> {
         // First, so that no key is made beside a database that is refused.
         let (database, contents) = self.storage.map(Database::open).transpose()?.unzip();
-        let folder = database.as_ref().map(Database::folder);
-        let storage_health = database.as_ref().map(Database::health).unwrap_or_default();
+        let folder = database.as_ref().map(|database| &database.folder);
+        let storage_health = database.as_ref().map(|database| database.health.clone()).unwrap_or_default();
         let (socket, address) = bind(self.listen).await?;
         let certificates = Certificates::load(folder, &[&self.aliases[..], &[address.ip()]].concat())?;
         let tokens = Tokens::load(folder)?;

@@ -10,7 +10,7 @@ use crate::{
     json,
     kinds::{crd, namespace},
     metadata,
-    registry::{Edit, Registry, Target, WriteRequest},
+    registry::{Edit, Registry, WriteRequest},
     resource_ids::{CRDS, NAMESPACES},
     status_error::{self, ApiResult},
 };
@@ -57,5 +57,5 @@ async fn upsert(registry: &Registry, resource: &str, name: &str, object: Value) 
     let mut wanted = stored.value();
     json_patch::merge(&mut wanted, &json!({"metadata": object["metadata"]}));
     json::copy(&object, "spec", &mut wanted);
-    registry.update(&mut request, name, Target::Whole, &Edit::Put(wanted)).await.map(drop)
+    registry.update(&mut request, name, &Edit::Put(wanted)).await.map(drop)
 }

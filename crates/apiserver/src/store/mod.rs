@@ -40,9 +40,10 @@ impl Store {
         feed: mpsc::UnboundedSender<Arc<Change>>,
         stop: CancellationToken,
     ) -> (Self, impl Future<Output = ()>) {
+        let last_version = contents.version;
         let state = Arc::new(RwLock::new(State::new(contents)));
         let (writes, queue) = mpsc::channel(writer::MAX_BATCH);
-        let writer = Writer::new(state.clone(), database, feed);
+        let writer = Writer { state: state.clone(), database, feed, last_version };
         (Self { state, writes }, writer.run(queue, stop))
     }
 

@@ -17,6 +17,7 @@ const MAX_TOTAL_HISTORY_BYTES: usize = 128 << 20;
 /// As long as Kubernetes promises. Without it, memory would creep up for days at a low rate of writes.
 const MAX_HISTORY_AGE: Duration = Duration::from_mins(5);
 
+#[derive(Default)]
 pub(crate) struct State {
     version: u64,
     /// The version at start-up. Nothing is known of the changes before it.
@@ -31,15 +32,7 @@ pub(crate) struct State {
 
 impl State {
     pub(super) fn new(contents: Contents) -> Self {
-        let mut state = Self {
-            version: contents.version,
-            first_version: contents.version,
-            tables: HashMap::new(),
-            by_uid: HashMap::new(),
-            dependents: HashMap::new(),
-            events_by_version: BTreeMap::new(),
-            event_bytes: 0,
-        };
+        let mut state = Self { version: contents.version, first_version: contents.version, ..Self::default() };
         for object in contents.objects.into_iter().map(Arc::new) {
             state.index(&object);
             state.table_mut(&object.key.resource).objects.insert(object.key.clone(), object.clone());

@@ -42,11 +42,11 @@ pub(super) struct QueuedWrite {
 }
 
 pub(super) struct Writer {
-    state: Arc<RwLock<State>>,
-    database: Option<Database>,
-    feed: mpsc::UnboundedSender<Arc<Change>>,
+    pub(super) state: Arc<RwLock<State>>,
+    pub(super) database: Option<Database>,
+    pub(super) feed: mpsc::UnboundedSender<Arc<Change>>,
     /// Runs ahead of the state after a failed commit, whose versions may have reached the disk.
-    last_version: u64,
+    pub(super) last_version: u64,
 }
 
 /// Changes that have versions, and that nobody else can see yet.
@@ -57,15 +57,6 @@ struct Batch {
 }
 
 impl Writer {
-    pub(super) fn new(
-        state: Arc<RwLock<State>>,
-        database: Option<Database>,
-        feed: mpsc::UnboundedSender<Arc<Change>>,
-    ) -> Self {
-        let last_version = state.read().version();
-        Self { state, database, feed, last_version }
-    }
-
     /// Commits block, so they get a thread. It is always the same one, since malloc has an arena for each
     /// thread, and with a pool the store's memory would spread over all of them.
     pub(super) async fn run(self, queue: mpsc::Receiver<QueuedWrite>, stop: CancellationToken) {

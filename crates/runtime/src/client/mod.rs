@@ -14,6 +14,7 @@ use kube::{
     api::{DeleteParams, GetParams, PostParams, Preconditions},
     core::Request,
 };
+use regatta_conventions::names;
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -99,7 +100,7 @@ impl Client {
     pub async fn create<K: Object>(&self, mut object: K) -> Result<K, Error> {
         let meta = object.meta_mut();
         if meta.name.is_none() {
-            meta.name = meta.generate_name.as_deref().map(generate_name);
+            meta.name = meta.generate_name.as_deref().map(|prefix| names::generate(prefix, fastrand::usize));
         }
         let collection = collection::<K>(object.meta().namespace.as_deref());
         self.write(collection.create(&PostParams::default(), serde_json::to_vec(&object)?)?).await
@@ -198,11 +199,4 @@ fn patch_request<K: Object>(
     let request = http::Request::patch(format!("{}{subresource}", target.uri().path()));
     let request = request.header(http::header::CONTENT_TYPE, content_type).body(serde_json::to_vec(patch)?);
     Ok(request.map_err(kube::core::request::Error::BuildRequest)?)
-}
-
-/// As Kubernetes does it: five characters that spell no word, in a name of at most 63.
-fn generate_name(prefix: &str) -> String {
-    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
-    prefix.chars().take(58).chain(suffix).collect()
 }

@@ -42,9 +42,9 @@ pub(crate) struct Database {
     head: Head,
     /// Opening needs disk space, so after a start on a full disk this is `None` until a commit succeeds.
     open: Option<(Connection, HeadFile)>,
-    health: StorageHealth,
+    pub(crate) health: StorageHealth,
     /// Declared last, so that the folder is released after the connection has closed.
-    folder: DataDir,
+    pub(crate) folder: DataDir,
 }
 
 impl Database {
@@ -62,14 +62,6 @@ impl Database {
             Err(error) => return Err(file_error(&path)(error)),
         }
         Ok((database, Contents { objects, version: head.version + VERSION_BLOCK }))
-    }
-
-    pub(crate) fn folder(&self) -> &DataDir {
-        &self.folder
-    }
-
-    pub(crate) fn health(&self) -> StorageHealth {
-        self.health.clone()
     }
 
     /// Stores all of the changes or none. A batch of Events alone rarely touches the disk.
@@ -132,14 +124,12 @@ impl Database {
     }
 
     fn write_error(&self, error: &io::Error) -> StatusError {
-        let path = self.storage.database();
+        let database = self.storage.database();
+        let path = database.display();
         if is_disk_full(error) {
-            status_error::insufficient_storage(format!(
-                "the disk is full, so nothing was written to {}: {error}",
-                path.display()
-            ))
+            status_error::insufficient_storage(format!("the disk is full, so nothing was written to {path}: {error}"))
         } else {
-            status_error::internal(format!("cannot write to the database {}: {error}", path.display()))
+            status_error::internal(format!("cannot write to the database {path}: {error}"))
         }
     }
 }
