@@ -3,8 +3,7 @@
 //! A block's handle is its first address, and guests add offsets to it. The handle 0 means "none",
 //! and stands for every empty block.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use crate::Error;
 use crate::limits::{ENTRY_OVERHEAD, MemoryBudget};

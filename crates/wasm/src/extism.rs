@@ -4,8 +4,7 @@
 //! call ends, because PDKs disagree on who owns it afterwards.
 
 use tracing::Level;
-use wasmi::Linker;
-use wasmi::errors::LinkerError;
+use wasmi::{Linker, errors::LinkerError};
 
 use crate::blocks::Span;
 use crate::error::{Error, excerpt};
@@ -28,14 +27,7 @@ type Caller<'a> = wasmi::Caller<'a, Host>;
 type HostResult<T> = Result<T, wasmi::Error>;
 
 pub(crate) fn define(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
-    define_blocks(linker)?;
-    define_input_and_output(linker)?;
-    define_config_and_variables(linker)?;
-    define_log(linker)?;
-    define_http(linker)
-}
-
-fn define_blocks(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
+    // Blocks.
     linker.func_wrap(MODULE, "alloc", |mut caller: Caller, length: u64| -> HostResult<u64> {
         let host = caller.data_mut();
         Ok(host.blocks.allocate(length, &mut host.budget)?)
@@ -56,10 +48,8 @@ fn define_blocks(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
     linker.func_wrap(MODULE, "store_u64", |mut caller: Caller, address: u64, word: u64| -> HostResult<()> {
         Ok(caller.data_mut().blocks.write(address, &word.to_le_bytes())?)
     })?;
-    Ok(())
-}
 
-fn define_input_and_output(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
+    // Input and output.
     linker.func_wrap(MODULE, "input_offset", |caller: Caller| caller.data().call.input.address)?;
     linker.func_wrap(MODULE, "input_length", |caller: Caller| caller.data().call.input.length)?;
     linker.func_wrap(MODULE, "input_load_u8", |caller: Caller, offset: u64| -> HostResult<u32> {
@@ -75,10 +65,8 @@ fn define_input_and_output(linker: &mut Linker<Host>) -> Result<(), LinkerError>
         let host = caller.data_mut();
         host.call.error = Some(excerpt(host.blocks.get(message))).filter(|message| !message.is_empty());
     })?;
-    Ok(())
-}
 
-fn define_config_and_variables(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
+    // Config and variables.
     linker.func_wrap(MODULE, "config_get", |mut caller: Caller, key: u64| -> HostResult<u64> {
         Ok(caller.data_mut().config(key)?)
     })?;
@@ -88,10 +76,8 @@ fn define_config_and_variables(linker: &mut Linker<Host>) -> Result<(), LinkerEr
     linker.func_wrap(MODULE, "var_set", |mut caller: Caller, key: u64, value: u64| -> HostResult<()> {
         Ok(caller.data_mut().set_variable(key, value)?)
     })?;
-    Ok(())
-}
 
-fn define_log(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
+    // The log.
     for (name, level) in LOG_LEVELS {
         linker.func_wrap(MODULE, name, move |mut caller: Caller, message: u64| {
             let host = caller.data_mut();
@@ -101,11 +87,8 @@ fn define_log(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
     linker.func_wrap(MODULE, "get_log_level", || {
         LOG_LEVELS.iter().position(|&(_, level)| log::is_enabled(level)).map_or(LOG_OFF, |number| number as i32)
     })?;
-    Ok(())
-}
 
-/// PDKs import these whether or not the plug-in uses them.
-fn define_http(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
+    // PDKs import these whether or not the plug-in uses them.
     linker.func_wrap(MODULE, "http_request", |_: u64, _: u64| -> HostResult<u64> { Err(Error::HttpRefused.into()) })?;
     linker.func_wrap(MODULE, "http_status_code", || 0_i32)?;
     linker.func_wrap(MODULE, "http_headers", || 0_u64)?;

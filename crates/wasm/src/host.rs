@@ -1,8 +1,6 @@
 //! The host's side of one instance: everything that its imports read and change.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Instant;
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use crate::Error;
 use crate::blocks::{Blocks, Span};

@@ -2,11 +2,7 @@
 
 use wasmi::{CallHook, Func, ResumableCall, Store, Val, ValType};
 
-use crate::Error;
-use crate::host::Host;
-use crate::limits::Deadline;
-use crate::program::Program;
-use crate::start_section::START_EXPORT;
+use crate::{Error, host::Host, limits::Deadline, program::Program, start_section::START_EXPORT};
 
 /// Roughly the instructions between two looks at the clock.
 const FUEL_PER_SLICE: u64 = 20_000;
@@ -19,7 +15,7 @@ pub(crate) struct Instance {
 
 impl Instance {
     pub(crate) fn start(program: &Program, host: Host) -> Result<Self, Error> {
-        let mut store = Store::new(program.engine(), host);
+        let mut store = Store::new(program.module.engine(), host);
         store.limiter(|host| &mut host.budget);
         // Host functions use no fuel, however long they take.
         store.call_hook(|host, hook| match hook {

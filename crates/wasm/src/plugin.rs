@@ -1,11 +1,13 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::Error;
-use crate::host::{Config, Host};
-use crate::instance::Instance;
-use crate::limits::{Deadline, Limits};
-use crate::program::Program;
+use crate::{
+    Error,
+    host::{Config, Host},
+    instance::Instance,
+    limits::{Deadline, Limits},
+    program::Program,
+};
 
 /// An Extism plug-in. Its methods block the thread while the module runs.
 pub struct Plugin {

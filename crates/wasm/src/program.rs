@@ -12,7 +12,7 @@ const MAX_CALL_DEPTH: usize = 10_000;
 const MAX_STACK_BYTES: usize = 4 << 20;
 
 pub(crate) struct Program {
-    module: Module,
+    pub(crate) module: Module,
     linker: Linker<Host>,
 }
 
@@ -38,10 +38,6 @@ impl Program {
         let mut linker = Linker::new(&engine);
         extism::define(&mut linker).and_then(|()| wasi::define(&mut linker)).map_err(|_| Error::Interpreter)?;
         Ok(Self { module, linker })
-    }
-
-    pub(crate) fn engine(&self) -> &Engine {
-        self.module.engine()
     }
 
     /// Runs none of the module's code.

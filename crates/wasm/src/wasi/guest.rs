@@ -2,12 +2,13 @@
 
 use wasmi::Extern;
 
-use crate::Error;
-use crate::host::Host;
+use crate::{Error, host::Host};
 
 pub(super) const MODULE: &str = "wasi_snapshot_preview1";
 
 pub(super) type Caller<'a> = wasmi::Caller<'a, Host>;
+/// An error number or 0, unless the plug-in's call ends.
+pub(super) type SyscallResult = Result<u32, wasmi::Error>;
 
 /// The most records that one call may pass, which bounds the time that it takes.
 const MAX_RECORDS: u32 = 1024;
@@ -43,7 +44,7 @@ impl From<Error> for SyscallError {
 pub(super) fn system_call(
     mut caller: Caller,
     body: impl FnOnce(&mut Memory, &mut Host) -> Result<(), SyscallError>,
-) -> Result<u32, wasmi::Error> {
+) -> SyscallResult {
     let Some(Extern::Memory(memory)) = caller.get_export("memory") else {
         return Err(Error::Invalid("it uses WASI but does not export \"memory\"".to_owned()).into());
     };

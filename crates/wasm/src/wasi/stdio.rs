@@ -1,11 +1,8 @@
 //! The only descriptors: an empty standard input, and two outputs that go to the log.
 
 use tracing::Level;
-use wasmi::Linker;
-use wasmi::errors::LinkerError;
 
-use super::guest::{Caller, Errno, MODULE, field, system_call};
-use crate::host::Host;
+use super::guest::{Caller, Errno, SyscallResult, field, system_call};
 
 const STDIN: u32 = 0;
 const STDOUT: u32 = 1;
@@ -22,14 +19,7 @@ pub(super) fn is_open(descriptor: u32) -> bool {
     descriptor <= STDERR
 }
 
-pub(super) fn define(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
-    linker.func_wrap(MODULE, "fd_fdstat_get", fd_fdstat_get)?;
-    linker.func_wrap(MODULE, "fd_read", fd_read)?;
-    linker.func_wrap(MODULE, "fd_write", fd_write)?;
-    Ok(())
-}
-
-fn fd_fdstat_get(caller: Caller, descriptor: u32, stat_at: u32) -> Result<u32, wasmi::Error> {
+pub(super) fn fd_fdstat_get(caller: Caller, descriptor: u32, stat_at: u32) -> SyscallResult {
     system_call(caller, |memory, _| {
         let rights = match descriptor {
             STDIN => RIGHT_TO_READ,
@@ -41,14 +31,14 @@ fn fd_fdstat_get(caller: Caller, descriptor: u32, stat_at: u32) -> Result<u32, w
     })
 }
 
-fn fd_read(caller: Caller, descriptor: u32, _iovecs_at: u32, _count: u32, read_at: u32) -> Result<u32, wasmi::Error> {
+pub(super) fn fd_read(caller: Caller, descriptor: u32, _iovecs_at: u32, _count: u32, read_at: u32) -> SyscallResult {
     system_call(caller, |memory, _| match descriptor {
         STDIN => memory.write(read_at, &0_u32.to_le_bytes()),
         _ => Err(Errno::BadDescriptor.into()),
     })
 }
 
-fn fd_write(caller: Caller, descriptor: u32, iovecs_at: u32, count: u32, written_at: u32) -> Result<u32, wasmi::Error> {
+pub(super) fn fd_write(caller: Caller, descriptor: u32, iovecs_at: u32, count: u32, written_at: u32) -> SyscallResult {
     system_call(caller, |memory, host| {
         if !matches!(descriptor, STDOUT | STDERR) {
             return Err(Errno::BadDescriptor.into());

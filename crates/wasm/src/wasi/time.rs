@@ -2,10 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use wasmi::Linker;
-use wasmi::errors::LinkerError;
-
-use super::guest::{Caller, Errno, MODULE, field, system_call};
+use super::guest::{Caller, Errno, SyscallResult, field, system_call};
 use super::stdio;
 use crate::host::Host;
 
@@ -31,31 +28,24 @@ fn read_clock(host: &Host, clock: u32) -> Result<u64, Errno> {
     Ok(time.as_nanos() as u64)
 }
 
-pub(super) fn define(linker: &mut Linker<Host>) -> Result<(), LinkerError> {
-    linker.func_wrap(MODULE, "clock_res_get", clock_res_get)?;
-    linker.func_wrap(MODULE, "clock_time_get", clock_time_get)?;
-    linker.func_wrap(MODULE, "poll_oneoff", poll_oneoff)?;
-    Ok(())
-}
-
-fn clock_res_get(caller: Caller, clock: u32, resolution_at: u32) -> Result<u32, wasmi::Error> {
+pub(super) fn clock_res_get(caller: Caller, clock: u32, resolution_at: u32) -> SyscallResult {
     system_call(caller, |memory, _| match clock {
         REALTIME | MONOTONIC => memory.write(resolution_at, &RESOLUTION_NANOS.to_le_bytes()),
         _ => Err(Errno::InvalidArgument.into()),
     })
 }
 
-fn clock_time_get(caller: Caller, clock: u32, _precision: u64, time_at: u32) -> Result<u32, wasmi::Error> {
+pub(super) fn clock_time_get(caller: Caller, clock: u32, _precision: u64, time_at: u32) -> SyscallResult {
     system_call(caller, |memory, host| memory.write(time_at, &read_clock(host, clock)?.to_le_bytes()))
 }
 
-fn poll_oneoff(
+pub(super) fn poll_oneoff(
     caller: Caller,
     subscriptions_at: u32,
     events_at: u32,
     count: u32,
     event_count_at: u32,
-) -> Result<u32, wasmi::Error> {
+) -> SyscallResult {
     system_call(caller, |memory, host| {
         let subscriptions = memory.records(subscriptions_at, count)?;
         let events = subscriptions.iter().map(|it| Event::awaited_by(it, host)).collect::<Result<Vec<_>, _>>()?;
