@@ -7,7 +7,8 @@ use regatta_conventions::names;
 use serde::Serialize;
 
 /// One broken rule, and the field that breaks it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {message}")]
 pub struct FieldError {
     field: String,
     reason: &'static str,
@@ -55,14 +56,6 @@ impl FieldError {
     }
 }
 
-impl fmt::Display for FieldError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}: {}", self.field, self.message)
-    }
-}
-
-impl std::error::Error for FieldError {}
-
 impl From<FieldError> for StatusCause {
     fn from(error: FieldError) -> Self {
         Self { reason: error.reason.into(), message: error.message, field: error.field }
@@ -107,6 +100,12 @@ impl Errors {
         self.push(FieldError::required(field, detail));
     }
 
+    pub(crate) fn check(&mut self, field: &str, text: &str, rule: names::Check) {
+        if let Err(detail) = rule(text) {
+            self.invalid(field, text, detail);
+        }
+    }
+
     pub(crate) fn check_not_negative(&mut self, field: impl Into<String>, value: i64) {
         if value < 0 {
             self.invalid(field, value, NEGATIVE);
@@ -122,12 +121,8 @@ impl Errors {
 
     pub(crate) fn check_labels(&mut self, field: &str, labels: &BTreeMap<String, String>) {
         for (key, value) in labels {
-            if let Err(detail) = names::check_label_key(key) {
-                self.invalid(field, key, detail);
-            }
-            if let Err(detail) = names::check_label_value(value) {
-                self.invalid(field, value, detail);
-            }
+            self.check(field, key, names::check_label_key);
+            self.check(field, value, names::check_label_value);
         }
     }
 
@@ -143,9 +138,7 @@ impl Errors {
         let field = format!("{path}.annotations");
         let mut size = 0;
         for (key, value) in annotations.into_iter().flatten() {
-            if let Err(detail) = names::check_annotation_key(key) {
-                self.invalid(&field, key, detail);
-            }
+            self.check(&field, key, names::check_annotation_key);
             size += key.len() + value.len();
         }
         if size > names::MAX_ANNOTATIONS_SIZE {

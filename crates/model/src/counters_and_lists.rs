@@ -32,10 +32,7 @@ pub struct List {
     #[cfg_attr(feature = "schemars", schemars(range(min = 0, max = 1000)))]
     pub capacity: i64,
     /// The values, each at most once.
-    #[cfg_attr(
-        feature = "schemars",
-        schemars(length(max = 1000), extend("x-kubernetes-list-type" = "set"))
-    )]
+    #[cfg_attr(feature = "schemars", schemars(length(max = 1000), extend("x-kubernetes-list-type" = "set")))]
     pub values: Vec<String>,
 }
 

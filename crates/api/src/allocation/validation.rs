@@ -87,9 +87,7 @@ fn check_label_selector(selector: &LabelSelector, path: &str, errors: &mut Error
     }
     for (index, expression) in selector.match_expressions.iter().flatten().enumerate() {
         let path = format!("{path}.matchExpressions[{index}]");
-        if let Err(detail) = names::check_label_key(&expression.key) {
-            errors.invalid(format!("{path}.key"), &expression.key, detail);
-        }
+        errors.check(&format!("{path}.key"), &expression.key, names::check_label_key);
         let values = expression.values.as_deref().unwrap_or_default();
         match (expression.operator.as_str(), values) {
             ("In" | "NotIn", []) => errors.required(format!("{path}.values"), "In and NotIn need values"),
@@ -103,9 +101,7 @@ fn check_label_selector(selector: &LabelSelector, path: &str, errors: &mut Error
             }
         }
         for value in values {
-            if let Err(detail) = names::check_label_value(value) {
-                errors.invalid(format!("{path}.values"), value, detail);
-            }
+            errors.check(&format!("{path}.values"), value, names::check_label_value);
         }
     }
 }

@@ -118,11 +118,8 @@ impl ActivePeriod {
     fn parse(&self, path: &str, errors: &mut Errors) -> Option<Period> {
         let zone = given(&self.timezone).map_or(Ok(TimeZone::UTC), TimeZone::get);
         if zone.is_err() {
-            errors.invalid(
-                format!("{path}.timezone"),
-                &self.timezone,
-                "must be an IANA time zone, such as Europe/Paris",
-            );
+            let detail = "must be an IANA time zone, such as Europe/Paris";
+            errors.invalid(format!("{path}.timezone"), &self.timezone, detail);
         }
         let start = given(&self.start_cron).map(Cron::parse);
         if let Some(Err(detail)) = &start {

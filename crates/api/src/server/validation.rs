@@ -6,6 +6,8 @@ use k8s_openapi::{
     api::core::v1::{PodSpec, ResourceRequirements},
     apimachinery::pkg::api::resource::Quantity,
 };
+use kube::core::ObjectMeta;
+use serde::Deserialize;
 
 use super::{GameServer, GameServerSpec, Port, PortPolicy};
 use crate::{
@@ -29,7 +31,10 @@ impl GameServer {
 
 impl GameServerSpec {
     pub(crate) fn check(&self, path: &str, errors: &mut Errors) {
-        let Some(pod) = self.parse_pod(path, errors) else { return };
+        let pod = match self.template.parse_at(&format!("{path}.template.")) {
+            Ok(template) => template.spec.unwrap_or_default(),
+            Err(error) => return errors.push(error),
+        };
         let game = self.container.as_deref().unwrap_or_default();
         if game.is_empty() && pod.containers.len() > 1 {
             let detail = "Container is required when using multiple containers in the pod template";
@@ -75,20 +80,11 @@ impl GameServerSpec {
         self.check_pod_metadata("spec", errors);
     }
 
-    fn parse_pod(&self, path: &str, errors: &mut Errors) -> Option<PodSpec> {
-        let parsed = self.template.parse_at(&format!("{path}.template."));
-        parsed.map(|template| template.spec.unwrap_or_default()).map_err(|error| errors.push(error)).ok()
-    }
-
     fn check_pod_metadata(&self, path: &str, errors: &mut Errors) {
-        if let Some(metadata) = self.parse_pod_metadata() {
+        if let Some(Ok(metadata)) = self.template.as_json().get("metadata").map(ObjectMeta::deserialize) {
             let path = format!("{path}.template.metadata");
             errors.check_metadata(&path, metadata.labels.as_ref(), metadata.annotations.as_ref());
         }
-    }
-
-    fn parse_pod_metadata(&self) -> Option<kube::core::ObjectMeta> {
-        serde::Deserialize::deserialize(self.template.as_json().get("metadata")?).ok()
     }
 }
 

@@ -22,7 +22,7 @@ impl<K: Object> Cache<K> {
         let buckets = index.0.clone();
         let keep_current = move |change: &Change<K>| reindex(&mut buckets.write(), change, &values_of);
         // Ahead of other observers, so that a controller never wakes to an index that lags.
-        self.attach(Box::new(keep_current), |observers, index| observers.insert(0, index));
+        self.replay(&keep_current).insert(0, Box::new(keep_current));
         index
     }
 

@@ -11,7 +11,7 @@ mod store;
 
 use std::{sync::Arc, time::Instant};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use self::store::Store;
 use crate::{Key, Object};
@@ -82,12 +82,8 @@ type ListObserver<K> = Box<dyn FnMut(&[Arc<K>], Instant) + Send>;
 
 impl<K: Object> Cache<K> {
     pub(crate) fn new(scope: Scope) -> Self {
-        let watches = scope
-            .parts()
-            .into_iter()
-            .map(|namespace| NamespaceWatch { namespace, progress: Default::default() })
-            .collect();
-
+        let watch = |namespace| NamespaceWatch { namespace, progress: Default::default() };
+        let watches = scope.parts().into_iter().map(watch).collect();
         Self(Arc::new(Shared {
             scope,
             store: RwLock::new(Store::new()),
@@ -144,8 +140,8 @@ impl<K: Object> Cache<K> {
     ///
     /// It runs on the task that follows the watch, so it must be quick. It may read any cache or
     /// index, but must not add an observer or an index to this one.
-    pub fn observe(&self, observer: impl FnMut(&Change<K>) + Send + 'static) {
-        self.attach(Box::new(observer), Vec::push);
+    pub fn observe(&self, mut observer: impl FnMut(&Change<K>) + Send + 'static) {
+        self.replay(&mut observer).push(Box::new(observer));
     }
 
     /// Calls `observer` after each list that the cache takes, with its objects and the time when it was asked for.
@@ -158,15 +154,14 @@ impl<K: Object> Cache<K> {
 
     /// Like [`Cache::observe`], and tells the observer whether a change is only the first list.
     pub(crate) fn observe_with_origin(&self, mut observer: impl FnMut(&Change<K>, bool) + Send + 'static) {
-        let mut observers = self.0.observers.lock();
-        self.list().into_iter().for_each(|object| observer(&Change::Created(object), true));
-        observers.push(Box::new(move |change| observer(change, false)));
+        self.replay(|change| observer(change, true)).push(Box::new(move |change| observer(change, false)));
     }
 
-    fn attach(&self, mut observer: Observer<K>, place: fn(&mut Vec<Observer<K>>, Observer<K>)) {
-        let mut observers = self.0.observers.lock();
+    /// Shows `observer` each object as created. No change follows until the returned lock is dropped.
+    fn replay(&self, mut observer: impl FnMut(&Change<K>)) -> MutexGuard<'_, Vec<Observer<K>>> {
+        let observers = self.0.observers.lock();
         self.list().into_iter().for_each(|object| observer(&Change::Created(object)));
-        place(&mut observers, observer);
+        observers
     }
 
     fn apply<C: IntoIterator<Item = Change<K>>>(&self, edit: impl FnOnce(&mut Store<K>) -> C) {

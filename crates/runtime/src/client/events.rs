@@ -64,39 +64,39 @@ impl EventQueue {
 
 pub(crate) struct EventSender {
     kube: kube::Client,
-    reports: mpsc::Receiver<QueuedEvent>,
+    receiver: mpsc::Receiver<QueuedEvent>,
     /// By subject's UID and event: the stored Event's name and count.
     sent: HashMap<(Option<String>, Event), (String, i32)>,
 }
 
 impl EventSender {
     pub(crate) fn new(kube: kube::Client) -> (EventQueue, Self) {
-        let (queue, reports) = mpsc::channel(QUEUE_LENGTH);
-        (EventQueue(queue), Self { kube, reports, sent: HashMap::new() })
+        let (queue, receiver) = mpsc::channel(QUEUE_LENGTH);
+        (EventQueue(queue), Self { kube, receiver, sent: HashMap::new() })
     }
 
     /// Sends events until the shutdown, and then those that are still queued.
     pub(crate) async fn run(mut self, shutdown: Shutdown) {
         loop {
-            let report = tokio::select! {
+            let queued = tokio::select! {
                 biased;
-                Some(report) = self.reports.recv() => report,
+                Some(queued) = self.receiver.recv() => queued,
                 () = shutdown.requested() => return,
             };
-            if let Err(error) = with_request_timeout(self.send(report)).await {
+            if let Err(error) = with_request_timeout(self.send(queued)).await {
                 debug!(%error, "dropping an event that the API server did not take");
             }
         }
     }
 
-    async fn send(&mut self, report: QueuedEvent) -> Result<(), kube::Error> {
-        let namespace = report.subject.namespace.as_deref().unwrap_or("default");
+    async fn send(&mut self, queued: QueuedEvent) -> Result<(), kube::Error> {
+        let namespace = queued.subject.namespace.as_deref().unwrap_or("default");
         let api = Api::<v1::Event>::namespaced(self.kube.clone(), namespace);
-        let identity = (report.subject.uid.clone(), report.event.clone());
+        let identity = (queued.subject.uid.clone(), queued.event.clone());
 
         if let Some((name, count)) = self.sent.get_mut(&identity) {
             *count = count.saturating_add(1);
-            let again = Patch::Merge(serde_json::json!({"count": count, "lastTimestamp": Time(report.at)}));
+            let again = Patch::Merge(serde_json::json!({"count": count, "lastTimestamp": Time(queued.at)}));
             match api.patch(name, &PatchParams::default(), &again).await {
                 // The stored Event has expired.
                 Err(kube::Error::Api(status)) if status.is_not_found() => {}
@@ -104,8 +104,8 @@ impl EventSender {
             }
         }
 
-        let name = format!("{}.{:x}", report.subject.name.as_deref().unwrap_or("event"), report.at.as_nanosecond());
-        api.create(&PostParams::default(), &report.into_event(name.clone())).await?;
+        let name = format!("{}.{:x}", queued.subject.name.as_deref().unwrap_or("event"), queued.at.as_nanosecond());
+        api.create(&PostParams::default(), &queued.into_event(name.clone())).await?;
         if self.sent.len() >= MAX_REMEMBERED {
             self.sent.clear();
         }

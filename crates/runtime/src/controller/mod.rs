@@ -29,7 +29,7 @@ use crate::{Cache, Client, Key, Metrics, Object, Predicate, Shutdown};
 /// Says which events wake a reconciler of the kind `K`. Give it to [`Manager::add`](crate::Manager::add).
 #[must_use]
 pub struct Controller<K> {
-    name: String,
+    pub(crate) name: String,
     primary: Option<Cache<K>>,
     /// Connected at the start, or a standby would queue every key that it ever saw.
     sources: Vec<Connect>,
@@ -130,10 +130,6 @@ impl<K: Object> Controller<K> {
     pub fn retry_rate(mut self, per_second: u32, burst: u32) -> Self {
         self.rate_limiter.set_rate(per_second, burst);
         self
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.name
     }
 
     /// Its metrics show from this call on, and it runs from the first poll.

@@ -56,19 +56,18 @@ impl ReconcileError {
 
     /// Whether the API server had no disk space for a write.
     pub(super) fn is_full_disk(&self) -> bool {
-        self.cause.downcast_ref::<Error>().and_then(Error::status).is_some_and(|status| status.code == 507)
+        self.status().is_some_and(|status| status.code == 507)
     }
 
     /// Whether another writer merely came first, which is routine. A conflict with a field manager is not.
     pub(super) fn is_lost_race(&self) -> bool {
-        let conflict = self.cause.downcast_ref::<Error>().and_then(Error::status).filter(|status| status.is_conflict());
-        conflict.is_some_and(|status| {
-            status
-                .details
-                .iter()
-                .flat_map(|details| &details.causes)
-                .all(|cause| cause.reason != "FieldManagerConflict")
-        })
+        let Some(status) = self.status() else { return false };
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        status.is_conflict() && causes.all(|cause| cause.reason != "FieldManagerConflict")
+    }
+
+    fn status(&self) -> Option<&kube::core::Status> {
+        self.cause.downcast_ref::<Error>()?.status()
     }
 }
 

@@ -7,7 +7,7 @@ use crate::Key;
 /// The process needs `create` on Leases, and `get`, `list`, `watch` and `update` on this one.
 #[derive(Clone, Debug)]
 pub struct Election {
-    pub(super) lease: Key,
+    pub(crate) lease: Key,
     pub(super) identity: String,
     pub(super) contact: String,
     pub(super) lease_duration: Duration,
@@ -39,9 +39,5 @@ impl Election {
 
     pub(super) fn renew_deadline(&self) -> Duration {
         self.lease_duration * 2 / 3
-    }
-
-    pub(crate) fn lease(&self) -> &Key {
-        &self.lease
     }
 }

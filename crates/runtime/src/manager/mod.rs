@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use crate::{
     BoxError, Cache, Client, Controller, Election, Endpoints, Leadership, Metrics, Object, Reconciler, Scope, Shutdown,
     Webhooks,
-    cache::Caches,
+    cache::{Caches, NamespaceWatch},
     client::{EventQueue, EventSender},
     election::Elector,
 };
@@ -68,9 +68,8 @@ impl Manager {
     /// Its caches and tasks run on a standby too, so that a takeover starts warm.
     pub fn with_election(kube: kube::Client, election: Election) -> Self {
         let mut manager = Self::new(kube);
-        let leases = manager.scoped_cache(Scope::object(election.lease().clone()));
-        let leads =
-            manager.metrics.instruments().leads.get_or_create_owned(&[("name", election.lease().name().into())]);
+        let leases = manager.scoped_cache(Scope::object(election.lease.clone()));
+        let leads = manager.metrics.instruments().leads.get_or_create_owned(&[("name", election.lease.name().into())]);
         let (elector, leadership) = Elector::new(election, leases, manager.client("leader-election"));
         let shown = leadership.clone();
         manager.metrics.before_scrape(move || {
@@ -121,8 +120,8 @@ impl Manager {
 
     /// Adds a controller. It starts once all caches have filled and this process leads.
     pub fn add<K: Object>(&mut self, controller: Controller<K>, reconciler: impl Reconciler) {
-        let client = self.client(controller.name()).fenced_by(self.leadership());
-        self.controller_names.push(controller.name().into());
+        let client = self.client(&controller.name).fenced_by(self.leadership());
+        self.controller_names.push(controller.name.clone());
         let run = controller.run(reconciler, client, &self.metrics, self.shutdown.clone());
         self.add_while_leading(Box::pin(async move {
             run.await;
@@ -140,10 +139,8 @@ impl Manager {
         let caches = self.caches.clone();
         let shutdown = self.shutdown.clone();
         let are_synced = move || {
-            let empty = caches
-                .all()
-                .into_iter()
-                .find(|cache| cache.watches().iter().any(|watch| !watch.progress.borrow().synced));
+            let is_filling = |watch: &NamespaceWatch| !watch.progress.borrow().synced;
+            let empty = caches.all().into_iter().find(|cache| cache.watches().iter().any(is_filling));
             empty.map_or(Ok(()), |cache| Err(format!("that of {} is not filled yet", cache.kind())))
         };
         let is_running = move || if shutdown.is_requested() { Err("it is stopping") } else { Ok(()) };

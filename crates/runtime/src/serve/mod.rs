@@ -1,7 +1,6 @@
 //! The manager's two ports: one for probes and metrics, and one for admission webhooks.
 
 mod admission;
-mod certificate;
 mod endpoints;
 mod port;
 mod webhooks;

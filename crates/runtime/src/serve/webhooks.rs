@@ -1,14 +1,15 @@
-use std::{collections::HashMap, io, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, fs, io, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use regatta_http::{Limits, Server, response};
+use regatta_tls::{Mode, Pair, Reloader, Sources};
 use serde_json::Value;
 use tokio::{net::TcpListener, time::Instant};
+use tracing::warn;
 
 use super::{
     admission::Webhook,
-    certificate::CertificateFolder,
     port::{self, text},
 };
 use crate::{Metrics, Shutdown};
@@ -40,7 +41,7 @@ impl Webhooks {
         let routes = Arc::new(routes);
         let answer =
             move |request: Request<Bytes>| answer(routes.get(request.uri().path()).cloned(), request, metrics.clone());
-        let server = Server::new(listener, certificate.current(), Limits::DEFAULT);
+        let server = Server::new(listener, certificate.reloader.current(), Limits::DEFAULT);
         // Reading the files costs far less than the handshake that follows.
         port::serve(server.on_accept(move || certificate.reload()), stop.requested(), answer).await;
     }
@@ -58,4 +59,33 @@ async fn answer(webhook: Option<Webhook>, request: Request<Bytes>, metrics: Metr
     instruments.webhook_requests.get_or_create(&[path.clone(), ("code", reply.status().as_str().into())]).inc();
     instruments.webhook_latency.get_or_create(&[path]).observe(started.elapsed().as_secs_f64());
     reply
+}
+
+/// A certificate that may be replaced at any time.
+struct CertificateFolder {
+    path: PathBuf,
+    reloader: Reloader,
+}
+
+impl CertificateFolder {
+    fn load(path: PathBuf) -> io::Result<Self> {
+        let mut folder = Self { path, reloader: Reloader::new(Mode::Server) };
+        folder.read().map_err(|error| {
+            io::Error::other(format!("cannot use tls.crt and tls.key in {}: {error}", folder.path.display()))
+        })?;
+        Ok(folder)
+    }
+
+    fn reload(&mut self) {
+        if let Err(error) = self.read() {
+            warn!(%error, "keeping the old certificate, since that in {} cannot be used", self.path.display());
+        }
+    }
+
+    fn read(&mut self) -> io::Result<()> {
+        let server =
+            Pair { certificate: fs::read(self.path.join("tls.crt"))?, key: fs::read(self.path.join("tls.key"))? };
+        let offered = self.reloader.offer(Sources { server, client_roots: Default::default() });
+        offered.map_err(|error| io::Error::other(format!("{error:#}")))
+    }
 }
