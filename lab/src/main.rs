@@ -28,7 +28,6 @@ const EXPERIMENT_TIMEOUT: Duration = Duration::from_mins(20);
 #[derive(Parser)]
 enum Command {
     /// Measure Regatta, beside Agones if you bring it, and write the table of docs/performance.md. It needs root.
-    #[command(bin_name = "cargo xtask bench")]
     Bench(driver::Options),
     #[command(flatten)]
     Experiment(Experiment),
