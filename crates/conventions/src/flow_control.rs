@@ -19,7 +19,7 @@ impl Backoff {
 }
 
 /// A bucket that starts full, and gains a token in each `interval`. The interval may change from call to call.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TokenBucket {
     full_at: Option<Instant>,
 }

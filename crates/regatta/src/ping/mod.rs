@@ -43,7 +43,7 @@ async fn serve_http(listener: TcpListener, text: String) {
 
 /// Sends each packet back, up to `per_second` for each source.
 async fn serve_udp(socket: UdpSocket, per_second: NonZeroU32) {
-    let mut limiter = RateLimiter::new(per_second, Instant::now());
+    let mut limiter = RateLimiter::new(per_second);
     let mut packet = [0; MAX_ECHO_BYTES];
     loop {
         if let Ok((length, source)) = socket.recv_from(&mut packet).await
