@@ -41,8 +41,6 @@ mod cache;
 mod client;
 mod controller;
 mod election;
-// It serves Regatta's own crates, and may change in any release.
-#[doc(hidden)]
 mod key;
 mod manager;
 mod metrics;
