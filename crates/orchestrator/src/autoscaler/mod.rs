@@ -107,7 +107,7 @@ struct Autoscalers {
 struct AutoscalerState {
     /// The autoscaler's UID and generation, and the Fleet's UID.
     identity: (Option<String>, Option<i64>, Option<String>),
-    /// By their place in the chain.
+    /// By their index in the chain.
     pollers: HashMap<usize, Poller>,
     window: StabilizationWindow,
     scaled_at: Option<Time>,
@@ -190,8 +190,8 @@ impl Autoscalers {
     fn decide(&self, autoscaler: &FleetAutoscaler, fleet: &Fleet, pollers: &mut HashMap<usize, Poller>) -> Decision {
         let idle = RefCell::new(mem::take(pollers));
         let asked = RefCell::new(pollers);
-        let answer = |place, remote| {
-            let poller = idle.borrow_mut().remove(&place).unwrap_or_else(|| {
+        let answer = |chain_index, remote| {
+            let poller = idle.borrow_mut().remove(&chain_index).unwrap_or_else(|| {
                 let fleets = self.caches.fleets.clone();
                 let fleet = Key::of(fleet);
                 let answers = self.answers.clone();
@@ -200,7 +200,7 @@ impl Autoscalers {
                 let wake = move || _ = answers.unbounded_send(key.clone());
                 Poller::start(remote, interval(autoscaler), move || fleets.get(&fleet), wake)
             });
-            asked.borrow_mut().entry(place).or_insert(poller).latest()
+            asked.borrow_mut().entry(chain_index).or_insert(poller).latest()
         };
         let observed = Observed {
             fleet,

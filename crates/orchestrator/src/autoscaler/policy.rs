@@ -1,4 +1,4 @@
-//! Picks the policy that applies, through chains and schedules, and asks it. A new policy gets an arm in `single`.
+//! Picks the policy that applies, through chains and schedules, and asks it. A new policy gets an arm in `decide_one`.
 
 use regatta_api::{
     PriorityType,
@@ -23,15 +23,15 @@ pub(crate) fn decide(policy: &Policy, observed: &Observed) -> Decision {
     if policy.kind == PolicyType::Chain {
         return chain(policy.chain.as_deref().unwrap_or_default(), observed);
     }
-    let recommendation = single(policy.kind, &policy.settings, policy.schedule.as_ref(), 0, observed);
+    let recommendation = decide_one(policy.kind, &policy.settings, policy.schedule.as_ref(), 0, observed);
     Decision { recommendation, policy: format!("{:?}", policy.kind), failures: Vec::new() }
 }
 
 fn chain(entries: &[ChainEntry], observed: &Observed) -> Decision {
     let mut failures = Vec::new();
-    for (place, entry) in entries.iter().enumerate() {
+    for (chain_index, entry) in entries.iter().enumerate() {
         let policy = format!("Chain:{}:{:?}", entry.id.as_deref().unwrap_or_default(), entry.kind);
-        match single(entry.kind, &entry.settings, entry.schedule.as_ref(), place, observed) {
+        match decide_one(entry.kind, &entry.settings, entry.schedule.as_ref(), chain_index, observed) {
             Recommendation::Inactive => {}
             Recommendation::Failed(why) => failures.push(format!("{policy}: {why}")),
             recommendation => return Decision { recommendation, policy, failures },
@@ -42,16 +42,16 @@ fn chain(entries: &[ChainEntry], observed: &Observed) -> Decision {
     Decision { recommendation, policy: String::new(), failures: Vec::new() }
 }
 
-fn single(
+fn decide_one(
     kind: PolicyType,
     settings: &PolicySettings,
     schedule: Option<&Schedule>,
-    place: usize,
+    chain_index: usize,
     observed: &Observed,
 ) -> Recommendation {
     let capacity_of = |usage, buffer| capacity::decide(usage, buffer, observed).unwrap_or_else(Recommendation::Failed);
     let buffer_of = |buffer| buffer::decide(buffer, observed.demand).unwrap_or_else(Recommendation::Failed);
-    let ask = |remote| (observed.answer)(place, remote);
+    let ask = |remote| (observed.answer)(chain_index, remote);
     let recommendation = match kind {
         PolicyType::Buffer => settings.buffer.as_ref().map(buffer_of),
         PolicyType::Counter => settings.counter.as_ref().map(|buffer| capacity_of(PriorityType::Counter, buffer)),
@@ -59,7 +59,7 @@ fn single(
         PolicyType::Webhook => settings.webhook.clone().map(Remote::Webhook).map(ask),
         PolicyType::Wasm => settings.wasm.clone().map(Remote::Wasm).map(ask),
         PolicyType::Schedule => schedule.map(|schedule| match schedule.is_active(observed.now) {
-            Ok(true) => single(schedule.policy.kind, &schedule.policy.settings, None, place, observed),
+            Ok(true) => decide_one(schedule.policy.kind, &schedule.policy.settings, None, chain_index, observed),
             Ok(false) => Recommendation::Inactive,
             Err(error) => Recommendation::Failed(error.to_string()),
         }),

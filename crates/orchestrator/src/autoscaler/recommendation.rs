@@ -13,7 +13,7 @@ pub(crate) struct Observed<'a> {
     pub(crate) demand: &'a Demand,
     /// The number of Ready and Allocated servers on a node.
     pub(crate) load: &'a dyn Fn(&str) -> usize,
-    /// The latest answer of the webhook or module at this place in the chain.
+    /// The latest answer of the webhook or module at this index in the chain.
     pub(crate) answer: &'a dyn Fn(usize, Remote) -> Recommendation,
     pub(crate) now: Timestamp,
 }
