@@ -4,19 +4,12 @@
 //! API, and only the fields that the SDK exposes.
 //!
 //! 1. `grpc` and `rest` turn a request into a method call on `sdk`, which holds what each call means.
-//! 2. A `Call` that can race a matchmaker waits in `pending` until it is stored, and is checked again against each
+//! 2. A `Call`, such as a change of state or of a counter, waits in `pending` until it is stored, and is checked again against each
 //!    new version. A label or an annotation cannot lose a race, so it is queued as a `Change` and answered at once.
 //! 3. In a [`Sidecar`], the `writer` sends what is pending as one `patch`. In [`Local`] mode it applies at once.
 //! 4. Each stored version reaches the game's watches through the `broadcaster`.
 //!
-//! # Adding an SDK call
-//!
-//! 1. Declare it in `proto/`. If its reply is a new message, list that in `build.rs`, for its JSON form.
-//! 2. Give `Sdk` a method for it, in the file of its topic under `sdk/`.
-//! 3. If it writes, add a `Call` in `call.rs`, and a `Change` in `changes/` unless one fits. A field that no call has
-//!    written before also needs a place in `server.rs` and `patch.rs`.
-//! 4. Route it in `call_unary` of `grpc.rs`, and in `Route` and `call` of `rest/mod.rs`.
-//! 5. Add its name to `CALLS` in the `regatta` crate's `sdk/conformance.rs`, so that `regatta sdk --test` knows it.
+//! CONTRIBUTING.md lists the steps that add a call.
 
 mod api;
 mod broadcaster;
