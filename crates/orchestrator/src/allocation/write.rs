@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::ResourceExt;
+use kube::{ResourceExt, core::ObjectMeta};
 use regatta_api::{GameServer, keys};
 
 use super::{actions, idempotency, request::AllocationRequest, response::AllocationResponse};
@@ -27,13 +27,37 @@ pub(crate) struct Write {
 }
 
 impl Write {
+    /// The part of `seen` that the write can change. An edit encodes its object twice, which for a whole server would
+    /// add a seventh to the cost of an allocation.
+    pub(super) fn seen_part(&self) -> GameServer {
+        let ObjectMeta { name, namespace, resource_version, .. } = &self.seen.metadata;
+        let mut part = GameServer::default();
+        part.metadata.name.clone_from(name);
+        part.metadata.namespace.clone_from(namespace);
+        part.metadata.resource_version.clone_from(resource_version);
+        copy_allocated_fields(&self.seen, &mut part);
+        part
+    }
+
     pub(super) fn allocate(&self, server: &mut GameServer) {
-        server.clone_from(&self.allocated);
+        copy_allocated_fields(&self.allocated, server);
     }
 
     /// Changes little but the version. Once that is stored, the write itself never can be.
     pub(super) fn fence(&self, server: &mut GameServer) {
         self.fence_id.put_on(server);
+    }
+}
+
+/// Copies all that an allocation can change.
+fn copy_allocated_fields(from: &GameServer, to: &mut GameServer) {
+    to.metadata.labels.clone_from(&from.metadata.labels);
+    to.metadata.annotations.clone_from(&from.metadata.annotations);
+    if let Some(from) = &from.status {
+        let status = to.status.get_or_insert_default();
+        status.state = from.state;
+        status.counters.clone_from(&from.counters);
+        status.lists.clone_from(&from.lists);
     }
 }
 
