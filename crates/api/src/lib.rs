@@ -36,7 +36,6 @@ mod field;
 pub mod fleet;
 pub mod multicluster;
 mod pod_template;
-mod quantity;
 pub mod server;
 pub mod set;
 mod template;

@@ -1,12 +1,13 @@
 //! GameServer templates, which are compared by meaning.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use regatta_conventions::quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use crate::{field::Errors, pod_template::undescribed, quantity, server::GameServerSpec};
+use crate::{field::Errors, pod_template::undescribed, server::GameServerSpec};
 
 /// What a Fleet or a set makes its servers from.
 #[skip_serializing_none]

@@ -65,6 +65,14 @@ pub const MAX_IDLE_TIME: &str = "regatta.dev/max-idle-time";
 pub const IDLE_COUNTER: &str = "regatta.dev/idle-counter";
 /// Option of a server whose game has no SDK: `true` makes it Ready once its first port is bound.
 pub const READY_WHEN_BOUND: &str = "regatta.dev/ready-when-bound";
+/// Option of a Pod on one machine: the comma-separated images that stand for programs of that machine.
+pub const LOCAL_IMAGES: &str = "regatta.dev/local-images";
+/// The image that stands for a program of the machine in every Pod.
+pub const LOCAL_IMAGE: &str = "local";
+/// Option of a Pod on one machine: the comma-separated fields that it runs without, as `FIELD` or `CONTAINER.FIELD`.
+pub const IGNORED_FIELDS: &str = "regatta.dev/ignored-fields";
+/// Option of a Pod on one machine: a packet, in hexadecimal, that its game must answer to count as ready.
+pub const UDP_PROBE: &str = "regatta.dev/udp-probe";
 /// Option of an autoscaler: how long a lower result must last before the Fleet shrinks.
 pub const SCALE_DOWN_DELAY: &str = "regatta.dev/scale-down-delay";
 

@@ -7,13 +7,14 @@ use k8s_openapi::{
     apimachinery::pkg::api::resource::Quantity,
 };
 use kube::core::ObjectMeta;
+use regatta_conventions::quantity;
 use serde::Deserialize;
 
 use super::{GameServer, GameServerSpec, Port, PortPolicy};
 use crate::{
     FieldError,
     field::{Errors, NEGATIVE},
-    keys, quantity,
+    keys,
 };
 
 impl GameServer {

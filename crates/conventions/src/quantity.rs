@@ -1,7 +1,7 @@
 //! Kubernetes' resource quantities, such as `500m` and `1.5Gi`.
 
 /// A quantity in billionths, the finest unit that Kubernetes keeps. Finer values round away from zero.
-pub(crate) fn nanos(text: &str) -> Option<i128> {
+pub fn nanos(text: &str) -> Option<i128> {
     let (sign, unsigned) = match text.strip_prefix('-') {
         Some(rest) => (-1, rest),
         None => (1, text.strip_prefix('+').unwrap_or(text)),
