@@ -15,13 +15,16 @@
 
 mod agent;
 mod folder;
+mod images;
 mod launch;
 mod logs;
 mod procfs;
+mod programs;
 mod report;
 mod running;
 mod supervisor;
 mod supervisor_client;
+mod userns;
 
 pub use agent::{Agent, Config, StartError};
 pub use logs::LogOptions;

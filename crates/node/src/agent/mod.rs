@@ -1,5 +1,6 @@
 //! The node agent: this machine's scheduler and kubelet.
 
+mod images;
 mod node;
 mod pods;
 mod ports;
@@ -33,6 +34,7 @@ use crate::{
     logs,
     report::State,
     running,
+    userns::UserNamespace,
 };
 
 /// What a game gets of the daemon's environment. Any other variable might hold a secret.
@@ -85,6 +87,7 @@ struct Shared {
     wake: mpsc::UnboundedSender<Key>,
     port_conflict: Notify,
     warned: Mutex<HashSet<String>>,
+    userns: UserNamespace,
 }
 
 impl Agent {
@@ -104,6 +107,7 @@ impl Agent {
             host_ports: Mutex::default(),
             port_conflict: Notify::new(),
             warned: Mutex::default(),
+            userns: UserNamespace::default(),
             config,
             wake,
         });
