@@ -14,6 +14,7 @@
 //! | `supervisor_client`, `running` | The agent's end of the socket, and stopping Pods with no agent |
 
 mod agent;
+mod cgroup;
 mod folder;
 mod images;
 mod launch;
@@ -21,9 +22,11 @@ mod logs;
 mod procfs;
 mod programs;
 mod report;
+mod resources;
 mod running;
 mod supervisor;
 mod supervisor_client;
+mod usage;
 mod userns;
 
 pub use agent::{Agent, Config, StartError};
