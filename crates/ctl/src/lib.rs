@@ -39,6 +39,7 @@ use clap::Subcommand;
 pub use self::{
     kinds::suggestion,
     run::{Run, utf8_path},
+    summary::endpoint,
     target::Target,
     validate::Validate,
 };

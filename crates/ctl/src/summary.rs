@@ -125,7 +125,7 @@ pub(crate) fn fleet_of(object: &impl ResourceExt) -> &str {
 }
 
 /// Where players connect: the address with the first port.
-pub(crate) fn endpoint(address: &str, ports: &[PublicPort]) -> String {
+pub fn endpoint(address: &str, ports: &[PublicPort]) -> String {
     match (address.parse::<IpAddr>(), ports.first()) {
         (Ok(ip), Some(first)) => SocketAddr::new(ip, first.port).to_string(),
         (_, Some(first)) if !address.is_empty() => format!("{address}:{}", first.port),

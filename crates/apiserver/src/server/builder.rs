@@ -36,7 +36,7 @@ use crate::{
 pub struct Builder {
     storage: Option<Storage>,
     listen: SocketAddr,
-    aliases: Vec<IpAddr>,
+    aliases: Vec<String>,
     definitions: Vec<CustomResourceDefinition>,
     inert: Vec<Resource>,
     actions: Vec<(CustomResourceDefinition, Hook)>,
@@ -77,11 +77,11 @@ impl Builder {
         self
     }
 
-    /// Adds an address to the serving certificate, which already covers `localhost`, loopback and
-    /// the address listened on.
+    /// Adds an IP address or a host name to the serving certificate, which already covers `localhost`,
+    /// loopback and the address listened on.
     #[doc(hidden)]
-    pub fn also_known_as(mut self, address: IpAddr) -> Self {
-        self.aliases.push(address);
+    pub fn also_known_as(mut self, host: String) -> Self {
+        self.aliases.push(host);
         self
     }
 
@@ -225,7 +225,7 @@ impl Builder {
         let folder = database.as_ref().map(|database| &database.folder);
         let storage_health = database.as_ref().map(|database| database.health.clone()).unwrap_or_default();
         let (socket, address) = bind(self.listen).await?;
-        let certificates = Certificates::load(folder, &[&self.aliases[..], &[address.ip()]].concat())?;
+        let certificates = Certificates::load(folder, &[&self.aliases[..], &[address.ip().to_string()]].concat())?;
         let tokens = Tokens::load(folder)?;
 
         let stop = CancellationToken::new();

@@ -49,8 +49,10 @@ const INSUFFICIENT_STORAGE: u16 = 507;
 pub struct Config {
     /// Where the agent keeps its Pods' folders. The path must be absolute.
     pub dir: PathBuf,
-    /// The address that players are told.
+    /// The Pods' host IP. Players are told it, unless there is a `host_name`.
     pub address: IpAddr,
+    /// The name that players are told. It is never looked up.
+    pub host_name: Option<String>,
     /// Other programs' ports are reported within this range.
     pub port_range: RangeInclusive<u16>,
     /// The command that stands for each image.
@@ -113,7 +115,7 @@ impl Agent {
         });
         fs::create_dir_all(shared.config.dir.join(PODS))?;
         running::announce_api(&shared.config.dir, &shared.config.api_url, &shared.config.api_ca_pem)?;
-        node::register(&shared.client, shared.host.address).await?;
+        node::register(&shared.client, &shared.config).await?;
         shared.adopt().await?;
         node::publish_foreign_ports(&shared).await?;
 

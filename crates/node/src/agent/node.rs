@@ -1,9 +1,6 @@
 //! The Node object that stands for this machine.
 
-use std::{
-    net::IpAddr,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
@@ -14,7 +11,7 @@ use serde_json::json;
 use tokio::task::spawn_blocking;
 use tracing::debug;
 
-use super::Shared;
+use super::{Config, Shared};
 use crate::procfs;
 
 /// Fixed, so that Pods stay this machine's when its host name changes.
@@ -24,7 +21,7 @@ const MAX_PORT_SCAN_INTERVAL: Duration = Duration::from_secs(30);
 /// A scan reads every socket of the machine, of which each game has several. It gets this fraction of a core.
 const IDLE_PER_SCAN: u32 = 100;
 
-pub(super) async fn register(client: &Client, address: IpAddr) -> Result<(), Error> {
+pub(super) async fn register(client: &Client, config: &Config) -> Result<(), Error> {
     let node = match client.get_live::<Node>(&Key::cluster(NAME)).await? {
         Some(node) => node,
         None => {
@@ -40,7 +37,7 @@ pub(super) async fn register(client: &Client, address: IpAddr) -> Result<(), Err
     let status = json!({
         "capacity": capacity,
         "allocatable": capacity,
-        "addresses": [{"type": "ExternalIP", "address": address}, {"type": "Hostname", "address": NAME}],
+        "addresses": addresses(config),
         "conditions": [{"type": "Ready", "status": "True", "reason": "AgentStarted", "lastTransitionTime": now, "lastHeartbeatTime": now}],
         "nodeInfo": {
             "kubeletVersion": concat!("regatta-", env!("CARGO_PKG_VERSION")),
@@ -49,6 +46,16 @@ pub(super) async fn register(client: &Client, address: IpAddr) -> Result<(), Err
         },
     });
     client.set_status(&node, &status).await.map(drop)
+}
+
+/// Players are told an ExternalDNS name before any other address.
+fn addresses(config: &Config) -> serde_json::Value {
+    let entry = |kind: &str, address: &str| json!({"type": kind, "address": address});
+    let ip = config.address.to_string();
+    match &config.host_name {
+        Some(name) => json!([entry("ExternalDNS", name), entry("InternalIP", &ip), entry("Hostname", NAME)]),
+        None => json!([entry("ExternalIP", &ip), entry("Hostname", NAME)]),
+    }
 }
 
 /// Keeps the Node there, and its list of other programs' ports current.
@@ -68,7 +75,7 @@ pub(super) async fn maintain(shared: &Shared, shutdown: Shutdown) {
 /// Gives the time that the scan took.
 pub(super) async fn publish_foreign_ports(shared: &Shared) -> Result<Duration, Error> {
     let Some(node) = shared.client.get_live::<Node>(&Key::cluster(NAME)).await? else {
-        return register(&shared.client, shared.host.address).await.map(|()| Duration::ZERO);
+        return register(&shared.client, &shared.config).await.map(|()| Duration::ZERO);
     };
     // The scan blocks, so it must not run on a thread that serves requests.
     let started = Instant::now();

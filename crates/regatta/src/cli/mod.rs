@@ -1,5 +1,6 @@
 //! The command line.
 
+mod address;
 mod config;
 mod services;
 mod up;
@@ -10,6 +11,7 @@ use std::{env, ffi::OsString, path::PathBuf};
 use clap::{CommandFactory, Parser, Subcommand};
 
 pub(crate) use self::{
+    address::PublicAddress,
     services::{AllocatorService, Cluster, Ping},
     up::{Backup, Down, Up},
 };

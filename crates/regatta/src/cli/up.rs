@@ -5,8 +5,8 @@ use std::{net::IpAddr, ops::RangeInclusive, path::PathBuf};
 use clap::{Args, Parser};
 
 use super::{
-    AllocatorService,
-    values::{image_mapping, port_range, public_address},
+    AllocatorService, PublicAddress,
+    values::{image_mapping, port_range},
 };
 
 #[derive(Parser)]
@@ -46,9 +46,9 @@ pub(crate) struct Up {
     #[arg(long, value_name = "MIN-MAX", default_value = "7000-8000", value_parser = port_range)]
     pub(crate) port_range: RangeInclusive<u16>,
 
-    /// The address that players are told
-    #[arg(long, value_name = "IP", default_value = "127.0.0.1", value_parser = public_address)]
-    pub(crate) address: IpAddr,
+    /// The IP address or host name that players are told
+    #[arg(long, value_name = "HOST", default_value = "127.0.0.1")]
+    pub(crate) address: PublicAddress,
 
     /// Run COMMAND for containers of IMAGE. It is split into words as a shell would; may be repeated
     #[arg(long = "image", value_name = "IMAGE=COMMAND", value_parser = image_mapping)]

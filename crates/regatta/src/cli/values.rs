@@ -1,8 +1,8 @@
 //! Parsers of the flags' values.
 
-use std::{net::IpAddr, ops::RangeInclusive, path, time::Duration};
+use std::{ops::RangeInclusive, path, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use regatta_tls::Mode;
 
@@ -32,12 +32,6 @@ pub(super) fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
         Some(range) => Ok(range),
         None => Err("expected two ports from 1 to 65535, such as 7000-8000".into()),
     }
-}
-
-pub(super) fn public_address(text: &str) -> anyhow::Result<IpAddr> {
-    let address: IpAddr = text.parse()?;
-    ensure!(!address.is_unspecified(), "players cannot connect to it; give this machine's address");
-    Ok(address)
 }
 
 pub(super) fn image_mapping(text: &str) -> anyhow::Result<(String, Vec<String>)> {

@@ -80,7 +80,7 @@ impl Folder {
             write_private(&path.join("client.crt"), &client.certificate)?;
         }
         let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
-        names.extend([options.address, options.allocator_address].map(|address| address.to_string()));
+        names.extend([options.address.to_string(), options.allocator_address.to_string()]);
         Ok(Self { issued: authority.issue_server(&names)?, path, client_roots, authority })
     }
 

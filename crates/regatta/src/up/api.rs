@@ -125,7 +125,7 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
     let builder = builder()
         .storage(storage)
         .listen((options.api_address, options.api_port).into())
-        .also_known_as(options.address)
+        .also_known_as(options.address.to_string())
         .action(GameServerAllocation::crd(), move |review| allocate(for_allocations.clone(), review))
         .pod_logs(move |request: LogRequest| {
             let agent = for_logs.clone().agent();

@@ -1,7 +1,7 @@
 //! `--demo`: does through the API what a studio, a matchmaker and a player would.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     time::{Duration, Instant},
 };
 
@@ -36,10 +36,11 @@ pub(super) async fn show(client: kube::Client) -> anyhow::Result<()> {
     let (server, took) = timeout(STEP_TIMEOUT, allocate(Api::namespaced(client.clone(), NAMESPACE)))
         .await
         .context("no server turned Ready; `regatta doctor` says why")??;
-    let game = SocketAddr::new(server.address.parse()?, server.ports.first().context("the server has no port")?.port);
+    let port = server.ports.first().context("the server has no port")?.port;
+    let game = regatta_ctl::endpoint(&server.address, &server.ports);
     say(&format!("Allocated {} at {game} in {took:.1?}.", server.game_server_name));
 
-    let socket = connect(game).await?;
+    let socket = connect(&server.address, port).await?;
     let reply = timeout(STEP_TIMEOUT, greet(&socket)).await.context("the game did not answer")??;
     say(&format!("Sent \"hello\" over UDP, and the game replied: {reply}"));
 
@@ -92,14 +93,14 @@ async fn until_over(servers: Api<GameServer>, name: &str) -> anyhow::Result<()> 
 }
 
 /// Over loopback, since a machine behind NAT cannot reach its own public address.
-async fn connect(game: SocketAddr) -> anyhow::Result<UdpSocket> {
-    let local = match game.ip() {
-        ip if ip.is_loopback() => ip,
-        IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+async fn connect(address: &str, port: u16) -> anyhow::Result<UdpSocket> {
+    let local = match address.parse::<IpAddr>() {
+        Ok(ip) if ip.is_loopback() => ip,
+        Ok(IpAddr::V6(_)) => Ipv6Addr::LOCALHOST.into(),
+        Ok(IpAddr::V4(_)) | Err(_) => Ipv4Addr::LOCALHOST.into(),
     };
     let socket = UdpSocket::bind((local, 0)).await?;
-    socket.connect((local, game.port())).await?;
+    socket.connect((local, port)).await?;
     Ok(socket)
 }
 

@@ -7,9 +7,10 @@ mod data_dir;
 mod demo;
 pub(crate) mod down;
 mod full_disk;
+mod host_ip;
 mod stop;
 
-use std::{collections::BTreeMap, net::IpAddr, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, bail, ensure};
 use regatta_allocator_service::Clusters;
@@ -44,7 +45,7 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
          `regatta down`, and then repeat this command"
     );
     let server = full_disk.retry(async || api::start(&options, &data, &backends).await).await?;
-    ensure_same_address(options.address, &data, &server).await?;
+    ensure_same_address(&options.address, &data, &server).await?;
     full_disk.retry(async || data.set_started_by_run(game.is_some())).await?;
     if let Err(error) = regatta_ctl::local::register(data.path()) {
         debug!(%error, "commands that are not given this data folder will not be able to name it");
@@ -101,10 +102,11 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
 }
 
 /// Under another address, the servers of running matches would turn Unhealthy.
-async fn ensure_same_address(address: IpAddr, data: &DataDir, server: &ApiServer) -> anyhow::Result<()> {
+async fn ensure_same_address(address: &cli::PublicAddress, data: &DataDir, server: &ApiServer) -> anyhow::Result<()> {
     let matches = stop::matches(server.client(), data.running_pods().await?).await?;
-    let mut addresses = matches.iter().filter_map(|server| server.status.as_ref()?.address.parse::<IpAddr>().ok());
-    match addresses.find(|old| *old != address) {
+    let of_node = [address.to_string(), host_ip::of(address).to_string()];
+    let mut addresses = matches.iter().filter_map(|server| Some(&server.status.as_ref()?.address));
+    match addresses.find(|old| !old.is_empty() && !of_node.contains(old)) {
         Some(old) => bail!("matches still run at {old}; pass --address {old}, or first stop them with `regatta down`"),
         None => Ok(()),
     }
@@ -119,7 +121,8 @@ async fn start_agent(
     let mut manager = Manager::new(server.client());
     let node = regatta_node::Config {
         dir: data.node_dir()?,
-        address: options.address,
+        address: host_ip::of(&options.address),
+        host_name: options.address.host_name().map(Into::into),
         port_range: options.port_range.clone(),
         images: images.clone(),
         supervisor_subcommand: cli::SUPERVISE,
