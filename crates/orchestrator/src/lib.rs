@@ -31,6 +31,7 @@ mod metrics;
 mod options;
 mod outage;
 mod ownership;
+mod recreate;
 mod removal;
 mod server;
 mod set;

@@ -1,5 +1,6 @@
 //! The built-in kinds: their names, their columns and their strategies.
 
+mod claim;
 pub(crate) mod crd;
 mod data;
 mod describe;
@@ -18,8 +19,9 @@ use crate::{
     field_error,
 };
 
-pub(crate) fn built_in() -> [Resource; 9] {
+pub(crate) fn built_in() -> [Resource; 10] {
     [
+        claim::resource(),
         controller_revisions(),
         data::config_maps(),
         data::secrets(),

@@ -1,6 +1,8 @@
 //! The node agent: this machine's scheduler and kubelet.
 
+mod claims;
 mod images;
+mod lasting;
 mod node;
 mod pods;
 mod ports;
@@ -83,8 +85,10 @@ struct Shared {
     host: Host,
     client: Client,
     nodes: Cache<Node>,
+    pods: Cache<Pod>,
     tracked: Mutex<HashMap<Key, pods::Tracked>>,
     host_ports: Mutex<ports::HostPorts>,
+    lasting_folders: Mutex<lasting::LastingFolders>,
     /// Queues a Pod whose supervisor has written a report, or has exited.
     wake: mpsc::UnboundedSender<Key>,
     port_conflict: Notify,
@@ -105,8 +109,10 @@ impl Agent {
             host: Host { address: config.address, images: config.images.clone(), variables: inherited.collect() },
             client: manager.client("node-agent"),
             nodes: manager.cache(),
+            pods: manager.cache(),
             tracked: Mutex::default(),
             host_ports: Mutex::default(),
+            lasting_folders: Mutex::default(),
             port_conflict: Notify::new(),
             warned: Mutex::default(),
             userns: UserNamespace::default(),
@@ -119,7 +125,8 @@ impl Agent {
         shared.adopt().await?;
         node::publish_foreign_ports(&shared).await?;
 
-        let pods = manager.cache::<Pod>();
+        claims::install(manager);
+        let pods = shared.pods.clone();
         let agent = shared.clone();
         manager.add(
             Controller::new("node-agent", &pods).triggered_by(woken).backoff(MIN_BACKOFF, MAX_BACKOFF).workers(8),

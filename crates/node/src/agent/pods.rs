@@ -16,7 +16,7 @@ use regatta_runtime::{Client, Error, Event, Key, Outcome, ReconcileError};
 use regatta_sidecar::{Access, ApiUrl};
 use tracing::warn;
 
-use super::{Shared, node, status};
+use super::{Shared, claims::Claims, node, status};
 use crate::{
     folder::{API_CA, API_URL, PodFolder},
     launch::{self, Blocked, Launch, Source, Sources},
@@ -25,7 +25,7 @@ use crate::{
     supervisor_client::SupervisorClient,
 };
 
-/// How often to look again for a port, an uncordon, a ConfigMap or a Secret that a Pod waits for.
+/// How often to look again for a port, a folder, an uncordon, a ConfigMap or a Secret that a Pod waits for.
 const RECHECK: Outcome = Outcome::RequeueAfter(Duration::from_secs(2));
 /// As on Kubernetes, a Pod that was deleted by force still gets a moment to stop.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
@@ -80,16 +80,18 @@ impl Shared {
     pub(super) async fn discard(&self, folder: PodFolder) {
         stop_and_wait(&folder, FORCED_GRACE).await;
         self.host_ports.lock().release(folder.uid(), Instant::now());
+        self.lasting_folders.lock().release(folder.uid());
         if let Err(error) = folder.remove() {
             warn!(%error, "cannot remove {}", folder.path().display());
         }
     }
 
     async fn bind(&self, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
+        let claims = Claims::read(pod, client).await?;
         let node = self.nodes.get(&Key::cluster(node::NAME));
         let claimed = match node.and_then(|node| node.spec.as_ref()?.unschedulable) {
             Some(true) => Err(format!("The node is cordoned; `kubectl uncordon {}` lifts that", node::NAME)),
-            _ => self.host_ports.lock().try_claim(pod, procfs::is_open, Instant::now()),
+            _ => self.try_claim(pod, &claims),
         };
         if let Err(message) = claimed {
             if write_status(client, pod, status::unschedulable(pod, message.clone(), Timestamp::now())).await? {
@@ -109,6 +111,19 @@ impl Shared {
         Ok(Outcome::Done)
     }
 
+    /// Gives the Pod its folders and its ports, or neither.
+    fn try_claim(&self, pod: &Pod, claims: &Claims) -> Result<(), String> {
+        let is_stopping = |key: &Key, uid: &str| {
+            let other = self.pods.get(key).filter(|other| other.metadata.uid.as_deref() == Some(uid));
+            other.is_none_or(|other| other.metadata.deletion_timestamp.is_some())
+        };
+        let mut lasting_folders = self.lasting_folders.lock();
+        lasting_folders.check(pod, claims, is_stopping)?;
+        self.host_ports.lock().try_claim(pod, procfs::is_open, Instant::now())?;
+        lasting_folders.claim(pod);
+        Ok(())
+    }
+
     async fn run(&self, key: &Key, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
         let folder = self.folder(&pod.uid().unwrap_or_default());
         let is_deleted = pod.metadata.deletion_timestamp.is_some();
@@ -116,6 +131,7 @@ impl Shared {
 
         if !status::is_finished(&pod) {
             self.host_ports.lock().claim(&pod);
+            self.lasting_folders.lock().claim(&pod);
             let link = self.link(key, &folder).await?;
             // Asked before the report is read, so that a last report is never mistaken for a loss.
             let live = link.clone().filter(SupervisorClient::is_alive);
@@ -142,6 +158,7 @@ impl Shared {
         }
 
         self.host_ports.lock().release(folder.uid(), Instant::now());
+        self.lasting_folders.lock().release(folder.uid());
         finish_deletion(&pod, client).await
     }
 

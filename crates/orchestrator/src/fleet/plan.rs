@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use regatta_api::{Fleet, GameServerSet, keys};
+use regatta_api::{Fleet, GameServerSet, fleet::StrategyType, keys};
 
 use super::{
     history::revision_of,
@@ -14,6 +14,7 @@ use crate::{
     conditions::{self, MOVING, PROVEN},
     options::{FleetOptions, is_draining},
     ownership::dependent_metadata,
+    recreate,
     set::plan::MOVE_BATCHES,
 };
 
@@ -58,9 +59,13 @@ pub(crate) fn plan<'a>(
     }
     let is_paused = FleetOptions::of(fleet).is_paused;
     let (active, old) = split_sets(fleet, sets, is_paused);
+    let mut strategy = fleet.spec.strategy.clone().unwrap_or_default();
+    if recreate::applies_to(fleet) {
+        strategy.kind = Some(StrategyType::Recreate);
+    }
     let rollout = Rollout {
         replicas: fleet.spec.replicas.unwrap_or(0),
-        strategy: &fleet.spec.strategy.clone().unwrap_or_default(),
+        strategy: &strategy,
         is_paused,
         active: active.map(counts).unwrap_or_default(),
         old: &old.iter().copied().map(counts).collect::<Vec<_>>(),

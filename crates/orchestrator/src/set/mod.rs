@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{
-    Change, Client, Controller, Error, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError,
+    Change, Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler,
 };
 
@@ -27,7 +27,8 @@ use crate::{
     caches::is_cordoned,
     cause::{Cause, is_refusal},
     debounce::{Debounced, Trigger},
-    ownership::{controller_of, dependent_metadata, owner_in},
+    ownership::{controller_of, dependent_metadata, fleet_of, owner_in},
+    recreate,
     server::{self, PortAllocator},
     settings::{FIRST_RETRY, MAX_RETRY},
 };
@@ -59,7 +60,8 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAll
         })
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
-    let sets = Sets { caches: caches.clone(), ports, backoff: backoff.clone() };
+    let servers_by_fleet = caches.servers.index(fleet_of);
+    let sets = Sets { caches: caches.clone(), servers_by_fleet, ports, backoff: backoff.clone() };
     manager.add(controller, Debounced::new(sets, trigger_of));
     backoff
 }
@@ -108,6 +110,8 @@ pub(crate) fn counts_differently(old: &GameServer, new: &GameServer) -> bool {
 
 struct Sets {
     caches: Caches,
+    /// By name, so a Fleet that was deleted and made again finds the servers of the earlier one.
+    servers_by_fleet: Index<GameServer, Key>,
     ports: Arc<PortAllocator>,
     backoff: BackoffBySet,
 }
@@ -150,16 +154,35 @@ impl Sets {
         let uid = set.uid().unwrap_or_default();
         let servers = caches.servers_by_owner.get(&uid);
         let backoff = self.backoff.lock().get(&uid).cloned().unwrap_or_default();
-        let observed = Observed {
+        let now = Timestamp::now();
+        let mut observed = Observed {
             set,
             servers: &servers,
             backoff: &backoff,
+            free_places: None,
             nodes: self.ports.nodes(),
             load: &|node| caches.active_by_node.count(node),
             is_cordoned: &|node| caches.is_cordoned(node),
             pending_reason: &|server| server::pending_reason(&*caches.pods.get(&Key::of(server))?),
         };
-        plan::plan(&observed, Timestamp::now())
+        observed.free_places = self.free_places(&observed, now);
+        plan::plan(&observed, now)
+    }
+
+    fn free_places(&self, observed: &Observed, now: Timestamp) -> Option<usize> {
+        let Caches { fleets, sets, pods, .. } = &self.caches;
+        let fleet = owner_in(fleets, observed.set).filter(|fleet| recreate::applies_to(fleet))?;
+        // These two stay until someone acts or their replacement has started, so a wait for them would never end.
+        let is_orphan = |server: &GameServer| {
+            controller_of(server).is_none() || owner_in(sets, server).is_some_and(|set| controller_of(&*set).is_none())
+        };
+        let is_moving = |server: &GameServer| !server.is_leaving() && observed.should_move(server);
+
+        let servers = self.servers_by_fleet.get(&Key::of(&*fleet));
+        let awaited = servers.iter().filter(|server| !is_orphan(server) && !is_moving(server));
+        let taken =
+            awaited.filter(|server| recreate::takes_a_place(server, pods.get(&Key::of(&***server)).as_deref(), now));
+        Some(usize::try_from(fleet.spec.replicas.unwrap_or(0)).unwrap_or(0).saturating_sub(taken.count()))
     }
 
     async fn create(&self, client: &Client, set: &GameServerSet) -> Result<String, Error> {

@@ -13,6 +13,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) set: &'a GameServerSet,
     pub(crate) servers: &'a [Arc<GameServer>],
     pub(crate) backoff: &'a CrashLoopBackoff,
+    /// How many more servers the set may have, if its Fleet [waits for old ones to exit](crate::recreate).
+    pub(crate) free_places: Option<usize>,
     /// How many nodes take Pods; at least one.
     pub(crate) nodes: usize,
     /// The number of Ready and Allocated servers on a node, over all sets.

@@ -27,6 +27,8 @@ const MAX_WAITING_PER_NODE: usize = 64;
 const PASSES_AHEAD: usize = 4;
 /// A server in Error keeps its place this long, so that a lasting cause such as a quota makes no storm.
 const ERROR_LINGER: SignedDuration = SignedDuration::from_secs(30);
+/// A set hears nothing of other sets' servers, so it looks this often whether one has left its place.
+const PLACE_RECHECK: Duration = Duration::from_millis(500);
 
 /// A set moves off cordoned nodes a quarter at a time.
 pub(crate) const MOVE_BATCHES: u32 = 4;
@@ -64,12 +66,15 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
     remove.truncate(observed.max_per_pass());
 
     let lacking = lacking.min(may_create).min(observed.max_per_pass()).min(MAX_PENDING.saturating_sub(pending));
+    let free_places = observed.free_places.unwrap_or(usize::MAX);
+    let place_recheck = (lacking > free_places).then_some(PLACE_RECHECK);
+    let lacking = lacking.min(free_places);
     let (create, retry) = match observed.backoff.create_limit(now) {
         CreateLimit::AtMost(few) if !is_filled => (lacking.min(few), None),
         CreateLimit::Wait(delay) if !is_filled => (0, Some(delay)),
         _ => (lacking, None),
     };
-    let recheck_in = [recheck_in, linger, retry].into_iter().flatten().min();
+    let recheck_in = [recheck_in, linger, place_recheck, retry].into_iter().flatten().min();
     Plan { status, is_filled, create, remove, overflowing, recheck_in }
 }
 

@@ -17,6 +17,7 @@ use crate::{
     },
     fixtures::at,
     fleet::{self, plan::Action},
+    recreate,
     set::{
         self,
         backoff::{CrashLoopBackoff, SURPLUS},
@@ -187,10 +188,13 @@ impl World {
             let set = world.sets.cached[name].clone();
             let servers =
                 Vec::from_iter(world.servers.cached.values().filter(|server| set_of(server) == name).cloned());
+            let fleet = &world.fleets.cached[FLEET];
+            let free_places = (fleet.spec.replicas.unwrap() as usize).saturating_sub(world.servers.cached.len());
             let observed = set::observed::Observed {
                 set: &set,
                 servers: &servers,
                 backoff: &world.backoff[name],
+                free_places: recreate::applies_to(fleet).then_some(free_places),
                 nodes: 1,
                 load: &|_| 0,
                 is_cordoned: &|_| false,

@@ -24,6 +24,7 @@ fn plan_at(set: &GameServerSet, servers: &[Arc<GameServer>], backoff: &CrashLoop
             set,
             servers,
             backoff,
+            free_places: None,
             nodes: 1,
             load: &|_| 0,
             is_cordoned: &is_cordoned,
@@ -203,8 +204,16 @@ fn only_so_many_servers_wait_for_room_and_more_where_there_are_more_nodes() {
         let servers: Servers = (0..unplaced).map(|number| server_on("", &number.to_string(), Starting)).collect();
         let (set, backoff) = (&set(2_000_000_000, json!({})), &CrashLoopBackoff::default());
         let pending_reason = &|_: &GameServer| is_full.then(|| Cause::new(Reason::NoRoom, "full"));
-        let observed =
-            Observed { set, servers: &servers, backoff, nodes, load: &|_| 0, is_cordoned: &|_| false, pending_reason };
+        let observed = Observed {
+            set,
+            servers: &servers,
+            backoff,
+            free_places: None,
+            nodes,
+            load: &|_| 0,
+            is_cordoned: &|_| false,
+            pending_reason,
+        };
         let plan = plan(&observed, at(0));
         (plan.create, plan.remove.len())
     };
