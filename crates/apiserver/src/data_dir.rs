@@ -27,6 +27,10 @@ impl DataDir {
         }
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// The text of a file, which `make` supplies the first time. With no folder, it does so every time.
     pub(crate) fn read_or_create(
         folder: Option<&Self>,
@@ -38,20 +42,11 @@ impl DataDir {
         match fs::read_to_string(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let text = make()?;
-                folder.write_atomically(&path, &text).map_err(file_error(&path))?;
+                write_atomically(&path, &text).map_err(file_error(&path))?;
                 Ok(text)
             }
             read => read.map_err(file_error(&path)),
         }
-    }
-
-    fn write_atomically(&self, path: &Path, text: &str) -> io::Result<()> {
-        let draft = path.with_added_extension("new");
-        let mut file = private().truncate(true).open(&draft)?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        fs::rename(draft, path)?;
-        File::open(&self.path)?.sync_all()
     }
 }
 
@@ -60,6 +55,15 @@ impl Drop for DataDir {
         // Closing alone would leave the lock with any child process that is between fork and exec.
         let _ = self.lock.unlock();
     }
+}
+
+pub(crate) fn write_atomically(path: &Path, text: &str) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    let mut file = private().truncate(true).open(&draft)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    File::open(path.with_file_name("."))?.sync_all()
 }
 
 pub(crate) fn private() -> OpenOptions {

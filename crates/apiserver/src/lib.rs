@@ -67,6 +67,7 @@ mod injection;
 mod json;
 mod jsonpath;
 mod kinds;
+mod kubeconfig;
 mod metadata;
 mod patch;
 mod registry;
@@ -88,7 +89,7 @@ pub use server::{ApiServer, Builder};
 // What is hidden in this crate serves `regatta up` alone, and may change in any release.
 #[doc(hidden)]
 pub use self::{
-    auth::{Grant, Tokens},
+    auth::{Grant, Role, Tokens},
     hooks::{LogRequest, Review},
     store::{Storage, StorageHealth},
 };

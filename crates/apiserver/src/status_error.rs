@@ -20,8 +20,8 @@ pub(crate) fn bad_request(message: impl Display) -> StatusError {
     new(400, reason::BAD_REQUEST, message)
 }
 
-pub(crate) fn unauthorized() -> StatusError {
-    new(401, reason::UNAUTHORIZED, "Unauthorized")
+pub(crate) fn unauthorized(message: impl Display) -> StatusError {
+    new(401, reason::UNAUTHORIZED, message)
 }
 
 pub(crate) fn forbidden(message: impl Display) -> StatusError {

@@ -66,7 +66,7 @@ pub(crate) fn group_path(api_version: &str) -> anyhow::Result<String> {
     })
 }
 
-fn segment(name: &str) -> anyhow::Result<String> {
+pub(crate) fn segment(name: &str) -> anyhow::Result<String> {
     ensure!(!["", ".", ".."].contains(&name) && !name.contains(['/', '%']), "{name:?} cannot be a name");
     Ok(utf8_percent_encode(name, UNSAFE).to_string())
 }

@@ -30,6 +30,7 @@ mod session;
 mod summary;
 mod table;
 mod target;
+mod token;
 mod validate;
 
 use std::time::Duration;
@@ -65,6 +66,8 @@ pub enum Command {
     Doctor(doctor::Options),
     /// Serve a live page of the Fleets and their servers, and print its address
     Dashboard(dashboard::Options),
+    /// Make, list or revoke tokens with a role and a lifetime, for the API of `regatta up`
+    Token(token::Options),
 }
 
 impl Command {
@@ -79,6 +82,7 @@ impl Command {
             Self::Logs(options) => options.run().await,
             Self::Doctor(options) => options.run().await,
             Self::Dashboard(options) => options.run().await,
+            Self::Token(options) => options.run().await,
         }
     }
 }

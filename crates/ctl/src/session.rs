@@ -203,6 +203,7 @@ impl ApiError {
 impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let advice = match self.0.code {
+            401 if self.0.message.starts_with("the token ") => "; ask the administrator for a new one",
             401 => "; the kubeconfig's credentials are wrong or have expired",
             403 if self.0.message.contains(" cannot ") => "; ask for that right, or use another --context",
             _ => "",

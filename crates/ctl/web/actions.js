@@ -1,6 +1,6 @@
 // The buttons that change a Fleet. Each asks first.
 
-import { messageOf, request } from "./api.js";
+import { keyOf, messageOf, request } from "./api.js";
 import { byId, clock, element, fill } from "./dom.js";
 
 /** @type {Record<string, [verb: string, consequence: string]>} */
@@ -16,6 +16,9 @@ const dialog = /** @type {HTMLDialogElement} */ (byId("confirmation"));
 const replicas = /** @type {HTMLInputElement} */ (byId("replicas"));
 const buttons = ["scale", "allocate", "pause", "undo"].map((id) => /** @type {HTMLButtonElement} */ (byId(id)));
 
+/** @type {Map<string, string[]>} By Fleet, the buttons that the user has no right to use. */
+const forbidden = new Map();
+
 /** @param {() => Fleet | undefined} chosenFleet */
 export function offerActions(chosenFleet) {
   byId("cancel").addEventListener("click", () => dialog.close());
@@ -27,12 +30,24 @@ export function offerActions(chosenFleet) {
   }
 }
 
+/** @param {Named | undefined} fleet */
+export async function loadRights(fleet) {
+  if (fleet && !forbidden.has(keyOf(fleet))) forbidden.set(keyOf(fleet), await request("forbidden", fleet));
+}
+
 /**
- * Nobody should decide on numbers that are out of date.
+ * Nobody should decide on numbers that are out of date, or be offered what would be refused.
+ * @param {Named | undefined} fleet
  * @param {boolean} isFresh
  */
-export function allowActions(isFresh) {
-  for (const button of buttons) button.disabled = !isFresh;
+export function allowActions(fleet, isFresh) {
+  const refused = forbidden.get(keyOf(fleet));
+  for (const button of buttons) {
+    const isForbidden = refused?.includes(button.id);
+    button.disabled = !isFresh || isForbidden !== false;
+    button.title = isForbidden ? "Your role does not allow this" : "";
+  }
+  byId("read-only").hidden = refused?.length !== buttons.length;
   if (!isFresh) dialog.close();
 }
 

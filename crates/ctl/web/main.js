@@ -1,6 +1,6 @@
 // Polls the overview, hands it to the parts of the page, and says when it is out of date.
 
-import { allowActions, offerActions } from "./actions.js";
+import { allowActions, loadRights, offerActions } from "./actions.js";
 import { messageOf, repeat, request } from "./api.js";
 import { byId, clock, fill } from "./dom.js";
 import { Fleets } from "./fleets.js";
@@ -34,6 +34,8 @@ async function refresh() {
     servers.show(await request("servers"));
     serverChanges = overview.serverChanges;
   }
+  // Before the Fleet is first shown, so that its buttons are right from the start.
+  if (!overview.trouble) await loadRights(askedFor ?? overview.fleets[0]);
   fleets.show(overview, askedFor);
   byId("empty").hidden = overview.fleets.length > 0;
   showSections(overview.fleets.length > 0, overview.fleets.length > 0 || !servers.isEmpty);
@@ -59,5 +61,5 @@ function showFreshness(trouble) {
     fill(byId("stale"), freshAt ? `This is how things stood at ${clock(freshAt)}: ` : "", trouble ?? "");
   }
   byId("stale").hidden = isFresh;
-  allowActions(isFresh);
+  allowActions(fleets.chosen, isFresh);
 }

@@ -71,6 +71,8 @@ interface Happening {
 interface Replies {
   overview: Overview;
   servers: Server[];
+  /** The buttons that the user has no right to use on a Fleet. */
+  forbidden: string[];
   events: Happening[];
   log: string;
   action: string;

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::access::Access;
 use crate::{
     resource_ids::{PODS, resource_id},
-    status_error::{self, ApiResult},
+    status_error::ApiResult,
     store::{Key, Store},
 };
 
@@ -32,16 +33,6 @@ struct Rule {
     resource: String,
     name: Option<String>,
     verbs: Vec<String>,
-}
-
-/// What a request wants to do, in the terms of RBAC.
-pub(crate) struct Access<'a> {
-    pub(crate) verb: &'a str,
-    pub(crate) group: &'a str,
-    /// With its subresource, if any.
-    pub(crate) plural: &'a str,
-    pub(crate) namespace: Option<&'a str>,
-    pub(crate) name: Option<&'a str>,
 }
 
 impl Grant {
@@ -73,7 +64,7 @@ impl Grant {
         pod.is_some_and(|pod| pod.meta.uid == self.uid)
     }
 
-    pub(crate) fn check(&self, access: &Access) -> ApiResult<()> {
+    pub(super) fn check(&self, access: &Access) -> ApiResult<()> {
         let Access { verb, group, plural, namespace, name } = *access;
         let resource = resource_id(group, plural);
         let allows = |rule: &Rule| {
@@ -84,15 +75,6 @@ impl Grant {
         if namespace == Some(&self.namespace) && self.rules.iter().any(allows) {
             return Ok(());
         }
-        let object = name.map(|name| format!(" {name:?}")).unwrap_or_default();
-        let place = match namespace {
-            Some(namespace) => format!("in the namespace {namespace:?}"),
-            None => "at the cluster scope".into(),
-        };
-        Err(status_error::forbidden(format!(
-            "{resource}{object} is forbidden: Pod \"{}/{}\" cannot {verb} resource {plural:?} \
-             in API group {group:?} {place}",
-            self.namespace, self.pod
-        )))
+        Err(access.forbidden_to(format_args!("Pod \"{}/{}\"", self.namespace, self.pod)))
     }
 }

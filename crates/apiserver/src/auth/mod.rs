@@ -1,8 +1,15 @@
-//! Who the server is (certificates), who a caller is (tokens), and what it may do (grants).
+//! Who the server is (certificates), who a caller is (tokens), and what it may do (grants and roles).
 
+mod access;
+mod caller;
 mod certificates;
 mod grant;
+mod named;
+mod records;
+mod role;
 mod tokens;
 
-pub(crate) use self::{certificates::Certificates, grant::Access, tokens::Caller};
-pub use self::{grant::Grant, tokens::Tokens};
+pub(crate) use self::{
+    access::Access, caller::Caller, certificates::Certificates, named::NamedTokens, records::Record, tokens::Claims,
+};
+pub use self::{grant::Grant, role::Role, tokens::Tokens};

@@ -1,6 +1,7 @@
 //! Bearer tokens. Each is its own claims and their signature, so none is stored.
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
+use jiff::Timestamp;
 use ring::{hmac, rand};
 use serde::{Deserialize, Serialize};
 
@@ -15,15 +16,25 @@ pub struct Tokens {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Caller {
+pub(crate) enum Claims {
     Admin,
     Pod(Grant),
+    Named(NamedClaims),
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NamedClaims {
+    pub(super) name: String,
+    /// The token says so itself, since its record is removed once it has expired.
+    pub(super) expires: Timestamp,
+    /// Random, so that the token cannot be worked out from what is stored.
+    pub(super) nonce: String,
 }
 
 impl Tokens {
     /// A token that allows what `grant` says, to be sent as `Authorization: Bearer TOKEN`.
     pub fn issue(&self, grant: &Grant) -> String {
-        self.sign(&Caller::Pod(grant.clone()))
+        self.sign(&Claims::Pod(grant.clone()))
     }
 
     pub(crate) fn load(folder: Option<&DataDir>) -> Result<Self, StartError> {
@@ -36,12 +47,17 @@ impl Tokens {
         Ok(Self { key: hmac::Key::new(hmac::HMAC_SHA256, &secret) })
     }
 
-    pub(crate) fn sign(&self, caller: &Caller) -> String {
-        let claims = serde_json::to_vec(caller).expect("claims are only strings and lists");
+    pub(crate) fn sign(&self, claims: &Claims) -> String {
+        let claims = serde_json::to_vec(claims).expect("claims are only strings and lists");
         format!("{}.{}", BASE64.encode(&claims), BASE64.encode(hmac::sign(&self.key, &claims)))
     }
 
-    pub(crate) fn verify(&self, token: &str) -> Option<Caller> {
+    /// Tells one key from another. What it signs is not JSON, so it is no token's signature.
+    pub(super) fn key_id(&self) -> String {
+        BASE64.encode(hmac::sign(&self.key, b"key id"))
+    }
+
+    pub(crate) fn verify(&self, token: &str) -> Option<Claims> {
         let (claims, signature) = token.split_once('.')?;
         let claims = BASE64.decode(claims).ok()?;
         hmac::verify(&self.key, &claims, &BASE64.decode(signature).ok()?).ok()?;
@@ -63,9 +79,9 @@ mod tests {
         let pod = "eyJwb2QiOnsibmFtZXNwYWNlIjoiZ2FtZXMiLCJwb2QiOiJvbmUiLCJ1aWQiOiJ1aWQiLCJydWxlcyI6W3sicmVzb3VyY2Ui\
             OiJwb2RzIiwibmFtZSI6Im9uZSIsInZlcmJzIjpbImdldCJdfV19fQ.9h380U8MmsBZ_QeljGEv4mTC5Nwu9mIJUbEg10V_lD8";
 
-        assert_eq!(tokens.verify(admin), Some(Caller::Admin));
+        assert_eq!(tokens.verify(admin), Some(Claims::Admin));
         let grant = Grant::for_pod("games", "one", "uid").allow_named("", "pods", "one", &["get"]);
-        assert_eq!(tokens.verify(pod), Some(Caller::Pod(grant)));
+        assert_eq!(tokens.verify(pod), Some(Claims::Pod(grant)));
     }
 
     #[test]
@@ -74,7 +90,7 @@ mod tests {
         let other = Tokens::load(None).unwrap();
         let grant = Grant::for_pod("games", "one", "uid");
         let token = tokens.issue(&grant);
-        assert_eq!(tokens.verify(&token), Some(Caller::Pod(grant)));
+        assert_eq!(tokens.verify(&token), Some(Claims::Pod(grant)));
         assert_eq!(other.verify(&token), None);
 
         let (_, signature) = token.split_once('.').unwrap();

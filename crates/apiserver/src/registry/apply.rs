@@ -35,11 +35,10 @@ impl Registry {
     }
 
     async fn create_by(&self, request: &mut WriteRequest<'_>, name: &str, apply: &Apply) -> ApiResult<Bytes> {
-        let WriteRequest { resource, namespace, grant, .. } = *request;
-        if let Some(grant) = grant {
-            let (group, plural) = (&resource.group, &resource.plural);
-            grant.check(&Access { verb: "create", group, plural, namespace: Some(namespace), name: Some(name) })?;
-        }
+        let WriteRequest { resource, namespace, caller, .. } = *request;
+        let (group, plural) = (&resource.group, &resource.plural);
+        let namespace = resource.namespaced.then_some(namespace);
+        caller.authorise(&Access { verb: "create", group, plural, namespace, name: Some(name) })?;
         if let Some(uid) = apply.configuration["metadata"]["uid"].as_str().filter(|uid| !uid.is_empty()) {
             let why =
                 format!("uid mismatch: the provided object specified UID {uid}, and no existing object was found");

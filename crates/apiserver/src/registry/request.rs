@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use serde_json::Value;
 
 use crate::{
-    auth::Grant,
+    auth::Caller,
     catalog::{Resource, ResourceType, ScalePaths},
     hooks::{Hook, Review, Webhook},
     json, metadata,
@@ -20,8 +20,7 @@ pub(crate) struct WriteRequest<'a> {
     pub(crate) target: Target<'a>,
     /// The name under which the caller owns fields.
     pub(crate) manager: &'a str,
-    /// The caller's rights, unless it has them all.
-    pub(crate) grant: Option<&'a Grant>,
+    pub(crate) caller: &'a Caller,
     pub(crate) dry_run: bool,
     pub(crate) field_validation: FieldValidation,
     pub(crate) warnings: Vec<String>,
@@ -50,7 +49,7 @@ impl<'a> WriteRequest<'a> {
             namespace,
             target: Target::Whole,
             manager: "unknown",
-            grant: None,
+            caller: &Caller::Admin,
             dry_run: false,
             field_validation: FieldValidation::Warn,
             warnings: Vec::new(),

@@ -92,7 +92,7 @@ impl Payload {
         }
     }
 
-    fn json<T: DeserializeOwned>(&self) -> ApiResult<T> {
+    pub(super) fn json<T: DeserializeOwned>(&self) -> ApiResult<T> {
         regatta_manifest::json(&self.bytes).map_err(undecodable)
     }
 }

@@ -45,12 +45,14 @@ mod tests {
         let api = Api {
             registry: server.api.registry.clone(),
             tokens: server.tokens(),
+            named_tokens: server.api.named_tokens.clone(),
+            advertised: server.api.advertised.clone(),
             pod_logs: None,
             network_limits: RequestLimits { limiter: BodyLimiter::with_capacity(1, 1, 100), watches: Quota::new(1) },
             in_process_limits: RequestLimits::unlimited(),
             stop: Default::default(),
         };
-        let network = || Origin::Network(Some(Caller::Admin));
+        let network = || Origin::Network(Ok(Caller::Admin));
         let get = async |query: &str, origin| {
             let request = http::Request::get(format!("/api/v1/pods?{query}"));
             api.handle(request.body(Full::<Bytes>::default()).unwrap(), origin).await

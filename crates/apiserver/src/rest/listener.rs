@@ -16,7 +16,7 @@ pub(crate) async fn run(socket: TcpListener, tls: ServerTls, api: Arc<Api>) {
     let server = Server::new(socket, Some(tls.into_current()), LIMITS);
     let serving = server.serve(stop, move |request, connection| {
         let caller = api.authenticate(request.headers());
-        if caller.is_some() {
+        if caller.is_ok() {
             connection.mark_authenticated();
         }
         let api = api.clone();

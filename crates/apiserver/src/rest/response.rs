@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use http::{
     HeaderValue, StatusCode,
     header::{CONTENT_TYPE, RETRY_AFTER, WARNING},
@@ -32,6 +32,24 @@ pub(crate) fn stream(
     chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
 ) -> ApiResponse {
     new(content_type, StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync())
+}
+
+/// Cuts a stream short when `end` comes, which gives the stream's last item.
+pub(super) fn until(
+    response: ApiResponse,
+    end: impl Future<Output = io::Result<Bytes>> + Send + 'static,
+) -> ApiResponse {
+    response.map(|body| {
+        let chunks = futures::stream::unfold(Some((body.into_data_stream(), Box::pin(end))), |open| async {
+            let (mut chunks, mut end) = open?;
+            tokio::select! {
+                biased;
+                last = &mut end => Some((last, None)),
+                chunk = chunks.next() => Some((chunk?, Some((chunks, end)))),
+            }
+        });
+        StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
+    })
 }
 
 pub(super) fn ok(body: &Value) -> ApiResponse {

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 
 use super::Query;
 use crate::{
-    auth::{Access, Grant},
+    auth::{Access, Caller},
     selector::Selector,
     status_error::{self, ApiResult},
 };
@@ -121,8 +121,8 @@ impl Route {
         }
     }
 
-    pub(super) fn authorise(&self, grant: &Grant) -> ApiResult<()> {
-        grant.check(&Access {
+    pub(super) fn authorise(&self, caller: &Caller) -> ApiResult<()> {
+        caller.authorise(&Access {
             verb: self.verb.as_str(),
             group: &self.group,
             plural: &self.target(),

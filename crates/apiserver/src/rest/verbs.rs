@@ -6,20 +6,20 @@ use kube::core::Status;
 
 use super::{Api, ApiResponse, Call, Route, delete, list, logs, response, route::Verb, view::View, watch};
 use crate::{
-    Grant,
+    auth::Caller,
     catalog::{Resource, ResourceType},
     registry::{Applied, Apply, Edit, Target, WriteRequest, scale},
     resource_ids::{NAMESPACES, PODS, resource_id},
     status_error::{self, ApiResult, StatusError},
 };
 
-pub(super) async fn serve(call: Call<'_>, grant: Option<&Grant>, warnings: &mut Vec<String>) -> ApiResult<ApiResponse> {
+pub(super) async fn serve(call: Call<'_>, caller: &Caller, warnings: &mut Vec<String>) -> ApiResult<ApiResponse> {
     let Call { api, headers, route, query, body } = call;
     let resource = find_resource(api, route)?;
     route.selector.check_fields(&resource.selectable)?;
     let plain = WriteRequest::new(&resource, route.namespace.as_deref().unwrap_or_default());
     let mut request = WriteRequest {
-        grant,
+        caller,
         manager: query.manager(headers)?.unwrap_or(plain.manager),
         dry_run: query.dry_run()?,
         field_validation: query.field_validation()?,

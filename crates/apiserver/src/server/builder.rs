@@ -19,12 +19,13 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{ApiServer, install};
 use crate::{
-    LogRequest, Review, StartError, Storage, Tokens,
-    auth::Certificates,
+    LogRequest, Review, Role, StartError, Storage, Tokens,
+    auth::{Certificates, NamedTokens},
     catalog::{Catalog, Resource},
     garbage_collector,
     hooks::{self, Hook, Hooks, LogStream},
     kinds,
+    kubeconfig::Cluster,
     registry::Registry,
     resource_ids::resource_id,
     rest::{Api, RequestLimits, listener},
@@ -36,7 +37,8 @@ use crate::{
 pub struct Builder {
     storage: Option<Storage>,
     listen: SocketAddr,
-    aliases: Vec<String>,
+    alias: Option<String>,
+    roles: Vec<Role>,
     definitions: Vec<CustomResourceDefinition>,
     inert: Vec<Resource>,
     actions: Vec<(CustomResourceDefinition, Hook)>,
@@ -49,7 +51,8 @@ impl Builder {
         Self {
             storage: None,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
-            aliases: Vec::new(),
+            alias: None,
+            roles: Vec::new(),
             definitions: Vec::new(),
             inert: Vec::new(),
             actions: Vec::new(),
@@ -78,10 +81,18 @@ impl Builder {
     }
 
     /// Adds an IP address or a host name to the serving certificate, which already covers `localhost`,
-    /// loopback and the address listened on.
+    /// loopback and the address listened on. If the server listens on every address, the kubeconfigs
+    /// of named tokens point to this one.
     #[doc(hidden)]
     pub fn also_known_as(mut self, host: String) -> Self {
-        self.aliases.push(host);
+        self.alias = Some(host);
+        self
+    }
+
+    /// Lets the administrator make named tokens with these roles.
+    #[doc(hidden)]
+    pub fn roles(mut self, roles: impl IntoIterator<Item = Role>) -> Self {
+        self.roles.extend(roles);
         self
     }
 
@@ -225,8 +236,11 @@ impl Builder {
         let folder = database.as_ref().map(|database| &database.folder);
         let storage_health = database.as_ref().map(|database| database.health.clone()).unwrap_or_default();
         let (socket, address) = bind(self.listen).await?;
-        let certificates = Certificates::load(folder, &[&self.aliases[..], &[address.ip().to_string()]].concat())?;
+        let certificates = Certificates::load(folder, &[self.alias.as_slice(), &[address.ip().to_string()]].concat())?;
         let tokens = Tokens::load(folder)?;
+        let named_tokens = Arc::new(NamedTokens::load(folder, tokens.clone(), self.roles)?);
+        let alias = self.alias.filter(|_| self.listen.ip().is_unspecified());
+        let advertised = Cluster { url: url(address, alias), ca_pem: certificates.authority_pem.clone() };
 
         let stop = CancellationToken::new();
         let tasks = TaskTracker::new();
@@ -240,6 +254,8 @@ impl Builder {
         let api = Api {
             registry: registry.clone(),
             tokens,
+            named_tokens,
+            advertised,
             pod_logs: self.pod_logs,
             network_limits: RequestLimits::for_network(),
             in_process_limits: RequestLimits::unlimited(),
@@ -260,6 +276,15 @@ impl Builder {
         tasks.spawn(stop.run_until_cancelled_owned(garbage_collector::run(registry, changes)));
         tasks.spawn(listener::run(socket, certificates.tls, server.api.clone()));
         Ok(server)
+    }
+}
+
+fn url(address: SocketAddr, alias: Option<String>) -> String {
+    let port = address.port();
+    match alias {
+        Some(ipv6) if ipv6.contains(':') => format!("https://[{ipv6}]:{port}"),
+        Some(host) => format!("https://{host}:{port}"),
+        None => format!("https://{address}"),
     }
 }
 

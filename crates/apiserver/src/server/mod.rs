@@ -5,14 +5,14 @@ mod install;
 
 use std::{convert::Infallible, fmt, net::SocketAddr, sync::Arc};
 
-use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use tokio_util::{sync::DropGuard, task::TaskTracker};
 
 pub use self::builder::Builder;
 use crate::{
     Faults, StorageHealth, Tokens,
-    auth::Caller,
+    auth::Claims,
     kinds::namespace,
+    kubeconfig::Cluster,
     rest::{Api, Origin},
 };
 
@@ -79,31 +79,8 @@ impl ApiServer {
     /// A kubeconfig file with an administrator's token. With the same data folder and port, it is
     /// the same after a restart.
     pub fn kubeconfig(&self) -> String {
-        let url = self.url();
-        let ca = BASE64.encode(&self.ca_pem);
-        let token = self.api.tokens.sign(&Caller::Admin);
-        format!(
-            "\
-apiVersion: v1
-kind: Config
-current-context: regatta
-contexts:
-- name: regatta
-  context:
-    cluster: regatta
-    user: regatta-admin
-    namespace: default
-clusters:
-- name: regatta
-  cluster:
-    server: {url}
-    certificate-authority-data: {ca}
-users:
-- name: regatta-admin
-  user:
-    token: {token}
-"
-        )
+        let cluster = Cluster { url: self.url(), ca_pem: self.ca_pem.clone() };
+        cluster.kubeconfig("admin", &self.api.tokens.sign(&Claims::Admin))
     }
 
     /// The issuer of tokens with limited rights.

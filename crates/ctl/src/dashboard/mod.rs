@@ -5,6 +5,7 @@
 
 mod caches;
 mod guard;
+mod rights;
 mod routes;
 mod views;
 

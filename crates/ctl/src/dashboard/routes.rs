@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use regatta_runtime::Key;
 use serde_json::{Value, json};
 
-use super::{caches::Caches, guard::Guard, views};
+use super::{caches::Caches, guard::Guard, rights, views};
 use crate::{allocate, logs, rollout, scale, session::Session, summary};
 
 type PageResponse = Response<Full<Bytes>>;
@@ -82,6 +82,7 @@ impl Routes {
             ("GET", "/api/servers") => {
                 serde_json::to_string(&views::servers(&self.caches.servers.list())).map_err(Into::into)
             }
+            ("GET", "/api/forbidden") => self.forbidden(&query).await,
             ("GET", "/api/events") => self.events(&query).await,
             ("GET", "/api/log") => self.log(&query).await,
             ("POST", "/api/action") => self.act(&query).await.map(|outcome| json!(outcome).to_string()),
@@ -107,6 +108,11 @@ impl Routes {
             "fleets": views::fleets(caches.fleets.list(), &caches.sets.list(), &caches.autoscalers.list(), Timestamp::now()),
             "history": history.unwrap_or_default(),
         })
+    }
+
+    async fn forbidden(&self, query: &Query) -> anyhow::Result<String> {
+        let key = key(query)?;
+        Ok(json!(rights::forbidden_buttons(&self.session_for(&key), key.name()).await?).to_string())
     }
 
     async fn events(&self, query: &Query) -> anyhow::Result<String> {

@@ -21,6 +21,8 @@ use kube::{
 use regatta_manifest::yaml_error;
 use tower::util::MapErrLayer;
 
+pub(crate) use self::proxy::is_loopback;
+
 /// The settings of `context`, and its name. They come from `file`, or else from wherever kubectl would look.
 /// `None` if there is no kubeconfig, and none was asked for.
 pub fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Option<(Config, String)>> {

@@ -13,7 +13,7 @@ use regatta_node::{Agent, LogOptions};
 use regatta_orchestrator::{AllocationRequest, AllocationResult, Allocator, Parsed, admission};
 use tokio::sync::watch;
 
-use super::data_dir::DataDir;
+use super::{data_dir::DataDir, roles};
 use crate::cli;
 
 const STORAGE_POLL: Duration = Duration::from_millis(250);
@@ -126,6 +126,7 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
         .storage(storage)
         .listen((options.api_address, options.api_port).into())
         .also_known_as(options.address.to_string())
+        .roles(roles::all())
         .action(GameServerAllocation::crd(), move |review| allocate(for_allocations.clone(), review))
         .pod_logs(move |request: LogRequest| {
             let agent = for_logs.clone().agent();

@@ -41,6 +41,14 @@ impl Terminal {
         Self { home: TempDir::new().unwrap(), kubeconfig: Some(kubeconfig.into()), namespace: Some(namespace.into()) }
     }
 
+    /// Someone who has only a token that this administrator makes, in the file `kubeconfig` of their home.
+    pub(crate) async fn with_new_token(&self, name: &str, flags: &str) -> Self {
+        let kubeconfig = self.ok(&format!("token create {name} {flags} -o kubeconfig")).await;
+        let mut holder = Self::new();
+        holder.kubeconfig = Some(holder.write("kubeconfig", kubeconfig).into());
+        holder
+    }
+
     pub(crate) fn home(&self) -> &Path {
         self.home.path()
     }

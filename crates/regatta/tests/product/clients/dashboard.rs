@@ -88,6 +88,31 @@ async fn an_operator_sees_and_mends_a_fleet_by_keyboard() {
     browser.shows("#stale", "Start it again").await;
 }
 
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn a_token_is_offered_only_what_its_role_allows() {
+    let (daemon, world) = Daemon::started(&["--address", "localhost"]).await;
+    world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
+    let admin = Terminal::of(daemon.kubeconfig(), "default");
+    let (_deploying, as_deployer) = dashboard(&admin.with_new_token("ci", "--role deploy").await).await;
+    let (_viewing, as_viewer) = dashboard(&admin.with_new_token("support", "--role view").await).await;
+    let enabled = "[...document.querySelectorAll('#fleet button:enabled')].map((button) => button.id)";
+
+    let mut browser = Browser::open(&as_deployer).await;
+    browser.shows("#freshness", "Live").await;
+    assert_eq!(browser.eval(enabled).await, json!(["scale", "pause", "undo"]));
+
+    browser.call("Page.navigate", json!({"url": as_viewer})).await;
+    browser.shows("header", "Read-only").await;
+    browser.shows("#servers", "localhost:").await;
+    browser.shows("#events", "can be allocated").await;
+    assert_eq!(browser.eval(enabled).await, json!([]));
+    browser.screenshot("read-only").await;
+
+    admin.ok("token revoke support").await;
+    browser.shows("#stale", "was revoked").await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Chromium"]
 async fn ten_thousand_servers_take_a_screenful_of_elements() {

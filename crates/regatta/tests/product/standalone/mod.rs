@@ -8,6 +8,7 @@ mod churn;
 mod command;
 mod damage;
 mod full_disk;
+mod host_name;
 mod limits;
 mod metrics;
 mod multicluster;
@@ -23,6 +24,7 @@ mod security;
 mod stand_in;
 mod stopping;
 mod terminal;
+mod tokens;
 mod upgrades;
 
 use serde_json::{Value, json};
