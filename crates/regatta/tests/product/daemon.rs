@@ -2,10 +2,14 @@
 
 use std::{
     fs::{self, File},
+    iter::successors,
     net::{TcpListener, UdpSocket},
     ops::RangeInclusive,
+    os::unix::fs::chown,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus},
+    thread,
+    time::{Duration, Instant},
 };
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -13,14 +17,27 @@ use regatta_apiserver::wait::eventually;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::world::World;
+use crate::{registry::demo_archive, world::World};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_regatta");
 const PORTS_PER_DAEMON: u16 = 128;
+/// The user and group of a rootless daemon, and the first of its subordinate ids.
+pub(crate) const ORDINARY_USER: u32 = 61_234;
+pub(crate) const FIRST_SUBORDINATE_ID: u32 = 900_000;
+const CGROUP_REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Gives a private mount namespace the account in `./etc`, and a `/dev/net/tun` as distributions have it.
+const ROOTLESS_SETUP: &str = r#"
+    for file in passwd group subuid subgid; do mount --bind "etc/$file" "/etc/$file"; done
+    mount -t tmpfs -o mode=755 tmpfs /dev/net
+    mknod -m 666 /dev/net/tun c 10 200
+    exec setpriv --reuid "$0" --regid "$0" --clear-groups "$@"
+"#;
 
 pub(crate) struct Daemon {
     folder: TempDir,
     process: Option<Child>,
+    is_rootless: bool,
     pub(crate) ports: RangeInclusive<u16>,
     /// Keeps other tests, in any process, out of `ports`.
     _reservation: TcpListener,
@@ -37,7 +54,56 @@ impl Daemon {
         };
         let (base, reservation) = blocks.find_map(reserve).unwrap();
         let ports = base + 1..=base + PORTS_PER_DAEMON - 1;
-        Self { folder: TempDir::new().unwrap(), process: None, ports, _reservation: reservation }
+        Self { folder: TempDir::new().unwrap(), process: None, is_rootless: false, ports, _reservation: reservation }
+    }
+
+    /// One that a test, as root, runs as the user `ordinary`. That user exists only for the daemon.
+    pub(crate) fn rootless() -> Self {
+        let mut daemon = Self::new();
+        daemon.is_rootless = true;
+        let home = daemon.folder.path();
+        chown(home, Some(ORDINARY_USER), Some(ORDINARY_USER)).unwrap();
+        let account = format!("ordinary:x:{ORDINARY_USER}:{ORDINARY_USER}::{}:/bin/sh", home.display());
+        let range = format!("ordinary:{FIRST_SUBORDINATE_ID}:65536\n");
+        fs::create_dir(daemon.path("etc")).unwrap();
+        fs::write(daemon.path("etc/passwd"), format!("root:x:0:0::/root:/bin/sh\n{account}\n")).unwrap();
+        fs::write(daemon.path("etc/group"), format!("root:x:0:\nordinary:x:{ORDINARY_USER}:\n")).unwrap();
+        fs::write(daemon.path("etc/subuid"), &range).unwrap();
+        fs::write(daemon.path("etc/subgid"), &range).unwrap();
+        daemon
+    }
+
+    /// Puts a file where a rootless daemon can reach it, which the build's folder may not be.
+    pub(crate) fn share(&self, file: &Path) -> PathBuf {
+        let shared = self.folder.path().join(file.file_name().unwrap());
+        if !shared.exists() && fs::hard_link(file, &shared).is_err() {
+            fs::copy(file, &shared).unwrap();
+        }
+        shared
+    }
+
+    /// The name of the demo game's image, as an archive that needs no registry.
+    pub(crate) fn demo_image(&self) -> String {
+        format!("oci-archive:{}", self.share(&demo_archive()).display())
+    }
+
+    /// Writes the login file of the daemon's user.
+    pub(crate) fn docker_login(&self, content: &str) {
+        fs::create_dir_all(self.path("docker")).unwrap();
+        fs::write(self.path("docker/config.json"), content).unwrap();
+    }
+
+    /// The `regatta` command, as the daemon's user runs it.
+    pub(crate) fn program(&self) -> Command {
+        if !self.is_rootless {
+            return Command::new(BINARY);
+        }
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-ec", ROOTLESS_SETUP]).arg(ORDINARY_USER.to_string());
+        command.arg(self.share(Path::new(BINARY))).current_dir(self.folder.path());
+        command.env("HOME", self.folder.path()).env("USER", "ordinary").env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        command.env_remove("XDG_RUNTIME_DIR");
+        command
     }
 
     pub(crate) async fn started(flags: &[&str]) -> (Self, World) {
@@ -56,13 +122,14 @@ impl Daemon {
     }
 
     pub(crate) fn command(&self, flags: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = self.program();
         command.arg("up").arg("--data-dir").arg(self.path("data")).args(flags).current_dir(self.folder.path());
         command.arg(format!("--port-range={}-{}", self.ports.start(), self.ports.end()));
         if !flags.contains(&"--api-port") {
             command.arg("--api-port=0");
         }
         command.env("DAEMON_SECRET", "hunter2").env("XDG_STATE_HOME", self.path("state"));
+        command.env("DOCKER_CONFIG", self.path("docker"));
         command
     }
 
@@ -112,17 +179,18 @@ impl Daemon {
         processes_with("cmdline", &self.path("data/node/pods").to_string_lossy())
     }
 
-    /// The supervisors, the games and their children: all that run in this daemon's folder, or whose parent does.
+    /// The supervisors, the games and their children: all that run in this daemon's folder, or have such an ancestor.
     /// A game of `regatta run` works in the user's folder.
     pub(crate) fn descendants(&self) -> Vec<Pid> {
         let daemon = self.process.as_ref().map(Pid::from_child);
         let is_inside =
             |process: &Path| fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd.starts_with(self.folder.path()));
-        let belongs = |process: &Path| is_inside(process) || parent_of(process).is_some_and(|it| is_inside(&it));
+        let belongs =
+            |process: &Path| successors(Some(process.to_owned()), |it| parent_of(it)).any(|it| is_inside(&it));
         processes_where(belongs).into_iter().filter(|pid| Some(*pid) != daemon).collect()
     }
 
-    fn output(&self) -> String {
+    pub(crate) fn output(&self) -> String {
         fs::read_to_string(self.path("output")).unwrap_or_default()
     }
 }
@@ -134,8 +202,14 @@ impl Drop for Daemon {
             _ = process.kill();
             _ = process.wait();
         }
-        for pid in self.descendants() {
+        // pasta leaves its parent and its folder, but its command line names the Pod's.
+        for pid in [self.descendants(), self.supervisors()].concat() {
             _ = kill_process(pid, Signal::KILL);
+        }
+        let pods = fs::read_dir(self.path("data/node/pods")).into_iter().flatten().flatten();
+        let uids: Vec<_> = pods.filter_map(|pod| pod.file_name().into_string().ok()).collect();
+        if !uids.is_empty() {
+            remove_cgroups(Path::new("/sys/fs/cgroup"), &uids);
         }
         if std::thread::panicking() {
             eprintln!("--- the daemon's output ---\n{}", self.output());
@@ -147,6 +221,27 @@ impl Drop for Daemon {
 pub(crate) fn has_ended(pod: &Path) -> bool {
     let report = fs::read(pod.join("report.json")).unwrap_or_default();
     serde_json::from_slice::<serde_json::Value>(&report).is_ok_and(|report| report["ending"].is_string())
+}
+
+/// Ends and removes the cgroups beneath `parent` that are named after one of these Pods.
+fn remove_cgroups(parent: &Path, uids: &[String]) {
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+        let cgroup = entry.path();
+        remove_cgroups(&cgroup, uids);
+        if !uids.iter().any(|uid| entry.file_name().to_string_lossy().contains(uid)) {
+            continue;
+        }
+        let deadline = Instant::now() + CGROUP_REMOVAL_TIMEOUT;
+        while fs::remove_dir(&cgroup).is_err() && cgroup.exists() && Instant::now() < deadline {
+            let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+            for pid in members.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)) {
+                // It may have ended already.
+                _ = kill_process(pid, Signal::KILL);
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
 }
 
 fn parent_of(process: &Path) -> Option<PathBuf> {

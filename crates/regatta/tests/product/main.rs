@@ -10,6 +10,7 @@ mod kubeconfigs;
 mod local;
 mod matchmaker;
 mod player;
+mod registry;
 mod scenarios;
 mod standalone;
 mod terminal;
