@@ -5,6 +5,7 @@
 mod counters_and_lists;
 pub mod keys;
 pub mod outage;
+pub mod pod_options;
 mod ports;
 pub mod size;
 mod state;

@@ -2,6 +2,7 @@
 //!
 //! These are plain functions on JSON, so that webhooks and in-process hooks share them.
 
+mod pod_options;
 mod server_update;
 
 use jiff::Timestamp;
@@ -46,6 +47,8 @@ trait Admitted: Object {
     const HAS_OPTIONS: bool = false;
     /// Otherwise only an update that changes the spec is filled in.
     const FILLS_IN_UPDATES: bool = false;
+    /// Where the template of its Pods is, if it has one.
+    const POD_TEMPLATE: Option<&str> = None;
 
     fn fill_in(&mut self, stored: Option<&Self>);
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError>;
@@ -89,6 +92,7 @@ impl Admitted for GameServer {
         keys::READY_WHEN_BOUND,
         keys::DELETE_WHEN_DRAINED,
     ];
+    const POD_TEMPLATE: Option<&str> = Some("spec.template");
 
     fn fill_in(&mut self, stored: Option<&Self>) {
         match stored {
@@ -136,6 +140,7 @@ fn without_assigned_ports(server: &GameServer) -> GameServer {
 
 impl Admitted for GameServerSet {
     const ANNOTATIONS: &[&str] = &[keys::REVISION, keys::PAUSED, keys::DELETE_WHEN_DRAINED];
+    const POD_TEMPLATE: Option<&str> = Some("spec.template.spec.template");
 
     fn fill_in(&mut self, _: Option<&Self>) {}
 
@@ -146,6 +151,7 @@ impl Admitted for GameServerSet {
 
 impl Admitted for Fleet {
     const ANNOTATIONS: &[&str] = FleetOptions::KEYS;
+    const POD_TEMPLATE: Option<&str> = Some("spec.template.spec.template");
     const HAS_OPTIONS: bool = true;
     const FILLS_IN_UPDATES: bool = true;
 
@@ -216,7 +222,8 @@ fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> AdmissionRes
     let checked = decode::<K>(object).validated(|typed| {
         typed.fill_in(stored.as_ref());
         let of_spec = if is_spec_new { typed.check(stored.as_ref()) } else { Vec::new() };
-        [of_spec, typed.check_options()].concat()
+        let of_pod = K::POD_TEMPLATE.and_then(|path| pod_options::check(at(object, path), path));
+        of_spec.into_iter().chain(typed.check_options()).chain(of_pod).collect()
     });
     let typed = checked.map_err(|errors| invalid::<K>(name, errors))?;
     let of_change = stored.and_then(|stored| typed.warn_of_change(&stored));
@@ -228,24 +235,37 @@ fn own_annotations(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     all.filter(|(key, _)| key.starts_with(options::PREFIX))
 }
 
+fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
+    path.split('.').fold(object, |parent, field| &parent[field])
+}
+
 /// A warning for each `regatta.dev` annotation that does nothing where it stands.
 fn ineffective_annotations<K: Admitted>(object: &Value) -> Vec<String> {
-    let kind = K::kind(&());
-    let known = K::ANNOTATIONS.join(", ");
-    let unknown = own_annotations(object).filter(|(key, _)| !K::ANNOTATIONS.contains(&key.as_str()));
-    let unknown = unknown.map(|(key, _)| format!("unknown annotation {key:?}; a {kind} can have {known}"));
-    let template = &object["spec"]["template"];
-    let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
-    let labels = labels.filter(|(key, _)| K::ANNOTATIONS.contains(&key.as_str()));
-    // A Fleet's template is that of its servers, while a server's is that of its Pod.
-    let is_for_servers = |key: &str| key == keys::READY_WHEN_BOUND && !K::ANNOTATIONS.contains(&key);
-    let in_template = own_annotations(template).filter(|(key, _)| !is_for_servers(key));
-    let misplaced = in_template.chain(own_annotations(&template["spec"]["template"])).chain(labels);
-    let misplaced = misplaced.map(|(key, _)| match is_for_servers(key) {
-        true => format!("{key:?} does nothing where it is; it goes in spec.template.metadata.annotations"),
-        false => format!("{key:?} does nothing where it is; options go in the top metadata.annotations"),
-    });
-    unknown.chain(misplaced).collect()
+    // The template that a key belongs in. A Fleet's template is that of its servers, while a server's is that of its Pod.
+    let home_of = |key: &str| match key {
+        keys::READY_WHEN_BOUND if !K::ANNOTATIONS.contains(&key) => K::POD_TEMPLATE.and(Some("spec.template")),
+        _ => K::POD_TEMPLATE.filter(|_| pod_options::KEYS.contains(&key)),
+    };
+    let misplaced = |key: &String| match home_of(key) {
+        Some(path) => format!("{key:?} does nothing where it is; it goes in {path}.metadata.annotations"),
+        None => format!("{key:?} does nothing where it is; options go in the top metadata.annotations"),
+    };
+    let mut warnings = Vec::new();
+    for (key, _) in own_annotations(object).filter(|(key, _)| !K::ANNOTATIONS.contains(&key.as_str())) {
+        warnings.push(match home_of(key) {
+            Some(_) => misplaced(key),
+            None => format!("unknown annotation {key:?}; a {} can have {}", K::kind(&()), K::ANNOTATIONS.join(", ")),
+        });
+    }
+    for path in ["spec.template", "spec.template.spec.template"] {
+        let keys = own_annotations(at(object, path)).map(|(key, _)| key);
+        warnings.extend(keys.filter(|key| home_of(key) != Some(path)).map(misplaced));
+    }
+    let labels = object["metadata"]["labels"].as_object().into_iter().flat_map(|labels| labels.keys());
+    warnings
+        .extend(labels.filter(|key| K::ANNOTATIONS.contains(&key.as_str()) || home_of(key).is_some()).map(misplaced));
+    warnings.extend(K::POD_TEMPLATE.into_iter().flat_map(|path| pod_options::unmatched(at(object, path))));
+    warnings
 }
 
 #[cfg(test)]

@@ -255,6 +255,27 @@ fn an_unknown_or_misplaced_option_draws_a_warning() {
 }
 
 #[test]
+fn a_pods_options_belong_in_its_template_and_must_make_sense_there() {
+    let in_pod = |annotations| json!({"template": {"metadata": {"annotations": annotations}}});
+    let of_fleet = |annotations| fleet(json!({"template": {"spec": in_pod(annotations)}}));
+    let sound = json!({keys::UDP_PROBE: "ff00", keys::LOCAL_IMAGES: "game:1", keys::IGNORED_FIELDS: "game.image, "});
+    assert_eq!(validate::<Fleet>(&of_fleet(sound.clone()), None).unwrap(), [""; 0]);
+    assert_eq!(validate::<GameServer>(&server(in_pod(sound.clone())), None).unwrap(), [""; 0]);
+
+    for misplaced in [fleet(in_pod(sound.clone())), annotated(&fleet(json!({})), sound)] {
+        let warnings = validate::<Fleet>(&misplaced, None).unwrap();
+        let home = "it goes in spec.template.spec.template.metadata.annotations";
+        assert_eq!(warnings.iter().filter(|warning| warning.ends_with(home)).count(), 3, "{warnings:?}");
+    }
+    let typos = json!({keys::LOCAL_IMAGES: "game", keys::IGNORED_FIELDS: "volume,gaem.image,game.env.X"});
+    assert_eq!(validate::<Fleet>(&of_fleet(typos), None).unwrap().len(), 4);
+    assert_eq!(
+        admit::<GameServer>(server(in_pod(json!({keys::UDP_PROBE: "ping"}))), None).unwrap_err(),
+        ["spec.template.metadata.annotations[regatta.dev/udp-probe] Invalid"]
+    );
+}
+
+#[test]
 fn neither_a_template_nor_an_edit_may_fill_a_server_but_what_is_stored_stays_usable() {
     let log = |kib: usize| json!({"lists": {"log": {"values": ["x".repeat(kib << 10)]}}});
     let small = admit::<GameServer>(server(json!({})), None).unwrap();

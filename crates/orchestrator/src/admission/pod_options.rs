@@ -1,0 +1,45 @@
+//! The options of a Pod on one machine. The node agent reads them from the Pod, so they belong in its template.
+
+use regatta_api::{FieldError, keys};
+use regatta_model::pod_options::{self, PACKET_RULE};
+use serde_json::Value;
+
+pub(super) const KEYS: [&str; 3] = [keys::LOCAL_IMAGES, keys::IGNORED_FIELDS, keys::UDP_PROBE];
+
+/// `path` is where `template` is in its object.
+pub(super) fn check(template: &Value, path: &str) -> Option<FieldError> {
+    let text = option(template, keys::UDP_PROBE).filter(|text| pod_options::packet(text).is_none())?;
+    Some(FieldError::invalid(format!("{path}.metadata.annotations[{}]", keys::UDP_PROBE), text, PACKET_RULE))
+}
+
+/// A warning for each entry of a list that names nothing. It is no error, since the lists of a migrated template
+/// outlast the edits to its manifest.
+pub(super) fn unmatched(template: &Value) -> Vec<String> {
+    let spec = &template["spec"];
+    let containers = || items(&spec["initContainers"]).chain(items(&spec["containers"]));
+    let has_field = |entry: &str| match entry.split_once('.') {
+        None => !spec[entry].is_null(),
+        Some((name, field)) => containers().filter(|container| container["name"] == name).any(|container| match field
+            .strip_prefix("env.")
+        {
+            Some(name) => items(&container["env"]).any(|variable| variable["name"] == name),
+            None => !container[field].is_null(),
+        }),
+    };
+    let entries = |key| pod_options::list(option(template, key).unwrap_or_default());
+    let images = entries(keys::LOCAL_IMAGES).filter(|image| containers().all(|container| container["image"] != *image));
+    let images = images.map(|image| format!("{} names {image:?}, which is no container's image", keys::LOCAL_IMAGES));
+    let fields = entries(keys::IGNORED_FIELDS).filter(|entry| !has_field(entry)).map(|entry| {
+        let key = keys::IGNORED_FIELDS;
+        format!("{key} names {entry:?}, which the template does not set; an entry is FIELD or CONTAINER.FIELD")
+    });
+    images.chain(fields).collect()
+}
+
+fn option<'a>(template: &'a Value, key: &str) -> Option<&'a str> {
+    template["metadata"]["annotations"][key].as_str()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
