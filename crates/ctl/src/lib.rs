@@ -22,6 +22,7 @@ pub mod kubeconfig;
 pub mod local;
 mod logs;
 mod output;
+mod pods;
 mod progress;
 mod rollout;
 mod run;

@@ -149,7 +149,7 @@ pub(crate) fn build(template: &GameServerTemplate) -> String {
     let mut containers = pod["containers"].as_array().into_iter().flatten();
     let is_game = |container: &&Value| template.spec.container.as_ref().is_none_or(|name| container["name"] == *name);
     let game = containers.find(is_game).unwrap_or(&Value::Null);
-    if game["image"] != crate::run::LOCAL_IMAGE {
+    if game["image"] != keys::LOCAL_IMAGE {
         return game["image"].as_str().unwrap_or("(no image)").into();
     }
     let words = [&game["command"], &game["args"]].into_iter().filter_map(Value::as_array).flatten();

@@ -52,6 +52,12 @@ impl Target {
         self.kubeconfig.is_some() || self.context.is_some() || variable.is_some()
     }
 
+    /// Whether a command that names no target, and finds no `regatta up`, has a cluster to talk to.
+    pub(crate) fn has_default_cluster() -> bool {
+        // A kubeconfig that cannot be read is one all the same, and connecting says what is wrong with it.
+        !matches!(kubeconfig::load(None, None), Ok(None)) || kube::Config::incluster().is_ok()
+    }
+
     fn read_kubeconfig(&self) -> anyhow::Result<(kube::Config, String)> {
         let elsewhere = if self.is_named() { None } else { local::running_elsewhere() };
         match kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref())? {

@@ -1,10 +1,14 @@
 //! From the facts about a Fleet to what is wrong with it, and what to do.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
+use k8s_openapi::{
+    api::core::v1::{Event, Pod},
+    apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta},
+};
 use kube::ResourceExt;
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys};
 
+use super::machine::{self, RAISE_LIMIT};
 use crate::{
     kinds::suggestion,
     output::{Tone, counted},
@@ -20,12 +24,18 @@ const WITHOUT_SDK: &str = "A game with no SDK needs `regatta run --no-sdk`, or t
 const MUST_BIND: &str = "The game must listen on the port in the variable PORT, with the Fleet's protocol";
 const CHECK_SERVERS: &str =
     "They may just have been taken. If it lasts, check their nodes and Pods: `regatta get servers -o wide`";
+const MAKE_ROOM: &str =
+    "Lower the replicas or the game's requests, or add capacity. A limit with no request counts as one";
 const CHECK_INSTALLATION: &str = "Check that Regatta runs. On a cluster: `kubectl get pods -n agones-system`";
 
 pub(super) struct Facts {
     pub(super) fleet: Fleet,
     pub(super) sets: Vec<GameServerSet>,
     pub(super) servers: Vec<GameServer>,
+    /// Some Pods of the current build.
+    pub(super) pods: Vec<Pod>,
+    /// The events of the namespace's servers that turned Unhealthy.
+    pub(super) endings: Vec<Event>,
     pub(super) autoscalers: Vec<FleetAutoscaler>,
     /// The latest warning about the slowest server or its Pod.
     pub(super) warning: Option<String>,
@@ -47,12 +57,12 @@ pub(super) enum Severity {
     Note,
 }
 
-fn problem(what: impl Into<String>, advice: impl IntoIterator<Item = impl Into<String>>) -> Finding {
+pub(super) fn problem(what: impl Into<String>, advice: impl IntoIterator<Item = impl Into<String>>) -> Finding {
     Finding { severity: Severity::Problem, what: what.into(), advice: advice.into_iter().map(Into::into).collect() }
 }
 
 impl Finding {
-    fn only_if(self, is_problem: bool) -> Self {
+    pub(super) fn only_if(self, is_problem: bool) -> Self {
         Self { severity: if is_problem { Severity::Problem } else { Severity::Note }, ..self }
     }
 }
@@ -70,9 +80,10 @@ impl Facts {
             let what = "The Fleet is closed to allocation, and will be deleted when its matches are over";
             return vec![problem(what, [&end, "Or keep the Fleet: `regatta apply` or `regatta run` it again"])];
         }
-        let start = self.degradation().or_else(|| self.slow_start());
+        let start = self.degradation().or_else(|| self.pull()).or_else(|| self.slow_start());
         let of_fleet = [self.unobserved_change(), start, self.shortage(), self.failed_allocation(), self.pause()];
-        of_fleet.into_iter().flatten().chain(self.autoscaling()).collect()
+        let of_pods = [self.memory_kills(), self.omissions()];
+        of_fleet.into_iter().chain(of_pods).flatten().chain(self.autoscaling()).collect()
     }
 
     /// Oldest first.
@@ -94,6 +105,9 @@ impl Facts {
 
     fn degradation(&self) -> Option<Finding> {
         let cause = summary::degradation(&self.fleet.status.as_ref()?.conditions)?;
+        if cause.reason == "NeverReady" && self.pull().is_some() {
+            return None;
+        }
         let is_failing = |set: &&GameServerSet| summary::of_set(set).tone == Tone::Bad;
         let failing = self.sets.iter().filter(is_failing).max_by_key(|set| summary::revision(set));
         let mut advice = self.remedies(cause);
@@ -121,14 +135,18 @@ impl Facts {
         let read_logs = format!("Read the game's output while it starts: `regatta logs fleet/{}`", self.name());
         let is_without_sdk = self.slow_servers().last().is_some_and(|newest| has_no_sdk(newest));
         let steps: &[&str] = match cause.reason.as_str() {
+            "CrashLoop" if machine::is_out_of_memory(&cause.message) => &[RAISE_LIMIT],
             "CrashLoop" if cause.message.contains("health") => &["The game must call the SDK's Health", WITHOUT_SDK],
             "CrashLoop" => &["Fix what makes the game end, and roll out a new build"],
             "NeverReady" if is_without_sdk => &[MUST_BIND, &read_logs],
             "NeverReady" => &["The game must call the SDK's Ready", WITHOUT_SDK, &read_logs],
-            "CannotStart" => &["Check the image's name, or the command, and any ConfigMap or Secret that it needs"],
+            "CannotStart" => machine::start_remedies(&cause.message),
             "QuotaExceeded" => &["Raise the namespace's ResourceQuota, or lower the replicas or the game's requests"],
+            "NoRoom" if cause.message.contains("Insufficient") => &[MAKE_ROOM],
             "NoRoom" => &["Add nodes, widen the port range, or lower the replicas or the game's requests"],
-            "Unschedulable" => &["Compare the template's nodeSelector, affinity and tolerations with the nodes"],
+            "Unschedulable" => {
+                &["Compare the template's requests, nodeSelector, affinity and tolerations with the nodes"]
+            }
             _ => &["Change what the message names. The Fleet retries by itself"],
         };
         steps.iter().map(ToString::to_string).collect()
@@ -161,7 +179,7 @@ impl Facts {
             return None;
         }
         if in_use < self.wanted() {
-            let is_explained = self.degradation().is_some() || !self.slow_servers().is_empty();
+            let is_explained = self.degradation().is_some() || self.pull().is_some() || !self.slow_servers().is_empty();
             let advice = format!("Wait for them: `regatta allocate {} --wait`", self.name());
             return (!is_explained)
                 .then(|| problem("No server is Ready, but some are starting", [advice]).only_if(false));
@@ -207,7 +225,7 @@ impl Facts {
         conflict.into_iter().chain(self.autoscalers.iter().filter_map(failed_autoscaler)).collect()
     }
 
-    fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         self.fleet.name_any()
     }
 

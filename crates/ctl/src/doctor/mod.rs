@@ -1,12 +1,14 @@
 //! `regatta doctor`: gathers the facts, and prints what `findings` makes of them.
 
 mod findings;
+mod machine;
 #[cfg(test)]
 mod tests;
 
 use anyhow::ensure;
 use clap::Args;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Event, Node};
 use kube::ResourceExt;
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, keys};
 use regatta_manifest::Printable;
@@ -14,9 +16,10 @@ use regatta_manifest::Printable;
 use self::findings::{Facts, Finding, Severity};
 use crate::{
     NegativeAnswer, Target, allocate,
-    kinds::{self, AUTOSCALER, FLEET, SERVER, SET},
+    kinds::{self, AUTOSCALER, EVENT, FLEET, SERVER, SET},
     output::{Tone, counted, emit, note, say},
-    session::{ApiError, Session},
+    pods,
+    session::{ApiError, Session, decode, none_on},
 };
 
 #[derive(Args)]
@@ -38,9 +41,14 @@ impl Options {
             false => vec![session.fleet(kinds::fleet_name(&self.words)?).await?],
         };
         let autoscalers: Vec<FleetAutoscaler> = session.all(&AUTOSCALER, &[]).await?;
+        let endings =
+            none_on(403, session.all(&EVENT, &[("fieldSelector", "reason=Unhealthy")]).await)?.unwrap_or_default();
         let mut problems = 0;
+        if let Some(finding) = local_node(&session).await?.as_ref().and_then(machine::missing_isolation) {
+            problems += print("This machine", &[finding]);
+        }
         for fleet in &fleets {
-            let facts = gather(&session, fleet, &autoscalers).await?;
+            let facts = gather(&session, fleet, &autoscalers, &endings).await?;
             problems += print(&facts.headline(), &facts.findings());
         }
         if self.words.is_empty() {
@@ -58,11 +66,24 @@ impl Options {
     }
 }
 
-async fn gather(session: &Session, fleet: &Fleet, autoscalers: &[FleetAutoscaler]) -> anyhow::Result<Facts> {
+/// The Node of `regatta up`. A cluster has none of that name, or does not show it.
+async fn local_node(session: &Session) -> anyhow::Result<Option<Node>> {
+    none_on(403, session.find("/api/v1/nodes/local").await)?.flatten().map(decode).transpose()
+}
+
+async fn gather(
+    session: &Session,
+    fleet: &Fleet,
+    autoscalers: &[FleetAutoscaler],
+    endings: &[Event],
+) -> anyhow::Result<Facts> {
     let name = fleet.name_any();
+    let sets = session.of_fleet(&SET, &name).await?;
     let mut facts = Facts {
         fleet: fleet.clone(),
-        sets: session.of_fleet(&SET, &name).await?,
+        pods: pods::sample(session, fleet, &sets).await?,
+        sets,
+        endings: endings.to_vec(),
         servers: session.of_fleet(&SERVER, &name).await?,
         autoscalers: autoscalers.iter().filter(|autoscaler| autoscaler.spec.fleet_name == name).cloned().collect(),
         warning: None,

@@ -20,6 +20,8 @@ fn facts(states: [&str; 3]) -> Facts {
         fleet: fleet("Complete", json!({})),
         sets: Vec::new(),
         servers: states.map(|state| server(state, json!({}))).into(),
+        pods: Vec::new(),
+        endings: Vec::new(),
         autoscalers: Vec::new(),
         warning: None,
         dry_run: Ok(states.contains(&"Ready")),
@@ -94,6 +96,51 @@ fn ready_servers_that_cannot_be_had_are_a_problem() {
 fn a_fleet_that_no_controller_has_seen_points_to_the_installation() {
     let facts = Facts { fleet: fleet("", json!({"status": null})), ..facts(["Ready"; 3]) };
     assert_only(facts.findings(), Severity::Problem, &["has not acted", "Check that Regatta runs"]);
+}
+
+fn degraded(reason: &str, message: &str) -> Facts {
+    let fleet = fleet("", json!({"status": {"conditions": [holds("Degraded", reason, message)]}}));
+    Facts { fleet, ..facts(["Scheduled"; 3]) }
+}
+
+#[test]
+fn each_obstacle_on_a_machine_has_its_own_advice() {
+    for (reason, message, advice) in [
+        ("CannotStart", "Container game cannot start: Unsupported. nfs", "regatta.dev/ignored-fields"),
+        ("CannotStart", "Container game cannot start: ErrImagePull. no such tag", "image: local"),
+        ("CrashLoop", "The game exited with code 137; OOMKilled", "limits.memory"),
+        ("NoRoom", "A Pod fits no node: Insufficient memory", "A limit with no request"),
+    ] {
+        assert_only(degraded(reason, message).findings(), Severity::Problem, &[message, advice]);
+    }
+}
+
+#[test]
+fn a_pull_is_no_problem_however_long_it_takes() {
+    let waiting = json!({"state": {"waiting": {"reason": "ContainerCreating", "message": "Pulling: 40%"}}});
+    let pod = merged(json!({"status": {"containerStatuses": [waiting]}}), json!({}));
+    let facts = Facts { pods: vec![pod], ..degraded("NeverReady", "10 minutes") };
+    assert_only(facts.findings(), Severity::Note, &["Pulling: 40%"]);
+}
+
+#[test]
+fn games_of_the_current_build_that_ran_out_of_memory_are_counted() {
+    let ending = |(name, message)| {
+        merged(json!({"metadata": {}, "involvedObject": {"name": name}, "message": message}), json!({}))
+    };
+    let endings = [("new-a", "code 137; OOMKilled"), ("new-b", "code 1"), ("old-a", "code 137; OOMKilled")].map(ending);
+    let facts = Facts { sets: vec![set("new", json!({}))], endings: endings.into(), ..facts(["Ready"; 3]) };
+    assert_only(facts.findings(), Severity::Problem, &["1 server of", "new-a", "limits.memory"]);
+}
+
+#[test]
+fn a_kernel_without_isolation_is_noted() {
+    let [with, without] = ["True", "False"].map(|status| {
+        let condition = json!({"type": "regatta.dev/Isolation", "status": status, "message": "no Landlock"});
+        machine::missing_isolation(&merged(json!({"status": {"conditions": [condition]}}), json!({})))
+    });
+    assert_eq!(with, None);
+    assert_only(Vec::from_iter(without), Severity::Note, &["no Landlock"]);
 }
 
 #[test]

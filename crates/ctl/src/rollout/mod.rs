@@ -6,7 +6,7 @@ mod status;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use regatta_api::keys;
+use regatta_api::{Fleet, keys};
 use serde_json::json;
 
 pub(crate) use self::{history::undo, status::follow};
@@ -14,7 +14,7 @@ use crate::{
     Target, duration,
     kinds::{FLEET, FleetName},
     output::say,
-    session::Session,
+    session::{Session, decode},
 };
 
 #[derive(Args)]
@@ -50,6 +50,8 @@ enum Action {
         #[arg(long, value_name = "N")]
         to_revision: Option<i64>,
     },
+    /// Roll out the template as it is written, without the annotations with which an upgrade kept its old meaning
+    Enforce(FleetName),
     /// List the builds that the Fleet can go back to
     History(FleetName),
 }
@@ -65,10 +67,20 @@ impl Options {
             Action::History(fleet) => return history::print(&session, fleet.get()?).await,
             Action::Pause(fleet) => set_paused(&session, fleet.get()?, true).await?,
             Action::Resume(fleet) => set_paused(&session, fleet.get()?, false).await?,
+            Action::Enforce(fleet) => enforce(&session, fleet.get()?).await?,
             Action::Undo { fleet, to_revision } => undo(&session, fleet.get()?, *to_revision).await?,
         });
         Ok(())
     }
+}
+
+async fn enforce(session: &Session, name: &str) -> anyhow::Result<String> {
+    let before = session.fleet(name).await?;
+    let pod = json!({"metadata": {"annotations": {keys::LOCAL_IMAGES: null, keys::IGNORED_FIELDS: null}}});
+    let patch = json!({"spec": {"template": {"spec": {"template": pod}}}});
+    let after: Fleet = decode(session.merge(&session.path(&FLEET, name)?, &patch).await?)?;
+    let is_same = after.spec.template.is_equivalent(&before.spec.template);
+    Ok(format!("{} {}", FLEET.tag(name), if is_same { "unchanged" } else { "configured" }))
 }
 
 pub(crate) async fn set_paused(session: &Session, name: &str, is_paused: bool) -> anyhow::Result<String> {

@@ -10,12 +10,16 @@ use crate::{
     NegativeAnswer,
     kinds::{FLEET, SET},
     output::{note, say},
+    pods,
     progress::{Progress, Stage},
     session::Session,
+    summary,
 };
 
 const POLL: Duration = Duration::from_millis(250);
 const HINT_AFTER: Duration = Duration::from_secs(12);
+/// The Fleet counts a pull towards the time that a build gets to turn Ready. Here, that time starts after the pull.
+const READY_TIMEOUT: Duration = Duration::from_mins(10);
 
 pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration>) -> anyhow::Result<()> {
     let bar = ProgressBar::new(1).with_finish(ProgressFinish::AndClear);
@@ -24,10 +28,20 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
     let mut last_line = String::new();
     let mut first_allocations = None;
     let mut has_hinted = false;
+    let mut last_pull = None;
     loop {
         let fleet = session.fleet(name).await?;
-        let progress = Progress::of(&fleet, &session.of_fleet::<GameServerSet>(&SET, name).await?);
-        let line = progress.describe();
+        let sets: Vec<GameServerSet> = session.of_fleet(&SET, name).await?;
+        let progress = Progress::of(&fleet, &sets);
+        let mut line = progress.describe();
+        if progress.done == 0
+            && let Some(pull) = pods::pull_progress(&pods::sample(session, &fleet, &sets).await?)
+        {
+            line = pull.into();
+            last_pull = Some(Instant::now());
+        }
+        let is_delayed_by_pull = summary::of_fleet(&fleet).word == "NeverReady"
+            && last_pull.is_some_and(|time| time.elapsed() < READY_TIMEOUT);
         // Where matches keep ending, some server is always starting.
         let allocations = fleet.status.as_ref().map_or(0, |status| status.allocations);
         let is_busy = allocations > *first_allocations.get_or_insert(allocations);
@@ -37,7 +51,9 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
                 say(format_args!("{} rolled out: {line}", FLEET.tag(name)));
                 return Ok(());
             }
-            Stage::Failed(cause) => Some(format!("is degraded: {cause}; `regatta doctor {name}` says what to do")),
+            Stage::Failed(cause) if !is_delayed_by_pull => {
+                Some(format!("is degraded: {cause}; `regatta doctor {name}` says what to do"))
+            }
             Stage::Draining => Some("cannot go on: the Fleet will be deleted when its matches are over".into()),
             Stage::Paused => Some(format!("is paused, with {line}; `regatta rollout resume {name}` goes on")),
             _ if limit.is_some_and(|limit| !limit.is_zero() && start.elapsed() >= limit) => {
@@ -52,7 +68,10 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
         if bar.is_hidden() && line != last_line {
             note(format_args!("{}: {line}", FLEET.tag(name)));
         }
-        if progress.done == 0 && start.elapsed() > HINT_AFTER && !std::mem::replace(&mut has_hinted, true) {
+        if progress.done == 0
+            && last_pull.unwrap_or(start).elapsed() > HINT_AFTER
+            && !std::mem::replace(&mut has_hinted, true)
+        {
             bar.suspend(|| note(format!("No server is Ready yet. `regatta doctor {name}` says what they wait for.")));
         }
         bar.set_length(progress.wanted.max(1).unsigned_abs().into());

@@ -5,8 +5,6 @@ use serde_json::{Value, json};
 
 use crate::kinds::FLEET;
 
-/// A container needs an image, even if it runs a file of this machine.
-pub(crate) const LOCAL_IMAGE: &str = "local";
 const BUILD_VARIABLE: &str = "REGATTA_BUILD";
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "regatta-run");
 const MAX_NAME_LENGTH: usize = 40;
@@ -20,22 +18,31 @@ pub(super) struct Game {
     pub(super) port: u16,
     pub(super) protocol: &'static str,
     pub(super) has_sdk: bool,
+    pub(super) udp_probe: Option<String>,
 }
 
 pub(super) enum Source {
     Local { command: Vec<String>, checksum: String, folder: String },
-    Image { image: String, command: Vec<String> },
+    Image { image: String, command: Vec<String>, is_archive: bool },
+}
+
+impl Source {
+    pub(super) fn is_on_this_machine(&self) -> bool {
+        matches!(self, Self::Local { .. } | Self::Image { is_archive: true, .. })
+    }
 }
 
 impl Game {
     pub(super) fn fleet(&self) -> Value {
         let (mut container, own_variable) = match &self.source {
             Source::Local { command, checksum, folder } => (
-                json!({"image": LOCAL_IMAGE, "command": command, "workingDir": folder}),
+                json!({"image": keys::LOCAL_IMAGE, "command": command, "workingDir": folder}),
                 (BUILD_VARIABLE, checksum.clone()),
             ),
-            Source::Image { image, command } if command.is_empty() => (json!({"image": image}), self.port_variable()),
-            Source::Image { image, command } => (json!({"image": image, "command": command}), self.port_variable()),
+            Source::Image { image, command, .. } if command.is_empty() => {
+                (json!({"image": image}), self.port_variable())
+            }
+            Source::Image { image, command, .. } => (json!({"image": image, "command": command}), self.port_variable()),
         };
         let given = self.env.iter().map(|(name, value)| (name.as_str(), value.clone()));
         let variables = [own_variable].into_iter().chain(given);
@@ -46,6 +53,9 @@ impl Game {
         let mut template = json!({"spec": {"ports": [port], "template": {"spec": {"containers": [container]}}}});
         if !self.has_sdk {
             template["metadata"] = json!({"annotations": {keys::READY_WHEN_BOUND: "true"}});
+        }
+        if let Some(packet) = &self.udp_probe {
+            template["spec"]["template"]["metadata"] = json!({"annotations": {keys::UDP_PROBE: packet}});
         }
         let mut metadata = json!({"name": self.name});
         if let Some(namespace) = &self.namespace {
@@ -66,6 +76,14 @@ impl Game {
             fleet["spec"]["template"]["metadata"] = json!({"annotations": {keys::READY_WHEN_BOUND: "false"}});
         }
         fleet
+    }
+
+    /// After an undo, an apply does not remove the probe either, and no value turns it off.
+    pub(super) fn probe_removal(&self, before: &Value) -> Option<Value> {
+        let probe = &before["spec"]["template"]["spec"]["template"]["metadata"]["annotations"][keys::UDP_PROBE];
+        let pod = json!({"metadata": {"annotations": {keys::UDP_PROBE: null}}});
+        (self.udp_probe.is_none() && probe.is_string())
+            .then(|| json!({"spec": {"template": {"spec": {"template": pod}}}}))
     }
 
     /// On one machine, Regatta sets it to the public port instead.
@@ -104,7 +122,18 @@ mod tests {
     fn local(program: &str, checksum: &str) -> Value {
         let source = Source::Local { command: vec![program.into()], checksum: checksum.into(), folder: "/".into() };
         let (name, env) = ("arena".into(), vec![("MAP".into(), "reef".into())]);
-        Game { name, namespace: None, replicas: 2, source, env, port: 7654, protocol: "UDP", has_sdk: false }.fleet()
+        Game {
+            name,
+            namespace: None,
+            replicas: 2,
+            source,
+            env,
+            port: 7654,
+            protocol: "UDP",
+            has_sdk: false,
+            udp_probe: Some("ff".into()),
+        }
+        .fleet()
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! `regatta run`: a Fleet from a command line.
 
+mod image;
 mod manifest;
 mod program;
 
@@ -7,10 +8,10 @@ use std::env;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum};
+use regatta_model::pod_options;
 
-pub(crate) use self::manifest::LOCAL_IMAGE;
 pub use self::program::utf8_path;
-use self::{manifest::Game, program::Program};
+use self::{image::Image, manifest::Game, program::Program};
 use crate::{
     Target, apply, formats,
     kinds::FLEET,
@@ -24,7 +25,7 @@ const DEFAULT_REPLICAS: i64 = 3;
 
 #[derive(Args)]
 pub struct Run {
-    /// The game and its arguments. It must listen on the port in the variable PORT, which an argument can name as '$(PORT)'
+    /// The game and its arguments. It must listen on the port in the variable PORT, which an argument can name as '$(PORT)'. '$(REGATTA_SCRATCH_DIR)' is a folder of each server's own
     #[arg(value_name = "COMMAND", required_unless_present = "image", trailing_var_arg = true)]
     command: Vec<String>,
 
@@ -40,6 +41,10 @@ pub struct Run {
     #[arg(long)]
     no_sdk: bool,
 
+    /// With --no-sdk: a packet that the game must answer, or its server is not handed out
+    #[arg(long, value_name = "HEX", requires = "no_sdk", value_parser = packet)]
+    udp_probe: Option<String>,
+
     /// A variable for the game; may be repeated
     #[arg(short, long = "env", value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
@@ -48,7 +53,7 @@ pub struct Run {
     #[arg(long, default_value = "udp")]
     protocol: Protocol,
 
-    /// The container image that holds the game. A cluster needs one
+    /// The container image that holds the game, or oci-archive:FILE or docker-archive:FILE. A cluster needs one
     #[arg(long)]
     image: Option<String>,
 
@@ -76,14 +81,18 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     pair.map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
 }
 
+fn packet(hex: &str) -> Result<String, &'static str> {
+    pod_options::packet(hex).map(|_| hex.into()).ok_or(pod_options::PACKET_RULE)
+}
+
 impl Run {
     /// Whether the game is for this machine, where no `regatta up` runs yet. It checks the game first.
     pub fn needs_daemon(&self) -> anyhow::Result<bool> {
-        if self.print || self.image.is_some() || self.target.is_named() {
+        if self.print || self.target.is_named() {
             return Ok(false);
         }
-        Program::find(&self.command)?;
-        if local::running_here().is_some() {
+        let is_for_cluster = !self.game()?.source.is_on_this_machine() && Target::has_default_cluster();
+        if is_for_cluster || local::running_here().is_some() {
             return Ok(false);
         }
         local::running_elsewhere().map_or(Ok(true), |hint| Err(anyhow!(hint)))
@@ -96,8 +105,8 @@ impl Run {
         }
         let session = self.target.connect()?;
         ensure!(
-            self.image.is_some() || is_standalone(&session).await?,
-            "{} is a cluster, which cannot run this machine's files; put the game in an image, and pass --image",
+            !game.source.is_on_this_machine() || is_standalone(&session).await?,
+            "{} is a cluster, which cannot run this machine's files; push an image of the game to a registry, and pass its name as --image",
             session.title
         );
         session.announce();
@@ -116,7 +125,11 @@ impl Run {
                 );
             }
         }
-        let outcome = apply::apply(&session, &path, &game.managed_fleet(before.as_ref())).await?;
+        let mut outcome = apply::apply(&session, &path, &game.managed_fleet(before.as_ref())).await?;
+        if let Some(patch) = before.and_then(|before| game.probe_removal(&before)) {
+            session.merge(&path, &patch).await?;
+            outcome = "configured";
+        }
         say(format_args!("{} {outcome}", FLEET.tag(&game.name)));
         rollout::follow(&session, &game.name, None).await?;
         note(format_args!("`regatta allocate {}` takes a server.", game.name));
@@ -126,8 +139,8 @@ impl Run {
     fn game(&self) -> anyhow::Result<Game> {
         let (source, stem) = match &self.image {
             Some(image) => {
-                let stem = image.rsplit('/').next().and_then(|last| last.split([':', '@']).next()).unwrap_or_default();
-                (manifest::Source::Image { image: image.clone(), command: self.command.clone() }, stem.to_owned())
+                let Image { reference, stem, is_archive } = Image::find(image)?;
+                (manifest::Source::Image { image: reference, command: self.command.clone(), is_archive }, stem)
             }
             None => {
                 let Program { command, stem, checksum } = Program::find(&self.command)?;
@@ -136,6 +149,10 @@ impl Run {
                 (manifest::Source::Local { command, checksum, folder }, stem)
             }
         };
+        ensure!(
+            self.udp_probe.is_none() || !matches!(self.protocol, Protocol::Tcp),
+            "--udp-probe needs a UDP port; pass --protocol both, or leave it out"
+        );
         Ok(Game {
             name: self.name.clone().unwrap_or_else(|| manifest::fleet_name(&stem)),
             namespace: self.target.namespace.clone(),
@@ -149,6 +166,7 @@ impl Run {
                 Protocol::Both => "TCPUDP",
             },
             has_sdk: !self.no_sdk,
+            udp_probe: self.udp_probe.clone(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use regatta_api::Fleet;
+use regatta_api::{Fleet, keys};
 use rustix::process::Signal;
 
 use crate::{
@@ -76,7 +76,32 @@ async fn run_checks_the_game_before_it_starts_anything() {
     terminal.run("run -- ./absent").await.assert(1, &["no file"]);
     terminal.run("run -- ./plain").await.assert(1, &["chmod +x"]);
     terminal.run("run -- plain").await.assert(1, &["write ./plain"]);
+    terminal.run("run --image ./plain").await.assert(1, &["write oci-archive:./plain"]);
+    terminal.run("run --image oci-archive:absent").await.assert(1, &["no file"]);
+    terminal.run("run --no-sdk --udp-probe ping -- sh").await.assert(2, &["hexadecimal"]);
+    terminal.run("run --no-sdk --udp-probe ff --protocol tcp -- sh").await.assert(1, &["needs a UDP port"]);
     assert!(!terminal.home().join(".local").exists());
+}
+
+#[tokio::test]
+async fn run_sends_an_image_to_the_default_kubeconfig_and_drops_a_probe_that_an_undo_brought_back() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let terminal = Terminal::new();
+    terminal.write(".kube/config", fs::read(daemon.kubeconfig()).unwrap());
+    let run = "run --name arena --replicas 0 --image regatta-demo --no-sdk";
+    let probe = async || {
+        let template = serde_json::json!(world.get::<Fleet>("arena").await.spec.template.spec.template);
+        template["metadata"]["annotations"][keys::UDP_PROBE].as_str().map(str::to_owned)
+    };
+
+    terminal.run(&format!("{run} --udp-probe ff00")).await.assert(0, &[r#"Using context "regatta""#]);
+    for line in [run, "rollout undo arena", "rollout status arena"] {
+        terminal.ok(line).await;
+    }
+    assert_eq!(probe().await.as_deref(), Some("ff00"));
+
+    terminal.run(run).await.assert(0, &["configured"]);
+    assert_eq!(probe().await, None);
 }
 
 #[tokio::test]
