@@ -1,4 +1,5 @@
-# Three warm servers of the demo game, for Kubernetes. The game is part of Regatta's own image.
+# Three warm servers of the demo game, in containers. The game is part of Regatta's own image.
+# It runs on Kubernetes and under `regatta up`, once `image` names a registry that has it.
 apiVersion: agones.dev/v1
 kind: Fleet
 metadata:

@@ -1,5 +1,5 @@
-# Three warm servers of the demo game, for `regatta up`. For your own game, change `image`, and
-# either pass `--image IMAGE=COMMAND` or add a `command` beside it.
+# Three warm servers of the demo game, for `regatta up`. For your own game, name its `image`.
+# For a program of this machine, write `image: local`, and add a `command` beside it.
 apiVersion: agones.dev/v1
 kind: Fleet
 metadata:

@@ -19,7 +19,7 @@ spec:
         spec:
           containers:
             - name: game
-              image: duel # On one machine this is only a name, and `command` is what runs.
+              image: local # No image: `command` runs as a process of this machine.
               command: [node, game.js]
               env:
                 - name: MOVES

@@ -3,7 +3,7 @@ use std::{fs, process::Command};
 use regatta_api::{Fleet, GameServer};
 use serde_json::{Value, json};
 
-use super::command::failure_of;
+use super::{command::failure_of, script};
 use crate::{
     daemon::{BINARY, Daemon},
     matchmaker::Matchmaker,
@@ -40,8 +40,8 @@ async fn it_measures_every_route_in_a_fleet_of_its_own_and_leaves_nothing() {
 #[tokio::test]
 async fn it_cleans_up_when_its_time_runs_out() {
     let (daemon, world) = Daemon::started(&[]).await;
-    let nowhere = json!({"template": {"spec": {"containers": [{"name": "game", "image": "unknown"}]}}});
-    let fleet = json!({"kind": "Fleet", "metadata": {}, "spec": {"template": {"spec": nowhere}}});
+    let never_ready = script("sleep 600", json!({}));
+    let fleet = json!({"kind": "Fleet", "metadata": {}, "spec": {"template": {"spec": never_ready}}});
     fs::write(daemon.path("fleet.json"), fleet.to_string()).unwrap();
 
     let message = failure_of(bench(&daemon, &["-f", "fleet.json", "--timeout=5s"]));

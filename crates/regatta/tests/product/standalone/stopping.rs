@@ -92,7 +92,7 @@ async fn after_down_it_still_takes_two_ctrl_cs_to_end_the_matches() {
 async fn a_match_is_over_when_its_game_dies_though_another_container_runs_on() {
     let (mut daemon, world) = Daemon::started(&[]).await;
     let mut spec = world.demo_spec(json!({"container": "game"}));
-    let helper = json!({"name": "helper", "image": "helper", "command": ["sleep", "600"]});
+    let helper = json!({"name": "helper", "image": "local", "command": ["sleep", "600"]});
     spec["template"]["spec"]["containers"].as_array_mut().unwrap().push(helper);
     world.ready_fleet("duo", 1, spec).await;
     let playing = world.allocate("duo").await;
