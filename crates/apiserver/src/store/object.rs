@@ -29,7 +29,7 @@ impl Key {
 
 /// One version of an object. It is kept encoded: that is a tenth of the size of a JSON tree, and
 /// readers and watchers share the bytes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Object {
     pub(crate) key: Key,
     pub(crate) version: u64,
@@ -38,7 +38,7 @@ pub(crate) struct Object {
 }
 
 /// The metadata that selectors and the collector read.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Meta {
     pub(crate) uid: String,
@@ -48,7 +48,7 @@ pub(crate) struct Meta {
     deletion_timestamp: Option<String>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Owner {
     pub(crate) api_version: String,

@@ -73,7 +73,7 @@ async fn assert_refused(folder: &TempDir, cases: &[(Harm, &str)]) {
 async fn a_newer_foreign_or_damaged_file_is_refused_by_name() {
     let (stopped, _) = stopped_and_crashed().await;
     let cases: [(Harm, &str); _] = [
-        (|folder| execute(folder, "PRAGMA user_version = 2"), "newer release"),
+        (|folder| execute(folder, "PRAGMA user_version = 3"), "newer release"),
         (|folder| edit(folder, DATABASE, |bytes| bytes.fill(7)), "not a database"),
         (|folder| edit(folder, DATABASE, Vec::clear), "it is empty"),
         (|folder| edit(folder, DATABASE, |bytes| bytes.truncate(1)), "too short"),

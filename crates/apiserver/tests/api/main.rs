@@ -11,6 +11,7 @@ mod faults;
 mod hooks;
 mod inert;
 mod limits;
+mod migration;
 mod refusals;
 mod serving;
 mod storage;

@@ -13,6 +13,8 @@ use regatta_ctl::local;
 use regatta_node::RunningPod;
 use rustix::process::Pid;
 
+use super::migration;
+
 const NODE: &str = "node";
 const STARTED_BY_RUN: &str = "started-by-run";
 
@@ -122,7 +124,7 @@ pub(super) fn lock_holder_pid(folder: &Path) -> Option<Pid> {
 
 pub(super) fn storage_in(folder: &Path) -> Storage {
     // Outside `api`, which an operator may well delete or put back as a whole.
-    Storage::new(folder.join("api")).head_file(folder.join("witness"))
+    Storage::new(folder.join("api")).head_file(folder.join("witness")).migration(migration::to_format_2)
 }
 
 /// Always a new file, so that it is private whatever was there, and is never seen half written.

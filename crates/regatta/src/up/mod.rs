@@ -8,6 +8,7 @@ mod demo;
 pub(crate) mod down;
 mod full_disk;
 mod host_ip;
+mod migration;
 mod roles;
 mod stop;
 

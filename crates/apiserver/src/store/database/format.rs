@@ -1,29 +1,31 @@
-//! The tables, and the migrations that lead to them from each earlier format.
+//! The tables, and the migration from format 1 to format 2.
 
 use rusqlite::{Connection, params};
+use serde_json::Value;
 
 use super::error::StorageError;
 use crate::store::{Change, Key, Object};
 
-/// Takes a database from one format to the next. It must give the same result each time it is run.
-pub(super) type Migration = fn(&Connection) -> rusqlite::Result<()>;
+/// The format of a new database, until a [`Migration`] has been applied to it.
+const FIRST_FORMAT: i64 = 1;
+/// It has the same tables, and every object from before has been through a [`Migration`].
+pub(super) const LATEST_FORMAT: i64 = 2;
 
-/// A format's number is the count of the migrations that make it. A migration that has been released never changes.
-pub(super) const MIGRATIONS: &[Migration] = &[|connection| {
-    connection.execute_batch(
-        "CREATE TABLE objects (
-            resource  TEXT NOT NULL,
-            namespace TEXT NOT NULL,
-            name      TEXT NOT NULL,
-            version   INTEGER NOT NULL,
-            checksum  INTEGER NOT NULL,
-            json      BLOB NOT NULL,
-            PRIMARY KEY (resource, namespace, name)
-        ) STRICT;
-        CREATE TABLE head (line TEXT NOT NULL) STRICT;
-        INSERT INTO head VALUES ('');",
-    )
-}];
+/// Takes an object from format 1 to format 2. It must give the same result each time it is run.
+pub(super) type Migration = fn(&mut Value);
+
+pub(super) const CREATE_TABLES: &str = "
+    CREATE TABLE objects (
+        resource  TEXT NOT NULL,
+        namespace TEXT NOT NULL,
+        name      TEXT NOT NULL,
+        version   INTEGER NOT NULL,
+        checksum  INTEGER NOT NULL,
+        json      BLOB NOT NULL,
+        PRIMARY KEY (resource, namespace, name)
+    ) STRICT;
+    CREATE TABLE head (line TEXT NOT NULL) STRICT;
+    INSERT INTO head VALUES ('');";
 
 /// Events take versions but stay off disk, so this many may be shown beyond the stored one.
 pub(super) const VERSION_BLOCK: u64 = 10_000;
@@ -60,24 +62,44 @@ impl Head {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Snapshot {
+    pub(super) format: i64,
     pub(super) head: Head,
     pub(super) objects: Vec<Object>,
 }
 
-pub(super) fn number(connection: &Connection) -> rusqlite::Result<i64> {
-    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+impl Snapshot {
+    pub(super) fn empty() -> Self {
+        Self { format: FIRST_FORMAT, head: Head::new(0), objects: Vec::new() }
+    }
+
+    /// An object that changes gets a version that was never shown, so that no client writes its old copy back.
+    pub(super) fn migrate(&mut self, migration: Migration) -> Result<(), StorageError> {
+        self.objects.sort_by(|a, b| a.key.cmp(&b.key));
+        let mut version = self.head.version + VERSION_BLOCK;
+        for object in &mut self.objects {
+            let mut value = object.value();
+            migration(&mut value);
+            if value != object.value() {
+                version += 1;
+                let encoded = Object::encode(object.key.clone(), value, version);
+                *object = encoded.map_err(|error| StorageError::damaged(&error.message))?;
+                self.head.version = version;
+            }
+        }
+        self.head.sum = sum_of_versions(&self.objects);
+        self.format = LATEST_FORMAT;
+        Ok(())
+    }
 }
 
-/// Takes all of the migrations that the database lacks, or none.
-pub(super) fn migrate(connection: &mut Connection, migrations: &[Migration]) -> rusqlite::Result<()> {
-    let transaction = connection.transaction()?;
-    let found = number(&transaction)?;
-    for (format, migration) in (1..).zip(migrations).filter(|(format, _)| *format > found) {
-        migration(&transaction)?;
-        transaction.pragma_update(None, "user_version", format)?;
-    }
-    transaction.commit()
+fn sum_of_versions(objects: &[Object]) -> u64 {
+    objects.iter().fold(0, |sum, object| object.version.wrapping_add(sum))
+}
+
+pub(super) fn number(connection: &Connection) -> rusqlite::Result<i64> {
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
 /// Returns the head that follows `head`.
@@ -103,12 +125,13 @@ pub(super) fn commit(
     transaction.commit().map(|()| head)
 }
 
-/// Fills empty tables.
-pub(super) fn fill(connection: &mut Connection, snapshot: &Snapshot) -> rusqlite::Result<()> {
+/// Writes the objects and the format's number, all or none. The tables must hold no other objects.
+pub(super) fn store(connection: &mut Connection, snapshot: &Snapshot) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
     let mut head = Head { sum: 0, ..snapshot.head };
     snapshot.objects.iter().try_for_each(|object| put(&transaction, object, &mut head))?;
     put_head(&transaction, head)?;
+    transaction.pragma_update(None, "user_version", snapshot.format)?;
     transaction.commit()
 }
 
@@ -142,10 +165,10 @@ pub(super) fn load(connection: &mut Connection) -> Result<Snapshot, StorageError
         }
         objects.push(Object::decode(key, json, version).map_err(|e| StorageError::damaged(format!("{place}: {e}")))?);
     }
-    if objects.iter().fold(0, |sum, object| object.version.wrapping_add(sum)) != head.sum {
+    if sum_of_versions(&objects) != head.sum {
         return Err(StorageError::damaged("some of its objects are missing or out of date"));
     }
-    Ok(Snapshot { head, objects })
+    Ok(Snapshot { format: number(&transaction)?, head, objects })
 }
 
 fn checksum(Key { resource, namespace, name }: &Key, version: u64, json: &[u8]) -> u32 {

@@ -13,7 +13,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use self::{
     file::{FileKind, explain, may_have_landed},
-    format::{Head, MIGRATIONS, Snapshot, VERSION_BLOCK},
+    format::{Head, LATEST_FORMAT, Snapshot, VERSION_BLOCK},
     head_file::HeadFile,
 };
 use super::{Change, Object};
@@ -40,6 +40,8 @@ pub(crate) struct Contents {
 pub(crate) struct Database {
     storage: Storage,
     head: Head,
+    /// The result of a migration, until it has been stored. That happens before any commit.
+    migrated: Option<Snapshot>,
     /// Opening needs disk space, so after a start on a full disk this is `None` until a commit succeeds.
     open: Option<(Connection, HeadFile)>,
     pub(crate) health: StorageHealth,
@@ -52,10 +54,16 @@ impl Database {
         let folder = DataDir::claim(storage.folder.clone())?;
         let path = storage.database();
         if storage.is_unused()? {
-            file::write(&path, FileKind::Database, &Snapshot { head: Head::new(0), objects: Vec::new() })?;
+            file::write(&path, FileKind::Database, &Snapshot::empty())?;
         }
-        let Snapshot { head, objects } = storage.read(file::read_idle)?;
-        let mut database = Self { storage, head, open: None, health: StorageHealth::default(), folder };
+        let mut snapshot = storage.read(file::read_idle)?;
+        let mut migrated = None;
+        if let Some(migration) = storage.migration.filter(|_| snapshot.format < LATEST_FORMAT) {
+            snapshot.migrate(migration).map_err(|why| why.into_start_error(&path))?;
+            migrated = Some(snapshot.clone());
+        }
+        let Snapshot { head, objects, .. } = snapshot;
+        let mut database = Self { storage, head, migrated, open: None, health: StorageHealth::default(), folder };
         match database.connect() {
             Ok(open) => database.open = Some(open),
             Err(error) if is_disk_full(&error) => {}
@@ -104,7 +112,7 @@ impl Database {
         }
     }
 
-    fn connect(&self) -> io::Result<(Connection, HeadFile)> {
+    fn connect(&mut self) -> io::Result<(Connection, HeadFile)> {
         let path = self.storage.database();
         // A process that was killed may have left its last commit unsynced, and the head file must not outlast that.
         match File::open(file::wal_path(&path)) {
@@ -116,10 +124,13 @@ impl Database {
             connection.pragma_update(None, "journal_mode", "WAL")?;
             connection.pragma_update(None, "journal_size_limit", MAX_WAL_BYTES)?;
             connection.pragma_update(None, "synchronous", "FULL")?;
-            format::migrate(&mut connection, MIGRATIONS)?;
+            if let Some(migrated) = &self.migrated {
+                format::store(&mut connection, migrated)?;
+            }
             Ok(connection)
         };
         let connection = connect().map_err(|error| explain(error, &path))?;
+        self.migrated = None;
         Ok((connection, HeadFile::open(&self.storage.head_file, self.head)?))
     }
 

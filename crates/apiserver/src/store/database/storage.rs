@@ -9,7 +9,7 @@ use std::{
 use super::{
     error::StorageError,
     file::{self, FileKind},
-    format::{Head, Snapshot, VERSION_BLOCK},
+    format::{Head, Migration, Snapshot, VERSION_BLOCK},
     head_file::{self, HeadFile},
 };
 use crate::{
@@ -22,13 +22,14 @@ use crate::{
 pub struct Storage {
     pub(super) folder: PathBuf,
     pub(super) head_file: PathBuf,
+    pub(super) migration: Option<Migration>,
 }
 
 impl Storage {
     /// The files in this folder, which is created when it is first needed.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
-        Self { head_file: folder.join("witness"), folder }
+        Self { head_file: folder.join("witness"), folder, migration: None }
     }
 
     /// Moves the small file that records the latest commit, so that a database which has lost commits is
@@ -38,13 +39,21 @@ impl Storage {
         Self { head_file: file.into(), ..self }
     }
 
+    /// Has a server that opens a database of format 1 pass every object through `migration`, and store the
+    /// results as format 2, in one transaction. Without this, a database keeps its format.
+    #[must_use]
+    pub fn migration(self, migration: Migration) -> Self {
+        Self { migration: Some(migration), ..self }
+    }
+
     /// The path of the database.
     pub fn database(&self) -> PathBuf {
         self.folder.join("state.db")
     }
 
     /// Checks the objects as of one commit, copies them to a new private file, and counts them. A server may
-    /// be running meanwhile. The keys are not copied.
+    /// be running meanwhile. The keys are not copied. The backup has the database's format, so the release that
+    /// wrote the one can restore the other.
     pub fn back_up(&self, to: &Path) -> Result<usize, StartError> {
         let snapshot = self.read(|path, kind| match file::read_shared(path, kind) {
             // A shared read needs a `-shm` file, which cannot be made on a full disk.
@@ -59,7 +68,7 @@ impl Storage {
     ///
     /// `keep` gets each object as JSON. Versions continue above all that were used after the backup.
     pub fn restore(&self, from: &Path, mut keep: impl FnMut(&serde_json::Value) -> bool) -> Result<(), StartError> {
-        let Snapshot { head, mut objects } =
+        let Snapshot { format, head, mut objects } =
             file::read_idle(from, FileKind::Backup).map_err(|why| why.into_start_error(from))?;
         objects.retain(|object| keep(&object.value()));
 
@@ -69,7 +78,7 @@ impl Storage {
             return Err(file_error(&existing)(io::Error::new(io::ErrorKind::AlreadyExists, cause)));
         }
         let head = successor(head, self.recorded()?, SystemTime::now());
-        file::write(&self.database(), FileKind::Database, &Snapshot { head, objects })
+        file::write(&self.database(), FileKind::Database, &Snapshot { format, head, objects })
     }
 
     /// Whether nothing suggests that there has ever been a database here.
