@@ -17,15 +17,7 @@ pub(super) fn check(template: &Value, path: &str) -> Option<FieldError> {
 pub(super) fn unmatched(template: &Value) -> Vec<String> {
     let spec = &template["spec"];
     let containers = || items(&spec["initContainers"]).chain(items(&spec["containers"]));
-    let has_field = |entry: &str| match entry.split_once('.') {
-        None => !spec[entry].is_null(),
-        Some((name, field)) => containers().filter(|container| container["name"] == name).any(|container| match field
-            .strip_prefix("env.")
-        {
-            Some(name) => items(&container["env"]).any(|variable| variable["name"] == name),
-            None => !container[field].is_null(),
-        }),
-    };
+    let has_field = |entry| has(spec, entry) || has(&spec["containers"], entry) || has(&spec["initContainers"], entry);
     let entries = |key| pod_options::list(option(template, key).unwrap_or_default());
     let images = entries(keys::LOCAL_IMAGES).filter(|image| containers().all(|container| container["image"] != *image));
     let images = images.map(|image| format!("{} names {image:?}, which is no container's image", keys::LOCAL_IMAGES));
@@ -34,6 +26,13 @@ pub(super) fn unmatched(template: &Value) -> Vec<String> {
         format!("{key} names {entry:?}, which the template does not set; an entry is FIELD or CONTAINER.FIELD")
     });
     images.chain(fields).collect()
+}
+
+/// A path names an item of a list by its name, which may have dots itself.
+fn has(value: &Value, path: &str) -> bool {
+    let child = |name: &str| value.get(name).or_else(|| items(value).find(|item| item["name"] == name));
+    child(path).is_some()
+        || path.split_once('.').is_some_and(|(first, rest)| child(first).is_some_and(|it| has(it, rest)))
 }
 
 fn option<'a>(template: &'a Value, key: &str) -> Option<&'a str> {

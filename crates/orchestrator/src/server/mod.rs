@@ -5,6 +5,7 @@ mod pending_reason;
 mod plan;
 mod pod;
 mod ports;
+pub(crate) mod preview;
 pub(crate) mod size;
 mod termination;
 mod update;

@@ -12,10 +12,9 @@ use std::collections::BTreeSet;
 use regatta_model::{SDK_PROBE_PORT, keys};
 use serde_json::{Value, json};
 
-/// What format 1 ignored, and format 2 acts on or refuses.
-const POD_FIELDS: [&str; 4] = ["resourceClaims", "resources", "runtimeClassName", "securityContext"];
-const CONTAINER_FIELDS: [&str; 6] =
-    ["lifecycle", "readinessProbe", "resources", "securityContext", "startupProbe", "volumeDevices"];
+/// What format 1 ignored, and format 2 acts on or refuses, whatever its content.
+const POD_FIELDS: [&str; 3] = ["resources", "runtimeClassName", "securityContext"];
+const CONTAINER_FIELDS: [&str; 4] = ["lifecycle", "resources", "securityContext", "volumeDevices"];
 const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const FIELD_MANAGER: &str = "regatta-migration";
 
@@ -84,12 +83,19 @@ impl Template<'_> {
     }
 
     fn ignored_fields(&self) -> BTreeSet<String> {
-        let of_pod = POD_FIELDS.into_iter().filter(|field| is_set(&self.pod[field])).map(str::to_owned);
+        let mut of_pod: Vec<_> = POD_FIELDS.into_iter().filter(|field| is_set(&self.pod[field])).collect();
+        if self.pod["hostUsers"] == false {
+            of_pod.push("hostUsers");
+        }
+        // A Pod now waits for its claims, mounted or not.
+        if items(&self.pod["volumes"]).any(|volume| is_set(&volume["persistentVolumeClaim"])) {
+            of_pod.push("volumes");
+        }
         let of_containers = self.containers().flat_map(|container| {
             let name = text(&container["name"]);
             self.ignored_in(container).into_iter().map(move |field| format!("{name}.{field}"))
         });
-        of_pod.chain(of_containers).collect()
+        of_pod.into_iter().map(str::to_owned).chain(of_containers).collect()
     }
 
     fn ignored_in(&self, container: &Value) -> Vec<String> {
@@ -97,20 +103,24 @@ impl Template<'_> {
         if items(&container["volumeMounts"]).any(|mount| mount["mountPath"] != TOKEN_FOLDER) {
             fields.push("volumeMounts");
         }
-        if is_set(&container["livenessProbe"]) && !self.ran_liveness_probe(container) {
-            fields.push("livenessProbe");
+        for field in ["startupProbe", "readinessProbe", "livenessProbe"] {
+            let probe = &container[field];
+            let asks_own_port = self.asks_own_port(container, probe);
+            let ran = field == "livenessProbe" && asks_own_port && !is_set(&probe["httpGet"]["httpHeaders"]);
+            if !ran && (asks_own_port || is_set(&probe["exec"])) {
+                fields.push(field);
+            }
         }
-        let was_skipped = |from: &Value| ["resourceFieldRef", "fileKeyRef"].iter().any(|source| is_set(&from[source]));
-        let variables = items(&container["env"]).filter(|variable| was_skipped(&variable["valueFrom"]));
+        let variables = items(&container["env"]).filter(|variable| is_set(&variable["valueFrom"]["resourceFieldRef"]));
         let variables = variables.map(|variable| format!("env.{}", text(&variable["name"])));
         fields.into_iter().map(str::to_owned).chain(variables).collect()
     }
 
-    /// Only a plain request to the SDK or to one of the container's public ports was made.
-    fn ran_liveness_probe(&self, container: &Value) -> bool {
-        let [get, socket] = ["httpGet", "tcpSocket"].map(|action| &container["livenessProbe"][action]);
+    /// Whether it asks the SDK or a public port of the container, without TLS. A process gets no other request.
+    fn asks_own_port(&self, container: &Value, probe: &Value) -> bool {
+        let [get, socket] = ["httpGet", "tcpSocket"].map(|action| &probe[action]);
         let action = if is_set(get) { get } else { socket };
-        if action["scheme"] == "HTTPS" || is_set(&action["host"]) || is_set(&action["httpHeaders"]) {
+        if action["scheme"] == "HTTPS" || is_set(&action["host"]) {
             return false;
         }
         let has_sdk = !self.server.is_null()

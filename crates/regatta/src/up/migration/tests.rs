@@ -31,23 +31,39 @@ fn a_field_that_says_nothing_is_as_good_as_absent() {
 }
 
 #[test]
-fn a_liveness_probe_goes_on_only_if_it_ran() {
+fn a_probe_is_listed_only_if_it_did_not_run_and_now_would() {
     let own = json!([{"name": "admin", "containerPort": 90, "hostPort": 9000}, {"containerPort": 91}]);
-    for (probe, ran) in [
-        (json!({"tcpSocket": {"port": 80}}), true),
-        (json!({"httpGet": {"port": "admin", "httpHeaders": []}}), true),
-        (json!({"httpGet": {"port": 8080, "path": "gshealthz"}}), true),
-        (json!({"httpGet": {"port": 8080, "path": "/other"}}), false),
-        (json!({"httpGet": {"port": 80, "scheme": "HTTPS"}}), false),
-        (json!({"tcpSocket": {"port": 80, "host": "localhost"}}), false),
-        (json!({"tcpSocket": {"port": 81}}), false),
-        (json!({"tcpSocket": {"port": 91}}), false),
-        (json!({"exec": {"command": ["true"]}}), false),
-        (json!({"grpc": {"port": 80}}), false),
+    let [neither, readiness, both] = ["", "game.readinessProbe", "game.livenessProbe,game.readinessProbe"];
+    for (probe, listed) in [
+        (json!({"tcpSocket": {"port": 80}}), readiness),
+        (json!({"httpGet": {"port": "admin", "httpHeaders": []}}), readiness),
+        (json!({"httpGet": {"port": 8080, "path": "gshealthz"}}), readiness),
+        (json!({"httpGet": {"port": 80, "httpHeaders": [{"name": "A", "value": "b"}]}}), both),
+        (json!({"exec": {"command": ["true"]}}), both),
+        (json!({"httpGet": {"port": 8080, "path": "/other"}}), neither),
+        (json!({"httpGet": {"port": 80, "scheme": "HTTPS"}}), neither),
+        (json!({"tcpSocket": {"port": 80, "host": "localhost"}}), neither),
+        (json!({"tcpSocket": {"port": 81}}), neither),
+        (json!({"tcpSocket": {"port": 91}}), neither),
+        (json!({"grpc": {"port": 80}}), neither),
     ] {
-        let [_, ignored] = annotations(json!({"ports": own, "livenessProbe": probe}));
-        assert_eq!(ignored, if ran { "" } else { "game.livenessProbe" }, "{probe}");
+        let [_, ignored] = annotations(json!({"ports": own, "livenessProbe": probe, "readinessProbe": probe}));
+        assert_eq!(ignored, listed, "{probe}");
     }
+}
+
+#[test]
+fn a_pod_keeps_its_other_annotations_and_its_sidecar_does_not_count() {
+    let limited = |name| json!({"name": name, "resources": {"limits": {"cpu": 1}}});
+    let spec = json!({
+        "hostUsers": false, "nodeSelector": {"pool": "games"},
+        "volumes": [{"name": "world", "persistentVolumeClaim": {"claimName": "world"}}],
+        "initContainers": [limited(keys::SIDECAR_CONTAINER), limited("prepare")],
+    });
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"annotations": {"a": "b"}}, "spec": spec});
+    to_format_2(&mut pod);
+    let expected = json!({"a": "b", keys::IGNORED_FIELDS: "hostUsers,prepare.resources,volumes"});
+    assert_eq!(pod["metadata"]["annotations"], expected);
 }
 
 #[test]
