@@ -22,6 +22,7 @@ pub(crate) const ALLOCATION: Kind =
     Kind::fixed("GameServerAllocation", "allocation.agones.dev/v1", "gameserverallocations");
 pub(crate) const EVENT: Kind = Kind::fixed("Event", "v1", "events");
 pub(crate) const POD: Kind = Kind::fixed("Pod", "v1", "pods");
+pub(crate) const POD_METRICS: Kind = Kind::fixed("PodMetrics", "metrics.k8s.io/v1beta1", "pods");
 pub(crate) const NAMESPACE: Kind = Kind::fixed("Namespace", "v1", "namespaces");
 pub(crate) const REVISION: Kind = Kind::fixed("ControllerRevision", "apps/v1", "controllerrevisions");
 

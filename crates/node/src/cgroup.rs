@@ -29,10 +29,7 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
 const REMOVAL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The cgroup in which this process may make others.
-static PARENT: LazyLock<Option<Cgroup>> = LazyLock::new(|| {
-    let parent = locate(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"))?;
-    parent.delegates("memory").then_some(parent)
-});
+static PARENT: LazyLock<Option<Cgroup>> = LazyLock::new(|| parent().filter(|parent| parent.delegates("memory")));
 
 /// Only paths: the folders need not exist.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +46,15 @@ pub(crate) enum Cgroup {
 /// Whether CPU limits apply here.
 pub(crate) fn limits_cpu() -> bool {
     PARENT.as_ref().is_some_and(|parent| parent.delegates("cpu"))
+}
+
+/// The tightest limit on the memory of all containers together, such as that of a service or an outer container.
+pub(crate) fn shared_memory_limit() -> Option<u64> {
+    let (folder, file) = match parent()? {
+        Cgroup::V1 { memory, .. } => (memory, "memory.limit_in_bytes"),
+        Cgroup::V2(folder) => (folder, "memory.max"),
+    };
+    folder.ancestors().filter_map(|folder| read(folder.join(file)).trim().parse().ok()).min()
 }
 
 impl Cgroup {
@@ -167,6 +173,10 @@ impl Cgroup {
     }
 }
 
+fn parent() -> Option<Cgroup> {
+    locate(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"))
+}
+
 /// The parent of the containers' cgroups, from the texts of `/proc/self/cgroup` and `/proc/self/mountinfo`.
 fn locate(memberships: &str, mountinfo: &str) -> Option<Cgroup> {
     let mounts: Vec<_> = mountinfo.lines().filter_map(Mount::parse).collect();
@@ -253,4 +263,31 @@ fn make_folder(folder: &Path) -> io::Result<()> {
 
 fn allow(kind: ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == kind { Ok(()) } else { Err(error) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn on_version_2_containers_lie_beside_the_daemon() {
+        let mounts = "30 23 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate";
+        for (own, parent) in [("/system.slice/regatta.service/daemon", "system.slice/regatta.service"), ("/", "")] {
+            assert_eq!(locate(&format!("0::{own}\n"), mounts), Some(Cgroup::V2(Path::new(ROOT).join(parent))));
+        }
+        assert_eq!(locate("0::/\n", ""), None);
+    }
+
+    #[test]
+    fn on_version_1_they_lie_beneath_it_even_where_a_mount_shows_only_a_part() {
+        let own = "4:memory:/docker/a/b\n3:cpu,cpuacct:/x:y\n2:cpuset:/\n1:name=systemd:/\n0::/z\n";
+        let mounts = "1 0 0:1 /docker/a /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory
+2 0 0:2 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct
+3 0 0:3 / /sys/fs/cgroup/systemd rw - cgroup cgroup rw,xattr,name=systemd
+4 0 0:4 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw";
+        let at = |path| Path::new(ROOT).join(path);
+        let others = vec![at("systemd"), at("unified/z")];
+        let expected = Cgroup::V1 { memory: at("memory/b"), cpu: Some(at("cpu,cpuacct/x:y")), others };
+        assert_eq!(locate(own, mounts), Some(expected));
+    }
 }

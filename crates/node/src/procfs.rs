@@ -73,19 +73,22 @@ fn kill_where(is_target: impl Fn(i32) -> bool) -> bool {
 }
 
 #[derive(Debug, PartialEq)]
-struct Stat {
-    parent: i32,
+pub(crate) struct Stat {
+    pub(crate) parent: i32,
+    /// With those of the children that it has waited for.
+    pub(crate) cpu_ticks: u64,
     start_ticks: u64,
 }
 
-fn stat(pid: i32) -> Option<Stat> {
+pub(crate) fn stat(pid: i32) -> Option<Stat> {
     parse_stat(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
 }
 
 fn parse_stat(line: &str) -> Option<Stat> {
     // The name, in brackets, may hold spaces and brackets itself.
     let fields: Vec<_> = line.rsplit_once(')')?.1.split_whitespace().collect();
-    Some(Stat { parent: fields.get(1)?.parse().ok()?, start_ticks: fields.get(19)?.parse().ok()? })
+    let cpu_ticks = fields.get(11..15)?.iter().map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>()?;
+    Some(Stat { parent: fields.get(1)?.parse().ok()?, cpu_ticks, start_ticks: fields.get(19)?.parse().ok()? })
 }
 
 pub(crate) fn memory_kib() -> u64 {
@@ -139,8 +142,8 @@ mod tests {
 
     #[test]
     fn a_process_name_may_look_like_more_fields() {
-        let line = "42 (a) S 9 (b) S 7 42 42 0 -1 4194304 1 0 0 0 0 0 0 0 20 0 1 0 555 1 1";
-        assert_eq!(parse_stat(line), Some(Stat { parent: 7, start_ticks: 555 }));
+        let line = "42 (a) S 9 (b) S 7 42 42 0 -1 4194304 1 0 0 9 1 2 3 4 20 0 1 0 555 1 1";
+        assert_eq!(parse_stat(line), Some(Stat { parent: 7, cpu_ticks: 10, start_ticks: 555 }));
     }
 
     #[test]

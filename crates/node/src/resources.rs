@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{Container, ResourceFieldSelector},
+    api::core::v1::{Container, PodSpec, ResourceFieldSelector},
     apimachinery::pkg::api::resource::Quantity,
 };
 use regatta_conventions::quantity;
 use serde::{Deserialize, Serialize};
 
+use crate::launch::{self, Role};
+
 pub(crate) const CPU: &str = "cpu";
 pub(crate) const MEMORY: &str = "memory";
+const STORAGE: &str = "ephemeral-storage";
 
 /// The most that a container may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,7 +43,7 @@ pub(crate) fn resource_field(
     capacity: Limits,
 ) -> Result<String, String> {
     let field = &selector.resource;
-    let is_known = |name: &str| [CPU, MEMORY, "ephemeral-storage"].contains(&name) || name.starts_with("hugepages-");
+    let is_known = |name: &str| [CPU, MEMORY, STORAGE].contains(&name) || name.starts_with("hugepages-");
     let (resource, value) = match field.split_once('.').filter(|(_, resource)| is_known(resource)) {
         Some(("requests", resource)) => (resource, request(container, resource)),
         Some(("limits", resource)) => {
@@ -59,6 +62,40 @@ pub(crate) fn resource_field(
         Some(divisor @ 1..) => Ok(value.div_ceil(divisor).to_string()),
         _ => Err(format!("the divisor {divisor:?} of resourceFieldRef {field} is not a positive quantity")),
     }
+}
+
+/// The most that the Pod's containers request at any one time. The SDK's sidecar is not run, so it is not counted.
+pub(crate) fn pod_request(spec: &PodSpec, resource: &str) -> u64 {
+    let (mut running, mut peak) = (0_u64, 0);
+    for (role, container) in launch::containers(spec) {
+        let with_this = running.saturating_add(request(container, resource));
+        peak = peak.max(with_this);
+        if role != Role::Init {
+            running = with_this;
+        }
+    }
+    peak
+}
+
+/// The first resource that the Pod requests and only a device plugin or huge pages could give, such as a GPU.
+pub(crate) fn extended_resource(spec: &PodSpec) -> Option<&str> {
+    launch::containers(spec).find_map(|(_, container)| {
+        let names = [requests(container), limits(container)].into_iter().flatten().flat_map(BTreeMap::keys);
+        names.map(String::as_str).find(|name| ![CPU, MEMORY, STORAGE].contains(name) && request(container, name) > 0)
+    })
+}
+
+/// An amount of CPU or memory as a manifest would give it. Much memory is rounded down to mebibytes.
+pub(crate) fn display(resource: &str, amount: u64) -> String {
+    let (size, suffix) = match (resource, amount) {
+        (_, 0) => (1, ""),
+        (CPU, _) if amount.is_multiple_of(1000) => (1000, ""),
+        (CPU, _) => (1, "m"),
+        _ if amount.is_multiple_of(1 << 30) => (1 << 30, "Gi"),
+        _ if amount.is_multiple_of(1 << 20) || amount >= 10 << 20 => (1 << 20, "Mi"),
+        _ => (1, ""),
+    };
+    format!("{}{suffix}", amount / size)
 }
 
 /// A limit of zero is none.
@@ -86,4 +123,59 @@ fn amount(resource: &str, quantity: &str) -> Option<u64> {
     let nanos = u128::try_from(quantity::nanos(quantity)?).ok()?;
     let unit = if resource == CPU { 1_000_000 } else { 1_000_000_000 };
     Some(u64::try_from(nanos.div_ceil(unit)).unwrap_or(u64::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_model::keys;
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn container(resources: Value) -> Container {
+        from_value(json!({"name": "game", "resources": resources})).unwrap()
+    }
+
+    #[test]
+    fn limits_round_up_and_zero_is_none() {
+        let of = |cpu, memory| Limits::of(&container(json!({"limits": {"cpu": cpu, "memory": memory}})));
+        assert_eq!(of("0.0001", "64Mi"), Limits { memory_bytes: Some(64 << 20), cpu_millis: Some(1) });
+        assert_eq!(of("0", "0"), Limits::default());
+    }
+
+    #[test]
+    fn a_resource_field_is_divided_and_rounded_up() {
+        let game = container(json!({"requests": {"cpu": "250m"}, "limits": {"memory": "1500Ki"}}));
+        let machine = Limits { memory_bytes: Some(1 << 30), cpu_millis: Some(8000) };
+        let field = |resource: &str, divisor: Option<&str>| {
+            resource_field(&game, &from_value(json!({"resource": resource, "divisor": divisor})).unwrap(), machine)
+        };
+        for (resource, divisor, expected) in [
+            ("requests.cpu", None, "1"),
+            ("requests.cpu", Some("1m"), "250"),
+            ("limits.cpu", Some("0"), "8"),
+            ("limits.memory", Some("1Mi"), "2"),
+            ("requests.memory", None, "1536000"),
+            ("requests.ephemeral-storage", None, "0"),
+        ] {
+            assert_eq!(field(resource, divisor).as_deref(), Ok(expected), "{resource} by {divisor:?}");
+        }
+        assert!(field("limits.gpu", None).unwrap_err().contains("\"limits.gpu\""));
+        assert!(field("limits.cpu", Some("-1")).unwrap_err().contains("divisor"));
+    }
+
+    #[test]
+    fn an_init_container_counts_beside_the_sidecars_before_it() {
+        let init = |name, cpu| json!({"name": name, "resources": {"limits": {"cpu": cpu}}});
+        let sidecar =
+            |name, cpu| json!({"name": name, "restartPolicy": "Always", "resources": {"requests": {"cpu": cpu}}});
+        let request = |init_containers: Value| {
+            let spec = json!({"initContainers": init_containers, "containers": [init("a", "1"), init("b", "1")]});
+            pod_request(&from_value(spec).unwrap(), CPU)
+        };
+        assert_eq!(request(json!([init("setup", "1"), sidecar(keys::SIDECAR_CONTAINER, "9")])), 2000);
+        assert_eq!(request(json!([init("setup", "1"), sidecar("logs", "1")])), 3000);
+        assert_eq!(request(json!([init("setup", "4"), sidecar("logs", "1")])), 4000);
+        assert_eq!(request(json!([sidecar("logs", "1"), init("setup", "4")])), 5000);
+    }
 }

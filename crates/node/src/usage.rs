@@ -6,17 +6,28 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, getpgid, getpid};
+use rustix::{
+    param::clock_ticks_per_second,
+    process::{Pid, getpgid, getpid},
+};
 
-use crate::{procfs, resources::Limits};
+use crate::{cgroup, procfs, resources::Limits};
 
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// All that this machine has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Usage {
+    pub(crate) cpu_time: Duration,
+    /// Without the pages of files, which the kernel can take back.
+    pub(crate) memory_bytes: u64,
+}
+
+/// All that this machine has, or that the cgroups above the containers allow.
 pub(crate) fn capacity() -> Limits {
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
-    Limits { memory_bytes: Some(procfs::memory_kib() * 1024), cpu_millis: Some(cores * 1000) }
+    let memory_bytes = cgroup::shared_memory_limit().unwrap_or(u64::MAX).min(procfs::memory_kib() * 1024);
+    Limits { memory_bytes: Some(memory_bytes), cpu_millis: Some(cores * 1000) }
 }
 
 /// The process and all below it, parents first. The cost does not depend on the machine's other processes.
@@ -28,6 +39,17 @@ pub(crate) fn descendants(pid: i32) -> Vec<i32> {
         visited += 1;
     }
     found
+}
+
+/// `None` if `leader` has exited.
+pub(crate) fn of_container(leader: i32) -> Option<Usage> {
+    let processes = members(procfs::stat(leader)?.parent, leader);
+    let ticks: u64 = processes.iter().filter_map(|pid| procfs::stat(*pid)).map(|stat| stat.cpu_ticks).sum();
+    let memory_bytes = match *processes {
+        [alone] => resident_bytes(alone),
+        _ => processes.into_iter().map(proportional_bytes).sum(),
+    };
+    Some(Usage { cpu_time: Duration::from_millis(ticks * 1000 / clock_ticks_per_second()), memory_bytes })
 }
 
 /// Completes when the container that `leader` leads is past `limit`. The caller must be its supervisor.
@@ -100,4 +122,17 @@ fn sum_of_sizes(text: &str, names: [&str; 3]) -> Option<u64> {
 /// Empty if the process has exited.
 fn read(pid: i32, file: &str) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_game_is_checked_sooner_the_faster_it_nears_its_limit() {
+        let after = |growth, headroom| next_interval(Duration::from_millis(400), growth, headroom);
+        assert_eq!(after(0, 100), MAX_CHECK_INTERVAL);
+        assert_eq!(after(200, 100), Duration::from_millis(100));
+        assert_eq!(after(0, 0), MIN_CHECK_INTERVAL);
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::{
-    ApiResponse, openapi,
+    Api, ApiResponse, openapi, pod_metrics,
     response::{self, TEXT},
 };
 use crate::{
@@ -17,7 +17,8 @@ use crate::{
 /// The Kubernetes release whose behaviour the conformance tests were checked against.
 const MINOR_VERSION: &str = "34";
 
-pub(super) fn serve(path: &str, catalog: &Catalog) -> ApiResult<ApiResponse> {
+pub(super) fn serve(path: &str, api: &Api) -> ApiResult<ApiResponse> {
+    let (catalog, has_metrics) = (&api.registry.catalog(), api.pod_metrics.is_some());
     let path = path.trim_matches('/');
     let under = |root: &str| catalog.resources().filter(|r| r.root() == root).collect::<Vec<_>>();
     let document = match *path.split('/').collect::<Vec<_>>() {
@@ -28,10 +29,11 @@ pub(super) fn serve(path: &str, catalog: &Catalog) -> ApiResult<ApiResponse> {
         ["version"] => Some(version()),
         ["api"] => Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []})),
         ["apis"] => {
-            let groups: Value = groups(catalog).into_values().collect();
+            let groups: Value = groups(catalog, has_metrics).into_values().collect();
             Some(json!({"apiVersion": "v1", "kind": "APIGroupList", "groups": groups}))
         }
-        ["apis", group] => groups(catalog).remove(group),
+        ["apis", group] => groups(catalog, has_metrics).remove(group),
+        ["apis", pod_metrics::GROUP, pod_metrics::VERSION] if has_metrics => Some(pod_metrics::resource_list()),
         _ => resource_list(&under(path)),
     };
     document.as_ref().map(response::ok).ok_or_else(status_error::no_such_path)
@@ -51,11 +53,12 @@ fn version() -> Value {
     })
 }
 
-fn groups(catalog: &Catalog) -> BTreeMap<&str, Value> {
+fn groups(catalog: &Catalog, has_metrics: bool) -> BTreeMap<&str, Value> {
     let mut versions = BTreeMap::<&str, BTreeSet<&str>>::new();
     for resource in catalog.resources().filter(|resource| !resource.group.is_empty()) {
         versions.entry(&resource.group).or_default().insert(&resource.version);
     }
+    versions.extend(has_metrics.then(|| (pod_metrics::GROUP, [pod_metrics::VERSION].into())));
     let describe = |name: &str, versions: BTreeSet<&str>| {
         let mut versions = Vec::from_iter(versions);
         versions.sort_by_key(|version| std::cmp::Reverse(kube::core::Version::parse(version).priority()));

@@ -48,6 +48,7 @@ mod tests {
             named_tokens: server.api.named_tokens.clone(),
             advertised: server.api.advertised.clone(),
             pod_logs: None,
+            pod_metrics: None,
             network_limits: RequestLimits { limiter: BodyLimiter::with_capacity(1, 1, 100), watches: Quota::new(1) },
             in_process_limits: RequestLimits::unlimited(),
             stop: Default::default(),

@@ -9,6 +9,7 @@ mod list;
 pub(crate) mod listener;
 mod logs;
 mod openapi;
+pub(crate) mod pod_metrics;
 mod protobuf;
 mod query;
 pub(crate) mod response;
@@ -43,6 +44,7 @@ pub(crate) struct Api {
     /// How a client on another machine reaches the server, if one can.
     pub(crate) advertised: Cluster,
     pub(crate) pod_logs: Option<Hook<LogRequest, LogStream>>,
+    pub(crate) pod_metrics: Option<pod_metrics::Source>,
     pub(crate) network_limits: RequestLimits,
     pub(crate) in_process_limits: RequestLimits,
     pub(crate) stop: CancellationToken,
@@ -106,7 +108,7 @@ impl Api {
                 (Caller::Pod(_), method) => {
                     Err(status_error::forbidden(format!("forbidden: a Pod cannot {method} {path:?}")))
                 }
-                (Caller::Admin | Caller::Named(_), &Method::GET) => discovery::serve(path, &self.registry.catalog()),
+                (Caller::Admin | Caller::Named(_), &Method::GET) => discovery::serve(path, self),
                 (Caller::Admin | Caller::Named(_), method) => {
                     Err(status_error::not_allowed(format!("{method} is not supported on {path:?}")))
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::core::Status;
 
-use super::{Api, ApiResponse, Call, Route, delete, list, logs, response, route::Verb, view::View, watch};
+use super::{Api, ApiResponse, Call, Route, delete, list, logs, pod_metrics, response, route::Verb, view::View, watch};
 use crate::{
     auth::Caller,
     catalog::{Resource, ResourceType},
@@ -15,6 +15,9 @@ use crate::{
 
 pub(super) async fn serve(call: Call<'_>, caller: &Caller, warnings: &mut Vec<String>) -> ApiResult<ApiResponse> {
     let Call { api, headers, route, query, body } = call;
+    if let Some(source) = api.pod_metrics.as_ref().filter(|_| route.group == pod_metrics::GROUP) {
+        return pod_metrics::serve(api, source, route, query).await;
+    }
     let resource = find_resource(api, route)?;
     route.selector.check_fields(&resource.selectable)?;
     let plain = WriteRequest::new(&resource, route.namespace.as_deref().unwrap_or_default());

@@ -1,6 +1,7 @@
 //! Configuring and starting a server.
 
 use std::{
+    collections::HashMap,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
@@ -28,7 +29,7 @@ use crate::{
     kubeconfig::Cluster,
     registry::Registry,
     resource_ids::resource_id,
-    rest::{Api, RequestLimits, listener},
+    rest::{Api, RequestLimits, listener, pod_metrics},
     store::{Database, Store},
 };
 
@@ -44,6 +45,7 @@ pub struct Builder {
     actions: Vec<(CustomResourceDefinition, Hook)>,
     hooks: Hooks,
     pod_logs: Option<Hook<LogRequest, LogStream>>,
+    pod_metrics: Option<pod_metrics::Source>,
 }
 
 impl Builder {
@@ -58,6 +60,7 @@ impl Builder {
             actions: Vec::new(),
             hooks: Hooks::default(),
             pod_logs: None,
+            pod_metrics: None,
         }
     }
 
@@ -229,6 +232,16 @@ impl Builder {
         self
     }
 
+    /// Serves `PodMetrics`. `source` gives the `timestamp`, `window` and `containers` of each running Pod, by its UID.
+    #[doc(hidden)]
+    pub fn pod_metrics<F>(mut self, source: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<HashMap<String, Value>, Box<Status>>> + Send + 'static,
+    {
+        self.pod_metrics = Some(hooks::boxed(move |()| source()));
+        self
+    }
+
     /// Starts the server on the current Tokio runtime. Every definition is served on return.
     pub async fn start(self) -> Result<ApiServer, StartError> {
         // First, so that no key is made beside a database that is refused.
@@ -257,6 +270,7 @@ impl Builder {
             named_tokens,
             advertised,
             pod_logs: self.pod_logs,
+            pod_metrics: self.pod_metrics,
             network_limits: RequestLimits::for_network(),
             in_process_limits: RequestLimits::unlimited(),
             stop: stop.clone(),

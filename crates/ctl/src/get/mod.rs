@@ -2,6 +2,7 @@
 
 mod columns;
 mod printer;
+mod usage;
 
 use std::{pin::pin, time::Duration};
 
@@ -12,10 +13,13 @@ use kube::api::WatchEvent;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use self::printer::{Printer, identity};
+use self::{
+    printer::{Printer, identity},
+    usage::Usage,
+};
 use crate::{
     Target,
-    kinds::{self, Kind},
+    kinds::{self, Kind, SERVER},
     output::note,
     session::{Listing, Session, with_query},
 };
@@ -88,6 +92,10 @@ impl Options {
                     self.namespace(&session).map_or("any namespace".into(), |name| format!("namespace {name:?}"));
                 note(format_args!("No {} in {place} of {}.", kind.plural, session.title));
                 Ok(())
+            }
+            (Some(Format::Wide) | None, _) if kind == SERVER => {
+                printer.usage = Usage::read(&session, self.namespace(&session)).await;
+                printer.print(objects)
             }
             _ => printer.print(objects),
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Format, Options, columns};
+use super::{Format, Options, columns, usage::Usage};
 use crate::{
     formats,
     kinds::Kind,
@@ -18,6 +18,8 @@ pub(super) struct Printer<'a> {
     options: &'a Options,
     kind: &'a Kind,
     names: &'a [&'a str],
+    /// Adds columns to a table of servers. A watch has none, since they change all the time.
+    pub(super) usage: Option<Usage>,
     table: Table,
     needs_header: bool,
     /// What a watch printed last, without the ages.
@@ -37,7 +39,7 @@ pub(super) fn identity(object: &Value) -> Identity {
 impl<'a> Printer<'a> {
     pub(super) fn new(options: &'a Options, kind: &'a Kind, names: &'a [&'a str]) -> Self {
         let needs_header = !options.no_headers;
-        Self { options, kind, names, table: Table::default(), needs_header, printed: HashMap::new() }
+        Self { options, kind, names, usage: None, table: Table::default(), needs_header, printed: HashMap::new() }
     }
 
     pub(super) fn print(&mut self, objects: Vec<Value>) -> anyhow::Result<()> {
@@ -95,8 +97,13 @@ impl<'a> Printer<'a> {
     fn row(&self, object: Value, now: Timestamp) -> anyhow::Result<(Vec<Cell>, Vec<Cell>)> {
         let namespace = object["metadata"]["namespace"].as_str().filter(|_| self.options.all_namespaces);
         let mut row = Vec::from_iter(namespace.map(|namespace| ("NAMESPACE", cell(namespace))));
-        row.extend(columns::row(self.kind, object, now)?);
-        row.retain(|(title, _)| self.options.output == Some(Format::Wide) || !columns::WIDE.contains(title));
+        let usage = self.usage.as_ref().map(|usage| usage.columns(&object)).unwrap_or_default();
+        let columns = columns::row(self.kind, object, now)?;
+        let (wide, usual): (Vec<_>, _) = columns.into_iter().partition(|(title, _)| columns::WIDE.contains(title));
+        row.extend(usual.into_iter().chain(usage));
+        if self.options.output == Some(Format::Wide) {
+            row.extend(wide);
+        }
         Ok(row.into_iter().map(|(title, value)| (cell(title), value)).unzip())
     }
 }

@@ -1,5 +1,6 @@
 //! The node agent: this machine's scheduler and kubelet.
 
+mod capacity;
 mod claims;
 mod images;
 mod lasting;
@@ -7,6 +8,7 @@ mod node;
 mod pods;
 mod ports;
 mod status;
+mod usage;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -87,6 +89,8 @@ struct Shared {
     nodes: Cache<Node>,
     pods: Cache<Pod>,
     tracked: Mutex<HashMap<Key, pods::Tracked>>,
+    capacity: Mutex<capacity::Capacity>,
+    meter: usage::Meter,
     host_ports: Mutex<ports::HostPorts>,
     lasting_folders: Mutex<lasting::LastingFolders>,
     /// Queues a Pod whose supervisor has written a report, or has exited.
@@ -111,6 +115,8 @@ impl Agent {
             nodes: manager.cache(),
             pods: manager.cache(),
             tracked: Mutex::default(),
+            capacity: Mutex::new(capacity::Capacity::new(crate::usage::capacity())),
+            meter: usage::Meter::new(manager.cache(), config.dir.join(PODS)),
             host_ports: Mutex::default(),
             lasting_folders: Mutex::default(),
             port_conflict: Notify::new(),
@@ -141,7 +147,13 @@ impl Agent {
             node::maintain(&agent, shutdown).await;
             Ok::<_, Infallible>(())
         });
+        manager.metrics().register_collector(shared.meter.clone());
         Ok(Self(shared))
+    }
+
+    /// The `timestamp`, `window` and `containers` of each running Pod's `PodMetrics`, by its UID.
+    pub async fn pod_metrics(&self) -> io::Result<HashMap<String, serde_json::Value>> {
+        Ok(self.0.meter.pod_metrics().await?)
     }
 
     /// Reads a container's log. An error's message is for the user.

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use tracing::debug;
 
 use super::{Config, Shared};
-use crate::procfs;
+use crate::{procfs, usage};
 
 /// Fixed, so that Pods stay this machine's when its host name changes.
 pub(super) const NAME: &str = "local";
@@ -32,8 +32,11 @@ pub(super) async fn register(client: &Client, config: &Config) -> Result<(), Err
         }
     };
     let now = Time(Timestamp::now());
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let capacity = json!({"cpu": cores.to_string(), "memory": format!("{}Ki", procfs::memory_kib())});
+    let machine = usage::capacity();
+    let capacity = json!({
+        "cpu": machine.cpu_millis.map(|millis| (millis / 1000).to_string()),
+        "memory": machine.memory_bytes.map(|bytes| format!("{}Ki", bytes / 1024)),
+    });
     let status = json!({
         "capacity": capacity,
         "allocatable": capacity,

@@ -79,8 +79,7 @@ impl Shared {
     /// Removes all trace of a Pod that no longer exists.
     pub(super) async fn discard(&self, folder: PodFolder) {
         stop_and_wait(&folder, FORCED_GRACE).await;
-        self.host_ports.lock().release(folder.uid(), Instant::now());
-        self.lasting_folders.lock().release(folder.uid());
+        self.release(folder.uid());
         if let Err(error) = folder.remove() {
             warn!(%error, "cannot remove {}", folder.path().display());
         }
@@ -111,7 +110,7 @@ impl Shared {
         Ok(Outcome::Done)
     }
 
-    /// Gives the Pod its folders and its ports, or neither.
+    /// Gives the Pod its folders, its requests and its ports, or none of them.
     fn try_claim(&self, pod: &Pod, claims: &Claims) -> Result<(), String> {
         let is_stopping = |key: &Key, uid: &str| {
             let other = self.pods.get(key).filter(|other| other.metadata.uid.as_deref() == Some(uid));
@@ -119,9 +118,21 @@ impl Shared {
         };
         let mut lasting_folders = self.lasting_folders.lock();
         lasting_folders.check(pod, claims, is_stopping)?;
+        let mut capacity = self.capacity.lock();
+        capacity.check(pod)?;
         self.host_ports.lock().try_claim(pod, procfs::is_open, Instant::now())?;
         lasting_folders.claim(pod);
+        capacity.claim(pod);
         Ok(())
+    }
+
+    fn release(&self, uid: &str) {
+        self.host_ports.lock().release(uid, Instant::now());
+        self.lasting_folders.lock().release(uid);
+        for waiting in self.capacity.lock().release(uid) {
+            // Sending fails only once the controller has stopped.
+            _ = self.wake.unbounded_send(waiting);
+        }
     }
 
     async fn run(&self, key: &Key, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
@@ -132,6 +143,7 @@ impl Shared {
         if !status::is_finished(&pod) {
             self.host_ports.lock().claim(&pod);
             self.lasting_folders.lock().claim(&pod);
+            self.capacity.lock().claim(&pod);
             let link = self.link(key, &folder).await?;
             // Asked before the report is read, so that a last report is never mistaken for a loss.
             let live = link.clone().filter(SupervisorClient::is_alive);
@@ -157,8 +169,7 @@ impl Shared {
             }
         }
 
-        self.host_ports.lock().release(folder.uid(), Instant::now());
-        self.lasting_folders.lock().release(folder.uid());
+        self.release(folder.uid());
         finish_deletion(&pod, client).await
     }
 

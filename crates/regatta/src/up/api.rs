@@ -1,4 +1,4 @@
-//! Plugs admission, allocation and logs into the embedded API.
+//! Plugs admission, allocation, logs and usage into the embedded API.
 
 use std::{future::ready, sync::Arc, time::Duration};
 
@@ -122,12 +122,20 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
     );
     let for_allocations = backends.clone();
     let for_logs = backends.clone();
+    let for_metrics = backends.clone();
     let builder = builder()
         .storage(storage)
         .listen((options.api_address, options.api_port).into())
         .also_known_as(options.address.to_string())
         .roles(roles::all())
         .action(GameServerAllocation::crd(), move |review| allocate(for_allocations.clone(), review))
+        .pod_metrics(move || {
+            let agent = for_metrics.clone().agent();
+            async move {
+                let metrics = agent.await?.pod_metrics().await;
+                metrics.map_err(|error| Status::failure(&error.to_string(), "InternalError").with_code(500).boxed())
+            }
+        })
         .pod_logs(move |request: LogRequest| {
             let agent = for_logs.clone().agent();
             async move {

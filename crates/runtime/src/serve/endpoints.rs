@@ -93,9 +93,13 @@ impl Routes {
             (Some(handler), _) => handler(request).await,
             (None, "/healthz") => run_checks(&self.liveness),
             (None, "/readyz") => run_checks(&self.readiness),
-            (None, "/metrics") => {
-                response(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", metrics.encode())
-            }
+            // A collector may block.
+            (None, "/metrics") => match tokio::task::spawn_blocking(move || metrics.encode()).await {
+                Ok(page) => {
+                    response(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", page)
+                }
+                Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+            },
             (None, _) => text(StatusCode::NOT_FOUND, "not found"),
         }
     }
