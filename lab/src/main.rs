@@ -14,6 +14,7 @@ mod processes;
 mod product;
 mod scale;
 mod sidecars;
+mod start;
 mod tuning;
 mod writes;
 
@@ -41,6 +42,8 @@ enum Experiment {
     Sidecars { image: String },
     /// Start real Pods of the demo game, and time the seats that they claim.
     Claims { image: String },
+    /// Time single starts on `regatta up`, of a process and of an image, beside bare runc. It needs root.
+    Start(start::Options),
     /// Time the allocator with no API server behind it.
     Allocator { servers: usize },
     /// Reconcile so many objects once, and look some up.
@@ -65,6 +68,7 @@ async fn run(experiment: Experiment) -> anyhow::Result<Value> {
         Experiment::Scale(options) => scale::run(cluster().await?, options).await,
         Experiment::Sidecars { image } => sidecars::run(cluster().await?, &image).await,
         Experiment::Claims { image } => claims::run(cluster().await?, &image).await,
+        Experiment::Start(options) => start::run(options).await,
         Experiment::Allocator { servers } => allocator::run(servers).await,
         Experiment::Framework { framework, objects } => framework::run(framework, objects).await,
     }

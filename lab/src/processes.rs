@@ -1,11 +1,12 @@
 //! What processes of this machine use, from `/proc`.
 
-use std::{fs, path::PathBuf};
+use std::{fs, iter, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
 
+#[derive(Clone)]
 pub(crate) struct Process(PathBuf);
 
 impl Process {
@@ -24,12 +25,33 @@ impl Process {
         let is_in_one =
             |process: &Self| process.read("cgroup").is_ok_and(|groups| uids.iter().any(|uid| groups.contains(uid)));
         let all = fs::read_dir("/proc")?.flatten().map(|entry| Self(entry.path()));
-        let found: Vec<_> = all
-            .filter(is_in_one)
-            .filter(|process| process.read("comm").is_ok_and(|name| is_wanted(name.trim())))
-            .collect();
+        let found: Vec<_> =
+            all.filter(is_in_one).filter(|process| process.name().is_ok_and(|name| is_wanted(&name))).collect();
         ensure!(!found.is_empty(), "no process of the Pods in {namespace} runs on this machine");
         Ok(found)
+    }
+
+    /// Those whose command line is wanted, and all their descendants.
+    pub(crate) fn trees(is_wanted: impl Fn(&[String]) -> bool) -> anyhow::Result<Vec<Self>> {
+        let all = fs::read_dir("/proc")?.flatten().map(|entry| Self(entry.path()));
+        let is_in_tree = |process: &Self| {
+            iter::successors(Some(process.clone()), Self::parent).any(|ancestor| is_wanted(&ancestor.words()))
+        };
+        Ok(all.filter(is_in_tree).collect())
+    }
+
+    fn parent(&self) -> Option<Self> {
+        let status = self.read("status").ok()?;
+        Some(Self(self.0.with_file_name(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim())))
+    }
+
+    pub(crate) fn name(&self) -> anyhow::Result<String> {
+        Ok(self.read("comm")?.trim().into())
+    }
+
+    /// Its command line, which is empty once it has exited.
+    pub(crate) fn words(&self) -> Vec<String> {
+        self.read("cmdline").unwrap_or_default().split_terminator('\0').map(String::from).collect()
     }
 
     /// Of its living threads, since only they have a count that is finer than 10 ms.
@@ -46,6 +68,11 @@ impl Process {
 
     pub(crate) fn peak_mb(&self) -> anyhow::Result<f64> {
         self.megabytes("status", "VmHWM:")
+    }
+
+    /// Its PSS: its own pages, and its share of those that it has in common with others.
+    pub(crate) fn proportional_mb(&self) -> anyhow::Result<f64> {
+        self.megabytes("smaps_rollup", "Pss:")
     }
 
     /// What one more such process would add.

@@ -22,6 +22,9 @@ pub(crate) struct Options {
     /// A folder with Agones' chart in `chart/`, and archives of its images in `images/`.
     #[arg(long, value_name = "DIR", required_if_eq("parts", "beside"))]
     agones: Option<PathBuf>,
+    /// Another `regatta`, on which `start` also measures a plain process.
+    #[arg(long, value_name = "FILE")]
+    earlier: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -34,6 +37,8 @@ enum Part {
     Claims,
     /// `regatta up`, with real games.
     Standalone,
+    /// One server's start on `regatta up`, as a process and as a container.
+    Start,
     /// The allocator and the framework, with no API server.
     Alone,
 }
@@ -70,6 +75,7 @@ fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
                 }
                 Part::Claims => record("claims", rig.claims()?)?,
                 Part::Standalone => record("standalone", rig.standalone()?)?,
+                Part::Start => record("start", rig.single_starts(options.earlier.as_deref())?)?,
                 Part::Alone => {
                     for experiment in [
                         "allocator 1000",

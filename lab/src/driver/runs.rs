@@ -71,6 +71,16 @@ impl Rig {
         figures_of(Command::new(&self.lab).args(experiment.split(' ')))
     }
 
+    pub(super) fn single_starts(&self, earlier: Option<&Path>) -> Result<Value> {
+        cluster::stop()?;
+        let mut lab = Command::new(&self.lab);
+        lab.arg("start").arg(&self.regatta);
+        if let Some(earlier) = earlier {
+            lab.arg("--earlier").arg(earlier);
+        }
+        figures_of(&mut lab)
+    }
+
     pub(super) fn standalone(&self) -> Result<Value> {
         cluster::stop()?;
         // Not in the temporary folder, which may be in memory: commits must reach a disk.
