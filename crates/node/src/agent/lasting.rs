@@ -93,11 +93,11 @@ fn written_by(pod: &Pod) -> impl Iterator<Item = (Folder, &Volume)> {
 
 fn writable_folder(pod: &Pod, volume: &Volume, mount: &VolumeMount) -> Option<Folder> {
     // An expression counts as it is written. Games that run side by side with the same one then wait for nobody.
-    let within = mount.sub_path.as_deref().or(mount.sub_path_expr.as_deref()).unwrap_or_default();
+    let within = PathBuf::from_iter(mount.sub_path.iter().chain(&mount.sub_path_expr));
     match (&volume.host_path, &volume.persistent_volume_claim) {
         (Some(host), _) => Some(Folder { claim: None, path: PathBuf::from(&host.path).join(within) }),
         (_, Some(source)) if source.read_only != Some(true) => {
-            Some(Folder { claim: Some(Key::of(pod).sibling(&source.claim_name)), path: within.into() })
+            Some(Folder { claim: Some(Key::of(pod).sibling(&source.claim_name)), path: within })
         }
         _ => None,
     }

@@ -16,6 +16,7 @@ mod ping;
 mod processes;
 mod restarts;
 mod room;
+mod saves;
 mod sdk;
 mod sdk_counters_and_lists;
 mod sdk_outages;
