@@ -208,9 +208,7 @@ impl Drop for Daemon {
         }
         let pods = fs::read_dir(self.path("data/node/pods")).into_iter().flatten().flatten();
         let uids: Vec<_> = pods.filter_map(|pod| pod.file_name().into_string().ok()).collect();
-        if !uids.is_empty() {
-            remove_cgroups(Path::new("/sys/fs/cgroup"), &uids);
-        }
+        cgroups_of(&uids).iter().for_each(|cgroup| remove_cgroup(cgroup));
         if std::thread::panicking() {
             eprintln!("--- the daemon's output ---\n{}", self.output());
         }
@@ -223,24 +221,30 @@ pub(crate) fn has_ended(pod: &Path) -> bool {
     serde_json::from_slice::<serde_json::Value>(&report).is_ok_and(|report| report["ending"].is_string())
 }
 
-/// Ends and removes the cgroups beneath `parent` that are named after one of these Pods.
-fn remove_cgroups(parent: &Path, uids: &[String]) {
-    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
-    for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-        let cgroup = entry.path();
-        remove_cgroups(&cgroup, uids);
-        if !uids.iter().any(|uid| entry.file_name().to_string_lossy().contains(uid)) {
-            continue;
+/// The cgroups that are named after one of these Pods.
+pub(crate) fn cgroups_of(uids: &[String]) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    let mut unvisited = Vec::from_iter((!uids.is_empty()).then(|| PathBuf::from("/sys/fs/cgroup")));
+    while let Some(parent) = unvisited.pop() {
+        let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            let is_named = uids.iter().any(|uid| entry.file_name().to_string_lossy().contains(uid));
+            if is_named { found.push(entry.path()) } else { unvisited.push(entry.path()) }
         }
-        let deadline = Instant::now() + CGROUP_REMOVAL_TIMEOUT;
-        while fs::remove_dir(&cgroup).is_err() && cgroup.exists() && Instant::now() < deadline {
-            let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
-            for pid in members.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)) {
-                // It may have ended already.
-                _ = kill_process(pid, Signal::KILL);
-            }
-            thread::sleep(Duration::from_millis(2));
+    }
+    found
+}
+
+/// Ends its processes first.
+pub(crate) fn remove_cgroup(cgroup: &Path) {
+    let deadline = Instant::now() + CGROUP_REMOVAL_TIMEOUT;
+    while fs::remove_dir(cgroup).is_err() && cgroup.exists() && Instant::now() < deadline {
+        let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+        for pid in members.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)) {
+            // It may have ended already.
+            _ = kill_process(pid, Signal::KILL);
         }
+        thread::sleep(Duration::from_millis(2));
     }
 }
 

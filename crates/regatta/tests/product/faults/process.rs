@@ -1,12 +1,26 @@
 //! What really runs, as `/proc` tells it.
 
-use std::{fs, net::UdpSocket, path::Path};
+use std::{
+    fs::{self, File},
+    io,
+    net::UdpSocket,
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+    thread,
+};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+/// The demo game's port in a container.
+const CONTAINER_PORT: &str = "7654";
 
 #[derive(Clone, Debug)]
 pub(super) struct Process {
     pub(super) pid: i32,
     pub(super) words: Vec<String>,
     environment: Vec<String>,
+    /// Its folder in `/proc`.
+    folder: PathBuf,
 }
 
 impl Process {
@@ -25,6 +39,7 @@ impl Process {
             pid,
             words: strings("cmdline").filter(|words| !words.is_empty())?,
             environment: strings("environ")?,
+            folder: proc.join(pid.to_string()),
         })
     }
 
@@ -41,9 +56,24 @@ impl Process {
         self.variable("HOSTNAME").filter(|_| self.runs("demo-game"))
     }
 
-    /// Sends a game a packet, with no help from the API.
+    /// Sends a game a packet, with no help from the API. One that has exited gets none.
     pub(super) fn tell(&self, message: &str) {
-        let address = format!("127.0.0.1:{}", self.variable("PORT").unwrap());
-        UdpSocket::bind("127.0.0.1:0").unwrap().send_to(message.as_bytes(), address).unwrap();
+        let address = format!("127.0.0.1:{}", self.variable("PORT").unwrap_or(CONTAINER_PORT));
+        if let Some(socket) = self.in_its_network(|| UdpSocket::bind("127.0.0.1:0")) {
+            socket.send_to(message.as_bytes(), address).unwrap();
+        }
+    }
+
+    /// Makes a socket in the network namespace of the process, unless that has exited.
+    pub(super) fn in_its_network<S: Send>(&self, make: impl FnOnce() -> io::Result<S> + Send) -> Option<S> {
+        let network = File::open(self.folder.join("ns/net")).ok()?;
+        // After a reboot, another program has its id.
+        Self::read(self.folder.parent()?, self.pid).filter(|now| now.environment == self.environment)?;
+        // A namespace is a thread's, and a socket stays in the one where it was made.
+        let enter_and_make = || {
+            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            make().unwrap()
+        };
+        Some(thread::scope(|scope| scope.spawn(enter_and_make).join().unwrap()))
     }
 }

@@ -10,7 +10,7 @@ use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 use tokio::{net::TcpStream, time::sleep};
 
-use super::Standalone;
+use super::{Standalone, host::BYSTANDER};
 use crate::{
     daemon::has_ended,
     faults::{check::Audit, history::Entry, process::Process},
@@ -34,7 +34,7 @@ impl Standalone {
                 let folder = self.host.machine.file("node/pods").join(game.variable("REGATTA_POD_UID").unwrap());
                 until("the exit is reported", async || {
                     // A supervisor stays while it has writes of its game's.
-                    self.supervisor_of(&game).is_none() || has_ended(&folder)
+                    self.host.supervisor_of(&game).is_none() || has_ended(&folder)
                 })
                 .await;
             }
@@ -95,7 +95,8 @@ impl Standalone {
         machine.boot().await;
         for Process { pid, .. } in processes {
             // Each leads a process group, as a game does.
-            let start = format!("echo {} >/proc/sys/kernel/ns_last_pid; setsid sleep 1d & echo $!", pid - 1);
+            let start =
+                format!("echo {} >/proc/sys/kernel/ns_last_pid; setsid {} & echo $!", pid - 1, BYSTANDER.join(" "));
             assert_eq!(machine.run(&start).await, pid.to_string());
             self.memory.lock().bystanders.insert(pid);
         }
@@ -162,17 +163,11 @@ impl Standalone {
         games.into_iter().max_by_key(|game| prefers_match && has_match(game))
     }
 
-    fn supervisor_of(&self, game: &Process) -> Option<Process> {
-        let folder = game.variable("REGATTA_POD_UID").unwrap();
-        let mut processes = self.host.machine.processes().into_iter();
-        processes.find(|process| process.runs("supervise") && process.words[2].ends_with(folder))
-    }
-
     async fn kill_supervisor_of(&self, game: &Process) {
         self.lose(game);
-        if let Some(supervisor) = self.supervisor_of(game) {
+        if let Some(supervisor) = self.host.supervisor_of(game) {
             self.kill(supervisor.pid).await;
-            until("the supervisor is gone", async || self.supervisor_of(game).is_none()).await;
+            until("the supervisor is gone", async || self.host.supervisor_of(game).is_none()).await;
         }
     }
 

@@ -19,8 +19,6 @@ use tokio::{
 
 use crate::faults::process::Process;
 
-const DISK_SIZE: &str = "32m";
-
 pub(super) struct Machine {
     pub(super) disk: PathBuf,
     clock: PathBuf,
@@ -33,11 +31,11 @@ pub(super) struct Machine {
 
 impl Machine {
     /// `disk` is where its disk is mounted, which only the machine sees.
-    pub(super) async fn new(disk: PathBuf) -> Self {
+    pub(super) async fn new(disk: PathBuf, disk_mib: u64) -> Self {
         let clock = disk.with_file_name("clock");
         fs::create_dir(&disk).unwrap();
         let mut case = Shell::start(&["unshare", "--mount"]);
-        case.run(&format!("mount -t tmpfs -o size={DISK_SIZE} disk {}", quote(&disk))).await;
+        case.run(&format!("mount -t tmpfs -o size={disk_mib}m disk {}", quote(&disk))).await;
         let machine = Self { disk, clock, case, init: Mutex::default(), window: AtomicU32::default() };
         machine.set_clock(0);
         machine.boot().await;

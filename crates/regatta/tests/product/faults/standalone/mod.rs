@@ -1,13 +1,14 @@
 //! The stage of one machine: a real `regatta up`, with real games.
 
 mod cases;
+mod containers;
 mod faults;
 mod host;
 mod machine;
+mod tunnel;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
     ops::Range,
 };
 
@@ -16,7 +17,10 @@ use parking_lot::Mutex;
 use regatta_api::keys;
 use serde_json::{Value, json};
 
-use self::host::Host;
+use self::{
+    host::{Games, Host},
+    tunnel::Tunnel,
+};
 use super::{
     check::Audit,
     history::{Entry, History, Moment},
@@ -32,7 +36,7 @@ const SEEDS_AT_ONCE: usize = 3;
 #[tokio::test]
 #[ignore = "needs root, libfaketime and strace"]
 async fn no_fault_breaks_a_guarantee() {
-    for_seeds(0..3, SEEDS_AT_ONCE, async |seed, history| Standalone::new(seed, history).await).await;
+    for_seeds(0..3, SEEDS_AT_ONCE, async |seed, history| Standalone::new(Games::Processes, seed, history).await).await;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,6 +86,7 @@ impl stage::Fault for Fault {
 }
 
 struct Standalone {
+    games: Games,
     seed: u64,
     host: Host,
     history: History,
@@ -96,13 +101,15 @@ struct Memory {
     dead: BTreeMap<String, Moment>,
     /// The processes that got the ids of Regatta's at the last boot.
     bystanders: BTreeSet<i32>,
+    /// To the SDK servers of containers, by server.
+    tunnels: BTreeMap<String, Tunnel>,
     clock_offset: i64,
     sound_database: Vec<u8>,
 }
 
 impl Standalone {
-    async fn new(seed: u64, history: History) -> Self {
-        Self { seed, host: Host::started().await, history, memory: Mutex::default() }
+    async fn new(games: Games, seed: u64, history: History) -> Self {
+        Self { games, seed, host: Host::with(games).await, history, memory: Mutex::default() }
     }
 
     fn note(&self, text: String) {
@@ -178,6 +185,7 @@ impl Stage for Standalone {
 
     /// Also holds each server to the one process that it began with, and looks after the bystanders.
     async fn running(&self) -> BTreeSet<String> {
+        self.host.note_pods();
         let processes = self.host.machine.processes();
         let mut memory = self.memory.lock();
         memory.bystanders.retain(|pid| {
@@ -195,7 +203,14 @@ impl Stage for Standalone {
     }
 
     fn sdk_ports(&self) -> BTreeMap<String, u16> {
-        let port_of = |game: &Process| game.variable(keys::HTTP_PORT_VARIABLE)?.parse().ok();
+        let port_of = |game: &Process| {
+            let port = game.variable(keys::HTTP_PORT_VARIABLE)?.parse().ok()?;
+            if self.games == Games::Processes {
+                return Some(port);
+            }
+            let tunnels = &mut self.memory.lock().tunnels;
+            Some(tunnels.entry(game.server()?.into()).or_insert_with(|| Tunnel::to(game.clone(), port)).port)
+        };
         self.host.games().iter().filter_map(|game| Some((game.server()?.into(), port_of(game)?))).collect()
     }
 
@@ -204,12 +219,7 @@ impl Stage for Standalone {
     }
 
     async fn leaks(&self) -> Vec<String> {
-        let bystanders = self.memory.lock().bystanders.clone();
-        let processes = self.host.machine.processes().into_iter();
-        let strays = processes.filter(|process| process.pid != self.host.pid() && !bystanders.contains(&process.pid));
-        let folders = fs::read_dir(self.host.machine.file("node/pods")).unwrap().flatten();
-        let folders = folders.map(|folder| format!("the folder {}", folder.file_name().display()));
-        strays.map(|process| format!("the process {:?}", process.words)).chain(folders).collect()
+        self.host.leftovers()
     }
 }
 
