@@ -23,29 +23,32 @@ pub(super) struct Game {
 
 pub(super) enum Source {
     Local { command: Vec<String>, checksum: String, folder: String },
-    Image { image: String, command: Vec<String>, is_archive: bool },
+    Image { image: String, command: Vec<String>, checksum: Option<String> },
 }
 
 impl Source {
     pub(super) fn is_on_this_machine(&self) -> bool {
-        matches!(self, Self::Local { .. } | Self::Image { is_archive: true, .. })
+        matches!(self, Self::Local { .. } | Self::Image { checksum: Some(_), .. })
     }
 }
 
 impl Game {
     pub(super) fn fleet(&self) -> Value {
-        let (mut container, own_variable) = match &self.source {
-            Source::Local { command, checksum, folder } => (
-                json!({"image": keys::LOCAL_IMAGE, "command": command, "workingDir": folder}),
-                (BUILD_VARIABLE, checksum.clone()),
-            ),
-            Source::Image { image, command, .. } if command.is_empty() => {
-                (json!({"image": image}), self.port_variable())
+        let (mut container, checksum, port) = match &self.source {
+            Source::Local { command, checksum, folder } => {
+                (json!({"image": keys::LOCAL_IMAGE, "command": command, "workingDir": folder}), Some(checksum), None)
             }
-            Source::Image { image, command, .. } => (json!({"image": image, "command": command}), self.port_variable()),
+            Source::Image { image, command, checksum } => {
+                let command = Some(command).filter(|command| !command.is_empty());
+                (json!({"image": image, "command": command}), checksum.as_ref(), Some(self.port))
+            }
         };
+        regatta_manifest::drop_nulls(&mut container);
+        let build = checksum.map(|checksum| (BUILD_VARIABLE, checksum.clone()));
+        // For a plain process, Regatta sets it to the public port instead.
+        let port = port.map(|port| ("PORT", port.to_string()));
         let given = self.env.iter().map(|(name, value)| (name.as_str(), value.clone()));
-        let variables = [own_variable].into_iter().chain(given);
+        let variables = build.into_iter().chain(port).chain(given);
         container["name"] = "game".into();
         container["env"] = variables.map(|(name, value)| json!({"name": name, "value": value})).collect();
 
@@ -85,11 +88,6 @@ impl Game {
         (self.udp_probe.is_none() && probe.is_string())
             .then(|| json!({"spec": {"template": {"spec": {"template": pod}}}}))
     }
-
-    /// On one machine, Regatta sets it to the public port instead.
-    fn port_variable(&self) -> (&'static str, String) {
-        ("PORT", self.port.to_string())
-    }
 }
 
 pub(super) fn is_managed(fleet: &Value) -> bool {
@@ -109,7 +107,7 @@ pub(super) fn is_rebuilt_in_place(before: &Value, after: &Value) -> bool {
     let [before, after] =
         [before, after].map(|fleet| &fleet["spec"]["template"]["spec"]["template"]["spec"]["containers"][0]);
     let [old_build, new_build] = [before, after].map(|game| &game["env"][0]);
-    let is_same_place = ["command", "workingDir"].iter().all(|field| before[field] == after[field]);
+    let is_same_place = ["image", "command", "workingDir"].iter().all(|field| before[field] == after[field]);
     is_same_place && old_build["name"] == BUILD_VARIABLE && old_build != new_build
 }
 

@@ -139,8 +139,8 @@ impl Run {
     fn game(&self) -> anyhow::Result<Game> {
         let (source, stem) = match &self.image {
             Some(image) => {
-                let Image { reference, stem, is_archive } = Image::find(image)?;
-                (manifest::Source::Image { image: reference, command: self.command.clone(), is_archive }, stem)
+                let Image { reference, stem, checksum } = Image::find(image)?;
+                (manifest::Source::Image { image: reference, command: self.command.clone(), checksum }, stem)
             }
             None => {
                 let Program { command, stem, checksum } = Program::find(&self.command)?;

@@ -29,14 +29,10 @@ impl Program {
         let (first, arguments) = words.split_first().context("name the game's executable")?;
         let program = locate(first)?;
         let files: Vec<_> = arguments.iter().map(Path::new).filter(|word| word.is_file()).collect();
-        let mut checksum = crc32fast::Hasher::new();
-        for file in [program.as_path()].into_iter().chain(files.iter().copied()) {
-            digest(file, &mut checksum).with_context(|| format!("cannot read {}", file.display()))?;
-        }
         Ok(Self {
             command: [utf8_path(&program)?].into_iter().chain(arguments.iter().cloned()).collect(),
             stem: stem(&program, &files),
-            checksum: format!("{:08x}", checksum.finalize()),
+            checksum: checksum([program.as_path()].into_iter().chain(files))?,
         })
     }
 }
@@ -68,6 +64,14 @@ fn locate(word: &str) -> anyhow::Result<PathBuf> {
 
 fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+pub(super) fn checksum<'a>(files: impl IntoIterator<Item = &'a Path>) -> anyhow::Result<String> {
+    let mut checksum = crc32fast::Hasher::new();
+    for file in files {
+        digest(file, &mut checksum).with_context(|| format!("cannot read {}", file.display()))?;
+    }
+    Ok(format!("{:08x}", checksum.finalize()))
 }
 
 fn digest(file: &Path, checksum: &mut crc32fast::Hasher) -> io::Result<()> {
