@@ -20,6 +20,8 @@ use crate::{launch::Launch, report::Report};
 
 /// Where the Pods' folders are, within the agent's.
 pub(crate) const PODS: &str = "pods";
+/// Where the claims' folders are, beside them.
+pub(crate) const CLAIMS: &str = "claims";
 /// The files, beside them, from which supervisors learn how to reach the API.
 pub(crate) const API_URL: &str = "api-url";
 pub(crate) const API_CA: &str = "api-ca.crt";
@@ -46,10 +48,6 @@ impl PodFolder {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
     }
 
-    pub(crate) fn remove(&self) -> io::Result<()> {
-        absent_is_none(fs::remove_dir_all(&self.0)).map(drop)
-    }
-
     pub(crate) fn save_launch(&self, launch: &Launch) -> io::Result<()> {
         self.save("launch.json", launch)
     }
@@ -73,6 +71,32 @@ impl PodFolder {
 
     pub(crate) fn supervisor_log(&self) -> PathBuf {
         self.0.join("supervisor.log")
+    }
+
+    pub(crate) fn network_log(&self) -> PathBuf {
+        self.0.join("network.log")
+    }
+
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.0.join("scratch")
+    }
+
+    /// The `/dev/shm` of the containers that run in their images.
+    pub(crate) fn shared_memory(&self) -> PathBuf {
+        self.0.join("shm")
+    }
+
+    pub(crate) fn volume_dir(&self, position: usize) -> PathBuf {
+        self.0.join(format!("volume-{position}"))
+    }
+
+    pub(crate) fn container_dir(&self, position: usize) -> PathBuf {
+        self.0.join(format!("container-{position}"))
+    }
+
+    /// The container's name for runc, and that of its cgroup.
+    pub(crate) fn container_id(&self, position: usize) -> String {
+        format!("regatta-{}-{position}", self.uid())
     }
 
     /// By position and not by name, so that no text from a manifest becomes a path.

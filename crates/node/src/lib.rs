@@ -1,4 +1,4 @@
-//! Runs Pods as local processes, as a scheduler and a kubelet would together. Linux only.
+//! Runs Pods on this machine, as plain processes or as containers, as a scheduler and a kubelet would together. Linux only.
 //!
 //! The [`Agent`] binds Pods and reports their status. For each it starts a supervisor
 //! ([`supervise`]): a small process that is the games' parent, keeps their logs and exit codes, and
@@ -8,8 +8,11 @@
 //! | Module | Holds |
 //! |---|---|
 //! | `agent` | The Pod controller, the Node object, host ports and Pod status |
-//! | `launch` | From a Pod to the processes that stand for it, with no I/O |
-//! | `supervisor` | Starts, restarts, probes and stops those processes. The one spawn is in `supervisor::container` |
+//! | `launch` | From a Pod to all that its supervisor needs, and the review of what cannot be honoured. No I/O |
+//! | `images`, `userns`, `programs` | Pulled images, and what else containers need |
+//! | `supervisor` | Starts, restarts, probes and stops the containers |
+//! | `sandbox`, `mount` | What confines a plain process |
+//! | `resources`, `cgroup`, `usage` | Limits, and what holds a container to them |
 //! | `folder`, `report`, `logs` | The files that the two share. Their formats must outlast an upgrade |
 //! | `supervisor_client`, `running` | The agent's end of the socket, and stopping Pods with no agent |
 
@@ -19,17 +22,24 @@ mod folder;
 mod images;
 mod launch;
 mod logs;
+mod machine;
+mod mount;
 mod procfs;
 mod programs;
 mod report;
 mod resources;
 mod running;
+mod sandbox;
+mod step;
 mod supervisor;
 mod supervisor_client;
 mod usage;
 mod userns;
 
 pub use agent::{Agent, Config, StartError};
+pub use launch::{Review, review};
 pub use logs::LogOptions;
+pub use machine::Machine;
 pub use running::{RunningPod, announce_api, running_pods, stop_pods};
+pub use sandbox::{SANDBOX_COMMAND, sandbox};
 pub use supervisor::supervise;

@@ -4,9 +4,10 @@ use std::{
     collections::BTreeSet,
     fs,
     io::ErrorKind::AddrInUse,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
 };
 
+use k8s_openapi::api::core::v1::ContainerPort;
 use rustix::{
     io::Errno,
     process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, kill_process_group, waitid},
@@ -74,10 +75,16 @@ fn kill_where(is_target: impl Fn(i32) -> bool) -> bool {
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Stat {
+    state: char,
     pub(crate) parent: i32,
     /// With those of the children that it has waited for.
     pub(crate) cpu_ticks: u64,
     start_ticks: u64,
+}
+
+/// Whether a signal such as SIGSTOP has stopped the process.
+pub(crate) fn is_frozen(pid: i32) -> bool {
+    stat(pid).is_some_and(|stat| stat.state == 'T')
 }
 
 pub(crate) fn stat(pid: i32) -> Option<Stat> {
@@ -88,7 +95,12 @@ fn parse_stat(line: &str) -> Option<Stat> {
     // The name, in brackets, may hold spaces and brackets itself.
     let fields: Vec<_> = line.rsplit_once(')')?.1.split_whitespace().collect();
     let cpu_ticks = fields.get(11..15)?.iter().map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<_>>()?;
-    Some(Stat { parent: fields.get(1)?.parse().ok()?, cpu_ticks, start_ticks: fields.get(19)?.parse().ok()? })
+    Some(Stat {
+        state: fields.first()?.parse().ok()?,
+        parent: fields.get(1)?.parse().ok()?,
+        cpu_ticks,
+        start_ticks: fields.get(19)?.parse().ok()?,
+    })
 }
 
 pub(crate) fn memory_kib() -> u64 {
@@ -96,10 +108,16 @@ pub(crate) fn memory_kib() -> u64 {
     info.lines().find_map(|line| line.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()).unwrap_or(0)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Protocol {
     Tcp,
     Udp,
+}
+
+impl Protocol {
+    pub(crate) fn of(port: &ContainerPort) -> Self {
+        if port.protocol.as_deref() == Some("UDP") { Self::Udp } else { Self::Tcp }
+    }
 }
 
 pub(crate) type Port = (u16, Protocol);
@@ -118,22 +136,62 @@ pub(crate) fn is_open((number, protocol): Port) -> bool {
     bound.is_err_and(|error| error.kind() == AddrInUse)
 }
 
-/// The ports that any program on this machine has open.
-pub(crate) fn open_ports() -> BTreeSet<Port> {
-    let tables = [("tcp", Protocol::Tcp), ("tcp6", Protocol::Tcp), ("udp", Protocol::Udp), ("udp6", Protocol::Udp)];
-    let mut ports = BTreeSet::new();
-    for (table, protocol) in tables {
-        let table = fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
-        ports.extend(table.lines().filter_map(local_port).map(|number| (number, protocol)));
-    }
-    ports
+/// Whether one of the machine's interfaces has this address.
+pub(crate) fn is_own_address(address: IpAddr) -> bool {
+    !address.is_unspecified() && UdpSocket::bind((address, 0)).is_ok()
 }
 
-fn local_port(row: &str) -> Option<u16> {
-    let mut fields = row.split_ascii_whitespace();
-    let (address, inode) = (fields.nth(1)?, fields.nth(7)?);
-    // A socket with no inode belongs to no program: it is only winding down.
-    u16::from_str_radix(address.rsplit_once(':')?.1, 16).ok().filter(|_| inode != "0")
+/// The ports that any program on this machine has open.
+pub(crate) fn open_ports() -> BTreeSet<Port> {
+    let of = |protocol| {
+        // A socket with no inode belongs to no program: it is only winding down.
+        sockets(protocol).into_iter().filter(|socket| socket.inode != 0).map(move |it| (it.local.port(), protocol))
+    };
+    [Protocol::Tcp, Protocol::Udp].into_iter().flat_map(of).collect()
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Socket {
+    pub(crate) local: SocketAddr,
+    pub(crate) remote: SocketAddr,
+    /// For UDP: it takes packets from anyone.
+    pub(crate) is_listening: bool,
+    pub(crate) uid: u32,
+    pub(crate) inode: u64,
+}
+
+/// The sockets in the calling thread's network.
+pub(crate) fn sockets(protocol: Protocol) -> Vec<Socket> {
+    let (tables, listening) = match protocol {
+        Protocol::Tcp => (["tcp", "tcp6"], "0A"),
+        Protocol::Udp => (["udp", "udp6"], "07"),
+    };
+    // The second is missing where there is no IPv6.
+    let tables = tables.map(|table| fs::read_to_string(format!("/proc/thread-self/net/{table}")).unwrap_or_default());
+    tables.iter().flat_map(|table| table.lines()).filter_map(|row| parse_socket(row, listening)).collect()
+}
+
+fn parse_socket(row: &str, listening: &str) -> Option<Socket> {
+    let mut columns = row.split_ascii_whitespace();
+    Some(Socket {
+        local: parse_address(columns.nth(1)?)?,
+        remote: parse_address(columns.next()?)?,
+        is_listening: columns.next()? == listening,
+        uid: columns.nth(3)?.parse().ok()?,
+        inode: columns.nth(1)?.parse().ok()?,
+    })
+}
+
+/// The kernel prints each four bytes of an address as one number, in the machine's byte order.
+fn parse_address(text: &str) -> Option<SocketAddr> {
+    let (digits, port) = text.split_once(':')?;
+    let number = u128::from_str_radix(digits, 16).ok()?;
+    let words = [96, 64, 32, 0].map(|shift| ((number >> shift) as u32).to_ne_bytes());
+    let address = match digits.len() {
+        8 => IpAddr::from(words[3]),
+        _ => IpAddr::from(<[u8; 16]>::try_from(words.as_flattened()).ok()?),
+    };
+    Some(SocketAddr::new(address, u16::from_str_radix(port, 16).ok()?))
 }
 
 #[cfg(test)]
@@ -143,7 +201,7 @@ mod tests {
     #[test]
     fn a_process_name_may_look_like_more_fields() {
         let line = "42 (a) S 9 (b) S 7 42 42 0 -1 4194304 1 0 0 9 1 2 3 4 20 0 1 0 555 1 1";
-        assert_eq!(parse_stat(line), Some(Stat { parent: 7, cpu_ticks: 10, start_ticks: 555 }));
+        assert_eq!(parse_stat(line), Some(Stat { state: 'S', parent: 7, cpu_ticks: 10, start_ticks: 555 }));
     }
 
     #[test]
@@ -152,6 +210,13 @@ mod tests {
         assert!(me.exists());
         assert!(!ProcessId { start_ticks: me.start_ticks + 1, ..me.clone() }.exists());
         assert!(!ProcessId { boot: "an earlier one".into(), ..me }.exists());
+    }
+
+    #[test]
+    #[cfg(target_endian = "little")]
+    fn addresses_of_both_families_are_read() {
+        let read = ["0100007F:1B58", "B80D0120000000000000000001000000:0050"].map(|it| parse_address(it).unwrap());
+        assert_eq!(read.map(|address| address.to_string()), ["127.0.0.1:7000", "[2001:db8::1]:80"]);
     }
 
     #[test]

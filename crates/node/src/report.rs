@@ -11,9 +11,34 @@ pub(crate) struct Report {
     /// In the order of the launch.
     pub(crate) containers: Vec<ContainerReport>,
     pub(crate) ending: Option<Termination>,
+    /// Why the Pod as a whole could not start or go on.
+    pub(crate) failure: Option<Failure>,
+    /// Why a game with no SDK is not Ready, though it listens.
+    pub(crate) notice: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub(crate) reason: String,
+    pub(crate) message: String,
 }
 
 impl Report {
+    /// Until then, it says nothing that is worth a write of the Pod's status.
+    pub(crate) fn has_begun(&self) -> bool {
+        let has_begun = |container: &ContainerReport| !matches!(container.state, State::NotStarted | State::Starting);
+        self.ending.is_some() || self.containers.iter().any(has_begun)
+    }
+
+    /// Whether every container has passed its probes, or has done its work.
+    pub(crate) fn is_ready(&self) -> bool {
+        self.containers.iter().all(|container| match container.state {
+            State::NotStarted | State::Starting => false,
+            State::Running { .. } => !container.is_unready,
+            State::BackingOff | State::Exited(_) => true,
+        })
+    }
+
     pub(crate) fn has_exited(&self, name: &str) -> bool {
         self.containers.iter().any(|container| container.name == name && matches!(container.state, State::Exited(_)))
     }
@@ -26,12 +51,20 @@ pub(crate) struct ContainerReport {
     pub(crate) restarts: u32,
     /// The exit before the latest restart.
     pub(crate) previous_exit: Option<Exit>,
+    /// While it runs: its postStart hook or its startup probe has yet to pass.
+    #[serde(default)]
+    pub(crate) is_starting_up: bool,
+    /// While it runs: it is starting up, or a readiness probe does not pass.
+    #[serde(default)]
+    pub(crate) is_unready: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum State {
     #[default]
     NotStarted,
+    /// Its process is being made.
+    Starting,
     Running {
         process: ProcessId,
         since: Timestamp,
@@ -47,6 +80,10 @@ pub(crate) struct Exit {
     pub(crate) code: i32,
     /// Why the process never ran, if so.
     pub(crate) start_error: Option<String>,
+    /// Why the supervisor or the kernel ended it, if nobody asked for that.
+    pub(crate) stop_cause: Option<String>,
+    #[serde(default)]
+    pub(crate) is_out_of_memory: bool,
     /// The end of its output, since the log goes when the Pod does.
     pub(crate) last_output: Option<String>,
     pub(crate) started_at: Timestamp,

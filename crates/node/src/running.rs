@@ -8,6 +8,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use crate::{
+    cgroup::Cgroup,
     folder::{API_CA, API_URL, PodFolder, pod_folders, replace_file},
     procfs,
     report::{Report, State, Termination},
@@ -92,6 +93,8 @@ pub(crate) fn mark_lost(folder: &PodFolder, last: Option<Report>) -> Report {
         _ => None,
     });
     procfs::kill_leftovers(folder.uid(), running);
+    let processes = folder.load_launch().map(|launch| launch.processes).unwrap_or_default();
+    processes.iter().filter_map(|process| process.cgroup.as_ref()).for_each(Cgroup::kill_and_remove);
     Report { ending: Some(Termination::Lost), ..report }
 }
 

@@ -167,9 +167,11 @@ async fn ping(mut sdk: Sdk) {
 }
 
 /// Anyone who reaches this game can end it, so it stays on loopback if that is where players are sent.
+/// In a Pod's own network, that is the business of whatever forwards the port.
 fn listen_address(server: &GameServer) -> IpAddr {
+    let is_on_machine = env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"REGATTA_PORT_"));
     match server.status.as_ref().and_then(|status| status.address.parse::<IpAddr>().ok()) {
-        Some(address) if address.is_loopback() => address,
+        Some(address) if address.is_loopback() && is_on_machine => address,
         Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
         _ => Ipv4Addr::UNSPECIFIED.into(),
     }

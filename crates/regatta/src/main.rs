@@ -28,6 +28,10 @@ use tokio::runtime;
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
+    // Every plain process starts this way, so it does not wait for the command line's parser.
+    if std::env::args_os().nth(1).is_some_and(|word| word == regatta_node::SANDBOX_COMMAND) {
+        return regatta_node::sandbox();
+    }
     match cli::parse().and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

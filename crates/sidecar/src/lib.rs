@@ -30,7 +30,7 @@ mod writer;
 
 pub use api::{Access, ApiUrl};
 pub use local::{Local, Manifest};
-pub use port_readiness::Network;
+pub use port_readiness::{GameWithoutSdk, Network};
 pub use sidecar::{Listeners, Sidecar};
 
 /// The SDK's messages and gRPC clients.

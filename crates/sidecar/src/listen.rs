@@ -8,9 +8,11 @@ use tokio::{
     net::{TcpListener, TcpStream},
     task::AbortHandle,
 };
-use tracing::warn;
+use tracing::{debug, warn};
 
 use crate::{grpc, rest, sdk::Sdk};
+
+type Admits = fn(&TcpStream) -> bool;
 
 /// A full port closes a connection for each new one, so that a client that leaks them is never locked out.
 #[derive(Clone, Copy)]
@@ -26,14 +28,14 @@ const FOR_GAME: ConnectionLimit = ConnectionLimit { connections: 256, protected:
 /// Other Pods can reach the probes, and must not be able to keep the kubelet out.
 const FOR_PROBES: ConnectionLimit = ConnectionLimit { connections: 64, protected: 0 };
 
-pub(crate) async fn serve_game(sdk: &Sdk, grpc: TcpListener, rest: TcpListener) {
+pub(crate) async fn serve_game(sdk: &Sdk, grpc: TcpListener, rest: TcpListener, admits: Admits) {
     tokio::join!(
-        accept(grpc, FOR_GAME, |stream| grpc::serve(sdk.clone(), stream)),
-        accept(rest, FOR_GAME, |stream| rest::serve(sdk.clone(), stream))
+        accept(grpc, FOR_GAME, admits, |stream| grpc::serve(sdk.clone(), stream)),
+        accept(rest, FOR_GAME, admits, |stream| rest::serve(sdk.clone(), stream))
     );
 }
 
-pub(crate) async fn serve_probes(sdk: &Sdk, probes: TcpListener) {
+pub(crate) async fn serve_probes(sdk: &Sdk, probes: TcpListener, admits: Admits) {
     let serve = |stream| {
         let sdk = sdk.clone();
         let service = service_fn(move |request: http::Request<_>| {
@@ -41,17 +43,22 @@ pub(crate) async fn serve_probes(sdk: &Sdk, probes: TcpListener) {
         });
         http1::Builder::new().serve_connection(TokioIo::new(stream), service)
     };
-    accept(probes, FOR_PROBES, serve).await;
+    accept(probes, FOR_PROBES, admits, serve).await;
 }
 
-async fn accept<Serve>(listener: TcpListener, limit: ConnectionLimit, serve: impl Fn(TcpStream) -> Serve)
-where
+async fn accept<Serve>(
+    listener: TcpListener,
+    limit: ConnectionLimit,
+    admits: Admits,
+    serve: impl Fn(TcpStream) -> Serve,
+) where
     Serve: Future<Output = hyper::Result<()>> + Send + 'static,
 {
     let mut open = Vec::<AbortHandle>::new();
     let mut has_warned = false;
     loop {
         match listener.accept().await {
+            Ok((stream, peer)) if !admits(&stream) => debug!("closing the connection of {peer}, who is not the game"),
             Ok((stream, _)) => {
                 open.retain(|connection| !connection.is_finished());
                 if open.len() == limit.connections {
@@ -83,10 +90,15 @@ mod tests {
     async fn the_oldest_probe_makes_way_for_a_new_one() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(accept(listener, FOR_PROBES, |mut stream| async move {
-            stream.write_u8(1).await.unwrap();
-            std::future::pending().await
-        }));
+        tokio::spawn(accept(
+            listener,
+            FOR_PROBES,
+            |_| true,
+            |mut stream| async move {
+                stream.write_u8(1).await.unwrap();
+                std::future::pending().await
+            },
+        ));
         let mut probes = Vec::new();
         for _ in 0..=FOR_PROBES.connections {
             let mut probe = TcpStream::connect(address).await.unwrap();

@@ -106,7 +106,7 @@ impl Local {
 
     /// Serves the game until the future is dropped.
     pub async fn run(&self, grpc: TcpListener, rest: TcpListener) {
-        tokio::join!(listen::serve_game(&self.0, grpc, rest), self.0.end_reservations());
+        tokio::join!(listen::serve_game(&self.0, grpc, rest, |_| true), self.0.end_reservations());
     }
 }
 

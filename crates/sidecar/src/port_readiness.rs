@@ -4,15 +4,17 @@ use std::{fs, time::Duration};
 
 use regatta_model::{GameServerState, SDK_PROBE_PORT, keys};
 
-use crate::{changes::Transition, sdk::Sdk, server::GameServer};
+use crate::{
+    changes::{Transition, is_on_offer},
+    sdk::Sdk,
+    server::GameServer,
+};
 
 const POLL: Duration = Duration::from_millis(200);
 
-/// The kernel's tables of sockets, each with the code of the state that a listening socket has.
-const TABLES: [(&str, &str); 4] =
-    [("/proc/net/udp", "07"), ("/proc/net/udp6", "07"), ("/proc/net/tcp", "0A"), ("/proc/net/tcp6", "0A")];
-
-type Tables = &'static [(&'static str, &'static str)];
+/// The kernel's tables of sockets, with the code of the state that a listening socket has.
+const UDP_TABLES: ([&str; 2], &str) = (["/proc/net/udp", "/proc/net/udp6"], "07");
+const TCP_TABLES: ([&str; 2], &str) = (["/proc/net/tcp", "/proc/net/tcp6"], "0A");
 
 /// The network that a game and its sidecar are in.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,31 +29,50 @@ pub(crate) fn is_requested(server: &GameServer) -> bool {
     server.metadata.annotations.get(keys::READY_WHEN_BOUND).is_some_and(|value| value == "true")
 }
 
-pub(crate) async fn ready_when_bound(sdk: &Sdk, network: Network) {
-    loop {
-        let server = sdk.loaded().await;
-        // A sidecar that restarts in a match must not offer the server again.
-        let Some((port, tables)) = awaited_port(&server, network) else { return };
-        let is_bound =
-            |&(path, state): &(&str, &str)| fs::read_to_string(path).is_ok_and(|table| lists(&table, port, state));
-        if tables.iter().any(is_bound) {
-            return sdk.enter(Transition::Ready);
+/// Speaks for a game that cannot.
+pub struct GameWithoutSdk(pub(crate) Sdk);
+
+impl GameWithoutSdk {
+    /// The number of the first port, as the game sees it, and whether that is only for TCP.
+    pub async fn port(&self, network: Network) -> Option<(u16, bool)> {
+        first_port(&*self.0.loaded().await, network)
+    }
+
+    /// Makes the server Ready, unless it has been before. A sidecar that restarts in a match must not offer it again.
+    pub async fn offer(&self) {
+        if !has_been_offered(&*self.0.loaded().await) {
+            self.0.enter(Transition::Ready);
         }
-        tokio::time::sleep(POLL).await;
+    }
+
+    /// Makes the server Unhealthy, unless it is in use by the time that this is stored.
+    pub async fn withdraw(&self, cause: &'static str) {
+        if is_on_offer(&*self.0.loaded().await) {
+            self.0.enter(Transition::Withdraw { cause });
+        }
+    }
+
+    /// For a sidecar in the game's own network.
+    pub async fn offer_when_bound(&self) {
+        // The sidecar itself listens on that one.
+        let port = self.port(Network::Pod).await.filter(|port| *port != (SDK_PROBE_PORT, true));
+        let Some((port, is_tcp)) = port else { return };
+        let (tables, state) = if is_tcp { TCP_TABLES } else { UDP_TABLES };
+        while !tables.iter().any(|path| fs::read_to_string(path).is_ok_and(|table| lists(&table, port, state))) {
+            tokio::time::sleep(POLL).await;
+        }
+        self.offer().await;
     }
 }
 
-fn awaited_port(server: &GameServer, network: Network) -> Option<(u16, Tables)> {
-    let has_asked = |state: GameServerState| !state.is_before_ready() || state == GameServerState::RequestReady;
-    let port = server.spec.ports.first().filter(|_| !server.status.state.is_some_and(has_asked))?;
-    let (udp, tcp) = TABLES.split_at(2);
-    match (network, port.protocol.as_deref()) {
-        // Nothing is forwarded there, so either protocol reaches the game.
-        (Network::Machine, _) => Some((port.host_port.or(port.container_port)?, &TABLES)),
-        // The sidecar itself listens on that one.
-        (Network::Pod, Some("TCP")) => Some((port.container_port.filter(|port| *port != SDK_PROBE_PORT)?, tcp)),
-        (Network::Pod, _) => Some((port.container_port?, udp)),
-    }
+fn has_been_offered(server: &GameServer) -> bool {
+    server.status.state.is_some_and(|state| !state.is_before_ready() || state == GameServerState::RequestReady)
+}
+
+fn first_port(server: &GameServer, network: Network) -> Option<(u16, bool)> {
+    let port = server.spec.ports.first()?;
+    let number = port.host_port.filter(|_| network == Network::Machine).or(port.container_port)?;
+    Some((number, port.protocol.as_deref() == Some("TCP")))
 }
 
 fn lists(table: &str, port: u16, state: &str) -> bool {
@@ -76,15 +97,15 @@ mod tests {
     }
 
     #[test]
-    fn the_port_depends_on_the_network_and_is_awaited_only_before_ready() {
-        let awaited = |state: &str, network| {
-            let server = json!({"spec": {"ports": [{"containerPort": 1, "hostPort": 2}]}, "status": {"state": state}});
-            awaited_port(&serde_json::from_value(server).unwrap(), network).map(|(port, tables)| (port, tables.len()))
-        };
-        assert_eq!(
-            [Network::Pod, Network::Machine].map(|network| awaited("Scheduled", network)),
-            [Some((1, 2)), Some((2, 4))]
-        );
-        assert_eq!(["RequestReady", "Ready", "Allocated"].map(|state| awaited(state, Network::Pod)), [None; 3]);
+    fn the_port_depends_on_the_network() {
+        let server = serde_json::from_value(json!({"spec": {"ports": [{"containerPort": 1, "hostPort": 2}]}})).unwrap();
+        let ports = [Network::Pod, Network::Machine].map(|network| first_port(&server, network));
+        assert_eq!(ports, [Some((1, false)), Some((2, false))]);
+    }
+
+    #[test]
+    fn a_server_is_offered_only_once() {
+        let offered = |state| has_been_offered(&serde_json::from_value(json!({"status": {"state": state}})).unwrap());
+        assert_eq!(["Scheduled", "RequestReady", "Ready", "Allocated"].map(offered), [false, true, true, true]);
     }
 }

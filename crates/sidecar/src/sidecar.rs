@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tracing::{debug, warn};
 
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     changes::Transition,
     listen,
     pending::PendingWrites,
-    port_readiness::{self, Network},
+    port_readiness::{self, GameWithoutSdk},
     sdk::{Mode, Sdk},
     writer::Writer,
 };
@@ -30,6 +30,8 @@ pub struct Listeners {
     pub grpc: TcpListener,
     pub rest: TcpListener,
     pub probes: TcpListener,
+    /// Whether to serve a connection to any of them.
+    pub admits: fn(&TcpStream) -> bool,
 }
 
 pub(crate) struct Connected;
@@ -49,24 +51,29 @@ impl Sidecar {
     }
 
     /// Serves the game until the future is dropped. While the API is away, writes wait for it.
-    pub async fn run(self, listeners: Listeners, network: Network) {
+    pub async fn run(self, listeners: Listeners) {
         let Self { api, sdk } = &self;
         let monitor_game = async {
             // A game with no SDK sends no pings either.
             if port_readiness::is_requested(&*sdk.loaded().await) {
-                return port_readiness::ready_when_bound(sdk, network).await;
+                return;
             }
             let health = sdk.loaded().await.spec.health.unwrap_or_default();
             sdk.health_monitor().monitor(health, || sdk.enter(Transition::Unhealthy)).await;
         };
         tokio::join!(
-            listen::serve_game(sdk, listeners.grpc, listeners.rest),
-            listen::serve_probes(sdk, listeners.probes),
+            listen::serve_game(sdk, listeners.grpc, listeners.rest, listeners.admits),
+            listen::serve_probes(sdk, listeners.probes, listeners.admits),
             self.follow(),
             Writer::new(api, sdk).run(),
             monitor_game,
             sdk.end_reservations()
         );
+    }
+
+    /// `None` if the game speaks for itself.
+    pub async fn game_without_sdk(&self) -> Option<GameWithoutSdk> {
+        port_readiness::is_requested(&*self.sdk.loaded().await).then(|| GameWithoutSdk(self.sdk.clone()))
     }
 
     /// Tries the API again at once, and waits until every accepted write is stored.

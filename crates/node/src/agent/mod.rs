@@ -7,6 +7,7 @@ mod lasting;
 mod node;
 mod pods;
 mod ports;
+mod start;
 mod status;
 mod usage;
 
@@ -33,9 +34,11 @@ use tracing::warn;
 
 use crate::{
     LogOptions,
-    folder::{PODS, PodFolder, pod_folders},
+    folder::{CLAIMS, PODS, PodFolder, pod_folders},
     launch::Host,
     logs,
+    machine::Machine,
+    procfs,
     report::State,
     running,
     userns::UserNamespace,
@@ -53,6 +56,9 @@ const INSUFFICIENT_STORAGE: u16 = 507;
 pub struct Config {
     /// Where the agent keeps its Pods' folders. The path must be absolute.
     pub dir: PathBuf,
+    /// The folder that no game may see. It holds `dir`.
+    pub data_dir: PathBuf,
+    pub machine: Machine,
     /// The Pods' host IP. Players are told it, unless there is a `host_name`.
     pub address: IpAddr,
     /// The name that players are told. It is never looked up.
@@ -106,11 +112,10 @@ impl Agent {
     /// When it returns, the API has caught up with the games: none that died or allocated itself in
     /// the meantime can be handed out.
     pub async fn start(manager: &mut Manager, config: Config) -> Result<Self, StartError> {
-        let inherited =
-            INHERITED_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
+        config.machine.isolation_warning().inspect(|warning| warn!("{warning}"));
         let (wake, woken) = mpsc::unbounded();
         let shared = Arc::new(Shared {
-            host: Host { address: config.address, images: config.images.clone(), variables: inherited.collect() },
+            host: host(&config),
             client: manager.client("node-agent"),
             nodes: manager.cache(),
             pods: manager.cache(),
@@ -186,9 +191,25 @@ impl Agent {
             let Ok(Some(report)) = folder.load_report() else { return false };
             let entry = position.and_then(|position| report.containers.get(position));
             report.ending.is_none()
-                && entry.is_none_or(|entry| entry.restarts == restarts && matches!(entry.state, State::Running { .. }))
+                && entry.is_none_or(|entry| {
+                    entry.restarts == restarts && matches!(entry.state, State::Starting | State::Running { .. })
+                })
         };
         Ok(logs::read(path, options, is_running)?.boxed())
+    }
+}
+
+fn host(config: &Config) -> Host {
+    let inherited = INHERITED_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
+    Host {
+        machine: config.machine.clone(),
+        capacity: crate::usage::capacity(),
+        address: config.address,
+        own_address: Some(config.address).filter(|own| config.host_name.is_none() && procfs::is_own_address(*own)),
+        commands: config.images.clone(),
+        variables: inherited.collect(),
+        data_dir: config.data_dir.clone(),
+        claims_dir: config.dir.join(CLAIMS),
     }
 }
 

@@ -16,6 +16,8 @@ use crate::{procfs, usage};
 
 /// Fixed, so that Pods stay this machine's when its host name changes.
 pub(super) const NAME: &str = "local";
+/// The condition that says whether games are kept from the data folder.
+const ISOLATION: &str = "regatta.dev/Isolation";
 const PORT_SCAN_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_PORT_SCAN_INTERVAL: Duration = Duration::from_secs(30);
 /// A scan reads every socket of the machine, of which each game has several. It gets this fraction of a core.
@@ -37,11 +39,15 @@ pub(super) async fn register(client: &Client, config: &Config) -> Result<(), Err
         "cpu": machine.cpu_millis.map(|millis| (millis / 1000).to_string()),
         "memory": machine.memory_bytes.map(|bytes| format!("{}Ki", bytes / 1024)),
     });
+    let isolation = match config.machine.isolation_warning() {
+        Some(message) => json!({"type": ISOLATION, "status": "False", "reason": "NotAvailable", "message": message}),
+        None => json!({"type": ISOLATION, "status": "True"}),
+    };
     let status = json!({
         "capacity": capacity,
         "allocatable": capacity,
         "addresses": addresses(config),
-        "conditions": [{"type": "Ready", "status": "True", "reason": "AgentStarted", "lastTransitionTime": now, "lastHeartbeatTime": now}],
+        "conditions": [{"type": "Ready", "status": "True", "reason": "AgentStarted", "lastTransitionTime": now, "lastHeartbeatTime": now}, isolation],
         "nodeInfo": {
             "kubeletVersion": concat!("regatta-", env!("CARGO_PKG_VERSION")),
             "operatingSystem": std::env::consts::OS,

@@ -7,20 +7,20 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Binding, ConfigMap, Node, ObjectReference, Pod, PodStatus, Secret};
+use k8s_openapi::api::core::v1::{Binding, Node, ObjectReference, Pod, PodStatus};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ObjectMeta, PostParams},
 };
 use regatta_runtime::{Client, Error, Event, Key, Outcome, ReconcileError};
-use regatta_sidecar::{Access, ApiUrl};
 use tracing::warn;
 
 use super::{Shared, claims::Claims, node, status};
 use crate::{
-    folder::{API_CA, API_URL, PodFolder},
-    launch::{self, Blocked, Launch, Source, Sources},
+    folder::PodFolder,
+    launch::{self, Blocked},
     procfs,
+    report::Report,
     running::{mark_lost, stop_and_wait},
     supervisor_client::SupervisorClient,
 };
@@ -53,6 +53,10 @@ impl Shared {
             None => Ok(Outcome::Done),
         };
         match synced {
+            Err(SyncError::Blocked(blocked)) => match self.block(pod, blocked, client).await {
+                Err(error) if !error.is_not_found() => Err(error.into()),
+                _ => Ok(RECHECK),
+            },
             Err(SyncError::Api(error)) if error.is_not_found() => Ok(Outcome::Done),
             Err(SyncError::Api(error)) => Err(error.into()),
             Err(error @ SyncError::Local(_)) => {
@@ -80,7 +84,7 @@ impl Shared {
     pub(super) async fn discard(&self, folder: PodFolder) {
         stop_and_wait(&folder, FORCED_GRACE).await;
         self.release(folder.uid());
-        if let Err(error) = folder.remove() {
+        if let Err(error) = self.userns.remove_dir_all(folder.path()).await {
             warn!(%error, "cannot remove {}", folder.path().display());
         }
     }
@@ -135,7 +139,7 @@ impl Shared {
         }
     }
 
-    async fn run(&self, key: &Key, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
+    async fn run(self: &Arc<Self>, key: &Key, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
         let folder = self.folder(&pod.uid().unwrap_or_default());
         let is_deleted = pod.metadata.deletion_timestamp.is_some();
         let mut pod = pod.clone();
@@ -153,16 +157,23 @@ impl Shared {
                 (Ok(None), Some(_)) => None,
                 (Ok(None), None) if is_deleted => None,
                 (Ok(None), None) if link.is_none() && status::phase(&pod) != Some("Running") => {
-                    return self.start(key, &pod, &folder, client).await;
+                    self.start(key, &pod, &folder, client).await?;
+                    // The supervisor's first report wakes this Pod again, unless it is gone already.
+                    return Ok(if self.link(key, &folder).await?.is_some() { Outcome::Done } else { RECHECK });
                 }
                 (report, _) => Some(mark_lost(&folder, report.ok().flatten())),
             };
             if let Some(live) = live.as_ref().filter(|_| is_deleted) {
                 live.stop(launch::grace(&pod));
             }
-            let status = report.map(|report| status::reported(&pod, &report, self.host.address, Timestamp::now()));
-            if let Some(status) = status.filter(|status| Some(status) != pod.status.as_ref()) {
-                pod = client.set_status(&pod, &status).await?;
+            if let Some(report) = report.filter(Report::has_begun) {
+                let status = status::reported(&pod, &report, &self.host, Timestamp::now());
+                if Some(&status) != pod.status.as_ref() {
+                    pod = client.set_status(&pod, &status).await?;
+                    if let Some(notice) = report.notice {
+                        self.warn(client, &pod, Event::warning("Unreachable", notice));
+                    }
+                }
             }
             if live.is_some() && !status::is_finished(&pod) {
                 return Ok(Outcome::Done);
@@ -182,14 +193,15 @@ impl Shared {
             return finish_deletion(pod, client).await;
         }
         let message = format!("The Pod's nodeName is {node:?}, but this machine is {:?}. Leave it out.", node::NAME);
-        self.block(pod, Blocked { container: String::new(), reason: "NoSuchNode", message }, client).await
+        Err(Blocked { container: String::new(), reason: "NoSuchNode", message }.into())
     }
 
-    async fn block(&self, pod: &Pod, blocked: Blocked, client: &Client) -> Result<Outcome, SyncError> {
-        if write_status(client, pod, status::blocked(pod, &blocked, self.host.address, Timestamp::now())).await? {
+    async fn block(&self, pod: &Pod, blocked: Blocked, client: &Client) -> Result<(), Error> {
+        let is_new = write_status(client, pod, status::blocked(pod, &blocked, &self.host, Timestamp::now())).await?;
+        if is_new && blocked.reason != status::CREATING {
             self.warn(client, pod, Event::warning(blocked.reason, blocked.message));
         }
-        Ok(RECHECK)
+        Ok(())
     }
 
     /// The connection that this agent has had to the Pod's supervisor, or a new one if that runs.
@@ -207,38 +219,8 @@ impl Shared {
         Ok(link)
     }
 
-    async fn start(&self, key: &Key, pod: &Pod, folder: &PodFolder, client: &Client) -> Result<Outcome, SyncError> {
-        let processes = match launch::processes(pod, &self.host, &read_sources(key, pod, client).await?) {
-            Ok(processes) => processes,
-            Err(blocked) => return self.block(pod, blocked, client).await,
-        };
-
-        folder.create()?;
-        let sdk = pod.spec.as_ref().is_some_and(launch::has_sdk).then(|| Access {
-            namespace: pod.namespace().unwrap_or_default(),
-            name: pod.name_any(),
-            url: ApiUrl::InFile(self.config.dir.join(API_URL)),
-            ca_file: self.config.dir.join(API_CA),
-            token_file: folder.token_file(),
-        });
-        if sdk.is_some() {
-            std::fs::write(folder.token_file(), (self.config.issue_token)(pod))?;
-        }
-        let port = processes.iter().flat_map(|process| &process.variables).find(|variable| variable.name == "PORT");
-        let with_port = port.map(|port| format!(", with PORT={}", port.value)).unwrap_or_default();
-        folder.save_launch(&Launch { sdk, processes, grace: launch::grace(pod) })?;
-        SupervisorClient::spawn_supervisor(folder, self.config.supervisor_subcommand)?;
-
-        client.record(pod, Event::normal("Started", format!("Started as local processes{with_port}")));
-        if let Some(message) = status::ignored_message(pod) {
-            self.warn(client, pod, Event::warning("FieldsIgnored", message));
-        }
-        // The supervisor's first report wakes this Pod again, unless it is gone already.
-        Ok(if self.link(key, folder).await?.is_some() { Outcome::Done } else { RECHECK })
-    }
-
     /// Also tells whoever watches the daemon's log, but only once: every Pod of a Fleet has the same to say.
-    fn warn(&self, client: &Client, pod: &Pod, event: Event) {
+    pub(super) fn warn(&self, client: &Client, pod: &Pod, event: Event) {
         if self.warned.lock().insert(event.message().to_owned()) {
             warn!("{}", event.message());
         }
@@ -247,7 +229,9 @@ impl Shared {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum SyncError {
+pub(super) enum SyncError {
+    #[error(transparent)]
+    Blocked(#[from] Blocked),
     #[error(transparent)]
     Api(#[from] Error),
     #[error("cannot run the Pod's supervisor: {0}")]
@@ -268,22 +252,4 @@ async fn write_status(client: &Client, pod: &Pod, status: PodStatus) -> Result<b
         return Ok(false);
     }
     client.set_status(pod, &status).await.map(|_| true)
-}
-
-async fn read_sources(key: &Key, pod: &Pod, client: &Client) -> Result<Sources, Error> {
-    let mut sources = Sources::new();
-    for source in launch::sources_of(pod) {
-        let data = match &source {
-            Source::ConfigMap(name) => client
-                .get_live::<ConfigMap>(&key.sibling(name))
-                .await?
-                .map(|map| map.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes())).collect()),
-            Source::Secret(name) => client
-                .get_live::<Secret>(&key.sibling(name))
-                .await?
-                .map(|secret| secret.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect()),
-        };
-        sources.extend(data.map(|data| (source, data)));
-    }
-    Ok(sources)
 }

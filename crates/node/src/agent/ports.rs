@@ -86,7 +86,7 @@ fn fleet_of(pod: &Pod) -> Option<Key> {
 fn host_ports(pod: &Pod) -> impl Iterator<Item = Port> {
     let containers = pod.spec.iter().flat_map(launch::containers);
     containers.flat_map(|(_, container)| container.ports.iter().flatten()).filter_map(|port| {
-        let protocol = if port.protocol.as_deref() == Some("UDP") { Protocol::Udp } else { Protocol::Tcp };
+        let protocol = Protocol::of(port);
         Some((u16::try_from(port.host_port?).ok().filter(|number| *number > 0)?, protocol))
     })
 }

@@ -1,7 +1,5 @@
 //! A Pod's status, from its supervisor's report.
 
-use std::net::IpAddr;
-
 use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{
@@ -12,12 +10,15 @@ use k8s_openapi::{
 };
 
 use crate::{
-    launch::{self, Blocked, Role},
+    launch::{self, Blocked, Host, Role},
+    machine::Machine,
     report::{ContainerReport, Exit, Report, State, Termination},
 };
 
-/// False, with the names of the fields, if the Pod asks for what a process cannot give.
+/// False, with the names of the fields, if the Pod asks for what this machine cannot give.
 const HONOURED: &str = "regatta.dev/SpecHonoured";
+/// The reason of a container that waits for nothing unusual.
+pub(super) const CREATING: &str = "ContainerCreating";
 /// As for a process that SIGKILL ended.
 const KILLED: i32 = 137;
 
@@ -29,9 +30,9 @@ pub(super) fn phase(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
 }
 
-pub(super) fn ignored_message(pod: &Pod) -> Option<String> {
-    let ignored = launch::ignored_fields(pod.spec.as_ref()?);
-    (!ignored.is_empty()).then(|| format!("A plain process cannot honour, and so runs without: {}", ignored.join(", ")))
+pub(super) fn ignored_message(pod: &Pod, machine: &Machine) -> Option<String> {
+    let ignored = launch::review(pod, machine).ignored;
+    (!ignored.is_empty()).then(|| format!("On this machine the Pod runs without {}", ignored.join(", ")))
 }
 
 pub(super) fn unschedulable(pod: &Pod, message: String, now: Timestamp) -> PodStatus {
@@ -40,32 +41,36 @@ pub(super) fn unschedulable(pod: &Pod, message: String, now: Timestamp) -> PodSt
     status
 }
 
-pub(super) fn blocked(pod: &Pod, blocked: &Blocked, address: IpAddr, now: Timestamp) -> PodStatus {
-    let mut status = bound(pod, address, now, |container| {
-        let is_cause = container.name == blocked.container;
-        let state =
-            if is_cause { waiting(blocked.reason, Some(&blocked.message)) } else { waiting("ContainerCreating", None) };
+pub(super) fn blocked(pod: &Pod, blocked: &Blocked, host: &Host, now: Timestamp) -> PodStatus {
+    let mut status = bound(pod, host, now, |container| {
+        let is_cause =
+            container.name == blocked.container || (blocked.container.is_empty() && !launch::is_sdk(container));
+        let state = if is_cause { waiting(blocked.reason, Some(&blocked.message)) } else { waiting(CREATING, None) };
         container_status(container, state)
     });
     status.message = Some(blocked.message.clone());
     status
 }
 
-pub(super) fn reported(pod: &Pod, report: &Report, address: IpAddr, now: Timestamp) -> PodStatus {
+pub(super) fn reported(pod: &Pod, report: &Report, host: &Host, now: Timestamp) -> PodStatus {
     let not_started = ContainerReport::default();
     let of = |container: &Container| {
         report.containers.iter().find(|entry| entry.name == container.name).unwrap_or(&not_started)
     };
-    let mut status = bound(pod, address, now, |container| match launch::is_sdk(container) {
+    let mut status = bound(pod, host, now, |container| match launch::is_sdk(container) {
         true => container_status(container, sdk_state(report)),
         false => process_status(container, of(container), report),
     });
     status.start_time = Some(time(report.started_at));
 
     let mut mains = pod.spec.iter().flat_map(|spec| &spec.containers).map(|main| &of(main).state);
+    let has_run = |container: &Container| {
+        of(container).restarts > 0 || !matches!(of(container).state, State::NotStarted | State::Starting)
+    };
     let (phase, reason, message) = match report.ending {
-        None if mains.any(|state| *state == State::NotStarted) => ("Pending", None, None),
-        None => ("Running", None, None),
+        None if !pod.spec.iter().flat_map(|spec| &spec.containers).all(has_run) => ("Pending", None, None),
+        None => ("Running", None, report.notice.as_deref()),
+        Some(_) if let Some(failure) = &report.failure => ("Failed", Some(&*failure.reason), Some(&*failure.message)),
         Some(Termination::Completed) if mains.all(|state| matches!(state, State::Exited(Exit { code: 0, .. }))) => {
             ("Succeeded", None, None)
         }
@@ -81,7 +86,7 @@ pub(super) fn reported(pod: &Pod, report: &Report, address: IpAddr, now: Timesta
     status
 }
 
-fn bound(pod: &Pod, address: IpAddr, now: Timestamp, status_of: impl Fn(&Container) -> ContainerStatus) -> PodStatus {
+fn bound(pod: &Pod, host: &Host, now: Timestamp, status_of: impl Fn(&Container) -> ContainerStatus) -> PodStatus {
     let spec = pod.spec.clone().unwrap_or_default();
     let init: Vec<_> = spec.init_containers.iter().flatten().map(&status_of).collect();
     let mains: Vec<_> = spec.containers.iter().map(&status_of).collect();
@@ -93,10 +98,12 @@ fn bound(pod: &Pod, address: IpAddr, now: Timestamp, status_of: impl Fn(&Contain
         launch::containers(&spec).all(|(role, container)| role != Role::Init || has_succeeded(container));
     let ready = holds(mains.iter().all(|main| main.ready), "ContainersNotReady");
 
-    let ip = address.to_string();
+    let host_ip = host.address.to_string();
+    let ip =
+        if launch::has_own_network(pod, &host.machine) { launch::POD_ADDRESS.to_string() } else { host_ip.clone() };
     let mut status = PodStatus {
-        host_ip: Some(ip.clone()),
-        host_ips: Some(vec![HostIP { ip: ip.clone() }]),
+        host_ip: Some(host_ip.clone()),
+        host_ips: Some(vec![HostIP { ip: host_ip }]),
         pod_ip: Some(ip.clone()),
         pod_ips: Some(vec![PodIP { ip }]),
         init_container_statuses: Some(init).filter(|init| !init.is_empty()),
@@ -107,7 +114,7 @@ fn bound(pod: &Pod, address: IpAddr, now: Timestamp, status_of: impl Fn(&Contain
     set_condition(&mut status, "Initialized", holds(is_initialized, "ContainersNotInitialized"), now);
     set_condition(&mut status, "ContainersReady", ready.clone(), now);
     set_condition(&mut status, "Ready", ready, now);
-    let honoured = ignored_message(pod).map_or(Ok(()), |message| Err(("FieldsIgnored", message)));
+    let honoured = ignored_message(pod, &host.machine).map_or(Ok(()), |message| Err(("FieldsIgnored", message)));
     set_condition(&mut status, HONOURED, honoured, now);
     status
 }
@@ -139,14 +146,17 @@ fn set_condition(status: &mut PodStatus, kind: &str, condition_value: ConditionV
 fn process_status(container: &Container, entry: &ContainerReport, report: &Report) -> ContainerStatus {
     let state = match (&entry.state, report.ending) {
         (State::Exited(exit), _) => terminated(exit),
-        (State::NotStarted, _) => waiting("PodInitializing", None),
+        (State::NotStarted | State::Starting, _) => waiting("PodInitializing", None),
         (State::Running { since, .. }, None) => running(*since),
         (State::Running { since, .. }, Some(_)) => {
             terminated(&Exit { code: KILLED, started_at: *since, finished_at: *since, ..Default::default() })
         }
         (State::BackingOff, _) => waiting("CrashLoopBackOff", None),
     };
+    let is_running = state.running.is_some();
     ContainerStatus {
+        ready: is_running && !entry.is_unready,
+        started: Some(is_running && !entry.is_starting_up),
         restart_count: entry.restarts.cast_signed(),
         last_state: entry.previous_exit.as_ref().map(terminated),
         ..container_status(container, state)
@@ -182,14 +192,16 @@ fn running(since: Timestamp) -> ContainerState {
 fn terminated(exit: &Exit) -> ContainerState {
     let reason = match exit {
         Exit { start_error: Some(_), .. } => "StartError",
+        Exit { is_out_of_memory: true, .. } => "OOMKilled",
         Exit { code: 0, .. } => "Completed",
         _ => "Error",
     };
     let last_output = exit.last_output.as_ref().map(|output| format!("its last output: {output}"));
+    let details = Vec::from_iter(exit.stop_cause.clone().into_iter().chain(last_output)).join("; ");
     let terminated = ContainerStateTerminated {
         exit_code: exit.code,
         reason: Some(reason.into()),
-        message: exit.start_error.clone().or(last_output),
+        message: exit.start_error.clone().or(Some(details).filter(|details| !details.is_empty())),
         started_at: Some(time(exit.started_at)),
         finished_at: Some(time(exit.finished_at)),
         ..Default::default()
@@ -208,8 +220,6 @@ mod tests {
 
     use super::*;
 
-    const ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
-
     fn pod() -> Pod {
         serde_json::from_value(json!({"spec": {"containers": [{"name": "game"}]}})).unwrap()
     }
@@ -219,6 +229,7 @@ mod tests {
             started_at: Timestamp::now(),
             containers: vec![ContainerReport { name: "game".into(), state, ..Default::default() }],
             ending,
+            ..Default::default()
         }
     }
 
@@ -238,7 +249,7 @@ mod tests {
             (running(), Some(Termination::Lost), "Failed"),
         ] {
             assert_eq!(
-                reported(&pod(), &report(state, ending), ADDRESS, Timestamp::now()).phase.unwrap(),
+                reported(&pod(), &report(state, ending), &launch::tests::host(), Timestamp::now()).phase.unwrap(),
                 expected,
                 "{ending:?}"
             );
@@ -248,8 +259,8 @@ mod tests {
     #[test]
     fn a_stored_status_equals_the_same_report_seen_later() {
         let report = report(running(), None);
-        let first = Pod { status: Some(reported(&pod(), &report, ADDRESS, Timestamp::now())), ..pod() };
+        let first = Pod { status: Some(reported(&pod(), &report, &launch::tests::host(), Timestamp::now())), ..pod() };
         let stored: Pod = serde_json::from_value(json!(first)).unwrap();
-        assert_eq!(Some(reported(&stored, &report, ADDRESS, Timestamp::MAX)), stored.status);
+        assert_eq!(Some(reported(&stored, &report, &launch::tests::host(), Timestamp::MAX)), stored.status);
     }
 }

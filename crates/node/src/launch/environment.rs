@@ -1,14 +1,18 @@
-//! A process's environment variables.
+//! A container's environment variables.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource, Pod};
+use k8s_openapi::api::core::v1::{Container, EnvVarSource, Pod, ResourceFieldSelector};
 use kube::ResourceExt;
 use regatta_model::{PublicPort, keys};
 use serde::{Deserialize, Serialize};
 
-use super::{Host, containers};
-use crate::procfs::POD_VARIABLE;
+use super::{IMAGE_SCRATCH, Inputs, POD_ADDRESS, Source, containers, has_own_network, sources::Reference};
+use crate::{procfs::POD_VARIABLE, resources};
+
+const SCRATCH_VARIABLE: &str = "REGATTA_SCRATCH_DIR";
+/// For an image that sets none.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Variable {
@@ -18,67 +22,114 @@ pub(crate) struct Variable {
     pub(crate) expands: bool,
 }
 
-/// An object that variables come from.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Source {
-    ConfigMap(String),
-    Secret(String),
+fn literal((name, value): (String, String)) -> Variable {
+    Variable { name, value, expands: false }
 }
 
-/// The content of those that exist.
-pub(crate) type Sources = BTreeMap<Source, BTreeMap<String, Vec<u8>>>;
+impl Inputs<'_> {
+    pub(super) fn variables(&self, container: &Container) -> Result<Vec<Variable>, String> {
+        let is_image = self.images.contains_key(&container.name);
+        let scratch = if is_image { IMAGE_SCRATCH.into() } else { self.scratch.display().to_string() };
+        let mut defaults = self.inherited(container, &scratch);
+        defaults.push(("HOSTNAME".into(), self.hostname()));
 
-pub(crate) fn sources_of(pod: &Pod) -> BTreeSet<Source> {
-    let mut sources = BTreeSet::new();
-    for (_, container) in pod.spec.iter().flat_map(containers) {
-        sources.extend(container.env_from.iter().flatten().filter_map(whole_source).map(|(source, _)| source));
-        let references =
-            container.env.iter().flatten().filter_map(|variable| key_source(variable.value_from.as_ref()?));
-        sources.extend(references.map(|(source, ..)| source));
+        let mut injected = BTreeMap::from([
+            (POD_VARIABLE.to_owned(), self.pod.uid().unwrap_or_default()),
+            (SCRATCH_VARIABLE.to_owned(), scratch),
+        ]);
+        if !has_own_network(self.pod, &self.host.machine) {
+            injected.extend(port_variables(self.pod));
+        }
+        // A manifest that also serves Kubernetes may set these to numbers that are right only there.
+        let is_sdk_port = |name: &str| [keys::GRPC_PORT_VARIABLE, keys::HTTP_PORT_VARIABLE].contains(&name);
+        let mut declared = self.declared(container)?;
+        declared.retain(|variable| !injected.contains_key(&variable.name) && !is_sdk_port(&variable.name));
+        defaults.retain(|(name, _)| !is_sdk_port(name));
+        Ok(defaults.into_iter().chain(injected).map(literal).chain(declared).collect())
     }
-    sources
-}
 
-pub(super) fn variables(
-    pod: &Pod,
-    container: &Container,
-    host: &Host,
-    sources: &Sources,
-) -> Result<Vec<Variable>, String> {
-    let literal = |(name, value)| Variable { name, value, expands: false };
-    let hostname = pod.spec.as_ref().and_then(|spec| spec.hostname.clone()).unwrap_or_else(|| pod.name_any());
-    let mut variables: Vec<_> =
-        host.variables.iter().cloned().chain([("HOSTNAME".into(), hostname)]).map(literal).collect();
+    /// What comes from the image, or for a plain process from the daemon.
+    fn inherited(&self, container: &Container, scratch: &str) -> Vec<(String, String)> {
+        if let Some(image) = self.images.get(&container.name) {
+            let own = image.env.iter().filter_map(|variable| variable.split_once('='));
+            let all = [("PATH", DEFAULT_PATH)].into_iter().chain(own);
+            return all.map(|(name, value)| (name.into(), value.into())).collect();
+        }
+        let mut variables = self.host.variables.clone();
+        let is_other_user = self.security(container).is_ok_and(|security| security.user.is_some());
+        for (_, folder) in variables.iter_mut().filter(|(name, _)| name == "HOME" || name == "TMPDIR") {
+            if is_other_user || std::path::Path::new(folder).starts_with(&self.host.data_dir) {
+                *folder = scratch.into();
+            }
+        }
+        variables
+    }
 
-    let mut declared = Vec::new();
-    for from in container.env_from.iter().flatten() {
-        let Some((source, is_optional)) = whole_source(from) else { continue };
-        let prefix = from.prefix.as_deref().unwrap_or_default();
-        match sources.get(&source) {
-            Some(data) => {
-                for (key, value) in data {
-                    declared.push(literal((format!("{prefix}{key}"), text(&source, key, value)?)));
+    fn declared(&self, container: &Container) -> Result<Vec<Variable>, String> {
+        let mut declared = Vec::new();
+        for from in container.env_from.iter().flatten() {
+            let Some(reference) = Reference::of_env_from(from) else { continue };
+            let prefix = from.prefix.as_deref().unwrap_or_default();
+            for (key, value) in reference.data(self.sources)?.into_iter().flatten() {
+                declared.push(literal((format!("{prefix}{key}"), text(&reference.source, key, value)?)));
+            }
+        }
+        for variable in container.env.iter().flatten() {
+            let name = variable.name.clone();
+            match &variable.value_from {
+                Some(from) => declared.extend(self.resolve(from, container)?.map(|value| literal((name, value)))),
+                None => {
+                    declared.push(Variable { name, value: variable.value.clone().unwrap_or_default(), expands: true });
                 }
             }
-            None if is_optional => {}
-            None => return Err(format!("{} does not exist", describe(&source))),
         }
-    }
-    for variable in container.env.iter().flatten() {
-        let name = variable.name.clone();
-        match &variable.value_from {
-            Some(from) => declared.extend(resolve(from, pod, host, sources)?.map(|value| literal((name, value)))),
-            None => declared.push(Variable { name, value: variable.value.clone().unwrap_or_default(), expands: true }),
-        }
+        Ok(declared)
     }
 
-    // A manifest that also serves Kubernetes may set these to numbers that are right only there.
-    let mut injected = port_variables(pod);
-    injected.insert(POD_VARIABLE.into(), pod.uid().unwrap_or_default());
-    let is_sdk_port = |name: &str| [keys::GRPC_PORT_VARIABLE, keys::HTTP_PORT_VARIABLE].contains(&name);
-    declared.retain(|variable| !injected.contains_key(&variable.name) && !is_sdk_port(&variable.name));
-    variables.extend(injected.into_iter().map(literal).chain(declared));
-    Ok(variables)
+    fn resolve(&self, from: &EnvVarSource, container: &Container) -> Result<Option<String>, String> {
+        if let Some((reference, key)) = Reference::of_variable(from) {
+            return reference.value(self.sources, key)?.map(|value| text(&reference.source, key, value)).transpose();
+        }
+        if let Some(selector) = &from.resource_field_ref {
+            return self.resource_field(selector, &container.name).map(Some);
+        }
+        from.field_ref.as_ref().map(|field| self.field(&field.field_path)).transpose()
+    }
+
+    /// A field of the Pod, as the downward API gives it.
+    pub(super) fn field(&self, path: &str) -> Result<String, String> {
+        let Self { pod, spec, host, .. } = self;
+        let entry = |prefix, map: &BTreeMap<String, String>| {
+            let key = path.strip_prefix(prefix)?.strip_suffix("']")?;
+            Some(map.get(key).cloned().unwrap_or_default())
+        };
+        let value = match path {
+            "metadata.name" => pod.metadata.name.clone(),
+            "metadata.namespace" => pod.namespace(),
+            "metadata.uid" => pod.uid(),
+            "metadata.labels" => Some(lines(pod.labels())),
+            "metadata.annotations" => Some(lines(pod.annotations())),
+            "spec.nodeName" => spec.node_name.clone(),
+            "spec.serviceAccountName" => Some(spec.service_account_name.clone().unwrap_or_default()),
+            "status.podIP" | "status.podIPs" if has_own_network(pod, &host.machine) => Some(POD_ADDRESS.to_string()),
+            "status.hostIP" | "status.hostIPs" | "status.podIP" | "status.podIPs" => Some(host.address.to_string()),
+            _ => entry("metadata.labels['", pod.labels()).or(entry("metadata.annotations['", pod.annotations())),
+        };
+        value.ok_or_else(|| format!("{path:?} is no field that a Pod can refer to"))
+    }
+
+    /// `own` is the container that is meant if the selector names none.
+    pub(super) fn resource_field(&self, selector: &ResourceFieldSelector, own: &str) -> Result<String, String> {
+        let name = selector.container_name.as_deref().filter(|name| !name.is_empty()).unwrap_or(own);
+        let (_, container) = containers(self.spec)
+            .find(|(_, container)| container.name == name)
+            .ok_or_else(|| format!("{} refers to the container {name:?}, which does not exist", selector.resource))?;
+        resources::resource_field(container, selector, self.host.capacity)
+    }
+}
+
+fn lines(map: &BTreeMap<String, String>) -> String {
+    Vec::from_iter(map.iter().map(|(key, value)| format!("{key}={}", serde_json::json!(value)))).join("\n")
 }
 
 fn port_variables(pod: &Pod) -> BTreeMap<String, String> {
@@ -98,58 +149,8 @@ fn port_variables(pod: &Pod) -> BTreeMap<String, String> {
     variables
 }
 
-fn resolve(from: &EnvVarSource, pod: &Pod, host: &Host, sources: &Sources) -> Result<Option<String>, String> {
-    if let Some((source, key, is_optional)) = key_source(from) {
-        return match sources.get(&source).map(|data| data.get(key)) {
-            Some(Some(value)) => text(&source, key, value).map(Some),
-            _ if is_optional => Ok(None),
-            Some(None) => Err(format!("{} has no key {key:?}", describe(&source))),
-            None => Err(format!("{} does not exist", describe(&source))),
-        };
-    }
-    let Some(path) = from.field_ref.as_ref().map(|field| field.field_path.as_str()) else { return Ok(None) };
-    let entry = |prefix, map: &BTreeMap<String, String>| {
-        let key = path.strip_prefix(prefix)?.strip_suffix("']")?;
-        Some(map.get(key).cloned().unwrap_or_default())
-    };
-    let value = match path {
-        "metadata.name" => pod.metadata.name.clone(),
-        "metadata.namespace" => pod.namespace(),
-        "metadata.uid" => pod.uid(),
-        "spec.nodeName" => pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
-        "spec.serviceAccountName" => {
-            pod.spec.as_ref().map(|spec| spec.service_account_name.clone().unwrap_or_default())
-        }
-        "status.hostIP" | "status.hostIPs" | "status.podIP" | "status.podIPs" => Some(host.address.to_string()),
-        _ => entry("metadata.labels['", pod.labels()).or(entry("metadata.annotations['", pod.annotations())),
-    };
-    value.map(Some).ok_or_else(|| format!("{path:?} is no field that a variable can refer to"))
-}
-
-/// The source, and whether it is optional.
-fn whole_source(from: &EnvFromSource) -> Option<(Source, bool)> {
-    let map = from.config_map_ref.as_ref().map(|map| (Source::ConfigMap(map.name.clone()), map.optional));
-    let secret = from.secret_ref.as_ref().map(|secret| (Source::Secret(secret.name.clone()), secret.optional));
-    map.or(secret).map(|(source, optional)| (source, optional == Some(true)))
-}
-
-/// The source, the key in it, and whether that is optional.
-fn key_source(from: &EnvVarSource) -> Option<(Source, &str, bool)> {
-    let map = from.config_map_key_ref.as_ref().map(|map| (Source::ConfigMap(map.name.clone()), &map.key, map.optional));
-    let secret =
-        from.secret_key_ref.as_ref().map(|secret| (Source::Secret(secret.name.clone()), &secret.key, secret.optional));
-    map.or(secret).map(|(source, key, optional)| (source, key.as_str(), optional == Some(true)))
-}
-
 /// A Secret may hold any bytes, and a game must not start with a damaged copy of them.
 fn text(source: &Source, key: &str, value: &[u8]) -> Result<String, String> {
     String::from_utf8(value.to_vec())
-        .map_err(|_| format!("the key {key:?} of {} is not UTF-8 text, so it cannot be a variable", describe(source)))
-}
-
-fn describe(source: &Source) -> String {
-    match source {
-        Source::ConfigMap(name) => format!("ConfigMap {name:?}"),
-        Source::Secret(name) => format!("Secret {name:?}"),
-    }
+        .map_err(|_| format!("the key {key:?} of {source} is not UTF-8 text, so it cannot be a variable"))
 }

@@ -1,85 +1,58 @@
-//! Names what a Pod asks for and a plain process cannot give.
+//! The fields that a Pod's annotation says to run without.
 //!
-//! The lists hold what is honoured or makes no difference, so a field that Kubernetes adds is named
-//! until somebody decides otherwise.
+//! A field is a path with dots. It starts at the Pod's spec, or at a container's name, and names an item of a list by
+//! that item's name: `nodeSelector`, `game.securityContext.privileged`, `game.env.CORES`.
 
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use std::borrow::Cow;
+
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use regatta_model::keys;
 use serde_json::{Value, json};
 
-use super::{containers, liveness};
+use super::probes::allow_for_startup;
+use crate::machine::listed;
 
-const POD_FIELDS: &[&str] = &[
-    "automountServiceAccountToken",
-    "containers",
-    "dnsPolicy",
-    "enableServiceLinks",
-    "hostIPC",
-    "hostNetwork",
-    "hostPID",
-    "hostname",
-    "imagePullSecrets",
-    "initContainers",
-    "nodeName",
-    "preemptionPolicy",
-    "priority",
-    "priorityClassName",
-    "restartPolicy",
-    "schedulerName",
-    "serviceAccount",
-    "serviceAccountName",
-    "shareProcessNamespace",
-    "terminationGracePeriodSeconds",
-    "tolerations",
-    "topologySpreadConstraints",
-    // Named where they are mounted.
-    "volumes",
-];
-const CONTAINER_FIELDS: &[&str] = &[
-    "args",
-    "command",
-    "env",
-    "envFrom",
-    "image",
-    "imagePullPolicy",
-    "name",
-    "ports",
-    "restartPolicy",
-    "terminationMessagePath",
-    "terminationMessagePolicy",
-    "workingDir",
-];
+pub(crate) fn without_ignored(pod: &Pod) -> Cow<'_, Pod> {
+    let (spec, removed) = remove_ignored(pod);
+    if removed.is_empty() { Cow::Borrowed(pod) } else { Cow::Owned(Pod { spec, ..pod.clone() }) }
+}
 
-pub(crate) fn ignored_fields(spec: &PodSpec) -> Vec<String> {
-    // A preference is met as well as it can be on the only node.
-    let only_prefers = !json!(spec.affinity).to_string().contains("requiredDuringScheduling");
-    let mut ignored =
-        set_fields(json!(spec), |field| POD_FIELDS.contains(&field) || (field == "affinity" && only_prefers));
-    for (_, container) in containers(spec) {
-        let fields = set_fields(json!(container), |field| match field {
-            "livenessProbe" => liveness(spec, container).is_some(),
-            "volumeMounts" => only_hides_token(container),
-            _ => CONTAINER_FIELDS.contains(&field),
-        });
-        let unresolved = container.env.iter().flatten().filter(|variable| {
-            let from = variable.value_from.as_ref();
-            from.is_some_and(|from| {
-                from.field_ref.is_none() && from.config_map_key_ref.is_none() && from.secret_key_ref.is_none()
-            })
-        });
-        let fields = fields.into_iter().chain(unresolved.map(|variable| format!("env {}", variable.name)));
-        ignored.extend(fields.map(|field| format!("{field} of container {}", container.name)));
+/// The spec that is left, and the fields that it really had.
+pub(super) fn remove_ignored(pod: &Pod) -> (Option<PodSpec>, Vec<String>) {
+    let mut fields = listed(pod, keys::IGNORED_FIELDS).peekable();
+    let Some(mut spec) = fields.peek().and_then(|_| pod.spec.clone()) else { return (None, Vec::new()) };
+    let fields: Vec<_> = fields.collect();
+    for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
+        if let (Some(liveness), Some(startup)) = (&mut container.liveness_probe, &container.startup_probe)
+            && fields.contains(&&*format!("{}.startupProbe", container.name))
+        {
+            allow_for_startup(liveness, startup);
+        }
     }
-    ignored
+    let mut spec = json!(spec);
+    let removed = fields.into_iter().filter(|field| remove_field(&mut spec, field)).map(str::to_owned).collect();
+    // k8s-openapi gives a missing field its default, so what is left is a spec still.
+    (serde_json::from_value(spec).ok(), removed)
 }
 
-fn set_fields(object: Value, is_honoured: impl Fn(&str) -> bool) -> Vec<String> {
-    let is_empty = |value: &Value| [json!({}), json!([]), json!(""), json!(false)].contains(value);
-    let fields = object.as_object().into_iter().flatten();
-    fields.filter(|(name, value)| !is_empty(value) && !is_honoured(name)).map(|(name, _)| name.clone()).collect()
+fn remove_field(spec: &mut Value, field: &str) -> bool {
+    let in_container = field.contains('.')
+        && ["containers", "initContainers"].iter().any(|list| remove(spec, &format!("{list}.{field}")));
+    in_container || remove(spec, field)
 }
 
-/// A process gets no such token in the first place.
-fn only_hides_token(container: &Container) -> bool {
-    let mut mounts = container.volume_mounts.iter().flatten();
-    mounts.all(|mount| mount.mount_path == "/var/run/secrets/kubernetes.io/serviceaccount")
+/// A name may have dots itself, so the whole path is tried as one before it is split.
+fn remove(value: &mut Value, path: &str) -> bool {
+    let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+    let child = match value {
+        Value::Object(fields) if fields.contains_key(path) => return fields.remove(path).is_some(),
+        Value::Object(fields) => fields.get_mut(first),
+        Value::Array(items) if items.iter().any(|item| item["name"] == path) => {
+            items.retain(|item| item["name"] != path);
+            return true;
+        }
+        Value::Array(items) => items.iter_mut().find(|item| item["name"] == first),
+        _ => None,
+    };
+    child.is_some_and(|child| remove(child, rest))
 }

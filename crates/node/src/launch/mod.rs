@@ -1,46 +1,102 @@
-//! Turns a Pod into the processes that stand for it. No I/O happens here.
+//! Turns a Pod into all that its supervisor needs. No I/O happens here.
 
 mod environment;
 mod expand;
 mod ignored;
+mod network;
+mod probes;
+mod review;
+mod security;
+mod sources;
+mod volumes;
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
-
-use k8s_openapi::{
-    api::core::v1::{Container, Pod, PodSpec, Probe},
-    apimachinery::pkg::util::intstr::IntOrString,
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
 };
-use regatta_model::{SDK_PROBE_PORT, keys};
+
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use kube::ResourceExt;
+use regatta_model::keys;
 use regatta_sidecar::Access;
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
+pub use self::review::{Review, review};
 pub(crate) use self::{
-    environment::{Source, Sources, Variable, sources_of},
+    environment::Variable,
     expand::{MAX_EXPANDED_BYTES, expand},
-    ignored::ignored_fields,
+    ignored::without_ignored,
+    network::{Forward, Network, POD_ADDRESS, has_own_network},
+    probes::{Action, Probe, Probes},
+    security::Security,
+    sources::{Source, Sources, sources_of},
+    volumes::{File, HostPathType, IMAGE_SCRATCH, Mount, Volume},
 };
+use crate::{cgroup::Cgroup, images::Image, machine::Machine, resources::Limits};
 
-/// Everything that a supervisor needs.
+/// Everything that a supervisor needs. A later agent reads it too, so a new field needs a default.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Launch {
     /// Present if the supervisor serves the SDK, in place of the sidecar container.
     pub(crate) sdk: Option<Access>,
     /// Init containers first.
     pub(crate) processes: Vec<Process>,
     pub(crate) grace: Duration,
+    pub(crate) network: Network,
+    pub(crate) volumes: Vec<Volume>,
+    /// The group that may read the files of the volumes.
+    pub(crate) fs_group: Option<u32>,
+    pub(crate) machine: Machine,
+    /// The folder that no game may see.
+    pub(crate) data_dir: PathBuf,
+    /// Present if any container runs in its image.
+    pub(crate) parts: Option<ContainerParts>,
 }
 
+/// What it takes to run an image.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ContainerParts {
+    pub(crate) runc: PathBuf,
+    /// Present if the Pod has a network of its own.
+    pub(crate) pasta: Option<PathBuf>,
+    /// Present unless the daemon runs as root.
+    pub(crate) user_namespace: Option<PathBuf>,
+}
+
+impl Launch {
+    pub(crate) fn rootfs_in_use(&self) -> impl Iterator<Item = &Path> {
+        self.processes.iter().filter_map(|process| process.rootfs.as_deref())
+    }
+}
+
+/// One container.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Process {
     pub(crate) name: String,
     pub(crate) role: Role,
     pub(crate) restart: Restart,
+    /// The files of its image. `None` makes it a plain process.
+    pub(crate) rootfs: Option<PathBuf>,
     /// With `$(VAR)` still in it, since only the supervisor knows the SDK's ports.
     pub(crate) command: Vec<String>,
     /// In order: a later one wins.
     pub(crate) variables: Vec<Variable>,
     pub(crate) working_dir: Option<String>,
-    pub(crate) liveness: Option<Liveness>,
+    pub(crate) mounts: Vec<Mount>,
+    pub(crate) security: Security,
+    pub(crate) limits: Limits,
+    /// `None` where none is delegated, and for a plain process with no limits.
+    pub(crate) cgroup: Option<Cgroup>,
+    pub(crate) probes: Probes,
+    pub(crate) post_start: Option<Action>,
+    pub(crate) pre_stop: Option<Action>,
+    /// `None` is SIGTERM.
+    pub(crate) stop_signal: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,21 +118,11 @@ pub(crate) enum Restart {
     Always,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Liveness {
-    /// `None` is the SDK's probe port, which the supervisor picks.
-    pub(crate) port: Option<u16>,
-    /// `None` only connects.
-    pub(crate) http_path: Option<String>,
-    pub(crate) delay: Duration,
-    pub(crate) period: Duration,
-    pub(crate) timeout: Duration,
-    pub(crate) failure_threshold: u32,
-}
-
 /// Why a Pod cannot start.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct Blocked {
+    /// Empty if it is the Pod as a whole.
     pub(crate) container: String,
     pub(crate) reason: &'static str,
     pub(crate) message: String,
@@ -85,40 +131,131 @@ pub(crate) struct Blocked {
 /// What the machine gives every Pod.
 #[derive(Clone, Debug)]
 pub(crate) struct Host {
+    pub(crate) machine: Machine,
+    pub(crate) capacity: Limits,
     pub(crate) address: IpAddr,
-    pub(crate) images: BTreeMap<String, Vec<String>>,
+    /// The same, if players are told that very address and one of the machine's interfaces has it.
+    pub(crate) own_address: Option<IpAddr>,
+    /// The command of each mapped image.
+    pub(crate) commands: BTreeMap<String, Vec<String>>,
+    /// What plain processes inherit.
     pub(crate) variables: Vec<(String, String)>,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) claims_dir: PathBuf,
 }
 
-/// The processes for the containers other than the SDK's sidecar.
-pub(crate) fn processes(pod: &Pod, host: &Host, sources: &Sources) -> Result<Vec<Process>, Blocked> {
-    let Some(spec) = &pod.spec else { return Ok(Vec::new()) };
-    let pod_restart = match spec.restart_policy.as_deref() {
-        Some("Never") => Restart::Never,
-        Some("OnFailure") => Restart::OnFailure,
-        _ => Restart::Always,
-    };
-    let process = |(role, container): (Role, &Container)| {
+/// A Pod, and all that its launch is made from.
+pub(crate) struct Inputs<'a> {
+    /// It has passed its [`review`], and has none of its ignored fields.
+    pub(crate) pod: &'a Pod,
+    pub(crate) spec: &'a PodSpec,
+    pub(crate) host: &'a Host,
+    pub(crate) sources: &'a Sources,
+    /// By the container's name. Plain processes have none.
+    pub(crate) images: &'a BTreeMap<String, Image>,
+    pub(crate) scratch: &'a Path,
+}
+
+impl Inputs<'_> {
+    /// All but what takes I/O: the SDK's credential, the parts and the cgroups.
+    pub(crate) fn launch(&self) -> Result<Launch, Blocked> {
+        let volumes =
+            self.volumes().map_err(|message| Blocked { container: String::new(), reason: "FailedMount", message })?;
+        let processes = containers(self.spec).map(|(role, container)| self.process(role, container));
+        Ok(Launch {
+            sdk: None,
+            processes: processes.collect::<Result<_, _>>()?,
+            grace: grace(self.pod),
+            network: self.network(),
+            volumes,
+            fs_group: security::fs_group(self.spec),
+            machine: self.host.machine.clone(),
+            data_dir: self.host.data_dir.clone(),
+            parts: None,
+        })
+    }
+
+    fn process(&self, role: Role, container: &Container) -> Result<Process, Blocked> {
         let blocked = |reason, message| Blocked { container: container.name.clone(), reason, message };
+        let misconfigured = |message| blocked("CreateContainerConfigError", message);
+        let image = self.images.get(&container.name);
+        let working_dirs = [container.working_dir.as_ref(), image.map(|image| &image.working_dir)];
+        let lifecycle = container.lifecycle.clone().unwrap_or_default();
+        let stop_signals = [lifecycle.stop_signal.as_ref(), image.map(|image| &image.stop_signal)];
+        let stop_signal = stop_signals.into_iter().flatten().find(|name| !name.is_empty());
+        let targets = probes::Targets::new(self.pod, self.spec, container, &self.host.machine);
         Ok(Process {
             name: container.name.clone(),
             role,
-            restart: match (role, pod_restart) {
-                (Role::Sidecar, _) => Restart::Always,
-                (Role::Init, Restart::Always) => Restart::OnFailure,
-                (_, restart) => restart,
-            },
-            command: command(container, host).map_err(|message| blocked("NoCommand", message))?,
-            variables: environment::variables(pod, container, host, sources)
-                .map_err(|message| blocked("CreateContainerConfigError", message))?,
-            working_dir: container.working_dir.clone().filter(|dir| !dir.is_empty()),
-            liveness: liveness(spec, container),
+            restart: restart(self.spec, role),
+            rootfs: image.map(|image| image.rootfs.clone()),
+            command: self.command(container).map_err(|message| blocked("NoCommand", message))?,
+            variables: self.variables(container).map_err(misconfigured)?,
+            working_dir: working_dirs.into_iter().flatten().find(|dir| !dir.is_empty()).cloned(),
+            mounts: self.mounts(container).map_err(|message| blocked("FailedMount", message))?,
+            security: self.security(container).map_err(misconfigured)?,
+            limits: Limits::of(container),
+            cgroup: None,
+            probes: targets.probes().map_err(misconfigured)?,
+            post_start: lifecycle.post_start.and_then(|hook| targets.hook(&hook)),
+            pre_stop: lifecycle.pre_stop.and_then(|hook| targets.hook(&hook)),
+            stop_signal: stop_signal.map(|name| signal_number(name)).transpose().map_err(misconfigured)?,
         })
-    };
-    containers(spec).map(process).collect()
+    }
+
+    fn command(&self, container: &Container) -> Result<Vec<String>, String> {
+        let name = container.image.as_deref().unwrap_or_default();
+        let program = self.host.commands.get(name).or(container.command.as_ref()).filter(|words| !words.is_empty());
+        let args = container.args.clone().unwrap_or_default();
+        // Kubernetes expands no `$(VAR)` in what comes from the image.
+        let literal = |words: &[String]| Vec::from_iter(words.iter().map(|word| word.replace('$', "$$")));
+        let command = match (program, self.images.get(&container.name)) {
+            (Some(program), _) => [program.clone(), args].concat(),
+            (None, Some(image)) if args.is_empty() => [literal(&image.entrypoint), literal(&image.cmd)].concat(),
+            (None, Some(image)) => [literal(&image.entrypoint), args].concat(),
+            (None, None) => Vec::new(),
+        };
+        if command.is_empty() {
+            return Err(format!("Container {} needs a `command`, since its image {name:?} has none", container.name));
+        }
+        Ok(command)
+    }
+
+    fn hostname(&self) -> String {
+        self.spec.hostname.clone().unwrap_or_else(|| self.pod.name_any())
+    }
 }
 
-/// The containers that become processes, in their starting order.
+fn restart(spec: &PodSpec, role: Role) -> Restart {
+    match (role, spec.restart_policy.as_deref()) {
+        (Role::Sidecar, _) => Restart::Always,
+        (_, Some("Never")) => Restart::Never,
+        (Role::Init, _) | (_, Some("OnFailure")) => Restart::OnFailure,
+        (Role::Main, _) => Restart::Always,
+    }
+}
+
+/// An image may write `SIGINT`, `INT` or `2`.
+fn signal_number(name: &str) -> Result<i32, String> {
+    let signals = [
+        ("HUP", Signal::HUP),
+        ("INT", Signal::INT),
+        ("QUIT", Signal::QUIT),
+        ("ABRT", Signal::ABORT),
+        ("KILL", Signal::KILL),
+        ("USR1", Signal::USR1),
+        ("USR2", Signal::USR2),
+        ("TERM", Signal::TERM),
+        ("WINCH", Signal::WINCH),
+        ("PWR", Signal::POWER),
+    ];
+    let name = name.to_ascii_uppercase();
+    let mut numbers = signals.into_iter().map(|(short, signal)| (short, signal.as_raw()));
+    let found = numbers.find(|(short, number)| *short == name.trim_start_matches("SIG") || name.parse() == Ok(*number));
+    found.map(|(_, number)| number).ok_or_else(|| format!("{name} is no signal with which Regatta can stop a game"))
+}
+
+/// The containers that run, in their starting order. The SDK's sidecar is not among them.
 pub(crate) fn containers(spec: &PodSpec) -> impl Iterator<Item = (Role, &Container)> {
     let init = spec.init_containers.iter().flatten().filter(|init| !is_sdk(init));
     let init = init
@@ -141,63 +278,5 @@ pub(crate) fn grace(pod: &Pod) -> Duration {
     Duration::from_secs(seconds.clamp(0, i32::MAX.into()).unsigned_abs())
 }
 
-fn command(container: &Container, host: &Host) -> Result<Vec<String>, String> {
-    let image = container.image.as_deref().unwrap_or_default();
-    let program = host.images.get(image).or(container.command.as_ref()).filter(|program| !program.is_empty());
-    let program = program.ok_or_else(|| {
-        format!(
-            "Container {} has no `command`, and Regatta runs no images on this machine. \
-             Start it with `regatta up --image '{}=COMMAND'`, or set `command`.",
-            container.name,
-            // People paste this into a shell.
-            image.replace('\'', r"'\''")
-        )
-    })?;
-    Ok(program.iter().chain(container.args.iter().flatten()).cloned().collect())
-}
-
-/// `None` unless the probe asks one of the Pod's own ports. Any other may be another program's.
-fn liveness(spec: &PodSpec, container: &Container) -> Option<Liveness> {
-    let probe = container.liveness_probe.as_ref()?;
-    let (port, http_path) = match (&probe.http_get, &probe.tcp_socket) {
-        (Some(get), _) if get.scheme.as_deref() == Some("HTTPS") => return None,
-        (Some(get), _) if get.host.is_none() && get.http_headers.is_none() => {
-            (&get.port, Some(format!("/{}", get.path.as_deref().unwrap_or_default().trim_start_matches('/'))))
-        }
-        (None, Some(socket)) if socket.host.is_none() => (&socket.port, None),
-        _ => return None,
-    };
-    let asks_sdk = has_sdk(spec)
-        && *port == IntOrString::Int(SDK_PROBE_PORT.into())
-        && http_path.as_deref() == Some(keys::GAME_HEALTH_PATH);
-    let port = if asks_sdk { None } else { Some(host_port(container, port)?) };
-
-    // A startup probe is not run, so the game gets all the time that it would have allowed.
-    let startup = container.startup_probe.as_ref().map(timing);
-    let startup = startup.map_or(Duration::ZERO, |(delay, period, failures)| delay + period * failures);
-    let (delay, period, failure_threshold) = timing(probe);
-    let timeout = Duration::from_secs(positive(probe.timeout_seconds, 1).into());
-    Some(Liveness { port, http_path, delay: delay.max(startup), period, timeout, failure_threshold })
-}
-
-fn host_port(container: &Container, port: &IntOrString) -> Option<u16> {
-    let mut tcp = container.ports.iter().flatten().filter(|declared| declared.protocol.as_deref() != Some("UDP"));
-    let declared = tcp.find(|declared| match port {
-        IntOrString::Int(number) => declared.container_port == *number,
-        IntOrString::String(name) => declared.name.as_ref() == Some(name),
-    })?;
-    declared.host_port?.try_into().ok()
-}
-
-/// The initial delay, the period and the failure threshold, with Kubernetes' defaults.
-fn timing(probe: &Probe) -> (Duration, Duration, u32) {
-    let seconds = |value, default| Duration::from_secs(positive(value, default).into());
-    (seconds(probe.initial_delay_seconds, 0), seconds(probe.period_seconds, 10), positive(probe.failure_threshold, 3))
-}
-
-fn positive(value: Option<i32>, default: u32) -> u32 {
-    value.filter(|value| *value > 0).map_or(default, i32::unsigned_abs)
-}
-
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

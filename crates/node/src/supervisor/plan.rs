@@ -6,7 +6,7 @@ use regatta_conventions::flow_control::Backoff;
 
 use crate::{
     launch::{Restart, Role},
-    report::State,
+    report::{ContainerReport, State},
 };
 
 const RESTART_BACKOFF: Backoff = Backoff { base: Duration::from_secs(1), max: Duration::from_secs(256) };
@@ -19,24 +19,34 @@ pub(super) enum PodAction {
     Finish,
 }
 
-pub(super) fn next_action(containers: &[(Role, &State)], is_stop_requested: bool) -> PodAction {
-    let has_failed_init =
-        containers.iter().any(|entry| matches!(entry, (Role::Init, State::Exited(exit)) if exit.code != 0));
-    let are_mains_over =
-        containers.iter().all(|(role, state)| *role != Role::Main || matches!(state, State::Exited(_)));
+pub(super) fn next_action(containers: &[(Role, &ContainerReport)], must_stop: bool) -> PodAction {
+    let states = || containers.iter().map(|(role, report)| (*role, &report.state));
+    let has_failed_init = states().any(|entry| matches!(entry, (Role::Init, State::Exited(exit)) if exit.code != 0));
+    let are_mains_over = states().all(|(role, state)| role != Role::Main || matches!(state, State::Exited(_)));
     let positions = || 0..containers.len();
+    let state = |position: usize| &containers[position].1.state;
 
-    if is_stop_requested || has_failed_init || are_mains_over {
+    if must_stop || has_failed_init || are_mains_over {
         // Sidecars go last, since the others may need them to the end.
-        let running = positions().filter(|position| matches!(containers[*position].1, State::Running { .. }));
+        let running =
+            positions().filter(|position| matches!(state(*position), State::Starting | State::Running { .. }));
         let (last, first): (Vec<_>, Vec<_>) = running.partition(|position| containers[*position].0 == Role::Sidecar);
         return [first, last].into_iter().find(|group| !group.is_empty()).map_or(PodAction::Finish, PodAction::Stop);
     }
-    let unfinished_init =
-        containers.iter().position(|(role, state)| *role == Role::Init && !matches!(state, State::Exited(_)));
-    let reached = positions().take_while(|position| unfinished_init.is_none_or(|init| *position <= init));
-    let waiting = reached.filter(|position| matches!(containers[*position].1, State::NotStarted | State::BackingOff));
-    PodAction::Run(waiting.collect())
+    let awaited = containers.iter().position(|(role, report)| holds_up_the_next(*role, report));
+    let may_start = |position: &usize| match state(*position) {
+        State::NotStarted => awaited.is_none_or(|awaited| *position <= awaited),
+        other => *other == State::BackingOff,
+    };
+    PodAction::Run(positions().filter(may_start).collect())
+}
+
+fn holds_up_the_next(role: Role, report: &ContainerReport) -> bool {
+    match (role, &report.state) {
+        (Role::Main, _) | (_, State::Exited(_)) | (Role::Sidecar, State::BackingOff) => false,
+        (Role::Sidecar, State::Running { .. }) => report.is_starting_up,
+        _ => true,
+    }
 }
 
 /// The pause before a process that exited with `code` starts again; `None` if it does not.
@@ -52,21 +62,25 @@ mod tests {
     use super::*;
     use crate::report::Exit;
 
-    /// One letter per container: not started, running, or its exit code.
+    /// One letter per container: not started, starting up, running, or its exit code.
     fn step(roles: &[Role], states: &str, is_stop_requested: bool) -> PodAction {
         let state = |letter: char| match letter {
             '-' => State::NotStarted,
-            'r' => State::Running { process: Default::default(), since: Default::default() },
+            's' | 'r' => State::Running { process: Default::default(), since: Default::default() },
             code => State::Exited(Exit { code: code.to_digit(10).unwrap() as i32, ..Default::default() }),
         };
-        let states: Vec<_> = states.chars().map(state).collect();
+        let report =
+            |letter| ContainerReport { state: state(letter), is_starting_up: letter == 's', ..Default::default() };
+        let states: Vec<_> = states.chars().map(report).collect();
         next_action(&roles.iter().copied().zip(&states).collect::<Vec<_>>(), is_stop_requested)
     }
 
     #[test]
-    fn main_containers_wait_for_each_init_container_but_not_for_sidecars() {
+    fn main_containers_wait_for_init_containers_to_end_and_for_sidecars_to_start() {
         let roles = [Sidecar, Init, Main, Main];
-        assert_eq!(step(&roles, "----", false), PodAction::Run(vec![0, 1]));
+        assert_eq!(step(&roles, "----", false), PodAction::Run(vec![0]));
+        assert_eq!(step(&roles, "s---", false), PodAction::Run(vec![]));
+        assert_eq!(step(&roles, "r---", false), PodAction::Run(vec![1]));
         assert_eq!(step(&roles, "rr--", false), PodAction::Run(vec![]));
         assert_eq!(step(&roles, "r0--", false), PodAction::Run(vec![2, 3]));
         assert_eq!(step(&roles, "r1--", false), PodAction::Stop(vec![0]));

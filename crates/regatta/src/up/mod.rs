@@ -123,6 +123,8 @@ async fn start_agent(
     let mut manager = Manager::new(server.client());
     let node = regatta_node::Config {
         dir: data.node_dir()?,
+        data_dir: data.path().into(),
+        machine: regatta_node::Machine::detect(images.keys().cloned()),
         address: host_ip::of(&options.address),
         host_name: options.address.host_name().map(Into::into),
         port_range: options.port_range.clone(),

@@ -9,7 +9,7 @@ use regatta_model::{Players, size};
 pub(crate) use self::{
     counter::CounterEdit,
     list::ListEdit,
-    state::{Claim, Transition},
+    state::{Claim, Transition, is_on_offer},
 };
 use crate::server::GameServer;
 

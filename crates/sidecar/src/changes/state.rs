@@ -17,6 +17,14 @@ pub(crate) enum Transition {
     },
     Shutdown,
     Unhealthy,
+    /// Unhealthy, unless the server is in use.
+    Withdraw {
+        cause: &'static str,
+    },
+}
+
+pub(crate) fn is_on_offer(server: &GameServer) -> bool {
+    matches!(server.status.state, Some(Ready | RequestReady))
 }
 
 /// The game takes its own server.
@@ -73,6 +81,11 @@ impl Transition {
             }
             Self::Shutdown => enter(server, Shutdown, None),
             Self::Unhealthy => enter(server, Unhealthy, None),
+            Self::Withdraw { cause } if is_on_offer(server) => {
+                server.metadata.annotations.insert(keys::CAUSE.into(), cause.into());
+                enter(server, Unhealthy, None);
+            }
+            Self::Withdraw { .. } => {}
         }
         true
     }
@@ -103,6 +116,12 @@ mod tests {
     const NOON: &str = "2030-01-01T12:00:00Z";
     const ALLOCATE: Transition = Transition::Claim(Claim::Allocate { at: Timestamp::UNIX_EPOCH });
     const RESERVE: Transition = Transition::Claim(Claim::Reserve { until: None });
+
+    #[test]
+    fn a_withdrawal_that_loses_the_race_ends_no_match() {
+        let after = |state| state_after(json!({"status": {"state": state}}), &[Transition::Withdraw { cause: "" }]);
+        assert_eq!([Ready, Allocated].map(after), [Unhealthy, Allocated]);
+    }
 
     fn state_after(server: Value, transitions: &[Transition]) -> GameServerState {
         let mut server = serde_json::from_value(server).unwrap();

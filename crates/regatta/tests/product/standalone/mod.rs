@@ -34,7 +34,7 @@ use crate::world::merged;
 
 /// The spec of a server whose game is a shell script, with `container` merged into its container.
 pub(crate) fn script(text: &str, container: Value) -> Value {
-    let game = merged(json!({"name": "game", "image": "none", "command": ["sh", "-c", text]}), container);
+    let game = merged(json!({"name": "game", "image": "local", "command": ["sh", "-c", text]}), container);
     json!({
         "ports": [{"name": "default", "containerPort": 7654}],
         "health": {"disabled": true},

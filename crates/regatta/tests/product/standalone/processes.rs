@@ -45,40 +45,25 @@ async fn a_mapped_image_gets_the_containers_args_env_and_folder() {
 }
 
 #[tokio::test]
-async fn an_image_with_no_command_names_the_flag_and_runs_once_that_is_given() {
-    let (mut daemon, world) = Daemon::started(&[]).await;
-    let spec = world
-        .demo_spec(json!({"template": {"spec": {"containers": [{"name": "game", "image": "example.com/game:1"}]}}}));
-    world.create::<GameServer>("waiting", spec).await;
-
-    let flag = "--image 'example.com/game:1=COMMAND'";
-    assert!(world.event::<Pod>("waiting", "NoCommand").await.contains(flag));
-    let status = json!(world.get::<Pod>("waiting").await.status);
-    assert!(status["containerStatuses"][0]["state"]["waiting"]["message"].as_str().unwrap().contains(flag), "{status}");
-
-    daemon.stop(Signal::TERM).await;
-    let world = daemon.start(&["--image", &format!("example.com/game:1='{BINARY}' demo-game")]).await;
-    assert_answers(&world.reaches("waiting", GameServerState::Ready).await).await;
-}
-
-#[tokio::test]
-async fn what_a_process_cannot_honour_is_named_in_the_status_and_an_event() {
+async fn what_cannot_be_honoured_is_named_and_stops_the_pod_if_it_matters() {
     let (_daemon, world) = Daemon::started(&[]).await;
-    world
-        .create::<GameServer>(
-            "limited",
-            script("echo up; sleep 600", json!({"resources": {"limits": {"memory": "1Gi"}}})),
-        )
-        .await;
+    let strict = json!({"securityContext": {"readOnlyRootFilesystem": true}, "stdin": true});
+    let mut spec = script("echo up; sleep 600", strict);
+    world.create::<GameServer>("strict", spec.clone()).await;
+    let field = "game.securityContext.readOnlyRootFilesystem";
+    spec["template"]["metadata"] = json!({"annotations": {keys::IGNORED_FIELDS: field}});
+    world.create::<GameServer>("lenient", spec).await;
 
-    let message = world.event::<Pod>("limited", "FieldsIgnored").await;
+    let refusal = world.event::<Pod>("strict", "Unsupported").await;
+    let notice = world.event::<Pod>("lenient", "FieldsIgnored").await;
 
-    assert!(message.ends_with("resources of container game"), "{message}");
-    assert_eq!(first_line(&world, "limited").await, "up");
-    until("the status says the same", async || {
-        json!(world.get::<Pod>("limited").await.status).to_string().contains(&message)
-    })
-    .await;
+    assert_eq!(refusal, format!("This machine cannot honour {field} (a plain process cannot have it)"));
+    assert_eq!(notice, format!("On this machine the Pod runs without {field}, game.stdin"));
+    assert_eq!(first_line(&world, "lenient").await, "up");
+    for (name, message) in [("strict", refusal), ("lenient", notice)] {
+        assert!(json!(world.get::<Pod>(name).await.status).to_string().contains(&message), "{name}");
+    }
+    assert_eq!(world.get::<Pod>("strict").await.status.unwrap().phase.unwrap(), "Pending");
 }
 
 #[tokio::test]
@@ -101,7 +86,7 @@ async fn a_pod_waits_for_its_config_map_and_for_its_init_containers() {
     let mut spec =
         script("echo $MAP $(cat prepared); sleep 600", json!({"envFrom": [{"configMapRef": {"name": "rules"}}]}));
     spec["template"]["spec"]["initContainers"] =
-        json!([{"name": "prepare", "image": "none", "command": ["sh", "-c", "echo done > prepared"]}]);
+        json!([{"name": "prepare", "image": "local", "command": ["sh", "-c", "echo done > prepared"]}]);
     world.create::<GameServer>("patient", spec).await;
     assert_eq!(world.event::<Pod>("patient", "CreateContainerConfigError").await, "ConfigMap \"rules\" does not exist");
 

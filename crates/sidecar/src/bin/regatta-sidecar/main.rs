@@ -11,7 +11,7 @@ use std::{
 };
 
 use regatta_model::SDK_PROBE_PORT;
-use regatta_sidecar::{Listeners, Network, Sidecar};
+use regatta_sidecar::{Listeners, Sidecar};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -43,11 +43,18 @@ async fn serve() -> Result<(), Box<dyn Error>> {
             Ok(listener) => listener,
             Err(_) => listen(Ipv4Addr::UNSPECIFIED.into(), SDK_PROBE_PORT).await?,
         },
+        admits: |_| true,
     };
     info!("serving the SDK on 127.0.0.1: gRPC on port {grpc_port}, REST on port {http_port}");
 
     let sidecar = Sidecar::new(access);
-    tokio::spawn(sidecar.clone().run(listeners, Network::Pod));
+    tokio::spawn(sidecar.clone().run(listeners));
+    let for_readiness = sidecar.clone();
+    tokio::spawn(async move {
+        if let Some(game) = for_readiness.game_without_sdk().await {
+            game.offer_when_bound().await;
+        }
+    });
     termination.recv().await;
     // The game has ended by now. Its last writes get the rest of the Pod's grace period.
     sidecar.finish().await;

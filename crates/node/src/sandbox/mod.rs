@@ -1,0 +1,131 @@
+//! Starts a plain process in confinement: this program sets that up for itself, and then becomes the game.
+//!
+//! Standard input is a socket. The supervisor sends a [`Spec`] on it, and reads an error back, or nothing once the
+//! game's program runs.
+
+mod landlock;
+mod view;
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    env,
+    io::{self, Read, Write},
+    os::{
+        fd::AsFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::{Path, PathBuf},
+    process::{Command, ExitCode, Stdio},
+};
+
+use rustix::{
+    process::{Gid, Uid},
+    thread::{self, CapabilitySet},
+};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::landlock::{is_available as has_landlock, scope_signals};
+use crate::{cgroup::Cgroup, launch::Security, machine::Machine, mount, step::Step};
+
+/// This program, given this word as its first argument, must call [`sandbox`] before it starts any thread.
+pub const SANDBOX_COMMAND: &str = "sandbox";
+/// After that word: only try whether namespaces work.
+const TRIAL: &str = "--trial";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    pub(crate) command: Vec<String>,
+    pub(crate) variables: BTreeMap<String, String>,
+    pub(crate) working_dir: Option<PathBuf>,
+    pub(crate) cgroup: Option<Cgroup>,
+    pub(crate) security: Security,
+    pub(crate) machine: Machine,
+    pub(crate) data_dir: PathBuf,
+    /// The one part of the data folder that the game sees.
+    pub(crate) scratch: PathBuf,
+    pub(crate) binds: Vec<mount::Bind>,
+}
+
+/// This very program, even if its file has been replaced since.
+pub(crate) fn command() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("regatta").arg(SANDBOX_COMMAND).env_clear();
+    command
+}
+
+pub(crate) fn has_namespaces() -> bool {
+    command().arg(TRIAL).stdin(Stdio::null()).status().is_ok_and(|status| status.success())
+}
+
+/// Returns only if the game could not be started.
+pub fn sandbox() -> ExitCode {
+    if env::args_os().nth(2).is_some_and(|word| word == TRIAL) {
+        return if view::try_out().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
+    // The copy closes when the game's program takes over.
+    let Ok(mut supervisor) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
+        return ExitCode::FAILURE;
+    };
+    let Err(error) = receive(&mut supervisor).and_then(start);
+    // If nobody listens, the exit code is all that there is to say.
+    _ = write!(supervisor, "{error}");
+    ExitCode::FAILURE
+}
+
+fn receive(supervisor: &mut UnixStream) -> io::Result<Spec> {
+    let mut message = Vec::new();
+    supervisor.read_to_end(&mut message)?;
+    Ok(serde_json::from_slice(&message)?)
+}
+
+fn start(spec: Spec) -> io::Result<Infallible> {
+    if let Some(cgroup) = &spec.cgroup {
+        cgroup.join().step("join its cgroup")?;
+    }
+    let inherited = env::current_dir().ok().filter(|dir| !dir.starts_with(&spec.data_dir));
+    let base = inherited.unwrap_or_else(|| spec.scratch.clone());
+    let working_dir = spec.working_dir.as_ref().map_or(base.clone(), |dir| base.join(dir));
+    if spec.machine.has_namespaces {
+        view::arrange(&spec, &working_dir)?;
+        landlock::fence()?;
+    } else {
+        landlock::hide(&spec.data_dir, &spec.scratch)?;
+    }
+    drop_privileges(&spec.security).step("take on its securityContext")?;
+
+    // Apart from the start, or the error would read as if the program were missing.
+    env::set_current_dir(&working_dir)
+        .map_err(|error| failure(&spec, "enter the workingDir", &working_dir, error.to_string()))?;
+    let (program, arguments) = spec.command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
+    let error = Command::new(program).args(arguments).envs(&spec.variables).stdin(Stdio::null()).exec();
+    let is_there = program.contains('/') && Path::new(program).is_file();
+    let cause = match error.kind() {
+        io::ErrorKind::NotFound if is_there => "the program in its #! line, or its loader, is missing".into(),
+        _ => error.to_string(),
+    };
+    Err(failure(&spec, "run", Path::new(program), cause))
+}
+
+fn failure(spec: &Spec, step: &str, path: &Path, cause: String) -> io::Error {
+    let is_hidden = path.starts_with(&spec.data_dir) && !path.starts_with(&spec.scratch);
+    let cause = if is_hidden { "it is in the data folder, which games cannot see" } else { &cause };
+    io::Error::other(format!("cannot {step} {path:?}: {cause}"))
+}
+
+fn drop_privileges(security: &Security) -> io::Result<()> {
+    // This also keeps root from getting all capabilities back when the game's program starts.
+    thread::set_no_new_privs(true)?;
+    if let Some(user) = &security.user {
+        thread::set_thread_groups(&Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw)))?;
+        thread::set_thread_gid(Gid::from_raw(user.gid))?;
+        thread::set_thread_uid(Uid::from_raw(user.uid))?;
+    }
+    let wanted: CapabilitySet =
+        security.capabilities.iter().filter_map(|name| CapabilitySet::from_name(name)).collect();
+    let mut sets = thread::capabilities(None)?;
+    for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+        *set &= wanted;
+    }
+    Ok(thread::set_capabilities(None, sets)?)
+}
