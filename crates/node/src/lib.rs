@@ -37,6 +37,7 @@ mod usage;
 mod userns;
 
 pub use agent::{Agent, Config, StartError};
+pub use images::{IMAGE_HELPER, run_image_helper};
 pub use launch::{Review, review};
 pub use logs::LogOptions;
 pub use machine::Machine;

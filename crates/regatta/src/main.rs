@@ -72,6 +72,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Bench(options) => one_thread()?.block_on(bench::run(options)),
         Command::Ping(options) => one_thread()?.block_on(ping::run(options)),
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
+        Command::ImageHelper => Ok(regatta_node::run_image_helper()?),
         Command::Sdk(options) => one_thread()?.block_on(sdk::run(options)),
         Command::DemoGame { idle } => one_thread()?.block_on(demo_game::run(idle)),
     }

@@ -104,6 +104,7 @@ struct Shared {
     port_conflict: Notify,
     warned: Mutex<HashSet<String>>,
     userns: UserNamespace,
+    images: images::Images,
 }
 
 impl Agent {
@@ -127,6 +128,7 @@ impl Agent {
             port_conflict: Notify::new(),
             warned: Mutex::default(),
             userns: UserNamespace::default(),
+            images: images::Images::open(&config.dir)?,
             config,
             wake,
         });
@@ -153,6 +155,11 @@ impl Agent {
             Ok::<_, Infallible>(())
         });
         manager.metrics().register_collector(shared.meter.clone());
+        let agent = shared.clone();
+        manager.add_task("unused images", |shutdown| async move {
+            tokio::select! { () = agent.remove_unused_images() => {}, () = shutdown.requested() => {} }
+            Ok::<_, Infallible>(())
+        });
         Ok(Self(shared))
     }
 

@@ -78,6 +78,8 @@ pub(crate) enum Command {
     },
     #[command(name = SUPERVISE, hide = true)]
     Supervise { folder: PathBuf },
+    #[command(name = regatta_node::IMAGE_HELPER, hide = true)]
+    ImageHelper,
 }
 
 /// Exits by itself for `--help` and for a wrong command line.

@@ -84,7 +84,12 @@ impl Daemon {
 
     /// The name of the demo game's image, as an archive that needs no registry.
     pub(crate) fn demo_image(&self) -> String {
-        format!("oci-archive:{}", self.share(&demo_archive()).display())
+        // To a daemon, a file that other tests link to would seem to change.
+        let copy = self.path("demo-image.tar");
+        if !copy.exists() {
+            fs::copy(demo_archive(), &copy).unwrap();
+        }
+        format!("oci-archive:{}", copy.display())
     }
 
     /// Writes the login file of the daemon's user.
@@ -176,7 +181,7 @@ impl Daemon {
     }
 
     pub(crate) fn supervisors(&self) -> Vec<Pid> {
-        processes_with("cmdline", &self.path("data/node/pods").to_string_lossy())
+        processes_naming(&self.path("data/node/pods"))
     }
 
     /// The supervisors, the games and their children: all that run in this daemon's folder, or have such an ancestor.
@@ -254,10 +259,10 @@ fn parent_of(process: &Path) -> Option<PathBuf> {
     Some(Path::new("/proc").join(parent.trim()))
 }
 
-fn processes_with(file: &str, text: &str) -> Vec<Pid> {
-    processes_where(|process| {
-        fs::read(process.join(file)).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
-    })
+/// Those with this path in their command line.
+pub(crate) fn processes_naming(path: &Path) -> Vec<Pid> {
+    let names_it = |words: Vec<u8>| String::from_utf8_lossy(&words).contains(&*path.to_string_lossy());
+    processes_where(|process| fs::read(process.join("cmdline")).is_ok_and(names_it))
 }
 
 fn processes_where(test: impl Fn(&Path) -> bool) -> Vec<Pid> {

@@ -9,6 +9,7 @@ mod command;
 mod damage;
 mod full_disk;
 mod host_name;
+mod images;
 mod limits;
 mod metrics;
 mod multicluster;
