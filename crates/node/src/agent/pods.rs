@@ -90,11 +90,12 @@ impl Shared {
     }
 
     async fn bind(&self, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
-        let claims = Claims::read(pod, client).await?;
+        let honoured = launch::without_ignored(pod);
+        let claims = Claims::read(&honoured, client).await?;
         let node = self.nodes.get(&Key::cluster(node::NAME));
         let claimed = match node.and_then(|node| node.spec.as_ref()?.unschedulable) {
             Some(true) => Err(format!("The node is cordoned; `kubectl uncordon {}` lifts that", node::NAME)),
-            _ => self.try_claim(pod, &claims),
+            _ => self.try_claim(&honoured, &claims),
         };
         if let Err(message) = claimed {
             if write_status(client, pod, status::unschedulable(pod, message.clone(), Timestamp::now())).await? {
@@ -145,9 +146,10 @@ impl Shared {
         let mut pod = pod.clone();
 
         if !status::is_finished(&pod) {
-            self.host_ports.lock().claim(&pod);
-            self.lasting_folders.lock().claim(&pod);
-            self.capacity.lock().claim(&pod);
+            let honoured = launch::without_ignored(&pod);
+            self.host_ports.lock().claim(&honoured);
+            self.lasting_folders.lock().claim(&honoured);
+            self.capacity.lock().claim(&honoured);
             let link = self.link(key, &folder).await?;
             // Asked before the report is read, so that a last report is never mistaken for a loss.
             let live = link.clone().filter(SupervisorClient::is_alive);
