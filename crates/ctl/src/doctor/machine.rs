@@ -23,8 +23,7 @@ const RUN_WITHOUT: &str =
     "To keep them for a cluster, list them in the annotation regatta.dev/ignored-fields of the Pod template";
 const NOT_AN_IMAGE: &str =
     "If the `command` is a program of the machine that `regatta up` runs on, write `image: local`";
-pub(super) const RAISE_LIMIT: &str =
-    "Raise the game's resources.limits.memory. `regatta get servers` shows what the others use";
+pub(super) const RAISE_LIMIT: &str = "Raise the game's resources.limits.memory, or run fewer games if the machine ran out. `regatta get servers` shows their use";
 
 pub(super) fn is_out_of_memory(message: &str) -> bool {
     message.contains("OOMKilled") || message.contains("memory limit")
@@ -63,7 +62,7 @@ impl Facts {
 
         let of_images = images.map(|images| format!("The command runs as a plain process, and not in {images}"));
         let of_fields = unhonoured.and_then(|condition| condition.message.clone());
-        let of_fields = of_fields.or(fields.map(|fields| format!("Its games run without {fields}")));
+        let of_fields = of_fields.or(fields.map(|fields| format!("On one machine its games run without {fields}")));
         let what = Vec::from_iter(of_images.into_iter().chain(of_fields)).join(". ");
         let advice = [
             images.map(|_| "If the command is a program of this machine, write `image: local`, and apply that".into()),

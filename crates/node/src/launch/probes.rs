@@ -7,7 +7,7 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
-use regatta_model::{SDK_PROBE_PORT, keys};
+use regatta_model::{SDK_PROBE_PORT, keys, pod_options};
 use serde::{Deserialize, Serialize};
 
 use super::{has_own_network, has_sdk};
@@ -139,7 +139,7 @@ impl<'a> Targets<'a> {
         let is_game = annotations.get(keys::CONTAINER) == Some(&self.container.name);
         let Some(text) = annotations.get(keys::UDP_PROBE).filter(|_| is_game) else { return Ok(None) };
         let packet =
-            from_hex(text).ok_or_else(|| format!("{} must be pairs of hexadecimal digits", keys::UDP_PROBE))?;
+            pod_options::packet(text).ok_or_else(|| format!("{} {}", keys::UDP_PROBE, pod_options::PACKET_RULE))?;
         let port = self.ports(Protocol::Udp).find_map(|declared| self.listening_port(declared));
         let port = port.ok_or_else(|| format!("{} needs a UDP port to ask", keys::UDP_PROBE))?;
         Ok(Some(Probe {
@@ -170,11 +170,4 @@ pub(super) fn allow_for_startup(liveness: &mut core::Probe, startup: &core::Prob
 
 fn or_default(value: Option<i32>, default: i32) -> i32 {
     value.filter(|value| *value > 0).unwrap_or(default)
-}
-
-fn from_hex(text: &str) -> Option<Vec<u8>> {
-    let digits = text.chars().filter(|digit| !digit.is_whitespace()).map(|digit| digit.to_digit(16));
-    let digits: Vec<_> = digits.collect::<Option<_>>()?;
-    let (pairs, []) = digits.as_chunks() else { return None };
-    pairs.iter().map(|[high, low]| u8::try_from(high * 16 + low).ok()).collect()
 }

@@ -9,11 +9,11 @@ use regatta_allocator_service::Clusters;
 use regatta_api::{GameServer, GameServerAllocation};
 use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
 use regatta_model::outage::OUTAGE_THRESHOLD;
-use regatta_node::{Agent, LogOptions};
+use regatta_node::{Agent, LogOptions, Machine};
 use regatta_orchestrator::{AllocationRequest, AllocationResult, Allocator, Parsed, admission};
 use tokio::sync::watch;
 
-use super::{data_dir::DataDir, roles};
+use super::{data_dir::DataDir, pod_review, roles};
 use crate::cli;
 
 const STORAGE_POLL: Duration = Duration::from_millis(250);
@@ -93,10 +93,17 @@ impl Backends {
     }
 }
 
-/// An API with Regatta's kinds and their admission.
-pub(crate) fn builder() -> Builder {
-    let mut builder = ApiServer::builder().crds(regatta_api::crds());
+/// An API with Regatta's kinds and their admission, which warns of what `machine` cannot do.
+pub(crate) fn builder(machine: Machine) -> Builder {
+    let review_pod = move |mut review: Review| {
+        review.warnings.extend(pod_review::warnings(&review, &machine));
+        review
+    };
+    let for_pods = review_pod.clone();
+    let mut builder =
+        ApiServer::builder().crds(regatta_api::crds()).validate("", "pods", move |review| ready(Ok(for_pods(review))));
     for admission::Rules { group, plural, mutate, validate } in admission::rules() {
+        let review_pod = review_pod.clone();
         builder = builder
             .mutate(&group, &plural, move |mut review: Review| {
                 mutate(&mut review.object, review.old_object.as_ref());
@@ -105,14 +112,19 @@ pub(crate) fn builder() -> Builder {
             .validate(&group, &plural, move |mut review: Review| {
                 ready(validate(&review.object, review.old_object.as_ref()).map(|warnings| {
                     review.warnings.extend(warnings);
-                    review
+                    review_pod(review)
                 }))
             });
     }
     builder
 }
 
-pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends) -> anyhow::Result<ApiServer> {
+pub(super) async fn start(
+    options: &cli::Up,
+    machine: &Machine,
+    data: &DataDir,
+    backends: &Backends,
+) -> anyhow::Result<ApiServer> {
     let storage = data.storage();
     // A new database would not know the games, and the agent would end them as leftovers.
     ensure!(
@@ -123,7 +135,7 @@ pub(super) async fn start(options: &cli::Up, data: &DataDir, backends: &Backends
     let for_allocations = backends.clone();
     let for_logs = backends.clone();
     let for_metrics = backends.clone();
-    let builder = builder()
+    let builder = builder(machine.clone())
         .storage(storage)
         .listen((options.api_address, options.api_port).into())
         .also_known_as(options.address.to_string())

@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use clap::Parser;
 use regatta_ctl::{kubeconfig, local};
+use regatta_node::Machine;
 use rustix::process::{Pid, geteuid, kill_process};
 use tokio::time::sleep;
 use tracing::debug;
@@ -119,7 +120,9 @@ async fn stop_games(folder: PathBuf, now: bool, signals: &mut Signals) -> anyhow
     // Only the API knows which servers are in use, and only through it can a game say that its match is over.
     let backends = Backends::default();
     backends.stop_allocating();
-    let server = api::start(&cli::Up::try_parse_from(["up", "--api-port=0"])?, &data, &backends).await?;
+    // This API starts no Pod, so it need not know the machine.
+    let server =
+        api::start(&cli::Up::try_parse_from(["up", "--api-port=0"])?, &Machine::ideal(), &data, &backends).await?;
     data.write_kubeconfig(&server.kubeconfig())?;
     regatta_node::announce_api(&data.node_dir()?, &server.url(), server.ca_pem())?;
     let stopped = stop.run(StopMode::Drain, server.client()).await;

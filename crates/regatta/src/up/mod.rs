@@ -9,6 +9,7 @@ pub(crate) mod down;
 mod full_disk;
 mod host_ip;
 mod migration;
+mod pod_review;
 mod roles;
 mod stop;
 
@@ -18,7 +19,7 @@ use anyhow::{Context, bail, ensure};
 use regatta_allocator_service::Clusters;
 use regatta_api::server::DEFAULT_RANGE;
 use regatta_apiserver::ApiServer;
-use regatta_node::Agent;
+use regatta_node::{Agent, Machine};
 use regatta_orchestrator::Settings;
 use regatta_runtime::{Endpoints, Manager};
 use tokio::net::TcpListener;
@@ -36,6 +37,7 @@ use crate::{cli, demo_game, say, signals::Signals};
 pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let images = images(&options)?;
+    let machine = Machine::detect(images.keys().cloned());
 
     let backends = Backends::default();
     let mut full_disk = FullDiskRetry::new(&mut signals, &backends)?;
@@ -46,14 +48,15 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
         "games of an earlier `regatta up` still run; start that again, with its flags, or stop them with \
          `regatta down`, and then repeat this command"
     );
-    let server = full_disk.retry(async || api::start(&options, &data, &backends).await).await?;
+    let server = full_disk.retry(async || api::start(&options, &machine, &data, &backends).await).await?;
     ensure_same_address(&options.address, &data, &server).await?;
     full_disk.retry(async || data.set_started_by_run(game.is_some())).await?;
     if let Err(error) = regatta_ctl::local::register(data.path()) {
         debug!(%error, "commands that are not given this data folder will not be able to name it");
     }
     full_disk.retry(async || data.write_kubeconfig(&server.kubeconfig())).await?;
-    let (mut manager, agent) = full_disk.retry(async || start_agent(&options, &images, &data, &server).await).await?;
+    let (mut manager, agent) =
+        full_disk.retry(async || start_agent(&options, &images, &machine, &data, &server).await).await?;
     let settings =
         Settings { port_ranges: [(DEFAULT_RANGE.into(), options.port_range.clone())].into(), ..Settings::default() };
     let allocator = regatta_orchestrator::install(&mut manager, settings);
@@ -117,6 +120,7 @@ async fn ensure_same_address(address: &cli::PublicAddress, data: &DataDir, serve
 async fn start_agent(
     options: &cli::Up,
     images: &BTreeMap<String, Vec<String>>,
+    machine: &Machine,
     data: &DataDir,
     server: &ApiServer,
 ) -> anyhow::Result<(Manager, Agent)> {
@@ -124,7 +128,7 @@ async fn start_agent(
     let node = regatta_node::Config {
         dir: data.node_dir()?,
         data_dir: data.path().into(),
-        machine: regatta_node::Machine::detect(images.keys().cloned()),
+        machine: machine.clone(),
         address: host_ip::of(&options.address),
         host_name: options.address.host_name().map(Into::into),
         port_range: options.port_range.clone(),

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 const POD_FIELDS: [&str; 3] = ["resources", "runtimeClassName", "securityContext"];
 const CONTAINER_FIELDS: [&str; 4] = ["lifecycle", "resources", "securityContext", "volumeDevices"];
 const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-const FIELD_MANAGER: &str = "regatta-migration";
+pub(super) const FIELD_MANAGER: &str = "regatta-migration";
 
 pub(super) fn to_format_2(object: &mut Value) {
     let server = match (text(&object["apiVersion"]), text(&object["kind"])) {

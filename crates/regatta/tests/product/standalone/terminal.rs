@@ -142,6 +142,37 @@ async fn validate_needs_no_installation_and_names_every_fault_by_its_line() {
 }
 
 #[tokio::test]
+async fn validate_and_apply_and_doctor_name_what_one_machine_cannot_honour() {
+    let (daemon, _world) = Daemon::started(&[]).await;
+    let terminal = Terminal::of(daemon.kubeconfig(), "default");
+    let pod =
+        r#"{containers: [{name: game, image: local, command: [sleep, "600"], securityContext: {privileged: true}}]}"#;
+    let server = format!("{{ports: [{{containerPort: 7654}}], template: {{spec: {pod}}}}}");
+    let template = format!("{{replicas: 1, template: {{spec: {server}}}}}");
+    for (version, kind, spec) in [
+        ("v1", "Pod", pod),
+        ("agones.dev/v1", "GameServer", &server),
+        ("agones.dev/v1", "GameServerSet", &template),
+        ("agones.dev/v1", "Fleet", &template),
+    ] {
+        let name = kind.to_lowercase();
+        let file = terminal.write(
+            "game.yaml",
+            format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {spec}"),
+        );
+        let warning = ["on one machine, this does not start with game.securityContext.privileged"];
+        Terminal::new().run(&format!("validate -f {}", file.display())).await.assert(0, &warning);
+        terminal.run("apply -f game.yaml").await.assert(0, &warning);
+    }
+
+    terminal.run("rollout status fleet/fleet").await.assert(3, &["Unsupported"]);
+    terminal
+        .run("doctor fleet/fleet")
+        .await
+        .assert(3, &["game.securityContext.privileged", "regatta.dev/ignored-fields"]);
+}
+
+#[tokio::test]
 async fn a_repeated_key_is_read_as_kubectl_reads_it_with_a_warning() {
     let terminal = Terminal::new();
     let fleet = fs::read_to_string(format!("{ROOT}/examples/fleet.yaml")).unwrap();

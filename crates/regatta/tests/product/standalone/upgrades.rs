@@ -100,7 +100,7 @@ async fn templates_of_format_1_go_on_as_they_ran_until_they_are_enforced() {
     let servers = world.settles("arena", 2, 0).await;
     assert!(world.logs(&servers[0].name_any(), "game").await.starts_with("[]\n"));
     let applied = terminal.run(&format!("apply -f {TEMPLATES}/arena.yaml")).await;
-    applied.assert(0, &["fleet/arena unchanged"]);
+    applied.assert(0, &["fleet/arena unchanged", "game.volumeMounts", "rollout enforce arena"]);
     terminal
         .run("run --name duel --image localhost:1/studio/duel:1 -- ./regatta demo-game")
         .await
