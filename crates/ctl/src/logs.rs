@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
 use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, future::join_all};
 use kube::ResourceExt;
@@ -101,8 +101,14 @@ impl Options {
         let is_terminal = io::stdout().is_terminal();
         loop {
             let mut line = prefix.as_bytes().to_vec();
-            if log.as_mut().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.context("the log broke off")? == 0 {
-                return Ok(());
+            match log.as_mut().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
+                Ok(0) => return Ok(()),
+                Ok(_) => {}
+                Err(error) => {
+                    // The stream cannot say that a token has run out or the API has gone, but a new request can.
+                    let cause = session.read("/version").await.err().unwrap_or(error.into());
+                    return Err(cause.context("the log broke off"));
+                }
             }
             // Players' words end up in logs, so control codes must not reach a terminal.
             match is_terminal || !prefix.is_empty() {

@@ -24,6 +24,7 @@ pub(super) fn decode(body: &[u8]) -> ApiResult<Value> {
         "DeleteOptions" => convert::<DeleteOptions>(&raw),
         "Namespace" => convert::<Namespace>(&raw),
         "Secret" => convert::<Secret>(&raw),
+        "SelfSubjectAccessReview" => convert::<AccessReview>(&raw),
         other => Err(status_error::unsupported_media(format!(
             "the embedded API server does not implement protobuf for {other}; send application/json"
         ))),
@@ -142,6 +143,35 @@ struct Secret {
     string_data: BTreeMap<String, String>,
     #[prost(bool, optional, tag = "5")]
     immutable: Option<bool>,
+}
+
+#[derive(Message, Serialize)]
+struct AccessReview {
+    #[prost(message, tag = "2")]
+    spec: Option<AccessReviewSpec>,
+}
+
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct AccessReviewSpec {
+    #[prost(message, tag = "1")]
+    resource_attributes: Option<ResourceAttributes>,
+}
+
+#[derive(Message, Serialize)]
+struct ResourceAttributes {
+    #[prost(string, tag = "1")]
+    namespace: String,
+    #[prost(string, tag = "2")]
+    verb: String,
+    #[prost(string, tag = "3")]
+    group: String,
+    #[prost(string, tag = "5")]
+    resource: String,
+    #[prost(string, tag = "6")]
+    subresource: String,
+    #[prost(string, tag = "7")]
+    name: String,
 }
 
 #[derive(Message, Serialize)]

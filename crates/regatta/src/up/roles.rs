@@ -21,7 +21,6 @@ fn reading(name: &'static str) -> Role {
         .allow("", &["pods", "pods/log", "events", "nodes", "namespaces", "persistentvolumeclaims"], READ)
         // `kubectl describe` asks for these. It copes with kinds that are not served, but not with a refusal.
         .allow("", &["resourcequotas", "limitranges"], READ)
-        .allow("coordination.k8s.io", &["leases"], READ)
 }
 
 fn allocate() -> Role {

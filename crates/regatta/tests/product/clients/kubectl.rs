@@ -6,7 +6,7 @@ use tokio::{
     process::Command,
 };
 
-use crate::daemon::Daemon;
+use crate::{daemon::Daemon, terminal::Terminal};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 
@@ -139,4 +139,17 @@ async fn kubectl_applies_a_lone_server_again_and_an_allocation() {
     let request = "apiVersion: allocation.agones.dev/v1\nkind: GameServerAllocation\nmetadata: {name: one}";
     std::fs::write(&file, request).unwrap();
     kubectl.prints(&format!("{apply} -o jsonpath={{.status.gameServerName}}"), "solo").await;
+}
+
+#[tokio::test]
+#[ignore = "needs kubectl"]
+async fn kubectl_works_with_a_view_token() {
+    let kubectl = Kubectl(Daemon::started(&[]).await.0);
+    let viewer = Terminal::of(kubectl.0.kubeconfig(), "default").with_new_token("support", "--role view").await;
+    let as_viewer = |line| format!("--kubeconfig {} {line}", viewer.home().join("kubeconfig").display());
+
+    kubectl.prints(&as_viewer("describe node/local namespace/default"), "Non-terminated Pods").await;
+    kubectl.prints(&as_viewer("auth can-i get fleets --subresource scale"), "yes").await;
+    let (is_allowed, printed) = kubectl.attempt(&as_viewer("auth can-i get pods/solo --subresource status")).await;
+    assert!(!is_allowed && printed.contains(r#"pods/status "solo" is forbidden"#), "{printed}");
 }

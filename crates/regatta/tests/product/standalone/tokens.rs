@@ -13,6 +13,7 @@ use serde_json::json;
 use crate::{
     daemon::Daemon,
     terminal::{ROOT, Terminal},
+    web::Web,
 };
 
 const SECRET_AND_SETTINGS: &str = "
@@ -69,6 +70,7 @@ async fn each_role_does_its_job_and_no_other() {
     deployer.run("token create more --role deploy").await.assert(1, &["only the administrator"]);
 
     let client = client_of(&viewer).await;
+    assert_eq!(code(&client, "GET", "/apis/metrics.k8s.io/v1beta1/pods").await, 200);
     for (method, path) in [
         ("GET", "secrets"),
         ("GET", "secrets?watch=true"),
@@ -96,11 +98,15 @@ async fn revocation_and_expiry_end_what_is_open() {
 
     admin.run("token revoke support").await.assert(0, &["token/support revoked"]);
 
-    assert_eq!((log.ended().await, table.ended().await), (1, 1));
-    assert!(table.output().contains(r#"the token "support" was revoked"#), "{}", table.output());
+    for mut command in [log, table] {
+        command.printed(&[r#"the token "support" was revoked"#]).await;
+        assert_eq!(command.ended().await, 1);
+    }
 
     // On a busy machine, a token may expire before its watch is open.
     let watch = eventually("a watch is open", async || {
+        // The token of the last try holds the name until it has expired.
+        admin.run("token revoke brief").await;
         let brief = admin.with_new_token("brief", "--role view --ttl 2s").await;
         let fleets = kube::Api::<Fleet>::all(client_of(&brief).await);
         let mut events = fleets.watch(&Default::default(), "0").await.ok()?.boxed();
@@ -118,12 +124,13 @@ async fn revocation_and_expiry_end_what_is_open() {
 async fn a_revoked_token_stays_so_through_reuse_of_its_name_a_restart_and_a_restore() {
     let (mut daemon, _) = Daemon::started(&[]).await;
     let admin = Terminal::of(daemon.kubeconfig(), "default");
+    let files = Terminal::new();
     let data = daemon.path("data").display().to_string();
     let url = daemon.printed("Regatta is up").await;
     let same_port = ["--api-port", url.split([':', ',']).nth(2).unwrap()];
     let old = admin.with_new_token("ci", "--role deploy").await;
     let token = admin.ok("token create lobby --role allocate --ttl 30d").await;
-    admin.ok(&format!("backup before --data-dir {data}")).await;
+    files.ok(&format!("backup before --data-dir {data}")).await;
     admin.run("token create ci --role view").await.assert(1, &["already exists"]);
     admin.run("token create ../ci --role view").await.assert(1, &["cannot be a token's name"]);
     admin.run("token create long --role view --ttl 4000d").await.assert(1, &["3650 days"]);
@@ -137,7 +144,7 @@ async fn a_revoked_token_stays_so_through_reuse_of_its_name_a_restart_and_a_rest
             fs::remove_file(file.path()).unwrap();
         }
     }
-    admin.ok(&format!("restore before --data-dir {data}")).await;
+    files.ok(&format!("restore before --data-dir {data}")).await;
     fs::write(daemon.path("data/api/tokens/torn.json"), "{").unwrap();
     daemon.start(&same_port).await;
 
@@ -168,4 +175,22 @@ async fn a_kubeconfig_points_to_the_public_name_if_the_api_listens_everywhere() 
 
     ran.assert(0, &[&api.url().replace("https://127.0.0.1", "server: https://play.invalid")]);
     assert!(!ran.err.contains("tunnel"), "{ran:#?}");
+}
+
+#[tokio::test]
+async fn on_a_cluster_the_commands_point_to_rbac() {
+    let version = |_: &[u8]| Some(json!({"gitVersion": "v1.34.0"}).to_string().into());
+    let cluster = Web::start([127, 0, 0, 1].into(), false, version).await;
+    let server = cluster.endpoint["url"].as_str().unwrap();
+    let kubeconfig = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": server}}],
+    });
+    let terminal = Terminal::new();
+    terminal.write(".kube/config", kubeconfig.to_string());
+
+    terminal.run("token create ci --role deploy").await.assert(1, &["Use RBAC"]);
+
+    assert_eq!(cluster.requests(), 1);
 }
