@@ -134,6 +134,12 @@ impl Session {
         }
     }
 
+    /// Whether this is `regatta up`, and not a cluster.
+    pub(crate) async fn is_standalone(&self) -> anyhow::Result<bool> {
+        let version = self.read("/version").await?;
+        Ok(version["gitVersion"].as_str().is_some_and(|version| version.contains("+regatta")))
+    }
+
     pub(crate) async fn fleet(&self, name: &str) -> anyhow::Result<Fleet> {
         decode(self.get(&FLEET, name).await?)
     }

@@ -171,9 +171,8 @@ async fn revoke(session: &Session, name: &str) -> anyhow::Result<()> {
 }
 
 async fn ensure_served(session: &Session) -> anyhow::Result<()> {
-    let version = session.read("/version").await?;
     ensure!(
-        version["gitVersion"].as_str().is_some_and(|version| version.contains("+regatta.")),
+        session.is_standalone().await?,
         "{} is a Kubernetes cluster, and these tokens are for `regatta up`. Use RBAC there: bind a Role to a service \
          account, and run `kubectl create token`",
         session.title

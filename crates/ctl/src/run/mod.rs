@@ -18,7 +18,6 @@ use crate::{
     local,
     output::{emit, note, say, warn},
     rollout,
-    session::Session,
 };
 
 const DEFAULT_REPLICAS: i64 = 3;
@@ -105,7 +104,7 @@ impl Run {
         }
         let session = self.target.connect()?;
         ensure!(
-            !game.source.is_on_this_machine() || is_standalone(&session).await?,
+            !game.source.is_on_this_machine() || session.is_standalone().await?,
             "{} is a cluster, which cannot run this machine's files; push an image of the game to a registry, and pass its name as --image",
             session.title
         );
@@ -169,9 +168,4 @@ impl Run {
             udp_probe: self.udp_probe.clone(),
         })
     }
-}
-
-async fn is_standalone(session: &Session) -> anyhow::Result<bool> {
-    let version = session.read("/version").await?;
-    Ok(version["gitVersion"].as_str().is_some_and(|version| version.contains("+regatta")))
 }
