@@ -67,6 +67,10 @@ async fn a_pod_waits_for_its_claim_whose_folder_outlasts_the_namespace() {
     let waiting = world.event::<Pod>("first", "FailedScheduling").await;
     assert_eq!(waiting, r#"PersistentVolumeClaim "world" does not exist"#);
 
+    let without =
+        json!({"template": {"metadata": {"annotations": {keys::IGNORED_FIELDS: "volumes,game.volumeMounts"}}}});
+    world.ready_server("without", merged(studio.spec(claim("world"), json!({}), 1), without)).await;
+
     let journal = studio.create_claim("world", "ReadWriteOncePod").await;
     world.reaches("first", Ready).await;
     let status = json!(world.get::<PersistentVolumeClaim>("world").await.status);
