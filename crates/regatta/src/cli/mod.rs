@@ -32,7 +32,7 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Run Fleets on this machine, as plain processes, with no Kubernetes
+    /// Run Fleets on this machine, as containers or plain processes, with no Kubernetes
     Up(Up),
     /// Stop `regatta up` and its games, also those whose daemon is gone. It waits for the matches
     Down(Down),

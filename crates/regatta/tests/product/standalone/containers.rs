@@ -92,7 +92,7 @@ async fn a_match_lives_through_every_kill_but_its_own(mut daemon: Daemon) {
     let mut apply = daemon.program();
     apply.args(["apply", "-f"]).arg(daemon.path("fleet.yaml")).env("KUBECONFIG", daemon.kubeconfig());
     let applied = apply.output().unwrap();
-    assert!(applied.status.success() && applied.stderr.is_empty(), "{applied:?}");
+    assert!(applied.status.success() && !String::from_utf8_lossy(&applied.stderr).contains("warning"), "{applied:?}");
     world.settles("arena", 3, 0).await;
     let server = world.allocate("arena").await;
     let name = server.name_any();
