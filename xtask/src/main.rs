@@ -26,6 +26,9 @@ enum Task {
         /// Also build that of the example controller `auto-restart`.
         #[arg(long)]
         with_example: bool,
+        /// How the images are optimized.
+        #[arg(long, default_value = "release")]
+        profile: images::Profile,
     },
     /// Install the chart in a real cluster, and test it there. Starting a cluster needs root.
     E2e(e2e::Options),
@@ -54,7 +57,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Generate => generate(),
-        Task::Images { push, with_example } => images::build(push.as_ref(), with_example).map(drop),
+        Task::Images { push, with_example, profile } => images::build(push.as_ref(), with_example, profile).map(drop),
         Task::E2e(options) => e2e::run(&options),
         Task::Bench { arguments } => bench(&arguments),
         Task::Compat { arguments } => compat(&arguments),

@@ -38,7 +38,7 @@ impl Rig {
             agones.map(|folder| fs::canonicalize(folder).with_context(|| format!("cannot find {}", folder.display())));
         Ok(Self {
             agones: agones.transpose()?,
-            images: images::build(None, false)?,
+            images: images::build(None, false, images::Profile::Release)?,
             regatta: binary::ORCHESTRATOR.compile()?,
             lab: env::current_exe()?,
         })

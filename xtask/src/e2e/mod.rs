@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use xtask::cluster::{self, Cluster};
 use xtask::command::{self, Interrupted};
-use xtask::images::{self, Destination};
+use xtask::images::{self, Destination, Profile};
 
 use self::release::Release;
 
@@ -23,6 +23,9 @@ pub(crate) struct Options {
     /// Leave the cluster and the release in place afterwards.
     #[arg(long)]
     keep: bool,
+    /// How the images are optimized.
+    #[arg(long, default_value = "quick")]
+    profile: Profile,
     /// Run only the tests whose names contain this.
     filter: Option<String>,
 }
@@ -38,7 +41,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 fn on_own_cluster(options: &Options) -> Result<()> {
     let suites = suites::compile(options.filter.as_deref())?;
     cluster::install_tools()?;
-    let outcome = test_faults(suites.faults.as_ref()).and_then(|()| test_images(&suites.installed));
+    let outcome = test_faults(suites.faults.as_ref()).and_then(|()| test_images(&suites.installed, options.profile));
     if options.keep {
         println!("Kept the cluster. Use it with `xtask/cluster run`, and end it with `xtask/cluster down`.");
         return outcome;
@@ -54,13 +57,13 @@ fn test_faults(suite: Option<&suites::Selection>) -> Result<()> {
     suite.run(&cluster, "simulated")
 }
 
-fn test_images(suites: &[suites::Selection]) -> Result<()> {
+fn test_images(suites: &[suites::Selection], profile: Profile) -> Result<()> {
     if suites.is_empty() {
         return Ok(());
     }
     // So that the build has the machine to itself.
     cluster::stop()?;
-    let images = images::build(None, true)?;
+    let images = images::build(None, true, profile)?;
     install_and_test(&Release::plan(&Cluster::start(&images.archives)?)?, suites, &images, None)
 }
 
@@ -68,7 +71,7 @@ fn on_named_cluster(cluster: &Cluster, options: &Options) -> Result<()> {
     let release = Release::plan(cluster)?;
     let suites = suites::compile(options.filter.as_deref())?.installed;
     ensure!(!suites.is_empty(), "the fault harness needs a control plane of its own; leave out --kubeconfig");
-    let images = images::build(options.registry.as_ref(), true)?;
+    let images = images::build(options.registry.as_ref(), true, options.profile)?;
     let outcome = install_and_test(&release, &suites, &images, options.registry.as_ref());
     if options.keep {
         println!("Kept the release.");

@@ -9,6 +9,14 @@ use crate::{command, workspace};
 /// Apart from the usual builds, so that neither waits for the other's lock.
 const TARGET_DIR: &str = "target/static";
 
+/// How an executable is optimized. The sidecar has a profile of its own, since its size is checked.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Profile {
+    Release,
+    /// Enough for tests, and much quicker to build
+    Quick,
+}
+
 pub struct Recipe {
     pub(super) package: &'static str,
     profile: &'static str,
@@ -37,6 +45,10 @@ pub(super) const SIDECAR: Recipe = Recipe {
 };
 
 impl Recipe {
+    pub(super) fn with(self, profile: Profile) -> Self {
+        if profile == Profile::Quick { Self { profile: "quick", ..self } } else { self }
+    }
+
     pub(super) fn build(&self) -> Result<Vec<u8>> {
         let executable = workspace::read(&self.compile()?)?;
         ensure_static(self.package, &executable)?;
@@ -55,10 +67,10 @@ impl Recipe {
             workspace::command("cargo")
                 .args(["build", "--package", package, "--bin", package, "--features", features, "--profile", profile])
                 // With the orchestrator's features, the others need no dependency built a second time.
-                .args((profile == ORCHESTRATOR.profile).then(|| format!("--package={}", ORCHESTRATOR.package)))
+                .args((package != SIDECAR.package).then(|| format!("--package={}", ORCHESTRATOR.package)))
                 .args(["--config", &format!("profile.{profile}.strip=true"), "--target-dir", TARGET_DIR])
                 // Not in the profile itself, since it would make `cargo install` wait minutes on one core.
-                .args(["--config", &format!("profile.{profile}.lto=true")])
+                .args(["--config", &format!("profile.{profile}.lto={}", profile != "quick")])
                 // A package with settings of its own does not inherit that one.
                 .args(["--config", &format!("profile.release.package.{}.strip=true", ORCHESTRATOR.package)])
                 // Naming the target keeps the flags away from procedural macros, which cannot be static.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use self::binary::{EXAMPLE, ORCHESTRATOR, SIDECAR};
-pub use self::destination::Destination;
+pub use self::{binary::Profile, destination::Destination};
 use crate::oci::{self, File, Image};
 use crate::workspace::{self, VERSION};
 
@@ -24,7 +24,7 @@ pub struct Built {
     pub archives: Vec<PathBuf>,
 }
 
-pub fn build(push_to: Option<&Destination>, with_example: bool) -> Result<Built> {
+pub fn build(push_to: Option<&Destination>, with_example: bool, profile: Profile) -> Result<Built> {
     // First, so that a missing program does not cost a build.
     if push_to.is_some() {
         push::ensure_skopeo()?;
@@ -38,10 +38,10 @@ pub fn build(push_to: Option<&Destination>, with_example: bool) -> Result<Built>
 
     let roots: String = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| pem(root)).collect();
     let roots = File::data("etc/ssl/certs/ca-certificates.crt", roots.as_bytes());
-    images.push(Image::new(ORCHESTRATOR.package, VERSION, &ORCHESTRATOR.build()?, &[roots])?);
+    images.push(Image::new(ORCHESTRATOR.package, VERSION, &ORCHESTRATOR.with(profile).build()?, &[roots])?);
 
     if with_example {
-        images.push(Image::new(EXAMPLE.package, VERSION, &EXAMPLE.build()?, &[])?);
+        images.push(Image::new(EXAMPLE.package, VERSION, &EXAMPLE.with(profile).build()?, &[])?);
     }
 
     let archives: Vec<_> = images.iter().map(save).collect::<Result<_>>()?;
