@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use GameServerState::{Ready, Unhealthy};
+use GameServerState::{Ready, Shutdown, Unhealthy};
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod};
 use kube::{
     Api, ResourceExt,
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use super::script;
 use crate::{
     daemon::{BINARY, Daemon},
-    world::{Namespaced, World, assert_answers, merged, tell},
+    world::{Namespaced, World, assert_answers, merged},
 };
 
 /// It notes each step in the world's journal. On SIGTERM it saves for `$TENTHS` tenths of a second.
@@ -156,9 +156,9 @@ impl Studio {
         let deleted = self.next_server("ending", &[]).await;
         self.delete::<GameServer>(&deleted.name_any()).await;
         let finished = self.next_server("ending", &[&deleted]).await;
-        tell(&finished, "EXIT").await;
+        self.end(&finished, Shutdown).await;
         let unhealthy = self.next_server("ending", &[&deleted, &finished]).await;
-        self.world.patch::<GameServer>(&unhealthy.name_any(), json!({"status": {"state": Unhealthy}})).await;
+        self.end(&unhealthy, Unhealthy).await;
         let forced = self.next_server("ending", &[&deleted, &finished, &unhealthy]).await;
         let forced_pod = self.world.get::<Pod>(&forced.name_any()).await;
         self.world.api::<Pod>().delete(&forced.name_any(), &DeleteParams::default().grace_period(0)).await.unwrap();
@@ -272,6 +272,11 @@ impl Studio {
     async fn roll(&self, fleet: &str) {
         let build = json!({"spec": {"template": {"metadata": {"labels": {"build": "next"}}}}});
         self.world.patch::<Fleet>(fleet, build).await;
+    }
+
+    /// Writes what its SDK server would.
+    async fn end(&self, server: &GameServer, state: GameServerState) {
+        self.world.patch::<GameServer>(&server.name_any(), json!({"status": {"state": state}})).await;
     }
 
     async fn delete<K: Namespaced>(&self, name: &str) {

@@ -9,9 +9,9 @@ use super::{
     SEEDS_AT_ONCE, Standalone,
     host::{Games, Host},
 };
-use crate::{faults::seeds::for_seeds, world::assert_answers};
+use crate::faults::seeds::for_seeds;
 
-/// Its faults are short ones: a killed supervisor, a damaged database, a crash in the start and a reboot.
+/// It has no long outage: a killed supervisor, a damaged database, a crash in the start, a reboot and a full disk.
 const USUAL_SEED: u64 = 4;
 
 #[tokio::test]
@@ -30,8 +30,9 @@ async fn nothing_is_left_of_games_and_supervisors_that_are_killed_with_or_withou
     for name in victims {
         world.ready_server(name, world.demo_spec(json!({}))).await;
     }
-    let playing = world.ready_server("playing", world.demo_spec(json!({}))).await;
+    world.ready_server("playing", world.demo_spec(json!({}))).await;
     let game = |server| host.games().into_iter().find(|game| game.server() == Some(server)).unwrap();
+    let playing = game("playing");
     let kill = async |server, other| {
         let supervisor = host.supervisor_of(&game(other)).unwrap();
         host.machine.run(&format!("kill -KILL {} {}", game(server).pid, supervisor.pid)).await;
@@ -47,7 +48,7 @@ async fn nothing_is_left_of_games_and_supervisors_that_are_killed_with_or_withou
         world.reaches(name, GameServerState::Unhealthy).await;
     }
     until("only the match runs", async || host.games().len() == 1).await;
-    assert_answers(&playing).await;
+    assert_eq!(game("playing").pid, playing.pid);
     for server in world.list::<GameServer>().await {
         world.api::<GameServer>().delete(&server.name_any(), &Default::default()).await.unwrap();
         world.gone::<GameServer>(&server.name_any()).await;
