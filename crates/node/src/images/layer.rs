@@ -25,6 +25,7 @@ use crate::folder::absent_is_none;
 const WHITEOUT_PREFIX: &[u8] = b".wh.";
 const OPAQUE_WHITEOUT: &[u8] = b".wh..wh..opq";
 const CAPABILITY: &str = "security.capability";
+const TAR_BLOCK_BYTES: u64 = 512;
 const BUFFER_BYTES: usize = 256 << 10;
 /// How much of a layer is read between two looks at the disk.
 const STEP_BYTES: u64 = 32 << 20;
@@ -44,6 +45,9 @@ pub(super) fn apply(mut layer: &File, consume: bool) -> Result<(), PullError> {
     let mut folders = Vec::new();
     let reader = BufReader::with_capacity(BUFFER_BYTES, LayerReader { layer, consume, position: 0, settled: 0 });
     let unreadable = |error| PullError::cannot("read a layer")(error);
+    // umoci does not fill a layer's last block, and Docker takes such a layer.
+    let length = layer.metadata().map_err(unreadable)?.len();
+    let reader = reader.chain(io::repeat(0).take(length.next_multiple_of(TAR_BLOCK_BYTES) - length));
     for entry in Archive::new(reader).entries().map_err(unreadable)? {
         let mut entry = entry.map_err(unreadable)?;
         let path = rooted(&entry.path().map_err(damaged)?)?;

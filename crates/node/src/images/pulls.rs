@@ -5,12 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use regatta_conventions::flow_control::Backoff;
 use regatta_runtime::Key;
 
 use super::{logins::Login, name::ImageName};
 
-const MIN_BACKOFF: Duration = Duration::from_secs(2);
-const MAX_BACKOFF: Duration = Duration::from_secs(300);
+const BACKOFF: Backoff = Backoff { base: Duration::from_secs(2), max: Duration::from_secs(300) };
 
 /// Pods with equal requests share one pull. A mended Secret or archive makes a new one, which need not back off.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -65,8 +65,7 @@ impl Pulls {
         let Some(mut pull) = self.0.remove(request) else { return HashSet::new() };
         let waiting = std::mem::take(&mut pull.waiting);
         if let Err(error) = result {
-            let backoff = MIN_BACKOFF.saturating_mul(2_u32.saturating_pow(pull.failures)).min(MAX_BACKOFF);
-            pull.retry_at = Some(now + backoff);
+            pull.retry_at = Some(now + BACKOFF.delay(pull.failures));
             pull.failures += 1;
             pull.status = Status::Failed { error, failures: pull.failures };
             self.0.insert(request.clone(), pull);
@@ -76,7 +75,7 @@ impl Pulls {
 
     /// Forgets the failures that no Pod has come back to retry.
     pub(crate) fn forget_abandoned(&mut self, now: Instant) {
-        self.0.retain(|_, pull| pull.retry_at.is_none_or(|retry_at| now < retry_at + MAX_BACKOFF));
+        self.0.retain(|_, pull| pull.retry_at.is_none_or(|retry_at| now < retry_at + BACKOFF.max));
     }
 }
 

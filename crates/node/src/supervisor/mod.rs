@@ -6,6 +6,7 @@
 mod children;
 mod container;
 mod control;
+mod netns;
 mod network;
 mod oci;
 mod peers;
@@ -14,6 +15,7 @@ mod pod;
 mod probe;
 mod process;
 mod readiness;
+mod relay;
 mod run;
 mod runc;
 mod volumes;

@@ -3,17 +3,14 @@
 use std::{
     fs::{self, File},
     io,
-    net::{IpAddr, Ipv4Addr},
-    os::fd::{AsFd, AsRawFd},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    os::fd::AsRawFd,
     path::{Path, PathBuf},
     process::Command,
-    thread,
     time::Duration,
 };
 
-use nix::sched::{CloneFlags, unshare};
 use parking_lot::Mutex;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::{
     io::AsyncReadExt,
     net::unix::pipe,
@@ -21,7 +18,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::children::{Child, Children};
+use super::{children::{Child, Children}, netns, relay};
 use crate::{
     folder::PodFolder,
     launch::{self, Forward, Launch, POD_ADDRESS},
@@ -50,30 +47,29 @@ struct Own {
 impl Network {
     pub(super) async fn create(folder: &PodFolder, launch: &Launch, children: &Children) -> io::Result<Self> {
         let Some(pasta) = launch.parts.as_ref().and_then(|parts| parts.pasta.clone()) else { return Ok(Self(None)) };
-        let namespace = on_a_thread(|| {
-            unshare(CloneFlags::CLONE_NEWNET)?;
-            // As under containerd, any user may take a low port.
-            fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")?;
-            File::open("/proc/thread-self/ns/net")
-        });
-        let mut own = Own {
-            namespace: namespace.step("make the Pod's network")?,
-            pasta,
-            forwards: launch.network.forwards.clone(),
-            folder: folder.clone(),
-            running: Mutex::default(),
-        };
+        let namespace = netns::create().step("make the Pod's network")?;
+        let mut forwards = Vec::new();
+        for forward in &launch.network.forwards {
+            match forward.address.filter(|address| address.is_loopback() && forward.protocol == Protocol::Udp) {
+                Some(address) => {
+                    let public = SocketAddr::new(address, forward.host_port);
+                    relay::start(public, forward.container_port, namespace.try_clone()?)
+                        .step(format_args!("open the UDP port {public}"))?;
+                }
+                None => forwards.push(forward.clone()),
+            }
+        }
+        let mut own = Own { namespace, pasta, forwards, folder: folder.clone(), running: Mutex::default() };
         own.running = Mutex::new(Some(own.connect(children).await?));
         Ok(Self(Some(own)))
     }
 
     /// A socket that `task` makes is in this network for good.
     pub(super) fn within<T: Send>(&self, task: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-        let Some(own) = &self.0 else { return task() };
-        on_a_thread(|| {
-            move_into_link_name_space(own.namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-            task()
-        })
+        match &self.0 {
+            Some(own) => netns::within(&own.namespace, task),
+            None => task(),
+        }
     }
 
     /// A path by which a child can join the Pod's own network.
@@ -143,14 +139,6 @@ fn arguments(forwards: &[Forward]) -> Vec<String> {
 fn port_spec(Forward { address, host_port, container_port, .. }: &Forward) -> String {
     let address = address.map(|address| format!("{address}/")).unwrap_or_default();
     format!("{address}{host_port}:{container_port}")
-}
-
-/// A network namespace belongs to a thread, and the supervisor's own must stay where the API is.
-fn on_a_thread<T: Send>(task: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-    thread::scope(|scope| {
-        let joined = thread::Builder::new().spawn_scoped(scope, task)?.join();
-        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
 }
 
 /// The files that tell an image's programs about the network, each with its path there.

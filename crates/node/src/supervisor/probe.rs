@@ -10,11 +10,11 @@ use futures::{StreamExt, stream, stream::BoxStream};
 use regatta_model::keys;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpSocket, TcpStream, UdpSocket},
+    net::{TcpSocket, TcpStream},
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{pod::Member, process, runc};
+use super::{pod::Member, process, relay, runc};
 use crate::launch::{Action, POD_ADDRESS, Probe};
 
 /// A failure has its reason.
@@ -115,9 +115,7 @@ async fn get(member: Member<'_>, address: SocketAddr, path: &str, headers: &[(St
 
 async fn ask(member: Member<'_>, address: SocketAddr, packet: &[u8]) -> io::Result<()> {
     let any = if address.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = member.pod.network.within(|| net::UdpSocket::bind((any, 0)))?;
-    socket.set_nonblocking(true)?;
-    let socket = UdpSocket::from_std(socket)?;
+    let socket = relay::into_async(member.pod.network.within(|| net::UdpSocket::bind((any, 0)))?)?;
     socket.connect(address).await?;
     socket.send(packet).await?;
     socket.recv(&mut [0]).await.map(drop)

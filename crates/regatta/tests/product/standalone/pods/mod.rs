@@ -1,6 +1,7 @@
 //! What a Pod gets on one machine. Each case runs as a plain process and in an image, as root and as an ordinary user.
 
 mod isolation;
+mod ports;
 mod probes;
 mod volumes;
 
@@ -93,13 +94,13 @@ mod containers {
     #[ignore = "needs root, runc, pasta and skopeo"]
     async fn a_container_of_root_keeps_every_promise() {
         let machine = &Machine::with_containers(Daemon::new()).await;
-        join!(every_case(machine), isolation::a_security_context_holds(machine));
+        join!(every_case(machine), ports::forwards_both_protocols(machine), isolation::a_security_context_holds(machine));
     }
 
     #[tokio::test]
     #[ignore = "needs root, runc, pasta and skopeo"]
     async fn a_container_of_an_ordinary_user_keeps_every_promise() {
         let machine = &Machine::with_containers(Daemon::rootless()).await;
-        join!(every_case(machine), isolation::a_security_context_holds(machine));
+        join!(every_case(machine), ports::forwards_both_protocols(machine), isolation::a_security_context_holds(machine));
     }
 }
