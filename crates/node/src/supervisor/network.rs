@@ -18,7 +18,10 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::{children::{Child, Children}, netns, relay};
+use super::{
+    children::{Child, Children},
+    netns, relay,
+};
 use crate::{
     folder::PodFolder,
     launch::{self, Forward, Launch, POD_ADDRESS},

@@ -11,11 +11,7 @@ use std::{
     sync::Arc,
 };
 
-use tokio::{
-    net::UdpSocket,
-    task::AbortHandle,
-    time::Instant,
-};
+use tokio::{net::UdpSocket, task::AbortHandle, time::Instant};
 use tracing::warn;
 
 use super::netns;

@@ -94,13 +94,21 @@ mod containers {
     #[ignore = "needs root, runc, pasta and skopeo"]
     async fn a_container_of_root_keeps_every_promise() {
         let machine = &Machine::with_containers(Daemon::new()).await;
-        join!(every_case(machine), ports::forwards_both_protocols(machine), isolation::a_security_context_holds(machine));
+        join!(
+            every_case(machine),
+            ports::forwards_both_protocols(machine),
+            isolation::a_security_context_holds(machine)
+        );
     }
 
     #[tokio::test]
     #[ignore = "needs root, runc, pasta and skopeo"]
     async fn a_container_of_an_ordinary_user_keeps_every_promise() {
         let machine = &Machine::with_containers(Daemon::rootless()).await;
-        join!(every_case(machine), ports::forwards_both_protocols(machine), isolation::a_security_context_holds(machine));
+        join!(
+            every_case(machine),
+            ports::forwards_both_protocols(machine),
+            isolation::a_security_context_holds(machine)
+        );
     }
 }

@@ -1,6 +1,9 @@
 use regatta_api::{GameServer, GameServerState, keys};
 use serde_json::json;
-use tokio::{io::{AsyncReadExt, AsyncWriteExt}, net::TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use super::Machine;
 use crate::world::tell;
@@ -8,7 +11,8 @@ use crate::world::tell;
 /// The public port is the higher number, which some releases of pasta get wrong.
 pub(super) async fn forwards_both_protocols(machine: &Machine) {
     let image = machine.daemon.demo_image();
-    let game = json!({"name": "game", "image": image, "args": ["ping", "--port=80"], "securityContext": {"runAsUser": 1000}});
+    let game =
+        json!({"name": "game", "image": image, "args": ["ping", "--port=80"], "securityContext": {"runAsUser": 1000}});
     let ports = json!([{"name": "game", "containerPort": 80, "protocol": "TCPUDP"}]);
     let template = json!({"metadata": {"annotations": {keys::UDP_PROBE: "00"}}, "spec": {"containers": [game]}});
     let metadata = json!({"name": "forwarded", "annotations": {keys::READY_WHEN_BOUND: "true"}});
