@@ -81,8 +81,9 @@ impl Facts {
             return vec![problem(what, [&end, "Or keep the Fleet: `regatta apply` or `regatta run` it again"])];
         }
         let start = self.degradation().or_else(|| self.pull()).or_else(|| self.slow_start());
+        let names_memory = start.as_ref().is_some_and(|finding| machine::is_out_of_memory(&finding.what));
         let of_fleet = [self.unobserved_change(), start, self.shortage(), self.failed_allocation(), self.pause()];
-        let of_pods = [self.memory_kills(), self.omissions()];
+        let of_pods = [self.memory_kills().filter(|_| !names_memory), self.omissions()];
         of_fleet.into_iter().chain(of_pods).flatten().chain(self.autoscaling()).collect()
     }
 

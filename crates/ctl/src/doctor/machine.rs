@@ -26,7 +26,7 @@ const NOT_AN_IMAGE: &str =
 pub(super) const RAISE_LIMIT: &str = "Raise the game's resources.limits.memory, or run fewer games if the machine ran out. `regatta get servers` shows their use";
 
 pub(super) fn is_out_of_memory(message: &str) -> bool {
-    message.contains("OOMKilled") || message.contains("memory limit")
+    message.contains("OOMKilled")
 }
 
 impl Facts {
