@@ -12,6 +12,8 @@ use crate::{
 
 /// The Pods of one set are alike, so a few tell enough.
 const SAMPLE_SIZE: &str = "8";
+/// The reason of a container that is on its way.
+pub(crate) const CREATING: &str = "ContainerCreating";
 
 /// Some Pods of the Fleet's current build. There are none for a user who may not read Pods.
 pub(crate) async fn sample(session: &Session, fleet: &Fleet, sets: &[GameServerSet]) -> anyhow::Result<Vec<Pod>> {
@@ -27,10 +29,20 @@ pub(crate) async fn sample(session: &Session, fleet: &Fleet, sets: &[GameServerS
 
 /// How far the pull of an image has come, if a Pod waits for one.
 pub(crate) fn pull_progress(pods: &[Pod]) -> Option<&str> {
-    let statuses = pods.iter().filter_map(|pod| pod.status.as_ref());
-    let containers =
-        statuses.flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses));
-    let waits = containers.flatten().filter_map(|container| container.state.as_ref()?.waiting.as_ref());
-    let mut creating = waits.filter(|wait| wait.reason.as_deref() == Some("ContainerCreating"));
-    creating.find_map(|wait| wait.message.as_deref().filter(|message| !message.is_empty()))
+    pods.iter().flat_map(waits).find(|(reason, _)| *reason == CREATING).map(|(_, message)| message)
+}
+
+/// The reason and the message of each container that waits, and says why.
+pub(crate) fn waits(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
+    let lists = pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+    lists.flatten().flatten().filter_map(|container| {
+        let wait = container.state.as_ref()?.waiting.as_ref()?;
+        Some((wait.reason.as_deref()?, wait.message.as_deref().filter(|message| !message.is_empty())?))
+    })
+}
+
+/// What the node agent says that the Pod runs without.
+pub(crate) fn omissions(pod: &Pod) -> Option<&str> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|it| it.type_ == "regatta.dev/SpecHonoured" && it.status == "False")?.message.as_deref()
 }

@@ -1,6 +1,6 @@
 //! Findings about how a machine runs a Fleet's Pods: images, limits, and what it leaves out.
 
-use k8s_openapi::api::core::v1::{Event, Node};
+use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use kube::ResourceExt;
 use regatta_api::keys;
 
@@ -57,11 +57,9 @@ impl Facts {
         let template = self.fleet.spec.template.spec.template.as_json();
         let option = |key: &str| template.get("metadata")?["annotations"][key].as_str().filter(|list| !list.is_empty());
         let [images, fields] = [keys::LOCAL_IMAGES, keys::IGNORED_FIELDS].map(option);
-        let mut conditions = self.pods.iter().filter_map(|pod| pod.status.as_ref()?.conditions.as_ref()).flatten();
-        let unhonoured = conditions.find(|it| it.type_ == "regatta.dev/SpecHonoured" && it.status == "False");
 
         let of_images = images.map(|images| format!("The command runs as a plain process, and not in {images}"));
-        let of_fields = unhonoured.and_then(|condition| condition.message.clone());
+        let of_fields = self.pods.iter().find_map(pods::omissions).map(str::to_owned);
         let of_fields = of_fields.or(fields.map(|fields| format!("On one machine its games run without {fields}")));
         let what = Vec::from_iter(of_images.into_iter().chain(of_fields)).join(". ");
         let advice = [
@@ -75,6 +73,19 @@ impl Facts {
         ];
         (!what.is_empty()).then(|| problem(what, advice.into_iter().flatten()).only_if(false))
     }
+}
+
+/// For the Pod of a server that has no Fleet to report on it.
+pub(super) fn of_lone_pod(pod: &Pod) -> Option<Finding> {
+    let name = pod.name_any();
+    let Some((reason, message)) = pods::waits(pod).find(|(reason, _)| *reason != pods::CREATING) else {
+        let what = format!("The server {name:?}: {}", pods::omissions(pod)?);
+        let advice = "If an upgrade kept it so, delete it and apply it anew";
+        return Some(problem(what, [advice]).only_if(false));
+    };
+    let what = format!("The server {name:?} cannot start: {reason}. {message}");
+    let advice = start_remedies(&what);
+    Some(problem(what, advice.iter().copied()))
 }
 
 pub(super) fn missing_isolation(node: &Node) -> Option<Finding> {

@@ -16,7 +16,7 @@ use regatta_manifest::Printable;
 use self::findings::{Facts, Finding, Severity};
 use crate::{
     NegativeAnswer, Target, allocate,
-    kinds::{self, AUTOSCALER, EVENT, FLEET, SERVER, SET},
+    kinds::{self, AUTOSCALER, EVENT, FLEET, POD, SERVER, SET},
     output::{Tone, counted, emit, note, say},
     pods,
     session::{ApiError, Session, decode, none_on},
@@ -54,7 +54,10 @@ impl Options {
         if self.words.is_empty() {
             let in_no_fleet = format!("!{}", keys::GAME_SERVER_SET);
             let servers: Vec<GameServer> = session.all(&SERVER, &[("labelSelector", &in_no_fleet)]).await?;
-            let ungrouped = findings::outside_fleets(&fleets, &autoscalers, &servers);
+            let of_servers = format!("{},{in_no_fleet}", keys::GAME_SERVER);
+            let pods = none_on(403, session.all(&POD, &[("labelSelector", &of_servers)]).await)?.unwrap_or_default();
+            let mut ungrouped = findings::outside_fleets(&fleets, &autoscalers, &servers);
+            ungrouped.extend(pods.iter().filter_map(machine::of_lone_pod));
             if !ungrouped.is_empty() {
                 problems += print("Outside the Fleets", &ungrouped);
             } else if fleets.is_empty() {

@@ -11,7 +11,7 @@ use regatta_orchestrator::preview_pod;
 use serde_json::Value;
 
 pub(super) fn warnings(write: &Review, machine: &Machine) -> Vec<String> {
-    let Some(pod) = pod_of(&write.object, write.old_object.is_none()) else { return Vec::new() };
+    let Some(pod) = pod_of(&write.object, write.old_object.as_ref()) else { return Vec::new() };
     let regatta_node::Review { unsupported, ignored } = regatta_node::review(&pod, machine);
     let mut warnings = Vec::new();
     if !unsupported.is_empty() {
@@ -42,20 +42,28 @@ fn is_migrated(object: &Value) -> bool {
 }
 
 /// The Pod that a person's write asks for. What Regatta's controllers make was judged as its owner's template.
-fn pod_of(object: &Value, is_new: bool) -> Option<Pod> {
+fn pod_of(object: &Value, stored: Option<&Value>) -> Option<Pod> {
     let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
     if owners.any(|owner| owner["apiVersion"] == "agones.dev/v1") {
         return None;
     }
     let server = match object["kind"].as_str()? {
-        "Fleet" | "GameServerSet" => &object["spec"]["template"],
+        "Fleet" | "GameServerSet" if !stored.is_some_and(|stored| is_other_edit(object, stored)) => {
+            &object["spec"]["template"]
+        }
         // The spec of these two counts only at their start.
-        "GameServer" if is_new => object,
-        "Pod" if is_new => return serde_json::from_value(object.clone()).ok(),
+        "GameServer" if stored.is_none() => object,
+        "Pod" if stored.is_none() => return serde_json::from_value(object.clone()).ok(),
         _ => return None,
     };
     if server["metadata"]["annotations"][keys::DEV_ADDRESS].is_string() {
         return None;
     }
     preview_pod(serde_json::from_value(server["spec"].clone()).ok()?)
+}
+
+/// Such as a scale or a pause. A manifest that is applied again changes nothing, and gets its warnings again.
+fn is_other_edit(object: &Value, stored: &Value) -> bool {
+    let is_same = |path| object.pointer(path) == stored.pointer(path);
+    is_same("/spec/template") && !(is_same("/spec") && is_same("/metadata/annotations"))
 }

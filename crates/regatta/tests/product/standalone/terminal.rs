@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
+use k8s_openapi::api::core::v1::Pod;
 use regatta_api::{Fleet, keys};
 use rustix::process::Signal;
 
@@ -143,33 +144,34 @@ async fn validate_needs_no_installation_and_names_every_fault_by_its_line() {
 
 #[tokio::test]
 async fn validate_and_apply_and_doctor_name_what_one_machine_cannot_honour() {
-    let (daemon, _world) = Daemon::started(&[]).await;
+    let (daemon, world) = Daemon::started(&[]).await;
     let terminal = Terminal::of(daemon.kubeconfig(), "default");
     let pod =
         r#"{containers: [{name: game, image: local, command: [sleep, "600"], securityContext: {privileged: true}}]}"#;
     let server = format!("{{ports: [{{containerPort: 7654}}], template: {{spec: {pod}}}}}");
     let template = format!("{{replicas: 1, template: {{spec: {server}}}}}");
-    for (version, kind, spec) in [
+    let objects = [
         ("v1", "Pod", pod),
         ("agones.dev/v1", "GameServer", &server),
         ("agones.dev/v1", "GameServerSet", &template),
         ("agones.dev/v1", "Fleet", &template),
-    ] {
-        let name = kind.to_lowercase();
-        let file = terminal.write(
-            "game.yaml",
-            format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {spec}"),
-        );
-        let warning = ["on one machine, this does not start with game.securityContext.privileged"];
-        Terminal::new().run(&format!("validate -f {}", file.display())).await.assert(0, &warning);
-        terminal.run("apply -f game.yaml").await.assert(0, &warning);
-    }
+    ];
+    let documents = objects.map(|(version, kind, spec)| {
+        format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: my-{}}}\nspec: {spec}", kind.to_lowercase())
+    });
+    terminal.write("all.yaml", documents.join("\n---\n"));
 
-    terminal.run("rollout status fleet/fleet").await.assert(3, &["Unsupported"]);
-    terminal
-        .run("doctor fleet/fleet")
-        .await
-        .assert(3, &["game.securityContext.privileged", "regatta.dev/ignored-fields"]);
+    let warning = "on one machine, this does not start with game.securityContext.privileged";
+    let offline = Terminal::new().run(&format!("validate -f {}/all.yaml", terminal.home().display())).await;
+    for ran in [offline, terminal.run("apply -f all.yaml").await] {
+        assert_eq!((ran.code, ran.err.matches(warning).count()), (0, 4), "{ran:#?}");
+    }
+    assert!(!terminal.run("scale my-fleet --replicas 2").await.err.contains(warning));
+
+    terminal.run("rollout status my-fleet").await.assert(3, &["Unsupported"]);
+    world.event::<Pod>("my-gameserver", "Unsupported").await;
+    let named = ["The build sleep 600 fails", r#""my-gameserver" cannot start"#, "regatta.dev/ignored-fields"];
+    terminal.run("doctor").await.assert(3, &named);
 }
 
 #[tokio::test]
