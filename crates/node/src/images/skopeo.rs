@@ -75,7 +75,7 @@ impl<'a> Skopeo<'a> {
         if output.succeeded {
             return Ok(output.stdout);
         }
-        Err(classify(self.name, message_in(&output.stderr).replace(&scratch, "…")))
+        Err(classify(self.name, without_scratch(&message_in(&output.stderr), &scratch)))
     }
 }
 
@@ -87,6 +87,15 @@ fn message_in(stderr: &str) -> String {
     // A registry may redirect to an address whose query is a credential.
     let without_query = |word| str::split_once(word, '?').map_or(word, |(address, _)| address);
     message.split_whitespace().map(without_query).collect::<Vec<_>>().join(" ")
+}
+
+/// The folder and its entries have random names, with which each retry would seem to fail in a new way.
+fn without_scratch(message: &str, scratch: &str) -> String {
+    let in_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '-';
+    let entries = format!("{scratch}/");
+    let mut parts = message.split(&entries);
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |text, part| format!("{text}…{}", part.trim_start_matches(in_name)))
 }
 
 /// skopeo has one exit code for all failures, so its words must tell. Those that are not known here pass unchanged.
@@ -109,7 +118,7 @@ fn classify(name: &ImageName, message: String) -> PullError {
         } else if says(&["manifest.json: file does not exist", "index.json: no such file", "invalid tar header"]) {
             PullError::Other(format!(
                 "the file is not such an archive ({cause}). `docker save` writes a docker-archive, \
-                 and `podman save --format oci-archive` an oci-archive"
+                 and `podman save --format oci-archive` an oci-archive. If it is compressed, uncompress it"
             ))
         } else {
             PullError::Other(cause)
@@ -136,6 +145,11 @@ time="2" level=fatal msg="reading blob: Get \"https://cdn.example/blob?signature
 "#;
         assert_eq!(message_in(stderr), r#"reading blob: Get "https://cdn.example/blob timeout"#);
         assert_eq!(message_in("unknown flag: --raw\n"), "unknown flag: --raw");
+    }
+
+    #[test]
+    fn the_message_loses_its_random_paths() {
+        assert_eq!(without_scratch("open /tmp/1f/oci42/index.json: no", "/tmp/1f"), "open …/index.json: no");
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_regatta");
 const PORTS_PER_DAEMON: u16 = 128;
 /// The user and group of a rootless daemon, and the first of its subordinate ids.
 pub(crate) const ORDINARY_USER: u32 = 61_234;
-pub(crate) const FIRST_SUBORDINATE_ID: u32 = 900_000;
+const FIRST_SUBORDINATE_ID: u32 = 900_000;
 const CGROUP_REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Gives a private mount namespace the account in `./etc`, and a `/dev/net/tun` as distributions have it.

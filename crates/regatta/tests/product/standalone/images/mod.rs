@@ -21,6 +21,11 @@ async fn create_pod(world: &World, name: &str, image: &str, changes: Value) {
     world.create::<Pod>(name, spec).await;
 }
 
+async fn delete_pod(world: &World, name: &str) {
+    world.api::<Pod>().delete(name, &Default::default()).await.unwrap();
+    world.gone::<Pod>(name).await;
+}
+
 /// Waits until the Pod has run, and gives its output. Or else gives `REASON: MESSAGE` of why it cannot start.
 async fn outcome(world: &World, name: &str) -> Result<String, String> {
     eventually(&format!("{name} has run, or cannot"), async || {

@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use regatta_apiserver::wait::until;
 use rustix::process::Signal;
 use serde_json::json;
@@ -18,25 +18,17 @@ use tokio::{
 use crate::{
     daemon::{Daemon, ORDINARY_USER, processes_naming},
     registry::{Image, Layer, PASSWORD, Registry},
-    standalone::images::{assert_refused, create_pod, run},
+    standalone::images::{assert_refused, create_pod, delete_pod, run},
     world::World,
 };
 
 const LAYER_BYTES: usize = 300_000;
 
+/// As an ordinary user, who cannot remove all files as easily as root.
 #[tokio::test]
 #[ignore = "needs root, runc, skopeo and docker-registry"]
-async fn as_root() {
-    failures_are_named_and_leave_nothing(Daemon::new()).await;
-}
-
-#[tokio::test]
-#[ignore = "needs root, runc, skopeo and docker-registry"]
-async fn as_an_ordinary_user() {
-    failures_are_named_and_leave_nothing(Daemon::rootless()).await;
-}
-
-async fn failures_are_named_and_leave_nothing(mut daemon: Daemon) {
+async fn each_is_named_and_leaves_nothing() {
+    let mut daemon = Daemon::rootless();
     let registry = Registry::start().await;
     let noise =
         || Layer::new().file("noise", 0o644, Vec::from_iter(repeat_with(|| fastrand::u8(..)).take(LAYER_BYTES)));
@@ -47,6 +39,7 @@ async fn failures_are_named_and_leave_nothing(mut daemon: Daemon) {
     };
 
     let world = daemon.start(&[]).await;
+    too_few_ids_get_the_remedy(&daemon, &world).await;
     log_in_at(&daemon, &stalling);
     create_pod(&world, "killed", &format!("{stalling}/game:1"), json!({})).await;
     let store = daemon.path("data/node/images");
@@ -56,7 +49,7 @@ async fn failures_are_named_and_leave_nothing(mut daemon: Daemon) {
     until("skopeo is gone", async || processes_naming(&store).is_empty()).await;
     // The Pod would only begin to download again.
     daemon.docker_login("{}");
-    let world = start_in_own_mounts(&mut daemon).await;
+    let world = daemon.start(&[]).await;
     assert_leaves_nothing(&daemon, &world, "killed").await;
 
     let refuses = async |name, image: &str, phrases: &[&str]| {
@@ -97,25 +90,24 @@ async fn failures_are_named_and_leave_nothing(mut daemon: Daemon) {
     assert!(!daemon.output().contains(PASSWORD) && !daemon.output().contains("wrong-password"));
 }
 
-#[tokio::test]
-#[ignore = "needs root, runc, skopeo and docker-registry"]
-async fn an_ordinary_user_with_too_few_ids_is_told_the_remedy() {
-    let mut daemon = Daemon::rootless();
-    let range = fs::read(daemon.path("etc/subuid")).unwrap();
-    fs::write(daemon.path("etc/subuid"), "").unwrap();
-    let world = daemon.start(&[]).await;
+/// The daemon must not have made its user namespace yet.
+async fn too_few_ids_get_the_remedy(daemon: &Daemon, world: &World) {
     let image = Image::new([Layer::new().owned_by(70_000).file("file", 0o644, "")], json!({}));
+    let range = fs::read(daemon.path("etc/subuid")).unwrap();
 
-    let none = run(&world, "none", &image.save(&daemon.path("one.tar")), json!({})).await;
+    fs::write(daemon.path("etc/subuid"), "").unwrap();
+    let none = run(world, "none", &image.save(&daemon.path("one.tar")), json!({})).await;
     assert_refused(none, &["/etc/subuid", "sudo usermod --add-subuids 100000-165535", "ordinary`"]);
+    delete_pod(world, "none").await;
+
     fs::write(daemon.path("etc/subuid"), range).unwrap();
-    let few = run(&world, "few", &image.save(&daemon.path("two.tar")), json!({})).await;
+    let few = run(world, "few", &image.save(&daemon.path("two.tar")), json!({})).await;
     assert_refused(few, &["70000:70000", "a larger range"]);
+    assert_leaves_nothing(daemon, world, "few").await;
 }
 
 async fn assert_leaves_nothing(daemon: &Daemon, world: &World, pod: &str) {
-    world.api::<Pod>().delete(pod, &Default::default()).await.unwrap();
-    world.gone::<Pod>(pod).await;
+    delete_pod(world, pod).await;
     let store = daemon.path("data/node/images");
     let as_mounted = PathBuf::from(format!("/proc/{}/root{}", daemon.pid(), store.display()));
     until(&format!("nothing is left of {pod}"), async || files_in(&as_mounted) == ["tmp"]).await;
@@ -129,22 +121,7 @@ fn files_in(folder: &Path) -> Vec<String> {
         .collect()
 }
 
-/// Starts the daemon in a mount namespace of its own, so that its disk can be changed and the machine's is not.
-async fn start_in_own_mounts(daemon: &mut Daemon) -> World {
-    let up = daemon.command(&[]);
-    let mut command = Command::new("unshare");
-    command.arg("--mount").arg(up.get_program()).args(up.get_args()).current_dir(daemon.path(""));
-    for (name, value) in up.get_envs() {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
-    daemon.spawn(command);
-    daemon.printed("Regatta is up").await;
-    daemon.connect().await
-}
-
+/// A rootless daemon has a mount namespace of its own, so the machine is not changed.
 fn shrink_disk(daemon: &Daemon, folder: &Path, bytes: usize) {
     let mut mount = Command::new("nsenter");
     mount.args(["--mount", "--target", &daemon.pid().to_string(), "mount", "-t", "tmpfs", "tmpfs"]).arg(folder);

@@ -9,23 +9,23 @@ use tar::EntryType;
 use crate::{
     daemon::Daemon,
     registry::{Image, Layer, PASSWORD, Registry},
-    standalone::images::{assert_refused, create_pod, outcome, run},
+    standalone::images::{assert_refused, create_pod, delete_pod, outcome, run},
     world::World,
 };
 
 #[tokio::test]
 #[ignore = "needs root, runc, skopeo and docker-registry"]
 async fn as_root() {
-    pulls(Daemon::new()).await;
+    let (registry, (daemon, world)) = (Registry::start().await, Daemon::started(&[]).await);
+    registry.create_secret(&world, "login", PASSWORD).await;
+    // Only the unpacking depends on the user.
+    layers_are_applied_in_order_and_within_the_root(&daemon, &world, &registry).await;
 }
 
 #[tokio::test]
 #[ignore = "needs root, runc, skopeo and docker-registry"]
 async fn as_an_ordinary_user() {
-    pulls(Daemon::rootless()).await;
-}
-
-async fn pulls(mut daemon: Daemon) {
+    let mut daemon = Daemon::rootless();
     let registry = Registry::start().await;
     let world = daemon.start(&[]).await;
     registry.create_secret(&world, "login", PASSWORD).await;
@@ -125,8 +125,7 @@ async fn another_namespace_needs_a_login(daemon: &Daemon, world: &World, registr
     assert_refused(run(&other, "stranger", &pinned, json!({})).await, &["denies access", "\"login\" does not exist"]);
     let never = run(&other, "never", &pinned, json!({"imagePullPolicy": "Never"})).await;
     assert_refused(never, &["ErrImageNeverPull"]);
-    other.api::<Pod>().delete("stranger", &Default::default()).await.unwrap();
-    other.gone::<Pod>("stranger").await;
+    delete_pod(&other, "stranger").await;
 
     daemon.docker_login(&registry.login_file(PASSWORD));
     assert_eq!(run(&other, "logged-in", &format!("{}/game", registry.address), json!({})).await.unwrap(), "second\n");
