@@ -22,6 +22,8 @@ use crate::{launch::Launch, report::Report};
 pub(crate) const PODS: &str = "pods";
 /// Where the claims' folders are, beside them.
 pub(crate) const CLAIMS: &str = "claims";
+/// The home of plain processes, if the daemon's own is the data folder.
+pub(crate) const HOME: &str = "home";
 /// The files, beside them, from which supervisors learn how to reach the API.
 pub(crate) const API_URL: &str = "api-url";
 pub(crate) const API_CA: &str = "api-ca.crt";

@@ -17,7 +17,7 @@ use std::{
     fs, io,
     net::IpAddr,
     ops::RangeInclusive,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -34,7 +34,7 @@ use tracing::warn;
 
 use crate::{
     LogOptions,
-    folder::{CLAIMS, PODS, PodFolder, pod_folders},
+    folder::{CLAIMS, HOME, PODS, PodFolder, pod_folders},
     launch::Host,
     logs,
     machine::Machine,
@@ -133,6 +133,7 @@ impl Agent {
             wake,
         });
         fs::create_dir_all(shared.config.dir.join(PODS))?;
+        shared.host.home.iter().try_for_each(fs::create_dir_all)?;
         running::announce_api(&shared.config.dir, &shared.config.api_url, &shared.config.api_ca_pem)?;
         node::register(&shared.client, &shared.config).await?;
         shared.adopt().await?;
@@ -208,14 +209,25 @@ impl Agent {
 
 fn host(config: &Config) -> Host {
     let inherited = INHERITED_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
+    let mut variables: Vec<_> = inherited.collect();
+    let is_hidden = |folder: &Path| folder.canonicalize().is_ok_and(|real| real.starts_with(&config.data_dir));
+    let home = config.dir.join(HOME);
+    let mut needs_home = is_hidden(".".as_ref());
+    for (name, folder) in &mut variables {
+        if ["HOME", "TMPDIR"].contains(&name.as_str()) && is_hidden(folder.as_ref()) {
+            *folder = home.display().to_string();
+            needs_home = true;
+        }
+    }
     Host {
         machine: config.machine.clone(),
         capacity: crate::usage::capacity(),
         address: config.address,
         own_address: Some(config.address).filter(|own| config.host_name.is_none() && procfs::is_own_address(*own)),
         commands: config.images.clone(),
-        variables: inherited.collect(),
+        variables,
         data_dir: config.data_dir.clone(),
+        home: needs_home.then_some(home),
         claims_dir: config.dir.join(CLAIMS),
     }
 }

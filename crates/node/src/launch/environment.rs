@@ -56,11 +56,9 @@ impl Inputs<'_> {
             return all.map(|(name, value)| (name.into(), value.into())).collect();
         }
         let mut variables = self.host.variables.clone();
-        let is_other_user = self.security(container).is_ok_and(|security| security.user.is_some());
-        for (_, folder) in variables.iter_mut().filter(|(name, _)| name == "HOME" || name == "TMPDIR") {
-            if is_other_user || std::path::Path::new(folder).starts_with(&self.host.data_dir) {
-                *folder = scratch.into();
-            }
+        // Another user could not write to the daemon's.
+        if self.security(container).is_ok_and(|security| security.user.is_some()) {
+            variables.push(("HOME".into(), scratch.into()));
         }
         variables
     }

@@ -53,6 +53,8 @@ pub(crate) struct Launch {
     pub(crate) machine: Machine,
     /// The folder that no game may see.
     pub(crate) data_dir: PathBuf,
+    /// As in [`Host`].
+    pub(crate) home: Option<PathBuf>,
     /// Present if any container runs in its image.
     pub(crate) parts: Option<ContainerParts>,
 }
@@ -141,6 +143,9 @@ pub(crate) struct Host {
     /// What plain processes inherit.
     pub(crate) variables: Vec<(String, String)>,
     pub(crate) data_dir: PathBuf,
+    /// If the daemon's home or working folder is in `data_dir`, plain processes share this one instead. It lasts, since
+    /// games save there.
+    pub(crate) home: Option<PathBuf>,
     pub(crate) claims_dir: PathBuf,
 }
 
@@ -171,6 +176,7 @@ impl Inputs<'_> {
             fs_group: security::fs_group(self.spec),
             machine: self.host.machine.clone(),
             data_dir: self.host.data_dir.clone(),
+            home: self.host.home.clone(),
             parts: None,
         })
     }

@@ -35,6 +35,7 @@ pub(crate) fn host() -> Host {
         commands: [("mapped:1".into(), vec!["node".into(), "game.js".into()])].into(),
         variables: Vec::new(),
         data_dir: "/data".into(),
+        home: None,
         claims_dir: "/data/claims".into(),
     }
 }

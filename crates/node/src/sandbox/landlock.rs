@@ -2,7 +2,10 @@
 //!
 //! Each function does as much as the kernel allows, which may be nothing.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
@@ -41,7 +44,7 @@ pub(super) fn fence() -> io::Result<()> {
 
 /// For a game that has no mount namespace. Landlock can only allow, so this allows all that is beside the way to
 /// `data_dir`. The folders on that way can be listed, but take no new files.
-pub(super) fn hide(data_dir: &Path, scratch: &Path) -> io::Result<()> {
+pub(super) fn hide<'a>(data_dir: &Path, exceptions: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
     let entries = data_dir.ancestors().skip(1).flat_map(fs::read_dir).flatten().flatten();
     // A rule on a link would apply to its target, which may be the data folder.
     let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
@@ -50,7 +53,7 @@ pub(super) fn hide(data_dir: &Path, scratch: &Path) -> io::Result<()> {
     restrict(|| {
         let ruleset = Ruleset::default().handle_access(everything)?.create()?;
         let ruleset = ruleset.add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?;
-        ruleset.add_rules(path_beneath_rules(allowed.chain([scratch.to_owned()]), everything))?.restrict_self()
+        ruleset.add_rules(path_beneath_rules(allowed.chain(exceptions.cloned()), everything))?.restrict_self()
     })
 }
 

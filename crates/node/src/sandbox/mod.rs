@@ -42,9 +42,16 @@ pub(crate) struct Spec {
     pub(crate) security: Security,
     pub(crate) machine: Machine,
     pub(crate) data_dir: PathBuf,
-    /// The one part of the data folder that the game sees.
     pub(crate) scratch: PathBuf,
+    pub(crate) home: Option<PathBuf>,
     pub(crate) binds: Vec<mount::Bind>,
+}
+
+impl Spec {
+    /// The only parts of the data folder that the game sees.
+    fn own_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.scratch].into_iter().chain(&self.home)
+    }
 }
 
 /// This very program, even if its file has been replaced since.
@@ -84,13 +91,13 @@ fn start(spec: Spec) -> io::Result<Infallible> {
         cgroup.join().step("join its cgroup")?;
     }
     let inherited = env::current_dir().ok().filter(|dir| !dir.starts_with(&spec.data_dir));
-    let base = inherited.unwrap_or_else(|| spec.scratch.clone());
+    let base = inherited.or(spec.home.clone()).unwrap_or(spec.scratch.clone());
     let working_dir = spec.working_dir.as_ref().map_or(base.clone(), |dir| base.join(dir));
     if spec.machine.has_namespaces {
         view::arrange(&spec, &working_dir)?;
         landlock::fence()?;
     } else {
-        landlock::hide(&spec.data_dir, &spec.scratch)?;
+        landlock::hide(&spec.data_dir, spec.own_folders())?;
     }
     drop_privileges(&spec.security).step("take on its securityContext")?;
 
@@ -108,7 +115,7 @@ fn start(spec: Spec) -> io::Result<Infallible> {
 }
 
 fn failure(spec: &Spec, step: &str, path: &Path, cause: String) -> io::Error {
-    let is_hidden = path.starts_with(&spec.data_dir) && !path.starts_with(&spec.scratch);
+    let is_hidden = path.starts_with(&spec.data_dir) && !spec.own_folders().any(|own| path.starts_with(own));
     let cause = if is_hidden { "it is in the data folder, which games cannot see" } else { &cause };
     io::Error::other(format!("cannot {step} {path:?}: {cause}"))
 }

@@ -36,16 +36,18 @@ pub(super) fn try_out() -> io::Result<()> {
 pub(super) fn arrange(spec: &Spec, working_dir: &Path) -> io::Result<()> {
     mount::unshare(spec.machine.uid, spec.machine.gid).step("make its namespaces")?;
     // All of these are in the data folder, so they are taken before that is covered.
-    let scratch = Tree::of(&spec.scratch).step("open its scratch folder")?;
+    let own = spec.own_folders().map(|folder| Tree::of(folder));
+    let own = own.collect::<io::Result<Vec<_>>>().step("open its scratch folder")?;
     let volumes = spec.binds.iter().map(|bind| Tree::of(&bind.source));
     let volumes = volumes.collect::<io::Result<Vec<_>>>().step("open its volumes")?;
-    cover_data_dir(spec, &scratch).step("hide the data folder")?;
+    cover_data_dir(spec, &own).step("hide the data folder")?;
     if spec.machine.is_root() {
         cover_disks().step("hide the machine's disks")?;
     }
 
     let homes = ["HOME", "TMPDIR"].into_iter().filter_map(|name| spec.variables.get(name)).map(PathBuf::from);
-    let writable = homes.chain([working_dir.into(), spec.scratch.clone(), "/tmp".into(), "/var/tmp".into()]);
+    let writable =
+        homes.chain([working_dir.into(), "/tmp".into(), "/var/tmp".into()]).chain(spec.own_folders().cloned());
     let mut points = MountPoints { writable: writable.collect(), copies: Vec::new() };
     for (Bind { target, .. }, volume) in spec.binds.iter().zip(volumes) {
         points.mount(&volume, target).step(format_args!("mount a volume at {target:?}"))?;
@@ -53,13 +55,13 @@ pub(super) fn arrange(spec: &Spec, working_dir: &Path) -> io::Result<()> {
     points.copies.iter().try_for_each(|copy| mount::make_read_only(copy)).step("finish its mounts")
 }
 
-fn cover_data_dir(spec: &Spec, scratch: &Tree) -> io::Result<()> {
+fn cover_data_dir(spec: &Spec, own: &[Tree]) -> io::Result<()> {
     attach(tmpfs()?.as_fd(), CWD, &spec.data_dir)?;
     // A game of another user must reach it too, whatever the daemon's umask is.
     let umask = rustix::process::umask(Mode::from(0o022));
-    fs::create_dir_all(&spec.scratch)?;
+    spec.own_folders().try_for_each(fs::create_dir_all)?;
     rustix::process::umask(umask);
-    attach(scratch.mount.as_fd(), CWD, &spec.scratch)?;
+    own.iter().zip(spec.own_folders()).try_for_each(|(tree, folder)| attach(tree.mount.as_fd(), CWD, folder))?;
     mount::make_read_only(&spec.data_dir)
 }
 

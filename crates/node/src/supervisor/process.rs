@@ -27,6 +27,7 @@ pub(super) async fn spawn(member: Member<'_>, command: Vec<String>, output: [Std
         machine: pod.launch.machine.clone(),
         data_dir: pod.launch.data_dir.clone(),
         scratch: pod.folder.scratch(),
+        home: pod.launch.home.clone(),
         binds: settings.binds.clone(),
     };
     let (ours, theirs) = net::UnixStream::pair()?;

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::Machine;
-use crate::world::merged;
+use crate::{daemon::Daemon, world::merged};
 
 pub(super) async fn all(machine: &Machine) {
     join!(a_game_sees_none_of_regattas_files(machine), another_user_cannot_call_the_sdk(machine));
@@ -100,6 +100,22 @@ pub(super) async fn a_security_context_holds(machine: &Machine) {
     }
 }
 
+#[tokio::test]
+async fn a_daemon_that_lives_in_its_data_folder_gives_games_a_home_that_lasts() {
+    let mut daemon = Daemon::new();
+    fs::create_dir(daemon.path("data")).unwrap();
+    let mut command = daemon.command(&[]);
+    command.current_dir(daemon.path("data")).env("HOME", daemon.path("data"));
+    daemon.spawn(command);
+    daemon.printed("Regatta is up").await;
+    let machine = Machine { world: daemon.connect().await, daemon, image: "local".into() };
+
+    let text = "echo saved > world; cat ~/world; test -r ../../kubeconfig && cat ../../kubeconfig 2>/dev/null";
+    assert_eq!(machine.run("saver", text, json!({}), json!({})).await, ["saved"]);
+
+    assert_eq!(fs::read_to_string(machine.daemon.path("data/node/home/world")).unwrap(), "saved\n");
+}
+
 mod containers {
     use std::process::Command;
 
@@ -107,7 +123,6 @@ mod containers {
     use kube::Api;
 
     use super::*;
-    use crate::daemon::Daemon;
 
     /// A daemon that can make no mount namespace, started through `wrapper`.
     async fn without_namespaces(wrapper: &[&str]) -> Machine {
