@@ -68,6 +68,8 @@ async fn kubectl_drives_a_fleet_through_its_life() {
     })
     .await;
     kubectl.prints(&format!("describe pod {name}"), "Status: Running").await;
+    until("the Pod is measured", async || kubectl.attempt("top pods").await.1.contains(&name)).await;
+    kubectl.prints(&format!("top pod {name} --containers"), &format!("{name} game")).await;
     kubectl.prints(&format!("logs {name}"), "listening on UDP port").await;
     kubectl.prints(&format!("logs {name} -c agones-gameserver-sidecar"), "serving the SDK").await;
 

@@ -9,7 +9,7 @@ use tokio::{
 
 use crate::{daemon::Daemon, terminal::Terminal};
 
-async fn scrape(daemon: &Daemon) -> String {
+pub(super) async fn scrape(daemon: &Daemon) -> String {
     let line = daemon.printed("Metrics are at").await;
     let mut stream = TcpStream::connect(line.split('/').nth(2).unwrap()).await.unwrap();
     stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();

@@ -17,6 +17,7 @@ mod multicluster;
 mod ping;
 mod pods;
 mod processes;
+mod resources;
 mod restarts;
 mod room;
 mod saves;
