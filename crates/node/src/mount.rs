@@ -37,6 +37,15 @@ pub(crate) fn unshare(uid: u32, gid: u32) -> io::Result<()> {
     Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
 }
 
+/// Makes an empty folder or file, unless something is there.
+pub(crate) fn create_mount_point(path: &Path, is_dir: bool) -> io::Result<()> {
+    match path.parent() {
+        _ if path.exists() => Ok(()),
+        Some(parent) if !is_dir => fs::create_dir_all(parent).and_then(|()| fs::File::create_new(path)).map(drop),
+        _ => fs::create_dir_all(path),
+    }
+}
+
 pub(crate) fn make_read_only(mount: &Path) -> io::Result<()> {
     // A user namespace may not clear these.
     let locked = [

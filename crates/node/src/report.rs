@@ -33,9 +33,9 @@ impl Report {
     /// Whether every container has passed its probes, or has done its work.
     pub(crate) fn is_ready(&self) -> bool {
         self.containers.iter().all(|container| match container.state {
-            State::NotStarted | State::Starting => false,
             State::Running { .. } => !container.is_unready,
-            State::BackingOff | State::Exited(_) => true,
+            State::Exited(Exit { code, .. }) => code == 0 && !container.is_starting_up,
+            State::NotStarted | State::Starting | State::BackingOff => false,
         })
     }
 
@@ -51,7 +51,7 @@ pub(crate) struct ContainerReport {
     pub(crate) restarts: u32,
     /// The exit before the latest restart.
     pub(crate) previous_exit: Option<Exit>,
-    /// While it runs: its postStart hook or its startup probe has yet to pass.
+    /// In its latest run: its postStart hook or its startup probe has yet to pass.
     #[serde(default)]
     pub(crate) is_starting_up: bool,
     /// While it runs: it is starting up, or a readiness probe does not pass.
@@ -120,6 +120,16 @@ mod tests {
         assert_eq!((report.ending, report.containers[2].restarts), (Some(Termination::Stopped), 2));
         assert!(matches!(&report.containers[1].state, State::Running { process, .. } if process.pid == 42));
         assert!(matches!(&report.containers[2].state, State::Exited(Exit { code: 3, .. })));
+    }
+
+    #[test]
+    fn a_game_that_is_ended_before_its_probe_passes_is_not_ready() {
+        let is_ready = |state, is_starting_up| {
+            let containers = vec![ContainerReport { state, is_starting_up, ..Default::default() }];
+            Report { containers, ..Default::default() }.is_ready()
+        };
+        assert!(is_ready(State::Exited(Exit::default()), false));
+        assert!(!is_ready(State::Exited(Exit::default()), true) && !is_ready(State::BackingOff, true));
     }
 
     #[test]

@@ -133,7 +133,13 @@ impl Agent {
             wake,
         });
         fs::create_dir_all(shared.config.dir.join(PODS))?;
-        shared.host.home.iter().try_for_each(fs::create_dir_all)?;
+        if let Some(home) = shared.host.home.as_ref().filter(|home| !home.exists()) {
+            fs::create_dir(home)?;
+            warn!(
+                "Games cannot see the data folder, so their home is {}. Move any files of theirs there",
+                home.display()
+            );
+        }
         running::announce_api(&shared.config.dir, &shared.config.api_url, &shared.config.api_ca_pem)?;
         node::register(&shared.client, &shared.config).await?;
         shared.adopt().await?;

@@ -89,6 +89,7 @@ pub(crate) struct Process {
     /// In order: a later one wins.
     pub(crate) variables: Vec<Variable>,
     pub(crate) working_dir: Option<String>,
+    pub(crate) has_stdin: bool,
     pub(crate) mounts: Vec<Mount>,
     pub(crate) security: Security,
     pub(crate) limits: Limits,
@@ -198,6 +199,7 @@ impl Inputs<'_> {
             command: self.command(container).map_err(|message| blocked("NoCommand", message))?,
             variables: self.variables(container).map_err(misconfigured)?,
             working_dir: working_dirs.into_iter().flatten().find(|dir| !dir.is_empty()).cloned(),
+            has_stdin: container.stdin == Some(true),
             mounts: self.mounts(container).map_err(|message| blocked("FailedMount", message))?,
             security: self.security(container).map_err(misconfigured)?,
             limits: Limits::of(container),

@@ -49,6 +49,7 @@ const CONTAINER_FIELDS: &[&str] = &[
     "resources",
     "restartPolicy",
     "securityContext",
+    "stdin",
     "terminationMessagePath",
     "terminationMessagePolicy",
     "volumeDevices",

@@ -10,9 +10,10 @@ use std::{
     collections::BTreeMap,
     convert::Infallible,
     env,
+    fs::File,
     io::{self, Read, Write},
     os::{
-        fd::AsFd,
+        fd::{AsFd, AsRawFd},
         unix::{net::UnixStream, process::CommandExt},
     },
     path::{Path, PathBuf},
@@ -20,6 +21,7 @@ use std::{
 };
 
 use rustix::{
+    fs::{FileType, fchown, fstat},
     process::{Gid, Uid},
     thread::{self, CapabilitySet},
 };
@@ -38,6 +40,7 @@ pub(crate) struct Spec {
     pub(crate) command: Vec<String>,
     pub(crate) variables: BTreeMap<String, String>,
     pub(crate) working_dir: Option<PathBuf>,
+    pub(crate) has_stdin: bool,
     pub(crate) cgroup: Option<Cgroup>,
     pub(crate) security: Security,
     pub(crate) machine: Machine,
@@ -52,6 +55,10 @@ impl Spec {
     fn own_folders(&self) -> impl Iterator<Item = &PathBuf> {
         [&self.scratch].into_iter().chain(&self.home)
     }
+
+    fn hides(&self, path: &Path) -> bool {
+        path.starts_with(&self.data_dir) && !self.own_folders().any(|own| path.starts_with(own))
+    }
 }
 
 /// This very program, even if its file has been replaced since.
@@ -59,6 +66,16 @@ pub(crate) fn command() -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("regatta").arg(SANDBOX_COMMAND).env_clear();
     command
+}
+
+/// With `stdin: true`, a game that reads its console waits, where it would otherwise find the end of its input.
+pub(crate) fn standard_input(is_open: bool) -> io::Result<Stdio> {
+    if !is_open {
+        return Ok(Stdio::null());
+    }
+    // A pipe that its reader could write to never ends.
+    let (reader, _writer) = io::pipe()?;
+    Ok(File::options().read(true).write(true).open(format!("/proc/self/fd/{}", reader.as_raw_fd()))?.into())
 }
 
 pub(crate) fn has_namespaces() -> bool {
@@ -99,13 +116,17 @@ fn start(spec: Spec) -> io::Result<Infallible> {
     } else {
         landlock::hide(&spec.data_dir, spec.own_folders())?;
     }
+    let input = standard_input(spec.has_stdin)?;
     drop_privileges(&spec.security).step("take on its securityContext")?;
 
-    // Apart from the start, or the error would read as if the program were missing.
-    env::set_current_dir(&working_dir)
-        .map_err(|error| failure(&spec, "enter the workingDir", &working_dir, error.to_string()))?;
+    // The cover of the data folder can be entered, but the game would find none of its files there.
+    let entered = env::set_current_dir(&working_dir).and_then(|()| env::current_dir());
+    let real = entered.map_err(|error| failure(&spec, "enter the workingDir", &working_dir, error.to_string()))?;
+    if spec.hides(&real) {
+        return Err(failure(&spec, "enter the workingDir", &real, String::new()));
+    }
     let (program, arguments) = spec.command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
-    let error = Command::new(program).args(arguments).envs(&spec.variables).stdin(Stdio::null()).exec();
+    let error = Command::new(program).args(arguments).envs(&spec.variables).stdin(input).exec();
     let is_there = program.contains('/') && Path::new(program).is_file();
     let cause = match error.kind() {
         io::ErrorKind::NotFound if is_there => "the program in its #! line, or its loader, is missing".into(),
@@ -115,8 +136,7 @@ fn start(spec: Spec) -> io::Result<Infallible> {
 }
 
 fn failure(spec: &Spec, step: &str, path: &Path, cause: String) -> io::Error {
-    let is_hidden = path.starts_with(&spec.data_dir) && !spec.own_folders().any(|own| path.starts_with(own));
-    let cause = if is_hidden { "it is in the data folder, which games cannot see" } else { &cause };
+    let cause = if spec.hides(path) { "it is in the data folder, which games cannot see" } else { &cause };
     io::Error::other(format!("cannot {step} {path:?}: {cause}"))
 }
 
@@ -124,6 +144,10 @@ fn drop_privileges(security: &Security) -> io::Result<()> {
     // This also keeps root from getting all capabilities back when the game's program starts.
     thread::set_no_new_privs(true)?;
     if let Some(user) = &security.user {
+        // Opening `/dev/stdout` takes the pipe's owner.
+        if FileType::from_raw_mode(fstat(io::stdout())?.st_mode).is_fifo() {
+            fchown(io::stdout(), Some(Uid::from_raw(user.uid)), None)?;
+        }
         thread::set_thread_groups(&Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw)))?;
         thread::set_thread_gid(Gid::from_raw(user.gid))?;
         thread::set_thread_uid(Uid::from_raw(user.uid))?;

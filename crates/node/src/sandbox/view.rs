@@ -3,8 +3,7 @@
 use std::{
     env,
     ffi::OsString,
-    fs::{self, File},
-    io,
+    fs, io,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::{FileTypeExt, MetadataExt},
@@ -94,12 +93,7 @@ impl MountPoints {
                 replace_with_copy(&parent)?;
                 self.copies.push(parent);
             }
-            target.parent().map_or(Ok(()), fs::create_dir_all)?;
-            if volume.is_dir {
-                fs::create_dir_all(target)?
-            } else {
-                drop(File::options().append(true).create(true).open(target)?)
-            }
+            mount::create_mount_point(target, volume.is_dir)?;
         }
         let target = target.canonicalize()?;
         attach(volume.mount.as_fd(), CWD, &target)?;

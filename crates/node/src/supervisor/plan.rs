@@ -43,8 +43,8 @@ pub(super) fn next_action(containers: &[(Role, &ContainerReport)], must_stop: bo
 
 fn holds_up_the_next(role: Role, report: &ContainerReport) -> bool {
     match (role, &report.state) {
-        (Role::Main, _) | (_, State::Exited(_)) | (Role::Sidecar, State::BackingOff) => false,
-        (Role::Sidecar, State::Running { .. }) => report.is_starting_up,
+        (Role::Main, _) | (_, State::Exited(_)) => false,
+        (Role::Sidecar, State::Running { .. } | State::BackingOff) => report.is_starting_up,
         _ => true,
     }
 }
@@ -62,15 +62,19 @@ mod tests {
     use super::*;
     use crate::report::Exit;
 
-    /// One letter per container: not started, starting up, running, or its exit code.
+    /// One letter per container: not started, starting up, backing off from that, running, or its exit code.
     fn step(roles: &[Role], states: &str, is_stop_requested: bool) -> PodAction {
         let state = |letter: char| match letter {
             '-' => State::NotStarted,
             's' | 'r' => State::Running { process: Default::default(), since: Default::default() },
+            'b' => State::BackingOff,
             code => State::Exited(Exit { code: code.to_digit(10).unwrap() as i32, ..Default::default() }),
         };
-        let report =
-            |letter| ContainerReport { state: state(letter), is_starting_up: letter == 's', ..Default::default() };
+        let report = |letter| ContainerReport {
+            state: state(letter),
+            is_starting_up: "sb".contains(letter),
+            ..Default::default()
+        };
         let states: Vec<_> = states.chars().map(report).collect();
         next_action(&roles.iter().copied().zip(&states).collect::<Vec<_>>(), is_stop_requested)
     }
@@ -80,6 +84,7 @@ mod tests {
         let roles = [Sidecar, Init, Main, Main];
         assert_eq!(step(&roles, "----", false), PodAction::Run(vec![0]));
         assert_eq!(step(&roles, "s---", false), PodAction::Run(vec![]));
+        assert_eq!(step(&roles, "b---", false), PodAction::Run(vec![0]));
         assert_eq!(step(&roles, "r---", false), PodAction::Run(vec![1]));
         assert_eq!(step(&roles, "rr--", false), PodAction::Run(vec![]));
         assert_eq!(step(&roles, "r0--", false), PodAction::Run(vec![2, 3]));

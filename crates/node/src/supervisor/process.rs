@@ -22,6 +22,7 @@ pub(super) async fn spawn(member: Member<'_>, command: Vec<String>, output: [Std
         command,
         variables: settings.variables.clone(),
         working_dir: settings.expand(process.working_dir.as_slice())?.pop().map(PathBuf::from),
+        has_stdin: process.has_stdin,
         cgroup: process.cgroup.clone(),
         security: process.security.clone(),
         machine: pod.launch.machine.clone(),

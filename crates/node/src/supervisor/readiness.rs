@@ -41,7 +41,7 @@ pub(super) async fn monitor(
         if usage::descendants(getpid().as_raw_pid()).into_iter().any(procfs::is_frozen) {
             game.withdraw("The game is frozen, as by SIGSTOP").await;
         } else if is_failing(&reports.borrow_and_update()) {
-            game.withdraw("The game failed its readiness probe").await;
+            game.withdraw("The game failed a probe").await;
         }
         tokio::select! {
             () = sleep(FREEZE_POLL) => {}

@@ -1,8 +1,8 @@
 //! One run of a container, from its start to its exit: hooks, probes, the memory limit and the stop.
 
-use std::{convert::Infallible, future::pending, io, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
+use std::{future::pending, io, path::PathBuf, pin::pin, process::Stdio, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, future::FusedFuture, stream};
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -30,6 +30,8 @@ use crate::{
 /// A child that escaped the process group can hold the output open for good.
 const LOG_DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// As on Kubernetes, a preStop hook that takes the whole grace period does not cost the game its signal.
+const MIN_TIME_AFTER_HOOK: Duration = Duration::from_secs(2);
 /// Under cgroup v1 the kernel kills only the largest process, which need not be the first.
 const OOM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// As container runtimes report a program that could not be started.
@@ -172,20 +174,27 @@ impl Run {
                 }
             }
         };
-        tokio::select! {
-            biased;
-            never = self.ask_to_stop(pid) => match never {},
-            () = time_is_up => {}
+        let mut time_is_up = pin!(time_is_up.fuse());
+        let member = self.member();
+        let mut least_time = Duration::ZERO;
+        if let Some(hook) = &member.process.pre_stop {
+            tokio::select! {
+                verdict = probe::perform(member, hook) => if let Err(why) = verdict {
+                    warn!("the preStop hook of container {} failed: {why}", member.process.name);
+                },
+                () = &mut time_is_up => {}
+            }
+            least_time = MIN_TIME_AFTER_HOOK;
+        }
+        self.send_stop_signal(pid);
+        sleep(least_time).await;
+        if !time_is_up.is_terminated() {
+            time_is_up.await;
         }
     }
 
-    async fn ask_to_stop(&self, pid: i32) -> Infallible {
+    fn send_stop_signal(&self, pid: i32) {
         let member = self.member();
-        if let Some(hook) = &member.process.pre_stop
-            && let Err(why) = probe::perform(member, hook).await
-        {
-            warn!("the preStop hook of container {} failed: {why}", member.process.name);
-        }
         let signal = member.process.stop_signal.and_then(Signal::from_named_raw).unwrap_or(Signal::TERM);
         match Pid::from_raw(pid).filter(|_| member.process.rootfs.is_some()) {
             // An image's first process decides how its children stop. This fails if it has just exited.
@@ -194,7 +203,6 @@ impl Run {
         }
         // A frozen game would not act on the signal.
         procfs::signal_group(pid, Signal::CONT);
-        pending().await
     }
 
     /// Runs the postStart hook and the probes, until one says that the container must stop. Gives the reason.
@@ -226,6 +234,8 @@ impl Run {
             let mut verdicts = probe::verdicts(member, liveness, started_at);
             loop {
                 if let Some(Err(why)) = verdicts.next().await {
+                    // It may take its grace period to exit, and must not be handed out meanwhile.
+                    report(true, false);
                     return format!("its liveness probe failed: {why}");
                 }
             }

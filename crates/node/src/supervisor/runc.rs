@@ -18,7 +18,7 @@ use std::{
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
 use super::{children::Child, network, oci, pod::Member, volumes};
-use crate::{folder::absent_is_none, launch::IMAGE_SCRATCH, mount::Bind, procfs::POD_VARIABLE, step::Step};
+use crate::{folder::absent_is_none, launch::IMAGE_SCRATCH, mount::Bind, procfs::POD_VARIABLE, sandbox, step::Step};
 
 /// As on Kubernetes.
 const SHARED_MEMORY_BYTES: u64 = 64 << 20;
@@ -92,7 +92,8 @@ async fn detach(member: Member<'_>, verb: &str, words: &[String], output: [Stdio
     let pid_file = bundle(member).join(format!("pid-{}", STARTS.fetch_add(1, Ordering::Relaxed)));
     let [stdout, stderr] = output;
     let mut runc = runc(member)?;
-    runc.args([verb, "--detach", "--pid-file"]).arg(&pid_file).args(words).stdout(stdout).stderr(stderr);
+    runc.args([verb, "--detach", "--pid-file"]).arg(&pid_file).args(words);
+    runc.stdin(sandbox::standard_input(member.process.has_stdin)?).stdout(stdout).stderr(stderr);
 
     let exits = member.pod.children.watch();
     if member.pod.children.spawn(runc).step("run runc")?.wait().await != 0 {

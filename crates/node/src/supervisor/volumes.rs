@@ -6,14 +6,14 @@ use std::{
     io, mem,
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, chown},
+        unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, chown, fchown},
     },
     path::{Component, Path, PathBuf},
     time::Duration,
 };
 
 use rustix::{
-    fs::{AtFlags, Mode, OFlags, chmodat, mkdirat, open, openat},
+    fs::{AtFlags, Dir, Mode, OFlags, chmodat, mkdirat, open, openat},
     io::Errno,
     mount::{MountFlags, mount, mount_bind_recursive},
 };
@@ -22,7 +22,7 @@ use tokio::{task::spawn_blocking, time::sleep};
 use crate::{
     folder::PodFolder,
     launch::{self, HostPathType, Launch, MAX_EXPANDED_BYTES, Mount, Volume, expand},
-    mount::{Bind, make_read_only},
+    mount::{Bind, create_mount_point, make_read_only},
     step::Step,
 };
 
@@ -41,6 +41,7 @@ pub(super) struct Volumes {
 struct Root {
     path: PathBuf,
     is_host_path: bool,
+    is_files: bool,
 }
 
 struct SizeLimit {
@@ -58,8 +59,12 @@ impl Volumes {
         let group = launch.fs_group.filter(|_| launch.machine.is_root() || launch.parts.is_some());
         for (position, volume) in mem::take(&mut launch.volumes).into_iter().enumerate() {
             let is_host_path = matches!(volume, Volume::HostPath { .. });
+            let is_files = matches!(volume, Volume::Files(_));
             let path = volumes.create_one(volume, folder.volume_dir(position), group)?;
-            volumes.roots.push(Root { path, is_host_path });
+            if let Some(group) = group.filter(|_| !is_host_path && !is_files) {
+                share_with_group(&path, group).step("give a volume to the fsGroup")?;
+            }
+            volumes.roots.push(Root { path, is_host_path, is_files });
         }
         Ok(volumes)
     }
@@ -97,7 +102,17 @@ impl Volumes {
             staged.step(format_args!("mount a volume at {:?}", mount.target))?;
             Ok(Bind { source, target: mount.target.clone() })
         };
-        mounts.iter().enumerate().map(stage).collect()
+        let binds: Vec<_> = mounts.iter().enumerate().map(stage).collect::<io::Result<_>>()?;
+        for (mount, bind) in mounts.iter().zip(&binds).filter(|(mount, _)| mount.is_read_only) {
+            // A Secret is often mounted within a ConfigMap's folder, which has no room for it once it is read-only.
+            for inner in binds.iter().filter(|_| self.roots[mount.volume].is_files) {
+                if let Ok(within) = inner.target.strip_prefix(&bind.target) {
+                    create_mount_point(&bind.source.join(within), inner.source.is_dir())?;
+                }
+            }
+            make_read_only(&bind.source).step(format_args!("make {:?} read-only", bind.target))?;
+        }
+        Ok(binds)
     }
 
     fn stage_one(&self, mount: &Mount, at: &Path, variables: &BTreeMap<String, String>) -> io::Result<()> {
@@ -111,17 +126,12 @@ impl Volumes {
         if root.is_host_path && real.starts_with(&self.data_dir) {
             return Err(io::Error::other(format!("{real:?} is in the data folder, which games cannot see")));
         }
-        at.parent().map_or(Ok(()), fs::create_dir_all)?;
-        if part_link.is_dir() {
-            fs::create_dir(at)?
-        } else {
-            drop(File::create_new(at)?)
-        }
+        create_mount_point(at, part_link.is_dir())?;
         mount_bind_recursive(&part_link, at)?;
         if let Ok(data_dir) = self.data_dir.strip_prefix(&real) {
             rustix::mount::mount("tmpfs", at.join(data_dir), "tmpfs", MountFlags::RDONLY, None)?;
         }
-        if mount.is_read_only { make_read_only(at) } else { Ok(()) }
+        Ok(())
     }
 
     /// Completes, with a message, once an emptyDir on disk is past its `sizeLimit`.
@@ -204,6 +214,32 @@ fn open_beneath(root: &Path, sub_path: &Path) -> io::Result<OwnedFd> {
         }
     }
     Ok(current)
+}
+
+/// Lets the group read and write all of a volume, and makes it the group of new files, as a kubelet does.
+fn share_with_group(root: &Path, group: u32) -> io::Result<()> {
+    // By descriptors, since a game that shares the volume could swap any path for a link.
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut open_folders = Vec::new();
+    let mut next = Some(File::open(root)?);
+    loop {
+        if let Some(file) = next.take() {
+            let found = file.metadata()?;
+            let added = if found.is_dir() { 0o2770 } else { 0o660 };
+            if found.gid() != group || found.mode() & added != added {
+                fchown(&file, None, Some(group))?;
+                file.set_permissions(Permissions::from_mode(found.mode() & 0o1777 | added))?;
+            }
+            open_folders.extend(found.is_dir().then(|| Dir::new(file)).transpose()?);
+        }
+        let Some(folder) = open_folders.last_mut() else { return Ok(()) };
+        match folder.read().transpose()? {
+            None => drop(open_folders.pop()),
+            Some(entry) if [c".", c".."].contains(&entry.file_name()) => {}
+            // A link or a socket does not open, and needs no group.
+            Some(entry) => next = openat(folder.fd()?, entry.file_name(), flags, Mode::empty()).ok().map(File::from),
+        }
+    }
 }
 
 /// What vanishes meanwhile does not count.

@@ -94,7 +94,10 @@ impl Api {
 
     pub(crate) async fn report(&self, server: &GameServer, state: GameServerState) -> Result<(), Error> {
         let (severity, message) = match state {
-            GameServerState::Unhealthy => ("Warning", "The game stopped its health pings"),
+            GameServerState::Unhealthy => {
+                let cause = server.metadata.annotations.get(regatta_model::keys::CAUSE);
+                ("Warning", cause.map_or("The game stopped its health pings", String::as_str))
+            }
             _ => ("Normal", "The game changed its state through the SDK"),
         };
         let now = format!("{:.0}", Timestamp::now());

@@ -47,7 +47,7 @@ async fn a_mapped_image_gets_the_containers_args_env_and_folder() {
 #[tokio::test]
 async fn what_cannot_be_honoured_is_named_and_stops_the_pod_if_it_matters() {
     let (_daemon, world) = Daemon::started(&[]).await;
-    let strict = json!({"securityContext": {"readOnlyRootFilesystem": true}, "stdin": true});
+    let strict = json!({"securityContext": {"readOnlyRootFilesystem": true}, "tty": true});
     let mut spec = script("echo up; sleep 600", strict);
     world.create::<GameServer>("strict", spec.clone()).await;
     let field = "game.securityContext.readOnlyRootFilesystem";
@@ -58,7 +58,7 @@ async fn what_cannot_be_honoured_is_named_and_stops_the_pod_if_it_matters() {
     let notice = world.event::<Pod>("lenient", "FieldsIgnored").await;
 
     assert_eq!(refusal, format!("This machine cannot honour {field} (a plain process cannot have it)"));
-    assert_eq!(notice, format!("On this machine the Pod runs without {field}, game.stdin"));
+    assert_eq!(notice, format!("On this machine the Pod runs without {field}, game.tty"));
     assert_eq!(first_line(&world, "lenient").await, "up");
     for (name, message) in [("strict", refusal), ("lenient", notice)] {
         assert!(json!(world.get::<Pod>(name).await.status).to_string().contains(&message), "{name}");

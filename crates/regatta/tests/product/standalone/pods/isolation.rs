@@ -1,7 +1,7 @@
 use std::fs;
 
 use futures::join;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
 use kube::ResourceExt;
 use regatta_api::GameServer;
 use serde_json::json;
@@ -77,19 +77,33 @@ pub(super) async fn a_security_context_holds(machine: &Machine) {
     let client = if machine.has_containers() { "wget -qO-" } else { "curl -s --noproxy '*'" };
     let text = format!(
         r#"id -u; id -G; grep -E '^(CapEff|NoNewPrivs)' /proc/self/status; cat /keys/api; touch "$REGATTA_SCRATCH_DIR/x"
+        echo saved >> /regatta-test/map/blocks; cat /regatta-test/map/blocks > /dev/stdout
         {client} http://127.0.0.1:$AGONES_SDK_HTTP_PORT/gameserver | grep -o restricted | head -n 1"#
     );
     let secret = json!({"metadata": {"name": "restricted"}, "stringData": {"api": "s3cret\n"}});
-    machine.world.post::<k8s_openapi::api::core::v1::Secret>("", secret).await.unwrap();
+    machine.world.post::<Secret>("", secret).await.unwrap();
+    machine.world.create::<PersistentVolumeClaim>("imported", json!({})).await;
+    let import = json!({"volumeMounts": [{"name": "world", "mountPath": "/regatta-test"}]});
+    let claim = json!({"volumes": [{"name": "world", "persistentVolumeClaim": {"claimName": "imported"}}]});
+    machine.run("import", "umask 77; cd /regatta-test; mkdir map; echo imported > map/blocks", import, claim).await;
     let context = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
-    let container = json!({"securityContext": context, "volumeMounts": [{"name": "keys", "mountPath": "/keys"}]});
+    let container = json!({"securityContext": context, "volumeMounts": [{"name": "keys", "mountPath": "/keys"}, {"name": "world", "mountPath": "/regatta-test"}]});
     let pod = json!({
         "securityContext": {"runAsNonRoot": true, "runAsUser": 1000, "runAsGroup": 1001, "fsGroup": 2000},
-        "volumes": [{"name": "keys", "secret": {"secretName": "restricted", "defaultMode": 0o400}}],
+        "volumes": [{"name": "keys", "secret": {"secretName": "restricted", "defaultMode": 0o400}}, {"name": "world", "persistentVolumeClaim": {"claimName": "imported"}}],
     });
     assert_eq!(
         machine.run("restricted", &text, container, pod).await,
-        ["1000", "1001 2000", "CapEff:\t0000000000000000", "NoNewPrivs:\t1", "s3cret", "restricted"]
+        [
+            "1000",
+            "1001 2000",
+            "CapEff:\t0000000000000000",
+            "NoNewPrivs:\t1",
+            "s3cret",
+            "imported",
+            "saved",
+            "restricted"
+        ]
     );
 
     if machine.has_containers() {
@@ -114,6 +128,11 @@ async fn a_daemon_that_lives_in_its_data_folder_gives_games_a_home_that_lasts() 
     assert_eq!(machine.run("saver", text, json!({}), json!({})).await, ["saved"]);
 
     assert_eq!(fs::read_to_string(machine.daemon.path("data/node/home/world")).unwrap(), "saved\n");
+
+    let inside = machine.spec("", json!({"workingDir": machine.daemon.path("data")}), json!({}));
+    machine.world.create::<GameServer>("inside", inside).await;
+    let cause = machine.world.event::<GameServer>("inside", "Unhealthy").await;
+    assert!(cause.ends_with("it is in the data folder, which games cannot see"), "{cause}");
 }
 
 mod containers {

@@ -16,7 +16,11 @@ use crate::{
 };
 
 pub(super) async fn all(machine: &Machine) {
-    join!(hooks_run_after_the_start_and_before_the_signal(machine), a_failed_probe_or_hook_ends_the_game(machine));
+    join!(
+        hooks_run_after_the_start_and_before_the_signal(machine),
+        a_failed_probe_or_hook_ends_the_game(machine),
+        a_slow_hook_does_not_cost_the_game_its_signal(machine)
+    );
 }
 
 fn exec(text: &str) -> Value {
@@ -41,6 +45,20 @@ async fn hooks_run_after_the_start_and_before_the_signal(machine: &Machine) {
 
     until("it got the signal after the hook", async || machine.world.logs("hooked", "game").await.contains("stopping"))
         .await;
+}
+
+async fn a_slow_hook_does_not_cost_the_game_its_signal(machine: &Machine) {
+    // With `stdin`, the game waits for its console. Its log outlasts it only while a finalizer holds its Pod.
+    let text = "trap 'echo saved; exit' TERM; echo end; read line; echo no console";
+    let container = json!({"stdin": true, "lifecycle": {"preStop": {"sleep": {"seconds": 600}}}});
+    let spec = machine.spec(text, container, json!({"terminationGracePeriodSeconds": 1}));
+    let held = json!({"template": {"metadata": {"finalizers": ["example.com/held"]}}});
+    machine.world.create::<GameServer>("slow-hook", merged(spec, held)).await;
+    machine.printed("slow-hook").await;
+
+    machine.world.api::<GameServer>().delete("slow-hook", &Default::default()).await.unwrap();
+
+    until("it has saved", async || machine.world.logs("slow-hook", "game").await == "end\nsaved\n").await;
 }
 
 async fn a_failed_probe_or_hook_ends_the_game(machine: &Machine) {
@@ -108,7 +126,7 @@ async fn a_game_with_no_sdk_is_handed_out_only_while_it_can_be_played() {
         fs::write(&loaded, "").unwrap();
         world.reaches("probed", Ready).await;
         fs::remove_file(loaded).unwrap();
-        assert_eq!(withdrawn("probed").await, "The game failed its readiness probe");
+        assert_eq!(withdrawn("probed").await, "The game failed a probe");
     };
     let asked = async {
         without_sdk(machine, "asked", "127.0.0.1", json!({}), json!({keys::UDP_PROBE: "6869"})).await;

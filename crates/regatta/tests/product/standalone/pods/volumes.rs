@@ -39,11 +39,11 @@ async fn files_appear_where_they_are_mounted_and_only_for_the_game(machine: &Mac
     let mounts = [
         mount("rules", "/regatta-test/rules"),
         mount("keys", "/usr/regatta-test"),
-        mount("pod", "/regatta-test/pod"),
+        mount("pod", "/regatta-test/rules/pod"),
         one_file,
     ];
     let text = "cd /regatta-test; cat rules/server.cfg /etc/regatta-test.cfg /usr/regatta-test/api; wc -c < rules/map
-        stat -c %a /usr/regatta-test/api; cat pod/name; echo; cat pod/limits/memory; echo
+        stat -c %a /usr/regatta-test/api; cat rules/pod/name; echo; cat rules/pod/limits/memory; echo
         touch rules/new 2>/dev/null || echo read-only; test -s /etc/passwd && echo the rest is there";
     let container = json!({"volumeMounts": mounts, "resources": {"limits": {"memory": "64Mi"}}});
 
