@@ -23,6 +23,17 @@ pub(crate) struct Failure {
     pub(crate) message: String,
 }
 
+impl Failure {
+    /// The message becomes a sentence of the server's cause.
+    pub(crate) fn new(reason: &str, message: impl ToString) -> Self {
+        let mut message = message.to_string();
+        if let Some(first) = message.get_mut(..1) {
+            first.make_ascii_uppercase();
+        }
+        Self { reason: reason.into(), message }
+    }
+}
+
 impl Report {
     /// Until then, it says nothing that is worth a write of the Pod's status.
     pub(crate) fn has_begun(&self) -> bool {

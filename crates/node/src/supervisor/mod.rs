@@ -111,9 +111,7 @@ impl Supervisor {
         let pod = Pod::set_up(self.folder.clone(), launch, self.sidecar.clone()).await.map(Arc::new);
         match &pod {
             Ok(pod) => self.run_containers(pod).await,
-            Err(error) => {
-                self.failure = Some(Failure { reason: "SetUpFailed".into(), message: format!("Regatta {error}") })
-            }
+            Err(error) => self.failure = Some(Failure::new("SetUpFailed", error)),
         }
 
         for container in &mut self.containers {

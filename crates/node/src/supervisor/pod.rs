@@ -106,9 +106,9 @@ impl Pod {
     pub(super) async fn until_failed(&self) -> Failure {
         tokio::select! {
             error = self.network.keep_up(&self.children) => {
-                Failure { reason: "NetworkFailed".into(), message: format!("Regatta {error}") }
+                Failure::new("NetworkFailed", error)
             }
-            message = self.volumes.until_too_large() => Failure { reason: "Evicted".into(), message },
+            message = self.volumes.until_too_large() => Failure::new("Evicted", message),
         }
     }
 }

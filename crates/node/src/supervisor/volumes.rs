@@ -106,8 +106,11 @@ impl Volumes {
         for (mount, bind) in mounts.iter().zip(&binds).filter(|(mount, _)| mount.is_read_only) {
             // A Secret is often mounted within a ConfigMap's folder, which has no room for it once it is read-only.
             for inner in binds.iter().filter(|_| self.roots[mount.volume].is_files) {
-                if let Ok(within) = inner.target.strip_prefix(&bind.target) {
-                    create_mount_point(&bind.source.join(within), inner.source.is_dir())?;
+                if let Ok(within) = inner.target.strip_prefix(&bind.target)
+                    && inner.target != bind.target
+                {
+                    create_mount_point(&bind.source.join(within), inner.source.is_dir())
+                        .step(format_args!("mount a volume at {:?}", inner.target))?;
                 }
             }
             make_read_only(&bind.source).step(format_args!("make {:?} read-only", bind.target))?;
