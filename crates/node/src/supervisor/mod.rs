@@ -108,7 +108,7 @@ impl Supervisor {
     async fn run(mut self, launch: Launch) -> io::Result<()> {
         // Before anything starts, so that a later agent never starts this Pod a second time.
         self.save_despite_full_disk(None).await?;
-        let pod = Pod::set_up(self.folder.clone(), launch, self.sidecar.clone()).await.map(Arc::new);
+        let pod = Pod::set_up(self.folder.clone(), launch, self.sidecar.clone()).map(Arc::new);
         match &pod {
             Ok(pod) => self.run_containers(pod).await,
             Err(error) => self.failure = Some(Failure::new("SetUpFailed", error)),

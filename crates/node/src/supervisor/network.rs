@@ -10,10 +10,10 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use tokio::{
     io::AsyncReadExt,
     net::unix::pipe,
+    sync::watch,
     time::{sleep, timeout},
 };
 use tracing::warn;
@@ -44,11 +44,13 @@ struct Own {
     pasta: PathBuf,
     forwards: Vec<Forward>,
     folder: PodFolder,
-    running: Mutex<Option<Child>>,
+    /// `None` until pasta's first start has succeeded or failed.
+    is_connected: watch::Sender<Option<bool>>,
 }
 
 impl Network {
-    pub(super) async fn create(folder: &PodFolder, launch: &Launch, children: &Children) -> io::Result<Self> {
+    /// It is not connected until [`Self::keep_up`] runs.
+    pub(super) fn create(folder: &PodFolder, launch: &Launch) -> io::Result<Self> {
         let Some(pasta) = launch.parts.as_ref().and_then(|parts| parts.pasta.clone()) else { return Ok(Self(None)) };
         let namespace = netns::create().step("make the Pod's network")?;
         let mut forwards = Vec::new();
@@ -62,9 +64,13 @@ impl Network {
                 None => forwards.push(forward.clone()),
             }
         }
-        let mut own = Own { namespace, pasta, forwards, folder: folder.clone(), running: Mutex::default() };
-        own.running = Mutex::new(Some(own.connect(children).await?));
-        Ok(Self(Some(own)))
+        Ok(Self(Some(Own { namespace, pasta, forwards, folder: folder.clone(), is_connected: Default::default() })))
+    }
+
+    /// Waits for the first attempt to connect, and says whether it succeeded.
+    pub(super) async fn connected(&self) -> bool {
+        let Some(own) = &self.0 else { return true };
+        own.is_connected.subscribe().wait_for(Option::is_some).await.is_ok_and(|outcome| *outcome == Some(true))
     }
 
     /// A socket that `task` makes is in this network for good.
@@ -80,18 +86,20 @@ impl Network {
         self.0.as_ref().map(|own| format!("/proc/{}/fd/{}", std::process::id(), own.namespace.as_raw_fd()))
     }
 
-    /// Starts pasta again whenever it exits, so that the match goes on. It returns if that fails.
+    /// Starts pasta, and again whenever it exits, so that the match goes on. It returns if a start fails.
     pub(super) async fn keep_up(&self, children: &Children) -> io::Error {
         let Some(own) = &self.0 else { return std::future::pending().await };
-        let running = own.running.lock().take();
-        let Some(mut pasta) = running else { return std::future::pending().await };
         loop {
-            warn!("pasta exited with code {}, and is started again", pasta.wait().await);
-            sleep(RESTART_DELAY).await;
-            match own.connect(children).await {
-                Ok(next) => pasta = next,
+            let started = own.connect(children).await;
+            own.is_connected.send_replace(Some(started.is_ok()));
+            match started {
+                Ok(mut pasta) => {
+                    let code = pasta.wait().await;
+                    warn!("pasta exited with code {code}, and is started again");
+                }
                 Err(error) => return error,
             }
+            sleep(RESTART_DELAY).await;
         }
     }
 }

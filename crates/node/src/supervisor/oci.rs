@@ -47,6 +47,8 @@ pub(super) struct Start<'a> {
     pub(super) hostname: &'a str,
     /// The namespace to join. `None` is the machine's network.
     pub(super) network: Option<String>,
+    /// The start waits for a line from this file, and fails if it ends without one.
+    pub(super) gate: String,
 }
 
 /// It has no limits and names no cgroup: runc then joins the one that has the container's id, which has the limits.
@@ -69,6 +71,7 @@ pub(super) fn config(process: &Process, start: &Start) -> Value {
             "noNewPrivileges": security.no_new_privileges,
         },
         "mounts": mounts(process, start),
+        "hooks": {"createRuntime": [{"path": "/bin/sh", "args": ["sh", "-c", r#"read -r line < "$0""#, start.gate]}]},
         "linux": {
             "namespaces": namespaces,
             "maskedPaths": MASKED_PATHS,

@@ -1,18 +1,14 @@
 //! What a Pod's containers share: namespaces, volumes, the network and the SDK.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io,
-    net::{self, Ipv4Addr},
-    os::fd::AsFd,
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, fs::File, io, net::Ipv4Addr, os::fd::AsFd, path::PathBuf};
 
 use regatta_model::keys;
 use regatta_sidecar::{Listeners, Sidecar};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-use tokio::net::TcpListener;
+use rustix::{
+    net::sockopt::set_ip_freebind,
+    thread::{LinkNameSpaceType, move_into_link_name_space},
+};
+use tokio::net::TcpSocket;
 use tracing::info;
 
 use super::{children::Children, network::Network, peers, volumes::Volumes};
@@ -24,6 +20,8 @@ use crate::{
     sandbox,
     step::Step,
 };
+
+const BACKLOG: u32 = 128;
 
 pub(super) struct Pod {
     pub(super) folder: PodFolder,
@@ -67,14 +65,14 @@ impl Member<'_> {
 }
 
 impl Pod {
-    pub(super) async fn set_up(folder: PodFolder, mut launch: Launch, sidecar: Option<Sidecar>) -> io::Result<Self> {
+    pub(super) fn set_up(folder: PodFolder, mut launch: Launch, sidecar: Option<Sidecar>) -> io::Result<Self> {
         enter_namespaces(&launch).step("make the Pod's namespaces")?;
         if launch.processes.iter().any(|process| process.rootfs.is_none()) {
             sandbox::scope_signals()?;
         }
         let children = Children::start_reaping()?;
         let volumes = Volumes::create(&folder, &mut launch)?;
-        let network = Network::create(&folder, &launch, &children).await?;
+        let network = Network::create(&folder, &launch)?;
 
         let mut sdk_variables = BTreeMap::new();
         let mut sdk_probe_port = 0;
@@ -124,10 +122,11 @@ fn enter_namespaces(launch: &Launch) -> io::Result<()> {
 
 fn listen_for_sdk(network: &Network, launch: &Launch) -> io::Result<Listeners> {
     let listen = |port: u16| {
-        let listener = network.within(|| net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)));
-        let listener = listener.step(format_args!("serve the SDK on port {port}"))?;
-        listener.set_nonblocking(true)?;
-        TcpListener::from_std(listener)
+        let socket = network.within(TcpSocket::new_v4)?;
+        // The Pod's loopback has no address until pasta has started.
+        set_ip_freebind(&socket, true)?;
+        socket.bind((Ipv4Addr::LOCALHOST, port).into()).step(format_args!("serve the SDK on port {port}"))?;
+        socket.listen(BACKLOG)
     };
     Ok(Listeners {
         grpc: listen(launch.network.sdk_grpc_port)?,

@@ -5,7 +5,7 @@
 use std::{
     ffi::CString,
     fs::{self, File, Permissions},
-    io,
+    io::{self, Write},
     os::{
         fd::AsRawFd,
         unix::fs::{MetadataExt, PermissionsExt, chown},
@@ -36,6 +36,8 @@ pub(super) async fn run(
     binds.retain(|bind| member.settings.binds.iter().all(|own| own.target != bind.target));
     binds.extend(member.settings.binds.iter().cloned());
     binds.sort_by_key(|bind| bind.target.components().count());
+    // pasta starts beside runc, and takes about half as long. A hook holds the game back until this pipe has a line.
+    let (gate, mut opener) = io::pipe()?;
     let config = oci::config(
         member.process,
         &oci::Start {
@@ -44,13 +46,15 @@ pub(super) async fn run(
             binds,
             hostname: &member.pod.launch.network.hostname,
             network: member.pod.network.path(),
+            gate: format!("/proc/{}/fd/{}", std::process::id(), gate.as_raw_fd()),
         },
     );
     fs::write(bundle.join("config.json"), config.to_string())?;
 
     // An ordinary user may have only 200 keyrings.
     let words = ["--no-new-keyring".into(), id(member)];
-    detach(member, "run", &words, output).await
+    let open_gate = async move { if member.pod.network.connected().await { opener.write_all(b"\n") } else { Ok(()) } };
+    tokio::try_join!(detach(member, "run", &words, output), open_gate).map(|(child, ())| child)
 }
 
 /// Runs a command in the container, as its user and with its variables.
