@@ -11,6 +11,7 @@ use serde_with::skip_serializing_none;
 
 use crate::{
     Amount, FieldError, GameServerTemplate, Metadata, Priority, Scheduling,
+    build::{Build, Canary, Fallback},
     field::Errors,
     keys,
     set::{PlayerTotals, Totals},
@@ -133,6 +134,17 @@ pub struct FleetStatus {
     pub lists: BTreeMap<String, Totals>,
     /// Selects the servers and their Pods, for whoever scales through `/scale`.
     pub label_selector: Option<String>,
+    /// The builds of its history, oldest first.
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<Build>,
+    /// The build that new matches prefer.
+    pub serving_revision: Option<i64>,
+    /// The build that an undo would restore: the last that worked.
+    pub undo_revision: Option<i64>,
+    /// Present while the current build gets only a share of the new matches.
+    pub canary: Option<Canary>,
+    /// Present while an earlier build serves in the place of the current one.
+    pub fallback: Option<Fallback>,
     /// `Available`, `Progressing` and `Degraded`.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

@@ -22,6 +22,7 @@
 //! | Module | Kind |
 //! |---|---|
 //! | [`server`], [`set`], [`fleet`] | GameServer, GameServerSet and Fleet |
+//! | [`build`] | What a Fleet's status says of its builds |
 //! | [`autoscaler`] | FleetAutoscaler, with its policies |
 //! | [`allocation`] | GameServerAllocation, with its selectors |
 //! | [`multicluster`] | GameServerAllocationPolicy |
@@ -30,6 +31,7 @@
 
 pub mod allocation;
 pub mod autoscaler;
+pub mod build;
 mod common;
 mod crd;
 mod field;

@@ -28,7 +28,9 @@ impl GameServerTemplate {
         self == other || self.canonical() == other.canonical()
     }
 
-    fn canonical(&self) -> Option<Value> {
+    /// One spelling for all templates that are equivalent. It may change between releases.
+    #[doc(hidden)]
+    pub fn canonical(&self) -> Option<Value> {
         let mut template = self.clone();
         template.spec.apply_defaults();
         template.spec.immutable_replicas = None;

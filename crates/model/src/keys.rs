@@ -48,12 +48,22 @@ pub const LAST_ALLOCATOR_WRITES: &str = "regatta.dev/last-allocator-writes";
 pub const RECEIPTS: &str = "regatta.dev/receipts";
 /// Annotation on servers: why Regatta made the server Unhealthy, Error or Shutdown.
 pub const CAUSE: &str = "regatta.dev/cause";
+/// Annotation on servers: when the server last turned Ready.
+pub const READY_AT: &str = "regatta.dev/ready-at";
 /// Annotation on sets: the number of their template in the Fleet's history.
 pub const REVISION: &str = "regatta.dev/revision";
 
 /// Option of a Fleet: `true` holds its rollout where it is. On a set, it marks the old build of that pause.
 pub const PAUSED: &str = "regatta.dev/paused";
-/// Annotation on a Fleet: asks it to go back to the `previous` template, or to the revision of this number.
+/// Option of a Fleet: the percentage of new matches at which its rollouts hold.
+pub const CANARY: &str = "regatta.dev/canary";
+/// Option of a Fleet: `false` keeps a failed build in service.
+pub const FALLBACK: &str = "regatta.dev/fallback";
+/// Option of a Fleet: `true` keeps new players out of the matches of earlier builds.
+pub const CLOSE_OLD_ROOMS: &str = "regatta.dev/close-old-rooms";
+/// Annotation on a Fleet's template: when `regatta rollout restart` last made a new build of it.
+pub const RESTARTED_AT: &str = "regatta.dev/restarted-at";
+/// Annotation on a Fleet: asks it to go back to the `previous` build that worked, or to the revision of this number.
 pub const UNDO: &str = "regatta.dev/undo";
 /// Annotation on Fleets, sets and servers: `true` closes one to allocation, and deletes it after its matches.
 pub const DELETE_WHEN_DRAINED: &str = "regatta.dev/delete-when-drained";
