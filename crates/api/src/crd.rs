@@ -5,7 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::{Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerSet};
+use crate::{Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerRecord, GameServerSet};
 
 /// A column of `kubectl get`: its name, type and path.
 type Column = (&'static str, &'static str, &'static str);
@@ -26,8 +26,16 @@ const REPLICA_COLUMNS: &[Column] = &[
     ("Ready", "integer", ".status.readyReplicas"),
     AGE,
 ];
+const RECORD_COLUMNS: &[Column] = &[
+    ("Server", "string", ".spec.server"),
+    ("Revision", "integer", ".spec.revision"),
+    ("Reason", "string", ".spec.reason"),
+    ("Match", "boolean", ".spec.inMatch"),
+    ("Node", "string", ".spec.node"),
+    AGE,
+];
 
-/// The definitions of the five stored kinds. GameServerAllocation is served, but never stored.
+/// The definitions of the stored kinds. GameServerAllocation is served, but never stored.
 ///
 /// Use these, and not `GameServer::crd()`: that has a status subresource, which the real kind lacks.
 pub fn crds() -> Vec<CustomResourceDefinition> {
@@ -37,6 +45,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         with_columns(Fleet::crd(), REPLICA_COLUMNS),
         FleetAutoscaler::crd(),
         GameServerAllocationPolicy::crd(),
+        with_columns(GameServerRecord::crd(), RECORD_COLUMNS),
     ]
 }
 

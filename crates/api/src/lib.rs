@@ -1,4 +1,4 @@
-//! The six resource kinds that Regatta serves, wire-compatible with Agones 1.60.
+//! The resource kinds that Regatta serves: six that are wire-compatible with Agones 1.60, and its own records.
 //!
 //! Each kind has its defaults and its validation beside it, and [`crds`] generates the
 //! CustomResourceDefinitions from the types. The structs may gain fields, so build one from
@@ -26,6 +26,7 @@
 //! | [`autoscaler`] | FleetAutoscaler, with its policies |
 //! | [`allocation`] | GameServerAllocation, with its selectors |
 //! | [`multicluster`] | GameServerAllocationPolicy |
+//! | [`record`] | GameServerRecord |
 //! | [`keys`] | The labels and annotations that all of them use |
 #![warn(missing_docs)]
 
@@ -38,6 +39,7 @@ mod field;
 pub mod fleet;
 pub mod multicluster;
 mod pod_template;
+pub mod record;
 pub mod server;
 pub mod set;
 mod template;
@@ -50,7 +52,8 @@ pub use field::FieldError;
 pub use fleet::Fleet;
 pub use multicluster::GameServerAllocationPolicy;
 pub use pod_template::PodTemplate;
-pub use regatta_model::{Counter, GameServerState, List, Players, PublicPort, keys};
+pub use record::GameServerRecord;
+pub use regatta_model::{Counter, EndReason, GameServerState, List, Players, PublicPort, keys};
 pub use server::GameServer;
 pub use set::GameServerSet;
 pub use template::GameServerTemplate;

@@ -48,9 +48,13 @@ pub const LAST_ALLOCATOR_WRITES: &str = "regatta.dev/last-allocator-writes";
 pub const RECEIPTS: &str = "regatta.dev/receipts";
 /// Annotation on servers: why Regatta made the server Unhealthy, Error or Shutdown.
 pub const CAUSE: &str = "regatta.dev/cause";
+/// Annotation on servers, and label on their records: the [`EndReason`](crate::EndReason).
+pub const END_REASON: &str = "regatta.dev/end-reason";
+/// Annotation on servers: the state that a server had until it ended.
+pub const ENDED_FROM: &str = "regatta.dev/ended-from";
 /// Annotation on servers: when the server last turned Ready.
 pub const READY_AT: &str = "regatta.dev/ready-at";
-/// Annotation on sets: the number of their template in the Fleet's history.
+/// Annotation on sets, and label on records: the number of their template in the Fleet's history.
 pub const REVISION: &str = "regatta.dev/revision";
 
 /// Option of a Fleet: `true` holds its rollout where it is. On a set, it marks the old build of that pause.

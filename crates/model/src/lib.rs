@@ -3,6 +3,7 @@
 //! Its only outside dependency is serde, because the sidecar links it. Users reach it through `regatta-api`.
 
 mod counters_and_lists;
+mod end_reason;
 pub mod keys;
 pub mod outage;
 pub mod pod_options;
@@ -13,6 +14,7 @@ mod state;
 use serde::{Deserialize, Deserializer};
 
 pub use counters_and_lists::{Counter, List, Players};
+pub use end_reason::EndReason;
 pub use ports::{PublicPort, SDK_GRPC_PORT, SDK_HTTP_PORT, SDK_PROBE_PORT};
 pub use state::GameServerState;
 

@@ -50,7 +50,7 @@ use caches::Caches;
 pub use game_pod::GamePod;
 pub use metrics::recorder::AllocationSample;
 use regatta_runtime::Manager;
-pub use server::preview::preview_pod;
+pub use server::{preview::preview_pod, terminate};
 pub use settings::Settings;
 pub use unknown_fields::UnknownFields;
 

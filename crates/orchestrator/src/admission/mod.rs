@@ -82,6 +82,9 @@ fn is_made_from_template(object: &Value) -> bool {
 impl Admitted for GameServer {
     const ANNOTATIONS: &[&str] = &[
         keys::CAUSE,
+        keys::END_REASON,
+        keys::ENDED_FROM,
+        keys::READY_AT,
         keys::LAST_SDK_WRITE,
         keys::SDK_TURN,
         keys::SELF_ALLOCATED,

@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use regatta_api::{GameServer, GameServerState};
+use regatta_api::{EndReason, GameServer, GameServerState};
 use regatta_model::outage::RECOVERY_DELAY;
 use regatta_runtime::{
     Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
@@ -70,7 +70,8 @@ impl Reconciler for Leaks {
             }
             LeakStatus::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
         };
-        let ended = client.edit(server, |server| server::terminate(server, GameServerState::Shutdown, &cause)).await;
+        let end = |server: &mut _| server::terminate(server, GameServerState::Shutdown, EndReason::LeakLimit, &cause);
+        let ended = client.edit(server, end).await;
         if ended.ignore_not_found()?.is_some() {
             let mut recorder = self.recorder.lock();
             let of_fleet = Key::of(&*fleet);

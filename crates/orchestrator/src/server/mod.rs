@@ -1,6 +1,7 @@
 //! The GameServer controller: gives a server its ports, Pod and address, and notices its end.
 
 mod address;
+mod ending;
 mod pending_reason;
 mod plan;
 mod pod;
@@ -15,18 +16,20 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DeleteParams};
 use parking_lot::Mutex;
-use regatta_api::{GameServer, GameServerState, keys, server::Port};
+use regatta_api::{EndReason, GameServer, GameServerState, keys, server::Port};
 use regatta_runtime::{
     Client, Controller, Error, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
 };
 use tokio::time::Instant;
 use tracing::warn;
 
+pub use self::ending::terminate;
 pub(crate) use self::{
+    ending::{end_cause, end_reason, was_in_match},
     pending_reason::pending_reason,
     plan::{is_allocatable, would_terminate},
     ports::{PortAllocator, split_protocols},
-    termination::{READY_CONTAINER, terminate},
+    termination::READY_CONTAINER,
 };
 use self::{
     plan::{Observed, Step},
@@ -159,7 +162,7 @@ fn failure(server: &GameServer, cause: impl std::fmt::Display) -> Update {
     warn!("{cause}");
     let update = Update::of(server).with(|server| {
         server.annotations_mut().insert(keys::ERRORED_AT.into(), format!("{:.0}", Timestamp::now()));
-        terminate(server, GameServerState::Error, &cause);
+        terminate(server, GameServerState::Error, EndReason::FailedStart, &cause);
     });
     update.with_event(Event::warning(GameServerState::Error, cause))
 }
@@ -177,12 +180,13 @@ async fn write(client: &Client, server: &GameServer, update: Update) -> Result<(
 }
 
 async fn end(client: &Client, server: &GameServer, termination: Termination) -> Result<(), Error> {
-    let Termination { state, cause, is_game_exit } = termination;
-    // An exit with code 0 is a fault too, if the game never got as far as Ready.
-    let is_fault = state == GameServerState::Unhealthy || server.state().is_before_ready();
-    let event = if is_fault { Event::warning(state, &cause) } else { Event::normal(state, &cause) };
-    write(client, server, Update::of(server).with(|server| terminate(server, state, &cause)).with_event(event)).await?;
-    if is_fault && is_game_exit {
+    let state = termination.state();
+    let Termination { reason, cause } = termination;
+    let reason = if reason.is_normal() { ending::reason_to_leave(server.state()) } else { reason };
+    let event = if reason.is_normal() { Event::normal(state, &cause) } else { Event::warning(state, &cause) };
+    let update = Update::of(server).with(|server| terminate(server, state, reason, &cause));
+    write(client, server, update.with_event(event)).await?;
+    if reason.is_fault_of_build() {
         warn!("{cause}");
     }
     Ok(())

@@ -9,7 +9,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerState, keys, server::Port};
+use regatta_api::{EndReason, GameServer, GameServerState, keys, server::Port};
 use regatta_runtime::Event;
 
 use super::{
@@ -66,7 +66,7 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
         (Unhealthy | Error, ..) => Step::Idle,
         (PortAllocation | Creating | RequestReady, Some(address), _) => {
             let addresses = vec![NodeAddress { type_: "InternalIP".into(), address: address.into() }];
-            Step::Update(ready(server).with(|server| address::publish(server, address, address, addresses)))
+            Step::Update(ready(server, now).with(|server| address::publish(server, address, address, addresses)))
         }
         (_, Some(_), _) => Step::Idle,
         (PortAllocation, None, _) => Step::AssignPorts,
@@ -74,7 +74,7 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
         (Creating, None, None) if server.spec.ports.iter().any(lacks_number) => Step::AssignPorts,
         (Creating, None, None) => Step::CreatePod,
         (Creating, None, Some(pod)) if must_show_start(server, pod) => Step::Update(start(server)),
-        (_, None, None) => Step::End(Termination::unhealthy("The Pod is gone")),
+        (_, None, None) => Step::End(Termination::new(EndReason::Removed, "The Pod is gone")),
         (_, None, Some(pod)) => follow_pod(observed, pod, now),
     }
 }
@@ -155,7 +155,7 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Tim
         let lacks_pod_ip = address::of_pod(pod).any(|ip| !status.addresses.contains(&ip));
         let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
         let update = match state {
-            RequestReady => ready(server),
+            RequestReady => ready(server, now),
             Creating | Starting => scheduled(server),
             Scheduled if lacks_pod_ip && let Some(left) = time_left(started, POD_IP_TIMEOUT, now) => {
                 return Step::Wait(left);
@@ -167,7 +167,7 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Tim
     } else if state.is_before_ready() || status.node_name.is_empty() {
         // No player has the address yet. A game may set its own state before it has one.
         let update = match state {
-            RequestReady => ready(server),
+            RequestReady => ready(server, now),
             Creating | Starting => scheduled(server),
             _ if status.node_name.is_empty() => Update::of(server),
             _ => Update::of(server).with_event(Event::warning(state, "The node's address changed")),
@@ -183,7 +183,8 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Tim
     } else if is_on_node && !observed.address_grace_left.is_zero() {
         Step::WaitForAddress
     } else {
-        Step::End(Termination::unhealthy(format!("The Pod's node no longer has the address {}", status.address)))
+        let cause = format!("The Pod's node no longer has the address {}", status.address);
+        Step::End(Termination::new(EndReason::NodeLost, cause))
     }
 }
 
@@ -191,9 +192,12 @@ fn scheduled(server: &GameServer) -> Update {
     Update::of(server).to(Scheduled).with_event(Event::normal(Scheduled, "The server has its address and ports"))
 }
 
-fn ready(server: &GameServer) -> Update {
-    // The next match must not answer retries of this one's requests.
-    let update = Update::of(server).to(Ready).with(|server| drop(server.annotations_mut().remove(keys::RECEIPTS)));
+fn ready(server: &GameServer, now: Timestamp) -> Update {
+    let update = Update::of(server).to(Ready).with(|server| {
+        server.annotations_mut().insert(keys::READY_AT.into(), format!("{now:.3}"));
+        // The next match must not answer retries of this one's requests.
+        server.annotations_mut().remove(keys::RECEIPTS);
+    });
     update.with_event(Event::normal(Ready, "The server can be allocated"))
 }
 

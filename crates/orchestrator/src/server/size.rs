@@ -19,10 +19,13 @@ const MAX_SERVER: usize = (1536 - 64) << 10;
 const OWN_ANNOTATIONS: &[&str] = &[
     keys::CAUSE,
     keys::DELETE_WHEN_DRAINED,
+    keys::END_REASON,
+    keys::ENDED_FROM,
     keys::ERRORED_AT,
     keys::LAST_ALLOCATED,
     keys::LAST_ALLOCATOR_WRITES,
     keys::LAST_SDK_WRITE,
+    keys::READY_AT,
     keys::RECEIPTS,
     keys::SDK_TURN,
     keys::SELF_ALLOCATED,
@@ -162,7 +165,8 @@ fn expendable_parts(server: &GameServer) -> Vec<Part> {
 }
 
 fn is_read_by_controllers(key: &str) -> bool {
-    [keys::FLEET, keys::GAME_SERVER_SET, keys::DEV_ADDRESS, keys::CAUSE, keys::ERRORED_AT].contains(&key)
+    let of_end = [keys::CAUSE, keys::END_REASON, keys::ENDED_FROM, keys::ERRORED_AT];
+    [keys::FLEET, keys::GAME_SERVER_SET, keys::DEV_ADDRESS].contains(&key) || of_end.contains(&key)
 }
 
 fn json_len(value: &impl Serialize) -> usize {

@@ -2,62 +2,99 @@
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerState, keys};
+use regatta_api::{EndReason, GameServerState, keys};
 
-use super::{size, update::status_of};
 use crate::GamePod;
 
 /// Annotation that Agones puts on a Pod whose game may restart: the container that called Ready.
 pub(crate) const READY_CONTAINER: &str = "agones.dev/ready-container-id";
 
-/// The state that a server ends in, and why.
+/// Parts of the messages with which a Pod is evicted for what it has written.
+const OWN_LIMITS: &[&str] = &["exceeds the limit", "exceeds the total limit", "ephemeral storage limit", "sizeLimit"];
+
+/// Why a server ends.
 #[derive(Debug, PartialEq)]
 pub(super) struct Termination {
-    pub(super) state: GameServerState,
+    pub(super) reason: EndReason,
     pub(super) cause: String,
-    /// Whether the game ended by itself, and not because something stopped it.
-    pub(super) is_game_exit: bool,
 }
 
 impl Termination {
-    pub(super) fn unhealthy(cause: impl Into<String>) -> Self {
-        Self { state: GameServerState::Unhealthy, cause: cause.into(), is_game_exit: false }
+    pub(super) fn new(reason: EndReason, cause: impl Into<String>) -> Self {
+        Self { reason, cause: cause.into() }
     }
 
     fn after(exit: &ContainerStateTerminated) -> Self {
-        let reason = exit.reason.as_ref().filter(|reason| !["Error", "Completed"].contains(&reason.as_str()));
-        let detail = exit.message.as_ref().or(reason).map(|detail| format!("; {detail}")).unwrap_or_default();
-        let state = if exit.exit_code == 0 { GameServerState::Shutdown } else { GameServerState::Unhealthy };
-        Self { state, cause: format!("The game exited with code {}{detail}", exit.exit_code), is_game_exit: true }
+        let named = exit.reason.as_ref().filter(|reason| !["Error", "Completed"].contains(&reason.as_str()));
+        let detail = exit.message.as_ref().or(named).map(|detail| format!("; {detail}")).unwrap_or_default();
+        let reason = match (exit.reason.as_deref(), exit.exit_code) {
+            (_, 0) => EndReason::Normal,
+            (Some("OOMKilled"), _) => EndReason::OutOfMemory,
+            (Some("StartError" | "ContainerCannotRun"), _) => EndReason::FailedStart,
+            // The kubelet makes up an exit for a container that it cannot find, as after a reboot.
+            (Some("Unknown" | "ContainerStatusUnknown"), _) => EndReason::NodeLost,
+            (_, code) if signal_of(code).is_some() => EndReason::Signal,
+            _ => EndReason::ExitCode,
+        };
+        Self::new(reason, format!("The game exited with code {}{detail}", exit.exit_code))
+    }
+
+    pub(super) fn state(&self) -> GameServerState {
+        if self.reason.is_normal() { GameServerState::Shutdown } else { GameServerState::Unhealthy }
     }
 }
 
-/// Puts a server in a final state, with the cause where its set and its users find it.
-pub(crate) fn terminate(server: &mut GameServer, state: GameServerState, cause: &str) {
-    status_of(server).state = Some(state);
-    server.annotations_mut().insert(keys::CAUSE.into(), cause.into());
-    size::shrink(server);
+/// Runtimes and shells report a signal as 128 more than its number.
+pub(crate) fn signal_of(exit_code: i32) -> Option<i32> {
+    (129..=192).contains(&exit_code).then(|| exit_code - 128)
 }
 
 /// `None` while the game runs, or may yet.
 pub(super) fn termination(pod: &GamePod) -> Option<Termination> {
+    let disruption = disruption(pod);
     // A game that was told to stop may well exit with 0, but its match did not finish.
     if pod.metadata.deletion_timestamp.is_some() {
-        return Some(Termination::unhealthy("The Pod is being deleted"));
+        return Some(Termination::new(disruption.unwrap_or(EndReason::Removed), "The Pod is being deleted"));
     }
     let status = pod.status.as_ref()?;
     let phase = status.phase.as_deref().unwrap_or_default();
     if let Some(reason) = status.reason.as_deref().filter(|reason| *reason == "Evicted" || phase == "Failed") {
         let message = status.message.as_deref().unwrap_or_default();
-        return Some(Termination::unhealthy(format!("The Pod ended as {reason}. {message}")));
+        let cause = format!("The Pod ended as {reason}. {message}");
+        return Some(Termination::new(reason_of_failed_pod(reason, message), cause));
     }
-    let is_disrupted = status.conditions.iter().flatten().any(|c| c.type_ == "DisruptionTarget" && c.status == "True");
     match (final_exit(pod), phase) {
-        (Some(_), _) | (_, "Succeeded") if is_disrupted => Some(Termination::unhealthy("The Pod was evicted")),
+        (Some(_), _) | (_, "Succeeded" | "Failed") if let Some(reason) = disruption => {
+            Some(Termination::new(reason, "The Pod was evicted"))
+        }
         (Some(exit), _) => Some(Termination::after(exit)),
         (None, "Succeeded") => Some(Termination::after(&ContainerStateTerminated::default())),
-        (None, "Failed") => Some(Termination::unhealthy("The Pod failed")),
+        // The game has no exit, so an init container has failed.
+        (None, "Failed") => Some(Termination::new(EndReason::FailedStart, "The Pod failed")),
         (None, _) => None,
+    }
+}
+
+/// Why Kubernetes means to end the Pod, if it does.
+fn disruption(pod: &GamePod) -> Option<EndReason> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    let condition = conditions.find(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True")?;
+    Some(match condition.reason.as_deref() {
+        Some("DeletionByTaintManager" | "DeletionByPodGC") => EndReason::NodeLost,
+        _ => EndReason::Evicted,
+    })
+}
+
+/// By what a kubelet or the node agent says of a Pod that it has ended or refused.
+fn reason_of_failed_pod(reason: &str, message: &str) -> EndReason {
+    match reason {
+        // Only the message tells a Pod that broke its own limit from one on a node that ran short.
+        "Evicted" if OWN_LIMITS.iter().any(|limit| message.contains(limit)) => EndReason::OutOfDisk,
+        "SetUpFailed" => EndReason::FailedStart,
+        "Terminated" | "NodeShutdown" | "Shutdown" | "NodeLost" | "SupervisorLost" | "NetworkFailed" => {
+            EndReason::NodeLost
+        }
+        _ => EndReason::Evicted,
     }
 }
 
@@ -108,7 +145,7 @@ mod tests {
         let of_whole = termination(&pod);
         crate::transform::pod(&mut pod);
         assert_eq!(termination(&pod), of_whole);
-        of_whole.map(|termination| termination.state)
+        of_whole.map(|termination| termination.state())
     }
 
     #[test]

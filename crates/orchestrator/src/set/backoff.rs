@@ -5,12 +5,13 @@ use std::time::Duration;
 use GameServerState::{Error, Ready, Unhealthy};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerSet, GameServerState, keys};
+use regatta_api::{EndReason, GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::Change;
 
 use crate::{
     cause::{Cause, Reason},
     conditions::{self, PROVEN},
+    server::end_reason,
 };
 
 /// The cause on a server that its set did not need, which is no failure.
@@ -130,7 +131,7 @@ impl CrashLoopBackoff {
         {
             self.newly_ready.remove(place);
             match new.state() {
-                Unhealthy => {
+                Unhealthy if end_reason(new).is_some_and(EndReason::is_fault_of_build) => {
                     self.early_crashes =
                         Some(FailureStreak::after(self.early_crashes.take(), Cause::of_early_crash(new), 1, now))
                 }

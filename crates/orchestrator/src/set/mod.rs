@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use regatta_api::{GameServer, GameServerSet, GameServerState, keys};
+use regatta_api::{EndReason, GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{
     Change, Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler,
@@ -234,8 +234,8 @@ fn summary(verb: &str, names: &[String]) -> Option<String> {
 
 /// Conditional on the version that was seen, so a server that was allocated meanwhile stays.
 async fn remove(client: &Client, server: &GameServer) -> Result<String, Error> {
-    let cause = server.annotations().get(keys::CAUSE).map_or(SURPLUS, String::as_str);
-    let shut_down = |server: &mut GameServer| server::terminate(server, GameServerState::Shutdown, cause);
+    let shut_down =
+        |server: &mut _| server::terminate(server, GameServerState::Shutdown, EndReason::ScaledDown, SURPLUS);
     client.edit(server, shut_down).await.ignore_not_found()?;
     Ok(format!("{} ({})", server.name_any(), server.state()))
 }

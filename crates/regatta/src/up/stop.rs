@@ -8,8 +8,9 @@ use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::ListParams};
-use regatta_api::{GameServer, GameServerState, keys};
+use regatta_api::{EndReason, GameServer, GameServerState, keys};
 use regatta_node::RunningPod;
+use regatta_orchestrator::terminate;
 use regatta_runtime::{Cache, Client, Error, Key, Manager};
 use tokio::{
     sync::watch,
@@ -244,10 +245,7 @@ async fn stop_when_unused(
 /// A conflict is no error: the next pass sees what has become of that server.
 async fn end_servers(client: &Client, servers: Vec<(Arc<GameServer>, GameServerState)>) -> Result<(), Error> {
     let end = async |(server, state): (Arc<GameServer>, GameServerState)| {
-        let ended = client.edit(&*server, |server| {
-            server.annotations_mut().insert(keys::CAUSE.into(), "Regatta was stopped".into());
-            server.status.get_or_insert_default().state = Some(state);
-        });
+        let ended = client.edit(&*server, |server| terminate(server, state, EndReason::Removed, "Regatta was stopped"));
         ended.await.err().filter(|error| !error.is_conflict() && !error.is_not_found())
     };
     let errors: Vec<_> = stream::iter(servers).map(end).buffer_unordered(PARALLEL_WRITES).collect().await;

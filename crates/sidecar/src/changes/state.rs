@@ -103,6 +103,9 @@ fn allocate(server: &mut GameServer, at: Timestamp) {
 
 fn enter(server: &mut GameServer, state: GameServerState, reserved_until: Option<Timestamp>) {
     server.metadata.annotations.remove(keys::SELF_ALLOCATED);
+    if let Some(from) = server.status.state.filter(|_| state.is_final()) {
+        server.metadata.annotations.insert(keys::ENDED_FROM.into(), from.to_string());
+    }
     server.status.state = Some(state);
     server.status.reserved_until = reserved_until;
 }

@@ -27,7 +27,7 @@ fn step<'a>(server: &'a GameServer, pod: Option<&'a GamePod>, node: Option<&'a N
 fn updated(step: Step) -> Value {
     match step {
         Step::Update(update) => json!(update.server),
-        Step::End(termination) => json!({"status": {"state": termination.state}}),
+        Step::End(termination) => json!({"status": {"state": termination.state()}}),
         other => panic!("expected an update, got {other:?}"),
     }
 }
