@@ -3,6 +3,7 @@
 use std::{
     env,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    process,
     time::Duration,
 };
 
@@ -31,12 +32,26 @@ pub(crate) const DEFAULT_PORT: u16 = 7654;
 
 /// Half of the shortest health period that a server can have.
 const PING_INTERVAL: Duration = Duration::from_millis(500);
+const STACK_FRAMES: usize = 60;
 
 type Transport = Client<HttpConnector, tonic::body::Body>;
 type Sdk = SdkClient<Transport>;
 type BetaSdk = beta::sdk_client::SdkClient<Transport>;
 
-pub(crate) async fn run(idle_seconds: Option<u32>) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Crash this long into the match, such as 20s
+    #[arg(long, value_name = "DURATION", value_parser = regatta_ctl::duration)]
+    crash_in_match: Option<Duration>,
+    /// Crash this long after turning Ready, with or without a match
+    #[arg(long, value_name = "DURATION", value_parser = regatta_ctl::duration)]
+    crash_after_ready: Option<Duration>,
+    /// Do nothing for this long and exit, to stand in for another container of the Pod
+    #[arg(long, hide = true, value_name = "SECONDS")]
+    idle: Option<u32>,
+}
+
+pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
     // As a container's first process, it would otherwise ignore the signal.
     let mut termination = signal(SignalKind::terminate())?;
     let answering = Mutex::new(());
@@ -46,14 +61,14 @@ pub(crate) async fn run(idle_seconds: Option<u32>) -> anyhow::Result<()> {
         answering.lock().await
     };
     tokio::select! {
-        ended = play(&answering), if idle_seconds.is_none() => ended,
-        () = sleep(Duration::from_secs(idle_seconds.unwrap_or(0).into())), if idle_seconds.is_some() => Ok(()),
+        ended = play(&options, &answering), if options.idle.is_none() => ended,
+        () = sleep(Duration::from_secs(options.idle.unwrap_or(0).into())), if options.idle.is_some() => Ok(()),
         _ = terminated => Ok(()),
     }
 }
 
 /// Holds `answering` from the arrival of each packet until its reply.
-async fn play(answering: &Mutex<()>) -> anyhow::Result<()> {
+async fn play(options: &Options, answering: &Mutex<()>) -> anyhow::Result<()> {
     let sdk_url = format!("http://127.0.0.1:{}", port_from(keys::GRPC_PORT_VARIABLE, SDK_GRPC_PORT)?);
     let mut connector = HttpConnector::new();
     // Or the body of each call would wait 40 ms for its header to be acknowledged.
@@ -82,6 +97,7 @@ async fn play(answering: &Mutex<()>) -> anyhow::Result<()> {
             Some(Ok(changed)) = changes.next() => {
                 if state(&changed) != state(&server) {
                     println!("state: {}", state(&changed));
+                    plan_crashes(options, state(&changed));
                 }
                 server = changed;
                 continue;
@@ -110,6 +126,26 @@ async fn play(answering: &Mutex<()>) -> anyhow::Result<()> {
             _ => {}
         }
     }
+}
+
+/// Starts the countdown of each crash that this new state calls for.
+fn plan_crashes(options: &Options, state: &str) {
+    // A server that is allocated at once may never be seen as Ready.
+    if let ("Ready" | "Allocated", Some(delay)) = (state, options.crash_after_ready) {
+        tokio::spawn(crash(delay, "after it turned Ready"));
+    }
+    if let ("Allocated", Some(delay)) = (state, options.crash_in_match) {
+        tokio::spawn(crash(delay, "into its match"));
+    }
+}
+
+/// Ends as a game does at an uncaught exception, whose cause stands far above the end of its log.
+async fn crash(delay: Duration, when: &str) {
+    sleep(delay).await;
+    let trace: String =
+        (1..=STACK_FRAMES).map(|depth| format!("\n    at simulate (demo/world.js:{depth}:9)")).collect();
+    eprintln!("Error: the demo game was told to crash {delay:?} {when}{trace}");
+    process::exit(1);
 }
 
 /// Makes the SDK calls that a packet names, until one is refused.

@@ -74,7 +74,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Supervise { folder } => Ok(one_thread()?.block_on(regatta_node::supervise(folder))?),
         Command::ImageHelper => Ok(regatta_node::run_image_helper()?),
         Command::Sdk(options) => one_thread()?.block_on(sdk::run(options)),
-        Command::DemoGame { idle } => one_thread()?.block_on(demo_game::run(idle)),
+        Command::DemoGame(options) => one_thread()?.block_on(demo_game::run(options)),
     }
 }
 

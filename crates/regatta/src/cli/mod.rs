@@ -71,11 +71,7 @@ pub(crate) enum Command {
     Completion { shell: clap_complete::Shell },
     /// Run the demo game, which answers over UDP. A Fleet starts it as the image `regatta-demo`
     #[command(name = DEMO_GAME)]
-    DemoGame {
-        /// Do nothing for this long and exit, to stand in for another container of the Pod
-        #[arg(long, hide = true, value_name = "SECONDS")]
-        idle: Option<u32>,
-    },
+    DemoGame(crate::demo_game::Options),
     #[command(name = SUPERVISE, hide = true)]
     Supervise { folder: PathBuf },
     #[command(name = regatta_node::IMAGE_HELPER, hide = true)]
