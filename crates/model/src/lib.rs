@@ -4,6 +4,7 @@
 
 mod counters_and_lists;
 mod end_reason;
+mod excerpt;
 pub mod keys;
 pub mod outage;
 pub mod pod_options;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Deserializer};
 
 pub use counters_and_lists::{Counter, List, Players};
 pub use end_reason::EndReason;
+pub use excerpt::excerpt;
 pub use ports::{PublicPort, SDK_GRPC_PORT, SDK_HTTP_PORT, SDK_PROBE_PORT};
 pub use state::GameServerState;
 

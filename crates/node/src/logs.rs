@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Seek, Write},
+    io::{self, BufRead, Read, Seek, SeekFrom, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -107,14 +107,25 @@ fn trim(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The last lines of a log, as one short line that is safe to print.
-pub(crate) fn termination_message(path: &Path) -> Option<String> {
-    const MAX_BYTES: usize = 500;
-    let lines = select(&fs::read(path).ok()?, &LogOptions { tail_lines: Some(5), ..Default::default() });
-    let lines = String::from_utf8_lossy(&lines);
-    let text = Vec::from_iter(lines.lines().map(str::trim).filter(|line| !line.is_empty())).join(" | ");
-    let end = &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_BYTES))..];
-    Some(end.replace(char::is_control, " ")).filter(|end| !end.is_empty())
+/// What the end of a log says of why its program ended.
+pub(crate) fn excerpt(path: &Path) -> Option<String> {
+    const MAX_BYTES: u64 = 256 << 10;
+    // A crash report may lie across a rotation. A file that cannot be read has nothing to say.
+    let newer = read_end(path, MAX_BYTES).unwrap_or_default();
+    let older = read_end(&older(path), MAX_BYTES.saturating_sub(newer.len() as u64)).unwrap_or_default();
+    regatta_model::excerpt(&String::from_utf8_lossy(&select(&[older, newer].concat(), &LogOptions::default())))
+}
+
+/// The whole entries within the last `max_bytes` of a file.
+fn read_end(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut file = io::BufReader::new(File::open(path)?);
+    if let Some(start) = file.get_ref().metadata()?.len().checked_sub(max_bytes + 1) {
+        file.seek(SeekFrom::Start(start))?;
+        file.skip_until(b'\n')?;
+    }
+    let mut entries = Vec::new();
+    file.read_to_end(&mut entries)?;
+    Ok(entries)
 }
 
 /// Reads a log. When following, it goes on for as long as `is_running`.

@@ -95,7 +95,7 @@ pub(crate) struct Exit {
     pub(crate) stop_cause: Option<String>,
     #[serde(default)]
     pub(crate) is_out_of_memory: bool,
-    /// The end of its output, since the log goes when the Pod does.
+    /// An excerpt of its output.
     pub(crate) last_output: Option<String>,
     pub(crate) started_at: Timestamp,
     pub(crate) finished_at: Timestamp,

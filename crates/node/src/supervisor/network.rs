@@ -122,7 +122,7 @@ impl Own {
         }
         drop(pasta);
         recorder.await?;
-        let cause = logs::termination_message(&log).unwrap_or_else(|| "it gave no reason".into());
+        let cause = logs::excerpt(&log).unwrap_or_else(|| "it gave no reason".into());
         Err(io::Error::other(format!("cannot connect the Pod's network with pasta: {cause}")))
     }
 }

@@ -136,7 +136,7 @@ impl Run {
     async fn last_output(&self, recorder: JoinHandle<()>) -> Option<String> {
         // After the timeout, the exit is reported without the last lines.
         _ = timeout(LOG_DRAIN_TIMEOUT, recorder).await;
-        logs::termination_message(&self.log)
+        logs::excerpt(&self.log)
     }
 
     async fn until_out_of_memory(&self, pid: i32) {
