@@ -1,5 +1,7 @@
 //! What a Fleet's status says of its builds. A build is one of the templates that the Fleet has had.
 
+use std::ops::{AddAssign, SubAssign};
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -57,6 +59,27 @@ pub struct Outcomes {
     pub early_crashes: i64,
 }
 
+impl Outcomes {
+    fn combine(&mut self, other: Self, operation: fn(i64, i64) -> i64) {
+        self.played = operation(self.played, other.played);
+        self.lost = operation(self.lost, other.lost);
+        self.lost_after_millis = operation(self.lost_after_millis, other.lost_after_millis);
+        self.early_crashes = operation(self.early_crashes, other.early_crashes);
+    }
+}
+
+impl AddAssign for Outcomes {
+    fn add_assign(&mut self, other: Self) {
+        self.combine(other, i64::saturating_add);
+    }
+}
+
+impl SubAssign for Outcomes {
+    fn sub_assign(&mut self, other: Self) {
+        self.combine(other, i64::saturating_sub);
+    }
+}
+
 /// Why a build has failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -69,6 +92,13 @@ pub struct BuildFailure {
     pub time: Time,
 }
 
+impl BuildFailure {
+    /// A failure with these fields.
+    pub fn new(reason: String, message: String, time: Time) -> Self {
+        Self { reason, message, time }
+    }
+}
+
 /// A build that gets a share of the new matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -78,6 +108,13 @@ pub struct Canary {
     pub revision: i64,
     /// In percent.
     pub share: u8,
+}
+
+impl Canary {
+    /// A canary with these fields.
+    pub fn new(revision: i64, share: u8) -> Self {
+        Self { revision, share }
+    }
 }
 
 /// The time in which an earlier build serves in the place of a failed one.

@@ -1,4 +1,4 @@
-//! Why a set's servers do not start.
+//! Why a set or a Fleet is degraded.
 
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, keys};
@@ -20,6 +20,8 @@ pub(crate) enum Reason {
     /// No node would do, full or not.
     Unschedulable,
     NeverReady,
+    /// Games crash or hang in play.
+    LosingMatches,
 }
 
 impl Reason {

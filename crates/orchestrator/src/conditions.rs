@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use regatta_api::GameServerSet;
 
 use crate::cause::{Cause, Reason};
 
@@ -49,4 +50,23 @@ pub(crate) fn holding<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a
 pub(crate) fn degradation(conditions: &[Condition]) -> Option<(Cause, Timestamp)> {
     let degraded = holding(conditions, DEGRADED)?;
     Some((Cause::new(Reason::parse(&degraded.reason)?, &degraded.message), degraded.last_transition_time.0))
+}
+
+/// By the counts too, for a status that Agones wrote.
+pub(crate) fn is_proven(set: &GameServerSet) -> bool {
+    set.status.as_ref().is_some_and(|status| {
+        holding(&status.conditions, PROVEN).is_some()
+            || status.ready_replicas + status.allocated_replicas + status.reserved_replicas > 0
+    })
+}
+
+/// Why a set is degraded, unless more room would end that.
+pub(crate) fn fault_of_build(set: &GameServerSet) -> Option<Cause> {
+    let (cause, _) = degradation(&set.status.as_ref()?.conditions)?;
+    (!cause.reason.is_lack_of_space()).then_some(cause)
+}
+
+/// Whether a set has no Ready server, and is not about to get one.
+pub(crate) fn cannot_serve(set: &GameServerSet) -> bool {
+    fault_of_build(set).is_some() && set.status.as_ref().is_some_and(|status| status.ready_replicas == 0)
 }

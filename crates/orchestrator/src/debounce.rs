@@ -20,8 +20,8 @@ pub(crate) const STATUS_DELAY: Duration = Duration::from_millis(8);
 
 /// What a run of a key is for.
 pub(crate) enum Trigger {
-    /// A new spec. It never waits.
-    SpecChanged,
+    /// A new spec, or a crash that may fail a build. It never waits.
+    Urgent,
     /// The object is gone.
     Deleted,
     Recount {
@@ -32,7 +32,7 @@ pub(crate) enum Trigger {
 impl Trigger {
     /// `observed` is the generation that the object's status was written for.
     pub(crate) fn on(metadata: &ObjectMeta, observed: Option<i64>, servers: usize) -> Self {
-        if observed == metadata.generation { Self::Recount { servers } } else { Self::SpecChanged }
+        if observed == metadata.generation { Self::Recount { servers } } else { Self::Urgent }
     }
 }
 
@@ -102,7 +102,7 @@ mod tests {
             assert_eq!([recount(&key, now), recount(&key, now + spacing)], [Some(spacing), None]);
             assert_eq!(recount(&key, now + spacing), Some(spacing));
             assert_eq!(buckets.take(&key.sibling("other"), Trigger::Recount { servers }, now), None);
-            assert_eq!(buckets.take(&key, Trigger::SpecChanged, now), None);
+            assert_eq!(buckets.take(&key, Trigger::Urgent, now), None);
             assert!(buckets.take(&key, Trigger::Recount { servers }, now).is_some());
             buckets.take(&key, Trigger::Deleted, now);
             assert!(!buckets.0.contains_key(&key));

@@ -21,6 +21,7 @@ mod cause;
 mod conditions;
 mod debounce;
 mod decode;
+mod digest;
 mod drain;
 #[cfg(test)]
 mod fixtures;
@@ -61,9 +62,10 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let outages = outage::OutageDetector::new(settings.may_follow_outage);
     let (allocator, demand) = Allocator::install(manager, &caches, recorder.clone(), outages.clone());
     let ports = Arc::new(server::PortAllocator::new(&caches, settings.port_ranges.clone()));
+    let min_ready = settings.min_ready;
     server::install(manager, &caches, ports.clone(), settings);
     let backoff = set::install(manager, &caches, ports);
-    fleet::install(manager, &caches);
+    fleet::install(manager, &caches, min_ready);
     drain::install(manager, &caches);
     autoscaler::install(manager, &caches, allocator.clone(), demand);
     leaks::install(manager, &caches, recorder.clone(), outages);

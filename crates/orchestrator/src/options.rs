@@ -6,16 +6,20 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServerAllocation, keys};
+use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServerAllocation, fleet::StrategyType, keys};
 
 pub(crate) const PREFIX: &str = "regatta.dev/";
 
 type Annotations = BTreeMap<String, String>;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct FleetOptions {
     pub(crate) is_paused: bool,
     pub(crate) undo: Option<Undo>,
+    /// In percent.
+    pub(crate) canary: Option<u8>,
+    pub(crate) falls_back: bool,
+    pub(crate) closes_old_rooms: bool,
     pub(crate) max_allocated_time: Option<Duration>,
     /// A counter's name, and how long it may stay at zero.
     pub(crate) max_idle_time: Option<(String, Duration)>,
@@ -31,6 +35,9 @@ impl FleetOptions {
     pub(crate) const KEYS: &[&str] = &[
         keys::PAUSED,
         keys::UNDO,
+        keys::CANARY,
+        keys::FALLBACK,
+        keys::CLOSE_OLD_ROOMS,
         keys::MAX_ALLOCATED_TIME,
         keys::MAX_IDLE_TIME,
         keys::IDLE_COUNTER,
@@ -43,8 +50,18 @@ impl FleetOptions {
 
     pub(crate) fn read(fleet: &Fleet) -> (Self, Vec<FieldError>) {
         let mut reader = Reader::new(fleet.annotations());
-        let is_paused = reader.get(keys::PAUSED, "must be true or false", |text| text.parse().ok());
-        reader.get(keys::DELETE_WHEN_DRAINED, "must be true or false", |text| text.parse::<bool>().ok());
+        let is_paused = reader.switch(keys::PAUSED).unwrap_or(false);
+        let falls_back = reader.switch(keys::FALLBACK).unwrap_or(true);
+        let closes_old_rooms = reader.switch(keys::CLOSE_OLD_ROOMS).unwrap_or(false);
+        reader.switch(keys::DELETE_WHEN_DRAINED);
+        let canary = match fleet.spec.strategy.as_ref().and_then(|strategy| strategy.kind) {
+            Some(StrategyType::Recreate) => {
+                reader.get(keys::CANARY, "needs RollingUpdate, since Recreate keeps no earlier build", |_| None)
+            }
+            _ => reader.get(keys::CANARY, "must be a percentage from 1 to 99", |text| {
+                text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|share| (1..=99).contains(share))
+            }),
+        };
         let undo = reader.get(keys::UNDO, "must be `previous` or a revision's number", |text| match text {
             "previous" => Some(Undo::Previous),
             number => number.parse().ok().filter(|number| *number > 0).map(Undo::To),
@@ -55,8 +72,11 @@ impl FleetOptions {
             fleet.spec.template.spec.counters.contains_key(name).then(|| name.to_owned())
         });
         reader.require_both(keys::MAX_IDLE_TIME, keys::IDLE_COUNTER);
-        let is_paused = is_paused.unwrap_or(false);
-        (Self { is_paused, undo, max_allocated_time, max_idle_time: counter.zip(max_idle_time) }, reader.errors)
+        let max_idle_time = counter.zip(max_idle_time);
+        (
+            Self { is_paused, undo, canary, falls_back, closes_old_rooms, max_allocated_time, max_idle_time },
+            reader.errors,
+        )
     }
 }
 
@@ -141,6 +161,10 @@ impl<'a> Reader<'a> {
             self.errors.push(FieldError::invalid(self.field(key), text, rule));
         }
         value
+    }
+
+    fn switch(&mut self, key: &str) -> Option<bool> {
+        self.get(key, "must be true or false", |text| text.parse().ok())
     }
 
     /// Somebody who writes 0 means "no limit", not "end every match".

@@ -20,6 +20,8 @@ pub struct Settings {
     pub service_account: String,
     /// How long a server's address may be missing from its Node before the server is Unhealthy.
     pub address_grace: Duration,
+    /// How long a server must stay Ready before its build replaces the one before.
+    pub min_ready: Duration,
     /// Whether SDK servers may hold writes from an outage that ended before this process started.
     pub may_follow_outage: bool,
 }
@@ -33,6 +35,7 @@ impl Default for Settings {
             sidecar_resources: ResourceRequirements::default(),
             service_account: "agones-sdk".into(),
             address_grace: Duration::from_secs(60),
+            min_ready: Duration::from_secs(10),
             may_follow_outage: false,
         }
     }

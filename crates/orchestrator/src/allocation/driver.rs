@@ -23,6 +23,7 @@ use super::{
     clock::ClockMonitor,
     pool::Eligibility,
     request::AllocationRequest,
+    routing::Routing,
     scheduler::{RequestNumber, ScheduleResult, Scheduler},
     send::{probe, send},
     write::{Write, WriteResult},
@@ -33,6 +34,7 @@ use crate::{
     debounce::STATUS_DELAY,
     options::is_draining,
     outage::{Availability, OutageDetector},
+    ownership::controller_of,
     server,
 };
 
@@ -109,6 +111,36 @@ impl Driver {
         });
         self.reconsider_on(&caches.fleets, caches, |change, caches| {
             keys_of(reopened(change).map(|fleet| caches.servers_of(fleet)))
+        });
+
+        self.reroute_on(&caches.fleets, caches, |fleet| Some((Key::of(fleet), fleet.uid()?)));
+        self.reroute_on(&caches.sets, caches, |set| {
+            controller_of(set).map(|fleet| (Key::of(set).sibling(&fleet.name), fleet.uid.clone()))
+        });
+    }
+
+    /// `fleet_of` gives the key and the UID of the Fleet that an object bears on.
+    fn reroute_on<K: Object>(
+        self: &Arc<Self>,
+        cache: &Cache<K>,
+        caches: &Caches,
+        fleet_of: fn(&K) -> Option<(Key, String)>,
+    ) {
+        let driver = self.clone();
+        let caches = caches.clone();
+        cache.observe(move |change| {
+            let Some((key, uid)) = change.before().or(change.after()).and_then(|object| fleet_of(object)) else {
+                return;
+            };
+            // The caches are read under the lock, so that an older routing never replaces a newer one.
+            driver.with_scheduler(|scheduler| {
+                let fleet = caches.fleets.get(&key).filter(|fleet| fleet.metadata.uid.as_ref() == Some(&uid));
+                let routing = fleet.as_ref().and_then(|fleet| Routing::of(fleet, &caches.sets_by_owner.get(&uid)));
+                if scheduler.route(&uid, routing) {
+                    let servers = keys_of(fleet.map(|fleet| caches.servers_of(&fleet)));
+                    servers.into_iter().for_each(|server| scheduler.reconsider(server));
+                }
+            });
         });
     }
 

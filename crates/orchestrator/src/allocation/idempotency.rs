@@ -3,12 +3,12 @@
 //! The annotation holds `SECOND:ID:REQUEST` entries, oldest first, with spaces between them. The last
 //! two are digests, so an entry has one size whatever the request.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, allocation::GameServerAllocationSpec, keys};
-use ring::digest::{SHA256, digest};
 use serde_json::json;
+
+use crate::digest::short_digest;
 
 pub(super) const REMEMBERED_SECONDS: i64 = 600;
 /// As many as the largest list has seats. They then take 37 kB.
@@ -33,10 +33,6 @@ impl IdempotencyKey {
         request.sort_all_objects();
         Self { id: short_digest(&format!("{namespace}/{id}"), 12), request: short_digest(&request.to_string(), 6) }
     }
-}
-
-fn short_digest(text: &str, bytes: usize) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..bytes])
 }
 
 /// The annotation, while it counts: a server that is no longer Allocated is nobody's.

@@ -1,7 +1,8 @@
 //! Allocation: picks a server, and makes it the caller's with one conditional write.
 //!
 //! 1. A route makes an [`AllocationRequest`] (`request`), and calls [`Allocator::allocate`].
-//! 2. The `scheduler` picks a server from the `pool`: one that a `selector` accepts. It has no I/O.
+//! 2. The `scheduler` picks a server from the `pool`: one that a `selector` accepts, of the build that the
+//!    `routing` prefers. It has no I/O.
 //! 3. `write` applies the request's `actions` to that server, and `send` stores the result.
 //!
 //! The `driver` connects the scheduler to the caches and the API. The scheduler keeps this process's requests off each
@@ -15,6 +16,7 @@ mod idempotency;
 mod pool;
 mod request;
 mod response;
+pub(crate) mod routing;
 mod scheduler;
 mod selector;
 mod send;

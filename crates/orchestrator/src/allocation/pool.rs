@@ -6,9 +6,13 @@ use std::{
 };
 
 use regatta_api::{GameServer, GameServerState, Scheduling};
-use regatta_runtime::Key;
+use regatta_runtime::{Key, version_of};
 
-use super::{request::AllocationRequest, selector::CompiledSelector};
+use super::{
+    request::AllocationRequest,
+    routing::{Access, Routes},
+    selector::CompiledSelector,
+};
 use crate::totals::rank;
 
 /// What a server's Pod and node say of it.
@@ -23,17 +27,33 @@ pub(crate) enum Eligibility {
     Ineligible,
 }
 
-type Servers = BTreeMap<Key, Arc<GameServer>>;
+type Servers = BTreeMap<Position, Arc<GameServer>>;
+
+/// Within a namespace, servers queue in the order in which they entered their state. So Fleets that share a label get matches
+/// by their sizes, and joins fill the oldest room.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    namespace: String,
+    version: Option<u64>,
+    name: String,
+}
+
+impl Position {
+    fn of(key: &Key, version: Option<u64>) -> Self {
+        Self { namespace: key.namespace().unwrap_or_default().into(), version, name: key.name().into() }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Pool {
-    servers: HashMap<Key, Arc<GameServer>>,
+    /// Each with the version at which it entered its state.
+    servers: HashMap<Key, (Arc<GameServer>, Option<u64>)>,
     nodes: HashMap<Arc<str>, NodeServers>,
     /// The nodes that have a server in that state, in the order in which that scheduling tries them.
     orders: HashMap<(GameServerState, Scheduling), BTreeSet<NodeRank>>,
 }
 
-/// One node's servers, in name order.
+/// One node's servers.
 #[derive(Default)]
 struct NodeServers {
     ready: Servers,
@@ -63,24 +83,28 @@ impl NodeServers {
 
 impl Pool {
     pub(super) fn get(&self, key: &Key) -> Option<&Arc<GameServer>> {
-        self.servers.get(key)
+        self.servers.get(key).map(|(server, _)| server)
     }
 
     /// Replaces what is known under `key`.
     pub(super) fn set(&mut self, key: &Key, server: Option<Arc<GameServer>>) {
-        if let Some(old) = self.servers.remove(key) {
-            self.edit_node_of(&old, |node| {
-                node.ready.remove(key);
-                node.allocated.remove(key);
+        let old = self.servers.remove(key);
+        if let Some((old, version)) = &old {
+            let position = Position::of(key, *version);
+            self.edit_node_of(old, |node| {
+                node.ready.remove(&position);
+                node.allocated.remove(&position);
             });
         }
         if let Some(server) = server.filter(|server| is_candidate(server)) {
+            let unmoved = old.filter(|(old, _)| old.state() == server.state());
+            let version = unmoved.map_or_else(|| version_of(&*server), |(_, version)| version);
             self.edit_node_of(&server, |node| {
                 let servers =
                     if server.state() == GameServerState::Ready { &mut node.ready } else { &mut node.allocated };
-                servers.insert(key.clone(), server.clone());
+                servers.insert(Position::of(key, version), server.clone());
             });
-            self.servers.insert(key.clone(), server);
+            self.servers.insert(key.clone(), (server, version));
         }
     }
 
@@ -100,17 +124,35 @@ impl Pool {
     }
 
     /// The best server for `request`.
-    ///
-    /// A new match on a draining node is the last resort, so that the drain can end. A match that
-    /// runs there still takes joins in its selector's turn, or a party would be split. A server
-    /// that may be dead comes after all of those.
     pub(super) fn choose(
         &self,
         request: &AllocationRequest,
+        routes: &Routes,
         eligibility: &dyn Fn(&GameServer) -> Eligibility,
     ) -> Option<&Arc<GameServer>> {
-        let best =
-            |selector: &CompiledSelector, wanted| self.best(request, selector, |server| eligibility(server) == wanted);
+        let open = self.choose_among(Access::Open, request, routes, eligibility);
+        if open.is_some() || !routes.has_last_resorts() {
+            return open;
+        }
+        self.choose_among(Access::LastResort, request, routes, eligibility)
+    }
+
+    /// A new match on a draining node is the last resort, so that the drain can end. A match that
+    /// runs there still takes joins in its selector's turn, or a party would be split. A server
+    /// that may be dead comes after all of those.
+    fn choose_among(
+        &self,
+        access: Access,
+        request: &AllocationRequest,
+        routes: &Routes,
+        eligibility: &dyn Fn(&GameServer) -> Eligibility,
+    ) -> Option<&Arc<GameServer>> {
+        let best = |selector: &CompiledSelector, wanted| {
+            let is_fit = |server: &GameServer| {
+                routes.access(server, request, selector) == access && eligibility(server) == wanted
+            };
+            self.best(request, selector, routes, &is_fit)
+        };
         let joins = |selector: &CompiledSelector| selector.state() == GameServerState::Allocated;
         let in_turn = |selector| {
             best(selector, Eligibility::Eligible)
@@ -122,20 +164,41 @@ impl Pool {
         selectors().find_map(in_turn).or_else(last_resort).or_else(on_unready_node)
     }
 
+    /// For a new match, the build comes after the priorities. For a join it comes before them, or the fullest room would keep
+    /// an old build alive.
+    fn best(
+        &self,
+        request: &AllocationRequest,
+        selector: &CompiledSelector,
+        routes: &Routes,
+        is_fit: &dyn Fn(&GameServer) -> bool,
+    ) -> Option<&Arc<GameServer>> {
+        let first = self.first(request, selector, is_fit)?;
+        if routes.is_preferred(first) {
+            return Some(first);
+        }
+        let priorities = &request.spec().priorities;
+        let worst_rank = (selector.state() == GameServerState::Ready).then(|| rank(first, priorities));
+        let is_as_good =
+            |server: &GameServer| worst_rank.as_ref().is_none_or(|worst| rank(server, priorities) <= *worst);
+        let is_better = |server: &GameServer| routes.is_preferred(server) && is_as_good(server) && is_fit(server);
+        self.first(request, selector, &is_better).or(Some(first))
+    }
+
     /// Packed puts the node before the priorities, and Distributed after them.
-    fn best<'a>(
+    fn first<'a>(
         &'a self,
         request: &AllocationRequest,
         selector: &CompiledSelector,
-        is_fit: impl Fn(&GameServer) -> bool,
+        is_fit: &dyn Fn(&GameServer) -> bool,
     ) -> Option<&'a Arc<GameServer>> {
         let scheduling = request.spec().scheduling;
         let priorities = &request.spec().priorities;
         let mut nodes = self.orders.get(&(selector.state(), scheduling))?.iter().map(|(_, name)| &self.nodes[name]);
-        let first_in_namespace = Key::new(request.namespace(), "");
+        let first_in_namespace = Position::of(&Key::new(request.namespace(), ""), None);
         let matches_on = |node: &'a NodeServers| {
             let servers = node.of(selector.state()).range(&first_in_namespace..);
-            let in_namespace = servers.take_while(|(key, _)| key.namespace() == Some(request.namespace()));
+            let in_namespace = servers.take_while(|(position, _)| position.namespace == request.namespace());
             in_namespace.map(|(_, server)| server).filter(|server| selector.accepts(server) && is_fit(server))
         };
         let by_priority = |server: &&Arc<GameServer>| rank(server, priorities);
@@ -172,7 +235,7 @@ mod tests {
             _ => Eligibility::Eligible,
         };
         let mut names = String::new();
-        while let Some(server) = pool.choose(&request, &eligibility).cloned() {
+        while let Some(server) = pool.choose(&request, &Routes::default(), &eligibility).cloned() {
             let taken = json!({"metadata": {"labels": {"taken": ""}}, "status": {"state": Allocated}});
             pool.set(&Key::of(&*server), Some(changed(&server, taken)));
             names += &server.name_any();
@@ -208,6 +271,13 @@ mod tests {
         assert_eq!(order(level(), json!({"scheduling": "Distributed"})), "acbd");
         assert_eq!(order(level(), by("Ascending")), "acbd");
         assert_eq!(order(two_nodes(), by("Descending")), "cadb");
+    }
+
+    #[test]
+    fn servers_go_in_the_order_in_which_they_turned_ready_whatever_they_write_later() {
+        let at =
+            |name, version| changed(&server_on("n", name, Ready), json!({"metadata": {"resourceVersion": version}}));
+        assert_eq!(order([at("c", "7"), at("a", "10"), at("b", "9"), at("c", "11")], json!({})), "cba");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use kube::core::Status;
 use regatta_api::{
     FieldError, GameServer, GameServerAllocation,
-    allocation::{AllocationState, GameServerAllocationSpec, GameServerAllocationStatus},
+    allocation::{AllocationState, CounterDirection, GameServerAllocationSpec, GameServerAllocationStatus},
     keys,
 };
 use serde_json::Value;
@@ -154,6 +154,13 @@ impl AllocationRequest {
 
     pub(super) fn accepts(&self, server: &GameServer) -> bool {
         self.preference_for(server).is_some()
+    }
+
+    /// Whether a join by this selector brings somebody new, and is no reconnect.
+    pub(super) fn seats_new_player(&self, selector: &CompiledSelector) -> bool {
+        let takes_seat = self.spec().counters.values().any(|action| action.action == Some(CounterDirection::Increment))
+            || self.spec().lists.values().any(|action| !action.add_values.is_empty());
+        !selector.names_a_value() && (takes_seat || selector.asks_for_room())
     }
 
     /// Whether the server would still have room for Regatta's own writes after this request.

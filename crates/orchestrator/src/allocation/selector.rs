@@ -24,6 +24,16 @@ impl CompiledSelector {
         self.selector.state()
     }
 
+    /// Whether it looks for a value in a list, as for a player who is in the match already.
+    pub(super) fn names_a_value(&self) -> bool {
+        self.selector.lists.values().any(|bounds| !bounds.contains_value.is_empty())
+    }
+
+    pub(super) fn asks_for_room(&self) -> bool {
+        self.selector.counters.values().any(|bounds| bounds.min_available > 0 || bounds.max_count > 0)
+            || self.selector.lists.values().any(|bounds| bounds.min_available > 0)
+    }
+
     pub(super) fn accepts(&self, server: &GameServer) -> bool {
         let Some(status) = server.status.as_ref().filter(|_| server.state() == self.state()) else { return false };
         let counters_fit = self.selector.counters.iter().all(|(key, bounds)| {

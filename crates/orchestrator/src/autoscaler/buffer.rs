@@ -5,7 +5,7 @@ use regatta_api::{Amount, GameServerState, autoscaler::Buffer};
 use super::{demand::Demand, recommendation::Recommendation};
 
 /// Waiting requests count as matches already.
-pub(super) fn decide(buffer: &Buffer, Demand { servers, wanted }: &Demand) -> Result<Recommendation, String> {
+pub(super) fn decide(buffer: &Buffer, Demand { servers, wanted, .. }: &Demand) -> Result<Recommendation, String> {
     let count = |state| servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count();
     let allocated = (count(GameServerState::Allocated) + wanted.len()) as i128;
     // Reserved and Ready servers count as buffer, but none of them suits the requests that wait. Only as many Ready

@@ -8,7 +8,7 @@ use super::{
     buffer::{divide_up, spare},
     recommendation::{Observed, Recommendation},
 };
-use crate::{options::is_draining, removal, totals::Usage};
+use crate::{removal, totals::Usage};
 
 /// A Fleet's servers and their sums, wide enough that none overflows.
 #[derive(Clone, Copy, Default)]
@@ -44,8 +44,7 @@ pub(super) fn decide(
     let usage = |server: &GameServer| {
         let is_in_use = server.state().is_in_use();
         let usage = Usage::of(server, kind, key).unwrap_or(if is_in_use { Usage::default() } else { fresh });
-        // Nobody can be given the free seats of a match that is draining.
-        if is_in_use && is_draining(server) { Usage { capacity: usage.count, ..usage } } else { usage }
+        if is_in_use && observed.demand.is_closed(server) { Usage { capacity: usage.count, ..usage } } else { usage }
     };
     let servers = with_demand_met(observed, buffer.max_capacity / fresh.capacity.max(1));
     let total = servers.iter().fold(FleetCapacity::default(), |total, server| total.with(1, usage(server)));
@@ -141,7 +140,7 @@ mod tests {
 
     /// Both kinds must agree.
     fn recommendation(servers: &[Arc<GameServer>], size: Value, min: i64, max: i64) -> Recommendation {
-        recommendation_on(&Demand { servers: servers.to_vec(), wanted: Vec::new() }, size, min, max)
+        recommendation_on(&Demand { servers: servers.to_vec(), ..Demand::default() }, size, min, max)
     }
 
     fn recommendation_on(demand: &Demand, size: Value, min: i64, max: i64) -> Recommendation {
@@ -188,11 +187,11 @@ mod tests {
     fn waiting_requests_count_as_seated_whether_or_not_their_servers_have_been_made() {
         for starting in [0, 2, 4] {
             let started = [servers(&[10], 0), vec![seating(GameServerState::Scheduled, 0); starting]].concat();
-            let demand = Demand { servers: started, wanted: servers(&[10, 10, 4], 0) };
+            let demand = Demand { servers: started, wanted: servers(&[10, 10, 4], 0), routing: None };
             assert_eq!(recommendation_on(&demand, json!(10), 0, 99), Recommendation::scale(5, false));
             assert_eq!(recommendation_on(&demand, json!(10), 0, 50), Recommendation::scale(5, false));
         }
-        let demand = Demand { servers: servers(&[10], 0), wanted: servers(&[10; 9], 0) };
+        let demand = Demand { servers: servers(&[10], 0), wanted: servers(&[10; 9], 0), routing: None };
         assert_eq!(recommendation_on(&demand, json!(10), 0, 35), Recommendation::scale(3, true));
     }
 

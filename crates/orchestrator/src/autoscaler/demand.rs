@@ -2,9 +2,16 @@
 
 use std::sync::Arc;
 
-use regatta_api::{Fleet, GameServer, GameServerState};
+use kube::ResourceExt;
+use regatta_api::{Fleet, GameServer};
 
-use crate::{AllocationRequest, Allocator, Caches, allocation::actions, fleet, set};
+use crate::{
+    AllocationRequest, Allocator, Caches,
+    allocation::{actions, routing::Routing},
+    fleet,
+    options::is_draining,
+    set,
+};
 
 /// A Fleet's servers, and those that it needs for the requests that wait.
 #[derive(Default)]
@@ -13,6 +20,7 @@ pub(crate) struct Demand {
     pub(crate) servers: Vec<Arc<GameServer>>,
     /// The servers that the waiting requests need, as they would leave them.
     pub(crate) wanted: Vec<Arc<GameServer>>,
+    pub(crate) routing: Option<Routing>,
 }
 
 impl Demand {
@@ -21,7 +29,13 @@ impl Demand {
         // A draining set no longer counts towards the Fleet's size.
         cached.retain(|server| !caches.has_draining_owner(server));
         let (servers, waiting) = allocator.snapshot(cached);
-        Self { servers, wanted: wanted_servers(fleet, &waiting) }
+        let routing = Routing::of(fleet, &caches.sets_by_owner.get(&fleet.uid().unwrap_or_default()));
+        Self { servers, wanted: wanted_servers(fleet, &waiting), routing }
+    }
+
+    /// Whether nobody can be given the free seats of a server's match.
+    pub(super) fn is_closed(&self, server: &GameServer) -> bool {
+        is_draining(server) || self.routing.as_ref().is_some_and(|routing| routing.is_closed_room(server))
     }
 }
 
@@ -33,11 +47,7 @@ fn wanted_servers(fleet: &Fleet, waiting: &[Arc<AllocationRequest>]) -> Vec<Arc<
     if waiting.is_empty() {
         return Vec::new();
     }
-    let mut fresh = set::new_server(&fleet::plan::new_set(fleet, 0, 0));
-    fresh.apply_defaults();
-    fresh.status.get_or_insert_default().state = Some(GameServerState::Ready);
-    // Only its labels and its status are read, and there may be thousands of copies.
-    fresh.spec = Default::default();
+    let fresh = set::ready_server(&fleet::sets::new_set(fleet, &fleet.spec.template, 0, 0));
 
     let mut wanted: Vec<GameServer> = Vec::new();
     for request in waiting {

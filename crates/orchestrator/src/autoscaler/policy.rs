@@ -89,7 +89,7 @@ mod tests {
         let some = |state, count| vec![server_on("n", "gs", state); count];
         let servers = [some(GameServerState::Allocated, allocated), some(GameServerState::Reserved, 2)].concat();
         let (fleet, demand) =
-            (fleet("game:1", 1), Demand { servers, wanted: some(GameServerState::Allocated, wanted) });
+            (fleet("game:1", 1), Demand { servers, wanted: some(GameServerState::Allocated, wanted), routing: None });
         let answer = |_, remote| match remote {
             Remote::Webhook(Endpoint { url: Some(url), .. }) if url == "slow" => Recommendation::Pending,
             Remote::Webhook(_) => Recommendation::Failed("down".into()),
@@ -137,6 +137,7 @@ mod tests {
         let some = |state, count| vec![server_on("n", "gs", state); count];
         let zero = serde_json::from_value(json!({"bufferSize": 0, "maxReplicas": 99})).unwrap();
         let demand = |ready| Demand {
+            routing: None,
             servers: some(GameServerState::Ready, ready),
             wanted: some(GameServerState::Allocated, 1),
         };

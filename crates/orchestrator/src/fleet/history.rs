@@ -43,36 +43,40 @@ pub(super) fn plan<'a>(
         None => Some(Entry::Add(new_revision(fleet, number).into())),
         Some(own) => (number_of(own) != number).then_some(Entry::Renumber(own, number)),
     };
-    (number, entry.into_iter().chain(earlier.into_iter().skip(EARLIER_TEMPLATES).map(Entry::Drop)).collect())
+    // However many builds have failed since, the last good one stays.
+    let last_good = fleet.status.as_ref().and_then(|status| status.undo_revision);
+    let dropped = earlier.into_iter().skip(EARLIER_TEMPLATES).filter(|revision| revision.revision != last_good);
+    (number, entry.into_iter().chain(dropped.map(Entry::Drop)).collect())
 }
 
-/// The number of the revision to go back to, and its template.
+/// The number of the revision to go back to, and its template. `previous` is the last that worked.
 pub(super) fn undo(
-    fleet: &Fleet,
     history: &[Arc<ControllerRevision>],
     order: Undo,
+    previous: Option<i64>,
 ) -> Result<(i64, GameServerTemplate), String> {
-    let history = newest_first(history);
-    let target = history.iter().find(|revision| match order {
-        Undo::Previous => !is_current(revision, fleet),
-        Undo::To(number) => number_of(revision) == number,
-    });
-    let Some((number, template)) = target.and_then(|target| Some((number_of(target), template_of(target)?))) else {
-        let kept: Vec<_> = history.iter().copied().rev().map(number_of).collect();
-        return Err(match order {
-            Undo::Previous => "there is no earlier template".into(),
-            Undo::To(number) => format!("there is no revision {number}; the history holds {kept:?}"),
-        });
+    let kept: Vec<_> = newest_first(history).into_iter().rev().map(number_of).collect();
+    let number = match (order, previous) {
+        (Undo::To(number), _) | (Undo::Previous, Some(number)) => number,
+        (Undo::Previous, None) if kept.len() <= 1 => return Err("there is no earlier template".into()),
+        (Undo::Previous, None) => {
+            return Err(format!("every earlier build has failed; name one of {kept:?} to restore it"));
+        }
     };
-    Ok((number, template))
+    let template = template_at(history, number);
+    Ok((number, template.ok_or_else(|| format!("there is no revision {number}; the history holds {kept:?}"))?))
+}
+
+pub(super) fn template_at(history: &[Arc<ControllerRevision>], number: i64) -> Option<GameServerTemplate> {
+    template_of(history.iter().find(|revision| number_of(revision) == number)?)
 }
 
 /// 0 for a set that Regatta has not numbered.
-pub(super) fn revision_of(set: &GameServerSet) -> i64 {
+pub(crate) fn revision_of(set: &GameServerSet) -> i64 {
     set.annotations().get(keys::REVISION).and_then(|number| number.parse().ok()).unwrap_or(0)
 }
 
-fn number_of(revision: &ControllerRevision) -> i64 {
+pub(super) fn number_of(revision: &ControllerRevision) -> i64 {
     revision.revision.unwrap_or(0)
 }
 
@@ -137,13 +141,19 @@ mod tests {
     }
 
     #[test]
+    fn the_last_good_template_outlasts_any_number_of_failed_ones() {
+        let fleet = merged(json!(fleet("game:13", 1)), json!({"status": {"undoRevision": 1}}));
+        let history = history(1..=13);
+        assert_eq!(plan(&fleet, &history, &[]), (13, vec![Entry::Drop(&history[1])]));
+    }
+
+    #[test]
     fn an_undo_finds_its_revision_or_says_which_there_are() {
-        let to = |order, history: &[_]| undo(&fleet("game:3", 1), history, order).map(|(number, _)| number);
-        assert_eq!([Undo::Previous, Undo::To(1)].map(|order| to(order, &history(1..=3))), [Ok(2), Ok(1)]);
-        assert_eq!(
-            to(Undo::To(9), &history(1..=3)).unwrap_err(),
-            "there is no revision 9; the history holds [1, 2, 3]"
-        );
-        assert_eq!(to(Undo::Previous, &history([3])).unwrap_err(), "there is no earlier template");
+        let to = |order, previous, history: &[_]| undo(history, order, previous).map(|(number, _)| number);
+        let three = history(1..=3);
+        assert_eq!([Undo::Previous, Undo::To(2)].map(|order| to(order, Some(1), &three)), [Ok(1), Ok(2)]);
+        assert_eq!(to(Undo::To(9), None, &three).unwrap_err(), "there is no revision 9; the history holds [1, 2, 3]");
+        assert!(to(Undo::Previous, None, &three).unwrap_err().starts_with("every earlier build has failed"));
+        assert_eq!(to(Undo::Previous, None, &history([3])).unwrap_err(), "there is no earlier template");
     }
 }

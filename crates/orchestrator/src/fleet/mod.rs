@@ -1,9 +1,21 @@
-//! The Fleet controller: keeps one set for the current template, and drains the others.
+//! The Fleet controller: keeps one set for the current template, and drains the others once it can be trusted.
+//!
+//! 1. `outcomes` notes each match that begins or ends, and `builds` adds those to the Fleet's status.
+//! 2. `judgement` says which builds should serve. It asks `trial` whether one has failed, by the rules of `evidence`, and
+//!    `fallback` whether the one before does better.
+//! 3. `plan` turns that into writes to the `sets`, whose sizes `rollout` works out.
 
+pub(crate) mod builds;
+mod evidence;
+mod fallback;
 mod history;
+pub(crate) mod judgement;
+pub(crate) mod outcomes;
 pub(crate) mod plan;
 mod rollout;
+pub(crate) mod sets;
 pub(crate) mod status;
+mod trial;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,114 +23,181 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{ResourceExt, core::Expression};
 use parking_lot::Mutex;
-use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
+use regatta_api::{Fleet, GameServer, GameServerTemplate, keys};
 use regatta_runtime::{
-    Change, Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
+    Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler, Scope,
 };
 
-use self::{history::Entry, plan::Action};
+pub(crate) use self::history::revision_of;
+use self::{
+    history::Entry,
+    judgement::Judgement,
+    outcomes::{Uncounted, UncountedBySet},
+    plan::Action,
+};
 use crate::{
     Caches,
     cause::{Cause, is_refusal},
     debounce::{Debounced, Trigger},
-    options::{FleetOptions, Undo},
-    ownership::{fleet_of, has_dependents},
+    options::FleetOptions,
+    ownership::{controller_of, fleet_of, has_dependents},
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
 /// Nothing tells a Fleet that the API would now take its set, or that a server it never saw has gone.
 const RECHECK: Duration = Duration::from_secs(5);
+/// A build's first crashes are judged without delay. Later ones wait their turn, or a crash loop would flood the API.
+const URGENT_CRASHES: i64 = 10;
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches) {
-    let uncounted = Arc::new(Mutex::new(HashMap::new()));
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, min_ready: Duration) {
+    let uncounted = Arc::new(Mutex::new(HashMap::<Key, UncountedBySet>::new()));
     let counting = uncounted.clone();
     let leadership = manager.leadership();
     caches.servers.observe(move |change| {
         // A standby must not count what the leader has counted.
-        if is_allocation(change)
+        if let Some(more) = Uncounted::of(change, min_ready, Timestamp::now())
             && leadership.is_leader()
-            && let Some(fleet) = change.after().and_then(|server| fleet_of(server))
+            && let Some(server) = change.after()
+            && let Some(fleet) = fleet_of(server)
         {
-            *counting.lock().entry(fleet).or_default() += 1;
+            let set = controller_of(&**server).map(|set| set.uid.clone()).unwrap_or_default();
+            *counting.lock().entry(fleet).or_default().entry(set).or_default() += more;
         }
     });
+    let is_counted = Predicate::new(move |change| Uncounted::of(change, min_ready, Timestamp::now()).is_some());
     let revisions = manager.scoped_cache(Scope::all().labels(Expression::Exists(keys::FLEET.into())));
     let controller = Controller::new("fleet-controller", &caches.fleets)
         .owns(&caches.sets)
         .owns(&revisions)
-        .watches(caches.servers.filter(Predicate::new(is_allocation)), fleet_of)
+        .watches(caches.servers.filter(is_counted), fleet_of)
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
-    let fleets = Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted };
+    let fleets =
+        Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted, min_ready };
     manager.add(controller, Debounced::new(fleets, trigger_of));
 }
 
-/// A Fleet counts its sets, and not its servers.
+/// A Fleet counts its sets, and seldom its servers.
 fn trigger_of(fleets: &Fleets, key: &Key) -> Trigger {
     let Some(fleet) = fleets.caches.fleets.get(key) else { return Trigger::Deleted };
-    Trigger::on(&fleet.metadata, fleet.status.as_ref().and_then(|status| status.observed_generation), 0)
-}
-
-fn is_allocation(change: &Change<GameServer>) -> bool {
-    let is_allocated = |server: &GameServer| server.state() == GameServerState::Allocated;
-    matches!(change, Change::Updated { old, new } if !is_allocated(old) && is_allocated(new))
+    let status = fleet.status.as_ref();
+    let is_new = status.and_then(|status| status.builds.last()).is_some_and(|newest| {
+        let crashes = newest.recent.lost + newest.recent.early_crashes;
+        newest.on_trial_since.is_some() && newest.failure.is_none() && crashes < URGENT_CRASHES
+    });
+    let has_crashed =
+        |by_set: &UncountedBySet| by_set.values().any(|it| it.outcomes.lost + it.outcomes.early_crashes > 0);
+    if is_new && fleets.uncounted.lock().get(key).is_some_and(has_crashed) {
+        return Trigger::Urgent;
+    }
+    Trigger::on(&fleet.metadata, status.and_then(|status| status.observed_generation), 0)
 }
 
 struct Fleets {
     caches: Caches,
     revisions_by_owner: Index<ControllerRevision, String>,
-    /// Allocations that each Fleet's status has yet to count.
-    uncounted: Arc<Mutex<HashMap<Key, i64>>>,
+    uncounted: Arc<Mutex<HashMap<Key, UncountedBySet>>>,
+    min_ready: Duration,
 }
 
 impl Reconciler for Fleets {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
-        let Some(fleet) = self.caches.fleets.get(&key) else {
-            self.uncounted.lock().remove(&key);
-            return Ok(Outcome::Done);
-        };
+        let mut uncounted = self.uncounted.lock().remove(&key).unwrap_or_default();
+        let Some(fleet) = self.caches.fleets.get(&key) else { return Ok(Outcome::Done) };
+        let outcome = self.sync(&fleet, &mut uncounted, &client).await;
+        for (set, mut earlier) in uncounted {
+            let mut by_fleet = self.uncounted.lock();
+            let by_set = by_fleet.entry(key.clone()).or_default();
+            earlier += by_set.remove(&set).unwrap_or_default();
+            by_set.insert(set, earlier);
+        }
+        Ok(outcome?)
+    }
+}
+
+impl Fleets {
+    /// Leaves in `uncounted` what is still to be counted.
+    async fn sync(&self, fleet: &Fleet, uncounted: &mut UncountedBySet, client: &Client) -> Result<Outcome, Error> {
         let uid = fleet.uid().unwrap_or_default();
-        let sets = self.caches.sets_by_owner.get(&uid);
+        let sets = &self.caches.sets_by_owner.get(&uid);
         let history = self.revisions_by_owner.get(&uid);
-        if let Some(order) = FleetOptions::of(&fleet).undo {
-            undo(&client, &fleet, &history, order).await.ignore_not_found()?;
+        let (revision, entries) = history::plan(fleet, &history, sets);
+        let now = Timestamp::now();
+        let servers = &self.caches.servers_by_owner;
+        let judgement = &judgement::judge(&builds::Observed {
+            fleet,
+            revision,
+            history: &history.iter().map(|kept| history::number_of(kept)).collect::<Vec<_>>(),
+            sets,
+            servers: &|set| servers.get(&set.uid().unwrap_or_default()),
+            uncounted,
+            min_ready: self.min_ready,
+            now,
+        });
+        if let Some(order) = FleetOptions::of(fleet).undo {
+            undo(client, fleet, history::undo(&history, order, judgement.undo_revision)).await.ignore_not_found()?;
             return Ok(Outcome::Done);
         }
-
-        let (revision, entries) = history::plan(&fleet, &history, &sets);
         // A history that cannot be written must not hold up the rollout.
-        let recorded = record(&client, &fleet, entries).await;
+        let recorded = record(client, fleet, entries).await;
 
-        let has_servers = |set: &GameServerSet| self.caches.servers_by_owner.count(&set.uid().unwrap_or_default()) > 0;
-        let mut plan = plan::plan(&fleet, revision, &sets, has_servers);
-        let is_cache_stale = keep_sets_in_use(&client, &mut plan.actions).await?;
-        let refusal = apply_all(&client, &fleet, std::mem::take(&mut plan.actions)).await?;
-        let outcome = if refusal.is_some() || is_cache_stale { Outcome::RequeueAfter(RECHECK) } else { Outcome::Done };
+        let mut plan = plan::plan(
+            &plan::Observed {
+                fleet,
+                sets,
+                judgement,
+                has_servers: &|set| servers.count(&set.uid().unwrap_or_default()) > 0,
+                template_of: &|number| history::template_at(&history, number),
+            },
+            now,
+        );
+        let is_cache_stale = keep_sets_in_use(client, &mut plan.actions).await?;
+        let refusal = apply_all(client, fleet, std::mem::take(&mut plan.actions)).await?;
+        let recheck = (refusal.is_some() || is_cache_stale).then_some(RECHECK);
         plan.cause = refusal.or(plan.cause);
 
-        let allocations = self.uncounted.lock().get(&key).copied().unwrap_or(0);
-        let status = status::status(&fleet, &sets, &plan, allocations, Timestamp::now());
+        let allocations = uncounted.values().map(|of_set| of_set.new_matches).sum();
+        let status = status::status(fleet, sets, judgement, &plan, allocations, now);
         if fleet.status.as_ref() != Some(&status) {
-            client.set_status(&*fleet, &status).await.ignore_not_found()?;
-            self.uncounted.lock().entry(key).and_modify(|uncounted| *uncounted -= allocations);
+            let written = client.set_status(fleet, &status).await.ignore_not_found();
+            // Without an answer it may have been stored, and a crash that counts twice could fail a good build.
+            if written.as_ref().is_err_and(|error| error.status().is_none_or(|answer| answer.code >= 500)) {
+                uncounted.clear();
+            }
+            written?;
+            announcement(fleet, judgement).into_iter().for_each(|event| client.record(fleet, event));
         }
+        uncounted.clear();
         recorded?;
-        Ok(outcome)
+        Ok(recheck.into_iter().chain(plan.recheck_in).min().map_or(Outcome::Done, Outcome::RequeueAfter))
+    }
+}
+
+/// The event for a fallback that begins, or that ends by itself.
+fn announcement(fleet: &Fleet, judgement: &Judgement) -> Option<Event> {
+    match (fleet.status.as_ref()?.fallback, judgement.fallback) {
+        (None, Some(_)) => Some(Event::warning("FellBack", &judgement.failure.as_ref()?.message)),
+        (Some(ended), None) if ended.failed_revision == judgement.revision && judgement.failure.is_none() => {
+            let message =
+                format!("Revision {} did no better, so {} serves again", ended.revision, ended.failed_revision);
+            Some(Event::warning("WentForward", message))
+        }
+        _ => None,
     }
 }
 
 /// Undoes the rollout, or says why not. Either way it removes the annotation that asked for that.
-async fn undo(client: &Client, fleet: &Fleet, history: &[Arc<ControllerRevision>], order: Undo) -> Result<(), Error> {
+async fn undo(client: &Client, fleet: &Fleet, target: Result<(i64, GameServerTemplate), String>) -> Result<(), Error> {
     let mut handled = fleet.clone();
     handled.annotations_mut().remove(keys::UNDO);
-    let why = match history::undo(fleet, history, order) {
+    let why = match target {
         Err(missing) => missing,
         Ok((number, template)) => {
             let mut undone = handled.clone();
             undone.spec.template = template;
-            // Whoever pauses a bad rollout and then undoes it wants that to take effect.
-            undone.annotations_mut().remove(keys::PAUSED);
+            // Whoever holds a bad rollout and then undoes it wants that to take effect.
+            undone.annotations_mut().retain(|key, _| ![keys::PAUSED, keys::CANARY].contains(&key.as_str()));
             let event = Event::normal("Undone", format!("Went back to the template of revision {number}"));
             match client.edit(fleet, |fleet| *fleet = undone).await {
                 Err(error) if is_refusal(&error) => error.to_string(),

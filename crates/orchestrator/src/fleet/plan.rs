@@ -1,22 +1,34 @@
 //! Which sets a Fleet makes, scales and deletes in one pass.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use kube::ResourceExt;
-use regatta_api::{Fleet, GameServerSet, fleet::StrategyType, keys};
+use jiff::{SignedDuration, Timestamp};
+use regatta_api::{Fleet, GameServerSet, GameServerTemplate, fleet::StrategyType};
 
 use super::{
     history::revision_of,
-    rollout::{Counts, Rollout, Sizes},
+    judgement::Judgement,
+    rollout::{Counts, Rollout, Sizes, Split},
+    sets::{Role, configure, counts, new_set, split_sets},
 };
 use crate::{
     cause::Cause,
-    conditions::{self, MOVING, PROVEN},
+    conditions,
     options::{FleetOptions, is_draining},
-    ownership::dependent_metadata,
     recreate,
-    set::plan::MOVE_BATCHES,
 };
+
+/// Builds that take each other's room wait for it as a matter of course. After this long, the Fleet is degraded.
+const HANDOVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
+
+pub(crate) struct Observed<'a, 'b> {
+    pub(crate) fleet: &'b Fleet,
+    pub(crate) sets: &'a [Arc<GameServerSet>],
+    pub(crate) judgement: &'b Judgement,
+    pub(crate) has_servers: &'b dyn Fn(&GameServerSet) -> bool,
+    /// The template that the history keeps under a number.
+    pub(crate) template_of: &'b dyn Fn(i64) -> Option<GameServerTemplate>,
+}
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Action<'a> {
@@ -30,8 +42,11 @@ pub(crate) enum Action<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stage {
     Draining,
+    FallenBack,
     Paused,
+    Canary,
     AwaitingFirstReady,
+    AwaitingTrust,
     RollingOut,
     Scaling,
     Complete,
@@ -45,35 +60,41 @@ pub(crate) struct Plan<'a> {
     /// With fewer servers in service than this, the Fleet is not available.
     pub(crate) fewest_in_service: i32,
     pub(crate) cause: Option<Cause>,
+    pub(crate) serving_revision: Option<i64>,
+    pub(crate) recheck_in: Option<Duration>,
 }
 
-/// `revision` is the number of the Fleet's template.
-pub(crate) fn plan<'a>(
-    fleet: &Fleet,
-    revision: i64,
-    sets: &'a [Arc<GameServerSet>],
-    has_servers: impl Fn(&GameServerSet) -> bool,
-) -> Plan<'a> {
+pub(crate) fn plan<'a>(observed: &Observed<'a, '_>, now: Timestamp) -> Plan<'a> {
+    let Observed { fleet, sets, judgement, has_servers, .. } = *observed;
     if is_draining(fleet) {
         return drain(sets, has_servers);
     }
-    let is_paused = FleetOptions::of(fleet).is_paused;
-    let (active, old) = split_sets(fleet, sets, is_paused);
+    let FleetOptions { is_paused, canary, .. } = FleetOptions::of(fleet);
+    let (active, mut old) = split_sets(fleet, sets, is_paused);
+    let is_stable = |set: &GameServerSet| Some(revision_of(set)) == judgement.stable_revision;
+    old.sort_by_key(|set| (is_stable(set), !judgement.has_failed(revision_of(set))));
+    let restored = restored_set(observed).filter(|_| !old.last().is_some_and(|set| is_stable(set)));
+    let has_stable_set = restored.is_some() || old.last().is_some_and(|set| is_stable(set));
+
     let mut strategy = fleet.spec.strategy.clone().unwrap_or_default();
     if recreate::applies_to(fleet) {
         strategy.kind = Some(StrategyType::Recreate);
     }
+    let old_counts = old.iter().copied().map(counts).chain(restored.as_ref().map(|_| Counts::default()));
     let rollout = Rollout {
         replicas: fleet.spec.replicas.unwrap_or(0),
         strategy: &strategy,
         is_paused,
+        is_trusted: judgement.is_trusted && active.is_some_and(conditions::is_proven),
+        split: split(judgement, is_paused).filter(|_| has_stable_set),
         active: active.map(counts).unwrap_or_default(),
-        old: &old.iter().copied().map(counts).collect::<Vec<_>>(),
+        old: &old_counts.collect::<Vec<_>>(),
     };
     let sizes = rollout.sizes();
 
     // An empty stable set is still the build to fall back on, unless the Fleet is idle altogether.
-    let spared = sizes.stable_set.filter(|_| is_paused || rollout.replicas > 0 || old.len() > 1);
+    let is_held = is_paused || canary.is_some() || rollout.split.is_some();
+    let spared = sizes.stable_set.filter(|_| is_held || rollout.replicas > 0 || old.len() > 1);
     let mut actions = Vec::new();
     for (index, (set, size)) in old.iter().zip(&sizes.old).enumerate() {
         if *size == 0 && spared != Some(index) && is_drained(set) && !has_servers(set) {
@@ -83,19 +104,64 @@ pub(crate) fn plan<'a>(
             actions.extend(adjust(fleet, set, role, *size));
         }
     }
-    let role = Role { revision: (!is_paused).then_some(revision), is_held: false };
+    let role = Role { revision: (!is_paused).then_some(judgement.revision), is_held: false };
     match active {
         Some(set) => actions.extend(adjust(fleet, set, role, sizes.active)),
-        None => actions.push(Action::Create(new_set(fleet, revision, sizes.active).into())),
+        None => {
+            actions.push(Action::Create(new_set(fleet, &fleet.spec.template, judgement.revision, sizes.active).into()))
+        }
+    }
+    if let Some(mut set) = restored {
+        set.spec.replicas = sizes.old[old.len()];
+        actions.push(Action::Create(set.into()));
     }
 
-    let mut in_service = active.into_iter().chain(old.into_iter().rev().filter(|set| set.spec.replicas > 0));
+    let serving_revision = if judgement.fallback.is_some() || judgement.canary.is_some() {
+        judgement.stable_revision
+    } else if let Some(stable_set) = sizes.stable_set.filter(|_| !rollout.is_trusted) {
+        Some(revision_of(old[stable_set]))
+    } else {
+        Some(role.revision.or(active.map(revision_of)).unwrap_or(judgement.revision))
+    };
+    let (cause, recheck_in) = cause(active, &old, now);
     Plan {
         actions: if fleet.metadata.deletion_timestamp.is_some() { Vec::new() } else { actions },
-        stage: stage(&rollout, &sizes),
+        stage: stage(&rollout, &sizes, judgement),
         fewest_in_service: (rollout.replicas - rollout.unavailable_of(rollout.replicas)).max(rollout.replicas.min(1)),
-        cause: in_service.find_map(cause),
+        cause: judgement.failure.clone().or(cause),
+        serving_revision,
+        recheck_in: recheck_in.into_iter().chain(judgement.recheck_in).min(),
     }
+}
+
+/// A set for the stable build, if that must serve. Its own may have gone with its last server.
+fn restored_set(Observed { fleet, judgement, template_of, .. }: &Observed) -> Option<GameServerSet> {
+    let revision = judgement.stable_revision.filter(|_| judgement.fallback.is_some() || judgement.canary.is_some())?;
+    Some(new_set(fleet, &template_of(revision)?, revision, 0))
+}
+
+/// A pause holds a canary's size, but never keeps a failed build in service.
+fn split(judgement: &Judgement, is_paused: bool) -> Option<Split> {
+    if let Some(fallback) = judgement.fallback {
+        let share = fallback.matches_on_failed.saturating_mul(100) / fallback.matches.max(1);
+        return Some(Split { share: share.clamp(0, 100) as u8, is_open: fallback.last_resort });
+    }
+    judgement.canary.filter(|_| !is_paused).map(|canary| Split { share: canary.share, is_open: true })
+}
+
+/// Why a set that is in service is degraded, or when one that waits for another's room will be.
+fn cause(active: Option<&GameServerSet>, old: &[&GameServerSet], now: Timestamp) -> (Option<Cause>, Option<Duration>) {
+    let is_room_coming = old.iter().filter_map(|set| set.status.as_ref()).any(|status| status.shutdown_replicas > 0);
+    let in_service = active.into_iter().chain(old.iter().copied().rev().filter(|set| set.spec.replicas > 0));
+    let mut recheck_in = None;
+    for (cause, since) in in_service.filter_map(|set| conditions::degradation(&set.status.as_ref()?.conditions)) {
+        let left = HANDOVER_TIMEOUT - now.duration_since(since).abs();
+        if !cause.reason.is_lack_of_space() || old.is_empty() || !(is_room_coming || left.is_positive()) {
+            return (Some(cause), None);
+        }
+        recheck_in = recheck_in.or(left.is_positive().then(|| left.unsigned_abs()));
+    }
+    (None, recheck_in)
 }
 
 /// The Fleet's `replicas` stay as they are, and its sets until all are empty, for the case that the drain is called off.
@@ -106,40 +172,14 @@ fn drain(sets: &[Arc<GameServerSet>], has_servers: impl Fn(&GameServerSet) -> bo
         0 => are_all_empty.then_some(Action::Delete(set)),
         _ => Some(Action::Scale(set, 0)),
     });
-    Plan { actions: actions.collect(), stage: Stage::Draining, fewest_in_service: 0, cause: None }
-}
-
-/// The active set, and the others in the order in which they were last active.
-fn split_sets<'a>(
-    fleet: &Fleet,
-    sets: &'a [Arc<GameServerSet>],
-    is_paused: bool,
-) -> (Option<&'a GameServerSet>, Vec<&'a GameServerSet>) {
-    let stays = |set: &&GameServerSet| set.metadata.deletion_timestamp.is_none() && !is_draining(*set);
-    let mut old: Vec<_> = sets.iter().map(Arc::as_ref).filter(stays).collect();
-    old.sort_by_cached_key(|set| (set.creation_timestamp(), set.name_any()));
-    let fitting = (0..old.len()).filter(|index| old[*index].spec.template.is_equivalent(&fleet.spec.template));
-    // Agones rolls when only the spelling changes, and so may have left several.
-    let current =
-        fitting.min_by_key(|index| (old[*index].spec.replicas == 0, old[*index].spec.template != fleet.spec.template));
-    // A template that came during a pause waits for its end.
-    let latest = old.iter().map(|set| revision_of(set)).max();
-    let is_latest = |set: &&GameServerSet| Some(revision_of(set)) == latest;
-    let active = match is_paused {
-        true => current.filter(|index| is_latest(&old[*index])).or_else(|| old.iter().rposition(is_latest)),
-        false => current,
-    };
-    let active = active.map(|index| old.remove(index));
-    old.sort_by_key(|set| revision_of(set));
-    (active, old)
-}
-
-#[derive(Clone, Copy)]
-struct Role {
-    /// The number to give the set, if it should get a new one.
-    revision: Option<i64>,
-    /// It is the build that a pause keeps. That is marked, since the Fleet may be scaled to 0 meanwhile.
-    is_held: bool,
+    Plan {
+        actions: actions.collect(),
+        stage: Stage::Draining,
+        fewest_in_service: 0,
+        cause: None,
+        serving_revision: None,
+        recheck_in: None,
+    }
 }
 
 /// The settings come before the size, since scaling follows them.
@@ -150,42 +190,25 @@ fn adjust<'a>(fleet: &Fleet, set: &'a GameServerSet, role: Role, size: i32) -> V
     configure.into_iter().chain((size != set.spec.replicas).then_some(Action::Scale(set, size))).collect()
 }
 
-fn configure(set: &mut GameServerSet, fleet: &Fleet, Role { revision, is_held }: Role) {
-    set.spec.scheduling = fleet.spec.scheduling;
-    set.spec.priorities = fleet.spec.priorities.clone();
-    set.spec.allocation_overflow = fleet.spec.allocation_overflow.clone();
-    if let Some(revision) = revision {
-        set.annotations_mut().insert(keys::REVISION.into(), revision.to_string());
-    }
-    if is_held {
-        set.annotations_mut().insert(keys::PAUSED.into(), true.to_string());
-    } else if let Some(annotations) = &mut set.metadata.annotations {
-        annotations.remove(keys::PAUSED);
-    }
-}
-
-pub(crate) fn new_set(fleet: &Fleet, revision: i64, replicas: i32) -> GameServerSet {
-    let mut set = GameServerSet { metadata: dependent_metadata(fleet, &fleet.spec.template), ..Default::default() };
-    set.labels_mut().insert(keys::FLEET.into(), fleet.name_any());
-    set.spec.replicas = replicas;
-    set.spec.template = fleet.spec.template.clone();
-    configure(&mut set, fleet, Role { revision: Some(revision), is_held: false });
-    set
-}
-
-fn stage(rollout: &Rollout, sizes: &Sizes) -> Stage {
+fn stage(rollout: &Rollout, sizes: &Sizes, judgement: &Judgement) -> Stage {
     let active = rollout.active;
     let goal = rollout.goal();
     let holds_just = |set: &Counts, size: i32| {
         let servers = size.max(set.in_use);
         !set.is_stale && (set.wanted, set.existing, set.ready + set.in_use) == (size, servers, servers)
     };
-    if rollout.is_paused {
+    let is_trying = sizes.active > 0 || sizes.stable_set.is_some_and(|stable_set| sizes.old[stable_set] > 0);
+    let replaces_another = sizes.stable_set.is_some() || judgement.stable_revision.is_some();
+    if judgement.fallback.is_some() {
+        Stage::FallenBack
+    } else if rollout.is_paused {
         Stage::Paused
-    } else if !active.is_proven
-        && (sizes.active > 0 || sizes.stable_set.is_some_and(|stable_set| sizes.old[stable_set] > 0))
-    {
+    } else if judgement.canary.is_some() {
+        Stage::Canary
+    } else if is_trying && !active.is_proven {
         Stage::AwaitingFirstReady
+    } else if is_trying && replaces_another && !rollout.is_trusted {
+        Stage::AwaitingTrust
     } else if !rollout.old.iter().all(|set| holds_just(set, 0)) {
         Stage::RollingOut
     } else if holds_just(&active, goal) {
@@ -193,34 +216,6 @@ fn stage(rollout: &Rollout, sizes: &Sizes) -> Stage {
     } else {
         Stage::Scaling
     }
-}
-
-fn counts(set: &GameServerSet) -> Counts {
-    let wanted = set.spec.replicas;
-    let Some(status) = &set.status else { return Counts { wanted, is_stale: true, ..Counts::default() } };
-    let cause = cause(set);
-    // A drain's replacements do not count as surge, or they could leave a rollout no room at all.
-    let movers = match conditions::holding(&status.conditions, MOVING) {
-        Some(_) => (status.replicas - wanted).clamp(0, wanted.unsigned_abs().div_ceil(MOVE_BATCHES).cast_signed()),
-        None => 0,
-    };
-    Counts {
-        wanted,
-        is_held: set.annotations().contains_key(keys::PAUSED),
-        existing: status.replicas - movers,
-        ready: status.ready_replicas,
-        in_use: status.allocated_replicas + status.reserved_replicas,
-        is_stale: status.observed_generation != set.metadata.generation,
-        // By the counts too, for a status that Agones wrote.
-        is_proven: conditions::holding(&status.conditions, PROVEN).is_some()
-            || status.ready_replicas + status.allocated_replicas + status.reserved_replicas > 0,
-        is_degraded: cause.is_some(),
-        lacks_space: cause.is_some_and(|cause| cause.reason.is_lack_of_space()),
-    }
-}
-
-fn cause(set: &GameServerSet) -> Option<Cause> {
-    conditions::degradation(&set.status.as_ref()?.conditions).map(|(cause, _)| cause)
 }
 
 /// Deleting a set deletes its servers, so a status from before the last scaling is not enough.
@@ -233,14 +228,30 @@ fn is_drained(set: &GameServerSet) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use kube::ResourceExt;
+    use regatta_api::keys;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{at, fleet, merged, metadata};
+    use crate::{
+        conditions::MOVING,
+        fixtures::{at, fleet, merged, metadata},
+    };
+
+    fn plan<'a>(
+        fleet: &Fleet,
+        revision: i64,
+        sets: &'a [Arc<GameServerSet>],
+        has_servers: impl Fn(&GameServerSet) -> bool,
+    ) -> Plan<'a> {
+        let judgement = &Judgement { revision, is_trusted: true, ..Judgement::default() };
+        super::plan(&Observed { fleet, sets, judgement, has_servers: &has_servers, template_of: &|_| None }, at(20))
+    }
 
     /// A settled set of the image `game:REVISION`, whose servers are all Ready.
     fn set(name: &str, revision: i64, replicas: i32, changes: Value) -> Arc<GameServerSet> {
-        let set = json!(new_set(&fleet(&format!("game:{revision}"), 0), revision, replicas));
+        let fleet = fleet(&format!("game:{revision}"), 0);
+        let set = json!(new_set(&fleet, &fleet.spec.template, revision, replicas));
         let mut set: Value = merged(set, json!({"metadata": metadata(name)}));
         set["metadata"]["generation"] = 2.into();
         set["status"] = json!({"observedGeneration": 2, "replicas": replicas, "readyReplicas": replicas});
@@ -308,6 +319,19 @@ mod tests {
         let sets =
             [set("old", 1, 4, json!({"status": {"replicas": 5, "conditions": [moving]}})), set("new", 2, 0, json!({}))];
         assert_eq!(plan(&fleet("game:2", 4), 2, &sets, |_| true).actions, [Action::Scale(&sets[1], 1)]);
+    }
+
+    #[test]
+    fn a_wait_for_the_old_builds_room_degrades_the_fleet_only_once_it_has_lasted_and_none_is_coming() {
+        let is_degraded = |since, leaving| {
+            let no_room = json!({"type": "Degraded", "status": "True", "reason": "NoRoom", "message": "", "lastTransitionTime": at(since)});
+            let sets = [
+                set("old", 1, 0, json!({"status": {"shutdownReplicas": leaving}})),
+                set("new", 2, 1, json!({"status": {"readyReplicas": 0, "conditions": [no_room]}})),
+            ];
+            plan(&fleet("game:2", 1), 2, &sets, |_| true).cause.is_some()
+        };
+        assert_eq!([is_degraded(0, 0), is_degraded(-10, 1), is_degraded(-10, 0)], [false, false, true]);
     }
 
     #[test]

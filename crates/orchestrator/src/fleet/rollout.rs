@@ -21,6 +21,8 @@ pub(super) struct Counts {
     /// It kept the pool when the pause began.
     pub(super) is_held: bool,
     pub(super) is_degraded: bool,
+    /// It is degraded by its build, and has no Ready server.
+    pub(super) cannot_serve: bool,
     /// Its Pods wait for room or quota.
     pub(super) lacks_space: bool,
 }
@@ -37,12 +39,25 @@ impl Counts {
     }
 }
 
+/// The warm pool is shared by the stable set and a canary or a failed build.
+#[derive(Clone, Copy)]
+pub(super) struct Split {
+    /// The percentage of new matches that go to the active set.
+    pub(super) share: u8,
+    /// Whether the active set's servers can stand in for the stable one's.
+    pub(super) is_open: bool,
+}
+
 pub(super) struct Rollout<'a> {
     pub(super) replicas: i32,
     pub(super) strategy: &'a Strategy,
     pub(super) is_paused: bool,
+    /// Whether the active set may replace the others.
+    pub(super) is_trusted: bool,
+    /// Its stable set is the last of `old`.
+    pub(super) split: Option<Split>,
     pub(super) active: Counts,
-    /// Oldest revision first.
+    /// The one that is best to keep comes last.
     pub(super) old: &'a [Counts],
 }
 
@@ -50,7 +65,7 @@ pub(super) struct Rollout<'a> {
 pub(super) struct Sizes {
     pub(super) active: i32,
     pub(super) old: Vec<i32>,
-    /// The old set that keeps the pool filled, while the active one is unproven or paused.
+    /// The old set that keeps the pool filled, while the active one is untrusted, paused, a canary or failed.
     pub(super) stable_set: Option<usize>,
 }
 
@@ -59,21 +74,13 @@ impl Rollout<'_> {
         if self.strategy.kind == Some(StrategyType::Recreate) {
             return Sizes { active: self.goal(), old: vec![0; self.old.len()], stable_set: None };
         }
-        let stable_set = self.stable_set();
-        let mut sizes = Sizes { active: 0, old: self.old_sizes(stable_set), stable_set };
-        sizes.active = match stable_set {
-            None => self.goal(),
-            Some(_) if self.is_paused => {
-                let left = self.ceiling()
-                    - self.old.iter().zip(&sizes.old).map(|(set, size)| set.in_use.max(*size)).sum::<i32>();
-                self.active.wanted.min(self.goal()).min(left.max(self.active.in_use))
-            }
-            // Even a Fleet that is all in use needs one server to try the build on.
-            Some(_) => self.goal().max(1).min(self.surge()).min(self.replicas),
+        let mut sizes = match self.split.zip(self.old.len().checked_sub(1)) {
+            Some((split, stable_set)) => self.shared_sizes(split, stable_set),
+            None => self.rolling_sizes(),
         };
 
         // The stable set gets what room there is first.
-        if let Some(stable_set) = stable_set {
+        if let Some(stable_set) = sizes.stable_set {
             let others = self.old.iter().zip(&sizes.old).enumerate().filter(|(index, _)| *index != stable_set);
             let others = others.map(|(_, (set, size))| (*set, *size)).chain([(self.active, 0)]);
             sizes.old[stable_set] = self.within_surge(self.old[stable_set], sizes.old[stable_set], others.collect());
@@ -81,6 +88,49 @@ impl Rollout<'_> {
         sizes.active =
             self.within_surge(self.active, sizes.active, self.old.iter().copied().zip(sizes.old.clone()).collect());
         sizes
+    }
+
+    fn rolling_sizes(&self) -> Sizes {
+        let stable_set = self.stable_set();
+        let old = self.old_sizes(stable_set);
+        let active = match stable_set {
+            None => self.goal(),
+            Some(_) if self.is_paused => {
+                let left =
+                    self.ceiling() - self.old.iter().zip(&old).map(|(set, size)| set.in_use.max(*size)).sum::<i32>();
+                self.active.wanted.min(self.goal()).min(left.max(self.active.in_use))
+            }
+            // Even a Fleet that is all in use needs one server to try the build on.
+            Some(_) => self.goal().max(1).min(self.surge()).min(self.replicas),
+        };
+        Sizes { active, old, stable_set }
+    }
+
+    /// Each build gets its share of the warm pool, and the smaller one the surge too, so that it does not run dry.
+    fn shared_sizes(&self, split: Split, stable_set: usize) -> Sizes {
+        let (active, stable) = (self.active, self.old[stable_set]);
+        let warm = self.warm();
+        let floor = warm - self.unavailable_of(warm);
+        let percent = if stable.cannot_serve { 100 } else { i64::from(split.share) };
+        let part = i32::try_from(i64::from(warm) * percent / 100).unwrap_or(warm);
+        let surge_beside = |larger: Counts| if larger.lacks_space { 0 } else { self.surge() };
+        let (for_active, for_stable) = match percent {
+            ..50 => (part.saturating_add(surge_beside(stable)), warm - part),
+            _ => (part, (warm - part).saturating_add(surge_beside(active))),
+        };
+        // Beyond its share, a build keeps the Ready servers that the other has yet to replace.
+        let kept = |set: Counts, other: Counts| set.lasting_ready().min(floor - other.lasting_ready());
+        let for_active = if split.is_open { for_active.max(kept(active, stable)) } else { for_active };
+        let for_stable = for_stable.max(kept(stable, active));
+
+        let mut old = vec![0; self.old.len()];
+        old[stable_set] = stable.in_use + for_stable.min(warm);
+        Sizes { active: active.in_use + for_active.min(warm), old, stable_set: Some(stable_set) }
+    }
+
+    /// The places that all matches leave.
+    fn warm(&self) -> i32 {
+        (self.goal() - self.active.in_use).max(0)
     }
 
     /// The active set's size at the end. Matches on old builds count toward the Fleet until they end.
@@ -102,16 +152,16 @@ impl Rollout<'_> {
     }
 
     fn stable_set(&self) -> Option<usize> {
-        // Once a set has been drained for a proven build, a pause does not bring it back.
-        self.old.iter().rposition(|set| {
-            set.is_proven && (!self.active.is_proven || (self.is_paused && (set.wanted > 0 || set.is_held)))
-        })
+        // Once a set has been drained for a trusted build, a pause does not bring it back.
+        self.old
+            .iter()
+            .rposition(|set| set.is_proven && (!self.is_trusted || (self.is_paused && (set.wanted > 0 || set.is_held))))
     }
 
     /// Old sets keep the Ready servers that the pool needs of them, and the stable set makes up the rest.
     fn old_sizes(&self, stable_set: Option<usize>) -> Vec<i32> {
         let active = self.active;
-        let warm = (self.goal() - active.in_use).max(0);
+        let warm = self.warm();
         let floor = warm - self.unavailable_of(warm);
         let mut needed = match stable_set {
             None => floor - active.lasting_ready(),
@@ -127,8 +177,11 @@ impl Rollout<'_> {
         let size = |(set, kept): (&Counts, &i32)| if *kept > 0 { set.in_use + kept } else { 0 };
         let mut sizes: Vec<_> = self.old.iter().zip(&kept).map(size).collect();
         if let Some(stable_set) = stable_set {
-            let from_active =
-                if active.is_proven && !active.is_degraded { active.spare() } else { active.lasting_ready() };
+            let from_active = match self.is_trusted {
+                true if active.is_degraded => active.lasting_ready(),
+                true => active.spare(),
+                false => 0,
+            };
             let own = self.old[stable_set].in_use;
             let in_use_elsewhere = self.old.iter().map(|set| set.in_use).sum::<i32>() - own + active.in_use;
             let size = own + kept[stable_set] + (needed - from_active).max(0);
@@ -184,7 +237,16 @@ mod tests {
 
     /// The next sizes of the old sets and then the active one, at a quarter each way.
     fn next(replicas: i32, is_paused: bool, old: &[Counts], active: Counts) -> Vec<i32> {
-        let sizes = Rollout { replicas, strategy: &Strategy::default(), is_paused, active, old }.sizes();
+        let sizes = Rollout {
+            replicas,
+            strategy: &Strategy::default(),
+            is_paused,
+            is_trusted: active.is_proven,
+            split: None,
+            active,
+            old,
+        }
+        .sizes();
         sizes.old.into_iter().chain([sizes.active]).collect()
     }
 
@@ -199,8 +261,15 @@ mod tests {
     #[test]
     fn recreate_replaces_all_that_is_not_in_use_at_once() {
         let strategy = &serde_json::from_value(json!({"type": "Recreate"})).unwrap();
-        let rollout =
-            Rollout { replicas: 10, strategy, is_paused: false, active: never_ready(0), old: &[settled(10, 5)] };
+        let rollout = Rollout {
+            replicas: 10,
+            strategy,
+            is_paused: false,
+            is_trusted: false,
+            split: None,
+            active: never_ready(0),
+            old: &[settled(10, 5)],
+        };
         assert_eq!(rollout.sizes(), Sizes { active: 5, old: vec![0], stable_set: None });
     }
 
@@ -262,6 +331,32 @@ mod tests {
         assert_eq!(paused(20, &[settled(7, 0)], settled(5, 0)), [15, 5]);
         assert_eq!(paused(2, &[settled(7, 0)], settled(5, 0)), [2, 1]);
         assert_eq!(paused(10, &[settled(10, 0)], Counts { lacks_space: true, ..never_ready(3) }), [10, 3]);
+    }
+
+    fn shared(replicas: i32, share: u8, is_open: bool, stable: Counts, active: Counts) -> [i32; 2] {
+        let (strategy, split) = (&Strategy::default(), Some(Split { share, is_open }));
+        let sizes =
+            Rollout { replicas, strategy, is_paused: false, is_trusted: true, split, active, old: &[stable] }.sizes();
+        [sizes.old[0], sizes.active]
+    }
+
+    #[test]
+    fn the_smaller_of_two_builds_has_its_share_and_the_surge() {
+        assert_eq!(shared(20, 10, true, settled(18, 0), settled(5, 0)), [18, 7]);
+        assert_eq!(shared(20, 90, true, settled(7, 0), settled(18, 0)), [7, 18]);
+        assert_eq!(shared(20, 10, true, settled(18, 17), settled(3, 2)), [18, 3]);
+    }
+
+    #[test]
+    fn a_failed_build_keeps_its_ready_servers_only_while_they_are_a_last_resort() {
+        assert_eq!(shared(8, 0, false, Counts::default(), settled(8, 0)), [2, 2]);
+        assert_eq!(shared(8, 0, true, Counts::default(), settled(8, 0)), [2, 6]);
+        assert_eq!(shared(8, 0, false, Counts { cannot_serve: true, ..never_ready(2) }, settled(2, 0)), [2, 8]);
+    }
+
+    #[test]
+    fn a_failed_build_gives_its_only_room_to_the_stable_one() {
+        assert_eq!(shared(1, 0, false, Counts { lacks_space: true, ..never_ready(1) }, settled(1, 0)), [1, 0]);
     }
 
     #[test]

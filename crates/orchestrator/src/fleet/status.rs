@@ -6,13 +6,17 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServerSet, fleet::FleetStatus, keys};
 
-use super::plan::{Plan, Stage};
+use super::{
+    judgement::Judgement,
+    plan::{Plan, Stage},
+};
 use crate::{conditions::Conditions, totals::Sums};
 
 /// `allocations` counts those since the stored status.
 pub(crate) fn status(
     fleet: &Fleet,
     sets: &[Arc<GameServerSet>],
+    judgement: &Judgement,
     plan: &Plan,
     allocations: i64,
     now: Timestamp,
@@ -32,6 +36,11 @@ pub(crate) fn status(
     status.counters = sums.counters;
     status.lists = sums.lists;
     status.players = Some(sums.players);
+    status.builds = judgement.builds.clone();
+    status.serving_revision = plan.serving_revision;
+    status.undo_revision = judgement.undo_revision;
+    status.canary = judgement.canary;
+    status.fallback = judgement.fallback;
 
     let stored = fleet.status.as_ref().map_or(&[][..], |stored| &stored.conditions);
     let next = Conditions { stored, generation: fleet.metadata.generation, now };
@@ -46,8 +55,11 @@ pub(crate) fn status(
     };
     let (is_moving, message) = match plan.stage {
         Stage::Draining => (true, "The Fleet will be deleted when its matches are over"),
+        Stage::FallenBack => (false, "The current template has failed, and the last good one serves"),
+        Stage::Canary => (false, "Remove the annotation regatta.dev/canary to promote the current template"),
         Stage::Paused => (false, "Remove the annotation regatta.dev/paused to resume"),
         Stage::AwaitingFirstReady => (true, "No server of the current template has turned Ready yet"),
+        Stage::AwaitingTrust => (true, "No server of the current template has stayed Ready or got a match yet"),
         Stage::RollingOut => (true, "Servers of earlier templates are being replaced"),
         Stage::Scaling => (true, "Servers are being started or removed"),
         Stage::Complete => (false, "Every server that is not in use is Ready, from the current template"),

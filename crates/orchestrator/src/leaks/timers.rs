@@ -107,7 +107,7 @@ mod tests {
         let options = FleetOptions {
             max_allocated_time: Some(Duration::from_secs(100)),
             max_idle_time: Some(("players".into(), Duration::from_secs(10))),
-            ..FleetOptions::default()
+            ..FleetOptions::of(&Default::default())
         };
         let now = start + Duration::from_secs(steps[steps.len() - 1].0);
         timers.map_or(LeakStatus::Unlimited, |timers| timers.status(&options, now))

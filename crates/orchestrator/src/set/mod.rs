@@ -261,3 +261,11 @@ pub(crate) fn new_server(set: &GameServerSet) -> GameServer {
     labels.insert(keys::FLEET.into(), set.labels().get(keys::FLEET).cloned().unwrap_or_default());
     server
 }
+
+/// A new server of the set once it is Ready. Only its labels and its status are for reading, so that copies are small.
+pub(crate) fn ready_server(set: &GameServerSet) -> GameServer {
+    let mut server = new_server(set);
+    server.apply_defaults();
+    server.status.get_or_insert_default().state = Some(GameServerState::Ready);
+    GameServer { spec: Default::default(), ..server }
+}

@@ -21,6 +21,8 @@ use crate::{
 
 const GOOD_BUILDS: [&str; 3] = ["good-1", "good-2", "good-3"];
 const BAD_BUILDS: [&str; 2] = ["bad-1", "bad-2"];
+/// It starts well, and loses every match.
+const CRASHING_BUILD: &str = "crashes";
 const SEATS: i64 = 4;
 const SPARE_SERVERS: i32 = 2;
 const SPARE_SEATS: i64 = 6;
@@ -48,6 +50,8 @@ fn no_match_is_ended_the_surge_holds_and_every_run_settles() {
                     0 => roll(&mut world, rng.choice(BAD_BUILDS).unwrap()),
                     1 | 2 => roll(&mut world, rng.choice(GOOD_BUILDS).unwrap()),
                     3 => pause(&mut world, rng.u8(..3) == 0),
+                    6 if rng.bool() => roll(&mut world, CRASHING_BUILD),
+                    6 => canary(&mut world, rng.bool().then(|| rng.u8(1..100))),
                     4 | 5 if may_scale => world.scale(rng.i32(0..12)),
                     _ => live_a_little(&mut world, rng),
                 }
@@ -76,6 +80,37 @@ fn a_bad_build_costs_no_ready_server_whatever_else_happens() {
         settle(&mut world);
         assert_eq!(world.live(|state| state == Ready || state.is_in_use()).len() as i32, world.replicas());
         assert!(holding(&world.fleets.live[FLEET].status.as_ref().unwrap().conditions, "Degraded").is_some());
+    });
+}
+
+#[test]
+fn a_build_that_loses_its_matches_leaves_the_pool_to_the_good_one_whatever_else_happens() {
+    for_seeds(0..30, |rng| {
+        let mut world = new_world(rng);
+        world.policy = None;
+        world.fleets.edit_spec(FLEET, |fleet| fleet.spec.strategy.as_mut().unwrap().kind = None);
+        world.ceiling = None;
+        world.scale(rng.i32(1..12));
+        settle_on_a_good_build(&mut world, rng);
+        let good = build_of(&world.live(|state| state == Ready)[0]).to_owned();
+
+        roll(&mut world, CRASHING_BUILD);
+        let has_fallen_back = |world: &World| world.fleets.live[FLEET].status.as_ref().unwrap().fallback.is_some();
+        assert!((0..50_000).any(|_| {
+            live_a_little(&mut world, rng);
+            has_fallen_back(&world)
+        }));
+
+        world.live(GameServerState::is_in_use).iter().for_each(|server| end_match(&mut world, server));
+        settle(&mut world);
+        let ready = world.live(|state| state == Ready);
+        let fallback = world.fleets.live[FLEET].status.as_ref().unwrap().fallback.unwrap();
+        // The stand-in for the allocator knows no routing, so it may have given the failed build a part.
+        let of_failed = i64::from(world.replicas()) * fallback.matches_on_failed / fallback.matches.max(1);
+        assert!(
+            ready.iter().filter(|server| build_of(server) == good).count() as i64
+                >= i64::from(world.replicas()) - of_failed
+        );
     });
 }
 
@@ -111,6 +146,13 @@ fn pause(world: &mut World, is_paused: bool) {
     world.fleets.edit(FLEET, |fleet| _ = fleet.annotations_mut().insert(keys::PAUSED.into(), is_paused.to_string()));
 }
 
+fn canary(world: &mut World, share: Option<u8>) {
+    world.fleets.edit(FLEET, |fleet| match share {
+        Some(share) => _ = fleet.annotations_mut().insert(keys::CANARY.into(), share.to_string()),
+        None => _ = fleet.annotations_mut().remove(keys::CANARY),
+    });
+}
+
 /// One thing that a game, a matchmaker, a cache or a controller does.
 fn live_a_little(world: &mut World, rng: &mut Rng) {
     let (choice, set) = (rng.u8(..100), rng.choice(world.sets.cached.keys()).cloned());
@@ -120,8 +162,8 @@ fn live_a_little(world: &mut World, rng: &mut Rng) {
         15..19 => any(world, |state| state == Ready).for_each(|server| allocate(world, &server)),
         19 => any(world, |state| state == Ready).for_each(|server| world.turn(&server, Reserved)),
         20 => any(world, GameServerState::is_in_use).for_each(|server| world.turn(&server, Ready)),
-        21..24 => any(world, GameServerState::is_in_use).for_each(|server| world.turn(&server, Shutdown)),
-        24 => any(world, |state| !state.is_final()).for_each(|server| world.turn(&server, Unhealthy)),
+        21..24 => any(world, GameServerState::is_in_use).for_each(|server| end_match(world, &server)),
+        24 => any(world, |state| !state.is_final()).for_each(|server| world.evict(&server)),
         25..32 => any(world, |state| state == Shutdown).for_each(|server| world.servers.delete(&server.name_any())),
         32..55 => world.deliver([(); 3].map(|()| rng.usize(..5))),
         55..65 => world.run_fleet(),
@@ -134,6 +176,10 @@ fn live_a_little(world: &mut World, rng: &mut Rng) {
 
 fn boot(world: &mut World, server: &GameServer) {
     world.turn(server, if BAD_BUILDS.contains(&build_of(server)) { Unhealthy } else { Ready });
+}
+
+fn end_match(world: &mut World, server: &GameServer) {
+    world.turn(server, if build_of(server) == CRASHING_BUILD { Unhealthy } else { Shutdown });
 }
 
 fn allocate(world: &mut World, server: &GameServer) {
@@ -173,6 +219,7 @@ fn settle(world: &mut World) {
 fn settle_on_a_good_build(world: &mut World, rng: &mut Rng) {
     let build = rng.choice(GOOD_BUILDS).unwrap();
     pause(world, false);
+    canary(world, None);
     roll(world, build);
     settle(world);
     world.reset_ceiling();
@@ -192,7 +239,7 @@ fn settle_on_a_good_build(world: &mut World, rng: &mut Rng) {
     let status = world.fleets.live[FLEET].status.clone().unwrap();
     assert_eq!((status.replicas, status.ready_replicas), ((in_use.len() + unused.len()) as i32, unused.len() as i32));
     let reasons: Vec<_> = status.conditions.iter().map(|condition| condition.reason.as_str()).collect();
-    let stage = if is_overfull && reasons[1] != "Complete" { "AwaitingFirstReady" } else { "Complete" };
+    let stage = if is_overfull && reasons[1].starts_with("Awaiting") { reasons[1] } else { "Complete" };
     assert_eq!(reasons, ["EnoughServers", stage, "AsExpected"]);
 
     let free = |server: &Arc<GameServer>| SEATS - server.status.as_ref().unwrap().counters["seats"].count;

@@ -1,10 +1,16 @@
 //! One Fleet under the real plans, with their writes applied as the API would and checked as they land.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
-use GameServerState::{Ready, Scheduled, Shutdown};
+use GameServerState::{Ready, Scheduled, Shutdown, Unhealthy};
 use kube::ResourceExt;
-use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, autoscaler::Policy, keys};
+use regatta_api::{
+    EndReason, Fleet, GameServer, GameServerSet, GameServerState, GameServerTemplate, autoscaler::Policy, keys,
+};
 use tokio::time::Instant;
 
 use super::store::Store;
@@ -16,8 +22,14 @@ use crate::{
         stabilization::StabilizationWindow,
     },
     fixtures::at,
-    fleet::{self, plan::Action},
+    fleet::{
+        self, builds,
+        judgement::judge,
+        outcomes::{Uncounted, UncountedBySet},
+        plan::Action,
+    },
     recreate,
+    server::terminate,
     set::{
         self,
         backoff::{CrashLoopBackoff, SURPLUS},
@@ -25,6 +37,7 @@ use crate::{
 };
 
 pub(super) const FLEET: &str = "fleet";
+const MIN_READY: Duration = Duration::from_secs(10);
 const SCALE_DOWN_DELAY: Duration = Duration::from_secs(20);
 
 pub(super) struct World {
@@ -40,6 +53,8 @@ pub(super) struct World {
     /// No Ready server of this set may be removed.
     pub(super) untouchable: Option<String>,
     backoff: HashMap<String, CrashLoopBackoff>,
+    uncounted: UncountedBySet,
+    history: BTreeMap<i64, GameServerTemplate>,
     window: (StabilizationWindow, Instant),
     /// For each key, the versions of the three stores that its next run waits for.
     awaited: HashMap<String, [usize; 3]>,
@@ -64,6 +79,8 @@ impl World {
             ceiling_of: Box::new(ceiling_of),
             untouchable: None,
             backoff: HashMap::new(),
+            uncounted: HashMap::new(),
+            history: BTreeMap::new(),
             window: (StabilizationWindow::default(), Instant::now()),
             awaited: HashMap::new(),
         };
@@ -90,7 +107,15 @@ impl World {
     }
 
     pub(super) fn turn(&mut self, server: &GameServer, state: GameServerState) {
-        self.servers.edit(&server.name_any(), |server| server.status.as_mut().unwrap().state = Some(state));
+        let now = at(self.second).to_string();
+        self.servers.edit(&server.name_any(), |server| {
+            server.status.as_mut().unwrap().state = Some(state);
+            server.annotations_mut().extend((state == Ready).then(|| (keys::READY_AT.into(), now)));
+        });
+    }
+
+    pub(super) fn evict(&mut self, server: &GameServer) {
+        self.servers.edit(&server.name_any(), |server| terminate(server, Unhealthy, EndReason::Evicted, "Evicted"));
     }
 
     /// Brings up to this many changes to each cache.
@@ -105,6 +130,9 @@ impl World {
             if let Some(backoff) = change.after().and_then(|server| self.backoff.get_mut(set_of(server))) {
                 backoff.observe(&change, at(self.second));
             }
+            if let Some((server, more)) = change.after().zip(Uncounted::of(&change, MIN_READY, at(self.second))) {
+                *self.uncounted.entry(set_of(server).into()).or_default() += more;
+            }
         }
     }
 
@@ -113,6 +141,7 @@ impl World {
         self.deliver([usize::MAX; 3]);
         self.backoff = self.sets.cached.values().map(|set| (set.name_any(), CrashLoopBackoff::restored(set))).collect();
         self.window.0 = StabilizationWindow::default();
+        self.uncounted.clear();
     }
 
     /// Runs a key's reconciler, unless the caches have yet to show its last writes.
@@ -134,7 +163,7 @@ impl World {
             let fleet = world.fleets.cached[FLEET].clone();
             let observed = Observed {
                 fleet: &fleet,
-                demand: &Demand { servers: world.servers.cached.values().cloned().collect(), wanted: Vec::new() },
+                demand: &Demand { servers: world.servers.cached.values().cloned().collect(), ..Demand::default() },
                 load: &|_| 0,
                 answer: &|_, _| Recommendation::Pending,
                 now: at(world.second),
@@ -155,14 +184,34 @@ impl World {
         self.run(FLEET, |world| {
             let (fleet, sets) =
                 (world.fleets.cached[FLEET].clone(), Vec::from_iter(world.sets.cached.values().cloned()));
-            let has_servers =
-                |set: &GameServerSet| world.servers.cached.values().any(|server| set_of(server) == set.name_any());
-            let plan = fleet::plan::plan(&fleet, fleet.annotations()["revision"].parse().unwrap(), &sets, has_servers);
-            if plan.actions.iter().all(|action| world.apply(action)) {
-                let status = Some(fleet::status::status(&fleet, &sets, &plan, 0, at(world.second)));
-                if status != fleet.status && world.fleets.is_current(&fleet) {
+            let (revision, now) = (fleet.annotations()["revision"].parse().unwrap(), at(world.second));
+            world.history.retain(|_, template| *template != fleet.spec.template);
+            world.history.insert(revision, fleet.spec.template.clone());
+            let servers = |set: &GameServerSet| {
+                Vec::from_iter(world.servers.cached.values().filter(|server| set_of(server) == set.name_any()).cloned())
+            };
+            let judgement = &judge(&builds::Observed {
+                fleet: &fleet,
+                revision,
+                history: &Vec::from_iter(world.history.keys().copied()),
+                sets: &sets,
+                servers: &servers,
+                uncounted: &world.uncounted,
+                min_ready: MIN_READY,
+                now,
+            });
+            let has_servers = &|set: &GameServerSet| !servers(set).is_empty();
+            let template_of = &|revision| world.history.get(&revision).cloned();
+            let plan = fleet::plan::plan(
+                &fleet::plan::Observed { fleet: &fleet, sets: &sets, judgement, has_servers, template_of },
+                now,
+            );
+            if plan.actions.iter().all(|action| world.apply(action)) && world.fleets.is_current(&fleet) {
+                let status = Some(fleet::status::status(&fleet, &sets, judgement, &plan, 0, now));
+                if status != fleet.status {
                     world.fleets.edit(FLEET, |fleet| fleet.status = status);
                 }
+                world.uncounted.clear();
             }
         });
     }

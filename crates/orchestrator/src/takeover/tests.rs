@@ -4,14 +4,14 @@ use serde_json::json;
 use super::*;
 use crate::{
     fixtures::{fleet, merged, metadata, server},
-    fleet::plan::new_set,
+    fleet::sets::new_set,
     ownership::controlled_by,
 };
 
 /// A Fleet with one match on one node, and nothing amiss.
 fn quiet() -> ClusterObjects {
     let fleet = fleet("game:1", 1);
-    let set = merged(json!(new_set(&fleet, 1, 1)), json!({"metadata": metadata("set")}));
+    let set = merged(json!(new_set(&fleet, &fleet.spec.template, 1, 1)), json!({"metadata": metadata("set")}));
     let server = server(json!({
         "metadata": {"ownerReferences": controlled_by(&fleet)},
         "status": {"state": "Allocated", "nodeName": "node", "address": "192.0.2.1"},
@@ -65,7 +65,7 @@ fn a_default_that_was_written_out_would_roll_a_fleet_under_agones_only() {
 fn a_rollout_may_be_under_way_unless_agones_would_break_its_pause() {
     let roll = |objects: &mut ClusterObjects| {
         objects.fleets = vec![json!(fleet("game:2", 1))];
-        objects.sets.push(json!(new_set(&fleet("game:2", 1), 2, 1)));
+        objects.sets.push(json!(new_set(&fleet("game:2", 1), &fleet("game:2", 1).spec.template, 2, 1)));
     };
     assert_only(&found(Product::Regatta, roll), "Note Fleet ns/fleet: a rollout is under way");
 

@@ -4,6 +4,7 @@
 
 mod allocation;
 mod autoscaling;
+mod builds;
 mod costs;
 mod drains;
 mod fakes;

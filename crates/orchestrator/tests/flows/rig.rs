@@ -1,4 +1,4 @@
-use std::future::ready;
+use std::{future::ready, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt, api::Patch, client::Body};
@@ -22,6 +22,11 @@ pub(crate) struct Orchestrator {
     pub(crate) allocator: Allocator,
     stop: oneshot::Sender<()>,
     run: JoinHandle<()>,
+}
+
+/// A build is trusted with its first Ready server, so that no test waits for that.
+pub(crate) fn settings() -> Settings {
+    Settings { min_ready: Duration::ZERO, ..Settings::default() }
 }
 
 pub(crate) fn request(spec: Value) -> AllocationRequest {
@@ -106,11 +111,11 @@ impl Rig {
     {
         let direct = self.0.client();
         let service = tower::service_fn(move |request| relay(direct.clone(), request));
-        Orchestrator::start(kube::Client::new(service, "default"), Settings::default())
+        Orchestrator::start(kube::Client::new(service, "default"), settings())
     }
 
     pub(crate) fn orchestrator(&self) -> Orchestrator {
-        Orchestrator::start(self.0.client(), Settings::default())
+        Orchestrator::start(self.0.client(), settings())
     }
 
     pub(crate) fn nodes(&self) -> Api<Node> {

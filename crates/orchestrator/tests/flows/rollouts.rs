@@ -14,17 +14,16 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, ResourceExt, api::Patch};
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_apiserver::{Verb, wait::until};
-use regatta_orchestrator::Settings;
 use regatta_runtime::{Election, Manager};
 use serde_json::json;
 
 use crate::{
     fakes::HANGING_BUILD,
-    rig::{FLEET, Orchestrator, Rig, condition, is_watch},
+    rig::{FLEET, Orchestrator, Rig, condition, is_watch, settings},
 };
 
 /// A Fleet whose servers are Ready, but for the Allocated ones.
-async fn fleet_of(replicas: usize, allocated: usize) -> (Rig, Orchestrator) {
+pub(crate) async fn fleet_of(replicas: usize, allocated: usize) -> (Rig, Orchestrator) {
     let rig = Rig::with_cast().await;
     let orchestrator = rig.orchestrator();
     rig.create_fleet(replicas).await;
@@ -35,11 +34,11 @@ async fn fleet_of(replicas: usize, allocated: usize) -> (Rig, Orchestrator) {
     (rig, orchestrator)
 }
 
-async fn roll(rig: &Rig, build: &str) {
+pub(crate) async fn roll(rig: &Rig, build: &str) {
     rig.patch::<Fleet>(FLEET, json!({"spec": {"template": {"metadata": {"labels": {"build": build}}}}})).await;
 }
 
-async fn scale(rig: &Rig, replicas: usize) {
+pub(crate) async fn scale(rig: &Rig, replicas: usize) {
     rig.patch::<Fleet>(FLEET, json!({"spec": {"replicas": replicas}})).await;
 }
 
@@ -246,7 +245,7 @@ async fn a_new_leader_that_has_never_heard_of_a_match_does_not_delete_its_set() 
     let rig = Rig::with_cast().await;
     let replica = |client, name: &str| {
         let manager = Manager::with_election(client, Election::new("default", "lock", name));
-        (manager.leadership(), Orchestrator::on(manager, Settings::default()))
+        (manager.leadership(), Orchestrator::on(manager, settings()))
     };
     let (leadership, old) = replica(rig.0.client(), "old");
     until("it leads", async || leadership.is_leader()).await;

@@ -24,6 +24,7 @@ use super::{
     pool::{Eligibility, Pool},
     request::AllocationRequest,
     response::AllocationResponse,
+    routing::{Routes, Routing},
     server_cache::ServerCache,
     write::{self, WriteId},
 };
@@ -50,6 +51,7 @@ pub(crate) struct Scheduler {
     stored: ServerCache,
     /// The stored servers, with the assumed requests applied.
     pool: Pool,
+    routes: Routes,
     pending: HashMap<RequestNumber, PendingRequest>,
     numbers_by_id: BTreeSet<(String, RequestNumber)>,
     /// Requests that are not assumed. One with a server must be placed again once that server's queue has advanced.
@@ -111,6 +113,7 @@ impl Scheduler {
             eligibility: Box::new(eligibility),
             stored: ServerCache::default(),
             pool: Pool::default(),
+            routes: Routes::default(),
             pending: HashMap::new(),
             numbers_by_id: BTreeSet::new(),
             parked: BTreeMap::new(),
@@ -239,6 +242,11 @@ impl Scheduler {
             self.stored.forget(&key);
             self.refresh_if_idle(&key);
         }
+    }
+
+    /// Takes the routing of the Fleet with this UID, and says whether it is a new one.
+    pub(super) fn route(&mut self, fleet: &str, routing: Option<Routing>) -> bool {
+        self.routes.set(fleet, routing)
     }
 
     /// For a server whose eligibility may have changed.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
-use regatta_api::GameServer;
+use regatta_api::{GameServer, GameServerState};
 use regatta_runtime::Key;
 
 use super::{PendingRequest, RequestNumber, ScheduleResult, Scheduler};
@@ -66,11 +66,11 @@ impl Scheduler {
         request: &AllocationRequest,
         eligibility: &dyn Fn(&GameServer) -> Eligibility,
     ) -> Option<&Arc<GameServer>> {
-        let best = self.pool.choose(request, eligibility)?;
+        let best = self.pool.choose(request, &self.routes, eligibility)?;
         if request.fits_on(best) {
             return Some(best);
         }
-        self.pool.choose(request, &|server| {
+        self.pool.choose(request, &self.routes, &|server| {
             if request.fits_on(server) { eligibility(server) } else { Eligibility::Ineligible }
         })
     }
@@ -88,6 +88,9 @@ impl Scheduler {
 
     fn assume(&mut self, number: RequestNumber, mut server: GameServer, request: &AllocationRequest) {
         let key = Key::of(&server);
+        if server.state() == GameServerState::Ready {
+            self.routes.count_match(&server);
+        }
         actions::apply(request.spec(), &mut server);
         self.pool.set(&key, Some(server.into()));
         self.unpark(number);
