@@ -15,7 +15,25 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: The servers of {{ $labels.fleet_name }} fail to start.
+          summary: The servers of {{ $labels.fleet_name }} fail to start, or its build has failed.
+          description: Run `regatta doctor {{ $labels.fleet_name }} -n {{ $labels.namespace }}`.
+
+      - alert: RegattaFleetFellBack
+        expr: max by (namespace, fleet_name) (regatta_fleet_fallback) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The new build of {{ $labels.fleet_name }} has failed, and an earlier one serves.
+          description: Run `regatta doctor {{ $labels.fleet_name }} -n {{ $labels.namespace }}`.
+
+      - alert: RegattaMatchesLost
+        # It also catches a build that is not judged failed, since it is old or no worse than the one before.
+        expr: |
+          max by (namespace, fleet_name, revision) (increase(regatta_fleet_matches_lost_total[30m]))
+          / max by (namespace, fleet_name, revision) (increase(regatta_fleet_matches_played_total[30m])) >= 0.1
+          and max by (namespace, fleet_name, revision) (increase(regatta_fleet_matches_lost_total[30m])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: Revision {{ $labels.revision }} of {{ $labels.fleet_name }} loses {{ $value | humanizePercentage }} of its matches.
           description: Run `regatta doctor {{ $labels.fleet_name }} -n {{ $labels.namespace }}`.
 
       - alert: RegattaFleetExhausted

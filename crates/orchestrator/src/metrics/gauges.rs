@@ -1,4 +1,4 @@
-//! The gauges, as functions of the objects at one moment.
+//! The series that are functions of the objects at one moment.
 
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
@@ -51,6 +51,7 @@ impl Snapshot {
     pub(super) fn write(&self, scrape: &mut Scrape) -> fmt::Result {
         self.write_servers(scrape)?;
         self.write_fleets(scrape)?;
+        self.write_builds(scrape)?;
         self.write_sets(scrape)?;
         self.write_autoscalers(scrape)?;
 
@@ -126,7 +127,32 @@ impl Snapshot {
         scrape.gauges("agones_fleets_replicas_count", "A Fleet's servers.", replicas)?;
         scrape.gauges("agones_fleet_counters", "A counter, summed over a Fleet.", counters)?;
         scrape.gauges("agones_fleet_lists", "A list, summed over a Fleet.", lists)?;
-        scrape.gauges("regatta_fleet_degraded", "1 while a Fleet's servers fail to start.", degraded)
+        scrape.gauges(
+            "regatta_fleet_degraded",
+            "1 while a Fleet's servers fail to start, or its build has failed.",
+            degraded,
+        )
+    }
+
+    /// The counters come from the Fleets' status, so they outlast a leader.
+    fn write_builds(&self, scrape: &mut Scrape) -> fmt::Result {
+        let [mut played, mut lost] = <[Vec<_>; 2]>::default();
+        let [mut fallbacks, mut canaries] = <[Series; 2]>::default();
+        for fleet in &self.fleets {
+            let Some(status) = &fleet.status else { continue };
+            let of_fleet = fleet_labels(&Key::of(&**fleet));
+            for build in &status.builds {
+                let of_build = with(&of_fleet, "revision", build.revision);
+                played.push((of_build.clone(), build.total.played.unsigned_abs()));
+                lost.push((of_build, build.total.lost.unsigned_abs()));
+            }
+            fallbacks.push((of_fleet.clone(), status.fallback.is_some().into()));
+            canaries.push((of_fleet, status.canary.map_or(0, |canary| canary.share.into())));
+        }
+        scrape.counters("regatta_fleet_matches_played", "A build's matches that are over.", played)?;
+        scrape.counters("regatta_fleet_matches_lost", "A build's matches whose game crashed or hung.", lost)?;
+        scrape.gauges("regatta_fleet_fallback", "1 while an earlier build serves for a failed one.", fallbacks)?;
+        scrape.gauges("regatta_fleet_canary_percent", "The share of new matches that a canary gets.", canaries)
     }
 
     fn write_sets(&self, scrape: &mut Scrape) -> fmt::Result {

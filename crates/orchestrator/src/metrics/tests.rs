@@ -103,6 +103,31 @@ fn a_rollout_counts_the_current_template_and_a_back_off_that_of_any_set() {
 }
 
 #[test]
+fn matches_are_counted_by_build() {
+    let builds = [(1, 40, 1), (2, 3, 3)]
+        .map(|(revision, played, lost)| json!({"revision": revision, "total": {"played": played, "lost": lost}}));
+    let with_status = |status| {
+        let fleets = vec![merged(json!(fleet("game:2", 4)), json!({"status": status}))];
+        scrape(Snapshot { fleets, ..Default::default() }, Recorder::default())
+    };
+    assert_has(
+        &with_status(json!({"builds": builds, "fallback": {"revision": 1, "failedRevision": 2}})),
+        &[
+            r#"regatta_fleet_matches_played_total{namespace="ns",fleet_name="fleet",revision="1"} 40"#,
+            r#"regatta_fleet_matches_lost_total{namespace="ns",fleet_name="fleet",revision="2"} 3"#,
+            r#"regatta_fleet_fallback{namespace="ns",fleet_name="fleet"} 1"#,
+        ],
+    );
+    assert_has(
+        &with_status(json!({"canary": {"revision": 2, "share": 10}})),
+        &[
+            r#"regatta_fleet_canary_percent{namespace="ns",fleet_name="fleet"} 10"#,
+            r#"regatta_fleet_fallback{namespace="ns",fleet_name="fleet"} 0"#,
+        ],
+    );
+}
+
+#[test]
 fn a_stay_is_timed_only_if_its_start_was_seen() {
     let (mut recorder, start) = (Recorder::default(), Instant::now());
     for (first, second) in [(Scheduled, Ready), (Ready, Allocated)] {
