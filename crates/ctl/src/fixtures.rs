@@ -35,3 +35,7 @@ pub(crate) fn set(image: &str, status: Value) -> GameServerSet {
         json!({"status": status}),
     )
 }
+
+pub(crate) fn failed_build(revision: i64, reason: &str, message: &str) -> Value {
+    json!({"revision": revision, "phase": "Trusted", "failure": {"reason": reason, "message": message, "time": CREATED}})
+}

@@ -9,6 +9,7 @@
 
 mod allocate;
 mod apply;
+mod builds;
 mod dashboard;
 mod delete;
 mod doctor;
@@ -24,6 +25,7 @@ mod logs;
 mod output;
 mod pods;
 mod progress;
+mod redact;
 mod rollout;
 mod run;
 mod scale;
@@ -59,7 +61,7 @@ pub enum Command {
     Scale(scale::Options),
     /// Take a server from a Fleet, and print its address and port
     Allocate(allocate::Options),
-    /// Follow, pause, resume or undo a Fleet's change of build
+    /// Follow, hold or undo a Fleet's change of build, or restart its servers
     Rollout(rollout::Options),
     /// Print the output of a server's game, or of a Fleet's newest ones
     Logs(logs::Options),

@@ -5,12 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use regatta_api::{
-    Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, GameServerTemplate, PublicPort, keys,
+    Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, GameServerTemplate, PublicPort, build::Canary,
+    keys,
 };
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::output::Tone;
+use crate::{builds, output::Tone, redact::redact};
 
 /// A word for how an object is doing, and a sentence on it.
 #[derive(Debug, PartialEq, Serialize)]
@@ -61,13 +62,31 @@ pub(crate) fn of_fleet(fleet: &Fleet) -> StatusSummary {
     }
     let conditions = fleet.status.as_ref().map_or(&[][..], |status| &status.conditions);
     if let Some(degraded) = degradation(conditions) {
-        return StatusSummary::new(&degraded.reason, Tone::Bad, &degraded.message);
+        let has_fallen_back = fleet.status.as_ref().is_some_and(|status| status.fallback.is_some());
+        let word = if has_fallen_back { "FallenBack" } else { &degraded.reason };
+        return StatusSummary::new(word, Tone::Bad, &degraded.message);
     }
     let Some(stage) = condition(conditions, "Progressing") else { return StatusSummary::unobserved() };
     match stage.reason.as_str() {
         "Complete" => StatusSummary::new("Healthy", Tone::Good, &stage.message),
         "Paused" => StatusSummary::new("Paused", Tone::Busy, "A new template has to wait"),
+        "Canary" if let Some(canary) = builds::canary(fleet) => {
+            StatusSummary::new(&format!("Canary:{}%", canary.share), Tone::Busy, &canary_share(canary))
+        }
         reason => StatusSummary::new(reason, Tone::Busy, &stage.message),
+    }
+}
+
+pub(crate) fn canary_share(canary: Canary) -> String {
+    format!("Revision {} gets {}% of new matches", canary.revision, canary.share)
+}
+
+/// A set knows only whether its servers start. Its Fleet also knows how their matches end.
+pub(crate) fn of_build(set: &GameServerSet, fleet: &Fleet) -> StatusSummary {
+    let build = revision(set).and_then(|revision| builds::find(fleet, revision));
+    match build.and_then(|build| build.failure.as_ref()) {
+        Some(failure) => StatusSummary::new(&failure.reason, Tone::Bad, &failure.message),
+        None => of_set(set),
     }
 }
 
@@ -153,7 +172,7 @@ pub(crate) fn build(template: &GameServerTemplate) -> String {
         return game["image"].as_str().unwrap_or("(no image)").into();
     }
     let words = [&game["command"], &game["args"]].into_iter().filter_map(Value::as_array).flatten();
-    words.filter_map(Value::as_str).collect::<Vec<_>>().join(" ")
+    redact(&words.filter_map(Value::as_str).collect::<Vec<_>>().join(" "))
 }
 
 #[cfg(test)]

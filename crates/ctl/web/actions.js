@@ -9,7 +9,7 @@ const WORDS = {
   allocate: ["Allocate from", "One Ready server turns Allocated, and stays so until its game ends."],
   pause: ["Pause", "The rollout stays where it is, and a new build waits. Scaling goes on."],
   resume: ["Resume", "The rollout goes on."],
-  undo: ["Undo the rollout of", "No match ends. The unused servers go back to the previous build."],
+  undo: ["Undo the rollout of", "No match ends."],
 };
 
 const dialog = /** @type {HTMLDialogElement} */ (byId("confirmation"));
@@ -55,12 +55,9 @@ export function allowActions(fleet, isFresh) {
 function ask(action, fleet) {
   const [verb, consequence] = WORDS[action];
   const isScaling = action === "scale";
-  // After two bad builds in a row, the previous one is no way out.
-  const isRescue = action === "undo" && fleet.standing.tone === "bad";
-  const fallback = fleet.generations.find(({ isCurrent, standing }) => isRescue && !isCurrent && standing.tone === "good");
   const notes = [
     isScaling && fleet.autoscalers.length > 0 ? " The autoscaler will set it again." : "",
-    fallback ? ` That is revision ${fallback.revision}, the last that worked.` : "",
+    action === "undo" ? ` The unused servers go back to revision ${fleet.undoRevision}.` : "",
   ];
   fill(byId("question"), `${verb} ${fleet.name}?`);
   fill(byId("consequence"), consequence, ...notes);
@@ -71,7 +68,7 @@ function ask(action, fleet) {
   byId("form").onsubmit = (event) => {
     event.preventDefault();
     dialog.close();
-    request("action", fleet, { action, replicas: replicas.value, revision: String(fallback?.revision ?? "") }).then(
+    request("action", fleet, { action, replicas: replicas.value, revision: String(fleet.undoRevision) }).then(
       (outcome) => tell("good", outcome),
       (error) => tell("bad", messageOf(error)),
     );

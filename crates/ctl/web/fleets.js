@@ -65,6 +65,8 @@ export class Fleets {
     fill(byId("fleet-name"), this.#title(fleet));
     fill(byId("fleet-standing"), badge(fleet.standing));
     fill(byId("pause"), fleet.isPaused ? "Resume" : "Pause");
+    fill(byId("undo"), `Undo to revision ${fleet.undoRevision}`);
+    byId("undo").hidden = fleet.undoRevision === null;
     showCause(byId("fleet-cause"), fleet.standing);
     /** @type {(kind: State | "desired") => HTMLElement} */
     const count = (kind) => element("span", kind, element("strong", "", number(fleet.counts[kind])), ` ${kind}`);
@@ -88,11 +90,11 @@ export class Fleets {
 
 /** @type {(all: Generation[]) => HTMLElement} */
 function generations(all) {
-  const titles = ["Revision", "Runs", "Wanted", "Ready", "Allocated", "State"].map((title) => element("th", "", title));
-  const rows = all.map(({ revision, isCurrent, build, standing, desired, ready, allocated }) => [
-    element("td", "", `${revision ?? "?"}${isCurrent ? " (current)" : ""}`),
+  const titles = ["Revision", "Runs", "Wanted", "Ready", "Allocated", "Played", "Lost", "State"].map((title) => element("th", "", title));
+  const rows = all.map(({ revision, states, build, standing, desired, ready, allocated, played, lost }) => [
+    element("td", "", `${revision ?? "?"}${states.length > 0 ? ` (${states.join(", ")})` : ""}`),
     element("td", "mono", build),
-    ...[desired, ready, allocated].map((count) => element("td", "", number(count))),
+    ...[desired, ready, allocated, played, lost].map((count) => element("td", "", number(count))),
     element("td", "", badge(standing)),
   ]);
   return element("table", "", ...[titles, ...rows].map((cells) => element("tr", "", ...cells)));

@@ -18,12 +18,15 @@ type Sample = Record<State | "desired" | "at", number>;
 
 interface Generation {
   revision: number | null;
-  isCurrent: boolean;
+  states: ("current" | "serving" | "canary" | "failed")[];
   build: string;
   standing: Standing;
   desired: number;
   ready: number;
   allocated: number;
+  /** Matches that are over, and those of them that the build lost. */
+  played: number;
+  lost: number;
 }
 
 interface Autoscaler {
@@ -36,6 +39,8 @@ interface Autoscaler {
 interface Fleet extends Named {
   standing: Standing;
   isPaused: boolean;
+  /** Null if there is no earlier build that has not failed. */
+  undoRevision: number | null;
   counts: Sample;
   generations: Generation[];
   autoscalers: Autoscaler[];

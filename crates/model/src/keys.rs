@@ -67,6 +67,10 @@ pub const FALLBACK: &str = "regatta.dev/fallback";
 pub const CLOSE_OLD_ROOMS: &str = "regatta.dev/close-old-rooms";
 /// Annotation on a Fleet's template: when `regatta rollout restart` last made a new build of it.
 pub const RESTARTED_AT: &str = "regatta.dev/restarted-at";
+/// Annotation on a Fleet: why it gets its next build. The history keeps a copy.
+pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+/// Annotation on a Pod's template: the copy of its program that `regatta run` has kept.
+pub const KEPT_PROGRAM: &str = "regatta.dev/kept-program";
 /// Annotation on a Fleet: asks it to go back to the `previous` build that worked, or to the revision of this number.
 pub const UNDO: &str = "regatta.dev/undo";
 /// Annotation on Fleets, sets and servers: `true` closes one to allocation, and deletes it after its matches.

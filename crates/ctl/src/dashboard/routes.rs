@@ -147,7 +147,11 @@ impl Routes {
             }
             "pause" => rollout::set_paused(&session, name, true).await,
             "resume" => rollout::set_paused(&session, name, false).await,
-            "undo" => rollout::undo(&session, name, query.get("revision").and_then(|number| number.parse().ok())).await,
+            "undo" => {
+                // The one that the user has confirmed.
+                let revision = field(query, "revision")?.parse().context("the revision must be a number")?;
+                rollout::Undo::prepare(&session, name, Some(revision)).await?.send(&session).await
+            }
             other => Err(anyhow!("there is no action {other:?}")),
         }
     }

@@ -9,7 +9,7 @@ use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, keys, serve
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{output::Tone, summary};
+use crate::{builds, output::Tone, summary};
 
 /// A Fleet's servers at one moment.
 #[derive(Clone, Copy, Serialize)]
@@ -51,6 +51,7 @@ pub(super) fn fleets(
             "name": fleet.name_any(),
             "standing": summary::of_fleet(fleet),
             "isPaused": summary::has_option(&**fleet, keys::PAUSED),
+            "undoRevision": builds::undo_revision(fleet),
             "counts": Sample::of(fleet, now),
             "generations": own.into_iter().map(|set| generation(set, fleet)).collect::<Value>(),
             "autoscalers": autoscalers.iter().filter(scales_it).map(|found| autoscaler(found)).collect::<Value>(),
@@ -61,14 +62,20 @@ pub(super) fn fleets(
 
 fn generation(set: &GameServerSet, fleet: &Fleet) -> Value {
     let status = set.status.clone().unwrap_or_default();
+    let revision = summary::revision(set);
+    let (states, _) = builds::states(fleet, revision.unwrap_or(0), summary::is_current(set, fleet));
+    let total =
+        revision.and_then(|revision| builds::find(fleet, revision)).map(|build| build.total).unwrap_or_default();
     json!({
-        "revision": summary::revision(set),
-        "isCurrent": summary::is_current(set, fleet),
+        "revision": revision,
+        "states": states,
         "build": summary::build(&set.spec.template),
-        "standing": summary::of_set(set),
+        "standing": summary::of_build(set, fleet),
         "desired": set.spec.replicas,
         "ready": status.ready_replicas,
         "allocated": status.allocated_replicas,
+        "played": total.played,
+        "lost": total.lost,
     })
 }
 

@@ -6,10 +6,13 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta},
 };
 use kube::ResourceExt;
-use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys};
+use regatta_api::{
+    Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys, record::GameServerRecordSpec,
+};
 
 use super::machine::{self, RAISE_LIMIT};
 use crate::{
+    builds,
     kinds::suggestion,
     output::{Tone, counted},
     summary,
@@ -36,6 +39,8 @@ pub(super) struct Facts {
     pub(super) pods: Vec<Pod>,
     /// The events of the namespace's servers that turned Unhealthy.
     pub(super) endings: Vec<Event>,
+    /// The records of the servers that the Fleet's builds have lost, oldest first.
+    pub(super) crashes: Vec<GameServerRecordSpec>,
     pub(super) autoscalers: Vec<FleetAutoscaler>,
     /// The latest warning about the slowest server or its Pod.
     pub(super) warning: Option<String>,
@@ -82,9 +87,11 @@ impl Facts {
         }
         let start = self.degradation().or_else(|| self.pull()).or_else(|| self.slow_start());
         let names_memory = start.as_ref().is_some_and(|finding| machine::is_out_of_memory(&finding.what));
-        let of_fleet = [self.unobserved_change(), start, self.shortage(), self.failed_allocation(), self.pause()];
+        let of_fleet = [self.unobserved_change(), start, self.shortage(), self.failed_allocation()];
+        let holds = [self.pause(), self.canary()];
         let of_pods = [self.memory_kills().filter(|_| !names_memory), self.omissions()];
-        of_fleet.into_iter().chain(of_pods).flatten().chain(self.autoscaling()).collect()
+        let single = of_fleet.into_iter().chain(holds).chain(of_pods).flatten();
+        single.chain(self.lost_matches()).chain(self.autoscaling()).collect()
     }
 
     /// Oldest first.
@@ -109,36 +116,34 @@ impl Facts {
         if cause.reason == "NeverReady" && self.pull().is_some() {
             return None;
         }
-        let is_failing = |set: &&GameServerSet| summary::of_set(set).tone == Tone::Bad;
-        let failing = self.sets.iter().filter(is_failing).max_by_key(|set| summary::revision(set));
-        let mut advice = self.remedies(cause);
-        let what = match failing {
-            Some(set) => {
-                advice.extend(self.undo_advice(set));
-                format!("The build {} fails. {}", summary::build(&set.spec.template), cause.message)
-            }
-            None => cause.message.clone(),
+        let is_failing = |set: &&GameServerSet| summary::of_build(set, &self.fleet).word == cause.reason;
+        let Some(failing) = self.sets.iter().filter(is_failing).max_by_key(|set| summary::revision(set)) else {
+            return Some(problem(&cause.message, self.remedies(cause)));
         };
-        Some(problem(what, advice))
+        let first_crash = summary::revision(failing).and_then(|revision| self.first_crash_advice(revision));
+        let ways_out = if summary::is_current(failing, &self.fleet) { self.ways_out() } else { Vec::new() };
+        let what = format!("The build {} fails. {}", summary::build(&failing.spec.template), cause.message);
+        Some(problem(what, first_crash.into_iter().chain(self.remedies(cause)).chain(ways_out)))
     }
 
-    /// After two bad builds in a row, a plain undo would only alternate between them.
-    fn undo_advice(&self, failing: &GameServerSet) -> Option<String> {
-        let works = |set: &&GameServerSet| summary::of_set(set).tone == Tone::Good;
-        let fallback = self.sets.iter().filter(works).max_by_key(|set| summary::revision(set))?;
-        let further = summary::revision(fallback).filter(|number| Some(number + 1) != summary::revision(failing));
-        let flag = further.map(|number| format!(" --to-revision {number}")).unwrap_or_default();
-        let advice = format!("Go back to the build that worked: `regatta rollout undo {}{flag}`", self.name());
-        summary::is_current(failing, &self.fleet).then_some(advice)
+    /// What to do about the current build, besides mending it.
+    fn ways_out(&self) -> Vec<String> {
+        let name = self.name();
+        let undo = builds::undo_revision(&self.fleet)
+            .map(|revision| format!("Or go back to revision {revision}: `regatta rollout undo {name}`"));
+        let has_fallen_back = self.fleet.status.as_ref().is_some_and(|status| status.fallback.is_some());
+        let retry = has_fallen_back
+            .then(|| format!("If the cause was outside the build, try it again: `regatta rollout restart {name}`"));
+        undo.into_iter().chain(retry).collect()
     }
 
     fn remedies(&self, cause: &Condition) -> Vec<String> {
         let read_logs = format!("Read the game's output while it starts: `regatta logs fleet/{}`", self.name());
         let is_without_sdk = self.slow_servers().last().is_some_and(|newest| has_no_sdk(newest));
         let steps: &[&str] = match cause.reason.as_str() {
-            "CrashLoop" if machine::is_out_of_memory(&cause.message) => &[RAISE_LIMIT],
+            "CrashLoop" | "LosingMatches" if machine::is_out_of_memory(&cause.message) => &[RAISE_LIMIT],
             "CrashLoop" if cause.message.contains("health") => &["The game must call the SDK's Health", WITHOUT_SDK],
-            "CrashLoop" => &["Fix what makes the game end, and roll out a new build"],
+            "CrashLoop" | "LosingMatches" => &["Fix what makes the game end, and roll out a new build"],
             "NeverReady" if is_without_sdk => &[MUST_BIND, &read_logs],
             "NeverReady" => &["The game must call the SDK's Ready", WITHOUT_SDK, &read_logs],
             "CannotStart" => machine::start_remedies(&cause.message),

@@ -2,6 +2,7 @@
 
 mod findings;
 mod machine;
+mod matches;
 #[cfg(test)]
 mod tests;
 
@@ -10,13 +11,13 @@ use clap::Args;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Node};
 use kube::ResourceExt;
-use regatta_api::{Fleet, FleetAutoscaler, GameServer, keys};
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerRecord, keys, record::GameServerRecordSpec};
 use regatta_manifest::Printable;
 
 use self::findings::{Facts, Finding, Severity};
 use crate::{
     NegativeAnswer, Target, allocate,
-    kinds::{self, AUTOSCALER, EVENT, FLEET, POD, SERVER, SET},
+    kinds::{self, AUTOSCALER, EVENT, FLEET, POD, RECORD, SERVER, SET},
     output::{Tone, counted, emit, note, say},
     pods,
     session::{ApiError, Session, decode, none_on},
@@ -87,6 +88,7 @@ async fn gather(
         pods: pods::sample(session, fleet, &sets).await?,
         sets,
         endings: endings.to_vec(),
+        crashes: crashes(session, fleet).await?,
         servers: session.of_fleet(&SERVER, &name).await?,
         autoscalers: autoscalers.iter().filter(|autoscaler| autoscaler.spec.fleet_name == name).cloned().collect(),
         warning: None,
@@ -107,6 +109,17 @@ async fn gather(
         Err(error) => Err(format!("{error:#}")),
     };
     Ok(facts)
+}
+
+/// Oldest first. There are none for a user who may not read records.
+async fn crashes(session: &Session, fleet: &Fleet) -> anyhow::Result<Vec<GameServerRecordSpec>> {
+    let records: Option<Vec<GameServerRecord>> = none_on(403, session.of_fleet(&RECORD, &fleet.name_any()).await)?;
+    let mut crashes: Vec<_> = records.into_iter().flatten().map(|record| record.spec).collect();
+    // A record outlives its Fleet, so it may be that of a deleted namesake.
+    crashes
+        .retain(|record| record.reason.is_fault_of_build() && record.created_at >= fleet.metadata.creation_timestamp);
+    crashes.sort_by(|one, other| one.ended_at.cmp(&other.ended_at));
+    Ok(crashes)
 }
 
 /// Returns the number of problems.

@@ -2,7 +2,7 @@ use regatta_api::keys;
 use serde_json::{Value, json};
 
 use super::{findings::outside_fleets, *};
-use crate::fixtures::{CREATED, fleet, holds, merged, set, template};
+use crate::fixtures::{CREATED, failed_build, fleet, holds, merged, set, template};
 
 fn server(state: &str, annotations: Value) -> GameServer {
     let metadata = json!({"name": "one", "creationTimestamp": CREATED, "annotations": annotations});
@@ -22,6 +22,7 @@ fn facts(states: [&str; 3]) -> Facts {
         servers: states.map(|state| server(state, json!({}))).into(),
         pods: Vec::new(),
         endings: Vec::new(),
+        crashes: Vec::new(),
         autoscalers: Vec::new(),
         warning: None,
         dry_run: Ok(states.contains(&"Ready")),
@@ -49,15 +50,43 @@ fn a_crashing_build_is_named_with_its_cause_and_an_undo_only_if_one_worked() {
     (facts.fleet, facts.sets) = (fleet("", json!({"status": crashing})), vec![set("new", crashing.clone())]);
     assert!(!facts.findings()[0].advice.concat().contains("undo"));
 
-    facts.sets.push(set("old", json!({"conditions": [holds("Proven", "Proven", "")]})));
-    assert_only(facts.findings(), Severity::Problem, &["build new fails", "code 3", "regatta rollout undo arena"]);
+    facts.fleet.status.as_mut().unwrap().undo_revision = Some(1);
+    let parts = ["build new fails", "code 3", "revision 1: `regatta rollout undo arena`"];
+    assert_only(facts.findings(), Severity::Problem, &parts);
+}
 
-    for (numbers, command) in [(["2", "1"], "undo arena`"), (["3", "1"], "undo arena --to-revision 1`")] {
-        for (set, number) in facts.sets.iter_mut().zip(numbers) {
-            set.annotations_mut().insert(keys::REVISION.into(), number.into());
-        }
-        assert_only(facts.findings(), Severity::Problem, &[command]);
-    }
+fn crash(server: &str, revision: i64) -> GameServerRecordSpec {
+    let ended_at = "2030-01-01T00:00:30.000000Z";
+    merged(json!({"server": server, "revision": revision, "inMatch": true, "endedAt": ended_at}), json!({}))
+}
+
+#[test]
+fn a_fallback_comes_with_its_evidence_its_first_crash_and_both_ways_out() {
+    let status = json!({
+        "conditions": [holds("Degraded", "LosingMatches", "lost 3 of 3")],
+        "builds": [{"revision": 1}, failed_build(2, "LosingMatches", "")],
+        "fallback": {"revision": 1, "failedRevision": 2}, "servingRevision": 1, "undoRevision": 1,
+    });
+    let mut failed = set("new", json!({}));
+    failed.annotations_mut().insert(keys::REVISION.into(), "2".into());
+    let crashes = vec![crash("old-a", 1), crash("new-a", 2), crash("new-b", 2)];
+    let fleet = fleet("", json!({"status": status}));
+    let facts = Facts { fleet, sets: vec![failed], crashes, ..facts(["Ready"; 3]) };
+    assert_only(facts.findings(), Severity::Problem, &["3 of 3", "logs new-a", "undo arena", "restart arena"]);
+}
+
+#[test]
+fn lost_matches_are_told_if_they_are_a_large_part_or_many_of_late() {
+    let findings = |lost, played, lately| {
+        let status =
+            json!({"servingRevision": 1, "builds": [{"revision": 1, "total": {"played": played, "lost": lost}}]});
+        let fleet = fleet("Complete", json!({"status": status}));
+        Facts { fleet, crashes: vec![crash("one", 1); lately], ..facts(["Ready"; 3]) }.findings()
+    };
+    assert_only(findings(5, 5, 5), Severity::Problem, &["lost 5 of 5 matches", "regatta logs one"]);
+    assert_only(findings(1, 1, 1), Severity::Note, &["lost 1 of 1"]);
+    assert_only(findings(6, 9000, 5), Severity::Note, &["5 of them in the last hour"]);
+    assert_eq!(findings(1, 1000, 1), []);
 }
 
 #[test]

@@ -1,20 +1,25 @@
 //! `regatta rollout`.
 
+mod canary;
+mod changes;
 mod history;
 mod status;
+mod undo;
 
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use jiff::Timestamp;
 use regatta_api::{Fleet, keys};
 use serde_json::json;
 
-pub(crate) use self::{history::undo, status::follow};
+pub(crate) use self::{status::follow, undo::Undo};
 use crate::{
     Target, duration,
     kinds::{FLEET, FleetName},
-    output::say,
+    output::{note, say},
     session::{Session, decode},
+    summary,
 };
 
 #[derive(Args)]
@@ -28,7 +33,7 @@ pub struct Options {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Wait until every unused server runs the current build. It fails if that build does
+    /// Wait until every unused server runs the current build, or a canary holds. It fails if that build does
     Status {
         #[command(flatten)]
         fleet: FleetName,
@@ -41,37 +46,85 @@ enum Action {
     Pause(FleetName),
     /// Go on after a pause
     Resume(FleetName),
+    /// Give the new build only a share of the new matches, in this rollout or in the next
+    Canary {
+        #[command(flatten)]
+        fleet: FleetName,
+
+        /// In percent, from 1 to 99
+        #[arg(long, value_name = "N", value_parser = canary::share, allow_negative_numbers = true)]
+        share: u8,
+    },
+    /// End the canary, and give its build all new matches
+    Promote(FleetName),
+    /// Replace the unused servers, as after a change to a ConfigMap. It also tries a failed build again
+    Restart {
+        #[command(flatten)]
+        fleet: FleetName,
+
+        /// Why, for `history`
+        #[arg(long, value_name = "TEXT")]
+        change_cause: Option<String>,
+    },
     /// Go back to an earlier build
     Undo {
         #[command(flatten)]
         fleet: FleetName,
 
-        /// A number from `history` [default: the one before the current]
+        /// A number from `history` [default: the last build that worked]
         #[arg(long, value_name = "N")]
         to_revision: Option<i64>,
     },
     /// Roll out the template as it is written, without the annotations with which an upgrade kept its old meaning
     Enforce(FleetName),
-    /// List the builds that the Fleet can go back to
-    History(FleetName),
+    /// List the Fleet's builds, what each changed, and how its matches went
+    History {
+        #[command(flatten)]
+        fleet: FleetName,
+
+        /// Show this build alone, with each field that it changed
+        #[arg(long, value_name = "N")]
+        revision: Option<i64>,
+    },
 }
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let session = self.target.connect()?;
-        if !matches!(self.action, Action::Status { .. } | Action::History(_)) {
+        if !matches!(self.action, Action::Status { .. } | Action::History { .. }) {
             session.announce();
         }
         say(match &self.action {
             Action::Status { fleet, timeout } => return follow(&session, fleet.get()?, *timeout).await,
-            Action::History(fleet) => return history::print(&session, fleet.get()?).await,
+            Action::History { fleet, revision } => return history::print(&session, fleet.get()?, *revision).await,
             Action::Pause(fleet) => set_paused(&session, fleet.get()?, true).await?,
             Action::Resume(fleet) => set_paused(&session, fleet.get()?, false).await?,
+            Action::Canary { fleet, share } => canary::hold(&session, fleet.get()?, *share).await?,
+            Action::Promote(fleet) => canary::promote(&session, fleet.get()?).await?,
+            Action::Restart { fleet, change_cause } => restart(&session, fleet.get()?, change_cause.as_deref()).await?,
             Action::Enforce(fleet) => enforce(&session, fleet.get()?).await?,
-            Action::Undo { fleet, to_revision } => undo(&session, fleet.get()?, *to_revision).await?,
+            Action::Undo { fleet, to_revision } => {
+                let undo = Undo::prepare(&session, fleet.get()?, *to_revision).await?;
+                note(format_args!("Going back to {}", undo.target));
+                undo.send(&session).await?
+            }
         });
         Ok(())
     }
+}
+
+/// The stamp belongs to another field manager than `apply`, so applying the same manifest again keeps it.
+async fn restart(session: &Session, name: &str, cause: Option<&str>) -> anyhow::Result<String> {
+    let fleet = session.fleet(name).await?;
+    let patch = json!({
+        "metadata": {"annotations": {keys::CHANGE_CAUSE: cause}},
+        "spec": {"template": {"metadata": {"annotations": {keys::RESTARTED_AT: format!("{:.3}", Timestamp::now())}}}},
+    });
+    session.merge(&session.path(&FLEET, name)?, &patch).await?;
+    Ok(match summary::has_option(&fleet, keys::PAUSED) {
+        true => format!("{} is paused, and restarts after `regatta rollout resume {name}`", FLEET.tag(name)),
+        false => format!("{} restarted", FLEET.tag(name)),
+    })
 }
 
 async fn enforce(session: &Session, name: &str) -> anyhow::Result<String> {

@@ -16,7 +16,7 @@ use crate::{
     summary,
 };
 
-const POLL: Duration = Duration::from_millis(250);
+pub(super) const POLL: Duration = Duration::from_millis(250);
 const HINT_AFTER: Duration = Duration::from_secs(12);
 /// The Fleet counts a pull towards the time that a build gets to turn Ready. Here, that time starts after the pull.
 const READY_TIMEOUT: Duration = Duration::from_mins(10);
@@ -27,7 +27,7 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
     let start = Instant::now();
     let mut last_line = String::new();
     let mut first_allocations = None;
-    let mut has_hinted = false;
+    let mut needs_hint = true;
     let mut last_pull = None;
     loop {
         let fleet = session.fleet(name).await?;
@@ -51,6 +51,12 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
                 say(format_args!("{} rolled out: {line}", FLEET.tag(name)));
                 return Ok(());
             }
+            Stage::Canary(_) => {
+                drop(bar);
+                say(format_args!("{} holds at its canary: {line}", FLEET.tag(name)));
+                note(format_args!("`regatta rollout promote {name}` goes on, and `regatta rollout undo {name}` back."));
+                return Ok(());
+            }
             Stage::Failed(cause) if !is_delayed_by_pull => {
                 Some(format!("is degraded: {cause}; `regatta doctor {name}` says what to do"))
             }
@@ -68,10 +74,9 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
         if bar.is_hidden() && line != last_line {
             note(format_args!("{}: {line}", FLEET.tag(name)));
         }
-        if progress.done == 0
-            && last_pull.unwrap_or(start).elapsed() > HINT_AFTER
-            && !std::mem::replace(&mut has_hinted, true)
-        {
+        needs_hint &= progress.done == 0;
+        if needs_hint && last_pull.unwrap_or(start).elapsed() > HINT_AFTER {
+            needs_hint = false;
             bar.suspend(|| note(format!("No server is Ready yet. `regatta doctor {name}` says what they wait for.")));
         }
         bar.set_length(progress.wanted.max(1).unsigned_abs().into());

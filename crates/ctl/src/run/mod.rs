@@ -124,7 +124,7 @@ impl Run {
                 );
             }
         }
-        let mut outcome = apply::apply(&session, &path, &game.managed_fleet(before.as_ref())).await?;
+        let mut outcome = apply::apply(&session, &path, &game.managed_fleet(before.as_ref())).await?.word;
         if let Some(patch) = before.and_then(|before| game.probe_removal(&before)) {
             session.merge(&path, &patch).await?;
             outcome = "configured";

@@ -93,6 +93,7 @@ impl Admitted for GameServer {
         keys::REQUEST_ID,
         keys::WAIT,
         keys::READY_WHEN_BOUND,
+        keys::RESTARTED_AT,
         keys::DELETE_WHEN_DRAINED,
     ];
     const POD_TEMPLATE: Option<&str> = Some("spec.template");
@@ -246,7 +247,9 @@ fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
 fn ineffective_annotations<K: Admitted>(object: &Value) -> Vec<String> {
     // The template that a key belongs in. A Fleet's template is that of its servers, while a server's is that of its Pod.
     let home_of = |key: &str| match key {
-        keys::READY_WHEN_BOUND if !K::ANNOTATIONS.contains(&key) => K::POD_TEMPLATE.and(Some("spec.template")),
+        keys::READY_WHEN_BOUND | keys::RESTARTED_AT if !K::ANNOTATIONS.contains(&key) => {
+            K::POD_TEMPLATE.and(Some("spec.template"))
+        }
         _ => K::POD_TEMPLATE.filter(|_| pod_options::KEYS.contains(&key)),
     };
     let misplaced = |key: &String| match home_of(key) {

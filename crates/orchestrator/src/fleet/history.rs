@@ -12,7 +12,6 @@ use crate::{options::Undo, ownership::controlled_by};
 
 /// How many templates are kept besides the current one.
 const EARLIER_TEMPLATES: usize = 10;
-const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Entry<'a> {
@@ -40,7 +39,7 @@ pub(super) fn plan<'a>(
         }
     }
     let entry = match own {
-        None => Some(Entry::Add(new_revision(fleet, number).into())),
+        None => Some(Entry::Add(new_revision(fleet, number, change_cause(fleet, &earlier)).into())),
         Some(own) => (number_of(own) != number).then_some(Entry::Renumber(own, number)),
     };
     // However many builds have failed since, the last good one stays.
@@ -94,12 +93,22 @@ fn template_of(revision: &ControllerRevision) -> Option<GameServerTemplate> {
     GameServerTemplate::deserialize(&revision.data.0["spec"]["template"]).ok()
 }
 
-fn new_revision(fleet: &Fleet, number: i64) -> ControllerRevision {
+/// The annotation stays on the Fleet, so a cause that an earlier build has is left over. A restart always writes its own.
+fn change_cause<'a>(fleet: &'a Fleet, earlier: &[&ControllerRevision]) -> Option<&'a String> {
+    let cause = fleet.annotations().get(keys::CHANGE_CAUSE)?;
+    let is_left_over = earlier.iter().any(|revision| revision.annotations().get(keys::CHANGE_CAUSE) == Some(cause));
+    let stamp_of = |template: GameServerTemplate| template.metadata?.annotations?.remove(keys::RESTARTED_AT);
+    let mut earlier_stamps = earlier.iter().filter_map(|revision| stamp_of(template_of(revision)?));
+    let is_restart = stamp_of(fleet.spec.template.clone()).is_some_and(|own| earlier_stamps.all(|stamp| stamp != own));
+    (is_restart || !is_left_over).then_some(cause)
+}
+
+fn new_revision(fleet: &Fleet, number: i64, cause: Option<&String>) -> ControllerRevision {
     let metadata = ObjectMeta {
         generate_name: Some(format!("{}-", fleet.name_any())),
         namespace: fleet.namespace(),
         labels: Some([(keys::FLEET.into(), fleet.name_any())].into()),
-        annotations: fleet.annotations().get(CHANGE_CAUSE).map(|cause| [(CHANGE_CAUSE.into(), cause.clone())].into()),
+        annotations: cause.map(|cause| [(keys::CHANGE_CAUSE.into(), cause.clone())].into()),
         owner_references: Some(controlled_by(fleet)),
         ..Default::default()
     };
@@ -114,7 +123,10 @@ mod tests {
 
     /// Revision N has the image `game:N`.
     fn history(numbers: impl IntoIterator<Item = i64>) -> Vec<Arc<ControllerRevision>> {
-        numbers.into_iter().map(|number| Arc::new(new_revision(&fleet(&format!("game:{number}"), 1), number))).collect()
+        numbers
+            .into_iter()
+            .map(|number| Arc::new(new_revision(&fleet(&format!("game:{number}"), 1), number, None)))
+            .collect()
     }
 
     #[test]
@@ -122,7 +134,7 @@ mod tests {
         let (history, fleet) = (history(1..=11), fleet("game:12", 1));
         assert_eq!(
             plan(&fleet, &history, &[]),
-            (12, vec![Entry::Add(new_revision(&fleet, 12).into()), Entry::Drop(&history[0])])
+            (12, vec![Entry::Add(new_revision(&fleet, 12, None).into()), Entry::Drop(&history[0])])
         );
     }
 

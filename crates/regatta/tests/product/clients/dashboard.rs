@@ -67,7 +67,7 @@ async fn an_operator_sees_and_mends_a_fleet_by_keyboard() {
     terminal.write_script("bad", &format!("echo '{MARKUP}'; exit 3"));
     terminal.run("run --name arena -- ./bad").await.assert(3, &["degraded"]);
     browser.shows("#fleet-cause", MARKUP).await;
-    browser.shows("#generations", "2 (current)").await;
+    browser.shows("#generations", "2 (current, failed)").await;
     assert_eq!(browser.eval("document.images.length").await, 0);
     let background = "getComputedStyle(document.body).backgroundColor";
     let by_day = browser.eval(background).await;
@@ -75,8 +75,10 @@ async fn an_operator_sees_and_mends_a_fleet_by_keyboard() {
     browser.call("Emulation.setEmulatedMedia", night).await;
     assert_ne!(browser.eval(background).await, by_day);
     browser.screenshot("degraded").await;
+    browser.shows("#undo", "Undo to revision 1").await;
     act(&mut browser, "undo", &[], "revision 1").await;
     browser.shows("#fleet-standing", "Healthy").await;
+    assert_eq!(browser.eval("document.querySelector('#undo').hidden").await, true);
 
     daemon.signal(Signal::STOP);
     browser.shows("#stale", "does not answer").await;

@@ -1,5 +1,6 @@
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer, GameServerState, allocation::AllocationState, keys};
+use regatta_apiserver::wait::eventually;
 use serde_json::{Value, json};
 
 use super::world_with_terminal;
@@ -163,13 +164,102 @@ async fn a_broken_build_is_explained_and_undone_while_a_match_plays_on() {
     terminal.run("doctor arena").await.assert(3, &["exited with code 2", "regatta rollout undo arena"]);
     let history = terminal.ok("rollout history arena").await;
     let rows: Vec<_> = history.lines().skip(1).map(|row| columns(row)[..2].join(" ")).collect();
-    assert_eq!(rows, ["1 -", "2 yes"]);
+    assert_eq!(rows, ["1 serving", "2 current,failed"]);
     terminal.run("rollout undo arena --to-revision 7").await.assert(1, &["no revision 7"]);
+
+    terminal.run("rollout undo arena --to-revision 2").await.assert(1, &["regatta rollout restart arena"]);
 
     terminal.run("rollout undo arena").await.assert(0, &["revision 1"]);
     terminal.ok("rollout status arena").await;
+    terminal.run("rollout undo arena").await.assert(1, &["every earlier build", "has failed", "--to-revision"]);
     terminal.run("doctor arena").await.assert(0, &["Nothing is wrong"]);
     assert_eq!(world.get::<GameServer>(&playing.name_any()).await.state(), GameServerState::Allocated);
+}
+
+#[tokio::test]
+async fn a_canary_that_loses_its_matches_is_explained_and_tried_again() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    let play = async || {
+        let answer = terminal.ok("allocate arena --wait -o json").await;
+        let answer: Value = serde_json::from_str(&answer).unwrap();
+        world.get::<GameServer>(answer["status"]["gameServerName"].as_str().unwrap()).await
+    };
+    write_fleet(&terminal, &world, 2, &[]);
+    terminal.ok("apply -f fleet.json").await;
+    terminal.ok("rollout status arena").await;
+    tell(&play().await, "EXIT").await;
+    terminal.run("rollout canary arena --share 100").await.assert(2, &["1 to 99"]);
+    terminal.run("rollout canary arena --share 50").await.assert(0, &["no rollout now", "next at 50%"]);
+
+    write_fleet(&terminal, &world, 2, &["--crash-in-match=1h"]);
+    terminal.ok("apply -f fleet.json --change-cause 'new netcode'").await;
+    let waited = terminal.run("rollout status arena").await;
+    waited.assert(0, &["stay Ready", "holds at its canary", "Revision 2 gets 50%"]);
+    terminal.run("get fleets").await.assert(0, &["Canary:50%"]);
+    terminal.run("rollout promote arena").await.assert(0, &["promoted"]);
+    terminal.run("rollout status arena").await.assert(0, &["rolled out"]);
+
+    let mut crashed = Vec::new();
+    for _ in 0..3 {
+        let server = play().await;
+        tell(&server, "CRASH").await;
+        world.gone::<GameServer>(&server.name_any()).await;
+        crashed.push(server.name_any());
+    }
+    world.condition::<Fleet>("arena", "Progressing", "FallenBack").await;
+    terminal.run("rollout status arena").await.assert(3, &["go to revision 1", "lost 3 of 3"]);
+    terminal.run("get fleets").await.assert(0, &["FallenBack"]);
+    let first_crash = format!("regatta logs {}", crashed[0]);
+    terminal.run("doctor").await.assert(3, &["lost 3 of 3", &first_crash, "undo arena", "restart arena"]);
+    let history = terminal.ok("rollout history arena").await;
+    let rows: Vec<_> = history.lines().skip(1).map(columns).map(|row| [row[1], row[3], row[4]]).collect();
+    assert_eq!(rows, [["serving", "1", "0"], ["current,failed", "3", "3"]]);
+    let details = terminal.run("rollout history arena --revision 2").await;
+    details.assert(0, &["new netcode", "lost 3 of 3", "game.args: ", "--crash-in-match=1h"]);
+
+    terminal.ok("rollout restart arena").await;
+    world.condition::<Fleet>("arena", "Progressing", "AwaitingTrust").await;
+    terminal.run("rollout undo arena --to-revision 2").await.assert(0, &["That build failed", "lost 3 of 3"]);
+}
+
+#[tokio::test]
+async fn a_changed_config_map_is_reported_and_a_restart_outlasts_the_next_apply() {
+    let (_guard, world, terminal) = world_with_terminal().await;
+    let write = |map: &str, build: &str| {
+        let mut game = world.demo_container("game");
+        game["envFrom"] = json!([{"configMapRef": {"name": "rules"}}]);
+        let spec = world.demo_spec(json!({"template": {"spec": {"containers": [game]}}}));
+        let spec = json!({"replicas": 1, "template": {"metadata": {"labels": {"build": build}}, "spec": spec}});
+        let rules =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "rules"}, "data": {"MAP": map}});
+        let fleet =
+            json!({"apiVersion": "agones.dev/v1", "kind": "Fleet", "metadata": {"name": "arena"}, "spec": spec});
+        terminal.write("game.json", format!("{rules}\n{fleet}"));
+    };
+    let history_ends_with = async |revision: &str| {
+        eventually("the history has the build", async || {
+            let history = terminal.ok("rollout history arena").await;
+            let row = columns(history.lines().last()?);
+            (row[0] == revision).then(|| row[row.len() - 2..].join(" "))
+        })
+        .await
+    };
+    write("reef", "1");
+    terminal.ok("apply -f game.json").await;
+    terminal.ok("rollout status arena").await;
+
+    write("dunes", "1");
+    terminal.run("apply -f game.json").await.assert(0, &["old values of configmap/rules", "rollout restart arena"]);
+    for revision in ["2", "3"] {
+        terminal.ok("rollout restart arena --change-cause map").await;
+        assert_eq!(history_ends_with(revision).await, "restart map");
+    }
+    assert_eq!(terminal.ok("apply -f game.json").await, "configmap/rules unchanged\nfleet/arena unchanged\n");
+
+    write("lagoon", "2");
+    let applied = terminal.run("apply -f game.json").await;
+    assert!(applied.code == 0 && !applied.err.contains("old values"), "{applied:?}");
+    assert_eq!(history_ends_with("4").await, "labels -");
 }
 
 #[tokio::test]

@@ -1,19 +1,22 @@
 //! `regatta apply`.
 
+mod stale;
+
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::Args;
 use http::Method;
-use regatta_api::allocation::AllocationState;
+use regatta_api::{allocation::AllocationState, keys};
 use regatta_manifest::Document;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use self::stale::Changes;
 use crate::{
     NegativeAnswer, Target, allocate, delete,
     files::{self, Place, Places},
-    kinds::ALLOCATION,
-    output::{counted, note},
+    kinds::{ALLOCATION, FLEET},
+    output::{counted, note, warn},
     session::{ApiError, Session, name_of, with_query},
     summary,
 };
@@ -24,6 +27,10 @@ pub struct Options {
     #[arg(short, long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
+    /// Why the Fleets get a new build, for `rollout history`
+    #[arg(long, value_name = "TEXT")]
+    change_cause: Option<String>,
+
     #[command(flatten)]
     target: Target,
 }
@@ -33,11 +40,17 @@ impl Options {
         let documents = files::read_all(&self.files)?;
         let session = self.target.connect()?;
         session.announce();
+        let cause = self.change_cause.as_deref();
+        if cause.is_some() && !documents.iter().any(|document| document.value()["kind"] == *FLEET.name) {
+            warn("--change-cause labels a Fleet's build, and the manifests hold no Fleet");
+        }
+        let mut changes = Changes::default();
         let mut places = Places::new(&session, self.target.namespace.as_deref());
         let mut failures = 0;
         let mut unserved = 0;
         for document in &documents {
-            match apply_document(&session, &mut places, document).await {
+            match apply_document(&session, &mut places, document, cause).await {
+                Ok(Applied::Stored(write)) => changes.add(write.before.as_ref(), &write.after),
                 Ok(Applied::Done) => {}
                 Ok(Applied::NoServer) => unserved += 1,
                 Err(error) if error.is::<ApiError>() || error.is::<regatta_manifest::Error>() => {
@@ -47,6 +60,7 @@ impl Options {
                 Err(error) => return Err(error),
             }
         }
+        changes.report(&session).await;
         ensure!(failures == 0, "{} of {} could not be applied", counted(failures, "object"), documents.len());
         ensure!(unserved == 0, NegativeAnswer(format!("{} got no server", counted(unserved, "allocation"))));
         Ok(())
@@ -54,12 +68,26 @@ impl Options {
 }
 
 enum Applied {
+    Stored(Write),
     Done,
     NoServer,
 }
 
+/// What an apply did to one object.
+pub(crate) struct Write {
+    /// `created`, `configured` or `unchanged`.
+    pub(crate) word: &'static str,
+    before: Option<Value>,
+    after: Value,
+}
+
 /// Prints a line on what became of the object.
-async fn apply_document(session: &Session, places: &mut Places<'_>, document: &Document) -> anyhow::Result<Applied> {
+async fn apply_document(
+    session: &Session,
+    places: &mut Places<'_>,
+    document: &Document,
+    cause: Option<&str>,
+) -> anyhow::Result<Applied> {
     let place = places.of(document).await?;
     // An allocation is not stored, so each apply makes one, as with kubectl.
     if place.kind == ALLOCATION {
@@ -73,16 +101,29 @@ async fn apply_document(session: &Session, places: &mut Places<'_>, document: &D
         place.say(session, name, &format!("allocated {} at {endpoint}", status.game_server_name));
         return Ok(Applied::Done);
     }
-    let object = &without_server_fields(document.value().clone());
-    let name = name_of(object);
-    if name.is_empty() && object["metadata"]["generateName"].is_string() {
-        place.say(session, name_of(&create(session, &place, object).await?), "created");
-    } else {
-        let path = place.kind.object(place.namespace.as_deref(), name);
-        let path = path.map_err(|error| document.refuse_field("metadata.name", format!("metadata.name: {error}")))?;
-        place.say(session, name, apply(session, &path, object).await?);
+    let mut object = without_server_fields(document.value().clone());
+    if let Some(cause) = cause.filter(|_| place.kind == FLEET) {
+        annotate(&mut object, keys::CHANGE_CAUSE, cause);
     }
-    Ok(Applied::Done)
+    let name = name_of(&object);
+    if name.is_empty() && object["metadata"]["generateName"].is_string() {
+        place.say(session, name_of(&create(session, &place, &object).await?), "created");
+        return Ok(Applied::Done);
+    }
+    let path = place.kind.object(place.namespace.as_deref(), name);
+    let path = path.map_err(|error| document.refuse_field("metadata.name", format!("metadata.name: {error}")))?;
+    let write = apply(session, &path, &object).await?;
+    place.say(session, name, write.word);
+    Ok(Applied::Stored(write))
+}
+
+/// Metadata of the wrong shape is left for the API to refuse.
+fn annotate(object: &mut Value, key: &str, value: &str) {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut)
+        && let Some(annotations) = metadata.entry("annotations").or_insert(json!({})).as_object_mut()
+    {
+        annotations.insert(key.into(), value.into());
+    }
 }
 
 async fn create(session: &Session, place: &Place, object: &Value) -> anyhow::Result<Value> {
@@ -90,8 +131,8 @@ async fn create(session: &Session, place: &Place, object: &Value) -> anyhow::Res
     Ok(session.post(&uri, object).await?.print_warnings())
 }
 
-/// Makes the object's fields what they are in `object`, whoever set them before. Returns the word to print.
-pub(crate) async fn apply(session: &Session, path: &str, object: &Value) -> anyhow::Result<&'static str> {
+/// Makes the object's fields what they are in `object`, whoever set them before.
+pub(crate) async fn apply(session: &Session, path: &str, object: &Value) -> anyhow::Result<Write> {
     let before = session.find(path).await?;
     let uri = with_query(path, &[("fieldManager", "regatta-apply"), ("force", "true"), ("fieldValidation", "Strict")]);
     let object = without_server_fields(object.clone());
@@ -100,16 +141,16 @@ pub(crate) async fn apply(session: &Session, path: &str, object: &Value) -> anyh
     // Only now, since an apply that is refused must change nothing.
     if before.as_ref().is_some_and(delete::is_draining) && !delete::is_draining(&object) {
         if delete::cancel_deletion(session, path, name_of(&object)).await? {
-            return Ok("configured");
+            return Ok(Write { word: "configured", before, after });
         }
-        patch().await?;
-        return Ok("created");
+        return Ok(Write { word: "created", before: None, after: patch().await?.body });
     }
-    Ok(match before.map(without_server_fields) {
+    let word = match before.clone().map(without_server_fields) {
         None => "created",
-        Some(before) if before == without_server_fields(after) => "unchanged",
+        Some(before) if before == without_server_fields(after.clone()) => "unchanged",
         Some(_) => "configured",
-    })
+    };
+    Ok(Write { word, before, after })
 }
 
 /// Without what the API and the controllers add, so that the output of `get -o yaml` can be applied.
