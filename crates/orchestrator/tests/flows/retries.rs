@@ -75,14 +75,18 @@ async fn a_new_leader_whose_cache_lags_answers_an_id_with_the_server_that_the_ol
     assert_eq!(refusal.code, 503);
 
     // The new leader will still see `n1-0` as Reserved, and would pick another without a conflict.
-    rig.patch::<GameServer>("n1-0", json!({"status": {"state": "Ready"}})).await;
-    let pick = async || old.dry_run().await;
+    rig.patch::<GameServer>("n1-0", json!({"status": {"state": "Ready", "counters": {"first": {}}}})).await;
+    let mut spec = with_id("x");
+    spec["priorities"] = json!([{"type": "Counter", "key": "first"}]);
+    let mut dry_run = request(spec.clone());
+    dry_run.dry_run = true;
+    let pick = async || old.allocator.allocate(dry_run.clone().into()).await.unwrap().status;
     until("n1-0 is picked", async || pick().await.game_server_name == "n1-0").await;
-    assert_eq!(old.allocate(with_id("x")).await.game_server_name, "n1-0");
+    assert_eq!(old.allocate(spec.clone()).await.game_server_name, "n1-0");
     old.stop().await;
     until("the new replica leads", async || new_leadership.is_leader()).await;
 
-    let (retry, ()) = tokio::join!(biased; new.allocate(with_id("x")), async {
+    let (retry, ()) = tokio::join!(biased; new.allocate(spec), async {
         rig.list::<GameServer>().await;
         faults.watches::<GameServer>().release();
     });
