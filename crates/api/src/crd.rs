@@ -5,7 +5,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::{Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerRecord, GameServerSet};
+use crate::{
+    Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerRecord, GameServerSet,
+    record::GameServerLog,
+};
 
 /// A column of `kubectl get`: its name, type and path.
 type Column = (&'static str, &'static str, &'static str);
@@ -46,6 +49,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         FleetAutoscaler::crd(),
         GameServerAllocationPolicy::crd(),
         with_columns(GameServerRecord::crd(), RECORD_COLUMNS),
+        GameServerLog::crd(),
     ]
 }
 

@@ -26,7 +26,7 @@
 //! | [`autoscaler`] | FleetAutoscaler, with its policies |
 //! | [`allocation`] | GameServerAllocation, with its selectors |
 //! | [`multicluster`] | GameServerAllocationPolicy |
-//! | [`record`] | GameServerRecord |
+//! | [`record`] | GameServerRecord, and the log that is kept with it |
 //! | [`keys`] | The labels and annotations that all of them use |
 #![warn(missing_docs)]
 

@@ -1,6 +1,9 @@
 //! GameServerRecord: what is kept of a server that has ended.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use k8s_openapi::{
+    ByteString,
+    apimachinery::pkg::apis::meta::v1::{MicroTime, Time},
+};
 use kube::CustomResource;
 use regatta_model::EndReason;
 use schemars::JsonSchema;
@@ -35,8 +38,6 @@ pub struct GameServerRecordSpec {
     pub fleet: Option<String>,
     /// The number that its template had in the Fleet's history.
     pub revision: Option<i64>,
-    /// Identifies the template when it comes back under another number.
-    pub template_hash: Option<String>,
     /// The game's image, or its program.
     pub build: String,
     /// The node that ran it.
@@ -59,4 +60,36 @@ pub struct GameServerRecordSpec {
     pub signal: Option<String>,
     /// The reason in words, with an excerpt of a crashed game's output.
     pub cause: String,
+}
+
+/// The end of a log.
+///
+/// It has a group of its own, so that no right to read records covers it. Users ask for it at [`log_path`].
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "internal.regatta.dev",
+    version = "v1",
+    kind = "GameServerLog",
+    doc = "The end of a crashed game's log. Only Regatta should have rights to it.",
+    namespaced
+)]
+pub struct GameServerLogSpec {
+    /// As the game wrote it.
+    #[schemars(with = "String", extend("format" = "byte"))]
+    pub tail: ByteString,
+}
+
+/// The name of a server's record. It is the same for every writer, so a server has only one.
+pub fn name_of(server: &str, uid: &str) -> String {
+    format!("{server}-{}", String::from_iter(uid.chars().filter(char::is_ascii_alphanumeric).take(8)))
+}
+
+/// The name of the server, in that of its record.
+pub fn server_of(record: &str) -> Option<&str> {
+    record.rsplit_once('-').map(|(server, _)| server)
+}
+
+/// Where Regatta on Kubernetes serves the end of a crashed game's log, to those who may read its Pod's.
+pub fn log_path(namespace: &str, record: &str) -> String {
+    format!("/apis/allocation.agones.dev/v1/namespaces/{namespace}/gameserverlogs/{record}")
 }

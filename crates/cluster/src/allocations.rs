@@ -1,4 +1,4 @@
-//! The aggregated API's one verb: create a GameServerAllocation.
+//! Creates a GameServerAllocation, for the aggregated API.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use regatta_orchestrator::{AllocationRequest, Parsed};
 use serde_json::{Value, json};
 
 use crate::{
-    authorize::Authorizer,
+    authorize::{Action, Authorizer},
     dispatch::Dispatcher,
     front_proxy::User,
     response::{self, JsonResponse, StatusError, bad_request, status_error},
@@ -23,7 +23,7 @@ pub(crate) enum Caller {
 
 pub(crate) struct Allocations {
     pub(crate) dispatcher: Arc<Dispatcher>,
-    pub(crate) authorizer: Authorizer,
+    pub(crate) authorizer: Arc<Authorizer>,
 }
 
 impl Allocations {
@@ -36,7 +36,7 @@ impl Allocations {
     ) -> Result<JsonResponse, StatusError> {
         let is_from_peer = matches!(caller, Caller::Peer);
         if let Caller::User(user) = caller {
-            self.authorizer.check(user, namespace).await?;
+            self.authorizer.check(user, Action::Allocate, namespace).await?;
         }
         let parsed = AllocationRequest::parse(namespace, decode(head, body).await?);
         let dry_run = is_dry_run(head)?;

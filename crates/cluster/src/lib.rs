@@ -13,6 +13,7 @@ mod external;
 mod forward;
 mod front_proxy;
 mod health;
+mod logs;
 mod response;
 mod routes;
 mod tls;
@@ -27,7 +28,7 @@ use regatta_runtime::{Election, Manager};
 use tokio::net::TcpListener;
 
 pub use crate::config::{AllocatorService, CertificateSource, Config, NAME};
-use crate::{allocations::Allocations, authorize::Authorizer, dispatch::Dispatcher, routes::Routes};
+use crate::{allocations::Allocations, authorize::Authorizer, dispatch::Dispatcher, logs::Logs, routes::Routes};
 
 /// Agones' own, so that its controller and ours never lead at once.
 const LEASE: &str = "agones-controller-lock";
@@ -51,8 +52,10 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     let (tls, credentials) = certificates::install(&mut manager, &config.namespace, config.certificate);
     let clusters = Clusters::new(&mut manager, allocator.clone());
     let dispatcher = Arc::new(Dispatcher::new(clusters.clone(), manager.leadership(), credentials.clone()));
-    let allocations = Allocations { dispatcher: dispatcher.clone(), authorizer: Authorizer::new(kube.clone()) };
-    let routes = Arc::new(Routes::new(allocations, credentials.clone()));
+    let authorizer = Arc::new(Authorizer::new(kube.clone()));
+    let allocations = Allocations { dispatcher: dispatcher.clone(), authorizer: authorizer.clone() };
+    let logs = Logs { client: manager.client(NAME), authorizer };
+    let routes = Arc::new(Routes::new(allocations, logs, credentials.clone()));
 
     manager.serve(health::endpoints(health, credentials, allocator));
 

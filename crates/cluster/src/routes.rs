@@ -11,6 +11,7 @@ use regatta_runtime::Webhook;
 use crate::{
     allocations::{Allocations, Caller},
     discovery::{self, GROUP, RESOURCE},
+    logs::{self, Logs},
     response::{self, JsonResponse, StatusError, bad_request, status_error},
     tls::CurrentCredentials,
     webhooks,
@@ -21,6 +22,7 @@ const MAX_BODY_MIB: usize = 7;
 
 pub(crate) struct Routes {
     allocations: Allocations,
+    logs: Logs,
     credentials: CurrentCredentials,
     mutating: Webhook,
     validating: Webhook,
@@ -30,9 +32,10 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    pub(crate) fn new(allocations: Allocations, credentials: CurrentCredentials) -> Self {
+    pub(crate) fn new(allocations: Allocations, logs: Logs, credentials: CurrentCredentials) -> Self {
         Self {
             allocations,
+            logs,
             credentials,
             mutating: webhooks::mutating(),
             validating: webhooks::validating(),
@@ -87,6 +90,12 @@ impl Routes {
             (&Method::POST, ["apis", GROUP, "v1", "namespaces", namespace, RESOURCE]) => {
                 let (body, _permit) = read(body, &self.requests).await?;
                 return self.allocations.create(caller, namespace, &head, body).await;
+            }
+            // It shares the group, since each APIService that is down keeps all namespaces from being deleted.
+            (&Method::GET, ["apis", GROUP, "v1", "namespaces", namespace, logs::RESOURCE, name])
+                if let Caller::User(user) = &caller =>
+            {
+                return self.logs.get(user.clone(), namespace, name).await;
             }
             // `kubectl apply` creates only after a 404.
             (&Method::GET | &Method::DELETE, ["apis", GROUP, "v1", "namespaces", _, RESOURCE, name]) => {

@@ -1,9 +1,10 @@
 //! Why a set or a Fleet is degraded.
 
-use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerState, keys};
+use regatta_api::{GameServer, GameServerState};
 use regatta_runtime::Error;
 use serde::Deserialize;
+
+use crate::server::ending::end_cause;
 
 /// The `reason` of a `Degraded` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -56,27 +57,17 @@ impl Cause {
     /// Why a server that never turned Ready is now Error, Unhealthy or Shutdown.
     pub(crate) fn of_failed(server: &GameServer) -> Self {
         match server.state() {
-            GameServerState::Error => Self::refusal(ending_of(server)),
-            _ => Self::new(Reason::CrashLoop, format!("Servers end before they are Ready. {}", ending_of(server))),
+            GameServerState::Error => Self::refusal(end_cause(server)),
+            _ => Self::new(Reason::CrashLoop, format!("Servers end before they are Ready. {}", end_cause(server))),
         }
     }
 
     pub(crate) fn of_early_crash(server: &GameServer) -> Self {
-        Self::new(Reason::CrashLoop, format!("Servers end just after they are Ready. {}", ending_of(server)))
+        Self::new(Reason::CrashLoop, format!("Servers end just after they are Ready. {}", end_cause(server)))
     }
 }
 
 /// Whether a write has not landed, and would fail again: by a quota, a policy or a rule.
 pub(crate) fn is_refusal(error: &Error) -> bool {
     error.status().is_some_and(|status| [400, 403, 413, 422].contains(&status.code))
-}
-
-/// The sidecar writes states too, and leaves no cause.
-fn ending_of(server: &GameServer) -> &str {
-    let presumed = match server.state() {
-        GameServerState::Error => "The Pod could not be made",
-        GameServerState::Unhealthy => "The game sent no health pings",
-        _ => "The game called Shutdown",
-    };
-    server.annotations().get(keys::CAUSE).map_or(presumed, String::as_str)
 }

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `autoscaler`, `fleet`, `set`, `server` | The controller of that kind |
 //! | `leaks`, `drain` | End servers that outstay a limit, and delete what has drained |
+//! | `records` | Writes down how servers have ended, within bounds |
 //! | `allocation` | Answers an [`AllocationRequest`] |
 //! | [`admission`] | Defaults and validates what is written |
 //! | `metrics` | The `agones_*` metrics |
@@ -32,6 +33,7 @@ mod metrics;
 mod options;
 mod outage;
 mod ownership;
+mod records;
 mod recreate;
 mod removal;
 mod server;
@@ -62,10 +64,10 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let outages = outage::OutageDetector::new(settings.may_follow_outage);
     let (allocator, demand) = Allocator::install(manager, &caches, recorder.clone(), outages.clone());
     let ports = Arc::new(server::PortAllocator::new(&caches, settings.port_ranges.clone()));
-    let min_ready = settings.min_ready;
-    server::install(manager, &caches, ports.clone(), settings);
+    let holds = server::install(manager, &caches, ports.clone(), settings.clone());
+    records::install(manager, &caches, holds, &settings);
     let backoff = set::install(manager, &caches, ports);
-    fleet::install(manager, &caches, min_ready);
+    fleet::install(manager, &caches, settings.min_ready);
     drain::install(manager, &caches);
     autoscaler::install(manager, &caches, allocator.clone(), demand);
     leaks::install(manager, &caches, recorder.clone(), outages);

@@ -24,6 +24,10 @@ pub struct Settings {
     pub min_ready: Duration,
     /// Whether SDK servers may hold writes from an outage that ended before this process started.
     pub may_follow_outage: bool,
+    /// Whether a server that ends with nothing wrong leaves a record too. It costs a write, and later a deletion.
+    pub records_routine_ends: bool,
+    /// Whether the end of a crashed game's log is stored with its record, for nodes that drop a log with its Pod.
+    pub keeps_log_tails: bool,
 }
 
 impl Default for Settings {
@@ -37,6 +41,8 @@ impl Default for Settings {
             address_grace: Duration::from_secs(60),
             min_ready: Duration::from_secs(10),
             may_follow_outage: false,
+            records_routine_ends: false,
+            keeps_log_tails: false,
         }
     }
 }

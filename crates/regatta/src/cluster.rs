@@ -50,6 +50,7 @@ fn settings(options: &cli::Cluster) -> anyhow::Result<Settings> {
         service_account: options.sdk_service_account.clone(),
         // A leader exits when an outage costs it the Lease.
         may_follow_outage: true,
+        keeps_log_tails: true,
         ..Settings::default()
     };
     settings.sidecar_image = options.sidecar_image.clone().unwrap_or(settings.sidecar_image);

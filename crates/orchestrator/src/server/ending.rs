@@ -65,3 +65,39 @@ fn last_live_state(server: &GameServer) -> Option<GameServerState> {
         state => Some(state),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use GameServerState::{Ready, Scheduled};
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{CREATED, server};
+
+    #[test]
+    fn a_state_that_the_sdk_server_wrote_has_its_reason_which_the_sets_removal_keeps() {
+        for (from, state, reason) in [
+            (Allocated, Unhealthy, EndReason::Health),
+            (Allocated, Shutdown, EndReason::Normal),
+            (Ready, Shutdown, EndReason::Normal),
+            (Scheduled, Shutdown, EndReason::FailedStart),
+        ] {
+            let annotations = json!({keys::ENDED_FROM: from, keys::LAST_ALLOCATED: CREATED});
+            let mut server = server(json!({"metadata": {"annotations": annotations}, "status": {"state": state}}));
+            let told = |server: &GameServer| (end_reason(server), was_in_match(server), end_cause(server).to_owned());
+            let first = told(&server);
+
+            terminate(&mut server, Shutdown, EndReason::ScaledDown, "surplus");
+
+            assert_eq!((first.0, first.1), (Some(reason), from == Allocated));
+            assert_eq!(told(&server), first);
+        }
+    }
+
+    #[test]
+    fn a_live_server_has_no_reason_until_it_is_deleted() {
+        let reason = |metadata| end_reason(&server(json!({"metadata": metadata, "status": {"state": Allocated}})));
+        assert_eq!(reason(json!({"annotations": {keys::END_REASON: "Signal"}})), None);
+        assert_eq!(reason(json!({"deletionTimestamp": CREATED})), Some(EndReason::Removed));
+    }
+}

@@ -1,7 +1,8 @@
 //! The GameServer controller: gives a server its ports, Pod and address, and notices its end.
 
 mod address;
-mod ending;
+pub(crate) mod ending;
+mod holds;
 mod pending_reason;
 mod plan;
 mod pod;
@@ -26,10 +27,12 @@ use tracing::warn;
 pub use self::ending::terminate;
 pub(crate) use self::{
     ending::{end_cause, end_reason, was_in_match},
+    holds::Holds,
     pending_reason::pending_reason,
     plan::{is_allocatable, would_terminate},
+    pod::belongs_to,
     ports::{PortAllocator, split_protocols},
-    termination::READY_CONTAINER,
+    termination::{READY_CONTAINER, final_exit, signal_of},
 };
 use self::{
     plan::{Observed, Step},
@@ -47,7 +50,8 @@ const UNWATCHED_POD_RECHECK: Duration = Duration::from_secs(30);
 /// How often a server that waits for a taken port looks whether another server has freed one.
 const TAKEN_PORT_RECHECK: Duration = Duration::from_secs(10);
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAllocator>, settings: Settings) {
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAllocator>, settings: Settings) -> Holds {
+    let (holds, releases) = Holds::new();
     let pods_by_node = caches.pods.index(|pod| [pod::node_name(pod).map(str::to_owned)]);
     let unbound_pods = pods_by_node.clone();
     let lists_other_ports = Predicate::on_update(|old, new| ports::held_on(old) != ports::held_on(new));
@@ -61,14 +65,19 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAll
         .watches(caches.nodes.filter(lists_other_ports), move |_| {
             unbound_pods.get(&None).into_iter().map(|pod| Key::of(&*pod))
         })
+        .triggered_by(releases)
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(32);
-    manager.add(controller, Servers { caches: caches.clone(), ports, address_lost_at: Mutex::default(), settings });
+    let servers =
+        Servers { caches: caches.clone(), ports, holds: holds.clone(), address_lost_at: Mutex::default(), settings };
+    manager.add(controller, servers);
+    holds
 }
 
 struct Servers {
     caches: Caches,
     ports: Arc<PortAllocator>,
+    holds: Holds,
     address_lost_at: Mutex<HashMap<Key, Instant>>,
     settings: Settings,
 }
@@ -79,6 +88,11 @@ impl Reconciler for Servers {
         self.ports.release(&key);
         let address_lost_at = self.address_lost_at.lock().remove(&key).unwrap_or_else(Instant::now);
         let Some(server) = self.caches.servers.get(&key) else { return Ok(Outcome::Done) };
+        if server.metadata.deletion_timestamp.is_some()
+            && let Some(left) = self.holds.wait_left(&key)
+        {
+            return Ok(Outcome::RequeueAfter(left));
+        }
 
         let mut pod = self.caches.pods.get(&key).filter(|pod| pod::belongs_to(pod, &server));
         let mut when_idle = Outcome::Done;

@@ -29,7 +29,7 @@ pub(super) enum BuildError {
     NoContainer(String),
 }
 
-pub(super) fn belongs_to(pod: &GamePod, server: &GameServer) -> bool {
+pub(crate) fn belongs_to(pod: &GamePod, server: &GameServer) -> bool {
     pod.owner_references().iter().any(|owner| Some(&owner.uid) == server.metadata.uid.as_ref())
 }
 
@@ -60,7 +60,10 @@ pub(super) fn build(server: &GameServer, settings: &Settings) -> Result<Pod, Bui
         let annotations = metadata.annotations.get_or_insert_default();
         annotations.insert(keys::PASSTHROUGH_PORTS.into(), json!(passthrough).to_string());
     }
-    add_health_probe(container_named(&mut pod, &game)?, &spec);
+    let container = container_named(&mut pod, &game)?;
+    // The Pod's status then has the end of a crashed game's output.
+    container.termination_message_policy.get_or_insert_with(|| "FallbackToLogsOnError".into());
+    add_health_probe(container, &spec);
     if pod.service_account_name.as_deref().unwrap_or_default().is_empty() {
         pod.service_account_name = Some(settings.service_account.clone());
         hide_token(&mut pod, &game)?;

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 use kube::ResourceExt;
 use regatta_api::{EndReason, GameServerState, keys};
+use regatta_model::excerpt;
 
 use crate::GamePod;
 
@@ -25,8 +26,6 @@ impl Termination {
     }
 
     fn after(exit: &ContainerStateTerminated) -> Self {
-        let named = exit.reason.as_ref().filter(|reason| !["Error", "Completed"].contains(&reason.as_str()));
-        let detail = exit.message.as_ref().or(named).map(|detail| format!("; {detail}")).unwrap_or_default();
         let reason = match (exit.reason.as_deref(), exit.exit_code) {
             (_, 0) => EndReason::Normal,
             (Some("OOMKilled"), _) => EndReason::OutOfMemory,
@@ -36,7 +35,8 @@ impl Termination {
             (_, code) if signal_of(code).is_some() => EndReason::Signal,
             _ => EndReason::ExitCode,
         };
-        Self::new(reason, format!("The game exited with code {}{detail}", exit.exit_code))
+        let details = String::from_iter(details(exit).iter().map(|detail| format!("; {detail}")));
+        Self::new(reason, format!("The game exited with code {}{details}", exit.exit_code))
     }
 
     pub(super) fn state(&self) -> GameServerState {
@@ -44,9 +44,25 @@ impl Termination {
     }
 }
 
-/// Runtimes and shells report a signal as 128 more than its number.
-pub(crate) fn signal_of(exit_code: i32) -> Option<i32> {
-    (129..=192).contains(&exit_code).then(|| exit_code - 128)
+/// What a node says of an exit besides its code. A kubelet's message is the end of the game's output.
+fn details(exit: &ContainerStateTerminated) -> Vec<String> {
+    let reason = exit.reason.clone().filter(|reason| !["Error", "Completed"].contains(&reason.as_str()));
+    match &exit.message {
+        Some(output) if output.contains('\n') => {
+            reason.into_iter().chain(excerpt(output).map(|excerpt| format!("its last output: {excerpt}"))).collect()
+        }
+        message => Vec::from_iter(message.clone().or(reason)),
+    }
+}
+
+/// The signal's name. Runtimes and shells report 128 more than its number.
+pub(crate) fn signal_of(exit_code: i32) -> Option<String> {
+    const NAMES: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM",
+        "TERM",
+    ];
+    let number = usize::try_from(exit_code).ok()?.checked_sub(128).filter(|number| (1..=64).contains(number))?;
+    Some(NAMES.get(number - 1).map_or_else(|| number.to_string(), |name| format!("SIG{name}")))
 }
 
 /// `None` while the game runs, or may yet.
@@ -99,7 +115,7 @@ fn reason_of_failed_pod(reason: &str, message: &str) -> EndReason {
 }
 
 /// The game's exit, unless a restart will follow. Other containers may keep the Pod running.
-fn final_exit(pod: &GamePod) -> Option<&ContainerStateTerminated> {
+pub(crate) fn final_exit(pod: &GamePod) -> Option<&ContainerStateTerminated> {
     let game = pod.annotations().get(keys::CONTAINER)?;
     let status = pod.status.as_ref()?.container_statuses.as_ref()?.iter().find(|status| status.name == *game)?;
     let spec = pod.spec.as_ref()?;
@@ -132,20 +148,69 @@ mod tests {
     use crate::fixtures::{CREATED, merged};
 
     /// A Pod whose game has exited, while another container runs on.
-    fn exited(code: i32, changes: Value) -> Option<GameServerState> {
+    fn ended(exit: Value, changes: Value) -> Option<Termination> {
         let pod = json!({
             "metadata": {"annotations": {keys::CONTAINER: "game"}},
             "spec": {"restartPolicy": "Never"},
             "status": {"phase": "Running", "containerStatuses": [
                 {"name": "helper", "state": {"running": {}}},
-                {"name": "game", "state": {"terminated": {"exitCode": code}}},
+                {"name": "game", "state": {"terminated": exit}},
             ]},
         });
         let mut pod = merged(pod, changes);
         let of_whole = termination(&pod);
         crate::transform::pod(&mut pod);
         assert_eq!(termination(&pod), of_whole);
-        of_whole.map(|termination| termination.state())
+        of_whole
+    }
+
+    fn exited(code: i32, changes: Value) -> Option<GameServerState> {
+        ended(json!({"exitCode": code}), changes).map(|termination| termination.state())
+    }
+
+    #[test]
+    fn an_exit_gives_the_reason() {
+        for (code, named, reason) in [
+            (0, "Completed", EndReason::Normal),
+            (1, "Error", EndReason::ExitCode),
+            (255, "Error", EndReason::ExitCode),
+            (139, "Error", EndReason::Signal),
+            (137, "OOMKilled", EndReason::OutOfMemory),
+            (128, "StartError", EndReason::FailedStart),
+            (255, "Unknown", EndReason::NodeLost),
+            (137, "ContainerStatusUnknown", EndReason::NodeLost),
+        ] {
+            assert_eq!(ended(json!({"exitCode": code, "reason": named}), json!({})).unwrap().reason, reason);
+        }
+    }
+
+    #[test]
+    fn what_ended_the_pod_counts_for_more_than_the_games_exit() {
+        let failed = |reason, message| json!({"status": {"phase": "Failed", "reason": reason, "message": message}});
+        let deleted = |by| {
+            let condition = json!({"type": "DisruptionTarget", "status": "True", "reason": by});
+            json!({"metadata": {"deletionTimestamp": CREATED}, "status": {"conditions": [condition]}})
+        };
+        for (changes, reason) in [
+            (json!({"metadata": {"deletionTimestamp": CREATED}}), EndReason::Removed),
+            (deleted("EvictionByEvictionAPI"), EndReason::Evicted),
+            (deleted("DeletionByTaintManager"), EndReason::NodeLost),
+            (failed("Terminated", ""), EndReason::NodeLost),
+            (failed("SupervisorLost", ""), EndReason::NodeLost),
+            (failed("OutOfpods", ""), EndReason::Evicted),
+            (failed("Evicted", "The node was low on resource: memory."), EndReason::Evicted),
+            (failed("Evicted", r#"Usage of EmptyDir volume "a" exceeds the limit "1Gi"."#), EndReason::OutOfDisk),
+            (failed("Evicted", "The volume a is past its sizeLimit of 9 bytes."), EndReason::OutOfDisk),
+        ] {
+            assert_eq!(ended(json!({"exitCode": 137}), changes.clone()).unwrap().reason, reason, "{changes}");
+        }
+    }
+
+    #[test]
+    fn a_kubelets_message_is_cut_down_to_the_error() {
+        let output = format!("Error: no map\n{}", "    at load (world.js:1:9)\n".repeat(50));
+        let cause = ended(json!({"exitCode": 1, "reason": "Error", "message": output}), json!({})).unwrap().cause;
+        assert_eq!(cause, "The game exited with code 1; its last output: Error: no map");
     }
 
     #[test]

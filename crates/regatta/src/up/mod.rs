@@ -57,8 +57,11 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
     full_disk.retry(async || data.write_kubeconfig(&server.kubeconfig())).await?;
     let (mut manager, agent) =
         full_disk.retry(async || start_agent(&options, &images, &machine, &data, &server).await).await?;
-    let settings =
-        Settings { port_ranges: [(DEFAULT_RANGE.into(), options.port_range.clone())].into(), ..Settings::default() };
+    let settings = Settings {
+        port_ranges: [(DEFAULT_RANGE.into(), options.port_range.clone())].into(),
+        records_routine_ends: true,
+        ..Settings::default()
+    };
     let allocator = regatta_orchestrator::install(&mut manager, settings);
     api::report_storage(&server, allocator.clone());
     if let Some(port) = options.metrics_port {

@@ -98,3 +98,15 @@ fn errors_of_the_api_count_against_a_build_only_once_they_have_lasted() {
     backoff.observe(&Change::Created(server_on("n", "a", GameServerState::Creating)), at(24));
     assert!(!backoff.note_creations(false, at(40)));
 }
+
+#[test]
+fn servers_that_a_node_or_an_operator_ends_just_after_ready_are_no_crash_loop() {
+    let mut backoff = CrashLoopBackoff::default();
+    for reason in [EndReason::NodeLost, EndReason::Evicted, EndReason::Removed] {
+        let old = server_on("n", "a", Ready);
+        let ended = json!({"metadata": {"annotations": {keys::END_REASON: reason}}, "status": {"state": Unhealthy}});
+        backoff.observe(&turns(Ready, None), at(0));
+        backoff.observe(&Change::Updated { new: changed(&old, ended), old }, at(1));
+    }
+    assert_eq!(backoff.create_limit(at(1)), CreateLimit::Unlimited);
+}

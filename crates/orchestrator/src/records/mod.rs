@@ -1,0 +1,143 @@
+//! The record controller: writes down how each server has ended.
+//!
+//! A server keeps its finalizer and its Pod until then, so a new leader finds whatever the last one has not written.
+//! Its set does not wait for that.
+
+mod end;
+mod log_tail;
+mod pruner;
+mod retention;
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use regatta_api::{GameServer, GameServerRecord};
+use regatta_runtime::{
+    Change, Client, Controller, Error, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
+};
+use tracing::warn;
+
+use self::{end::End, pruner::Pruner};
+use crate::{
+    Caches, Settings,
+    cause::is_refusal,
+    server::{Holds, end_reason},
+    settings::{FIRST_RETRY, MAX_RETRY},
+};
+
+/// Bounds the memory while the API takes no records. It is more than would be kept.
+const MAX_UNWRITTEN: usize = 5000;
+
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, holds: Holds, settings: &Settings) {
+    let unwritten = Arc::new(Unwritten { ends: Mutex::default(), holds });
+    let (noted, for_ends, leadership) = (unwritten.clone(), caches.clone(), manager.leadership());
+    let records_routine_ends = settings.records_routine_ends;
+    // The set and the Pod may be gone by the time that the record is written.
+    caches.servers.observe(move |change| match change {
+        Change::Deleted(server) if !leadership.is_leader() => noted.remove(server),
+        _ => {
+            let end = newly_ended(change).and_then(|server| End::of(server, &for_ends, Timestamp::now()));
+            if let Some(end) = end.filter(|end| records_routine_ends || !end.is_routine()) {
+                noted.add(end);
+            }
+        }
+    });
+
+    let ending = caches.servers.filter(Predicate::new(|change| newly_ended(change).is_some()));
+    let controller = Controller::new("record-controller", ending).backoff(FIRST_RETRY, MAX_RETRY).workers(16);
+    let pruner = Pruner::install(manager);
+    manager
+        .add(controller, Records { caches: caches.clone(), unwritten, pruner, keeps_logs: settings.keeps_log_tails });
+}
+
+/// A server that is found at the start counts too, though it may have its record.
+fn newly_ended(change: &Change<GameServer>) -> Option<&Arc<GameServer>> {
+    let server = change.after().filter(|server| end_reason(server).is_some())?;
+    let had_ended = change.before().is_some_and(|old| old.uid() == server.uid() && end_reason(old).is_some());
+    (!had_ended).then_some(server)
+}
+
+/// The ends that have no record yet, by the server's name.
+struct Unwritten {
+    ends: Mutex<HashMap<Key, End>>,
+    holds: Holds,
+}
+
+impl Unwritten {
+    fn add(&self, end: End) {
+        let mut ends = self.ends.lock();
+        if ends.len() < MAX_UNWRITTEN {
+            self.holds.hold(Key::of(&*end.server));
+            ends.insert(Key::of(&*end.server), end);
+        }
+    }
+
+    fn remove(&self, server: &GameServer) {
+        let (mut ends, key) = (self.ends.lock(), Key::of(server));
+        if ends.get(&key).is_some_and(|end| end.server.uid() == server.uid()) {
+            ends.remove(&key);
+            self.holds.release(&key);
+        }
+    }
+}
+
+struct Records {
+    caches: Caches,
+    unwritten: Arc<Unwritten>,
+    pruner: Pruner,
+    keeps_logs: bool,
+}
+
+impl Reconciler for Records {
+    async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
+        let Some(mut end) = self.unwritten.ends.lock().get(&key).cloned() else { return Ok(Outcome::Done) };
+        self.pruner.until_caught_up().await?;
+        end.fill_in(&self.caches);
+        match self.write(&end, &client).await {
+            Ok(()) => {}
+            // Its records would go with the namespace.
+            Err(error) if error.status().is_some_and(is_namespace_terminating) => {}
+            // A quota, a missing right or a missing CRD would refuse it again.
+            Err(error) if is_refusal(&error) || error.is_not_found() => warn!(%error, "cannot record the server's end"),
+            Err(error) => return Err(error.into()),
+        }
+        self.unwritten.remove(&end.server);
+        Ok(Outcome::Done)
+    }
+}
+
+impl Records {
+    async fn write(&self, end: &End, client: &Client) -> Result<(), Error> {
+        let record = end.record();
+        let key = Key::of(&record);
+        let stored = match client.create(record).await {
+            Err(error) if already_exists(&error) => client.get_live::<GameServerRecord>(&key).await?,
+            created => Some(created?),
+        };
+        self.pruner.note_write();
+        let Some(record) = stored.filter(|record| self.should_keep_log(record)) else { return Ok(()) };
+        let Some(log) = log_tail::read(client, &record).await else { return Ok(()) };
+        match client.create(log).await {
+            Err(error) if !already_exists(&error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn should_keep_log(&self, record: &GameServerRecord) -> bool {
+        // By now, the Pod of that name may be another server's.
+        let pod = self.caches.pods.get(&Key::of(record).sibling(&record.spec.server));
+        self.keeps_logs
+            && record.spec.reason.is_fault_of_build()
+            && pod.is_some_and(|pod| pod.uid() == record.spec.pod_uid)
+    }
+}
+
+fn already_exists(error: &Error) -> bool {
+    error.status().is_some_and(kube::core::Status::is_already_exists)
+}
+
+fn is_namespace_terminating(status: &kube::core::Status) -> bool {
+    status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "NamespaceTerminating")
+}
