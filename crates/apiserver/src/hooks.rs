@@ -43,6 +43,9 @@ pub struct LogRequest {
     pub tail_lines: Option<u64>,
     /// Leave out lines older than this.
     pub since: Option<Timestamp>,
+    /// Names a log that the embedding program has kept. The Pod may be gone, so `pod` is only its namespace and name.
+    #[doc(hidden)]
+    pub kept: Option<String>,
 }
 
 pub(crate) type Hook<In = Review, Out = Review> = Arc<dyn Fn(In) -> BoxFuture<'static, ApiResult<Out>> + Send + Sync>;

@@ -1,6 +1,7 @@
 //! The folder that the agent and one Pod's supervisor share.
 
 use std::{
+    ffi::OsString,
     fs::{self, DirBuilder, File},
     io::{
         self,
@@ -20,6 +21,8 @@ use crate::{launch::Launch, report::Report};
 
 /// Where the Pods' folders are, within the agent's.
 pub(crate) const PODS: &str = "pods";
+/// Where the logs of Pods that are gone are, beside them.
+pub(crate) const LOGS: &str = "logs";
 /// Where the claims' folders are, beside them.
 pub(crate) const CLAIMS: &str = "claims";
 /// The home of plain processes, if the daemon's own is the data folder.
@@ -27,6 +30,9 @@ pub(crate) const HOME: &str = "home";
 /// The files, beside them, from which supervisors learn how to reach the API.
 pub(crate) const API_URL: &str = "api-url";
 pub(crate) const API_CA: &str = "api-ca.crt";
+
+const REPORT: &str = "report.json";
+const SERVER_UID: &str = "server-uid";
 
 #[derive(Clone, Debug)]
 pub(crate) struct PodFolder(PathBuf);
@@ -59,12 +65,29 @@ impl PodFolder {
     }
 
     pub(crate) fn save_report(&self, report: &Report) -> io::Result<()> {
-        self.save("report.json", report)
+        self.save(REPORT, report)
     }
 
     /// `None` if no supervisor has got as far as starting anything.
     pub(crate) fn load_report(&self) -> io::Result<Option<Report>> {
-        absent_is_none(self.load("report.json"))
+        absent_is_none(self.load(REPORT))
+    }
+
+    pub(crate) fn save_server_uid(&self, uid: &str) -> io::Result<()> {
+        fs::write(self.0.join(SERVER_UID), uid)
+    }
+
+    pub(crate) fn load_server_uid(&self) -> io::Result<Option<String>> {
+        absent_is_none(fs::read_to_string(self.0.join(SERVER_UID)))
+    }
+
+    /// The names of the logs, and of the files that say whose they are. None holds the token or a Secret.
+    pub(crate) fn files_for_reading_logs(&self) -> io::Result<Vec<OsString>> {
+        let entries = absent_is_none(fs::read_dir(&self.0))?.into_iter().flatten();
+        let mut names = entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+        let is_log = |name: &Path| name.extension().is_some_and(|end| end == "log" || end == "older");
+        names.retain(|name| is_log(name.as_ref()) || name == REPORT || name == SERVER_UID);
+        Ok(names)
     }
 
     pub(crate) fn token_file(&self) -> PathBuf {

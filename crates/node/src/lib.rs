@@ -7,7 +7,7 @@
 //!
 //! | Module | Holds |
 //! |---|---|
-//! | `agent` | The Pod controller, the Node object, host ports and Pod status |
+//! | `agent` | The Pod controller, the Node object, host ports, Pod status, and the logs of ended servers |
 //! | `launch` | From a Pod to all that its supervisor needs, and the review of what cannot be honoured. No I/O |
 //! | `images`, `userns`, `programs` | Pulled images, and what else containers need |
 //! | `supervisor` | Starts, restarts, probes and stops the containers |
@@ -36,7 +36,7 @@ mod supervisor_client;
 mod usage;
 mod userns;
 
-pub use agent::{Agent, Config, StartError};
+pub use agent::{Agent, Config, LogStream, StartError};
 pub use images::{IMAGE_HELPER, run_image_helper};
 pub use launch::{Review, review};
 pub use logs::LogOptions;

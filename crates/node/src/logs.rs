@@ -135,7 +135,9 @@ pub(crate) fn read(
     is_running: impl Fn() -> bool + Send + 'static,
 ) -> io::Result<impl Stream<Item = io::Result<Bytes>> + Send> {
     let unread = absent_is_none(fs::read(older(&path)))?.unwrap_or_default();
-    let reader = Reader { path, options, file: None, unread };
+    // Opened now, since the files move when their Pod goes.
+    let file = absent_is_none(File::open(&path))?;
+    let reader = Reader { path, options, file, unread };
     Ok(stream::try_unfold(Some((reader, is_running)), async |state| {
         let Some((mut reader, is_running)) = state else { return Ok(None) };
         loop {

@@ -5,24 +5,41 @@ use std::io;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use serde_json::json;
 
 use super::{
     Api, ApiResponse, Query,
     response::{self, TEXT},
 };
 use crate::{
+    catalog::Resource,
     hooks::{LogRequest, LogStream},
     kinds::pod,
     status_error::{self, ApiResult},
 };
 
-pub(super) async fn serve(api: &Api, pod: Value, query: &Query) -> ApiResult<ApiResponse> {
+pub(super) async fn serve(
+    api: &Api,
+    pods: &Resource,
+    namespace: &str,
+    name: &str,
+    query: &Query,
+) -> ApiResult<ApiResponse> {
+    let kept = query.get("kept").map(str::to_owned);
+    let pod = match kept {
+        Some(_) => json!({"metadata": {"namespace": namespace, "name": name}}),
+        None => api.registry.get(pods, namespace, name)?.value(),
+    };
     let source = api.pod_logs.as_ref();
     let source = source.ok_or_else(|| status_error::bad_request("this API server has no source of Pod logs"))?;
     let limit = query.parsed("limitBytes")?.unwrap_or(usize::MAX);
+    let container = match kept {
+        Some(_) => query.get("container").unwrap_or_default().to_owned(),
+        None => pod::choose_container(&pod, query.get("container")).map_err(status_error::bad_request)?,
+    };
     let request = LogRequest {
-        container: pod::choose_container(&pod, query.get("container")).map_err(status_error::bad_request)?,
+        container,
+        kept,
         pod,
         follow: query.flag("follow"),
         previous: query.flag("previous"),

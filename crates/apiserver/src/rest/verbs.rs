@@ -94,8 +94,7 @@ async fn on_object(
         (Some("status"), _) if resource.has_status => Target::Status,
         (Some("scale"), Some(paths)) => Target::Scale(paths),
         (Some("log"), _) if resource.is(PODS) && route.verb == Verb::Get => {
-            let pod = api.registry.get(resource, namespace, name)?;
-            return logs::serve(api, pod.value(), query).await;
+            return logs::serve(api, resource, namespace, name, query).await;
         }
         (Some("binding"), _) if resource.is(PODS) && route.verb == Verb::Create => {
             api.registry.bind(request, name, body.object().await?).await?;

@@ -1,7 +1,9 @@
 //! The node agent: this machine's scheduler and kubelet.
 
+mod archive;
 mod capacity;
 mod claims;
+mod container_log;
 mod images;
 mod lasting;
 mod node;
@@ -22,25 +24,22 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use futures::{StreamExt, channel::mpsc, future::join_all, stream::BoxStream};
+use futures::{StreamExt, channel::mpsc, future::join_all};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
-use regatta_model::keys;
+use regatta_api::GameServerRecord;
 use regatta_runtime::{Cache, Client, Controller, Key, Manager};
 use tokio::sync::Notify;
 use tracing::warn;
 
+pub use self::container_log::LogStream;
 use crate::{
     LogOptions,
     folder::{CLAIMS, HOME, PODS, PodFolder, pod_folders},
     launch::Host,
-    logs,
     machine::Machine,
-    procfs,
-    report::State,
-    running,
+    procfs, running,
     userns::UserNamespace,
 };
 
@@ -105,6 +104,7 @@ struct Shared {
     warned: Mutex<HashSet<String>>,
     userns: UserNamespace,
     images: images::Images,
+    archive: archive::Archive,
 }
 
 impl Agent {
@@ -129,6 +129,7 @@ impl Agent {
             warned: Mutex::default(),
             userns: UserNamespace::default(),
             images: images::Images::open(&config.dir)?,
+            archive: archive::Archive::open(&config.dir)?,
             config,
             wake,
         });
@@ -167,6 +168,14 @@ impl Agent {
             tokio::select! { () = agent.remove_unused_images() => {}, () = shutdown.requested() => {} }
             Ok::<_, Infallible>(())
         });
+        let records = manager.cache::<GameServerRecord>();
+        let agent = shared.clone();
+        records.observe(move |_| agent.archive.note_change());
+        let agent = shared.clone();
+        manager.add_task("kept logs", |shutdown| async move {
+            tokio::select! { () = agent.archive.keep_within_bounds(&records) => {}, () = shutdown.requested() => {} }
+            Ok::<_, Infallible>(())
+        });
         Ok(Self(shared))
     }
 
@@ -176,40 +185,23 @@ impl Agent {
     }
 
     /// Reads a container's log. An error's message is for the user.
-    pub fn logs(
+    pub fn logs(&self, pod_uid: &str, container: &str, options: LogOptions) -> io::Result<LogStream> {
+        container_log::open(self.0.folder(pod_uid), container, options)
+    }
+
+    /// The same for the Pod of a server that has ended, given the name of its record. `None` if the log is not kept.
+    pub async fn kept_logs(
         &self,
-        pod_uid: &str,
+        pod: &Key,
+        record: &str,
         container: &str,
         options: LogOptions,
-    ) -> io::Result<BoxStream<'static, io::Result<Bytes>>> {
-        let folder = self.0.folder(pod_uid);
-        let not_started = || {
-            io::Error::other(format!("container {container:?} is waiting to start; `kubectl describe pod` says why"))
-        };
-        let report = folder.load_report()?.ok_or_else(not_started)?;
-        let position = report.containers.iter().position(|entry| entry.name == container);
-
-        let (path, restarts) = match position.map(|position| (position, &report.containers[position])) {
-            None if container == keys::SIDECAR_CONTAINER && !options.previous => (folder.supervisor_log(), 0),
-            Some((position, entry)) if entry.state != State::NotStarted => {
-                // While a container backs off, its latest run is the one that ended.
-                let runs_back = u32::from(options.previous && entry.state != State::BackingOff);
-                let run = entry.restarts.checked_sub(runs_back);
-                let run =
-                    run.ok_or_else(|| io::Error::other(format!("container {container:?} has not been restarted")))?;
-                (folder.container_log(position, run), run)
-            }
-            _ => return Err(not_started()),
-        };
-        let is_running = move || {
-            let Ok(Some(report)) = folder.load_report() else { return false };
-            let entry = position.and_then(|position| report.containers.get(position));
-            report.ending.is_none()
-                && entry.is_none_or(|entry| {
-                    entry.restarts == restarts && matches!(entry.state, State::Starting | State::Running { .. })
-                })
-        };
-        Ok(logs::read(path, options, is_running)?.boxed())
+    ) -> io::Result<Option<LogStream>> {
+        let record =
+            self.0.client.get_live::<GameServerRecord>(&pod.sibling(record)).await.map_err(io::Error::other)?;
+        // The right to read a log is granted by the Pod's name.
+        let Some(record) = record.filter(|record| record.spec.server == pod.name()) else { return Ok(None) };
+        self.0.archive.with_folder(&record.spec, |folder| container_log::open(folder, container, options)).transpose()
     }
 }
 

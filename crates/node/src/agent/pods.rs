@@ -80,10 +80,13 @@ impl Shared {
         tracked.extend(uid.map(|uid| (key.clone(), Tracked { uid, link: None })));
     }
 
-    /// Removes all trace of a Pod that no longer exists.
+    /// Removes all but the logs of a Pod that no longer exists.
     pub(super) async fn discard(&self, folder: PodFolder) {
         stop_and_wait(&folder, FORCED_GRACE).await;
         self.release(folder.uid());
+        if let Err(error) = self.archive.keep(&folder) {
+            warn!(%error, "cannot keep the logs in {}", folder.path().display());
+        }
         if let Err(error) = self.userns.remove_dir_all(folder.path()).await {
             warn!(%error, "cannot remove {}", folder.path().display());
         }

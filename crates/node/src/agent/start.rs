@@ -27,6 +27,9 @@ impl Shared {
     ) -> Result<(), SyncError> {
         let mut launch = self.prepare(key, pod, folder, client).await?;
         folder.create()?;
+        if let Some(server) = pod.owner_references().iter().find(|owner| owner.kind == "GameServer") {
+            folder.save_server_uid(&server.uid)?;
+        }
         if pod.spec.as_ref().is_some_and(launch::has_sdk) {
             fs::write(folder.token_file(), (self.config.issue_token)(pod))?;
             launch.sdk = Some(Access {

@@ -9,8 +9,9 @@ use regatta_allocator_service::Clusters;
 use regatta_api::{GameServer, GameServerAllocation};
 use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
 use regatta_model::outage::OUTAGE_THRESHOLD;
-use regatta_node::{Agent, LogOptions, Machine};
+use regatta_node::{Agent, LogOptions, LogStream, Machine};
 use regatta_orchestrator::{AllocationRequest, AllocationResult, Allocator, Parsed, admission};
+use regatta_runtime::Key;
 use tokio::sync::watch;
 
 use super::{data_dir::DataDir, pod_review, roles};
@@ -148,15 +149,7 @@ pub(super) async fn start(
                 metrics.map_err(|error| Status::failure(&error.to_string(), "InternalError").with_code(500).boxed())
             }
         })
-        .pod_logs(move |request: LogRequest| {
-            let agent = for_logs.clone().agent();
-            async move {
-                let LogRequest { pod, container, follow, previous, timestamps, tail_lines, since, .. } = request;
-                let options = LogOptions { follow, previous, timestamps, tail_lines, since };
-                let logs = agent.await?.logs(pod["metadata"]["uid"].as_str().unwrap_or_default(), &container, options);
-                logs.map_err(|error| Status::failure(&error.to_string(), "BadRequest").with_code(400).boxed())
-            }
-        });
+        .pod_logs(move |request| logs(for_logs.clone(), request));
     builder.start().await.map_err(|error| match error {
         StartError::PortInUse { .. } | StartError::Listen { .. } => {
             anyhow!("{error}; choose another with --api-port or --api-address")
@@ -164,6 +157,22 @@ pub(super) async fn start(
         StartError::DamagedDatabase { .. } | StartError::StaleDatabase { .. } => anyhow!("{error}. {RECOVERY}"),
         other => other.into(),
     })
+}
+
+async fn logs(backends: Backends, request: LogRequest) -> Result<LogStream, Box<Status>> {
+    let LogRequest { pod, container, follow, previous, timestamps, tail_lines, since, kept, .. } = request;
+    let options = LogOptions { follow, previous, timestamps, tail_lines, since };
+    let [namespace, name, uid] =
+        ["namespace", "name", "uid"].map(|field| pod["metadata"][field].as_str().unwrap_or_default());
+    let agent = backends.agent().await?;
+    let log = match kept {
+        None => agent.logs(uid, &container, options),
+        Some(record) => {
+            let log = agent.kept_logs(&Key::new(namespace, name), &record, &container, options).await.transpose();
+            log.ok_or_else(|| Status::failure("no such log is kept", "NotFound").with_code(404).boxed())?
+        }
+    };
+    log.map_err(|error| Status::failure(&error.to_string(), "BadRequest").with_code(400).boxed())
 }
 
 async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<Status>> {
