@@ -24,6 +24,8 @@ pub(crate) const RECORD: Kind = Kind::fixed("GameServerRecord", "regatta.dev/v1"
 pub(crate) const EVENT: Kind = Kind::fixed("Event", "v1", "events");
 pub(crate) const POD: Kind = Kind::fixed("Pod", "v1", "pods");
 pub(crate) const POD_METRICS: Kind = Kind::fixed("PodMetrics", "metrics.k8s.io/v1beta1", "pods");
+/// What a cluster keeps of a crashed game's log, by the name of its record.
+pub(crate) const KEPT_TAIL: Kind = Kind::fixed("GameServerLog", "allocation.agones.dev/v1", "gameserverlogs");
 pub(crate) const NAMESPACE: Kind = Kind::fixed("Namespace", "v1", "namespaces");
 pub(crate) const REVISION: Kind = Kind::fixed("ControllerRevision", "apps/v1", "controllerrevisions");
 
@@ -41,6 +43,7 @@ impl Kind {
             "servers" | "server" | "gameservers" | "gameserver" | "gs" => SERVER,
             "sets" | "set" | "gameserversets" | "gameserverset" | "gss" | "gsset" => SET,
             "autoscalers" | "autoscaler" | "fleetautoscalers" | "fleetautoscaler" | "fas" => AUTOSCALER,
+            "records" | "record" | "gameserverrecords" | "gameserverrecord" | "gsr" => RECORD,
             _ => bail!("unknown kind {word:?}; put fleets, servers, sets or autoscalers before a name"),
         })
     }
@@ -115,12 +118,21 @@ pub(crate) fn fleet_name(words: &[String]) -> anyhow::Result<&str> {
 
 /// What to say of a name that does not exist, given those that do.
 pub fn suggestion(name: &str, known: &[String]) -> String {
-    let likeness = |other: &&String| (strsim::jaro_winkler(&name.to_lowercase(), other) * 100.) as u8;
-    match known.iter().max_by_key(likeness) {
+    match known.iter().max_by_key(|other| likeness(name, other)) {
         None => "there are none".into(),
-        Some(nearest) if likeness(&nearest) >= 70 => format!("did you mean {nearest:?}?"),
+        Some(nearest) if is_alike(name, nearest) => format!("did you mean {nearest:?}?"),
         Some(nearest) => format!("the nearest is {nearest:?}"),
     }
+}
+
+/// Whether `typed` may be a slip for `name`.
+pub(crate) fn is_alike(typed: &str, name: &str) -> bool {
+    likeness(typed, name) >= 70
+}
+
+/// In percent.
+pub(crate) fn likeness(typed: &str, name: &str) -> u8 {
+    (strsim::jaro_winkler(&typed.to_lowercase(), name) * 100.) as u8
 }
 
 #[cfg(test)]

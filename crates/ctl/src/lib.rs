@@ -25,6 +25,7 @@ mod logs;
 mod output;
 mod pods;
 mod progress;
+mod records;
 mod redact;
 mod rollout;
 mod run;

@@ -183,7 +183,7 @@ async fn ensure_served(session: &Session) -> anyhow::Result<()> {
 }
 
 /// Unlike kubectl's durations, it may be in days.
-fn lifetime(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn lifetime(text: &str) -> Result<Duration, &'static str> {
     let parsed = match text.strip_suffix('d') {
         Some(days) => days.parse::<u32>().ok().map(|days| Duration::from_hours(24) * days),
         None => duration(text).ok(),

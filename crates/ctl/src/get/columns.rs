@@ -2,18 +2,24 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet};
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerRecord, GameServerSet};
 use serde_json::Value;
 
+use super::ended::has_lost_match;
 use crate::{
-    kinds::{AUTOSCALER, FLEET, Kind, SET},
+    kinds::{AUTOSCALER, FLEET, Kind, RECORD, SET},
+    output::Tone,
     session::decode,
     summary::{self, StatusSummary},
     table::{Cell, age, cell, since},
 };
 
-/// Only `-o wide` shows these.
-pub(super) const WIDE: [&str; 6] = ["BUILD", "CAUSE", "MESSAGE", "NODE", "RESERVED", "SCALED"];
+const WIDE: [&str; 8] = ["BUILD", "CAUSE", "LIFETIME", "MESSAGE", "NODE", "RECORD", "RESERVED", "SCALED"];
+
+/// Whether only `-o wide` shows this column.
+pub(super) fn is_wide(kind: &Kind, title: &str) -> bool {
+    WIDE.contains(&title) && !(*kind == RECORD && title == "CAUSE")
+}
 
 /// An object's cells, each with its column's title.
 pub(super) type Row = Vec<(&'static str, Cell)>;
@@ -23,6 +29,7 @@ pub(super) fn row(kind: &Kind, object: Value, now: Timestamp) -> anyhow::Result<
         kind if *kind == FLEET => fleet(&decode(object)?, now),
         kind if *kind == SET => set(&decode(object)?, now),
         kind if *kind == AUTOSCALER => autoscaler(&decode(object)?, now),
+        kind if *kind == RECORD => record(&decode(object)?, now),
         _ => server(&decode(object)?, now),
     })
 }
@@ -93,6 +100,30 @@ fn server(server: &GameServer, now: Timestamp) -> Row {
     ]
 }
 
+fn record(record: &GameServerRecord, now: Timestamp) -> Row {
+    let spec = &record.spec;
+    let ended_at = spec.ended_at.as_ref().map(|time| time.0);
+    let lifetime = spec.created_at.as_ref().zip(ended_at).map(|(created, ended)| since(created.0, ended));
+    let outcome = match (spec.in_match, has_lost_match(spec)) {
+        (_, true) => Cell::toned("lost", Tone::Bad),
+        (true, false) => cell("played"),
+        (false, false) => cell(""),
+    };
+    vec![
+        ("NAME", cell(&spec.server)),
+        ("FLEET", cell(spec.fleet.as_deref().unwrap_or_default())),
+        ("REVISION", cell(spec.revision.map(|number| number.to_string()).unwrap_or_default())),
+        ("MATCH", outcome),
+        ("REASON", Cell::toned(spec.reason, if spec.reason.is_fault_of_build() { Tone::Bad } else { Tone::Plain })),
+        ("ENDED", cell(ended_at.map(|time| since(time, now)).unwrap_or_default())),
+        ("LIFETIME", cell(lifetime.unwrap_or_default())),
+        ("NODE", cell(spec.node.as_deref().unwrap_or_default())),
+        ("BUILD", cell(&spec.build)),
+        ("RECORD", cell(record.name_any())),
+        ("CAUSE", cell(&spec.cause)),
+    ]
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -110,9 +141,10 @@ mod tests {
             (SET, &of_servers, "NAME REVISION DESIRED CURRENT READY ALLOCATED STATUS AGE +BUILD"),
             (AUTOSCALER, &of_autoscaler, "NAME FLEET POLICY CURRENT DESIRED STATUS AGE +SCALED +MESSAGE"),
             (SERVER, &json!({"template": pod}), "NAME STATE ADDRESS SEATS FLEET AGE +NODE +CAUSE"),
+            (RECORD, &json!({}), "NAME FLEET REVISION MATCH REASON ENDED +LIFETIME +NODE +BUILD +RECORD CAUSE"),
         ];
-        let marked = |title| if WIDE.contains(&title) { format!("+{title}") } else { title.to_owned() };
         for (kind, spec, expected) in cases {
+            let marked = |title| if is_wide(&kind, title) { format!("+{title}") } else { title.to_owned() };
             let row = row(&kind, json!({"metadata": {"name": "arena"}, "spec": spec}), Timestamp::UNIX_EPOCH).unwrap();
             assert_eq!(Vec::from_iter(row.iter().map(|(title, _)| marked(*title))).join(" "), expected);
         }

@@ -1,6 +1,7 @@
 //! `regatta get`.
 
 mod columns;
+mod ended;
 mod printer;
 mod usage;
 
@@ -9,18 +10,21 @@ use std::{pin::pin, time::Duration};
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
 use futures::StreamExt;
+use jiff::Timestamp;
 use kube::api::WatchEvent;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use self::{
+    ended::Filters,
     printer::{Printer, identity},
     usage::Usage,
 };
 use crate::{
     Target,
-    kinds::{self, Kind, SERVER},
+    kinds::{self, Kind, RECORD, SERVER},
     output::note,
+    records,
     session::{Listing, Session, with_query},
 };
 
@@ -34,6 +38,10 @@ pub struct Options {
     /// fleets (flt), servers (gs), sets (gss) or autoscalers (fas), and then any names. Or KIND/NAME
     #[arg(value_name = "KIND", required = true)]
     words: Vec<String>,
+
+    /// Servers that have ended, with why. The latest comes last
+    #[arg(long)]
+    ended: bool,
 
     /// Only objects with these labels, such as agones.dev/fleet=arena
     #[arg(short = 'l', long, value_name = "SELECTOR")]
@@ -57,6 +65,9 @@ pub struct Options {
 
     #[command(flatten)]
     target: Target,
+
+    #[command(flatten)]
+    filters: Filters,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -69,7 +80,12 @@ enum Format {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let (kind, names) = kinds::objects(&self.words)?;
+        let (mut kind, names) = kinds::objects(&self.words)?;
+        if self.ended {
+            ensure!([SERVER, RECORD].contains(&kind), "--ended is for servers, as in `regatta get servers --ended`");
+            kind = RECORD;
+        }
+        ensure!(kind == RECORD || self.filters.is_empty(), "that filter is for `regatta get servers --ended`");
         let is_search = self.all_namespaces || self.selector.is_some();
         ensure!(names.is_empty() || !is_search, "give either names, or --selector and --all-namespaces");
         let session = self.target.connect()?;
@@ -77,20 +93,23 @@ impl Options {
 
         let mut named = Vec::new();
         for name in &names {
-            named.push(session.get(&kind, name).await?);
+            named.extend(by_name(&session, &kind, name).await?);
         }
         if self.watch {
             return self.follow(&session, &kind, &mut printer).await;
         }
-        let objects = if names.is_empty() { self.list(&session, &kind).await?.items } else { named };
+        let mut objects = if names.is_empty() { self.list(&session, &kind).await?.items } else { named };
+        objects.retain(|object| self.accepts(object));
         match (self.output, objects.as_slice()) {
-            (Some(Format::Json | Format::Yaml), _) if names.len() != 1 => {
+            (Some(Format::Json | Format::Yaml), _) if names.len() != 1 || objects.len() != 1 => {
                 printer.print(vec![json!({"apiVersion": "v1", "kind": "List", "items": objects})])
             }
             (_, []) => {
                 let place =
                     self.namespace(&session).map_or("any namespace".into(), |name| format!("namespace {name:?}"));
-                note(format_args!("No {} in {place} of {}.", kind.plural, session.title));
+                let such = if self.filters.is_empty() { "" } else { "such " };
+                let what = if kind == RECORD { "ended servers" } else { &kind.plural };
+                note(format_args!("No {such}{what} in {place} of {}.", session.title));
                 Ok(())
             }
             (Some(Format::Wide) | None, _) if kind == SERVER => {
@@ -110,7 +129,17 @@ impl Options {
     }
 
     async fn list(&self, session: &Session, kind: &Kind) -> anyhow::Result<Listing> {
-        session.list(kind, self.namespace(session), &[self.labels()]).await
+        let mut listing = session.list(kind, self.namespace(session), &[self.labels()]).await?;
+        if *kind == RECORD {
+            records::sort(&mut listing.items);
+        }
+        Ok(listing)
+    }
+
+    /// A record that cannot be read passes, so that printing it gives the error.
+    fn accepts(&self, object: &Value) -> bool {
+        let passes = |record| self.filters.accept(&record, Timestamp::now());
+        self.filters.is_empty() || serde_json::from_value(object["spec"].clone()).ok().is_none_or(passes)
     }
 
     /// A watch that ends is followed by a new list, of which only the changes are printed.
@@ -139,4 +168,23 @@ impl Options {
             sleep(BETWEEN_WATCHES).await;
         }
     }
+}
+
+/// One object, except that a server's name stands for the records of all that have had it.
+async fn by_name(session: &Session, kind: &Kind, name: &str) -> anyhow::Result<Vec<Value>> {
+    if let Some(object) = session.find(&session.path(kind, name)?).await? {
+        return Ok(vec![object]);
+    }
+    if *kind == SERVER {
+        return Err(records::missing_server(session, name).await);
+    }
+    if *kind != RECORD {
+        return Err(session.missing(kind, name).await);
+    }
+    let records = records::of_server(session, name).await?;
+    if records.is_empty() {
+        ensure!(session.find(&session.path(&SERVER, name)?).await?.is_none(), "{name} has not ended");
+        return Err(records::unrecorded(session, name).await);
+    }
+    Ok(records)
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Format, Options, columns, usage::Usage};
 use crate::{
     formats,
-    kinds::Kind,
+    kinds::{Kind, RECORD},
     output::{emit, note, say},
     session::name_of,
     table::{Cell, Table, cell},
@@ -72,7 +72,8 @@ impl<'a> Printer<'a> {
     }
 
     pub(super) fn print_deletion(&mut self, object: &Identity) {
-        if self.printed.remove(object).is_some() {
+        // A record that expires is no news.
+        if self.printed.remove(object).is_some() && *self.kind != RECORD {
             let line = format!("{} deleted", self.kind.tag(&object.name));
             match self.options.output {
                 Some(Format::Wide) | None => say(line),
@@ -82,7 +83,8 @@ impl<'a> Printer<'a> {
     }
 
     fn has_changed(&mut self, object: &Value) -> anyhow::Result<bool> {
-        if !self.names.is_empty() && !self.names.contains(&name_of(object)) {
+        let is_named = |name: &&str| *name == name_of(object) || object["spec"]["server"] == *name;
+        if !(self.names.is_empty() || self.names.iter().any(is_named)) || !self.options.accepts(object) {
             return Ok(false);
         }
         let shown = match self.options.output {
@@ -99,10 +101,12 @@ impl<'a> Printer<'a> {
         let mut row = Vec::from_iter(namespace.map(|namespace| ("NAMESPACE", cell(namespace))));
         let usage = self.usage.as_ref().map(|usage| usage.columns(&object)).unwrap_or_default();
         let columns = columns::row(self.kind, object, now)?;
-        let (wide, usual): (Vec<_>, _) = columns.into_iter().partition(|(title, _)| columns::WIDE.contains(title));
+        let (wide, usual): (Vec<_>, _) = columns.into_iter().partition(|(title, _)| columns::is_wide(self.kind, title));
         row.extend(usual.into_iter().chain(usage));
         if self.options.output == Some(Format::Wide) {
             row.extend(wide);
+            // It is a whole sentence, so it comes last.
+            row.sort_by_key(|(title, _)| *title == "CAUSE");
         }
         Ok(row.into_iter().map(|(title, value)| (cell(title), value)).unzip())
     }

@@ -8,6 +8,7 @@ mod churn;
 mod command;
 mod containers;
 mod damage;
+mod ended;
 mod full_disk;
 mod host_name;
 mod images;

@@ -24,13 +24,13 @@ const SECRET_AND_SETTINGS: &str = "
 {apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {map: reef}}
 ";
 
-async fn client_of(holder: &Terminal) -> kube::Client {
+pub(super) async fn client_of(holder: &Terminal) -> kube::Client {
     let kubeconfig = Kubeconfig::read_from(holder.home().join("kubeconfig")).unwrap();
     let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
     config.try_into().unwrap()
 }
 
-async fn code(client: &kube::Client, method: &str, path: &str) -> u16 {
+pub(super) async fn code(client: &kube::Client, method: &str, path: &str) -> u16 {
     let request = http::Request::builder().method(method).uri(path).body(Vec::new().into()).unwrap();
     client.send(request).await.unwrap().status().as_u16()
 }
