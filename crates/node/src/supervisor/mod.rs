@@ -31,7 +31,7 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::StreamExt;
 use jiff::Timestamp;
 use regatta_sidecar::Sidecar;
 use rustix::process::{Signal as RawSignal, getpid, set_child_subreaper, setsid};
@@ -138,7 +138,7 @@ impl Supervisor {
         let (reporter, mut progress) = mpsc::unbounded_channel();
         let (notifier, mut notices) = watch::channel(None);
         let readiness = tokio::spawn(readiness::monitor(pod.clone(), self.saved.subscribe(), notifier));
-        let mut failed = pin!(pod.until_failed().fuse());
+        let mut failures = pin!(pod.failures());
         while self.advance(pod, &reporter) {
             let is_saved = self.save(None).inspect_err(|error| debug!("cannot save the report: {error}")).is_ok();
             let restarts = self.containers.iter().filter_map(Container::restart_at);
@@ -148,9 +148,9 @@ impl Supervisor {
                 Some((position, progress)) = progress.recv() => self.note(position, progress).await,
                 () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
                 Ok(()) = notices.changed() => self.notice = notices.borrow_and_update().clone(),
-                failure = &mut failed => {
+                Some(failure) = failures.next() => {
                     warn!("stopping the Pod: {}", failure.message);
-                    self.failure = Some(failure);
+                    self.failure.get_or_insert(failure);
                 }
                 Some(grace) = self.control.next_stop() => self.request_stop(grace),
                 _ = self.sigterm.recv() => self.request_stop(self.grace),

@@ -2,6 +2,10 @@
 
 use std::{collections::BTreeMap, fs::File, io, net::Ipv4Addr, os::fd::AsFd, path::PathBuf};
 
+use futures::{
+    FutureExt,
+    stream::{self, FusedStream},
+};
 use regatta_model::keys;
 use regatta_sidecar::{Listeners, Sidecar};
 use rustix::{
@@ -100,14 +104,12 @@ impl Pod {
         Member { pod: self, position, process: &self.launch.processes[position], settings: &self.settings[position] }
     }
 
-    /// Keeps the network up and watches the volumes' sizes, until the Pod cannot go on.
-    pub(super) async fn until_failed(&self) -> Failure {
-        tokio::select! {
-            error = self.network.keep_up(&self.children) => {
-                Failure::new("NetworkFailed", error)
-            }
-            message = self.volumes.until_too_large() => Failure::new("Evicted", message),
-        }
+    /// Keeps the network up and watches the volumes' sizes. Each goes on when the other fails, so that a game that is evicted
+    /// can still reach its players.
+    pub(super) fn failures(&self) -> impl FusedStream<Item = Failure> {
+        let network = self.network.keep_up(&self.children).map(|error| Failure::new("NetworkFailed", error));
+        let volumes = self.volumes.until_too_large().map(|message| Failure::new("Evicted", message));
+        stream::select(network.into_stream(), volumes.into_stream())
     }
 }
 
