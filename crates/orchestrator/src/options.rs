@@ -6,7 +6,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServerAllocation, fleet::StrategyType, keys};
+use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServerAllocation, keys};
+
+use crate::recreate;
 
 pub(crate) const PREFIX: &str = "regatta.dev/";
 
@@ -54,14 +56,13 @@ impl FleetOptions {
         let falls_back = reader.switch(keys::FALLBACK).unwrap_or(true);
         let closes_old_rooms = reader.switch(keys::CLOSE_OLD_ROOMS).unwrap_or(false);
         reader.switch(keys::DELETE_WHEN_DRAINED);
-        let canary = match fleet.spec.strategy.as_ref().and_then(|strategy| strategy.kind) {
-            Some(StrategyType::Recreate) => {
-                reader.get(keys::CANARY, "needs RollingUpdate, since Recreate keeps no earlier build", |_| None)
-            }
-            _ => reader.get(keys::CANARY, "must be a percentage from 1 to 99", |text| {
-                text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|share| (1..=99).contains(share))
-            }),
-        };
+        let canary = reader.get(keys::CANARY, "must be a percentage from 1 to 99", |text| {
+            text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|share| (1..=99).contains(share))
+        });
+        if canary.is_some() && recreate::applies_to(fleet) {
+            let rule = "needs two builds side by side, which Recreate, or one replica with a lasting folder, rules out";
+            reader.get(keys::CANARY, rule, |_| None::<()>);
+        }
         let undo = reader.get(keys::UNDO, "must be `previous` or a revision's number", |text| match text {
             "previous" => Some(Undo::Previous),
             number => number.parse().ok().filter(|number| *number > 0).map(Undo::To),
@@ -189,8 +190,25 @@ impl<'a> Reader<'a> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use serde_json::json;
 
     use super::*;
+    use crate::fixtures::{fleet, merged};
+
+    #[test]
+    fn a_canary_needs_a_share_and_a_fleet_that_can_run_two_builds() {
+        let read = |share, strategy| {
+            let changes =
+                json!({"metadata": {"annotations": {keys::CANARY: share}}, "spec": {"strategy": {"type": strategy}}});
+            let (options, errors) = FleetOptions::read(&merged(json!(fleet("game:1", 2)), changes));
+            options.canary.filter(|_| errors.is_empty()).ok_or(errors.len())
+        };
+        assert_eq!(
+            ["10", "10%", "0", "100", "0.1"].map(|share| read(share, "RollingUpdate")),
+            [Ok(10), Ok(10), Err(1), Err(1), Err(1)]
+        );
+        assert_eq!(read("10", "Recreate"), Err(1));
+    }
 
     proptest! {
         #[test]

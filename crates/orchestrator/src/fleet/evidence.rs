@@ -73,12 +73,11 @@ impl Evidence {
         self.lost as f64 * (bad / usual).ln() + (self.matches - self.lost) as f64 * (1. - EXTRA_LOSS).ln()
     }
 
-    /// One loss is left out, so that bad luck in a few matches excuses no later build. All of all stays all.
+    /// One loss is left out, so that bad luck in a few matches excuses no later build.
     fn usual_loss(self) -> f64 {
         match self.lost {
-            0 => MIN_USUAL_LOSS,
-            lost if lost >= self.matches => 1.,
-            lost => ((lost - 1) as f64 / (self.matches - 1) as f64).max(MIN_USUAL_LOSS),
+            ..=1 => MIN_USUAL_LOSS,
+            lost => ((lost - 1) as f64 / (self.matches - 1) as f64).clamp(MIN_USUAL_LOSS, 1.),
         }
     }
 }
@@ -97,7 +96,7 @@ mod tests {
 
     #[test]
     fn three_of_three_fail_a_build_and_two_never_do() {
-        for before in [lost(0, 0), lost(1, 2), lost(2, 20), lost(20, 1000)] {
+        for before in [lost(0, 0), lost(1, 1), lost(2, 20), lost(20, 1000)] {
             assert!(lost(3, 3).loses_clearly_more_than(before), "{before:?}");
             assert!(!lost(2, 2).loses_clearly_more_than(before), "{before:?}");
         }
@@ -105,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_game_that_has_always_exited_with_1_never_fails() {
-        for before in [lost(1, 1), lost(500, 500)] {
+        for before in [lost(2, 2), lost(500, 500)] {
             assert!(!lost(1_000_000, 1_000_000).loses_clearly_more_than(before));
         }
     }

@@ -21,6 +21,9 @@ use crate::{
 /// Builds that take each other's room wait for it as a matter of course. After this long, the Fleet is degraded.
 const HANDOVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
+/// So many matches are taken to have gone to the stable build, so that one on the failed build does not win it the pool.
+const PRESUMED_MATCHES: i64 = 4;
+
 pub(crate) struct Observed<'a, 'b> {
     pub(crate) fleet: &'b Fleet,
     pub(crate) sets: &'a [Arc<GameServerSet>],
@@ -143,7 +146,7 @@ fn restored_set(Observed { fleet, judgement, template_of, .. }: &Observed) -> Op
 /// A pause holds a canary's size, but never keeps a failed build in service.
 fn split(judgement: &Judgement, is_paused: bool) -> Option<Split> {
     if let Some(fallback) = judgement.fallback {
-        let share = fallback.matches_on_failed.saturating_mul(100) / fallback.matches.max(1);
+        let share = fallback.matches_on_failed.saturating_mul(100) / (fallback.matches.max(0) + PRESUMED_MATCHES);
         return Some(Split { share: share.clamp(0, 100) as u8, is_open: fallback.last_resort });
     }
     judgement.canary.filter(|_| !is_paused).map(|canary| Split { share: canary.share, is_open: true })

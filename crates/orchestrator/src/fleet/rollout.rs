@@ -112,11 +112,15 @@ impl Rollout<'_> {
         let warm = self.warm();
         let floor = warm - self.unavailable_of(warm);
         let percent = if stable.cannot_serve { 100 } else { i64::from(split.share) };
-        let part = i32::try_from(i64::from(warm) * percent / 100).unwrap_or(warm);
-        let surge_beside = |larger: Counts| if larger.lacks_space { 0 } else { self.surge() };
-        let (for_active, for_stable) = match percent {
-            ..50 => (part.saturating_add(surge_beside(stable)), warm - part),
-            _ => (part, (warm - part).saturating_add(surge_beside(active))),
+        let larger_and_smaller = |larger: Counts, percent_of_smaller: i64| {
+            let part = i32::try_from(i64::from(warm) * percent_of_smaller / 100).unwrap_or(warm);
+            (warm - part, part.saturating_add(if larger.lacks_space { 0 } else { self.surge() }))
+        };
+        let (for_stable, for_active) = if percent < 50 {
+            larger_and_smaller(stable, percent)
+        } else {
+            let (for_active, for_stable) = larger_and_smaller(active, 100 - percent);
+            (for_stable, for_active)
         };
         // Beyond its share, a build keeps the Ready servers that the other has yet to replace.
         let kept = |set: Counts, other: Counts| set.lasting_ready().min(floor - other.lasting_ready());
@@ -345,6 +349,7 @@ mod tests {
         assert_eq!(shared(20, 10, true, settled(18, 0), settled(5, 0)), [18, 7]);
         assert_eq!(shared(20, 90, true, settled(7, 0), settled(18, 0)), [7, 18]);
         assert_eq!(shared(20, 10, true, settled(18, 17), settled(3, 2)), [18, 3]);
+        assert_eq!(shared(1, 75, true, settled(1, 0), settled(1, 0)), [1, 1]);
     }
 
     #[test]

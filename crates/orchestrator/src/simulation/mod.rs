@@ -106,7 +106,8 @@ fn a_build_that_loses_its_matches_leaves_the_pool_to_the_good_one_whatever_else_
         let ready = world.live(|state| state == Ready);
         let fallback = world.fleets.live[FLEET].status.as_ref().unwrap().fallback.unwrap();
         // The stand-in for the allocator knows no routing, so it may have given the failed build a part.
-        let of_failed = i64::from(world.replicas()) * fallback.matches_on_failed / fallback.matches.max(1);
+        let of_failed = i64::from(world.replicas()) * fallback.matches_on_failed / fallback.matches.max(1)
+            + i64::from(fallback.matches_on_failed > 0);
         assert!(
             ready.iter().filter(|server| build_of(server) == good).count() as i64
                 >= i64::from(world.replicas()) - of_failed

@@ -63,9 +63,12 @@ async fn a_fallback_outlasts_a_restart_and_ends_with_an_undo_that_replaces_no_se
 async fn the_warm_pool_follows_requests_that_only_the_failed_build_matches() {
     let (rig, orchestrator) = fallen_back().await;
 
-    orchestrator.take(1, json!({"selectors": [{"matchLabels": {"build": "2"}}]})).await;
+    for _ in 0..13 {
+        play(&rig, &orchestrator, json!({"selectors": [{"matchLabels": {"build": "2"}}]}), GameServerState::Shutdown)
+            .await;
+    }
 
-    rig.settles(&[("2", Allocated, 1), ("2", Ready, 3), ("1", Ready, 1)]).await;
+    rig.settles(&[("2", Ready, 4), ("1", Ready, 1)]).await;
 }
 
 #[tokio::test]
