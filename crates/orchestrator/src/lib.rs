@@ -29,6 +29,7 @@ mod fixtures;
 mod fleet;
 mod game_pod;
 mod leaks;
+mod log_tail;
 mod metrics;
 mod options;
 mod outage;

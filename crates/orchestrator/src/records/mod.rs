@@ -4,16 +4,19 @@
 //! Its set does not wait for that.
 
 mod end;
-mod log_tail;
 mod pruner;
 mod retention;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::ResourceExt;
+use k8s_openapi::ByteString;
+use kube::{Resource, ResourceExt, api::ObjectMeta};
 use parking_lot::Mutex;
-use regatta_api::{GameServer, GameServerRecord};
+use regatta_api::{
+    GameServer, GameServerRecord,
+    record::{GameServerLog, GameServerLogSpec},
+};
 use regatta_runtime::{
     Change, Client, Controller, Error, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
 };
@@ -23,12 +26,15 @@ use self::{end::End, pruner::Pruner};
 use crate::{
     Caches, Settings,
     cause::is_refusal,
+    log_tail,
     server::{Holds, end_reason},
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
 /// Bounds the memory while the API takes no records. It is more than would be kept.
 const MAX_UNWRITTEN: usize = 5000;
+/// The Pod waits meanwhile, and its node may be gone.
+const LOG_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches, holds: Holds, settings: &Settings) {
     let unwritten = Arc::new(Unwritten { ends: Mutex::default(), holds });
@@ -118,8 +124,8 @@ impl Records {
         };
         self.pruner.note_write();
         let Some(record) = stored.filter(|record| self.should_keep_log(record)) else { return Ok(()) };
-        let Some(log) = log_tail::read(client, &record).await else { return Ok(()) };
-        match client.create(log).await {
+        let Some(tail) = log_tail::read(client, &end.server, LOG_TIMEOUT).await else { return Ok(()) };
+        match client.create(log_of(&record, tail)).await {
             Err(error) if !already_exists(&error) => Err(error),
             _ => Ok(()),
         }
@@ -132,6 +138,17 @@ impl Records {
             && record.spec.reason.is_fault_of_build()
             && pod.is_some_and(|pod| pod.uid() == record.spec.pod_uid)
     }
+}
+
+/// It goes when its record does.
+fn log_of(record: &GameServerRecord, tail: Vec<u8>) -> GameServerLog {
+    let metadata = ObjectMeta {
+        name: record.metadata.name.clone(),
+        namespace: record.namespace(),
+        owner_references: Some(Vec::from_iter(record.owner_ref(&()))),
+        ..Default::default()
+    };
+    GameServerLog { metadata, spec: GameServerLogSpec { tail: ByteString(tail) } }
 }
 
 fn already_exists(error: &Error) -> bool {

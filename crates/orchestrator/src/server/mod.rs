@@ -15,6 +15,7 @@ mod update;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ContainerStateTerminated;
 use kube::{ResourceExt, api::DeleteParams};
 use parking_lot::Mutex;
 use regatta_api::{EndReason, GameServer, GameServerState, keys, server::Port};
@@ -42,6 +43,7 @@ use self::{
 use crate::{
     Caches, GamePod, Settings,
     cause::is_refusal,
+    log_tail,
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
@@ -49,6 +51,8 @@ use crate::{
 const UNWATCHED_POD_RECHECK: Duration = Duration::from_secs(30);
 /// How often a server that waits for a taken port looks whether another server has freed one.
 const TAKEN_PORT_RECHECK: Duration = Duration::from_secs(10);
+/// The server's replacement waits meanwhile. A kubelet that has just reported a crash answers much sooner.
+const LOG_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAllocator>, settings: Settings) -> Holds {
     let (holds, releases) = Holds::new();
@@ -120,7 +124,10 @@ impl Reconciler for Servers {
             Step::AssignPorts => write(&client, &server, self.assign_ports(&server)).await,
             Step::CreatePod => self.create_pod(&server, &client).await,
             Step::Update(update) => write(&client, &server, update).await,
-            Step::End(termination) => end(&client, &server, termination).await,
+            Step::End(termination) => {
+                let requoted = quote_from_log(&client, &observed, &termination).await;
+                end(&client, &server, requoted.unwrap_or(termination)).await
+            }
             Step::DeletePod(pod) => delete_pod(&client, &server, pod).await,
             Step::Delete => delete(&client, &server).await,
         };
@@ -191,6 +198,15 @@ async fn write(client: &Client, server: &GameServer, update: Update) -> Result<(
         client.record(server, event);
     }
     Ok(())
+}
+
+/// A long stack trace pushes its error line out of the output that a Pod's status has.
+async fn quote_from_log(client: &Client, observed: &Observed<'_>, termination: &Termination) -> Option<Termination> {
+    let exit = termination::cut_exit(observed.pod?, termination)?;
+    let log = log_tail::read(client, observed.server, LOG_TIMEOUT).await?;
+    // A kubelet that cannot find a log may send a line of its own instead.
+    let output = Some(String::from_utf8_lossy(&log).into_owned()).filter(|output| output.contains('\n'))?;
+    Some(Termination::after(&ContainerStateTerminated { message: Some(output), ..exit.clone() }))
 }
 
 async fn end(client: &Client, server: &GameServer, termination: Termination) -> Result<(), Error> {

@@ -25,7 +25,7 @@ impl Termination {
         Self { reason, cause: cause.into() }
     }
 
-    fn after(exit: &ContainerStateTerminated) -> Self {
+    pub(super) fn after(exit: &ContainerStateTerminated) -> Self {
         let reason = match (exit.reason.as_deref(), exit.exit_code) {
             (_, 0) => EndReason::Normal,
             (Some("OOMKilled"), _) => EndReason::OutOfMemory,
@@ -42,6 +42,14 @@ impl Termination {
     pub(super) fn state(&self) -> GameServerState {
         if self.reason.is_normal() { GameServerState::Shutdown } else { GameServerState::Unhealthy }
     }
+}
+
+/// The exit that a termination quotes, if a kubelet has cut its output short.
+pub(super) fn cut_exit<'a>(pod: &'a GamePod, termination: &Termination) -> Option<&'a ContainerStateTerminated> {
+    const KUBELETS_LIMIT: usize = 2048;
+    let is_cut =
+        |exit: &ContainerStateTerminated| exit.message.as_ref().is_some_and(|output| output.len() >= KUBELETS_LIMIT);
+    final_exit(pod).filter(|exit| is_cut(exit) && Termination::after(exit) == *termination)
 }
 
 /// What a node says of an exit besides its code. A kubelet's message is the end of the game's output.
@@ -107,6 +115,7 @@ fn reason_of_failed_pod(reason: &str, message: &str) -> EndReason {
         // Only the message tells a Pod that broke its own limit from one on a node that ran short.
         "Evicted" if OWN_LIMITS.iter().any(|limit| message.contains(limit)) => EndReason::OutOfDisk,
         "SetUpFailed" => EndReason::FailedStart,
+        "Terminated" if !message.contains("node shutdown") => EndReason::Removed,
         "Terminated" | "NodeShutdown" | "Shutdown" | "NodeLost" | "SupervisorLost" | "NetworkFailed" => {
             EndReason::NodeLost
         }
@@ -195,7 +204,8 @@ mod tests {
             (json!({"metadata": {"deletionTimestamp": CREATED}}), EndReason::Removed),
             (deleted("EvictionByEvictionAPI"), EndReason::Evicted),
             (deleted("DeletionByTaintManager"), EndReason::NodeLost),
-            (failed("Terminated", ""), EndReason::NodeLost),
+            (failed("Terminated", "Pod was terminated in response to imminent node shutdown."), EndReason::NodeLost),
+            (failed("Terminated", "Its processes were told to stop."), EndReason::Removed),
             (failed("SupervisorLost", ""), EndReason::NodeLost),
             (failed("OutOfpods", ""), EndReason::Evicted),
             (failed("Evicted", "The node was low on resource: memory."), EndReason::Evicted),

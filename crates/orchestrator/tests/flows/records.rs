@@ -14,9 +14,15 @@ use tokio::time::{Instant, sleep};
 
 use crate::rig::{FLEET, Orchestrator, Rig};
 
+/// It is not UTF-8, and its error is far from its end.
+fn log() -> Vec<u8> {
+    [&b"Loading \xff\nError: no map\n"[..], &b"    at load (world.js:1:9)\n".repeat(100)].concat()
+}
+
 /// As a kubelet tells of it.
 async fn crash(rig: &Rig, name: &str) {
-    let exit = json!({"exitCode": 139, "reason": "Error", "message": "Error: no map\n    at load (world.js:1:9)\n"});
+    let output = String::from_utf8(log().split_off(log().len() - 2048)).unwrap();
+    let exit = json!({"exitCode": 139, "reason": "Error", "message": output});
     let game = json!({"name": "game", "state": {"terminated": exit}});
     rig.set_pod_status(name, json!({"phase": "Failed", "containerStatuses": [game]})).await;
 }
@@ -52,7 +58,7 @@ fn with_kubelets(rig: &Rig, delay: Duration) -> Orchestrator {
             };
             sleep(delay).await;
             Api::<Pod>::namespaced(direct, "default").get(pod).await?;
-            Ok(http::Response::new(Body::from(b"last words \xff\n".to_vec())))
+            Ok(http::Response::new(Body::from(log())))
         }
     });
     Orchestrator::start(
@@ -64,7 +70,7 @@ fn with_kubelets(rig: &Rig, delay: Duration) -> Orchestrator {
 #[tokio::test(start_paused = true)]
 async fn a_lost_match_leaves_a_record_and_its_log_which_go_together() {
     let rig = Rig::with_cast().await;
-    let orchestrator = with_kubelets(&rig, Duration::from_secs(1));
+    let orchestrator = with_kubelets(&rig, Duration::from_millis(400));
     let [name] = fleet_of(&rig).await;
     orchestrator.take(1, json!({})).await;
     let pod = rig.api::<Pod>().get(&name).await.unwrap();
@@ -82,7 +88,7 @@ async fn a_lost_match_leaves_a_record_and_its_log_which_go_together() {
     expected.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(spec[field], *value, "{field}"));
     assert!(["createdAt", "readyAt", "allocatedAt", "endedAt"].iter().all(|time| spec[time].is_string()), "{spec}");
     assert_eq!(json!(pod.spec)["containers"][0]["terminationMessagePolicy"], "FallbackToLogsOnError");
-    assert_eq!(rig.api::<GameServerLog>().get(&record.name_any()).await.unwrap().spec.tail.0, b"last words \xff\n");
+    assert_eq!(rig.api::<GameServerLog>().get(&record.name_any()).await.unwrap().spec.tail.0, log());
 
     rig.api::<GameServerRecord>().delete(&record.name_any(), &Default::default()).await.unwrap();
     until("the log is gone", async || rig.list::<GameServerLog>().await.is_empty()).await;

@@ -1,17 +1,11 @@
 //! Reads the end of a crashed game's log, which a kubelet drops with the Pod.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use futures::AsyncReadExt;
-use k8s_openapi::{ByteString, api::core::v1::Pod};
-use kube::{
-    Api, Resource, ResourceExt,
-    api::{LogParams, ObjectMeta},
-};
-use regatta_api::{
-    GameServerRecord,
-    record::{GameServerLog, GameServerLogSpec},
-};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt, api::LogParams};
+use regatta_api::GameServer;
 use regatta_runtime::Client;
 use tokio::time::timeout;
 use tracing::debug;
@@ -20,33 +14,24 @@ const MAX_LINES: i64 = 200;
 const MAX_BYTES: usize = 32 << 10;
 /// A kubelet that is asked for fewer bytes sends the first of them. It counts 16 KiB as a line, so all fit in this.
 const MAX_READ_BYTES: i64 = 4 << 20;
-/// The Pod waits meanwhile, and its node may be gone.
-const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// `None` if the game never ran, or its node does not answer. The log goes when its record does.
-pub(super) async fn read(client: &Client, record: &GameServerRecord) -> Option<GameServerLog> {
-    let pods = Api::<Pod>::namespaced(client.kube().clone(), &record.namespace()?);
+/// `None` if the game never ran, or its node does not answer within `limit`.
+pub(crate) async fn read(client: &Client, server: &GameServer, limit: Duration) -> Option<Vec<u8>> {
+    let pods = Api::<Pod>::namespaced(client.kube().clone(), &server.namespace()?);
     let options = LogParams {
-        container: record.spec.container.clone(),
+        container: server.spec.container.clone(),
         tail_lines: Some(MAX_LINES),
         limit_bytes: Some(MAX_READ_BYTES),
         ..Default::default()
     };
     let mut log = Vec::new();
     let read = async {
-        let mut stream = Box::pin(pods.log_stream(&record.spec.server, &options).await.map_err(std::io::Error::other)?);
+        let mut stream = Box::pin(pods.log_stream(&server.name_any(), &options).await.map_err(io::Error::other)?);
         stream.read_to_end(&mut log).await
     };
-    let outcome = timeout(READ_TIMEOUT, read).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let outcome = timeout(limit, read).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     outcome.inspect_err(|error| debug!(%error, "cannot read the game's log")).ok()?;
-
-    let metadata = ObjectMeta {
-        name: record.metadata.name.clone(),
-        namespace: record.namespace(),
-        owner_references: Some(Vec::from_iter(record.owner_ref(&()))),
-        ..Default::default()
-    };
-    Some(GameServerLog { metadata, spec: GameServerLogSpec { tail: ByteString(tail(&log).into()) } })
+    Some(tail(&log).into())
 }
 
 /// Starts with a whole line, unless the last line alone is too long.
