@@ -24,8 +24,6 @@ pub(crate) const RECORD: Kind = Kind::fixed("GameServerRecord", "regatta.dev/v1"
 pub(crate) const EVENT: Kind = Kind::fixed("Event", "v1", "events");
 pub(crate) const POD: Kind = Kind::fixed("Pod", "v1", "pods");
 pub(crate) const POD_METRICS: Kind = Kind::fixed("PodMetrics", "metrics.k8s.io/v1beta1", "pods");
-/// What a cluster keeps of a crashed game's log, by the name of its record.
-pub(crate) const KEPT_TAIL: Kind = Kind::fixed("GameServerLog", "allocation.agones.dev/v1", "gameserverlogs");
 pub(crate) const NAMESPACE: Kind = Kind::fixed("Namespace", "v1", "namespaces");
 pub(crate) const REVISION: Kind = Kind::fixed("ControllerRevision", "apps/v1", "controllerrevisions");
 

@@ -3,10 +3,10 @@
 use anyhow::{Context, ensure};
 use futures::{AsyncBufRead, AsyncReadExt};
 use kube::ResourceExt;
-use regatta_api::GameServerRecord;
+use regatta_api::{GameServerRecord, record::log_path};
 
 use crate::{
-    kinds::{KEPT_TAIL, POD},
+    kinds::POD,
     records,
     session::{Query, Session, none_on, with_query},
 };
@@ -39,7 +39,7 @@ pub(super) async fn read_tail(
         true => "its game never started, or its node did not answer in time",
         false => "a cluster keeps only those of games that crashed",
     };
-    let log = none_on(404, session.stream(&session.path(&KEPT_TAIL, &record.name_any())?).await);
+    let log = none_on(404, session.stream(&log_path(&session.namespace, &record.name_any())).await);
     let log = log.with_context(|| format!("cannot read the log of {server}"))?;
     let mut tail = Vec::new();
     Box::pin(log.with_context(|| not_kept(record, why_not))?).read_to_end(&mut tail).await?;

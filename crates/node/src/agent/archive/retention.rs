@@ -36,7 +36,7 @@ enum Priority {
     Abnormal,
     /// It may turn out to be a first crash.
     AwaitsRecord,
-    /// The first of its Fleet, revision and reason.
+    /// The first of its Fleet, build and reason.
     FirstCrash,
 }
 
@@ -93,7 +93,7 @@ fn priorities(records: &[Arc<GameServerRecord>]) -> HashMap<&str, (Priority, Opt
     let mut priorities = HashMap::new();
     for record in oldest_first {
         let spec = &record.spec;
-        let kind = (&record.metadata.namespace, &spec.fleet, spec.revision, spec.reason);
+        let kind = (&record.metadata.namespace, &spec.fleet, spec.revision, &spec.build, spec.reason);
         let priority = match spec.reason {
             EndReason::Normal | EndReason::ScaledDown => Priority::Routine,
             reason if reason.is_fault_of_build() && kinds.insert(kind) => Priority::FirstCrash,
