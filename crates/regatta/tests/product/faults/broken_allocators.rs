@@ -17,7 +17,7 @@ use super::{
     process::Process,
     request::{MatchRequest, MatchResponse, PLAYERS, SEATS, Wants},
     seeds,
-    stage::{Fault, Stage},
+    stage::{Exit, Fault, Stage},
 };
 use crate::{daemon::Daemon, world::World};
 
@@ -80,7 +80,8 @@ impl Stage for OwnAllocator {
             return MatchResponse::Granted { server: object.name_any(), seats: server.seats };
         }
         let with_room = matches().filter(|(_, server)| request.wants == Wants::Seat && server.seats.ids.len() < SEATS);
-        let chosen = with_room.chain(servers().filter(|(_, server)| server.state == Ready)).next();
+        let has_build = |server: &Server| request.build.as_ref().is_none_or(|build| server.build == *build);
+        let chosen = with_room.chain(servers().filter(|(_, server)| server.state == Ready && has_build(server))).next();
         let Some((object, Server { state, mut seats, .. })) = chosen else { return MatchResponse::Refused };
 
         seats.count += 1;
@@ -112,8 +113,8 @@ impl Stage for OwnAllocator {
         self.games().filter_map(|game| game.server().map(str::to_owned)).collect()
     }
 
-    async fn end_match(&self, server: &str) {
-        self.games().filter(|game| game.server() == Some(server)).for_each(|game| game.tell("EXIT"));
+    async fn end_match(&self, server: &str, exit: Exit) {
+        self.games().filter(|game| game.server() == Some(server)).for_each(|game| game.tell(exit.packet()));
     }
 
     async fn leaks(&self) -> Vec<String> {

@@ -44,9 +44,15 @@ pub(super) enum Entry {
     Raced(Races),
     /// This server's game runs, and is about to end its match.
     Finishing(String),
+    /// This server's game runs, and is about to crash, since its build is bad.
+    Crashing(String),
     /// This server's game runs, and is about to be lost with its host or its supervisor.
     Lost(String),
     TurnedUnhealthy(String),
+    /// The Fleet is about to get a new template.
+    RollingOut,
+    /// The Fleet's template is bad, and it has settled on an earlier one.
+    FellBack,
     Injecting {
         fault: String,
         leaders: Leaders,

@@ -1,10 +1,12 @@
 //! Seeded runs of a matchmaker's day, with faults, and the check of what came of them.
 //!
 //! A seed gives a [`schedule`]. The [`workload`] plays it on a [`stage`] and writes a [`history`], which
-//! [`check`] judges. Where games have a real SDK server, a second Fleet's [`race`] the matchmaker.
+//! [`check`] judges. One of its [`builds`] is bad. Where games have a real SDK server, a second Fleet's [`race`] the
+//! matchmaker.
 //! `REGATTA_SEEDS=FROM..TO` runs other seeds than the usual ones.
 
 mod broken_allocators;
+mod builds;
 mod check;
 mod cluster;
 mod history;

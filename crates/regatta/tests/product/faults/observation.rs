@@ -14,18 +14,23 @@ use serde_json::json;
 
 use super::{
     race::ROOMS,
-    request::{FLEET, Seats},
+    request::{BUILD, FLEET, Seats},
     stage::Stage,
 };
 
-/// The label of a template that a rollout changes.
-pub(super) const BUILD: &str = "build";
+/// How the label begins of a build whose matches all crash.
+pub(super) const BAD: &str = "bad-";
+
+pub(super) fn is_bad(build: &str) -> bool {
+    build.starts_with(BAD)
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Observation {
     /// What the Fleet's spec asks for.
     pub(super) replicas: usize,
     pub(super) build: String,
+    pub(super) has_fallen_back: bool,
     /// The Ready and the Allocated servers, as the Fleet's status counts them.
     pub(super) reported: [usize; 2],
     pub(super) servers: BTreeMap<String, Server>,
@@ -57,6 +62,7 @@ impl Observation {
         Ok(Self {
             replicas: spec["replicas"].as_u64().unwrap() as usize,
             build: spec["template"]["metadata"]["labels"][BUILD].as_str().unwrap().into(),
+            has_fallen_back: status.fallback.is_some(),
             reported: [status.ready_replicas, status.allocated_replicas].map(|count| count as usize),
             servers,
             running,
@@ -68,13 +74,18 @@ impl Observation {
         self.servers.iter().filter(move |(_, server)| server.state == state && !server.is_leaving)
     }
 
-    /// What keeps the Fleet from being as its spec asks.
+    /// What keeps the Fleet from being as its spec asks, with a good build in the place of a bad one.
     pub(super) fn unsettled(&self) -> Option<&'static str> {
         let [ready, allocated] = [Ready, Allocated].map(|state| self.in_state(state).count());
+        let should_serve = |build: &str| if is_bad(&self.build) { !is_bad(build) } else { build == self.build };
+        let serving = self.in_state(Ready).filter(|(_, server)| should_serve(&server.build)).count();
+        // A failed build keeps up to `maxSurge` servers, for requests that name it.
+        let max_others = if is_bad(&self.build) { self.replicas.div_ceil(4) } else { 0 };
         let faults = [
             (ready + allocated != self.servers.len(), "a server is neither Ready nor Allocated"),
-            (ready != self.replicas.saturating_sub(allocated), "the number of Ready servers is wrong"),
-            (self.in_state(Ready).any(|(_, server)| server.build != self.build), "a Ready server has an old build"),
+            (self.has_fallen_back != is_bad(&self.build), "the Fleet has misjudged its build"),
+            (ready - serving > max_others, "Ready servers have an old or a bad build"),
+            (serving != self.replicas.saturating_sub(allocated), "the number of Ready servers is wrong"),
             (self.reported != [ready, allocated], "the Fleet's status is wrong"),
             (!self.running.iter().eq(self.servers.keys()), "the games that run are not those of the servers"),
         ];
@@ -96,7 +107,8 @@ impl From<&GameServer> for Server {
 impl fmt::Display for Observation {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { replicas, build, reported, servers, running, .. } = self;
-        write!(formatter, "{replicas} replicas of build {build}, reported as {reported:?}")?;
+        let fallback = if self.has_fallen_back { ", fallen back" } else { "" };
+        write!(formatter, "{replicas} replicas of build {build}{fallback}, reported as {reported:?}")?;
         for (name, Server { state, is_leaving, build, seats: Seats { count, ids } }) in servers {
             let leaving = if *is_leaving { ", leaving" } else { "" };
             let game = if running.contains(name) { "" } else { ", no game" };

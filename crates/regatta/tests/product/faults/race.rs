@@ -137,7 +137,7 @@ impl Race {
             0,
             if rng.u8(0..4) == 0 { Call::Chatter } else { Call::Neutral(rng.usize(0..NEUTRAL_CALLS.len())) },
         );
-        Self { calls, request: MatchRequest { id, wants, waits: false }, asks_after: rng.bool() }
+        Self { calls, request: MatchRequest { id, wants, waits: false, build: None }, asks_after: rng.bool() }
     }
 
     /// The spec of its GameServerAllocation.

@@ -17,6 +17,8 @@ use tokio::time::timeout;
 use crate::world::World;
 
 pub(super) const FLEET: &str = "arena";
+/// The label of a template that a rollout changes.
+pub(super) const BUILD: &str = "build";
 /// The name of both the counter and the list.
 pub(super) const PLAYERS: &str = "players";
 pub(super) const SEATS: usize = 6;
@@ -29,6 +31,8 @@ pub(super) struct MatchRequest {
     pub(super) wants: Wants,
     /// Whether it waits a moment for a server.
     pub(super) waits: bool,
+    /// The only build on which it would start a match.
+    pub(super) build: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +64,10 @@ pub(super) struct Seats {
 impl MatchRequest {
     /// The spec of its GameServerAllocation.
     pub(super) fn spec(&self) -> Value {
-        let ready = json!({"matchLabels": {keys::FLEET: FLEET}});
+        let mut ready = json!({"matchLabels": {keys::FLEET: FLEET}});
+        if let Some(build) = &self.build {
+            ready["matchLabels"][BUILD] = json!(build);
+        }
         let with_room = json!({
             "matchLabels": {keys::FLEET: FLEET},
             "gameServerState": "Allocated",

@@ -12,8 +12,10 @@ use super::{
 
 /// A round begins with at most this many matches, and the Fleet is always larger.
 pub(super) const MATCHES_KEPT: usize = 3;
-const MAX_REPLICAS: usize = 7;
+pub(super) const MAX_REPLICAS: usize = 7;
 pub(super) const FIRST_REPLICAS: usize = 5;
+/// A build that loses every match has failed after so many.
+pub(super) const LOSSES_TO_FAIL: usize = 3;
 
 /// Work that runs into one fault. Its times count from the round's start.
 #[derive(Debug, PartialEq)]
@@ -23,6 +25,8 @@ pub(super) struct Round<F> {
     pub(super) lasts: Duration,
     /// Seeds the stage's own choices.
     pub(super) dice: u64,
+    /// The number of a bad build that is rolled out just before.
+    pub(super) bad_build: Option<usize>,
     pub(super) steps: Vec<(Duration, Step)>,
 }
 
@@ -39,6 +43,8 @@ pub(super) enum Step {
     EndMatch {
         pick: usize,
     },
+    /// Of a bad build.
+    CrashMatch,
     Race(Race),
     ScaleRooms {
         replicas: usize,
@@ -51,10 +57,12 @@ pub(super) fn rounds<F: Fault>(seed: u64) -> Vec<Round<F>> {
     let mut faults: Vec<F> = F::ALL.iter().cycle().skip(first).take(F::PER_SEED).copied().collect();
     faults.extend(rng.choice(F::ALL));
     rng.shuffle(&mut faults);
-    faults.into_iter().enumerate().map(|(index, fault)| round(index + 1, fault, &mut rng)).collect()
+    // The first round always has a good build.
+    let bad_round = rng.choice(2..faults.len() + 1);
+    (1..).zip(faults).map(|(number, fault)| round(number, fault, bad_round == Some(number), &mut rng)).collect()
 }
 
-fn round<F: Fault>(number: usize, fault: F, rng: &mut Rng) -> Round<F> {
+fn round<F: Fault>(number: usize, fault: F, has_bad_build: bool, rng: &mut Rng) -> Round<F> {
     let strike = rng.u64(100..400);
     let lasts = rng.u64(fault.lasts_ms());
     // Half of the work comes just before the fault, so that the fault finds writes on their way.
@@ -65,14 +73,17 @@ fn round<F: Fault>(number: usize, fault: F, rng: &mut Rng) -> Round<F> {
     let mut steps = Vec::new();
     for index in 0..rng.usize(12..20) {
         let wants = if rng.usize(0..5) == 0 { Wants::Server } else { Wants::Seat };
-        let request = MatchRequest { id: format!("r{number}-{index}"), wants, waits: rng.usize(0..4) == 0 };
+        let waits = rng.usize(0..4) == 0;
+        let request = MatchRequest { id: format!("r{number}-{index}"), wants, waits, build: None };
         // An impatient matchmaker asks again before it has an answer.
         let copies = if rng.usize(0..5) == 0 { 2 } else { 1 };
         steps.extend(vec![Step::Ask(request); copies]);
     }
     steps.extend((0..rng.usize(1..=2)).map(|_| Step::EndMatch { pick: rng.usize(0..1000) }));
     steps.push(Step::Scale { replicas: rng.usize(MATCHES_KEPT + 1..=MAX_REPLICAS) });
-    if number == 1 || rng.bool() {
+    if has_bad_build {
+        steps.extend(vec![Step::CrashMatch; LOSSES_TO_FAIL]);
+    } else if number == 1 || rng.bool() {
         steps.push(Step::RollOut { build: number });
     }
     let mut steps = Vec::from_iter(steps.into_iter().map(|step| (moment(rng), step)));
@@ -87,6 +98,7 @@ fn round<F: Fault>(number: usize, fault: F, rng: &mut Rng) -> Round<F> {
         strikes_at: Duration::from_millis(strike),
         lasts: Duration::from_millis(lasts),
         dice: rng.u64(..),
+        bad_build: has_bad_build.then_some(number),
         steps,
     }
 }
@@ -110,6 +122,17 @@ mod tests {
     fn a_seed_always_gives_the_same_rounds_and_the_next_gives_others() {
         assert_eq!(rounds::<u8>(7), rounds(7));
         assert_ne!(rounds::<u8>(7), rounds(8));
+    }
+
+    #[test]
+    fn each_seed_has_one_bad_build_and_any_fault_may_meet_it() {
+        let mut faults = BTreeSet::new();
+        for seed in 0..50 {
+            let bad_rounds = Vec::from_iter(rounds::<u8>(seed).into_iter().filter(|round| round.bad_build.is_some()));
+            assert_eq!(bad_rounds.len(), 1);
+            faults.insert(bad_rounds[0].fault);
+        }
+        assert_eq!(faults.len(), u8::ALL.len());
     }
 
     #[test]

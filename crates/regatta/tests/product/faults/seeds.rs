@@ -22,6 +22,7 @@ use super::{
 
 const SERVERS: &str = "servers granted";
 const SEATS: &str = "seats granted";
+const FALLBACKS: &str = "fallbacks";
 const REFUSALS: &str = "refusals";
 const UNKNOWN: &str = "unknown outcomes";
 const RACES_GRANTED: &str = "requests granted beside a racing game";
@@ -57,7 +58,7 @@ pub(super) async fn for_seeds<S: Stage>(
     println!("--- seeds {seeds:?} ---");
     totals.iter().for_each(|(what, count)| println!("{count:7}  {what}"));
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    let mut expected = vec![SERVERS.to_owned(), SEATS.to_owned()];
+    let mut expected = vec![SERVERS.to_owned(), SEATS.to_owned(), FALLBACKS.to_owned()];
     if seeds.clone().count() * S::Fault::PER_SEED >= S::Fault::ALL.len() {
         expected.extend([REFUSALS, UNKNOWN].map(String::from));
         expected.extend([RACES_GRANTED, CLAIMS_WON, CLAIMS_LOST].map(String::from).into_iter().filter(|_| S::HAS_SDK));
@@ -92,6 +93,8 @@ fn counts(entries: &[Entry], audit: &Audit) -> Vec<(String, usize)> {
         let what = match entry {
             Entry::Injecting { fault, .. } => &format!("fault {fault}"),
             Entry::Finishing(_) => "matches that ended by themselves",
+            Entry::Crashing(_) => "matches that a bad build crashed",
+            Entry::FellBack => FALLBACKS,
             Entry::Answered { outcome: MatchResponse::Refused, .. } => REFUSALS,
             Entry::Answered { outcome: MatchResponse::Unknown(_), .. } => UNKNOWN,
             Entry::Answered { asked, .. } => match &entries[*asked] {

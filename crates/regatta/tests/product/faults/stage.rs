@@ -34,6 +34,25 @@ pub(super) trait Fault: Copy + Debug + 'static {
     }
 }
 
+/// How a game leaves its match.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Exit {
+    /// It calls `Shutdown`, and exits with 0.
+    Shutdown,
+    /// It exits with 1.
+    Crash,
+}
+
+impl Exit {
+    /// The command for the demo game.
+    pub(super) fn packet(self) -> &'static str {
+        match self {
+            Self::Shutdown => "EXIT",
+            Self::Crash => "CRASH",
+        }
+    }
+}
+
 /// One seed's installation, with an empty namespace. Its methods are called concurrently, but there is
 /// one fault at a time.
 ///
@@ -74,8 +93,8 @@ pub(super) trait Stage {
         BTreeMap::new()
     }
 
-    /// Has the game call `Shutdown` and exit. During a fault, its write may land later.
-    async fn end_match(&self, server: &str);
+    /// During a fault, Regatta may hear of it later.
+    async fn end_match(&self, server: &str, exit: Exit);
 
     /// What is still there although the Fleet, its servers and their Pods are gone. It is asked until it
     /// is empty, or the time is up.

@@ -14,11 +14,11 @@ use tokio::time::{sleep, timeout};
 use super::{
     check::Audit,
     history::{Entry, History},
-    observation::{BUILD, Observation},
+    observation::Observation,
     race::{Look, ROOMS, Races, Span},
-    request::{FLEET, MatchRequest, MatchResponse, PLAYERS, SEATS, Wants},
+    request::{BUILD, FLEET, MatchRequest, MatchResponse, PLAYERS, SEATS, Wants},
     schedule::{FIRST_REPLICAS, MATCHES_KEPT, Round, Step},
-    stage::{Fault, Stage},
+    stage::{Exit, Fault, Stage},
 };
 use crate::world::merged;
 
@@ -37,7 +37,7 @@ impl<S: Stage> Workload<'_, S> {
     pub(super) async fn play(&self, rounds: &[Round<S::Fault>]) {
         self.open().await;
         for round in rounds {
-            self.prepare().await;
+            self.prepare(round).await;
             tokio::select! {
                 () = self.play_round(round) => {}
                 () = self.keep_observing() => {}
@@ -45,6 +45,9 @@ impl<S: Stage> Workload<'_, S> {
             self.observe_until("the API answers", |_| true).await;
             self.await_unhealthy().await;
             self.end_races();
+            if round.bad_build.is_some() && !self.audit().is_broken() {
+                self.await_fallback().await;
+            }
             // What follows a violation would only wait in vain, and bury it.
             if self.audit().is_broken() {
                 return;
@@ -66,13 +69,14 @@ impl<S: Stage> Workload<'_, S> {
             self.open_rooms().await;
         }
         self.observe_until("the Fleet is ready", |seen| seen.unsettled().is_none()).await;
-        self.ask(&MatchRequest { id: "first".into(), wants: Wants::Server, waits: true }).await;
+        self.ask(&MatchRequest { id: "first".into(), wants: Wants::Server, waits: true, build: None }).await;
     }
 
-    /// Makes room. A rollout may still be under way when the round begins.
-    async fn prepare(&self) {
-        for server in self.audit().matches().iter().skip(MATCHES_KEPT) {
-            self.end_match(server).await;
+    /// A rollout may still be under way when the round begins.
+    async fn prepare(&self, round: &Round<S::Fault>) {
+        self.make_room().await;
+        if let Some(number) = round.bad_build {
+            self.introduce_bad_build(number).await;
         }
         if S::HAS_SDK {
             self.prepare_rooms().await;
@@ -80,7 +84,13 @@ impl<S: Stage> Workload<'_, S> {
         self.observe_until("a server is Ready", |seen| seen.in_state(GameServerState::Ready).next().is_some()).await;
     }
 
-    async fn play_round(&self, Round { fault, strikes_at, lasts, dice, steps }: &Round<S::Fault>) {
+    pub(super) async fn make_room(&self) {
+        for server in self.audit().matches().iter().skip(MATCHES_KEPT) {
+            self.end_match(server).await;
+        }
+    }
+
+    async fn play_round(&self, Round { fault, strikes_at, lasts, dice, steps, .. }: &Round<S::Fault>) {
         let work = join_all(steps.iter().map(async |(at, step)| {
             sleep(*at).await;
             self.take(step).await;
@@ -101,16 +111,20 @@ impl<S: Stage> Workload<'_, S> {
 
     async fn take(&self, step: &Step) {
         match step {
-            Step::Ask(request) => self.ask(request).await,
-            Step::Scale { replicas } => self.change_fleet(FLEET, json!({"replicas": replicas})).await,
-            Step::RollOut { build } => {
-                self.change_fleet(FLEET, json!({"template": {"metadata": {"labels": {BUILD: build.to_string()}}}}))
-                    .await;
+            Step::Ask(request) => {
+                self.ask(request).await;
             }
+            Step::Scale { replicas } => self.change_fleet(FLEET, json!({"replicas": replicas})).await,
+            Step::RollOut { build } => self.roll_out(&build.to_string()).await,
             Step::EndMatch { pick } => {
                 // One match always plays on.
                 if let matches @ [_, _, ..] = &self.audit().matches()[..] {
                     self.end_match(&matches[pick % matches.len()]).await;
+                }
+            }
+            Step::CrashMatch => {
+                if let Some(server) = self.audit().matches_on_bad_builds().first() {
+                    self.end_match(server).await;
                 }
             }
             Step::Race(_) | Step::ScaleRooms { .. } if !S::HAS_SDK => {}
@@ -119,15 +133,15 @@ impl<S: Stage> Workload<'_, S> {
         }
     }
 
-    async fn ask(&self, request: &MatchRequest) {
+    pub(super) async fn ask(&self, request: &MatchRequest) -> Option<MatchResponse> {
         self.persist(&format!("{} is answered", request.id), async || {
             let asked = self.history.record(Entry::Asked(request.clone()));
             let outcome = self.stage.allocate(request).await;
             let is_known = !matches!(outcome, MatchResponse::Unknown(_));
-            self.history.record(Entry::Answered { asked, outcome });
-            is_known.then_some(())
+            self.history.record(Entry::Answered { asked, outcome: outcome.clone() });
+            is_known.then_some(outcome)
         })
-        .await;
+        .await
     }
 
     /// Every id must still lead to its seat.
@@ -144,11 +158,16 @@ impl<S: Stage> Workload<'_, S> {
         self.history.record(Entry::Note(format!("Changed the Fleet {fleet}: {spec}")));
     }
 
-    async fn end_match(&self, server: &str) {
-        // A game that Regatta has stopped must not pass for one that finished.
+    /// On a bad build, the game crashes.
+    pub(super) async fn end_match(&self, server: &str) {
+        // A game that Regatta has stopped must not pass for one that finished or crashed.
         if self.stage.running().await.contains(server) && self.audit().matches().iter().any(|name| name == server) {
-            self.history.record(Entry::Finishing(server.into()));
-            self.stage.end_match(server).await;
+            let (entry, exit) = match self.audit().has_bad_build(server) {
+                true => (Entry::Crashing(server.into()), Exit::Crash),
+                false => (Entry::Finishing(server.into()), Exit::Shutdown),
+            };
+            self.history.record(entry);
+            self.stage.end_match(server, exit).await;
         }
     }
 
@@ -171,8 +190,7 @@ impl<S: Stage> Workload<'_, S> {
     }
 
     async fn close(&self) {
-        let settled = self.observe_until("the Fleet settles", |seen| seen.unsettled().is_none()).await;
-        let Some(last) = settled.or(self.observe().await) else { return };
+        let Some(last) = self.settle().await.or(self.observe().await) else { return };
         self.history.record(Entry::Ended(last));
         self.end_races();
 
@@ -218,7 +236,7 @@ impl<S: Stage> Workload<'_, S> {
         }
     }
 
-    async fn observe_until(&self, what: &str, holds: impl Fn(&Observation) -> bool) -> Option<Observation> {
+    pub(super) async fn observe_until(&self, what: &str, holds: impl Fn(&Observation) -> bool) -> Option<Observation> {
         self.persist(what, async || self.observe().await.filter(&holds)).await
     }
 
@@ -241,7 +259,7 @@ impl<S: Stage> Workload<'_, S> {
         found
     }
 
-    fn audit(&self) -> Audit {
+    pub(super) fn audit(&self) -> Audit {
         Audit::of(&self.history.entries())
     }
 }

@@ -10,7 +10,7 @@ use regatta_api::GameServerState::{Allocated, Unhealthy};
 
 use super::{
     history::{Entry, Leaders, Moment},
-    observation::Observation,
+    observation::{Observation, is_bad},
     race::Races,
     request::{MatchRequest, MatchResponse, SEATS, Seats, Wants},
 };
@@ -45,6 +45,10 @@ pub(super) enum Violation {
     MatchEnded {
         server: String,
     },
+    /// A bad build got a new match after the Fleet had fallen back.
+    MatchOnFailedBuild {
+        server: String,
+    },
     NeverUnhealthy {
         server: String,
     },
@@ -72,10 +76,12 @@ pub(super) struct Audit {
     holders: BTreeMap<(String, usize), String>,
     /// The servers that have been shown to have a match, oldest first.
     started: Vec<String>,
-    /// Those whose games have finished or are lost.
+    /// Those whose games have finished, have crashed or are lost.
     over: BTreeSet<String>,
     lost: BTreeSet<String>,
     unhealthy: BTreeSet<String>,
+    on_bad_builds: BTreeSet<String>,
+    has_fallen_back: bool,
     /// When each id was first shown on each server.
     shown: BTreeMap<(String, String), Moment>,
     races: Races,
@@ -113,6 +119,14 @@ impl Audit {
     /// The servers whose matches should be running, oldest first.
     pub(super) fn matches(&self) -> Vec<String> {
         self.started.iter().filter(|server| !self.over.contains(*server)).cloned().collect()
+    }
+
+    pub(super) fn has_bad_build(&self, server: &str) -> bool {
+        self.on_bad_builds.contains(server)
+    }
+
+    pub(super) fn matches_on_bad_builds(&self) -> Vec<String> {
+        self.matches().into_iter().filter(|server| self.has_bad_build(server)).collect()
     }
 
     /// The requests that have a seat in such a match.
@@ -164,7 +178,7 @@ impl Audit {
                 self.races.acts.retain(|act| !self.lost.contains(&act.room));
                 self.violations.extend(races::violations(&self.races));
             }
-            Entry::Finishing(server) => {
+            Entry::Finishing(server) | Entry::Crashing(server) => {
                 self.over.insert(server.clone());
             }
             Entry::Lost(server) => {
@@ -176,6 +190,8 @@ impl Audit {
             Entry::TurnedUnhealthy(server) => {
                 self.unhealthy.insert(server.clone());
             }
+            Entry::RollingOut => self.has_fallen_back = false,
+            Entry::FellBack => self.has_fallen_back = true,
             Entry::Injecting { leaders, .. } => {
                 self.leaders = *leaders;
                 self.open_attempts().for_each(|open| open.leaders = open.leaders.max(*leaders));
@@ -236,6 +252,9 @@ impl Audit {
 
     fn enter_observation(&mut self, began: Moment, seen: &Observation) {
         for (name, server) in &seen.servers {
+            if is_bad(&server.build) {
+                self.on_bad_builds.insert(name.clone());
+            }
             self.enter_seats(name, &server.seats);
             if server.state == Unhealthy {
                 self.unhealthy.insert(name.clone());
@@ -264,6 +283,9 @@ impl Audit {
         }
         if !seats.ids.is_empty() && !self.started.iter().any(|started| started == server) {
             self.started.push(server.into());
+            if self.has_fallen_back && self.has_bad_build(server) {
+                self.violations.insert(Violation::MatchOnFailedBuild { server: server.into() });
+            }
         }
         for (seat, id) in seats.ids.iter().enumerate() {
             if self.holders.entry((server.into(), seat)).or_insert_with(|| id.clone()) != id {

@@ -26,6 +26,7 @@ fn fleet(servers: &[(&str, GameServerState, &str)]) -> Observation {
     Observation {
         replicas: servers.len(),
         build: String::new(),
+        has_fallen_back: false,
         reported: [Ready, Allocated].map(|state| servers.iter().filter(|server| server.1 == state).count()),
         servers: servers.iter().map(|(name, state, ids)| (name.to_string(), server(*state, *ids))).collect(),
         running: servers.iter().map(|server| server.0.into()).collect(),
@@ -45,7 +46,7 @@ impl Story {
 
     fn asks(self, id: char) -> Self {
         let wants = if id.is_uppercase() { Wants::Server } else { Wants::Seat };
-        self.then(Entry::Asked(MatchRequest { id: id.into(), wants, waits: false }))
+        self.then(Entry::Asked(MatchRequest { id: id.into(), wants, waits: false, build: None }))
     }
 
     fn gets(self, id: char, outcome: MatchResponse) -> Self {
@@ -116,7 +117,7 @@ fn a_match_must_stay_as_it_was_granted() {
         (Observation { running: [].into(), ..playing }, vec![ended]),
     ] {
         assert_eq!(a_match().sees(seen.clone()).violations(), expected);
-        for end in [Entry::Finishing(x()), Entry::Lost(x())] {
+        for end in [Entry::Finishing(x()), Entry::Crashing(x()), Entry::Lost(x())] {
             assert_eq!(a_match().then(end).sees(seen.clone()).violations(), []);
         }
     }
@@ -203,4 +204,33 @@ fn the_fleet_must_end_as_its_spec_asks_and_leave_nothing() {
         assert!(matches!(story().then(Entry::Ended(unsettled)).violations()[..], [Unsettled(_)]));
     }
     assert_eq!(story().then(Entry::Leaked(x())).violations(), [Leaked(x())]);
+}
+
+/// A Fleet of one, whose template is bad, with a Ready server of each of these builds.
+fn fallen_back(builds: &[&str]) -> Observation {
+    let mut seen = fleet(&[("x", Ready, ""), ("y", Ready, ""), ("z", Ready, "")][..builds.len()]);
+    seen.servers.values_mut().zip(builds).for_each(|(server, build)| server.build = build.to_string());
+    Observation { replicas: 1, build: "bad-2".into(), has_fallen_back: true, ..seen }
+}
+
+#[test]
+fn a_fleet_with_a_bad_template_must_end_full_of_a_good_build() {
+    assert_eq!(story().then(Entry::Ended(fallen_back(&["bad-2", "1"]))).violations(), []);
+    for unsettled in [
+        fallen_back(&["bad-2"]),
+        fallen_back(&["bad-2", "bad-2", "1"]),
+        Observation { has_fallen_back: false, ..fallen_back(&["1"]) },
+        Observation { build: "1".into(), ..fallen_back(&["1"]) },
+    ] {
+        assert!(matches!(story().then(Entry::Ended(unsettled)).violations()[..], [Unsettled(_)]));
+    }
+}
+
+#[test]
+fn a_bad_build_gets_no_match_once_the_fleet_has_fallen_back() {
+    let before = || story().sees(fallen_back(&["bad-2", "1"]));
+    let after = || before().then(Entry::FellBack);
+    assert_eq!(before().gets('A', granted("x", "A")).violations(), []);
+    assert_eq!(after().gets('A', granted("y", "A")).violations(), []);
+    assert_eq!(after().gets('A', granted("x", "A")).violations(), [MatchOnFailedBuild { server: x() }]);
 }

@@ -39,7 +39,7 @@ use super::{
     check::Audit,
     history::{Entry, History},
     seeds::for_seeds,
-    stage::Stage,
+    stage::{Exit, Stage},
 };
 use crate::{
     cluster::{self, SYSTEM, Scratch, config, run},
@@ -252,8 +252,8 @@ impl Stage for Kubernetes {
         self.nodes.running().into_keys().collect()
     }
 
-    async fn end_match(&self, server: &str) {
-        self.nodes.end_match(server);
+    async fn end_match(&self, server: &str, exit: Exit) {
+        self.nodes.end_match(server, exit);
     }
 
     async fn leaks(&self) -> Vec<String> {

@@ -27,7 +27,7 @@ use super::{
     process::Process,
     request::{self, MatchRequest, MatchResponse},
     seeds::for_seeds,
-    stage::{self, Stage},
+    stage::{self, Exit, Stage},
 };
 use crate::world::World;
 
@@ -214,8 +214,8 @@ impl Stage for Standalone {
         self.host.games().iter().filter_map(|game| Some((game.server()?.into(), port_of(game)?))).collect()
     }
 
-    async fn end_match(&self, server: &str) {
-        self.host.games().iter().filter(|game| game.server() == Some(server)).for_each(|game| game.tell("EXIT"));
+    async fn end_match(&self, server: &str, exit: Exit) {
+        self.host.games().iter().filter(|game| game.server() == Some(server)).for_each(|game| game.tell(exit.packet()));
     }
 
     async fn leaks(&self) -> Vec<String> {

@@ -45,6 +45,7 @@ struct Kubelet {
 enum PodAction {
     Play,
     Exit,
+    Crash,
     RemovePod,
 }
 
@@ -82,7 +83,11 @@ impl Kubelet {
             Host::Up => {}
         }
         let game = node_state.games.entry(name.into()).or_insert(Game { pod_uid, node: node.into(), ending: None });
-        Some(if game.ending.is_none() { PodAction::Play } else { PodAction::Exit })
+        Some(match game.ending {
+            None => PodAction::Play,
+            Some(Ending::Crashed) => PodAction::Crash,
+            Some(_) => PodAction::Exit,
+        })
     }
 
     async fn carry_out(&self, action: PodAction, pod: &Pod, client: &Client) -> Result<(), Error> {
@@ -98,11 +103,16 @@ impl Kubelet {
                 "Succeeded",
                 server.filter(|it| !it.state().is_final() && !it.is_leaving()).zip(Some(GameServerState::Shutdown)),
             ),
+            PodAction::Crash => ("Failed", None),
         };
         if let Some((server, state)) = state {
             client.patch(&*server, json!({"status": {"state": state}})).await?;
         }
         let mut status = pod.status.clone().unwrap_or_default();
+        if matches!(action, PodAction::Crash) {
+            let game = json!({"name": "game", "state": {"terminated": {"exitCode": 1, "reason": "Error"}}});
+            status.container_statuses = Some(vec![serde_json::from_value(game).unwrap()]);
+        }
         if status.phase.replace(phase.into()).as_deref() != Some(phase) {
             client.set_status(pod, &status).await?;
         }

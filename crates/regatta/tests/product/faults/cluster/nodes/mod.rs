@@ -18,6 +18,8 @@ use regatta_runtime::{Key, Manager};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+use crate::faults::stage::Exit;
+
 const LABEL: &str = "regatta.dev/simulated";
 
 pub(crate) struct Nodes {
@@ -55,6 +57,8 @@ struct Game {
 enum Ending {
     /// It called `Shutdown`, and exited.
     Finished,
+    /// It exited with 1.
+    Crashed,
     /// Somebody deleted its Pod.
     Stopped,
     /// Its node went down.
@@ -109,10 +113,13 @@ impl Nodes {
         running.map(|(server, game)| (server.clone(), game.node.clone())).collect()
     }
 
-    /// The game calls `Shutdown` and exits. Its writes follow as soon as the API takes them.
-    pub(crate) fn end_match(&self, server: &str) {
+    /// The writes follow as soon as the API takes them.
+    pub(super) fn end_match(&self, server: &str, exit: Exit) {
         if let Some(game) = self.state.lock().games.get_mut(server) {
-            game.ending.get_or_insert(Ending::Finished);
+            game.ending.get_or_insert(match exit {
+                Exit::Shutdown => Ending::Finished,
+                Exit::Crash => Ending::Crashed,
+            });
         }
         self.wake.unbounded_send(Key::new(&self.namespace, server)).unwrap();
     }
