@@ -91,6 +91,13 @@ impl World {
         merged(spec, changes)
     }
 
+    /// The same, with a flag for the game.
+    pub(crate) fn demo_spec_with_flag(&self, flag: &str) -> Value {
+        let mut spec = self.demo_spec(json!({}));
+        spec["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap().push(flag.into());
+        spec
+    }
+
     /// Sends the JSON as it is, so that it may be invalid.
     pub(crate) async fn post<K: Namespaced>(&self, query: &str, mut object: Value) -> Result<K, Box<Status>> {
         object["apiVersion"] = K::api_version(&()).into();

@@ -7,7 +7,10 @@ use regatta_apiserver::wait::until;
 use serde_json::json;
 
 use super::{healthy_pair, run, world};
-use crate::world::{World, assert_answers};
+use crate::{
+    scenarios::play_match,
+    world::{World, assert_answers},
+};
 
 async fn limit_pods(world: &World, pods: usize) {
     world.create::<ResourceQuota>("pods", json!({"hard": {"pods": pods.to_string()}})).await;
@@ -56,6 +59,7 @@ async fn a_rollout_ends_though_the_quota_leaves_no_room_to_surge() {
     let old = world.ready_fleet("arena", 2, world.demo_spec(json!({}))).await;
 
     world.patch::<Fleet>("arena", json!({"spec": {"template": {"metadata": {"labels": {"build": "2"}}}}})).await;
+    play_match(&world, "2").await;
 
     until("the old servers are gone", async || {
         let left = names(&world).await;
@@ -72,7 +76,9 @@ async fn ready_servers_on_a_cordoned_node_serve_on_until_they_have_somewhere_to_
     healthy_pair().await;
     let node = world.ready_fleet("arena", 2, world.demo_spec(json!({}))).await[0].node_name().unwrap().to_owned();
     let pinned = json!({"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}});
-    world.patch::<Fleet>("arena", json!({"spec": {"template": {"spec": pinned}}})).await;
+    let template = json!({"metadata": {"labels": {"build": "pinned"}}, "spec": pinned});
+    world.patch::<Fleet>("arena", json!({"spec": {"template": template}})).await;
+    play_match(&world, "pinned").await;
     until("the Fleet is pinned", async || {
         world.settles("arena", 2, 0).await.iter().all(|server| json!(server.spec).to_string().contains("nodeSelector"))
     })

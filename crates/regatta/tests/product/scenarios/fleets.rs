@@ -1,6 +1,10 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::DeleteParams};
-use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
+use regatta_api::{
+    Fleet, GameServer, GameServerSet, GameServerState,
+    allocation::{AllocationState, GameServerAllocationStatus},
+    keys,
+};
 use regatta_apiserver::wait::{eventually, until};
 use serde_json::{Value, json};
 
@@ -9,6 +13,23 @@ use crate::world::{World, assert_answers, tell};
 
 pub(super) fn build(number: &str) -> Value {
     json!({"spec": {"template": {"metadata": {"labels": {"build": number}}}}})
+}
+
+/// Asks until it gets a server, of any build or of the one with this label.
+pub(super) async fn start_match(world: &World, build: Option<&str>) -> GameServerAllocationStatus {
+    let labels = build.map_or(json!({}), |build| json!({"build": build}));
+    let request = json!({"selectors": [{"matchLabels": labels}], "metadata": {"annotations": {keys::WAIT: "5s"}}});
+    eventually("a server is allocated", async || {
+        Some(world.request(request.clone()).await).filter(|answer| answer.state == AllocationState::Allocated)
+    })
+    .await
+}
+
+/// A build that has had a match is trusted, so its rollout need not wait.
+pub(crate) async fn play_match(world: &World, build: &str) {
+    let name = start_match(world, Some(build)).await.game_server_name;
+    tell(&world.get(&name).await, "EXIT").await;
+    world.gone::<GameServer>(&name).await;
 }
 
 pub(super) async fn has_rolled_to(world: &World, number: &str, ready: usize, allocated: usize) {
@@ -82,6 +103,7 @@ async fn a_new_template_reaches_a_new_set_and_ends_no_match() {
     let first_match = world.allocate("arena").await;
 
     world.patch::<Fleet>("arena", build("2")).await;
+    play_match(&world, "2").await;
     has_rolled_to(&world, "2", 3, 1).await;
     let second_match = world.allocate("arena").await;
     world.patch::<Fleet>("arena", json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}})).await;

@@ -3,6 +3,7 @@
 mod admission;
 mod allocation;
 mod autoscalers;
+mod bad_builds;
 mod commands;
 mod counters_and_lists;
 mod fleets;
@@ -14,7 +15,11 @@ mod waiting;
 
 use std::any::Any;
 
-pub(crate) use self::allocation::share_out_a_hundred;
+pub(crate) use self::{
+    allocation::share_out_a_hundred,
+    bad_builds::{assert_log_shows_crash, crash_a_match},
+    fleets::play_match,
+};
 use crate::{cluster, daemon::Daemon, terminal::Terminal, world::World};
 
 /// A world of the test's own, which lasts as long as the guard: a namespace of the cluster that

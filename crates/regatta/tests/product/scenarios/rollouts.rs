@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    fleets::{build, has_rolled_to},
+    fleets::{build, has_rolled_to, play_match},
     world,
 };
 use crate::world::{World, assert_answers, merged};
@@ -22,9 +22,7 @@ fn is_ready(server: &GameServer) -> bool {
 
 /// The demo game exits with code 2 at a flag that it does not know.
 fn crashing_spec(world: &World) -> Value {
-    let mut spec = world.demo_spec(json!({}));
-    spec["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap().push("--no-such-flag".into());
-    spec
+    world.demo_spec_with_flag("--no-such-flag")
 }
 
 #[tokio::test]
@@ -78,6 +76,7 @@ async fn undo_reaches_a_template_whose_set_is_gone_and_names_a_revision_that_is_
     world.create::<Fleet>("arena", merged(fleet, build("1"))["spec"].take()).await;
     has_rolled_to(&world, "1", 1, 0).await;
     world.patch::<Fleet>("arena", build("2")).await;
+    play_match(&world, "2").await;
     has_rolled_to(&world, "2", 1, 0).await;
     until("the old set is gone", async || world.list::<GameServerSet>().await.len() == 1).await;
     let undo = |to| json!({"metadata": {"annotations": {keys::UNDO: to}}});
@@ -97,6 +96,7 @@ async fn a_rollout_under_steady_allocation_ends_no_match_and_marks_the_overflow(
 
     let overflow = json!({"spec": {"allocationOverflow": {"labels": {"outdated": "yes"}}}});
     world.patch::<Fleet>("arena", merged(build("2"), overflow)).await;
+    play_match(&world, "2").await;
     // One match for each new server that the rollout makes, so that they are spread over its course.
     for step in 1..=4 {
         let has_advanced =
