@@ -64,7 +64,8 @@ pub struct GameServerRecordSpec {
 
 /// The end of a log.
 ///
-/// It has a group of its own, so that no right to read records covers it. Users ask for it at [`log_path`].
+/// It has a group of its own, so that no right to read records covers it.
+/// Regatta serves it to those who may read its Pod's log.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "internal.regatta.dev",
@@ -87,9 +88,4 @@ pub fn name_of(server: &str, uid: &str) -> String {
 /// The name of the server, in that of its record.
 pub fn server_of(record: &str) -> Option<&str> {
     record.rsplit_once('-').map(|(server, _)| server)
-}
-
-/// Where Regatta on Kubernetes serves the end of a crashed game's log, to those who may read its Pod's.
-pub fn log_path(namespace: &str, record: &str) -> String {
-    format!("/apis/allocation.agones.dev/v1/namespaces/{namespace}/gameserverlogs/{record}")
 }

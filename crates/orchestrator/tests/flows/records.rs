@@ -130,14 +130,15 @@ async fn the_next_leader_writes_the_record_that_the_last_one_could_not() {
 
 #[tokio::test(start_paused = true)]
 async fn a_record_that_cannot_be_written_holds_up_no_replacement() {
+    let rig = Rig::with_cast().await;
+    let (client, faults) = rig.0.faulty_client();
+    let creates = faults.requests::<GameServerRecord>(Verb::Create);
+    faults.requests::<GameServerRecord>(Verb::List).fail(usize::MAX, 404);
+    let _orchestrator = Orchestrator::start(client, Settings::default());
+    rig.create_fleet(1).await;
     for (code, is_retried) in [(403, false), (404, false), (507, true)] {
-        let rig = Rig::with_cast().await;
-        let (client, faults) = rig.0.faulty_client();
-        let creates = faults.requests::<GameServerRecord>(Verb::Create);
+        let (name, start) = (rig.settles(&[("1", Ready, 1)]).await[0].name_any(), Instant::now());
         creates.fail(usize::MAX, code);
-        faults.requests::<GameServerRecord>(Verb::List).fail(usize::MAX, code);
-        let _orchestrator = Orchestrator::start(client, Settings::default());
-        let ([name], start) = (fleet_of(&rig).await, Instant::now());
 
         enter(&rig, &name, Unhealthy).await;
 
