@@ -89,3 +89,8 @@ pub fn name_of(server: &str, uid: &str) -> String {
 pub fn server_of(record: &str) -> Option<&str> {
     record.rsplit_once('-').map(|(server, _)| server)
 }
+
+/// Where Regatta on Kubernetes serves the end of a crashed game's log, to those who may read its Pod's.
+pub fn log_path(namespace: &str, record: &str) -> String {
+    format!("/apis/allocation.agones.dev/v1/namespaces/{namespace}/gameserverlogs/{record}")
+}
