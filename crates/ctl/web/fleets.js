@@ -90,11 +90,12 @@ export class Fleets {
 
 /** @type {(all: Generation[]) => HTMLElement} */
 function generations(all) {
-  const titles = ["Revision", "Runs", "Wanted", "Ready", "Allocated", "Played", "Lost", "State"].map((title) => element("th", "", title));
+  const titles = ["Revision", "Runs", "Wanted", "Ready", "Allocated", "Lost", "State"].map((title) => element("th", "", title));
   const rows = all.map(({ revision, states, build, standing, desired, ready, allocated, played, lost }) => [
-    element("td", "", `${revision ?? "?"}${states.length > 0 ? ` (${states.join(", ")})` : ""}`),
+    element("td", "", `${revision ?? "?"}`, element("div", "muted", states.join(", "))),
     element("td", "mono", build),
-    ...[desired, ready, allocated, played, lost].map((count) => element("td", "", number(count))),
+    ...[desired, ready, allocated].map((count) => element("td", "", number(count))),
+    element("td", "", `${number(lost)} of ${number(played)}`),
     element("td", "", badge(standing)),
   ]);
   return element("table", "", ...[titles, ...rows].map((cells) => element("tr", "", ...cells)));

@@ -176,7 +176,18 @@ impl Facts {
         };
         let warning = self.warning.as_ref().map(|warning| format!(". {warning}")).unwrap_or_default();
         let what = format!("{count} not Ready yet. {name} has waited {age} for {waits_for}{warning}");
+        // Two builds may need the same port or memory. If that wait lasts, the Fleet turns Degraded.
+        if server.state() == GameServerState::Starting && self.is_changing_builds() {
+            let advice = format!("One build makes room for the other: `regatta rollout status {}`", self.name());
+            return Some(problem(what, [advice]).only_if(false));
+        }
         Some(problem(what, advice).only_if(self.count(GameServerState::Ready) == 0))
+    }
+
+    fn is_changing_builds(&self) -> bool {
+        let stage = self.fleet.status.as_ref().and_then(|status| summary::condition(&status.conditions, "Progressing"));
+        let stages = ["AwaitingFirstReady", "AwaitingTrust", "RollingOut"];
+        self.sets.len() > 1 && stage.is_some_and(|stage| stages.contains(&stage.reason.as_str()))
     }
 
     fn shortage(&self) -> Option<Finding> {

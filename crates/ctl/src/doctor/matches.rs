@@ -34,7 +34,10 @@ impl Facts {
         if lost_lately > 0 && lost_lately < lost {
             what += &format!(", at least {lost_lately} of them in the last hour");
         }
-        let mut advice = vec![format!("List them: `regatta get servers --ended --fleet {}`", self.name())];
+        let mut advice = vec![format!(
+            "List them: `regatta get servers --ended --fleet {} --revision {revision} --crashed`",
+            self.name()
+        )];
         if let Some(latest) = in_matches().next_back() {
             what += &format!(". {}", latest.cause);
             advice.insert(0, format!("Read the latest crash: `regatta logs {}`", latest.server));

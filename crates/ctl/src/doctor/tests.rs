@@ -106,6 +106,15 @@ fn a_game_that_never_turns_ready_is_told_what_it_lacks() {
 }
 
 #[test]
+fn a_wait_for_the_room_of_the_old_build_is_no_problem() {
+    let mut facts = Facts { fleet: fleet("AwaitingFirstReady", json!({})), ..facts(["Starting"; 3]) };
+    assert_only(facts.findings(), Severity::Problem, &["Add nodes"]);
+
+    facts.sets = ["old", "new"].map(|image| set(image, json!({}))).into();
+    assert_only(facts.findings(), Severity::Note, &["makes room", "rollout status arena"]);
+}
+
+#[test]
 fn a_full_fleet_is_told_to_grow_by_whatever_sizes_it() {
     let mut facts = facts(["Allocated"; 3]);
     assert_only(facts.findings(), Severity::Problem, &["all are in use", "regatta scale arena --replicas 5"]);

@@ -67,7 +67,7 @@ async fn an_operator_sees_and_mends_a_fleet_by_keyboard() {
     terminal.write_script("bad", &format!("echo '{MARKUP}'; exit 3"));
     terminal.run("run --name arena -- ./bad").await.assert(3, &["degraded"]);
     browser.shows("#fleet-cause", MARKUP).await;
-    browser.shows("#generations", "2 (current, failed)").await;
+    browser.shows("#generations", "current, failed").await;
     assert_eq!(browser.eval("document.images.length").await, 0);
     let background = "getComputedStyle(document.body).backgroundColor";
     let by_day = browser.eval(background).await;
