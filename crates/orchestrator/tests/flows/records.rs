@@ -115,6 +115,7 @@ async fn the_next_leader_writes_the_record_that_the_last_one_could_not() {
     faults.requests::<GameServerRecord>(Verb::Create).fail(usize::MAX, 500);
     let first = Orchestrator::start(client, Settings::default());
     let [name] = fleet_of(&rig).await;
+    first.take(1, json!({})).await;
     crash(&rig, &name).await;
     let is_deleted = async || rig.api::<GameServer>().get(&name).await.unwrap().metadata.deletion_timestamp.is_some();
     until("the server is being deleted", is_deleted).await;
@@ -134,10 +135,10 @@ async fn a_record_that_cannot_be_written_holds_up_no_replacement() {
     let (client, faults) = rig.0.faulty_client();
     let creates = faults.requests::<GameServerRecord>(Verb::Create);
     faults.requests::<GameServerRecord>(Verb::List).fail(usize::MAX, 404);
-    let _orchestrator = Orchestrator::start(client, Settings::default());
+    let orchestrator = Orchestrator::start(client, Settings::default());
     rig.create_fleet(1).await;
     for (code, is_retried) in [(403, false), (404, false), (507, true)] {
-        let (name, start) = (rig.settles(&[("1", Ready, 1)]).await[0].name_any(), Instant::now());
+        let (name, start) = (orchestrator.take(1, json!({})).await.remove(0), Instant::now());
         creates.fail(usize::MAX, code);
 
         enter(&rig, &name, Unhealthy).await;
