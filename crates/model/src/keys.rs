@@ -110,6 +110,8 @@ pub const SIDECAR_CONTAINER: &str = "agones-gameserver-sidecar";
 pub const GRPC_PORT_VARIABLE: &str = "AGONES_SDK_GRPC_PORT";
 /// Variable that tells a game the SDK's REST port.
 pub const HTTP_PORT_VARIABLE: &str = "AGONES_SDK_HTTP_PORT";
+/// Variable that `regatta run` changes whenever a game's files do.
+pub const BUILD_VARIABLE: &str = "REGATTA_BUILD";
 /// Path of the probe through which the sidecar reports the game's health.
 pub const GAME_HEALTH_PATH: &str = "/gshealthz";
 /// Path of the sidecar's own liveness probe.

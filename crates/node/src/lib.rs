@@ -10,6 +10,7 @@
 //! | `agent` | The Pod controller, the Node object, host ports, Pod status, and the logs of ended servers |
 //! | `launch` | From a Pod to all that its supervisor needs, and the review of what cannot be honoured. No I/O |
 //! | `images`, `userns`, `programs` | Pulled images, and what else containers need |
+//! | `kept` | The copies of the programs that `regatta run` has run |
 //! | `supervisor` | Starts, restarts, probes and stops the containers |
 //! | `sandbox`, `mount` | What confines a plain process |
 //! | `resources`, `cgroup`, `usage` | Limits, and what holds a container to them |
@@ -20,6 +21,7 @@ mod agent;
 mod cgroup;
 mod folder;
 mod images;
+mod kept;
 mod launch;
 mod logs;
 mod machine;

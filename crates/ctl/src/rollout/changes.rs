@@ -61,7 +61,7 @@ impl Change {
         let within_pod = path.strip_prefix(&["spec", "template"]).unwrap_or(&path);
         match within_pod {
             [.., "annotations", keys::RESTARTED_AT] => "restart".into(),
-            ["spec", "containers", _, "env", "REGATTA_BUILD"] => "program files".into(),
+            ["spec", "containers", _, "env", keys::BUILD_VARIABLE] => "program files".into(),
             ["spec", "containers", _, "env", name, ..] => format!("env {name}"),
             ["spec", "containers", _, field, ..] | [_, field, ..] => (*field).into(),
             _ => path.join("."),

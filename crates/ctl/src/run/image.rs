@@ -4,7 +4,7 @@ use std::path::{self, Path};
 
 use anyhow::ensure;
 
-use super::program::{checksum, utf8_path};
+use super::program::utf8_path;
 
 /// Each is followed by `:PATH`, and perhaps by `:NAME` for one image of several.
 const TRANSPORTS: [&str; 2] = ["docker-archive", "oci-archive"];
@@ -14,8 +14,8 @@ pub(super) struct Image {
     pub(super) reference: String,
     /// What the game is called.
     pub(super) stem: String,
-    /// Of an archive, so that a new build under the old name is rolled out.
-    pub(super) checksum: Option<String>,
+    /// The full path of its file, if it is one.
+    pub(super) archive: Option<String>,
 }
 
 impl Image {
@@ -27,14 +27,14 @@ impl Image {
                 "{text:?} is a path; write oci-archive:{text}, or docker-archive:{text} after `docker save`"
             );
             let stem = text.rsplit('/').next().and_then(|last| last.split([':', '@']).next()).unwrap_or_default();
-            return Ok(Self { reference: text.into(), stem: stem.into(), checksum: None });
+            return Ok(Self { reference: text.into(), stem: stem.into(), archive: None });
         };
         let (file, name) = rest.split_at(rest.find(':').unwrap_or(rest.len()));
         ensure!(Path::new(file).is_file(), "there is no file {file:?}");
         let path = utf8_path(&path::absolute(file)?)?;
         ensure!(!path.contains(':'), "an image's path cannot have a colon, as {path:?} has; move it");
         let stem = Path::new(file).file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { reference: format!("{transport}:{path}{name}"), stem, checksum: Some(checksum([Path::new(file)])?) })
+        Ok(Self { reference: format!("{transport}:{path}{name}"), stem, archive: Some(path) })
     }
 }
 

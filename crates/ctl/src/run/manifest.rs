@@ -1,11 +1,12 @@
 //! The Fleet that stands for a command line.
 
 use regatta_api::keys;
+use regatta_program::Program;
 use serde_json::{Value, json};
 
+use super::build::Build;
 use crate::kinds::FLEET;
 
-const BUILD_VARIABLE: &str = "REGATTA_BUILD";
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "regatta-run");
 const MAX_NAME_LENGTH: usize = 40;
 
@@ -14,6 +15,9 @@ pub(super) struct Game {
     pub(super) namespace: Option<String>,
     pub(super) replicas: i64,
     pub(super) source: Source,
+    /// Of the source's files, once they have been read.
+    pub(super) build: Option<Build>,
+    pub(super) change_cause: Option<String>,
     pub(super) env: Vec<(String, String)>,
     pub(super) port: u16,
     pub(super) protocol: &'static str,
@@ -22,29 +26,33 @@ pub(super) struct Game {
 }
 
 pub(super) enum Source {
-    Local { command: Vec<String>, checksum: String, folder: String },
-    Image { image: String, command: Vec<String>, checksum: Option<String> },
+    Local(Program),
+    Image { image: String, command: Vec<String>, archive: Option<Program> },
 }
 
 impl Source {
-    pub(super) fn is_on_this_machine(&self) -> bool {
-        matches!(self, Self::Local { .. } | Self::Image { checksum: Some(_), .. })
+    /// Its files, if they are on this machine.
+    pub(super) fn files(&self) -> Option<&Program> {
+        match self {
+            Self::Local(program) => Some(program),
+            Self::Image { archive, .. } => archive.as_ref(),
+        }
     }
 }
 
 impl Game {
     pub(super) fn fleet(&self) -> Value {
-        let (mut container, checksum, port) = match &self.source {
-            Source::Local { command, checksum, folder } => {
-                (json!({"image": keys::LOCAL_IMAGE, "command": command, "workingDir": folder}), Some(checksum), None)
+        let (mut container, port) = match &self.source {
+            Source::Local(Program { command, working_dir, .. }) => {
+                (json!({"image": keys::LOCAL_IMAGE, "command": command, "workingDir": working_dir}), None)
             }
-            Source::Image { image, command, checksum } => {
+            Source::Image { image, command, .. } => {
                 let command = Some(command).filter(|command| !command.is_empty());
-                (json!({"image": image, "command": command}), checksum.as_ref(), Some(self.port))
+                (json!({"image": image, "command": command}), Some(self.port))
             }
         };
         regatta_manifest::drop_nulls(&mut container);
-        let build = checksum.map(|checksum| (BUILD_VARIABLE, checksum.clone()));
+        let build = self.build.as_ref().map(|build| (keys::BUILD_VARIABLE, build.checksum.clone()));
         // For a plain process, Regatta sets it to the public port instead.
         let port = port.map(|port| ("PORT", port.to_string()));
         let given = self.env.iter().map(|(name, value)| (name.as_str(), value.clone()));
@@ -64,11 +72,14 @@ impl Game {
         if let Some(namespace) = &self.namespace {
             metadata["namespace"] = namespace.as_str().into();
         }
+        if let Some(cause) = &self.change_cause {
+            metadata["annotations"] = json!({keys::CHANGE_CAUSE: cause});
+        }
         let spec = json!({"replicas": self.replicas, "template": template});
         json!({"apiVersion": FLEET.api_version, "kind": FLEET.name, "metadata": metadata, "spec": spec})
     }
 
-    /// Marked, so that the next `run` may replace it.
+    /// Marked, so that the next `run` may replace it, and so that the daemon keeps its program.
     pub(super) fn managed_fleet(&self, before: Option<&Value>) -> Value {
         let mut fleet = self.fleet();
         fleet["metadata"]["labels"] = json!({MANAGED_BY.0: MANAGED_BY.1});
@@ -77,6 +88,10 @@ impl Game {
             before.map(|before| &before["spec"]["template"]["metadata"]["annotations"][keys::READY_WHEN_BOUND]);
         if self.has_sdk && option.is_some_and(Value::is_string) {
             fleet["spec"]["template"]["metadata"] = json!({"annotations": {keys::READY_WHEN_BOUND: "false"}});
+        }
+        if let Some(kept) = self.build.as_ref().and_then(|build| build.kept.as_ref()) {
+            let pod = &mut fleet["spec"]["template"]["spec"]["template"];
+            pod["metadata"]["annotations"][keys::KEPT_PROGRAM] = json!(kept).to_string().into();
         }
         fleet
     }
@@ -102,41 +117,34 @@ pub(super) fn fleet_name(stem: &str) -> String {
     Some(name.trim_end_matches('-')).filter(|name| !name.is_empty()).unwrap_or("game").into()
 }
 
-/// Whether two Fleets run the same files, which have changed in between.
-pub(super) fn is_rebuilt_in_place(before: &Value, after: &Value) -> bool {
-    let [before, after] =
-        [before, after].map(|fleet| &fleet["spec"]["template"]["spec"]["template"]["spec"]["containers"][0]);
-    let [old_build, new_build] = [before, after].map(|game| &game["env"][0]);
-    let is_same_place = ["image", "command", "workingDir"].iter().all(|field| before[field] == after[field]);
-    is_same_place && old_build["name"] == BUILD_VARIABLE && old_build != new_build
-}
-
 #[cfg(test)]
 mod tests {
     use regatta_api::Fleet;
 
     use super::*;
 
-    fn local(program: &str, checksum: &str) -> Value {
-        let source = Source::Local { command: vec![program.into()], checksum: checksum.into(), folder: "/".into() };
+    fn local() -> Game {
+        let source =
+            Source::Local(Program { command: vec!["/game".into()], working_dir: "/".into(), ..Program::default() });
         let (name, env) = ("arena".into(), vec![("MAP".into(), "reef".into())]);
         Game {
             name,
             namespace: None,
             replicas: 2,
             source,
+            build: Some(Build { checksum: "1".into(), kept: None, summary: String::new() }),
+            change_cause: None,
             env,
             port: 7654,
             protocol: "UDP",
             has_sdk: false,
             udp_probe: Some("ff".into()),
         }
-        .fleet()
     }
 
     #[test]
     fn the_manifest_is_a_valid_fleet() {
-        let mut fleet: Fleet = serde_json::from_value(local("/game", "1")).unwrap();
+        let mut fleet: Fleet = serde_json::from_value(local().fleet()).unwrap();
         fleet.apply_defaults();
         assert_eq!(fleet.validate(), []);
     }
@@ -145,11 +153,5 @@ mod tests {
     fn any_file_gives_a_valid_name() {
         let long = format!("{}-b", "a".repeat(39));
         assert_eq!(["My_Game 2", "港", &long].map(fleet_name), ["my-game-2", "game", &long[..39]]);
-    }
-
-    #[test]
-    fn only_new_content_at_the_old_path_is_a_rebuild_in_place() {
-        let after = [("/v1", "2"), ("/v2", "2"), ("/v1", "1")].map(|(program, checksum)| local(program, checksum));
-        assert_eq!(after.map(|after| is_rebuilt_in_place(&local("/v1", "1"), &after)), [true, false, false]);
     }
 }

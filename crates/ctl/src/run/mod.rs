@@ -1,22 +1,29 @@
 //! `regatta run`: a Fleet from a command line.
 
+mod build;
 mod image;
 mod manifest;
 mod program;
 
-use std::env;
+use std::{env, path::PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use regatta_model::pod_options;
+use regatta_program::{Overrides, Program};
 
 pub use self::program::utf8_path;
-use self::{image::Image, manifest::Game, program::Program};
+use self::{
+    build::Build,
+    image::Image,
+    manifest::{Game, Source},
+    program::Command,
+};
 use crate::{
     Target, apply, formats,
     kinds::FLEET,
     local,
-    output::{emit, note, say, warn},
+    output::{emit, note, say},
     rollout,
 };
 
@@ -60,7 +67,19 @@ pub struct Run {
     #[arg(long, value_name = "N", default_value_t = 7654, requires = "image", value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
 
-    /// Print the Fleet's manifest, and run nothing
+    /// A file or a folder that is part of the build too, so that an undo brings it back; may be repeated
+    #[arg(long, value_name = "PATH", conflicts_with = "image")]
+    keep: Vec<PathBuf>,
+
+    /// A file or a folder that is no part of the build, so that the game can write to it; may be repeated
+    #[arg(long, value_name = "PATH", conflicts_with = "image")]
+    live: Vec<PathBuf>,
+
+    /// What is new in this build, for `rollout history`
+    #[arg(long, value_name = "TEXT")]
+    change_cause: Option<String>,
+
+    /// Print the Fleet's manifest, and run and keep nothing
     #[arg(long)]
     print: bool,
 
@@ -90,7 +109,8 @@ impl Run {
         if self.print || self.target.is_named() {
             return Ok(false);
         }
-        let is_for_cluster = !self.game()?.source.is_on_this_machine() && Target::has_default_cluster();
+        let selection = self.game()?.source.files().map(build::select).transpose()?;
+        let is_for_cluster = selection.is_none() && Target::has_default_cluster();
         if is_for_cluster || local::running_here().is_some() {
             return Ok(false);
         }
@@ -99,12 +119,13 @@ impl Run {
 
     pub async fn run(self) -> anyhow::Result<()> {
         let mut game = self.game()?;
+        game.build = game.source.files().map(Build::of).transpose()?;
         if self.print {
             return formats::yaml(&game.fleet()).map(emit);
         }
         let session = self.target.connect()?;
         ensure!(
-            !game.source.is_on_this_machine() || session.is_standalone().await?,
+            game.build.is_none() || session.is_standalone().await?,
             "{} is a cluster, which cannot run this machine's files; push an image of the game to a registry, and pass its name as --image",
             session.title
         );
@@ -118,11 +139,9 @@ impl Run {
                 game.name
             );
             game.replicas = self.replicas.map(Into::into).or(before["spec"]["replicas"].as_i64()).unwrap_or(0);
-            if manifest::is_rebuilt_in_place(before, &game.fleet()) {
-                warn(
-                    "this build replaced the last one's files, so an undo cannot bring that back; give each its own path",
-                );
-            }
+        }
+        if let Some(build) = &game.build {
+            note(&build.summary);
         }
         let mut outcome = apply::apply(&session, &path, &game.managed_fleet(before.as_ref())).await?.word;
         if let Some(patch) = before.and_then(|before| game.probe_removal(&before)) {
@@ -138,14 +157,22 @@ impl Run {
     fn game(&self) -> anyhow::Result<Game> {
         let (source, stem) = match &self.image {
             Some(image) => {
-                let Image { reference, stem, checksum } = Image::find(image)?;
-                (manifest::Source::Image { image: reference, command: self.command.clone(), checksum }, stem)
+                let Image { reference, stem, archive } = Image::find(image)?;
+                let archive = archive.map(|file| Program {
+                    command: Vec::new(),
+                    working_dir: "/".into(),
+                    overrides: Overrides { keep: vec![file], live: Vec::new() },
+                });
+                (Source::Image { image: reference, command: self.command.clone(), archive }, stem)
             }
             None => {
-                let Program { command, stem, checksum } = Program::find(&self.command)?;
+                let Command { words, stem } = Command::find(&self.command)?;
                 let folder = env::current_dir().context("cannot tell the current folder")?;
-                let folder = utf8_path(&folder)?;
-                (manifest::Source::Local { command, checksum, folder }, stem)
+                let overrides = Overrides {
+                    keep: self.keep.iter().map(|path| build::kept_path(path)).collect::<Result<_, _>>()?,
+                    live: self.live.iter().map(|path| build::live_path(path)).collect::<Result<_, _>>()?,
+                };
+                (Source::Local(Program { command: words, working_dir: utf8_path(&folder)?.into(), overrides }), stem)
             }
         };
         ensure!(
@@ -157,6 +184,8 @@ impl Run {
             namespace: self.target.namespace.clone(),
             replicas: self.replicas.map_or(DEFAULT_REPLICAS, Into::into),
             source,
+            build: None,
+            change_cause: self.change_cause.clone(),
             env: self.env.clone(),
             port: self.port,
             protocol: match self.protocol {

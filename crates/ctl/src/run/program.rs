@@ -1,10 +1,8 @@
-//! Finds a game's files on this machine.
+//! Finds a game's executable on this machine.
 
 use std::{
     env,
     ffi::OsStr,
-    fs::File,
-    io::{self, BufRead, BufReader},
     os::unix::fs::PermissionsExt,
     path::{self, Path, PathBuf},
 };
@@ -15,24 +13,21 @@ use anyhow::{Context, ensure};
 const INTERPRETERS: [&str; 13] =
     ["bash", "bun", "deno", "dotnet", "java", "lua", "mono", "node", "perl", "php", "python", "ruby", "sh"];
 
-pub(super) struct Program {
+pub(super) struct Command {
     /// With the program's full path, since the daemon has another `PATH`.
-    pub(super) command: Vec<String>,
+    pub(super) words: Vec<String>,
     /// What the game is called.
     pub(super) stem: String,
-    /// Of the program and the files among its arguments, so that a new build under the old name is rolled out.
-    pub(super) checksum: String,
 }
 
-impl Program {
+impl Command {
     pub(super) fn find(words: &[String]) -> anyhow::Result<Self> {
         let (first, arguments) = words.split_first().context("name the game's executable")?;
         let program = locate(first)?;
         let files: Vec<_> = arguments.iter().map(Path::new).filter(|word| word.is_file()).collect();
         Ok(Self {
-            command: [utf8_path(&program)?].into_iter().chain(arguments.iter().cloned()).collect(),
+            words: [utf8_path(&program)?].into_iter().chain(arguments.iter().cloned()).collect(),
             stem: stem(&program, &files),
-            checksum: checksum([program.as_path()].into_iter().chain(files))?,
         })
     }
 }
@@ -64,24 +59,6 @@ fn locate(word: &str) -> anyhow::Result<PathBuf> {
 
 fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-}
-
-pub(super) fn checksum<'a>(files: impl IntoIterator<Item = &'a Path>) -> anyhow::Result<String> {
-    let mut checksum = crc32fast::Hasher::new();
-    for file in files {
-        digest(file, &mut checksum).with_context(|| format!("cannot read {}", file.display()))?;
-    }
-    Ok(format!("{:08x}", checksum.finalize()))
-}
-
-fn digest(file: &Path, checksum: &mut crc32fast::Hasher) -> io::Result<()> {
-    let mut reader = BufReader::with_capacity(1 << 20, File::open(file)?);
-    while let chunk @ [_, ..] = reader.fill_buf()? {
-        checksum.update(chunk);
-        let length = chunk.len();
-        reader.consume(length);
-    }
-    Ok(())
 }
 
 #[cfg(test)]

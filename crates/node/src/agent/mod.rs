@@ -5,6 +5,7 @@ mod capacity;
 mod claims;
 mod container_log;
 mod images;
+mod kept;
 mod lasting;
 mod node;
 mod pods;
@@ -105,6 +106,7 @@ struct Shared {
     userns: UserNamespace,
     images: images::Images,
     archive: archive::Archive,
+    programs: kept::Programs,
 }
 
 impl Agent {
@@ -130,6 +132,7 @@ impl Agent {
             userns: UserNamespace::default(),
             images: images::Images::open(&config.dir)?,
             archive: archive::Archive::open(&config.dir)?,
+            programs: kept::Programs::new(manager, &config),
             config,
             wake,
         });
@@ -176,7 +179,17 @@ impl Agent {
             tokio::select! { () = agent.archive.keep_within_bounds(&records) => {}, () = shutdown.requested() => {} }
             Ok::<_, Infallible>(())
         });
+        let agent = shared.clone();
+        manager.add_task("unused programs", |shutdown| async move {
+            tokio::select! { () = agent.programs.remove_unused() => {}, () = shutdown.requested() => {} }
+            Ok::<_, Infallible>(())
+        });
         Ok(Self(shared))
+    }
+
+    /// Keeps the program that such a Pod would run, if it names one. Gives a warning if that is not done.
+    pub async fn keep_program(&self, pod: &Pod) -> Option<String> {
+        self.0.programs.keep_ahead(pod).await
     }
 
     /// The `timestamp`, `window` and `containers` of each running Pod's `PodMetrics`, by its UID.

@@ -64,7 +64,11 @@ impl Shared {
             return Err(of_pod("Unsupported", format!("This machine cannot honour {}", unsupported.join(", "))).into());
         }
         let pod = &*launch::without_ignored(pod);
-        let spec = &pod.spec.clone().unwrap_or_default();
+        let spec = &mut pod.spec.clone().unwrap_or_default();
+        let program = self.programs.of(pod).await?;
+        if let Some(program) = &program {
+            spec.containers.iter_mut().try_for_each(|container| program.use_archive(container))?;
+        }
         let containers = launch::containers(spec).map(|(_, container)| container);
         let in_images: Vec<_> = containers.filter(|container| !machine.is_local(pod, container)).collect();
         let mut images = BTreeMap::new();
@@ -78,6 +82,8 @@ impl Shared {
         let inputs = Inputs { pod, spec, host: &self.host, sources, images: &images, scratch: &folder.scratch() };
         let mut launch = Launch { parts, ..inputs.launch()? };
         for (position, process) in launch.processes.iter_mut().enumerate() {
+            let own = program.as_ref().filter(|program| program.name == process.name && process.rootfs.is_none());
+            process.kept = own.map(|program| program.kept.clone());
             if process.rootfs.is_some() || process.limits != Limits::default() {
                 process.cgroup = Cgroup::at(&folder.container_id(position));
             }

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Room {
+pub(crate) enum Room {
     Ample,
     /// Unused images should go.
     Short,
@@ -14,10 +14,15 @@ pub(super) enum Room {
 }
 
 impl Room {
-    /// A file system that cannot say gets the benefit of the doubt, since a write will still tell.
     pub(super) fn at(path: &Path) -> Self {
+        Self::after_writing(path, 0)
+    }
+
+    /// A file system that cannot say gets the benefit of the doubt, since a write will still tell.
+    pub(crate) fn after_writing(path: &Path, bytes: u64) -> Self {
         rustix::fs::statvfs(path).map_or(Self::Ample, |disk| {
-            Self::of(disk.f_bavail.saturating_mul(disk.f_frsize), disk.f_blocks.saturating_mul(disk.f_frsize))
+            let available = disk.f_bavail.saturating_mul(disk.f_frsize).saturating_sub(bytes);
+            Self::of(available, disk.f_blocks.saturating_mul(disk.f_frsize))
         })
     }
 

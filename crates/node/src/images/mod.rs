@@ -21,6 +21,7 @@ mod pulls;
 mod skopeo;
 mod store;
 
+pub(crate) use disk::Room;
 pub(crate) use error::PullError;
 pub use helper::{IMAGE_HELPER, run_image_helper};
 pub(crate) use image::Image;

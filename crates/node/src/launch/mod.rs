@@ -35,7 +35,7 @@ pub(crate) use self::{
     sources::{Source, Sources, sources_of},
     volumes::{File, HostPathType, IMAGE_SCRATCH, Mount, Volume},
 };
-use crate::{cgroup::Cgroup, images::Image, machine::Machine, resources::Limits};
+use crate::{cgroup::Cgroup, images::Image, kept::Kept, machine::Machine, resources::Limits};
 
 /// Everything that a supervisor needs. A later agent reads it too, so a new field needs a default.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,6 +84,8 @@ pub(crate) struct Process {
     pub(crate) restart: Restart,
     /// The files of its image. `None` makes it a plain process.
     pub(crate) rootfs: Option<PathBuf>,
+    /// The build that a plain process runs, if `regatta run` has had it kept.
+    pub(crate) kept: Option<Kept>,
     /// With `$(VAR)` still in it, since only the supervisor knows the SDK's ports.
     pub(crate) command: Vec<String>,
     /// In order: a later one wins.
@@ -196,6 +198,7 @@ impl Inputs<'_> {
             role,
             restart: restart(self.spec, role),
             rootfs: image.map(|image| image.rootfs.clone()),
+            kept: None,
             command: self.command(container).map_err(|message| blocked("NoCommand", message))?,
             variables: self.variables(container).map_err(misconfigured)?,
             working_dir: working_dirs.into_iter().flatten().find(|dir| !dir.is_empty()).cloned(),

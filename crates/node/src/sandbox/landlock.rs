@@ -44,7 +44,11 @@ pub(super) fn fence() -> io::Result<()> {
 
 /// For a game that has no mount namespace. Landlock can only allow, so this allows all that is beside the way to
 /// `data_dir`. The folders on that way can be listed, but take no new files.
-pub(super) fn hide<'a>(data_dir: &Path, exceptions: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
+pub(super) fn hide<'a>(
+    data_dir: &Path,
+    writable: impl Iterator<Item = &'a PathBuf>,
+    readable: Option<PathBuf>,
+) -> io::Result<()> {
     let entries = data_dir.ancestors().skip(1).flat_map(fs::read_dir).flatten().flatten();
     // A rule on a link would apply to its target, which may be the data folder.
     let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
@@ -53,7 +57,8 @@ pub(super) fn hide<'a>(data_dir: &Path, exceptions: impl Iterator<Item = &'a Pat
     restrict(|| {
         let ruleset = Ruleset::default().handle_access(everything)?.create()?;
         let ruleset = ruleset.add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?;
-        ruleset.add_rules(path_beneath_rules(allowed.chain(exceptions.cloned()), everything))?.restrict_self()
+        let ruleset = ruleset.add_rules(path_beneath_rules(readable, AccessFs::from_read(NEWEST)))?;
+        ruleset.add_rules(path_beneath_rules(allowed.chain(writable.cloned()), everything))?.restrict_self()
     })
 }
 

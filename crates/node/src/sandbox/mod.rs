@@ -3,6 +3,7 @@
 //! Standard input is a socket. The supervisor sends a [`Spec`] on it, and reads an error back, or nothing once the
 //! game's program runs.
 
+mod kept;
 mod landlock;
 mod view;
 
@@ -27,8 +28,9 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
+use self::kept::Placement;
 pub(crate) use self::landlock::{is_available as has_landlock, scope_signals};
-use crate::{cgroup::Cgroup, launch::Security, machine::Machine, mount, step::Step};
+use crate::{cgroup::Cgroup, kept::Kept, launch::Security, machine::Machine, mount, step::Step};
 
 /// This program, given this word as its first argument, must call [`sandbox`] before it starts any thread.
 pub const SANDBOX_COMMAND: &str = "sandbox";
@@ -47,17 +49,23 @@ pub(crate) struct Spec {
     pub(crate) data_dir: PathBuf,
     pub(crate) scratch: PathBuf,
     pub(crate) home: Option<PathBuf>,
+    pub(crate) kept: Option<Kept>,
     pub(crate) binds: Vec<mount::Bind>,
 }
 
 impl Spec {
-    /// The only parts of the data folder that the game sees.
+    /// The only parts of the data folder that the game can write to.
     fn own_folders(&self) -> impl Iterator<Item = &PathBuf> {
         [&self.scratch].into_iter().chain(&self.home)
     }
 
+    /// The only parts of it that the game sees.
+    fn visible_folders(&self) -> Vec<PathBuf> {
+        self.own_folders().cloned().chain(self.kept.as_ref().map(Kept::root)).collect()
+    }
+
     fn hides(&self, path: &Path) -> bool {
-        path.starts_with(&self.data_dir) && !self.own_folders().any(|own| path.starts_with(own))
+        path.starts_with(&self.data_dir) && !self.visible_folders().iter().any(|folder| path.starts_with(folder))
     }
 }
 
@@ -110,11 +118,16 @@ fn start(spec: Spec) -> io::Result<Infallible> {
     let inherited = env::current_dir().ok().filter(|dir| !dir.starts_with(&spec.data_dir));
     let base = inherited.or(spec.home.clone()).unwrap_or(spec.scratch.clone());
     let working_dir = spec.working_dir.as_ref().map_or(base.clone(), |dir| base.join(dir));
+    let prepare = |kept| Placement::prepare(kept, &spec.command, spec.machine.has_namespaces);
+    let kept = spec.kept.as_ref().map(prepare).transpose()?;
+    let working_dir = kept.as_ref().map_or(working_dir.clone(), |kept| kept.working_dir(working_dir));
+    let mut open_program = None;
     if spec.machine.has_namespaces {
-        view::arrange(&spec, &working_dir)?;
+        view::arrange(&spec, &working_dir, kept.as_ref())?;
+        open_program = kept.as_ref().map_or(Ok(None), Placement::open_program)?;
         landlock::fence()?;
     } else {
-        landlock::hide(&spec.data_dir, spec.own_folders())?;
+        landlock::hide(&spec.data_dir, spec.own_folders(), spec.kept.as_ref().map(Kept::root))?;
     }
     let input = standard_input(spec.has_stdin)?;
     drop_privileges(&spec.security).step("take on its securityContext")?;
@@ -125,14 +138,17 @@ fn start(spec: Spec) -> io::Result<Infallible> {
     if spec.hides(&real) {
         return Err(failure(&spec, "enter the workingDir", &real, String::new()));
     }
-    let (program, arguments) = spec.command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
-    let error = Command::new(program).args(arguments).envs(&spec.variables).stdin(input).exec();
-    let is_there = program.contains('/') && Path::new(program).is_file();
+    let place = |word: &String| kept.as_ref().map_or(word.into(), |kept| kept.word(word));
+    let command = Vec::from_iter(spec.command.iter().map(place));
+    let (program, arguments) = command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
+    let file = open_program.as_ref().map_or(program, |open| &open.path);
+    let error = Command::new(file).arg0(program).args(arguments).envs(&spec.variables).stdin(input).exec();
+    let is_there = program.to_string_lossy().contains('/') && program.is_file();
     let cause = match error.kind() {
         io::ErrorKind::NotFound if is_there => "the program in its #! line, or its loader, is missing".into(),
         _ => error.to_string(),
     };
-    Err(failure(&spec, "run", Path::new(program), cause))
+    Err(failure(&spec, "run", program, cause))
 }
 
 fn failure(spec: &Spec, step: &str, path: &Path, cause: String) -> io::Error {

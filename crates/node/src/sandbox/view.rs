@@ -20,7 +20,7 @@ use rustix::{
     process::{fchdir, getegid, geteuid, pivot_root},
 };
 
-use super::Spec;
+use super::{Spec, kept::Placement};
 use crate::{
     mount::{self, Bind},
     step::Step,
@@ -32,17 +32,18 @@ pub(super) fn try_out() -> io::Result<()> {
     attach(tmpfs()?.as_fd(), CWD, Path::new("/proc"))
 }
 
-pub(super) fn arrange(spec: &Spec, working_dir: &Path) -> io::Result<()> {
+pub(super) fn arrange(spec: &Spec, working_dir: &Path, kept: Option<&Placement>) -> io::Result<()> {
     mount::unshare(spec.machine.uid, spec.machine.gid).step("make its namespaces")?;
     // All of these are in the data folder, so they are taken before that is covered.
-    let own = spec.own_folders().map(|folder| Tree::of(folder));
-    let own = own.collect::<io::Result<Vec<_>>>().step("open its scratch folder")?;
+    let own = spec.visible_folders().iter().map(|folder| Tree::of(folder)).collect::<io::Result<Vec<_>>>();
+    let own = own.step("open its own folders")?;
     let volumes = spec.binds.iter().map(|bind| Tree::of(&bind.source));
     let volumes = volumes.collect::<io::Result<Vec<_>>>().step("open its volumes")?;
     cover_data_dir(spec, &own).step("hide the data folder")?;
     if spec.machine.is_root() {
         cover_disks().step("hide the machine's disks")?;
     }
+    kept.map_or(Ok(()), Placement::mount)?;
 
     let homes = ["HOME", "TMPDIR"].into_iter().filter_map(|name| spec.variables.get(name)).map(PathBuf::from);
     let writable =
@@ -58,9 +59,11 @@ fn cover_data_dir(spec: &Spec, own: &[Tree]) -> io::Result<()> {
     attach(tmpfs()?.as_fd(), CWD, &spec.data_dir)?;
     // A game of another user must reach it too, whatever the daemon's umask is.
     let umask = rustix::process::umask(Mode::from(0o022));
-    spec.own_folders().try_for_each(fs::create_dir_all)?;
+    let folders = spec.visible_folders();
+    folders.iter().try_for_each(fs::create_dir_all)?;
     rustix::process::umask(umask);
-    own.iter().zip(spec.own_folders()).try_for_each(|(tree, folder)| attach(tree.mount.as_fd(), CWD, folder))?;
+    own.iter().zip(&folders).try_for_each(|(tree, folder)| attach(tree.mount.as_fd(), CWD, folder))?;
+    spec.kept.iter().try_for_each(|kept| mount::make_read_only(&kept.root()))?;
     mount::make_read_only(&spec.data_dir)
 }
 

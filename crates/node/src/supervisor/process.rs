@@ -29,6 +29,7 @@ pub(super) async fn spawn(member: Member<'_>, command: Vec<String>, output: [Std
         data_dir: pod.launch.data_dir.clone(),
         scratch: pod.folder.scratch(),
         home: pod.launch.home.clone(),
+        kept: process.kept.clone(),
         binds: settings.binds.clone(),
     };
     let (ours, theirs) = net::UnixStream::pair()?;

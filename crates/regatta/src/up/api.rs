@@ -6,7 +6,7 @@ use anyhow::{anyhow, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
 use regatta_allocator_service::Clusters;
-use regatta_api::{GameServer, GameServerAllocation};
+use regatta_api::{Fleet, GameServer, GameServerAllocation};
 use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
 use regatta_model::outage::OUTAGE_THRESHOLD;
 use regatta_node::{Agent, LogOptions, LogStream, Machine};
@@ -14,7 +14,7 @@ use regatta_orchestrator::{AllocationRequest, AllocationResult, Allocator, Parse
 use regatta_runtime::Key;
 use tokio::sync::watch;
 
-use super::{data_dir::DataDir, pod_review, roles};
+use super::{data_dir::DataDir, pod_review, programs, roles};
 use crate::cli;
 
 const STORAGE_POLL: Duration = Duration::from_millis(250);
@@ -135,6 +135,7 @@ pub(super) async fn start(
     );
     let for_allocations = backends.clone();
     let for_logs = backends.clone();
+    let for_programs = backends.clone();
     let for_metrics = backends.clone();
     let builder = builder(machine.clone())
         .storage(storage)
@@ -142,6 +143,10 @@ pub(super) async fn start(
         .also_known_as(options.address.to_string())
         .roles(roles::all())
         .action(GameServerAllocation::crd(), move |review| allocate(for_allocations.clone(), review))
+        .validate(&Fleet::group(&()), &Fleet::plural(&()), move |review| {
+            let agent = for_programs.clone().agent();
+            async move { Ok(programs::keep(review, agent).await) }
+        })
         .pod_metrics(move || {
             let agent = for_metrics.clone().agent();
             async move {

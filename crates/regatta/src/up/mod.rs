@@ -10,6 +10,7 @@ mod full_disk;
 mod host_ip;
 mod migration;
 mod pod_review;
+mod programs;
 mod roles;
 mod stop;
 

@@ -42,7 +42,7 @@ fn is_migrated(object: &Value) -> bool {
 }
 
 /// The Pod that a person's write asks for. What Regatta's controllers make was judged as its owner's template.
-fn pod_of(object: &Value, stored: Option<&Value>) -> Option<Pod> {
+pub(super) fn pod_of(object: &Value, stored: Option<&Value>) -> Option<Pod> {
     let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
     if owners.any(|owner| owner["apiVersion"] == "agones.dev/v1") {
         return None;

@@ -18,6 +18,7 @@ mod multicluster;
 mod ping;
 mod pods;
 mod processes;
+mod programs;
 mod resources;
 mod restarts;
 mod room;

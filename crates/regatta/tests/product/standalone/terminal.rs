@@ -47,11 +47,13 @@ async fn run_rolls_out_a_new_build_and_keeps_the_size() {
     terminal.run("logs my-game").await.assert(0, &["first reef"]);
     terminal.write("printed.yaml", terminal.ok("run --print --name copy -e MAP=reef -- './My Game.sh'").await);
     terminal.ok("apply -f printed.yaml").await;
-    assert_eq!(world.get::<Fleet>("copy").await.spec.template, world.get::<Fleet>("my-game").await.spec.template);
+    let pod = async |name| world.get::<Fleet>(name).await.spec.template.spec.template.parse().unwrap();
+    let (printed, run) = (pod("copy").await, pod("my-game").await);
+    assert_eq!((printed.metadata, printed.spec), (None, run.spec));
     terminal.run("run --name copy -- './My Game.sh'").await.assert(1, &["came from a manifest"]);
 
     terminal.write_script("My Game.sh", &format!("echo second; exec {BINARY} demo-game"));
-    terminal.run("run -- './My Game.sh'").await.assert(0, &["configured", "an undo cannot bring that back"]);
+    terminal.run("run -- './My Game.sh'").await.assert(0, &["configured", "Keeping My Game.sh"]);
 
     world.settles("my-game", 1, 0).await;
     terminal.run("logs my-game").await.assert(0, &["second"]);
