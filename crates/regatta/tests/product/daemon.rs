@@ -1,6 +1,7 @@
 //! A `regatta up` of a test's own.
 
 use std::{
+    env,
     fs::{self, File},
     iter::successors,
     net::{TcpListener, UdpSocket},
@@ -98,10 +99,10 @@ impl Daemon {
         fs::write(self.path("docker/config.json"), content).unwrap();
     }
 
-    /// The `regatta` command, as the daemon's user runs it.
+    /// The `regatta` command, as the daemon's user runs it. `REGATTA_BINARY` names another build for a daemon of this user.
     pub(crate) fn program(&self) -> Command {
         if !self.is_rootless {
-            return Command::new(BINARY);
+            return Command::new(env::var("REGATTA_BINARY").unwrap_or(BINARY.into()));
         }
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-ec", ROOTLESS_SETUP]).arg(ORDINARY_USER.to_string());

@@ -21,7 +21,7 @@ use crate::{
 
 const CRASH_IN_MATCH: &str = "--crash-in-match=300ms";
 const CRASH_AFTER_READY: &str = "--crash-after-ready=3s";
-const MATCH_INTERVAL: Duration = Duration::from_secs(1);
+const MATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Gives the name of the server.
 pub(crate) async fn crash_a_match(world: &World) -> String {
@@ -118,7 +118,7 @@ async fn a_build_that_crashes_every_match_gets_none_after_its_third_loss() {
     assert_log_shows_crash(&terminal, &servers[0]).await;
 }
 
-/// Rolls out a build that dies 3 s after Ready, and asks for a match every second until the Fleet has fallen back and
+/// Rolls out a build that dies 3 s after Ready, and keeps asking for matches until the Fleet has fallen back and
 /// is full. Gives the builds of those matches, and the time since the first crash.
 async fn roll_out_short_lived(world: &World, name: &str, gets_a_match: bool) -> (Vec<String>, Duration) {
     let fleet = world.patch::<Fleet>("arena", bad_build(world, name, CRASH_AFTER_READY)).await;

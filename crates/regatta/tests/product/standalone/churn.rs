@@ -3,7 +3,7 @@
 //! `REGATTA_CHURN_MINUTES` sets the length.
 
 mod trend;
-mod usage;
+pub(super) mod usage;
 
 use std::{collections::VecDeque, time::Duration};
 

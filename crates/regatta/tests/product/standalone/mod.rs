@@ -7,6 +7,7 @@ mod bench;
 mod churn;
 mod command;
 mod containers;
+mod crash_flood;
 mod damage;
 mod ended;
 mod full_disk;

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    env, fs,
+    fs,
     path::PathBuf,
     sync::{
         OnceLock,
@@ -21,7 +21,7 @@ use serde_json::json;
 
 use super::machine::{Machine, quote};
 use crate::{
-    daemon::{BINARY, Daemon, cgroups_of, remove_cgroup},
+    daemon::{Daemon, cgroups_of, remove_cgroup},
     faults::process::Process,
     registry::demo_archive,
     world::World,
@@ -93,7 +93,7 @@ impl Host {
         let words = Vec::from_iter(command.get_args().map(quote)).join(" ");
         let variables = self.machine.clock_variables();
         let output = quote(self.daemon.path("output"));
-        let program = quote(env::var("REGATTA_BINARY").unwrap_or(BINARY.into()));
+        let program = quote(command.get_program());
         let pid = self.machine.run(&format!("{variables} {program} {words} &>>{output} & echo $!")).await;
         self.pid.store(pid.parse().unwrap(), SeqCst);
     }

@@ -39,7 +39,7 @@ fn kib(daemon: &Daemon, paths: &[&str]) -> u64 {
 }
 
 /// A Pod's folder may go while it is measured.
-fn bytes(path: &Path) -> u64 {
+pub(crate) fn bytes(path: &Path) -> u64 {
     let within = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| bytes(&entry.path()));
     path.metadata().map_or(0, |file| file.len()) + within.sum::<u64>()
 }
