@@ -134,6 +134,11 @@ pub fn is_empty(value: &Value) -> bool {
     }
 }
 
+/// The items of a list, and none of any other value.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

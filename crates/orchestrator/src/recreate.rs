@@ -5,6 +5,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use regatta_api::{Fleet, GameServer, PodTemplate, fleet::StrategyType};
+use regatta_manifest::items;
 use serde_json::Value;
 
 use crate::GamePod;
@@ -41,10 +42,6 @@ fn writes_lasting_folder(template: &PodTemplate) -> bool {
         mounts.any(|mount| mount["name"] == volume["name"] && mount["readOnly"] != true)
     };
     items(&pod["volumes"]).filter(is_lasting).any(is_written)
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 #[cfg(test)]

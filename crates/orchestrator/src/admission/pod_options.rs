@@ -1,6 +1,7 @@
 //! The options of a Pod on one machine. The node agent reads them from the Pod, so they belong in its template.
 
 use regatta_api::{FieldError, keys};
+use regatta_manifest::items;
 use regatta_model::pod_options::{self, PACKET_RULE};
 use serde_json::Value;
 
@@ -37,8 +38,4 @@ fn has(value: &Value, path: &str) -> bool {
 
 fn option<'a>(template: &'a Value, key: &str) -> Option<&'a str> {
     template["metadata"]["annotations"][key].as_str()
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

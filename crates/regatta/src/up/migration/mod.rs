@@ -9,6 +9,7 @@
 
 use std::collections::BTreeSet;
 
+use regatta_manifest::items;
 use regatta_model::{SDK_PROBE_PORT, keys};
 use serde_json::{Value, json};
 
@@ -159,10 +160,6 @@ fn is_set(value: &Value) -> bool {
         Value::Object(fields) => fields.values().any(is_set),
         Value::Bool(_) | Value::Number(_) => true,
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn text(value: &Value) -> &str {
