@@ -5,7 +5,7 @@ use regatta_manifest::items;
 use regatta_model::pod_options::{self, PACKET_RULE};
 use serde_json::Value;
 
-pub(super) const KEYS: [&str; 3] = [keys::LOCAL_IMAGES, keys::IGNORED_FIELDS, keys::UDP_PROBE];
+pub(super) const KEYS: [&str; 4] = [keys::LOCAL_IMAGES, keys::IGNORED_FIELDS, keys::UDP_PROBE, keys::KEPT_PROGRAM];
 
 /// `path` is where `template` is in its object.
 pub(super) fn check(template: &Value, path: &str) -> Option<FieldError> {

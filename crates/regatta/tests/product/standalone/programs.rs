@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use regatta_api::{Fleet, keys};
 use regatta_apiserver::wait::eventually;
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::{
     daemon::Daemon,
@@ -43,16 +44,22 @@ impl<'a> Project<'a> {
     }
 
     async fn run(&self, flags: &str) -> String {
-        self.terminal.ok(&format!("run --name {} --no-sdk {flags} {}", self.name, self.line)).await
+        let ran = self.terminal.run(&format!("run --name {} --no-sdk {flags} {}", self.name, self.line)).await;
+        assert!(ran.code == 0 && !ran.err.contains(keys::KEPT_PROGRAM), "{ran:#?}");
+        ran.out
     }
 
     /// What a new server answers. With no replicas in between, no rollout waits for a build to be trusted.
     async fn answer(&self) -> String {
-        self.terminal.ok(&format!("scale {} --replicas 1", self.name)).await;
+        self.scale(1).await;
         let answer = tell(&self.world.settles(self.name, 1, 0).await[0], "build?").await;
-        self.terminal.ok(&format!("scale {} --replicas 0", self.name)).await;
+        self.scale(0).await;
         self.world.settles(self.name, 0, 0).await;
         answer
+    }
+
+    async fn scale(&self, replicas: u32) {
+        self.world.patch::<Fleet>(self.name, json!({"spec": {"replicas": replicas}})).await;
     }
 
     async fn go_back_to(&self, revision: u32) {
@@ -162,7 +169,7 @@ async fn a_broken_build_over_a_running_one_is_undone_and_all_go_with_their_fleet
     assert_eq!(tell(&world.settles("game", 1, 0).await[0], "build?").await, "1 1 reef");
     project.terminal.run(&format!("run --no-sdk {}", project.line)).await.assert(3, &["Keeping game", "degraded"]);
     project.terminal.ok("rollout undo game").await;
-    project.terminal.ok("scale game --replicas 2").await;
+    project.scale(2).await;
 
     for server in world.settles("game", 2, 0).await {
         assert_eq!(tell(&server, "build?").await, "1 1 reef");
@@ -196,7 +203,7 @@ async fn a_lost_copy_is_made_again_from_unchanged_files_and_never_from_others() 
 
     assert_eq!(project.answer().await, "2 2 reef");
     project.go_back_to(1).await;
-    project.terminal.ok("scale game --replicas 1").await;
+    project.scale(1).await;
     let cause = project.world.condition::<Fleet>("game", "Degraded", "CannotStart").await;
     assert!(cause.contains("no copy of the program") && cause.contains("another build"), "{cause}");
     assert_eq!(project.read("save"), "2\n");
@@ -230,8 +237,6 @@ mod clients {
 }
 
 mod containers {
-    use serde_json::json;
-
     use super::*;
     use crate::registry::{Image, Layer};
 
@@ -286,7 +291,7 @@ mod containers {
             project.run("").await;
         }
         project.go_back_to(1).await;
-        project.terminal.ok("scale image --replicas 1").await;
+        project.scale(1).await;
 
         let log = eventually("the game has started", async || {
             let server = project.world.list::<regatta_api::GameServer>().await.pop()?;
