@@ -17,7 +17,7 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::net::UnixStream;
 
-use crate::{launch::Launch, report::Report};
+use crate::{launch::Launch, report::Report, step::absent_is_none};
 
 /// Where the Pods' folders are, within the agent's.
 pub(crate) const PODS: &str = "pods";
@@ -172,11 +172,4 @@ pub(crate) fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("draft");
     fs::write(&draft, content)?;
     fs::rename(draft, path)
-}
-
-pub(crate) fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
 }

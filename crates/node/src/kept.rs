@@ -21,7 +21,10 @@ use regatta_program::{Contents, Digest, Item};
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
-use crate::{folder::absent_is_none, images::Room, step::Step};
+use crate::{
+    images::Room,
+    step::{Step, absent_is_none},
+};
 
 /// A build is kept before its Fleet is stored, and a template may pass from one object to another.
 const KEEP_UNNAMED: Duration = Duration::from_secs(5);

@@ -8,7 +8,8 @@
 //! | Module | Holds |
 //! |---|---|
 //! | `agent` | The Pod controller, the Node object, host ports, Pod status, and the logs of ended servers |
-//! | `launch` | From a Pod to all that its supervisor needs, and the review of what cannot be honoured. No I/O |
+//! | `machine`, `detect` | What this machine can do for a Pod |
+//! | `launch`, `roles` | From a Pod to all that its supervisor needs, and the review of what cannot be honoured. No I/O |
 //! | `images`, `userns`, `programs` | Pulled images, and what else containers need |
 //! | `kept` | The copies of the programs that `regatta run` has run |
 //! | `supervisor` | Starts, restarts, probes and stops the containers |
@@ -19,6 +20,7 @@
 
 mod agent;
 mod cgroup;
+mod detect;
 mod folder;
 mod images;
 mod kept;
@@ -30,6 +32,7 @@ mod procfs;
 mod programs;
 mod report;
 mod resources;
+mod roles;
 mod running;
 mod sandbox;
 mod step;

@@ -13,7 +13,7 @@ use futures::{Stream, stream};
 use jiff::Timestamp;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use crate::folder::absent_is_none;
+use crate::step::absent_is_none;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_LINE_BYTES: u64 = 16 << 10;

@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 use regatta_model::keys;
-use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
-
-use crate::{cgroup, sandbox};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Machine {
@@ -24,18 +21,6 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// This machine. It tries the [sandbox](crate::sandbox) once, in a child process.
-    pub fn detect(mapped_images: impl IntoIterator<Item = String>) -> Self {
-        Self {
-            uid: geteuid().as_raw(),
-            gid: getegid().as_raw(),
-            has_namespaces: sandbox::has_namespaces(),
-            has_landlock: sandbox::has_landlock(),
-            limits_cpu: cgroup::limits_cpu(),
-            mapped_images: mapped_images.into_iter().collect(),
-        }
-    }
-
     /// A machine that can do all that any can.
     pub fn ideal() -> Self {
         Self { has_namespaces: true, has_landlock: true, limits_cpu: true, ..Self::default() }

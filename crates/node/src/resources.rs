@@ -9,7 +9,7 @@ use k8s_openapi::{
 use regatta_conventions::quantity;
 use serde::{Deserialize, Serialize};
 
-use crate::launch::{self, Role};
+use crate::roles::{self, Role};
 
 pub(crate) const CPU: &str = "cpu";
 pub(crate) const MEMORY: &str = "memory";
@@ -67,7 +67,7 @@ pub(crate) fn resource_field(
 /// The most that the Pod's containers request at any one time. The SDK's sidecar is not run, so it is not counted.
 pub(crate) fn pod_request(spec: &PodSpec, resource: &str) -> u64 {
     let (mut running, mut peak) = (0_u64, 0);
-    for (role, container) in launch::containers(spec) {
+    for (role, container) in roles::containers(spec) {
         let with_this = running.saturating_add(request(container, resource));
         peak = peak.max(with_this);
         if role != Role::Init {
@@ -79,7 +79,7 @@ pub(crate) fn pod_request(spec: &PodSpec, resource: &str) -> u64 {
 
 /// The first resource that the Pod requests and only a device plugin or huge pages could give, such as a GPU.
 pub(crate) fn extended_resource(spec: &PodSpec) -> Option<&str> {
-    launch::containers(spec).find_map(|(_, container)| {
+    roles::containers(spec).find_map(|(_, container)| {
         let names = [requests(container), limits(container)].into_iter().flatten().flat_map(BTreeMap::keys);
         names.map(String::as_str).find(|name| ![CPU, MEMORY, STORAGE].contains(name) && request(container, name) > 0)
     })

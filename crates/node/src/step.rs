@@ -1,4 +1,4 @@
-//! Errors that name the step which failed. The kernel's own say little more than "Invalid argument".
+//! Results of I/O. Errors name the step which failed, since the kernel's own say little more than "Invalid argument".
 
 use std::{fmt::Display, io};
 
@@ -13,5 +13,12 @@ impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
             let error = error.into();
             io::Error::new(error.kind(), format!("cannot {step}: {error}"))
         })
+    }
+}
+
+pub(crate) fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
     }
 }

@@ -18,7 +18,7 @@ use tokio::{
     sync::OnceCell,
 };
 
-use crate::{folder::absent_is_none, programs::Program};
+use crate::{programs::Program, step::absent_is_none};
 
 /// The kernel's switches for user namespaces: the name, the value that turns them off, and one that turns them on.
 const SWITCHES: [(&str, &str, &str); 3] = [

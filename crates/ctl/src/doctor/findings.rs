@@ -10,7 +10,10 @@ use regatta_api::{
     Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys, record::GameServerRecordSpec,
 };
 
-use super::machine::{self, RAISE_LIMIT};
+use super::{
+    facts::{Facts, Finding, problem},
+    machine::{self, RAISE_LIMIT},
+};
 use crate::{
     builds,
     kinds::suggestion,
@@ -30,47 +33,6 @@ const CHECK_SERVERS: &str =
 const MAKE_ROOM: &str =
     "Lower the replicas or the game's requests, or add capacity. A limit with no request counts as one";
 const CHECK_INSTALLATION: &str = "Check that Regatta runs. On a cluster: `kubectl get pods -n agones-system`";
-
-pub(super) struct Facts {
-    pub(super) fleet: Fleet,
-    pub(super) sets: Vec<GameServerSet>,
-    pub(super) servers: Vec<GameServer>,
-    /// Some Pods of the current build.
-    pub(super) pods: Vec<Pod>,
-    /// The events of the namespace's servers that turned Unhealthy.
-    pub(super) endings: Vec<Event>,
-    /// The records of the servers that the Fleet's builds have lost, oldest first.
-    pub(super) crashes: Vec<GameServerRecordSpec>,
-    pub(super) autoscalers: Vec<FleetAutoscaler>,
-    /// The latest warning about the slowest server or its Pod.
-    pub(super) warning: Option<String>,
-    /// Whether a dry run of an allocation found a server, or why it failed.
-    pub(super) dry_run: Result<bool, String>,
-    pub(super) now: Timestamp,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct Finding {
-    pub(super) severity: Severity,
-    pub(super) what: String,
-    pub(super) advice: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Severity {
-    Problem,
-    Note,
-}
-
-pub(super) fn problem(what: impl Into<String>, advice: impl IntoIterator<Item = impl Into<String>>) -> Finding {
-    Finding { severity: Severity::Problem, what: what.into(), advice: advice.into_iter().map(Into::into).collect() }
-}
-
-impl Finding {
-    pub(super) fn only_if(self, is_problem: bool) -> Self {
-        Self { severity: if is_problem { Severity::Problem } else { Severity::Note }, ..self }
-    }
-}
 
 impl Facts {
     pub(super) fn headline(&self) -> String {

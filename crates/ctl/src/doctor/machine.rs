@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use kube::ResourceExt;
 use regatta_api::keys;
 
-use super::findings::{Facts, Finding, problem};
+use super::facts::{Facts, Finding, problem};
 use crate::{output::counted, pods, summary};
 
 /// What to do about a container that cannot start, by the reason in `message`.

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use regatta_api::{build::Outcomes, record::GameServerRecordSpec};
 
-use super::findings::{Facts, Finding, problem};
+use super::facts::{Facts, Finding, problem};
 use crate::{builds, summary};
 
 /// So many lost matches are worth a look, even beside thousands that went well before.

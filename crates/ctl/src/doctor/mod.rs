@@ -1,5 +1,6 @@
 //! `regatta doctor`: gathers the facts, and prints what `findings` makes of them.
 
+mod facts;
 mod findings;
 mod machine;
 mod matches;
@@ -14,7 +15,7 @@ use kube::ResourceExt;
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerRecord, keys, record::GameServerRecordSpec};
 use regatta_manifest::Printable;
 
-use self::findings::{Facts, Finding, Severity};
+use self::facts::{Facts, Finding, Severity};
 use crate::{
     NegativeAnswer, Target, allocate,
     kinds::{self, AUTOSCALER, EVENT, FLEET, POD, RECORD, SERVER, SET},

@@ -19,12 +19,13 @@ use tracing::warn;
 
 use super::Shared;
 use crate::{
-    folder::{absent_is_none, pod_folders},
+    folder::pod_folders,
     images::{
         Image, ImageName, Login, Lookup, PullError, PullPolicy, Puller, Pulls, Request, Status, Store, logins_in,
     },
     launch::Blocked,
     programs::Program,
+    step::absent_is_none,
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);

@@ -20,7 +20,7 @@ use super::{
     disk::Room,
     error::PullError::{self, Damaged, DiskFull, OutsideRoot},
 };
-use crate::folder::absent_is_none;
+use crate::step::absent_is_none;
 
 const WHITEOUT_PREFIX: &[u8] = b".wh.";
 const OPAQUE_WHITEOUT: &[u8] = b".wh..wh..opq";

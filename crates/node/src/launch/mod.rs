@@ -11,7 +11,7 @@ mod sources;
 mod volumes;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     path::{Path, PathBuf},
     time::Duration,
@@ -32,9 +32,10 @@ pub(crate) use self::{
     network::{Forward, Network, POD_ADDRESS, has_own_network},
     probes::{Action, Probe, Probes},
     security::Security,
-    sources::{Source, Sources, sources_of},
+    sources::{Source, Sources},
     volumes::{File, HostPathType, IMAGE_SCRATCH, Mount, Volume},
 };
+pub(crate) use crate::roles::{Role, containers, has_sdk, is_sdk};
 use crate::{cgroup::Cgroup, images::Image, kept::Kept, machine::Machine, resources::Limits};
 
 /// Everything that a supervisor needs. A later agent reads it too, so a new field needs a default.
@@ -102,17 +103,6 @@ pub(crate) struct Process {
     pub(crate) pre_stop: Option<Action>,
     /// `None` is SIGTERM.
     pub(crate) stop_signal: Option<i32>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Role {
-    /// Must succeed before the next starts.
-    Init,
-    /// Starts among the init containers, and runs until the main ones have ended.
-    #[serde(rename = "Companion")] // The name in stored launch files.
-    Sidecar,
-    #[default]
-    Main,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -266,20 +256,16 @@ fn signal_number(name: &str) -> Result<i32, String> {
     found.map(|(_, number)| number).ok_or_else(|| format!("{name} is no signal with which Regatta can stop a game"))
 }
 
-/// The containers that run, in their starting order. The SDK's sidecar is not among them.
-pub(crate) fn containers(spec: &PodSpec) -> impl Iterator<Item = (Role, &Container)> {
-    let init = spec.init_containers.iter().flatten().filter(|init| !is_sdk(init));
-    let init = init
-        .map(|init| (if init.restart_policy.as_deref() == Some("Always") { Role::Sidecar } else { Role::Init }, init));
-    init.chain(spec.containers.iter().map(|main| (Role::Main, main)))
-}
-
-pub(crate) fn is_sdk(init_container: &Container) -> bool {
-    init_container.name == keys::SIDECAR_CONTAINER
-}
-
-pub(crate) fn has_sdk(spec: &PodSpec) -> bool {
-    spec.init_containers.iter().flatten().any(is_sdk)
+/// The ConfigMaps and Secrets that a Pod names.
+pub(crate) fn sources_of(pod: &Pod) -> BTreeSet<Source> {
+    let Some(spec) = &pod.spec else { return BTreeSet::new() };
+    let mut references = volumes::references(spec);
+    for (_, container) in containers(spec) {
+        references.extend(container.env_from.iter().flatten().filter_map(sources::Reference::of_env_from));
+        let from = container.env.iter().flatten().filter_map(|variable| variable.value_from.as_ref());
+        references.extend(from.filter_map(sources::Reference::of_variable).map(|(reference, _)| reference));
+    }
+    references.into_iter().map(|reference| reference.source).collect()
 }
 
 /// How long the Pod's processes get between SIGTERM and SIGKILL.

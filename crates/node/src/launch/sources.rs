@@ -1,13 +1,8 @@
 //! The ConfigMaps and Secrets that a Pod's variables and volumes come from.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::{collections::BTreeMap, fmt};
 
-use k8s_openapi::api::core::v1::{EnvFromSource, EnvVarSource, Pod};
-
-use super::{containers, volumes};
+use k8s_openapi::api::core::v1::{EnvFromSource, EnvVarSource};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
@@ -73,15 +68,4 @@ impl Reference {
             value => Ok(value.map(Vec::as_slice)),
         }
     }
-}
-
-pub(crate) fn sources_of(pod: &Pod) -> BTreeSet<Source> {
-    let Some(spec) = &pod.spec else { return BTreeSet::new() };
-    let mut references = volumes::references(spec);
-    for (_, container) in containers(spec) {
-        references.extend(container.env_from.iter().flatten().filter_map(Reference::of_env_from));
-        let from = container.env.iter().flatten().filter_map(|variable| variable.value_from.as_ref());
-        references.extend(from.filter_map(Reference::of_variable).map(|(reference, _)| reference));
-    }
-    references.into_iter().map(|reference| reference.source).collect()
 }

@@ -18,7 +18,13 @@ use std::{
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
 use super::{children::Child, network, oci, pod::Member, volumes};
-use crate::{folder::absent_is_none, launch::IMAGE_SCRATCH, mount::Bind, procfs::POD_VARIABLE, sandbox, step::Step};
+use crate::{
+    launch::IMAGE_SCRATCH,
+    mount::Bind,
+    procfs::POD_VARIABLE,
+    sandbox,
+    step::{Step, absent_is_none},
+};
 
 /// As on Kubernetes.
 const SHARED_MEMORY_BYTES: u64 = 64 << 20;

@@ -19,7 +19,10 @@ use tokio::{
 use tracing::warn;
 
 use self::retention::Entry;
-use crate::folder::{LOGS, PODS, PodFolder, absent_is_none};
+use crate::{
+    folder::{LOGS, PODS, PodFolder},
+    step::absent_is_none,
+};
 
 /// A sweep looks at every record, so those of a crash loop share one.
 const MIN_SWEEP_INTERVAL: Duration = Duration::from_millis(500);

@@ -27,10 +27,7 @@ use super::{
     image::{Image, digits_of},
     name::ImageName,
 };
-use crate::{
-    folder::{absent_is_none, replace_file},
-    userns::UserNamespace,
-};
+use crate::{folder::replace_file, step::absent_is_none, userns::UserNamespace};
 
 /// So an undo, or a Fleet that comes back from zero, needs no pull.
 const KEEP_UNUSED: Duration = Duration::from_secs(7 * 24 * 60 * 60);
