@@ -21,12 +21,15 @@ pub struct Build {
     pub phase: BuildPhase,
     /// All that it has played.
     pub total: Outcomes,
-    /// The part of that by which it is judged, and later builds are.
+    /// The part of that by which it is judged, and later builds are. Each match makes up for one early crash.
     pub recent: Outcomes,
     /// Since when it is judged. Absent once it has passed.
     pub on_trial_since: Option<Time>,
     /// Why it has failed, if it has.
     pub failure: Option<BuildFailure>,
+    /// Whether somebody went back from it to an earlier build.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undone: bool,
 }
 
 /// How far a build has come.

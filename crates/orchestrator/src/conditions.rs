@@ -1,5 +1,7 @@
 //! The conditions in a status.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use regatta_api::GameServerSet;
@@ -12,6 +14,8 @@ pub(crate) const PROVEN: &str = "Proven";
 pub(crate) const MOVING: &str = "Moving";
 /// On sets and Fleets.
 const DEGRADED: &str = "Degraded";
+
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes the conditions that follow `stored`.
 pub(crate) struct Conditions<'a> {
@@ -66,7 +70,17 @@ pub(crate) fn fault_of_build(set: &GameServerSet) -> Option<Cause> {
     (!cause.reason.is_lack_of_space()).then_some(cause)
 }
 
+/// How much longer it is a matter of course that a set waits for the room of another build.
+pub(crate) fn handover_left(since: Timestamp, now: Timestamp) -> Duration {
+    HANDOVER_TIMEOUT.saturating_sub(now.duration_since(since).unsigned_abs())
+}
+
+/// Why a set has no Ready server, and since when, if it is degraded.
+pub(crate) fn shortage(set: &GameServerSet) -> Option<(Cause, Timestamp)> {
+    degradation(&set.status.as_ref().filter(|status| status.ready_replicas == 0)?.conditions)
+}
+
 /// Whether a set has no Ready server, and is not about to get one.
-pub(crate) fn cannot_serve(set: &GameServerSet) -> bool {
-    fault_of_build(set).is_some() && set.status.as_ref().is_some_and(|status| status.ready_replicas == 0)
+pub(crate) fn cannot_serve(set: &GameServerSet, now: Timestamp) -> bool {
+    shortage(set).is_some_and(|(cause, since)| !cause.reason.is_lack_of_space() || handover_left(since, now).is_zero())
 }

@@ -1,14 +1,9 @@
 //! From the facts about a Fleet to what is wrong with it, and what to do.
 
-use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::{
-    api::core::v1::{Event, Pod},
-    apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta},
-};
+use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use kube::ResourceExt;
-use regatta_api::{
-    Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys, record::GameServerRecordSpec,
-};
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys};
 
 use super::{
     facts::{Facts, Finding, problem},

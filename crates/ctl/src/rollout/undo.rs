@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use kube::ResourceExt;
-use regatta_api::{Fleet, keys};
+use regatta_api::{Fleet, build::BuildPhase, keys};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -47,8 +47,11 @@ impl Undo {
             !revision.is_current,
             "revision {number} is the current one of Fleet {name:?}; `regatta rollout restart {name}` starts it afresh"
         );
-        let failure = builds::find(fleet, number).and_then(|build| build.failure.as_ref());
-        let caveat = failure.map(|failure| format!(". That build failed: {}", failure.message)).unwrap_or_default();
+        let caveat = match builds::find(fleet, number).map(|build| (&build.failure, build.phase)) {
+            Some((Some(failure), _)) => format!(". That build failed: {}", failure.message),
+            None | Some((_, BuildPhase::Untried)) => ". Nothing is known of whether that build works".into(),
+            Some(_) => String::new(),
+        };
         let target = format!("revision {number}: {}{caveat}", summary::build(&revision.template));
         Ok(Self { fleet: name, revision: number, target })
     }
@@ -102,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_failed_build_comes_back_only_by_its_number() {
-        assert_eq!(choose(json!(1), None).unwrap(), "revision 1: game:1");
+        assert_eq!(choose(json!(1), None).unwrap(), "revision 1: game:1. Nothing is known of whether that build works");
         assert!(choose(json!(null), None).unwrap_err().contains("--to-revision"));
         assert_eq!(choose(json!(null), Some(2)).unwrap(), "revision 2: game:2. That build failed: code 3");
     }

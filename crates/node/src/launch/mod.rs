@@ -19,7 +19,6 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
-use regatta_model::keys;
 use regatta_sidecar::Access;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};

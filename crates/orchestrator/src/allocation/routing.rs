@@ -25,7 +25,7 @@ pub(crate) struct Routing {
     canary: Option<Canary>,
     fallback: Option<Fallback>,
     /// A server as the serving build makes them, if that can stand in for a canary or a failed build.
-    substitute: Option<GameServer>,
+    pub(crate) substitute: Option<GameServer>,
     closes_old_rooms: bool,
 }
 
@@ -34,9 +34,12 @@ impl Routing {
     pub(crate) fn of(fleet: &Fleet, sets: &[Arc<GameServerSet>]) -> Option<Self> {
         let status = fleet.status.as_ref().filter(|_| sets.len() > 1)?;
         let serving = status.serving_revision?;
-        let is_needed = status.canary.is_some() || status.fallback.is_some();
-        let substitute =
-            sets.iter().find(|set| is_needed && revision_of(set) == serving && !conditions::cannot_serve(set));
+        let can_stand_in = |set: &GameServerSet| match status.canary {
+            Some(_) => conditions::shortage(set).is_none(),
+            // The Fleet says itself when the failed build must help out.
+            None => status.fallback.is_some(),
+        };
+        let substitute = sets.iter().find(|set| revision_of(set) == serving && can_stand_in(set));
         Some(Self {
             revisions: sets.iter().filter_map(|set| Some((set.uid()?, revision_of(set)))).collect(),
             serving,

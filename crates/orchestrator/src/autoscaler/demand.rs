@@ -30,7 +30,8 @@ impl Demand {
         cached.retain(|server| !caches.has_draining_owner(server));
         let (servers, waiting) = allocator.snapshot(cached);
         let routing = Routing::of(fleet, &caches.sets_by_owner.get(&fleet.uid().unwrap_or_default()));
-        Self { servers, wanted: wanted_servers(fleet, &waiting), routing }
+        let substitute = routing.as_ref().and_then(|routing| routing.substitute.as_ref());
+        Self { servers, wanted: wanted_servers(fleet, substitute, &waiting), routing }
     }
 
     /// Whether nobody can be given the free seats of a server's match.
@@ -43,17 +44,23 @@ impl Demand {
 const MAX_SERVERS_TRIED: usize = 64;
 
 /// Seats the requests in order on servers that do not exist yet, so that joins which share one count once.
-fn wanted_servers(fleet: &Fleet, waiting: &[Arc<AllocationRequest>]) -> Vec<Arc<GameServer>> {
+/// `substitute` is a new server of an earlier build, if one serves too.
+fn wanted_servers(
+    fleet: &Fleet,
+    substitute: Option<&GameServer>,
+    waiting: &[Arc<AllocationRequest>],
+) -> Vec<Arc<GameServer>> {
     if waiting.is_empty() {
         return Vec::new();
     }
-    let fresh = set::ready_server(&fleet::sets::new_set(fleet, &fleet.spec.template, 0, 0));
+    let current = set::ready_server(&fleet::sets::new_set(fleet, &fleet.spec.template, 0, 0));
 
     let mut wanted: Vec<GameServer> = Vec::new();
     for request in waiting {
+        let fresh = substitute.filter(|substitute| request.preference_for(substitute).is_some()).unwrap_or(&current);
         let latest = wanted.iter().enumerate().rev().take(MAX_SERVERS_TRIED);
         let best_to_join = latest.filter_map(|(place, server)| Some((request.preference_for(server)?, place))).min();
-        let place = match (best_to_join, request.preference_for(&fresh)) {
+        let place = match (best_to_join, request.preference_for(fresh)) {
             (Some((joining, place)), opening) if opening.is_none_or(|opening| joining <= opening) => place,
             (_, Some(_)) => {
                 wanted.push(fresh.clone());
@@ -72,7 +79,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{fleet, merged, request};
+    use crate::fixtures::{fleet, merged, request, server};
 
     /// The seats taken on each wanted server, for five such requests to a Fleet of servers with two.
     fn seats(namespace: &str, selectors: Value) -> Vec<i64> {
@@ -81,7 +88,7 @@ mod tests {
         let fleet = merged(json!(fleet("game:1", 0)), json!({"spec": {"template": template}}));
         let spec = json!({"selectors": selectors, "counters": {"seats": {"action": "Increment", "amount": 1}}});
         let request = Arc::new(request(spec).in_namespace(namespace));
-        let wanted = wanted_servers(&fleet, &vec![request; 5]);
+        let wanted = wanted_servers(&fleet, None, &vec![request; 5]);
         wanted.iter().map(|server| server.status.as_ref().unwrap().counters["seats"].count).collect()
     }
 
@@ -99,7 +106,15 @@ mod tests {
             let running = json!({"gameServerState": "Allocated", "matchLabels": {"map": map}});
             request(json!({"selectors": [running, {}], "metadata": {"labels": {"map": map}}}))
         };
-        assert_eq!(wanted_servers(&fleet("game:1", 0), &["a", "b", "a", "b"].map(join)).len(), 2);
+        assert_eq!(wanted_servers(&fleet("game:1", 0), None, &["a", "b", "a", "b"].map(join)).len(), 2);
+    }
+
+    #[test]
+    fn a_request_for_the_build_that_serves_in_a_fallback_is_demand() {
+        let earlier = server(json!({"metadata": {"labels": {"version": "1"}}, "status": {"state": "Ready"}}));
+        let waiting = [request(json!({"selectors": [{"matchLabels": {"version": "1"}}]}))];
+        let wanted = |substitute| wanted_servers(&fleet("game:2", 0), substitute, &waiting).len();
+        assert_eq!([None, Some(&earlier)].map(wanted), [0, 1]);
     }
 
     #[test]

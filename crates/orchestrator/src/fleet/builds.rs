@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use regatta_api::{
     Fleet, GameServer, GameServerSet, GameServerState, GameServerTemplate,
-    build::{Build, BuildPhase, Outcomes},
+    build::{Build, BuildFailure, BuildPhase, Outcomes},
     keys,
 };
 use serde_json::json;
@@ -17,7 +17,7 @@ use super::{
     history::revision_of,
     outcomes::{Uncounted, UncountedBySet, is_in, time_of, time_to_last},
 };
-use crate::{conditions, digest::short_digest};
+use crate::{cause::Reason, conditions, digest::short_digest};
 
 pub(crate) struct Observed<'a> {
     pub(crate) fleet: &'a Fleet,
@@ -54,7 +54,7 @@ pub(super) fn entries<'a>(observed: &Observed<'a>) -> Vec<Entry<'a>> {
     let hash = template_hash(&observed.fleet.spec.template);
     let current = entry_of(&mut entries, hash.clone(), || untried(observed.revision, observed.now));
     if current.build.revision != observed.revision {
-        come_back(&mut current.build, observed.revision, observed.now);
+        come_back(&mut entries, &hash, observed);
     }
 
     entries.retain(|Entry { build, sets, .. }| {
@@ -97,15 +97,19 @@ fn found_running(set: &GameServerSet) -> Option<Build> {
     conditions::is_proven(set).then_some(build)
 }
 
-/// Somebody has chosen an earlier template. One that served well must not fall back to the build that they have left.
-fn come_back(build: &mut Build, revision: i64, now: Timestamp) {
-    build.revision = revision;
-    if build.failure.is_none() && build.phase == BuildPhase::Promoted {
-        build.on_trial_since = None;
+/// Somebody has chosen an earlier template. If that served well, they are getting away from the builds that followed it.
+fn come_back(entries: &mut [Entry], hash: &str, observed: &Observed) {
+    let Some(place) = entries.iter().position(|entry| entry.build.template_hash == hash) else { return };
+    let earlier_revision = entries[place].build.revision;
+    if entries[place].standing(entries) == Standing::Good(BuildPhase::Promoted) {
+        entries.iter_mut().for_each(|entry| entry.build.undone |= entry.build.revision > earlier_revision);
     } else {
+        let build = &mut entries[place].build;
         build.phase = BuildPhase::Untried;
-        begin_trial(build, now);
+        build.undone = false;
+        begin_trial(build, observed.now);
     }
+    entries[place].build.revision = observed.revision;
 }
 
 pub(super) fn begin_trial(build: &mut Build, now: Timestamp) {
@@ -134,6 +138,8 @@ impl Entry<'_> {
         }
         self.build.total += self.added.outcomes;
         self.build.recent += self.added.outcomes;
+        // Or the stray crashes of a busy Fleet would add up.
+        self.build.recent.early_crashes = (self.build.recent.early_crashes - self.added.outcomes.played).max(0);
     }
 
     fn advance(&mut self, observed: &Observed) {
@@ -173,28 +179,56 @@ impl Entry<'_> {
         self.sets.iter().flat_map(|set| (observed.servers)(set)).collect()
     }
 
-    /// Nothing speaks against it, though it may never have run.
-    pub(super) fn is_blameless(&self) -> bool {
-        self.build.failure.is_none()
-            && (self.build.phase >= BuildPhase::Trusted || self.build.recent.early_crashes == 0)
+    /// A build may be replaced before it has crashed often enough to fail. That does not make it a good one.
+    fn standing(&self, all: &[Entry]) -> Standing {
+        let Build { phase, total, recent, .. } = self.build;
+        let finishes_most = |total: Outcomes| total.played - total.lost > total.lost;
+        let loses_most = total.lost > total.played - total.lost;
+        let is_outdone = loses_most && all.iter().any(|other| finishes_most(other.build.total));
+        let never_lasted = phase < BuildPhase::Trusted && recent.early_crashes > 0;
+        match &self.build.failure {
+            Some(failure) if is_losing_matches(failure) && finishes_most(total) && !self.build.undone => {
+                Standing::Lossy
+            }
+            Some(_) => Standing::Bad,
+            None if is_outdone || never_lasted => Standing::Bad,
+            None if self.build.undone => Standing::Undone,
+            None => Standing::Good(phase),
+        }
     }
 }
 
-/// The builds that have worked, the one that has come furthest first, and the newest among equals.
+/// How fit a build is to be gone back to, from the worst to the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Bad,
+    /// It has failed, but finishes most of its matches.
+    Lossy,
+    /// Its fault may be one that Regatta cannot see.
+    Undone,
+    Good(BuildPhase),
+}
+
+pub(super) fn is_losing_matches(failure: &BuildFailure) -> bool {
+    Reason::parse(&failure.reason) == Some(Reason::LosingMatches)
+}
+
+/// The builds to fall back on, with their places. The best comes first, and the newest among equals.
 pub(super) fn good_ones<'e, 'a>(entries: &'e [Entry<'a>]) -> Vec<(usize, &'e Entry<'a>)> {
-    let mut good: Vec<_> = entries.iter().enumerate().collect();
-    good.retain(|(_, entry)| entry.is_blameless() && entry.build.phase >= BuildPhase::Started);
-    good.sort_by_key(|(_, entry)| entry.build.phase);
+    let will_do = |standing| standing == Standing::Lossy || standing >= Standing::Good(BuildPhase::Started);
+    let mut good: Vec<_> = entries.iter().enumerate().filter(|(_, entry)| will_do(entry.standing(entries))).collect();
+    good.sort_by_key(|(_, entry)| entry.standing(entries));
     good.reverse();
     good
 }
 
 /// The revision that an undo restores. One of which nothing is known comes after all that have worked.
 pub(super) fn undo_revision(observed: &Observed, entries: &[Entry]) -> Option<i64> {
-    let earlier = observed.history.iter().filter(|revision| **revision != observed.revision);
-    let ranked = earlier.filter_map(|revision| match entries.iter().find(|entry| entry.build.revision == *revision) {
-        Some(entry) => entry.is_blameless().then_some((entry.build.phase, *revision)),
-        None => Some((BuildPhase::Untried, *revision)),
-    });
-    ranked.max().map(|(_, revision)| revision)
+    let standing_of = |revision: i64| {
+        let entry = entries.iter().find(|entry| entry.build.revision == revision);
+        entry.map_or(Standing::Good(BuildPhase::Untried), |entry| entry.standing(entries))
+    };
+    let earlier = observed.history.iter().copied().filter(|revision| *revision != observed.revision);
+    let (standing, revision) = earlier.map(|revision| (standing_of(revision), revision)).max()?;
+    (standing >= Standing::Undone).then_some(revision)
 }

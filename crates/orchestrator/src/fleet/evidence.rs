@@ -25,7 +25,7 @@ pub(super) struct Evidence {
     /// Those that are over, and those that have outlasted the lost ones.
     pub(super) matches: i64,
     pub(super) early_crashes: i64,
-    /// Servers that turned Ready, and then played or still live.
+    /// Servers that turned Ready, and still live.
     pub(super) survivors: i64,
 }
 
@@ -45,7 +45,7 @@ impl Evidence {
             lost: outcomes.lost,
             matches: outcomes.played.saturating_add(outlasting.count() as i64),
             early_crashes: outcomes.early_crashes,
-            survivors: outcomes.played.saturating_add(living.count() as i64),
+            survivors: living.count() as i64,
         }
     }
 
@@ -126,10 +126,7 @@ mod tests {
         };
         let outcomes = serde_json::from_value(json!({"played": 3, "lost": 3, "lostAfterMillis": 60_000})).unwrap();
         // The first began before the time in question, and the last has yet to reach 20 s.
-        assert_eq!(
-            Evidence::of(outcomes, &[-5, 0, 9, 11].map(begun_at), at(0), at(30)),
-            Evidence { survivors: 3, ..lost(3, 5) }
-        );
+        assert_eq!(Evidence::of(outcomes, &[-5, 0, 9, 11].map(begun_at), at(0), at(30)), lost(3, 5));
     }
 
     /// Of 1,000 rollouts after a build that lost 2% of `history` matches, those that stop within `matches`.

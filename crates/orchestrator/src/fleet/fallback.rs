@@ -3,10 +3,10 @@
 use regatta_api::build::{BuildFailure, Fallback};
 
 use super::{
-    builds::{Entry, Observed, begin_trial},
+    builds::{Entry, Observed, begin_trial, is_losing_matches},
     evidence::Evidence,
 };
-use crate::cause::Reason;
+use crate::conditions;
 
 /// The failed build's part of the warm pool follows about so many of the latest matches.
 const RECENT_MATCHES: i64 = 200;
@@ -24,7 +24,9 @@ pub(super) fn follow(failed: &mut Entry, stable: &mut Entry, observed: &Observed
         begin_trial(&mut failed.build, observed.now);
         return None;
     }
-    if fallback.last_resort {
+    if stable.sets.iter().any(|set| conditions::cannot_serve(set, observed.now)) {
+        fallback.last_resort = true;
+    } else if fallback.last_resort {
         fallback.last_resort = ready_servers(stable) < ready_servers(failed).max(1);
     } else {
         fallback.matches += stable.added.new_matches + failed.added.new_matches;
@@ -40,6 +42,7 @@ pub(super) fn follow(failed: &mut Entry, stable: &mut Entry, observed: &Observed
 fn begin(failed: &Entry, stable: &mut Entry, failure: &BuildFailure, observed: &Observed) -> Fallback {
     // If it crashes from now on, that speaks for the failed build, and not for a still older one.
     stable.build.on_trial_since = None;
+    stable.build.recent.early_crashes = 0;
     let mut fallback = Fallback::default();
     fallback.revision = stable.build.revision;
     fallback.failed_revision = failed.build.revision;
@@ -67,10 +70,6 @@ fn does_no_better(
     let loses_as_many =
         || since.loses_clearly_more_than(before) && !failed.evidence(observed).loses_clearly_more_than(since);
     since.keeps_crashing_early() || (is_losing_matches(failure) && loses_as_many())
-}
-
-fn is_losing_matches(failure: &BuildFailure) -> bool {
-    Reason::parse(&failure.reason) == Some(Reason::LosingMatches)
 }
 
 fn ready_servers(entry: &Entry) -> i32 {

@@ -5,7 +5,10 @@ mod tests;
 
 use std::time::Duration;
 
-use regatta_api::build::{Build, BuildPhase, Canary, Fallback};
+use regatta_api::{
+    Fleet,
+    build::{Build, BuildPhase, Canary, Fallback},
+};
 
 use super::{
     builds::{self, Entry, Observed},
@@ -26,10 +29,12 @@ pub(crate) struct Judgement {
     pub(crate) builds: Vec<Build>,
     /// Whether the build that is being rolled out may replace the others.
     pub(crate) is_trusted: bool,
-    /// Why that build has failed, if it did so after it had started.
+    /// Why that build has failed, unless its set tells.
     pub(crate) failure: Option<Cause>,
     /// The last good build before it.
     pub(crate) stable_revision: Option<i64>,
+    /// Whether that must serve, even if its set is gone.
+    pub(crate) needs_stable: bool,
     pub(crate) undo_revision: Option<i64>,
     pub(crate) canary: Option<Canary>,
     pub(crate) fallback: Option<Fallback>,
@@ -78,7 +83,13 @@ pub(crate) fn judge(observed: &Observed) -> Judgement {
         }
     }
     judgement.is_trusted = active.build.phase >= BuildPhase::Trusted;
-    judgement.failure = failure_of(&active.build, judgement.fallback);
+    judgement.failure = failure_of(&active.build, judgement.fallback, observed.fleet);
+    // Until a build is trusted, the one before it serves. There may be none left that has not failed.
+    let has_failed = |entry: &Entry| !entry.sets.is_empty() && entry.build.failure.is_some();
+    let is_stranded = !judgement.is_trusted && (has_failed(active) || earlier.iter().any(has_failed));
+    judgement.needs_stable = judgement.fallback.is_some()
+        || judgement.canary.is_some()
+        || (is_stranded && options.falls_back && partner.is_some());
 
     let untrusted = entries.iter().filter(|entry| entry.build.phase < BuildPhase::Trusted);
     let waits = untrusted.filter_map(|entry| entry.time_to_last(observed, None));
@@ -88,9 +99,10 @@ pub(crate) fn judge(observed: &Observed) -> Judgement {
     judgement
 }
 
-/// A build that has never started is left out, since its set tells what it waits for now.
-fn failure_of(build: &Build, fallback: Option<Fallback>) -> Option<Cause> {
-    let failure = build.failure.as_ref().filter(|_| build.phase > BuildPhase::Untried)?;
+/// The set of a build that has never started tells what it waits for now, unless it has no servers to tell by.
+fn failure_of(build: &Build, fallback: Option<Fallback>, fleet: &Fleet) -> Option<Cause> {
+    let failure =
+        build.failure.as_ref().filter(|_| build.phase > BuildPhase::Untried || fleet.spec.replicas == Some(0))?;
     let consequence = fallback.map(|fallback| format!("New matches go to revision {}. ", fallback.revision));
     Some(Cause::new(Reason::parse(&failure.reason)?, consequence.unwrap_or_default() + &failure.message))
 }

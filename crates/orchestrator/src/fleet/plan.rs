@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use regatta_api::{Fleet, GameServerSet, GameServerTemplate, fleet::StrategyType};
 
 use super::{
@@ -17,9 +17,6 @@ use crate::{
     options::{FleetOptions, is_draining},
     recreate,
 };
-
-/// Builds that take each other's room wait for it as a matter of course. After this long, the Fleet is degraded.
-const HANDOVER_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 /// So many matches are taken to have gone to the stable build, so that one on the failed build does not win it the pool.
 const PRESUMED_MATCHES: i64 = 4;
@@ -83,20 +80,29 @@ pub(crate) fn plan<'a>(observed: &Observed<'a, '_>, now: Timestamp) -> Plan<'a> 
     if recreate::applies_to(fleet) {
         strategy.kind = Some(StrategyType::Recreate);
     }
-    let old_counts = old.iter().copied().map(counts).chain(restored.as_ref().map(|_| Counts::default()));
+    let mut old_counts: Vec<_> = old.iter().copied().chain(&restored).map(|set| counts(set, now)).collect();
+    if judgement.needs_stable
+        && has_stable_set
+        && let Some((stable, others)) = old_counts.split_last_mut()
+    {
+        // Its build has worked, even if this set has yet to, and the others' Ready servers are no substitute.
+        stable.is_proven = true;
+        stable.is_stale &= restored.is_none();
+        others.iter_mut().for_each(|other| other.ready = 0);
+    }
     let rollout = Rollout {
         replicas: fleet.spec.replicas.unwrap_or(0),
         strategy: &strategy,
         is_paused,
         is_trusted: judgement.is_trusted && active.is_some_and(conditions::is_proven),
         split: split(judgement, is_paused).filter(|_| has_stable_set),
-        active: active.map(counts).unwrap_or_default(),
-        old: &old_counts.collect::<Vec<_>>(),
+        active: active.map(|set| counts(set, now)).unwrap_or_default(),
+        old: &old_counts,
     };
     let sizes = rollout.sizes();
 
     // An empty stable set is still the build to fall back on, unless the Fleet is idle altogether.
-    let is_held = is_paused || canary.is_some() || rollout.split.is_some();
+    let is_held = is_paused || canary.is_some() || judgement.needs_stable;
     let spared = sizes.stable_set.filter(|_| is_held || rollout.replicas > 0 || old.len() > 1);
     let mut actions = Vec::new();
     for (index, (set, size)) in old.iter().zip(&sizes.old).enumerate() {
@@ -119,19 +125,19 @@ pub(crate) fn plan<'a>(observed: &Observed<'a, '_>, now: Timestamp) -> Plan<'a> 
         actions.push(Action::Create(set.into()));
     }
 
-    let serving_revision = if judgement.fallback.is_some() || judgement.canary.is_some() {
-        judgement.stable_revision
-    } else if let Some(stable_set) = sizes.stable_set.filter(|_| !rollout.is_trusted) {
-        Some(revision_of(old[stable_set]))
-    } else {
-        Some(role.revision.or(active.map(revision_of)).unwrap_or(judgement.revision))
+    let serving_revision = match sizes.stable_set {
+        _ if judgement.needs_stable => judgement.stable_revision,
+        Some(stable_set) if !rollout.is_trusted => Some(revision_of(old[stable_set])),
+        // A pause leaves each build the matches that its servers come to.
+        Some(_) => None,
+        None => Some(role.revision.or(active.map(revision_of)).unwrap_or(judgement.revision)),
     };
-    let (cause, recheck_in) = cause(active, &old, now);
+    let (cause, recheck_in) = cause(judgement, active, &old, now);
     Plan {
         actions: if fleet.metadata.deletion_timestamp.is_some() { Vec::new() } else { actions },
         stage: stage(&rollout, &sizes, judgement),
         fewest_in_service: (rollout.replicas - rollout.unavailable_of(rollout.replicas)).max(rollout.replicas.min(1)),
-        cause: judgement.failure.clone().or(cause),
+        cause,
         serving_revision,
         recheck_in: recheck_in.into_iter().chain(judgement.recheck_in).min(),
     }
@@ -139,7 +145,7 @@ pub(crate) fn plan<'a>(observed: &Observed<'a, '_>, now: Timestamp) -> Plan<'a> 
 
 /// A set for the stable build, if that must serve. Its own may have gone with its last server.
 fn restored_set(Observed { fleet, judgement, template_of, .. }: &Observed) -> Option<GameServerSet> {
-    let revision = judgement.stable_revision.filter(|_| judgement.fallback.is_some() || judgement.canary.is_some())?;
+    let revision = judgement.stable_revision.filter(|_| judgement.needs_stable)?;
     Some(new_set(fleet, &template_of(revision)?, revision, 0))
 }
 
@@ -152,19 +158,37 @@ fn split(judgement: &Judgement, is_paused: bool) -> Option<Split> {
     judgement.canary.filter(|_| !is_paused).map(|canary| Split { share: canary.share, is_open: true })
 }
 
-/// Why a set that is in service is degraded, or when one that waits for another's room will be.
-fn cause(active: Option<&GameServerSet>, old: &[&GameServerSet], now: Timestamp) -> (Option<Cause>, Option<Duration>) {
+/// Why the Fleet is degraded, and how soon a set's wait for the room of another will count.
+fn cause(
+    judgement: &Judgement,
+    active: Option<&GameServerSet>,
+    old: &[&GameServerSet],
+    now: Timestamp,
+) -> (Option<Cause>, Option<Duration>) {
     let is_room_coming = old.iter().filter_map(|set| set.status.as_ref()).any(|status| status.shutdown_replicas > 0);
     let in_service = active.into_iter().chain(old.iter().copied().rev().filter(|set| set.spec.replicas > 0));
-    let mut recheck_in = None;
-    for (cause, since) in in_service.filter_map(|set| conditions::degradation(&set.status.as_ref()?.conditions)) {
-        let left = HANDOVER_TIMEOUT - now.duration_since(since).abs();
-        if !cause.reason.is_lack_of_space() || old.is_empty() || !(is_room_coming || left.is_positive()) {
-            return (Some(cause), None);
+    let mut causes = Vec::new();
+    let mut waits = Vec::new();
+    for set in in_service {
+        let Some((cause, since)) = set.status.as_ref().and_then(|it| conditions::degradation(&it.conditions)) else {
+            continue;
+        };
+        let is_handover = cause.reason.is_lack_of_space() && !old.is_empty();
+        match conditions::handover_left(since, now) {
+            left if is_handover && !left.is_zero() => waits.push(left),
+            _ if is_handover && is_room_coming => {}
+            _ => causes.push((revision_of(set), cause)),
         }
-        recheck_in = recheck_in.or(left.is_positive().then(|| left.unsigned_abs()));
     }
-    (None, recheck_in)
+    let of_stable = causes.iter().find(|(revision, _)| Some(*revision) == judgement.stable_revision);
+    let failure = judgement.failure.clone().map(|failure| match of_stable {
+        Some((revision, cause)) => Cause::new(
+            failure.reason,
+            format!("{}. Revision {revision} is degraded too. {}", failure.message, cause.message),
+        ),
+        None => failure,
+    });
+    (failure.or(causes.into_iter().next().map(|(_, cause)| cause)), waits.into_iter().min())
 }
 
 /// The Fleet's `replicas` stay as they are, and its sets until all are empty, for the case that the drain is called off.
@@ -335,6 +359,31 @@ mod tests {
             plan(&fleet("game:2", 1), 2, &sets, |_| true).cause.is_some()
         };
         assert_eq!([is_degraded(0, 0), is_degraded(-10, 1), is_degraded(-10, 0)], [false, false, true]);
+    }
+
+    #[test]
+    fn the_stable_build_comes_back_to_serve_while_the_current_one_cannot_and_the_one_before_has_failed() {
+        let sets = [set("failed", 2, 4, json!({})), set("stuck", 3, 1, json!({"status": {"readyReplicas": 0}}))];
+        let judgement =
+            &Judgement { revision: 3, stable_revision: Some(1), needs_stable: true, ..Judgement::default() };
+        let (good, fleet) = (fleet("game:1", 0).spec.template, &fleet("game:3", 4));
+        let observed =
+            Observed { fleet, sets: &sets, judgement, has_servers: &|_| true, template_of: &|_| Some(good.clone()) };
+
+        let plan = super::plan(&observed, at(0));
+
+        assert_eq!(plan.actions, [Action::Scale(&sets[0], 0), Action::Create(new_set(fleet, &good, 1, 0).into())]);
+        assert_eq!(plan.serving_revision, Some(1));
+    }
+
+    #[test]
+    fn a_pause_in_mid_rollout_prefers_neither_build() {
+        let paused = merged(json!(fleet("game:2", 4)), json!({"metadata": {"annotations": {keys::PAUSED: "true"}}}));
+        let sets = [set("old", 1, 3, json!({})), set("new", 2, 1, json!({}))];
+        assert_eq!(
+            [paused, fleet("game:2", 4)].map(|it| plan(&it, 2, &sets, |_| true).serving_revision),
+            [None, Some(2)]
+        );
     }
 
     #[test]

@@ -21,7 +21,7 @@ pub(super) struct Counts {
     /// It kept the pool when the pause began.
     pub(super) is_held: bool,
     pub(super) is_degraded: bool,
-    /// It is degraded by its build, and has no Ready server.
+    /// It has no Ready server, and is not about to get one.
     pub(super) cannot_serve: bool,
     /// Its Pods wait for room or quota.
     pub(super) lacks_space: bool,

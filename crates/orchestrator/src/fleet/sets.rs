@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServerSet, GameServerTemplate, keys};
 
@@ -69,7 +70,7 @@ pub(crate) fn new_set(fleet: &Fleet, template: &GameServerTemplate, revision: i6
     set
 }
 
-pub(super) fn counts(set: &GameServerSet) -> Counts {
+pub(super) fn counts(set: &GameServerSet, now: Timestamp) -> Counts {
     let wanted = set.spec.replicas;
     let Some(status) = &set.status else { return Counts { wanted, is_stale: true, ..Counts::default() } };
     let cause = conditions::degradation(&status.conditions).map(|(cause, _)| cause);
@@ -86,7 +87,7 @@ pub(super) fn counts(set: &GameServerSet) -> Counts {
         in_use: status.allocated_replicas + status.reserved_replicas,
         is_stale: status.observed_generation != set.metadata.generation,
         is_proven: conditions::is_proven(set),
-        cannot_serve: conditions::cannot_serve(set),
+        cannot_serve: conditions::cannot_serve(set, now),
         is_degraded: cause.is_some(),
         lacks_space: cause.is_some_and(|cause| cause.reason.is_lack_of_space()),
     }

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use regatta_api::build::{BuildFailure, BuildPhase};
 
 use super::{
-    builds::{Entry, Observed, begin_trial, good_ones, stored_time},
+    builds::{Entry, Observed, begin_trial, good_ones, is_losing_matches, stored_time},
     evidence::{Evidence, MIN_CRASHES},
 };
 use crate::{
@@ -82,7 +82,7 @@ fn evidence_of(entry: Option<&Entry>, observed: &Observed) -> Evidence {
 /// Ends the failure of a build that has kept serving, once it does well. Until then, gives the time to look again.
 pub(super) fn reconsider(entry: &mut Entry, earlier: &[Entry], observed: &Observed) -> Option<Duration> {
     let failure = entry.build.failure.as_ref().filter(|_| entry.build.phase > BuildPhase::Untried)?;
-    if Reason::parse(&failure.reason) == Some(Reason::LosingMatches) {
+    if is_losing_matches(failure) {
         if entry.evidence(observed).does_as_well_as(evidence_of(baseline(earlier), observed)) {
             begin_trial(&mut entry.build, observed.now);
         } else if entry.build.recent.played > TRIAL_MATCHES {

@@ -110,13 +110,21 @@ fn a_failed_build_serves_only_requests_that_the_good_one_never_could() {
 }
 
 #[test]
-fn a_failed_build_is_the_last_resort_while_its_fleet_says_so_or_the_good_one_cannot_start() {
-    let stuck = json!({"type": "Degraded", "status": "True", "reason": "CannotStart", "message": "", "lastTransitionTime": at(0)});
-    for mut table in
-        [Table::new(fallback(true)), Table::with_sets(fallback(false), json!({"status": {"conditions": [stuck]}}))]
-    {
-        table.add(2, Ready, &[]).add(1, Ready, &[]);
-        assert_eq!(table.take_all(json!({})), [1, 2]);
+fn a_failed_build_is_the_last_resort_while_its_fleet_says_so() {
+    let mut table = Table::new(fallback(true));
+    table.add(2, Ready, &[]).add(1, Ready, &[]);
+    assert_eq!(table.take_all(json!({})), [1, 2]);
+}
+
+#[test]
+fn a_canary_goes_past_its_share_only_if_the_stable_build_cannot_start() {
+    let stuck =
+        json!({"type": "Degraded", "status": "True", "reason": "NoRoom", "message": "", "lastTransitionTime": at(0)});
+    for (conditions, served) in [(json!([]), 3), (json!([stuck]), 9)] {
+        let canary = json!({"status": {"servingRevision": 1, "canary": {"revision": 2, "share": 10}}});
+        let mut table = Table::with_sets(canary, json!({"status": {"conditions": conditions}}));
+        (0..9).for_each(|_| _ = table.add(2, Ready, &[]));
+        assert_eq!(table.take_all(json!({})).len(), served);
     }
 }
 

@@ -299,6 +299,81 @@ fn a_restored_build_keeps_its_counts_and_never_falls_back_to_the_one_that_was_le
 }
 
 #[test]
+fn a_build_that_was_undone_before_it_failed_is_new_when_it_is_applied_again() {
+    let mut script = Script::after("good");
+    script.roll_out("bad");
+    script.play("bad", "L");
+    assert_eq!(script.roll_out("good").undo_revision, Some(2));
+    script.edit(json!({"metadata": {"annotations": {keys::CANARY: "10"}}}));
+
+    assert_eq!(script.roll_out("bad").canary, Some(Canary::new(4, 10)));
+    assert_eq!(falls_back_to(&script.play("bad", "LLL")), Some(3));
+}
+
+#[test]
+fn a_bad_build_that_was_replaced_before_it_failed_is_no_baseline_and_no_way_back() {
+    for lost_before in ["", "LL"] {
+        let mut script = Script::after("good");
+        script.play("good", "ffffff");
+        script.roll_out("bad");
+        script.play("bad", &format!("n{lost_before}"));
+        script.roll_out("worse");
+        script.play("worse", "LLL");
+
+        let judgement = script.play("bad", "L");
+
+        assert_eq!((falls_back_to(&judgement), judgement.undo_revision), (Some(1), Some(1)), "{lost_before}");
+    }
+}
+
+#[test]
+fn a_first_build_that_loses_some_matches_is_still_better_than_one_that_loses_all() {
+    let mut script = Script::after("lossy");
+    assert!(script.play("lossy", "fffffffLLL").failure.is_some());
+    script.roll_out("bad");
+    assert_eq!(falls_back_to(&script.play("bad", &"L".repeat(10))), Some(1));
+}
+
+#[test]
+fn short_matches_do_not_hide_that_unused_servers_die_but_stray_crashes_do_not_add_up() {
+    let mut script = Script::after("good");
+    script.roll_out("new");
+    assert_eq!(script.play("new", &"Cfffff".repeat(20)).failure, None);
+    assert_eq!(falls_back_to(&script.play("new", "CCC")), Some(1));
+}
+
+#[test]
+fn a_failed_build_helps_out_once_the_stable_one_has_waited_too_long_for_room() {
+    let mut script = Script::after("good");
+    script.roll_out("bad");
+    script.play("bad", "LLL");
+    let no_room = json!({"type": "Degraded", "status": "True", "reason": "NoRoom", "message": "", "lastTransitionTime": at(script.second)});
+    script.set_status("good", json!({"conditions": [no_room]}));
+
+    let is_last_resort = [29, 1].map(|seconds| {
+        script.second += seconds;
+        script.pass().fallback.unwrap().last_resort
+    });
+
+    assert_eq!(is_last_resort, [false, true]);
+}
+
+#[test]
+fn the_good_build_is_needed_when_the_current_one_never_starts_and_no_other_is_left() {
+    let mut script = Script::after("good");
+    script.roll_out("bad");
+    assert!(!script.roll("slow").needs_stable);
+    let judgement = script.play("bad", "LLL");
+    assert_eq!((judgement.needs_stable, judgement.stable_revision), (true, Some(1)));
+
+    let mut script = Script::after("good");
+    script.sets.clear();
+    assert!(script.never_starts("broken").needs_stable);
+    script.edit(json!({"spec": {"replicas": 0}}));
+    assert!(script.pass().failure.is_some());
+}
+
+#[test]
 fn a_failed_build_that_is_named_gets_a_new_trial() {
     let mut script = Script::after("good");
     script.roll_out("bad");
