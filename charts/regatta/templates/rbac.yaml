@@ -143,6 +143,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  # To take a replica on a dead node out of the Services.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -151,6 +155,27 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "regatta.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: regatta}
+subjects: {{ $subjects }}
+---
+# To see which nodes have gone silent.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: regatta-node-leases
+  namespace: kube-node-lease
+  labels: {{- include "regatta.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: regatta-node-leases
+  namespace: kube-node-lease
+  labels: {{- include "regatta.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: regatta-node-leases}
 subjects: {{ $subjects }}
 ---
 # To read how the API server identifies itself.
