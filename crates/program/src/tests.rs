@@ -72,7 +72,8 @@ fn an_executable_brings_its_libraries_and_no_strangers() {
 fn the_engines_files_are_kept_and_their_saves_are_not() {
     let unity = Folder::with(
         "duel.x86_64 ELF\n UnityPlayer.so ELF\n duel_Data/level0\n duel_Data/Managed/a.dll\n duel_Data/out.log
-         duel_Data/StreamingAssets/map\n duel_Data/StreamingAssets/Saves/one",
+         duel_Data/StreamingAssets/map\n duel_Data/StreamingAssets/Saves/one
+         duel_Data/bans.txt\n duel_Data/levels.txt\n duel_Data/Config/server.ini",
     );
     assert_eq!(
         unity.parts("./duel.x86_64"),
@@ -142,6 +143,28 @@ fn a_script_brings_its_imports_and_their_packages() {
 }
 
 #[test]
+fn a_json_file_that_any_module_may_write_stays_live() {
+    let folder = Folder::with(
+        r#"game.js require("./scores.json"), require("./maps.json"), require("./store")
+        store.js write(join(__dirname, "scores.json"))
+        scores.json
+        maps.json"#,
+    );
+    assert_eq!(folder.parts("node game.js"), "game.js maps.json store.js");
+}
+
+#[test]
+fn a_package_is_code_whatever_its_name_and_regattas_own_copies_are_not_the_games() {
+    let folder = Folder::with(
+        r#"game.py import save, logs\nopen("data")
+        save/__init__.py
+        logs/dump.py
+        data/regatta/node/programs/builds/1/game.py"#,
+    );
+    assert_eq!(folder.parts("python3 game.py"), "game.py save/__init__.py");
+}
+
+#[test]
 fn java_and_dotnet_bring_their_libraries() {
     let folder = Folder::with("a.jar\n lib/b.jar\n out/x/C.class\n G.dll\n H.dll\n G.deps.json\n state.json");
     assert_eq!(folder.parts("java -jar a.jar"), "a.jar lib/b.jar");
@@ -173,9 +196,9 @@ fn only_new_content_is_a_new_build() {
 #[test]
 fn a_program_past_the_limit_is_refused_before_it_is_read() {
     let folder = Folder::with("game ELF\n game_Data/level0");
-    File::create(folder.root.join("game_Data/huge")).unwrap().set_len(21_000_000_000).unwrap();
+    File::create(folder.root.join("game_Data/huge.assets")).unwrap().set_len(21_000_000_000).unwrap();
     let refusal = folder.select("./game").err().unwrap().to_string();
-    assert!(refusal.contains("20 GB") && refusal.contains("game_Data/huge"), "{refusal}");
+    assert!(refusal.contains("20 GB") && refusal.contains("game_Data/huge.assets"), "{refusal}");
 }
 
 #[test]

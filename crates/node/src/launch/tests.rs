@@ -1,3 +1,4 @@
+use regatta_model::keys;
 use serde_json::{Value, json};
 
 use super::*;

@@ -20,7 +20,7 @@ use std::{
 use regatta_program::{Contents, Item, Reach};
 use rustix::{
     fs::CWD,
-    mount::{OpenTreeFlags, mount_bind, open_tree},
+    mount::{MoveMountFlags, OpenTreeFlags, mount_bind, move_mount, open_tree},
 };
 
 use crate::{kept::Kept, step::Step};
@@ -68,6 +68,9 @@ impl<'a> Placement<'a> {
         for folder in folders.into_iter().filter(|folder| !self.contents.layout.items.contains_key(*folder)) {
             // A folder that is gone has nothing live in it.
             for live in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+                if self.hides_kept_module(&live) {
+                    continue;
+                }
                 match symlink(&live, self.kept.copy_of(&live)) {
                     // It is kept, or another server has linked it.
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
@@ -78,17 +81,36 @@ impl<'a> Placement<'a> {
         Ok(())
     }
 
+    /// Python prefers a package to a file of the same name, and a later build may have turned the file into one.
+    fn hides_kept_module(&self, live: &Path) -> bool {
+        self.contents.layout.items.contains_key(&live.with_added_extension("py")) && live.join("__init__.py").exists()
+    }
+
     /// The kept folder must be read-only by now, so that these mounts are too.
     pub(super) fn mount(&self) -> io::Result<()> {
         let layout = &self.contents.layout;
         for (path, item) in layout.parts() {
-            let has_mount_point = !matches!(item, Item::Link { .. }) && item.has_counterpart(path);
+            if let Item::Link { .. } = item {
+                self.cover_changed_link(path, item).step(format_args!("mount the kept target of {path:?}"))?;
+                continue;
+            }
             let is_started_by_script = layout.executables.contains(path) && self.program.as_ref() != Some(path);
-            if has_mount_point && !(is_started_by_script && self.contents.is_unchanged_at(path)) {
+            if item.has_counterpart(path) && !(is_started_by_script && self.contents.is_unchanged_at(path)) {
                 mount_bind(self.kept.copy_of(path), path).step(format_args!("mount the kept copy of {path:?}"))?;
             }
         }
         Ok(())
+    }
+
+    /// A program may have the absolute path of a library's link built in, and a later build points that elsewhere.
+    fn cover_changed_link(&self, path: &Path, link: &Item) -> io::Result<()> {
+        let copy = self.kept.copy_of(path);
+        if link.has_counterpart(path) || !path.is_symlink() || !copy.is_file() {
+            return Ok(());
+        }
+        let target = open_tree(CWD, copy, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
+        // Unlike `mount`, this call covers the link itself.
+        Ok(move_mount(target, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
     }
 
     /// The command's executable, within a mount of the kept folder that is attached nowhere. The kernel names it by its
@@ -116,5 +138,34 @@ impl<'a> Placement<'a> {
             Some(real) if !leads_to(real) => real.clone(),
             _ => word.into(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_program::{Program, Selection};
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::kept::Store;
+
+    #[test]
+    fn a_moved_game_does_not_get_the_package_that_replaced_its_module() {
+        let [source, data] = [(); 2].map(|()| TempDir::new().unwrap());
+        let folder = source.path().canonicalize().unwrap();
+        fs::write(folder.join("game.py"), "import rules").unwrap();
+        fs::write(folder.join("rules.py"), "").unwrap();
+        let command = vec!["python3".to_owned(), "game.py".to_owned()];
+        let program = Program { command, working_dir: folder.clone(), ..Program::default() };
+        let contents = Selection::of(&program).unwrap().read().unwrap();
+        let kept = Store::at(data.path().into()).insert(&contents).unwrap();
+        fs::create_dir(folder.join("rules")).unwrap();
+        fs::rename(folder.join("rules.py"), folder.join("rules/__init__.py")).unwrap();
+        fs::write(folder.join("scores"), "").unwrap();
+
+        Placement::prepare(&kept, &program.command, true).unwrap();
+
+        let seen = ["rules.py", "rules", "scores"].map(|name| kept.copy_of(&folder.join(name)).exists());
+        assert_eq!(seen, [true, false, true]);
     }
 }

@@ -8,6 +8,26 @@ use super::{
 };
 use crate::{Error, Reach};
 
+/// How the names in a Unity game's data folder begin, and how they end. Games put files of their own there too.
+const UNITY_PREFIXES: [&str; 16] = [
+    "app.info",
+    "boot.config",
+    "data.unity3d",
+    "GI",
+    "globalgamemanagers",
+    "il2cpp_data",
+    "level",
+    "mainData",
+    "Managed",
+    "Mono",
+    "Plugins",
+    "Resources",
+    "RuntimeInitializeOnLoads",
+    "ScriptingAssemblies",
+    "StreamingAssets",
+    "UnitySubsystems",
+];
+const UNITY_EXTENSIONS: [&str; 3] = ["assets", "resource", "resS"];
 /// Of a project or of the engine. `Saved` and `Intermediate` are beside them.
 const UNREAL_FOLDERS: [&str; 3] = ["Config", "Content", "Plugins"];
 
@@ -26,7 +46,7 @@ pub(super) fn executable(search: &mut Search, file: &Path) -> Result<(), Error> 
     }
     // Unity's.
     for data in [name(file), stem(file)].map(|game| folder.join(format!("{game}_Data"))) {
-        search.keep_in(&data, |_| true)?;
+        search.keep_in(&data, is_of_unity)?;
     }
     // Godot's, with and without C#, and PyInstaller's.
     search.keep_in(folder, |entry| {
@@ -40,6 +60,14 @@ pub(super) fn executable(search: &mut Search, file: &Path) -> Result<(), Error> 
         unreal(search, file)?;
     }
     Ok(())
+}
+
+fn is_of_unity(entry: &Path) -> bool {
+    let is_named_so = |prefix: &&str| {
+        // `level3` is a scene, and `levels.txt` is not.
+        name(entry).strip_prefix(*prefix).is_some_and(|rest| !rest.starts_with(|next: char| next.is_ascii_lowercase()))
+    };
+    UNITY_PREFIXES.iter().any(is_named_so) || UNITY_EXTENSIONS.contains(&extension(entry))
 }
 
 /// `file` is `ROOT/PROJECT/Binaries/PLATFORM/NAME`, and the engine is `ROOT/Engine`.

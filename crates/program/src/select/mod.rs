@@ -34,6 +34,7 @@ impl Selection {
                 Kind::Pack => {}
             }
         }
+        modules::imported_json(&mut search)?;
         Ok(Self {
             layout: search.layout,
             settings: serde_json::json!([program.command, program.overrides]).to_string(),

@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    kind::{JAVASCRIPT, Language, extension},
+    kind::{self, JAVASCRIPT, Language, extension},
     search::{Search, entries, folder_of, read_text},
 };
 use crate::{Error, Reach};
@@ -31,13 +31,21 @@ pub(super) fn module(search: &mut Search, file: &Path, language: &Language) -> R
         search.keep(&package)?;
     }
     for name in names(&text, language) {
-        // A script that names the file in any other way may write to it.
-        if name.ends_with(".json") && is_only_imported(name, &text) {
-            search.keep(&folder.join(name))?;
+        if name.ends_with(".json") {
+            search.named_json.push(folder.join(name));
+            let file_name = name.rsplit('/').next().unwrap_or(name);
+            search.opened_json.extend((!is_only_imported(name, &text)).then(|| file_name.to_owned()));
         }
         import(search, name, folder, language)?;
     }
     Ok(())
+}
+
+/// Keeps the JSON files that are only imported. A module that names one in any other way may write to it.
+pub(super) fn imported_json(search: &mut Search) -> Result<(), Error> {
+    let mut files = std::mem::take(&mut search.named_json);
+    files.retain(|file| !search.opened_json.contains(kind::name(file)));
+    files.iter().try_for_each(|file| search.keep(file).map(drop))
 }
 
 /// For a command that names no script's file.

@@ -16,11 +16,18 @@ use crate::{
 /// What a game writes, even among its own files. They are compared in lower case.
 const STATE_FOLDERS: [&str; 7] = ["save", "saves", "saved", "log", "logs", "__pycache__", ".git"];
 const STATE_EXTENSIONS: [&str; 9] = ["log", "sav", "save", "pid", "db", "db-wal", "db-shm", "sqlite", "sqlite3"];
+/// Of a virtual environment, a cache, and Regatta's data folder, which holds copies of the game's own code.
+const FOREIGN_MARKERS: [&str; 3] = ["pyvenv.cfg", "CACHEDIR.TAG", "node/programs/builds"];
+const PACKAGE_MARKERS: [&str; 3] = ["__init__.py", "index.js", "index.ts"];
 /// How much of a script is searched for the names of other files.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 
 pub(super) struct Search {
     pub(super) layout: Layout,
+    /// The JSON files that modules name.
+    pub(super) named_json: Vec<PathBuf>,
+    /// The names of those that a module may write to.
+    pub(super) opened_json: HashSet<String>,
     live: Vec<PathBuf>,
     bytes: u64,
     /// The entries of the folders that were searched for code, which may hold none.
@@ -33,6 +40,8 @@ impl Search {
     pub(super) fn new(program: &Program) -> Self {
         Self {
             layout: Layout { working_dir: program.working_dir.clone(), ..Layout::default() },
+            named_json: Vec::new(),
+            opened_json: HashSet::new(),
             live: program.overrides.live.iter().map(PathBuf::from).collect(),
             bytes: 0,
             searched: 0,
@@ -95,9 +104,10 @@ impl Search {
     pub(super) fn follow_beneath(&mut self, folder: &Path, extensions: &[&str]) -> Result<(), Error> {
         let is_foreign = name(folder).starts_with('.')
             || name(folder) == "node_modules"
-            || ["pyvenv.cfg", "CACHEDIR.TAG"].iter().any(|marker| folder.join(marker).exists());
+            || FOREIGN_MARKERS.iter().any(|marker| folder.join(marker).exists());
         let Ok(real) = folder.canonicalize() else { return Ok(()) };
-        if is_foreign || is_state(folder) || self.is_live(&real) || !self.is_first_visit(&real) {
+        let holds_state = is_state(folder) && !is_package(folder);
+        if is_foreign || holds_state || self.is_live(&real) || !self.is_first_visit(&real) {
             return Ok(());
         }
         for entry in entries(folder) {
@@ -166,6 +176,11 @@ impl Search {
 fn is_state(path: &Path) -> bool {
     let is_among = |words: &[&str], word: &str| words.iter().any(|known| known.eq_ignore_ascii_case(word));
     (is_among(&STATE_FOLDERS, name(path)) && path.is_dir()) || is_among(&STATE_EXTENSIONS, extension(path))
+}
+
+/// Whether a folder is one of code, whatever it is called.
+fn is_package(folder: &Path) -> bool {
+    entries(folder).iter().any(|entry| PACKAGE_MARKERS.contains(&name(entry)) || extension(entry) == "class")
 }
 
 /// Sorted. A folder that is absent or closed has none.

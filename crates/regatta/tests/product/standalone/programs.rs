@@ -127,6 +127,21 @@ async fn wrapper(machine: &(Daemon, World)) {
     assert_eq!(project.read("save"), "1\n2\n1\n");
 }
 
+/// As in a build tree of CMake.
+async fn versioned_library(machine: &(Daemon, World)) {
+    let project = Project::new(machine, "versioned", "-e DATA=map -e SAVE=save -- ./game");
+    project.terminal.write("map", "map");
+    let write = |build: &str| {
+        let script = format!(
+            r#"cc -DBUILD='"{build}"' -DLIBRARY -shared -fPIC -Wl,-soname,libgame.so.1 -o libgame.so.1.{build} {SOURCE}
+            ln -sf libgame.so.1.{build} libgame.so.1
+            cc -DBUILD='"{build}"' -o game {SOURCE} ./libgame.so.1 -Wl,-rpath,"$PWD""#
+        );
+        assert!(project.terminal.program("sh").args(["-ec", &script]).status().unwrap().success());
+    };
+    assert_eq!(project.answers_across_an_undo(write).await, ["1 1 map", "2 2 map", "1 1 map"]);
+}
+
 async fn link_to_the_latest(machine: &(Daemon, World)) {
     let project = Project::new(machine, "link", "--keep maps -e DATA=../maps/a -e SAVE=save -- latest/game");
     let write = |build: &str| {
@@ -139,7 +154,7 @@ async fn link_to_the_latest(machine: &(Daemon, World)) {
 }
 
 async fn every_layout(machine: &(Daemon, World)) {
-    join!(unity(machine), unreal(machine), wrapper(machine), link_to_the_latest(machine));
+    join!(unity(machine), unreal(machine), wrapper(machine), versioned_library(machine), link_to_the_latest(machine));
 }
 
 fn kept(daemon: &Daemon, folder: &str) -> usize {
