@@ -18,8 +18,8 @@ use crate::{
     recreate,
 };
 
-/// So many matches are taken to have gone to the stable build, so that one on the failed build does not win it the pool.
-const PRESUMED_MATCHES: i64 = 4;
+/// So many matches may reach a failed build before the allocator hears of the fallback. They win it no part of the pool.
+const STRAY_MATCHES: i64 = 3;
 
 pub(crate) struct Observed<'a, 'b> {
     pub(crate) fleet: &'b Fleet,
@@ -152,7 +152,8 @@ fn restored_set(Observed { fleet, judgement, template_of, .. }: &Observed) -> Op
 /// A pause holds a canary's size, but never keeps a failed build in service.
 fn split(judgement: &Judgement, is_paused: bool) -> Option<Split> {
     if let Some(fallback) = judgement.fallback {
-        let share = fallback.matches_on_failed.saturating_mul(100) / (fallback.matches.max(0) + PRESUMED_MATCHES);
+        let share =
+            fallback.matches_on_failed.saturating_sub(STRAY_MATCHES).saturating_mul(100) / fallback.matches.max(1);
         return Some(Split { share: share.clamp(0, 100) as u8, is_open: fallback.last_resort });
     }
     judgement.canary.filter(|_| !is_paused).map(|canary| Split { share: canary.share, is_open: true })
