@@ -24,6 +24,7 @@ pub(crate) const RECORD: Kind = Kind::fixed("GameServerRecord", "regatta.dev/v1"
 pub(crate) const EVENT: Kind = Kind::fixed("Event", "v1", "events");
 pub(crate) const POD: Kind = Kind::fixed("Pod", "v1", "pods");
 pub(crate) const POD_METRICS: Kind = Kind::fixed("PodMetrics", "metrics.k8s.io/v1beta1", "pods");
+pub(crate) const NODE: Kind = Kind::fixed("Node", "v1", "nodes");
 pub(crate) const NAMESPACE: Kind = Kind::fixed("Namespace", "v1", "namespaces");
 pub(crate) const REVISION: Kind = Kind::fixed("ControllerRevision", "apps/v1", "controllerrevisions");
 
@@ -76,13 +77,25 @@ pub(crate) fn segment(name: &str) -> anyhow::Result<String> {
 
 /// Reads `KIND NAME...` or `KIND/NAME...`.
 pub(crate) fn objects(words: &[String]) -> anyhow::Result<(Kind, Vec<&str>)> {
+    objects_by(words, Kind::parse)
+}
+
+/// Nodes are only for reading.
+pub(crate) fn objects_or_nodes(words: &[String]) -> anyhow::Result<(Kind, Vec<&str>)> {
+    objects_by(words, |word| match word.to_lowercase().as_str() {
+        "nodes" | "node" | "no" => Ok(NODE),
+        _ => Kind::parse(word),
+    })
+}
+
+fn objects_by(words: &[String], parse: fn(&str) -> anyhow::Result<Kind>) -> anyhow::Result<(Kind, Vec<&str>)> {
     let (first, rest) = words.split_first().context("name a kind: fleets, servers, sets or autoscalers")?;
     let Some((kind, _)) = first.split_once('/') else {
-        return Ok((Kind::parse(first)?, rest.iter().map(String::as_str).collect()));
+        return Ok((parse(first)?, rest.iter().map(String::as_str).collect()));
     };
-    let kind = Kind::parse(kind)?;
+    let kind = parse(kind)?;
     let names = words.iter().map(|word| match word.split_once('/') {
-        Some((of, name)) if Kind::parse(of)? == kind => Ok(name),
+        Some((of, name)) if parse(of)? == kind => Ok(name),
         _ => bail!("{word:?} is not of the form {}", kind.tag("NAME")),
     });
     let names = names.collect::<anyhow::Result<_>>()?;

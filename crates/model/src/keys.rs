@@ -31,6 +31,8 @@ pub const LAST_ALLOCATED: &str = "agones.dev/last-allocated";
 pub const ERRORED_AT: &str = "agones.dev/errored-at";
 /// Annotation on Pods that Kubernetes' cluster autoscaler reads.
 pub const AUTOSCALER_SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+/// Annotation on Pods that Karpenter reads.
+pub const KARPENTER_DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// Annotation on Pods: the server's ports as players see them, as a JSON list of name and port.
 pub const PUBLIC_PORTS: &str = "regatta.dev/ports";
@@ -54,6 +56,12 @@ pub const END_REASON: &str = "regatta.dev/end-reason";
 pub const ENDED_FROM: &str = "regatta.dev/ended-from";
 /// Annotation on servers: when the server last turned Ready.
 pub const READY_AT: &str = "regatta.dev/ready-at";
+/// Annotation on servers: present while the server's node is leaving, with the taint or the event that says so.
+pub const NODE_LEAVING: &str = "regatta.dev/node-leaving";
+/// Annotation on Pods: the comma-separated nodes that the Pod was kept off, since they were silent.
+pub const AVOIDED_NODES: &str = "regatta.dev/avoided-nodes";
+/// Annotation on Pods: the node that the Pod was kept off, since it was being emptied.
+pub const EMPTIED_NODE: &str = "regatta.dev/emptied-node";
 /// Annotation on sets, and label on records: the number of their template in the Fleet's history.
 pub const REVISION: &str = "regatta.dev/revision";
 
@@ -65,6 +73,8 @@ pub const CANARY: &str = "regatta.dev/canary";
 pub const FALLBACK: &str = "regatta.dev/fallback";
 /// Option of a Fleet: `true` keeps new players out of the matches of earlier builds.
 pub const CLOSE_OLD_ROOMS: &str = "regatta.dev/close-old-rooms";
+/// Option of a Fleet: how long a node must hold only unused servers before they move, or `never`.
+pub const CONSOLIDATE_AFTER: &str = "regatta.dev/consolidate-after";
 /// Annotation on a Fleet's template: when `regatta rollout restart` last made a new build of it.
 pub const RESTARTED_AT: &str = "regatta.dev/restarted-at";
 /// Annotation on a Fleet: why it gets its next build. The history keeps a copy.

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, core::Expression};
 use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
-use regatta_runtime::{Cache, Index, Key, Manager, Scope};
+use regatta_runtime::{Cache, Index, Manager, Scope};
 
 use crate::{GamePod, options::is_draining, ownership::owner_in, transform};
 
@@ -18,6 +18,7 @@ pub(crate) struct Caches {
     pub(crate) servers_by_owner: Index<GameServer, String>,
     /// The Ready and Allocated servers of all sets.
     pub(crate) active_by_node: Index<GameServer, String>,
+    pub(crate) servers_by_node: Index<GameServer, String>,
     pub(crate) pods: Cache<GamePod>,
     pub(crate) nodes: Cache<Node>,
 }
@@ -42,6 +43,7 @@ impl Caches {
                 let is_active = matches!(server.state(), GameServerState::Ready | GameServerState::Allocated);
                 server.node_name().filter(|_| is_active).map(str::to_owned)
             }),
+            servers_by_node: servers.index(|server| server.node_name().map(str::to_owned)),
             servers,
             pods,
             nodes,
@@ -59,12 +61,4 @@ impl Caches {
             is_draining(&*set) || owner_in(&self.fleets, &*set).is_some_and(|fleet| is_draining(&*fleet))
         })
     }
-
-    pub(crate) fn is_cordoned(&self, node: &str) -> bool {
-        self.nodes.get(&Key::cluster(node)).is_some_and(|node| is_cordoned(&node))
-    }
-}
-
-pub(crate) fn is_cordoned(node: &Node) -> bool {
-    node.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or(false)
 }

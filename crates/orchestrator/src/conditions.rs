@@ -10,7 +10,7 @@ use crate::cause::{Cause, Reason};
 
 /// On sets: a server has turned Ready at least once.
 pub(crate) const PROVEN: &str = "Proven";
-/// On sets: unused servers are leaving a cordoned node.
+/// On sets: unused servers are moving to other nodes.
 pub(crate) const MOVING: &str = "Moving";
 /// On sets and Fleets.
 const DEGRADED: &str = "Degraded";

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{ContainerStatus, Pod, PodCondition, PodIP},
+    api::core::v1::{ContainerStatus, Pod, PodCondition, PodIP, Toleration},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time},
 };
 use serde::{Deserialize, Deserializer, Serialize};
@@ -18,6 +18,12 @@ pub struct GamePod {
     pub(crate) status: Option<Status>,
 }
 
+impl GamePod {
+    pub(crate) fn tolerations(&self) -> &[Toleration] {
+        self.spec.as_ref().map_or(&[], |spec| &spec.tolerations)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Spec {
@@ -25,6 +31,9 @@ pub(crate) struct Spec {
     pub(crate) restart_policy: Option<String>,
     #[serde(default)]
     pub(crate) containers: Vec<Container>,
+    /// Admission may add to the template's, as for a GPU or a RuntimeClass.
+    #[serde(default, deserialize_with = "own_tolerations")]
+    tolerations: Vec<Toleration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -56,6 +65,16 @@ struct BriefMetadata {
     deletion_timestamp: Option<Time>,
     annotations: Option<BTreeMap<String, String>>,
     owner_references: Option<Vec<OwnerReference>>,
+}
+
+/// Without the two that Kubernetes gives every Pod, which only put off its eviction from a node that is down.
+fn own_tolerations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Toleration>, D::Error> {
+    let mut tolerations = Option::<Vec<Toleration>>::deserialize(deserializer)?.unwrap_or_default();
+    let is_built_in =
+        |key: &String| ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&&**key);
+    tolerations.retain(|it| it.toleration_seconds.is_none() || !it.key.as_ref().is_some_and(is_built_in));
+    tolerations.shrink_to_fit();
+    Ok(tolerations)
 }
 
 fn brief_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `autoscaler`, `fleet`, `set`, `server` | The controller of that kind |
 //! | `leaks`, `drain` | End servers that outstay a limit, and delete what has drained |
+//! | `nodes` | Tells which nodes are leaving, silent or worth emptying |
 //! | `records` | Writes down how servers have ended, within bounds |
 //! | `allocation` | Answers an [`AllocationRequest`] |
 //! | [`admission`] | Defaults and validates what is written |
@@ -31,9 +32,11 @@ mod game_pod;
 mod leaks;
 mod log_tail;
 mod metrics;
+mod nodes;
 mod options;
 mod outage;
 mod ownership;
+mod platform;
 mod records;
 mod recreate;
 mod removal;
@@ -53,6 +56,7 @@ pub use allocation::{AllocationRequest, AllocationResponse, AllocationResult, Al
 use caches::Caches;
 pub use game_pod::GamePod;
 pub use metrics::recorder::AllocationSample;
+pub use nodes::NodeMonitor;
 use regatta_runtime::Manager;
 pub use server::{preview::preview_pod, terminate};
 pub use settings::Settings;
@@ -63,11 +67,12 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let caches = Caches::new(manager);
     let recorder = metrics::recorder(manager, &caches);
     let outages = outage::OutageDetector::new(settings.may_follow_outage);
-    let (allocator, demand) = Allocator::install(manager, &caches, recorder.clone(), outages.clone());
+    let nodes = NodeMonitor::install(manager, &caches);
+    let (allocator, demand) = Allocator::install(manager, &caches, nodes.clone(), recorder.clone(), outages.clone());
     let ports = Arc::new(server::PortAllocator::new(&caches, settings.port_ranges.clone()));
-    let holds = server::install(manager, &caches, ports.clone(), settings.clone());
+    let holds = server::install(manager, &caches, ports.clone(), nodes.clone(), settings.clone());
     records::install(manager, &caches, holds, &settings);
-    let backoff = set::install(manager, &caches, ports);
+    let backoff = set::install(manager, &caches, ports, nodes);
     fleet::install(manager, &caches, settings.min_ready);
     drain::install(manager, &caches);
     autoscaler::install(manager, &caches, allocator.clone(), demand);

@@ -12,6 +12,8 @@ use crate::recreate;
 
 pub(crate) const PREFIX: &str = "regatta.dev/";
 
+const DEFAULT_CONSOLIDATE_AFTER: Duration = Duration::from_secs(10 * 60);
+
 type Annotations = BTreeMap<String, String>;
 
 #[derive(Debug, PartialEq)]
@@ -22,6 +24,8 @@ pub(crate) struct FleetOptions {
     pub(crate) canary: Option<u8>,
     pub(crate) falls_back: bool,
     pub(crate) closes_old_rooms: bool,
+    /// `None` is never.
+    pub(crate) consolidate_after: Option<Duration>,
     pub(crate) max_allocated_time: Option<Duration>,
     /// A counter's name, and how long it may stay at zero.
     pub(crate) max_idle_time: Option<(String, Duration)>,
@@ -40,6 +44,7 @@ impl FleetOptions {
         keys::CANARY,
         keys::FALLBACK,
         keys::CLOSE_OLD_ROOMS,
+        keys::CONSOLIDATE_AFTER,
         keys::MAX_ALLOCATED_TIME,
         keys::MAX_IDLE_TIME,
         keys::IDLE_COUNTER,
@@ -67,6 +72,13 @@ impl FleetOptions {
             "previous" => Some(Undo::Previous),
             number => number.parse().ok().filter(|number| *number > 0).map(Undo::To),
         });
+        let rule = "must be a duration of at least 1s, such as 10m, or `never`";
+        let consolidate_after = reader.get(keys::CONSOLIDATE_AFTER, rule, |text| match text {
+            // The second is Karpenter's spelling.
+            "never" | "Never" => Some(None),
+            duration => parse_duration(duration).filter(|delay| delay.as_secs() >= 1).map(Some),
+        });
+        let consolidate_after = consolidate_after.unwrap_or(Some(DEFAULT_CONSOLIDATE_AFTER));
         let max_allocated_time = reader.limit(keys::MAX_ALLOCATED_TIME);
         let max_idle_time = reader.limit(keys::MAX_IDLE_TIME);
         let counter = reader.get(keys::IDLE_COUNTER, "must name a counter of the template", |name| {
@@ -74,10 +86,17 @@ impl FleetOptions {
         });
         reader.require_both(keys::MAX_IDLE_TIME, keys::IDLE_COUNTER);
         let max_idle_time = counter.zip(max_idle_time);
-        (
-            Self { is_paused, undo, canary, falls_back, closes_old_rooms, max_allocated_time, max_idle_time },
-            reader.errors,
-        )
+        let options = Self {
+            is_paused,
+            undo,
+            canary,
+            falls_back,
+            closes_old_rooms,
+            consolidate_after,
+            max_allocated_time,
+            max_idle_time,
+        };
+        (options, reader.errors)
     }
 }
 

@@ -14,6 +14,10 @@ pub struct Settings {
     /// The host ports for Dynamic and Passthrough ports, by the range's name.
     pub port_ranges: BTreeMap<String, RangeInclusive<u16>>,
     pub sidecar_image: String,
+    /// What that image was built for. Games go only to Linux nodes of these, or to any node if there are none.
+    pub sidecar_architectures: Vec<String>,
+    /// `None` leaves it to the cluster.
+    pub sidecar_user: Option<i64>,
     pub always_pull_sidecar: bool,
     pub sidecar_resources: ResourceRequirements,
     /// The account of Pods that name none. The sidecar acts under it.
@@ -35,6 +39,8 @@ impl Default for Settings {
         Self {
             port_ranges: [(DEFAULT_RANGE.into(), 7000..=8000)].into(),
             sidecar_image: concat!("localhost/regatta-sidecar:", env!("CARGO_PKG_VERSION")).into(),
+            sidecar_architectures: Vec::new(),
+            sidecar_user: Some(1000),
             always_pull_sidecar: false,
             sidecar_resources: ResourceRequirements::default(),
             service_account: "agones-sdk".into(),

@@ -11,7 +11,8 @@ use crate::{GamePod, server::READY_CONTAINER};
 const MAX_TEMPLATES: usize = 32;
 
 pub(crate) fn pod(pod: &mut GamePod) {
-    let is_read = |key: &str| [keys::CONTAINER, READY_CONTAINER].contains(&key);
+    let is_read =
+        |key: &str| [keys::CONTAINER, READY_CONTAINER, keys::AVOIDED_NODES, keys::EMPTIED_NODE].contains(&key);
     pod.metadata.annotations.iter_mut().for_each(|annotations| annotations.retain(|key, _| is_read(key)));
     let Some(status) = &mut pod.status else { return };
     status.conditions = kept(status.conditions.take(), |condition| {

@@ -2,12 +2,13 @@
 
 mod columns;
 mod ended;
+mod nodes;
 mod printer;
 mod usage;
 
 use std::{pin::pin, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -17,12 +18,13 @@ use tokio::time::{sleep, timeout};
 
 use self::{
     ended::Filters,
+    nodes::Occupancy,
     printer::{Printer, identity},
     usage::Usage,
 };
 use crate::{
     Target,
-    kinds::{self, Kind, RECORD, SERVER},
+    kinds::{self, Kind, NODE, RECORD, SERVER},
     output::note,
     records,
     session::{Listing, Session, with_query},
@@ -35,7 +37,7 @@ const BETWEEN_WATCHES: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Options {
-    /// fleets (flt), servers (gs), sets (gss) or autoscalers (fas), and then any names. Or KIND/NAME
+    /// fleets (flt), servers (gs), sets (gss), autoscalers (fas) or nodes, and then any names. Or KIND/NAME
     #[arg(value_name = "KIND", required = true)]
     words: Vec<String>,
 
@@ -80,7 +82,7 @@ enum Format {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let (mut kind, names) = kinds::objects(&self.words)?;
+        let (mut kind, names) = kinds::objects_or_nodes(&self.words)?;
         if self.ended {
             ensure!([SERVER, RECORD].contains(&kind), "--ended is for servers, as in `regatta get servers --ended`");
             kind = RECORD;
@@ -88,8 +90,12 @@ impl Options {
         ensure!(kind == RECORD || self.filters.is_empty(), "that filter is for `regatta get servers --ended`");
         let is_search = self.all_namespaces || self.selector.is_some();
         ensure!(names.is_empty() || !is_search, "give either names, or --selector and --all-namespaces");
+        ensure!(kind != NODE || !self.watch, "--watch is not for nodes, whose rows are counts of servers");
         let session = self.target.connect()?;
         let mut printer = Printer::new(&self, &kind, &names);
+        if kind == NODE && matches!(self.output, Some(Format::Wide) | None) {
+            printer.occupancy = Occupancy::read(&session).await?;
+        }
 
         let mut named = Vec::new();
         for name in &names {
@@ -103,6 +109,10 @@ impl Options {
         match (self.output, objects.as_slice()) {
             (Some(Format::Json | Format::Yaml), _) if names.len() != 1 || objects.len() != 1 => {
                 printer.print(vec![json!({"apiVersion": "v1", "kind": "List", "items": objects})])
+            }
+            (_, []) if kind == NODE => {
+                note(format_args!("No such nodes in {}.", session.title));
+                Ok(())
             }
             (_, []) => {
                 let place =
@@ -129,7 +139,8 @@ impl Options {
     }
 
     async fn list(&self, session: &Session, kind: &Kind) -> anyhow::Result<Listing> {
-        let mut listing = session.list(kind, self.namespace(session), &[self.labels()]).await?;
+        let mut listing =
+            session.list(kind, self.namespace(session).filter(|_| *kind != NODE), &[self.labels()]).await?;
         if *kind == RECORD {
             records::sort(&mut listing.items);
         }
@@ -172,6 +183,10 @@ impl Options {
 
 /// One object, except that a server's name stands for the records of all that have had it.
 async fn by_name(session: &Session, kind: &Kind, name: &str) -> anyhow::Result<Vec<Value>> {
+    if *kind == NODE {
+        let node = session.find(&NODE.object(None, name)?).await?;
+        return Ok(vec![node.with_context(|| format!("no Node {name:?} in {}", session.title))?]);
+    }
     if let Some(object) = session.find(&session.path(kind, name)?).await? {
         return Ok(vec![object]);
     }

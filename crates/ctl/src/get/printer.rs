@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Format, Options, columns, usage::Usage};
+use super::{Format, Options, columns, nodes::Occupancy, usage::Usage};
 use crate::{
     formats,
-    kinds::{Kind, RECORD},
+    kinds::{Kind, NODE, RECORD},
     output::{emit, note, say},
-    session::name_of,
+    session::{decode, name_of},
     table::{Cell, Table, cell},
 };
 
@@ -20,6 +20,7 @@ pub(super) struct Printer<'a> {
     names: &'a [&'a str],
     /// Adds columns to a table of servers. A watch has none, since they change all the time.
     pub(super) usage: Option<Usage>,
+    pub(super) occupancy: Occupancy,
     table: Table,
     needs_header: bool,
     /// What a watch printed last, without the ages.
@@ -39,7 +40,16 @@ pub(super) fn identity(object: &Value) -> Identity {
 impl<'a> Printer<'a> {
     pub(super) fn new(options: &'a Options, kind: &'a Kind, names: &'a [&'a str]) -> Self {
         let needs_header = !options.no_headers;
-        Self { options, kind, names, usage: None, table: Table::default(), needs_header, printed: HashMap::new() }
+        Self {
+            options,
+            kind,
+            names,
+            usage: None,
+            occupancy: Occupancy::default(),
+            table: Table::default(),
+            needs_header,
+            printed: HashMap::new(),
+        }
     }
 
     pub(super) fn print(&mut self, objects: Vec<Value>) -> anyhow::Result<()> {
@@ -100,7 +110,10 @@ impl<'a> Printer<'a> {
         let namespace = object["metadata"]["namespace"].as_str().filter(|_| self.options.all_namespaces);
         let mut row = Vec::from_iter(namespace.map(|namespace| ("NAMESPACE", cell(namespace))));
         let usage = self.usage.as_ref().map(|usage| usage.columns(&object)).unwrap_or_default();
-        let columns = columns::row(self.kind, object, now)?;
+        let columns = match *self.kind == NODE {
+            true => self.occupancy.row(&decode(object)?, now),
+            false => columns::row(self.kind, object, now)?,
+        };
         let (wide, usual): (Vec<_>, _) = columns.into_iter().partition(|(title, _)| columns::is_wide(self.kind, title));
         row.extend(usual.into_iter().chain(usage));
         if self.options.output == Some(Format::Wide) {

@@ -85,6 +85,7 @@ impl Admitted for GameServer {
         keys::END_REASON,
         keys::ENDED_FROM,
         keys::READY_AT,
+        keys::NODE_LEAVING,
         keys::LAST_SDK_WRITE,
         keys::SDK_TURN,
         keys::SELF_ALLOCATED,

@@ -8,7 +8,6 @@ use std::{
 
 use futures::channel::mpsc;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState};
@@ -29,9 +28,9 @@ use super::{
     write::{Write, WriteResult},
 };
 use crate::{
-    Caches,
-    caches::is_cordoned,
+    Caches, GamePod, NodeMonitor,
     debounce::STATUS_DELAY,
+    nodes,
     options::is_draining,
     outage::{Availability, OutageDetector},
     ownership::controller_of,
@@ -69,12 +68,13 @@ impl Driver {
     pub(super) fn start(
         manager: &Manager,
         caches: &Caches,
+        monitor: NodeMonitor,
         outages: OutageDetector,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
         let (demand, demand_changes) = mpsc::unbounded();
         let (_, process) = uuid::Uuid::new_v4().as_u64_pair();
         let for_scheduler = caches.clone();
-        let scheduler = Scheduler::new(process, move |server| eligibility(&for_scheduler, server));
+        let scheduler = Scheduler::new(process, move |server| eligibility(&for_scheduler, &monitor, server));
         let driver = Arc::new(Self {
             state: Mutex::new(State { clock: ClockMonitor::default(), scheduler, callers: HashMap::new() }),
             client: manager.client("GameServerAllocation-Allocator"),
@@ -285,21 +285,17 @@ fn reopened<K: ResourceExt>(change: &Change<K>) -> Option<&K> {
     }
 }
 
-fn eligibility(caches: &Caches, server: &GameServer) -> Eligibility {
-    if is_draining(server) || caches.has_draining_owner(server) {
+fn eligibility(caches: &Caches, monitor: &NodeMonitor, server: &GameServer) -> Eligibility {
+    let node = server.node_name().and_then(|name| caches.nodes.get(&Key::cluster(name)));
+    let pod = caches.pods.get(&Key::of(server));
+    let is_closed = is_draining(server) || caches.has_draining_owner(server);
+    if is_closed || !server::is_allocatable(server, pod.as_deref(), node.as_deref()) {
         return Eligibility::Ineligible;
     }
-    let node = server.node_name().and_then(|name| caches.nodes.get(&Key::cluster(name)));
-    match server::is_allocatable(server, caches.pods.get(&Key::of(server)).as_deref(), node.as_deref()) {
-        false => Eligibility::Ineligible,
-        true if node.as_deref().is_some_and(is_down) => Eligibility::NodeNotReady,
-        true if node.as_deref().is_some_and(is_cordoned) => Eligibility::NodeCordoned,
-        true => Eligibility::Eligible,
+    let tolerations = pod.as_deref().map(GamePod::tolerations).unwrap_or_default();
+    match node.as_deref().zip(server.node_name()) {
+        Some((node, name)) if nodes::is_not_ready(node) || monitor.is_overdue(name) => Eligibility::NodeNotReady,
+        Some((node, _)) if nodes::departure(node, tolerations).is_some() => Eligibility::NodeLeaving,
+        _ => Eligibility::Eligible,
     }
-}
-
-/// Its games may yet be running, but Kubernetes takes five minutes to give them up.
-fn is_down(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True")
 }

@@ -44,7 +44,7 @@ pub use self::{
     response::{AllocationResponse, AllocationResult},
 };
 use crate::{
-    Caches,
+    Caches, NodeMonitor,
     metrics::recorder::{AllocationSample, SharedRecorder},
     outage::OutageDetector,
 };
@@ -59,6 +59,7 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Allocator {
     driver: Arc<Driver>,
     caches: Caches,
+    nodes: NodeMonitor,
     leadership: Leadership,
     recorder: SharedRecorder,
     /// This process leads, and has seen every id that earlier leaders stored.
@@ -70,13 +71,15 @@ impl Allocator {
     pub(crate) fn install(
         manager: &mut Manager,
         caches: &Caches,
+        nodes: NodeMonitor,
         recorder: SharedRecorder,
         outages: OutageDetector,
     ) -> (Self, mpsc::UnboundedReceiver<String>) {
-        let (driver, demand) = Driver::start(manager, caches, outages);
+        let (driver, demand) = Driver::start(manager, caches, nodes.clone(), outages);
         let allocator = Self {
             driver: driver.clone(),
             caches: caches.clone(),
+            nodes,
             leadership: manager.leadership(),
             recorder,
             knows_all_ids: watch::Sender::new(false),
@@ -142,6 +145,11 @@ impl Allocator {
             }
             Err(_) => Err(failure(500, "InternalError", "the API server is too slow; a server may yet be allocated")),
         }
+    }
+
+    /// What it goes by in preferring some nodes.
+    pub fn nodes(&self) -> &NodeMonitor {
+        &self.nodes
     }
 
     /// Tells of a storage whose commits fail or stall, or no longer do. No read of the API shows that.

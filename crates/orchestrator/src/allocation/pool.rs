@@ -19,9 +19,8 @@ use crate::totals::rank;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Eligibility {
     Eligible,
-    /// Its node is cordoned.
-    NodeCordoned,
-    /// Its node is not Ready.
+    NodeLeaving,
+    /// Its node is not Ready, or its Lease is overdue.
     NodeNotReady,
     /// It is still Ready or Allocated, but soon will not be.
     Ineligible,
@@ -137,9 +136,8 @@ impl Pool {
         self.choose_among(Access::LastResort, request, routes, eligibility)
     }
 
-    /// A new match on a draining node is the last resort, so that the drain can end. A match that
-    /// runs there still takes joins in its selector's turn, or a party would be split. A server
-    /// that may be dead comes after all of those.
+    /// A leaving node is the last resort, so that its matches can end. Only a player who is in one of them already gets
+    /// there in the selector's turn. A server that may be dead comes after all of those.
     fn choose_among(
         &self,
         access: Access,
@@ -153,15 +151,14 @@ impl Pool {
             };
             self.best(request, selector, routes, &is_fit)
         };
-        let joins = |selector: &CompiledSelector| selector.state() == GameServerState::Allocated;
-        let in_turn = |selector| {
+        let in_turn = |selector: &CompiledSelector| {
+            let is_reconnect = selector.state() == GameServerState::Allocated && selector.names_a_value();
             best(selector, Eligibility::Eligible)
-                .or_else(|| best(Some(selector).filter(|selector| joins(selector))?, Eligibility::NodeCordoned))
+                .or_else(|| is_reconnect.then(|| best(selector, Eligibility::NodeLeaving)).flatten())
         };
-        let selectors = || request.selectors.iter();
-        let last_resort = || selectors().filter(|it| !joins(it)).find_map(|it| best(it, Eligibility::NodeCordoned));
-        let on_unready_node = || selectors().find_map(|selector| best(selector, Eligibility::NodeNotReady));
-        selectors().find_map(in_turn).or_else(last_resort).or_else(on_unready_node)
+        let any = |wanted| request.selectors.iter().find_map(|selector| best(selector, wanted));
+        let first_choice = request.selectors.iter().find_map(in_turn);
+        first_choice.or_else(|| any(Eligibility::NodeLeaving)).or_else(|| any(Eligibility::NodeNotReady))
     }
 
     /// For a new match, the build comes after the priorities. For a join it comes before them, or the fullest room would keep
@@ -229,7 +226,7 @@ mod tests {
         servers.into_iter().for_each(|server| pool.set(&Key::of(&*server), Some(server)));
         let eligibility = |server: &GameServer| match server.node_name() {
             _ if server.labels().contains_key("taken") => Eligibility::Ineligible,
-            Some("draining") => Eligibility::NodeCordoned,
+            Some("draining") => Eligibility::NodeLeaving,
             Some("silent") => Eligibility::NodeNotReady,
             Some("dead") => Eligibility::Ineligible,
             _ => Eligibility::Eligible,
@@ -299,11 +296,19 @@ mod tests {
     }
 
     #[test]
-    fn a_draining_node_gets_joins_in_their_turn_and_new_matches_last() {
+    fn a_leaving_node_comes_last_for_joins_and_new_matches() {
         let servers =
             [("draining", "a", Ready), ("draining", "b", Allocated), ("n", "c", Ready), ("n", "d", Allocated)];
         let servers = servers.map(|(node, name, state)| server_on(node, name, state));
-        assert_eq!(order(servers.clone(), json!({"selectors": [{"gameServerState": Allocated}, {}]})), "dbca");
-        assert_eq!(order(servers, json!({"selectors": [{}, {"gameServerState": Allocated}]})), "cdba");
+        assert_eq!(order(servers.clone(), json!({"selectors": [{"gameServerState": Allocated}, {}]})), "dcba");
+        assert_eq!(order(servers, json!({"selectors": [{}, {"gameServerState": Allocated}]})), "cdab");
+    }
+
+    #[test]
+    fn a_player_gets_back_to_a_match_on_a_leaving_node_before_a_new_one() {
+        let room =
+            changed(&server_on("draining", "a", Allocated), json!({"status": {"lists": {"ids": {"values": ["ann"]}}}}));
+        let reconnect = json!({"gameServerState": Allocated, "lists": {"ids": {"containsValue": "ann"}}});
+        assert_eq!(order([room, server_on("n", "b", Ready)], json!({"selectors": [reconnect, {}]})), "ab");
     }
 }

@@ -12,6 +12,15 @@ use super::{
 };
 use crate::{conditions::Conditions, totals::Sums};
 
+const PROGRESSING: &str = "Progressing";
+
+/// Whether the Fleet's status says that one build has all its unused servers.
+pub(crate) fn is_rolled_out(fleet: &Fleet) -> bool {
+    let mut conditions = fleet.status.iter().flat_map(|status| &status.conditions);
+    let settled = [Stage::Scaling, Stage::Complete].map(|stage| format!("{stage:?}"));
+    conditions.any(|condition| condition.type_ == PROGRESSING && settled.contains(&condition.reason))
+}
+
 /// `allocations` counts those since the stored status.
 pub(crate) fn status(
     fleet: &Fleet,
@@ -64,7 +73,7 @@ pub(crate) fn status(
         Stage::Scaling => (true, "Servers are being started or removed"),
         Stage::Complete => (false, "Every server that is not in use is Ready, from the current template"),
     };
-    let progressing = next.of("Progressing", is_moving, &format!("{:?}", plan.stage), message);
+    let progressing = next.of(PROGRESSING, is_moving, &format!("{:?}", plan.stage), message);
     status.conditions = vec![available, progressing, next.degraded(plan.cause.clone())];
     status
 }

@@ -60,6 +60,7 @@ impl Snapshot {
             (labels([("empty", &is_empty)]), loads.iter().filter(|load| (**load == 0) == is_empty).count() as i64)
         });
         scrape.gauges("agones_nodes_count", "Nodes that can run games.", nodes.into())?;
+        self.write_nodes(scrape)?;
 
         let mut waiting: HashMap<_, _> = self.fleets.iter().filter_map(|fleet| Some((fleet.namespace()?, 0))).collect();
         waiting.extend(self.waiting.clone());
@@ -79,6 +80,18 @@ impl Snapshot {
             loads.entry(node).and_modify(|load| *load += 1);
         }
         loads.into_values().collect()
+    }
+
+    fn write_nodes(&self, scrape: &mut Scrape) -> fmt::Result {
+        let mut is_used = HashMap::<_, bool>::new();
+        for (node, server) in self.servers.iter().filter_map(|server| server.node_name().zip(Some(server))) {
+            *is_used.entry(node).or_default() |= server.state().is_in_use();
+        }
+        let nodes = Vec::from_iter(self.nodes.iter().filter_map(|node| is_used.get(node.metadata.name.as_deref()?)));
+        let series = [("InUse", true), ("Idle", false)].map(|(state, wanted)| {
+            (labels([("state", &state)]), nodes.iter().filter(|is_used| ***is_used == wanted).count() as i64)
+        });
+        scrape.gauges("regatta_nodes", "Nodes with a server in use, and nodes with only unused servers.", series.into())
     }
 
     fn write_servers(&self, scrape: &mut Scrape) -> fmt::Result {

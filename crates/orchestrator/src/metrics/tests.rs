@@ -73,6 +73,8 @@ fn servers_are_counted_by_fleet_and_state_and_nodes_by_whether_they_have_any() {
             r#"agones_fleets_replicas_count{namespace="ns",name="fleet",type="desired"} 5"#,
             r#"agones_nodes_count{empty="false"} 1"#,
             r#"agones_nodes_count{empty="true"} 1"#,
+            r#"regatta_nodes{state="InUse"} 1"#,
+            r#"regatta_nodes{state="Idle"} 0"#,
             r#"regatta_waiting_requests{namespace="ns"} 0"#,
         ],
     );

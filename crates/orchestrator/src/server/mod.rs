@@ -14,6 +14,7 @@ mod update;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
 use kube::{ResourceExt, api::DeleteParams};
@@ -41,9 +42,11 @@ use self::{
     update::Update,
 };
 use crate::{
-    Caches, GamePod, Settings,
+    Caches, GamePod, NodeMonitor, Settings,
     cause::is_refusal,
     log_tail,
+    nodes::{Avoidance, leaves_differently},
+    ownership::owner_in,
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
@@ -54,26 +57,40 @@ const TAKEN_PORT_RECHECK: Duration = Duration::from_secs(10);
 /// The server's replacement waits meanwhile. A kubelet that has just reported a crash answers much sooner.
 const LOG_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAllocator>, settings: Settings) -> Holds {
+pub(crate) fn install(
+    manager: &mut Manager,
+    caches: &Caches,
+    ports: Arc<PortAllocator>,
+    nodes: NodeMonitor,
+    settings: Settings,
+) -> Holds {
     let (holds, releases) = Holds::new();
     let pods_by_node = caches.pods.index(|pod| [pod::node_name(pod).map(str::to_owned)]);
     let unbound_pods = pods_by_node.clone();
+    let unbound = move || Vec::from_iter(unbound_pods.get(&None).iter().map(|pod| Key::of(&**pod)));
+    let unbound_for_ports = unbound.clone();
     let lists_other_ports = Predicate::on_update(|old, new| ports::held_on(old) != ports::held_on(new));
-    let readdressed = Predicate::on_update(|old, new| address::of_node(old) != address::of_node(new));
+    let concerns_servers =
+        Predicate::on_update(|old, new| address::of_node(old) != address::of_node(new) || leaves_differently(old, new));
     let controller = Controller::new("gameserver-controller", &caches.servers)
         // By name, not by owner: a new server may be waiting for an earlier one's Pod to go.
         .watches(&caches.pods, |pod| [Key::of(pod)])
-        .watches(caches.nodes.filter(readdressed), move |node| {
+        .watches(caches.nodes.filter(concerns_servers), move |node| {
             pods_by_node.get(&Some(node.name_any())).into_iter().map(|pod| Key::of(&*pod))
         })
-        .watches(caches.nodes.filter(lists_other_ports), move |_| {
-            unbound_pods.get(&None).into_iter().map(|pod| Key::of(&*pod))
-        })
+        .watches(caches.nodes.filter(lists_other_ports), move |_| unbound_for_ports())
+        .triggered_by(nodes.subscribe().flat_map(move |_| stream::iter(unbound())))
         .triggered_by(releases)
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(32);
-    let servers =
-        Servers { caches: caches.clone(), ports, holds: holds.clone(), address_lost_at: Mutex::default(), settings };
+    let servers = Servers {
+        caches: caches.clone(),
+        ports,
+        nodes,
+        holds: holds.clone(),
+        address_lost_at: Mutex::default(),
+        settings,
+    };
     manager.add(controller, servers);
     holds
 }
@@ -81,6 +98,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAll
 struct Servers {
     caches: Caches,
     ports: Arc<PortAllocator>,
+    nodes: NodeMonitor,
     holds: Holds,
     address_lost_at: Mutex<HashMap<Key, Instant>>,
     settings: Settings,
@@ -106,11 +124,13 @@ impl Reconciler for Servers {
             when_idle = Outcome::RequeueAfter(UNWATCHED_POD_RECHECK);
         }
         let node = pod.as_deref().and_then(pod::node_name).and_then(|name| self.caches.nodes.get(&Key::cluster(name)));
+        let avoidance = self.nodes.avoidance_for(owner_in(&self.caches.sets, &*server).as_deref());
         let observed = Observed {
             server: &server,
             pod: pod.as_deref(),
             node: node.as_deref(),
             address_grace_left: self.settings.address_grace.saturating_sub(address_lost_at.elapsed()),
+            silent_nodes: &avoidance.silent,
         };
 
         let written = match plan::plan(&observed, Timestamp::now()) {
@@ -122,7 +142,8 @@ impl Reconciler for Servers {
             }
             Step::MoveTakenPorts(pod) => return Ok(self.move_taken_ports(&server, pod, &client).await?),
             Step::AssignPorts => write(&client, &server, self.assign_ports(&server)).await,
-            Step::CreatePod => self.create_pod(&server, &client).await,
+            Step::RecreatePod(pod) => self.recreate_pod(&server, pod, &client).await,
+            Step::CreatePod => self.create_pod(&server, &avoidance, &client).await,
             Step::Update(update) => write(&client, &server, update).await,
             Step::End(termination) => {
                 let requoted = quote_from_log(&client, &observed, &termination).await;
@@ -160,11 +181,20 @@ impl Servers {
         }
     }
 
-    async fn create_pod(&self, server: &GameServer, client: &Client) -> Result<(), Error> {
-        let pod = match pod::build(server, &self.settings) {
+    async fn recreate_pod(&self, server: &GameServer, pod: &GamePod, client: &Client) -> Result<(), Error> {
+        if let Some(node) = Avoidance::of(pod).emptied {
+            self.nodes.call_off_consolidation(&node, server);
+        }
+        client.delete(pod).await?;
+        write(client, server, Update::of(server).to(GameServerState::Creating)).await
+    }
+
+    async fn create_pod(&self, server: &GameServer, avoidance: &Avoidance, client: &Client) -> Result<(), Error> {
+        let mut pod = match pod::build(server, &self.settings) {
             Ok(pod) => pod,
             Err(error) => return write(client, server, failure(server, error)).await,
         };
+        avoidance.apply(&mut pod, pod::beside_games());
         let Err(error) = client.create(pod).await else { return Ok(()) };
         // The cache may lag, or the Pod may have lost the label by which it is watched.
         if client.get_live::<GamePod>(&Key::of(server)).await?.is_some_and(|pod| pod::belongs_to(&pod, server)) {

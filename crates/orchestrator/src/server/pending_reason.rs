@@ -4,6 +4,7 @@ use super::pod;
 use crate::{
     GamePod,
     cause::{Cause, Reason},
+    nodes::Avoidance,
 };
 
 /// How Kubernetes' scheduler, and the node agent, say that other Pods are in the way.
@@ -13,6 +14,10 @@ const ROUTINE_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 pub(crate) fn pending_reason(pod: &GamePod) -> Option<Cause> {
     if let Some(refusal) = pod::scheduling_refusal(pod) {
+        // It is about to be made again, for any node.
+        if Avoidance::of(pod).emptied.is_some() {
+            return None;
+        }
         let lacks_room = LACK_OF_ROOM.iter().any(|phrase| refusal.contains(phrase));
         let reason = if lacks_room { Reason::NoRoom } else { Reason::Unschedulable };
         return Some(Cause::new(reason, format!("A Pod fits no node: {refusal}")));

@@ -17,7 +17,12 @@ use super::{
     termination::{Termination, termination},
     update::{Update, clear_managed_fields, status_of},
 };
-use crate::{GamePod, options::is_draining, ownership::is_of_set};
+use crate::{
+    GamePod,
+    nodes::{self, Avoidance},
+    options::is_draining,
+    ownership::is_of_set,
+};
 
 /// A game that turns Ready and dies unused keeps its place until it is this old, so that it cannot spin.
 /// One that dies sooner is held back by its set's back-off.
@@ -33,6 +38,8 @@ pub(super) struct Observed<'a> {
     pub(super) node: Option<&'a Node>,
     /// How much longer the server's address may be missing from the node.
     pub(super) address_grace_left: Duration,
+    /// The nodes that a new Pod would avoid for their silence.
+    pub(super) silent_nodes: &'a [String],
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,6 +50,8 @@ pub(super) enum Step<'a> {
     AssignPorts,
     /// The Pod fits no node. If a port is the reason, pick another.
     MoveTakenPorts(&'a GamePod),
+    /// The Pod fits no node, and avoids one that it no longer should.
+    RecreatePod(&'a GamePod),
     CreatePod,
     Update(Update),
     End(Termination),
@@ -73,6 +82,7 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
         // Someone's webhook may have added a port to those that the set assigned.
         (Creating, None, None) if server.spec.ports.iter().any(lacks_number) => Step::AssignPorts,
         (Creating, None, None) => Step::CreatePod,
+        (Creating | Starting, None, Some(pod)) if avoids_too_much(pod, observed.silent_nodes) => Step::RecreatePod(pod),
         (Creating, None, Some(pod)) if must_show_start(server, pod) => Step::Update(start(server)),
         (_, None, None) => Step::End(Termination::new(EndReason::Removed, "The Pod is gone")),
         (_, None, Some(pod)) => follow_pod(observed, pod, now),
@@ -92,11 +102,18 @@ pub(crate) fn is_allocatable(server: &GameServer, pod: Option<&GamePod>, node: O
 
 /// Why a server whose game runs well would be ended all the same, if nothing changes.
 pub(crate) fn would_terminate(server: &GameServer, pod: &GamePod, node: &Node) -> Option<String> {
-    let observed = Observed { server, pod: Some(pod), node: Some(node), address_grace_left: Duration::ZERO };
+    let observed =
+        Observed { server, pod: Some(pod), node: Some(node), address_grace_left: Duration::ZERO, silent_nodes: &[] };
     match follow_node(&observed, pod, node, Timestamp::MAX) {
         Step::End(end) if pod::belongs_to(pod, server) && termination(pod).is_none() => Some(end.cause),
         _ => None,
     }
+}
+
+fn avoids_too_much(pod: &GamePod, silent_nodes: &[String]) -> bool {
+    let Avoidance { silent, emptied } = Avoidance::of(pod);
+    let is_stuck = pod::scheduling_refusal(pod).is_some() && pod.metadata.deletion_timestamp.is_none();
+    is_stuck && (emptied.is_some() || silent.iter().any(|node| !silent_nodes.contains(node)))
 }
 
 fn lacks_number(port: &Port) -> bool {
@@ -157,6 +174,7 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Tim
         let update = match state {
             RequestReady => ready(server, now),
             Creating | Starting => scheduled(server),
+            _ if let Some(update) = notice(server, nodes::departure(node, pod.tolerations())) => update,
             Scheduled if lacks_pod_ip && let Some(left) = time_left(started, POD_IP_TIMEOUT, now) => {
                 return Step::Wait(left);
             }
@@ -186,6 +204,20 @@ fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Tim
         let cause = format!("The Pod's node no longer has the address {}", status.address);
         Step::End(Termination::new(EndReason::NodeLost, cause))
     }
+}
+
+/// Tells the game, through its watch, that its node is leaving or no longer is.
+fn notice(server: &GameServer, departure: Option<&str>) -> Option<Update> {
+    if server.annotations().get(keys::NODE_LEAVING).map(String::as_str) == departure {
+        return None;
+    }
+    let update = Update::of(server);
+    Some(match departure {
+        Some(why) => update
+            .with(|server| _ = server.annotations_mut().insert(keys::NODE_LEAVING.into(), why.into()))
+            .with_event(Event::normal("NodeLeaving", format!("The node is leaving: {why}"))),
+        None => update.with(|server| _ = server.annotations_mut().remove(keys::NODE_LEAVING)),
+    })
 }
 
 fn scheduled(server: &GameServer) -> Update {

@@ -89,7 +89,10 @@ fn metadata(server: &GameServer, template: ObjectMeta, game: &str) -> ObjectMeta
 
     let safe = server.status.as_ref().and_then(|status| status.eviction.as_ref()?.safe).unwrap_or_default();
     labels.entry(keys::SAFE_TO_EVICT.into()).or_insert((safe != SafeToEvict::Never).to_string());
-    annotations.entry(keys::AUTOSCALER_SAFE_TO_EVICT.into()).or_insert((safe == SafeToEvict::Always).to_string());
+    let for_autoscaler = annotations.entry(keys::AUTOSCALER_SAFE_TO_EVICT.into());
+    if for_autoscaler.or_insert((safe == SafeToEvict::Always).to_string()) == "false" {
+        annotations.entry(keys::KARPENTER_DO_NOT_DISRUPT.into()).or_insert(true.to_string());
+    }
 
     ObjectMeta {
         name: server.metadata.name.clone(),
@@ -167,17 +170,17 @@ fn hide_token(pod: &mut PodSpec, game: &str) -> Result<(), BuildError> {
     Ok(())
 }
 
-fn prefer_busy_nodes(pod: &mut PodSpec) {
+/// Selects the nodes that have games of the Pod's namespace.
+pub(super) fn beside_games() -> PodAffinityTerm {
     let role = [(keys::ROLE.into(), keys::ROLE_GAME_SERVER.into())];
     let games = LabelSelector { match_labels: Some(role.into()), match_expressions: None };
-    let pod_affinity_term = PodAffinityTerm {
-        label_selector: Some(games),
-        topology_key: "kubernetes.io/hostname".into(),
-        ..Default::default()
-    };
+    PodAffinityTerm { label_selector: Some(games), topology_key: "kubernetes.io/hostname".into(), ..Default::default() }
+}
+
+fn prefer_busy_nodes(pod: &mut PodSpec) {
     let affinity = pod.affinity.get_or_insert_default().pod_affinity.get_or_insert_default();
     let preferences = affinity.preferred_during_scheduling_ignored_during_execution.get_or_insert_default();
-    preferences.push(WeightedPodAffinityTerm { weight: 100, pod_affinity_term });
+    preferences.push(WeightedPodAffinityTerm { weight: 100, pod_affinity_term: beside_games() });
 }
 
 fn add_sidecar(pod: &mut PodSpec, server: &GameServer, spec: &GameServerSpec, settings: &Settings) {
@@ -210,7 +213,7 @@ fn add_sidecar(pod: &mut PodSpec, server: &GameServer, spec: &GameServerSpec, se
         }),
         security_context: Some(SecurityContext {
             run_as_non_root: Some(true),
-            run_as_user: Some(1000),
+            run_as_user: settings.sidecar_user,
             allow_privilege_escalation: Some(false),
             read_only_root_filesystem: Some(true),
             capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
@@ -220,6 +223,7 @@ fn add_sidecar(pod: &mut PodSpec, server: &GameServer, spec: &GameServerSpec, se
         ..Default::default()
     };
     pod.init_containers.get_or_insert_default().insert(0, sidecar);
+    crate::platform::require(pod, &settings.sidecar_architectures);
 }
 
 fn variable(name: &str, value: impl ToString) -> EnvVar {
@@ -276,6 +280,18 @@ mod tests {
     }
 
     #[test]
+    fn the_sidecars_user_and_platform_come_from_the_settings() {
+        let settings =
+            Settings { sidecar_user: None, sidecar_architectures: vec!["arm64".into()], ..Settings::default() };
+        let marks = |pod: Value| {
+            let user = &pod["spec"]["initContainers"][0]["securityContext"]["runAsUser"];
+            (user.as_i64(), pod["spec"]["affinity"]["nodeAffinity"].to_string().contains("arm64"))
+        };
+        assert_eq!(marks(pod_of(json!({}))), (Some(1000), false));
+        assert_eq!(marks(json!(build(&server(json!({})), &settings).unwrap())), (None, true));
+    }
+
+    #[test]
     fn a_static_tcpudp_port_becomes_one_tcp_and_one_udp_port() {
         let port =
             json!({"name": "game", "portPolicy": "Static", "protocol": "TCPUDP", "containerPort": 1, "hostPort": 2});
@@ -284,7 +300,7 @@ mod tests {
     }
 
     #[test]
-    fn eviction_settings_become_an_annotation_and_a_label() {
+    fn eviction_settings_become_annotations_and_a_label() {
         for (safe, expected) in
             [("Always", ["true", "true"]), ("OnUpgrade", ["false", "true"]), ("Never", ["false", "false"])]
         {
@@ -292,6 +308,7 @@ mod tests {
             let marks =
                 [&metadata["annotations"][keys::AUTOSCALER_SAFE_TO_EVICT], &metadata["labels"][keys::SAFE_TO_EVICT]];
             assert_eq!(marks, expected, "{safe}");
+            assert_eq!(metadata["annotations"][keys::KARPENTER_DO_NOT_DISRUPT] == "true", safe != "Always", "{safe}");
         }
     }
 }

@@ -19,7 +19,7 @@ use regatta_api::{
 };
 use regatta_runtime::{Change, Index, Key};
 
-use crate::{Caches, caches::is_cordoned, ownership::fleet_of};
+use crate::{Caches, nodes::is_cordoned, ownership::fleet_of};
 
 /// How long a number is kept for the Fleet whose server has ended.
 const RESERVATION_TIME: Duration = Duration::from_secs(10);

@@ -25,6 +25,7 @@ const OWN_ANNOTATIONS: &[&str] = &[
     keys::LAST_ALLOCATED,
     keys::LAST_ALLOCATOR_WRITES,
     keys::LAST_SDK_WRITE,
+    keys::NODE_LEAVING,
     keys::READY_AT,
     keys::RECEIPTS,
     keys::SDK_TURN,

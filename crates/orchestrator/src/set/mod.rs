@@ -5,7 +5,10 @@ pub(crate) mod observed;
 pub(crate) mod plan;
 mod status;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -23,10 +26,10 @@ use self::{
     plan::Plan,
 };
 use crate::{
-    Caches, GamePod,
-    caches::is_cordoned,
+    Caches, GamePod, NodeMonitor,
     cause::{Cause, is_refusal},
     debounce::{Debounced, Trigger},
+    nodes::leaves_differently,
     ownership::{controller_of, dependent_metadata, fleet_of, owner_in},
     recreate,
     server::{self, PortAllocator},
@@ -38,32 +41,41 @@ const PARALLEL_WRITES: usize = 16;
 /// By the UID of the set.
 pub(crate) type BackoffBySet = Arc<Mutex<HashMap<String, CrashLoopBackoff>>>;
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, ports: Arc<PortAllocator>) -> BackoffBySet {
+pub(crate) fn install(
+    manager: &mut Manager,
+    caches: &Caches,
+    ports: Arc<PortAllocator>,
+    nodes: NodeMonitor,
+) -> BackoffBySet {
     let backoff = track_backoff(caches);
     let is_stuck_differently = Predicate::new(|change: &Change<GamePod>| {
         change.before().and_then(|pod| server::pending_reason(pod))
             != change.after().and_then(|pod| server::pending_reason(pod))
     });
-    let is_cordoned_differently = Predicate::on_update(|old, new| is_cordoned(old) != is_cordoned(new));
     let for_pods = caches.clone();
     let for_nodes = caches.clone();
+    let for_findings = caches.clone();
     let controller = Controller::new("gameserverset-controller", &caches.sets)
         .owns(caches.servers.filter(Predicate::on_update(counts_differently)))
         .watches(caches.pods.filter(is_stuck_differently), move |pod| {
             let server = owner_in(&for_pods.servers, pod)?;
             owner_in(&for_pods.sets, &*server).map(|set| Key::of(&*set))
         })
-        .watches(caches.nodes.filter(is_cordoned_differently), move |node| {
-            let servers = for_nodes.active_by_node.get(&node.name_any());
-            let sets = servers.iter().filter_map(|server| owner_in(&for_nodes.sets, &**server));
-            Vec::from_iter(sets.map(|set| Key::of(&*set)))
+        .watches(caches.nodes.filter(Predicate::on_update(leaves_differently)), move |node| {
+            sets_on(&for_nodes, &node.name_any())
         })
+        .triggered_by(nodes.subscribe().flat_map(move |node| stream::iter(sets_on(&for_findings, &node))))
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
     let servers_by_fleet = caches.servers.index(fleet_of);
-    let sets = Sets { caches: caches.clone(), servers_by_fleet, ports, backoff: backoff.clone() };
+    let sets = Sets { caches: caches.clone(), servers_by_fleet, ports, nodes, backoff: backoff.clone() };
     manager.add(controller, Debounced::new(sets, trigger_of));
     backoff
+}
+
+fn sets_on(caches: &Caches, node: &str) -> HashSet<Key> {
+    let servers = caches.servers_by_node.get(node);
+    servers.iter().filter_map(|server| owner_in(&caches.sets, &**server)).map(|set| Key::of(&*set)).collect()
 }
 
 fn trigger_of(Sets { caches, .. }: &Sets, key: &Key) -> Trigger {
@@ -113,6 +125,7 @@ struct Sets {
     /// By name, so a Fleet that was deleted and made again finds the servers of the earlier one.
     servers_by_fleet: Index<GameServer, Key>,
     ports: Arc<PortAllocator>,
+    nodes: NodeMonitor,
     backoff: BackoffBySet,
 }
 
@@ -162,7 +175,7 @@ impl Sets {
             free_places: None,
             nodes: self.ports.nodes(),
             load: &|node| caches.active_by_node.count(node),
-            is_cordoned: &|node| caches.is_cordoned(node),
+            move_reason: &self.nodes.move_reasons(set),
             pending_reason: &|server| server::pending_reason(&*caches.pods.get(&Key::of(server))?),
         };
         observed.free_places = self.free_places(&observed, now);

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use regatta_api::{GameServer, GameServerSet, PodTemplate};
-use serde_json::Value;
+use regatta_api::{GameServer, GameServerSet};
 
 use super::backoff::CrashLoopBackoff;
-use crate::cause::Cause;
+use crate::{cause::Cause, nodes::MoveReason};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Observed<'a> {
@@ -19,7 +18,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) nodes: usize,
     /// The number of Ready and Allocated servers on a node, over all sets.
     pub(crate) load: &'a dyn Fn(&str) -> usize,
-    pub(crate) is_cordoned: &'a dyn Fn(&str) -> bool,
+    /// Only an unused server has one.
+    pub(crate) move_reason: &'a dyn Fn(&GameServer) -> Option<MoveReason>,
     /// What keeps a server's Pod from starting.
     pub(crate) pending_reason: &'a dyn Fn(&GameServer) -> Option<Cause>,
 }
@@ -31,21 +31,7 @@ impl Observed<'_> {
         (self.servers.len() / 64).max(64)
     }
 
-    /// Whether a server is unused on a cordoned node, and could be made elsewhere.
     pub(super) fn should_move(&self, server: &GameServer) -> bool {
-        !server.state().is_in_use()
-            && server.node_name().is_some_and(self.is_cordoned)
-            && respects_cordons(&self.set.spec.template.spec.template)
+        (self.move_reason)(server).is_some()
     }
-}
-
-/// Whether a replacement would land elsewhere. If not, moving would never end.
-fn respects_cordons(template: &PodTemplate) -> bool {
-    let pod = template.as_json().get("spec").unwrap_or(&Value::Null);
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let tolerates_cordon = |toleration: &Value| {
-        ["", "node.kubernetes.io/unschedulable"].contains(&&*text(&toleration["key"]))
-            && ["", "NoSchedule"].contains(&&*text(&toleration["effect"]))
-    };
-    text(&pod["nodeName"]).is_empty() && !pod["tolerations"].as_array().into_iter().flatten().any(tolerates_cordon)
 }

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     cause::{Cause, Reason},
+    nodes::MoveReason,
     options::is_draining,
     removal,
 };
@@ -30,7 +31,7 @@ const ERROR_LINGER: SignedDuration = SignedDuration::from_secs(30);
 /// A set hears nothing of other sets' servers, so it looks this often whether one has left its place.
 const PLACE_RECHECK: Duration = Duration::from_millis(500);
 
-/// A set moves off cordoned nodes a quarter at a time.
+/// A set moves to other nodes a quarter at a time.
 pub(crate) const MOVE_BATCHES: u32 = 4;
 
 type Servers = Vec<Arc<GameServer>>;
@@ -80,12 +81,14 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
 
 /// How many servers the set lacks, and which it has no need of.
 ///
-/// An unused server on a cordoned node moves: it stays until its replacement has started elsewhere.
+/// A server that should move stays until its replacement has started elsewhere.
 fn balance(observed: &Observed, live: Servers, wanted: usize) -> (usize, Servers) {
     let (to_move, elsewhere): (Servers, Servers) = live.into_iter().partition(|server| observed.should_move(server));
 
-    // Under a full quota, no replacement can start until the server that it replaces has gone.
-    let waits_for_quota = |server| Cause::of_failed(server).reason == Reason::QuotaExceeded;
+    // Under a full quota, no replacement can start until the server that it replaces has gone. A saving is not
+    // worth that.
+    let must_go = to_move.iter().any(|server| (observed.move_reason)(server) != Some(MoveReason::Consolidation));
+    let waits_for_quota = |server| must_go && Cause::of_failed(server).reason == Reason::QuotaExceeded;
     let stands_in =
         |server| has_started(GameServer::state(server)) || (server.state() == Error && waits_for_quota(server));
     let still_needed = wanted.saturating_sub(elsewhere.iter().filter(|server| stands_in(server)).count());

@@ -62,8 +62,11 @@ pub(super) fn report(observed: &Observed, now: Timestamp) -> Report {
 
     let next = Conditions { stored, generation: set.metadata.generation, now };
     let proven = next.of(PROVEN, is_proven, if is_proven { "ServerTurnedReady" } else { "NoServerReadyYet" }, "");
-    let is_moving = servers.iter().any(|server| !server.is_leaving() && observed.should_move(server));
-    let moving = next.of(MOVING, is_moving, if is_moving { "NodeCordoned" } else { "AsExpected" }, "");
+    let staying = servers.iter().filter(|server| !server.is_leaving());
+    let moving = match staying.filter_map(|server| (observed.move_reason)(server)).min() {
+        Some(reason) => next.of(MOVING, true, &format!("{reason:?}"), ""),
+        None => next.of(MOVING, false, "AsExpected", ""),
+    };
     status.conditions = vec![proven, moving, next.degraded(cause)];
     Report { status, is_filled, recheck_in: recheck_in.map(|left| left.unsigned_abs()) }
 }

@@ -246,7 +246,7 @@ impl World {
                 free_places: recreate::applies_to(fleet).then_some(free_places),
                 nodes: 1,
                 load: &|_| 0,
-                is_cordoned: &|_| false,
+                move_reason: &|_| None,
                 pending_reason: &|_| None,
             };
             let plan = set::plan::plan(&observed, at(world.second));

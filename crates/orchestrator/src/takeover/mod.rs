@@ -2,7 +2,7 @@
 
 mod equivalence;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -14,11 +14,11 @@ use serde_json::Value;
 
 use crate::{
     GamePod,
-    caches::is_cordoned,
     decode::decode,
+    nodes::departure,
     options::{AutoscalerOptions, FleetOptions},
     ownership::controller_of,
-    server,
+    platform, server,
 };
 
 /// Annotation on the Pods of a cluster that picks the host ports itself.
@@ -67,7 +67,8 @@ impl Finding {
     }
 }
 
-pub fn review(objects: &ClusterObjects, to: Product) -> Vec<Finding> {
+/// `architectures` are those of Regatta's images.
+pub fn review(objects: &ClusterObjects, to: Product, architectures: &[String]) -> Vec<Finding> {
     let mut findings = Vec::new();
     let fleets: Vec<Fleet> = read(&objects.fleets, &mut findings);
     let sets: Vec<GameServerSet> = read(&objects.sets, &mut findings);
@@ -80,8 +81,10 @@ pub fn review(objects: &ClusterObjects, to: Product) -> Vec<Finding> {
         Product::Regatta => {
             findings.extend(fleets.iter().filter_map(refusal));
             findings.extend(servers_at_risk(&servers, objects));
-            findings.extend(objects.nodes.iter().filter_map(|node| cordon(node, &servers)));
+            findings.extend(leaving_nodes(&servers, objects));
             findings.extend(autopilot(&objects.pods));
+            findings.extend(fleets.iter().filter_map(|fleet| foreign_template(fleet, architectures)));
+            findings.extend(foreign_nodes(&objects.nodes, &servers, architectures));
         }
         Product::Agones => {
             findings.extend(fleets.iter().filter_map(|fleet| ignored_options(fleet, FleetOptions::KEYS)));
@@ -141,28 +144,66 @@ fn refusal(fleet: &Fleet) -> Option<Finding> {
     Some(Finding::blocker(subject(&fleet), format!("Regatta would refuse to change it: {error}")))
 }
 
-fn servers_at_risk(servers: &[GameServer], objects: &ClusterObjects) -> Vec<Finding> {
+/// Leaves out the servers that lack either.
+fn with_pod_and_node<'a>(
+    servers: impl Iterator<Item = &'a GameServer>,
+    objects: &'a ClusterObjects,
+) -> impl Iterator<Item = (&'a GameServer, &'a GamePod, &'a Node)> {
     let pods: HashMap<_, _> = objects.pods.iter().map(|pod| (Key::of(pod), pod)).collect();
     let nodes: HashMap<_, _> = objects.nodes.iter().map(|node| (node.name_any(), node)).collect();
+    servers.filter_map(move |server| {
+        let pod = *pods.get(&Key::of(server))?;
+        Some((server, pod, *nodes.get(pod.spec.as_ref()?.node_name.as_ref()?)?))
+    })
+}
+
+fn servers_at_risk(servers: &[GameServer], objects: &ClusterObjects) -> Vec<Finding> {
     let in_use = servers.iter().filter(|server| server.state().is_in_use() && !server.is_leaving());
-    in_use
-        .filter_map(|server| {
-            let pod = pods.get(&Key::of(server))?;
-            let node = nodes.get(pod.spec.as_ref()?.node_name.as_ref()?)?;
+    with_pod_and_node(in_use, objects)
+        .filter_map(|(server, pod, node)| {
             let cause = server::would_terminate(server, pod, node)?;
             Some(Finding::blocker(subject(server), format!("Regatta would end its match. {cause}")))
         })
         .collect()
 }
 
-fn cordon(node: &Node, servers: &[GameServer]) -> Option<Finding> {
-    let moves = |server: &GameServer| {
-        server.state() == GameServerState::Ready
-            && server.node_name() == node.metadata.name.as_deref()
-            && controller_of(server).is_some()
+fn leaving_nodes(servers: &[GameServer], objects: &ClusterObjects) -> BTreeSet<Finding> {
+    let ready = servers.iter().filter(|it| it.state() == GameServerState::Ready && controller_of(*it).is_some());
+    with_pod_and_node(ready, objects)
+        .filter_map(|(_, pod, node)| {
+            let why = departure(node, pod.tolerations())?;
+            Some(Finding::note(subject(node), format!("it is leaving ({why}), so Regatta will move its Ready servers")))
+        })
+        .collect()
+}
+
+fn foreign_template(fleet: &Fleet, architectures: &[String]) -> Option<Finding> {
+    let pod = fleet.spec.template.spec.template.parse().ok()?.spec?;
+    let supported = platform::supported(architectures).join(" and ");
+    let text = format!("its Pods rule out the nodes that Regatta's sidecar runs on, which are {supported}");
+    (!platform::is_allowed_by(&pod, architectures)).then(|| Finding::blocker(subject(fleet), text))
+}
+
+/// One finding for each platform that Regatta's images do not run on.
+fn foreign_nodes(nodes: &[Node], servers: &[GameServer], architectures: &[String]) -> Vec<Finding> {
+    let supported = platform::supported(architectures);
+    let mut foreign = BTreeMap::<_, HashSet<_>>::new();
+    for node in nodes.iter().filter(|node| !supported.contains(&platform::of(node))) {
+        foreign.entry(platform::of(node)).or_default().insert(node.name_any());
+    }
+    let are_all_foreign = foreign.values().map(HashSet::len).sum::<usize>() == nodes.len();
+    let cause = format!("Regatta's images are for {} (see --architectures)", supported.join(" and "));
+    let finding = |(platform, names): (String, HashSet<String>)| {
+        let subject = format!("Nodes of {platform}");
+        match servers.iter().filter(|server| server.node_name().is_some_and(|node| names.contains(node))).count() {
+            0 if are_all_foreign => Finding::blocker(subject, format!("{cause}, and no node is")),
+            0 => Finding::note(subject, format!("{cause}, so no game will go there")),
+            count => {
+                Finding::blocker(subject, format!("{cause}, so no new game could go there; servers there: {count}"))
+            }
+        }
     };
-    (is_cordoned(node) && servers.iter().any(moves))
-        .then(|| Finding::note(subject(node), "it is cordoned, so Regatta will move its Ready servers"))
+    foreign.into_iter().map(finding).collect()
 }
 
 fn autopilot(pods: &[GamePod]) -> Option<Finding> {

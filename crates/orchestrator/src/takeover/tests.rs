@@ -8,6 +8,10 @@ use crate::{
     ownership::controlled_by,
 };
 
+fn labels(os: &str, architecture: &str) -> Value {
+    json!({"kubernetes.io/os": os, "kubernetes.io/arch": architecture})
+}
+
 /// A Fleet with one match on one node, and nothing amiss.
 fn quiet() -> ClusterObjects {
     let fleet = fleet("game:1", 1);
@@ -23,7 +27,7 @@ fn quiet() -> ClusterObjects {
         sets: vec![set],
         pods: vec![merged(pod, json!({"metadata": {"ownerReferences": controlled_by(&server)}}))],
         servers: vec![json!(server)],
-        nodes: vec![merged(node, json!({"metadata": {"name": "node"}}))],
+        nodes: vec![merged(node, json!({"metadata": {"name": "node", "labels": labels("linux", "amd64")}}))],
         ..ClusterObjects::default()
     }
 }
@@ -32,7 +36,7 @@ fn quiet() -> ClusterObjects {
 fn found(to: Product, change: impl FnOnce(&mut ClusterObjects)) -> Vec<String> {
     let mut objects = quiet();
     change(&mut objects);
-    review(&objects, to)
+    review(&objects, to, &["amd64".into()])
         .iter()
         .map(|Finding { severity, subject, text }| format!("{severity:?} {subject}: {text}"))
         .collect()
@@ -99,7 +103,7 @@ fn what_regatta_cannot_read_keep_or_accept_is_named_by_its_field() {
 }
 
 #[test]
-fn autopilot_blocks_and_a_cordon_is_noted() {
+fn autopilot_blocks_and_a_leaving_node_is_noted() {
     let on_autopilot =
         |objects: &mut ClusterObjects| _ = objects.pods[0].annotations_mut().insert(AUTOPILOT_PORTS.into(), "".into());
     assert_only(&found(Product::Regatta, on_autopilot), "Blocker Pod ns/gs: GKE Autopilot");
@@ -108,7 +112,48 @@ fn autopilot_blocks_and_a_cordon_is_noted() {
         objects.nodes[0].spec.get_or_insert_default().unschedulable = Some(true);
         edit(&mut objects.servers, json!({"status": {"state": "Ready"}}));
     };
-    assert_only(&found(Product::Regatta, cordoned), "Note Node node: it is cordoned");
+    assert_only(&found(Product::Regatta, cordoned), "Note Node node: it is leaving (node.kubernetes.io/unschedulable)");
+
+    let tainted = |tolerations: Value| {
+        found(Product::Regatta, |objects| {
+            let taints = json!([{"key": "spot", "effect": "NoSchedule"}]);
+            objects.nodes[0] = merged(json!(objects.nodes[0]), json!({"spec": {"taints": taints}}));
+            objects.pods[0] = merged(json!(objects.pods[0]), json!({"spec": {"tolerations": tolerations}}));
+            edit(&mut objects.servers, json!({"status": {"state": "Ready"}}));
+        })
+    };
+    assert_only(&tainted(json!([])), "Note Node node: it is leaving (spot)");
+    assert_eq!(tainted(json!([{"key": "spot", "operator": "Exists"}])).len(), 0);
+}
+
+#[test]
+fn nodes_that_the_images_do_not_run_on_block_if_games_or_regatta_need_them() {
+    let node = |name: &str, os, architecture| -> Node {
+        merged(json!(quiet().nodes[0]), json!({"metadata": {"name": name, "labels": labels(os, architecture)}}))
+    };
+    let spare = found(Product::Regatta, |objects| objects.nodes.push(node("spare", "windows", "amd64")));
+    assert_only(&spare, "Note Nodes of windows/amd64: Regatta's images are for linux/amd64");
+
+    let on_arm = |objects: &mut ClusterObjects| {
+        objects.nodes = vec![node("node", "linux", "arm64"), node("system", "linux", "amd64")];
+    };
+    assert_only(&found(Product::Regatta, on_arm), "Blocker Nodes of linux/arm64");
+    let mut objects = quiet();
+    on_arm(&mut objects);
+    assert_eq!(review(&objects, Product::Regatta, &["amd64".into(), "arm64".into()]), []);
+
+    let only = found(Product::Regatta, |objects| objects.nodes = vec![node("empty", "linux", "arm64")]);
+    assert_only(&only, "Blocker Nodes of linux/arm64");
+}
+
+#[test]
+fn a_fleet_that_asks_for_windows_blocks_even_with_no_such_node() {
+    let pod = json!({"spec": {"nodeSelector": {"kubernetes.io/os": "windows"}}});
+    let found = found(Product::Regatta, |objects| {
+        objects.sets.clear();
+        edit(&mut objects.fleets, json!({"spec": {"template": {"spec": {"template": pod}}}}));
+    });
+    assert_only(&found, "Blocker Fleet ns/fleet: its Pods rule out the nodes");
 }
 
 #[test]

@@ -3,13 +3,17 @@
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt, api::DeleteParams};
 use regatta_api::{GameServer, GameServerState};
-use regatta_runtime::{Client, Controller, Key, Manager, Outcome};
+use regatta_manifest::items;
+use regatta_runtime::{Client, Controller, Key, Manager, Outcome, ReconcileError};
 use serde_json::json;
 
 /// A game of this build never calls Ready.
 pub(crate) const HANGING_BUILD: &str = "hangs";
 
-/// Binds each Pod to the first node that is not cordoned, and makes its game call Ready.
+/// A node's label: the most Pods that it takes.
+pub(crate) const ROOM: &str = "room";
+
+/// Binds each Pod to the first node that fits, and makes its game call Ready.
 pub(crate) fn start(kube: kube::Client) {
     let mut manager = Manager::new(kube);
     let (pods, servers) = (manager.cache::<Pod>(), manager.cache::<GameServer>());
@@ -20,7 +24,7 @@ pub(crate) fn start(kube: kube::Client) {
                 Some(pod) if pod.metadata.deletion_timestamp.is_some() => {
                     client.delete_with(&*pod, DeleteParams::default().grace_period(0)).await?;
                 }
-                Some(pod) if pod.spec.as_ref().unwrap().node_name.is_none() => bind(client.kube(), &pod).await?,
+                Some(pod) if pod.spec.as_ref().unwrap().node_name.is_none() => bind(&client, &pod).await?,
                 _ => {}
             }
             Ok(Outcome::Done)
@@ -39,11 +43,44 @@ pub(crate) fn start(kube: kube::Client) {
     tokio::spawn(manager.run(std::future::pending()));
 }
 
-async fn bind(kube: &kube::Client, pod: &Pod) -> kube::Result<()> {
+/// It knows just those rules of the scheduler that Regatta relies on. Any toleration counts for any taint.
+async fn fitting_node(kube: &kube::Client, pod: &Pod) -> kube::Result<Option<Node>> {
     let nodes = Api::<Node>::all(kube.clone()).list(&Default::default()).await?;
-    let node = nodes.iter().find(|node| json!(node.spec)["unschedulable"] != true).unwrap();
+    let spec = json!(pod.spec);
+    let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    for node in nodes {
+        let name = node.name_any();
+        let of_node = json!(node.spec);
+        let repels =
+            (of_node["unschedulable"] == true || of_node["taints"].is_array()) && spec["tolerations"].is_null();
+        let is_avoided =
+            items(&required["nodeSelectorTerms"][0]["matchFields"]).any(|other_than| other_than["values"][0] == name);
+        let is_full = match node.labels().get(ROOM) {
+            Some(room) => pods_on(kube, &name).await? >= room.parse().unwrap(),
+            None => false,
+        };
+        if !(repels || is_avoided || is_full) {
+            return Ok(Some(node));
+        }
+    }
+    Ok(None)
+}
+
+async fn pods_on(kube: &kube::Client, node: &str) -> kube::Result<usize> {
+    let pods = Api::<Pod>::all(kube.clone()).list(&Default::default()).await?;
+    Ok(pods.iter().filter(|pod| json!(pod.spec)["nodeName"] == node).count())
+}
+
+async fn bind(client: &Client, pod: &Pod) -> Result<(), ReconcileError> {
+    let kube = client.kube();
+    let Some(node) = fitting_node(kube, pod).await? else {
+        let refusal =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "Too many pods"});
+        client.set_status(pod, &json!({"conditions": [refusal]})).await?;
+        return Ok(());
+    };
     let binding = json!({"metadata": {"name": pod.name_any()}, "target": {"name": node.name_any()}});
     let request = http::Request::post(format!("/api/v1/namespaces/default/pods/{}/binding", pod.name_any()));
     let request = request.header("content-type", "application/json").body(binding.to_string().into_bytes());
-    kube.request_text(request.unwrap()).await.map(drop)
+    Ok(kube.request_text(request.unwrap()).await.map(drop)?)
 }

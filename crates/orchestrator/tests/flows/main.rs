@@ -9,6 +9,7 @@ mod costs;
 mod drains;
 mod fakes;
 mod lifecycle;
+mod nodes;
 mod records;
 mod retries;
 mod rig;

@@ -11,7 +11,7 @@ use futures::StreamExt;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Resource, ResourceExt, api::Patch};
+use kube::{Resource, ResourceExt};
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_apiserver::{Verb, wait::until};
 use regatta_runtime::{Election, Manager};
@@ -208,36 +208,6 @@ async fn a_fleet_whose_servers_cannot_be_made_for_a_while_says_so_and_recovers_u
 
     rig.settles(&[("1", Ready, 5)]).await;
     until("the Fleet recovers", async || condition(&rig.fleet().await, "Degraded").0 == "AsExpected").await;
-}
-
-#[tokio::test]
-async fn a_cordoned_node_gets_no_new_match_and_is_empty_once_its_own_have_ended() {
-    let (rig, orchestrator) = fleet_of(5, 1).await;
-    let nodes_of = async |state| {
-        let servers = rig.list::<GameServer>().await.into_iter().filter(|server| server.state() == state);
-        servers.map(|server| server.node_name().unwrap().to_owned()).collect::<Vec<_>>()
-    };
-
-    let cordon = Patch::Merge(json!({"spec": {"unschedulable": true}}));
-    rig.nodes().patch("n1", &Default::default(), &cordon).await.unwrap();
-
-    until("all are Ready on n2", async || nodes_of(Ready).await == ["n2"; 4]).await;
-    assert_eq!(nodes_of(Allocated).await, ["n1"]);
-    assert_eq!(orchestrator.allocate(json!({})).await.node_name, "n2");
-}
-
-#[tokio::test]
-async fn a_ready_server_that_cannot_leave_a_cordoned_node_is_the_last_resort() {
-    let rig = Rig::new().await;
-    let first = rig.orchestrator();
-    for (name, node) in [("a", "n1"), ("b", "n1"), ("c", "n2")] {
-        rig.ready_server(name, node).await;
-    }
-    first.stop().await;
-    let cordon = Patch::Merge(json!({"spec": {"unschedulable": true}}));
-    rig.nodes().patch("n1", &Default::default(), &cordon).await.unwrap();
-
-    assert_eq!(rig.orchestrator().take(3, json!({})).await, ["c", "a", "b"]);
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ fn placed(state: GameServerState) -> GameServer {
 }
 
 fn step<'a>(server: &'a GameServer, pod: Option<&'a GamePod>, node: Option<&'a Node>) -> Step<'a> {
-    plan(&Observed { server, pod, node, address_grace_left: GRACE }, at(100))
+    plan(&Observed { server, pod, node, address_grace_left: GRACE, silent_nodes: &[] }, at(100))
 }
 
 fn updated(step: Step) -> Value {
@@ -64,7 +64,16 @@ fn a_game_that_sets_its_state_early_still_gets_an_address() {
 fn only_a_lasting_loss_of_the_address_ends_a_match() {
     let (server, pod, node) = (placed(Allocated), pod(json!({})), node(&[("InternalIP", "192.0.2.7")]));
     let after = |left| {
-        plan(&Observed { server: &server, pod: Some(&pod), node: Some(&node), address_grace_left: left }, at(100))
+        plan(
+            &Observed {
+                server: &server,
+                pod: Some(&pod),
+                node: Some(&node),
+                address_grace_left: left,
+                silent_nodes: &[],
+            },
+            at(100),
+        )
     };
     assert_eq!(after(Duration::from_secs(1)), Step::WaitForAddress);
     assert_eq!(updated(after(Duration::ZERO))["status"]["state"], "Unhealthy");
@@ -89,7 +98,8 @@ fn a_server_without_its_pod_is_unhealthy_and_then_left_alone() {
 #[test]
 fn a_failed_start_holds_its_place_for_a_moment() {
     let (server, pod) = (placed(Ready), pod(json!({"status": {"phase": "Failed"}})));
-    let observed = Observed { server: &server, pod: Some(&pod), node: None, address_grace_left: GRACE };
+    let observed =
+        Observed { server: &server, pod: Some(&pod), node: None, address_grace_left: GRACE, silent_nodes: &[] };
     assert_eq!(plan(&observed, at(1)), Step::Wait(Duration::from_secs(1)));
     assert_eq!(updated(plan(&observed, at(2)))["status"]["state"], "Unhealthy");
     assert_eq!(updated(plan(&observed, at(-3600)))["status"]["state"], "Unhealthy");
@@ -149,4 +159,36 @@ fn a_port_that_was_added_after_the_set_assigned_the_others_gets_a_number_before_
 
     assert_eq!(step(&with(json!({"containerPort": 1})), None, None), Step::AssignPorts);
     assert_eq!(step(&with(json!({"containerPort": 1, "hostPort": 7000})), None, None), Step::CreatePod);
+}
+
+#[test]
+fn a_game_hears_once_that_its_node_is_leaving_and_when_it_stays_after_all() {
+    let (pod, staying) = (pod(json!({})), node(&[("InternalIP", "192.0.2.1")]));
+    let taint = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
+    let leaving: Node = merged(json!(staying), json!({"spec": {"taints": [taint]}}));
+
+    let told: GameServer = merged(updated(step(&placed(Allocated), Some(&pod), Some(&leaving))), json!({}));
+
+    assert_eq!((told.state(), &*told.annotations()[keys::NODE_LEAVING]), (Allocated, "karpenter.sh/disrupted"));
+    assert_eq!(step(&told, Some(&pod), Some(&leaving)), Step::Idle);
+    let reassured = updated(step(&told, Some(&pod), Some(&staying)));
+    assert_eq!(reassured["metadata"]["annotations"].get(keys::NODE_LEAVING), None);
+    let tolerant = merged(json!(pod), json!({"spec": {"tolerations": [{"operator": "Exists"}]}}));
+    assert_eq!(step(&placed(Allocated), Some(&tolerant), Some(&leaving)), Step::Idle);
+}
+
+#[test]
+fn a_pod_that_fits_nowhere_waits_only_for_nodes_that_are_still_silent() {
+    let server = server(json!({"status": {"state": Starting}}));
+    let is_recreated = |key: &str, node: &str| {
+        let refused = json!({"conditions": [{"reason": "Unschedulable"}]});
+        let pod = merged(json!({"metadata": {"annotations": {key: node}}, "status": refused}), json!({}));
+        let silent_nodes = &["a".into(), "b".into()];
+        let observed =
+            Observed { server: &server, pod: Some(&pod), node: None, address_grace_left: GRACE, silent_nodes };
+        plan(&observed, at(0)) == Step::RecreatePod(&pod)
+    };
+    assert!(!is_recreated(keys::AVOIDED_NODES, "a"));
+    assert!(is_recreated(keys::AVOIDED_NODES, "a,c"));
+    assert!(is_recreated(keys::EMPTIED_NODE, "d"));
 }

@@ -15,10 +15,14 @@ fn set(replicas: i32, spec: Value) -> GameServerSet {
     merged(json!({"metadata": metadata("set"), "spec": base}), json!({"spec": spec}))
 }
 
-/// The node `cordoned` is so, and a server with no node finds no room.
+/// The node `cordoned` is leaving, `idle` is being emptied, and a server with no node finds no room.
 fn plan_at(set: &GameServerSet, servers: &[Arc<GameServer>], backoff: &CrashLoopBackoff, second: i64) -> Plan {
     let pending_reason = |server: &GameServer| server.node_name().is_none().then(|| Cause::new(Reason::NoRoom, "full"));
-    let is_cordoned = |node: &str| node == "cordoned";
+    let move_reason = |server: &GameServer| match server.node_name().filter(|_| !server.state().is_in_use())? {
+        "cordoned" => Some(MoveReason::NodeLeaving),
+        "idle" => Some(MoveReason::Consolidation),
+        _ => None,
+    };
     plan(
         &Observed {
             set,
@@ -27,7 +31,7 @@ fn plan_at(set: &GameServerSet, servers: &[Arc<GameServer>], backoff: &CrashLoop
             free_places: None,
             nodes: 1,
             load: &|_| 0,
-            is_cordoned: &is_cordoned,
+            move_reason: &move_reason,
             pending_reason: &pending_reason,
         },
         at(second),
@@ -130,12 +134,10 @@ fn a_ready_server_leaves_a_cordoned_node_once_its_replacement_has_started() {
 }
 
 #[test]
-fn a_server_whose_replacement_could_land_on_the_same_node_stays() {
-    for pod in [json!({"nodeName": "cordoned"}), json!({"tolerations": [{"operator": "Exists"}]})] {
-        let set = set(1, json!({"template": {"spec": {"template": {"spec": pod}}}}));
-        let plan = first_plan(&set, &[server_on("cordoned", "a", Ready)]);
-        assert_eq!((plan.create, plan.remove.len()), (0, 0));
-    }
+fn no_server_is_given_up_to_a_quota_only_to_empty_a_node() {
+    let removed =
+        |replacement| names(&first_plan(&set(1, json!({})), &[server_on("idle", "a", Ready), replacement]).remove);
+    assert_eq!([over_quota("new"), server_on("n", "new", Ready)].map(removed), ["", "a"]);
 }
 
 #[test]
@@ -211,7 +213,7 @@ fn only_so_many_servers_wait_for_room_and_more_where_there_are_more_nodes() {
             free_places: None,
             nodes,
             load: &|_| 0,
-            is_cordoned: &|_| false,
+            move_reason: &|_| None,
             pending_reason,
         };
         let plan = plan(&observed, at(0));

@@ -1,0 +1,229 @@
+//! What the controllers and the allocator know of nodes beyond their objects.
+//!
+//! A node gives up its unused servers for one of three reasons: it is `leaving`, its `heartbeats` have stopped, or
+//! `consolidation` has picked it. The set's controller then makes replacements, and `avoidance` keeps those elsewhere.
+
+mod avoidance;
+mod consolidation;
+mod heartbeats;
+mod leaving;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Node, Toleration},
+};
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use regatta_api::{GameServer, GameServerSet};
+use regatta_runtime::{Cache, Change, Key, Leadership, Manager, Scope};
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+pub(crate) use self::{
+    avoidance::Avoidance,
+    leaving::{departure, is_cordoned, is_not_ready, leaves_differently},
+};
+use self::{
+    consolidation::Consolidation,
+    heartbeats::{Heartbeats, Overdue},
+};
+use crate::{Caches, ownership::owner_in};
+
+const LEASE_NAMESPACE: &str = "kube-node-lease";
+const TICK: Duration = Duration::from_millis(500);
+
+/// Why an unused server should make way for one on another node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum MoveReason {
+    NodeLeaving,
+    NodeSilent,
+    Consolidation,
+}
+
+/// Follows the nodes' health, on a standby too. Clones share one monitor.
+#[derive(Clone)]
+pub struct NodeMonitor(Arc<Shared>);
+
+struct Shared {
+    caches: Caches,
+    leadership: Leadership,
+    heartbeats: Mutex<Heartbeats>,
+    consolidation: Mutex<Consolidation>,
+    findings: Mutex<Findings>,
+    subscribers: Mutex<Vec<UnboundedSender<String>>>,
+}
+
+/// As of the latest tick.
+#[derive(Clone, Default, PartialEq)]
+struct Findings {
+    overdue: BTreeMap<String, Overdue>,
+    avoidance: Avoidance,
+}
+
+impl NodeMonitor {
+    pub(crate) fn install(manager: &mut Manager, caches: &Caches) -> Self {
+        let monitor = Self(Arc::new(Shared {
+            caches: caches.clone(),
+            leadership: manager.leadership(),
+            heartbeats: Mutex::default(),
+            consolidation: Mutex::default(),
+            findings: Mutex::default(),
+            subscribers: Mutex::default(),
+        }));
+        monitor.follow(&manager.scoped_cache(Scope::all().namespaces([LEASE_NAMESPACE])));
+        let ticking = monitor.clone();
+        manager.add_task("nodes", |shutdown| async move {
+            loop {
+                tokio::select! {
+                    () = sleep(TICK) => ticking.tick(Instant::now()),
+                    () = shutdown.requested() => return Ok::<_, Infallible>(()),
+                }
+            }
+        });
+        monitor
+    }
+
+    fn follow(&self, leases: &Cache<Lease>) {
+        leases.transform(|lease| lease.metadata.managed_fields = None);
+        let shared = self.0.clone();
+        leases.observe(move |change| match change {
+            Change::Updated { old, new } if old.spec == new.spec => {}
+            Change::Created(lease) | Change::Updated { new: lease, .. } => {
+                shared.heartbeats.lock().renew(lease.name_any(), heartbeats::timeout_of(lease), Instant::now());
+            }
+            Change::Deleted(lease) => shared.heartbeats.lock().forget(&lease.name_any()),
+        });
+        let shared = self.0.clone();
+        self.0.caches.servers.observe(move |change| shared.consolidation.lock().observe(change, Instant::now()));
+        let shared = self.0.clone();
+        self.0.caches.sets.observe(move |change| {
+            if let Change::Deleted(set) = change {
+                shared.consolidation.lock().forget_set(&set.uid().unwrap_or_default());
+            }
+        });
+    }
+
+    fn tick(&self, now: Instant) {
+        let Shared { caches, heartbeats, consolidation, leadership, .. } = &*self.0;
+        let mut overdue = heartbeats.lock().overdue(now);
+        overdue.retain(|name, _| self.node(name).is_some());
+        let is_unmarked = |name: &&String| self.node(name).is_some_and(|node| !leaving::is_marked_down(&node));
+        let silent = overdue.keys().filter(|name| overdue[*name] == Overdue::Silent).filter(is_unmarked);
+        let silent = silent.cloned().collect();
+
+        // Held to the end, so that a move that is called off meanwhile stays so.
+        let mut consolidation = consolidation.lock();
+        if leadership.is_leader() {
+            let servers_on = &|node: &str| caches.servers_by_node.get(node);
+            let delay_of = &|server: &GameServer| self.consolidation_delay(&*owner_in(&caches.sets, server)?);
+            consolidation.step(&consolidation::Observed { servers_on, delay_of }, now);
+        }
+        let avoidance = Avoidance { silent, emptied: consolidation.emptied().map(Into::into) };
+        self.publish(Findings { overdue, avoidance });
+    }
+
+    fn publish(&self, new: Findings) {
+        let old = std::mem::replace(&mut *self.0.findings.lock(), new.clone());
+        if old == new || !self.0.leadership.is_leader() {
+            return;
+        }
+        for node in BTreeSet::from_iter(old.nodes().chain(new.nodes())) {
+            match (old.of(node), new.of(node)) {
+                (before, after) if before == after => continue,
+                ((None, ..), (Some(_), ..)) => warn!("the Lease of node {node} is overdue, so its servers come last"),
+                ((Some(_), ..), (None, ..)) => info!("the Lease of node {node} is no longer overdue"),
+                ((.., false), (.., true)) => info!("moving the unused servers off node {node}, to empty it"),
+                _ => {}
+            }
+            self.0.subscribers.lock().retain(|subscriber| subscriber.unbounded_send(node.clone()).is_ok());
+        }
+    }
+
+    /// Names each node of which the leader has learnt something new.
+    pub(crate) fn subscribe(&self) -> UnboundedReceiver<String> {
+        let (subscriber, changes) = mpsc::unbounded();
+        self.0.subscribers.lock().push(subscriber);
+        changes
+    }
+
+    /// Whether the node has missed a renewal of its Lease, while others have not.
+    pub fn is_overdue(&self, node: &str) -> bool {
+        self.0.findings.lock().overdue.contains_key(node)
+    }
+
+    /// Gives the reason for each server of a set. A server moves only if its replacement would land elsewhere, or moving
+    /// would never end.
+    pub(crate) fn move_reasons(&self, set: &GameServerSet) -> impl Fn(&GameServer) -> Option<MoveReason> + use<> {
+        let caches = self.0.caches.clone();
+        let is_pinned = avoidance::is_pinned(set);
+        let overdue = self.0.findings.lock().overdue.clone();
+        let Avoidance { silent, emptied } = self.avoidance_for(Some(set));
+        move |server| {
+            let name = server.node_name().filter(|_| !is_pinned && !server.state().is_in_use())?;
+            let node = caches.nodes.get(&Key::cluster(name))?;
+            let is_silent = overdue.get(name) == Some(&Overdue::Silent);
+            // Most nodes have no taint, and their servers' Pods need no look.
+            if leaving::repels(&node, &[]) {
+                let pod = caches.pods.get(&Key::of(server))?;
+                if let Some(reason) = repelled_for(&node, pod.tolerations(), is_silent) {
+                    return Some(reason);
+                }
+            }
+            let is_avoided = silent.iter().any(|silent| silent == name);
+            let is_emptied = emptied.as_deref() == Some(name);
+            is_avoided.then_some(MoveReason::NodeSilent).or(is_emptied.then_some(MoveReason::Consolidation))
+        }
+    }
+
+    /// For a Pod that is made now.
+    pub(crate) fn avoidance_for(&self, set: Option<&GameServerSet>) -> Avoidance {
+        let mut avoidance = self.0.findings.lock().avoidance.clone();
+        avoidance.emptied.take_if(|_| set.and_then(|set| self.consolidation_delay(set)).is_none());
+        avoidance
+    }
+
+    /// A server has found no room outside the node that was being emptied.
+    pub(crate) fn call_off_consolidation(&self, node: &str, server: &GameServer) {
+        let mut consolidation = self.0.consolidation.lock();
+        consolidation.call_off(node, server, Instant::now());
+        let mut findings = self.0.findings.lock().clone();
+        if findings.avoidance.emptied.take_if(|emptied| emptied == node).is_some() {
+            info!("node {node} keeps its unused servers, since the others have no room");
+            self.publish(findings);
+        }
+    }
+
+    fn consolidation_delay(&self, set: &GameServerSet) -> Option<Duration> {
+        consolidation::delay_of(set, &*owner_in(&self.0.caches.fleets, set)?)
+    }
+
+    fn node(&self, name: &str) -> Option<Arc<Node>> {
+        self.0.caches.nodes.get(&Key::cluster(name))
+    }
+}
+
+impl Findings {
+    fn nodes(&self) -> impl Iterator<Item = &String> {
+        self.overdue.keys().chain(&self.avoidance.emptied)
+    }
+
+    /// Whether the node is overdue, avoided and emptied.
+    fn of(&self, node: &String) -> (Option<Overdue>, bool, bool) {
+        let Avoidance { silent, emptied } = &self.avoidance;
+        (self.overdue.get(node).copied(), silent.contains(node), emptied.as_ref() == Some(node))
+    }
+}
+
+/// The reason to move off a node that the scheduler would not choose again.
+fn repelled_for(node: &Node, tolerations: &[Toleration], is_silent: bool) -> Option<MoveReason> {
+    let reason = departure(node, tolerations).map(|_| MoveReason::NodeLeaving);
+    reason.or(is_silent.then_some(MoveReason::NodeSilent)).filter(|_| leaving::repels(node, tolerations))
+}
