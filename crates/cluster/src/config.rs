@@ -13,10 +13,11 @@ pub struct Config {
     pub namespace: String,
     /// `None` outside a Pod. The replica then adds itself to the chart's Service.
     pub pod_name: Option<String>,
-    /// Where the API server and the other replicas reach this one.
+    /// Where the API server and the other replicas reach this one. In a Pod, it listens on all others too.
     pub address: IpAddr,
     pub https_port: u16,
     pub health_port: u16,
+    pub serves_metrics: bool,
     pub certificate: CertificateSource,
     pub allocator_service: Option<AllocatorService>,
     pub settings: Settings,

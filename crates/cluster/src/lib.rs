@@ -14,18 +14,18 @@ mod forward;
 mod front_proxy;
 mod health;
 mod logs;
+mod peers;
 mod response;
 mod routes;
 mod tls;
 mod webhooks;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use regatta_allocator_service::{Clusters, Service};
 use regatta_http::{Limits, Server};
 use regatta_runtime::{Election, Manager};
-use tokio::net::TcpListener;
 
 pub use crate::config::{AllocatorService, CertificateSource, Config, NAME};
 use crate::{allocations::Allocations, authorize::Authorizer, dispatch::Dispatcher, logs::Logs, routes::Routes};
@@ -37,18 +37,20 @@ const SHUTDOWN_DELAY: Duration = Duration::from_secs(10);
 
 /// Runs until `stop` completes, or until this replica loses the lease.
 pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let listen = async |port| {
-        let listener = TcpListener::bind((config.address, port)).await;
-        listener.with_context(|| format!("cannot listen on port {port} of {}", config.address))
-    };
-    let https = listen(config.https_port).await?;
-    let health = listen(config.health_port).await?;
-    let address = https.local_addr()?;
+    // In a Pod, `kubectl port-forward` comes over loopback, and a dual-stack Service over either family.
+    let only = config.pod_name.is_none().then_some(config.address);
+    let listen = |port| regatta_http::bind_tcp(only, port).with_context(|| format!("cannot listen on port {port}"));
+    let https = listen(config.https_port)?;
+    let health = listen(config.health_port)?;
+    let address = SocketAddr::new(config.address, https.local_addr()?.port());
 
     let identity = config.pod_name.clone().unwrap_or_else(|| format!("external-{address}"));
     let election = Election::new(&config.namespace, LEASE, identity).contact(address.to_string());
     let mut manager = Manager::with_election(kube.clone(), election);
     let allocator = regatta_orchestrator::install(&mut manager, config.settings);
+    if let Some(name) = &config.pod_name {
+        peers::install(&mut manager, &config.namespace, name.clone(), allocator.nodes().clone());
+    }
     let (tls, credentials) = certificates::install(&mut manager, &config.namespace, config.certificate);
     let clusters = Clusters::new(&mut manager, allocator.clone());
     let dispatcher = Arc::new(Dispatcher::new(clusters.clone(), manager.leadership(), credentials.clone()));
@@ -57,7 +59,7 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     let logs = Logs { client: manager.client(NAME), authorizer };
     let routes = Arc::new(Routes::new(allocations, logs, credentials.clone()));
 
-    manager.serve(health::endpoints(health, credentials, allocator));
+    manager.serve(health::endpoints(health, credentials, allocator, config.serves_metrics));
 
     let is_external = config.pod_name.is_none();
     let shutdown_delay = if is_external { Duration::ZERO } else { SHUTDOWN_DELAY };
@@ -68,7 +70,7 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     });
     if let Some(wanted) = &config.allocator_service {
         let tls = certificates::allocator::install(&mut manager, &config.namespace, wanted);
-        let listener = listen(wanted.port).await?;
+        let listener = listen(wanted.port)?;
         let service = Service { listener, tls, unallocated_code: wanted.unallocated_code, shutdown_delay };
         let allocate = move |request| {
             let dispatcher = dispatcher.clone();

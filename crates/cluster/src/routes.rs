@@ -50,7 +50,7 @@ impl Routes {
         connection: ConnectionHandle,
     ) -> JsonResponse {
         let answer = match (request.method(), request.uri().path()) {
-            // The API server does not identify itself to webhooks. They only answer about the object that is sent.
+            // No webhook can tell the API server from another client. They only answer about the object that is sent.
             (&Method::POST, "/mutate") => self.review(&self.mutating, request.into_body()).await,
             (&Method::POST, "/validate") => self.review(&self.validating, request.into_body()).await,
             _ => self.aggregated_api(request, &connection).await,
@@ -126,3 +126,6 @@ async fn read(body: Incoming, limiter: &BodyLimiter) -> Result<(Bytes, Permit), 
         BodyError::Broken(_) => bad_request(error.to_string()),
     })
 }
+
+#[cfg(test)]
+mod tests;

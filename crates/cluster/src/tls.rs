@@ -25,7 +25,7 @@ pub(crate) struct Credentials {
 
 impl Credentials {
     pub(crate) fn new(
-        peer_authorities: Vec<CertificateDer<'static>>,
+        peer_roots: Vec<CertificateDer<'static>>,
         peer_name: &str,
         peer_token: &[u8],
         front_proxy: FrontProxy,
@@ -36,7 +36,7 @@ impl Credentials {
         Ok(Self {
             front_proxy,
             peer_authorization,
-            peer_connector: regatta_tls::connector(None, peer_authorities)?,
+            peer_connector: regatta_tls::connector(None, peer_roots)?,
             peer_name: ServerName::try_from(peer_name.to_owned())?,
         })
     }

@@ -45,7 +45,7 @@ impl ConnectionHandle {
         self.guard.mark_authenticated();
     }
 
-    /// From the client's certificate, if it showed one. TLS has verified it.
+    /// From the client's certificate, if it showed one that the port trusts.
     pub fn common_name(&self) -> Option<&str> {
         self.common_name.as_deref()
     }
@@ -95,14 +95,14 @@ where
             if tls.requires_client_certificate() {
                 handle.mark_authenticated();
             }
-            Ok::<_, BoxError>(stream)
+            Ok::<_, BoxError>((stream, tls))
         };
-        let stream = tokio::select! {
+        let (stream, tls) = tokio::select! {
             accepted = timeout(HANDSHAKE_TIMEOUT, handshake) => accepted??,
             () = self.closing.cancelled() => return Ok(()),
         };
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-        handle.common_name = chain.first().and_then(regatta_tls::common_name).map(Arc::from);
+        handle.common_name = tls.trusted_name(&chain).map(Arc::from);
 
         // A gRPC connection lasts for days, and must not outlast the root that let it in.
         let distrusted = async {

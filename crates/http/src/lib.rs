@@ -3,6 +3,7 @@
 //! A [`Server`] accepts connections within its [`Limits`], and gives each request to a handler. The handler
 //! tells the [`ConnectionHandle`] when a client has authenticated, and reads the body through a [`BodyLimiter`].
 
+mod bind;
 mod connection;
 mod limiter;
 mod limits;
@@ -11,6 +12,7 @@ mod response;
 mod server;
 mod warnings;
 
+pub use bind::{bind_tcp, bind_udp};
 pub use connection::ConnectionHandle;
 pub use limiter::{BodyError, BodyLimiter, Permit, Quota};
 pub use limits::Limits;

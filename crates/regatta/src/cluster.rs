@@ -30,6 +30,7 @@ pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
         pod_name: options.pod_name,
         https_port: options.https_port,
         health_port: options.health_port,
+        serves_metrics: !options.no_metrics,
         certificate: options.tls_secret.map_or(own_certificate, CertificateSource::Secret),
         allocator_service: options.allocator.allocator_port.map(|port| AllocatorService {
             port,
@@ -46,6 +47,8 @@ pub(crate) async fn run(options: cli::Cluster) -> anyhow::Result<()> {
 fn settings(options: &cli::Cluster) -> anyhow::Result<Settings> {
     let mut settings = Settings {
         always_pull_sidecar: options.sidecar_always_pull,
+        sidecar_architectures: options.sidecar_architectures.clone(),
+        sidecar_user: options.sidecar_user,
         sidecar_resources: options.sidecar_resources.clone(),
         service_account: options.sdk_service_account.clone(),
         // A leader exits when an outage costs it the Lease.
@@ -81,12 +84,23 @@ mod tests {
 
     use super::*;
 
+    fn settings_from(flags: &[&str]) -> Result<Settings, String> {
+        let parsed = cli::Cli::try_parse_from(["regatta", "cluster"].iter().chain(flags));
+        let cli::Command::Cluster(options) = parsed.map_err(|error| error.to_string())?.command else { unreachable!() };
+        settings(&options).map_err(|error| error.to_string())
+    }
+
     fn ranges(flags: &[&str]) -> Result<String, String> {
-        let cli::Command::Cluster(options) = cli::Cli::parse_from(["regatta", "cluster"].iter().chain(flags)).command
-        else {
-            unreachable!()
-        };
-        settings(&options).map(|settings| format!("{:?}", settings.port_ranges)).map_err(|error| error.to_string())
+        settings_from(flags).map(|settings| format!("{:?}", settings.port_ranges))
+    }
+
+    #[test]
+    fn the_sidecars_user_is_an_id_other_than_root_or_is_left_to_the_cluster() {
+        let user = |flags| settings_from(flags).map(|settings| settings.sidecar_user);
+        assert_eq!(user(&[]), Ok(Some(1000)));
+        assert_eq!(user(&["--sidecar-user=1000680000"]), Ok(Some(1_000_680_000)));
+        assert_eq!(user(&["--sidecar-user=cluster"]), Ok(None));
+        assert!(user(&["--sidecar-user=0"]).unwrap_err().contains("from 1"));
     }
 
     #[test]

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use rustls::{ClientConfig, ServerConfig, pki_types::CertificateDer, server::WebPkiClientVerifier};
+use rustls::{ClientConfig, ServerConfig, pki_types::CertificateDer};
 use tokio::{net::TcpStream, sync::watch};
 use tokio_rustls::{Accept, TlsAcceptor, TlsConnector};
 
 use crate::{
-    pem::Pair,
-    trust::{Trust, provider, roots},
+    optional::OptionalTrust,
+    pem::{Pair, common_name},
+    trust::{Trust, provider},
 };
 
 /// A port's latest settings. `None` until there is a certificate to serve.
@@ -19,7 +20,7 @@ pub type Current = watch::Receiver<Option<ServerTls>>;
 #[derive(Clone)]
 pub enum ClientAuth {
     None,
-    /// A client may show one that these roots signed.
+    /// A client may show any, or none. Only one that these roots signed gives it a name.
     Optional(Vec<CertificateDer<'static>>),
     /// A client must show one of these roots, or one that they signed.
     Required(Vec<CertificateDer<'static>>),
@@ -29,18 +30,19 @@ pub enum ClientAuth {
 pub struct ServerTls {
     acceptor: TlsAcceptor,
     required_trust: Option<Arc<Trust>>,
+    optional_trust: Option<Arc<OptionalTrust>>,
 }
 
 impl ServerTls {
     pub fn new(pair: &Pair, client_auth: ClientAuth) -> anyhow::Result<Self> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        let mut required_trust = None;
+        let (mut required_trust, mut optional_trust) = (None, None);
         let builder = match client_auth {
             ClientAuth::None => builder.with_no_client_auth(),
             ClientAuth::Optional(certificates) => {
-                let verifier = WebPkiClientVerifier::builder_with_provider(roots(certificates), provider());
-                let verifier = verifier.allow_unauthenticated().build();
-                builder.with_client_cert_verifier(verifier.context("cannot use the clients' certificate authority")?)
+                let trust = Arc::new(OptionalTrust::new(certificates)?);
+                optional_trust = Some(trust.clone());
+                builder.with_client_cert_verifier(trust)
             }
             ClientAuth::Required(certificates) => {
                 let trust = Arc::new(Trust::new(certificates));
@@ -51,7 +53,7 @@ impl ServerTls {
         let (chain, key) = pair.parse()?;
         let mut config = builder.with_single_cert(chain, key).context("cannot use tls.crt with tls.key")?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Self { acceptor: Arc::new(config).into(), required_trust })
+        Ok(Self { acceptor: Arc::new(config).into(), required_trust, optional_trust })
     }
 
     /// For a port whose certificate never changes.
@@ -65,6 +67,13 @@ impl ServerTls {
 
     pub fn requires_client_certificate(&self) -> bool {
         self.required_trust.is_some()
+    }
+
+    /// The common name of a client that has shown this chain in its handshake, if the chain is trusted.
+    pub fn trusted_name(&self, chain: &[CertificateDer]) -> Option<String> {
+        // A required certificate was checked in the handshake.
+        let is_trusted = self.optional_trust.as_ref().is_none_or(|trust| trust.trusts(chain));
+        chain.first().filter(|_| is_trusted).and_then(common_name)
     }
 
     /// False if a certificate is required, and a client that showed this chain would not be let in now.

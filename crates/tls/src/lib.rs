@@ -5,6 +5,7 @@
 
 mod authority;
 mod config;
+mod optional;
 mod pem;
 mod reload;
 mod trust;
@@ -12,7 +13,7 @@ mod trust;
 pub use self::{
     authority::Authority,
     config::{ClientAuth, Current, ServerTls, client_config, connector},
-    pem::{Pair, certificates_in, common_name},
+    pem::{Pair, certificates_in},
     reload::{Mode, Reloader, Sources},
     trust::{provider, roots},
 };

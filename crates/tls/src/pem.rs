@@ -34,7 +34,7 @@ pub(crate) fn text(file: &[u8]) -> Cow<'_, str> {
 }
 
 /// That of the subject, or an empty one if it has none. `None` if the certificate cannot be read.
-pub fn common_name(certificate: &CertificateDer) -> Option<String> {
+pub(crate) fn common_name(certificate: &CertificateDer) -> Option<String> {
     let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
     let name = certificate.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
     Some(name.unwrap_or_default().to_owned())

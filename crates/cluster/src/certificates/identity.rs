@@ -60,6 +60,12 @@ impl Identity {
         Ok(())
     }
 
+    /// What a replica trusts when it calls another. That includes the certificate itself, since Kubernetes accepts
+    /// some chains that rustls would refuse, such as one whose leaf is marked as an authority.
+    pub(super) fn peer_roots(&self) -> Vec<CertificateDer<'static>> {
+        [&self.authorities[..], &self.chain[..1]].concat()
+    }
+
     fn validity(&self) -> anyhow::Result<(Timestamp, Timestamp)> {
         let (_, certificate) = X509Certificate::from_der(&self.chain[0]).context("cannot read tls.crt")?;
         let validity = certificate.validity();

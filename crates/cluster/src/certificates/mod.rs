@@ -154,11 +154,12 @@ impl CertRotator {
         let still_served = self.serving.iter().flat_map(|serving| &serving.authorities);
         authorities.extend(still_served.filter(|authority| !wanted.authorities.contains(authority)).cloned());
         let front_proxy = FrontProxy::from_config(&*self.proxy_config.get()?)?;
-        // Optional, since the API server shows no certificate to a webhook, and nor does another replica.
+        // Optional, since a replica shows no certificate, and the API server shows a webhook none or one of its own.
         let client_auth = ClientAuth::Optional(certificates_in(front_proxy.authority_pem.as_bytes()));
         // Built before anything is published, so that a broken Secret disturbs nothing.
         let tls = ServerTls::new(&wanted.pair, client_auth)?;
-        let credentials = Credentials::new(authorities.clone(), &self.dns_name, &own_data[PEER_TOKEN].0, front_proxy)?;
+        let peer_roots = self.serving.iter().chain([&wanted]).flat_map(Identity::peer_roots).collect();
+        let credentials = Credentials::new(peer_roots, &self.dns_name, &own_data[PEER_TOKEN].0, front_proxy)?;
 
         let is_due = self.prune_at.is_some_and(|due| due <= Instant::now()) && self.serving.as_ref() == Some(&wanted);
         let others = if is_due { Others::Remove } else { Others::KeepPrevious };
@@ -212,3 +213,6 @@ impl CertRotator {
         Ok((additions, renew_in))
     }
 }
+
+#[cfg(test)]
+mod tests;

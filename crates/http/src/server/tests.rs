@@ -103,7 +103,7 @@ async fn an_optional_client_certificate_names_its_connection_only_if_it_is_trust
     };
     assert!(ask(Some(&ours)).await.unwrap().ends_with("regatta-allocator-client"));
     assert!(ask(None).await.unwrap().ends_with("nobody"));
-    assert!(ask(Some(&theirs)).await.is_err());
+    assert!(ask(Some(&theirs)).await.unwrap().ends_with("nobody"));
 }
 
 /// Its handler hands each request to the test, and answers when the test says so.

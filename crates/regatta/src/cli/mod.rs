@@ -12,7 +12,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 pub(crate) use self::{
     address::PublicAddress,
-    services::{AllocatorService, Cluster, Ping},
+    services::{ARCHITECTURES, AllocatorService, Cluster, Ping},
     up::{Backup, Down, Up},
 };
 

@@ -8,6 +8,20 @@ use regatta_tls::Mode;
 
 use super::values::{certificate_lifetime, named_port_range, tls_mode};
 
+/// Those that Regatta's images can be built for, by Kubernetes' names.
+pub(crate) const ARCHITECTURES: [&str; 2] = ["amd64", "arm64"];
+
+/// `None` leaves it to the cluster. An alias, so that clap does not take it for a flag that may be absent.
+type SidecarUser = Option<i64>;
+
+fn sidecar_user(text: &str) -> Result<SidecarUser, &'static str> {
+    match text.parse::<i32>() {
+        Ok(id) if id > 0 => Ok(Some(id.into())),
+        _ if text == "cluster" => Ok(None),
+        _ => Err("expected `cluster`, or a user id from 1 to 2147483647"),
+    }
+}
+
 #[derive(Args)]
 pub(crate) struct Cluster {
     /// The cluster to serve [default: $KUBECONFIG, ~/.kube/config, or the Pod's own]
@@ -33,6 +47,10 @@ pub(crate) struct Cluster {
     /// The port of /live, /ready and /metrics
     #[arg(long, value_name = "N", default_value_t = 8080)]
     pub(crate) health_port: u16,
+
+    /// Leave out /metrics
+    #[arg(long)]
+    pub(crate) no_metrics: bool,
 
     /// Serve the certificate in this Secret, instead of making one
     #[arg(long, value_name = "NAME")]
@@ -60,6 +78,14 @@ pub(crate) struct Cluster {
     /// The image of the SDK server in each game's Pod [default: the one that `cargo xtask images` makes]
     #[arg(long, value_name = "IMAGE")]
     pub(crate) sidecar_image: Option<String>,
+
+    /// What that image was built for. Games then go only to Linux nodes of these [default: any node]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ARCHITECTURES)]
+    pub(crate) sidecar_architectures: Vec<String>,
+
+    /// That container's user id, or `cluster` for one that the cluster assigns
+    #[arg(long, value_name = "USER", default_value = "1000", value_parser = sidecar_user)]
+    pub(crate) sidecar_user: SidecarUser,
 
     /// Pull that image for every Pod
     #[arg(long)]
@@ -91,9 +117,9 @@ pub(crate) struct AllocatorService {
 
 #[derive(Args)]
 pub(crate) struct Ping {
-    /// Where to listen
-    #[arg(long, value_name = "IP", default_value = "0.0.0.0", env = "POD_IP")]
-    pub(crate) address: IpAddr,
+    /// Where to listen [default: all addresses, of IPv4 and IPv6]
+    #[arg(long, value_name = "IP")]
+    pub(crate) address: Option<IpAddr>,
 
     /// The port, for both TCP and UDP; 0 picks a free one for each
     #[arg(long, value_name = "N", default_value_t = 8080)]

@@ -12,7 +12,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use http_body_util::Full;
-use regatta_http::{Limits, Server, response};
+use regatta_http::{Limits, Server, bind_tcp, bind_udp, response};
 use tokio::net::{TcpListener, UdpSocket};
 
 use self::limiter::RateLimiter;
@@ -22,10 +22,9 @@ const MAX_ECHO_BYTES: usize = 1024;
 
 pub(crate) async fn run(options: cli::Ping) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
-    let address = (options.address, options.port);
     let unusable = |protocol| format!("cannot listen on {protocol} port {}; choose another with --port", options.port);
-    let http = TcpListener::bind(address).await.with_context(|| unusable("TCP"))?;
-    let udp = UdpSocket::bind(address).await.with_context(|| unusable("UDP"))?;
+    let http = bind_tcp(options.address, options.port).with_context(|| unusable("TCP"))?;
+    let udp = bind_udp(options.address, options.port).with_context(|| unusable("UDP"))?;
     say(&format!("Answering pings at http://{} and udp://{}", http.local_addr()?, udp.local_addr()?));
     tokio::select! {
         () = serve_http(http, options.http_response) => {}

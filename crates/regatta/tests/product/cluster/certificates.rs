@@ -3,6 +3,7 @@ use std::collections::HashSet;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
 
@@ -42,10 +43,13 @@ async fn renewing_its_own_certificate_fails_no_request() {
     assert_eq!(report.await.failures, [""; 0]);
 }
 
-/// What cert-manager's self-signed issuer would store.
-fn self_signed() -> Value {
-    let made = rcgen::generate_simple_self_signed([format!("regatta.{SYSTEM}.svc")]).unwrap();
-    let [certificate, key] = [made.cert.pem(), made.signing_key.serialize_pem()].map(|pem| BASE64_STANDARD.encode(pem));
+/// cert-manager's self-signed issuer makes no authority, and `openssl req -x509` does.
+fn self_signed(is_ca: IsCa) -> Value {
+    let mut params = CertificateParams::new([format!("regatta.{SYSTEM}.svc")]).unwrap();
+    params.is_ca = is_ca;
+    let key = KeyPair::generate().unwrap();
+    let made = [params.self_signed(&key).unwrap().pem(), key.serialize_pem()];
+    let [certificate, key] = made.map(|pem| BASE64_STANDARD.encode(pem));
     json!({"tls.crt": certificate, "ca.crt": certificate, "tls.key": key})
 }
 
@@ -53,14 +57,15 @@ fn self_signed() -> Value {
 #[ignore = "needs a cluster"]
 async fn somebody_elses_secret_is_served_and_reloads_live() {
     let ((_scratch, world), system) = (world().await, world_in(SYSTEM).await);
-    let secret = json!({"metadata": {"generateName": "issued-"}, "type": "kubernetes.io/tls", "data": self_signed()});
+    let secret =
+        json!({"metadata": {"generateName": "issued-"}, "type": "kubernetes.io/tls", "data": self_signed(IsCa::NoCa)});
     let name = system.post::<Secret>("", secret).await.unwrap().name_any();
     healthy_pair().await;
 
     let report = load::during(&world, async {
         upgrade(&format!("certificate.secretName={name}")).await;
         let before = healthy_pair().await.map(|pod| pod.uid());
-        system.patch::<Secret>(&name, json!({"data": self_signed()})).await;
+        system.patch::<Secret>(&name, json!({"data": self_signed(IsCa::Ca(BasicConstraints::Unconstrained))})).await;
         both_have_served(2).await;
         assert_eq!(healthy_pair().await.map(|pod| pod.uid()), before);
         upgrade("certificate.secretName=").await;

@@ -13,6 +13,21 @@ use crate::{
 };
 
 #[tokio::test]
+async fn it_listens_on_every_address_even_in_a_pod() {
+    let mut ping = Command::new(BINARY);
+    ping.args(["ping", "--port=0"]).env("POD_IP", "127.0.0.2").stdout(Stdio::piped()).kill_on_drop(true);
+    let mut ping = ping.spawn().unwrap();
+    let line = BufReader::new(ping.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    let port = |scheme| line.split(' ').find(|word| word.starts_with(scheme)).unwrap().rsplit(':').next().unwrap();
+
+    assert_eq!(http_ping(&format!("127.0.0.1:{}", port("http"))).await.unwrap(), "ok");
+    assert_eq!(udp_ping(&format!("127.0.0.1:{}", port("udp")), b"a").await.unwrap(), b"a");
+    if UdpSocket::bind("[::1]:0").await.is_ok() {
+        assert_eq!(http_ping(&format!("[::1]:{}", port("http"))).await.unwrap(), "ok");
+    }
+}
+
+#[tokio::test]
 async fn it_answers_http_and_echoes_udp_up_to_each_sources_rate() {
     let flags = ["ping", "--address=127.0.0.1", "--port=0", "--http-response=eu-west", "--udp-rate-limit=2"];
     let mut ping = Command::new(BINARY).args(flags).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
