@@ -1,5 +1,12 @@
 # Values under `agones` and `gameservers` have the names and meanings that Agones' chart gives them.
-# docs/kubernetes.md describes each.
+# docs/kubernetes.md describes each, and agones-values.yaml says what becomes of Agones' others.
+
+# What the images were built for: amd64, arm64 or both. Regatta and its games go only to Linux nodes of these.
+architectures: [amd64]
+
+sidecar:
+  # A user id, or `cluster` for one that the cluster assigns, as OpenShift does.
+  runAsUser: 1000
 
 agones:
   image:
@@ -27,7 +34,9 @@ agones:
     labels: {}
     annotations: {}
     env: []
+    safeToEvict: false # For a single replica.
     nodeSelector: {}
+    affinity: {}
     tolerations:
       - key: agones.dev/agones-system
         operator: Equal
@@ -36,6 +45,13 @@ agones:
     topologySpreadConstraints: []
     pdb:
       minAvailable: 1
+
+  # The webhooks and the allocation API. The controller's replicas serve them.
+  extensions:
+    # For an API server that has no route to Pods, as on EKS with Calico or Cilium.
+    hostNetwork: false
+    webhooks: {port: 8081}
+    http: {port: 8080} # Probes and metrics.
 
   # The controller's replicas serve it.
   allocator:
@@ -51,7 +67,7 @@ agones:
     service:
       name: agones-allocator
       serviceType: LoadBalancer
-      http: {enabled: true, port: 443, portName: https, unallocatedStatusCode: 429}
+      http: {enabled: true, port: 443, portName: https, targetPort: 8443, unallocatedStatusCode: 429}
       grpc: {enabled: true, port: 443, portName: grpc}
 
   ping:
@@ -59,7 +75,11 @@ agones:
     replicas: 2
     resources: {}
     annotations: {}
+    env: []
+    updateStrategy: {}
+    pdb: {enabled: false, minAvailable: 1}
     nodeSelector: {}
+    affinity: {}
     tolerations:
       - key: agones.dev/agones-system
         operator: Equal
@@ -70,8 +90,8 @@ agones:
     udp: {expose: true, serviceType: LoadBalancer, port: 50000, rateLimit: 20}
 
   metrics:
-    # Together, these put the prometheus.io annotations on Regatta's Pods.
     prometheusEnabled: true
+    # Puts the prometheus.io annotations on Regatta's Pods.
     prometheusServiceDiscovery: true
     serviceMonitor:
       enabled: false
@@ -101,6 +121,7 @@ gameservers:
   maxPort: 8000
   additionalPortRanges: {} # name: [min, max]
   podPreserveUnknownFields: false
+  selectableFields: [.status.state, .status.nodeName]
   lists:
     maxItems: 1000
 

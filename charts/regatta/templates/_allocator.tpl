@@ -9,7 +9,7 @@ clients: {{ ternary .Values.gameservers.namespaces list (and $hasSecrets $alloca
 {{- define "regatta.allocatorFlags" -}}
 {{- $allocator := .Values.agones.allocator }}
 {{- $issued := include "regatta.issued" . | fromYaml -}}
-- --allocator-port=8443
+- --allocator-port={{ (include "regatta.ports" . | fromYaml).allocator }}
 - --allocator-tls={{ $allocator.disableTLS | ternary "off" ($allocator.disableMTLS | ternary "server" "mutual") }}
 - --unallocated-status-code={{ $allocator.service.http.unallocatedStatusCode }}
 {{- if $issued.server }}

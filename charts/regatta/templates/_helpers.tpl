@@ -25,6 +25,54 @@ argocd.argoproj.io/sync-options: Delete=false
 {{ $all.registry }}/{{ $image.name }}:{{ $image.tag | default $all.tag | default $root.Chart.AppVersion }}
 {{- end }}
 
+{{/* As JSON. Here and below, the fallbacks are for `--reuse-values`, which brings an older chart's defaults. */}}
+{{- define "regatta.architectures" -}}
+{{ .Values.architectures | default (list "amd64") | toJson }}
+{{- end }}
+
+{{- define "regatta.isOnHostNetwork" -}}
+{{ if dig "extensions" "hostNetwork" false .Values.agones }}true{{ end }}
+{{- end }}
+
+{{/* A replica's ports, as YAML, by name. Agones has them in Pods of their own, where they may be equal. */}}
+{{- define "regatta.ports" -}}
+{{- $agones := .Values.agones }}
+{{- $ports := dict
+      "https" (dig "extensions" "webhooks" "port" 8081 $agones | int)
+      "health" (dig "extensions" "http" "port" 8080 $agones | int) }}
+{{- if $agones.allocator.install }}
+  {{- $service := $agones.allocator.service }}
+  {{- $http := $service.http.targetPort | default 8443 | int }}
+  {{- $grpc := $service.grpc.targetPort | default 8443 | int }}
+  {{- $_ := set $ports "allocator" ($service.http.enabled | ternary $http $grpc) }}
+  {{- if and $service.http.enabled $service.grpc.enabled (ne $http $grpc) (eq (toString $service.clusterIP) "None") }}
+    {{- fail "agones.allocator.service.grpc.targetPort must equal http.targetPort: one port serves both, and a headless Service maps none" }}
+  {{- end }}
+{{- end }}
+{{- if ne (values $ports | uniq | len) (len $ports) }}
+  {{- fail "agones.extensions.webhooks.port, agones.extensions.http.port and the allocator's targetPort must differ: one Pod serves all three" }}
+{{- end }}
+{{- toYaml $ports }}
+{{- end }}
+
+{{/*
+Takes the root, and the key of a webhook configuration's or the APIService's values.
+Regatta writes the caBundle itself, so what asks another program to inject one is left out.
+*/}}
+{{- define "regatta.registrationAnnotations" -}}
+{{- $agones := (index . 0).Values.agones }}
+{{- $given := dig "extensions" (index . 1) "annotations" dict $agones | default (dig "controller" (index . 1) "annotations" dict $agones) }}
+{{- $kept := dict }}
+{{- range $key, $value := $given }}
+  {{- if not (regexMatch "/inject-(ca|apiserver-ca)" $key) }}
+    {{- $_ := set $kept $key $value }}
+  {{- end }}
+{{- end }}
+{{- with $kept }}
+  annotations: {{- toYaml . | nindent 4 }}
+{{- end }}
+{{- end }}
+
 {{- define "regatta.sidecarResources" -}}
 {{- $sdk := .Values.agones.image.sdk }}
 {{- $resources := dict }}

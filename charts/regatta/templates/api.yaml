@@ -23,6 +23,7 @@ kind: APIService
 metadata:
   name: v1.allocation.agones.dev
   labels: {{- include "regatta.labels" . | nindent 4 }}
+  {{- include "regatta.registrationAnnotations" (list . "allocationApiService") }}
 spec:
   group: allocation.agones.dev
   version: v1
@@ -38,6 +39,7 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: regatta
   labels: {{- include "regatta.labels" . | nindent 4 }}
+  {{- include "regatta.registrationAnnotations" (list . "mutatingWebhook") }}
 webhooks:
   - name: defaults.regatta.dev
     {{- include "regatta.webhook" (list . "/mutate") | nindent 4 }}
@@ -55,6 +57,7 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: regatta
   labels: {{- include "regatta.labels" . | nindent 4 }}
+  {{- include "regatta.registrationAnnotations" (list . "validatingWebhook") }}
 webhooks:
   - name: validation.regatta.dev
     {{- include "regatta.webhook" (list . "/validate") | nindent 4 }}

@@ -14,6 +14,13 @@
     {{- end }}
     {{- $_ := set $fields "template" (dict "type" "object" "x-kubernetes-preserve-unknown-fields" true) }}
   {{- end }}
+  {{- if and (eq $crd.spec.names.kind "GameServer") (hasKey $.Values.gameservers "selectableFields") }}
+    {{- $selectable := list }}
+    {{- range $.Values.gameservers.selectableFields }}
+      {{- $selectable = append $selectable (dict "jsonPath" .) }}
+    {{- end }}
+    {{- $_ := set (first $crd.spec.versions) "selectableFields" $selectable }}
+  {{- end }}
 ---
 apiVersion: {{ $crd.apiVersion }}
 kind: {{ $crd.kind }}

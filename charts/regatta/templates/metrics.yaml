@@ -1,5 +1,5 @@
 {{- $monitor := .Values.agones.metrics.serviceMonitor }}
-{{- if $monitor.enabled }}
+{{- if and $monitor.enabled .Values.agones.metrics.prometheusEnabled }}
 apiVersion: v1
 kind: Service
 metadata:

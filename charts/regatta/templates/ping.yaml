@@ -15,6 +15,9 @@ metadata:
   labels: {{- include "regatta.labels" . | nindent 4 }}
 spec:
   replicas: {{ $ping.replicas }}
+  {{- with $ping.updateStrategy }}
+  strategy: {{- toYaml . | nindent 4 }}
+  {{- end }}
   selector:
     matchLabels: {{- include "regatta.pingSelector" . | nindent 6 }}
   template:
@@ -34,9 +37,9 @@ spec:
             - ping
             - {{ print "--http-response=" $ping.http.response | quote }}
             - --udp-rate-limit={{ int $ping.udp.rateLimit }}
-          env:
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+          {{- with $ping.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: http, containerPort: 8080, protocol: TCP}
             - {name: udp, containerPort: 8080, protocol: UDP}
@@ -47,6 +50,19 @@ spec:
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
           {{- include "regatta.confinement" . | nindent 10 }}
+{{- if ($ping.pdb).enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: regatta-ping
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "regatta.labels" . | nindent 4 }}
+spec:
+  {{- include "regatta.budget" $ping.pdb | nindent 2 }}
+  selector:
+    matchLabels: {{- include "regatta.pingSelector" . | nindent 6 }}
+{{- end }}
 {{- range $name, $protocol := dict "http" "TCP" "udp" "UDP" }}
 {{- $service := get $ping $name }}
 {{- if $service.expose }}

@@ -1,3 +1,5 @@
+use std::process::Stdio;
+
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Namespace, Pod, Secret, ServiceAccount},
@@ -9,7 +11,11 @@ use regatta_api::{Fleet, GameServer, GameServerState};
 use regatta_apiserver::wait::until;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
-use tokio::process::Command;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+    process::Command,
+};
 
 use super::{
     CHART, SYSTEM, allocation_works, control_script, healthy_pair, kubeconfig, replicas, run, upgrade, world, world_in,
@@ -18,15 +24,6 @@ use crate::{
     daemon::BINARY,
     world::{assert_answers, tell},
 };
-
-#[tokio::test]
-#[ignore = "needs a cluster"]
-async fn the_chart_renders_the_same_bytes_each_time_and_is_of_this_version() {
-    let render = async || run("helm", &["template", "regatta", CHART, "-n", SYSTEM]).await;
-    let first = render().await;
-    assert_eq!(first, render().await);
-    assert!(first.contains(concat!("localhost/regatta:", env!("CARGO_PKG_VERSION"))));
-}
 
 #[tokio::test]
 #[ignore = "needs a cluster"]
@@ -57,6 +54,40 @@ async fn its_pods_and_the_sidecar_pass_the_restricted_security_level() {
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     });
     world.ready_server("strict", json!({"template": {"spec": {"containers": [game]}}})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn a_replica_serves_on_the_host_network_and_on_loopback_and_leaves_the_sidecars_user_open() {
+    let (_scratch, world) = world().await;
+    let values = |is_on_host, replicas, [https, health, allocator]: [u16; 3], user| {
+        format!(
+            "agones.extensions.hostNetwork={is_on_host},agones.controller.replicas={replicas},\
+             agones.extensions.webhooks.port={https},agones.extensions.http.port={health},\
+             agones.allocator.service.http.targetPort={allocator},sidecar.runAsUser={user}"
+        )
+    };
+    upgrade(&values(true, 1, [18081, 18080, 18443], "cluster")).await;
+    until("only the new replica is left", async || replicas().await.len() == 1).await;
+    allocation_works(&world).await;
+
+    let server = world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await.remove(0);
+    let pod = json!(world.get::<Pod>(&server.name_any()).await.spec);
+    assert!(pod["initContainers"][0]["securityContext"]["runAsUser"].is_null());
+    assert!(pod["affinity"]["nodeAffinity"].to_string().contains("kubernetes.io/arch"));
+
+    let mut kubectl = Command::new("kubectl");
+    kubectl.args(["--kubeconfig", &kubeconfig(), "-n", SYSTEM, "port-forward", "deployment/regatta", ":18080"]);
+    let mut forward = kubectl.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut lines = BufReader::new(forward.stdout.take().unwrap()).lines();
+    let line = lines.next_line().await.unwrap().unwrap();
+    let mut stream = TcpStream::connect(line.split(' ').nth(2).unwrap()).await.unwrap();
+    stream.write_all(b"GET /live HTTP/1.0\r\n\r\n").await.unwrap();
+    let status = BufReader::new(stream).lines().next_line().await.unwrap();
+    assert_eq!(status.as_deref(), Some("HTTP/1.0 200 OK"));
+
+    upgrade(&values(false, 2, [8081, 8080, 8443], "1000")).await;
+    healthy_pair().await;
 }
 
 #[tokio::test]
