@@ -1,23 +1,21 @@
-//! How a cluster's present product was installed, and the commands that replace it.
+//! How a cluster's present product was installed.
 
-use std::{collections::BTreeSet, slice};
+use std::slice;
 
 use k8s_openapi::{apimachinery::pkg::version, kube_aggregator::pkg::apis::apiregistration::v1::APIService};
 use kube::{ResourceExt, api::ObjectMeta};
 use regatta_api::keys::AGONES_VERSION;
 use regatta_orchestrator::takeover::{Finding, Product};
-use serde_json::Value;
 
 /// The first with native sidecars.
 const MIN_KUBERNETES: (u32, u32) = (1, 33);
-const DEFAULT_SECRET: &str = "allocator-client.default";
 
 pub(super) struct Installation {
     pub(super) product: Product,
     kubernetes: version::Info,
     /// From the label of Agones' chart.
     agones_version: Option<String>,
-    release: Option<Release>,
+    pub(super) release: Option<Release>,
     parts: Parts,
 }
 
@@ -30,22 +28,31 @@ pub(super) struct Parts {
 }
 
 #[derive(PartialEq)]
-struct Release {
-    name: String,
-    namespace: String,
+pub(super) struct Release {
+    pub(super) name: String,
+    pub(super) namespace: String,
 }
 
 impl Release {
     fn of(object: &ObjectMeta) -> Option<Self> {
         let mark = |part| object.annotations.as_ref()?.get(&format!("meta.helm.sh/release-{part}")).cloned();
-        // They are printed in commands, for a shell.
+        // They become words of commands.
         let name = |part| mark(part).filter(|name| is_plain(name));
         Some(Self { name: name("name")?, namespace: name("namespace")? })
     }
+
+    pub(super) fn rollback_instructions(&self) -> String {
+        let Self { name, namespace } = self;
+        format!(
+            "Find the last revision with Agones' chart, and go back to it:\n\n  \
+             helm history {name} -n {namespace}\n  helm rollback {name} REVISION -n {namespace}"
+        )
+    }
 }
 
-fn is_plain(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+pub(super) fn is_plain(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
 impl Installation {
@@ -100,39 +107,12 @@ impl Installation {
             Product::Agones => Finding::note(subject, "they are not part of the release, so put Agones' back yourself"),
         })
     }
-
-    pub(super) fn instructions(&self, to: Product, policies: &[Value]) -> String {
-        let Some(Release { name, namespace }) = &self.release else { return String::new() };
-        let steps = match to {
-            Product::Agones => format!(
-                "Find the last revision with Agones' chart, and go back to it:\n\n  \
-                 helm history {name} -n {namespace}\n  helm rollback {name} REVISION -n {namespace}"
-            ),
-            Product::Regatta => format!(
-                "Upgrade the release to Regatta's chart:\n\n  \
-                 helm upgrade {name} charts/regatta -n {namespace} --reset-then-reuse-values \\\n    \
-                 -f charts/regatta/from-agones.yaml --set agones.image.registry=REGISTRY{}",
-                secrets_flag(policies)
-            ),
-        };
-        format!("{steps}\n\nNever uninstall Agones' chart: that deletes every game.")
-    }
-}
-
-/// Agones may read every Secret, and Regatta only those that it is told of.
-fn secrets_flag(policies: &[Value]) -> String {
-    let named = policies.iter().filter_map(|policy| policy["spec"]["connectionInfo"]["secretName"].as_str());
-    let names = BTreeSet::from_iter(named.filter(|name| is_plain(name)).chain([DEFAULT_SECRET]));
-    match Vec::from_iter(names).as_slice() {
-        [_default] => String::new(),
-        names => format!(" \\\n    --set 'multiCluster.secretNames={{{}}}'", names.join(",")),
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use regatta_orchestrator::takeover::Severity::{Blocker, Note};
-    use serde_json::{from_value, json};
+    use serde_json::{Value, from_value, json};
 
     use super::*;
 
@@ -162,14 +142,5 @@ mod tests {
         assert_eq!(weights("34", &by_hand, &by_hand), [Blocker]);
         assert_eq!(weights("34", &older, &by_hand), [Note, Blocker, Blocker, Blocker]);
         assert_eq!(weights("34", &tested, &applied), []);
-    }
-
-    #[test]
-    fn the_command_names_the_release_and_each_policys_secret_unless_a_shell_would_act_on_it() {
-        let policies = ["europe", "'; reboot"].map(|name| json!({"spec": {"connectionInfo": {"secretName": name}}}));
-        let release = by_helm("agones-1.60.0");
-        let text = installed("34", &release, &release).instructions(Product::Regatta, &policies);
-        assert!(text.contains("helm upgrade games charts/regatta -n system"), "{text}");
-        assert!(text.contains("--set 'multiCluster.secretNames={allocator-client.default,europe}'\n"), "{text}");
     }
 }

@@ -1,8 +1,9 @@
 //! `regatta preflight`: reads a cluster, and says whether and how it can change products.
 
 mod installation;
+mod upgrade;
 
-use std::path::PathBuf;
+use std::{ffi::OsStr, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{
@@ -28,8 +29,11 @@ use regatta_orchestrator::takeover::{ClusterObjects, Finding, Product, Severity,
 use regatta_runtime::Object;
 use serde_json::Value;
 
-use self::installation::{Installation, Parts};
-use crate::say;
+use self::{
+    installation::{Installation, Parts},
+    upgrade::Upgrade,
+};
+use crate::{cli::ARCHITECTURES, say};
 
 const PAGE_SIZE: u32 = 500;
 
@@ -46,6 +50,18 @@ pub(crate) struct Options {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+
+    /// What Regatta's images were built for
+    #[arg(long, value_name = "LIST", default_value = "amd64", value_delimiter = ',', value_parser = ARCHITECTURES)]
+    architectures: Vec<String>,
+
+    /// Regatta's chart, against which helm checks the release's values
+    #[arg(long, value_name = "FOLDER", default_value = "charts/regatta")]
+    chart: String,
+
+    /// More flags for `helm upgrade`, such as `--set` for a value that the chart refuses
+    #[arg(last = true, value_name = "HELM_FLAGS")]
+    helm_flags: Vec<String>,
 }
 
 fn product() -> impl TypedValueParser<Value = Product> {
@@ -53,7 +69,8 @@ fn product() -> impl TypedValueParser<Value = Product> {
         .map(|name| if name == "agones" { Product::Agones } else { Product::Regatta })
 }
 
-pub(crate) async fn run(Options { to, kubeconfig, context }: Options) -> anyhow::Result<()> {
+pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
+    let Options { to, kubeconfig, context, architectures, chart, helm_flags } = options;
     let config = kubeconfig::load_cluster(kubeconfig.as_deref(), context.as_deref())?;
     say(&format!("Checking {} for a move to {to:?}", config.cluster_url));
     let client = kubeconfig::client(config)?;
@@ -62,7 +79,20 @@ pub(crate) async fn run(Options { to, kubeconfig, context }: Options) -> anyhow:
     let objects = objects(&client).await?;
     say(&format!("Fleets: {}. Servers: {}.", objects.fleets.len(), objects.servers.len()));
 
-    let mut findings = [installation.review(to), review(&objects, to)].concat();
+    let mut findings = [installation.review(to), review(&objects, to, &architectures)].concat();
+    let instructions = match (&installation.release, to) {
+        (None, _) => String::new(),
+        (Some(release), Product::Agones) => release.rollback_instructions(),
+        (Some(release), Product::Regatta) => {
+            let policies = &objects.policies;
+            let upgrade =
+                Upgrade { release, chart: &chart, architectures: &architectures, policies, flags: &helm_flags };
+            let file = kubeconfig.iter().flat_map(|file| [OsStr::new("--kubeconfig"), file.as_os_str()]);
+            let context = context.iter().flat_map(|name| ["--kube-context", name].map(OsStr::new));
+            findings.extend(upgrade.review("helm", &Vec::from_iter(file.chain(context))));
+            upgrade.instructions()
+        }
+    };
     findings.sort();
     for Finding { severity, subject, text } in &findings {
         // The text may quote what others wrote into the cluster.
@@ -70,7 +100,9 @@ pub(crate) async fn run(Options { to, kubeconfig, context }: Options) -> anyhow:
     }
     let blockers = findings.iter().filter(|finding| finding.severity == Severity::Blocker).count();
     ensure!(blockers == 0, "the move is not safe; blockers: {blockers}");
-    say(&format!("Nothing blocks the move.\n\n{}", installation.instructions(to, &objects.policies)));
+    say(&format!(
+        "Nothing blocks the move.\n\n{instructions}\n\nNever uninstall Agones' chart: that deletes every game."
+    ));
     Ok(())
 }
 
