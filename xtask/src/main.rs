@@ -30,6 +30,13 @@ enum Task {
         #[arg(long, default_value = "release")]
         profile: images::Profile,
     },
+    /// Push the archives that `images` wrote on several machines, as one image of all their architectures for each name.
+    Push {
+        #[arg(value_name = "REGISTRY[/PREFIX]")]
+        destination: Destination,
+        #[arg(required = true)]
+        archives: Vec<PathBuf>,
+    },
     /// Install the chart in a real cluster, and test it there. Starting a cluster needs root.
     E2e(e2e::Options),
     /// Measure Regatta, beside Agones if you bring it, and write the table of docs/performance.md. It needs root.
@@ -58,6 +65,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Generate => generate(),
         Task::Images { push, with_example, profile } => images::build(push.as_ref(), with_example, profile).map(drop),
+        Task::Push { destination, archives } => images::push_archives(&archives, &destination),
         Task::E2e(options) => e2e::run(&options),
         Task::Bench { arguments } => bench(&arguments),
         Task::Compat { arguments } => compat(&arguments),

@@ -37,6 +37,11 @@ impl FromStr for Destination {
             "`{registry}` does not name a registry, whose host has a dot or a port"
         );
         ensure!(registry == registry.host() || registry.port().is_some(), "`{registry}` has an invalid port");
+        let is_docker_hub = ["docker.io", "index.docker.io"].contains(&registry.as_str());
+        ensure!(
+            !is_docker_hub || prefix.matches('/').count() == 1,
+            "Docker Hub takes images directly under an account, as in docker.io/studio"
+        );
         let allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '_' | '-');
         for part in prefix.split('/').skip(1) {
             ensure!(
@@ -71,6 +76,12 @@ mod tests {
         for text in ["", "studio/games", "https://a.example", "me@a.example", "a.example:x", "a.example/Games"] {
             assert!(text.parse::<Destination>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn docker_hub_needs_an_account_and_nothing_more() {
+        let is_taken = |text: &str| text.parse::<Destination>().is_ok();
+        assert_eq!(["docker.io", "docker.io/studio", "docker.io/studio/games"].map(is_taken), [false, true, false]);
     }
 
     #[test]

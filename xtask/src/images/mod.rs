@@ -15,7 +15,7 @@ use crate::oci::{self, File, Image};
 use crate::workspace::{self, VERSION};
 
 /// There is one sidecar per game server, so it must not grow unnoticed. Static glibc and the
-/// cryptography take 1.2 MB of this.
+/// cryptography take 1.2 MB of this. The figures are those of amd64.
 const MAX_SIDECAR_BYTES: usize = 3_050_000;
 
 pub struct Built {
@@ -30,28 +30,45 @@ pub fn build(push_to: Option<&Destination>, with_example: bool, profile: Profile
         push::ensure_skopeo()?;
     }
 
+    let architecture = oci::own_architecture()?;
+    let image = |name, executable: &[u8], data: &[File]| Image::new(name, VERSION, architecture, executable, data);
+
     // The sidecar trusts only the authority that Kubernetes mounts. Time zones are compiled in.
     let sidecar = SIDECAR.build()?;
     let size = sidecar.len();
-    ensure!(size <= MAX_SIDECAR_BYTES, "the sidecar has {size} bytes, and its limit is {MAX_SIDECAR_BYTES}");
-    let mut images = vec![Image::new(SIDECAR.package, VERSION, &sidecar, &[])?];
+    ensure!(
+        architecture != "amd64" || size <= MAX_SIDECAR_BYTES,
+        "the sidecar has {size} bytes, and its limit is {MAX_SIDECAR_BYTES}"
+    );
+    let mut images = vec![image(SIDECAR.package, &sidecar, &[])?];
 
     let roots: String = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|root| pem(root)).collect();
     let roots = File::data("etc/ssl/certs/ca-certificates.crt", roots.as_bytes());
-    images.push(Image::new(ORCHESTRATOR.package, VERSION, &ORCHESTRATOR.with(profile).build()?, &[roots])?);
+    images.push(image(ORCHESTRATOR.package, &ORCHESTRATOR.with(profile).build()?, &[roots])?);
 
     if with_example {
-        images.push(Image::new(EXAMPLE.package, VERSION, &EXAMPLE.with(profile).build()?, &[])?);
+        images.push(image(EXAMPLE.package, &EXAMPLE.with(profile).build()?, &[])?);
     }
 
     let archives: Vec<_> = images.iter().map(save).collect::<Result<_>>()?;
     if let Some(destination) = push_to {
-        for (image, archive) in images.iter().zip(&archives) {
-            push::push(archive, destination, &image.name)?;
-        }
+        push::push(&images, destination)?;
+    }
+    if architecture != "amd64" {
+        println!("Install the chart with --set 'architectures={{{architecture}}}'");
     }
     let registry = push_to.map_or(oci::LOCAL_REGISTRY.into(), Destination::to_string);
     Ok(Built { orchestrator: format!("{registry}/{}:{VERSION}", ORCHESTRATOR.package), archives })
+}
+
+/// Pushes archives that [`build`] wrote, on machines of one or more architectures.
+pub fn push_archives(archives: &[PathBuf], destination: &Destination) -> Result<()> {
+    push::ensure_skopeo()?;
+    let read = |path: &PathBuf| {
+        let image = Image::from_archive(&workspace::read(path)?);
+        image.with_context(|| format!("{} is no archive from `cargo xtask images`", path.display()))
+    };
+    push::push(&archives.iter().map(read).collect::<Result<Vec<_>>>()?, destination)
 }
 
 /// Archives any static executable as `localhost/<its file name>:<tag>`.
@@ -59,7 +76,7 @@ pub fn pack(executable: &Path, tag: &str, output: &Path) -> Result<()> {
     let content = workspace::read(executable)?;
     let name = executable.file_name().and_then(|name| name.to_str()).context("the file's name is not UTF-8")?;
     binary::ensure_static(name, &content)?;
-    workspace::write(output, &Image::new(name, tag, &content, &[])?.archive()?)
+    workspace::write(output, &Image::new(name, tag, oci::own_architecture()?, &content, &[])?.archive()?)
 }
 
 fn save(image: &Image) -> Result<PathBuf> {
