@@ -19,6 +19,10 @@ pub struct GamePod {
 }
 
 impl GamePod {
+    pub(crate) fn priority(&self) -> i32 {
+        self.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0)
+    }
+
     pub(crate) fn tolerations(&self) -> &[Toleration] {
         self.spec.as_ref().map_or(&[], |spec| &spec.tolerations)
     }
@@ -29,6 +33,7 @@ impl GamePod {
 pub(crate) struct Spec {
     pub(crate) node_name: Option<String>,
     pub(crate) restart_policy: Option<String>,
+    priority: Option<i32>,
     #[serde(default)]
     pub(crate) containers: Vec<Container>,
     /// Admission may add to the template's, as for a GPU or a RuntimeClass.

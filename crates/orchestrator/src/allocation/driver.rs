@@ -294,7 +294,7 @@ fn eligibility(caches: &Caches, monitor: &NodeMonitor, server: &GameServer) -> E
     }
     let tolerations = pod.as_deref().map(GamePod::tolerations).unwrap_or_default();
     match node.as_deref().zip(server.node_name()) {
-        Some((node, name)) if nodes::is_not_ready(node) || monitor.is_overdue(name) => Eligibility::NodeNotReady,
+        Some((node, name)) if nodes::is_not_ready(node) || monitor.is_overdue(name) => Eligibility::NodeSuspect,
         Some((node, _)) if nodes::departure(node, tolerations).is_some() => Eligibility::NodeLeaving,
         _ => Eligibility::Eligible,
     }

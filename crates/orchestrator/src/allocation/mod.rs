@@ -147,7 +147,7 @@ impl Allocator {
         }
     }
 
-    /// What it goes by in preferring some nodes.
+    /// The monitor that tells which nodes are overdue.
     pub fn nodes(&self) -> &NodeMonitor {
         &self.nodes
     }

@@ -21,7 +21,7 @@ pub(crate) enum Eligibility {
     Eligible,
     NodeLeaving,
     /// Its node is not Ready, or its Lease is overdue.
-    NodeNotReady,
+    NodeSuspect,
     /// It is still Ready or Allocated, but soon will not be.
     Ineligible,
 }
@@ -152,13 +152,14 @@ impl Pool {
             self.best(request, selector, routes, &is_fit)
         };
         let in_turn = |selector: &CompiledSelector| {
-            let is_reconnect = selector.state() == GameServerState::Allocated && selector.names_a_value();
+            let is_reconnect =
+                selector.state() == GameServerState::Allocated && selector.names_a_value() && !selector.asks_for_room();
             best(selector, Eligibility::Eligible)
                 .or_else(|| is_reconnect.then(|| best(selector, Eligibility::NodeLeaving)).flatten())
         };
         let any = |wanted| request.selectors.iter().find_map(|selector| best(selector, wanted));
         let first_choice = request.selectors.iter().find_map(in_turn);
-        first_choice.or_else(|| any(Eligibility::NodeLeaving)).or_else(|| any(Eligibility::NodeNotReady))
+        first_choice.or_else(|| any(Eligibility::NodeLeaving)).or_else(|| any(Eligibility::NodeSuspect))
     }
 
     /// For a new match, the build comes after the priorities. For a join it comes before them, or the fullest room would keep
@@ -227,7 +228,7 @@ mod tests {
         let eligibility = |server: &GameServer| match server.node_name() {
             _ if server.labels().contains_key("taken") => Eligibility::Ineligible,
             Some("draining") => Eligibility::NodeLeaving,
-            Some("silent") => Eligibility::NodeNotReady,
+            Some("silent") => Eligibility::NodeSuspect,
             Some("dead") => Eligibility::Ineligible,
             _ => Eligibility::Eligible,
         };
@@ -306,9 +307,17 @@ mod tests {
 
     #[test]
     fn a_player_gets_back_to_a_match_on_a_leaving_node_before_a_new_one() {
-        let room =
-            changed(&server_on("draining", "a", Allocated), json!({"status": {"lists": {"ids": {"values": ["ann"]}}}}));
+        let room = changed(
+            &server_on("draining", "a", Allocated),
+            json!({"status": {"lists": {"ids": {"values": ["ann"], "capacity": 9}}}}),
+        );
         let reconnect = json!({"gameServerState": Allocated, "lists": {"ids": {"containsValue": "ann"}}});
-        assert_eq!(order([room, server_on("n", "b", Ready)], json!({"selectors": [reconnect, {}]})), "ab");
+        let by_tag =
+            json!({"gameServerState": Allocated, "lists": {"ids": {"containsValue": "ann", "minAvailable": 1}}});
+        let servers = [room, server_on("n", "b", Ready)];
+        assert_eq!(
+            [reconnect, by_tag].map(|first| order(servers.clone(), json!({"selectors": [first, {}]}))),
+            ["ab", "ba"]
+        );
     }
 }

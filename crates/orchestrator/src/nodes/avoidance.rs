@@ -11,14 +11,17 @@ pub(crate) struct Avoidance {
     /// Nodes that Kubernetes has yet to mark as down, in order.
     pub(crate) silent: Vec<String>,
     /// The node that consolidation is emptying.
-    pub(crate) emptied: Option<String>,
+    pub(crate) being_emptied: Option<String>,
 }
 
 impl Avoidance {
     /// What a Pod was made with.
     pub(crate) fn of(pod: &GamePod) -> Self {
         let silent = pod.annotations().get(keys::AVOIDED_NODES).into_iter().flat_map(|names| names.split(','));
-        Self { silent: silent.map(Into::into).collect(), emptied: pod.annotations().get(keys::EMPTIED_NODE).cloned() }
+        Self {
+            silent: silent.map(Into::into).collect(),
+            being_emptied: pod.annotations().get(keys::EMPTIED_NODE).cloned(),
+        }
     }
 
     /// `beside_games` selects the nodes that have games.
@@ -29,7 +32,7 @@ impl Avoidance {
         }
         let annotations = pod.annotations_mut();
         annotations.extend((!self.silent.is_empty()).then(|| (keys::AVOIDED_NODES.into(), self.silent.join(","))));
-        annotations.extend(self.emptied.clone().map(|node| (keys::EMPTIED_NODE.into(), node)));
+        annotations.extend(self.being_emptied.clone().map(|node| (keys::EMPTIED_NODE.into(), node)));
 
         let affinity = pod.spec.get_or_insert_default().affinity.get_or_insert_default();
         let of_nodes = affinity.node_affinity.get_or_insert_default();
@@ -39,10 +42,12 @@ impl Avoidance {
         }
         // A node need only match one of the terms, and a field's requirement takes just one value.
         for term in &mut required.node_selector_terms {
-            term.match_fields.get_or_insert_default().extend(self.silent.iter().chain(&self.emptied).map(other_than));
+            term.match_fields
+                .get_or_insert_default()
+                .extend(self.silent.iter().chain(&self.being_emptied).map(other_than));
         }
         // An empty node would save nothing. Nor would a new one, and no node autoscaler adds one for this Pod.
-        if self.emptied.is_some() {
+        if self.being_emptied.is_some() {
             let of_pods = affinity.pod_affinity.get_or_insert_default();
             of_pods.required_during_scheduling_ignored_during_execution.get_or_insert_default().push(beside_games);
         }
@@ -75,7 +80,7 @@ mod tests {
 
     #[test]
     fn each_of_the_users_terms_is_narrowed_and_the_pod_tells_what_it_avoids() {
-        let avoidance = Avoidance { silent: vec!["a".into(), "b".into()], emptied: None };
+        let avoidance = Avoidance { silent: vec!["a".into(), "b".into()], being_emptied: None };
         let in_zone = |zone| json!([{"key": "zone", "operator": "In", "values": [zone]}]);
         let terms = ["x", "y"].map(|zone| json!({"matchExpressions": in_zone(zone)}));
 
@@ -92,7 +97,7 @@ mod tests {
 
     #[test]
     fn a_server_that_moves_to_save_a_node_must_join_other_games() {
-        let avoidance = Avoidance { silent: Vec::new(), emptied: Some("a".into()) };
+        let avoidance = Avoidance { silent: Vec::new(), being_emptied: Some("a".into()) };
         let affinity = applied(&avoidance, json!({}))["spec"]["affinity"].take();
         assert_eq!(affinity["podAffinity"][REQUIRED], json!([{"topologyKey": "host"}]));
         assert_eq!(

@@ -14,6 +14,8 @@ use crate::{conditions, fleet::status::is_rolled_out, options::FleetOptions, own
 
 /// A replacement that hangs, or a Pod that never goes, must not keep other nodes from their turn.
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// A step looks at every server, so a large cluster takes fewer.
+const SPACING_PER_SERVER: Duration = Duration::from_micros(100);
 
 /// How long a node must have been idle before this set's servers move off it. `None` if they may not move now.
 pub(super) fn delay_of(set: &GameServerSet, fleet: &Fleet) -> Option<Duration> {
@@ -39,12 +41,13 @@ pub(super) struct Consolidation {
     /// When a replacement last found no room, by the UID of its set.
     no_room_at: HashMap<String, Instant>,
     /// With the time at which that began.
-    emptied: Option<(String, Instant)>,
+    being_emptied: Option<(String, Instant)>,
+    next_step: Option<Instant>,
 }
 
 impl Consolidation {
-    pub(super) fn emptied(&self) -> Option<&str> {
-        self.emptied.as_ref().map(|(node, _)| node.as_str())
+    pub(super) fn being_emptied(&self) -> Option<&str> {
+        self.being_emptied.as_ref().map(|(node, _)| node.as_str())
     }
 
     /// A match may begin and end between two steps.
@@ -65,27 +68,37 @@ impl Consolidation {
     /// The set's servers on fuller nodes would fit no better, so all wait for its delay again.
     pub(super) fn call_off(&mut self, node: &str, replacement: &GameServer, now: Instant) {
         self.no_room_at.extend(controller_of(replacement).map(|set| (set.uid.clone(), now)));
-        self.emptied.take_if(|(emptied, _)| emptied == node);
+        if self.being_emptied() == Some(node) {
+            self.stop(now);
+        }
     }
 
     pub(super) fn step(&mut self, observed: &Observed, now: Instant) {
+        if self.next_step.is_some_and(|next| now < next) {
+            return;
+        }
         let mut servers = HashMap::new();
         self.idle_since.retain(|node, _| {
             let on_node = (observed.servers_on)(node);
             !on_node.is_empty() && servers.insert(node.clone(), on_node).is_none()
         });
+        let count = servers.values().map(Vec::len).sum::<usize>();
+        self.next_step = Some(now + SPACING_PER_SERVER * u32::try_from(count).unwrap_or(u32::MAX));
         let is_due = |node: &str| servers.len() > 1 && self.is_due(node, &servers[node], observed, now);
-        match &self.emptied {
+        match &self.being_emptied {
             Some((node, since)) if servers.contains_key(node) && is_due(node) && now - *since < TIMEOUT => {}
-            Some((node, _)) => {
-                self.idle_since.entry(node.clone()).and_modify(|since| *since = now);
-                self.emptied = None;
-            }
+            Some(_) => self.stop(now),
             None => {
                 let due = servers.iter().filter(|(node, _)| is_due(node));
-                self.emptied =
+                self.being_emptied =
                     due.min_by_key(|(node, on_it)| (on_it.len(), *node)).map(|(node, _)| (node.clone(), now));
             }
+        }
+    }
+
+    fn stop(&mut self, now: Instant) {
+        if let Some((node, _)) = self.being_emptied.take() {
+            self.idle_since.entry(node).and_modify(|since| *since = now);
         }
     }
 
@@ -97,7 +110,7 @@ impl Consolidation {
         let one_of_each_set: HashMap<_, _> =
             staying.map(|server| (controller_of(&**server).map(|set| &set.uid), server)).collect();
         // A node that is being emptied keeps its turn until its last Pod has gone, or that would draw the next replacements.
-        let has_work = !one_of_each_set.is_empty() || self.emptied() == Some(node);
+        let has_work = !one_of_each_set.is_empty() || self.being_emptied() == Some(node);
         has_work
             && one_of_each_set.into_iter().all(|(set, server)| {
                 let no_room_at = set.and_then(|uid| self.no_room_at.get(uid));

@@ -15,15 +15,15 @@ const LEASE_SECONDS: u32 = 40;
 pub(super) enum Overdue {
     /// The fault may be the watch's, or the API server's.
     Late,
-    /// Other nodes have been heard from since it was due.
+    /// Another node has renewed twice since. After an outage of the API, every kubelet is back before that.
     Silent,
 }
 
 #[derive(Default)]
 pub(super) struct Heartbeats {
     by_node: HashMap<String, Heartbeat>,
-    /// The latest renewal of any node.
-    latest: Option<Instant>,
+    /// The latest renewal that its node has followed with another.
+    confirmed: Option<Instant>,
 }
 
 struct Heartbeat {
@@ -39,12 +39,8 @@ pub(super) fn timeout_of(lease: &Lease) -> Duration {
 
 impl Heartbeats {
     pub(super) fn renew(&mut self, node: String, timeout: Duration, now: Instant) {
-        // After an outage, the first node to return must not make all others look dead. Those that were already, stay so.
-        if let Some(latest) = self.latest.filter(|latest| now - *latest > timeout) {
-            self.by_node.values_mut().filter(|beat| !beat.is_overdue(latest)).for_each(|beat| beat.at = now);
-        }
-        self.latest = Some(now);
-        self.by_node.insert(node, Heartbeat { at: now, timeout });
+        let previous = self.by_node.insert(node, Heartbeat { at: now, timeout });
+        self.confirmed = self.confirmed.max(previous.map(|beat| beat.at));
     }
 
     pub(super) fn forget(&mut self, node: &str) {
@@ -53,8 +49,8 @@ impl Heartbeats {
 
     pub(super) fn overdue(&self, now: Instant) -> BTreeMap<String, Overdue> {
         let is_any_on_time = self.by_node.values().any(|beat| !beat.is_overdue(now));
-        let judge = |beat: &Heartbeat| match self.latest {
-            Some(latest) if beat.is_overdue(latest) => Some(Overdue::Silent),
+        let judge = |beat: &Heartbeat| match self.confirmed {
+            Some(confirmed) if beat.is_overdue(confirmed) => Some(Overdue::Silent),
             _ => (is_any_on_time && beat.is_overdue(now)).then_some(Overdue::Late),
         };
         self.by_node.iter().filter_map(|(node, beat)| judge(beat).map(|overdue| (node.clone(), overdue))).collect()
@@ -82,25 +78,29 @@ mod tests {
     }
 
     #[test]
-    fn a_node_is_late_after_fifteen_seconds_and_silent_once_another_has_renewed_since() {
-        let renewals = [("a", 0), ("b", 2), ("b", 12), ("b", 22), ("a", 23)];
-        assert_eq!(overdue(&renewals[..3], 15), "{}");
-        assert_eq!(overdue(&renewals[..3], 16), "{a: Late}");
-        assert_eq!(overdue(&renewals[..4], 22), "{a: Silent}");
-        assert_eq!(overdue(&renewals, 23), "{}");
+    fn a_node_is_late_after_fifteen_seconds_and_silent_once_another_has_renewed_twice_since() {
+        let renewals = [("a", 0), ("b", 7), ("b", 17), ("b", 27), ("a", 28)];
+        assert_eq!(overdue(&renewals[..2], 15), "{}");
+        assert_eq!(overdue(&renewals[..2], 16), "{a: Late}");
+        assert_eq!(overdue(&renewals[..3], 26), "{a: Late}");
+        assert_eq!(overdue(&renewals[..4], 27), "{a: Silent}");
+        assert_eq!(overdue(&renewals, 28), "{}");
     }
 
     #[test]
-    fn an_outage_of_the_api_makes_no_node_silent() {
-        let renewals = [("a", 0), ("b", 5), ("c", 9), ("b", 60), ("b", 70), ("c", 71), ("b", 80)];
-        assert_eq!(overdue(&renewals[..3], 21), "{a: Late, b: Late}");
-        assert_eq!(overdue(&renewals[..3], 59), "{}");
-        assert_eq!(overdue(&renewals[..5], 70), "{}");
-        assert_eq!(overdue(&renewals, 80), "{a: Silent}");
+    fn no_node_is_passed_over_while_all_are_late() {
+        let renewals = [("a", 0), ("b", 5), ("c", 9)];
+        assert_eq!([21, 25].map(|second| overdue(&renewals, second)), ["{a: Late, b: Late}", "{}"]);
     }
 
     #[test]
-    fn a_node_that_was_silent_before_an_outage_stays_so() {
-        assert_eq!(overdue(&[("a", 0), ("b", 10), ("b", 20), ("b", 90)], 91), "{a: Silent}");
+    fn an_outage_of_the_api_of_any_length_makes_no_node_silent() {
+        for back in 11..90 {
+            // A kubelet tries again at least every 7 s.
+            let renewals = [("a", 0), ("b", 9), ("b", back), ("a", back + 7), ("b", back + 10)];
+            for (heard, (_, second)) in renewals.iter().enumerate() {
+                assert!(!overdue(&renewals[..=heard], *second).contains("Silent"), "{renewals:?}");
+            }
+        }
     }
 }

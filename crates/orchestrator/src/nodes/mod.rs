@@ -35,7 +35,11 @@ use self::{
     consolidation::Consolidation,
     heartbeats::{Heartbeats, Overdue},
 };
-use crate::{Caches, ownership::owner_in};
+use crate::{
+    Caches,
+    ownership::{controller_of, owner_in},
+    recreate,
+};
 
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 const TICK: Duration = Duration::from_millis(500);
@@ -57,6 +61,8 @@ struct Shared {
     leadership: Leadership,
     heartbeats: Mutex<Heartbeats>,
     consolidation: Mutex<Consolidation>,
+    /// How many games' Pods have each priority.
+    priorities: Mutex<BTreeMap<i32, usize>>,
     findings: Mutex<Findings>,
     subscribers: Mutex<Vec<UnboundedSender<String>>>,
 }
@@ -68,6 +74,13 @@ struct Findings {
     avoidance: Avoidance,
 }
 
+#[derive(PartialEq)]
+struct Finding {
+    overdue: Option<Overdue>,
+    is_avoided: bool,
+    is_being_emptied: bool,
+}
+
 impl NodeMonitor {
     pub(crate) fn install(manager: &mut Manager, caches: &Caches) -> Self {
         let monitor = Self(Arc::new(Shared {
@@ -75,6 +88,7 @@ impl NodeMonitor {
             leadership: manager.leadership(),
             heartbeats: Mutex::default(),
             consolidation: Mutex::default(),
+            priorities: Mutex::default(),
             findings: Mutex::default(),
             subscribers: Mutex::default(),
         }));
@@ -104,6 +118,16 @@ impl NodeMonitor {
         let shared = self.0.clone();
         self.0.caches.servers.observe(move |change| shared.consolidation.lock().observe(change, Instant::now()));
         let shared = self.0.clone();
+        self.0.caches.pods.observe(move |change| {
+            let mut priorities = shared.priorities.lock();
+            change.after().into_iter().for_each(|pod| *priorities.entry(pod.priority()).or_default() += 1);
+            change
+                .before()
+                .into_iter()
+                .for_each(|pod| _ = priorities.entry(pod.priority()).and_modify(|count| *count -= 1));
+            priorities.retain(|_, count| *count > 0);
+        });
+        let shared = self.0.clone();
         self.0.caches.sets.observe(move |change| {
             if let Change::Deleted(set) = change {
                 shared.consolidation.lock().forget_set(&set.uid().unwrap_or_default());
@@ -121,12 +145,13 @@ impl NodeMonitor {
 
         // Held to the end, so that a move that is called off meanwhile stays so.
         let mut consolidation = consolidation.lock();
-        if leadership.is_leader() {
-            let servers_on = &|node: &str| caches.servers_by_node.get(node);
-            let delay_of = &|server: &GameServer| self.consolidation_delay(&*owner_in(&caches.sets, server)?);
-            consolidation.step(&consolidation::Observed { servers_on, delay_of }, now);
-        }
-        let avoidance = Avoidance { silent, emptied: consolidation.emptied().map(Into::into) };
+        let servers_on = &|node: &str| caches.servers_by_node.get(node);
+        let delay_of = &|server: &GameServer| {
+            let set = owner_in(&caches.sets, server).filter(|_| leadership.is_leader() && !self.can_preempt(server))?;
+            self.consolidation_delay(&set)
+        };
+        consolidation.step(&consolidation::Observed { servers_on, delay_of }, now);
+        let avoidance = Avoidance { silent, being_emptied: consolidation.being_emptied().map(Into::into) };
         self.publish(Findings { overdue, avoidance });
     }
 
@@ -136,12 +161,17 @@ impl NodeMonitor {
             return;
         }
         for node in BTreeSet::from_iter(old.nodes().chain(new.nodes())) {
-            match (old.of(node), new.of(node)) {
-                (before, after) if before == after => continue,
-                ((None, ..), (Some(_), ..)) => warn!("the Lease of node {node} is overdue, so its servers come last"),
-                ((Some(_), ..), (None, ..)) => info!("the Lease of node {node} is no longer overdue"),
-                ((.., false), (.., true)) => info!("moving the unused servers off node {node}, to empty it"),
+            let (before, after) = (old.of(node), new.of(node));
+            if before == after {
+                continue;
+            }
+            match (before.overdue, after.overdue) {
+                (None, Some(_)) => warn!("the Lease of node {node} is overdue, so its servers come last"),
+                (Some(_), None) => info!("the Lease of node {node} is no longer overdue"),
                 _ => {}
+            }
+            if after.is_being_emptied && !before.is_being_emptied {
+                info!("moving the unused servers off node {node}, to empty it");
             }
             self.0.subscribers.lock().retain(|subscriber| subscriber.unbounded_send(node.clone()).is_ok());
         }
@@ -164,8 +194,12 @@ impl NodeMonitor {
     pub(crate) fn move_reasons(&self, set: &GameServerSet) -> impl Fn(&GameServer) -> Option<MoveReason> + use<> {
         let caches = self.0.caches.clone();
         let is_pinned = avoidance::is_pinned(set);
-        let overdue = self.0.findings.lock().overdue.clone();
-        let Avoidance { silent, emptied } = self.avoidance_for(Some(set));
+        let mut overdue = self.0.findings.lock().overdue.clone();
+        // Its game may still run and write to its world, so no second one may start on a suspicion.
+        if owner_in(&caches.fleets, set).is_some_and(|fleet| recreate::applies_to(&fleet)) {
+            overdue.clear();
+        }
+        let Avoidance { silent, being_emptied } = self.avoidance_for(Some(set));
         move |server| {
             let name = server.node_name().filter(|_| !is_pinned && !server.state().is_in_use())?;
             let node = caches.nodes.get(&Key::cluster(name))?;
@@ -177,16 +211,26 @@ impl NodeMonitor {
                     return Some(reason);
                 }
             }
-            let is_avoided = silent.iter().any(|silent| silent == name);
-            let is_emptied = emptied.as_deref() == Some(name);
+            let is_avoided = is_silent && silent.iter().any(|silent| silent == name);
+            let is_emptied = being_emptied.as_deref() == Some(name);
             is_avoided.then_some(MoveReason::NodeSilent).or(is_emptied.then_some(MoveReason::Consolidation))
         }
+    }
+
+    pub(crate) fn silent_nodes(&self) -> Vec<String> {
+        self.0.findings.lock().avoidance.silent.clone()
     }
 
     /// For a Pod that is made now.
     pub(crate) fn avoidance_for(&self, set: Option<&GameServerSet>) -> Avoidance {
         let mut avoidance = self.0.findings.lock().avoidance.clone();
-        avoidance.emptied.take_if(|_| set.and_then(|set| self.consolidation_delay(set)).is_none());
+        let moves_off = |node: &str, set: &GameServerSet| {
+            let is_member =
+                |server: &GameServer| controller_of(server).map(|owner| &owner.uid) == set.metadata.uid.as_ref();
+            self.consolidation_delay(set).is_some()
+                && self.0.caches.servers_by_node.get(node).iter().any(|server| is_member(server))
+        };
+        avoidance.being_emptied.take_if(|node| !set.is_some_and(|set| moves_off(node, set)));
         avoidance
     }
 
@@ -195,10 +239,16 @@ impl NodeMonitor {
         let mut consolidation = self.0.consolidation.lock();
         consolidation.call_off(node, server, Instant::now());
         let mut findings = self.0.findings.lock().clone();
-        if findings.avoidance.emptied.take_if(|emptied| emptied == node).is_some() {
+        if findings.avoidance.being_emptied.take_if(|being_emptied| being_emptied == node).is_some() {
             info!("node {node} keeps its unused servers, since the others have no room");
             self.publish(findings);
         }
+    }
+
+    /// Whether the scheduler might end another game to make room for this one's replacement.
+    fn can_preempt(&self, server: &GameServer) -> bool {
+        let lowest = self.0.priorities.lock().keys().next().copied();
+        self.0.caches.pods.get(&Key::of(server)).is_some_and(|pod| Some(pod.priority()) > lowest)
     }
 
     fn consolidation_delay(&self, set: &GameServerSet) -> Option<Duration> {
@@ -212,13 +262,15 @@ impl NodeMonitor {
 
 impl Findings {
     fn nodes(&self) -> impl Iterator<Item = &String> {
-        self.overdue.keys().chain(&self.avoidance.emptied)
+        self.overdue.keys().chain(&self.avoidance.being_emptied)
     }
 
-    /// Whether the node is overdue, avoided and emptied.
-    fn of(&self, node: &String) -> (Option<Overdue>, bool, bool) {
-        let Avoidance { silent, emptied } = &self.avoidance;
-        (self.overdue.get(node).copied(), silent.contains(node), emptied.as_ref() == Some(node))
+    fn of(&self, node: &String) -> Finding {
+        Finding {
+            overdue: self.overdue.get(node).copied(),
+            is_avoided: self.avoidance.silent.contains(node),
+            is_being_emptied: self.avoidance.being_emptied.as_ref() == Some(node),
+        }
     }
 }
 

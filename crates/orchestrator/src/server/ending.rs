@@ -6,6 +6,13 @@ use regatta_api::{EndReason, GameServer, GameServerState, keys};
 
 use super::{size, update::status_of};
 
+/// The cause on a server that its set did not need, which is no failure.
+pub(crate) const SURPLUS: &str = "Its set has no need of it";
+
+pub(crate) fn remove_as_surplus(server: &mut GameServer) {
+    terminate(server, Shutdown, EndReason::ScaledDown, SURPLUS);
+}
+
 /// Puts a server in a final state, with the reason and the cause where its set and its users find them.
 ///
 /// One that has ended already keeps those that it has.

@@ -28,7 +28,7 @@ use tracing::warn;
 
 pub use self::ending::terminate;
 pub(crate) use self::{
-    ending::{end_cause, end_reason, was_in_match},
+    ending::{end_cause, end_reason, remove_as_surplus, was_in_match},
     holds::Holds,
     pending_reason::pending_reason,
     plan::{is_allocatable, would_terminate},
@@ -124,13 +124,13 @@ impl Reconciler for Servers {
             when_idle = Outcome::RequeueAfter(UNWATCHED_POD_RECHECK);
         }
         let node = pod.as_deref().and_then(pod::node_name).and_then(|name| self.caches.nodes.get(&Key::cluster(name)));
-        let avoidance = self.nodes.avoidance_for(owner_in(&self.caches.sets, &*server).as_deref());
+        let silent_nodes = self.nodes.silent_nodes();
         let observed = Observed {
             server: &server,
             pod: pod.as_deref(),
             node: node.as_deref(),
             address_grace_left: self.settings.address_grace.saturating_sub(address_lost_at.elapsed()),
-            silent_nodes: &avoidance.silent,
+            silent_nodes: &silent_nodes,
         };
 
         let written = match plan::plan(&observed, Timestamp::now()) {
@@ -143,7 +143,7 @@ impl Reconciler for Servers {
             Step::MoveTakenPorts(pod) => return Ok(self.move_taken_ports(&server, pod, &client).await?),
             Step::AssignPorts => write(&client, &server, self.assign_ports(&server)).await,
             Step::RecreatePod(pod) => self.recreate_pod(&server, pod, &client).await,
-            Step::CreatePod => self.create_pod(&server, &avoidance, &client).await,
+            Step::CreatePod => self.create_pod(&server, &client).await,
             Step::Update(update) => write(&client, &server, update).await,
             Step::End(termination) => {
                 let requoted = quote_from_log(&client, &observed, &termination).await;
@@ -182,23 +182,29 @@ impl Servers {
     }
 
     async fn recreate_pod(&self, server: &GameServer, pod: &GamePod, client: &Client) -> Result<(), Error> {
-        if let Some(node) = Avoidance::of(pod).emptied {
+        if let Some(node) = Avoidance::of(pod).being_emptied {
             self.nodes.call_off_consolidation(&node, server);
         }
         client.delete(pod).await?;
         write(client, server, Update::of(server).to(GameServerState::Creating)).await
     }
 
-    async fn create_pod(&self, server: &GameServer, avoidance: &Avoidance, client: &Client) -> Result<(), Error> {
+    async fn create_pod(&self, server: &GameServer, client: &Client) -> Result<(), Error> {
         let mut pod = match pod::build(server, &self.settings) {
             Ok(pod) => pod,
             Err(error) => return write(client, server, failure(server, error)).await,
         };
+        let avoidance = self.nodes.avoidance_for(owner_in(&self.caches.sets, server).as_deref());
         avoidance.apply(&mut pod, pod::beside_games());
         let Err(error) = client.create(pod).await else { return Ok(()) };
         // The cache may lag, or the Pod may have lost the label by which it is watched.
         if client.get_live::<GamePod>(&Key::of(server)).await?.is_some_and(|pod| pod::belongs_to(&pod, server)) {
             return write(client, server, plan::start(server)).await;
+        }
+        // A full quota is no fault of a Fleet that only tried to move. One that needs the server makes another.
+        if let Some(node) = avoidance.being_emptied.filter(|_| is_refusal(&error)) {
+            self.nodes.call_off_consolidation(&node, server);
+            return client.edit(server, remove_as_surplus).await.map(drop);
         }
         if is_refusal(&error) {
             return write(client, server, failure(server, error)).await;

@@ -15,7 +15,7 @@ const ROUTINE_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 pub(crate) fn pending_reason(pod: &GamePod) -> Option<Cause> {
     if let Some(refusal) = pod::scheduling_refusal(pod) {
         // It is about to be made again, for any node.
-        if Avoidance::of(pod).emptied.is_some() {
+        if Avoidance::of(pod).being_emptied.is_some() {
             return None;
         }
         let lacks_room = LACK_OF_ROOM.iter().any(|phrase| refusal.contains(phrase));

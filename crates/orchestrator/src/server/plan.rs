@@ -111,9 +111,9 @@ pub(crate) fn would_terminate(server: &GameServer, pod: &GamePod, node: &Node) -
 }
 
 fn avoids_too_much(pod: &GamePod, silent_nodes: &[String]) -> bool {
-    let Avoidance { silent, emptied } = Avoidance::of(pod);
+    let Avoidance { silent, being_emptied } = Avoidance::of(pod);
     let is_stuck = pod::scheduling_refusal(pod).is_some() && pod.metadata.deletion_timestamp.is_none();
-    is_stuck && (emptied.is_some() || silent.iter().any(|node| !silent_nodes.contains(node)))
+    is_stuck && (being_emptied.is_some() || silent.iter().any(|node| !silent_nodes.contains(node)))
 }
 
 fn lacks_number(port: &Port) -> bool {

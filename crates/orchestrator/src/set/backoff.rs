@@ -12,10 +12,8 @@ use crate::{
     cause::{Cause, Reason},
     conditions::{self, PROVEN},
     server::end_reason,
+    server::ending::SURPLUS,
 };
-
-/// The cause on a server that its set did not need, which is no failure.
-pub(crate) const SURPLUS: &str = "Its set has no need of it";
 
 const MIN_DELAY: SignedDuration = SignedDuration::from_secs(2);
 const MAX_DELAY: SignedDuration = SignedDuration::from_secs(30);

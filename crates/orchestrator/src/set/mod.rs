@@ -14,17 +14,13 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use regatta_api::{EndReason, GameServer, GameServerSet, GameServerState, keys};
+use regatta_api::{GameServer, GameServerSet, GameServerState, keys};
 use regatta_runtime::{
     Change, Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler,
 };
 
-use self::{
-    backoff::{CrashLoopBackoff, SURPLUS},
-    observed::Observed,
-    plan::Plan,
-};
+use self::{backoff::CrashLoopBackoff, observed::Observed, plan::Plan};
 use crate::{
     Caches, GamePod, NodeMonitor,
     cause::{Cause, is_refusal},
@@ -247,9 +243,7 @@ fn summary(verb: &str, names: &[String]) -> Option<String> {
 
 /// Conditional on the version that was seen, so a server that was allocated meanwhile stays.
 async fn remove(client: &Client, server: &GameServer) -> Result<String, Error> {
-    let shut_down =
-        |server: &mut _| server::terminate(server, GameServerState::Shutdown, EndReason::ScaledDown, SURPLUS);
-    client.edit(server, shut_down).await.ignore_not_found()?;
+    client.edit(server, server::remove_as_surplus).await.ignore_not_found()?;
     Ok(format!("{} ({})", server.name_any(), server.state()))
 }
 

@@ -85,9 +85,9 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
 fn balance(observed: &Observed, live: Servers, wanted: usize) -> (usize, Servers) {
     let (to_move, elsewhere): (Servers, Servers) = live.into_iter().partition(|server| observed.should_move(server));
 
-    // Under a full quota, no replacement can start until the server that it replaces has gone. A saving is not
-    // worth that.
-    let must_go = to_move.iter().any(|server| (observed.move_reason)(server) != Some(MoveReason::Consolidation));
+    // Under a full quota, no replacement can start until the server that it replaces has gone. A saving or a
+    // suspicion is not worth that.
+    let must_go = to_move.iter().any(|server| (observed.move_reason)(server) == Some(MoveReason::NodeLeaving));
     let waits_for_quota = |server| must_go && Cause::of_failed(server).reason == Reason::QuotaExceeded;
     let stands_in =
         |server| has_started(GameServer::state(server)) || (server.state() == Error && waits_for_quota(server));

@@ -30,10 +30,7 @@ use crate::{
     },
     recreate,
     server::terminate,
-    set::{
-        self,
-        backoff::{CrashLoopBackoff, SURPLUS},
-    },
+    set::{self, backoff::CrashLoopBackoff},
 };
 
 pub(super) const FLEET: &str = "fleet";
@@ -273,7 +270,7 @@ impl World {
                 "a bad build cost a Ready server"
             );
             self.servers.edit(&seen.name_any(), |server| {
-                server.annotations_mut().insert(keys::CAUSE.into(), SURPLUS.into());
+                server.annotations_mut().insert(keys::CAUSE.into(), crate::server::ending::SURPLUS.into());
                 server.status.as_mut().unwrap().state = Some(Shutdown);
             });
         }

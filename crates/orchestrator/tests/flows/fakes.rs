@@ -59,7 +59,9 @@ async fn fitting_node(kube: &kube::Client, pod: &Pod) -> kube::Result<Option<Nod
             Some(room) => pods_on(kube, &name).await? >= room.parse().unwrap(),
             None => false,
         };
-        if !(repels || is_avoided || is_full) {
+        let must_join = spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"].is_array();
+        let is_alone = must_join && pods_on(kube, &name).await? == 0;
+        if !(repels || is_avoided || is_full || is_alone) {
             return Ok(Some(node));
         }
     }

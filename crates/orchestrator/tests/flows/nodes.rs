@@ -1,16 +1,18 @@
 //! Nodes that leave, fall silent, or are worth emptying.
 
-use std::{future::ready, pin::pin, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use GameServerState::{Allocated, Ready};
-use futures::StreamExt;
-use k8s_openapi::api::{
-    coordination::v1::Lease,
-    core::v1::{Namespace, Pod},
-};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
 use kube::{
     Api, ResourceExt,
-    api::{Patch, PatchParams, WatchEvent},
+    api::{Patch, PatchParams},
 };
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_apiserver::wait::until;
@@ -19,7 +21,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     fakes::ROOM,
-    rig::{FLEET, Orchestrator, Rig, condition, server_spec},
+    rig::{FLEET, Orchestrator, Rig, addresses, condition, request, server_spec},
     rollouts::fleet_of,
 };
 
@@ -79,7 +81,10 @@ async fn a_cordoned_or_tainted_node_gives_up_its_unused_servers_and_tells_its_ga
 
         until("all are Ready on n2", async || nodes_of(&rig, Ready).await == ["n2"; 4]).await;
         assert_eq!(nodes_of(&rig, Allocated).await, ["n1"]);
-        assert_eq!(orchestrator.dry_run().await.node_name, "n2");
+        let join_or_new = json!({"selectors": [{"gameServerState": Allocated}, {}]});
+        let mut request = request(join_or_new);
+        request.dry_run = true;
+        assert_eq!(orchestrator.allocator.allocate(request.into()).await.unwrap().status.node_name, "n2");
         until("the game has heard", async || notice_of_match(&rig).await.as_deref() == Some(why)).await;
         patch_node(&rig, "n1", json!({"spec": {"unschedulable": null, "taints": null}})).await;
         until("it has heard that the node stays", async || notice_of_match(&rig).await.is_none()).await;
@@ -147,20 +152,52 @@ async fn with_no_room_elsewhere_a_silent_node_serves_on_and_takes_the_waiting_po
     assert_eq!(nodes_of(&rig, Ready).await, ["n1"; 3]);
 }
 
-/// Two Ready servers on n1, which the scheduler prefers, and a match and two more on n2.
-async fn spread_fleet() -> (Rig, Orchestrator) {
-    let rig = Rig::with_cast().await;
-    let orchestrator = rig.orchestrator();
-    limit_pods(&rig, "n1", 0).await;
-    rig.create_fleet(3).await;
-    rig.settles(&[("1", Ready, 3)]).await;
-    orchestrator.take(1, json!({})).await;
-    limit_pods(&rig, "n1", 9).await;
-    rig.patch::<Fleet>(FLEET, json!({"spec": {"replicas": 5}})).await;
-    rig.settles(&[("1", Allocated, 1), ("1", Ready, 4)]).await;
-    assert_eq!(nodes_of(&rig, Ready).await, ["n1", "n1", "n2", "n2"]);
-    (rig, orchestrator)
+/// A Fleet beside the usual one. Gives its servers once they are Ready.
+async fn second_fleet(rig: &Rig, replicas: usize, changes: Value) -> Vec<String> {
+    let template = json!({"metadata": {"labels": {"build": "second"}}, "spec": server_spec("")});
+    let mut spec = json!({"replicas": replicas, "template": template});
+    json_patch::merge(&mut spec, &changes);
+    rig.create::<Fleet>("second", spec).await;
+    until("it is full", async || ready_of(rig, "second").await.len() == replicas).await;
+    ready_of(rig, "second").await
 }
+
+async fn ready_of(rig: &Rig, build: &str) -> Vec<String> {
+    let mut servers = rig.list::<GameServer>().await;
+    servers.retain(|server| server.labels()["build"] == build && server.state() == Ready);
+    servers.iter().map(ResourceExt::name_any).collect()
+}
+
+#[tokio::test]
+async fn a_fleet_that_is_recreated_starts_no_second_server_on_a_suspicion() {
+    let (rig, _orchestrator) = fleet_of(8, 0).await;
+    let world = second_fleet(&rig, 1, json!({"strategy": {"type": "Recreate"}})).await;
+    let _other = heartbeat(&rig, "n2").await;
+
+    drop(heartbeat(&rig, "n1").await);
+
+    until("the other Fleet has moved", async || {
+        nodes_of(&rig, Ready).await.iter().filter(|node| *node == "n1").count() <= 1
+    })
+    .await;
+    assert_eq!(ready_of(&rig, "second").await, world);
+}
+
+/// Two Ready servers on n1, which the scheduler prefers, and a match and four more on n2. Before both comes an empty node.
+async fn spread_fleet(rig: &Rig, orchestrator: &Orchestrator) {
+    limit_pods(rig, "n1", 0).await;
+    rig.create_fleet(5).await;
+    rig.settles(&[("1", Ready, 5)]).await;
+    orchestrator.take(1, json!({})).await;
+    limit_pods(rig, "n1", 9).await;
+    rig.patch::<Fleet>(FLEET, json!({"spec": {"replicas": 7}})).await;
+    rig.settles(&[("1", Allocated, 1), ("1", Ready, 6)]).await;
+    assert_eq!(nodes_of(rig, Ready).await, SPREAD);
+    let empty = json!({"metadata": {"name": "n0"}, "status": addresses("192.0.2.9")});
+    rig.nodes().create(&Default::default(), &serde_json::from_value(empty).unwrap()).await.unwrap();
+}
+
+const SPREAD: [&str; 6] = ["n1", "n1", "n2", "n2", "n2", "n2"];
 
 async fn consolidate_after(rig: &Rig, delay: &str) {
     rig.patch::<Fleet>(FLEET, json!({"metadata": {"annotations": {keys::CONSOLIDATE_AFTER: delay}}})).await;
@@ -168,31 +205,67 @@ async fn consolidate_after(rig: &Rig, delay: &str) {
 
 #[tokio::test]
 async fn an_idle_node_is_emptied_onto_one_in_use() {
-    let (rig, _orchestrator) = spread_fleet().await;
+    let rig = Rig::with_cast().await;
+    let orchestrator = rig.orchestrator();
+    spread_fleet(&rig, &orchestrator).await;
 
     consolidate_after(&rig, "1s").await;
 
-    until("all are Ready on n2", async || nodes_of(&rig, Ready).await == ["n2"; 4]).await;
-    rig.settles(&[("1", Allocated, 1), ("1", Ready, 4)]).await;
+    until("a server has moved", async || nodes_of(&rig, Ready).await != SPREAD).await;
+    assert!(!nodes_of(&rig, Ready).await.contains(&"n0".into()));
+    until("all are Ready on n2", async || nodes_of(&rig, Ready).await == ["n2"; 6]).await;
+    rig.settles(&[("1", Allocated, 1), ("1", Ready, 6)]).await;
 }
 
 #[tokio::test]
-async fn a_move_that_finds_no_room_is_called_off_and_leaves_the_fleet_whole_and_healthy() {
-    let (rig, _orchestrator) = spread_fleet().await;
-    let degraded = async || rig.fleet().await.status.unwrap().conditions.pop().unwrap();
-    let as_it_was = degraded().await;
-    let version = async || rig.api::<Pod>().list(&Default::default()).await.unwrap().metadata.resource_version.unwrap();
-    limit_pods(&rig, "n2", 3).await;
-    let events = rig.api::<Pod>().watch(&Default::default(), &version().await).await.unwrap();
+async fn a_move_that_finds_no_room_or_no_quota_is_called_off_and_leaves_the_fleet_whole_and_healthy() {
+    for has_quota in [true, false] {
+        let rig = Rig::with_cast().await;
+        let attempts = Arc::new(AtomicUsize::new(0));
+        let counted = attempts.clone();
+        let orchestrator = rig.orchestrator_behind(move |direct, request| {
+            let counted = counted.clone();
+            async move {
+                let (mut head, body) = request.into_parts();
+                let body = body.collect_bytes().await?;
+                if String::from_utf8_lossy(&body).contains(keys::EMPTIED_NODE) {
+                    counted.fetch_add(1, SeqCst);
+                    if !has_quota {
+                        // The API refuses a Pod for a namespace that is not its own, as it would one over a quota.
+                        head.uri = "/api/v1/namespaces/other/pods".parse()?;
+                    }
+                }
+                Ok(direct.send(http::Request::from_parts(head, body.into())).await?)
+            }
+        });
+        spread_fleet(&rig, &orchestrator).await;
+        let degraded = async || rig.fleet().await.status.unwrap().conditions.pop().unwrap();
+        let as_it_was = degraded().await;
+        limit_pods(&rig, "n2", 5).await;
 
+        consolidate_after(&rig, "1s").await;
+        // Two make one try, and the next comes only if that was called off.
+        until("the move is tried again", async || attempts.load(SeqCst) > 2).await;
+        consolidate_after(&rig, "never").await;
+
+        rig.settles(&[("1", Allocated, 1), ("1", Ready, 6)]).await;
+        assert_eq!(degraded().await, as_it_was);
+    }
+}
+
+#[tokio::test]
+async fn servers_whose_replacements_could_preempt_other_games_stay() {
+    let rig = Rig::with_cast().await;
+    let orchestrator = rig.orchestrator();
+    spread_fleet(&rig, &orchestrator).await;
+    let before = ready_of(&rig, "1").await;
+    second_fleet(&rig, 3, json!({"template": {"spec": {"template": {"spec": {"priority": -1}}}}})).await;
+    limit_pods(&rig, "n1", 2).await;
+
+    // Otherwise n1 would go first, since it has fewer servers than n0.
     consolidate_after(&rig, "1s").await;
+    rig.patch::<Fleet>("second", json!({"metadata": {"annotations": {keys::CONSOLIDATE_AFTER: "1s"}}})).await;
 
-    let mut deletions = pin!(events.filter(|event| {
-        ready(matches!(event, Ok(WatchEvent::Deleted(pod)) if pod.annotations().contains_key(keys::EMPTIED_NODE)))
-    }));
-    deletions.next().await.unwrap().unwrap();
-    consolidate_after(&rig, "never").await;
-    rig.settles(&[("1", Allocated, 1), ("1", Ready, 4)]).await;
-    assert_eq!(nodes_of(&rig, Ready).await, ["n1", "n1", "n2", "n2"]);
-    assert_eq!(degraded().await, as_it_was);
+    until("n0 is empty", async || !nodes_of(&rig, Ready).await.contains(&"n0".into())).await;
+    assert_eq!(ready_of(&rig, "1").await, before);
 }

@@ -45,7 +45,7 @@ impl World {
         let delay_of = &|server: &GameServer| (!server.name_any().starts_with('x')).then_some(Duration::from_secs(600));
         let now = self.at(minute);
         self.consolidation.step(&Observed { servers_on, delay_of }, now);
-        self.consolidation.emptied().unwrap_or_default().into()
+        self.consolidation.being_emptied().unwrap_or_default().into()
     }
 }
 
@@ -57,7 +57,7 @@ fn the_emptiest_idle_node_goes_first_after_ten_minutes_and_the_next_when_its_pod
     world.set(11, "small", "a4", Shutdown);
     assert_eq!(world.emptied_at(11), "small");
     world.servers.pop();
-    assert_eq!([12, 12].map(|minute| world.emptied_at(minute)), ["", "big"]);
+    assert_eq!([12, 13].map(|minute| world.emptied_at(minute)), ["", "big"]);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_lack_of_room_makes_all_nodes_of_that_set_wait_and_no_others() {
     let mut world = World::of(&[("n1", "a1", Ready), ("n2", "a2", Ready), ("n3", "b1", Ready), ("n3", "b2", Ready)]);
     assert_eq!(world.emptied_at(10), "n1");
     world.consolidation.call_off("n1", &member("", "a3", Ready), world.at(10));
-    assert_eq!(world.emptied_at(10), "n3");
+    assert_eq!(world.emptied_at(11), "n3");
     world.consolidation.call_off("n3", &member("", "b3", Ready), world.at(11));
     assert_eq!([19, 20].map(|minute| world.emptied_at(minute)), ["", "n1"]);
 }
@@ -90,7 +90,7 @@ fn a_lack_of_room_makes_all_nodes_of_that_set_wait_and_no_others() {
 #[test]
 fn a_move_that_never_ends_gives_way() {
     let mut world = World::of(&[("n1", "a1", Ready), ("n2", "a2", Ready)]);
-    assert_eq!([10, 39, 40, 40].map(|minute| world.emptied_at(minute)), ["n1", "n1", "", "n2"]);
+    assert_eq!([10, 39, 40, 41].map(|minute| world.emptied_at(minute)), ["n1", "n1", "", "n2"]);
 }
 
 #[test]
