@@ -135,9 +135,11 @@ async fn roll_out_short_lived(world: &World, name: &str, gets_a_match: bool) -> 
         if outcomes.lost + outcomes.early_crashes > 0 {
             first_crash.get_or_insert_with(Instant::now);
         }
-        let good = servers_of(world, "good").await;
+        let mut good = servers_of(world, "good").await;
+        // A Pod may take its whole grace period to go, and is replaced meanwhile.
+        good.retain(|server| !server.is_leaving());
         // The matchmaker lets each of its servers be replaced, or a slow node would never be full.
-        let is_calm = good.iter().all(|server| server.state() == GameServerState::Ready && !server.is_leaving());
+        let is_calm = good.iter().all(|server| server.state() == GameServerState::Ready);
         if status.fallback.is_some() && is_calm && Some(good.len() as i32) == fleet.spec.replicas {
             return true;
         }
