@@ -24,10 +24,14 @@ impl Cluster {
         Ok(Self { kubeconfig: absolute, is_own: false })
     }
 
-    /// Starts a cluster with these images, in place of any that an earlier run left.
+    /// Starts a cluster of one node with these images, in place of any that an earlier run left.
     pub fn start(archives: &[PathBuf]) -> Result<Self> {
+        Self::start_nodes(1, archives)
+    }
+
+    pub fn start_nodes(count: usize, archives: &[PathBuf]) -> Result<Self> {
         println!("Starting the cluster");
-        let cluster = Self::up(&[])?;
+        let cluster = Self::up(count)?;
         for archive in archives {
             command::run(script("load").arg(archive))?;
         }
@@ -36,12 +40,12 @@ impl Cluster {
 
     pub fn start_without_node() -> Result<Self> {
         println!("Starting a control plane");
-        Self::up(&["--no-node"])
+        Self::up(0)
     }
 
-    fn up(flags: &[&str]) -> Result<Self> {
+    fn up(nodes: usize) -> Result<Self> {
         stop()?;
-        command::run(script("up").args(flags))?;
+        command::run(script("up").arg(nodes.to_string()))?;
         let kubeconfig = command::read(script("run").args(["printenv", "KUBECONFIG"]))?;
         Ok(Self { kubeconfig: kubeconfig.trim_end().into(), is_own: true })
     }
