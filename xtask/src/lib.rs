@@ -3,5 +3,6 @@
 pub mod cluster;
 pub mod command;
 pub mod images;
+pub mod last_release;
 mod oci;
 pub mod workspace;

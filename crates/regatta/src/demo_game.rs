@@ -99,6 +99,9 @@ async fn play(options: &Options, answering: &Mutex<()>) -> anyhow::Result<()> {
                     println!("state: {}", state(&changed));
                     plan_crashes(options, state(&changed));
                 }
+                if node_leaving(&changed) != node_leaving(&server) {
+                    println!("node leaving: {}", node_leaving(&changed).unwrap_or("no"));
+                }
                 server = changed;
                 continue;
             }
@@ -215,6 +218,11 @@ fn listen_address(server: &GameServer) -> IpAddr {
 
 fn state(server: &GameServer) -> &str {
     server.status.as_ref().map_or("", |status| &status.state)
+}
+
+/// Why the game's node is leaving, if it is. A real game would save, or finish early.
+fn node_leaving(server: &GameServer) -> Option<&str> {
+    server.object_meta.as_ref()?.annotations.get(keys::NODE_LEAVING).map(String::as_str)
 }
 
 fn port_from(variable: &str, default: u16) -> anyhow::Result<u16> {

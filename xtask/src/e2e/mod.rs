@@ -2,15 +2,21 @@
 
 mod release;
 mod suites;
+mod upgrade;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use xtask::cluster::{self, Cluster};
 use xtask::command::{self, Interrupted};
 use xtask::images::{self, Destination, Profile};
 
 use self::release::Release;
+use self::suites::Selection;
+
+const CHART: &str = "charts/regatta";
+/// One for each replica, and one to spare.
+const NODES: usize = 3;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -26,6 +32,12 @@ pub(crate) struct Options {
     /// How the images are optimized.
     #[arg(long, default_value = "quick")]
     profile: Profile,
+    /// Also run the tests of nodes that CI has no time for.
+    #[arg(long)]
+    thorough: bool,
+    /// Instead of the other tests, build and install the last release, and upgrade from it.
+    #[arg(long, conflicts_with_all = ["kubeconfig", "thorough", "filter"])]
+    upgrade: bool,
     /// Run only the tests whose names contain this.
     filter: Option<String>,
 }
@@ -39,9 +51,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 fn on_own_cluster(options: &Options) -> Result<()> {
-    let suites = suites::compile(options.filter.as_deref())?;
+    let suites = if options.upgrade {
+        suites::compile_upgrade()?
+    } else {
+        suites::compile(options.filter.as_deref(), options.thorough)?
+    };
     cluster::install_tools()?;
-    let outcome = test_faults(suites.faults.as_ref()).and_then(|()| test_images(&suites.installed, options.profile));
+    let outcome = start_and_test(&suites, options);
     if options.keep {
         println!("Kept the cluster. Use it with `xtask/cluster run`, and end it with `xtask/cluster down`.");
         return outcome;
@@ -49,30 +65,27 @@ fn on_own_cluster(options: &Options) -> Result<()> {
     first_failure(outcome, cluster::stop())
 }
 
-fn test_faults(suite: Option<&suites::Selection>) -> Result<()> {
-    let Some(suite) = suite else { return Ok(()) };
-    let cluster = Cluster::start_without_node()?;
-    Release::plan(&cluster)?.install_without_pods()?;
-    // No node pulls it.
-    suite.run(&cluster, "simulated")
-}
-
-fn test_images(suites: &[suites::Selection], profile: Profile) -> Result<()> {
-    if suites.is_empty() {
-        return Ok(());
-    }
+fn start_and_test(suites: &[Selection], options: &Options) -> Result<()> {
     // So that the build has the machine to itself.
     cluster::stop()?;
-    let images = images::build(None, true, profile)?;
-    install_and_test(&Release::plan(&Cluster::start(&images.archives)?)?, suites, &images, None)
+    let images = images::build(None, true, options.profile)?;
+    let (mut chart, mut values, mut archives) = (PathBuf::from(CHART), Vec::new(), images.archives.clone());
+    if options.upgrade {
+        let last = upgrade::build()?;
+        chart = last.chart;
+        values.push(format!("agones.image.tag={}", upgrade::TAG));
+        archives.extend(last.archives);
+    }
+    let cluster = Cluster::start_nodes(NODES, &archives)?;
+    install_and_test(&Release::plan(&cluster)?, &chart, &values, suites, &images)
 }
 
 fn on_named_cluster(cluster: &Cluster, options: &Options) -> Result<()> {
     let release = Release::plan(cluster)?;
-    let suites = suites::compile(options.filter.as_deref())?.installed;
-    ensure!(!suites.is_empty(), "the fault harness needs a control plane of its own; leave out --kubeconfig");
+    let suites = suites::compile(options.filter.as_deref(), options.thorough)?;
     let images = images::build(options.registry.as_ref(), true, options.profile)?;
-    let outcome = install_and_test(&release, &suites, &images, options.registry.as_ref());
+    let values = Vec::from_iter(options.registry.iter().map(|registry| format!("agones.image.registry={registry}")));
+    let outcome = install_and_test(&release, Path::new(CHART), &values, &suites, &images);
     if options.keep {
         println!("Kept the release.");
         return outcome;
@@ -82,12 +95,13 @@ fn on_named_cluster(cluster: &Cluster, options: &Options) -> Result<()> {
 
 fn install_and_test(
     release: &Release,
-    suites: &[suites::Selection],
+    chart: &Path,
+    values: &[String],
+    suites: &[Selection],
     images: &images::Built,
-    registry: Option<&Destination>,
 ) -> Result<()> {
     let test = || suites.iter().try_for_each(|suite| suite.run(release.cluster, &images.orchestrator));
-    release.install(registry).and_then(|()| test()).inspect_err(|error| {
+    release.install(chart, values).and_then(|()| test()).inspect_err(|error| {
         if !error.is::<Interrupted>() {
             release.print_diagnostics();
         }

@@ -1,12 +1,12 @@
 //! The chart's installation in the cluster under test.
 
 use std::io::{Seek, Write};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use xtask::cluster::Cluster;
 use xtask::command;
-use xtask::images::Destination;
 
 const NAME: &str = "regatta";
 const NAMESPACE: &str = "agones-system";
@@ -32,23 +32,20 @@ impl<'a> Release<'a> {
         Ok(Self { cluster, owns_namespace: namespace.is_empty() })
     }
 
-    pub(super) fn install(&self, registry: Option<&Destination>) -> Result<()> {
-        let mut helm = self.helm(&["install", NAME, "charts/regatta", "--create-namespace", "--wait"]);
+    pub(super) fn install(&self, chart: &Path, values: &[String]) -> Result<()> {
+        let mut helm = self.helm(&["install", NAME, "--create-namespace", "--wait"]);
+        helm.arg(chart).args(values.iter().map(|value| format!("--set={value}")));
         // So that one small node fits many servers.
         helm.arg("--set=agones.image.sdk.cpuRequest=1m");
         // `--wait` would wait for load balancers, which a test cluster may not have.
         let services = ["allocator.service", "ping.http", "ping.udp"];
         helm.args(services.map(|service| format!("--set=agones.{service}.serviceType=NodePort")));
-        helm.args(registry.map(|registry| format!("--set=agones.image.registry={registry}")));
+        helm.args(cfg!(target_arch = "aarch64").then_some("--set=architectures={arm64}"));
+        // For the test of one number on several nodes.
+        helm.arg("--set=gameservers.additionalPortRanges.single={9000,9000}");
         command::run(&mut helm)?;
         let allocation_api = "apiservice/v1.allocation.agones.dev";
         command::run(&mut self.kubectl(&["wait", "--for=condition=Available", allocation_api, TIMEOUT]))
-    }
-
-    /// For tests that start the replicas themselves.
-    pub(super) fn install_without_pods(&self) -> Result<()> {
-        let values = "--set=agones.controller.replicas=0,agones.allocator.install=false,agones.ping.install=false";
-        command::run(&mut self.helm(&["install", NAME, "charts/regatta", "--create-namespace", values]))
     }
 
     pub(super) fn print_diagnostics(&self) {

@@ -7,97 +7,109 @@ use xtask::{command, workspace};
 struct Suite {
     /// Cargo's flag for it.
     target: &'static str,
-    module: &'static str,
+    modules: &'static [&'static str],
+    /// What those would match, but another suite runs.
+    except: &'static [&'static [&'static str]],
     flags: &'static [&'static str],
 }
 
-/// It starts its own replicas and simulates its nodes, so it needs a control plane to itself.
-const FAULTS: Suite =
-    Suite { target: "--test=product", module: "faults::cluster::", flags: &["--ignored", "--nocapture"] };
+const PRODUCT: Suite = Suite { target: "--test=product", modules: &[], except: &[], flags: &[] };
+const IN_TURN: Suite = Suite { flags: &["--ignored", "--test-threads=1", "--nocapture"], ..PRODUCT };
+
+/// Those of `cluster::` that leave the installation and the nodes alone. They mostly wait.
+const HARMLESS: &[&str] = &["cluster::access::", "cluster::example::", "cluster::fleets::"];
+/// It starts its own replicas in the place of the chart's.
+const FAULTS: &[&str] = &["faults::cluster::"];
 
 const SUITES: &[Suite] = &[
-    Suite { target: "--test=api", module: "conformance::", flags: &[] },
-    Suite { target: "--test=product", module: "scenarios::", flags: &[] },
-    Suite { target: "--bin=match-records", module: "tests::", flags: &[] },
-    Suite { target: "--bin=greeter", module: "tests::", flags: &["--ignored"] },
-    // These disturb the one installation, so they take turns.
-    Suite {
-        target: "--test=product",
-        module: "cluster::",
-        flags: &["--ignored", "--test-threads=1", "--skip=faults::"],
-    },
+    Suite { target: "--test=api", modules: &["conformance::"], ..PRODUCT },
+    Suite { modules: &["scenarios::"], ..PRODUCT },
+    Suite { target: "--bin=match-records", modules: &["tests::"], ..PRODUCT },
+    Suite { target: "--bin=greeter", modules: &["tests::"], flags: &["--ignored"], ..PRODUCT },
+    Suite { modules: HARMLESS, flags: &["--ignored", "--test-threads=4"], ..PRODUCT },
+    Suite { modules: &["cluster::"], except: &[HARMLESS, FAULTS, THOROUGH.modules, UPGRADE.modules], ..IN_TURN },
+    Suite { modules: FAULTS, ..IN_TURN },
 ];
+
+const THOROUGH: Suite = Suite {
+    modules: &["cluster::nodes::taints::", "cluster::nodes::placement::", "cluster::nodes::cut_off::until_"],
+    ..IN_TURN
+};
+
+const UPGRADE: Suite = Suite { modules: &["cluster::last_release::"], ..IN_TURN };
 
 impl Suite {
     /// `--workspace` picks the features that `cargo test --workspace` does, and so reuses its build.
     fn cargo_arguments(&self) -> [&str; 3] {
         ["test", "--workspace", self.target]
     }
+
+    fn tests_in(&self, listing: &str, filter: &str) -> Result<Vec<String>> {
+        let is_in = |modules: &[&str], name: &str| modules.iter().any(|module| name.contains(module));
+        let mut tests = Vec::from_iter(listing.lines().filter_map(|line| line.strip_suffix(": test")));
+        // Or a renamed module would go untested unnoticed.
+        for module in self.modules {
+            ensure!(tests.iter().any(|name| name.contains(module)), "there are no {module} tests");
+        }
+        tests.retain(|name| is_in(self.modules, name) && !self.except.iter().any(|modules| is_in(modules, name)));
+        Ok(tests.into_iter().filter(|name| name.contains(filter)).map(String::from).collect())
+    }
 }
 
 /// All of a suite, or some of its tests.
 pub(super) struct Selection {
     suite: &'static Suite,
-    filters: Vec<String>,
+    tests: Vec<String>,
 }
 
 impl Selection {
     pub(super) fn run(&self, cluster: &Cluster, image: &str) -> Result<()> {
         let mut cargo = cluster.command("cargo");
-        cargo.args(self.suite.cargo_arguments()).args(["--offline", "--"]).args(self.suite.flags).args(&self.filters);
-        command::run(cargo.env("REGATTA_TEST_IMAGE", image))
-            .with_context(|| format!("the {} tests did not pass", self.suite.module))
+        cargo.args(self.suite.cargo_arguments()).args(["--offline", "--", "--exact"]);
+        command::run(cargo.args(self.suite.flags).args(&self.tests).env("REGATTA_TEST_IMAGE", image))
+            .with_context(|| format!("the {} tests did not pass", self.suite.modules.join(", ")))
     }
 }
 
-/// The suites with a test that matches.
-pub(super) struct Selections {
-    pub(super) faults: Option<Selection>,
-    /// Those that test an installation of the images.
-    pub(super) installed: Vec<Selection>,
+/// Builds the suites while the network is in reach, and gives those with a test that matches.
+pub(super) fn compile(filter: Option<&str>, is_thorough: bool) -> Result<Vec<Selection>> {
+    let filter = filter.unwrap_or_default();
+    let suites = SUITES.iter().chain(is_thorough.then_some(&THOROUGH));
+    let mut selections = suites.map(|suite| select(suite, filter)).collect::<Result<Vec<_>>>()?;
+    // With no names, libtest would run everything.
+    selections.retain(|selection| !selection.tests.is_empty());
+    let hint = if is_thorough { "" } else { "; some need --thorough" };
+    ensure!(!selections.is_empty(), "no test's name contains `{filter}`{hint}");
+    Ok(selections)
 }
 
-/// Builds the suites while the network is in reach.
-pub(super) fn compile(filter: Option<&str>) -> Result<Selections> {
-    let installed = SUITES.iter().filter_map(|suite| select(suite, filter).transpose()).collect::<Result<Vec<_>>>()?;
-    let faults = select(&FAULTS, filter)?;
-    ensure!(faults.is_some() || !installed.is_empty(), "no test's name contains `{}`", filter.unwrap_or_default());
-    Ok(Selections { faults, installed })
+pub(super) fn compile_upgrade() -> Result<Vec<Selection>> {
+    Ok(vec![select(&UPGRADE, "")?])
 }
 
-fn select(suite: &'static Suite, filter: Option<&str>) -> Result<Option<Selection>> {
+fn select(suite: &'static Suite, filter: &str) -> Result<Selection> {
     let mut cargo = workspace::command("cargo");
-    cargo.args(suite.cargo_arguments()).args(["--", "--list", suite.module]).args(suite.flags);
-    let listing = command::read(&mut cargo)?;
-    // libtest passes when it finds nothing, so a renamed module would go untested unnoticed.
-    ensure!(filter.is_some() || names(&listing).next().is_some(), "there are no {} tests", suite.module);
-    let filters = filter.map_or_else(|| Some(vec![suite.module.into()]), |filter| narrowed(&listing, filter));
-    Ok(filters.map(|filters| Selection { suite, filters }))
-}
-
-/// libtest runs what matches any one of its filters, so to narrow a module its tests must be named.
-fn narrowed(listing: &str, filter: &str) -> Option<Vec<String>> {
-    let matches: Vec<_> = names(listing).filter(|name| name.contains(filter)).collect();
-    (!matches.is_empty()).then(|| ["--exact"].into_iter().chain(matches).map(String::from).collect())
-}
-
-fn names(listing: &str) -> impl Iterator<Item = &str> {
-    listing.lines().filter_map(|line| line.strip_suffix(": test"))
+    cargo.args(suite.cargo_arguments()).args(["--", "--list"]).args(suite.flags);
+    Ok(Selection { suite, tests: suite.tests_in(&command::read(&mut cargo)?, filter)? })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const LISTING: &str = "cluster::outage: test\ncluster::upgrade: test\n\n2 tests, 0 benchmarks\n";
+    const LISTING: &str = "cluster::outage: test\ncluster::upgrade: test\nfaults::cluster::all: test\nother: test\n\n4 tests, 0 benchmarks\n";
+    const SUITE: Suite = Suite { modules: &["cluster::"], except: &[FAULTS], ..PRODUCT };
 
     #[test]
-    fn a_filter_picks_tests_by_name() {
-        assert_eq!(narrowed(LISTING, "grade").unwrap(), ["--exact", "cluster::upgrade"]);
+    fn a_suite_has_its_modules_tests_and_a_filter_picks_among_them() {
+        assert_eq!(SUITE.tests_in(LISTING, "").unwrap(), ["cluster::outage", "cluster::upgrade"]);
+        assert_eq!(SUITE.tests_in(LISTING, "grade").unwrap(), ["cluster::upgrade"]);
+        assert_eq!(SUITE.tests_in(LISTING, "other").unwrap(), [""; 0]);
     }
 
     #[test]
-    fn a_suite_with_no_match_is_left_out_rather_than_run_whole() {
-        assert_eq!(narrowed(LISTING, "benchmarks"), None);
+    fn a_module_with_no_tests_is_an_error() {
+        let renamed = Suite { modules: &["cluster::", "nodes::"], ..SUITE };
+        assert_eq!(renamed.tests_in(LISTING, "").unwrap_err().to_string(), "there are no nodes:: tests");
     }
 }

@@ -9,9 +9,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use xtask::{command, workspace};
+use xtask::{command, last_release, workspace};
 
-use crate::{declaration, release};
+use crate::declaration;
 
 const PUBLIC_CRATES: [&str; 3] = ["regatta-api", "regatta-runtime", "regatta-apiserver"];
 /// It is internal, but for the items that `regatta-api` exports again.
@@ -25,7 +25,7 @@ pub(crate) fn check() -> Result<()> {
     let mut cargo = workspace::command("cargo");
     // Cargo would give both trees' crates the same file names. A wrapper changes the names, and this one does no more.
     cargo.env("RUSTC_WORKSPACE_WRAPPER", "env");
-    let mut expected = public_items(cargo, &release::unpack()?)?;
+    let mut expected = public_items(cargo, &last_release::unpack()?)?;
     apply_compatible_changes(&mut expected)?;
     let current = public_items(workspace::command("cargo"), &workspace::path("."))?;
 
@@ -39,7 +39,7 @@ pub(crate) fn check() -> Result<()> {
     missing.iter().for_each(|item| println!("- {item}"));
     added.iter().for_each(|item| println!("+ {item}"));
     let cause = if missing.is_empty() { "an exhaustive type has grown" } else { "items have gone or changed" };
-    bail!("{cause} since {}. If that breaks no program, say why in {COMPATIBLE_CHANGES}", release::COMMIT)
+    bail!("{cause} since {}. If that breaks no program, say why in {COMPATIBLE_CHANGES}", last_release::COMMIT)
 }
 
 fn apply_compatible_changes(items: &mut Items) -> Result<()> {

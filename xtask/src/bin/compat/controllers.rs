@@ -3,15 +3,13 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use xtask::{command, workspace};
-
-use crate::release;
+use xtask::{command, last_release, workspace};
 
 /// The examples' workspace takes in every folder beside them.
 const MANUAL_PACKAGE: &str = "examples/controllers/manual";
 
 pub(crate) fn check() -> Result<()> {
-    let tree = release::unpack()?;
+    let tree = last_release::unpack()?;
     let todays_crates = format!("\"{}/", workspace::path("crates").display());
 
     let manual = fs::read_to_string(tree.join("docs/controllers.md"))?;

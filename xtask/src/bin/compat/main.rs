@@ -3,7 +3,6 @@
 mod api;
 mod controllers;
 mod declaration;
-mod release;
 
 use clap::Parser;
 

@@ -2,15 +2,12 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::ResourceQuota};
 use kube::ResourceExt;
-use regatta_api::{Fleet, GameServer, GameServerState};
+use regatta_api::{Fleet, GameServer};
 use regatta_apiserver::wait::until;
 use serde_json::json;
 
-use super::{healthy_pair, run, world};
-use crate::{
-    scenarios::play_match,
-    world::{World, assert_answers},
-};
+use super::{healthy_pair, world};
+use crate::{scenarios::play_match, world::World};
 
 async fn limit_pods(world: &World, pods: usize) {
     world.create::<ResourceQuota>("pods", json!({"hard": {"pods": pods.to_string()}})).await;
@@ -67,33 +64,6 @@ async fn a_rollout_ends_though_the_quota_leaves_no_room_to_surge() {
     })
     .await;
     world.settles("arena", 2, 0).await;
-}
-
-#[tokio::test]
-#[ignore = "needs a cluster"]
-async fn ready_servers_on_a_cordoned_node_serve_on_until_they_have_somewhere_to_go() {
-    let (_scratch, world) = world().await;
-    healthy_pair().await;
-    let node = world.ready_fleet("arena", 2, world.demo_spec(json!({}))).await[0].node_name().unwrap().to_owned();
-    let pinned = json!({"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}});
-    let template = json!({"metadata": {"labels": {"build": "pinned"}}, "spec": pinned});
-    world.patch::<Fleet>("arena", json!({"spec": {"template": template}})).await;
-    play_match(&world, "pinned").await;
-    until("the Fleet is pinned", async || {
-        world.settles("arena", 2, 0).await.iter().all(|server| json!(server.spec).to_string().contains("nodeSelector"))
-    })
-    .await;
-
-    run("kubectl", &["cordon", &node]).await;
-    let cause = world.condition::<Fleet>("arena", "Degraded", "Unschedulable").await;
-    let ready = world.list::<GameServer>().await.into_iter().filter(|server| server.state() == GameServerState::Ready);
-    let ready = ready.count();
-    let server = world.allocate("arena").await;
-    run("kubectl", &["uncordon", &node]).await;
-
-    assert!(ready == 2 && cause.contains("unschedulable"), "{ready} Ready; {cause}");
-    world.settles("arena", 1, 1).await;
-    assert_answers(&server).await;
 }
 
 #[tokio::test]

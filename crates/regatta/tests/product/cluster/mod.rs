@@ -1,4 +1,4 @@
-//! What only a cluster shows. These disturb the installation, so `cargo xtask e2e` runs them one at a time.
+//! What only a cluster shows. Most of these disturb the installation, so `cargo xtask e2e` runs them one at a time.
 
 mod access;
 mod allocator;
@@ -8,14 +8,19 @@ mod chart;
 mod ended;
 mod example;
 mod fleets;
+mod last_release;
 mod lifecycle;
 mod load;
+mod machine;
+mod nodes;
+mod traffic;
 
-use std::{env, process::Command};
+use std::{env, net::IpAddr, process::Command};
 
 use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{Namespace, Pod, ServiceAccount},
+    policy::v1::PodDisruptionBudget,
     rbac::v1::RoleBinding,
 };
 use kube::{
@@ -27,14 +32,25 @@ use regatta_api::GameServerAllocation;
 use regatta_apiserver::wait::{eventually, until};
 use serde_json::json;
 
+pub(crate) use self::machine::Machine;
 use crate::world::World;
 
 const KUBECONFIG: &str = "REGATTA_TEST_KUBECONFIG";
+const SCRIPT: &str = "REGATTA_TEST_CLUSTER";
 pub(crate) const SYSTEM: &str = "agones-system";
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/regatta");
 
 pub(crate) fn is_named() -> bool {
     env::var_os(KUBECONFIG).is_some()
+}
+
+/// Whether xtask has started the cluster, and so the tests run beside its control plane.
+pub(crate) fn is_own() -> bool {
+    env::var_os(SCRIPT).is_some()
+}
+
+pub(crate) async fn control_plane_address() -> IpAddr {
+    config().await.cluster_url.host().unwrap().parse().unwrap()
 }
 
 pub(crate) fn kubeconfig() -> String {
@@ -49,7 +65,7 @@ pub(crate) async fn config() -> kube::Config {
     config
 }
 
-async fn world_in(namespace: &str) -> World {
+pub(crate) async fn world_in(namespace: &str) -> World {
     let demo = json!({"image": env::var("REGATTA_TEST_IMAGE").unwrap(), "args": ["demo-game"]});
     World::new(config().await.try_into().unwrap(), namespace, demo)
 }
@@ -84,6 +100,13 @@ pub(crate) async fn world() -> (Scratch, World) {
     (Scratch(name), world)
 }
 
+/// Copies the budget that the chart makes in each namespace of games.
+pub(crate) async fn protect_from_eviction(world: &World) {
+    const NAME: &str = "agones-gameserver-safe-to-evict-false";
+    let budget = world_in("default").await.get::<PodDisruptionBudget>(NAME).await;
+    world.create::<PodDisruptionBudget>(NAME, json!(budget.spec)).await;
+}
+
 /// Runs a program against the cluster, and gives its output.
 pub(crate) async fn run(program: &str, arguments: &[&str]) -> String {
     let output =
@@ -94,7 +117,7 @@ pub(crate) async fn run(program: &str, arguments: &[&str]) -> String {
 
 /// The script that controls the cluster's own processes. A cluster that the user names has none.
 pub(crate) fn control_script() -> Option<String> {
-    env::var("REGATTA_TEST_CLUSTER").inspect_err(|_| eprintln!("skipped: it needs the cluster that xtask starts")).ok()
+    env::var(SCRIPT).inspect_err(|_| eprintln!("skipped: it needs the cluster that xtask starts")).ok()
 }
 
 /// Changes one value of the release, and waits until that has taken effect.
@@ -102,13 +125,13 @@ async fn upgrade(setting: &str) {
     run("helm", &["upgrade", "regatta", CHART, "-n", SYSTEM, "--reuse-values", "--wait", "--set", setting]).await;
 }
 
-async fn replicas() -> Vec<Pod> {
+pub(crate) async fn replicas() -> Vec<Pod> {
     let selector = ListParams::default().labels("agones.dev/role=controller");
     world_in(SYSTEM).await.api().list(&selector).await.unwrap().items
 }
 
 /// Waits until there are just two replicas, both Ready, and allocation works. Gives the leader first.
-async fn healthy_pair() -> [Pod; 2] {
+pub(crate) async fn healthy_pair() -> [Pod; 2] {
     let system = world_in(SYSTEM).await;
     let pair = eventually("two replicas are Ready, and one leads", async || {
         let leader = system.api::<Lease>().get("agones-controller-lock").await.ok()?.spec?.holder_identity?;

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::{
     observation::Observation,
-    race::Races,
+    race::{Races, Span},
     request::{MatchRequest, MatchResponse},
 };
 
@@ -48,6 +48,11 @@ pub(super) enum Entry {
     Crashing(String),
     /// This server's game runs, and is about to be lost with its host or its supervisor.
     Lost(String),
+    /// These servers' SDK servers were cut off while allocation went on, and have caught up since.
+    WasCutOff {
+        servers: Vec<String>,
+        span: Span,
+    },
     TurnedUnhealthy(String),
     /// The Fleet is about to get a new template.
     RollingOut,

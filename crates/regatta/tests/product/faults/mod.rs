@@ -19,4 +19,5 @@ mod schedule;
 mod seeds;
 mod stage;
 mod standalone;
+mod tunnel;
 mod workload;

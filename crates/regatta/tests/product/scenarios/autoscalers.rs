@@ -11,12 +11,16 @@ use serde_json::{Value, json};
 
 use super::world;
 use crate::{
+    cluster,
     web::Web,
     world::{World, merged},
 };
 
-/// The address at which Regatta reaches this test, if the test runs on the node.
+/// The address at which Regatta reaches this test, if the test runs on the node or beside xtask's control plane.
 async fn own_address(world: &World) -> Option<IpAddr> {
+    if cluster::is_own() {
+        return Some(cluster::control_plane_address().await);
+    }
     let node = json!(Api::<Node>::all(world.client.clone()).list(&Default::default()).await.unwrap().items[0]);
     let address: IpAddr = node["status"]["addresses"][0]["address"].as_str().unwrap().parse().unwrap();
     let probe = TcpListener::bind((address, 0)).inspect_err(|_| eprintln!("skipped: it must run on the node"));

@@ -11,7 +11,7 @@ use regatta_api::GameServerState::{Allocated, Unhealthy};
 use super::{
     history::{Entry, Leaders, Moment},
     observation::{Observation, is_bad},
-    race::Races,
+    race::{Races, Span},
     request::{MatchRequest, MatchResponse, SEATS, Seats, Wants},
 };
 
@@ -85,6 +85,8 @@ pub(super) struct Audit {
     /// When each id was first shown on each server.
     shown: BTreeMap<(String, String), Moment>,
     races: Races,
+    /// When each server's SDK server alone was cut off.
+    cut_offs: Vec<(String, Span)>,
     now: Moment,
     leaders: Leaders,
 }
@@ -176,7 +178,7 @@ impl Audit {
                 self.races.outages.extend(outages);
                 // A room that is lost takes its match with it, and any writes that its SDK server had kept.
                 self.races.acts.retain(|act| !self.lost.contains(&act.room));
-                self.violations.extend(races::violations(&self.races));
+                self.violations.extend(races::violations(&self.races, &self.cut_offs));
             }
             Entry::Finishing(server) | Entry::Crashing(server) => {
                 self.over.insert(server.clone());
@@ -186,6 +188,9 @@ impl Audit {
                 if self.over.insert(server.clone()) {
                     self.lost.insert(server.clone());
                 }
+            }
+            Entry::WasCutOff { servers, span } => {
+                self.cut_offs.extend(servers.iter().map(|server| (server.clone(), *span)));
             }
             Entry::TurnedUnhealthy(server) => {
                 self.unhealthy.insert(server.clone());

@@ -19,14 +19,15 @@ use crate::faults::{
 /// A write that was on its way when an outage began was sent within this time of the call that met the outage.
 const ON_ITS_WAY: Duration = Duration::from_millis(500);
 
-pub(super) fn violations(races: &Races) -> Vec<Violation> {
+pub(super) fn violations(races: &Races, cut_offs: &[(String, Span)]) -> Vec<Violation> {
     let mut rooms = BTreeMap::<&str, Vec<&Act>>::new();
     for act in &races.acts {
         rooms.entry(&act.room).or_default().push(act);
     }
     let mut found = Vec::new();
     for (name, acts) in rooms {
-        let room = RoomHistory { name, acts, outages: &races.outages };
+        let cut_offs = cut_offs.iter().filter(|(room, _)| room == name).map(|(_, span)| *span).collect();
+        let room = RoomHistory { name, acts, outages: &races.outages, cut_offs };
         found.extend(room.is_given_twice().then(|| Violation::ServerGivenTwice { server: name.into() }));
         found.extend(room.loses_a_match(&races.looks).then(|| Violation::MatchEnded { server: name.into() }));
         found.extend(room.is_overfilled().then(|| Violation::SeatGivenTwice { server: name.into(), seat: ROOM_SEATS }));
@@ -95,6 +96,10 @@ impl Act {
         )
     }
 
+    fn overlaps(&self, cut_off: &Span) -> bool {
+        self.span.ended + ON_ITS_WAY > cut_off.began && self.span.began < cut_off.ended
+    }
+
     fn met_outage(&self) -> bool {
         !self.is_grant() && self.span.ended - self.span.began >= SDK_TIMEOUT
     }
@@ -104,6 +109,8 @@ struct RoomHistory<'a> {
     name: &'a str,
     acts: Vec<&'a Act>,
     outages: &'a [Span],
+    /// When its SDK server alone was cut off.
+    cut_offs: Vec<Span>,
 }
 
 impl RoomHistory<'_> {
@@ -128,7 +135,7 @@ impl RoomHistory<'_> {
     }
 
     fn loses_a_match(&self, looks: &[Look]) -> bool {
-        self.holds().any(|hold| {
+        self.holds().filter(|hold| !self.may_follow_queued_shutdown(hold)).any(|hold| {
             let later = looks.iter().filter(|look| look.span.began > hold.span.ended);
             later.take_while(|look| !self.may_have_ended(hold, look.span.ended)).any(|look| {
                 let shown = look.rooms.get(self.name).filter(|room| !room.is_leaving);
@@ -157,7 +164,15 @@ impl RoomHistory<'_> {
                 && call.span.began < join.span.ended + SDK_TIMEOUT + OUTAGE_THRESHOLD
         };
         let came_later = self.outages.iter().any(|outage| (outage.began..outage.ended).contains(&join.span.began));
-        join.is_grant() && !came_later && self.acts.iter().any(|call| call.met_outage() && just_before(call))
+        let met_outage = !came_later && self.acts.iter().any(|call| call.met_outage() && just_before(call));
+        join.is_grant() && (met_outage || self.cut_offs.iter().any(|cut_off| join.overlaps(cut_off)))
+    }
+
+    /// A game that is cut off cannot take its server out of the pool.
+    fn may_follow_queued_shutdown(&self, hold: &Act) -> bool {
+        let shuts_down =
+            |cut_off| self.acts.iter().any(|act| act.possible_call() == Some(&Call::Shutdown) && act.overlaps(cut_off));
+        hold.is_grant() && self.cut_offs.iter().any(|cut_off| hold.overlaps(cut_off) && shuts_down(cut_off))
     }
 
     /// An outage may fail only the claim of a room that nobody holds.

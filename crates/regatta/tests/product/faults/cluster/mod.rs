@@ -1,13 +1,14 @@
-//! The stage on Kubernetes: a real control plane, two real replicas under the chart's account, and
-//! simulated nodes. `cargo xtask e2e faults::cluster` starts the control plane and installs the chart.
+//! The stage on Kubernetes: a real control plane, three real nodes with real games and sidecars, and two real replicas
+//! in the place of the chart's. `cargo xtask e2e faults::cluster` starts the cluster and installs the chart.
 
 mod fault;
+mod games;
 mod nodes;
 mod proxy;
 mod replica;
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
@@ -16,7 +17,7 @@ use std::{
 use fastrand::Rng;
 use futures::future::select_all;
 use http::StatusCode;
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
 use kube::{
     Api, ResourceExt,
     api::{Patch, PostParams},
@@ -26,35 +27,32 @@ use parking_lot::Mutex;
 use regatta_api::{GameServerAllocation, GameServerSet};
 use regatta_apiserver::wait::{eventually, until};
 use rustix::process::Signal;
-use serde_json::json;
-use tokio::time::timeout;
+use serde_json::{Value, json};
+use tokio::{process::Child, time::timeout};
 
 use self::{
     fault::Fault,
-    nodes::Nodes,
+    games::Games,
     proxy::{NetworkFault, Proxy},
     replica::Replica,
 };
 use super::{
-    check::Audit,
     history::{Entry, History},
     seeds::for_seeds,
     stage::{Exit, Stage},
 };
 use crate::{
-    cluster::{self, SYSTEM, Scratch, config, run},
+    cluster::{self, Machine, SYSTEM, Scratch, config, run},
     world::World,
 };
 
 const LEASE: &str = "agones-controller-lock";
-const NODES: usize = 6;
-/// So few that a Fleet spreads over several nodes.
-const PODS_PER_NODE: usize = 4;
+const TAINT: &str = "karpenter.sh/disrupted";
 /// How long a freeze waits for an allocation to catch, and a handover for the standby to fall behind.
 const TRIGGER_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// So many seeds have each fault twice, and must have met allocations in each of these ways.
-const SEEDS_OF_A_PROOF: usize = 10;
+const SEEDS_OF_A_PROOF: usize = 13;
 const EXPECTED_EFFECTS: [&str; 5] = [
     "allocations by a replica that no longer held the Lease",
     "allocations refused with 429",
@@ -64,10 +62,18 @@ const EXPECTED_EFFECTS: [&str; 5] = [
 ];
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs a control plane that has no node"]
+#[ignore = "needs a cluster"]
 async fn faults_on_kubernetes_lose_nothing() {
+    let Some(_) = cluster::control_script() else { return };
+    let deployment = cluster::world_in(SYSTEM).await.get::<Deployment>("regatta").await;
+    let arguments = deployment.spec.template.spec.unwrap().containers.remove(0).args.unwrap();
+    scale_chart(0).await;
+    until("the chart's replicas are gone", async || cluster::replicas().await.is_empty()).await;
+
     let counts = FaultCounts::default();
-    let seeds = for_seeds(0..1, 1, async |_, history| Kubernetes::start(history, &counts).await).await;
+    let seeds = for_seeds(0..1, 1, async |_, history| Kubernetes::start(&arguments, history, &counts).await).await;
+    run("kubectl", &["delete", "endpointslices", "--namespace", SYSTEM, "--selector", replica::LABEL]).await;
+    scale_chart(2).await;
     println!("--- between the replicas and the API server ---");
     counts.0.lock().iter().for_each(|(what, count)| println!("{count:7}  {what}"));
     if seeds >= SEEDS_OF_A_PROOF {
@@ -88,38 +94,40 @@ impl FaultCounts {
 
 struct Kubernetes {
     world: World,
+    /// Each is on the machine with its index.
     replicas: [Replica; 2],
     /// Which of them led before the present fault.
     leader: Cell<usize>,
-    nodes: Nodes,
+    machines: Vec<Machine>,
+    /// The index of the machine that the present fault strikes, and when it began.
+    victim: Cell<(usize, Duration)>,
+    drain: RefCell<Option<Child>>,
+    games: Games,
     history: History,
     _namespace: Scratch,
 }
 
 impl Kubernetes {
-    async fn start(history: History, counts: &FaultCounts) -> Self {
+    async fn start(arguments: &[String], history: History, counts: &FaultCounts) -> Self {
         // An earlier seed may have failed while it was away.
         control("start-api").await;
         let (namespace, world) = cluster::world().await;
-        let notes = history.clone();
-        let on_stop = move |server: &str| {
-            notes.record(Entry::Note(format!("The kubelet stopped {server}")));
-        };
-        let nodes = Nodes::start(world.client.clone(), &world.namespace, PODS_PER_NODE, on_stop).await;
-        for _ in 0..NODES {
-            nodes.add().await;
-        }
+        cluster::protect_from_eviction(&world).await;
+        let machines = Machine::all().await;
 
         let mut account = config().await;
         let token = run("kubectl", &["create", "token", "regatta", "--namespace", SYSTEM]).await;
         account.auth_info = AuthInfo { token: Some(token.trim().into()), ..Default::default() };
-        let replica = async |number| {
-            let proxy = Proxy::start(account.clone().try_into().unwrap(), counts.clone()).await;
-            Replica::start(number, account.cluster_url.host().unwrap(), proxy, world.client.clone(), history.clone())
+        let replica = async |machine| {
+            let host = cluster::control_plane_address().await;
+            let proxy = Proxy::start(host, account.clone().try_into().unwrap(), counts.clone()).await;
+            Replica::start(machine, arguments, proxy, world.client.clone(), history.clone()).await
         };
-        let replicas = [replica(0).await, replica(1).await];
+        let replicas = [replica(&machines[0]).await, replica(&machines[1]).await];
 
-        let stage = Self { world, replicas, leader: Cell::new(0), nodes, history, _namespace: namespace };
+        let (leader, victim, drain) = Default::default();
+        let games = Games::of(world.clone());
+        let stage = Self { world, replicas, leader, machines, victim, drain, games, history, _namespace: namespace };
         stage.recovers().await;
         stage
     }
@@ -159,21 +167,19 @@ impl Kubernetes {
     fn disturb_both(&self, fault: &NetworkFault, dice: &mut Rng) {
         self.replicas.iter().for_each(|replica| replica.proxy.begin(fault.clone(), dice));
     }
-
-    /// The node of a match, or else of any game.
-    fn pick_node(&self, dice: &mut Rng) -> String {
-        let running = self.nodes.running();
-        let matches = Audit::of(&self.history.entries()).matches();
-        let of_matches: Vec<_> = matches.iter().filter_map(|server| running.get(server)).collect();
-        dice.choice(of_matches).or(dice.choice(running.values())).unwrap().clone()
-    }
 }
 
 impl Stage for Kubernetes {
     type Fault = Fault;
 
+    const HAS_SDK: bool = true;
+
     fn world(&self) -> World {
         self.world.clone()
+    }
+
+    fn server_spec(&self) -> Value {
+        self.games.server_spec()
     }
 
     async fn inject(&self, fault: Fault, dice: &mut Rng) {
@@ -216,12 +222,11 @@ impl Stage for Kubernetes {
             Fault::TooManyRequests => self.disturb_both(&NetworkFault::Refuses(StatusCode::TOO_MANY_REQUESTS), dice),
             Fault::InternalErrors => self.disturb_both(&NetworkFault::Refuses(StatusCode::INTERNAL_SERVER_ERROR), dice),
             Fault::LoseReplies => self.disturb_both(&NetworkFault::LosesReplies, dice),
-            Fault::LoseNode => {
-                let on_loss = |server: &str| {
-                    self.history.record(Entry::Lost(server.into()));
-                };
-                self.nodes.take_down(&self.pick_node(dice), on_loss).await;
-            }
+            Fault::LoseNode | Fault::RebootNode => self.power_off(self.pick_node(None, dice)).await,
+            Fault::CutOffNode => self.pick_node(Some(self.leader.get()), dice).cut_off().await,
+            Fault::CutOffLeadersNode => self.strike(self.leader.get()).cut_off().await,
+            Fault::TaintNode => self.pick_node(None, dice).taint(TAINT).await,
+            Fault::DrainNode => self.start_drain(self.pick_node(None, dice)).await,
         }
     }
 
@@ -233,10 +238,11 @@ impl Stage for Kubernetes {
                 self.leader().signal(Signal::CONT);
             }
             Fault::RestartApiServer => control("start-api").await,
-            Fault::LoseNode => {
-                self.nodes.remove_those_down().await;
-                self.nodes.add().await;
-            }
+            Fault::LoseNode => self.replace_node().await,
+            Fault::RebootNode => self.power_on().await,
+            Fault::CutOffNode | Fault::CutOffLeadersNode => self.reconnect().await,
+            Fault::TaintNode => self.victim().untaint(TAINT).await,
+            Fault::DrainNode => self.call_off_drain().await,
             Fault::TwoLeaders | Fault::CutOffLeader | Fault::CutOffStandby | Fault::HandOverToLaggard => {}
             // A fault that has touched nothing proves nothing. The Lease's renewals ensure that it will.
             _ => {
@@ -249,11 +255,17 @@ impl Stage for Kubernetes {
     }
 
     async fn running(&self) -> BTreeSet<String> {
-        self.nodes.running().into_keys().collect()
+        self.games.running().into_keys().collect()
+    }
+
+    fn sdk_ports(&self) -> BTreeMap<String, u16> {
+        self.games.sdk_ports()
     }
 
     async fn end_match(&self, server: &str, exit: Exit) {
-        self.nodes.end_match(server, exit);
+        if let Some(game) = self.games.running().get(server) {
+            game.tell(exit.packet());
+        }
     }
 
     async fn leaks(&self) -> Vec<String> {
@@ -265,6 +277,10 @@ impl Stage for Kubernetes {
 fn with_some_others(resource: &'static str, dice: &mut Rng) -> Vec<&'static str> {
     let others = ["gameservers", "gameserversets", "fleets", "pods", "nodes"].into_iter().filter(|_| dice.bool());
     others.chain([resource]).collect()
+}
+
+async fn scale_chart(replicas: usize) {
+    run("kubectl", &["scale", "deployment/regatta", "--namespace", SYSTEM, &format!("--replicas={replicas}")]).await;
 }
 
 async fn control(verb: &str) {

@@ -1,6 +1,10 @@
 //! The way from one replica to the API server, on which things can go wrong.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use bytes::{Bytes, BytesMut};
 use fastrand::Rng;
@@ -65,8 +69,8 @@ pub(super) struct Effect {
 
 impl Proxy {
     /// It takes plain HTTP, and adds the credential of `upstream`.
-    pub(super) async fn start(upstream: kube::Client, counts: FaultCounts) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    pub(super) async fn start(host: IpAddr, upstream: kube::Client, counts: FaultCounts) -> Self {
+        let listener = TcpListener::bind((host, 0)).await.unwrap();
         let (fault, dice, effect) = Default::default();
         let link = Arc::new(Link { upstream, fault, dice, effect, counts });
         let address = listener.local_addr().unwrap();

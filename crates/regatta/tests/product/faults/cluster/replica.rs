@@ -1,5 +1,5 @@
-//! A `regatta cluster` process, with what Kubernetes does for a Pod: it is restarted, and is in the
-//! Service while it is ready.
+//! A `regatta cluster` process in a node's network, with what Kubernetes does for a Pod: it is restarted, and is in the
+//! Service while it is ready. Unlike a Pod, it reaches the API through a proxy, and restarts with no back-off.
 
 use std::{fs, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
 
@@ -23,11 +23,15 @@ use tokio::{
 
 use super::proxy::Proxy;
 use crate::{
-    cluster::SYSTEM,
+    cluster::{Machine, SYSTEM},
     daemon::BINARY,
     faults::history::{Entry, History},
 };
 
+/// Marks their EndpointSlices.
+pub(super) const LABEL: &str = "regatta.dev/test";
+const HTTPS_PORT: u16 = 8081;
+const HEALTH_PORT: u16 = 8080;
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const PROBE_PERIOD: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -43,8 +47,8 @@ pub(super) struct Replica {
 struct Container {
     name: String,
     host: String,
-    https_port: u16,
-    health_port: u16,
+    /// The program and its arguments.
+    words: Vec<String>,
     kubeconfig: PathBuf,
     process: Mutex<Option<Pid>>,
     may_start: watch::Sender<bool>,
@@ -52,14 +56,19 @@ struct Container {
 }
 
 impl Replica {
-    /// The API server reaches it at `host`.
-    pub(super) fn start(number: u16, host: &str, proxy: Proxy, admin: kube::Client, history: History) -> Self {
+    /// `arguments` are those of the chart's Deployment.
+    pub(super) async fn start(
+        machine: &Machine,
+        arguments: &[String],
+        proxy: Proxy,
+        admin: kube::Client,
+        history: History,
+    ) -> Self {
         let folder = TempDir::new().unwrap();
         let container = Arc::new(Container {
-            name: format!("regatta-{number}"),
-            host: host.into(),
-            https_port: 8081 + 10 * number,
-            health_port: 8080 + 10 * number,
+            name: format!("regatta-{}", machine.name),
+            host: machine.address().await,
+            words: [&machine.launcher()[..], &[BINARY.into()], arguments].concat(),
             kubeconfig: folder.path().join("kubeconfig"),
             process: Mutex::default(),
             may_start: watch::Sender::new(true),
@@ -109,12 +118,10 @@ impl Container {
 
     /// Its log goes into the history.
     async fn run(&self) {
-        let Self { name, host, https_port, health_port, .. } = self;
-        let mut command = Command::new(BINARY);
-        command
-            .args(["cluster", "--pod-name", name, "--advertise-address", host, "--kubeconfig"])
-            .arg(&self.kubeconfig);
-        command.args([format!("--https-port={https_port}"), format!("--health-port={health_port}")]);
+        let Self { name, host, words, .. } = self;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).args(["--pod-name", name, "--advertise-address", host]);
+        command.arg("--kubeconfig").arg(&self.kubeconfig);
         command.env("RUST_LOG", "warn,regatta=info").stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().unwrap();
         *self.process.lock() = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
@@ -138,10 +145,10 @@ impl Container {
             let slice = Patch::Apply(json!({
                 "apiVersion": "discovery.k8s.io/v1",
                 "kind": "EndpointSlice",
-                "metadata": {"name": self.name, "labels": {"kubernetes.io/service-name": "regatta"}},
+                "metadata": {"name": self.name, "labels": {"kubernetes.io/service-name": "regatta", LABEL: ""}},
                 "addressType": "IPv4",
                 "endpoints": [{"addresses": [self.host], "conditions": {"ready": is_ready}}],
-                "ports": [{"name": "https", "port": self.https_port, "protocol": "TCP"}],
+                "ports": [{"name": "https", "port": HTTPS_PORT, "protocol": "TCP"}],
             }));
             if listed != Some(is_ready) {
                 listed = slices.patch(&self.name, &PatchParams::apply("test"), &slice).await.ok().map(|_| is_ready);
@@ -152,7 +159,7 @@ impl Container {
 
     async fn is_ready(&self) -> bool {
         let probe = async {
-            let mut stream = TcpStream::connect((&*self.host, self.health_port)).await?;
+            let mut stream = TcpStream::connect((&*self.host, HEALTH_PORT)).await?;
             let mut reply = String::new();
             stream.write_all(b"GET /ready HTTP/1.0\r\n\r\n").await?;
             stream.read_to_string(&mut reply).await.map(|_| reply.split(' ').nth(1) == Some("200"))

@@ -5,7 +5,6 @@ mod containers;
 mod faults;
 mod host;
 mod machine;
-mod tunnel;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,10 +16,7 @@ use parking_lot::Mutex;
 use regatta_api::keys;
 use serde_json::{Value, json};
 
-use self::{
-    host::{Games, Host},
-    tunnel::Tunnel,
-};
+use self::host::{Games, Host};
 use super::{
     check::Audit,
     history::{Entry, History, Moment},
@@ -28,6 +24,7 @@ use super::{
     request::{self, MatchRequest, MatchResponse},
     seeds::for_seeds,
     stage::{self, Exit, Stage},
+    tunnel::Tunnel,
 };
 use crate::world::World;
 

@@ -15,7 +15,7 @@ fn span(began: u64, ended: u64) -> Span {
 }
 
 /// The kinds of violation in one room's acts, each with its milliseconds. The API is away from 50 to
-/// 4,000, and a last look may find the room in a state.
+/// 4,000, the room alone is cut off from 50,000 to 60,000, and a last look may find the room in a state.
 fn found(acts: &[(u64, u64, Action)], state: Option<GameServerState>) -> String {
     let act = |(began, ended, action): &(u64, u64, Action)| Act {
         room: "r".into(),
@@ -30,7 +30,10 @@ fn found(acts: &[(u64, u64, Action)], state: Option<GameServerState>) -> String 
         outages: vec![span(50, 4000)],
     };
     let kind = |violation: Violation| format!("{violation:?}").split(' ').next().unwrap().to_owned();
-    violations(&races).into_iter().map(kind).collect()
+    violations(&races, &[("r".into(), span(50_000, 60_000)), ("another".into(), span(0, 99_000))])
+        .into_iter()
+        .map(kind)
+        .collect()
 }
 
 #[test]
@@ -74,6 +77,22 @@ fn an_outage_excuses_a_join_from_before_it_and_none_from_after() {
     let kept = |began| (began, began + 3000, yes(Call::Count { diff: 1 }));
     assert_eq!(found(&[(0, 9000, SEAT), kept(100), kept(100)], None), "");
     assert_eq!(found(&[kept(100), kept(100), (100, 9000, SEAT)], None), "SeatGivenTwice");
+}
+
+#[test]
+fn a_room_that_is_cut_off_may_miss_a_join_but_is_not_given_twice() {
+    let kept = || (51_000, 54_000, yes(Call::Count { diff: 1 }));
+    assert_eq!(found(&[kept(), kept(), (58_000, 58_001, SEAT)], None), "");
+    assert_eq!(found(&[kept(), kept(), (61_000, 61_001, SEAT)], None), "SeatGivenTwice");
+    assert_eq!(found(&[(52_000, 52_001, SERVER), (58_000, 58_001, SERVER)], None), "ServerGivenTwice");
+}
+
+#[test]
+fn a_room_that_is_cut_off_may_be_granted_after_its_shutdown_but_its_ready_undoes_nothing() {
+    let after = |call, granted| found(&[(51_000, 54_000, yes(call)), (granted, granted + 1, SEAT)], Some(Ready));
+    assert_eq!(after(Call::Shutdown, 58_000), "");
+    assert_eq!(after(Call::Shutdown, 61_000), "MatchEnded");
+    assert_eq!(after(Call::Ready, 58_000), "MatchEnded");
 }
 
 #[test]

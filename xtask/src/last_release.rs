@@ -4,13 +4,14 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use xtask::{command, workspace};
+
+use crate::{command, workspace};
 
 /// A release moves this to its own commit.
-pub(crate) const COMMIT: &str = "09c9317df0d9ed3531784a4a51a7576d1dd8110b";
+pub const COMMIT: &str = "09c9317df0d9ed3531784a4a51a7576d1dd8110b";
 
 /// Unpacks it into a new folder, and returns that.
-pub(crate) fn unpack() -> Result<PathBuf> {
+pub fn unpack() -> Result<PathBuf> {
     let tree = workspace::path("target/last-release");
     if tree.exists() {
         fs::remove_dir_all(&tree).with_context(|| format!("cannot clear {}", tree.display()))?;

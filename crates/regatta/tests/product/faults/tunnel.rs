@@ -8,7 +8,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use crate::faults::process::Process;
+use super::process::Process;
 
 pub(super) struct Tunnel {
     /// Its end on our loopback.
