@@ -32,6 +32,7 @@ mod game_pod;
 mod leaks;
 mod log_tail;
 mod metrics;
+mod node_affinity;
 mod nodes;
 mod options;
 mod outage;

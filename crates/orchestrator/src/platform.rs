@@ -3,6 +3,8 @@
 use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 use kube::ResourceExt;
 
+use crate::node_affinity;
+
 const OS: &str = "kubernetes.io/os";
 const ARCHITECTURE: &str = "kubernetes.io/arch";
 const LINUX: &str = "linux";
@@ -14,22 +16,7 @@ pub(crate) fn require(pod: &mut PodSpec, architectures: &[String]) {
     }
     let needs = [(OS, vec![LINUX.into()]), (ARCHITECTURE, architectures.to_vec())]
         .map(|(key, values)| NodeSelectorRequirement { key: key.into(), operator: "In".into(), values: Some(values) });
-    let affinity = pod.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
-    let required = affinity.required_during_scheduling_ignored_during_execution.get_or_insert_default();
-    if required.node_selector_terms.is_empty() {
-        required
-            .node_selector_terms
-            .push(NodeSelectorTerm { match_expressions: Some(needs.into()), match_fields: None });
-        return;
-    }
-    // A node must match one of the terms, so each gets the needs.
-    for term in required.node_selector_terms.iter_mut().filter(|term| !matches_nothing(term)) {
-        term.match_expressions.get_or_insert_default().extend(needs.clone());
-    }
-}
-
-fn matches_nothing(term: &NodeSelectorTerm) -> bool {
-    term.match_expressions.iter().chain(&term.match_fields).all(Vec::is_empty)
+    node_affinity::require(pod, NodeSelectorTerm { match_expressions: Some(needs.into()), match_fields: None });
 }
 
 /// Such as `linux/amd64`.

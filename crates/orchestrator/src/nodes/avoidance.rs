@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Pod,
 use kube::ResourceExt;
 use regatta_api::{GameServerSet, keys};
 
-use crate::GamePod;
+use crate::{GamePod, node_affinity};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Avoidance {
@@ -34,21 +34,13 @@ impl Avoidance {
         annotations.extend((!self.silent.is_empty()).then(|| (keys::AVOIDED_NODES.into(), self.silent.join(","))));
         annotations.extend(self.being_emptied.clone().map(|node| (keys::EMPTIED_NODE.into(), node)));
 
-        let affinity = pod.spec.get_or_insert_default().affinity.get_or_insert_default();
-        let of_nodes = affinity.node_affinity.get_or_insert_default();
-        let required = of_nodes.required_during_scheduling_ignored_during_execution.get_or_insert_default();
-        if required.node_selector_terms.is_empty() {
-            required.node_selector_terms.push(NodeSelectorTerm::default());
-        }
-        // A node need only match one of the terms, and a field's requirement takes just one value.
-        for term in &mut required.node_selector_terms {
-            term.match_fields
-                .get_or_insert_default()
-                .extend(self.silent.iter().chain(&self.being_emptied).map(other_than));
-        }
+        let spec = pod.spec.get_or_insert_default();
+        // A field's requirement takes just one value.
+        let fields = self.silent.iter().chain(&self.being_emptied).map(other_than).collect();
+        node_affinity::require(spec, NodeSelectorTerm { match_expressions: None, match_fields: Some(fields) });
         // An empty node would save nothing. Nor would a new one, and no node autoscaler adds one for this Pod.
         if self.being_emptied.is_some() {
-            let of_pods = affinity.pod_affinity.get_or_insert_default();
+            let of_pods = spec.affinity.get_or_insert_default().pod_affinity.get_or_insert_default();
             of_pods.required_during_scheduling_ignored_during_execution.get_or_insert_default().push(beside_games);
         }
     }

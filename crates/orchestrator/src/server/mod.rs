@@ -45,7 +45,7 @@ use crate::{
     Caches, GamePod, NodeMonitor, Settings,
     cause::is_refusal,
     log_tail,
-    nodes::{Avoidance, leaves_differently},
+    nodes::leaves_differently,
     ownership::owner_in,
     settings::{FIRST_RETRY, MAX_RETRY},
 };
@@ -142,7 +142,8 @@ impl Reconciler for Servers {
             }
             Step::MoveTakenPorts(pod) => return Ok(self.move_taken_ports(&server, pod, &client).await?),
             Step::AssignPorts => write(&client, &server, self.assign_ports(&server)).await,
-            Step::RecreatePod(pod) => self.recreate_pod(&server, pod, &client).await,
+            Step::RecreatePod(pod) => recreate_pod(&client, &server, pod).await,
+            Step::CallOffConsolidation(node) => self.call_off_consolidation(&node, &server, &client).await,
             Step::CreatePod => self.create_pod(&server, &client).await,
             Step::Update(update) => write(&client, &server, update).await,
             Step::End(termination) => {
@@ -181,12 +182,10 @@ impl Servers {
         }
     }
 
-    async fn recreate_pod(&self, server: &GameServer, pod: &GamePod, client: &Client) -> Result<(), Error> {
-        if let Some(node) = Avoidance::of(pod).being_emptied {
-            self.nodes.call_off_consolidation(&node, server);
-        }
-        client.delete(pod).await?;
-        write(client, server, Update::of(server).to(GameServerState::Creating)).await
+    /// The server was only to save a node, so its end is no fault. A set that needs it after all makes another.
+    async fn call_off_consolidation(&self, node: &str, server: &GameServer, client: &Client) -> Result<(), Error> {
+        self.nodes.call_off_consolidation(node, server);
+        client.edit(server, remove_as_surplus).await.map(drop)
     }
 
     async fn create_pod(&self, server: &GameServer, client: &Client) -> Result<(), Error> {
@@ -201,10 +200,8 @@ impl Servers {
         if client.get_live::<GamePod>(&Key::of(server)).await?.is_some_and(|pod| pod::belongs_to(&pod, server)) {
             return write(client, server, plan::start(server)).await;
         }
-        // A full quota is no fault of a Fleet that only tried to move. One that needs the server makes another.
         if let Some(node) = avoidance.being_emptied.filter(|_| is_refusal(&error)) {
-            self.nodes.call_off_consolidation(&node, server);
-            return client.edit(server, remove_as_surplus).await.map(drop);
+            return self.call_off_consolidation(&node, server, client).await;
         }
         if is_refusal(&error) {
             return write(client, server, failure(server, error)).await;
@@ -256,6 +253,11 @@ async fn end(client: &Client, server: &GameServer, termination: Termination) -> 
         warn!("{cause}");
     }
     Ok(())
+}
+
+async fn recreate_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Result<(), Error> {
+    client.delete(pod).await?;
+    write(client, server, Update::of(server).to(GameServerState::Creating)).await
 }
 
 async fn delete_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Result<(), Error> {

@@ -14,7 +14,7 @@ const ROUTINE_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 pub(crate) fn pending_reason(pod: &GamePod) -> Option<Cause> {
     if let Some(refusal) = pod::scheduling_refusal(pod) {
-        // It is about to be made again, for any node.
+        // Its move is about to be called off.
         if Avoidance::of(pod).being_emptied.is_some() {
             return None;
         }

@@ -52,6 +52,8 @@ pub(super) enum Step<'a> {
     MoveTakenPorts(&'a GamePod),
     /// The Pod fits no node, and avoids one that it no longer should.
     RecreatePod(&'a GamePod),
+    /// The Pod finds no room outside this node.
+    CallOffConsolidation(String),
     CreatePod,
     Update(Update),
     End(Termination),
@@ -82,7 +84,7 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
         // Someone's webhook may have added a port to those that the set assigned.
         (Creating, None, None) if server.spec.ports.iter().any(lacks_number) => Step::AssignPorts,
         (Creating, None, None) => Step::CreatePod,
-        (Creating | Starting, None, Some(pod)) if avoids_too_much(pod, observed.silent_nodes) => Step::RecreatePod(pod),
+        (Creating | Starting, None, Some(pod)) if let Some(step) = stop_avoiding(pod, observed.silent_nodes) => step,
         (Creating, None, Some(pod)) if must_show_start(server, pod) => Step::Update(start(server)),
         (_, None, None) => Step::End(Termination::new(EndReason::Removed, "The Pod is gone")),
         (_, None, Some(pod)) => follow_pod(observed, pod, now),
@@ -110,10 +112,12 @@ pub(crate) fn would_terminate(server: &GameServer, pod: &GamePod, node: &Node) -
     }
 }
 
-fn avoids_too_much(pod: &GamePod, silent_nodes: &[String]) -> bool {
+/// For a Pod that fits no node, perhaps only because of those that it avoids.
+fn stop_avoiding<'a>(pod: &'a GamePod, silent_nodes: &[String]) -> Option<Step<'a>> {
+    pod::scheduling_refusal(pod).filter(|_| pod.metadata.deletion_timestamp.is_none())?;
     let Avoidance { silent, being_emptied } = Avoidance::of(pod);
-    let is_stuck = pod::scheduling_refusal(pod).is_some() && pod.metadata.deletion_timestamp.is_none();
-    is_stuck && (being_emptied.is_some() || silent.iter().any(|node| !silent_nodes.contains(node)))
+    let is_outdated = silent.iter().any(|node| !silent_nodes.contains(node));
+    being_emptied.map(Step::CallOffConsolidation).or(is_outdated.then_some(Step::RecreatePod(pod)))
 }
 
 fn lacks_number(port: &Port) -> bool {

@@ -249,6 +249,7 @@ async fn a_move_that_finds_no_room_or_no_quota_is_called_off_and_leaves_the_flee
         consolidate_after(&rig, "never").await;
 
         rig.settles(&[("1", Allocated, 1), ("1", Ready, 6)]).await;
+        assert_eq!(nodes_of(&rig, Ready).await, SPREAD);
         assert_eq!(degraded().await, as_it_was);
     }
 }

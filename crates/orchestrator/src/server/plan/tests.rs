@@ -180,15 +180,17 @@ fn a_game_hears_once_that_its_node_is_leaving_and_when_it_stays_after_all() {
 #[test]
 fn a_pod_that_fits_nowhere_waits_only_for_nodes_that_are_still_silent() {
     let server = server(json!({"status": {"state": Starting}}));
-    let is_recreated = |key: &str, node: &str| {
-        let refused = json!({"conditions": [{"reason": "Unschedulable"}]});
-        let pod = merged(json!({"metadata": {"annotations": {key: node}}, "status": refused}), json!({}));
-        let silent_nodes = &["a".into(), "b".into()];
-        let observed =
-            Observed { server: &server, pod: Some(&pod), node: None, address_grace_left: GRACE, silent_nodes };
-        plan(&observed, at(0)) == Step::RecreatePod(&pod)
+    let refused = |key: &str, node: &str| -> GamePod {
+        let status = json!({"conditions": [{"reason": "Unschedulable"}]});
+        merged(json!({"metadata": {"annotations": {key: node}}, "status": status}), json!({}))
     };
-    assert!(!is_recreated(keys::AVOIDED_NODES, "a"));
-    assert!(is_recreated(keys::AVOIDED_NODES, "a,c"));
-    assert!(is_recreated(keys::EMPTIED_NODE, "d"));
+    let (current, outdated) = (refused(keys::AVOIDED_NODES, "a"), refused(keys::AVOIDED_NODES, "a,c"));
+    let consolidating = refused(keys::EMPTIED_NODE, "d");
+    let silent_nodes = &["a".into(), "b".into()];
+
+    let steps = [&current, &outdated, &consolidating].map(|pod| {
+        plan(&Observed { server: &server, pod: Some(pod), node: None, address_grace_left: GRACE, silent_nodes }, at(0))
+    });
+
+    assert_eq!(steps, [Step::Idle, Step::RecreatePod(&outdated), Step::CallOffConsolidation("d".into())]);
 }
