@@ -36,10 +36,10 @@ pub(crate) struct Options {
     #[arg(long)]
     thorough: bool,
     /// Instead of the other tests, build and install the last release, and upgrade from it.
-    #[arg(long, conflicts_with_all = ["kubeconfig", "thorough", "filter"])]
+    #[arg(long, conflicts_with_all = ["kubeconfig", "thorough", "filters"])]
     upgrade: bool,
-    /// Run only the tests whose names contain this.
-    filter: Option<String>,
+    /// Run only the tests whose names contain one of these.
+    filters: Vec<String>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -51,11 +51,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 fn on_own_cluster(options: &Options) -> Result<()> {
-    let suites = if options.upgrade {
-        suites::compile_upgrade()?
-    } else {
-        suites::compile(options.filter.as_deref(), options.thorough)?
-    };
+    let suites =
+        if options.upgrade { suites::compile_upgrade()? } else { suites::compile(&options.filters, options.thorough)? };
     cluster::install_tools()?;
     let outcome = start_and_test(&suites, options);
     if options.keep {
@@ -82,7 +79,7 @@ fn start_and_test(suites: &[Selection], options: &Options) -> Result<()> {
 
 fn on_named_cluster(cluster: &Cluster, options: &Options) -> Result<()> {
     let release = Release::plan(cluster)?;
-    let suites = suites::compile(options.filter.as_deref(), options.thorough)?;
+    let suites = suites::compile(&options.filters, options.thorough)?;
     let images = images::build(options.registry.as_ref(), true, options.profile)?;
     let values = Vec::from_iter(options.registry.iter().map(|registry| format!("agones.image.registry={registry}")));
     let outcome = install_and_test(&release, Path::new(CHART), &values, &suites, &images);

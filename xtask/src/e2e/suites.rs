@@ -8,7 +8,7 @@ struct Suite {
     /// Cargo's flag for it.
     target: &'static str,
     modules: &'static [&'static str],
-    /// What those would match, but another suite runs.
+    /// What those would match, but this suite leaves out.
     except: &'static [&'static [&'static str]],
     flags: &'static [&'static str],
 }
@@ -44,7 +44,7 @@ impl Suite {
         ["test", "--workspace", self.target]
     }
 
-    fn tests_in(&self, listing: &str, filter: &str) -> Result<Vec<String>> {
+    fn tests_in(&self, listing: &str, filters: &[String]) -> Result<Vec<String>> {
         let is_in = |modules: &[&str], name: &str| modules.iter().any(|module| name.contains(module));
         let mut tests = Vec::from_iter(listing.lines().filter_map(|line| line.strip_suffix(": test")));
         // Or a renamed module would go untested unnoticed.
@@ -52,7 +52,8 @@ impl Suite {
             ensure!(tests.iter().any(|name| name.contains(module)), "there are no {module} tests");
         }
         tests.retain(|name| is_in(self.modules, name) && !self.except.iter().any(|modules| is_in(modules, name)));
-        Ok(tests.into_iter().filter(|name| name.contains(filter)).map(String::from).collect())
+        let is_picked = |name: &&str| filters.is_empty() || filters.iter().any(|filter| name.contains(filter));
+        Ok(tests.into_iter().filter(is_picked).map(String::from).collect())
     }
 }
 
@@ -72,25 +73,24 @@ impl Selection {
 }
 
 /// Builds the suites while the network is in reach, and gives those with a test that matches.
-pub(super) fn compile(filter: Option<&str>, is_thorough: bool) -> Result<Vec<Selection>> {
-    let filter = filter.unwrap_or_default();
+pub(super) fn compile(filters: &[String], is_thorough: bool) -> Result<Vec<Selection>> {
     let suites = SUITES.iter().chain(is_thorough.then_some(&THOROUGH));
-    let mut selections = suites.map(|suite| select(suite, filter)).collect::<Result<Vec<_>>>()?;
+    let mut selections = suites.map(|suite| select(suite, filters)).collect::<Result<Vec<_>>>()?;
     // With no names, libtest would run everything.
     selections.retain(|selection| !selection.tests.is_empty());
     let hint = if is_thorough { "" } else { "; some need --thorough" };
-    ensure!(!selections.is_empty(), "no test's name contains `{filter}`{hint}");
+    ensure!(!selections.is_empty(), "no test's name contains `{}`{hint}", filters.join("` or `"));
     Ok(selections)
 }
 
 pub(super) fn compile_upgrade() -> Result<Vec<Selection>> {
-    Ok(vec![select(&UPGRADE, "")?])
+    Ok(vec![select(&UPGRADE, &[])?])
 }
 
-fn select(suite: &'static Suite, filter: &str) -> Result<Selection> {
+fn select(suite: &'static Suite, filters: &[String]) -> Result<Selection> {
     let mut cargo = workspace::command("cargo");
     cargo.args(suite.cargo_arguments()).args(["--", "--list"]).args(suite.flags);
-    Ok(Selection { suite, tests: suite.tests_in(&command::read(&mut cargo)?, filter)? })
+    Ok(Selection { suite, tests: suite.tests_in(&command::read(&mut cargo)?, filters)? })
 }
 
 #[cfg(test)]
@@ -102,14 +102,14 @@ mod tests {
 
     #[test]
     fn a_suite_has_its_modules_tests_and_a_filter_picks_among_them() {
-        assert_eq!(SUITE.tests_in(LISTING, "").unwrap(), ["cluster::outage", "cluster::upgrade"]);
-        assert_eq!(SUITE.tests_in(LISTING, "grade").unwrap(), ["cluster::upgrade"]);
-        assert_eq!(SUITE.tests_in(LISTING, "other").unwrap(), [""; 0]);
+        assert_eq!(SUITE.tests_in(LISTING, &[]).unwrap(), ["cluster::outage", "cluster::upgrade"]);
+        assert_eq!(SUITE.tests_in(LISTING, &["grade".into(), "none".into()]).unwrap(), ["cluster::upgrade"]);
+        assert_eq!(SUITE.tests_in(LISTING, &["other".into()]).unwrap(), [""; 0]);
     }
 
     #[test]
     fn a_module_with_no_tests_is_an_error() {
         let renamed = Suite { modules: &["cluster::", "nodes::"], ..SUITE };
-        assert_eq!(renamed.tests_in(LISTING, "").unwrap_err().to_string(), "there are no nodes:: tests");
+        assert_eq!(renamed.tests_in(LISTING, &[]).unwrap_err().to_string(), "there are no nodes:: tests");
     }
 }
