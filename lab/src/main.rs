@@ -6,6 +6,7 @@
 mod allocator;
 mod canned;
 mod claims;
+mod day;
 mod demo_fleet;
 mod driver;
 mod framework;
@@ -24,12 +25,16 @@ use clap::{Parser, Subcommand};
 use serde_json::Value;
 use tokio::time::timeout;
 
+use crate::product::connect;
+
 const EXPERIMENT_TIMEOUT: Duration = Duration::from_mins(20);
 
 #[derive(Parser)]
 enum Command {
     /// Measure Regatta, beside Agones if you bring it, and write the table of docs/performance.md. It needs root.
     Bench(driver::Options),
+    /// Play a day's load under the cluster autoscaler, and count the node-hours. It needs root.
+    Day(day::Options),
     #[command(flatten)]
     Experiment(Experiment),
 }
@@ -53,6 +58,7 @@ enum Experiment {
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Bench(options) => driver::run(&options),
+        Command::Day(options) => day::run(&options),
         Command::Experiment(experiment) => print_figures(experiment),
     }
 }
@@ -65,17 +71,11 @@ async fn print_figures(experiment: Experiment) -> anyhow::Result<()> {
 
 async fn run(experiment: Experiment) -> anyhow::Result<Value> {
     match experiment {
-        Experiment::Scale(options) => scale::run(cluster().await?, options).await,
-        Experiment::Sidecars { image } => sidecars::run(cluster().await?, &image).await,
-        Experiment::Claims { image } => claims::run(cluster().await?, &image).await,
+        Experiment::Scale(options) => scale::run(connect().await?, options).await,
+        Experiment::Sidecars { image } => sidecars::run(connect().await?, &image).await,
+        Experiment::Claims { image } => claims::run(connect().await?, &image).await,
         Experiment::Start(options) => start::run(options).await,
         Experiment::Allocator { servers } => allocator::run(servers).await,
         Experiment::Framework { framework, objects } => framework::run(framework, objects).await,
     }
-}
-
-async fn cluster() -> anyhow::Result<kube::Client> {
-    let mut config = kube::Config::infer().await?;
-    config.default_retry = false;
-    Ok(config.try_into()?)
 }

@@ -14,7 +14,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use regatta_api::{GameServer, GameServerState, keys};
 use regatta_runtime::{Client, Controller, Event, Key, Manager, Outcome, ReconcileError};
@@ -24,10 +24,11 @@ use crate::product::Product;
 
 pub(crate) const PODS_PER_NODE: usize = 100;
 /// Both the label and the taint of these nodes.
-const SIMULATED: &str = "regatta.dev/simulated";
+pub(crate) const SIMULATED: &str = "regatta.dev/simulated";
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Real games are not held to any, so this is only to bound the connections.
-const WORKERS: usize = 32;
+pub(crate) const WORKERS: usize = 32;
 
 /// The part of a Pod's spec that sends it to these nodes.
 pub(crate) fn placement() -> Value {
@@ -36,21 +37,19 @@ pub(crate) fn placement() -> Value {
 
 /// They run the Pods of the namespace `default`, until this process ends.
 pub(crate) async fn start(kube: &kube::Client, count: usize, product: Product) -> anyhow::Result<()> {
-    let names: Vec<_> = (0..count).map(|number| format!("simulated-{number}")).collect();
-    for (number, name) in names.iter().enumerate() {
-        Api::<Node>::all(kube.clone()).create(&Default::default(), &node(name, number)?).await?;
+    for number in 0..count {
+        let node = node(&format!("simulated-{number}"), number, 1000)?;
+        Api::<Node>::all(kube.clone()).create(&Default::default(), &node).await?;
     }
-    let leases = Api::namespaced(kube.clone(), "kube-node-lease");
-    renew_leases(&leases, &names).await?;
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(HEARTBEAT).await;
-            // The next renewal makes up for one that fails.
-            _ = renew_leases(&leases, &names).await;
-        }
-    });
-
+    keep_leases(kube);
     let mut manager = Manager::new(kube.clone()).namespaces(["default"]);
+    run_pods(&mut manager, product, Duration::ZERO);
+    tokio::spawn(manager.run(pending()).inspect_err(|error| eprintln!("the simulated nodes stopped: {error}")));
+    Ok(())
+}
+
+/// A Pod takes `start_time` to start, and none to stop.
+pub(crate) fn run_pods(manager: &mut Manager, product: Product, start_time: Duration) {
     let pods = manager.cache::<Pod>();
     let servers = manager.cache::<GameServer>();
     pods.transform(|pod| pod.metadata.managed_fields = None);
@@ -61,8 +60,14 @@ pub(crate) async fn start(kube: &kube::Client, count: usize, product: Product) -
         let server = servers.get(&key);
         async move {
             match pod.filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())) {
+                Some(pod) if pod.metadata.deletion_timestamp.is_some() => {
+                    client.delete_with(&*pod, DeleteParams::default().grace_period(0)).await?;
+                }
                 Some(pod) if pod.status.as_ref().is_none_or(|status| status.pod_ip.is_none()) => {
-                    run(&client, &pod).await?
+                    if !start_time.is_zero() {
+                        tokio::time::sleep(start_time).await;
+                    }
+                    run(&client, &pod).await?;
                 }
                 // Like the demo game, it waits for its address.
                 Some(_) if let Some(server) = server.filter(|it| it.state() == GameServerState::Scheduled) => {
@@ -73,14 +78,13 @@ pub(crate) async fn start(kube: &kube::Client, count: usize, product: Product) -
             Ok(Outcome::Done)
         }
     });
-    tokio::spawn(manager.run(pending()).inspect_err(|error| eprintln!("the simulated nodes stopped: {error}")));
-    Ok(())
 }
 
-fn node(name: &str, number: usize) -> serde_json::Result<Node> {
-    let capacity = json!({"cpu": "1000", "memory": "1Ti", "pods": PODS_PER_NODE.to_string()});
+pub(crate) fn node(name: &str, number: usize, cores: usize) -> serde_json::Result<Node> {
+    let capacity = json!({"cpu": cores.to_string(), "memory": "1Ti", "pods": PODS_PER_NODE.to_string()});
+    let labels = json!({SIMULATED: "true", HOSTNAME: name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
     serde_json::from_value(json!({
-        "metadata": {"name": name, "labels": {SIMULATED: "true", "kubernetes.io/hostname": name}},
+        "metadata": {"name": name, "labels": labels},
         "spec": {"taints": [{"key": SIMULATED, "effect": "NoSchedule"}]},
         "status": {
             "capacity": capacity,
@@ -92,17 +96,30 @@ fn node(name: &str, number: usize) -> serde_json::Result<Node> {
 }
 
 /// Without it, Kubernetes would take the nodes for lost.
-async fn renew_leases(leases: &Api<Lease>, nodes: &[String]) -> kube::Result<()> {
-    let renewals = nodes.iter().map(|node| async move {
+pub(crate) fn keep_leases(kube: &kube::Client) {
+    let kube = kube.clone();
+    tokio::spawn(async move {
+        loop {
+            // The next renewal makes up for one that fails.
+            _ = renew_leases(&kube).await;
+            tokio::time::sleep(HEARTBEAT).await;
+        }
+    });
+}
+
+async fn renew_leases(kube: &kube::Client) -> kube::Result<()> {
+    let nodes = Api::<Node>::all(kube.clone()).list_metadata(&ListParams::default().labels(SIMULATED)).await?;
+    let leases = &Api::<Lease>::namespaced(kube.clone(), "kube-node-lease");
+    let renewals = nodes.iter().map(ResourceExt::name_any).map(|node| async move {
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": {"name": node},
             "spec": {"holderIdentity": node, "renewTime": MicroTime(Timestamp::now())},
         });
-        leases.patch(node, &PatchParams::apply("lab"), &Patch::Apply(lease)).await.map(drop)
+        leases.patch(&node, &PatchParams::apply("lab"), &Patch::Apply(lease)).await.map(drop)
     });
-    join_all(renewals).await.into_iter().collect()
+    join_all(Vec::from_iter(renewals)).await.into_iter().collect()
 }
 
 async fn run(client: &Client, pod: &Pod) -> Result<(), ReconcileError> {

@@ -19,3 +19,10 @@ impl Product {
         }
     }
 }
+
+/// To the kubeconfig's cluster. Retries would hide what is measured.
+pub(crate) async fn connect() -> anyhow::Result<kube::Client> {
+    let mut config = kube::Config::infer().await?;
+    config.default_retry = false;
+    Ok(config.try_into()?)
+}
