@@ -134,6 +134,17 @@ impl Contents {
             (item, _) => item.is_some_and(|item| item.has_counterpart(path)),
         }
     }
+
+    /// The folders in which a shared library is no longer this build's.
+    pub fn folders_of_changed_libraries(&self) -> BTreeSet<&Path> {
+        let libraries = self.layout.items.keys().filter(|path| is_named_as_library(path));
+        libraries.filter(|path| !self.is_unchanged_at(path)).filter_map(|path| path.parent()).collect()
+    }
+}
+
+pub(crate) fn is_named_as_library(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.ends_with(".so") || name.contains(".so.")
 }
 
 impl Digest {

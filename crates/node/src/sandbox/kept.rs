@@ -9,6 +9,8 @@
 
 use std::{
     collections::BTreeSet,
+    env,
+    ffi::OsString,
     fs, io,
     os::{
         fd::{AsRawFd, OwnedFd},
@@ -126,6 +128,17 @@ impl<'a> Placement<'a> {
     pub(super) fn working_dir(&self, original: PathBuf) -> PathBuf {
         let must_move = self.is_moved && (self.contents.layout.reach >= Reach::WorkingDir || !original.exists());
         if must_move && original == self.contents.layout.working_dir { self.kept.copy_of(&original) } else { original }
+    }
+
+    /// `LD_LIBRARY_PATH` for a moved game, which may have the absolute path of its libraries built in.
+    pub(super) fn library_path(&self, own: Option<OsString>) -> io::Result<Option<OsString>> {
+        let changed = if self.is_moved { self.contents.folders_of_changed_libraries() } else { BTreeSet::new() };
+        if changed.is_empty() {
+            return Ok(None);
+        }
+        let copies = changed.into_iter().map(|folder| self.kept.copy_of(folder));
+        let own = own.iter().filter(|own| !own.is_empty()).flat_map(env::split_paths);
+        env::join_paths(copies.chain(own)).map(Some).map_err(io::Error::other).step("name its kept libraries")
     }
 
     /// What to write for a word of the command.

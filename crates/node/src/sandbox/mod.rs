@@ -32,6 +32,8 @@ use self::kept::Placement;
 pub(crate) use self::landlock::{is_available as has_landlock, scope_signals};
 use crate::{cgroup::Cgroup, kept::Kept, launch::Security, machine::Machine, mount, step::Step};
 
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+
 /// This program, given this word as its first argument, must call [`sandbox`] before it starts any thread.
 pub const SANDBOX_COMMAND: &str = "sandbox";
 /// After that word: only try whether namespaces work.
@@ -121,6 +123,8 @@ fn start(spec: Spec) -> io::Result<Infallible> {
     let prepare = |kept| Placement::prepare(kept, &spec.command, spec.machine.has_namespaces);
     let kept = spec.kept.as_ref().map(prepare).transpose()?;
     let working_dir = kept.as_ref().map_or(working_dir.clone(), |kept| kept.working_dir(working_dir));
+    let own_libraries = spec.variables.get(LIBRARY_PATH).map(Into::into).or_else(|| env::var_os(LIBRARY_PATH));
+    let library_path = kept.as_ref().map_or(Ok(None), |kept| kept.library_path(own_libraries))?;
     let mut open_program = None;
     if spec.machine.has_namespaces {
         view::arrange(&spec, &working_dir, kept.as_ref())?;
@@ -142,7 +146,10 @@ fn start(spec: Spec) -> io::Result<Infallible> {
     let command = Vec::from_iter(spec.command.iter().map(place));
     let (program, arguments) = command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
     let file = open_program.as_ref().map_or(program, |open| &open.path);
-    let error = Command::new(file).arg0(program).args(arguments).envs(&spec.variables).stdin(input).exec();
+    let mut game = Command::new(file);
+    game.arg0(program).args(arguments).envs(&spec.variables).stdin(input);
+    game.envs(library_path.map(|folders| (LIBRARY_PATH, folders)));
+    let error = game.exec();
     let is_there = program.to_string_lossy().contains('/') && program.is_file();
     let cause = match error.kind() {
         io::ErrorKind::NotFound if is_there => "the program in its #! line, or its loader, is missing".into(),

@@ -6,7 +6,7 @@ use super::{
     kind::{extension, name},
     search::{Search, folder_of},
 };
-use crate::{Error, Reach};
+use crate::{Error, Reach, contents::is_named_as_library};
 
 /// How the names in a Unity game's data folder begin, and how they end. Games put files of their own there too.
 const UNITY_PREFIXES: [&str; 16] = [
@@ -128,7 +128,7 @@ fn is_of_system(folder: &Path) -> bool {
 }
 
 fn is_library(file: &Path) -> bool {
-    (extension(file) == "so" || name(file).contains(".so.")) && file.is_file()
+    is_named_as_library(file) && file.is_file()
 }
 
 fn stem(path: &Path) -> &str {
