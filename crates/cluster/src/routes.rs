@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 use hyper::body::Incoming;
 use regatta_http::{BodyError, BodyLimiter, ConnectionHandle, Permit};
 use regatta_runtime::Webhook;
@@ -61,7 +61,10 @@ impl Routes {
     async fn review(&self, webhook: &Webhook, body: Incoming) -> Result<JsonResponse, StatusError> {
         let (body, _permit) = read(body, &self.reviews).await?;
         let review = regatta_manifest::json(&body).map_err(|error| bad_request(error.to_string()))?;
-        Ok(response::json(StatusCode::OK, &webhook.review(review).await))
+        let mut response = response::json(StatusCode::OK, &webhook.review(review).await);
+        // The API server pools these connections by Service. If this node died, each would hold up a write for 10 s.
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        Ok(response)
     }
 
     fn authenticate(&self, headers: &HeaderMap, connection: &ConnectionHandle) -> Option<Caller> {
