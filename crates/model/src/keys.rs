@@ -48,6 +48,10 @@ pub const SDK_TURN: &str = "regatta.dev/sdk-turn";
 pub const LAST_ALLOCATOR_WRITES: &str = "regatta.dev/last-allocator-writes";
 /// Annotation on servers: digests of the request ids that took the server.
 pub const RECEIPTS: &str = "regatta.dev/receipts";
+/// Annotation on servers: the state, the deadline and the ticket of each named seat.
+pub const SEAT_HOLDERS: &str = "regatta.dev/seat-holders";
+/// Annotation on servers: how many of its seats have expired.
+pub const EXPIRED_SEATS: &str = "regatta.dev/expired-seats";
 /// Annotation on servers: why Regatta made the server Unhealthy, Error or Shutdown.
 pub const CAUSE: &str = "regatta.dev/cause";
 /// Annotation on servers, and label on their records: the [`EndReason`](crate::EndReason).
@@ -91,6 +95,14 @@ pub const MAX_ALLOCATED_TIME: &str = "regatta.dev/max-allocated-time";
 pub const MAX_IDLE_TIME: &str = "regatta.dev/max-idle-time";
 /// Option of a Fleet: the counter that [`MAX_IDLE_TIME`] watches.
 pub const IDLE_COUNTER: &str = "regatta.dev/idle-counter";
+/// Option of a Fleet: how long an Allocated server may have none of its [`SEATS`] taken.
+pub const CLOSE_EMPTY_AFTER: &str = "regatta.dev/close-empty-after";
+/// Option of a server: the list whose values are seats for named players.
+pub const SEATS: &str = "regatta.dev/seats";
+/// Option of a server: how long a seat waits for its player.
+pub const SEAT_HOLD_SECONDS: &str = "regatta.dev/seat-hold-seconds";
+/// Option of a server: how long a player who drops keeps the seat.
+pub const SEAT_GRACE_SECONDS: &str = "regatta.dev/seat-grace-seconds";
 /// Option of a server whose game has no SDK: `true` makes it Ready once its first port is bound.
 pub const READY_WHEN_BOUND: &str = "regatta.dev/ready-when-bound";
 /// Option of a Pod on one machine: the comma-separated images that stand for programs of that machine.
@@ -108,6 +120,8 @@ pub const SCALE_DOWN_DELAY: &str = "regatta.dev/scale-down-delay";
 pub const REQUEST_ID: &str = "regatta.dev/request-id";
 /// Option of an allocation: how long it may wait for a server.
 pub const WAIT: &str = "regatta.dev/wait";
+/// Annotation in the answer to an allocation: a JSON object with the ticket of each player that it names.
+pub const TICKETS: &str = "regatta.dev/tickets";
 
 /// Finalizer that keeps a server until its Pod is gone.
 pub const FINALIZER: &str = "agones.dev/controller";

@@ -1,4 +1,4 @@
-//! The vocabulary that Regatta's parts share: states, well-known keys and limits.
+//! The vocabulary that Regatta's parts share: states, well-known keys, limits and seats.
 //!
 //! Its only outside dependency is serde, because the sidecar links it. Users reach it through `regatta-api`.
 
@@ -9,6 +9,7 @@ pub mod keys;
 pub mod outage;
 pub mod pod_options;
 mod ports;
+pub mod seats;
 pub mod size;
 mod state;
 

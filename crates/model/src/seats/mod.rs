@@ -1,0 +1,140 @@
+//! Seats for named players: the options of a room, and how its seats are stored.
+//!
+//! A room's list says who has a seat, so selectors and autoscalers need know nothing more. An annotation has the rest of each
+//! seat, since a typed client that updates a server drops the fields of its status that Agones lacks. The allocator and the SDK server
+//! change both through a [`Room`].
+
+mod room;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, fmt, ops::RangeInclusive, time::Duration};
+
+pub use self::room::Room;
+use crate::keys;
+
+/// With the longest names, a full room's annotation then takes 168 kB.
+pub const MAX_NAME_BYTES: usize = 128;
+pub const HOLD_SECONDS: RangeInclusive<u64> = 1..=86_400;
+pub const GRACE_SECONDS: RangeInclusive<u64> = 0..=86_400;
+/// The most bytes that a seat adds to the annotation, besides its player's name.
+pub const RECORD_OVERHEAD: usize = 40;
+
+const DEFAULT_HOLD: Duration = Duration::from_secs(60);
+const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
+type Annotations = BTreeMap<String, String>;
+
+/// The list that holds a server's seats, if it is a room.
+pub fn list_name(annotations: &Annotations) -> Option<&str> {
+    annotations.get(keys::SEATS).map(String::as_str)
+}
+
+pub fn is_valid_name(player: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&player.len()) && !player.contains(char::is_control)
+}
+
+/// How many of a room's seats have expired, in all its time.
+pub fn expired_count(annotations: &Annotations) -> u64 {
+    annotations.get(keys::EXPIRED_SEATS).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
+/// How long a seat waits for its player.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timeouts {
+    pub hold: Duration,
+    pub grace: Duration,
+}
+
+impl Timeouts {
+    /// Admission refuses a bad value. One that got past it reads as unset.
+    pub fn of(annotations: &Annotations) -> Self {
+        let read = |key, range| annotations.get(key).and_then(|text| parse_seconds(text, range));
+        Self {
+            hold: read(keys::SEAT_HOLD_SECONDS, HOLD_SECONDS).unwrap_or(DEFAULT_HOLD),
+            grace: read(keys::SEAT_GRACE_SECONDS, GRACE_SECONDS).unwrap_or(DEFAULT_GRACE),
+        }
+    }
+
+    /// `None` for a seat that does not expire.
+    pub fn in_state(self, state: SeatState) -> Option<Duration> {
+        match state {
+            SeatState::Held => Some(self.hold),
+            SeatState::Admitted => None,
+            SeatState::Dropped => Some(self.grace),
+        }
+    }
+}
+
+pub fn parse_seconds(text: &str, range: RangeInclusive<u64>) -> Option<Duration> {
+    text.parse().ok().filter(|seconds| range.contains(seconds)).map(Duration::from_secs)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SeatState {
+    /// Its player has yet to arrive.
+    Held,
+    /// Its player has lost the connection, and may come back.
+    Dropped,
+    Admitted,
+}
+
+impl SeatState {
+    pub const ALL: [Self; 3] = [Self::Held, Self::Dropped, Self::Admitted];
+
+    fn letter(self) -> &'static str {
+        match self {
+            Self::Held => "h",
+            Self::Dropped => "d",
+            Self::Admitted => "a",
+        }
+    }
+}
+
+/// One line of the annotation: `STATE DEADLINE SECRET:PLAYER`. No change of state makes it longer, so none is refused for its size.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Seat<'a> {
+    pub player: &'a str,
+    pub secret: &'a str,
+    pub state: SeatState,
+    /// In Unix milliseconds, by the writer's clock. For an admitted player, it is the time of the admission.
+    pub deadline: i64,
+}
+
+impl<'a> Seat<'a> {
+    /// The seats that matchmakers have given, oldest first. A value that the game has added to the list has none.
+    pub fn all(annotations: &'a Annotations) -> impl Iterator<Item = Self> {
+        lines(annotations).filter_map(Self::parse)
+    }
+
+    pub fn of(player: &str, annotations: &'a Annotations) -> Option<Self> {
+        lines(annotations).filter(|line| line.ends_with(player)).filter_map(Self::parse).find(|seat| seat.player == player)
+    }
+
+    pub fn ticket(&self) -> String {
+        format!("{}:{}", self.secret, self.player)
+    }
+
+    fn parse(line: &'a str) -> Option<Self> {
+        let (letter, rest) = line.split_once(' ')?;
+        let (deadline, ticket) = rest.split_once(' ')?;
+        let (secret, player) = split_ticket(ticket)?;
+        let state = SeatState::ALL.into_iter().find(|state| state.letter() == letter)?;
+        Some(Self { player, secret, state, deadline: deadline.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Seat<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {:013} {}:{}", self.state.letter(), self.deadline, self.secret, self.player)
+    }
+}
+
+/// The secret and the player.
+pub fn split_ticket(ticket: &str) -> Option<(&str, &str)> {
+    ticket.split_once(':').filter(|(secret, player)| !secret.is_empty() && !player.is_empty())
+}
+
+fn lines(annotations: &Annotations) -> impl Iterator<Item = &str> {
+    annotations.get(keys::SEAT_HOLDERS).into_iter().flat_map(|text| text.lines())
+}

@@ -1,0 +1,122 @@
+//! Every change to a room's seats. Times are Unix milliseconds.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+};
+
+use super::{Annotations, Seat, SeatState, Timeouts, expired_count, list_name};
+use crate::{Counter, List, keys};
+
+/// The parts of a server that hold its seats.
+pub struct Room<'a> {
+    annotations: &'a mut Annotations,
+    list: &'a mut List,
+    /// It follows the list, for Counter autoscalers.
+    counter: Option<&'a mut Counter>,
+    timeouts: Timeouts,
+}
+
+impl<'a> Room<'a> {
+    /// `None` if the server is no room.
+    pub fn new(
+        annotations: &'a mut Annotations,
+        lists: &'a mut BTreeMap<String, List>,
+        counters: &'a mut BTreeMap<String, Counter>,
+    ) -> Option<Self> {
+        let name = list_name(annotations)?;
+        let (list, counter) = (lists.get_mut(name)?, counters.get_mut(name));
+        Some(Self { timeouts: Timeouts::of(annotations), annotations, list, counter })
+    }
+
+    /// Seats each of the players, who must differ, or starts the time of their seats again. The caller has checked that they fit.
+    pub fn hold(&mut self, players: &[String], secret_for: impl Fn(&str) -> String, now: i64) {
+        let timeouts = self.timeouts;
+        let party: BTreeSet<_> = players.iter().map(String::as_str).collect();
+        let seated: BTreeSet<_> = self.list.values.iter().filter_map(|value| party.get(value.as_str()).copied()).collect();
+        let mut without_ticket = party.clone();
+        self.rewrite(&party, |seat| {
+            // Someone has taken that player off the list by hand.
+            if !seated.contains(seat.player) {
+                return None;
+            }
+            without_ticket.remove(seat.player);
+            Some(match seat.state {
+                SeatState::Admitted => seat,
+                // Asking again must not shorten a long grace period.
+                SeatState::Dropped if timeouts.grace > timeouts.hold => entering(seat, seat.state, timeouts, now),
+                _ => entering(seat, SeatState::Held, timeouts, now),
+            })
+        });
+
+        let text = self.annotations.entry(keys::SEAT_HOLDERS.into()).or_default();
+        for player in players.iter().filter(|player| without_ticket.contains(player.as_str())) {
+            // A seat that the game has given stays the game's to free.
+            let is_seated = seated.contains(player.as_str());
+            let state = if is_seated { SeatState::Admitted } else { SeatState::Held };
+            let secret = secret_for(player);
+            append(text, entering(Seat { player, secret: &secret, state, deadline: 0 }, state, timeouts, now));
+            self.list.values.extend((!is_seated).then(|| player.clone()));
+        }
+        self.update_counter();
+    }
+
+    /// Admits a player, or starts a grace period.
+    pub fn enter(&mut self, player: &str, state: SeatState, now: i64) {
+        let timeouts = self.timeouts;
+        self.rewrite(&[player].into(), |seat| Some(if seat.state == state { seat } else { entering(seat, state, timeouts, now) }));
+    }
+
+    /// Frees a seat, unless its player has come or has asked again since it had this deadline.
+    pub fn expire(&mut self, player: &str, deadline: i64) {
+        let seat = Seat::of(player, self.annotations);
+        if seat.is_some_and(|seat| seat.state != SeatState::Admitted && seat.deadline == deadline) {
+            self.list.values.retain(|value| value != player);
+            self.rewrite(&[player].into(), |_| None);
+            self.update_counter();
+            let count = expired_count(self.annotations).saturating_add(1);
+            self.annotations.insert(keys::EXPIRED_SEATS.into(), count.to_string());
+        }
+    }
+
+    /// Follows any other change to the list: whoever has left it loses the ticket.
+    pub fn follow_list(&mut self) {
+        let seated: BTreeSet<_> = self.list.values.iter().map(String::as_str).collect();
+        let gone = Seat::all(self.annotations).filter(|seat| !seated.contains(seat.player));
+        let gone: Vec<_> = gone.map(|seat| seat.player.to_owned()).collect();
+        self.rewrite(&gone.iter().map(String::as_str).collect(), |_| None);
+        self.update_counter();
+    }
+
+    /// Changes or removes the seats of these players. The other lines are only copied, since a room may have a thousand.
+    fn rewrite(&mut self, players: &BTreeSet<&str>, mut change: impl FnMut(Seat) -> Option<Seat>) {
+        let Some(old) = self.annotations.remove(keys::SEAT_HOLDERS) else { return };
+        let mut new = String::with_capacity(old.len());
+        for line in old.split_inclusive('\n') {
+            let record = line.trim_end_matches('\n');
+            let is_named = record.split_once(':').is_some_and(|(_, player)| players.contains(player));
+            match is_named.then(|| Seat::parse(record)).flatten() {
+                Some(seat) => change(seat).into_iter().for_each(|seat| append(&mut new, seat)),
+                None => new.extend([record, "\n"]),
+            }
+        }
+        self.annotations.extend((!new.is_empty()).then(|| (keys::SEAT_HOLDERS.into(), new)));
+    }
+
+    fn update_counter(&mut self) {
+        if let Some(counter) = &mut self.counter {
+            counter.count = self.list.values.len().try_into().unwrap_or(i64::MAX);
+            counter.capacity = self.list.capacity.max(counter.count);
+        }
+    }
+}
+
+fn entering(seat: Seat, state: SeatState, timeouts: Timeouts, now: i64) -> Seat {
+    let timeout = timeouts.in_state(state).unwrap_or_default();
+    Seat { state, deadline: now.saturating_add(timeout.as_millis().try_into().unwrap_or(i64::MAX)), ..seat }
+}
+
+fn append(text: &mut String, seat: Seat) {
+    // Writing to a string cannot fail.
+    _ = writeln!(text, "{seat}");
+}
