@@ -30,6 +30,8 @@ pub enum EndReason {
     Removed,
     /// Its set had no need of it, as in a rollout.
     ScaledDown,
+    /// Its seats stayed empty for as long as its Fleet allows.
+    EmptyRoom,
     /// It outstayed a limit that its Fleet has set.
     LeakLimit,
 }
@@ -48,6 +50,7 @@ impl EndReason {
         Self::NodeLost,
         Self::Removed,
         Self::ScaledDown,
+        Self::EmptyRoom,
         Self::LeakLimit,
     ];
 

@@ -3,12 +3,12 @@
 //! Agones refuses calls about counters, lists and players with the code Unknown, and its clients compare the text.
 
 use prost::Message;
-use regatta_model::{Counter, List, Players};
+use regatta_model::{Counter, GameServerState, List, Players};
 use serde::Serialize;
 use tonic::Status;
 
 use crate::{
-    changes::{Change, CounterEdit, ListEdit, Transition},
+    changes::{Change, CounterEdit, ListEdit, SeatEdit, Transition},
     proto::{Empty, alpha, beta},
     server::GameServer,
 };
@@ -27,6 +27,7 @@ pub(crate) enum Call {
     PlayerConnect(String),
     PlayerDisconnect(String),
     SetPlayerCapacity(i64),
+    Seat(SeatEdit),
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -35,7 +36,7 @@ pub(crate) enum SdkResponse {
     Empty(Empty),
     Counter(beta::Counter),
     List(beta::List),
-    /// Whether a player connected or disconnected.
+    /// Whether a player connected, was admitted or disconnected.
     Bool(alpha::Bool),
 }
 
@@ -70,10 +71,16 @@ impl Call {
         let ids = players.ids.as_deref().unwrap_or_default();
         match self {
             Self::Enter(transition) => {
+                if self.closes_room(server) && has_players(server) {
+                    return Err(Status::failed_precondition("the room is not empty; free its seats first"));
+                }
                 if let Transition::Claim(claim) = transition {
                     claim.check(server).map_err(Status::failed_precondition)?;
                 }
                 Ok(Change::State(*transition))
+            }
+            Self::UpdateCounter { name, .. } if server.has_seats_in(name) => {
+                Err(Status::unknown(format!("the counter {name} follows the list of seats; change that instead")))
             }
             Self::UpdateCounter { name, edit } => {
                 edit.check(*counter(server, name)?).map_err(Status::unknown)?;
@@ -97,7 +104,19 @@ impl Call {
                 players.capacity = *capacity;
                 Ok(Change::Players(players))
             }
+            Self::Seat(edit) => Ok(Change::Seat(edit.clone())),
         }
+    }
+
+    /// Whether it would end a room's match, which it may only if no join has come first.
+    pub(crate) fn closes_room(&self, server: &GameServer) -> bool {
+        use GameServerState::{Allocated, Ready, RequestReady};
+        let may_have_match = match self {
+            Self::Enter(Transition::Shutdown) => matches!(server.status.state, Some(RequestReady | Ready | Allocated)),
+            Self::Enter(Transition::Ready) => server.status.state == Some(Allocated),
+            _ => false,
+        };
+        may_have_match && server.seats().is_some() && !server.is_terminating()
     }
 
     fn reply(&self, before: &GameServer, after: &GameServer) -> SdkResult {
@@ -110,6 +129,7 @@ impl Call {
             Self::PlayerConnect(_) | Self::PlayerDisconnect(_) => {
                 Ok(SdkResponse::Bool(alpha::Bool { bool: before.status.players != after.status.players }))
             }
+            Self::Seat(edit) => Ok(SdkResponse::Bool(alpha::Bool { bool: edit.seat_in(before).is_some() })),
         }
     }
 }
@@ -119,6 +139,10 @@ pub(crate) fn truncated(refusal: Status) -> Status {
     let text = refusal.message();
     let end = refusal.message().floor_char_boundary(MAX_REFUSAL_BYTES);
     if end == text.len() { refusal } else { Status::new(refusal.code(), format!("{}[...]", &text[..end])) }
+}
+
+fn has_players(room: &GameServer) -> bool {
+    room.status.state == Some(GameServerState::Allocated) && room.seats().is_some_and(|list| !list.values.is_empty())
 }
 
 fn with_ids<'a>(players: &Players, ids: impl Iterator<Item = &'a String>) -> Change {

@@ -106,7 +106,8 @@ impl Local {
 
     /// Serves the game until the future is dropped.
     pub async fn run(&self, grpc: TcpListener, rest: TcpListener) {
-        tokio::join!(listen::serve_game(&self.0, grpc, rest, |_| true), self.0.end_reservations());
+        let sdk = &self.0;
+        tokio::join!(listen::serve_game(sdk, grpc, rest, |_| true), sdk.end_reservations(), sdk.expire_seats());
     }
 }
 

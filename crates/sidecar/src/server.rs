@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use regatta_model::{Counter, GameServerState, List, Players, PublicPort, keys, null_as_default};
+use regatta_model::{
+    Counter, GameServerState, List, Players, PublicPort, keys, null_as_default,
+    seats::{self, Room, Seat, SeatState},
+};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -100,6 +103,31 @@ impl GameServer {
         self.last_allocated().is_some_and(|at| Some(at) != own)
     }
 
+    /// The list of its named seats, if it is a room.
+    pub(crate) fn seats(&self) -> Option<&List> {
+        self.status.lists.get(seats::list_name(&self.metadata.annotations)?)
+    }
+
+    pub(crate) fn has_seats_in(&self, list: &str) -> bool {
+        seats::list_name(&self.metadata.annotations) == Some(list)
+    }
+
+    pub(crate) fn room(&mut self) -> Option<Room<'_>> {
+        Room::new(&mut self.metadata.annotations, &mut self.status.lists, &mut self.status.counters)
+    }
+
+    /// In a room, they are the admitted players.
+    pub(crate) fn players(&self) -> Players {
+        let mut players = self.status.players.clone();
+        if let Some(list) = self.seats() {
+            let admitted = Seat::all(&self.metadata.annotations).filter(|seat| seat.state == SeatState::Admitted);
+            let ids = players.ids.insert(admitted.map(|seat| seat.player.to_owned()).collect());
+            players.count = ids.len() as i64;
+            players.capacity = list.capacity;
+        }
+        players
+    }
+
     pub(crate) fn annotation_bytes(&self) -> usize {
         self.metadata.annotations.iter().map(|(key, value)| key.len() + value.len()).sum()
     }
@@ -117,7 +145,7 @@ impl GameServer {
     pub(crate) fn to_message(&self) -> proto::GameServer {
         let metadata = &self.metadata;
         let health = self.spec.health.unwrap_or_default();
-        let object_meta = game_server::ObjectMeta {
+        let mut object_meta = game_server::ObjectMeta {
             name: metadata.name.clone(),
             namespace: metadata.namespace.clone(),
             uid: metadata.uid.clone(),
@@ -128,6 +156,8 @@ impl GameServer {
             annotations: metadata.annotations.clone(),
             labels: metadata.labels.clone(),
         };
+        // Games log their server, and pass its annotations on to players.
+        object_meta.annotations.remove(keys::SEAT_HOLDERS);
         let health = game_server::spec::Health {
             disabled: health.disabled.unwrap_or(false),
             period_seconds: health.period_seconds.unwrap_or(0),
@@ -137,17 +167,17 @@ impl GameServer {
         proto::GameServer {
             object_meta: Some(object_meta),
             spec: Some(game_server::Spec { health: Some(health) }),
-            status: Some(self.status.to_message()),
+            status: Some(self.status.to_message(self.players())),
         }
     }
 }
 
 impl Status {
-    fn to_message(&self) -> game_server::Status {
+    fn to_message(&self, players: Players) -> game_server::Status {
         let port = |port: &PublicPort| status::Port { name: port.name.clone(), port: port.port.into() };
         let counter = |counter: &Counter| status::CounterStatus { count: counter.count, capacity: counter.capacity };
         let list = |list: &List| status::ListStatus { capacity: list.capacity, values: list.values.clone() };
-        let Players { count, capacity, ids, .. } = self.players.clone();
+        let Players { count, capacity, ids, .. } = players;
         game_server::Status {
             state: self.state.map(|state| state.to_string()).unwrap_or_default(),
             address: self.address.clone().unwrap_or_default(),

@@ -67,7 +67,8 @@ impl Sidecar {
             self.follow(),
             Writer::new(api, sdk).run(),
             monitor_game,
-            sdk.end_reservations()
+            sdk.end_reservations(),
+            sdk.expire_seats()
         );
     }
 

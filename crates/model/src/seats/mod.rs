@@ -107,8 +107,18 @@ impl<'a> Seat<'a> {
         lines(annotations).filter_map(Self::parse)
     }
 
+    /// Quicker than a filter on [`all`](Self::all).
+    pub fn all_of(is_wanted: impl Fn(&str) -> bool, annotations: &'a Annotations) -> impl Iterator<Item = Self> {
+        lines(annotations).filter(move |line| player_of(line).is_some_and(&is_wanted)).filter_map(Self::parse)
+    }
+
     pub fn of(player: &str, annotations: &'a Annotations) -> Option<Self> {
-        lines(annotations).filter(|line| line.ends_with(player)).filter_map(Self::parse).find(|seat| seat.player == player)
+        Self::all_of(|other| other == player, annotations).next()
+    }
+
+    /// Whether it still waits for its player, with this deadline.
+    pub fn is_due_at(&self, deadline: i64) -> bool {
+        self.state != SeatState::Admitted && self.deadline == deadline
     }
 
     pub fn ticket(&self) -> String {
@@ -133,6 +143,10 @@ impl fmt::Display for Seat<'_> {
 /// The secret and the player.
 pub fn split_ticket(ticket: &str) -> Option<(&str, &str)> {
     ticket.split_once(':').filter(|(secret, player)| !secret.is_empty() && !player.is_empty())
+}
+
+fn player_of(line: &str) -> Option<&str> {
+    line.split_once(':').map(|(_, player)| player)
 }
 
 fn lines(annotations: &Annotations) -> impl Iterator<Item = &str> {

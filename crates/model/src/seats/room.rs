@@ -5,7 +5,7 @@ use std::{
     fmt::Write,
 };
 
-use super::{Annotations, Seat, SeatState, Timeouts, expired_count, list_name};
+use super::{Annotations, Seat, SeatState, Timeouts, expired_count, list_name, player_of};
 use crate::{Counter, List, keys};
 
 /// The parts of a server that hold its seats.
@@ -33,7 +33,8 @@ impl<'a> Room<'a> {
     pub fn hold(&mut self, players: &[String], secret_for: impl Fn(&str) -> String, now: i64) {
         let timeouts = self.timeouts;
         let party: BTreeSet<_> = players.iter().map(String::as_str).collect();
-        let seated: BTreeSet<_> = self.list.values.iter().filter_map(|value| party.get(value.as_str()).copied()).collect();
+        let seated: BTreeSet<_> =
+            self.list.values.iter().filter_map(|value| party.get(value.as_str()).copied()).collect();
         let mut without_ticket = party.clone();
         self.rewrite(&party, |seat| {
             // Someone has taken that player off the list by hand.
@@ -64,13 +65,14 @@ impl<'a> Room<'a> {
     /// Admits a player, or starts a grace period.
     pub fn enter(&mut self, player: &str, state: SeatState, now: i64) {
         let timeouts = self.timeouts;
-        self.rewrite(&[player].into(), |seat| Some(if seat.state == state { seat } else { entering(seat, state, timeouts, now) }));
+        self.rewrite(&[player].into(), |seat| {
+            Some(if seat.state == state { seat } else { entering(seat, state, timeouts, now) })
+        });
     }
 
     /// Frees a seat, unless its player has come or has asked again since it had this deadline.
     pub fn expire(&mut self, player: &str, deadline: i64) {
-        let seat = Seat::of(player, self.annotations);
-        if seat.is_some_and(|seat| seat.state != SeatState::Admitted && seat.deadline == deadline) {
+        if Seat::of(player, self.annotations).is_some_and(|seat| seat.is_due_at(deadline)) {
             self.list.values.retain(|value| value != player);
             self.rewrite(&[player].into(), |_| None);
             self.update_counter();
@@ -92,9 +94,8 @@ impl<'a> Room<'a> {
     fn rewrite(&mut self, players: &BTreeSet<&str>, mut change: impl FnMut(Seat) -> Option<Seat>) {
         let Some(old) = self.annotations.remove(keys::SEAT_HOLDERS) else { return };
         let mut new = String::with_capacity(old.len());
-        for line in old.split_inclusive('\n') {
-            let record = line.trim_end_matches('\n');
-            let is_named = record.split_once(':').is_some_and(|(_, player)| players.contains(player));
+        for record in old.lines() {
+            let is_named = player_of(record).is_some_and(|player| players.contains(player));
             match is_named.then(|| Seat::parse(record)).flatten() {
                 Some(seat) => change(seat).into_iter().for_each(|seat| append(&mut new, seat)),
                 None => new.extend([record, "\n"]),

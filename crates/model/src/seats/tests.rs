@@ -60,7 +60,8 @@ fn asking_again_keeps_the_ticket_and_starts_the_time_again() {
 
     server.hold(&["new", "out", "in", "held"], 9);
 
-    let expected = [("s0:held", Held, 60_009), ("s0:in", Admitted, 1), ("s0:out", Held, 60_009), ("s9:new", Held, 60_009)];
+    let expected =
+        [("s0:held", Held, 60_009), ("s0:in", Admitted, 1), ("s0:out", Held, 60_009), ("s9:new", Held, 60_009)];
     assert_eq!(server.seats(), expected.map(|(ticket, state, deadline)| (ticket.to_owned(), state, deadline)));
     assert_eq!(*server.values(), ["held", "in", "out", "new"]);
     assert_eq!(server.counters["players"], Counter { count: 4, capacity: 4 });

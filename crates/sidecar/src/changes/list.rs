@@ -50,9 +50,15 @@ impl ListEdit {
     pub(crate) fn apply(&self, list: &mut List) -> bool {
         list.values.retain(|value| !self.remove.contains(value));
         if let Some(capacity) = self.capacity {
-            list.capacity = capacity;
             list.values.truncate(max_values(capacity));
         }
+        self.apply_to_seats(list)
+    }
+
+    /// Like [`apply`](Self::apply), but a lower capacity removes nobody: the last may be a player who is on the way.
+    pub(crate) fn apply_to_seats(&self, list: &mut List) -> bool {
+        list.values.retain(|value| !self.remove.contains(value));
+        list.capacity = self.capacity.unwrap_or(list.capacity);
         let held: BTreeSet<_> = list.values.iter().collect();
         let new: Vec<_> = self.add.iter().filter(|value| !held.contains(value)).collect();
         let room = max_values(list.capacity).saturating_sub(list.values.len());

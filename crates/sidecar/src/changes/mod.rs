@@ -2,6 +2,7 @@
 
 mod counter;
 mod list;
+mod seat;
 mod state;
 
 use regatta_model::{Players, size};
@@ -9,6 +10,7 @@ use regatta_model::{Players, size};
 pub(crate) use self::{
     counter::CounterEdit,
     list::ListEdit,
+    seat::SeatEdit,
     state::{Claim, Transition, is_on_offer},
 };
 use crate::server::GameServer;
@@ -20,6 +22,7 @@ pub(crate) enum Change {
     Annotation { key: String, value: String },
     Counter { name: String, edit: CounterEdit },
     List { name: String, edit: ListEdit },
+    Seat(SeatEdit),
     // The players are replaced as a whole, since only the game writes them.
     Players(Players),
 }
@@ -27,17 +30,24 @@ pub(crate) enum Change {
 impl Change {
     /// Returns false if the server, as others have left it, cannot take all of the change.
     pub(crate) fn apply(&self, server: &mut GameServer) -> bool {
-        let status = &mut server.status;
         match self {
-            Self::Counter { name, edit } => return status.counters.get_mut(name).is_some_and(|it| edit.apply(it)),
-            Self::List { name, edit } => return status.lists.get_mut(name).is_some_and(|it| edit.apply(it)),
+            Self::Counter { name, edit } => {
+                return server.status.counters.get_mut(name).is_some_and(|it| edit.apply(it));
+            }
+            Self::List { name, edit } if server.has_seats_in(name) => {
+                let fits = server.status.lists.get_mut(name).is_some_and(|it| edit.apply_to_seats(it));
+                server.room().into_iter().for_each(|mut room| room.follow_list());
+                return fits;
+            }
+            Self::List { name, edit } => return server.status.lists.get_mut(name).is_some_and(|it| edit.apply(it)),
             Self::Label { key, value } => {
                 server.metadata.labels.insert(key.clone(), value.clone());
             }
             Self::Annotation { key, value } => {
                 server.metadata.annotations.insert(key.clone(), value.clone());
             }
-            Self::Players(players) => status.players = players.clone(),
+            Self::Seat(edit) => edit.apply(server),
+            Self::Players(players) => server.status.players = players.clone(),
             Self::State(transition) => return transition.apply(server),
         }
         true
@@ -52,7 +62,7 @@ impl Change {
             after > limit && after > size(server)
         };
         match self {
-            Self::State(_) | Self::Counter { .. } => Ok(changed),
+            Self::State(_) | Self::Counter { .. } | Self::Seat(_) => Ok(changed),
             Self::Annotation { .. } if outgrows(GameServer::annotation_bytes, size::MAX_ANNOTATIONS) => {
                 Err("the server's annotations would be larger than 216 KiB")
             }
@@ -76,6 +86,7 @@ impl Change {
             Self::Annotation { key, .. } => ("annotation", key),
             Self::Counter { name, .. } => ("counter", name),
             Self::List { name, .. } => ("list", name),
+            Self::Seat(_) => ("seats", ""),
             Self::Players(_) => ("players", ""),
         }
     }
@@ -90,6 +101,7 @@ impl Change {
                 edit.coalesce(next).map(|edit| Self::List { name, edit })
             }
             (Self::State(last), Self::State(next)) => (*last != next).then_some(Self::State(next)),
+            (Self::Seat(_), next) => Some(next),
             (earlier, next) => {
                 *earlier = next;
                 None
@@ -104,6 +116,7 @@ impl Change {
             Self::State(_) | Self::Counter { .. } => 0,
             Self::Label { value, .. } | Self::Annotation { value, .. } => value.len(),
             Self::List { edit, .. } => edit.values().map(size).sum(),
+            Self::Seat(edit) => edit.text().len(),
             Self::Players(players) => players.ids.iter().flatten().map(size).sum(),
         };
         size_of::<Self>() + self.subject().1.len() + contents

@@ -189,7 +189,11 @@ impl PendingWrites {
     fn yield_to_allocation(&mut self) {
         for entry in mem::take(&mut self.queue) {
             let may_lose = matches!(entry, Entry::Waiting(PendingCall { was_allocated: false, .. }));
+            let closes_room = matches!(&entry, Entry::Waiting(waiting) if waiting.call.closes_room(&self.stored));
             match entry.transition() {
+                _ if closes_room => {
+                    entry.answer(Err(Status::failed_precondition("a matchmaker joined the room first")))
+                }
                 Some(Transition::Ready) => entry.answer(Ok(SdkResponse::EMPTY)),
                 Some(Transition::Claim(Claim::Allocate { .. })) if may_lose => {
                     entry.answer(Err(Status::failed_precondition("a matchmaker allocated the server first")));

@@ -11,7 +11,7 @@ use tonic::Status;
 use super::{Entry, PendingCall, PendingWrites};
 use crate::{
     call::{Call, SdkResponse},
-    changes::{Change, Claim, Transition},
+    changes::{Change, Claim, SeatEdit, Transition},
     server::GameServer,
 };
 
@@ -51,6 +51,12 @@ impl PendingWrites {
         let mut server = self.expected();
         let mut release = None;
         let answer = match waiting.call {
+            Call::Seat(ref edit @ SeatEdit::Admit { .. }) if edit.seat_in(&server).is_none() => {
+                Err(Status::unavailable("the API server does not answer, and the seat may be a new one; try again"))
+            }
+            ref call if call.closes_room(&server) => {
+                Err(Status::unavailable("the API server does not answer, and players may have joined the room"))
+            }
             Call::Enter(Transition::Claim(claim)) if self.may_lose(claim, &server) => {
                 // The orchestrator decides whether a server is Ready.
                 let before = server.status.state.filter(|state| *state != GameServerState::Ready);

@@ -4,6 +4,7 @@ mod counters_and_lists;
 mod lifecycle;
 mod metadata;
 mod players;
+mod seat_expiry;
 
 use std::sync::Arc;
 

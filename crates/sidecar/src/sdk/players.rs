@@ -1,25 +1,38 @@
-//! The calls that track players.
+//! The calls that track players. In a room, they work on its named seats.
 
-use regatta_model::Players;
+use jiff::Timestamp;
+use regatta_model::{Players, seats};
 use tonic::Status;
 
 use super::Sdk;
 use crate::{
-    call::{Call, SdkResult},
+    call::{self, Call, SdkResponse, SdkResult},
+    changes::{ListEdit, SeatEdit},
     proto::alpha::{Bool, Count, PlayerIdList},
 };
 
 impl Sdk {
     pub(crate) async fn player_connect(&self, id: &str) -> SdkResult {
-        self.log_call("playerconnect", &[id]);
-        self.loaded().await;
-        self.store(Call::PlayerConnect(id.into())).await
+        if self.loaded().await.seats().is_none() {
+            self.log_call("playerconnect", &[id]);
+            return self.store(Call::PlayerConnect(id.into())).await;
+        }
+        let player = seats::split_ticket(id).map(|(_, player)| player).filter(|player| seats::is_valid_name(player));
+        // A ticket is kept out of the log.
+        self.log_call("playerconnect", player.as_slice());
+        match player {
+            Some(_) => self.store(Call::Seat(SeatEdit::Admit { ticket: id.into(), at: Timestamp::now() })).await,
+            None => Ok(SdkResponse::Bool(Bool { bool: false })),
+        }
     }
 
     pub(crate) async fn player_disconnect(&self, id: &str) -> SdkResult {
-        self.log_call("playerdisconnect", &[id]);
-        self.loaded().await;
-        self.store(Call::PlayerDisconnect(id.into())).await
+        if self.loaded().await.seats().is_none() {
+            self.log_call("playerdisconnect", &[id]);
+            return self.store(Call::PlayerDisconnect(id.into())).await;
+        }
+        self.log_call("playerdisconnect", &[]);
+        self.store(Call::Seat(SeatEdit::Drop { id: id.into(), at: Timestamp::now() })).await
     }
 
     pub(crate) async fn set_player_capacity(&self, capacity: i64) -> SdkResult {
@@ -27,8 +40,12 @@ impl Sdk {
         if capacity < 0 {
             return Err(Status::unknown(format!("the player capacity cannot be negative, but is {capacity}")));
         }
-        self.loaded().await;
-        self.store(Call::SetPlayerCapacity(capacity)).await
+        let server = self.loaded().await;
+        let Some(name) = seats::list_name(&server.metadata.annotations) else {
+            return self.store(Call::SetPlayerCapacity(capacity)).await;
+        };
+        let edit = ListEdit::setting(Some(capacity), None, call::list(&server, name)?).map_err(Status::unknown)?;
+        self.store(Call::UpdateList { name: name.into(), edit }).await.map(|_| SdkResponse::EMPTY)
     }
 
     pub(crate) async fn player_capacity(&self) -> Count {
@@ -52,6 +69,6 @@ impl Sdk {
     }
 
     async fn players(&self) -> Players {
-        self.expected().await.status.players
+        self.expected().await.players()
     }
 }

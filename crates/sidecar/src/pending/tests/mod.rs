@@ -4,6 +4,7 @@ mod limits;
 mod outages;
 mod properties;
 mod races;
+mod seats;
 
 use GameServerState::{Allocated, Ready, RequestReady, Reserved, Scheduled};
 use serde_json::{Value, json};
