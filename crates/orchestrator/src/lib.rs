@@ -7,7 +7,7 @@
 //! | Module | Does |
 //! |---|---|
 //! | `autoscaler`, `fleet`, `set`, `server` | The controller of that kind |
-//! | `leaks`, `drain` | End servers that outstay a limit, and delete what has drained |
+//! | `leaks`, `drain` | End servers that outstay a limit or stay empty, and delete what has drained |
 //! | `nodes` | Tells which nodes are leaving, silent or worth emptying |
 //! | `records` | Writes down how servers have ended, within bounds |
 //! | `allocation` | Answers an [`AllocationRequest`] |

@@ -12,6 +12,9 @@ use crate::recreate;
 
 pub(crate) const PREFIX: &str = "regatta.dev/";
 
+/// The options of a room, which are on its server or template.
+pub(crate) const SEAT_KEYS: [&str; 3] = [keys::SEATS, keys::SEAT_HOLD_SECONDS, keys::SEAT_GRACE_SECONDS];
+
 const DEFAULT_CONSOLIDATE_AFTER: Duration = Duration::from_secs(10 * 60);
 
 type Annotations = BTreeMap<String, String>;
@@ -29,6 +32,7 @@ pub(crate) struct FleetOptions {
     pub(crate) max_allocated_time: Option<Duration>,
     /// A counter's name, and how long it may stay at zero.
     pub(crate) max_idle_time: Option<(String, Duration)>,
+    pub(crate) close_empty_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +52,7 @@ impl FleetOptions {
         keys::MAX_ALLOCATED_TIME,
         keys::MAX_IDLE_TIME,
         keys::IDLE_COUNTER,
+        keys::CLOSE_EMPTY_AFTER,
         keys::DELETE_WHEN_DRAINED,
     ];
 
@@ -86,6 +91,11 @@ impl FleetOptions {
         });
         reader.require_both(keys::MAX_IDLE_TIME, keys::IDLE_COUNTER);
         let max_idle_time = counter.zip(max_idle_time);
+        let close_empty_after = reader.limit(keys::CLOSE_EMPTY_AFTER);
+        // A warning would leave a game that checks tickets with none to check.
+        for key in SEAT_KEYS {
+            reader.get(key, "is part of the build, and goes in spec.template.metadata.annotations", |_| None::<()>);
+        }
         let options = Self {
             is_paused,
             undo,
@@ -95,6 +105,7 @@ impl FleetOptions {
             consolidate_after,
             max_allocated_time,
             max_idle_time,
+            close_empty_after,
         };
         (options, reader.errors)
     }
@@ -123,8 +134,17 @@ pub(crate) struct AllocationOptions {
 
 impl AllocationOptions {
     pub(crate) const KEYS: &[&str] = &[keys::REQUEST_ID, keys::WAIT];
-    /// The allocator's own annotations on a server, which a request neither sets nor sees.
-    pub(crate) const RESERVED: &[&str] = &[keys::RECEIPTS, keys::LAST_ALLOCATOR_WRITES];
+    /// The annotations on a server that a request neither sets nor sees.
+    pub(crate) const RESERVED: &[&str] = &[
+        keys::RECEIPTS,
+        keys::LAST_ALLOCATOR_WRITES,
+        keys::SEATS,
+        keys::SEAT_HOLD_SECONDS,
+        keys::SEAT_GRACE_SECONDS,
+        keys::SEAT_HOLDERS,
+        keys::EXPIRED_SEATS,
+        keys::TICKETS,
+    ];
 
     pub(crate) fn read(allocation: &GameServerAllocation) -> (Self, Vec<FieldError>) {
         let mut reader = Reader { part: "spec.metadata", ..Reader::new(&allocation.spec.metadata.annotations) };
@@ -135,7 +155,7 @@ impl AllocationOptions {
         let wait =
             reader.get(keys::WAIT, rule, |text| parse_duration(text).filter(|wait| *wait <= Duration::from_secs(50)));
         for key in Self::RESERVED {
-            reader.get(key, "is for Regatta to set", |_| None::<()>);
+            reader.get(key, "is not for a request to set", |_| None::<()>);
         }
         (Self { request_id, wait: wait.unwrap_or_default() }, reader.errors)
     }

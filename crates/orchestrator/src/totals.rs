@@ -56,7 +56,9 @@ impl From<&Counter> for Usage {
 
 impl From<&List> for Usage {
     fn from(list: &List) -> Self {
-        Self { count: list.values.len().try_into().unwrap_or(i64::MAX), capacity: list.capacity }
+        let count = list.values.len().try_into().unwrap_or(i64::MAX);
+        // A locked room has more players than its capacity, which must not cancel the free seats of others.
+        Self { count, capacity: list.capacity.max(count) }
     }
 }
 

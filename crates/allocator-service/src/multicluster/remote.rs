@@ -93,6 +93,10 @@ fn read(answer: Result<Response<proto::AllocationResponse>, Status>, address: &s
         Code::InvalidArgument if error.message().contains(keys::REQUEST_ID) => {
             ClusterReply::Refused(kube::core::Status::failure(&why, "Invalid").with_code(422).boxed())
         }
+        // Some of the party has seats there.
+        Code::AlreadyExists if error.message().contains("party") => {
+            ClusterReply::Refused(kube::core::Status::failure(&why, "Conflict").with_code(409).boxed())
+        }
         Code::Unknown | Code::Internal | Code::DeadlineExceeded | Code::Cancelled | Code::DataLoss => {
             ClusterReply::Indeterminate(why)
         }
@@ -117,6 +121,7 @@ mod tests {
         assert!(matches!(failing(Code::ResourceExhausted, ""), ClusterReply::NoServer(AllocationState::UnAllocated)));
         assert!(matches!(failing(Code::InvalidArgument, "spec.lists"), ClusterReply::Declined(_)));
         assert!(matches!(failing(Code::InvalidArgument, keys::REQUEST_ID), ClusterReply::Refused(_)));
+        assert!(matches!(failing(Code::AlreadyExists, "the party has seats"), ClusterReply::Refused(_)));
         assert!(matches!(read(Ok(Response::new(Default::default())), "west:443"), ClusterReply::NoServer(_)));
     }
 }

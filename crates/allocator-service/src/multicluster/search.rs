@@ -50,7 +50,7 @@ impl From<AllocationResult> for ClusterReply {
             Ok(response) => Self::NoServer(response.status.state),
             Err(refusal) if refusal.code == 429 => Self::Declined(refusal.message),
             // After a 503 another replica starts over, so that this cluster keeps its place.
-            Err(refusal) if matches!(refusal.code, 422 | 503) => Self::Refused(refusal),
+            Err(refusal) if matches!(refusal.code, 409 | 422 | 503) => Self::Refused(refusal),
             Err(refusal) => Self::Indeterminate(refusal.message),
         }
     }

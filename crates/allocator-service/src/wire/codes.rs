@@ -27,7 +27,7 @@ pub(crate) fn grpc_code(http: u16) -> Code {
 /// Clients repeat a call that is `Unavailable` by themselves, so only what took nothing may be.
 pub(crate) fn refusal_code(http: u16) -> Code {
     match http {
-        400 | 422 | 429 | 503 | 504 => grpc_code(http),
+        400 | 409 | 422 | 429 | 503 | 504 => grpc_code(http),
         502 => Code::Unavailable,
         _ => Code::Unknown,
     }

@@ -3,19 +3,21 @@
 //! These are plain functions on JSON, so that webhooks and in-process hooks share them.
 
 mod pod_options;
+mod seat_options;
 mod server_update;
 
 use jiff::Timestamp;
-use kube::core::Status;
+use kube::{ResourceExt, core::Status};
 use regatta_api::{
-    FieldError, Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys, server::PortPolicy,
+    FieldError, Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, GameServerTemplate, keys,
+    server::PortPolicy,
 };
 use regatta_runtime::Object;
 use serde_json::{Value, json};
 
 use crate::{
     decode::{decode, invalid},
-    options::{self, AutoscalerOptions, FleetOptions},
+    options::{self, AutoscalerOptions, FleetOptions, SEAT_KEYS},
     ownership::is_of_set,
     server::size::{DataSize, check_template},
 };
@@ -94,6 +96,11 @@ impl Admitted for GameServer {
         keys::REQUEST_ID,
         keys::WAIT,
         keys::READY_WHEN_BOUND,
+        keys::SEATS,
+        keys::SEAT_HOLD_SECONDS,
+        keys::SEAT_GRACE_SECONDS,
+        keys::SEAT_HOLDERS,
+        keys::EXPIRED_SEATS,
         keys::RESTARTED_AT,
         keys::DELETE_WHEN_DRAINED,
     ];
@@ -119,6 +126,10 @@ impl Admitted for GameServer {
             }
             None => self.validate(),
         }
+    }
+
+    fn check_options(&self) -> Vec<FieldError> {
+        seat_options::check(self.annotations(), &self.spec, "metadata")
     }
 
     fn check_size(object: &Value, stored: &Value, is_spec_new: bool) -> Option<FieldError> {
@@ -152,6 +163,10 @@ impl Admitted for GameServerSet {
     fn check(&self, stored: Option<&Self>) -> Vec<FieldError> {
         stored.map_or_else(|| self.validate(), |stored| self.validate_update(stored))
     }
+
+    fn check_options(&self) -> Vec<FieldError> {
+        check_template_options(&self.spec.template)
+    }
 }
 
 impl Admitted for Fleet {
@@ -173,8 +188,13 @@ impl Admitted for Fleet {
     }
 
     fn check_options(&self) -> Vec<FieldError> {
-        FleetOptions::read(self).1
+        [FleetOptions::read(self).1, check_template_options(&self.spec.template)].concat()
     }
+}
+
+fn check_template_options(template: &GameServerTemplate) -> Vec<FieldError> {
+    let annotations = template.metadata.as_ref().and_then(|metadata| metadata.annotations.as_ref());
+    annotations.map_or_else(Vec::new, |it| seat_options::check(it, &template.spec, "spec.template.metadata"))
 }
 
 impl Admitted for FleetAutoscaler {
@@ -247,11 +267,11 @@ fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
 /// A warning for each `regatta.dev` annotation that does nothing where it stands.
 fn ineffective_annotations<K: Admitted>(object: &Value) -> Vec<String> {
     // The template that a key belongs in. A Fleet's template is that of its servers, while a server's is that of its Pod.
-    let home_of = |key: &str| match key {
-        keys::READY_WHEN_BOUND | keys::RESTARTED_AT if !K::ANNOTATIONS.contains(&key) => {
-            K::POD_TEMPLATE.and(Some("spec.template"))
-        }
-        _ => K::POD_TEMPLATE.filter(|_| pod_options::KEYS.contains(&key)),
+    let is_for_server =
+        |key: &str| [keys::READY_WHEN_BOUND, keys::RESTARTED_AT].contains(&key) || SEAT_KEYS.contains(&key);
+    let home_of = |key: &str| match is_for_server(key) && !K::ANNOTATIONS.contains(&key) {
+        true => K::POD_TEMPLATE.and(Some("spec.template")),
+        false => K::POD_TEMPLATE.filter(|_| pod_options::KEYS.contains(&key)),
     };
     let misplaced = |key: &String| match home_of(key) {
         Some(path) => format!("{key:?} does nothing where it is; it goes in {path}.metadata.annotations"),
@@ -272,6 +292,11 @@ fn ineffective_annotations<K: Admitted>(object: &Value) -> Vec<String> {
     warnings
         .extend(labels.filter(|key| K::ANNOTATIONS.contains(&key.as_str()) || home_of(key).is_some()).map(misplaced));
     warnings.extend(K::POD_TEMPLATE.into_iter().flat_map(|path| pod_options::unmatched(at(object, path))));
+    // No error, since an undo may go back to a build that had no seats.
+    let has = |path, key| at(object, path)[key].is_string();
+    if has("metadata.annotations", keys::CLOSE_EMPTY_AFTER) && !has("spec.template.metadata.annotations", keys::SEATS) {
+        warnings.push(format!("{:?} does nothing until the template has {:?}", keys::CLOSE_EMPTY_AFTER, keys::SEATS));
+    }
     warnings
 }
 

@@ -8,13 +8,19 @@ use regatta_api::{
     allocation::{CounterAction, CounterDirection, GameServerAllocationSpec, ListAction},
     keys,
 };
+use regatta_model::seats;
+
+use super::party::room_of;
 
 /// Gives the actions that had to be left out or cut short. As in Agones, they do not fail the allocation.
-pub(crate) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) -> Vec<String> {
+///
+/// It adds nobody to a room's seats, which is for the request's party to do.
+pub(super) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) -> Vec<String> {
     server.labels_mut().extend(spec.metadata.labels.clone());
     // SDK servers tell one allocation from the next by that time, so no request may set it.
     let annotations = spec.metadata.annotations.iter().filter(|(key, _)| *key != keys::LAST_ALLOCATED);
     server.annotations_mut().extend(annotations.map(|(key, value)| (key.clone(), value.clone())));
+    let seats = server.metadata.annotations.as_ref().and_then(seats::list_name);
     let status = server.status.get_or_insert_default();
     status.state = Some(GameServerState::Allocated);
 
@@ -34,12 +40,24 @@ pub(crate) fn apply(spec: &GameServerAllocationSpec, server: &mut GameServer) ->
             skipped.push(format!("the capacity of the list {key:?} cannot exceed {}", List::MAX_CAPACITY));
         }
         match status.lists.get_mut(key) {
+            // A lower capacity takes nobody's seat.
+            Some(list) if seats == Some(key) => {
+                list.capacity = capacity.unwrap_or(list.capacity);
+                delete_values(list, action);
+            }
             Some(list) => {
                 let is_whole = change_list(list, capacity, action);
                 skipped.extend((!is_whole).then(|| format!("the list {key:?} had no room for all values")));
             }
             None => skipped.push(format!("the server has no list {key:?}")),
         }
+    }
+    let changes_seats = |name: &str| {
+        let shrinks = |action: &ListAction| action.capacity.is_some() || !action.delete_values.is_empty();
+        spec.counters.contains_key(name) || spec.lists.get(name).is_some_and(shrinks)
+    };
+    if seats.is_some_and(changes_seats) {
+        room_of(server).into_iter().for_each(|mut room| room.follow_list());
     }
     skipped
 }
@@ -68,10 +86,13 @@ fn change_list(list: &mut List, capacity: Option<i64>, action: &ListAction) -> b
     list.values.extend(new);
     let is_whole = list.values.len() <= room;
     list.values.truncate(room);
+    delete_values(list, action);
+    is_whole
+}
 
+fn delete_values(list: &mut List, action: &ListAction) {
     let deleted: HashSet<_> = action.delete_values.iter().collect();
     list.values.retain(|value| !deleted.contains(value));
-    is_whole
 }
 
 #[cfg(test)]

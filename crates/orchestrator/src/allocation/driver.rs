@@ -183,10 +183,13 @@ impl Driver {
         let effects = state.scheduler.take_effects();
         for (number, mut answer) in effects.answers {
             let Some(caller) = state.callers.remove(&number) else { continue };
-            // Once the lease has run out, the next leader may have given this id another server.
-            if caller.has_id && matches!(answer, ScheduleResult::Allocated(_)) && !self.leadership.is_leader() {
-                let why = "the leader changed, and a server may have been allocated; retry with the id";
-                answer = ScheduleResult::Failed(why.into());
+            // Once the lease has run out, the next leader may have given this id or player another server.
+            let needs_leader = matches!(&answer, ScheduleResult::Allocated(it) if caller.has_id || it.has_tickets());
+            if needs_leader && !self.leadership.is_leader() {
+                let advice = if caller.has_id { "retry with the id" } else { "ask again" };
+                answer = ScheduleResult::Failed(format!(
+                    "the leader changed, and a server may have been allocated; {advice}"
+                ));
             }
             // A caller that has left needs no answer.
             _ = caller.answer.send(answer);
@@ -207,7 +210,7 @@ impl Driver {
     }
 
     async fn write(self: Arc<Self>, write: Write) {
-        let outcome = if write.has_ids && !self.leadership.is_leader() {
+        let outcome = if write.needs_leader && !self.leadership.is_leader() {
             self.with_scheduler(Scheduler::close);
             WriteResult::Refused("this replica no longer leads".into())
         } else if self.outages.availability() == Availability::Available {
@@ -288,9 +291,11 @@ fn reopened<K: ResourceExt>(change: &Change<K>) -> Option<&K> {
 fn eligibility(caches: &Caches, monitor: &NodeMonitor, server: &GameServer) -> Eligibility {
     let node = server.node_name().and_then(|name| caches.nodes.get(&Key::cluster(name)));
     let pod = caches.pods.get(&Key::of(server));
-    let is_closed = is_draining(server) || caches.has_draining_owner(server);
-    if is_closed || !server::is_allocatable(server, pod.as_deref(), node.as_deref()) {
+    if !server::is_allocatable(server, pod.as_deref(), node.as_deref()) {
         return Eligibility::Ineligible;
+    }
+    if is_draining(server) || caches.has_draining_owner(server) {
+        return Eligibility::Draining;
     }
     let tolerations = pod.as_deref().map(GamePod::tolerations).unwrap_or_default();
     match node.as_deref().zip(server.node_name()) {

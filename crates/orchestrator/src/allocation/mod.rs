@@ -2,17 +2,18 @@
 //!
 //! 1. A route makes an [`AllocationRequest`] (`request`), and calls [`Allocator::allocate`].
 //! 2. The `scheduler` picks a server from the `pool`: one that a `selector` accepts, of the build that the
-//!    `routing` prefers. It has no I/O.
+//!    `routing` prefers, or the room in which the request's `party` has seats. It has no I/O.
 //! 3. `write` applies the request's `actions` to that server, and `send` stores the result.
 //!
 //! The `driver` connects the scheduler to the caches and the API. The scheduler keeps this process's requests off each
 //! other's servers and seats. Safety does not rest on it: a write succeeds only if nobody has changed the server since
 //! it was seen.
 
-pub(crate) mod actions;
+mod actions;
 mod clock;
 mod driver;
 mod idempotency;
+mod party;
 mod pool;
 mod request;
 mod response;
@@ -62,8 +63,8 @@ pub struct Allocator {
     nodes: NodeMonitor,
     leadership: Leadership,
     recorder: SharedRecorder,
-    /// This process leads, and has seen every id that earlier leaders stored.
-    knows_all_ids: watch::Sender<bool>,
+    /// This process leads, and has seen every id and seat that earlier leaders stored.
+    is_caught_up: watch::Sender<bool>,
 }
 
 impl Allocator {
@@ -82,7 +83,7 @@ impl Allocator {
             nodes,
             leadership: manager.leadership(),
             recorder,
-            knows_all_ids: watch::Sender::new(false),
+            is_caught_up: watch::Sender::new(false),
         };
         manager.add_task("allocation", |shutdown| async move {
             // Not as one of the manager's tasks, since requests are still served while those stop.
@@ -95,14 +96,15 @@ impl Allocator {
         (allocator, demand)
     }
 
-    /// A version condition cannot keep one id off two servers, so only one process at a time takes ids.
+    /// A version condition cannot keep one id or player off two servers, so only one process at a time takes them.
     async fn lead(self, shutdown: Shutdown) -> Result<(), Infallible> {
         let catch_up = async {
             while let Err(error) = self.caches.servers.catch_up(&self.driver.client).await {
-                warn!(%error, "requests with an id must wait until the servers can be listed");
+                warn!(%error, "requests with an id or with players must wait until the servers can be listed");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
-            self.knows_all_ids.send_replace(true);
+            self.driver.with_scheduler(Scheduler::lead);
+            self.is_caught_up.send_replace(true);
             std::future::pending().await
         };
         tokio::select! {
@@ -129,12 +131,13 @@ impl Allocator {
             if request.dry_run {
                 return self.driver.with_scheduler(|scheduler| scheduler.preview(&request));
             }
-            if request.idempotency_key.is_some() {
-                if !self.leadership.is_leader() {
-                    return ScheduleResult::Closed;
-                }
+            let (has_id, is_leader) = (request.idempotency_key.is_some(), self.leadership.is_leader());
+            if has_id && !is_leader {
+                return ScheduleResult::Closed;
+            }
+            if is_leader && (has_id || !request.parties.is_empty()) {
                 // The wait cannot fail, since `self` holds the sender.
-                _ = self.knows_all_ids.subscribe().wait_for(|knows| *knows).await;
+                _ = self.is_caught_up.subscribe().wait_for(|is_caught_up| *is_caught_up).await;
             }
             submission.insert(self.driver.submit(request.clone())).answer(request.wait()).await
         });
@@ -194,6 +197,8 @@ fn respond(request: &AllocationRequest, result: ScheduleResult) -> AllocationRes
         ScheduleResult::NoMatch => Ok(AllocationResponse::without_server(AllocationState::UnAllocated)),
         ScheduleResult::Contention => Ok(AllocationResponse::without_server(AllocationState::Contention)),
         ScheduleResult::ReusedId => Err(request.refuse_reused_id()),
+        ScheduleResult::InvalidParty(fault) => Err(request.refuse(fault)),
+        ScheduleResult::PartyConflict(why) => Err(failure(409, "Conflict", &why)),
         ScheduleResult::QueueFull => {
             Err(failure(429, "TooManyRequests", &format!("{MAX_WAITING} requests are waiting already")))
         }

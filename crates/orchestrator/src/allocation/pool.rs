@@ -22,8 +22,16 @@ pub(crate) enum Eligibility {
     NodeLeaving,
     /// Its node is not Ready, or its Lease is overdue.
     NodeSuspect,
+    /// It takes nobody new, but its match goes on.
+    Draining,
     /// It is still Ready or Allocated, but soon will not be.
     Ineligible,
+}
+
+impl Eligibility {
+    pub(super) fn takes_newcomers(self) -> bool {
+        !matches!(self, Self::Draining | Self::Ineligible)
+    }
 }
 
 type Servers = BTreeMap<Position, Arc<GameServer>>;
@@ -197,7 +205,8 @@ impl Pool {
         let matches_on = |node: &'a NodeServers| {
             let servers = node.of(selector.state()).range(&first_in_namespace..);
             let in_namespace = servers.take_while(|(position, _)| position.namespace == request.namespace());
-            in_namespace.map(|(_, server)| server).filter(|server| selector.accepts(server) && is_fit(server))
+            let with_room = in_namespace.map(|(_, server)| server).filter(|server| request.has_room_on(server));
+            with_room.filter(|server| selector.accepts(server) && is_fit(server))
         };
         let by_priority = |server: &&Arc<GameServer>| rank(server, priorities);
         match scheduling {

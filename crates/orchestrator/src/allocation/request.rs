@@ -1,7 +1,8 @@
 //! The one form that a request has between its route and the scheduler.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Add, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use kube::core::Status;
 use regatta_api::{
     FieldError, GameServer, GameServerAllocation,
@@ -10,7 +11,9 @@ use regatta_api::{
 };
 use serde_json::Value;
 
-use super::{actions, idempotency::IdempotencyKey, selector::CompiledSelector, typos::mistyped_request_ids};
+use super::{
+    actions, idempotency::IdempotencyKey, party::Party, selector::CompiledSelector, typos::mistyped_request_ids,
+};
 use crate::{
     decode::{decode, invalid},
     options::AllocationOptions,
@@ -27,6 +30,8 @@ pub struct AllocationRequest {
     pub(super) selectors: Vec<CompiledSelector>,
     /// Present if the request has an id.
     pub(super) idempotency_key: Option<IdempotencyKey>,
+    /// One for each list that it adds to.
+    pub(super) parties: Vec<Party>,
     wait: Duration,
     /// The most that it adds to its server.
     size: DataSize,
@@ -78,14 +83,18 @@ impl AllocationRequest {
         let spec = &allocation.spec;
         let selectors = spec.selectors_in_order().into_iter().map(CompiledSelector::new).collect::<Result<_, _>>();
         let (AllocationOptions { request_id, wait }, _) = AllocationOptions::read(&allocation);
+        let parties: Vec<_> = spec.lists.iter().filter_map(|(list, action)| Party::new(list, action)).collect();
+        let of_seats = parties.iter().map(|party| DataSize::of_seats(&party.players));
+        let size = of_seats.fold(DataSize::of_request(spec), Add::add);
         Ok(Parsed {
             warnings: AllocationOptions::ineffective_annotations(&allocation).collect(),
             request: Self {
                 dry_run: false,
                 selectors: selectors.map_err(|error| vec![FieldError::forbidden("spec.selectors", error)])?,
                 idempotency_key: request_id.map(|id| IdempotencyKey::new(namespace, &id, spec)),
+                parties,
                 wait,
-                size: DataSize::of_request(spec),
+                size,
                 allocation,
             },
         })
@@ -149,7 +158,42 @@ impl AllocationRequest {
     /// The place of the first selector that accepts the server. Lower is better.
     pub(crate) fn preference_for(&self, server: &GameServer) -> Option<usize> {
         let place = self.selectors.iter().position(|selector| selector.accepts(server));
-        place.filter(|_| server.metadata.namespace == self.allocation.metadata.namespace)
+        place.filter(|_| server.metadata.namespace == self.allocation.metadata.namespace && self.has_room_on(server))
+    }
+
+    /// A party is never split, whatever the selectors ask for.
+    pub(super) fn has_room_on(&self, server: &GameServer) -> bool {
+        self.parties.iter().all(|party| party.has_room_on(server))
+    }
+
+    /// The players who would get named seats on this server.
+    pub(super) fn party_on(&self, server: &GameServer) -> Option<&Party> {
+        self.parties.iter().find(|party| party.applies_to(server))
+    }
+
+    /// All who may be players, on one server or another.
+    pub(super) fn players(&self) -> impl Iterator<Item = &String> {
+        self.parties.iter().flat_map(|party| &party.players)
+    }
+
+    /// Whether all of its players have seats on this server already.
+    pub(crate) fn is_return_to(&self, server: &GameServer) -> bool {
+        self.party_on(server).is_some_and(|party| party.is_seated_in(server))
+    }
+
+    /// Gives the actions that had to be left out or cut short.
+    pub(super) fn apply_to(&self, server: &mut GameServer, now: Timestamp) -> Vec<String> {
+        // The match may be another than the request describes, and its actions were applied when the seats were given.
+        let skipped = if self.is_return_to(server) { Vec::new() } else { actions::apply(self.spec(), server) };
+        if let Some(party) = self.party_on(server) {
+            party.hold_seats(server, now);
+        }
+        skipped
+    }
+
+    /// Changes a copy of a server as the write would, but for its times.
+    pub(crate) fn assume_on(&self, server: &mut GameServer) {
+        self.apply_to(server, Timestamp::UNIX_EPOCH);
     }
 
     pub(super) fn accepts(&self, server: &GameServer) -> bool {
@@ -169,14 +213,17 @@ impl AllocationRequest {
         // The sum is too high for a request that replaces or removes something.
         (before + self.size).fits() || {
             let mut after = server.clone();
-            actions::apply(self.spec(), &mut after);
+            self.assume_on(&mut after);
             DataSize::of(&after).check(before, "spec").is_none()
         }
     }
 
     pub(super) fn refuse_reused_id(&self) -> Box<Status> {
         let field = format!("spec.metadata.annotations[{}]", keys::REQUEST_ID);
-        let error = FieldError::invalid(field, self.id(), "a different request has this id");
+        self.refuse(FieldError::invalid(field, self.id(), "a different request has this id"))
+    }
+
+    pub(super) fn refuse(&self, error: FieldError) -> Box<Status> {
         invalid::<GameServerAllocation>(self.allocation.metadata.name.as_deref().unwrap_or_default(), vec![error])
     }
 }

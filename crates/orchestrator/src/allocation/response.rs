@@ -4,6 +4,7 @@ use kube::{ResourceExt, core::Status};
 use regatta_api::{
     GameServer, Metadata,
     allocation::{AllocationState, GameServerAllocationStatus},
+    keys,
 };
 
 use crate::options::AllocationOptions;
@@ -23,6 +24,16 @@ impl AllocationResponse {
         let mut response = Self::default();
         response.status.state = state;
         response
+    }
+
+    pub(super) fn has_tickets(&self) -> bool {
+        self.status.metadata.as_ref().is_some_and(|metadata| metadata.annotations.contains_key(keys::TICKETS))
+    }
+
+    pub(super) fn with_tickets(mut self, tickets: Option<String>) -> Self {
+        let annotations = &mut self.status.metadata.get_or_insert_default().annotations;
+        annotations.extend(tickets.map(|tickets| (keys::TICKETS.into(), tickets)));
+        self
     }
 
     pub(super) fn with_server(server: &GameServer, warnings: Vec<String>) -> Self {

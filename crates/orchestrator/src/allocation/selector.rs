@@ -4,7 +4,7 @@ use kube::{
     ResourceExt,
     core::{self, ParseExpressionError, SelectorExt},
 };
-use regatta_api::{GameServer, GameServerState, allocation::Selector};
+use regatta_api::{GameServer, GameServerState, allocation::Selector, keys};
 
 use crate::totals::Usage;
 
@@ -32,6 +32,13 @@ impl CompiledSelector {
     pub(super) fn asks_for_room(&self) -> bool {
         self.selector.counters.values().any(|bounds| bounds.min_available > 0 || bounds.max_count > 0)
             || self.selector.lists.values().any(|bounds| bounds.min_available > 0)
+    }
+
+    /// Whether it names the server's Fleet or has its labels, whatever else it asks for.
+    pub(super) fn aims_at(&self, server: &GameServer) -> bool {
+        let fleet = self.selector.match_labels.get(keys::FLEET);
+        fleet.is_some_and(|fleet| server.labels().get(keys::FLEET) == Some(fleet))
+            || self.labels.matches(server.labels())
     }
 
     pub(super) fn accepts(&self, server: &GameServer) -> bool {

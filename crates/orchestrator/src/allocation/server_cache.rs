@@ -1,11 +1,18 @@
-//! The newest stored version of each server that the allocator has heard of, and the ids on them.
+//! The newest stored version of each server that the allocator has heard of, and the ids and seats on them.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Instant,
+};
 
 use regatta_api::GameServer;
 use regatta_runtime::{Key, version_of};
 
-use super::idempotency::{self, IdempotencyKey};
+use super::{
+    idempotency::{self, IdempotencyKey},
+    party::seated_in,
+};
 
 #[derive(Default)]
 pub(super) struct ServerCache {
@@ -15,6 +22,8 @@ pub(super) struct ServerCache {
     replied_at: HashMap<Key, Instant>,
     /// An id has one server, unless a former leader's write landed late.
     holders: HashMap<String, Vec<Key>>,
+    /// Each player with a room in which that player has a seat.
+    seats: BTreeSet<(String, Key)>,
 }
 
 impl ServerCache {
@@ -85,7 +94,30 @@ impl ServerCache {
         claims.max_by_key(|(order, _)| *order).map(|(_, holder)| holder)
     }
 
+    pub(super) fn rooms_of<'a>(&'a self, namespace: &str, player: &str) -> impl Iterator<Item = &'a Key> {
+        let seats = self.seats.range((player.to_owned(), Key::new(namespace, ""))..);
+        seats
+            .take_while(move |(other, room)| other == player && room.namespace() == Some(namespace))
+            .map(|(_, room)| room)
+    }
+
     fn reindex(&mut self, key: &Key, old: Option<&GameServer>, new: Option<&GameServer>) {
+        self.reindex_ids(key, old, new);
+        self.reindex_seats(key, old.map_or(&[], seated_in), new.map_or(&[], seated_in));
+    }
+
+    /// Players leave from anywhere and join at the end, so one pass finds who has done either.
+    fn reindex_seats(&mut self, key: &Key, old: &[String], new: &[String]) {
+        let mut joined = new.iter().peekable();
+        for player in old {
+            if joined.next_if_eq(&player).is_none() {
+                self.seats.remove(&(player.clone(), key.clone()));
+            }
+        }
+        self.seats.extend(joined.map(|player| (player.clone(), key.clone())));
+    }
+
+    fn reindex_ids(&mut self, key: &Key, old: Option<&GameServer>, new: Option<&GameServer>) {
         if old.map_or("", idempotency::text) == new.map_or("", idempotency::text) {
             return;
         }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kube::{ResourceExt, core::ObjectMeta};
 use regatta_api::{GameServer, keys};
 
-use super::{actions, idempotency, request::AllocationRequest, response::AllocationResponse};
+use super::{idempotency, request::AllocationRequest, response::AllocationResponse};
 use crate::options::AllocationOptions;
 
 /// A write's id outlasts the writes of this many other processes, less one.
@@ -21,7 +21,8 @@ pub(crate) struct Write {
     pub(crate) seen: Arc<GameServer>,
     allocated: GameServer,
     fence_id: WriteId,
-    pub(super) has_ids: bool,
+    /// It stores an id or a named seat.
+    pub(super) needs_leader: bool,
     /// The actions that could not be applied.
     pub(super) skipped: BTreeSet<String>,
 }
@@ -141,7 +142,7 @@ pub(super) fn build(
 ) -> (Write, Vec<AllocationResponse>) {
     let mut server = GameServer::clone(&seen);
     server.annotations_mut().insert(keys::LAST_ALLOCATED.into(), now.to_string());
-    let responses: Vec<_> = requests.iter().map(|request| apply(request, &mut server)).collect();
+    let responses: Vec<_> = requests.iter().map(|request| apply(request, &mut server, now)).collect();
 
     let new_keys: Vec<_> = requests.iter().filter_map(|request| request.idempotency_key.as_ref()).collect();
     match idempotency::extended(&seen, &new_keys, now, may_forget) {
@@ -152,11 +153,13 @@ pub(super) fn build(
 
     let fence_id = WriteId { sequence: id.sequence + 1, ..id };
     let skipped = responses.iter().flat_map(|response| response.warnings.clone()).collect();
-    (Write { seen, allocated: server, fence_id, has_ids: !new_keys.is_empty(), skipped }, responses)
+    let needs_leader = !new_keys.is_empty() || responses.iter().any(AllocationResponse::has_tickets);
+    (Write { seen, allocated: server, fence_id, needs_leader, skipped }, responses)
 }
 
 /// Applies a request to the server, and gives what its caller is told: the server as if it had been written alone.
-pub(super) fn apply(request: &AllocationRequest, server: &mut GameServer) -> AllocationResponse {
-    let skipped = actions::apply(request.spec(), server);
-    AllocationResponse::with_server(server, skipped)
+fn apply(request: &AllocationRequest, server: &mut GameServer, now: Timestamp) -> AllocationResponse {
+    let skipped = request.apply_to(server, now);
+    let tickets = request.party_on(server).map(|party| party.tickets_in(server));
+    AllocationResponse::with_server(server, skipped).with_tickets(tickets)
 }

@@ -5,13 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer};
 
-use crate::{
-    AllocationRequest, Allocator, Caches,
-    allocation::{actions, routing::Routing},
-    fleet,
-    options::is_draining,
-    set,
-};
+use crate::{AllocationRequest, Allocator, Caches, allocation::routing::Routing, fleet, options::is_draining, set};
 
 /// A Fleet's servers, and those that it needs for the requests that wait.
 #[derive(Default)]
@@ -59,6 +53,9 @@ fn wanted_servers(
     for request in waiting {
         let fresh = substitute.filter(|substitute| request.preference_for(substitute).is_some()).unwrap_or(&current);
         let latest = wanted.iter().enumerate().rev().take(MAX_SERVERS_TRIED);
+        if latest.clone().any(|(_, server)| request.is_return_to(server)) {
+            continue;
+        }
         let best_to_join = latest.filter_map(|(place, server)| Some((request.preference_for(server)?, place))).min();
         let place = match (best_to_join, request.preference_for(fresh)) {
             (Some((joining, place)), opening) if opening.is_none_or(|opening| joining <= opening) => place,
@@ -68,7 +65,7 @@ fn wanted_servers(
             }
             _ => continue,
         };
-        actions::apply(request.spec(), &mut wanted[place]);
+        request.assume_on(&mut wanted[place]);
     }
     wanted.into_iter().map(Arc::new).collect()
 }

@@ -1,4 +1,4 @@
-//! The leak controller: ends Allocated servers that outstay a limit which their Fleet opted into.
+//! The leak controller: ends Allocated servers that outstay a limit which their Fleet opted into, and rooms that stay empty.
 
 mod timers;
 
@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use regatta_api::{EndReason, GameServer, GameServerState};
+use regatta_api::{EndReason, GameServer, GameServerState, keys};
 use regatta_model::outage::RECOVERY_DELAY;
 use regatta_runtime::{
     Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
@@ -68,15 +68,17 @@ impl Reconciler for Leaks {
             LeakStatus::Leaked(..) if self.outages.availability() != Availability::Available => {
                 return Ok(Outcome::RequeueAfter(RECOVERY_DELAY));
             }
-            LeakStatus::Leaked(limit, cause) => (limit.trim_start_matches(options::PREFIX), cause),
+            LeakStatus::Leaked(limit, cause) => (limit, cause),
         };
-        let end = |server: &mut _| server::terminate(server, GameServerState::Shutdown, EndReason::LeakLimit, &cause);
-        let ended = client.edit(server, end).await;
-        if ended.ignore_not_found()?.is_some() {
+        let reason = if limit == keys::CLOSE_EMPTY_AFTER { EndReason::EmptyRoom } else { EndReason::LeakLimit };
+        let ended =
+            client.edit(server, |server| server::terminate(server, GameServerState::Shutdown, reason, &cause)).await;
+        // That is how a room usually ends, so its record is enough.
+        if ended.ignore_not_found()?.is_some() && reason != EndReason::EmptyRoom {
             let mut recorder = self.recorder.lock();
             let of_fleet = Key::of(&*fleet);
             if self.caches.fleets.get(&of_fleet).is_some() {
-                recorder.count_leak(of_fleet, limit);
+                recorder.count_leak(of_fleet, limit.trim_start_matches(options::PREFIX));
             }
             // On the Fleet too, since the server is about to vanish.
             client.record(&*fleet, Event::warning("LeakLimit", format!("Ended {}. {cause}", key.name())));

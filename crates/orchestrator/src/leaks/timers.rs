@@ -1,4 +1,4 @@
-//! How long an Allocated server has been so, and how long each of its counters has been at zero.
+//! How long an Allocated server has been so, and how long its counters have been at zero and its seats empty.
 //!
 //! The timers are monotonic and live in memory. Where a start was not seen they err late, never early.
 
@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, keys};
+use regatta_model::seats;
 use regatta_runtime::Change;
 use tokio::time::Instant;
 
@@ -20,6 +21,8 @@ pub(super) struct LeakTimers {
     /// The time Allocated before `first_seen`.
     allocated_before: Duration,
     zero_since: BTreeMap<String, Instant>,
+    /// Only for a room.
+    empty_since: Option<Instant>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,7 +55,10 @@ impl LeakTimers {
         let at_zero =
             server.status.iter().flat_map(|status| &status.counters).filter(|(_, counter)| counter.count == 0);
         let zero_since = at_zero.map(|(name, _)| (name.clone(), since(name))).collect();
-        Some(Self { server: server.clone(), first_seen, allocated_before, zero_since })
+        let seats = seats::list_name(server.annotations()).and_then(|name| server.status.as_ref()?.lists.get(name));
+        let is_empty = seats.is_some_and(|seats| seats.values.is_empty());
+        let empty_since = is_empty.then(|| idle.and_then(|idle| idle.empty_since).unwrap_or(now));
+        Some(Self { server: server.clone(), first_seen, allocated_before, zero_since, empty_since })
     }
 
     pub(super) fn status(&self, options: &FleetOptions, now: Instant) -> LeakStatus {
@@ -64,7 +70,10 @@ impl LeakTimers {
             let left = limit.saturating_sub(now - *self.zero_since.get(counter)?);
             Some((left, keys::MAX_IDLE_TIME, format!("The counter {counter} was at zero for {limit:?}")))
         });
-        match allocated.into_iter().chain(idle).min() {
+        let empty = options.close_empty_after.zip(self.empty_since).map(|(limit, since)| {
+            (limit.saturating_sub(now - since), keys::CLOSE_EMPTY_AFTER, format!("The room was empty for {limit:?}"))
+        });
+        match allocated.into_iter().chain(idle).chain(empty).min() {
             None => LeakStatus::Unlimited,
             Some((Duration::ZERO, key, what)) => LeakStatus::Leaked(key, format!("{what}, the limit that {key} sets")),
             Some((left, ..)) => LeakStatus::Within(left),
@@ -132,6 +141,28 @@ mod tests {
         assert!(matches!(status(&[empty, (10, Allocated, 0, 0)]), LeakStatus::Leaked(keys::MAX_IDLE_TIME, _)));
         assert_eq!(status(&[empty, (8, Allocated, 1, 0), (9, Allocated, 0, 0), (12, Allocated, 0, 0)]), within(7));
         assert_eq!(status(&[empty, (9, Allocated, 0, 9)]), within(10));
+    }
+
+    #[test]
+    fn a_room_is_empty_from_when_its_last_seat_is_free_and_another_server_never_is() {
+        let after = |list: &str, steps: &[(u64, &[&str])]| {
+            let (start, mut timers) = (Instant::now(), None);
+            for (second, players) in steps {
+                let changes = json!({
+                    "metadata": {"annotations": {keys::SEATS: list}},
+                    "status": {"lists": {"players": {"values": players}}},
+                });
+                let change = Change::Created(changed(&server_on("n", "a", Allocated), changes));
+                timers = LeakTimers::after(timers, &change, start + Duration::from_secs(*second), at(0));
+            }
+            let close_empty_after = Some(Duration::from_secs(10));
+            let options = FleetOptions { close_empty_after, ..FleetOptions::of(&Default::default()) };
+            timers.unwrap().status(&options, start + Duration::from_secs(20))
+        };
+        assert!(matches!(after("players", &[(0, &[]), (15, &[])]), LeakStatus::Leaked(keys::CLOSE_EMPTY_AFTER, _)));
+        assert_eq!(after("players", &[(0, &[]), (1, &["ann"]), (15, &[])]), within(5));
+        assert_eq!(after("players", &[(0, &["ann"])]), LeakStatus::Unlimited);
+        assert_eq!(after("other", &[(0, &[])]), LeakStatus::Unlimited);
     }
 
     #[test]

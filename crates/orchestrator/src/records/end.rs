@@ -49,7 +49,7 @@ impl End {
     /// Whether nothing went wrong. Such ends come by the thousand.
     pub(super) fn is_routine(&self) -> bool {
         match self.reason {
-            EndReason::Normal | EndReason::ScaledDown => true,
+            EndReason::Normal | EndReason::ScaledDown | EndReason::EmptyRoom => true,
             EndReason::Removed => self.server.state() != GameServerState::Unhealthy && !was_in_match(&self.server),
             _ => false,
         }

@@ -25,7 +25,7 @@ enum Class {
 impl Class {
     fn of(reason: EndReason) -> Self {
         match reason {
-            EndReason::Normal | EndReason::ScaledDown => Self::Routine,
+            EndReason::Normal | EndReason::ScaledDown | EndReason::EmptyRoom => Self::Routine,
             _ if reason.is_fault_of_build() => Self::Crash,
             _ => Self::Loss,
         }

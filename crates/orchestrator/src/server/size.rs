@@ -5,7 +5,10 @@ use std::{io, ops::Add};
 use kube::ResourceExt;
 use regatta_api::{FieldError, GameServer, allocation::GameServerAllocationSpec, keys};
 use regatta_conventions::names::MAX_ANNOTATIONS_SIZE;
-use regatta_model::size::{MAX_ANNOTATIONS, MAX_DATA};
+use regatta_model::{
+    seats::RECORD_OVERHEAD,
+    size::{MAX_ANNOTATIONS, MAX_DATA},
+};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -22,6 +25,7 @@ const OWN_ANNOTATIONS: &[&str] = &[
     keys::END_REASON,
     keys::ENDED_FROM,
     keys::ERRORED_AT,
+    keys::EXPIRED_SEATS,
     keys::LAST_ALLOCATED,
     keys::LAST_ALLOCATOR_WRITES,
     keys::LAST_SDK_WRITE,
@@ -64,6 +68,15 @@ impl DataSize {
         let values: Vec<_> = spec.lists.values().map(|action| &action.add_values).collect();
         // An action may also give a count or a capacity more digits.
         Self::new(annotations, &(&spec.metadata.labels, values, &spec.counters))
+    }
+
+    /// The most that named seats add, besides the values of their list.
+    pub(crate) fn of_seats(players: &[String]) -> Self {
+        let overhead = json_len(&keys::SEAT_HOLDERS) + players.len() * RECORD_OVERHEAD;
+        Self {
+            annotations: overhead + players.iter().map(String::len).sum::<usize>(),
+            total: overhead + json_len(&players),
+        }
     }
 
     fn new<'a>(annotations: impl Iterator<Item = (&'a str, &'a str)>, others: &impl Serialize) -> Self {

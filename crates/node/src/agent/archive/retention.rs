@@ -95,7 +95,7 @@ fn priorities(records: &[Arc<GameServerRecord>]) -> HashMap<&str, (Priority, Opt
         let spec = &record.spec;
         let kind = (&record.metadata.namespace, &spec.fleet, spec.revision, &spec.build, spec.reason);
         let priority = match spec.reason {
-            EndReason::Normal | EndReason::ScaledDown => Priority::Routine,
+            EndReason::Normal | EndReason::ScaledDown | EndReason::EmptyRoom => Priority::Routine,
             reason if reason.is_fault_of_build() && kinds.insert(kind) => Priority::FirstCrash,
             _ => Priority::Abnormal,
         };

@@ -6,6 +6,7 @@
 //! queue is placed again. A request that cannot be placed yet is *parked*.
 
 mod placement;
+mod rooms;
 #[cfg(test)]
 mod tests;
 mod writes;
@@ -17,16 +18,18 @@ use std::{
     time::Instant,
 };
 
-use regatta_api::GameServer;
+use jiff::Timestamp;
+use regatta_api::{FieldError, GameServer};
 use regatta_runtime::Key;
 
+use self::placement::Decision;
 use super::{
     pool::{Eligibility, Pool},
     request::AllocationRequest,
     response::AllocationResponse,
     routing::{Routes, Routing},
     server_cache::ServerCache,
-    write::{self, WriteId},
+    write::WriteId,
 };
 
 pub(super) const MAX_WAITING: usize = 10_000;
@@ -40,8 +43,11 @@ pub(crate) enum ScheduleResult {
     NoMatch,
     Contention,
     ReusedId,
+    InvalidParty(FieldError),
+    /// Some of the players have seats where the others cannot join them.
+    PartyConflict(String),
     QueueFull,
-    /// This allocator is stopping.
+    /// This allocator is stopping, or is not the leader.
     Closed,
     Failed(String),
 }
@@ -54,6 +60,8 @@ pub(crate) struct Scheduler {
     routes: Routes,
     pending: HashMap<RequestNumber, PendingRequest>,
     numbers_by_id: BTreeSet<(String, RequestNumber)>,
+    /// The request that was last assumed on a seat for each player, while it is pending.
+    numbers_by_player: HashMap<String, RequestNumber>,
     /// Requests that are not assumed. One with a server must be placed again once that server's queue has advanced.
     parked: BTreeMap<RequestNumber, Option<Key>>,
     queues: HashMap<Key, WriteQueue>,
@@ -65,6 +73,8 @@ pub(crate) struct Scheduler {
     next_number: RequestNumber,
     next_write_id: WriteId,
     is_closed: bool,
+    /// Otherwise it gives no named seats.
+    is_leading: bool,
     /// Otherwise no id is forgotten for its age.
     pub(super) is_clock_steady: bool,
     effects: Effects,
@@ -116,6 +126,7 @@ impl Scheduler {
             routes: Routes::default(),
             pending: HashMap::new(),
             numbers_by_id: BTreeSet::new(),
+            numbers_by_player: HashMap::new(),
             parked: BTreeMap::new(),
             queues: HashMap::new(),
             due: VecDeque::new(),
@@ -124,6 +135,7 @@ impl Scheduler {
             next_number: 0,
             next_write_id: WriteId { process, sequence: 0 },
             is_closed: false,
+            is_leading: false,
             is_clock_steady: false,
             effects: Effects::default(),
         }
@@ -160,10 +172,15 @@ impl Scheduler {
 
     /// What a request would get now. It takes nothing, and does not wait.
     pub(super) fn preview(&self, request: &AllocationRequest) -> ScheduleResult {
-        self.replay(request).unwrap_or_else(|| match self.choose(request, &self.eligibility) {
-            Some(server) => ScheduleResult::Allocated(write::apply(request, &mut GameServer::clone(server)).into()),
-            None => ScheduleResult::NoMatch,
-        })
+        match self.decide(request, &self.eligibility) {
+            Decision::Answer(answer) => answer,
+            Decision::Assume(server) => {
+                let mut server = GameServer::clone(server);
+                let skipped = request.apply_to(&mut server, Timestamp::UNIX_EPOCH);
+                ScheduleResult::Allocated(AllocationResponse::with_server(&server, skipped).into())
+            }
+            Decision::Behind(_) | Decision::NoServer => ScheduleResult::NoMatch,
+        }
     }
 
     /// Ends a request's wait. If it is assumed on a server, it stays so.
@@ -190,9 +207,15 @@ impl Scheduler {
         true
     }
 
-    /// From now on nothing waits, and no id is served: both are for the next leader.
+    /// For a leader that has seen all that earlier ones stored.
+    pub(super) fn lead(&mut self) {
+        self.is_leading = !self.is_closed;
+    }
+
+    /// From now on nothing waits, and no id or named seat is served: all are for the next leader.
     pub(super) fn close(&mut self) {
         self.is_closed = true;
+        self.is_leading = false;
         self.queues.values_mut().for_each(|queue| queue.is_stale = true);
         self.parked.clone().into_keys().for_each(|number| self.place(number));
         self.offer_changed();
@@ -207,7 +230,8 @@ impl Scheduler {
         let waiting = self.parked.keys().map(|number| &self.pending[number]).filter(|pending| pending.may_wait);
         let mut ids = HashSet::new();
         waiting.map(|pending| &pending.request).filter(move |request| {
-            let is_assumed = self.duplicates(request).any(|duplicate| duplicate.assumed_on.is_some());
+            let is_assumed = self.duplicates(request).any(|duplicate| duplicate.assumed_on.is_some())
+                || self.queue_with_same_player(request).is_some();
             !is_assumed && request.idempotency_key.as_ref().is_none_or(|key| ids.insert(&key.id))
         })
     }

@@ -5,8 +5,16 @@ use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 use regatta_api::{GameServer, GameServerState};
 use regatta_runtime::Key;
 
-use super::{PendingRequest, RequestNumber, ScheduleResult, Scheduler};
-use crate::allocation::{actions, pool::Eligibility, request::AllocationRequest, response::AllocationResponse};
+use super::{PendingRequest, RequestNumber, ScheduleResult, Scheduler, rooms::Seating};
+use crate::allocation::{pool::Eligibility, request::AllocationRequest, response::AllocationResponse};
+
+pub(super) enum Decision<'a> {
+    Answer(ScheduleResult),
+    Assume(&'a Arc<GameServer>),
+    /// It must be decided again once this server's queue has advanced.
+    Behind(Key),
+    NoServer,
+}
 
 impl Scheduler {
     /// The open requests with the same id.
@@ -16,11 +24,33 @@ impl Scheduler {
     }
 
     /// The answer to a request whose id is stored.
-    pub(super) fn replay(&self, request: &AllocationRequest) -> Option<ScheduleResult> {
+    fn replay(&self, request: &AllocationRequest) -> Option<ScheduleResult> {
         Some(match self.stored.holder(request.idempotency_key.as_ref()?)? {
+            // Its seats may have expired since, so they are looked up as for any other request.
+            (server, true) if request.party_on(server).is_some() => return None,
             (server, true) => ScheduleResult::Allocated(AllocationResponse::with_server(server, Vec::new()).into()),
             (_, false) => ScheduleResult::ReusedId,
         })
+    }
+
+    pub(super) fn decide(
+        &self,
+        request: &AllocationRequest,
+        eligibility: &dyn Fn(&GameServer) -> Eligibility,
+    ) -> Decision<'_> {
+        if let Some(answer) = self.replay(request) {
+            return Decision::Answer(answer);
+        }
+        let server = match self.seating(request) {
+            Seating::Unseated => self.choose(request, eligibility),
+            Seating::In(room) => Some(room).filter(|room| eligibility(room) != Eligibility::Ineligible),
+            Seating::Behind(queue) => return Decision::Behind(queue),
+            Seating::Conflict(why) => return Decision::Answer(ScheduleResult::PartyConflict(why)),
+        };
+        match server.and_then(|server| request.party_on(server)?.fault.clone()) {
+            Some(fault) => Decision::Answer(ScheduleResult::InvalidParty(fault)),
+            None => server.map_or(Decision::NoServer, Decision::Assume),
+        }
     }
 
     /// Answers a request that is not assumed yet, assumes it on a server, or parks it.
@@ -32,20 +62,23 @@ impl Scheduler {
             return self.answer(number, ScheduleResult::Closed);
         }
         let duplicates_server = self.duplicates(&request).find_map(|duplicate| duplicate.assumed_on.clone());
-        if duplicates_server.is_some() {
-            return self.park(number, duplicates_server);
-        }
-        // Only now, since a duplicate's write would outrank a former leader's that has landed meanwhile.
-        if let Some(answer) = self.replay(&request) {
-            return self.answer(number, answer);
+        // Before any replay, since a duplicate's write would outrank a former leader's that has landed meanwhile.
+        if let Some(queue) = duplicates_server.or_else(|| self.queue_with_same_player(&request)) {
+            return self.park(number, Some(queue));
         }
         let refusals = &self.pending[&number].refusals;
         let eligibility = |server: &GameServer| match refusals.iter().any(|(key, _)| *key == Key::of(server)) {
             true => Eligibility::Ineligible,
             false => (self.eligibility)(server),
         };
-        if let Some(server) = self.choose(&request, &eligibility) {
-            return self.assume(number, GameServer::clone(server), &request);
+        match self.decide(&request, &eligibility) {
+            Decision::Answer(answer) => return self.answer(number, answer),
+            Decision::Assume(server) if !self.is_leading && request.party_on(server).is_some() => {
+                return self.answer(number, ScheduleResult::Closed);
+            }
+            Decision::Assume(server) => return self.assume(number, GameServer::clone(server), &request),
+            Decision::Behind(queue) => return self.park(number, Some(queue)),
+            Decision::NoServer => {}
         }
         if let Some((_, why)) = refusals.last() {
             return self.answer(number, ScheduleResult::Failed(why.clone()));
@@ -91,7 +124,9 @@ impl Scheduler {
         if server.state() == GameServerState::Ready {
             self.routes.count_match(&server);
         }
-        actions::apply(request.spec(), &mut server);
+        let players = request.party_on(&server).into_iter().flat_map(|party| &party.players);
+        self.numbers_by_player.extend(players.map(|player| (player.clone(), number)));
+        request.assume_on(&mut server);
         self.pool.set(&key, Some(server.into()));
         self.unpark(number);
         self.pending.entry(number).and_modify(|pending| pending.assumed_on = Some(key.clone()));
@@ -131,8 +166,14 @@ impl Scheduler {
 
     pub(super) fn remove_pending(&mut self, number: RequestNumber) {
         self.unpark(number);
-        if let Some(key) = self.pending.remove(&number).and_then(|pending| pending.request.idempotency_key.clone()) {
-            self.numbers_by_id.remove(&(key.id, number));
+        let Some(PendingRequest { request, .. }) = self.pending.remove(&number) else { return };
+        if let Some(key) = &request.idempotency_key {
+            self.numbers_by_id.remove(&(key.id.clone(), number));
+        }
+        for player in request.players() {
+            if self.numbers_by_player.get(player) == Some(&number) {
+                self.numbers_by_player.remove(player);
+            }
         }
     }
 
@@ -170,7 +211,9 @@ impl Scheduler {
     fn offer(&mut self, key: &Key, displaced: BTreeSet<RequestNumber>) {
         let suits = |scheduler: &Self, number| {
             let server = scheduler.pool.get(key);
-            server.zip(scheduler.pending.get(&number)).is_some_and(|(server, pending)| pending.request.accepts(server))
+            server.zip(scheduler.pending.get(&number)).is_some_and(|(server, PendingRequest { request, .. })| {
+                request.accepts(server) || scheduler.has_seat_in(key, request)
+            })
         };
         let mut numbers = displaced.clone();
         if self.pool.get(key).is_some() {

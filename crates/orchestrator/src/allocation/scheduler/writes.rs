@@ -7,10 +7,7 @@ use regatta_api::GameServer;
 use regatta_runtime::{Key, version_of};
 
 use super::{Batch, RequestNumber, ScheduleResult, Scheduler};
-use crate::allocation::{
-    pool::Eligibility,
-    write::{self, Write, WriteResult},
-};
+use crate::allocation::write::{self, Write, WriteResult};
 
 const PARALLEL_WRITES: usize = 64;
 /// A lost race usually rules one server out, and a scale-down can rule out dozens at once.
@@ -90,7 +87,7 @@ impl Scheduler {
         let (WriteResult::Written(written), Some(stored)) = (outcome, self.stored.get(key)) else { return false };
         self.queues.get(key).is_some_and(|queue| !queue.is_stale && !queue.queued.is_empty())
             && version_of(&**stored) == version_of(&**written)
-            && (self.eligibility)(stored) != Eligibility::Ineligible
+            && (self.eligibility)(stored).takes_newcomers()
     }
 
     /// The answer to a request whose write did not land, unless it should be tried again.

@@ -1,3 +1,5 @@
+mod rooms;
+
 use GameServerState::{Allocated, Ready};
 use regatta_api::{GameServerState, keys};
 use regatta_runtime::version_of;

@@ -1,0 +1,123 @@
+//! The players for whom a request wants named seats.
+//!
+//! A request only adds values to a list. It is the server that says whether that list holds its seats, so a party counts only in a room.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use regatta_api::{FieldError, GameServer, GameServerState, List, allocation::ListAction};
+use regatta_model::seats::{self, MAX_NAME_BYTES, Room, Seat};
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::digest::short_digest;
+
+#[derive(Clone, Debug)]
+pub(super) struct Party {
+    pub(super) list: String,
+    /// In the request's order, each once.
+    pub(super) players: Vec<String>,
+    members: BTreeSet<String>,
+    /// Those whose seats the request frees.
+    leavers: BTreeSet<String>,
+    capacity: Option<i64>,
+    /// Why no room may take it.
+    pub(super) fault: Option<FieldError>,
+    /// From the system's secure generator. Each ticket is a digest of it, so that none gives another away.
+    seed: Uuid,
+}
+
+impl Party {
+    /// `None` if the action adds nobody.
+    pub(super) fn new(list: &str, action: &ListAction) -> Option<Self> {
+        let leavers = BTreeSet::from_iter(action.delete_values.iter().cloned());
+        let mut members = BTreeSet::new();
+        let added = action.add_values.iter().filter(|player| !leavers.contains(*player));
+        let players: Vec<_> = added.filter(|player| members.insert(String::clone(player))).cloned().collect();
+        (!players.is_empty()).then(|| Self {
+            list: list.into(),
+            fault: check(list, &action.add_values),
+            players,
+            members,
+            leavers,
+            capacity: action.capacity.filter(|capacity| *capacity <= List::MAX_CAPACITY),
+            seed: Uuid::new_v4(),
+        })
+    }
+
+    pub(super) fn applies_to(&self, server: &GameServer) -> bool {
+        seats::list_name(server.annotations()) == Some(&self.list) && self.list_on(server).is_some()
+    }
+
+    /// Whether a server may take the party, if none of it sits there. One that is at fault passes, to be refused by name.
+    pub(super) fn has_room_on(&self, server: &GameServer) -> bool {
+        let Some(list) = self.list_on(server) else { return true };
+        let staying = match self.leavers.is_empty() {
+            true => list.values.len(),
+            false => list.values.iter().filter(|player| !self.leavers.contains(*player)).count(),
+        };
+        let capacity = usize::try_from(self.capacity.unwrap_or(list.capacity)).unwrap_or(0);
+        staying + self.players.len() <= capacity || self.fault.is_some() || !self.applies_to(server)
+    }
+
+    /// Whether every player has a seat in this room's match.
+    pub(super) fn is_seated_in(&self, room: &GameServer) -> bool {
+        let seated =
+            self.list_on(room).iter().flat_map(|list| &list.values).filter(|it| self.members.contains(*it)).count();
+        seated >= self.players.len() && room.state() == GameServerState::Allocated
+    }
+
+    /// The room as it would be if none of the party sat there.
+    pub(super) fn removed_from(&self, room: &GameServer) -> GameServer {
+        let mut room = room.clone();
+        if let Some(list) = room.status.as_mut().and_then(|status| status.lists.get_mut(&self.list)) {
+            list.values.retain(|player| !self.members.contains(player));
+        }
+        room_of(&mut room).into_iter().for_each(|mut room| room.follow_list());
+        room
+    }
+
+    pub(super) fn hold_seats(&self, room: &mut GameServer, now: Timestamp) {
+        let secret_for = |player: &str| short_digest(&format!("{}{player}", self.seed), 16);
+        if let Some(mut room) = room_of(room).filter(|_| self.fault.is_none()) {
+            room.hold(&self.players, secret_for, now.as_millisecond());
+        }
+    }
+
+    pub(super) fn seats_in<'a>(&self, room: &'a GameServer) -> impl Iterator<Item = Seat<'a>> {
+        Seat::all_of(|player| self.members.contains(player), room.annotations())
+    }
+
+    /// As the answer has them.
+    pub(super) fn tickets_in(&self, room: &GameServer) -> String {
+        json!(BTreeMap::from_iter(self.seats_in(room).map(|seat| (seat.player, seat.ticket())))).to_string()
+    }
+
+    fn list_on<'a>(&self, server: &'a GameServer) -> Option<&'a List> {
+        server.status.as_ref()?.lists.get(&self.list)
+    }
+}
+
+pub(super) fn room_of(server: &mut GameServer) -> Option<Room<'_>> {
+    let status = server.status.as_mut()?;
+    Room::new(server.metadata.annotations.as_mut()?, &mut status.lists, &mut status.counters)
+}
+
+/// The players who have seats in a server's match.
+pub(super) fn seated_in(server: &GameServer) -> &[String] {
+    let list = seats::list_name(server.annotations()).and_then(|name| server.status.as_ref()?.lists.get(name));
+    list.filter(|_| server.state() == GameServerState::Allocated && !server.is_leaving())
+        .map_or(&[], |list| &list.values)
+}
+
+fn check(list: &str, players: &[String]) -> Option<FieldError> {
+    let field = || format!("spec.lists[{list}].addValues");
+    if players.len() > List::MAX_CAPACITY as usize {
+        let rule = format!("a party has at most {} players, not {}", List::MAX_CAPACITY, players.len());
+        return Some(FieldError::forbidden(field(), rule));
+    }
+    let place = players.iter().position(|player| !seats::is_valid_name(player))?;
+    let rule = format!("a player's name has 1 to {MAX_NAME_BYTES} bytes, and no control characters");
+    Some(FieldError::forbidden(format!("{}[{place}]", field()), rule))
+}
