@@ -24,7 +24,7 @@ use crate::{
 const CONFLICTS_BEFORE_CLAIMING_TURN: u32 = 2;
 /// Short, since the allocator waits only a few seconds for the writes that were kept through an outage.
 const MAX_BACKOFF: Duration = Duration::from_millis(800);
-/// After a burst, labels and annotations are written once in this time.
+/// After a burst, what is not urgent is sent once in this time.
 const METADATA_INTERVAL: Duration = Duration::from_millis(200);
 const METADATA_BURST: u32 = 10;
 

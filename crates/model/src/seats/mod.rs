@@ -81,15 +81,15 @@ pub enum SeatState {
 
 impl SeatState {
     pub const ALL: [Self; 3] = [Self::Held, Self::Dropped, Self::Admitted];
-
-    fn letter(self) -> &'static str {
-        match self {
-            Self::Held => "h",
-            Self::Dropped => "d",
-            Self::Admitted => "a",
-        }
-    }
 }
+
+/// For each state, and whether the player has asked again.
+const LETTERS: [(&str, SeatState, bool); 4] = [
+    ("h", SeatState::Held, false),
+    ("d", SeatState::Dropped, false),
+    ("a", SeatState::Admitted, false),
+    ("r", SeatState::Admitted, true),
+];
 
 /// One line of the annotation: `STATE DEADLINE SECRET:PLAYER`. No change of state makes it longer, so none is refused for its size.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,7 +97,9 @@ pub struct Seat<'a> {
     pub player: &'a str,
     pub secret: &'a str,
     pub state: SeatState,
-    /// In Unix milliseconds, by the writer's clock. For an admitted player, it is the time of the admission.
+    /// An admitted player has asked again, so the game may be about to notice a dead connection.
+    is_returning: bool,
+    /// In Unix milliseconds, by the writer's clock. It means nothing while the player is admitted.
     pub deadline: i64,
 }
 
@@ -129,14 +131,16 @@ impl<'a> Seat<'a> {
         let (letter, rest) = line.split_once(' ')?;
         let (deadline, ticket) = rest.split_once(' ')?;
         let (secret, player) = split_ticket(ticket)?;
-        let state = SeatState::ALL.into_iter().find(|state| state.letter() == letter)?;
-        Some(Self { player, secret, state, deadline: deadline.parse().ok()? })
+        let (_, state, is_returning) = LETTERS.into_iter().find(|(other, ..)| *other == letter)?;
+        Some(Self { player, secret, state, is_returning, deadline: deadline.parse().ok()? })
     }
 }
 
 impl fmt::Display for Seat<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {:013} {}:{}", self.state.letter(), self.deadline, self.secret, self.player)
+        let is_own = |(_, state, is_returning): &(_, _, _)| (*state, *is_returning) == (self.state, self.is_returning);
+        let (letter, ..) = LETTERS.into_iter().find(is_own).ok_or(fmt::Error)?;
+        write!(formatter, "{letter} {:013} {}:{}", self.deadline, self.secret, self.player)
     }
 }
 

@@ -43,10 +43,9 @@ impl<'a> Room<'a> {
             }
             without_ticket.remove(seat.player);
             Some(match seat.state {
-                SeatState::Admitted => seat,
-                // Asking again must not shorten a long grace period.
-                SeatState::Dropped if timeouts.grace > timeouts.hold => entering(seat, seat.state, timeouts, now),
-                _ => entering(seat, SeatState::Held, timeouts, now),
+                SeatState::Held => entering(seat, SeatState::Held, timeouts, now),
+                SeatState::Dropped => awaiting_return(seat, timeouts, now),
+                SeatState::Admitted => Seat { is_returning: true, ..seat },
             })
         });
 
@@ -56,17 +55,23 @@ impl<'a> Room<'a> {
             let is_seated = seated.contains(player.as_str());
             let state = if is_seated { SeatState::Admitted } else { SeatState::Held };
             let secret = secret_for(player);
-            append(text, entering(Seat { player, secret: &secret, state, deadline: 0 }, state, timeouts, now));
+            let seat = Seat { player, secret: &secret, state, is_returning: false, deadline: 0 };
+            append(text, entering(seat, state, timeouts, now));
             self.list.values.extend((!is_seated).then(|| player.clone()));
         }
         self.update_counter();
     }
 
-    /// Admits a player, or starts a grace period.
-    pub fn enter(&mut self, player: &str, state: SeatState, now: i64) {
+    pub fn admit(&mut self, player: &str) {
+        self.rewrite(&[player].into(), |seat| Some(Seat { state: SeatState::Admitted, is_returning: false, ..seat }));
+    }
+
+    /// Starts the grace period.
+    pub fn disconnect(&mut self, player: &str, now: i64) {
         let timeouts = self.timeouts;
-        self.rewrite(&[player].into(), |seat| {
-            Some(if seat.state == state { seat } else { entering(seat, state, timeouts, now) })
+        self.rewrite(&[player].into(), |seat| match seat.is_returning {
+            true => Some(awaiting_return(seat, timeouts, now)),
+            false => Some(entering(seat, SeatState::Dropped, timeouts, now)),
         });
     }
 
@@ -112,9 +117,16 @@ impl<'a> Room<'a> {
     }
 }
 
+/// A player who has dropped and has asked again gets the longer of the two times.
+fn awaiting_return(seat: Seat, timeouts: Timeouts, now: i64) -> Seat {
+    let state = if timeouts.grace > timeouts.hold { SeatState::Dropped } else { SeatState::Held };
+    entering(seat, state, timeouts, now)
+}
+
 fn entering(seat: Seat, state: SeatState, timeouts: Timeouts, now: i64) -> Seat {
     let timeout = timeouts.in_state(state).unwrap_or_default();
-    Seat { state, deadline: now.saturating_add(timeout.as_millis().try_into().unwrap_or(i64::MAX)), ..seat }
+    let deadline = now.saturating_add(timeout.as_millis().try_into().unwrap_or(i64::MAX));
+    Seat { state, is_returning: false, deadline, ..seat }
 }
 
 fn append(text: &mut String, seat: Seat) {

@@ -42,10 +42,12 @@ impl Server {
 #[test]
 fn the_stored_form_never_changes() {
     let mut server = Server::new(&[]);
-    server.hold(&["ann", "b: ö b", "cy"], 1);
-    server.room().enter("ann", Admitted, 2);
-    server.room().enter("cy", Dropped, 3);
-    let stored = "a 0000000000002 s1:ann\nh 0000000060001 s1:b: ö b\nd 0000000030003 s1:cy\n";
+    server.hold(&["ann", "b: ö b", "cy", "dee"], 1);
+    server.room().admit("ann");
+    server.room().disconnect("cy", 3);
+    server.room().admit("dee");
+    server.hold(&["dee"], 4);
+    let stored = "a 0000000060001 s1:ann\nh 0000000060001 s1:b: ö b\nd 0000000030003 s1:cy\nr 0000000060001 s1:dee\n";
     assert_eq!(server.annotations[keys::SEAT_HOLDERS], stored);
     assert_eq!(Seat::of("b: ö b", &server.annotations).unwrap().ticket(), "s1:b: ö b");
     assert_eq!(Seat::of("b", &server.annotations), None);
@@ -55,13 +57,13 @@ fn the_stored_form_never_changes() {
 fn asking_again_keeps_the_ticket_and_starts_the_time_again() {
     let mut server = Server::new(&[]);
     server.hold(&["held", "in", "out"], 0);
-    server.room().enter("in", Admitted, 1);
-    server.room().enter("out", Dropped, 2);
+    server.room().admit("in");
+    server.room().disconnect("out", 2);
 
     server.hold(&["new", "out", "in", "held"], 9);
 
     let expected =
-        [("s0:held", Held, 60_009), ("s0:in", Admitted, 1), ("s0:out", Held, 60_009), ("s9:new", Held, 60_009)];
+        [("s0:held", Held, 60_009), ("s0:in", Admitted, 60_000), ("s0:out", Held, 60_009), ("s9:new", Held, 60_009)];
     assert_eq!(server.seats(), expected.map(|(ticket, state, deadline)| (ticket.to_owned(), state, deadline)));
     assert_eq!(*server.values(), ["held", "in", "out", "new"]);
     assert_eq!(server.counters["players"], Counter { count: 4, capacity: 4 });
@@ -71,9 +73,22 @@ fn asking_again_keeps_the_ticket_and_starts_the_time_again() {
 fn asking_again_does_not_shorten_a_long_grace_period() {
     let mut server = Server::new(&[(keys::SEAT_GRACE_SECONDS, "600")]);
     server.hold(&["ann"], 0);
-    server.room().enter("ann", Dropped, 1);
+    server.room().disconnect("ann", 1);
     server.hold(&["ann"], 2);
     assert_eq!(server.seats(), [("s0:ann".into(), Dropped, 600_002)]);
+}
+
+#[test]
+fn a_player_who_asks_again_before_the_game_notices_the_drop_has_the_whole_time_to_arrive() {
+    let mut server = Server::new(&[(keys::SEAT_GRACE_SECONDS, "0")]);
+    server.hold(&["away", "back"], 0);
+    ["away", "back"].into_iter().for_each(|player| server.room().admit(player));
+    server.hold(&["away", "back"], 1);
+    server.room().admit("back");
+
+    ["away", "back"].into_iter().for_each(|player| server.room().disconnect(player, 2));
+
+    assert_eq!(server.seats(), [("s0:away".into(), Held, 60_002), ("s0:back".into(), Dropped, 2)]);
 }
 
 #[test]
@@ -81,7 +96,7 @@ fn a_seat_expires_only_with_the_deadline_that_was_seen_and_never_once_admitted()
     let mut server = Server::new(&[]);
     server.hold(&["late", "again", "in"], 0);
     server.hold(&["again"], 1);
-    server.room().enter("in", Admitted, 60_000);
+    server.room().admit("in");
 
     for player in ["late", "late", "again", "in", "nobody"] {
         server.room().expire(player, 60_000);

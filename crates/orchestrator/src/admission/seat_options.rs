@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 use regatta_api::{FieldError, keys, server::GameServerSpec};
 use regatta_model::seats::{self, GRACE_SECONDS, HOLD_SECONDS};
 
-use crate::options::SEAT_KEYS;
+use crate::{options::SEAT_KEYS, totals::Usage};
 
 /// `path` is where the annotations' `metadata` is in its object.
 pub(super) fn check(annotations: &BTreeMap<String, String>, spec: &GameServerSpec, path: &str) -> Vec<FieldError> {
@@ -20,7 +20,16 @@ pub(super) fn check(annotations: &BTreeMap<String, String>, spec: &GameServerSpe
         Some(FieldError::invalid(field(key), text, rule))
     };
     let has_no_sdk = annotations.get(keys::READY_WHEN_BOUND).is_some_and(|value| value == "true");
+    // It follows the list only from the first change, and an autoscaler counts unused rooms too.
+    let has_other_counter = spec
+        .lists
+        .get(list)
+        .zip(spec.counters.get(list))
+        .is_some_and(|(list, counter)| Usage::from(list) != Usage::from(counter));
+    let counter_rule =
+        "the counter of this name follows the list, so it must start with the list's capacity and length";
     let errors = [
+        has_other_counter.then(|| FieldError::invalid(field(keys::SEATS), list, counter_rule)),
         (!spec.lists.contains_key(list))
             .then(|| FieldError::invalid(field(keys::SEATS), list, "must name one of the server's lists")),
         has_no_sdk.then(|| FieldError::forbidden(field(keys::SEATS), "a game with no SDK cannot admit its players")),
@@ -39,11 +48,13 @@ mod tests {
 
     #[test]
     fn an_option_that_would_not_work_is_refused_by_name() {
-        let spec = server(json!({"spec": {"lists": {"players": {}}}})).spec;
+        let lists = json!({"players": {}, "four": {"capacity": 4}});
+        let spec = server(json!({"spec": {"lists": lists, "counters": {"players": {}, "four": {}}}})).spec;
         let (seats, hold, grace) = (keys::SEATS, keys::SEAT_HOLD_SECONDS, keys::SEAT_GRACE_SECONDS);
         for (annotations, refused) in [
             (json!({}), None),
             (json!({seats: "players", hold: "1", grace: "0"}), None),
+            (json!({seats: "four"}), Some(seats)),
             (json!({seats: "true"}), Some(seats)),
             (json!({seats: "players", keys::READY_WHEN_BOUND: "true"}), Some(seats)),
             (json!({hold: "60"}), Some(seats)),

@@ -199,6 +199,10 @@ fn respond(request: &AllocationRequest, result: ScheduleResult) -> AllocationRes
         ScheduleResult::ReusedId => Err(request.refuse_reused_id()),
         ScheduleResult::InvalidParty(fault) => Err(request.refuse(fault)),
         ScheduleResult::PartyConflict(why) => Err(failure(409, "Conflict", &why)),
+        ScheduleResult::RoomUnreachable(room) => {
+            let why = format!("the party has seats on {}, which is ending or has no address; try again", room.name());
+            Err(failure(503, "ServiceUnavailable", &why))
+        }
         ScheduleResult::QueueFull => {
             Err(failure(429, "TooManyRequests", &format!("{MAX_WAITING} requests are waiting already")))
         }

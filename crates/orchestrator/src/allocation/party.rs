@@ -51,13 +51,14 @@ impl Party {
     }
 
     /// Whether a server may take the party, if none of it sits there. One that is at fault passes, to be refused by name.
-    pub(super) fn has_room_on(&self, server: &GameServer) -> bool {
+    pub(super) fn has_seats_free_on(&self, server: &GameServer) -> bool {
         let Some(list) = self.list_on(server) else { return true };
         let staying = match self.leavers.is_empty() {
             true => list.values.len(),
             false => list.values.iter().filter(|player| !self.leavers.contains(*player)).count(),
         };
-        let capacity = usize::try_from(self.capacity.unwrap_or(list.capacity)).unwrap_or(0);
+        let is_locked = list.capacity == 0 && server.state() == GameServerState::Allocated;
+        let capacity = usize::try_from(self.capacity.filter(|_| !is_locked).unwrap_or(list.capacity)).unwrap_or(0);
         staying + self.players.len() <= capacity || self.fault.is_some() || !self.applies_to(server)
     }
 

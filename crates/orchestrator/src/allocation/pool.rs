@@ -205,7 +205,7 @@ impl Pool {
         let matches_on = |node: &'a NodeServers| {
             let servers = node.of(selector.state()).range(&first_in_namespace..);
             let in_namespace = servers.take_while(|(position, _)| position.namespace == request.namespace());
-            let with_room = in_namespace.map(|(_, server)| server).filter(|server| request.has_room_on(server));
+            let with_room = in_namespace.map(|(_, server)| server).filter(|server| request.has_seats_free_on(server));
             with_room.filter(|server| selector.accepts(server) && is_fit(server))
         };
         let by_priority = |server: &&Arc<GameServer>| rank(server, priorities);

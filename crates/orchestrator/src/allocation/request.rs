@@ -158,12 +158,14 @@ impl AllocationRequest {
     /// The place of the first selector that accepts the server. Lower is better.
     pub(crate) fn preference_for(&self, server: &GameServer) -> Option<usize> {
         let place = self.selectors.iter().position(|selector| selector.accepts(server));
-        place.filter(|_| server.metadata.namespace == self.allocation.metadata.namespace && self.has_room_on(server))
+        place.filter(|_| {
+            server.metadata.namespace == self.allocation.metadata.namespace && self.has_seats_free_on(server)
+        })
     }
 
     /// A party is never split, whatever the selectors ask for.
-    pub(super) fn has_room_on(&self, server: &GameServer) -> bool {
-        self.parties.iter().all(|party| party.has_room_on(server))
+    pub(super) fn has_seats_free_on(&self, server: &GameServer) -> bool {
+        self.parties.iter().all(|party| party.has_seats_free_on(server))
     }
 
     /// The players who would get named seats on this server.

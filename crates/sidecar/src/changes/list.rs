@@ -52,11 +52,11 @@ impl ListEdit {
         if let Some(capacity) = self.capacity {
             list.values.truncate(max_values(capacity));
         }
-        self.apply_to_seats(list)
+        self.apply_without_truncating(list)
     }
 
-    /// Like [`apply`](Self::apply), but a lower capacity removes nobody: the last may be a player who is on the way.
-    pub(crate) fn apply_to_seats(&self, list: &mut List) -> bool {
+    /// Like [`apply`](Self::apply), but a lower capacity removes nothing. Of seats, the last may be for a player who is on the way.
+    pub(crate) fn apply_without_truncating(&self, list: &mut List) -> bool {
         list.values.retain(|value| !self.remove.contains(value));
         list.capacity = self.capacity.unwrap_or(list.capacity);
         let held: BTreeSet<_> = list.values.iter().collect();

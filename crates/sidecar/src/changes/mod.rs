@@ -35,7 +35,7 @@ impl Change {
                 return server.status.counters.get_mut(name).is_some_and(|it| edit.apply(it));
             }
             Self::List { name, edit } if server.has_seats_in(name) => {
-                let fits = server.status.lists.get_mut(name).is_some_and(|it| edit.apply_to_seats(it));
+                let fits = server.status.lists.get_mut(name).is_some_and(|it| edit.apply_without_truncating(it));
                 server.room().into_iter().for_each(|mut room| room.follow_list());
                 return fits;
             }

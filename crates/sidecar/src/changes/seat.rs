@@ -10,7 +10,6 @@ use crate::server::GameServer;
 pub(crate) enum SeatEdit {
     Admit {
         ticket: String,
-        at: Timestamp,
     },
     /// The game may give the player's name or the ticket.
     Drop {
@@ -29,7 +28,7 @@ impl SeatEdit {
         let annotations = &server.metadata.annotations;
         let is_listed = |seat: &Seat| server.seats().is_some_and(|list| list.values.iter().any(|it| it == seat.player));
         match self {
-            Self::Admit { ticket, .. } => with_ticket(ticket, server).filter(is_listed),
+            Self::Admit { ticket } => with_ticket(ticket, server).filter(is_listed),
             Self::Drop { id, .. } => {
                 let seat = Seat::of(id, annotations).or_else(|| with_ticket(id, server));
                 seat.filter(|seat| seat.state == SeatState::Admitted)
@@ -42,15 +41,15 @@ impl SeatEdit {
         let Some(player) = self.seat_in(server).map(|seat| seat.player.to_owned()) else { return };
         let Some(mut room) = server.room() else { return };
         match *self {
-            Self::Admit { at, .. } => room.enter(&player, SeatState::Admitted, at.as_millisecond()),
-            Self::Drop { at, .. } => room.enter(&player, SeatState::Dropped, at.as_millisecond()),
+            Self::Admit { .. } => room.admit(&player),
+            Self::Drop { at, .. } => room.disconnect(&player, at.as_millisecond()),
             Self::Expire { deadline, .. } => room.expire(&player, deadline),
         }
     }
 
     pub(super) fn text(&self) -> &String {
         match self {
-            Self::Admit { ticket: text, .. } | Self::Drop { id: text, .. } | Self::Expire { player: text, .. } => text,
+            Self::Admit { ticket: text } | Self::Drop { id: text, .. } | Self::Expire { player: text, .. } => text,
         }
     }
 }

@@ -90,14 +90,14 @@ impl PendingWrites {
 
     /// Follows the list that a [`BatchRequest::Read`] asked for. A newer version in it has ended the batch already.
     pub(crate) fn ack_read(&mut self) {
-        self.is_offline = false;
+        self.go_online();
         if let Some(batch) = self.batch.take_if(|batch| !batch.is_write) {
             self.ack(batch);
         }
     }
 
     pub(super) fn ack(&mut self, batch: Batch) {
-        self.is_offline = false;
+        self.go_online();
         for (entry, answer) in self.queue.drain(..batch.length).zip(batch.answers) {
             entry.answer(answer);
         }
@@ -110,7 +110,10 @@ impl PendingWrites {
         match self.batch.take()?.length {
             0 => None,
             1 => match self.queue.remove(0) {
-                Entry::Accepted(change) => Some(change),
+                Entry::Accepted(change) => {
+                    self.rebuild_offline_view();
+                    Some(change)
+                }
                 waiting => {
                     waiting.answer(Err(Status::invalid_argument(refusal)));
                     None
@@ -133,7 +136,7 @@ impl PendingWrites {
     /// Applies all that is pending to `server` and answers it, for a server that no API stores.
     pub(crate) fn apply_all(&mut self, server: &mut GameServer) {
         self.batch = None;
-        self.is_offline = false;
+        self.go_online();
         let answers = apply(&self.queue, server).answers;
         for (entry, answer) in self.queue.drain(..).zip(answers) {
             entry.answer(answer);

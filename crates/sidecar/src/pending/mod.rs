@@ -25,7 +25,7 @@ use self::batch::Batch;
 pub(crate) use self::batch::BatchRequest;
 use crate::{
     call::{Call, SdkResponse, SdkResult},
-    changes::{Change, Claim, Transition},
+    changes::{Change, Claim, SeatEdit, Transition},
     server::GameServer,
 };
 
@@ -44,6 +44,8 @@ pub(crate) struct PendingWrites {
     bisected_length: Option<usize>,
     /// Calls are answered without the API.
     is_offline: bool,
+    /// What [`expected`](Self::expected) gives during an outage. The queue is long then, and each call would replay it.
+    offline_view: Option<GameServer>,
 }
 
 enum Entry {
@@ -84,6 +86,10 @@ impl Entry {
 
     fn is_metadata(&self) -> bool {
         matches!(self, Self::Accepted(Change::Label { .. } | Change::Annotation { .. }))
+    }
+
+    fn is_unknown_ticket(&self, server: &GameServer) -> bool {
+        matches!(self, Self::Waiting(PendingCall { call: Call::Seat(edit @ SeatEdit::Admit { .. }), .. }) if edit.seat_in(server).is_none())
     }
 
     fn answer(self, answer: SdkResult) {
@@ -128,6 +134,7 @@ impl PendingWrites {
     }
 
     fn merge(&mut self, change: Change) {
+        self.add_to_offline_view(&change);
         let unsent = self.queue.iter_mut().skip(self.batch.as_ref().map_or(0, |batch| batch.length));
         // No change may overtake a call that has yet to be answered.
         let mut earlier = unsent.rev().map_while(|entry| match entry {
@@ -183,6 +190,7 @@ impl PendingWrites {
         if is_newly_allocated {
             self.yield_to_allocation();
         }
+        self.rebuild_offline_view();
     }
 
     /// Answers the calls that came before an allocation or a join was seen, and that would undo or share it.
@@ -211,6 +219,9 @@ impl PendingWrites {
 
     /// The stored version, with the changes that the game has been told yes to.
     pub(crate) fn expected(&self) -> GameServer {
+        if let Some(view) = &self.offline_view {
+            return view.clone();
+        }
         let mut server = GameServer::clone(&self.stored);
         for change in self.accepted() {
             change.apply(&mut server);
@@ -223,9 +234,9 @@ impl PendingWrites {
         self.queue.is_empty() && !self.is_offline
     }
 
-    /// Whether the API is needed for more than labels and annotations.
+    /// Whether the API is needed for more than labels, annotations, and the check of tickets that anyone may have made up.
     pub(crate) fn is_urgent(&self) -> bool {
-        self.is_offline || !self.queue.iter().all(Entry::is_metadata)
+        self.is_offline || !self.queue.iter().all(|entry| entry.is_metadata() || entry.is_unknown_ticket(&self.stored))
     }
 
     pub(crate) fn has_waiting_call(&self) -> bool {

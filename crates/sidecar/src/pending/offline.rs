@@ -19,6 +19,7 @@ impl PendingWrites {
     /// Answers the calls that wait, and each later one at once, until a batch has been acknowledged.
     pub(crate) fn go_offline(&mut self) {
         self.is_offline = true;
+        self.offline_view = Some(GameServer::clone(&self.stored));
         let in_doubt = self.batch.take().filter(|batch| batch.is_write);
         let mut sent = mem::take(&mut self.queue);
         let unsent = sent.split_off(in_doubt.as_ref().map_or(0, |batch| batch.length));
@@ -30,17 +31,40 @@ impl PendingWrites {
             batch
         });
         // A refused claim is left out when the batch is sent again, but the first attempt may yet land.
-        self.queue.extend(releases.into_iter().rev().map(|release| Entry::Accepted(Change::State(release))));
+        releases.into_iter().rev().for_each(|release| self.keep(Change::State(release)));
         for entry in unsent {
             self.requeue(entry, false);
         }
     }
 
+    pub(super) fn go_online(&mut self) {
+        self.is_offline = false;
+        self.offline_view = None;
+    }
+
+    pub(super) fn add_to_offline_view(&mut self, change: &Change) {
+        if let Some(view) = &mut self.offline_view {
+            change.apply(view);
+        }
+    }
+
+    /// After the stored version has changed, or a change has left the queue.
+    pub(super) fn rebuild_offline_view(&mut self) {
+        if self.offline_view.take().is_some() {
+            self.offline_view = Some(self.expected());
+        }
+    }
+
+    fn keep(&mut self, change: Change) {
+        self.add_to_offline_view(&change);
+        self.queue.push(Entry::Accepted(change));
+    }
+
     fn requeue(&mut self, entry: Entry, was_sent: bool) -> Option<Transition> {
         match entry {
             Entry::Waiting(waiting) => self.answer_offline(waiting, was_sent),
-            accepted => {
-                self.queue.push(accepted);
+            Entry::Accepted(change) => {
+                self.keep(change);
                 None
             }
         }

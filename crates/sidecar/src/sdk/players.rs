@@ -21,7 +21,7 @@ impl Sdk {
         // A ticket is kept out of the log.
         self.log_call("playerconnect", player.as_slice());
         match player {
-            Some(_) => self.store(Call::Seat(SeatEdit::Admit { ticket: id.into(), at: Timestamp::now() })).await,
+            Some(_) => self.store(Call::Seat(SeatEdit::Admit { ticket: id.into() })).await,
             None => Ok(SdkResponse::Bool(Bool { bool: false })),
         }
     }

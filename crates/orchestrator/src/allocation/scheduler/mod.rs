@@ -46,6 +46,7 @@ pub(crate) enum ScheduleResult {
     InvalidParty(FieldError),
     /// Some of the players have seats where the others cannot join them.
     PartyConflict(String),
+    RoomUnreachable(Key),
     QueueFull,
     /// This allocator is stopping, or is not the leader.
     Closed,

@@ -45,6 +45,7 @@ impl Scheduler {
             Seating::Unseated => self.choose(request, eligibility),
             Seating::In(room) => Some(room).filter(|room| eligibility(room) != Eligibility::Ineligible),
             Seating::Behind(queue) => return Decision::Behind(queue),
+            Seating::Unreachable(room) => return Decision::Answer(ScheduleResult::RoomUnreachable(room)),
             Seating::Conflict(why) => return Decision::Answer(ScheduleResult::PartyConflict(why)),
         };
         match server.and_then(|server| request.party_on(server)?.fault.clone()) {
@@ -212,7 +213,7 @@ impl Scheduler {
         let suits = |scheduler: &Self, number| {
             let server = scheduler.pool.get(key);
             server.zip(scheduler.pending.get(&number)).is_some_and(|(server, PendingRequest { request, .. })| {
-                request.accepts(server) || scheduler.has_seat_in(key, request)
+                request.accepts(server) || scheduler.has_seat_in(server, request)
             })
         };
         let mut numbers = displaced.clone();

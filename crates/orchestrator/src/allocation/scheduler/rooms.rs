@@ -22,6 +22,8 @@ pub(super) enum Seating<'a> {
     In(&'a Arc<GameServer>),
     /// Their room would do but for an assumed request, whose write may yet fail.
     Behind(Key),
+    /// Their room's Pod has ended, or its node has no address. Soon it is known whether the seats are lost.
+    Unreachable(Key),
     /// Why the party cannot sit together.
     Conflict(String),
 }
@@ -40,8 +42,10 @@ impl Scheduler {
         numbers.find_map(|number| self.pending.get(number)?.assumed_on.clone())
     }
 
-    pub(super) fn has_seat_in(&self, room: &Key, request: &AllocationRequest) -> bool {
-        request.players().any(|player| self.stored.rooms_of(request.namespace(), player).any(|key| key == room))
+    pub(super) fn has_seat_in(&self, room: &GameServer, request: &AllocationRequest) -> bool {
+        let sits_there =
+            |player: &String| self.stored.rooms_of(request.namespace(), player).any(|key| *key == Key::of(room));
+        request.party_on(room).is_some_and(|party| party.players.iter().any(sits_there))
     }
 
     pub(super) fn seating(&self, request: &AllocationRequest) -> Seating<'_> {
@@ -55,6 +59,9 @@ impl Scheduler {
             return Seating::Conflict(format!("the party has seats in different rooms: {}", describe(&groups)));
         }
         let key = Key::of(main.room);
+        if (self.eligibility)(main.room) == Eligibility::Ineligible {
+            return Seating::Unreachable(key);
+        }
         match self.pool.get(&key).filter(|room| self.takes_all(room, main.party, request)) {
             Some(room) => Seating::In(room),
             None if self.queues.contains_key(&key) && self.takes_all(main.room, main.party, request) => {
@@ -79,12 +86,14 @@ impl Scheduler {
         }
         // This may search the whole pool, and is seldom needed.
         let otherwise = LazyCell::new(|| self.choose(request, &self.eligibility));
+        let holder_of_id = request.idempotency_key.as_ref().and_then(|key| self.stored.holder(key));
         let counts = |room: &GameServer| {
             request.selectors.iter().any(|selector| selector.aims_at(room))
-                || otherwise.is_some_and(|other| other.labels().get(keys::FLEET) == room.labels().get(keys::FLEET))
+                || holder_of_id.is_some_and(|(holder, _)| holder.metadata.name == room.metadata.name)
+                || fleet_of(room).is_some_and(|fleet| otherwise.is_some_and(|other| fleet_of(other) == Some(fleet)))
         };
         let mut groups = Vec::from_iter(groups.into_values());
-        groups.retain(|group| (self.eligibility)(group.room) != Eligibility::Ineligible && counts(group.room));
+        groups.retain(|group| counts(group.room));
         groups.iter_mut().for_each(|group| group.players.sort_unstable());
         groups
     }
@@ -100,7 +109,7 @@ impl Scheduler {
                 && self.routes.access(room, request, selector) != Access::Closed
         });
         is_selected
-            && party.has_room_on(&without)
+            && party.has_seats_free_on(&without)
             && request.fits_on(room)
             && (self.eligibility)(room).takes_newcomers()
     }
@@ -110,6 +119,10 @@ impl Seated<'_> {
     fn surest_seat(&self) -> Option<(bool, i64)> {
         self.party.seats_in(self.room).map(|seat| (seat.state != SeatState::Held, seat.deadline)).max()
     }
+}
+
+fn fleet_of(server: &GameServer) -> Option<&String> {
+    server.labels().get(keys::FLEET).filter(|fleet| !fleet.is_empty())
 }
 
 fn describe(groups: &[Seated]) -> String {

@@ -11,7 +11,7 @@ const SHUTDOWN: Call = Call::Enter(Transition::Shutdown);
 const DEADLINE: i64 = 60_000;
 
 fn admit(ticket: &str) -> Call {
-    Call::Seat(SeatEdit::Admit { ticket: ticket.into(), at: Timestamp::UNIX_EPOCH })
+    Call::Seat(SeatEdit::Admit { ticket: ticket.into() })
 }
 
 fn disconnect(id: &str) -> Call {
@@ -161,6 +161,16 @@ fn a_room_that_cannot_tell_whether_it_is_empty_stays_open() {
         assert_eq!(rig.state(), Allocated);
     }
     assert_eq!(Rig::room(Scheduled).answer_offline(READY), Code::Ok);
+}
+
+#[test]
+fn tickets_that_match_no_known_seat_wait_their_turn_with_the_api() {
+    let mut rig = Rig::room(Ready);
+    let _caller = rig.pending.call(admit("s:ann"));
+    assert!(!rig.pending.is_urgent());
+    rig.matchmaker_holds("ann", 0);
+    rig.list();
+    assert!(rig.pending.is_urgent());
 }
 
 #[test]

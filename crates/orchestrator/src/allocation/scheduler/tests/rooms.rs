@@ -137,12 +137,14 @@ fn nobody_is_refused_for_a_seat_that_is_only_assumed() {
 }
 
 #[test]
-fn a_draining_room_takes_its_own_players_back_and_a_dead_one_has_none() {
+fn a_draining_room_takes_its_own_players_back_and_one_in_doubt_keeps_its_seats_until_it_ends() {
     let mut scheduler = leader_of(&["x1", "x2"]);
     outcomes(&mut scheduler, [party("a")]);
     change(&mut scheduler, "x1", json!({"metadata": {"labels": {"is": "draining"}}}));
     assert_eq!(outcomes(&mut scheduler, [party("a"), party("ab")]), ["x1 a", r#""a" on x1"#]);
     change(&mut scheduler, "x1", json!({"metadata": {"labels": {"is": "dead"}}}));
+    assert!(outcomes(&mut scheduler, [party("a")])[0].starts_with("RoomUnreachable"));
+    change(&mut scheduler, "x1", json!({"status": {"state": "Unhealthy"}}));
     assert_eq!(outcomes(&mut scheduler, [party("a")]), ["x2 a"]);
 }
 
@@ -160,6 +162,33 @@ fn a_seat_counts_in_its_own_fleet_whatever_the_rooms_labels_and_not_in_another()
 
     assert_eq!(answers, ["x1 a", "x1 a", "y1 a"]);
     assert!(!scheduler.stored.get(&Key::new("ns", "x1")).unwrap().labels().contains_key("map"));
+}
+
+#[test]
+fn a_retry_finds_its_room_though_its_own_labels_have_put_that_out_of_reach() {
+    let mut scheduler = leader_of(&["x1"]);
+    let metadata = json!({"labels": {"game": "begun"}, "annotations": {keys::REQUEST_ID: "7"}});
+    let request = party_with("a", json!({"selectors": [{"matchLabels": {"game": "x"}}], "metadata": metadata}));
+    assert_eq!(outcomes(&mut scheduler, [request.clone(), request]), ["x1 a"; 2]);
+}
+
+#[test]
+fn servers_of_no_fleet_are_not_one_fleet() {
+    let mut scheduler = leader_of(&["x1", "y1"]);
+    for (room, game) in [("x1", "x"), ("y1", "y")] {
+        change(&mut scheduler, room, json!({"metadata": {"labels": {keys::FLEET: null}}}));
+        let request = party_with("a", json!({"selectors": [{"matchLabels": {"game": game}}]}));
+        assert_eq!(outcomes(&mut scheduler, [request]), [format!("{room} a")]);
+    }
+}
+
+#[test]
+fn a_join_that_sets_the_capacity_does_not_open_a_locked_room() {
+    let mut scheduler = leader_of(&["x1", "x2"]);
+    let sized = |players| party_with(players, json!({"lists": {"players": {"capacity": 4}}}));
+    assert_eq!(outcomes(&mut scheduler, [sized("abcd")]), ["x1 abcd"]);
+    change(&mut scheduler, "x1", json!({"status": {"lists": {"players": {"capacity": 0, "values": ["a"]}}}}));
+    assert_eq!(outcomes(&mut scheduler, [sized("e"), sized("a")]), ["x2 e", "x1 a"]);
 }
 
 #[test]
