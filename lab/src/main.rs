@@ -14,6 +14,7 @@ mod nodes;
 mod processes;
 mod product;
 mod scale;
+mod seats;
 mod sidecars;
 mod start;
 mod tuning;
@@ -47,6 +48,8 @@ enum Experiment {
     Sidecars { image: String },
     /// Start real Pods of the demo game, and time the seats that they claim.
     Claims { image: String },
+    /// Time named joins beside anonymous ones, and the search for one player among many.
+    Seats { image: String },
     /// Time single starts on `regatta up`, of a process and of an image, beside bare runc. It needs root.
     Start(start::Options),
     /// Time the allocator with no API server behind it.
@@ -74,6 +77,7 @@ async fn run(experiment: Experiment) -> anyhow::Result<Value> {
         Experiment::Scale(options) => scale::run(connect().await?, options).await,
         Experiment::Sidecars { image } => sidecars::run(connect().await?, &image).await,
         Experiment::Claims { image } => claims::run(connect().await?, &image).await,
+        Experiment::Seats { image } => seats::run(connect().await?, &image).await,
         Experiment::Start(options) => start::run(options).await,
         Experiment::Allocator { servers } => allocator::run(servers).await,
         Experiment::Framework { framework, objects } => framework::run(framework, objects).await,

@@ -37,6 +37,8 @@ enum Part {
     Claims,
     /// `regatta up`, with real games.
     Standalone,
+    /// Named seats on `regatta up`, beside anonymous ones.
+    Seats,
     /// One server's start on `regatta up`, as a process and as a container.
     Start,
     /// The allocator and the framework, with no API server.
@@ -75,6 +77,7 @@ fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
                 }
                 Part::Claims => record("claims", rig.claims()?)?,
                 Part::Standalone => record("standalone", rig.standalone()?)?,
+                Part::Seats => record("seats", rig.seats()?)?,
                 Part::Start => record("start", rig.single_starts(options.earlier.as_deref())?)?,
                 Part::Alone => {
                     for experiment in [

@@ -82,6 +82,26 @@ impl Rig {
     }
 
     pub(super) fn standalone(&self) -> Result<Value> {
+        self.with_daemon(|data, allocator| {
+            let file = data.join("results.json");
+            let mut bench = workspace::command(&self.regatta);
+            bench.args(["bench", "--file=lab/fleet.yaml", "--servers", STANDALONE_SERVERS, "--allocator", allocator]);
+            bench.arg("--allocator-certificates").arg(data.join("allocator"));
+            command::run(bench.arg("--kubeconfig").arg(data.join("kubeconfig")).arg("--json").arg(&file))?;
+            Ok(serde_json::from_slice(&workspace::read(&file)?)?)
+        })
+    }
+
+    pub(super) fn seats(&self) -> Result<Value> {
+        self.with_daemon(|data, _| {
+            figures_of(
+                Command::new(&self.lab).args(["seats", "regatta-demo"]).env("KUBECONFIG", data.join("kubeconfig")),
+            )
+        })
+    }
+
+    /// `measure` gets the data folder of a new `regatta up`, and the address of its allocator service.
+    fn with_daemon(&self, measure: impl FnOnce(&Path, &str) -> Result<Value>) -> Result<Value> {
         cluster::stop()?;
         // Not in the temporary folder, which may be in memory: commits must reach a disk.
         let data = tempfile::tempdir_in(workspace::path("target"))?;
@@ -95,14 +115,7 @@ impl Rig {
             Some(line.split_once("allocator service is at https://")?.1.split(' ').next()?.to_owned())
         });
 
-        let measured = address.context("the daemon did not start").and_then(|address| {
-            let file = data.path().join("results.json");
-            let mut bench = workspace::command(&self.regatta);
-            bench.args(["bench", "--file=lab/fleet.yaml", "--servers", STANDALONE_SERVERS, "--allocator", &address]);
-            bench.arg("--allocator-certificates").arg(data.path().join("allocator"));
-            command::run(bench.arg("--kubeconfig").arg(data.path().join("kubeconfig")).arg("--json").arg(&file))?;
-            Ok(serde_json::from_slice(&workspace::read(&file)?)?)
-        });
+        let measured = address.context("the daemon did not start").and_then(|address| measure(data.path(), &address));
         // A benchmark that was cut short leaves Allocated servers.
         command::read(workspace::command(&self.regatta).args(["down", "--now", "--data-dir"]).arg(data.path()))?;
         daemon.wait()?;

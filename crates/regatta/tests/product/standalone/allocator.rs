@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use http_body_util::Full;
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerState, keys};
+use regatta_api::{Fleet, GameServer, GameServerState, keys};
 use rustix::process::Signal;
 use serde_json::json;
 use tonic::{Code, Status, body::Body};
@@ -148,4 +148,22 @@ async fn health_is_serving_until_the_daemon_stops() {
 
     assert!(daemon.stop(Signal::TERM).await.success());
     assert_eq!(watch.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
+}
+
+#[tokio::test]
+async fn grpc_and_rest_give_a_player_one_seat_and_ticket_and_refuse_to_split_a_party() {
+    let (_daemon, world, matchmaker) = with_service(&[]).await;
+    let spec = world.demo_spec(json!({"lists": {"players": {"capacity": 1}}}));
+    let template = json!({"metadata": {"annotations": {keys::SEATS: "players"}}, "spec": spec});
+    world.create::<Fleet>("rooms", json!({"replicas": 1, "template": template})).await;
+    world.can_allocate(json!({})).await;
+    let party = |players: &[&str]| json!({"namespace": "default", "lists": {"players": {"addValues": players}}});
+
+    let by_grpc = json!(matchmaker.grpc(request(party(&["ann"]))).await.unwrap());
+    let by_rest = matchmaker.rest(party(&["ann"])).await.into_body();
+
+    let [first, again] = [by_grpc, by_rest].map(|answer| answer["metadata"]["annotations"][keys::TICKETS].clone());
+    assert!(first.as_str().unwrap().ends_with(r#":ann"}"#) && first == again, "{first} {again}");
+    assert_eq!(matchmaker.grpc(request(party(&["ann", "bob"]))).await.unwrap_err().code(), Code::AlreadyExists);
+    assert_eq!(matchmaker.rest(party(&["ann", "bob"])).await.status(), 409);
 }
