@@ -50,7 +50,7 @@ pub struct Priority {
 }
 
 /// What a priority compares.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum PriorityType {
     /// A counter.
     #[default]

@@ -113,6 +113,8 @@ pub const LOCAL_IMAGE: &str = "local";
 pub const IGNORED_FIELDS: &str = "regatta.dev/ignored-fields";
 /// Option of a Pod on one machine: a packet, in hexadecimal, that its game must answer to count as ready.
 pub const UDP_PROBE: &str = "regatta.dev/udp-probe";
+/// Option of an autoscaler: the percentage of requests that should find a Ready server.
+pub const GOAL: &str = "regatta.dev/goal";
 /// Option of an autoscaler: how long a lower result must last before the Fleet shrinks.
 pub const SCALE_DOWN_DELAY: &str = "regatta.dev/scale-down-delay";
 

@@ -9,6 +9,8 @@
 //! | `autoscaler`, `fleet`, `set`, `server` | The controller of that kind |
 //! | `leaks`, `drain` | End servers that outstay a limit or stay empty, and delete what has drained |
 //! | `nodes` | Tells which nodes are leaving, silent or worth emptying |
+//! | `meter` | Measures each Fleet's demand and load time |
+//! | [`replay`] | Plays recorded demand against an autoscaler |
 //! | `records` | Writes down how servers have ended, within bounds |
 //! | `allocation` | Answers an [`AllocationRequest`] |
 //! | [`admission`] | Defaults and validates what is written |
@@ -31,6 +33,7 @@ mod fleet;
 mod game_pod;
 mod leaks;
 mod log_tail;
+mod meter;
 mod metrics;
 mod node_affinity;
 mod nodes;
@@ -41,6 +44,7 @@ mod platform;
 mod records;
 mod recreate;
 mod removal;
+pub mod replay;
 mod server;
 mod set;
 mod settings;
@@ -54,6 +58,7 @@ mod unknown_fields;
 use std::sync::Arc;
 
 pub use allocation::{AllocationRequest, AllocationResponse, AllocationResult, Allocator, Parsed};
+pub use autoscaler::goal::Goal;
 use caches::Caches;
 pub use game_pod::GamePod;
 pub use metrics::recorder::AllocationSample;
@@ -69,14 +74,16 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let recorder = metrics::recorder(manager, &caches);
     let outages = outage::OutageDetector::new(settings.may_follow_outage);
     let nodes = NodeMonitor::install(manager, &caches);
-    let (allocator, demand) = Allocator::install(manager, &caches, nodes.clone(), recorder.clone(), outages.clone());
+    let meter = meter::Meter::install(&caches);
+    let (allocator, demand) =
+        Allocator::install(manager, &caches, nodes.clone(), meter.clone(), recorder.clone(), outages.clone());
     let ports = Arc::new(server::PortAllocator::new(&caches, settings.port_ranges.clone()));
     let holds = server::install(manager, &caches, ports.clone(), nodes.clone(), settings.clone());
     records::install(manager, &caches, holds, &settings);
     let backoff = set::install(manager, &caches, ports, nodes);
     fleet::install(manager, &caches, settings.min_ready);
     drain::install(manager, &caches);
-    autoscaler::install(manager, &caches, allocator.clone(), demand);
+    autoscaler::install(manager, &caches, allocator.clone(), meter, demand);
     leaks::install(manager, &caches, recorder.clone(), outages);
     metrics::install(manager, &caches, recorder, allocator.clone(), backoff);
     allocator

@@ -6,9 +6,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServerAllocation, keys};
+use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServerAllocation, autoscaler::PolicyType, keys};
 
-use crate::recreate;
+use crate::{Goal, recreate};
 
 pub(crate) const PREFIX: &str = "regatta.dev/";
 
@@ -114,15 +114,22 @@ impl FleetOptions {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct AutoscalerOptions {
     pub(crate) scale_down_delay: Duration,
+    pub(crate) goal: Option<Goal>,
 }
 
 impl AutoscalerOptions {
-    pub(crate) const KEYS: &[&str] = &[keys::SCALE_DOWN_DELAY];
+    pub(crate) const KEYS: &[&str] = &[keys::SCALE_DOWN_DELAY, keys::GOAL];
 
     pub(crate) fn read(autoscaler: &FleetAutoscaler) -> (Self, Vec<FieldError>) {
         let mut reader = Reader::new(autoscaler.annotations());
         let delay = reader.get(keys::SCALE_DOWN_DELAY, "must be a duration, such as 90s or 5m", parse_duration);
-        (Self { scale_down_delay: delay.unwrap_or_default() }, reader.errors)
+        let goal = reader.get(keys::GOAL, Goal::RULE, |text| text.parse().ok());
+        if goal.is_some() && [PolicyType::Webhook, PolicyType::Wasm].contains(&autoscaler.spec.policy.kind) {
+            reader.get(keys::GOAL, "needs a Buffer, Counter or List policy, alone or in a Schedule or Chain", |_| {
+                None::<()>
+            });
+        }
+        (Self { scale_down_delay: delay.unwrap_or_default(), goal }, reader.errors)
     }
 }
 

@@ -62,6 +62,8 @@ pub(super) struct Submission {
     driver: Arc<Driver>,
     number: RequestNumber,
     answer: oneshot::Receiver<ScheduleResult>,
+    /// No server suited it when it came.
+    pub(super) must_wait: bool,
 }
 
 impl Driver {
@@ -157,12 +159,12 @@ impl Driver {
     pub(super) fn submit(self: &Arc<Self>, request: Arc<AllocationRequest>) -> Submission {
         let (sender, answer) = oneshot::channel();
         let caller = Caller { answer: sender, has_id: request.idempotency_key.is_some() };
-        let number = self.with_state(|state| {
+        let (number, must_wait) = self.with_state(|state| {
             let number = state.scheduler.submit(request);
             state.callers.insert(number, caller);
-            number
+            (number, state.scheduler.is_waiting(number))
         });
-        Submission { driver: self.clone(), number, answer }
+        Submission { driver: self.clone(), number, answer, must_wait }
     }
 
     pub(super) fn with_scheduler<T>(self: &Arc<Self>, step: impl FnOnce(&mut Scheduler) -> T) -> T {

@@ -31,7 +31,7 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::channel::mpsc;
 use kube::core::Status;
-use regatta_api::{GameServer, allocation::AllocationState};
+use regatta_api::{GameServer, allocation::AllocationState, keys};
 use regatta_runtime::{Leadership, Manager, Shutdown};
 use tokio::{sync::watch, time::timeout};
 use tracing::warn;
@@ -46,6 +46,7 @@ pub use self::{
 };
 use crate::{
     Caches, NodeMonitor,
+    meter::{Attempt, Meter},
     metrics::recorder::{AllocationSample, SharedRecorder},
     outage::OutageDetector,
 };
@@ -61,6 +62,7 @@ pub struct Allocator {
     driver: Arc<Driver>,
     caches: Caches,
     nodes: NodeMonitor,
+    meter: Meter,
     leadership: Leadership,
     recorder: SharedRecorder,
     /// This process leads, and has seen every id and seat that earlier leaders stored.
@@ -73,6 +75,7 @@ impl Allocator {
         manager: &mut Manager,
         caches: &Caches,
         nodes: NodeMonitor,
+        meter: Meter,
         recorder: SharedRecorder,
         outages: OutageDetector,
     ) -> (Self, mpsc::UnboundedReceiver<String>) {
@@ -81,6 +84,7 @@ impl Allocator {
             driver: driver.clone(),
             caches: caches.clone(),
             nodes,
+            meter,
             leadership: manager.leadership(),
             recorder,
             is_caught_up: watch::Sender::new(false),
@@ -139,7 +143,14 @@ impl Allocator {
                 // The wait cannot fail, since `self` holds the sender.
                 _ = self.is_caught_up.subscribe().wait_for(|is_caught_up| *is_caught_up).await;
             }
-            submission.insert(self.driver.submit(request.clone())).answer(request.wait()).await
+            let mut attempt = self.meter.attempt(&request);
+            let submission = submission.insert(self.driver.submit(request.clone()));
+            if submission.must_wait {
+                attempt.miss();
+            }
+            let result = submission.answer(request.wait()).await;
+            note_result(attempt, &result);
+            result
         });
         match scheduling.await {
             Ok(result) => respond(&request, result),
@@ -188,6 +199,16 @@ impl Allocator {
             let servers = cached.into_iter().map(|server| scheduler.with_assumed(server)).collect();
             (servers, scheduler.waiting().cloned().collect())
         })
+    }
+}
+
+fn note_result(mut attempt: Attempt, result: &ScheduleResult) {
+    match result {
+        ScheduleResult::Allocated(response) => {
+            attempt.succeed(response.status.metadata.as_ref().and_then(|metadata| metadata.labels.get(keys::FLEET)));
+        }
+        ScheduleResult::NoMatch | ScheduleResult::QueueFull => attempt.miss(),
+        _ => {}
     }
 }
 

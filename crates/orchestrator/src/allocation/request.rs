@@ -5,7 +5,7 @@ use std::{ops::Add, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::core::Status;
 use regatta_api::{
-    FieldError, GameServer, GameServerAllocation,
+    FieldError, GameServer, GameServerAllocation, GameServerState,
     allocation::{AllocationState, CounterDirection, GameServerAllocationSpec, GameServerAllocationStatus},
     keys,
 };
@@ -111,6 +111,20 @@ impl AllocationRequest {
     /// The caller's id for the request, which makes a retry safe.
     pub fn id(&self) -> Option<&str> {
         self.spec().metadata.annotations.get(keys::REQUEST_ID).map(String::as_str)
+    }
+
+    /// Of the namespace and the id.
+    pub(crate) fn id_digest(&self) -> Option<&str> {
+        self.idempotency_key.as_ref().map(|key| key.id.as_str())
+    }
+
+    pub(crate) fn selectors_of_new_servers(&self) -> impl Iterator<Item = &CompiledSelector> {
+        self.selectors.iter().filter(|selector| selector.state() == GameServerState::Ready)
+    }
+
+    /// Whether it would take a running match.
+    pub(crate) fn may_join(&self) -> bool {
+        self.selectors.iter().any(|selector| selector.state() == GameServerState::Allocated)
     }
 
     /// How long the request may wait for a server.

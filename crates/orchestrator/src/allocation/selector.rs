@@ -1,5 +1,7 @@
 //! Whether a server is one that a selector accepts.
 
+use std::collections::BTreeMap;
+
 use kube::{
     ResourceExt,
     core::{self, ParseExpressionError, SelectorExt},
@@ -10,7 +12,7 @@ use crate::totals::Usage;
 
 /// A selector, made ready for matching.
 #[derive(Clone, Debug)]
-pub(super) struct CompiledSelector {
+pub(crate) struct CompiledSelector {
     labels: core::Selector,
     selector: Selector,
 }
@@ -34,10 +36,18 @@ impl CompiledSelector {
             || self.selector.lists.values().any(|bounds| bounds.min_available > 0)
     }
 
+    /// The Fleet that it names.
+    pub(crate) fn fleet(&self) -> Option<&String> {
+        self.selector.match_labels.get(keys::FLEET)
+    }
+
+    pub(crate) fn matches_labels(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.labels.matches(labels)
+    }
+
     /// Whether it names the server's Fleet or has its labels, whatever else it asks for.
     pub(super) fn aims_at(&self, server: &GameServer) -> bool {
-        let fleet = self.selector.match_labels.get(keys::FLEET);
-        fleet.is_some_and(|fleet| server.labels().get(keys::FLEET) == Some(fleet))
+        self.fleet().is_some_and(|fleet| server.labels().get(keys::FLEET) == Some(fleet))
             || self.labels.matches(server.labels())
     }
 

@@ -1,21 +1,43 @@
 //! The Buffer policy, which keeps a number of servers Ready.
 
-use regatta_api::{Amount, GameServerState, autoscaler::Buffer};
+use regatta_api::{
+    Amount,
+    GameServerState::{Allocated, Ready, Reserved},
+    autoscaler::Buffer,
+};
 
 use super::{demand::Demand, recommendation::Recommendation};
 
-/// Waiting requests count as matches already.
-pub(super) fn decide(buffer: &Buffer, Demand { servers, wanted, .. }: &Demand) -> Result<Recommendation, String> {
-    let count = |state| servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count();
-    let allocated = (count(GameServerState::Allocated) + wanted.len()) as i128;
+/// A Fleet's servers by state, and those that its waiting requests need.
+#[derive(Clone, Copy)]
+pub(crate) struct Counts {
+    pub(crate) allocated: usize,
+    pub(crate) ready: usize,
+    pub(crate) reserved: usize,
+    pub(crate) wanted: usize,
+}
+
+impl Counts {
+    pub(super) fn of(Demand { servers, wanted, .. }: &Demand) -> Self {
+        let count = |state| servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count();
+        let [allocated, ready, reserved] = [Allocated, Ready, Reserved].map(count);
+        Self { allocated, ready, reserved, wanted: wanted.len() }
+    }
+}
+
+/// Waiting requests count as matches already. `for_goal` is the buffer that a goal needs, or 0.
+pub(crate) fn decide(buffer: &Buffer, counts: Counts, for_goal: u64) -> Result<Recommendation, String> {
+    let allocated = (counts.allocated + counts.wanted) as i128;
     // Reserved and Ready servers count as buffer, but none of them suits the requests that wait. Only as many Ready
     // ones count as are wanted, or a build that never suits those requests would grow to its maximum.
-    let unsuited = count(GameServerState::Reserved) + count(GameServerState::Ready).min(wanted.len());
-    let unavailable = if wanted.is_empty() { 0 } else { unsuited as i128 };
+    let unsuited = counts.reserved + counts.ready.min(counts.wanted);
+    let unavailable = if counts.wanted == 0 { 0 } else { unsuited as i128 };
+    // Nor does a Reserved server help to meet a goal.
+    let for_goal = if for_goal == 0 { 0 } else { i128::from(for_goal) + counts.reserved as i128 };
     let size = buffer.buffer_size.clone().unwrap_or_default();
     // A percentage of nothing is nothing, and a Fleet with no server could never be allocated from.
     let least = i128::from(matches!(size, Amount::Percent(_)));
-    let desired = allocated + spare(&size, allocated)?.max(unavailable);
+    let desired = allocated + spare(&size, allocated)?.max(unavailable).max(for_goal);
     let replicas = desired.max(least).max(buffer.min_replicas.unwrap_or(0).into()).min(buffer.max_replicas.into());
     Ok(Recommendation::scale(replicas, replicas != desired))
 }

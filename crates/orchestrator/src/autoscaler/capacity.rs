@@ -6,6 +6,7 @@ use regatta_api::{Amount, GameServer, GameServerState, PriorityType, autoscaler:
 
 use super::{
     buffer::{divide_up, spare},
+    goal::Unit,
     recommendation::{Observed, Recommendation},
 };
 use crate::{removal, totals::Usage};
@@ -51,7 +52,8 @@ pub(super) fn decide(
     let allocated = servers.iter().filter(|server| server.state() == GameServerState::Allocated);
     let used: i128 = allocated.map(|server| i128::from(usage(server).count)).sum();
 
-    let wanted_free = spare(&buffer.buffer_size, used)?;
+    let for_goal = (observed.for_goal)(Unit::Capacity(kind, key.into()), total.free.try_into().unwrap_or(0));
+    let wanted_free = spare(&buffer.buffer_size, used)?.max(for_goal.into());
     let (min, max) = (i128::from(buffer.min_capacity.unwrap_or(0)), i128::from(buffer.max_capacity));
     let capacity_each = i128::from(fresh.capacity);
     let free_each = i128::from(fresh.free());
@@ -66,7 +68,7 @@ pub(super) fn decide(
         servers.into_iter().scan(total, remove).collect::<Vec<_>>()
     };
 
-    Ok(if matches!(buffer.buffer_size, Amount::Percent(_)) && used == 0 && capacity_each >= min {
+    Ok(if matches!(buffer.buffer_size, Amount::Percent(_)) && used == 0 && capacity_each >= min.max(wanted_free) {
         Recommendation::scale(1, true)
     } else if total.capacity < min {
         if capacity_each <= 0 {
@@ -151,8 +153,14 @@ mod tests {
         );
         let buffer =
             merged(json!({"key": "seats", "bufferSize": size, "minCapacity": min, "maxCapacity": max}), json!({}));
-        let observed =
-            Observed { fleet: &fleet, demand, load: &|_| 0, answer: &|_, _| Recommendation::Pending, now: at(0) };
+        let observed = Observed {
+            fleet: &fleet,
+            demand,
+            load: &|_| 0,
+            answer: &|_, _| Recommendation::Pending,
+            for_goal: &|_, _| 0,
+            now: at(0),
+        };
         let [counter, list] =
             [PriorityType::Counter, PriorityType::List].map(|kind| decide(kind, &buffer, &observed).unwrap());
         assert_eq!(counter, list);
@@ -209,6 +217,7 @@ mod tests {
             demand: &Demand::default(),
             load: &|_| 0,
             answer: &|_, _| Recommendation::Pending,
+            for_goal: &|_, _| 0,
             now: at(0),
         };
         assert_eq!(

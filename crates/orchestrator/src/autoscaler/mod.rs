@@ -1,10 +1,11 @@
 //! The FleetAutoscaler controller: sets a Fleet's replicas whenever the Fleet changes, and at an interval.
 //!
-//! `policy` asks `buffer`, `capacity` or a `remote` for a recommendation, and `stabilization` delays a scale-down.
+//! `policy` asks `buffer`, `capacity` or a `remote` for a recommendation. A `goal` may raise its buffer, and `stabilization` delays a scale-down.
 
-mod buffer;
+pub(crate) mod buffer;
 mod capacity;
 pub(crate) mod demand;
+pub(crate) mod goal;
 mod http;
 pub(crate) mod policy;
 pub(crate) mod recommendation;
@@ -32,6 +33,7 @@ use tokio::time::Instant;
 
 use self::{
     demand::Demand,
+    goal::{Sizing, SlowShrink, Unit},
     policy::Decision,
     recommendation::{Observed, Recommendation},
     remote::Poller,
@@ -39,19 +41,26 @@ use self::{
     status::{Applied, Run},
 };
 use crate::{
-    Allocator, Caches,
+    Allocator, Caches, Goal,
     debounce::{Debounced, Trigger},
+    meter::Meter,
     options::{AutoscalerOptions, is_draining},
     ownership::fleet_of,
     set::counts_differently,
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
+/// A goal's buffer shrinks with time alone, so its autoscaler runs at least this often.
+const GOAL_INTERVAL: Duration = Duration::from_secs(10);
+/// Until one of a Fleet's servers has turned Ready.
+const ASSUMED_LOAD_SECONDS: f64 = 10.0;
+
 /// `demand_changes` names the namespaces whose waiting requests have changed.
 pub(crate) fn install(
     manager: &mut Manager,
     caches: &Caches,
     allocator: Allocator,
+    meter: Meter,
     demand_changes: mpsc::UnboundedReceiver<String>,
 ) {
     let autoscalers = manager.cache::<FleetAutoscaler>();
@@ -80,7 +89,8 @@ pub(crate) fn install(
         .triggered_by(in_demand)
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
-    let reconciler = Autoscalers { caches: caches.clone(), allocator, autoscalers, states: Mutex::default(), answers };
+    let reconciler =
+        Autoscalers { caches: caches.clone(), allocator, meter, autoscalers, states: Mutex::default(), answers };
     manager.add(controller, Debounced::new(reconciler, Autoscalers::trigger_of));
 }
 
@@ -96,6 +106,7 @@ fn interval(autoscaler: &FleetAutoscaler) -> Duration {
 struct Autoscalers {
     caches: Caches,
     allocator: Allocator,
+    meter: Meter,
     autoscalers: Cache<FleetAutoscaler>,
     states: Mutex<HashMap<Key, AutoscalerState>>,
     /// Wakes an autoscaler whose webhook or module has answered.
@@ -109,6 +120,7 @@ struct AutoscalerState {
     identity: (Option<String>, Option<i64>, Option<String>),
     /// By their index in the chain.
     pollers: HashMap<usize, Poller>,
+    shrinks: HashMap<Unit, SlowShrink>,
     window: StabilizationWindow,
     scaled_at: Option<Time>,
 }
@@ -146,25 +158,28 @@ impl Autoscalers {
         state: &mut AutoscalerState,
         client: &Client,
     ) -> Result<Outcome, ReconcileError> {
-        let mut next_run = interval(autoscaler);
+        let (options, _) = AutoscalerOptions::read(autoscaler);
+        let mut next_run = interval(autoscaler).min(options.goal.map_or(Duration::MAX, |_| GOAL_INTERVAL));
         let run = match fleet {
             None => Run::NoFleet,
             Some(fleet) if fleet.metadata.deletion_timestamp.is_some() || is_draining(fleet) => {
                 return Ok(Outcome::RequeueAfter(next_run));
             }
             Some(fleet) => {
-                let Decision { recommendation, policy, failures } = self.decide(autoscaler, fleet, &mut state.pollers);
+                let (Decision { recommendation, policy, failures }, explanation) =
+                    self.decide(autoscaler, options.goal, fleet, state);
                 let before = fleet.spec.replicas.unwrap_or(0);
                 let current = fleet.status.as_ref().map_or(0, |status| status.replicas);
-                let kept = Applied { policy, failures, current, wanted: before, size: before, is_limited: false };
+                let kept =
+                    Applied { policy, failures, current, wanted: before, size: before, is_limited: false, explanation };
                 match recommendation {
                     Recommendation::Pending => return Ok(Outcome::RequeueAfter(next_run)),
                     Recommendation::Failed(why) => Run::Failed(why),
                     Recommendation::Inactive => Run::Inactive { current, size: before },
                     Recommendation::Keep => Run::Applied(kept),
                     Recommendation::Scale { replicas: wanted, is_limited } => {
-                        let delay = AutoscalerOptions::read(autoscaler).0.scale_down_delay;
-                        let (size, held_for) = state.window.hold(wanted, before, delay, Instant::now());
+                        let (size, held_for) =
+                            state.window.hold(wanted, before, options.scale_down_delay, Instant::now());
                         next_run = next_run.min(held_for.unwrap_or(next_run));
                         if size != before {
                             scale(client, autoscaler, fleet, size).await?;
@@ -186,8 +201,22 @@ impl Autoscalers {
         Ok(Outcome::RequeueAfter(next_run))
     }
 
-    /// Keeps just the pollers that the decision asked, so that an entry out of turn makes no calls.
-    fn decide(&self, autoscaler: &FleetAutoscaler, fleet: &Fleet, pollers: &mut HashMap<usize, Poller>) -> Decision {
+    /// Keeps just the pollers that the decision asked, so that an entry out of turn makes no calls. The text explains the goal's buffer.
+    fn decide(
+        &self,
+        autoscaler: &FleetAutoscaler,
+        goal: Option<Goal>,
+        fleet: &Fleet,
+        state: &mut AutoscalerState,
+    ) -> (Decision, String) {
+        let AutoscalerState { pollers, shrinks, .. } = state;
+        let (shrinks, explanation) = (RefCell::new(shrinks), RefCell::new(String::new()));
+        let for_goal = |unit: Unit, free| {
+            let Some(goal) = goal else { return 0 };
+            let sizing = self.size_for(goal, fleet, &unit, free, &mut shrinks.borrow_mut());
+            explanation.replace(sizing.explain(&unit));
+            sizing.size
+        };
         let idle = RefCell::new(mem::take(pollers));
         let asked = RefCell::new(pollers);
         let answer = |chain_index, remote| {
@@ -207,9 +236,24 @@ impl Autoscalers {
             demand: &Demand::of(fleet, &self.caches, &self.allocator),
             load: &|node| self.caches.active_by_node.count(node),
             answer: &answer,
+            for_goal: &for_goal,
             now: Timestamp::now(),
         };
-        policy::decide(&autoscaler.spec.policy, &observed)
+        (policy::decide(&autoscaler.spec.policy, &observed), explanation.take())
+    }
+
+    fn size_for(
+        &self,
+        goal: Goal,
+        fleet: &Fleet,
+        unit: &Unit,
+        free: u64,
+        shrinks: &mut HashMap<Unit, SlowShrink>,
+    ) -> Sizing {
+        let reading = self.meter.read(&Key::of(fleet), unit);
+        let (load_seconds, now) = (reading.load_seconds.unwrap_or(ASSUMED_LOAD_SECONDS), self.meter.now());
+        let shrink = shrinks.entry(unit.clone()).or_insert_with(|| SlowShrink::starting_at(free, load_seconds, now));
+        shrink.follow(Sizing::new(goal, &reading.flows, load_seconds, now), now)
     }
 }
 

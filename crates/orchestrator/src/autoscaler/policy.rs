@@ -1,12 +1,15 @@
-//! Picks the policy that applies, through chains and schedules, and asks it. A new policy gets an arm in `decide_one`.
+//! Picks the policy that applies, through chains and schedules, and asks it. A new policy gets a [`Leaf`].
 
+use jiff::Timestamp;
 use regatta_api::{
     PriorityType,
-    autoscaler::{ChainEntry, Policy, PolicySettings, PolicyType, Schedule},
+    autoscaler::{Buffer, CapacityBuffer, ChainEntry, Policy, PolicySettings, PolicyType, Schedule},
 };
 
 use super::{
-    buffer, capacity,
+    buffer::{self, Counts},
+    capacity,
+    goal::Unit,
     recommendation::{Observed, Recommendation, Remote},
 };
 
@@ -19,19 +22,44 @@ pub(crate) struct Decision {
     pub(super) failures: Vec<String>,
 }
 
+/// A policy that holds no other.
+pub(crate) enum Leaf<'a> {
+    Buffer(&'a Buffer),
+    Capacity(PriorityType, &'a CapacityBuffer),
+    /// With its index in the chain.
+    Remote(usize, Remote),
+}
+
+type Ask<'a, 'b> = &'b mut dyn FnMut(Leaf<'a>) -> Recommendation;
+
 pub(crate) fn decide(policy: &Policy, observed: &Observed) -> Decision {
+    choose(policy, observed.now, &mut |leaf| match leaf {
+        Leaf::Buffer(buffer) => {
+            let counts = Counts::of(observed.demand);
+            let replicas = u64::try_from(observed.fleet.spec.replicas.unwrap_or(0)).unwrap_or(0);
+            let unused = replicas.saturating_sub((counts.allocated + counts.reserved) as u64);
+            buffer::decide(buffer, counts, (observed.for_goal)(Unit::Servers, unused))
+                .unwrap_or_else(Recommendation::Failed)
+        }
+        Leaf::Capacity(kind, buffer) => capacity::decide(kind, buffer, observed).unwrap_or_else(Recommendation::Failed),
+        Leaf::Remote(chain_index, remote) => (observed.answer)(chain_index, remote),
+    })
+}
+
+/// Asks the policies that are active at this time in turn, until one does not fail.
+pub(crate) fn choose<'a>(policy: &'a Policy, now: Timestamp, ask: Ask<'a, '_>) -> Decision {
     if policy.kind == PolicyType::Chain {
-        return chain(policy.chain.as_deref().unwrap_or_default(), observed);
+        return chain(policy.chain.as_deref().unwrap_or_default(), now, ask);
     }
-    let recommendation = decide_one(policy.kind, &policy.settings, policy.schedule.as_ref(), 0, observed);
+    let recommendation = ask_one(policy.kind, &policy.settings, policy.schedule.as_ref(), 0, now, ask);
     Decision { recommendation, policy: format!("{:?}", policy.kind), failures: Vec::new() }
 }
 
-fn chain(entries: &[ChainEntry], observed: &Observed) -> Decision {
+fn chain<'a>(entries: &'a [ChainEntry], now: Timestamp, ask: Ask<'a, '_>) -> Decision {
     let mut failures = Vec::new();
     for (chain_index, entry) in entries.iter().enumerate() {
         let policy = format!("Chain:{}:{:?}", entry.id.as_deref().unwrap_or_default(), entry.kind);
-        match decide_one(entry.kind, &entry.settings, entry.schedule.as_ref(), chain_index, observed) {
+        match ask_one(entry.kind, &entry.settings, entry.schedule.as_ref(), chain_index, now, ask) {
             Recommendation::Inactive => {}
             Recommendation::Failed(why) => failures.push(format!("{policy}: {why}")),
             recommendation => return Decision { recommendation, policy, failures },
@@ -42,30 +70,33 @@ fn chain(entries: &[ChainEntry], observed: &Observed) -> Decision {
     Decision { recommendation, policy: String::new(), failures: Vec::new() }
 }
 
-fn decide_one(
+fn ask_one<'a>(
     kind: PolicyType,
-    settings: &PolicySettings,
-    schedule: Option<&Schedule>,
+    settings: &'a PolicySettings,
+    schedule: Option<&'a Schedule>,
     chain_index: usize,
-    observed: &Observed,
+    now: Timestamp,
+    ask: Ask<'a, '_>,
 ) -> Recommendation {
-    let capacity_of = |usage, buffer| capacity::decide(usage, buffer, observed).unwrap_or_else(Recommendation::Failed);
-    let buffer_of = |buffer| buffer::decide(buffer, observed.demand).unwrap_or_else(Recommendation::Failed);
-    let ask = |remote| (observed.answer)(chain_index, remote);
-    let recommendation = match kind {
-        PolicyType::Buffer => settings.buffer.as_ref().map(buffer_of),
-        PolicyType::Counter => settings.counter.as_ref().map(|buffer| capacity_of(PriorityType::Counter, buffer)),
-        PolicyType::List => settings.list.as_ref().map(|buffer| capacity_of(PriorityType::List, buffer)),
-        PolicyType::Webhook => settings.webhook.clone().map(Remote::Webhook).map(ask),
-        PolicyType::Wasm => settings.wasm.clone().map(Remote::Wasm).map(ask),
-        PolicyType::Schedule => schedule.map(|schedule| match schedule.is_active(observed.now) {
-            Ok(true) => decide_one(schedule.policy.kind, &schedule.policy.settings, None, chain_index, observed),
-            Ok(false) => Recommendation::Inactive,
-            Err(error) => Recommendation::Failed(error.to_string()),
-        }),
-        PolicyType::Chain => None,
+    let remote = |remote| Leaf::Remote(chain_index, remote);
+    let leaf = match (kind, schedule) {
+        (PolicyType::Buffer, _) => settings.buffer.as_ref().map(Leaf::Buffer),
+        (PolicyType::Counter, _) => {
+            settings.counter.as_ref().map(|buffer| Leaf::Capacity(PriorityType::Counter, buffer))
+        }
+        (PolicyType::List, _) => settings.list.as_ref().map(|buffer| Leaf::Capacity(PriorityType::List, buffer)),
+        (PolicyType::Webhook, _) => settings.webhook.clone().map(Remote::Webhook).map(remote),
+        (PolicyType::Wasm, _) => settings.wasm.clone().map(Remote::Wasm).map(remote),
+        (PolicyType::Schedule, Some(schedule)) => {
+            return match schedule.is_active(now) {
+                Ok(true) => ask_one(schedule.policy.kind, &schedule.policy.settings, None, chain_index, now, ask),
+                Ok(false) => Recommendation::Inactive,
+                Err(error) => Recommendation::Failed(error.to_string()),
+            };
+        }
+        (PolicyType::Schedule | PolicyType::Chain, _) => None,
     };
-    recommendation.unwrap_or_else(|| Recommendation::Failed(format!("the {kind:?} policy has no settings")))
+    leaf.map_or_else(|| Recommendation::Failed(format!("the {kind:?} policy has no settings")), ask)
 }
 
 #[cfg(test)]
@@ -95,7 +126,8 @@ mod tests {
             Remote::Webhook(_) => Recommendation::Failed("down".into()),
             Remote::Wasm(_) => Recommendation::Keep,
         };
-        let observed = Observed { fleet: &fleet, demand: &demand, load: &|_| 0, answer: &answer, now: at(0) };
+        let observed =
+            Observed { fleet: &fleet, demand: &demand, load: &|_| 0, answer: &answer, for_goal: &|_, _| 0, now: at(0) };
         decide(&serde_json::from_value(policy).unwrap(), &observed)
     }
 
@@ -142,9 +174,18 @@ mod tests {
             wanted: some(GameServerState::Allocated, 1),
         };
         assert_eq!(
-            [1, 2].map(|ready| buffer::decide(&zero, &demand(ready))),
+            [1, 2].map(|ready| buffer::decide(&zero, Counts::of(&demand(ready)), 0)),
             [Ok(Recommendation::scale(2, false)), Ok(Recommendation::scale(2, false))]
         );
+    }
+
+    #[test]
+    fn a_goal_raises_a_buffer_from_its_size_up_to_its_bound_and_counts_no_reserved_server() {
+        let five = serde_json::from_value(json!({"bufferSize": 5, "maxReplicas": 20})).unwrap();
+        let counts = Counts { allocated: 3, ready: 0, reserved: 2, wanted: 0 };
+        let expected =
+            [(8, false), (13, false), (20, true)].map(|(size, is_limited)| Ok(Recommendation::scale(size, is_limited)));
+        assert_eq!([1, 8, 99].map(|for_goal| buffer::decide(&five, counts, for_goal)), expected);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use regatta_api::{
     autoscaler::{Endpoint, Wasm},
 };
 
-use super::demand::Demand;
+use super::{demand::Demand, goal::Unit};
 
 pub(crate) struct Observed<'a> {
     pub(crate) fleet: &'a Fleet,
@@ -15,6 +15,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) load: &'a dyn Fn(&str) -> usize,
     /// The latest answer of the webhook or module at this index in the chain.
     pub(crate) answer: &'a dyn Fn(usize, Remote) -> Recommendation,
+    /// The buffer that the goal needs, given how much is free now. It is 0 without a goal.
+    pub(crate) for_goal: &'a dyn Fn(Unit, u64) -> u64,
     pub(crate) now: Timestamp,
 }
 

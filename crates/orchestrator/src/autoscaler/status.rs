@@ -32,6 +32,8 @@ pub(super) struct Applied {
     /// More than `wanted` while the scale-down delay holds the Fleet.
     pub(super) size: i32,
     pub(super) is_limited: bool,
+    /// Why the goal needs the buffer that it does.
+    pub(super) explanation: String,
 }
 
 pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) -> FleetAutoscalerStatus {
@@ -59,7 +61,7 @@ pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) ->
             } else if applied.size > applied.wanted {
                 ("ScaleDownDelayed", format!("The policy wants {} replicas", applied.wanted))
             } else {
-                ("PolicyApplied", String::new())
+                ("PolicyApplied", applied.explanation.clone())
             }
         }
     };

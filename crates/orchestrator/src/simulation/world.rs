@@ -163,6 +163,7 @@ impl World {
                 demand: &Demand { servers: world.servers.cached.values().cloned().collect(), ..Demand::default() },
                 load: &|_| 0,
                 answer: &|_, _| Recommendation::Pending,
+                for_goal: &|_, _| 0,
                 now: at(world.second),
             };
             let Recommendation::Scale { replicas, .. } = policy::decide(&policy, &observed).recommendation else {

@@ -92,3 +92,22 @@ async fn an_autoscaler_names_a_missing_fleet_and_starts_when_it_comes() {
 
     rig.settles(&[("1", Ready, 1)]).await;
 }
+
+async fn explanation(rig: &Rig) -> String {
+    condition(&rig.api::<FleetAutoscaler>().get(FLEET).await.unwrap(), "AbleToScale").1
+}
+
+#[tokio::test]
+async fn a_goal_warms_a_fleet_from_zero_follows_its_demand_and_says_why() {
+    let (rig, orchestrator) =
+        autoscaled(json!({"type": "Buffer", "buffer": {"bufferSize": 0, "maxReplicas": 30}})).await;
+    rig.patch::<FleetAutoscaler>(FLEET, json!({"metadata": {"annotations": {keys::GOAL: "99.9%"}}})).await;
+    rig.settles(&[("1", Ready, 1)]).await;
+    until("the status explains", async || explanation(&rig).await.starts_with("1 warm: 0 requests a second, ")).await;
+
+    orchestrator.take(5, json!({})).await;
+
+    until("the buffer has grown", async || rig.fleet().await.spec.replicas > Some(6)).await;
+    until("the status follows", async || !explanation(&rig).await.starts_with("1 warm")).await;
+    assert!(explanation(&rig).await.ends_with(" s to load, 99.9%"));
+}

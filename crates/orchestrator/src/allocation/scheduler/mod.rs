@@ -184,6 +184,11 @@ impl Scheduler {
         }
     }
 
+    /// Whether a request waits because no server suits it.
+    pub(super) fn is_waiting(&self, number: RequestNumber) -> bool {
+        self.parked.contains_key(&number) && self.waits_for_server(&self.pending[&number])
+    }
+
     /// Ends a request's wait. If it is assumed on a server, it stays so.
     pub(crate) fn stop_waiting(&mut self, number: RequestNumber) {
         self.pending.entry(number).and_modify(|pending| pending.may_wait = false);
@@ -228,13 +233,18 @@ impl Scheduler {
 
     /// The requests that wait for a server, in order. Those with one id count once.
     pub(super) fn waiting(&self) -> impl Iterator<Item = &Arc<AllocationRequest>> {
-        let waiting = self.parked.keys().map(|number| &self.pending[number]).filter(|pending| pending.may_wait);
+        let waiting = self.parked.keys().map(|number| &self.pending[number]).filter(|it| self.waits_for_server(it));
         let mut ids = HashSet::new();
-        waiting.map(|pending| &pending.request).filter(move |request| {
-            let is_assumed = self.duplicates(request).any(|duplicate| duplicate.assumed_on.is_some())
-                || self.queue_with_same_player(request).is_some();
-            !is_assumed && request.idempotency_key.as_ref().is_none_or(|key| ids.insert(&key.id))
-        })
+        waiting
+            .map(|pending| &pending.request)
+            .filter(move |request| request.id_digest().is_none_or(|id| ids.insert(id)))
+    }
+
+    /// For a parked request. It does not if another with its id or its player has a server already.
+    fn waits_for_server(&self, PendingRequest { request, may_wait, .. }: &PendingRequest) -> bool {
+        *may_wait
+            && self.duplicates(request).all(|duplicate| duplicate.assumed_on.is_none())
+            && self.queue_with_same_player(request).is_none()
     }
 
     /// A cached server as it will be once the assumed requests are written.
