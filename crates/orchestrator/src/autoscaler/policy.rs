@@ -27,7 +27,7 @@ pub(crate) enum Leaf<'a> {
     Buffer(&'a Buffer),
     Capacity(PriorityType, &'a CapacityBuffer),
     /// With its index in the chain.
-    Remote(usize, Remote),
+    Remote(usize, Box<Remote>),
 }
 
 type Ask<'a, 'b> = &'b mut dyn FnMut(Leaf<'a>) -> Recommendation;
@@ -42,7 +42,7 @@ pub(crate) fn decide(policy: &Policy, observed: &Observed) -> Decision {
                 .unwrap_or_else(Recommendation::Failed)
         }
         Leaf::Capacity(kind, buffer) => capacity::decide(kind, buffer, observed).unwrap_or_else(Recommendation::Failed),
-        Leaf::Remote(chain_index, remote) => (observed.answer)(chain_index, remote),
+        Leaf::Remote(chain_index, remote) => (observed.answer)(chain_index, *remote),
     })
 }
 
@@ -78,7 +78,7 @@ fn ask_one<'a>(
     now: Timestamp,
     ask: Ask<'a, '_>,
 ) -> Recommendation {
-    let remote = |remote| Leaf::Remote(chain_index, remote);
+    let remote = |remote| Leaf::Remote(chain_index, Box::new(remote));
     let leaf = match (kind, schedule) {
         (PolicyType::Buffer, _) => settings.buffer.as_ref().map(Leaf::Buffer),
         (PolicyType::Counter, _) => {
