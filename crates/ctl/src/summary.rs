@@ -107,7 +107,9 @@ pub(crate) fn of_autoscaler(autoscaler: &FleetAutoscaler) -> StatusSummary {
     match condition(&status.conditions, "AbleToScale") {
         Some(able) if !status.able_to_scale => StatusSummary::new(&able.reason, Tone::Bad, &able.message),
         Some(_) if status.scaling_limited => {
-            let message = format!("A bound holds the Fleet at {} servers", status.desired_replicas);
+            let named = condition(&status.conditions, "ScalingLimited").map(|limited| limited.message.clone());
+            let unnamed = || format!("A bound holds the Fleet at {} servers", status.desired_replicas);
+            let message = named.filter(|message| !message.is_empty()).unwrap_or_else(unnamed);
             StatusSummary::new("AtBound", Tone::Busy, &message)
         }
         Some(able) if able.reason == "PolicyApplied" => StatusSummary::new("Healthy", Tone::Good, ""),
