@@ -10,6 +10,7 @@ use regatta_api::{
     autoscaler::{FleetAutoscalerStatus, PolicyType},
     set::Totals,
 };
+use regatta_model::seats::{self, Seat, SeatState};
 use regatta_runtime::{Key, Object};
 
 use super::{
@@ -50,6 +51,7 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub(super) fn write(&self, scrape: &mut Scrape) -> fmt::Result {
         self.write_servers(scrape)?;
+        self.write_seats(scrape)?;
         self.write_fleets(scrape)?;
         self.write_builds(scrape)?;
         self.write_sets(scrape)?;
@@ -116,6 +118,28 @@ impl Snapshot {
         scrape.gauges("agones_gameservers_count", "Servers in a state.", counts.collect())?;
         scrape.gauges("agones_gameserver_player_connected_total", "Players on a server.", connected)?;
         scrape.gauges("agones_gameserver_player_capacity_total", "Free places on a server.", free)
+    }
+
+    fn write_seats(&self, scrape: &mut Scrape) -> fmt::Result {
+        let zeros = || SeatState::ALL.map(|state| (state, 0));
+        let has_rooms = |fleet: &&Arc<Fleet>| {
+            let annotations = fleet.spec.template.metadata.as_ref().and_then(|metadata| metadata.annotations.as_ref());
+            annotations.and_then(seats::list_name).is_some()
+        };
+        let mut counts: HashMap<_, _> =
+            self.fleets.iter().filter(has_rooms).map(|fleet| (Key::of(&**fleet), zeros())).collect();
+        let rooms = self.servers.iter().filter(|server| seats::list_name(server.annotations()).is_some());
+        // The seats of a room end with it.
+        for room in rooms.filter(|room| !room.is_leaving() && !room.state().is_final()) {
+            let counts = counts.entry(series_owner(room)).or_insert_with(zeros);
+            for seat in Seat::all(room.annotations()) {
+                counts.iter_mut().for_each(|(state, count)| *count += i64::from(*state == seat.state));
+            }
+        }
+        let series = counts.iter().flat_map(|(fleet, counts)| {
+            counts.map(|(state, count)| (with(&fleet_labels(fleet), "state", format!("{state:?}")), count))
+        });
+        scrape.gauges("regatta_seats", "Seats of named players in a state.", series.collect())
     }
 
     fn write_fleets(&self, scrape: &mut Scrape) -> fmt::Result {

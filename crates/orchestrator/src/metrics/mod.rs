@@ -6,6 +6,7 @@
 mod gauges;
 pub(crate) mod recorder;
 mod scrape;
+mod seats;
 #[cfg(test)]
 mod tests;
 
@@ -14,11 +15,11 @@ use std::fmt;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
-use regatta_api::FleetAutoscaler;
+use regatta_api::{FleetAutoscaler, GameServer};
 use regatta_runtime::{Cache, Change, Key, Leadership, Manager};
 use tokio::time::Instant;
 
-use self::{gauges::Snapshot, recorder::SharedRecorder, scrape::Scrape};
+use self::{gauges::Snapshot, recorder::SharedRecorder, scrape::Scrape, seats::SeatCounts};
 use crate::{Allocator, Caches, ownership::fleet_of, set::BackoffBySet};
 
 /// A recorder that follows the servers, and forgets each Fleet that is deleted.
@@ -35,11 +36,20 @@ pub(crate) fn recorder(manager: &Manager, caches: &Caches) -> SharedRecorder {
     let recorder = shared.clone();
     let fleets = caches.fleets.clone();
     let leadership = manager.leadership();
+    // A deleted Fleet's servers outlive it for a while, and must not bring its series back.
+    let is_counted = move |server: &GameServer| {
+        leadership.is_leader() && fleet_of(server).is_none_or(|fleet| fleets.get(&fleet).is_some())
+    };
     caches.servers.observe(move |change| {
+        if let Change::Updated { old, new } = change
+            && let Some(counts) = SeatCounts::between(old, new)
+            && is_counted(new)
+        {
+            recorder.lock().count_seats(new, counts);
+        }
         let mut recorder = recorder.lock();
         let Some(transition) = recorder.follow(change, Instant::now()) else { return };
-        // A deleted Fleet's servers outlive it for a while, and must not bring its series back.
-        if leadership.is_leader() && fleet_of(transition.server).is_none_or(|fleet| fleets.get(&fleet).is_some()) {
+        if is_counted(transition.server) {
             recorder.count(&transition);
         }
     });

@@ -8,7 +8,10 @@ use regatta_api::{GameServer, GameServerState, Scheduling, allocation::Allocatio
 use regatta_runtime::{Change, Key};
 use tokio::time::Instant;
 
-use super::scrape::{Labels, NO_FLEET, Scrape, labels, with};
+use super::{
+    scrape::{Labels, NO_FLEET, Scrape, labels, with},
+    seats::SeatCounts,
+};
 use crate::ownership::fleet_of;
 
 /// Agones' bounds, after three for answers that are quicker than its first.
@@ -51,6 +54,8 @@ struct OfFleet {
     entries: HashMap<GameServerState, u64>,
     durations: HashMap<GameServerState, Histogram>,
     leaks: HashMap<&'static str, u64>,
+    /// Only a Fleet of rooms has these series.
+    seats: Option<SeatCounts>,
 }
 
 impl Recorder {
@@ -78,6 +83,10 @@ impl Recorder {
             let new = || Histogram::new(exponential_buckets(1., 2., 15));
             fleet.durations.entry(transition.left).or_insert_with(new).observe(duration.as_secs_f64());
         }
+    }
+
+    pub(super) fn count_seats(&mut self, room: &GameServer, counts: SeatCounts) {
+        *self.fleets.entry(series_owner(room)).or_default().seats.get_or_insert_default() += counts;
     }
 
     pub(crate) fn count_leak(&mut self, fleet: Key, limit: &'static str) {
@@ -128,7 +137,18 @@ impl Recorder {
         scrape.family("agones_gameserver_state_duration", "Seconds that servers spent in a state.", durations)?;
         scrape.family("agones_gameserver_allocations_duration_seconds", "Time to answer a request.", latencies)?;
         scrape.family("agones_gameservers_node_count", "Servers on a node, sampled at each scrape.", loads)?;
-        scrape.counters("regatta_leak_limit_endings", "Allocated servers that a leak limit ended.", leaks)
+        scrape.counters("regatta_leak_limit_endings", "Allocated servers that a leak limit ended.", leaks)?;
+        self.write_seats(scrape)
+    }
+
+    fn write_seats(&self, scrape: &mut Scrape) -> fmt::Result {
+        let mut write = |name: &str, help: &str, read: fn(SeatCounts) -> u64| {
+            let series = self.fleets.iter().filter_map(|(key, fleet)| Some((fleet_labels(key), read(fleet.seats?))));
+            scrape.counters(name, help, series.collect())
+        };
+        write("regatta_seats_held", "Seats that were held for a player.", |counts| counts.held)?;
+        write("regatta_seats_admitted", "Held seats whose player arrived.", |counts| counts.admitted)?;
+        write("regatta_seats_expired", "Seats whose hold or grace period ran out.", |counts| counts.expired)
     }
 }
 

@@ -130,6 +130,42 @@ fn matches_are_counted_by_build() {
 }
 
 #[test]
+fn seats_are_counted_by_fleet_and_state_in_rooms_that_have_not_ended() {
+    let room = |state| {
+        let annotations = json!({keys::SEATS: "players", keys::SEAT_HOLDERS: "h 1 s:ann\na 1 s:bob\na 1 s:cy\n"});
+        changed(&member("chat", state), json!({"metadata": {"annotations": annotations}}))
+    };
+    let template = json!({"metadata": {"annotations": {keys::SEATS: "players"}}});
+    let empty =
+        merged(json!(fleet("game:1", 0)), json!({"metadata": {"name": "empty"}, "spec": {"template": template}}));
+    let snapshot = Snapshot {
+        fleets: vec![fleet("game:1", 1).into(), empty],
+        servers: vec![room(Allocated), room(Allocated), room(GameServerState::Unhealthy), member("fleet", Allocated)],
+        ..Default::default()
+    };
+    let mut recorder = Recorder::default();
+    recorder.count_leak(Key::new("ns", "fleet"), "max-idle-time");
+    for _ in 0..2 {
+        recorder.count_seats(&room(Allocated), SeatCounts { held: 3, admitted: 2, expired: 0 });
+    }
+
+    let scrape = scrape(snapshot, recorder);
+
+    let expected = [
+        r#"regatta_seats{namespace="ns",fleet_name="chat",state="Admitted"} 4"#,
+        r#"regatta_seats{namespace="ns",fleet_name="chat",state="Dropped"} 0"#,
+        r#"regatta_seats{namespace="ns",fleet_name="chat",state="Held"} 2"#,
+        r#"regatta_seats{namespace="ns",fleet_name="empty",state="Admitted"} 0"#,
+        r#"regatta_seats{namespace="ns",fleet_name="empty",state="Dropped"} 0"#,
+        r#"regatta_seats{namespace="ns",fleet_name="empty",state="Held"} 0"#,
+        r#"regatta_seats_held_total{namespace="ns",fleet_name="chat"} 6"#,
+        r#"regatta_seats_admitted_total{namespace="ns",fleet_name="chat"} 4"#,
+        r#"regatta_seats_expired_total{namespace="ns",fleet_name="chat"} 0"#,
+    ];
+    assert_eq!(Vec::from_iter(scrape.lines().filter(|line| line.starts_with("regatta_seats"))), expected);
+}
+
+#[test]
 fn a_stay_is_timed_only_if_its_start_was_seen() {
     let (mut recorder, start) = (Recorder::default(), Instant::now());
     for (first, second) in [(Scheduled, Ready), (Ready, Allocated)] {
