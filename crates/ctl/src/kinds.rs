@@ -25,6 +25,8 @@ pub(crate) const EVENT: Kind = Kind::fixed("Event", "v1", "events");
 pub(crate) const POD: Kind = Kind::fixed("Pod", "v1", "pods");
 pub(crate) const POD_METRICS: Kind = Kind::fixed("PodMetrics", "metrics.k8s.io/v1beta1", "pods");
 pub(crate) const NODE: Kind = Kind::fixed("Node", "v1", "nodes");
+/// No API serves it: players are read off their rooms.
+pub(crate) const PLAYER: Kind = Kind::fixed("Player", "regatta.dev/v1", "players");
 pub(crate) const NAMESPACE: Kind = Kind::fixed("Namespace", "v1", "namespaces");
 pub(crate) const REVISION: Kind = Kind::fixed("ControllerRevision", "apps/v1", "controllerrevisions");
 
@@ -80,10 +82,11 @@ pub(crate) fn objects(words: &[String]) -> anyhow::Result<(Kind, Vec<&str>)> {
     objects_by(words, Kind::parse)
 }
 
-/// Nodes are only for reading.
-pub(crate) fn objects_or_nodes(words: &[String]) -> anyhow::Result<(Kind, Vec<&str>)> {
+/// Nodes and players are only for reading.
+pub(crate) fn readable_objects(words: &[String]) -> anyhow::Result<(Kind, Vec<&str>)> {
     objects_by(words, |word| match word.to_lowercase().as_str() {
         "nodes" | "node" | "no" => Ok(NODE),
+        "players" | "player" => Ok(PLAYER),
         _ => Kind::parse(word),
     })
 }

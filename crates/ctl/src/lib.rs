@@ -52,7 +52,7 @@ pub use self::{
 /// The commands that need nothing but a kubeconfig.
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show Fleets, servers, sets or autoscalers
+    /// Show Fleets, servers, sets, autoscalers, nodes or players
     Get(get::Options),
     /// Create or update the objects in manifests
     Apply(apply::Options),

@@ -157,7 +157,10 @@ pub(crate) fn seats(server: &GameServer) -> Vec<(&str, i64, i64)> {
     let Some(status) = &server.status else { return Vec::new() };
     let players = status.players.iter().filter(|players| players.capacity > 0);
     let players = players.map(|players| ("players", players.count, players.capacity));
-    let counters = status.counters.iter().map(|(name, counter)| (name.as_str(), counter.count, counter.capacity));
+    // In a room, the counter with the name of its list only repeats that list.
+    let room_list = regatta_model::seats::list_name(server.annotations());
+    let counters = status.counters.iter().filter(|(name, _)| Some(name.as_str()) != room_list);
+    let counters = counters.map(|(name, counter)| (name.as_str(), counter.count, counter.capacity));
     let lists = status.lists.iter().map(|(name, list)| (name.as_str(), list.values.len() as i64, list.capacity));
     players.chain(counters).chain(lists).collect()
 }

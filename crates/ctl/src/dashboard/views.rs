@@ -132,3 +132,22 @@ pub(super) fn events(events: &[Event]) -> Value {
     };
     events.iter().rev().take(MAX_EVENTS).map(view).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::merged;
+
+    #[test]
+    fn the_page_counts_a_rooms_seats_once_and_gets_no_ticket() {
+        let metadata = json!({"annotations": {keys::SEATS: "players", keys::SEAT_HOLDERS: "h 1 SECRET:ann\n"}});
+        let status = json!({
+            "lists": {"players": {"capacity": 4, "values": ["ann"]}},
+            "counters": {"players": {"capacity": 4, "count": 1}},
+        });
+        let room = merged(json!({"metadata": metadata, "spec": {"template": {}}}), json!({"status": status}));
+        let view = json!(servers(&[Arc::new(room)]));
+        assert_eq!(view[0]["seats"], json!([["players", 1, 4]]));
+        assert!(!view.to_string().contains("SECRET"), "{view}");
+    }
+}

@@ -11,8 +11,8 @@ use crate::token::lifetime;
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Filters for --ended")]
 pub(super) struct Filters {
-    /// Only servers of this Fleet
-    #[arg(long, value_name = "NAME")]
+    /// Only the players or the ended servers of this Fleet
+    #[arg(long, value_name = "NAME", help_heading = None)]
     fleet: Option<String>,
 
     /// Only servers of this revision, as `rollout history` numbers them
@@ -47,6 +47,14 @@ pub(super) struct Filters {
 impl Filters {
     pub(super) fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub(super) fn fleet(&self) -> Option<&str> {
+        self.fleet.as_deref()
+    }
+
+    pub(super) fn is_empty_but_for_fleet(&self) -> bool {
+        *self == Self { fleet: self.fleet.clone(), ..Self::default() }
     }
 
     pub(super) fn accept(&self, record: &GameServerRecordSpec, now: Timestamp) -> bool {

@@ -3,6 +3,7 @@
 mod columns;
 mod ended;
 mod nodes;
+mod players;
 mod printer;
 mod usage;
 
@@ -24,7 +25,7 @@ use self::{
 };
 use crate::{
     Target,
-    kinds::{self, Kind, NODE, RECORD, SERVER},
+    kinds::{self, Kind, NODE, PLAYER, RECORD, SERVER},
     output::note,
     records,
     session::{Listing, Session, with_query},
@@ -37,13 +38,17 @@ const BETWEEN_WATCHES: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Options {
-    /// fleets (flt), servers (gs), sets (gss), autoscalers (fas) or nodes, and then any names. Or KIND/NAME
+    /// fleets (flt), servers (gs), sets (gss), autoscalers (fas), nodes or players, and then any names. Or KIND/NAME
     #[arg(value_name = "KIND", required = true)]
     words: Vec<String>,
 
     /// Servers that have ended, with why. The latest comes last
     #[arg(long)]
     ended: bool,
+
+    /// Only the players of this server
+    #[arg(long, value_name = "NAME")]
+    server: Option<String>,
 
     /// Only objects with these labels, such as agones.dev/fleet=arena
     #[arg(short = 'l', long, value_name = "SELECTOR")]
@@ -82,12 +87,18 @@ enum Format {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let (mut kind, names) = kinds::objects_or_nodes(&self.words)?;
+        let (mut kind, names) = kinds::readable_objects(&self.words)?;
         if self.ended {
             ensure!([SERVER, RECORD].contains(&kind), "--ended is for servers, as in `regatta get servers --ended`");
             kind = RECORD;
         }
-        ensure!(kind == RECORD || self.filters.is_empty(), "that filter is for `regatta get servers --ended`");
+        let has_no_filter =
+            if kind == PLAYER { self.filters.is_empty_but_for_fleet() } else { self.filters.is_empty() };
+        ensure!(kind == RECORD || has_no_filter, "that filter is for `regatta get servers --ended`");
+        if kind == PLAYER {
+            return players::run(&self, &names).await;
+        }
+        ensure!(self.server.is_none(), "--server is for `regatta get players`");
         let is_search = self.all_namespaces || self.selector.is_some();
         ensure!(names.is_empty() || !is_search, "give either names, or --selector and --all-namespaces");
         ensure!(kind != NODE || !self.watch, "--watch is not for nodes, whose rows are counts of servers");

@@ -17,6 +17,7 @@ mod limits;
 mod metrics;
 mod multicluster;
 mod ping;
+mod players;
 mod pods;
 mod processes;
 mod programs;
