@@ -23,7 +23,8 @@ static DEFAULT_PORTS: Mutex<()> = Mutex::const_new(());
 /// A comment that ends in this says that its command is meant to fail so.
 const ANSWERS_NO: &str = "exit code 3";
 
-const TUTORIAL: &str = "tutorial.md";
+/// Each of these pages runs in the folder of its name in `examples`.
+const LESSONS: [&str; 2] = ["tutorial", "rooms"];
 
 struct Block<'a> {
     script: &'a str,
@@ -95,7 +96,8 @@ async fn run(terminal: &Terminal, folder: &Path, block: &Block<'_>) {
 async fn the_manuals_commands_work() {
     let _ports = DEFAULT_PORTS.lock().await;
     let docs = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.filter(|path| path.extension().unwrap() == "md" && !path.ends_with(TUTORIAL));
+    let is_lesson = |path: &Path| LESSONS.iter().any(|lesson| path.ends_with(format!("{lesson}.md")));
+    let pages = docs.filter(|path| path.extension().unwrap() == "md" && !is_lesson(path));
     let mut count = 0;
     for page in pages.chain([PathBuf::from(ROOT).join("README.md")]) {
         println!("{}", page.display());
@@ -131,14 +133,24 @@ async fn the_manuals_commands_work() {
 #[tokio::test]
 #[ignore = "needs Node.js, `npm ci` in examples/tutorial, and the default ports"]
 async fn the_tutorial_plays_its_matches_through_a_rollout() {
+    follow_lesson("tutorial").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Node.js, `npm ci` in examples/rooms, and the default ports"]
+async fn the_lesson_on_rooms_seats_a_party_and_closes_its_room() {
+    follow_lesson("rooms").await;
+}
+
+async fn follow_lesson(name: &str) {
     let _ports = DEFAULT_PORTS.lock().await;
-    let text = fs::read_to_string(format!("{ROOT}/docs/{TUTORIAL}")).unwrap();
+    let text = fs::read_to_string(format!("{ROOT}/docs/{name}.md")).unwrap();
     let blocks = blocks(&text);
     let (daemon, steps) = blocks.split_first().unwrap();
     assert!(steps.iter().any(|step| step.expected_output.is_some()), "no output would be checked");
 
     let terminal = Terminal::new();
-    let folder = Path::new(ROOT).join("examples/tutorial");
+    let folder = Path::new(ROOT).join("examples").join(name);
     let mut daemon = start(&terminal, &folder, daemon.script).await;
     for step in steps {
         run(&terminal, &folder, step).await;

@@ -9,3 +9,4 @@ mod manual;
 mod node_conformance;
 mod node_sdk;
 mod prometheus;
+mod rooms;
