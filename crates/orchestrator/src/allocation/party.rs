@@ -13,6 +13,9 @@ use uuid::Uuid;
 
 use crate::digest::short_digest;
 
+/// About 128 bits, in letters and digits.
+const SECRET_LENGTH: usize = 22;
+
 #[derive(Clone, Debug)]
 pub(super) struct Party {
     pub(super) list: String,
@@ -80,7 +83,11 @@ impl Party {
     }
 
     pub(super) fn hold_seats(&self, room: &mut GameServer, now: Timestamp) {
-        let secret_for = |player: &str| short_digest(&format!("{}{player}", self.seed), 16);
+        let secret_for = |player: &str| {
+            // A leading dash would make a flag of a ticket on a client's command line.
+            let digest = short_digest(&format!("{}{player}", self.seed), 32);
+            digest.chars().filter(char::is_ascii_alphanumeric).take(SECRET_LENGTH).collect()
+        };
         if let Some(mut room) = room_of(room).filter(|_| self.fault.is_none()) {
             room.hold(&self.players, secret_for, now.as_millisecond());
         }

@@ -90,6 +90,7 @@ fn each_player_gets_a_ticket_of_their_own_and_the_same_one_again() {
     assert_eq!(Vec::from_iter(again), [("a".into(), first["a"].clone())]);
     let secrets: BTreeSet<_> = first.values().chain(second.values()).map(|ticket| &ticket[..22]).collect();
     assert_eq!((secrets.len(), &first["b"][22..]), (3, ":b"));
+    assert!(secrets.iter().all(|secret| secret.chars().all(char::is_alphanumeric)));
     let ScheduleResult::Allocated(preview) = scheduler.preview(&request(party("a"))) else { panic!() };
     assert!(!preview.has_tickets());
 }
