@@ -61,7 +61,8 @@ async fn what_cannot_be_honoured_is_named_and_stops_the_pod_if_it_matters() {
     assert_eq!(notice, format!("On this machine the Pod runs without {field}, game.tty"));
     assert_eq!(first_line(&world, "lenient").await, "up");
     for (name, message) in [("strict", refusal), ("lenient", notice)] {
-        assert!(json!(world.get::<Pod>(name).await.status).to_string().contains(&message), "{name}");
+        let has_it = async || json!(world.get::<Pod>(name).await.status).to_string().contains(&message);
+        until(&format!("the status of {name} says so too"), has_it).await;
     }
     assert_eq!(world.get::<Pod>("strict").await.status.unwrap().phase.unwrap(), "Pending");
 }
