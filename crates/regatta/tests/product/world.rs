@@ -65,12 +65,12 @@ impl World {
 
     /// Waits until a request with this spec would get a server. The allocator learns of one a moment after the API.
     pub(crate) async fn can_allocate(&self, spec: Value) {
-        let trial = json!({"spec": spec});
-        until("the server can be allocated", async || {
-            let answer = self.post::<GameServerAllocation>("dryRun=All", trial.clone()).await.unwrap();
-            answer.status.unwrap().state == AllocationState::Allocated
-        })
-        .await;
+        until("the server can be allocated", async || self.dry_run(&spec).await.state == AllocationState::Allocated)
+            .await;
+    }
+
+    pub(crate) async fn dry_run(&self, spec: &Value) -> GameServerAllocationStatus {
+        self.post::<GameServerAllocation>("dryRun=All", json!({"spec": spec})).await.unwrap().status.unwrap()
     }
 
     /// A Fleet without Pods, many of which would swamp a small node and the other tests.

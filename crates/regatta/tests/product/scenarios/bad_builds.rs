@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, fleet::FleetStatus};
+use regatta_api::{
+    Fleet, GameServer, GameServerRecord, GameServerSet, GameServerState, build::BuildPhase, fleet::FleetStatus, keys,
+};
 use regatta_apiserver::wait::{eventually, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -14,6 +17,7 @@ use super::{
     world, world_with_terminal,
 };
 use crate::{
+    cluster,
     daemon::Daemon,
     terminal::Terminal,
     world::{World, assert_answers, merged, tell},
@@ -22,6 +26,10 @@ use crate::{
 const CRASH_IN_MATCH: &str = "--crash-in-match=300ms";
 const CRASH_AFTER_READY: &str = "--crash-after-ready=3s";
 const MATCH_INTERVAL: Duration = Duration::from_secs(2);
+const CRASH: &str = "Error: the demo game was told";
+/// A build is trusted once a server has been Ready for 10 s, and a busy node may take that long to report a crash.
+const NEARLY_TRUSTED: SignedDuration = SignedDuration::from_secs(7);
+const MAX_ROLLOUTS: usize = 3;
 
 /// Gives the name of the server.
 pub(crate) async fn crash_a_match(world: &World) -> String {
@@ -33,7 +41,7 @@ pub(crate) async fn crash_a_match(world: &World) -> String {
 
 /// The cause of the crash, and the last line of its stack trace.
 pub(crate) async fn assert_log_shows_crash(terminal: &Terminal, server: &str) {
-    terminal.run(&format!("logs {server}")).await.assert(0, &["Error: the demo game was told", "world.js:60:9"]);
+    terminal.run(&format!("logs {server}")).await.assert(0, &[CRASH, "world.js:60:9"]);
 }
 
 fn bad_build(world: &World, name: &str, flag: &str) -> Value {
@@ -68,6 +76,13 @@ async fn next_match(world: &World) -> (String, String) {
     }
     until("the match is counted", async || played().await > played_before).await;
     world.gone::<GameServer>(&server).await;
+    if status(world).await.fallback.is_some() {
+        until("the allocator has heard of the fallback", async || {
+            let offered = world.dry_run(&json!({})).await.metadata.unwrap_or_default();
+            offered.labels.get("build").is_none_or(|build| build != "bad")
+        })
+        .await;
+    }
     (build, server)
 }
 
@@ -101,9 +116,12 @@ async fn a_build_that_crashes_every_match_gets_none_after_its_third_loss() {
     let (builds, servers): (Vec<_>, Vec<_>) = matches.into_iter().unzip();
     assert_eq!(builds, ["bad", "bad", "bad", "good", "good", "good"]);
     let evidence = world.condition::<Fleet>("arena", "Degraded", "LosingMatches").await;
-    for part in ["New matches go to revision 2", "lost 3 of 3 matches", &servers[2], "Error: the demo game was told"] {
+    for part in ["New matches go to revision 2", "lost 3 of 3 matches", &servers[2], "exited with code 1"] {
         assert!(evidence.contains(part), "{part:?} is not in {evidence:?}");
     }
+    // On a cluster, that line is quoted only if the kubelet sends the log within half a second.
+    let is_any_quoted = world.list::<GameServerRecord>().await.iter().any(|record| record.spec.cause.contains(CRASH));
+    assert!(evidence.contains(CRASH) || (cluster::is_named() && is_any_quoted), "{evidence}");
     world.condition::<Fleet>("arena", "Progressing", "FallenBack").await;
     assert_eq!(world.get::<Fleet>("arena").await.spec.template, template);
     assert_answers(&oldest_match).await;
@@ -118,32 +136,51 @@ async fn a_build_that_crashes_every_match_gets_none_after_its_third_loss() {
     assert_log_shows_crash(&terminal, &servers[0]).await;
 }
 
+struct Rollout {
+    /// Of each match.
+    builds: Vec<String>,
+    /// From the first crash until the pool was full.
+    refill: Duration,
+    /// Whether a dead game passed for Ready so long that its build may have been trusted.
+    was_reported_late: bool,
+}
+
+fn is_nearly_trusted(server: &GameServer) -> bool {
+    let ready_for = || Timestamp::now().duration_since(server.annotations()[keys::READY_AT].parse().unwrap());
+    server.state() == GameServerState::Ready && ready_for() > NEARLY_TRUSTED
+}
+
 /// Rolls out a build that dies 3 s after Ready, and keeps asking for matches until the Fleet has fallen back and
-/// is full. Gives the builds of those matches, and the time since the first crash.
-async fn roll_out_short_lived(world: &World, name: &str, gets_a_match: bool) -> (Vec<String>, Duration) {
+/// is full.
+async fn roll_out_short_lived(world: &World, name: &str, gets_a_match: bool) -> Rollout {
     let fleet = world.patch::<Fleet>("arena", bad_build(world, name, CRASH_AFTER_READY)).await;
     if gets_a_match {
         start_match(world, Some(name)).await;
     }
     let (mut builds, mut last_match, mut first_crash) = (Vec::new(), Instant::now(), None);
+    let mut was_reported_late = false;
     until("the Fleet has fallen back, and is full", async || {
         let status = status(world).await;
         if status.observed_generation != fleet.metadata.generation {
             return false;
         }
-        let outcomes = status.builds.last().unwrap().total;
-        if outcomes.lost + outcomes.early_crashes > 0 {
+        let newest = status.builds.last().unwrap();
+        if newest.total.lost + newest.total.early_crashes > 0 {
             first_crash.get_or_insert_with(Instant::now);
         }
+        was_reported_late |= servers_of(world, name).await.iter().any(is_nearly_trusted);
         let mut good = servers_of(world, "good").await;
         // A Pod may take its whole grace period to go, and is replaced meanwhile.
         good.retain(|server| !server.is_leaving());
         // The matchmaker lets each of its servers be replaced, or a slow node would never be full.
         let is_calm = good.iter().all(|server| server.state() == GameServerState::Ready);
-        if status.fallback.is_some() && is_calm && Some(good.len() as i32) == fleet.spec.replicas {
+        let is_full = is_calm && Some(good.len() as i32) == fleet.spec.replicas;
+        if status.fallback.is_some() && is_full {
             return true;
         }
-        if is_calm && last_match.elapsed() >= MATCH_INTERVAL {
+        // An untrusted build does get the request that finds no other server.
+        let may_ask = if newest.phase < BuildPhase::Trusted { is_full } else { is_calm };
+        if may_ask && last_match.elapsed() >= MATCH_INTERVAL {
             last_match = Instant::now();
             let answer = start_match(world, None).await;
             let build = answer.metadata.unwrap().labels["build"].clone();
@@ -157,7 +194,7 @@ async fn roll_out_short_lived(world: &World, name: &str, gets_a_match: bool) -> 
     .await;
     let refill = first_crash.unwrap().elapsed();
     println!("{name}: the pool was full of the good build {refill:.1?} after the first crash; matches: {builds:?}");
-    (builds, refill)
+    Rollout { builds, refill, was_reported_late }
 }
 
 #[tokio::test]
@@ -165,7 +202,14 @@ async fn a_build_that_dies_3_s_after_ready_leaves_the_pool_full_of_the_good_one(
     let (_guard, world) = world().await;
     create_fleet(&world, "good", 4).await;
 
-    let (builds, _) = roll_out_short_lived(&world, "untrusted", false).await;
+    let mut builds = Vec::new();
+    for number in 1..=MAX_ROLLOUTS {
+        let rollout = roll_out_short_lived(&world, &format!("untrusted-{number}"), false).await;
+        builds = rollout.builds;
+        if !rollout.was_reported_late || builds.iter().all(|build| build == "good") {
+            break;
+        }
+    }
 
     assert!(!builds.is_empty() && builds.iter().all(|build| build == "good"), "{builds:?}");
     let evidence = world.condition::<Fleet>("arena", "Degraded", "CrashLoop").await;
@@ -183,7 +227,7 @@ async fn the_pool_is_full_again_within_10_s_of_the_first_crash() {
     for (name, gets_a_match) in [("untrusted", false), ("trusted", true)] {
         let (_guard, world) = world().await;
         create_fleet(&world, "good", 8).await;
-        let (_, refill) = roll_out_short_lived(&world, name, gets_a_match).await;
+        let Rollout { refill, .. } = roll_out_short_lived(&world, name, gets_a_match).await;
         assert!(refill < Duration::from_secs(10), "{name}: {refill:?}");
     }
 }
