@@ -74,6 +74,11 @@ impl Browser {
         reply["result"]["value"].take()
     }
 
+    /// Waits until the script has this value.
+    pub(super) async fn comes_to(&mut self, script: &str, value: Value) {
+        until(&format!("{script} is {value}"), async || self.eval(script).await == value).await;
+    }
+
     /// Waits until a visible element has this text.
     pub(super) async fn shows(&mut self, selector: &str, text: &str) {
         let script = format!(

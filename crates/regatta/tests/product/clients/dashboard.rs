@@ -22,6 +22,8 @@ async fn dashboard(terminal: &Terminal) -> (Running, String) {
 
 /// Presses a button by keyboard, types into its dialog, and confirms.
 async fn act(browser: &mut Browser, button: &str, typed: &[&str], outcome: &str) {
+    // The page learns of the user's rights after it has shown the Fleet.
+    browser.comes_to(&format!("document.querySelector('#{button}').disabled"), json!(false)).await;
     browser.tab_to(button).await;
     browser.press("Enter").await;
     browser.shows("dialog", "arena?").await;
@@ -49,6 +51,7 @@ async fn an_operator_sees_and_mends_a_fleet_by_keyboard() {
     browser.shows("#log", MARKUP).await;
     browser.shows("#events", "can be allocated").await;
 
+    browser.comes_to("document.querySelector('#allocate').disabled", json!(false)).await;
     browser.tab_to("allocate").await;
     browser.press("Enter").await;
     browser.shows("dialog", "Allocate from arena?").await;
@@ -78,7 +81,7 @@ async fn an_operator_sees_and_mends_a_fleet_by_keyboard() {
     browser.shows("#undo", "Undo to revision 1").await;
     act(&mut browser, "undo", &[], "revision 1").await;
     browser.shows("#fleet-standing", "Healthy").await;
-    assert_eq!(browser.eval("document.querySelector('#undo').hidden").await, true);
+    browser.comes_to("document.querySelector('#undo').hidden", json!(true)).await;
 
     daemon.signal(Signal::STOP);
     browser.shows("#stale", "does not answer").await;
@@ -102,7 +105,7 @@ async fn a_token_is_offered_only_what_its_role_allows() {
 
     let mut browser = Browser::open(&as_deployer).await;
     browser.shows("#freshness", "Live").await;
-    assert_eq!(browser.eval(enabled).await, json!(["scale", "pause", "undo"]));
+    browser.comes_to(enabled, json!(["scale", "pause", "undo"])).await;
 
     browser.call("Page.navigate", json!({"url": as_viewer})).await;
     browser.shows("header", "Read-only").await;

@@ -4,7 +4,7 @@ use std::fs;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::DeleteParams};
-use regatta_api::{Fleet, GameServer, GameServerRecord, GameServerState::Unhealthy};
+use regatta_api::{Fleet, GameServer, GameServerRecord, GameServerState::Unhealthy, keys};
 use regatta_apiserver::wait::{eventually, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -37,6 +37,7 @@ async fn ended(daemon: &Daemon, world: &World, server: &GameServer) -> GameServe
 async fn ended_alone(daemon: &Daemon, world: &World, name: &str, spec: Value) -> GameServerRecord {
     let server = world.create::<GameServer>(name, spec).await;
     world.reaches(name, Unhealthy).await;
+    until("its game has begun", async || !world.logs(name, "game").await.is_empty()).await;
     world.api::<GameServer>().delete(name, &DeleteParams::default()).await.unwrap();
     world.gone::<GameServer>(name).await;
     ended(daemon, world, &server).await
@@ -51,13 +52,19 @@ async fn a_lost_match_is_listed_and_its_log_outlasts_a_killed_daemon() {
     let (mut daemon, world) = Daemon::started(&[]).await;
     let terminal = Terminal::of(daemon.kubeconfig(), "default");
     let game = merged(world.demo_container("game"), json!({"args": ["--crash-in-match", "100ms"]}));
-    world.ready_fleet("arena", 1, world.demo_spec(json!({"template": {"spec": {"containers": [game]}}}))).await;
+    let spec = world.demo_spec(json!({"template": {"spec": {"containers": [game]}}}));
+    let crashed = world.ready_fleet("arena", 1, spec).await.remove(0);
     world.ready_fleet("lobby", 1, world.demo_spec(json!({}))).await;
-    let (crashed, played) = (world.allocate("arena").await, world.allocate("lobby").await);
+    // It may be gone before it could be read again.
+    world.request(json!({"selectors": [{"matchLabels": {keys::FLEET: "arena"}}]})).await;
+    let played = world.allocate("lobby").await;
     ended(&daemon, &world, &crashed).await;
     tell(&played, "EXIT").await;
     let record = ended(&daemon, &world, &played).await;
     let (crashed, played) = (crashed.name_any(), played.name_any());
+    for name in [&crashed, &played] {
+        world.gone::<GameServer>(name).await;
+    }
 
     daemon.stop(Signal::KILL).await;
     let world = daemon.start(&[]).await;
@@ -120,7 +127,11 @@ async fn each_way_to_end_leaves_a_log_that_games_cannot_see() {
 
     // Its namesake hangs, and speaks once more when it is told to stop.
     let logs = daemon.path("data/node/logs");
-    let hung = format!("cat {}/*/*.log | wc -c; trap 'echo last words; exit' TERM; sleep 600 & wait", logs.display());
+    let hung = format!(
+        r#"seen=$(exec 2>&1; cat {}/*/*.log | wc -c)
+        trap 'echo last words; exit' TERM; echo "$seen"; sleep 600 & wait"#,
+        logs.display()
+    );
     let health = json!({"disabled": false, "initialDelaySeconds": 1, "periodSeconds": 1, "failureThreshold": 1});
     ended_alone(&daemon, &world, "solo", merged(script(&hung, json!({})), json!({"health": health}))).await;
     let log = terminal.ok("logs solo").await;

@@ -5,8 +5,8 @@ use std::{fs, os::unix::fs::symlink, process::Command};
 use futures::join;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::ResourceExt;
-use regatta_api::{Fleet, keys};
-use regatta_apiserver::wait::eventually;
+use regatta_api::{Fleet, GameServerSet, keys};
+use regatta_apiserver::wait::{eventually, until};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -51,11 +51,23 @@ impl<'a> Project<'a> {
 
     /// What a new server answers. With no replicas in between, no rollout waits for a build to be trusted.
     async fn answer(&self) -> String {
+        self.old_sets_go().await;
         self.scale(1).await;
         let answer = tell(&self.world.settles(self.name, 1, 0).await[0], "build?").await;
         self.scale(0).await;
         self.world.settles(self.name, 0, 0).await;
         answer
+    }
+
+    /// Until then, a Fleet that grows starts servers of the old build too.
+    async fn old_sets_go(&self) {
+        let fleet = self.world.get::<Fleet>(self.name).await;
+        until("the old build's set is gone", async || {
+            let sets = self.world.list::<GameServerSet>().await;
+            let mut its_own = sets.iter().filter(|set| set.labels()[keys::FLEET] == self.name);
+            its_own.all(|set| set.spec.template.is_equivalent(&fleet.spec.template))
+        })
+        .await;
     }
 
     async fn scale(&self, replicas: u32) {
@@ -66,6 +78,7 @@ impl<'a> Project<'a> {
         self.terminal.ok(&format!("rollout undo {} --to-revision {revision}", self.name)).await;
         let is_asked = async || self.world.get::<Fleet>(self.name).await.annotations().contains_key(keys::UNDO);
         eventually("the undo is done", async || (!is_asked().await).then_some(())).await;
+        self.old_sets_go().await;
     }
 
     /// Plays build 1, writes build 2 over it, plays that, and then plays build 1 again.

@@ -37,7 +37,7 @@ async fn few_servers_of_a_huge_fleet_wait_and_they_leave_another_fleet_its_ports
         for server in &matches {
             tell(server, "EXIT").await;
         }
-        until("the small Fleet is full again", async || count(&world, "small", is_ready).await == 4).await;
+        world.settles("small", 4, 0).await;
     }
     assert!(is_settled().await);
 }

@@ -73,7 +73,9 @@ async fn a_pod_waits_for_its_claim_whose_folder_outlasts_the_namespace() {
 
     let journal = studio.create_claim("world", "ReadWriteOncePod").await;
     world.reaches("first", Ready).await;
-    let status = json!(world.get::<PersistentVolumeClaim>("world").await.status);
+    let status = async || json!(world.get::<PersistentVolumeClaim>("world").await.status);
+    let status =
+        eventually("the claim is bound", async || Some(status().await).filter(|it| it["phase"] == "Bound")).await;
     assert_eq!(status, json!({"phase": "Bound", "accessModes": ["ReadWriteOncePod"], "capacity": {"storage": "1Gi"}}));
 
     world.create::<GameServer>("second", studio.spec(claim("world"), json!({}), 1)).await;

@@ -4,6 +4,7 @@ use std::{fs, os::unix::fs::symlink};
 
 use k8s_openapi::api::core::v1::Pod;
 use regatta_api::{Fleet, keys};
+use regatta_apiserver::wait::until;
 use rustix::process::Signal;
 
 use crate::{
@@ -172,6 +173,8 @@ async fn validate_and_apply_and_doctor_name_what_one_machine_cannot_honour() {
 
     terminal.run("rollout status my-fleet").await.assert(3, &["Unsupported"]);
     world.event::<Pod>("my-gameserver", "Unsupported").await;
+    let status = async || serde_json::json!(world.get::<Pod>("my-gameserver").await.status);
+    until("the Pod's status says so too", async || status().await.to_string().contains("Unsupported")).await;
     let named = ["The build sleep 600 fails", r#""my-gameserver" cannot start"#, "regatta.dev/ignored-fields"];
     terminal.run("doctor").await.assert(3, &named);
 }
