@@ -2,15 +2,20 @@
 
 use std::{env, process::Stdio, thread};
 
-use k8s_openapi::api::core::v1::Node;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{Api, ResourceExt};
+use regatta_apiserver::wait::until;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, BufReader, copy, sink},
     process::{Child, Command},
 };
 
-use super::{SCRIPT, config, kubeconfig, run};
+use super::{SCRIPT, config, kubeconfig, run, world_in};
+
+/// A kubelet renews its Lease this often.
+const HEARTBEAT_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 
 pub(crate) struct Machine {
     /// That of its Node.
@@ -33,6 +38,18 @@ impl Machine {
     pub(crate) async fn is_ready(&self) -> bool {
         let conditions = self.node().await.status.unwrap().conditions.unwrap();
         conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    }
+
+    /// Waits until it takes new Pods. A node that was away may still count as Ready, and loses its taints only later.
+    pub(crate) async fn recovers(&self) {
+        let leases = world_in("kube-node-lease").await;
+        until(&format!("{} is Ready, untainted and on time", self.name), async || {
+            let renewed = leases.get::<Lease>(&self.name).await.spec.and_then(|spec| spec.renew_time);
+            renewed.is_some_and(|time| Timestamp::now().duration_since(time.0) < HEARTBEAT_INTERVAL)
+                && self.is_ready().await
+                && json!(self.node().await.spec)["taints"][0].is_null()
+        })
+        .await;
     }
 
     pub(crate) async fn address(&self) -> String {

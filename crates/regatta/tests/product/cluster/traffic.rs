@@ -26,8 +26,9 @@ use crate::world::{World, tell};
 pub(super) const FLEET: &str = "arena";
 pub(super) const SERVERS: usize = 12;
 
-/// Requests go out at this pace, whether or not the earlier ones have been answered.
 const REQUEST_INTERVAL: Duration = Duration::from_millis(200);
+/// Fewer than the Ready servers on the other nodes, so that a pause of the test's machine cannot use those up.
+const MAX_SHORT_MATCHES: usize = 4;
 const PACKET_INTERVAL: Duration = Duration::from_millis(100);
 /// A request or a packet that has no answer by then has failed.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -51,7 +52,6 @@ pub(super) async fn spread_fleet(world: &World, replicas: usize) -> Vec<GameServ
 
 struct Attempt {
     sent: Instant,
-    ended: Instant,
     /// The node of the new match, or why there is none.
     outcome: Result<String, String>,
 }
@@ -93,9 +93,18 @@ impl<'a> Traffic<'a> {
 
     /// Plays short matches and the long ones while `event` lasts, and panics if a server is handed out twice.
     pub(super) async fn during<T>(&self, event: impl Future<Output = T>) -> T {
+        self.play_during(Some(MAX_SHORT_MATCHES), event).await
+    }
+
+    /// The same, for an event in which requests may hang. They hold up no later ones.
+    pub(super) async fn at_full_pace_during<T>(&self, event: impl Future<Output = T>) -> T {
+        self.play_during(None, event).await
+    }
+
+    async fn play_during<T>(&self, max_short_matches: Option<usize>, event: impl Future<Output = T>) -> T {
         let is_over = Cell::new(false);
         let ticks = stream::repeat(REQUEST_INTERVAL).then(sleep).enumerate().take_while(|_| async { !is_over.get() });
-        let matchmaker = ticks.for_each_concurrent(None, |(number, ())| self.play_short_match(number));
+        let matchmaker = ticks.for_each_concurrent(max_short_matches, |(number, ())| self.play_short_match(number));
         let players = join_all(self.matches.iter().map(|server| self.play(server, &is_over)));
         let event = async {
             // Otherwise it would prove nothing that they go elsewhere later.
@@ -113,14 +122,13 @@ impl<'a> Traffic<'a> {
         until("the matchmaker has gone on", async || sent_since() >= count).await;
     }
 
-    /// When each new match on the busiest node was granted.
+    /// When each request was sent that got a match on the busiest node, the earliest first. Its answer may have been slow.
     pub(super) fn landings(&self) -> Vec<Instant> {
         let attempts = self.attempts.borrow();
-        attempts
-            .iter()
-            .filter(|attempt| attempt.outcome.as_ref() == Ok(&self.busiest))
-            .map(|attempt| attempt.ended)
-            .collect()
+        let landed = attempts.iter().filter(|attempt| attempt.outcome.as_ref() == Ok(&self.busiest));
+        let mut landings = Vec::from_iter(landed.map(|attempt| attempt.sent));
+        landings.sort();
+        landings
     }
 
     pub(super) fn requests(&self) -> usize {
@@ -178,7 +186,7 @@ impl<'a> Traffic<'a> {
         let sent = Instant::now();
         let answer = timeout(ANSWER_TIMEOUT, self.request(number)).await.unwrap_or(Err("no answer".into()));
         let outcome = answer.clone().map(|granted| granted.node_name);
-        self.attempts.borrow_mut().push(Attempt { sent, ended: Instant::now(), outcome });
+        self.attempts.borrow_mut().push(Attempt { sent, outcome });
         let Ok(GameServerAllocationStatus { game_server_name: name, .. }) = answer else { return };
 
         assert!(self.held.borrow_mut().insert(name.clone()), "{name} was handed out twice");

@@ -37,7 +37,7 @@ async fn cut_off_and_return(machine: &Machine, longer: impl Future<Output = ()>)
     let traffic = Traffic::toward(&world, machine).await;
     let (_, elsewhere_before) = traffic.serving().await;
 
-    let moments = traffic.during(async {
+    let moments = traffic.at_full_pace_during(async {
         machine.cut_off().await;
         let cut_at = Instant::now();
         until("its unused servers have been replaced elsewhere", async || {

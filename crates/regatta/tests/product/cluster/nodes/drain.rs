@@ -23,6 +23,8 @@ async fn draining_the_leaders_node_ends_no_match_and_finishes_when_its_matches_d
     let ((_scratch, world), [machine, ..]) = (world().await, machines().await);
     protect_from_eviction(&world).await;
     let traffic = Traffic::toward(&world, &machine).await;
+    // After an earlier test has cut its node off, a replica's status may have been stale until now.
+    healthy_pair().await;
 
     let (mut drain, cordoned_at) = traffic
         .during(async {

@@ -24,6 +24,10 @@ fn node_of(pod: &Pod) -> &str {
 
 /// The nodes of the leader, of the standby and of neither.
 async fn machines() -> [Machine; 3] {
+    let mut machines = Machine::all().await;
+    for machine in &machines {
+        machine.recovers().await;
+    }
     let mut pair = healthy_pair().await;
     // They only prefer to be apart.
     if node_of(&pair[0]) == node_of(&pair[1]) {
@@ -31,7 +35,6 @@ async fn machines() -> [Machine; 3] {
         world_in(SYSTEM).await.api::<Pod>().delete(&pair[1].name_any(), &Default::default()).await.unwrap();
         pair = healthy_pair().await;
     }
-    let mut machines = Machine::all().await;
     machines.sort_by_key(|machine| pair.each_ref().map(|replica| node_of(replica) != machine.name));
     machines.try_into().ok().expect("the cluster has three nodes")
 }
