@@ -1,12 +1,14 @@
 //! What the controllers and the allocator know of nodes beyond their objects.
 //!
 //! A node gives up its unused servers for one of three reasons: it is `leaving`, its `heartbeats` have stopped, or
-//! `consolidation` has picked it. The set's controller then makes replacements, and `avoidance` keeps those elsewhere.
+//! `consolidation` has picked it. `moves` says which servers that concerns. The set's controller then makes replacements,
+//! and `avoidance` keeps those elsewhere.
 
 mod avoidance;
 mod consolidation;
 mod heartbeats;
 mod leaving;
+mod moves;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,10 +18,7 @@ use std::{
 };
 
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use k8s_openapi::api::{
-    coordination::v1::Lease,
-    core::v1::{Node, Toleration},
-};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerSet};
@@ -30,27 +29,16 @@ use tracing::{info, warn};
 pub(crate) use self::{
     avoidance::Avoidance,
     leaving::{departure, is_cordoned, is_not_ready, leaves_differently},
+    moves::MoveReason,
 };
 use self::{
     consolidation::Consolidation,
     heartbeats::{Heartbeats, Overdue},
 };
-use crate::{
-    Caches,
-    ownership::{controller_of, owner_in},
-    recreate,
-};
+use crate::{Caches, ownership::owner_in, recreate};
 
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 const TICK: Duration = Duration::from_millis(500);
-
-/// Why an unused server should make way for one on another node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum MoveReason {
-    NodeLeaving,
-    NodeSilent,
-    Consolidation,
-}
 
 /// Follows the nodes' health, on a standby too. Clones share one monitor.
 #[derive(Clone)]
@@ -189,31 +177,19 @@ impl NodeMonitor {
         self.0.findings.lock().overdue.contains_key(node)
     }
 
-    /// Gives the reason for each server of a set. A server moves only if its replacement would land elsewhere, or moving
-    /// would never end.
+    /// Gives the reason for each server of a set.
     pub(crate) fn move_reasons(&self, set: &GameServerSet) -> impl Fn(&GameServer) -> Option<MoveReason> + use<> {
         let caches = self.0.caches.clone();
-        let is_pinned = avoidance::is_pinned(set);
-        let mut overdue = self.0.findings.lock().overdue.clone();
-        // Its game may still run and write to its world, so no second one may start on a suspicion.
-        if owner_in(&caches.fleets, set).is_some_and(|fleet| recreate::applies_to(&fleet)) {
-            overdue.clear();
-        }
-        let Avoidance { silent, being_emptied } = self.avoidance_for(Some(set));
+        let overdue = self.0.findings.lock().overdue.clone();
+        let observed = moves::Observed {
+            is_pinned: avoidance::is_pinned(set),
+            recreates: owner_in(&caches.fleets, set).is_some_and(|fleet| recreate::applies_to(&fleet)),
+            overdue,
+            avoidance: self.avoidance_for(Some(set)),
+        };
         move |server| {
-            let name = server.node_name().filter(|_| !is_pinned && !server.state().is_in_use())?;
-            let node = caches.nodes.get(&Key::cluster(name))?;
-            let is_silent = overdue.get(name) == Some(&Overdue::Silent);
-            // Most nodes have no taint, and their servers' Pods need no look.
-            if leaving::repels(&node, &[]) {
-                let pod = caches.pods.get(&Key::of(server))?;
-                if let Some(reason) = repelled_for(&node, pod.tolerations(), is_silent) {
-                    return Some(reason);
-                }
-            }
-            let is_avoided = is_silent && silent.iter().any(|silent| silent == name);
-            let is_emptied = being_emptied.as_deref() == Some(name);
-            is_avoided.then_some(MoveReason::NodeSilent).or(is_emptied.then_some(MoveReason::Consolidation))
+            let node = caches.nodes.get(&Key::cluster(server.node_name()?))?;
+            moves::reason(&observed, server, &node, || caches.pods.get(&Key::of(server)))
         }
     }
 
@@ -223,15 +199,9 @@ impl NodeMonitor {
 
     /// For a Pod that is made now.
     pub(crate) fn avoidance_for(&self, set: Option<&GameServerSet>) -> Avoidance {
-        let mut avoidance = self.0.findings.lock().avoidance.clone();
-        let moves_off = |node: &str, set: &GameServerSet| {
-            let is_member =
-                |server: &GameServer| controller_of(server).map(|owner| &owner.uid) == set.metadata.uid.as_ref();
-            self.consolidation_delay(set).is_some()
-                && self.0.caches.servers_by_node.get(node).iter().any(|server| is_member(server))
-        };
-        avoidance.being_emptied.take_if(|node| !set.is_some_and(|set| moves_off(node, set)));
-        avoidance
+        let found = self.0.findings.lock().avoidance.clone();
+        let consolidating = set.filter(|set| self.consolidation_delay(set).is_some());
+        moves::avoidance(found, consolidating, |node| self.0.caches.servers_by_node.get(node))
     }
 
     /// A server has found no room outside the node that was being emptied.
@@ -272,10 +242,4 @@ impl Findings {
             is_being_emptied: self.avoidance.being_emptied.as_ref() == Some(node),
         }
     }
-}
-
-/// The reason to move off a node that the scheduler would not choose again.
-fn repelled_for(node: &Node, tolerations: &[Toleration], is_silent: bool) -> Option<MoveReason> {
-    let reason = departure(node, tolerations).map(|_| MoveReason::NodeLeaving);
-    reason.or(is_silent.then_some(MoveReason::NodeSilent)).filter(|_| leaving::repels(node, tolerations))
 }
