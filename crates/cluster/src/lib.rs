@@ -48,9 +48,8 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     let election = Election::new(&config.namespace, LEASE, identity).contact(address.to_string());
     let mut manager = Manager::with_election(kube.clone(), election);
     let allocator = regatta_orchestrator::install(&mut manager, config.settings);
-    if let Some(name) = &config.pod_name {
-        peers::install(&mut manager, &config.namespace, name.clone(), allocator.nodes().clone());
-    }
+    let follow_peers = |name| peers::install(&mut manager, &config.namespace, name, allocator.nodes().clone());
+    let peers = config.pod_name.clone().map(follow_peers);
     let (tls, credentials) = certificates::install(&mut manager, &config.namespace, config.certificate);
     let clusters = Clusters::new(&mut manager, allocator.clone());
     let dispatcher = Arc::new(Dispatcher::new(clusters.clone(), manager.leadership(), credentials.clone()));
@@ -59,7 +58,8 @@ pub async fn run(kube: kube::Client, config: Config, stop: impl Future<Output = 
     let logs = Logs { client: manager.client(NAME), authorizer };
     let routes = Arc::new(Routes::new(allocations, logs, credentials.clone()));
 
-    manager.serve(health::endpoints(health, credentials, allocator, config.serves_metrics));
+    let probes = health::endpoints(health, credentials, allocator, manager.leadership(), peers, config.serves_metrics);
+    manager.serve(probes);
 
     let is_external = config.pod_name.is_none();
     let shutdown_delay = if is_external { Duration::ZERO } else { SHUTDOWN_DELAY };

@@ -1,4 +1,4 @@
-//! Takes a replica on a dead node out of the Services, well before Kubernetes marks that node.
+//! Follows the other replicas, and takes one on a dead node out of the Services, well before Kubernetes marks that node.
 //!
 //! It does what the node controller would: it sets the Pod's `Ready` condition to false. A kubelet that returns sets it back.
 
@@ -18,7 +18,7 @@ use kube::{
 };
 use regatta_api::keys;
 use regatta_orchestrator::NodeMonitor;
-use regatta_runtime::{Manager, Scope};
+use regatta_runtime::{Cache, Manager, Scope};
 use serde_json::json;
 use tokio::{
     net::TcpStream,
@@ -31,10 +31,24 @@ use crate::config::NAME;
 const INTERVAL: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(crate) fn install(manager: &mut Manager, namespace: &str, own_name: String, nodes: NodeMonitor) {
+#[derive(Clone)]
+pub(crate) struct Peers {
+    replicas: Cache<Pod>,
+    own_name: String,
+}
+
+impl Peers {
+    /// Whether the Services lead to another replica.
+    pub(crate) fn any_serves(&self) -> bool {
+        another_serves(&self.replicas.list(), &self.own_name)
+    }
+}
+
+pub(crate) fn install(manager: &mut Manager, namespace: &str, own_name: String, nodes: NodeMonitor) -> Peers {
     let labels = Selector::from_iter([("app.kubernetes.io/name", NAME), (keys::ROLE, "controller")]);
     let replicas = manager.scoped_cache::<Pod>(Scope::all().namespaces([namespace]).labels(labels));
     let pods = Api::namespaced(manager.client(NAME).kube().clone(), namespace);
+    let peers = Peers { replicas: replicas.clone(), own_name: own_name.clone() };
     manager.add_task("peers", |shutdown| async move {
         let watch = async {
             loop {
@@ -53,6 +67,12 @@ pub(crate) fn install(manager: &mut Manager, namespace: &str, own_name: String, 
         }
         Ok::<_, Infallible>(())
     });
+    peers
+}
+
+/// A Pod that is being deleted may stay Ready, but leaves the Services at once.
+fn another_serves(replicas: &[Arc<Pod>], own_name: &str) -> bool {
+    replicas.iter().any(|pod| pod.name_any() != own_name && pod.metadata.deletion_timestamp.is_none() && is_ready(pod))
 }
 
 /// The Ready replicas on overdue nodes, with their addresses. One that is on such a node itself judges no other.
@@ -130,6 +150,17 @@ mod tests {
         };
         assert_eq!(seen_by("a"), ["c 192.0.2.1:8081"]);
         assert_eq!(seen_by("d"), [""; 0]);
+    }
+
+    #[test]
+    fn another_replica_serves_while_it_is_ready_and_not_being_deleted() {
+        let mut deleted = replica("b", "n", "True");
+        Arc::make_mut(&mut deleted).metadata.deletion_timestamp = from_value(json!("2026-01-01T00:00:00Z")).unwrap();
+        for (other, serves) in
+            [(replica("b", "n", "True"), true), (replica("b", "n", "False"), false), (deleted, false)]
+        {
+            assert_eq!(another_serves(&[replica("a", "n", "True"), other], "a"), serves);
+        }
     }
 
     #[tokio::test]
