@@ -10,6 +10,7 @@ mod day;
 mod demo_fleet;
 mod driver;
 mod framework;
+mod goals;
 mod nodes;
 mod processes;
 mod product;
@@ -20,7 +21,7 @@ mod start;
 mod tuning;
 mod writes;
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, Subcommand};
 use serde_json::Value;
@@ -50,6 +51,12 @@ enum Experiment {
     Claims { image: String },
     /// Time named joins beside anonymous ones, and the search for one player among many.
     Seats { image: String },
+    /// Replay seeded traces under a goal, and under the best fixed and percentage buffers.
+    Hindsight,
+    /// Play a rising load under a goal, on real games of this `regatta`, and replay it.
+    Ramp { regatta: PathBuf },
+    /// Time this `regatta`'s replay of a week.
+    Week { regatta: PathBuf },
     /// Time single starts on `regatta up`, of a process and of an image, beside bare runc. It needs root.
     Start(start::Options),
     /// Time the allocator with no API server behind it.
@@ -78,6 +85,9 @@ async fn run(experiment: Experiment) -> anyhow::Result<Value> {
         Experiment::Sidecars { image } => sidecars::run(connect().await?, &image).await,
         Experiment::Claims { image } => claims::run(connect().await?, &image).await,
         Experiment::Seats { image } => seats::run(connect().await?, &image).await,
+        Experiment::Hindsight => goals::hindsight::run(),
+        Experiment::Ramp { regatta } => goals::ramp::run(connect().await?, &regatta).await,
+        Experiment::Week { regatta } => goals::week::run(&regatta),
         Experiment::Start(options) => start::run(options).await,
         Experiment::Allocator { servers } => allocator::run(servers).await,
         Experiment::Framework { framework, objects } => framework::run(framework, objects).await,

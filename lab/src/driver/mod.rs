@@ -39,6 +39,8 @@ enum Part {
     Standalone,
     /// Named seats on `regatta up`, beside anonymous ones.
     Seats,
+    /// An autoscaler's goal, in replays and with real games.
+    Goals,
     /// One server's start on `regatta up`, as a process and as a container.
     Start,
     /// The allocator and the framework, with no API server.
@@ -78,6 +80,7 @@ fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
                 Part::Claims => record("claims", rig.claims()?)?,
                 Part::Standalone => record("standalone", rig.standalone()?)?,
                 Part::Seats => record("seats", rig.seats()?)?,
+                Part::Goals => record("goals", rig.goals()?)?,
                 Part::Start => record("start", rig.single_starts(options.earlier.as_deref())?)?,
                 Part::Alone => {
                     for experiment in [

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use xtask::{
     cluster::{self, Cluster},
     command,
@@ -98,6 +98,16 @@ impl Rig {
                 Command::new(&self.lab).args(["seats", "regatta-demo"]).env("KUBECONFIG", data.join("kubeconfig")),
             )
         })
+    }
+
+    pub(super) fn goals(&self) -> Result<Value> {
+        let ramp = self.with_daemon(|data, _| {
+            figures_of(
+                Command::new(&self.lab).arg("ramp").arg(&self.regatta).env("KUBECONFIG", data.join("kubeconfig")),
+            )
+        })?;
+        let week = figures_of(Command::new(&self.lab).arg("week").arg(&self.regatta))?;
+        Ok(json!({"hindsight": self.alone("hindsight")?, "ramp": ramp, "week": week}))
     }
 
     /// `measure` gets the data folder of a new `regatta up`, and the address of its allocator service.
