@@ -1,5 +1,7 @@
 //! A tiny game that uses the SDK as any game would, and answers over UDP.
 
+mod packet;
+
 use std::{
     env,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -13,9 +15,9 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use regatta_model::{SDK_GRPC_PORT, keys};
+use regatta_model::{SDK_GRPC_PORT, keys, seats};
 use regatta_sidecar::proto::{
-    self, Empty, GameServer, KeyValue, beta, beta::CounterUpdateRequest, sdk_client::SdkClient,
+    self, Empty, GameServer, KeyValue, alpha, beta, beta::CounterUpdateRequest, sdk_client::SdkClient,
 };
 use tokio::{
     net::UdpSocket,
@@ -23,7 +25,9 @@ use tokio::{
     sync::Mutex,
     time::sleep,
 };
-use tonic::Streaming;
+use tonic::{Code, Status, Streaming};
+
+use self::packet::{Command, Envelope, Packet, Replies};
 
 /// The image name under which `regatta up` runs this game.
 pub(crate) const IMAGE: &str = "regatta-demo";
@@ -36,6 +40,7 @@ const STACK_FRAMES: usize = 60;
 
 type Transport = Client<HttpConnector, tonic::body::Body>;
 type Sdk = SdkClient<Transport>;
+type AlphaSdk = alpha::sdk_client::SdkClient<Transport>;
 type BetaSdk = beta::sdk_client::SdkClient<Transport>;
 
 #[derive(clap::Args)]
@@ -74,6 +79,7 @@ async fn play(options: &Options, answering: &Mutex<()>) -> anyhow::Result<()> {
     // Or the body of each call would wait 40 ms for its header to be acknowledged.
     connector.set_nodelay(true);
     let transport = Client::builder(TokioExecutor::new()).http2_only(true).build(connector);
+    let mut alpha_sdk = AlphaSdk::with_origin(transport.clone(), sdk_url.parse()?);
     let mut beta_sdk = BetaSdk::with_origin(transport.clone(), sdk_url.parse()?);
     let mut sdk = SdkClient::with_origin(transport, sdk_url.parse()?);
     let mut changes = watch(&mut sdk).await.with_context(|| format!("no SDK server answers at {sdk_url}"))?;
@@ -91,6 +97,7 @@ async fn play(options: &Options, answering: &Mutex<()>) -> anyhow::Result<()> {
     sdk.ready(Empty {}).await?;
 
     let mut packet = [0; 512];
+    let mut replies = Replies::default();
     loop {
         let (length, player) = tokio::select! {
             received = socket.recv_from(&mut packet) => received?,
@@ -107,28 +114,69 @@ async fn play(options: &Options, answering: &Mutex<()>) -> anyhow::Result<()> {
             }
         };
         let _answering = answering.lock().await;
-        let message = String::from_utf8_lossy(&packet[..length]);
-        let message = message.trim();
+        let text = String::from_utf8_lossy(&packet[..length]);
+        let Packet { envelope, command } = Packet::parse(&text);
+        let name = server.object_meta.as_ref().map_or("", |meta| &meta.name);
+        let send = async |reply: &str| {
+            let id = envelope.map(|envelope| format!("{} ", envelope.id)).unwrap_or_default();
+            // A player that has gone is no reason to end the match.
+            _ = socket.send_to(format!("{id}{name} {reply}\n").as_bytes(), player).await;
+        };
+        if let Some(Envelope { server: addressee, id }) = envelope
+            && let Some(reply) = if addressee == name { replies.get(id) } else { Some("is another server") }
+        {
+            send(reply).await;
+            continue;
+        }
+
+        let message = command.text();
         println!("{player} says {message:?}");
         if message == "HANG" {
             pinger.iter().for_each(|pinger| pinger.abort());
         }
-        let name = server.object_meta.as_ref().map_or("", |meta| &meta.name);
-        let reply = match run_commands(message, &mut sdk, &mut beta_sdk).await {
-            Ok(()) => format!("{name} heard: {message}\n"),
+        let outcome = match command {
+            Command::Join { ticket } => admit(ticket, &mut alpha_sdk).await,
+            Command::Drop { player } => disconnect(player, &mut alpha_sdk).await,
+            Command::Leave { player } => free_seat(player, &server, &mut beta_sdk).await,
+            Command::Other(commands) => run_commands(commands, &mut sdk, &mut beta_sdk).await,
+        };
+        let reply = match &outcome {
+            Ok(()) => format!("heard: {message}"),
             Err(refusal) => {
                 println!("refused: {}", refusal.message());
-                format!("{name} was refused: {}\n", refusal.message())
+                let advice = if refusal.code() == Code::Unavailable { " (try again)" } else { "" };
+                format!("was refused: {}{advice}", refusal.message())
             }
         };
-        // A player that has gone is no reason to end the match.
-        _ = socket.send_to(reply.as_bytes(), player).await;
-        match message {
+        if let Some(Envelope { id, .. }) = envelope {
+            replies.insert(id, &reply);
+        }
+        send(&reply).await;
+        match &*message {
+            // A room that may not close has players, or is about to.
+            _ if outcome.is_err() => {}
             "EXIT" | "QUIT" => return Ok(()),
             "CRASH" | "EXIT BADLY" => bail!("a player asked for a crash"),
             _ => {}
         }
     }
+}
+
+async fn admit(ticket: &str, sdk: &mut AlphaSdk) -> tonic::Result<()> {
+    let is_admitted = sdk.player_connect(alpha::PlayerId { player_id: ticket.into() }).await?.into_inner().bool;
+    is_admitted.then_some(()).ok_or_else(|| Status::not_found("no seat here has that ticket"))
+}
+
+async fn disconnect(player: &str, sdk: &mut AlphaSdk) -> tonic::Result<()> {
+    let was_admitted = sdk.player_disconnect(alpha::PlayerId { player_id: player.into() }).await?.into_inner().bool;
+    was_admitted.then_some(()).ok_or_else(|| Status::not_found("that player is not connected"))
+}
+
+async fn free_seat(player: &str, server: &GameServer, sdk: &mut BetaSdk) -> tonic::Result<()> {
+    let list = server.object_meta.as_ref().and_then(|meta| seats::list_name(&meta.annotations));
+    let list =
+        list.ok_or_else(|| Status::failed_precondition(format!("the server has no annotation {}", keys::SEATS)))?;
+    sdk.remove_list_value(beta::RemoveListValueRequest { name: list.into(), value: player.into() }).await.map(drop)
 }
 
 /// Starts the countdown of each crash that this new state calls for.
@@ -177,7 +225,7 @@ async fn run_commands(message: &str, sdk: &mut Sdk, beta_sdk: &mut BetaSdk) -> t
 }
 
 /// In a Pod, the game may start a moment before its sidecar listens.
-async fn watch(sdk: &mut Sdk) -> Result<Streaming<GameServer>, tonic::Status> {
+async fn watch(sdk: &mut Sdk) -> tonic::Result<Streaming<GameServer>> {
     let mut attempts_left = 100;
     loop {
         match sdk.watch_game_server(Empty {}).await {
