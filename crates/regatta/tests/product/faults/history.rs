@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::{
     observation::Observation,
+    players::Tally,
     race::{Races, Span},
     request::{MatchRequest, MatchResponse},
 };
@@ -42,6 +43,8 @@ pub(super) enum Entry {
         observation: Observation,
     },
     Raced(Races),
+    /// What the named players met with. Their own checker has written its findings as breaches.
+    Played(Tally),
     /// This server's game runs, and is about to end its match.
     Finishing(String),
     /// This server's game runs, and is about to crash, since its build is bad.
@@ -94,6 +97,12 @@ impl History {
 
     pub(super) fn entries(&self) -> Vec<Entry> {
         self.0.lock().iter().map(|(_, entry)| entry.clone()).collect()
+    }
+
+    /// Each with the time since the first.
+    pub(super) fn timed_entries(&self) -> Vec<(Duration, Entry)> {
+        let entries = self.0.lock();
+        entries.iter().map(|(time, entry)| (*time - entries[0].0, entry.clone())).collect()
     }
 }
 

@@ -13,6 +13,7 @@ use regatta_api::{
 use serde_json::json;
 
 use super::{
+    players::TABLES,
     race::ROOMS,
     request::{BUILD, FLEET, Seats},
     stage::Stage,
@@ -55,10 +56,11 @@ impl Observation {
         let status = fleet.status.unwrap_or_default();
         let spec = json!(fleet.spec);
         let servers = servers.iter().map(|server| (server.name_any(), Server::from(server)));
+        let servers = servers.filter(|(name, _)| !name.starts_with(TABLES));
         let (mut rooms, servers): (BTreeMap<_, _>, _) = servers.partition(|(name, _)| name.starts_with(ROOMS));
         let mut running = stage.running().await;
         rooms.retain(|name, _| running.contains(name));
-        running.retain(|name| !name.starts_with(ROOMS));
+        running.retain(|name| !name.starts_with(ROOMS) && !name.starts_with(TABLES));
         Ok(Self {
             replicas: spec["replicas"].as_u64().unwrap() as usize,
             build: spec["template"]["metadata"]["labels"][BUILD].as_str().unwrap().into(),

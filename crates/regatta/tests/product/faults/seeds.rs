@@ -13,6 +13,7 @@ use futures::{FutureExt, StreamExt, stream};
 use super::{
     check::Audit,
     history::{Entry, History},
+    players::{COMMON_EVENTS, Players},
     race::{Action, Call, SdkResult},
     request::{MatchResponse, Wants},
     schedule,
@@ -29,6 +30,16 @@ const RACES_GRANTED: &str = "requests granted beside a racing game";
 const CLAIMS_WON: &str = "SDK claims that won";
 const CLAIMS_LOST: &str = "SDK claims that lost";
 
+/// Of the named players' Fleet.
+const PLAYERS_ROOMS: usize = 3;
+
+pub(super) fn chosen(usual: Range<u64>) -> Range<u64> {
+    env::var("REGATTA_SEEDS").map_or(usual, |text| {
+        let (from, to) = text.split_once("..").expect("REGATTA_SEEDS is FROM..TO");
+        from.parse().unwrap()..to.parse().unwrap()
+    })
+}
+
 /// Plays each seed on a stage of its own, `at_once` at a time, fails if any broke a guarantee, and
 /// counts them.
 pub(super) async fn for_seeds<S: Stage>(
@@ -36,10 +47,7 @@ pub(super) async fn for_seeds<S: Stage>(
     at_once: usize,
     stage: impl AsyncFn(u64, History) -> S,
 ) -> usize {
-    let seeds = env::var("REGATTA_SEEDS").map_or(usual, |text| {
-        let (from, to) = text.split_once("..").expect("REGATTA_SEEDS is FROM..TO");
-        from.parse().unwrap()..to.parse().unwrap()
-    });
+    let seeds = chosen(usual);
     let mut runs = stream::iter(seeds.clone()).map(|seed| run(seed, &stage)).buffer_unordered(at_once);
     let (mut totals, mut failed) = (BTreeMap::<String, usize>::new(), Vec::new());
     while let Some((seed, history)) = runs.next().await {
@@ -62,6 +70,7 @@ pub(super) async fn for_seeds<S: Stage>(
     if seeds.clone().count() * S::Fault::PER_SEED >= S::Fault::ALL.len() {
         expected.extend([REFUSALS, UNKNOWN].map(String::from));
         expected.extend([RACES_GRANTED, CLAIMS_WON, CLAIMS_LOST].map(String::from).into_iter().filter(|_| S::HAS_SDK));
+        expected.extend(COMMON_EVENTS.iter().map(ToString::to_string).filter(|_| S::HAS_SDK));
     }
     expected.retain(|what| !totals.contains_key(what));
     assert!(expected.is_empty(), "the run proves too little, since it had no {expected:?}");
@@ -74,7 +83,10 @@ pub(super) async fn run<S: Stage>(seed: u64, stage: &impl AsyncFn(u64, History) 
     let played = async {
         let stage = stage(seed, history.clone()).await;
         history.record(Entry::Note("The stage is up".into()));
-        Workload { stage: &stage, history: &history, races: Default::default() }.play(&schedule::rounds(seed)).await;
+        let players = Players::new(stage.world(), history.clone(), seed, PLAYERS_ROOMS);
+        Workload { stage: &stage, history: &history, races: Default::default(), players }
+            .play(&schedule::rounds(seed))
+            .await;
     };
     if AssertUnwindSafe(played).catch_unwind().await.is_err() {
         history.record(Entry::Breach("the run panicked".into()));
@@ -104,6 +116,10 @@ fn counts(entries: &[Entry], audit: &Audit) -> Vec<(String, usize)> {
             },
             Entry::Raced(races) => {
                 counts.extend(races.acts.iter().map(|act| (kind_of(&act.action).into(), 1)));
+                continue;
+            }
+            Entry::Played(tally) => {
+                counts.extend(tally.iter().map(|(what, count)| (what.to_string(), *count)));
                 continue;
             }
             _ => continue,

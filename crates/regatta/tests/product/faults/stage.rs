@@ -29,6 +29,11 @@ pub(super) trait Fault: Copy + Debug + 'static {
         false
     }
 
+    /// Whether SDK servers may be unable to store a write, at some time until it has healed.
+    fn stops_writes(self) -> bool {
+        self.is_outage()
+    }
+
     fn leaders(self) -> Leaders {
         Leaders::One
     }
@@ -64,7 +69,7 @@ pub(super) trait Stage {
     /// The longest wait for an answer, or for Regatta to recover.
     const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 
-    /// Whether its games have SDK servers that the harness can call. If so, they race the matchmaker.
+    /// Whether its games have SDK servers that the harness can call. If so, they race the matchmaker, and host named players.
     const HAS_SDK: bool = false;
 
     /// A client for the API as it is now. Its calls may fail during a fault.

@@ -15,6 +15,7 @@ use super::{
     check::Audit,
     history::{Entry, History},
     observation::Observation,
+    players::{Players, TABLES},
     race::{Look, ROOMS, Races, Span},
     request::{BUILD, FLEET, MatchRequest, MatchResponse, PLAYERS, SEATS, Wants},
     schedule::{FIRST_REPLICAS, MATCHES_KEPT, Round, Step},
@@ -22,6 +23,7 @@ use super::{
 };
 use crate::world::merged;
 
+const PARTIES_AT_ONCE: usize = 3;
 const PAUSE: Duration = Duration::from_millis(100);
 /// A call to an API that is frozen or cut off may never return.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -31,11 +33,27 @@ pub(super) struct Workload<'a, S> {
     pub(super) history: &'a History,
     /// Those of the present round.
     pub(super) races: Mutex<Races>,
+    pub(super) players: Players,
 }
 
 impl<S: Stage> Workload<'_, S> {
     pub(super) async fn play(&self, rounds: &[Round<S::Fault>]) {
         self.open().await;
+        let work = async { self.play_rounds(rounds).await.ok_or(()) };
+        let players = async {
+            if S::HAS_SDK {
+                self.players.play(PARTIES_AT_ONCE).await;
+                self.players.judge();
+            }
+            Ok(())
+        };
+        if tokio::try_join!(work, players).is_ok() {
+            self.clear().await;
+        }
+    }
+
+    /// `None` if it has given up.
+    async fn play_rounds(&self, rounds: &[Round<S::Fault>]) -> Option<()> {
         for round in rounds {
             self.prepare(round).await;
             tokio::select! {
@@ -50,13 +68,18 @@ impl<S: Stage> Workload<'_, S> {
             }
             // What follows a violation would only wait in vain, and bury it.
             if self.audit().is_broken() {
-                return;
+                return None;
             }
         }
+        self.players.send_home();
         self.ask_again().await;
-        if !self.audit().is_broken() {
-            self.close().await;
+        if self.audit().is_broken() {
+            return None;
         }
+        let last = self.settle().await.or(self.observe().await)?;
+        self.history.record(Entry::Ended(last));
+        self.end_races();
+        Some(())
     }
 
     /// Makes the Fleet and a match, so that even the first fault has something to lose.
@@ -67,6 +90,7 @@ impl<S: Stage> Workload<'_, S> {
         self.stage.world().create::<Fleet>(FLEET, json!({"replicas": FIRST_REPLICAS, "template": template})).await;
         if S::HAS_SDK {
             self.open_rooms().await;
+            self.players.open(self.stage.server_spec()).await;
         }
         self.observe_until("the Fleet is ready", |seen| seen.unsettled().is_none()).await;
         self.ask(&MatchRequest { id: "first".into(), wants: Wants::Server, waits: true, build: None }).await;
@@ -99,12 +123,15 @@ impl<S: Stage> Workload<'_, S> {
             let mut dice = Rng::with_seed(*dice);
             sleep(*strikes_at).await;
             self.history.record(Entry::Injecting { fault: format!("{fault:?}"), leaders: fault.leaders() });
+            let struck = self.history.elapsed();
             self.stage.inject(*fault, &mut dice).await;
             let began = self.history.elapsed();
             sleep(*lasts).await;
             self.races.lock().outages.extend(fault.is_outage().then(|| Span { began, ended: self.history.elapsed() }));
             self.stage.heal(*fault, &mut dice).await;
             self.history.record(Entry::Healed);
+            let span = Span { began: struck, ended: self.history.elapsed() };
+            self.players.note_fault(format!("{fault:?}"), span, fault.leaders(), fault.stops_writes());
         };
         tokio::join!(work, trouble);
     }
@@ -115,7 +142,13 @@ impl<S: Stage> Workload<'_, S> {
                 self.ask(request).await;
             }
             Step::Scale { replicas } => self.change_fleet(FLEET, json!({"replicas": replicas})).await,
-            Step::RollOut { build } => self.roll_out(&build.to_string()).await,
+            Step::RollOut { build } => {
+                self.roll_out(&build.to_string()).await;
+                if S::HAS_SDK {
+                    let template = json!({"metadata": {"labels": {BUILD: build.to_string()}}});
+                    self.change_fleet(TABLES, json!({"template": template})).await;
+                }
+            }
             Step::EndMatch { pick } => {
                 // One match always plays on.
                 if let matches @ [_, _, ..] = &self.audit().matches()[..] {
@@ -189,13 +222,9 @@ impl<S: Stage> Workload<'_, S> {
         }
     }
 
-    async fn close(&self) {
-        let Some(last) = self.settle().await.or(self.observe().await) else { return };
-        self.history.record(Entry::Ended(last));
-        self.end_races();
-
+    async fn clear(&self) {
         join_all(self.audit().matches().iter().map(|server| self.end_match(server))).await;
-        for fleet in [FLEET].into_iter().chain(S::HAS_SDK.then_some(ROOMS)) {
+        for fleet in if S::HAS_SDK { &[FLEET, ROOMS, TABLES][..] } else { &[FLEET] } {
             self.stage.world().api::<Fleet>().delete(fleet, &Default::default()).await.unwrap();
         }
         let cleared = async {

@@ -213,7 +213,7 @@ impl Audit {
             Entry::Breach(what) => {
                 self.violations.insert(Violation::Breach(what.clone()));
             }
-            Entry::Note(_) => {}
+            Entry::Played(_) | Entry::Note(_) => {}
         }
     }
 

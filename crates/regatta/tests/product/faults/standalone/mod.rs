@@ -80,6 +80,10 @@ impl stage::Fault for Fault {
     fn is_outage(self) -> bool {
         matches!(self, Self::Outage | Self::Freeze)
     }
+
+    fn stops_writes(self) -> bool {
+        !matches!(self, Self::KilledSupervisor | Self::ClockForward | Self::ClockBack)
+    }
 }
 
 struct Standalone {
