@@ -109,9 +109,9 @@ impl<'a> Seat<'a> {
         lines(annotations).filter_map(Self::parse)
     }
 
-    /// Quicker than a filter on [`all`](Self::all).
+    /// Newest first, since a join looks for the seats that it has just added.
     pub fn all_of(is_wanted: impl Fn(&str) -> bool, annotations: &'a Annotations) -> impl Iterator<Item = Self> {
-        lines(annotations).filter(move |line| player_of(line).is_some_and(&is_wanted)).filter_map(Self::parse)
+        lines(annotations).rev().filter(move |line| player_of(line).is_some_and(&is_wanted)).filter_map(Self::parse)
     }
 
     pub fn of(player: &str, annotations: &'a Annotations) -> Option<Self> {
@@ -153,6 +153,6 @@ fn player_of(line: &str) -> Option<&str> {
     line.split_once(':').map(|(_, player)| player)
 }
 
-fn lines(annotations: &Annotations) -> impl Iterator<Item = &str> {
+fn lines(annotations: &Annotations) -> impl DoubleEndedIterator<Item = &str> {
     annotations.get(keys::SEAT_HOLDERS).into_iter().flat_map(|text| text.lines())
 }

@@ -8,6 +8,8 @@ use std::{
 use super::{Annotations, Seat, SeatState, Timeouts, expired_count, list_name, player_of};
 use crate::{Counter, List, keys};
 
+const MAX_SEARCHED: usize = 8;
+
 /// The parts of a server that hold its seats.
 pub struct Room<'a> {
     annotations: &'a mut Annotations,
@@ -97,7 +99,9 @@ impl<'a> Room<'a> {
 
     /// Changes or removes the seats of these players. The other lines are only copied, since a room may have a thousand.
     fn rewrite(&mut self, players: &BTreeSet<&str>, mut change: impl FnMut(Seat) -> Option<Seat>) {
-        let Some(old) = self.annotations.remove(keys::SEAT_HOLDERS) else { return };
+        // Most joins bring a few new players, and a search for each is quicker than a pass over the lines.
+        let may_name_any = |text: &String| players.len() > MAX_SEARCHED || players.iter().any(|it| text.contains(it));
+        let Some(old) = self.annotations.get(keys::SEAT_HOLDERS).filter(|text| may_name_any(text)) else { return };
         let mut new = String::with_capacity(old.len());
         for record in old.lines() {
             let is_named = player_of(record).is_some_and(|player| players.contains(player));
@@ -106,7 +110,10 @@ impl<'a> Room<'a> {
                 None => new.extend([record, "\n"]),
             }
         }
-        self.annotations.extend((!new.is_empty()).then(|| (keys::SEAT_HOLDERS.into(), new)));
+        match new.is_empty() {
+            true => self.annotations.remove(keys::SEAT_HOLDERS),
+            false => self.annotations.insert(keys::SEAT_HOLDERS.into(), new),
+        };
     }
 
     fn update_counter(&mut self) {
@@ -130,6 +137,10 @@ fn entering(seat: Seat, state: SeatState, timeouts: Timeouts, now: i64) -> Seat 
 }
 
 fn append(text: &mut String, seat: Seat) {
+    // Someone may have edited it by hand.
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
     // Writing to a string cannot fail.
     _ = writeln!(text, "{seat}");
 }

@@ -94,7 +94,7 @@ impl Party {
     }
 
     pub(super) fn seats_in<'a>(&self, room: &'a GameServer) -> impl Iterator<Item = Seat<'a>> {
-        Seat::all_of(|player| self.members.contains(player), room.annotations())
+        Seat::all_of(|player| self.members.contains(player), room.annotations()).take(self.players.len())
     }
 
     /// As the answer has them.

@@ -95,24 +95,40 @@ impl Pool {
 
     /// Replaces what is known under `key`.
     pub(super) fn set(&mut self, key: &Key, server: Option<Arc<GameServer>>) {
-        let old = self.servers.remove(key);
-        if let Some((old, version)) = &old {
-            let position = Position::of(key, *version);
-            self.edit_node_of(old, |node| {
-                node.ready.remove(&position);
-                node.allocated.remove(&position);
-            });
+        let old = self.take(key).map(|(old, version)| (old.state(), version));
+        server.into_iter().for_each(|server| self.put(key, server, old));
+    }
+
+    /// Copies the server only if others share it, so that a run of joins does not copy a long list for each.
+    pub(super) fn edit(&mut self, key: &Key, edit: impl FnOnce(&mut GameServer)) {
+        let Some((mut server, version)) = self.take(key) else { return };
+        let old = (server.state(), version);
+        edit(Arc::make_mut(&mut server));
+        self.put(key, server, Some(old));
+    }
+
+    fn take(&mut self, key: &Key) -> Option<(Arc<GameServer>, Option<u64>)> {
+        let (server, version) = self.servers.remove(key)?;
+        let position = Position::of(key, version);
+        self.edit_node_of(&server, |node| {
+            node.ready.remove(&position);
+            node.allocated.remove(&position);
+        });
+        Some((server, version))
+    }
+
+    /// `old` is the state that it had, with the version at which it entered that.
+    fn put(&mut self, key: &Key, server: Arc<GameServer>, old: Option<(GameServerState, Option<u64>)>) {
+        if !is_candidate(&server) {
+            return;
         }
-        if let Some(server) = server.filter(|server| is_candidate(server)) {
-            let unmoved = old.filter(|(old, _)| old.state() == server.state());
-            let version = unmoved.map_or_else(|| version_of(&*server), |(_, version)| version);
-            self.edit_node_of(&server, |node| {
-                let servers =
-                    if server.state() == GameServerState::Ready { &mut node.ready } else { &mut node.allocated };
-                servers.insert(Position::of(key, version), server.clone());
-            });
-            self.servers.insert(key.clone(), (server, version));
-        }
+        let unmoved = old.filter(|(state, _)| *state == server.state());
+        let version = unmoved.map_or_else(|| version_of(&*server), |(_, version)| version);
+        self.edit_node_of(&server, |node| {
+            let servers = if server.state() == GameServerState::Ready { &mut node.ready } else { &mut node.allocated };
+            servers.insert(Position::of(key, version), server.clone());
+        });
+        self.servers.insert(key.clone(), (server, version));
     }
 
     fn edit_node_of(&mut self, server: &GameServer, edit: impl FnOnce(&mut NodeServers)) {

@@ -77,7 +77,7 @@ impl Scheduler {
             Decision::Assume(server) if !self.is_leading && request.party_on(server).is_some() => {
                 return self.answer(number, ScheduleResult::Closed);
             }
-            Decision::Assume(server) => return self.assume(number, GameServer::clone(server), &request),
+            Decision::Assume(server) => return self.assume(number, Key::of(&**server), &request),
             Decision::Behind(queue) => return self.park(number, Some(queue)),
             Decision::NoServer => {}
         }
@@ -120,15 +120,15 @@ impl Scheduler {
         self.due.iter().rfind(has_room).or_else(|| self.queues.keys().filter(has_room).max_by_key(begun)).cloned()
     }
 
-    fn assume(&mut self, number: RequestNumber, mut server: GameServer, request: &AllocationRequest) {
-        let key = Key::of(&server);
-        if server.state() == GameServerState::Ready {
-            self.routes.count_match(&server);
-        }
-        let players = request.party_on(&server).into_iter().flat_map(|party| &party.players);
-        self.numbers_by_player.extend(players.map(|player| (player.clone(), number)));
-        request.assume_on(&mut server);
-        self.pool.set(&key, Some(server.into()));
+    fn assume(&mut self, number: RequestNumber, key: Key, request: &AllocationRequest) {
+        self.pool.edit(&key, |server| {
+            if server.state() == GameServerState::Ready {
+                self.routes.count_match(server);
+            }
+            let players = request.party_on(server).into_iter().flat_map(|party| &party.players);
+            self.numbers_by_player.extend(players.map(|player| (player.clone(), number)));
+            request.assume_on(server);
+        });
         self.unpark(number);
         self.pending.entry(number).and_modify(|pending| pending.assumed_on = Some(key.clone()));
         if !self.queues.contains_key(&key) {
