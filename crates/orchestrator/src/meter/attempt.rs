@@ -7,7 +7,7 @@ use regatta_api::{Fleet, PriorityType, allocation::CounterDirection, keys};
 use regatta_runtime::Key;
 
 use super::{Meter, fleet::Tally};
-use crate::{AllocationRequest, autoscaler::goal::Unit, totals::Usage};
+use crate::{AllocationRequest, autoscaler::goal::Unit, fleet::sets::new_set, set, totals::Usage};
 
 /// At least so many ids of requests that found nothing are remembered, and at most twice as many.
 const REMEMBERED_IDS: usize = 50_000;
@@ -16,6 +16,7 @@ const REMEMBERED_IDS: usize = 50_000;
 pub(crate) struct Attempt<'a> {
     meter: &'a Meter,
     request: &'a AllocationRequest,
+    is_leader: bool,
     /// What has been counted ahead of its being taken, since this call or an earlier one with its id found nothing.
     expected: Option<Vec<Share>>,
 }
@@ -28,8 +29,8 @@ struct Share {
 }
 
 impl Meter {
-    pub(crate) fn attempt<'a>(&'a self, request: &'a AllocationRequest) -> Attempt<'a> {
-        let mut attempt = Attempt { meter: self, request, expected: None };
+    pub(crate) fn attempt<'a>(&'a self, request: &'a AllocationRequest, is_leader: bool) -> Attempt<'a> {
+        let mut attempt = Attempt { meter: self, request, is_leader, expected: None };
         if request.id_digest().is_some_and(|id| self.0.missed_ids.lock().contains(id)) {
             attempt.expect();
         }
@@ -66,7 +67,8 @@ impl Meter {
 impl Attempt<'_> {
     /// No server suits it now.
     pub(crate) fn miss(&mut self) {
-        if self.expected.is_some() {
+        // A standby looks again and again for a request that is to wait, and then passes it to the leader.
+        if self.expected.is_some() || !self.is_leader {
             return;
         }
         self.request.id_digest().into_iter().for_each(|id| self.meter.0.missed_ids.lock().insert(id));
@@ -98,9 +100,13 @@ impl Attempt<'_> {
         self.meter.update(shares, |tally, amount| tally.ask(amount, now));
     }
 
-    /// Fleets that suit it equally share it equally.
+    /// Fleets that suit it equally share it equally. No buffer helps a request that a new server would not suit.
     fn shares(&self) -> Vec<Share> {
-        let fleets = self.meter.fleets_for(self.request);
+        let mut fleets = self.meter.fleets_for(self.request);
+        fleets.retain(|fleet| {
+            let fresh = set::ready_server(&new_set(fleet, &fleet.spec.template, 0, 0));
+            self.request.preference_for(&fresh).is_some()
+        });
         let shares_of = |fleet: &Arc<Fleet>| {
             let key = Key::of(&**fleet);
             let parts = fleets.len() as f64;

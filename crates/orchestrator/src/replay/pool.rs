@@ -72,7 +72,9 @@ impl<'a> Pool<'a> {
     }
 
     pub(super) fn counts(&self) -> Counts {
-        Counts { allocated: self.matches.len(), ready: self.ready, reserved: 0, wanted: self.waiting.len() }
+        // A request that does not wait is refused before any autoscaler sees it.
+        let wanted = if self.game.max_wait.is_zero() { 0 } else { self.waiting.len() };
+        Counts { allocated: self.matches.len(), ready: self.ready, reserved: 0, wanted }
     }
 
     /// As a set does, it removes the servers that would be Ready last, and no match.

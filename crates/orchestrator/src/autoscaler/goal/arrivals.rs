@@ -146,7 +146,8 @@ impl Seconds {
                 squares += std::mem::take(&mut self.count_before).powi(2);
             }
             let decay = (-elapsed / DISPERSION_SPAN).exp();
-            self.variance = (self.variance + squares / 2.0) * decay;
+            // Only batches that keep coming may raise it much, and not a single burst.
+            self.variance = (self.variance + (squares / 2.0).min(self.variance / 4.0 + DISPERSION_PRIOR)) * decay;
             self.total = (self.total + self.count) * decay;
             self.current = now.floor();
             self.count = 0.0;

@@ -73,6 +73,8 @@ pub(crate) struct Flows {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Sizing {
     pub(crate) size: u64,
+    /// Less than `size` while the buffer shrinks.
+    needed: u64,
     goal: Goal,
     asked_per_second: f64,
     returned_per_second: f64,
@@ -89,7 +91,7 @@ impl Sizing {
         let misses = goal.misses() / (1.0 + returned / asked.rate.max(f64::MIN_POSITIVE));
         let both = quantile::exceeded_with(misses, (asked.rate + returned) * load_seconds, asked.dispersion);
         let size = both.saturating_sub((2.0 * returned * load_seconds) as u64).max(1);
-        Self { size, goal, asked_per_second: asked.rate, returned_per_second: returned, load_seconds }
+        Self { size, needed: size, goal, asked_per_second: asked.rate, returned_per_second: returned, load_seconds }
     }
 
     pub(crate) fn explain(&self, unit: &Unit) -> String {
@@ -100,7 +102,8 @@ impl Sizing {
         let returned = Some(rounded(self.returned_per_second)).filter(|rate| *rate > 0.0);
         let returned = returned.map(|rate| format!(", {rate} coming back")).unwrap_or_default();
         let (rate, load) = (rounded(self.asked_per_second), rounded(self.load_seconds));
-        format!("{} {size}: {rate} {asked} a second{returned}, {load} s to load, {}", self.size, self.goal)
+        let target = if self.needed < self.size { format!(", shrinking to {}", self.needed) } else { String::new() };
+        format!("{} {size}{target}: {rate} {asked} a second{returned}, {load} s to load, {}", self.size, self.goal)
     }
 }
 

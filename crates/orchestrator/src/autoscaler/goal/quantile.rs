@@ -4,11 +4,18 @@
 const NEGLIGIBLE: f64 = 1e-9;
 /// More than any cluster holds. The work grows with the mean.
 const MAX_MEAN: f64 = 1e7;
+/// It also grows with the dispersion, so past this the count is taken in larger units.
+const MAX_DISPERSION: f64 = 100.0;
 
 /// The least number that a count reaches with no more than this chance.
 ///
 /// The count is Poisson's if `dispersion`, its variance over its mean, is 1. Above that it is a negative binomial's.
 pub(super) fn exceeded_with(chance: f64, mean: f64, dispersion: f64) -> u64 {
+    let unit = (dispersion / MAX_DISPERSION).max(1.0);
+    (in_units(chance, mean / unit, dispersion / unit) as f64 * unit) as u64
+}
+
+fn in_units(chance: f64, mean: f64, dispersion: f64) -> u64 {
     let mean = if mean > 0.0 { mean.min(MAX_MEAN) } else { return 1 };
     // The chance of one more, over that of `count`. With ratios alone, nothing underflows.
     let ratio = |count: u64| (mean + (dispersion - 1.0) * count as f64) / (dispersion * (count + 1) as f64);

@@ -30,6 +30,7 @@ fn the_quantile_is_poissons_and_then_the_negative_binomials() {
     // With a mean of 1 and a variance of 2 it is geometric, and reaches `n` with a chance of 2^-n.
     assert_eq!([0.01, 0.001].map(|chance| quantile::exceeded_with(chance, 1.0, 2.0)), [7, 10]);
     assert_eq!([f64::NAN, -1.0].map(|mean| GOAL.buffer_for(mean, 1.0)), [1, 1]);
+    assert!((1e12..1e13).contains(&(quantile::exceeded_with(0.01, 1e12, 1e11) as f64)));
     assert!((10_000_000..10_010_000).contains(&GOAL.buffer_for(f64::INFINITY, 1.0)));
 }
 
@@ -52,6 +53,15 @@ fn a_spike_is_covered_within_one_load_time() {
     feed(&mut flows.asked, 1.0, 0.2, [3600.0, 3630.0]);
     let (size, needed) = (Sizing::new(GOAL, &flows, 30.0, 3630.0).size, GOAL.buffer_for(5.0, 30.0));
     assert!((needed..needed * 3 / 2).contains(&size), "{size}");
+}
+
+#[test]
+fn one_burst_is_soon_forgotten() {
+    let mut flows = steady(1.0, 20_000.0);
+    flows.asked.add(300.0, 20_000.0);
+    feed(&mut flows.asked, 1.0, 1.0, [20_000.0, 20_300.0]);
+    let size = Sizing::new(GOAL, &flows, 10.0, 20_300.0).size;
+    assert!(size < GOAL.buffer_for(1.0, 10.0) * 3 / 2, "{size}");
 }
 
 #[test]
