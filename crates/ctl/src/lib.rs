@@ -12,6 +12,7 @@ mod apply;
 mod builds;
 mod dashboard;
 mod delete;
+mod demand;
 mod doctor;
 mod files;
 #[cfg(test)]
@@ -27,6 +28,7 @@ mod pods;
 mod progress;
 mod records;
 mod redact;
+mod replay;
 mod rollout;
 mod run;
 mod scale;
@@ -43,6 +45,7 @@ use clap::Subcommand;
 
 pub use self::{
     kinds::suggestion,
+    replay::Replay,
     run::{Run, utf8_path},
     summary::endpoint,
     target::Target,

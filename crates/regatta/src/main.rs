@@ -11,6 +11,7 @@ mod demo_game;
 mod log;
 mod ping;
 mod preflight;
+mod replay;
 mod sdk;
 mod signals;
 mod up;
@@ -60,6 +61,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Down(options) => runtime::Runtime::new()?.block_on(up::down::run(options)),
         Command::Ctl(command) => one_thread()?.block_on(command.run()),
         Command::Validate(options) => one_thread()?.block_on(validate::run(options)),
+        Command::Replay(options) => one_thread()?.block_on(replay::run(options)),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "regatta", &mut script);

@@ -42,6 +42,8 @@ pub(crate) enum Command {
     Ctl(regatta_ctl::Command),
     /// Check manifests, with no cluster and no `regatta up`
     Validate(regatta_ctl::Validate),
+    /// Compare the waits and the idle servers that autoscalers would give for recorded demand. It changes nothing
+    Replay(regatta_ctl::Replay),
     /// Copy the objects of `regatta up` to a new file. It may be running meanwhile
     Backup(Backup),
     /// Make a data folder's database from a backup
