@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use super::build::Build;
 use crate::kinds::FLEET;
 
-const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "regatta-run");
+pub(super) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "regatta-run");
 const MAX_NAME_LENGTH: usize = 40;
 
 pub(super) struct Game {
     pub(super) name: String,
     pub(super) namespace: Option<String>,
-    pub(super) replicas: i64,
+    /// `None` leaves the size to an autoscaler.
+    pub(super) replicas: Option<i64>,
     pub(super) source: Source,
     /// Of the source's files, once they have been read.
     pub(super) build: Option<Build>,
@@ -75,7 +76,10 @@ impl Game {
         if let Some(cause) = &self.change_cause {
             metadata["annotations"] = json!({keys::CHANGE_CAUSE: cause});
         }
-        let spec = json!({"replicas": self.replicas, "template": template});
+        let mut spec = json!({"template": template});
+        if let Some(replicas) = self.replicas {
+            spec["replicas"] = replicas.into();
+        }
         json!({"apiVersion": FLEET.api_version, "kind": FLEET.name, "metadata": metadata, "spec": spec})
     }
 
@@ -105,8 +109,8 @@ impl Game {
     }
 }
 
-pub(super) fn is_managed(fleet: &Value) -> bool {
-    fleet["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1
+pub(super) fn is_managed(object: &Value) -> bool {
+    object["metadata"]["labels"][MANAGED_BY.0] == MANAGED_BY.1
 }
 
 /// A valid name that resembles `stem`.
@@ -130,7 +134,7 @@ mod tests {
         Game {
             name,
             namespace: None,
-            replicas: 2,
+            replicas: Some(2),
             source,
             build: Some(Build { checksum: "1".into(), kept: None, summary: String::new() }),
             change_cause: None,

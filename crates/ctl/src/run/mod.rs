@@ -1,5 +1,6 @@
 //! `regatta run`: a Fleet from a command line.
 
+mod autoscaler;
 mod build;
 mod image;
 mod manifest;
@@ -10,10 +11,12 @@ use std::{env, path::PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use regatta_model::pod_options;
+use regatta_orchestrator::Goal;
 use regatta_program::{Overrides, Program};
 
 pub use self::program::utf8_path;
 use self::{
+    autoscaler::Autoscaler,
     build::Build,
     image::Image,
     manifest::{Game, Source},
@@ -24,7 +27,7 @@ use crate::{
     kinds::FLEET,
     local,
     output::{emit, note, say},
-    rollout,
+    rollout, scale,
 };
 
 const DEFAULT_REPLICAS: i64 = 3;
@@ -42,6 +45,14 @@ pub struct Run {
     /// How many servers to keep [default: as many as before, or 3]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..), allow_negative_numbers = true)]
     replicas: Option<i32>,
+
+    /// Add an autoscaler, which keeps enough servers for this share of requests to find one Ready, such as 99%
+    #[arg(long, value_name = "PERCENT", conflicts_with = "replicas")]
+    goal: Option<Goal>,
+
+    /// With --goal: the most servers to keep, those in a match included
+    #[arg(long, value_name = "N", default_value_t = 100, requires = "goal", conflicts_with = "replicas", value_parser = clap::value_parser!(i32).range(1..))]
+    max_replicas: i32,
 
     /// For a game with no SDK: a server is Ready once its port is bound
     #[arg(long)]
@@ -79,7 +90,7 @@ pub struct Run {
     #[arg(long, value_name = "TEXT")]
     change_cause: Option<String>,
 
-    /// Print the Fleet's manifest, and run and keep nothing
+    /// Print the manifest, and run and keep nothing
     #[arg(long)]
     print: bool,
 
@@ -120,8 +131,11 @@ impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut game = self.game()?;
         game.build = game.source.files().map(Build::of).transpose()?;
+        let autoscaler = self.autoscaler();
         if self.print {
-            return formats::yaml(&game.fleet()).map(emit);
+            let objects = [game.fleet()].into_iter().chain(autoscaler.map(|autoscaler| autoscaler.manifest(&game)));
+            emit(objects.map(|object| formats::yaml(&object)).collect::<Result<Vec<_>, _>>()?.join("---\n"));
+            return Ok(());
         }
         let session = self.target.connect()?;
         ensure!(
@@ -138,8 +152,17 @@ impl Run {
                 "Fleet {:?} came from a manifest, which this would overwrite; apply a new one, or pass another --name",
                 game.name
             );
-            game.replicas = self.replicas.map(Into::into).or(before["spec"]["replicas"].as_i64()).unwrap_or(0);
         }
+        if autoscaler.is_some() {
+            autoscaler::ensure_no_other(&session, &game.name).await?;
+        }
+        let drops_autoscaler = autoscaler.is_none() && autoscaler::exists(&session, &game.name).await?;
+        game.replicas = match &before {
+            // With none, the rollout would be over before the autoscaler has run.
+            None => game.replicas.or(autoscaler.map(|autoscaler| autoscaler.buffer_size)),
+            Some(_) if autoscaler.is_some() || drops_autoscaler => None,
+            Some(before) => self.replicas.map(Into::into).or(before["spec"]["replicas"].as_i64()).or(Some(0)),
+        };
         if let Some(build) = &game.build {
             note(&build.summary);
         }
@@ -149,9 +172,23 @@ impl Run {
             outcome = "configured";
         }
         say(format_args!("{} {outcome}", FLEET.tag(&game.name)));
+        // Only now, since a Fleet that is refused must change nothing.
+        if let Some(autoscaler) = autoscaler {
+            autoscaler.apply(&session, &game).await?;
+        } else if drops_autoscaler {
+            autoscaler::delete(&session, &game.name).await?;
+            if let Some(replicas) = self.replicas {
+                say(scale::scale(&session, &game.name, replicas).await?);
+            }
+        }
         rollout::follow(&session, &game.name, None).await?;
         note(format_args!("`regatta allocate {}` takes a server.", game.name));
         Ok(())
+    }
+
+    fn autoscaler(&self) -> Option<Autoscaler> {
+        let max_replicas = self.max_replicas.into();
+        Some(Autoscaler { goal: self.goal?, buffer_size: DEFAULT_REPLICAS.min(max_replicas), max_replicas })
     }
 
     fn game(&self) -> anyhow::Result<Game> {
@@ -182,7 +219,7 @@ impl Run {
         Ok(Game {
             name: self.name.clone().unwrap_or_else(|| manifest::fleet_name(&stem)),
             namespace: self.target.namespace.clone(),
-            replicas: self.replicas.map_or(DEFAULT_REPLICAS, Into::into),
+            replicas: self.goal.is_none().then(|| self.replicas.map_or(DEFAULT_REPLICAS, Into::into)),
             source,
             build: None,
             change_cause: self.change_cause.clone(),
