@@ -76,6 +76,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # What was asked of each Fleet.
+  - apiGroups: [regatta.dev]
+    resources: [demandrecords]
+    verbs: [get, list, create, patch, delete]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]

@@ -6,7 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 
 use crate::{
-    Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerRecord, GameServerSet,
+    DemandRecord, Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerRecord, GameServerSet,
     record::GameServerLog,
 };
 
@@ -37,6 +37,12 @@ const RECORD_COLUMNS: &[Column] = &[
     ("Node", "string", ".spec.node"),
     AGE,
 ];
+const DEMAND_COLUMNS: &[Column] = &[
+    ("Fleet", "string", ".spec.fleet"),
+    ("Start", "string", ".spec.start"),
+    ("Matches", "integer", ".spec.matches.started"),
+    AGE,
+];
 
 /// The definitions of the stored kinds. GameServerAllocation is served, but never stored.
 ///
@@ -50,6 +56,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         GameServerAllocationPolicy::crd(),
         with_columns(GameServerRecord::crd(), RECORD_COLUMNS),
         GameServerLog::crd(),
+        with_columns(DemandRecord::crd(), DEMAND_COLUMNS),
     ]
 }
 

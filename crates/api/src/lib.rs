@@ -27,6 +27,7 @@
 //! | [`allocation`] | GameServerAllocation, with its selectors |
 //! | [`multicluster`] | GameServerAllocationPolicy |
 //! | [`record`] | GameServerRecord, and the log that is kept with it |
+//! | [`demand`] | DemandRecord |
 //! | [`keys`] | The labels and annotations that all of them use |
 #![warn(missing_docs)]
 
@@ -35,6 +36,7 @@ pub mod autoscaler;
 pub mod build;
 mod common;
 mod crd;
+pub mod demand;
 mod field;
 pub mod fleet;
 pub mod multicluster;
@@ -48,6 +50,7 @@ pub use allocation::GameServerAllocation;
 pub use autoscaler::FleetAutoscaler;
 pub use common::{Amount, Metadata, Priority, PriorityOrder, PriorityType, Scheduling};
 pub use crd::crds;
+pub use demand::DemandRecord;
 pub use field::FieldError;
 pub use fleet::Fleet;
 pub use multicluster::GameServerAllocationPolicy;

@@ -32,6 +32,8 @@ pub struct Settings {
     pub records_routine_ends: bool,
     /// Whether the end of a crashed game's log is stored with its record, for nodes that drop a log with its Pod.
     pub keeps_log_tails: bool,
+    /// How often new demand is written to its records. A leader that dies loses that much.
+    pub demand_write_interval: Duration,
 }
 
 impl Default for Settings {
@@ -49,6 +51,7 @@ impl Default for Settings {
             may_follow_outage: false,
             records_routine_ends: false,
             keeps_log_tails: false,
+            demand_write_interval: Duration::from_secs(60),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A server keeps its finalizer and its Pod until then, so a new leader finds whatever the last one has not written.
 //! Its set does not wait for that.
 
+pub(crate) mod demand;
 mod end;
 mod pruner;
 mod retention;

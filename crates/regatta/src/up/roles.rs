@@ -16,7 +16,7 @@ fn reading(name: &'static str) -> Role {
         .allow("agones.dev", AGONES, READ)
         .allow("autoscaling.agones.dev", &["fleetautoscalers"], READ)
         .allow("multicluster.agones.dev", &["gameserverallocationpolicies"], READ)
-        .allow("regatta.dev", &["gameserverrecords"], READ)
+        .allow("regatta.dev", &["gameserverrecords", "demandrecords"], READ)
         .allow("apps", &["controllerrevisions"], READ)
         .allow("metrics.k8s.io", &["pods", "nodes"], READ)
         .allow("", &["pods", "pods/log", "events", "nodes", "namespaces", "persistentvolumeclaims"], READ)
