@@ -21,6 +21,7 @@ pub(crate) const AUTOSCALER: Kind = Kind::fixed("FleetAutoscaler", "autoscaling.
 pub(crate) const ALLOCATION: Kind =
     Kind::fixed("GameServerAllocation", "allocation.agones.dev/v1", "gameserverallocations");
 pub(crate) const RECORD: Kind = Kind::fixed("GameServerRecord", "regatta.dev/v1", "gameserverrecords");
+pub(crate) const DEMAND: Kind = Kind::fixed("DemandRecord", "regatta.dev/v1", "demandrecords");
 pub(crate) const EVENT: Kind = Kind::fixed("Event", "v1", "events");
 pub(crate) const POD: Kind = Kind::fixed("Pod", "v1", "pods");
 pub(crate) const POD_METRICS: Kind = Kind::fixed("PodMetrics", "metrics.k8s.io/v1beta1", "pods");

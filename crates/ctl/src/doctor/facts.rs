@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, record::GameServerRecordSpec};
 
+use crate::demand::History;
+
 pub(super) struct Facts {
     pub(super) fleet: Fleet,
     pub(super) sets: Vec<GameServerSet>,
@@ -15,6 +17,8 @@ pub(super) struct Facts {
     /// The records of the servers that the Fleet's builds have lost, oldest first.
     pub(super) crashes: Vec<GameServerRecordSpec>,
     pub(super) autoscalers: Vec<FleetAutoscaler>,
+    /// Read only for a fixed buffer.
+    pub(super) demand: Option<History>,
     /// The latest warning about the slowest server or its Pod.
     pub(super) warning: Option<String>,
     /// Whether a dry run of an allocation found a server, or why it failed.

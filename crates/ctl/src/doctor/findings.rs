@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys};
 
 use super::{
+    buffer::FixedBuffer,
     facts::{Facts, Finding, problem},
     machine::{self, RAISE_LIMIT},
 };
@@ -196,7 +197,10 @@ impl Facts {
             let what = format!("The autoscalers {names:?} all claim this Fleet");
             problem(what, ["Keep one. A Chain policy can combine them"])
         });
-        conflict.into_iter().chain(self.autoscalers.iter().filter_map(failed_autoscaler)).collect()
+        // Reserved servers take up the buffer too, and no record tells of them.
+        let demand = self.demand.as_ref().filter(|_| self.count(GameServerState::Reserved) == 0);
+        let size = demand.and_then(|demand| FixedBuffer::of(&self.autoscalers)?.finding(demand));
+        conflict.into_iter().chain(self.autoscalers.iter().filter_map(failed_autoscaler)).chain(size).collect()
     }
 
     pub(super) fn name(&self) -> String {

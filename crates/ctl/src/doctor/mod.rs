@@ -1,5 +1,6 @@
 //! `regatta doctor`: gathers the facts, and prints what `findings` makes of them.
 
+mod buffer;
 mod facts;
 mod findings;
 mod machine;
@@ -15,9 +16,13 @@ use kube::ResourceExt;
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerRecord, keys, record::GameServerRecordSpec};
 use regatta_manifest::Printable;
 
-use self::facts::{Facts, Finding, Severity};
+use self::{
+    buffer::FixedBuffer,
+    facts::{Facts, Finding, Severity},
+};
 use crate::{
     NegativeAnswer, Target, allocate,
+    demand::History,
     kinds::{self, AUTOSCALER, EVENT, FLEET, POD, RECORD, SERVER, SET},
     output::{Tone, counted, emit, note, say},
     pods,
@@ -92,10 +97,15 @@ async fn gather(
         crashes: crashes(session, fleet).await?,
         servers: session.of_fleet(&SERVER, &name).await?,
         autoscalers: autoscalers.iter().filter(|autoscaler| autoscaler.spec.fleet_name == name).cloned().collect(),
+        demand: None,
         warning: None,
         dry_run: Ok(true),
         now: Timestamp::now(),
     };
+    if FixedBuffer::of(&facts.autoscalers).is_some() {
+        // It only leads to a suggestion. The user may lack the right, and an older installation the kind.
+        facts.demand = History::read(session, fleet).await.ok();
+    }
     if let Some(server) = facts.slow_servers().first() {
         let events = session.events(&server.name_any()).await.unwrap_or_default();
         let mut warnings = events.into_iter().filter(|event| event.type_.as_deref() == Some("Warning"));

@@ -24,6 +24,7 @@ fn facts(states: [&str; 3]) -> Facts {
         endings: Vec::new(),
         crashes: Vec::new(),
         autoscalers: Vec::new(),
+        demand: None,
         warning: None,
         dry_run: Ok(states.contains(&"Ready")),
         now: "2030-01-01T00:01:00Z".parse().unwrap(),
