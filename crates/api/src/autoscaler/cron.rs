@@ -9,6 +9,7 @@ use croner::{
 use jiff::{SignedDuration, Timestamp, Zoned, civil, tz::AmbiguousOffset};
 
 const DESCRIPTORS: [&str; 6] = ["@yearly", "@annually", "@monthly", "@weekly", "@daily", "@hourly"];
+const WEEKDAY_FIELD: usize = 4;
 
 pub(super) enum Cron {
     Fields(Box<croner::Cron>),
@@ -28,7 +29,7 @@ impl Cron {
         } else {
             // Agones reads `5/15` as "from 5, every 15".
             let parser = CronParser::builder().sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard).build();
-            parser.parse(text).map(|cron| Self::Fields(cron.into())).map_err(|error| error.to_string())
+            parser.parse(&for_croner(text)).map(|cron| Self::Fields(cron.into())).map_err(|error| error.to_string())
         }
     }
 
@@ -38,6 +39,28 @@ impl Cron {
             Self::Fields(cron) => Some(cron.find_next_occurrence(&Local(moment), false).ok()?.0.timestamp()),
             Self::Every(gap) => moment.timestamp().checked_add(*gap).ok(),
         }
+    }
+}
+
+/// Spells each field so that croner reads it as robfig/cron does, which Agones uses.
+fn for_croner(text: &str) -> String {
+    let field = |(place, field): (usize, &str)| {
+        let mut ranges = Vec::from_iter(field.split(',').map(|range| respelt(range, place == WEEKDAY_FIELD)));
+        // With a star in one of the two fields for days, only the other counts. Croner looks for it only at the front.
+        ranges.sort_by_key(|range| range != "*");
+        ranges.join(",")
+    };
+    Vec::from_iter(text.split_whitespace().enumerate().map(field)).join(" ")
+}
+
+fn respelt(range: &str, is_weekday: bool) -> String {
+    match range.split_once('/') {
+        None if range == "?" => "*".into(),
+        Some(("*" | "?", step)) if step.parse() == Ok(1u8) => "*".into(),
+        Some(("?", step)) => format!("*/{step}"),
+        // Croner's week goes on to a second Sunday, numbered 7.
+        Some((first, step)) if is_weekday && !first.contains(['*', '-', '7']) => format!("{first}-6/{step}"),
+        _ => range.into(),
     }
 }
 
@@ -100,6 +123,36 @@ mod tests {
 
     const FIELD: &str =
         r"\*|\*/[0-9]{1,2}|[0-9]|[1-5]-[0-7]|[0-9]/[0-9]|[1-9],[1-9]|[-0-9*/,?#LW+é]{1,4}|MON|[0-9]{20}";
+
+    /// The days on which it fires in the first half of January 2030, whose Mondays are the 7th and the 14th.
+    fn days(text: &str) -> Vec<i8> {
+        let cron = Cron::parse(text).unwrap();
+        let fires = |day: &i8| {
+            let midnight = civil::date(2030, 1, *day).to_zoned(TimeZone::UTC).unwrap();
+            let next = cron.first_after(&midnight - SignedDuration::from_secs(1)).unwrap();
+            next.to_zoned(TimeZone::UTC).date() == midnight.date()
+        };
+        (1..=15).filter(fires).collect()
+    }
+
+    #[test]
+    fn every_spelling_of_a_star_leaves_the_day_to_the_other_field() {
+        for star in ["*", "?", "*/1", "?/1", "*/01", "3,*", "3,?", "3,*/1"] {
+            assert_eq!(days(&format!("* * {star} * MON")), [7, 14], "{star}");
+            assert_eq!(days(&format!("* * 9 * {star}")), [9], "{star}");
+            assert_eq!(days(&format!("{star} {star} 9 {star} *")), [9], "{star}");
+        }
+        assert!(Cron::parse("99,* * * * *").is_err());
+    }
+
+    #[test]
+    fn a_longer_step_is_no_star_and_ends_with_saturday() {
+        assert_eq!(days("* * */10 * MON"), [1, 7, 11, 14]);
+        assert_eq!(days("?/5 * ?/10 * MON"), [1, 7, 11, 14]);
+        assert_eq!(days("* * * * 1/3"), [3, 7, 10, 14]);
+        assert_eq!(days("* * * * MON/3"), [3, 7, 10, 14]);
+        assert_eq!(days("* * * * SUN/6"), [5, 6, 12, 13]);
+    }
 
     proptest! {
         #[test]
