@@ -115,6 +115,8 @@ pub const IGNORED_FIELDS: &str = "regatta.dev/ignored-fields";
 pub const UDP_PROBE: &str = "regatta.dev/udp-probe";
 /// Option of an autoscaler: the percentage of requests that should find a Ready server.
 pub const GOAL: &str = "regatta.dev/goal";
+/// Option of an autoscaler: a Counter or List buffer counts only the seats that whole parties of this size can take.
+pub const PARTY_SIZE: &str = "regatta.dev/party-size";
 /// Option of an autoscaler: how long a lower result must last before the Fleet shrinks.
 pub const SCALE_DOWN_DELAY: &str = "regatta.dev/scale-down-delay";
 

@@ -11,7 +11,7 @@
 //! | `nodes` | Tells which nodes are leaving, silent or worth emptying |
 //! | `meter` | Measures each Fleet's demand and load time |
 //! | [`replay`] | Plays recorded demand against an autoscaler |
-//! | `records` | Writes down how servers have ended, within bounds |
+//! | `records` | Writes down how servers have ended and each Fleet's demand, within bounds |
 //! | `allocation` | Answers an [`AllocationRequest`] |
 //! | [`admission`] | Defaults and validates what is written |
 //! | `metrics` | The `agones_*` metrics |
@@ -80,10 +80,11 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let ports = Arc::new(server::PortAllocator::new(&caches, settings.port_ranges.clone()));
     let holds = server::install(manager, &caches, ports.clone(), nodes.clone(), settings.clone());
     records::install(manager, &caches, holds, &settings);
-    let backoff = set::install(manager, &caches, ports, nodes);
+    records::demand::install(manager, &caches, meter.clone(), &settings);
+    let preview = autoscaler::install(manager, &caches, allocator.clone(), meter, demand);
+    let backoff = set::install(manager, &caches, ports, nodes, preview);
     fleet::install(manager, &caches, settings.min_ready);
     drain::install(manager, &caches);
-    autoscaler::install(manager, &caches, allocator.clone(), meter, demand);
     leaks::install(manager, &caches, recorder.clone(), outages);
     metrics::install(manager, &caches, recorder, allocator.clone(), backoff);
     allocator

@@ -2,11 +2,15 @@
 //!
 //! Admission refuses a bad value. One that got past it reads as unset.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use jiff::SignedDuration;
 use kube::ResourceExt;
-use regatta_api::{FieldError, Fleet, FleetAutoscaler, GameServerAllocation, autoscaler::PolicyType, keys};
+use regatta_api::{
+    FieldError, Fleet, FleetAutoscaler, GameServerAllocation,
+    autoscaler::{Policy, PolicyType},
+    keys,
+};
 
 use crate::{Goal, recreate};
 
@@ -115,10 +119,11 @@ impl FleetOptions {
 pub(crate) struct AutoscalerOptions {
     pub(crate) scale_down_delay: Duration,
     pub(crate) goal: Option<Goal>,
+    pub(crate) party_size: Option<NonZeroU32>,
 }
 
 impl AutoscalerOptions {
-    pub(crate) const KEYS: &[&str] = &[keys::SCALE_DOWN_DELAY, keys::GOAL];
+    pub(crate) const KEYS: &[&str] = &[keys::SCALE_DOWN_DELAY, keys::GOAL, keys::PARTY_SIZE];
 
     pub(crate) fn read(autoscaler: &FleetAutoscaler) -> (Self, Vec<FieldError>) {
         let mut reader = Reader::new(autoscaler.annotations());
@@ -129,9 +134,26 @@ impl AutoscalerOptions {
                 None::<()>
             });
         }
-        (Self { scale_down_delay: delay.unwrap_or_default(), goal }, reader.errors)
+        let party_size = reader.get(keys::PARTY_SIZE, "must be a whole number of at least 1", |text| text.parse().ok());
+        if party_size.is_some() && !counts_seats(&autoscaler.spec.policy) {
+            let rule = "needs a Counter or List policy, alone or in a Schedule or Chain";
+            reader.get(keys::PARTY_SIZE, rule, |_| None::<()>);
+        }
+        (Self { scale_down_delay: delay.unwrap_or_default(), goal, party_size }, reader.errors)
     }
 }
+
+fn counts_seats(policy: &Policy) -> bool {
+    let chain = policy.chain.iter().flatten().filter(|_| policy.kind == PolicyType::Chain);
+    let mut entries = chain.map(|entry| (entry.kind, &entry.schedule)).chain([(policy.kind, &policy.schedule)]);
+    entries.any(|(kind, schedule)| {
+        let scheduled = schedule.as_ref().filter(|_| kind == PolicyType::Schedule);
+        matches!(scheduled.map_or(kind, |schedule| schedule.policy.kind), PolicyType::Counter | PolicyType::List)
+    })
+}
+
+/// The longest that a request may wait for a server.
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(50);
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct AllocationOptions {
@@ -159,8 +181,7 @@ impl AllocationOptions {
             (1..=256).contains(&id.len()).then(|| id.to_owned())
         });
         let rule = "must be a duration of at most 50s, since the API server ends a request after 60s";
-        let wait =
-            reader.get(keys::WAIT, rule, |text| parse_duration(text).filter(|wait| *wait <= Duration::from_secs(50)));
+        let wait = reader.get(keys::WAIT, rule, |text| parse_duration(text).filter(|wait| *wait <= MAX_WAIT));
         for key in Self::RESERVED {
             reader.get(key, "is not for a request to set", |_| None::<()>);
         }
@@ -254,6 +275,26 @@ mod tests {
             [Ok(10), Ok(10), Err(1), Err(1), Err(1)]
         );
         assert_eq!(read("10", "Recreate"), Err(1));
+    }
+
+    #[test]
+    fn a_party_size_is_a_positive_number_and_needs_a_policy_that_counts_seats() {
+        let read = |size, policy| {
+            let spec = json!({"fleetName": "fleet", "policy": policy});
+            let autoscaler =
+                merged(json!({"metadata": {"annotations": {keys::PARTY_SIZE: size}}}), json!({"spec": spec}));
+            let (options, errors) = AutoscalerOptions::read(&autoscaler);
+            options.party_size.filter(|_| errors.is_empty()).map(NonZeroU32::get).ok_or(errors.len())
+        };
+        assert_eq!(
+            ["4", "0", "-4", "2.5", "four"].map(|size| read(size, json!({"type": "List"}))),
+            [Ok(4), Err(1), Err(1), Err(1), Err(1)]
+        );
+        let chained = |kind| json!({"type": "Chain", "chain": [{"type": "Schedule", "schedule": {"policy": {"type": kind}}}, {"type": "Buffer"}]});
+        assert_eq!(
+            [json!({"type": "Buffer"}), chained("Buffer"), chained("Counter")].map(|policy| read("4", policy)),
+            [Err(1), Err(1), Ok(4)]
+        );
     }
 
     proptest! {

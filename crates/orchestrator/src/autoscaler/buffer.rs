@@ -1,12 +1,17 @@
 //! The Buffer policy, which keeps a number of servers Ready.
 
+use std::cmp::Ordering;
+
 use regatta_api::{
     Amount,
     GameServerState::{Allocated, Ready, Reserved},
     autoscaler::Buffer,
 };
 
-use super::{demand::Demand, recommendation::Recommendation};
+use super::{
+    demand::Demand,
+    recommendation::{Bound, Recommendation},
+};
 
 /// A Fleet's servers by state, and those that its waiting requests need.
 #[derive(Clone, Copy)]
@@ -38,8 +43,15 @@ pub(crate) fn decide(buffer: &Buffer, counts: Counts, for_goal: u64) -> Result<R
     // A percentage of nothing is nothing, and a Fleet with no server could never be allocated from.
     let least = i128::from(matches!(size, Amount::Percent(_)));
     let desired = allocated + spare(&size, allocated)?.max(unavailable).max(for_goal);
-    let replicas = desired.max(least).max(buffer.min_replicas.unwrap_or(0).into()).min(buffer.max_replicas.into());
-    Ok(Recommendation::scale(replicas, replicas != desired))
+    let (min, max) = (buffer.min_replicas.unwrap_or(0), buffer.max_replicas);
+    let replicas = desired.max(least).max(min.into()).min(max.into());
+    let bound = match replicas.cmp(&desired) {
+        Ordering::Equal => None,
+        Ordering::Less => Some(Bound::MaxReplicas(max)),
+        Ordering::Greater if min > 0 => Some(Bound::MinReplicas(min)),
+        Ordering::Greater => Some(Bound::OneServer),
+    };
+    Ok(Recommendation::scale(replicas, bound))
 }
 
 /// How much to keep free beside what is `used`. A percentage is a share of both together.

@@ -8,6 +8,7 @@ pub(crate) mod demand;
 pub(crate) mod goal;
 mod http;
 pub(crate) mod policy;
+pub(crate) mod preview;
 pub(crate) mod recommendation;
 mod remote;
 pub(crate) mod stabilization;
@@ -35,6 +36,7 @@ use self::{
     demand::Demand,
     goal::{Sizing, SlowShrink, Unit},
     policy::Decision,
+    preview::{GoalBuffers, Preview},
     recommendation::{Observed, Recommendation},
     remote::Poller,
     stabilization::StabilizationWindow,
@@ -62,9 +64,16 @@ pub(crate) fn install(
     allocator: Allocator,
     meter: Meter,
     demand_changes: mpsc::UnboundedReceiver<String>,
-) {
+) -> Preview {
     let autoscalers = manager.cache::<FleetAutoscaler>();
     let by_fleet = autoscalers.index(|autoscaler| [fleet_key(autoscaler)]);
+    let goal_buffers = GoalBuffers::default();
+    let preview = Preview {
+        caches: caches.clone(),
+        allocator: allocator.clone(),
+        by_fleet: by_fleet.clone(),
+        goal_buffers: goal_buffers.clone(),
+    };
     let by_namespace = autoscalers.index(FleetAutoscaler::namespace);
     let in_demand = demand_changes.ready_chunks(1024).flat_map(move |namespaces| {
         let autoscalers =
@@ -89,9 +98,17 @@ pub(crate) fn install(
         .triggered_by(in_demand)
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
-    let reconciler =
-        Autoscalers { caches: caches.clone(), allocator, meter, autoscalers, states: Mutex::default(), answers };
+    let reconciler = Autoscalers {
+        caches: caches.clone(),
+        allocator,
+        meter,
+        autoscalers,
+        states: Mutex::default(),
+        goal_buffers,
+        answers,
+    };
     manager.add(controller, Debounced::new(reconciler, Autoscalers::trigger_of));
+    preview
 }
 
 fn fleet_key(autoscaler: &FleetAutoscaler) -> Key {
@@ -109,6 +126,7 @@ struct Autoscalers {
     meter: Meter,
     autoscalers: Cache<FleetAutoscaler>,
     states: Mutex<HashMap<Key, AutoscalerState>>,
+    goal_buffers: GoalBuffers,
     /// Wakes an autoscaler whose webhook or module has answered.
     answers: mpsc::UnboundedSender<Key>,
 }
@@ -130,7 +148,10 @@ impl Reconciler for Autoscalers {
         let state = self.states.lock().remove(&key);
         let autoscaler =
             self.autoscalers.get(&key).filter(|autoscaler| autoscaler.metadata.deletion_timestamp.is_none());
-        let Some(autoscaler) = autoscaler else { return Ok(Outcome::Done) };
+        let Some(autoscaler) = autoscaler else {
+            self.goal_buffers.lock().remove(&key);
+            return Ok(Outcome::Done);
+        };
         let fleet = self.caches.fleets.get(&fleet_key(&autoscaler));
 
         let identity = (autoscaler.uid(), autoscaler.metadata.generation, fleet.as_ref().and_then(|fleet| fleet.uid()));
@@ -167,17 +188,17 @@ impl Autoscalers {
             }
             Some(fleet) => {
                 let (Decision { recommendation, policy, failures }, explanation) =
-                    self.decide(autoscaler, options.goal, fleet, state);
+                    self.decide(autoscaler, &options, fleet, state);
                 let before = fleet.spec.replicas.unwrap_or(0);
                 let current = fleet.status.as_ref().map_or(0, |status| status.replicas);
                 let kept =
-                    Applied { policy, failures, current, wanted: before, size: before, is_limited: false, explanation };
+                    Applied { policy, failures, current, wanted: before, size: before, bound: None, explanation };
                 match recommendation {
                     Recommendation::Pending => return Ok(Outcome::RequeueAfter(next_run)),
                     Recommendation::Failed(why) => Run::Failed(why),
                     Recommendation::Inactive => Run::Inactive { current, size: before },
                     Recommendation::Keep => Run::Applied(kept),
-                    Recommendation::Scale { replicas: wanted, is_limited } => {
+                    Recommendation::Scale { replicas: wanted, bound } => {
                         let (size, held_for) =
                             state.window.hold(wanted, before, options.scale_down_delay, Instant::now());
                         next_run = next_run.min(held_for.unwrap_or(next_run));
@@ -185,7 +206,7 @@ impl Autoscalers {
                             scale(client, autoscaler, fleet, size).await?;
                             state.scaled_at = Some(Time(Timestamp::now()));
                         }
-                        Run::Applied(Applied { wanted, size, is_limited, ..kept })
+                        Run::Applied(Applied { wanted, size, bound, ..kept })
                     }
                 }
             }
@@ -205,16 +226,17 @@ impl Autoscalers {
     fn decide(
         &self,
         autoscaler: &FleetAutoscaler,
-        goal: Option<Goal>,
+        options: &AutoscalerOptions,
         fleet: &Fleet,
         state: &mut AutoscalerState,
     ) -> (Decision, String) {
         let AutoscalerState { pollers, shrinks, .. } = state;
         let (shrinks, explanation) = (RefCell::new(shrinks), RefCell::new(String::new()));
         let for_goal = |unit: Unit, free| {
-            let Some(goal) = goal else { return 0 };
+            let Some(goal) = options.goal else { return 0 };
             let sizing = self.size_for(goal, fleet, &unit, free, &mut shrinks.borrow_mut());
             explanation.replace(sizing.explain(&unit));
+            self.goal_buffers.lock().insert(Key::of(autoscaler), sizing.size);
             sizing.size
         };
         let idle = RefCell::new(mem::take(pollers));
@@ -237,6 +259,7 @@ impl Autoscalers {
             load: &|node| self.caches.active_by_node.count(node),
             answer: &answer,
             for_goal: &for_goal,
+            party_size: options.party_size,
             now: Timestamp::now(),
         };
         (policy::decide(&autoscaler.spec.policy, &observed), explanation.take())

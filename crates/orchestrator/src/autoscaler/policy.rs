@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use regatta_api::{
-    PriorityType,
+    FleetAutoscaler, PriorityType,
     autoscaler::{Buffer, CapacityBuffer, ChainEntry, Policy, PolicySettings, PolicyType, Schedule},
 };
 
@@ -20,6 +20,13 @@ pub(crate) struct Decision {
     pub(super) policy: String,
     /// Why earlier entries of a chain failed.
     pub(super) failures: Vec<String>,
+}
+
+impl Decision {
+    /// Whether the entries that it passed over as failed have failed for the autoscaler too.
+    pub(super) fn holds_for(&self, autoscaler: &FleetAutoscaler) -> bool {
+        self.failures.is_empty() || autoscaler.status.as_ref().is_some_and(|it| it.last_applied_policy == self.policy)
+    }
 }
 
 /// A policy that holds no other.
@@ -44,6 +51,19 @@ pub(crate) fn decide(policy: &Policy, observed: &Observed) -> Decision {
         Leaf::Capacity(kind, buffer) => capacity::decide(kind, buffer, observed).unwrap_or_else(Recommendation::Failed),
         Leaf::Remote(chain_index, remote) => (observed.answer)(chain_index, *remote),
     })
+}
+
+/// The Buffer policy that applies at this time, if one does.
+pub(crate) fn active_buffer(autoscaler: &FleetAutoscaler, now: Timestamp) -> Option<&Buffer> {
+    let mut active = None;
+    let decision = choose(&autoscaler.spec.policy, now, &mut |leaf| match leaf {
+        Leaf::Buffer(buffer) => {
+            active = Some(buffer);
+            Recommendation::Keep
+        }
+        Leaf::Capacity(..) | Leaf::Remote(..) => Recommendation::not_asked(),
+    });
+    active.filter(|_| decision.holds_for(autoscaler))
 }
 
 /// Asks the policies that are active at this time in turn, until one does not fail.
@@ -106,8 +126,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        autoscaler::demand::Demand,
-        fixtures::{at, fleet, server_on},
+        autoscaler::{demand::Demand, recommendation::Bound},
+        fixtures::{at, fleet, merged, server_on},
     };
 
     /// A webhook's URL says how it answers.
@@ -126,8 +146,15 @@ mod tests {
             Remote::Webhook(_) => Recommendation::Failed("down".into()),
             Remote::Wasm(_) => Recommendation::Keep,
         };
-        let observed =
-            Observed { fleet: &fleet, demand: &demand, load: &|_| 0, answer: &answer, for_goal: &|_, _| 0, now: at(0) };
+        let observed = Observed {
+            fleet: &fleet,
+            demand: &demand,
+            load: &|_| 0,
+            answer: &answer,
+            for_goal: &|_, _| 0,
+            party_size: None,
+            now: at(0),
+        };
         decide(&serde_json::from_value(policy).unwrap(), &observed)
     }
 
@@ -141,15 +168,15 @@ mod tests {
 
     #[test]
     fn a_buffer_is_a_number_or_a_share_within_its_bounds() {
-        for (policy, allocated, replicas, is_limited) in [
-            (buffer(json!(5), 0, 99), 7, 12, false),
-            (buffer(json!("30%"), 1, 99), 7, 10, false),
-            (buffer(json!("10%"), 1, 99), 1, 2, false),
-            (buffer(json!(5), 0, 10), 7, 10, true),
-            (buffer(json!(5), 8, 10), 0, 8, true),
-            (buffer(json!(i32::MAX), 0, i32::MAX), 7, i32::MAX, true),
+        for (policy, allocated, replicas, bound) in [
+            (buffer(json!(5), 0, 99), 7, 12, None),
+            (buffer(json!("30%"), 1, 99), 7, 10, None),
+            (buffer(json!("10%"), 1, 99), 1, 2, None),
+            (buffer(json!(5), 0, 10), 7, 10, Some(Bound::MaxReplicas(10))),
+            (buffer(json!(5), 8, 10), 0, 8, Some(Bound::MinReplicas(8))),
+            (buffer(json!(i32::MAX), 0, i32::MAX), 7, i32::MAX, Some(Bound::MaxReplicas(i32::MAX))),
         ] {
-            assert_eq!(decision(policy, allocated).recommendation, Recommendation::Scale { replicas, is_limited });
+            assert_eq!(decision(policy, allocated).recommendation, Recommendation::Scale { replicas, bound });
         }
     }
 
@@ -159,9 +186,13 @@ mod tests {
             [0, 1, 9].map(|wanted| decision_with_demand(buffer(json!(0), 0, 5), 0, wanted).recommendation);
         assert_eq!(
             recommendations,
-            [Recommendation::scale(0, false), Recommendation::scale(3, false), Recommendation::scale(5, true)]
+            [
+                Recommendation::scale(0, None),
+                Recommendation::scale(3, None),
+                Recommendation::scale(5, Some(Bound::MaxReplicas(5)))
+            ]
         );
-        assert_eq!(decision_with_demand(buffer(json!(4), 0, 99), 1, 2).recommendation, Recommendation::scale(7, false));
+        assert_eq!(decision_with_demand(buffer(json!(4), 0, 99), 1, 2).recommendation, Recommendation::scale(7, None));
     }
 
     #[test]
@@ -175,7 +206,7 @@ mod tests {
         };
         assert_eq!(
             [1, 2].map(|ready| buffer::decide(&zero, Counts::of(&demand(ready)), 0)),
-            [Ok(Recommendation::scale(2, false)), Ok(Recommendation::scale(2, false))]
+            [Ok(Recommendation::scale(2, None)), Ok(Recommendation::scale(2, None))]
         );
     }
 
@@ -183,8 +214,8 @@ mod tests {
     fn a_goal_raises_a_buffer_from_its_size_up_to_its_bound_and_counts_no_reserved_server() {
         let five = serde_json::from_value(json!({"bufferSize": 5, "maxReplicas": 20})).unwrap();
         let counts = Counts { allocated: 3, ready: 0, reserved: 2, wanted: 0 };
-        let expected =
-            [(8, false), (13, false), (20, true)].map(|(size, is_limited)| Ok(Recommendation::scale(size, is_limited)));
+        let expected = [(8, None), (13, None), (20, Some(Bound::MaxReplicas(20)))]
+            .map(|(size, bound)| Ok(Recommendation::scale(size, bound)));
         assert_eq!([1, 8, 99].map(|for_goal| buffer::decide(&five, counts, for_goal)), expected);
     }
 
@@ -192,7 +223,7 @@ mod tests {
     fn a_percentage_with_nothing_allocated_keeps_one_server_even_where_no_minimum_is_checked() {
         assert_eq!(
             decision(scheduled(0, buffer(json!("50%"), 0, 9)), 0).recommendation,
-            Recommendation::scale(1, true)
+            Recommendation::scale(1, Some(Bound::OneServer))
         );
     }
 
@@ -201,6 +232,25 @@ mod tests {
         for size in [json!("100%"), json!("many"), json!(-1)] {
             assert!(matches!(decision(scheduled(0, buffer(size, 0, 9)), 3).recommendation, Recommendation::Failed(_)));
         }
+    }
+
+    #[test]
+    fn the_active_buffer_follows_the_clock_and_is_behind_a_webhook_only_while_that_fails() {
+        let max = |policy: &Value, applied: &str, second| {
+            let spec = json!({"fleetName": "fleet", "policy": policy});
+            let autoscaler =
+                merged(json!({"metadata": {}, "spec": spec}), json!({"status": {"lastAppliedPolicy": applied}}));
+            active_buffer(&autoscaler, at(second)).map(|buffer| buffer.max_replicas)
+        };
+        let (event, usual) = (scheduled(10, buffer(json!(9), 0, 100)), buffer(json!(2), 0, 20));
+        assert_eq!([0, 10].map(|second| max(&event, "", second)), [None, Some(100)]);
+        let planned = json!({"type": "Chain", "chain": [event, usual]});
+        assert_eq!([0, 10].map(|second| max(&planned, "", second)), [Some(20), Some(100)]);
+        let hooked = json!({"type": "Chain", "chain": [{"id": "hook", "type": "Webhook", "webhook": {}}, usual]});
+        assert_eq!(
+            ["Chain:hook:Webhook", "Chain:warm:Buffer"].map(|applied| max(&hooked, applied, 0)),
+            [None, Some(20)]
+        );
     }
 
     #[test]
@@ -213,7 +263,7 @@ mod tests {
         let failures = vec!["Chain:hook:Webhook: down".to_owned()];
         assert_eq!(
             fell_through,
-            Decision { recommendation: Recommendation::scale(2, false), policy: "Chain:warm:Buffer".into(), failures }
+            Decision { recommendation: Recommendation::scale(2, None), policy: "Chain:warm:Buffer".into(), failures }
         );
         assert_eq!(chain(json!([scheduled(0, buffer(json!(9), 0, 99)), fallback])).policy, "Chain:event:Schedule");
         assert_eq!(chain(json!([webhook("slow"), fallback])).recommendation, Recommendation::Pending);

@@ -153,7 +153,7 @@ fn recommendation(answer: &[u8]) -> Result<Recommendation, String> {
     let review: Review = serde_json::from_slice(answer).map_err(|error| format!("cannot read the answer: {error}"))?;
     match review.response.ok_or("the answer has no `response`")? {
         Response { scale: false, .. } => Ok(Recommendation::Keep),
-        Response { replicas: Some(replicas @ 0..), .. } => Ok(Recommendation::Scale { replicas, is_limited: false }),
+        Response { replicas: Some(replicas @ 0..), .. } => Ok(Recommendation::Scale { replicas, bound: None }),
         _ => Err("the answer says to scale, but its `replicas` is missing or negative".into()),
     }
 }
@@ -180,9 +180,9 @@ mod tests {
     #[test]
     fn only_a_whole_answer_scales() {
         let of = |answer: &str| recommendation(answer.as_bytes());
-        assert_eq!(of(r#"{"response": {"scale": true, "replicas": 0}}"#), Ok(Recommendation::scale(0, false)));
+        assert_eq!(of(r#"{"response": {"scale": true, "replicas": 0}}"#), Ok(Recommendation::scale(0, None)));
         assert_eq!(of(r#"{"response": {"scale": false, "replicas": 9}}"#), Ok(Recommendation::Keep));
-        assert_eq!(of(r#"{"Response": {"Scale": true, "Replicas": 5}}"#), Ok(Recommendation::scale(5, false)));
+        assert_eq!(of(r#"{"Response": {"Scale": true, "Replicas": 5}}"#), Ok(Recommendation::scale(5, None)));
         for bad in ["", "{}", "null", r#"{"response": null}"#, r#"{"response": {"scale": true}}"#] {
             assert!(of(bad).is_err(), "{bad}");
         }

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use regatta_api::{FleetAutoscaler, autoscaler::FleetAutoscalerStatus};
 use regatta_runtime::Event;
 
+use super::recommendation::Bound;
 use crate::conditions::Conditions;
 
 const ABLE_TO_SCALE: &str = "AbleToScale";
@@ -31,7 +32,7 @@ pub(super) struct Applied {
     pub(super) wanted: i32,
     /// More than `wanted` while the scale-down delay holds the Fleet.
     pub(super) size: i32,
-    pub(super) is_limited: bool,
+    pub(super) bound: Option<Bound>,
     /// Why the goal needs the buffer that it does.
     pub(super) explanation: String,
 }
@@ -54,7 +55,7 @@ pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) ->
             status.able_to_scale = true;
             status.current_replicas = applied.current;
             status.desired_replicas = applied.size;
-            status.scaling_limited = applied.is_limited;
+            status.scaling_limited = applied.bound.is_some();
             status.last_applied_policy = applied.policy.clone();
             if !applied.failures.is_empty() {
                 ("FellBack", applied.failures.join("; "))
@@ -66,10 +67,13 @@ pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) ->
         }
     };
     let next = Conditions { stored: &stored.conditions, generation: autoscaler.metadata.generation, now };
-    let bound = if status.scaling_limited { "AtBound" } else { "WithinBounds" };
+    let (limit_reason, limit_message) = match run {
+        Run::Applied(Applied { bound: Some(bound), .. }) => ("AtBound", bound.to_string()),
+        _ => ("WithinBounds", String::new()),
+    };
     status.conditions = vec![
         next.of(ABLE_TO_SCALE, status.able_to_scale, reason, message),
-        next.of(SCALING_LIMITED, status.scaling_limited, bound, ""),
+        next.of(SCALING_LIMITED, status.scaling_limited, limit_reason, limit_message),
     ];
     status
 }
@@ -77,11 +81,12 @@ pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) ->
 /// What is new since the stored status. A state that lasts is told once.
 pub(super) fn events(autoscaler: &FleetAutoscaler, run: &Run, status: &FleetAutoscalerStatus) -> Vec<Event> {
     let stored = autoscaler.status.clone().unwrap_or_default();
-    let [was, is] =
-        [&stored, status].map(|status| status.conditions.iter().find(|condition| condition.type_ == ABLE_TO_SCALE));
-    let message =
-        is.map(|condition| &condition.message).filter(|message| was.is_none_or(|was| was.message != **message));
-    let mut events = Vec::from_iter(message.and_then(|message| match run {
+    let new_message = |kind: &str| {
+        let [was, is] =
+            [&stored, status].map(|status| status.conditions.iter().find(|condition| condition.type_ == kind));
+        is.map(|condition| &condition.message).filter(|message| was.is_none_or(|was| was.message != **message))
+    };
+    let mut events = Vec::from_iter(new_message(ABLE_TO_SCALE).and_then(|message| match run {
         Run::NoFleet => Some(Event::warning("FailedGetFleet", message)),
         Run::Failed(_) => {
             // Agones' clients look for these words.
@@ -94,8 +99,7 @@ pub(super) fn events(autoscaler: &FleetAutoscaler, run: &Run, status: &FleetAuto
     if status.last_applied_policy != stored.last_applied_policy && status.last_applied_policy.starts_with("Chain") {
         events.push(Event::normal("ChainPolicy", format!("Now applying {}", status.last_applied_policy)));
     }
-    if status.scaling_limited && !stored.scaling_limited {
-        let message = format!("A bound holds the Fleet at {} replicas", status.desired_replicas);
+    if let Some(message) = new_message(SCALING_LIMITED).filter(|_| status.scaling_limited) {
         events.push(Event::warning(SCALING_LIMITED, message));
     }
     events

@@ -16,9 +16,18 @@ const PROGRESSING: &str = "Progressing";
 
 /// Whether the Fleet's status says that one build has all its unused servers.
 pub(crate) fn is_rolled_out(fleet: &Fleet) -> bool {
+    is_at(fleet, [Stage::Scaling, Stage::Complete])
+}
+
+/// Whether the Fleet's status says that the current build is to have all the places that matches leave.
+pub(crate) fn is_promoted(fleet: &Fleet) -> bool {
+    is_at(fleet, [Stage::RollingOut, Stage::Scaling, Stage::Complete])
+}
+
+fn is_at<const N: usize>(fleet: &Fleet, stages: [Stage; N]) -> bool {
     let mut conditions = fleet.status.iter().flat_map(|status| &status.conditions);
-    let settled = [Stage::Scaling, Stage::Complete].map(|stage| format!("{stage:?}"));
-    conditions.any(|condition| condition.type_ == PROGRESSING && settled.contains(&condition.reason))
+    let reasons = stages.map(|stage| format!("{stage:?}"));
+    conditions.any(|condition| condition.type_ == PROGRESSING && reasons.contains(&condition.reason))
 }
 
 /// `allocations` counts those since the stored status.

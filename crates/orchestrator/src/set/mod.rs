@@ -1,12 +1,14 @@
 //! The GameServerSet controller: keeps a number of servers, and replaces those that fail.
 
 pub(crate) mod backoff;
+pub(crate) mod next_size;
 pub(crate) mod observed;
 pub(crate) mod plan;
 mod status;
 
 use std::{
     collections::{HashMap, HashSet},
+    ops::RangeInclusive,
     sync::Arc,
 };
 
@@ -23,9 +25,11 @@ use regatta_runtime::{
 use self::{backoff::CrashLoopBackoff, observed::Observed, plan::Plan};
 use crate::{
     Caches, GamePod, NodeMonitor,
+    autoscaler::preview::Preview,
     cause::{Cause, is_refusal},
     debounce::{Debounced, Trigger},
     nodes::leaves_differently,
+    options::is_draining,
     ownership::{controller_of, dependent_metadata, fleet_of, owner_in},
     recreate,
     server::{self, PortAllocator},
@@ -42,6 +46,7 @@ pub(crate) fn install(
     caches: &Caches,
     ports: Arc<PortAllocator>,
     nodes: NodeMonitor,
+    preview: Preview,
 ) -> BackoffBySet {
     let backoff = track_backoff(caches);
     let is_stuck_differently = Predicate::new(|change: &Change<GamePod>| {
@@ -64,7 +69,7 @@ pub(crate) fn install(
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
     let servers_by_fleet = caches.servers.index(fleet_of);
-    let sets = Sets { caches: caches.clone(), servers_by_fleet, ports, nodes, backoff: backoff.clone() };
+    let sets = Sets { caches: caches.clone(), servers_by_fleet, ports, nodes, preview, backoff: backoff.clone() };
     manager.add(controller, Debounced::new(sets, trigger_of));
     backoff
 }
@@ -122,6 +127,7 @@ struct Sets {
     servers_by_fleet: Index<GameServer, Key>,
     ports: Arc<PortAllocator>,
     nodes: NodeMonitor,
+    preview: Preview,
     backoff: BackoffBySet,
 }
 
@@ -169,6 +175,7 @@ impl Sets {
             servers: &servers,
             backoff: &backoff,
             free_places: None,
+            next_size: &|| self.next_size(set),
             nodes: self.ports.nodes(),
             load: &|node| caches.active_by_node.count(node),
             move_reason: &self.nodes.move_reasons(set),
@@ -176,6 +183,20 @@ impl Sets {
         };
         observed.free_places = self.free_places(&observed, now);
         plan::plan(&observed, now)
+    }
+
+    fn next_size(&self, set: &GameServerSet) -> Option<RangeInclusive<usize>> {
+        let Caches { fleets, sets_by_owner, servers_by_owner, .. } = &self.caches;
+        let fleet = owner_in(fleets, set)?;
+        let mut others = sets_by_owner.get(&fleet.uid()?);
+        others.retain(|other| {
+            other.uid() != set.uid() && other.metadata.deletion_timestamp.is_none() && !is_draining(&**other)
+        });
+        let elsewhere =
+            Vec::from_iter(others.iter().flat_map(|other| servers_by_owner.get(&other.uid().unwrap_or_default())));
+        // After the servers were read, so that it knows of every end that they show.
+        let size = self.preview.size_of(&fleet)?;
+        Some(next_size::range(set, &fleet, size, elsewhere.iter().map(AsRef::as_ref)))
     }
 
     fn free_places(&self, observed: &Observed, now: Timestamp) -> Option<usize> {

@@ -1,6 +1,6 @@
 //! What a set's plan and status are made from.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use regatta_api::{GameServer, GameServerSet};
 
@@ -14,6 +14,8 @@ pub(crate) struct Observed<'a> {
     pub(crate) backoff: &'a CrashLoopBackoff,
     /// How many more servers the set may have, if its Fleet [waits for old ones to exit](crate::recreate).
     pub(crate) free_places: Option<usize>,
+    /// What [its Fleet's next size](super::next_size) will make of the set's, if that is known. It is costly to find.
+    pub(crate) next_size: &'a dyn Fn() -> Option<RangeInclusive<usize>>,
     /// How many nodes take Pods; at least one.
     pub(crate) nodes: usize,
     /// The number of Ready and Allocated servers on a node, over all sets.

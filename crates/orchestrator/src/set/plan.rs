@@ -30,6 +30,8 @@ const PASSES_AHEAD: usize = 4;
 const ERROR_LINGER: SignedDuration = SignedDuration::from_secs(30);
 /// A set hears nothing of other sets' servers, so it looks this often whether one has left its place.
 const PLACE_RECHECK: Duration = Duration::from_millis(500);
+/// Nor does it hear that a new size which it expects is off, as when a request begins to wait.
+const RESIZE_RECHECK: Duration = Duration::from_millis(100);
 
 /// A set moves to other nodes a quarter at a time.
 pub(crate) const MOVE_BATCHES: u32 = 4;
@@ -60,7 +62,7 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
     let overflowing = overflow(observed, &live, wanted);
     let unplaced: Servers = live.iter().filter(|server| is_unplaced(server)).cloned().collect();
 
-    let (lacking, surplus) = balance(observed, live, wanted);
+    let (lacking, surplus, resize_recheck) = lasting_balance(observed, &live, wanted);
     let (may_create, excess) = limit_waiting(observed, &unplaced);
     // One at a time, since the two may name the same servers.
     remove.extend(if surplus.is_empty() { excess } else { surplus });
@@ -75,15 +77,31 @@ pub(crate) fn plan(observed: &Observed, now: Timestamp) -> Plan {
         CreateLimit::Wait(delay) if !is_filled => (0, Some(delay)),
         _ => (lacking, None),
     };
-    let recheck_in = [recheck_in, linger, place_recheck, retry].into_iter().flatten().min();
+    let recheck_in = [recheck_in, linger, place_recheck, resize_recheck, retry].into_iter().flatten().min();
     Plan { status, is_filled, create, remove, overflowing, recheck_in }
+}
+
+/// The [`balance`] without what the set's next size would undo, and when to look whether that size is still to come.
+fn lasting_balance(observed: &Observed, live: &[Arc<GameServer>], wanted: usize) -> (usize, Servers, Option<Duration>) {
+    let (lacking, surplus) = balance(observed, live, wanted);
+    let range = (lacking > 0 || !surplus.is_empty()).then(observed.next_size).flatten();
+    match range {
+        Some(range) if *range.end() < wanted => {
+            (lacking.min(balance(observed, live, *range.end()).0), surplus, Some(RESIZE_RECHECK))
+        }
+        Some(range) if *range.start() > wanted => {
+            (lacking, balance(observed, live, *range.start()).1, Some(RESIZE_RECHECK))
+        }
+        _ => (lacking, surplus, None),
+    }
 }
 
 /// How many servers the set lacks, and which it has no need of.
 ///
 /// A server that should move stays until its replacement has started elsewhere.
-fn balance(observed: &Observed, live: Servers, wanted: usize) -> (usize, Servers) {
-    let (to_move, elsewhere): (Servers, Servers) = live.into_iter().partition(|server| observed.should_move(server));
+fn balance(observed: &Observed, live: &[Arc<GameServer>], wanted: usize) -> (usize, Servers) {
+    let (to_move, elsewhere): (Servers, Servers) =
+        live.iter().cloned().partition(|server| observed.should_move(server));
 
     // Under a full quota, no replacement can start until the server that it replaces has gone. A saving or a
     // suspicion is not worth that.

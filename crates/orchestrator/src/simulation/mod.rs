@@ -5,7 +5,7 @@
 pub(crate) mod store;
 mod world;
 
-use std::{ops::Range, panic, sync::Arc};
+use std::{ops::Range, panic, sync::Arc, time::Duration};
 
 use GameServerState::{Allocated, Ready, Reserved, Scheduled, Shutdown, Unhealthy};
 use fastrand::Rng;
@@ -115,6 +115,51 @@ fn a_build_that_loses_its_matches_leaves_the_pool_to_the_good_one_whatever_else_
     });
 }
 
+#[test]
+fn matches_that_end_start_no_server_in_whatever_order_the_controllers_learn_of_them() {
+    for_seeds(0..24, |rng| {
+        let mut world = new_world(rng);
+        let buffer = |size| json!({"type": "Buffer", "buffer": {"bufferSize": size, "maxReplicas": 99}});
+        let policy = rng.choice([buffer(json!(SPARE_SERVERS)), buffer(json!("30%")), buffer(json!("60%"))]).unwrap();
+        (world.policy, world.scale_down_delay) = (serde_json::from_value(policy).unwrap(), Duration::ZERO);
+        world.fleets.edit_spec(FLEET, |fleet| fleet.spec.strategy.as_mut().unwrap().kind = None);
+        // Some of the matches may be left on an earlier build.
+        for build in [GOOD_BUILDS[0], GOOD_BUILDS[rng.usize(..2)]] {
+            roll(&mut world, build);
+            settle(&mut world);
+            for _ in 0..3 {
+                let server = world.live(|state| state == Ready).remove(0);
+                allocate(&mut world, &server);
+                settle(&mut world);
+            }
+        }
+        let started = world.started;
+
+        let mut matches = world.live(GameServerState::is_in_use);
+        rng.shuffle(&mut matches);
+        for server in matches {
+            // Not by a crash of the game, which may fail its build and so bring back the earlier one.
+            if rng.u8(..4) == 0 {
+                world.evict(&server);
+            } else {
+                world.turn(&server, Shutdown);
+            }
+            for _ in 0..rng.u8(..40) {
+                match rng.u8(..5) {
+                    0 | 1 => world.deliver([(); 3].map(|()| rng.usize(..5))),
+                    2 => rng.choice(world.sets.cached.keys()).cloned().iter().for_each(|set| world.run_set(set)),
+                    3 => world.run_fleet(),
+                    _ => world.run_autoscaler(),
+                }
+            }
+        }
+        settle(&mut world);
+
+        assert_eq!(world.started, started, "{:?}", world.fleets.live[FLEET].status);
+        assert_eq!(world.live(|state| state == Ready).len() as i32, world.replicas());
+    });
+}
+
 fn new_world(rng: &mut Rng) -> World {
     let (surge, is_rolling) = (rng.i32(1..4), rng.u8(..5) > 0);
     let steps = json!({"maxSurge": surge, "maxUnavailable": rng.i32(1..4)});
@@ -128,11 +173,13 @@ fn new_world(rng: &mut Rng) -> World {
         _ => json!(null),
     };
     let ceiling_of = move |replicas| is_rolling.then_some((replicas + surge) as usize);
-    World::new(
+    let mut world = World::new(
         merged(json!(fleet("game", rng.i32(0..12))), changes),
         serde_json::from_value(policy).unwrap(),
         ceiling_of,
-    )
+    );
+    world.scale_down_delay = Duration::from_secs(if surge == 2 { 20 } else { 0 });
+    world
 }
 
 fn roll(world: &mut World, build: &str) {

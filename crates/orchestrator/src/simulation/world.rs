@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    ops::RangeInclusive,
     sync::Arc,
     time::Duration,
 };
@@ -11,17 +12,18 @@ use kube::ResourceExt;
 use regatta_api::{
     EndReason, Fleet, GameServer, GameServerSet, GameServerState, GameServerTemplate, autoscaler::Policy, keys,
 };
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::store::Store;
 use crate::{
     autoscaler::demand::Demand,
     autoscaler::{
-        policy,
+        policy, preview,
         recommendation::{Observed, Recommendation},
         stabilization::StabilizationWindow,
     },
-    fixtures::at,
+    fixtures::{at, merged},
     fleet::{
         self, builds,
         judgement::judge,
@@ -35,14 +37,16 @@ use crate::{
 
 pub(super) const FLEET: &str = "fleet";
 const MIN_READY: Duration = Duration::from_secs(10);
-const SCALE_DOWN_DELAY: Duration = Duration::from_secs(20);
 
 pub(super) struct World {
     pub(super) fleets: Store<Fleet>,
     pub(super) sets: Store<GameServerSet>,
     pub(super) servers: Store<GameServer>,
     pub(super) policy: Option<Policy>,
+    pub(super) scale_down_delay: Duration,
     pub(super) second: i64,
+    /// How many servers have been made.
+    pub(super) started: usize,
     /// No server may be made that takes the Fleet past this many.
     pub(super) ceiling: Option<usize>,
     /// The ceiling of a Fleet of this many replicas, if its strategy has one.
@@ -71,7 +75,9 @@ impl World {
             sets: Store::new(),
             servers: Store::new(),
             policy,
+            scale_down_delay: Duration::ZERO,
             second: 0,
+            started: 0,
             ceiling: None,
             ceiling_of: Box::new(ceiling_of),
             untouchable: None,
@@ -154,16 +160,31 @@ impl World {
         }
     }
 
+    fn demand(&self) -> Demand {
+        Demand { servers: self.servers.cached.values().cloned().collect(), ..Demand::default() }
+    }
+
+    fn next_size(&self, set: &GameServerSet) -> Option<RangeInclusive<usize>> {
+        let annotations = json!({keys::SCALE_DOWN_DELAY: format!("{}s", self.scale_down_delay.as_secs())});
+        let spec = json!({"fleetName": FLEET, "policy": self.policy.as_ref()?});
+        let autoscaler = merged(json!({"metadata": {"annotations": annotations}}), json!({"spec": spec}));
+        let fleet = &self.fleets.cached[FLEET];
+        let size = preview::next_size(&autoscaler, fleet, None, || self.demand(), &|_| 0, at(self.second))?;
+        let elsewhere = self.servers.cached.values().filter(|server| set_of(server) != set.name_any());
+        Some(set::next_size::range(set, fleet, size, elsewhere.map(AsRef::as_ref)))
+    }
+
     pub(super) fn run_autoscaler(&mut self) {
         let Some(policy) = self.policy.clone() else { return };
         self.run("autoscaler", |world| {
             let fleet = world.fleets.cached[FLEET].clone();
             let observed = Observed {
                 fleet: &fleet,
-                demand: &Demand { servers: world.servers.cached.values().cloned().collect(), ..Demand::default() },
+                demand: &world.demand(),
                 load: &|_| 0,
                 answer: &|_, _| Recommendation::Pending,
                 for_goal: &|_, _| 0,
+                party_size: None,
                 now: at(world.second),
             };
             let Recommendation::Scale { replicas, .. } = policy::decide(&policy, &observed).recommendation else {
@@ -171,7 +192,7 @@ impl World {
             };
             let (before, now) =
                 (fleet.spec.replicas.unwrap(), world.window.1 + Duration::from_secs(world.second as u64));
-            let (size, _) = world.window.0.hold(replicas, before, SCALE_DOWN_DELAY, now);
+            let (size, _) = world.window.0.hold(replicas, before, world.scale_down_delay, now);
             if size != before {
                 world.scale(size);
             }
@@ -242,6 +263,7 @@ impl World {
                 servers: &servers,
                 backoff: &world.backoff[name],
                 free_places: recreate::applies_to(fleet).then_some(free_places),
+                next_size: &|| world.next_size(&set),
                 nodes: 1,
                 load: &|_| 0,
                 move_reason: &|_| None,
@@ -282,6 +304,7 @@ impl World {
         server.apply_defaults();
         server.status.as_mut().unwrap().state = Some(Scheduled);
         self.servers.create(server);
+        self.started += 1;
         let count = self.live(|state| !state.is_final()).len();
         assert!(
             self.ceiling.is_none_or(|ceiling| count <= ceiling),

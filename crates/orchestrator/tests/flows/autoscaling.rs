@@ -1,4 +1,10 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::SeqCst},
+};
+
 use GameServerState::{Allocated, Ready};
+use kube::ResourceExt;
 use regatta_api::{FleetAutoscaler, GameServer, GameServerState, keys};
 use regatta_apiserver::wait::until;
 use serde_json::{Value, json};
@@ -32,11 +38,76 @@ async fn a_buffer_follows_allocations_and_their_ends_up_to_its_bound() {
         rig.list::<FleetAutoscaler>().await[0].status.as_ref().unwrap().scaling_limited
     })
     .await;
+    assert_eq!(bound(&rig).await, "maxReplicas 4 keeps the Fleet from growing");
 
     for name in matches {
         turn(&rig, &name, GameServerState::Shutdown).await;
     }
     rig.settles(&[("1", Ready, 2)]).await;
+}
+
+async fn bound(rig: &Rig) -> String {
+    condition(&rig.api::<FleetAutoscaler>().get(FLEET).await.unwrap(), "ScalingLimited").1
+}
+
+#[tokio::test]
+async fn a_match_that_ends_starts_no_server_and_a_ready_one_that_crashes_starts_one() {
+    for (size, ready) in [(json!(2), 2), (json!("50%"), 1)] {
+        let rig = Rig::with_cast().await;
+        let started = Arc::new(AtomicUsize::new(0));
+        let counter = started.clone();
+        let orchestrator = rig.orchestrator_behind(move |direct, request| {
+            let starts = request.method() == http::Method::POST && request.uri().path().ends_with("gameservers");
+            counter.fetch_add(starts.into(), SeqCst);
+            async move { Ok(direct.send(request).await?) }
+        });
+        rig.create_autoscaler(
+            json!({"type": "Buffer", "buffer": {"bufferSize": size, "minReplicas": ready, "maxReplicas": 9}}),
+        )
+        .await;
+        rig.create_fleet(0).await;
+        let matches = orchestrator.take(2, json!({})).await;
+        rig.settles(&[("1", Allocated, 2), ("1", Ready, 2)]).await;
+        let before = started.load(SeqCst);
+
+        turn(&rig, &matches[0], GameServerState::Shutdown).await;
+        rig.settles(&[("1", Allocated, 1), ("1", Ready, ready)]).await;
+        turn(&rig, &matches[1], GameServerState::Unhealthy).await;
+        let warm = rig.settles(&[("1", Ready, ready)]).await;
+        assert_eq!(started.load(SeqCst), before, "{size}");
+
+        turn(&rig, &warm[0].name_any(), GameServerState::Unhealthy).await;
+        rig.settles(&[("1", Ready, ready)]).await;
+        assert_eq!(started.load(SeqCst), before + 1, "{size}");
+    }
+}
+
+#[tokio::test]
+async fn a_fleet_at_its_minimum_says_so_and_replaces_a_match_that_ends() {
+    let (rig, orchestrator) =
+        autoscaled(json!({"type": "Buffer", "buffer": {"bufferSize": 1, "minReplicas": 3, "maxReplicas": 9}})).await;
+    let name = orchestrator.take(1, json!({})).await.remove(0);
+    rig.settles(&[("1", Allocated, 1), ("1", Ready, 2)]).await;
+
+    turn(&rig, &name, GameServerState::Shutdown).await;
+
+    rig.settles(&[("1", Ready, 3)]).await;
+    until("the bound is named", async || bound(&rig).await == "minReplicas 3 keeps the Fleet from shrinking").await;
+}
+
+#[tokio::test]
+async fn with_a_party_size_scattered_seats_are_no_buffer() {
+    let (rig, orchestrator) =
+        autoscaled(json!({"type": "List", "list": {"key": "seats", "bufferSize": 4, "maxCapacity": 99}})).await;
+    let join = |party: &str, size| json!({"lists": {"seats": {"addValues": Vec::from_iter((0..size).map(|seat| format!("{party}{seat}")))}}});
+    for party in ["a", "b"] {
+        orchestrator.take(1, join(party, 8)).await;
+    }
+    rig.settles(&[("1", Allocated, 2)]).await;
+
+    rig.patch::<FleetAutoscaler>(FLEET, json!({"metadata": {"annotations": {keys::PARTY_SIZE: "4"}}})).await;
+
+    rig.settles(&[("1", Allocated, 2), ("1", Ready, 1)]).await;
 }
 
 #[tokio::test]

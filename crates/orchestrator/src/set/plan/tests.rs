@@ -29,6 +29,7 @@ fn plan_at(set: &GameServerSet, servers: &[Arc<GameServer>], backoff: &CrashLoop
             servers,
             backoff,
             free_places: None,
+            next_size: &|| None,
             nodes: 1,
             load: &|_| 0,
             move_reason: &move_reason,
@@ -61,6 +62,29 @@ fn unhealthy_and_leaving_servers_are_replaced_at_once() {
     let plan = first_plan(&set(3, json!({})), &servers);
     assert_eq!((plan.create, names(&plan.remove)), (2, "b".into()));
     assert_eq!((plan.status.replicas, plan.status.allocated_replicas, plan.status.shutdown_replicas), (2, 1, 1));
+}
+
+#[test]
+fn a_set_does_nothing_that_its_next_size_would_undo_and_nothing_ahead_of_it() {
+    let servers = [server_on("n", "a", Ready), server_on("n", "b", Ready), server_on("n", "c", Shutdown)];
+    let planned = |replicas, next_size: Option<usize>| {
+        let observed = Observed {
+            set: &set(replicas, json!({})),
+            servers: &servers,
+            backoff: &CrashLoopBackoff::default(),
+            free_places: None,
+            next_size: &|| next_size.map(|size| size..=size),
+            nodes: 1,
+            load: &|_| 0,
+            move_reason: &|_| None,
+            pending_reason: &|_| None,
+        };
+        let plan = plan(&observed, at(0));
+        (plan.create, plan.remove.len(), plan.recheck_in == Some(RESIZE_RECHECK))
+    };
+    assert_eq!([None, Some(4), Some(9)].map(|next| planned(4, next)), [(2, 0, false), (2, 0, false), (2, 0, true)]);
+    assert_eq!([3, 2, 0].map(|next| planned(4, Some(next))), [(1, 0, true), (0, 0, true), (0, 0, true)]);
+    assert_eq!([0, 1, 9].map(|next| planned(0, Some(next))), [(0, 2, false), (0, 1, true), (0, 0, true)]);
 }
 
 #[test]
@@ -211,6 +235,7 @@ fn only_so_many_servers_wait_for_room_and_more_where_there_are_more_nodes() {
             servers: &servers,
             backoff,
             free_places: None,
+            next_size: &|| None,
             nodes,
             load: &|_| 0,
             move_reason: &|_| None,
