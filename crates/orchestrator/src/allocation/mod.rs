@@ -25,6 +25,7 @@ mod server_cache;
 #[cfg(test)]
 mod simulation;
 mod typos;
+mod wait;
 mod write;
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
@@ -32,13 +33,14 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 use futures::channel::mpsc;
 use kube::core::Status;
 use regatta_api::{GameServer, allocation::AllocationState, keys};
-use regatta_runtime::{Leadership, Manager, Shutdown};
+use regatta_runtime::{Key, Leadership, Manager, Shutdown};
 use tokio::{sync::watch, time::timeout};
 use tracing::warn;
 
 use self::{
     driver::Driver,
     scheduler::{MAX_WAITING, ScheduleResult, Scheduler},
+    wait::Wait,
 };
 pub use self::{
     request::{AllocationRequest, Parsed},
@@ -143,13 +145,15 @@ impl Allocator {
                 // The wait cannot fail, since `self` holds the sender.
                 _ = self.is_caught_up.subscribe().wait_for(|is_caught_up| *is_caught_up).await;
             }
-            let mut attempt = self.meter.attempt(&request);
+            let mut attempt = self.meter.attempt(&request, is_leader);
+            let mut wait = Wait::begin(&request, &self.meter, &self.recorder, &self.leadership);
             let submission = submission.insert(self.driver.submit(request.clone()));
             if submission.must_wait {
                 attempt.miss();
+                wait.miss();
             }
             let result = submission.answer(request.wait()).await;
-            note_result(attempt, &result);
+            note_result(attempt, wait, &result);
             result
         });
         match scheduling.await {
@@ -192,6 +196,15 @@ impl Allocator {
         counts
     }
 
+    pub(crate) fn waiting_by_fleet(&self) -> HashMap<Key, i64> {
+        let waiting = self.driver.with_scheduler(|scheduler| Vec::from_iter(scheduler.waiting().cloned()));
+        let mut counts = HashMap::new();
+        for fleet in waiting.iter().flat_map(|request| self.meter.fleets_for(request)) {
+            *counts.entry(Key::of(&*fleet)).or_default() += 1;
+        }
+        counts
+    }
+
     /// The servers as they will be once the assumed requests are written, and the requests that still wait. Both are of
     /// one moment, so that no request is in both or in neither.
     pub(crate) fn snapshot(&self, cached: Vec<Arc<GameServer>>) -> (Vec<Arc<GameServer>>, Vec<Arc<AllocationRequest>>) {
@@ -202,12 +215,17 @@ impl Allocator {
     }
 }
 
-fn note_result(mut attempt: Attempt, result: &ScheduleResult) {
+fn note_result(mut attempt: Attempt, mut wait: Wait, result: &ScheduleResult) {
     match result {
         ScheduleResult::Allocated(response) => {
-            attempt.succeed(response.status.metadata.as_ref().and_then(|metadata| metadata.labels.get(keys::FLEET)));
+            let fleet = response.status.metadata.as_ref().and_then(|metadata| metadata.labels.get(keys::FLEET));
+            attempt.succeed(fleet);
+            wait.succeed(fleet);
         }
-        ScheduleResult::NoMatch | ScheduleResult::QueueFull => attempt.miss(),
+        ScheduleResult::NoMatch | ScheduleResult::QueueFull => {
+            attempt.miss();
+            wait.miss();
+        }
         _ => {}
     }
 }

@@ -2,36 +2,20 @@
 
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
-use GameServerState::*;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use regatta_api::{
-    Amount, Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState,
-    autoscaler::{FleetAutoscalerStatus, PolicyType},
-    set::Totals,
+    Amount, Fleet, FleetAutoscaler, GameServer, GameServerSet, autoscaler::FleetAutoscalerStatus, set::Totals,
 };
 use regatta_model::seats::{self, Seat, SeatState};
 use regatta_runtime::{Key, Object};
 
 use super::{
-    recorder::{fleet_labels, series_owner},
-    scrape::{Labels, Scrape, labels, with},
+    recorder::series_owner,
+    scrape::{Labels, STATES, Scrape, fleet_labels, labels, with},
 };
-use crate::{conditions, ownership::controller_of};
-
-const STATES: [GameServerState; 11] = [
-    PortAllocation,
-    Creating,
-    Starting,
-    Scheduled,
-    RequestReady,
-    Ready,
-    Reserved,
-    Allocated,
-    Unhealthy,
-    Error,
-    Shutdown,
-];
+use crate::{autoscaler::policy::active_buffer, conditions, ownership::controller_of};
 
 type Series = Vec<(Labels, i64)>;
 
@@ -227,8 +211,8 @@ impl Snapshot {
 
         let mut limits = Series::new();
         let mut sizes = Series::new();
-        for scaler in self.autoscalers.iter().filter(|scaler| scaler.spec.policy.kind == PolicyType::Buffer) {
-            let (Some(buffer), labels) = (&scaler.spec.policy.settings.buffer, labels_of(scaler)) else { continue };
+        for scaler in &self.autoscalers {
+            let (Some(buffer), labels) = (active_buffer(scaler, Timestamp::now()), labels_of(scaler)) else { continue };
             limits.extend(typed(&labels, [("min", buffer.min_replicas.unwrap_or(0)), ("max", buffer.max_replicas)]));
             let size = match buffer.buffer_size.clone().unwrap_or_default() {
                 Amount::Number(count) => ("count", count),
@@ -236,8 +220,8 @@ impl Snapshot {
             };
             sizes.extend(typed(&labels, [size]));
         }
-        scrape.gauges("agones_fleet_autoscalers_buffer_limits", "A Buffer policy's bounds.", limits)?;
-        scrape.gauges("agones_fleet_autoscalers_buffer_size", "A Buffer policy's size.", sizes)
+        scrape.gauges("agones_fleet_autoscalers_buffer_limits", "The active Buffer policy's bounds.", limits)?;
+        scrape.gauges("agones_fleet_autoscalers_buffer_size", "The active Buffer policy's size.", sizes)
     }
 }
 

@@ -1,16 +1,17 @@
 //! The `agones_*` metrics, and Regatta's own.
 //!
 //! `gauges` are read off the caches at each scrape, and the `recorder` counts what happens between scrapes. Only the leader
-//! reports either, so that a sum over the replicas is right.
+//! reports either, so that a sum over the replicas is right. `pools` has the waits and the idle time of each Fleet.
 
 mod gauges;
+mod pools;
 pub(crate) mod recorder;
 mod scrape;
 mod seats;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use std::{convert::Infallible, fmt};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -27,8 +28,10 @@ pub(crate) fn recorder(manager: &Manager, caches: &Caches) -> SharedRecorder {
     let shared = SharedRecorder::default();
     let recorder = shared.clone();
     let fleets = caches.fleets.clone();
-    caches.fleets.observe(move |change| {
-        if let Change::Deleted(fleet) = change {
+    caches.fleets.observe(move |change| match change {
+        Change::Created(fleet) => recorder.lock().pools.add(Key::of(&**fleet), Instant::now()),
+        Change::Updated { .. } => {}
+        Change::Deleted(fleet) => {
             let is_name_in_use = fleets.list().iter().any(|other| other.metadata.name == fleet.metadata.name);
             recorder.lock().forget(&Key::of(&**fleet), is_name_in_use);
         }
@@ -48,6 +51,7 @@ pub(crate) fn recorder(manager: &Manager, caches: &Caches) -> SharedRecorder {
             recorder.lock().count_seats(new, counts);
         }
         let mut recorder = recorder.lock();
+        recorder.pools.follow(change, Instant::now());
         let Some(transition) = recorder.follow(change, Instant::now()) else { return };
         if is_counted(transition.server) {
             recorder.count(&transition);
@@ -63,6 +67,13 @@ pub(crate) fn install(
     allocator: Allocator,
     backoff: BackoffBySet,
 ) {
+    let while_leading = recorder.clone();
+    manager.add_leader_task("idle time", |shutdown| async move {
+        while_leading.lock().pools.set_leading(true, Instant::now());
+        shutdown.requested().await;
+        while_leading.lock().pools.set_leading(false, Instant::now());
+        Ok::<_, Infallible>(())
+    });
     let autoscalers = manager.cache();
     let leadership = manager.leadership();
     let exporter = Exporter { caches: caches.clone(), autoscalers, allocator, backoff, recorder, leadership };
@@ -104,9 +115,15 @@ impl Collector for Exporter {
         if self.leadership.is_leader() {
             let snapshot = self.snapshot();
             snapshot.write(&mut scrape)?;
-            self.recorder.lock().sample_nodes(snapshot.servers_per_node());
+            let mut recorder = self.recorder.lock();
+            recorder.sample_nodes(snapshot.servers_per_node());
+            // Listed anew under the lock, so that a Fleet that was just forgotten does not come back.
+            self.caches.fleets.list().iter().for_each(|fleet| recorder.start_at_zero(Key::of(&**fleet)));
         }
-        self.recorder.lock().write(&mut scrape)
+        let waiting = self.allocator.waiting_by_fleet();
+        let mut recorder = self.recorder.lock();
+        recorder.pools.write(&mut scrape, &waiting, Instant::now())?;
+        recorder.write(&mut scrape)
     }
 }
 

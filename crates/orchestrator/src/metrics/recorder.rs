@@ -9,7 +9,8 @@ use regatta_runtime::{Change, Key};
 use tokio::time::Instant;
 
 use super::{
-    scrape::{Labels, NO_FLEET, Scrape, labels, with},
+    pools::Pools,
+    scrape::{Labels, NO_FLEET, STATES, Scrape, fleet_labels, labels, with},
     seats::SeatCounts,
 };
 use crate::ownership::fleet_of;
@@ -47,6 +48,7 @@ pub(crate) struct Recorder {
     /// Their first label is the Fleet's name. Agones gives them no namespace.
     allocations_by_labels: HashMap<Labels, Histogram>,
     servers_per_node: Option<Histogram>,
+    pub(crate) pools: Pools,
 }
 
 #[derive(Default)]
@@ -89,6 +91,12 @@ impl Recorder {
         *self.fleets.entry(series_owner(room)).or_default().seats.get_or_insert_default() += counts;
     }
 
+    /// A counter that first shows at 1 hides that step from `rate`.
+    pub(super) fn start_at_zero(&mut self, fleet: Key) {
+        let entries = &mut self.fleets.entry(fleet).or_default().entries;
+        STATES.into_iter().for_each(|state| _ = entries.entry(state).or_default());
+    }
+
     pub(crate) fn count_leak(&mut self, fleet: Key, limit: &'static str) {
         *self.fleets.entry(fleet).or_default().leaks.entry(limit).or_default() += 1;
     }
@@ -114,6 +122,7 @@ impl Recorder {
 
     pub(super) fn forget(&mut self, fleet: &Key, is_name_in_use: bool) {
         self.fleets.remove(fleet);
+        self.pools.forget(fleet);
         self.allocations_by_labels.retain(|labels, _| is_name_in_use || labels[0].1 != fleet.name());
     }
 
@@ -154,8 +163,4 @@ impl Recorder {
 
 pub(super) fn series_owner(server: &GameServer) -> Key {
     fleet_of(server).unwrap_or_else(|| Key::of(server).sibling(NO_FLEET))
-}
-
-pub(super) fn fleet_labels(fleet: &Key) -> Labels {
-    labels([("namespace", &fleet.namespace().unwrap_or_default()), ("fleet_name", &fleet.name())])
 }

@@ -6,14 +6,34 @@ use prometheus_client::{
     encoding::{DescriptorEncoder, EncodeMetric},
     metrics::{TypedMetric, counter::ConstCounter, gauge::ConstGauge},
 };
+use regatta_api::GameServerState::{self, *};
+use regatta_runtime::Key;
 
 pub(super) type Labels = Vec<(&'static str, String)>;
 
 /// The `fleet_name` of whatever belongs to no Fleet.
 pub(super) const NO_FLEET: &str = "none";
 
+pub(super) const STATES: [GameServerState; 11] = [
+    PortAllocation,
+    Creating,
+    Starting,
+    Scheduled,
+    RequestReady,
+    Ready,
+    Reserved,
+    Allocated,
+    Unhealthy,
+    Error,
+    Shutdown,
+];
+
 pub(super) fn labels<const N: usize>(pairs: [(&'static str, &dyn ToString); N]) -> Labels {
     pairs.into_iter().map(|(name, value)| (name, value.to_string())).collect()
+}
+
+pub(super) fn fleet_labels(fleet: &Key) -> Labels {
+    labels([("namespace", &fleet.namespace().unwrap_or_default()), ("fleet_name", &fleet.name())])
 }
 
 pub(super) fn with(base: &Labels, name: &'static str, value: impl ToString) -> Labels {
