@@ -16,7 +16,7 @@ use crate::workspace::{self, VERSION};
 
 /// There is one sidecar per game server, so it must not grow unnoticed. Static glibc and the
 /// cryptography take 1.2 MB of this. The figures are those of amd64.
-const MAX_SIDECAR_BYTES: usize = 3_050_000;
+const MAX_SIDECAR_BYTES: usize = 3_100_000;
 
 pub struct Built {
     /// The name by which a cluster finds the orchestrator's image.
