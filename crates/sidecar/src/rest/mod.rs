@@ -26,6 +26,8 @@ use crate::{
 
 /// An upgraded connection no longer counts toward the port's limit, so watches have one of their own.
 const MAX_WATCHES: usize = 256;
+/// The SDK server watches too, to end reservations and to expire seats.
+const OWN_WATCHES: usize = 2;
 
 pub(crate) async fn serve(sdk: Sdk, stream: TcpStream) -> hyper::Result<()> {
     let service = service_fn(|request| async {
@@ -104,8 +106,7 @@ async fn answer(sdk: &Sdk, request: Request<Incoming>) -> SdkResult<HttpResponse
         Route::of(uri.path()).ok_or_else(|| Status::not_found(format!("the SDK has no route {}", uri.path())))?;
     let watch = || sdk.watch().map(|server| json!({"result": server}).to_string());
     match (&method, route) {
-        // One of the watchers is the SDK server's own, which ends reservations.
-        (&Method::GET, Route::Watch) if sdk.broadcaster().watchers() > MAX_WATCHES => {
+        (&Method::GET, Route::Watch) if sdk.broadcaster().watchers() >= MAX_WATCHES + OWN_WATCHES => {
             Err(Status::resource_exhausted("too many watches are open"))
         }
         (&Method::GET, Route::Watch) if websocket::is_requested(&request) => websocket::stream(request, watch()),
