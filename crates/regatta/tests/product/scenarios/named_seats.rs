@@ -6,7 +6,10 @@ use regatta_apiserver::wait::{eventually, until};
 use serde_json::{Value, json};
 
 use super::world;
-use crate::world::{World, faulty_fields, merged};
+use crate::{
+    cluster,
+    world::{World, faulty_fields, merged},
+};
 
 fn fleet(world: &World, of_fleet: Value, of_template: Value) -> Value {
     let four = json!({"players": {"capacity": 4}});
@@ -30,8 +33,11 @@ async fn a_server_whose_players_never_come_is_reclaimed() {
     let room = world.request(party(&["ann", "bob"])).await.game_server_name;
 
     world.gone::<GameServer>(&room).await;
-    let record = eventually("its end is recorded", async || world.list::<GameServerRecord>().await.pop()).await;
-    assert_eq!(record.labels()[keys::END_REASON], EndReason::EmptyRoom.to_string());
+    // A cluster keeps no record of a routine end.
+    if !cluster::is_named() {
+        let record = eventually("its end is recorded", async || world.list::<GameServerRecord>().await.pop()).await;
+        assert_eq!(record.labels()[keys::END_REASON], EndReason::EmptyRoom.to_string());
+    }
     assert_ne!(world.request(party(&["ann"])).await.game_server_name, room);
 }
 
