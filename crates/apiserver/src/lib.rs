@@ -29,6 +29,7 @@
 //! | Deployments, Services, or another built-in kind | [`Builder::inert`] |
 //! | Its admission handlers | [`Builder::mutating_webhook`], [`Builder::validating_webhook`] |
 //! | Conflicts, errors, lost replies, stale or broken watches | [`ApiServer::faulty_client`] |
+//! | The Role that a client needs, or to hold it to one | [`rbac::Rbac`] |
 //! | kubectl, or a program of its own | [`ApiServer::kubeconfig`] |
 //!
 //! # How it works
@@ -70,6 +71,7 @@ mod kinds;
 mod kubeconfig;
 mod metadata;
 mod patch;
+pub mod rbac;
 mod registry;
 mod resource_ids;
 mod rest;

@@ -14,7 +14,8 @@ const MAX_INTERVAL: Duration = Duration::from_millis(500);
 ///
 /// # Panics
 ///
-/// After [`TIMEOUT`] on tokio's clock, with the message "gave up waiting until `what`".
+/// After [`TIMEOUT`] on tokio's clock, with the message "gave up waiting until `what`". At once, if an
+/// [`Rbac`](crate::rbac::Rbac) of this test has forbidden a request.
 pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     eventually(what, async || condition().await.then_some(())).await;
 }
@@ -27,6 +28,7 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
             if let Some(value) = probe().await {
                 return value;
             }
+            crate::rbac::assert_nothing_denied();
             sleep((start.elapsed() / 10).clamp(MIN_INTERVAL, MAX_INTERVAL)).await;
         }
     };

@@ -41,6 +41,10 @@ pub use self::{requests::Requests, watches::Watches};
 #[derive(Clone, Debug)]
 pub struct Faults(Arc<Mutex<Controls>>);
 
+/// Marks a request that the kit makes for itself, and that a test does not expect.
+#[derive(Clone)]
+pub(crate) struct Unfaulted;
+
 /// By resource id.
 #[derive(Debug, Default)]
 struct Controls {
@@ -76,8 +80,9 @@ impl Faults {
     pub(crate) async fn relay(&self, api: &Api, request: http::Request<Body>) -> io::Result<ApiResponse> {
         let query = Query::parse(request.uri().query().unwrap_or_default());
         let route = Route::parse(request.method(), request.uri().path(), &query);
+        let is_unfaulted = request.extensions().get::<Unfaulted>().is_some();
         let answer = api.handle(request, Origin::InProcess);
-        let Ok(Some(route)) = route else { return Ok(answer.await) };
+        let (Ok(Some(route)), false) = (route, is_unfaulted) else { return Ok(answer.await) };
 
         let resource = resource_id(&route.group, &route.plural);
         let requests = self.requests_for(resource.clone(), route.verb);

@@ -12,6 +12,7 @@ mod hooks;
 mod inert;
 mod limits;
 mod migration;
+mod rbac;
 mod refusals;
 mod serving;
 mod storage;
