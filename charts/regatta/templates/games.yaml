@@ -9,12 +9,7 @@ metadata:
   labels: {{- include "regatta.labels" . | nindent 4 }}
   annotations: {{- include "regatta.keep" . | nindent 4 }}
 rules:
-  - apiGroups: [agones.dev]
-    resources: [gameservers]
-    verbs: [list, watch, patch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
+  {{- toYaml (.Files.Get "rules.yaml" | fromYaml).sidecar | nindent 2 }}
 {{- end }}
 {{- range $namespace := .Values.gameservers.namespaces }}
 {{- if $agones.registerServiceAccounts }}

@@ -1,6 +1,7 @@
 {{- $account := .Values.agones.serviceaccount.controller }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" $account.name "namespace" .Release.Namespace) | toJson }}
 {{- $issued := include "regatta.issued" . | fromYaml }}
+{{- $rules := .Files.Get "rules.yaml" | fromYaml }}
 {{- if .Values.agones.registerServiceAccounts }}
 apiVersion: v1
 kind: ServiceAccount
@@ -20,27 +21,7 @@ metadata:
   name: regatta
   labels: {{- include "regatta.labels" . | nindent 4 }}
 rules:
-  - apiGroups: [agones.dev]
-    resources: [fleets]
-    verbs: [list, watch, patch, delete]
-  - apiGroups: [agones.dev]
-    resources: [gameserversets]
-    verbs: [list, watch, create, patch, delete]
-  - apiGroups: [agones.dev]
-    resources: [gameservers]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [agones.dev]
-    resources: [fleets/status, fleets/scale, gameserversets/status, gameserversets/scale]
-    verbs: [patch]
-  - apiGroups: [autoscaling.agones.dev]
-    resources: [fleetautoscalers]
-    verbs: [list, watch]
-  - apiGroups: [autoscaling.agones.dev]
-    resources: [fleetautoscalers/status]
-    verbs: [patch]
-  - apiGroups: [multicluster.agones.dev]
-    resources: [gameserverallocationpolicies]
-    verbs: [list, watch]
+  {{- toYaml $rules.cluster | nindent 2 }}
   {{- /* A rule with no names would cover every Secret. */}}
   {{- with .Values.multiCluster.secretNames }}
   - apiGroups: [""]
@@ -55,48 +36,6 @@ rules:
     resourceNames: [allocator-client.default]
     verbs: [list, watch, patch]
   {{- end }}
-  # The history of each Fleet's templates.
-  - apiGroups: [apps]
-    resources: [controllerrevisions]
-    verbs: [list, watch, create, patch, delete]
-  # Some clusters ask this of whoever makes an object that blocks its owner's deletion.
-  - apiGroups: [agones.dev]
-    resources: [fleets/finalizers, gameserversets/finalizers, gameservers/finalizers]
-    verbs: [update]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch, create, delete]
-  # How servers have ended, with the end of each crashed game's log.
-  - apiGroups: [regatta.dev]
-    resources: [gameserverrecords]
-    verbs: [get, list, create, delete]
-  - apiGroups: [internal.regatta.dev]
-    resources: [gameserverlogs]
-    verbs: [get, create]
-  - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
-  # What was asked of each Fleet.
-  - apiGroups: [regatta.dev]
-    resources: [demandrecords]
-    verbs: [get, list, create, patch, delete]
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
-  - apiGroups: [authorization.k8s.io]
-    resources: [subjectaccessreviews]
-    verbs: [create]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [regatta]
-    verbs: [list, watch, patch]
-  - apiGroups: [apiregistration.k8s.io]
-    resources: [apiservices]
-    resourceNames: [v1.allocation.agones.dev]
-    verbs: [list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -113,10 +52,7 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "regatta.labels" . | nindent 4 }}
 rules:
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [regatta]
-    verbs: [list, watch, patch]
+  {{- toYaml $rules.ownNamespace | nindent 2 }}
   {{- with .Values.certificate.secretName }}
   - apiGroups: [""]
     resources: [secrets]
@@ -139,18 +75,6 @@ rules:
     resourceNames: [{{ quote .Values.agones.allocator.service.name }}]
     verbs: [list, watch]
   {{- end }}
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [agones-controller-lock]
-    verbs: [get, list, watch, update]
-  # A right to create cannot be limited to a name.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
-  # To take a replica on a dead node out of the Services.
-  - apiGroups: [""]
-    resources: [pods/status]
-    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -169,9 +93,7 @@ metadata:
   namespace: kube-node-lease
   labels: {{- include "regatta.labels" . | nindent 4 }}
 rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [list, watch]
+  {{- toYaml $rules.nodeLeases | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -5,6 +5,7 @@
 mod allocation;
 mod autoscaling;
 mod builds;
+mod chart;
 mod costs;
 mod demand;
 mod drains;

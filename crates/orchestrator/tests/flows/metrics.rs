@@ -2,13 +2,13 @@
 
 use regatta_api::{Fleet, GameServerState::Ready, keys};
 use regatta_apiserver::wait::until;
-use regatta_runtime::{Election, Manager, Metrics};
+use regatta_runtime::Metrics;
 use serde_json::{Value, json};
 
 use crate::rig::{FLEET, Orchestrator, Rig, settings};
 
-fn start(manager: Manager) -> (Metrics, Orchestrator) {
-    (manager.metrics(), Orchestrator::on(manager, settings()))
+fn with_metrics(orchestrator: Orchestrator) -> (Metrics, Orchestrator) {
+    (orchestrator.metrics.clone(), orchestrator)
 }
 
 /// The Fleet's series of this name, whose further labels begin with `labels`.
@@ -39,7 +39,7 @@ fn waiting(wait: &str) -> Value {
 #[tokio::test]
 async fn a_fleet_has_its_series_from_the_start_and_each_request_counts_once_however_it_ends() {
     let rig = Rig::with_cast().await;
-    let (metrics, orchestrator) = start(Manager::new(rig.0.client()));
+    let (metrics, orchestrator) = with_metrics(rig.orchestrator());
     rig.create_fleet(0).await;
     until("the series are there", async || requests(&metrics) == [Some(0.); 4]).await;
     assert_eq!(idle_seconds(&metrics), Some(0.));
@@ -76,7 +76,7 @@ async fn a_fleet_has_its_series_from_the_start_and_each_request_counts_once_howe
 #[tokio::test]
 async fn a_standby_adds_nothing_and_counts_idle_time_once_it_leads() {
     let rig = Rig::with_cast().await;
-    let replica = |name| start(Manager::with_election(rig.0.client(), Election::new("default", "regatta", name)));
+    let replica = |name| with_metrics(Orchestrator::replica(name, rig.0.client(), settings()));
     let (of_leader, leader) = replica("first");
     rig.create_fleet(1).await;
     rig.settles(&[("1", Ready, 1)]).await;
@@ -94,7 +94,7 @@ async fn a_standby_adds_nothing_and_counts_idle_time_once_it_leads() {
 #[tokio::test]
 async fn the_limits_are_those_of_the_active_policy() {
     let rig = Rig::with_cast().await;
-    let (metrics, _orchestrator) = start(Manager::new(rig.0.client()));
+    let (metrics, _orchestrator) = with_metrics(rig.orchestrator());
     let buffer = |max| json!({"bufferSize": 1, "maxReplicas": max});
     let schedule =
         json!({"between": {"start": "2020-01-01T00:00:00Z"}, "policy": {"type": "Buffer", "buffer": buffer(100)}});

@@ -9,13 +9,12 @@ use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState, keys};
 use regatta_apiserver::{Verb, wait::until};
 use regatta_orchestrator::Settings;
-use regatta_runtime::{Election, Manager};
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
 
 use crate::{
     allocation::rig_with,
-    rig::{Orchestrator, is_watch, request},
+    rig::{LEASE, Orchestrator, is_watch, request},
 };
 
 fn with_id(id: &str) -> Value {
@@ -63,8 +62,8 @@ async fn a_new_leader_whose_cache_lags_answers_an_id_with_the_server_that_the_ol
     let rig = rig_with(2).await;
     rig.patch::<GameServer>("n1-0", json!({"status": {"state": "Reserved"}})).await;
     let replica = |client, name: &str| {
-        let manager = Manager::with_election(client, Election::new("default", "lock", name));
-        (manager.leadership(), Orchestrator::on(manager, Settings::default()))
+        let replica = Orchestrator::replica(name, client, Settings::default());
+        (replica.leadership.clone(), replica)
     };
     let (old_leadership, old) = replica(rig.0.client(), "old");
     until("the old replica leads", async || old_leadership.is_leader()).await;
@@ -110,15 +109,13 @@ async fn a_leader_whose_write_lands_after_it_was_deposed_tells_nobody_of_that_se
             direct.send(request).await
         }
     });
-    let election = Election::new("default", "lock", "old");
-    let mut manager = Manager::with_election(kube::Client::new(slow, "default"), election);
-    let (leadership, old) = (manager.leadership(), regatta_orchestrator::install(&mut manager, Settings::default()));
-    tokio::spawn(manager.run(std::future::pending()));
+    let old = Orchestrator::replica("old", kube::Client::new(slow, "default"), Settings::default());
+    let leadership = &old.leadership;
     until("it leads", async || leadership.is_leader()).await;
 
-    let (answer, ()) = tokio::join!(old.allocate(request(with_id("x")).into()), async {
+    let (answer, ()) = tokio::join!(old.allocator.allocate(request(with_id("x")).into()), async {
         turnstile.wait().await;
-        rig.patch::<Lease>("lock", json!({"spec": {"holderIdentity": "new"}})).await;
+        rig.patch::<Lease>(LEASE, json!({"spec": {"holderIdentity": "new"}})).await;
         until("it no longer leads", async || !leadership.is_leader()).await;
         turnstile.wait().await;
     });

@@ -3,25 +3,30 @@ use std::{future::ready, time::Duration};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt, api::Patch, client::Body};
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerState, allocation::GameServerAllocationStatus};
-use regatta_apiserver::{ApiServer, Review, wait::until};
+use regatta_apiserver::{ApiServer, Review, rbac::Rbac, wait::until};
 use regatta_orchestrator::{AllocationRequest, Allocator, Settings, admission};
-use regatta_runtime::{Manager, Object};
+use regatta_runtime::{Election, Leadership, Manager, ManagerError, Metrics, Object};
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, task::JoinHandle};
 
-use crate::fakes;
+use crate::{chart, fakes};
 
 pub(crate) const FLEET: &str = "arena";
+pub(crate) const LEASE: &str = "agones-controller-lock";
 
 pub(crate) trait Namespaced: Object + kube::Resource<Scope = k8s_openapi::NamespaceResourceScope> {}
 impl<K: Object + kube::Resource<Scope = k8s_openapi::NamespaceResourceScope>> Namespaced for K {}
 
 pub(crate) struct Rig(pub(crate) ApiServer);
 
+/// It has the rights that the chart gives it, and fails its test if it needs another.
 pub(crate) struct Orchestrator {
     pub(crate) allocator: Allocator,
+    pub(crate) leadership: Leadership,
+    pub(crate) metrics: Metrics,
+    _rbac: Rbac,
     stop: oneshot::Sender<()>,
-    run: JoinHandle<()>,
+    run: JoinHandle<Result<(), ManagerError>>,
 }
 
 /// A build is trusted with its first Ready server, so that no test waits for that.
@@ -35,13 +40,22 @@ pub(crate) fn request(spec: Value) -> AllocationRequest {
 
 impl Orchestrator {
     pub(crate) fn start(client: kube::Client, settings: Settings) -> Self {
-        Self::on(Manager::new(client), settings)
+        Self::on(Manager::new, client, settings)
     }
 
-    pub(crate) fn on(mut manager: Manager, settings: Settings) -> Self {
+    /// One of several, which elect a leader.
+    pub(crate) fn replica(name: &str, client: kube::Client, settings: Settings) -> Self {
+        Self::on(|client| Manager::with_election(client, Election::new("default", LEASE, name)), client, settings)
+    }
+
+    fn on(manager: impl FnOnce(kube::Client) -> Manager, client: kube::Client, settings: Settings) -> Self {
+        let rbac = Rbac::new(chart::orchestrator());
+        let mut manager = manager(rbac.client(client));
+        let (leadership, metrics) = (manager.leadership(), manager.metrics());
         let (stop, stopped) = oneshot::channel();
         let allocator = regatta_orchestrator::install(&mut manager, settings);
-        Self { allocator, stop, run: tokio::spawn(async { manager.run(async { _ = stopped.await }).await.unwrap() }) }
+        let run = tokio::spawn(async { manager.run(async { _ = stopped.await }).await });
+        Self { allocator, leadership, metrics, _rbac: rbac, stop, run }
     }
 
     pub(crate) async fn allocate(&self, spec: Value) -> GameServerAllocationStatus {
@@ -70,7 +84,7 @@ impl Orchestrator {
 
     pub(crate) async fn stop(self) {
         drop(self.stop);
-        self.run.await.unwrap();
+        self.run.await.unwrap().unwrap();
     }
 }
 

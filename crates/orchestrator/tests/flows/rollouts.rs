@@ -14,7 +14,6 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, ResourceExt};
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
 use regatta_apiserver::{Verb, wait::until};
-use regatta_runtime::{Election, Manager};
 use serde_json::json;
 
 use crate::{
@@ -214,8 +213,8 @@ async fn a_fleet_whose_servers_cannot_be_made_for_a_while_says_so_and_recovers_u
 async fn a_new_leader_that_has_never_heard_of_a_match_does_not_delete_its_set() {
     let rig = Rig::with_cast().await;
     let replica = |client, name: &str| {
-        let manager = Manager::with_election(client, Election::new("default", "lock", name));
-        (manager.leadership(), Orchestrator::on(manager, settings()))
+        let replica = Orchestrator::replica(name, client, settings());
+        (replica.leadership.clone(), replica)
     };
     let (leadership, old) = replica(rig.0.client(), "old");
     until("it leads", async || leadership.is_leader()).await;
