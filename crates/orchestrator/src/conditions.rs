@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use regatta_api::GameServerSet;
+use regatta_runtime::Conditions;
 
 use crate::cause::{Cause, Reason};
 
@@ -17,32 +18,10 @@ const DEGRADED: &str = "Degraded";
 
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Makes the conditions that follow `stored`.
-pub(crate) struct Conditions<'a> {
-    pub(crate) stored: &'a [Condition],
-    pub(crate) generation: Option<i64>,
-    pub(crate) now: Timestamp,
-}
-
-impl Conditions<'_> {
-    pub(crate) fn of(&self, kind: &str, holds: bool, reason: &str, message: impl Into<String>) -> Condition {
-        let status = if holds { "True" } else { "False" };
-        let unchanged = self.stored.iter().find(|stored| stored.type_ == kind && stored.status == status);
-        Condition {
-            type_: kind.into(),
-            status: status.into(),
-            reason: reason.into(),
-            message: message.into(),
-            observed_generation: self.generation,
-            last_transition_time: unchanged.map_or(Time(self.now), |stored| stored.last_transition_time.clone()),
-        }
-    }
-
-    pub(crate) fn degraded(&self, cause: Option<Cause>) -> Condition {
-        match cause {
-            Some(Cause { reason, message }) => self.of(DEGRADED, true, &format!("{reason:?}"), message),
-            None => self.of(DEGRADED, false, "AsExpected", ""),
-        }
+pub(crate) fn degraded(next: &Conditions, cause: Option<Cause>) -> Condition {
+    match cause {
+        Some(Cause { reason, message }) => next.of(DEGRADED, true, &format!("{reason:?}"), message),
+        None => next.of(DEGRADED, false, "AsExpected", ""),
     }
 }
 

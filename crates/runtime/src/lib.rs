@@ -39,6 +39,7 @@
 
 mod cache;
 mod client;
+mod conditions;
 mod controller;
 mod election;
 mod key;
@@ -55,6 +56,7 @@ use std::fmt::Debug;
 
 pub use cache::{Cache, Change, Index, Scope};
 pub use client::{Apply, Client, Error, Event, IgnoreNotFound};
+pub use conditions::Conditions;
 pub use controller::{Controller, Outcome, ReconcileError, Reconciler, Source};
 pub use election::{Election, Leadership};
 pub use key::Key;
@@ -90,5 +92,13 @@ pub fn version_of(object: &impl kube::Resource) -> Option<u64> {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/controllers.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/controller-rules.md")]
+struct Rules;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rbac.md")]
+struct Roles;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -17,7 +17,7 @@ rules:
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -3,10 +3,9 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{FleetAutoscaler, autoscaler::FleetAutoscalerStatus};
-use regatta_runtime::Event;
+use regatta_runtime::{Conditions, Event};
 
 use super::recommendation::Bound;
-use crate::conditions::Conditions;
 
 const ABLE_TO_SCALE: &str = "AbleToScale";
 const SCALING_LIMITED: &str = "ScalingLimited";
@@ -66,7 +65,7 @@ pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) ->
             }
         }
     };
-    let next = Conditions { stored: &stored.conditions, generation: autoscaler.metadata.generation, now };
+    let next = Conditions::after(autoscaler, &stored.conditions).at(now);
     let (limit_reason, limit_message) = match run {
         Run::Applied(Applied { bound: Some(bound), .. }) => ("AtBound", bound.to_string()),
         _ => ("WithinBounds", String::new()),

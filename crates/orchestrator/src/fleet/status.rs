@@ -5,12 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServerSet, fleet::FleetStatus, keys};
+use regatta_runtime::Conditions;
 
 use super::{
     judgement::Judgement,
     plan::{Plan, Stage},
 };
-use crate::{conditions::Conditions, totals::Sums};
+use crate::{conditions::degraded, totals::Sums};
 
 const PROGRESSING: &str = "Progressing";
 
@@ -61,7 +62,7 @@ pub(crate) fn status(
     status.fallback = judgement.fallback;
 
     let stored = fleet.status.as_ref().map_or(&[][..], |stored| &stored.conditions);
-    let next = Conditions { stored, generation: fleet.metadata.generation, now };
+    let next = Conditions::after(fleet, stored).at(now);
     let in_service = status.ready_replicas + status.reserved_replicas + status.allocated_replicas;
     let available = match in_service >= plan.fewest_in_service {
         _ if plan.stage == Stage::Draining => next.of("Available", false, "Draining", "It is closed to allocation"),
@@ -83,6 +84,6 @@ pub(crate) fn status(
         Stage::Complete => (false, "Every server that is not in use is Ready, from the current template"),
     };
     let progressing = next.of(PROGRESSING, is_moving, &format!("{:?}", plan.stage), message);
-    status.conditions = vec![available, progressing, next.degraded(plan.cause.clone())];
+    status.conditions = vec![available, progressing, degraded(&next, plan.cause.clone())];
     status
 }

@@ -6,11 +6,12 @@ use GameServerState::{Allocated, Error, Ready, Reserved};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerSet, GameServerState, keys, set::GameServerSetStatus};
+use regatta_runtime::Conditions;
 
 use super::{backoff::has_started, observed::Observed};
 use crate::{
     cause::{Cause, Reason},
-    conditions::{self, Conditions, MOVING, PROVEN},
+    conditions::{self, MOVING, PROVEN},
     totals::Sums,
 };
 
@@ -60,14 +61,14 @@ pub(super) fn report(observed: &Observed, now: Timestamp) -> Report {
     let waits = [first_start_left, no_room_left.filter(|_| failing.is_some()), backoff.min_ready_left(now)];
     let recheck_in = waits.into_iter().flatten().filter(SignedDuration::is_positive).min();
 
-    let next = Conditions { stored, generation: set.metadata.generation, now };
+    let next = Conditions::after(set, stored).at(now);
     let proven = next.of(PROVEN, is_proven, if is_proven { "ServerTurnedReady" } else { "NoServerReadyYet" }, "");
     let staying = servers.iter().filter(|server| !server.is_leaving());
     let moving = match staying.filter_map(|server| (observed.move_reason)(server)).min() {
         Some(reason) => next.of(MOVING, true, &format!("{reason:?}"), ""),
         None => next.of(MOVING, false, "AsExpected", ""),
     };
-    status.conditions = vec![proven, moving, next.degraded(cause)];
+    status.conditions = vec![proven, moving, conditions::degraded(&next, cause)];
     Report { status, is_filled, recheck_in: recheck_in.map(|left| left.unsigned_abs()) }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 
-use super::{Client, Error, merge_patch};
+use super::{Client, Error, IgnoreNotFound, merge_patch};
 use crate::{Key, Object};
 
 const ATTEMPTS: u32 = 5;
@@ -73,7 +73,7 @@ impl Client {
     ///
     /// The object then outlasts its deletion, with a `deletionTimestamp`, until the finalizer is removed.
     pub async fn add_finalizer<K: Object>(&self, seen: &K, name: &str) -> Result<K, Error> {
-        if seen.finalizers().iter().any(|finalizer| finalizer == name) {
+        if has_finalizer(seen, name) {
             return Ok(seen.clone());
         }
         self.edit(seen, |object| object.finalizers_mut().push(name.into())).await
@@ -81,9 +81,29 @@ impl Client {
 
     /// Removes a finalizer, if the object is still as `seen`. If it is not there, nothing is sent.
     pub async fn remove_finalizer<K: Object>(&self, seen: &K, name: &str) -> Result<(), Error> {
-        if seen.finalizers().iter().any(|finalizer| finalizer == name) {
+        if has_finalizer(seen, name) {
             self.edit(seen, |object| object.finalizers_mut().retain(|finalizer| finalizer != name)).await?;
         }
         Ok(())
     }
+
+    /// If `seen` is being deleted and has this finalizer, awaits `cleanup`, and then removes the finalizer.
+    ///
+    /// If `cleanup` fails, the finalizer stays. It may run again after a success, so it must be idempotent.
+    pub async fn finalize<K: Object, E: From<Error>>(
+        &self,
+        seen: &K,
+        name: &str,
+        cleanup: impl Future<Output = Result<(), E>>,
+    ) -> Result<(), E> {
+        if seen.meta().deletion_timestamp.is_some() && has_finalizer(seen, name) {
+            cleanup.await?;
+            self.remove_finalizer(seen, name).await.ignore_not_found()?;
+        }
+        Ok(())
+    }
+}
+
+fn has_finalizer(object: &impl Object, name: &str) -> bool {
+    object.finalizers().iter().any(|finalizer| finalizer == name)
 }

@@ -111,6 +111,28 @@ async fn a_finalizer_keeps_an_object_until_it_is_removed() {
 }
 
 #[tokio::test]
+async fn cleanup_runs_only_for_its_own_finalizer_of_a_deleted_object_which_stays_until_that_succeeds() {
+    let rig = Rig::new().await;
+    let (made, client) = (rig.create("a", json!({})).await, rig.manager().client("test"));
+    let fails = async || Err(Error::MalformedPatch);
+    let kept = client.add_finalizer(&made, "test.dev/keep").await.unwrap();
+    client.finalize(&kept, "test.dev/keep", fails()).await.unwrap();
+
+    client.delete(&kept).await.unwrap();
+    let live = async || client.get_live::<ConfigMap>(&key("a")).await.unwrap();
+    let deleted = live().await.unwrap();
+    client.finalize(&deleted, "test.dev/other", fails()).await.unwrap();
+    client.finalize(&deleted, "test.dev/keep", fails()).await.unwrap_err();
+    assert_eq!(live().await.as_ref(), Some(&deleted));
+
+    // The second time, the object is gone.
+    for _ in 0..2 {
+        client.finalize(&deleted, "test.dev/keep", async { Ok::<_, Error>(()) }).await.unwrap();
+        assert_eq!(live().await, None);
+    }
+}
+
+#[tokio::test]
 async fn an_apply_owns_its_fields_and_takes_anothers_only_by_force() {
     let rig = Rig::new().await;
     let client = rig.manager().client("first");

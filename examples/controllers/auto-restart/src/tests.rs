@@ -3,19 +3,27 @@ use std::{future::pending, time::Duration};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt, api::Patch};
 use regatta_api::GameServer;
-use regatta_apiserver::{ApiServer, Verb, wait::until};
+use regatta_apiserver::{
+    ApiServer, Verb,
+    rbac::{Policy, Rbac},
+    wait::until,
+};
 use regatta_runtime::{Manager, Metrics};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-async fn api() -> (ApiServer, Api<GameServer>) {
+pub(crate) fn as_deployed() -> Rbac {
+    Rbac::new(Policy::from_yaml(include_str!("../deploy.yaml"), "default", "auto-restart").unwrap())
+}
+
+async fn api() -> (ApiServer, Api<GameServer>, Rbac) {
     let api = ApiServer::builder().crds(regatta_api::crds()).start().await.unwrap();
     let servers = Api::default_namespaced(api.client());
-    (api, servers)
+    (api, servers, as_deployed())
 }
 
 fn start(client: kube::Client, cooldown_seconds: u64) -> (JoinHandle<()>, Metrics) {
-    let mut manager = Manager::new(client);
+    let mut manager = Manager::new(client).namespaces(["default"]);
     crate::restart::install(&mut manager, Duration::from_secs(cooldown_seconds));
     let metrics = manager.metrics();
     (tokio::spawn(async { manager.run(pending()).await.unwrap() }), metrics)
@@ -44,7 +52,7 @@ async fn has_requeued(metrics: &Metrics, times: usize) {
 
 #[tokio::test]
 async fn after_the_cooldown_an_ownerless_server_is_made_anew_and_an_owned_one_only_deleted() {
-    let (api, servers) = api().await;
+    let (api, servers, rbac) = api().await;
     let solo = create_unhealthy(&servers, json!({"name": "solo"})).await;
     let owner = json!({"apiVersion": "other.test/v1", "kind": "Owner", "name": "owner", "uid": "1"});
     create_unhealthy(
@@ -52,7 +60,7 @@ async fn after_the_cooldown_an_ownerless_server_is_made_anew_and_an_owned_one_on
         json!({"name": "owned", "labels": {"agones.dev/fleet": "arena"}, "ownerReferences": [owner]}),
     )
     .await;
-    let (_run, metrics) = start(api.client(), 100);
+    let (_run, metrics) = start(rbac.client(api.client()), 100);
     has_requeued(&metrics, 2).await;
     assert!(!is_replaced(&servers, &solo).await);
 
@@ -75,13 +83,13 @@ async fn after_the_cooldown_an_ownerless_server_is_made_anew_and_an_owned_one_on
 
 #[tokio::test]
 async fn a_server_that_has_recovered_or_been_replaced_unseen_is_left_alone() {
-    let (api, servers) = api().await;
+    let (api, servers, rbac) = api().await;
     let (client, faults) = api.faulty_client();
     for name in ["recovered", "replaced"] {
         create_unhealthy(&servers, json!({"name": name})).await;
     }
     faults.watches::<GameServer>().hold();
-    let (_run, metrics) = start(client, 100);
+    let (_run, metrics) = start(rbac.client(client), 100);
     has_requeued(&metrics, 2).await;
     servers
         .patch("recovered", &Default::default(), &Patch::Merge(json!({"status": {"state": "Ready"}})))
@@ -98,17 +106,17 @@ async fn a_server_that_has_recovered_or_been_replaced_unseen_is_left_alone() {
 
 #[tokio::test]
 async fn a_crash_between_the_deletion_and_the_creation_loses_nothing() {
-    let (api, servers) = api().await;
+    let (api, servers, rbac) = api().await;
     let (client, faults) = api.faulty_client();
     let solo = create_unhealthy(&servers, json!({"name": "solo", "labels": {"map": "dust"}})).await;
     let creations = faults.requests::<GameServer>(Verb::Create);
     creations.fail(1000, 500);
-    let (crashing, _) = start(client, 0);
+    let (crashing, _) = start(rbac.client(client), 0);
     creations.wait_for_count(1).await;
     crashing.abort();
     assert_eq!(servers.get_opt("solo").await.unwrap(), None);
 
-    let _restarted = start(api.client(), 0);
+    let _restarted = start(rbac.client(api.client()), 0);
 
     until("the server is replaced", async || is_replaced(&servers, &solo).await).await;
     assert_eq!(servers.get("solo").await.unwrap().labels(), solo.labels());

@@ -9,11 +9,11 @@ mod tests;
 use std::{net::SocketAddr, path::PathBuf};
 
 use clap::Parser;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::{CustomResource, CustomResourceExt, core::PartialObjectMeta};
 use regatta_runtime::{
-    Admission, Cache, Client, Controller, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
-    Webhook, Webhooks,
+    Admission, Cache, Client, Conditions, Controller, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError,
+    Reconciler, Webhook, Webhooks,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,9 @@ struct GreetingStatus {
     /// Absent while there is no template.
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
+    /// `Ready`, for `kubectl wait`.
+    #[serde(default)]
+    conditions: Vec<Condition>,
 }
 
 /// Fills in Greetings. It finds the cluster as kubectl does
@@ -88,8 +91,13 @@ impl Reconciler for Greeter {
         // A missing ConfigMap is no error: its arrival wakes this key.
         let map = client.get_live::<ConfigMap>(&map_of(&greeting)).await?;
         let template = map.and_then(|map| map.data?.remove("template"));
-        let status =
-            GreetingStatus { message: template.map(|template| template.replace("{name}", &greeting.spec.name)) };
+        let message = template.map(|template| template.replace("{name}", &greeting.spec.name));
+        let next = Conditions::after(&*greeting, greeting.status.as_ref().map_or(&[], |status| &status.conditions));
+        let ready = match message {
+            Some(_) => next.of("Ready", true, "Filled", ""),
+            None => next.of("Ready", false, "NoTemplate", "The ConfigMap is missing, or has no `template`"),
+        };
+        let status = GreetingStatus { message, conditions: vec![ready] };
         if greeting.status.as_ref() != Some(&status) {
             client.set_status(&*greeting, &status).await.ignore_not_found()?;
         }

@@ -3,12 +3,20 @@ use std::{fs, future::pending};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::{admissionregistration::v1::ValidatingWebhookConfiguration, core::v1::ConfigMap};
 use kube::{Api, CustomResourceExt, api::Patch, config::Kubeconfig};
-use regatta_apiserver::{ApiServer, wait::until};
+use regatta_apiserver::{
+    ApiServer,
+    rbac::{Policy, Rbac},
+    wait::until,
+};
 use regatta_runtime::{Apply, Key, Manager, Webhooks};
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use crate::{Greeting, GreetingSpec, install, validator};
+
+pub(crate) fn as_deployed() -> Rbac {
+    Rbac::new(Policy::from_yaml(include_str!("../rbac.yaml"), "controllers", "greeter").unwrap())
+}
 
 #[tokio::test]
 async fn on_the_kit() {
@@ -17,7 +25,8 @@ async fn on_the_kit() {
             .crd(Greeting::crd())
             .validating_webhook("greeter.regatta.dev", "greetings", |review| validator().review(review));
     let api = api.start().await.unwrap();
-    greetings_are_validated_and_follow_their_template(Manager::new(api.client()), api.client()).await;
+    let rbac = as_deployed();
+    greetings_are_validated_and_follow_their_template(Manager::new(rbac.client(api.client())), api.client()).await;
 }
 
 #[tokio::test]
@@ -55,13 +64,16 @@ async fn on_a_cluster() {
 }
 
 async fn greetings_are_validated_and_follow_their_template(mut manager: Manager, client: kube::Client) {
-    let writer = manager.client("test");
+    let writer = Manager::new(client.clone()).client("test");
     install(&mut manager);
     tokio::spawn(manager.run(pending()));
     let greetings = Api::<Greeting>::default_namespaced(client);
     let greeting = |name: &str| Greeting::new("ann", GreetingSpec { config_map: "words".into(), name: name.into() });
     let trial = kube::api::PostParams { dry_run: true, ..Default::default() };
-    let message = async || greetings.get("ann").await.unwrap().status.map(|status| status.message);
+    let shows = async |message: Option<&str>, ready: &str| {
+        let status = greetings.get("ann").await.unwrap().status;
+        status.is_some_and(|status| status.message.as_deref() == message && status.conditions[0].status == ready)
+    };
 
     // A cluster takes a moment to serve a new kind, and to call a new webhook.
     until("the webhook refuses a blank name", async || {
@@ -69,12 +81,12 @@ async fn greetings_are_validated_and_follow_their_template(mut manager: Manager,
     })
     .await;
     greetings.create(&Default::default(), &greeting("Ann")).await.unwrap();
-    until("the status has no message", async || message().await == Some(None)).await;
+    until("the status has no message", async || shows(None, "False").await).await;
 
     for (template, expected) in [("Hello, {name}", "Hello, Ann"), ("Hi {name}!", "Hi Ann!")] {
         let map = json!({"metadata": {"name": "words", "namespace": "default"}, "data": {"template": template}});
         writer.apply::<ConfigMap>(&serde_json::from_value(map).unwrap(), Apply::new()).await.unwrap();
-        until("the message shows", async || message().await == Some(Some(expected.into()))).await;
+        until("the message shows", async || shows(Some(expected), "True").await).await;
     }
 
     let renamed = greetings.patch("ann", &Default::default(), &Patch::Merge(json!({"spec": {"name": "Bob"}}))).await;

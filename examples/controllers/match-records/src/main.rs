@@ -76,10 +76,8 @@ impl Reconciler for Recorder {
         match (&playing, record) {
             (_, Some(record)) if record.metadata.deletion_timestamp.is_some() => {
                 // If somebody deleted the record of a running match, the next run makes it again.
-                if !is_of_this_match(&record) && record.finalizers().iter().any(|finalizer| finalizer == RECORD) {
-                    self.report(&record).await?;
-                }
-                client.remove_finalizer(&*record, RECORD).await.ignore_not_found()?;
+                let report = async { if is_of_this_match(&record) { Ok(()) } else { self.report(&record).await } };
+                client.finalize(&*record, RECORD, report).await?;
             }
             (_, Some(record)) if !is_of_this_match(&record) => {
                 // The server may begin another match before the service has heard of this one.

@@ -6,12 +6,20 @@ use std::{
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt, api::Patch, config::Kubeconfig};
 use regatta_api::GameServer;
-use regatta_apiserver::{ApiServer, wait::until};
+use regatta_apiserver::{
+    ApiServer,
+    rbac::{Policy, Rbac},
+    wait::until,
+};
 use regatta_runtime::{Endpoints, Manager};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::mpsc};
 
 const RECORD_NAME: &str = "recorded.match-records.regatta.dev";
+
+pub(crate) fn as_deployed() -> Rbac {
+    Rbac::new(Policy::from_yaml(include_str!("../rbac.yaml"), "controllers", "match-records").unwrap())
+}
 
 #[tokio::test]
 async fn a_record_follows_its_match_and_goes_once_the_service_has_heard_of_the_end() {
@@ -23,7 +31,8 @@ async fn a_record_follows_its_match_and_goes_once_the_service_has_heard_of_the_e
     // The manager's own port stands in for the service, which fails at first.
     let (listener, (note, mut reports), is_up) =
         (TcpListener::bind("127.0.0.1:0").await.unwrap(), mpsc::unbounded_channel(), AtomicBool::new(false));
-    let mut manager = Manager::new(client).namespaces(["default"]);
+    let rbac = as_deployed();
+    let mut manager = Manager::new(rbac.client(client)).namespaces(["default"]);
     crate::install(&mut manager, format!("http://{}/ended", listener.local_addr().unwrap()).parse().unwrap());
     manager.serve(Endpoints::new(listener).route("/ended", move |request| {
         note.send(serde_json::from_slice::<Value>(request.body()).unwrap()).unwrap();
