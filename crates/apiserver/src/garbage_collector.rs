@@ -4,10 +4,10 @@
 //! step, whose write is itself a change. Nothing else is remembered, so looking at every object
 //! once is all that a restart needs.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
+use regatta_determinism::HashSet;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -102,7 +102,7 @@ async fn reconcile(registry: &Registry, key: &Key) -> ApiResult<()> {
     match step {
         Cleanup::Delete(propagation) => {
             let options = DeleteOptions { propagation, ..DeleteOptions::default() };
-            let next = options.plan(resource, value, Timestamp::now());
+            let next = options.plan(resource, value, regatta_determinism::now());
             return registry.compare_and_swap(&object, next, false).await.map(drop);
         }
         Cleanup::RemoveOwners(uids) => {

@@ -1,10 +1,11 @@
 //! The functions that an embedding program plugs in.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture, stream::BoxStream};
 use jiff::Timestamp;
+use regatta_determinism::HashMap;
 use serde_json::Value;
 
 use crate::status_error::ApiResult;

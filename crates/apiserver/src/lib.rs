@@ -52,6 +52,7 @@
 //! | `server`, `injection` | The builder, and the faults that tests inject |
 
 #![warn(missing_docs)]
+#![cfg_attr(not(test), warn(clippy::disallowed_methods, clippy::disallowed_types))]
 
 #[cfg(test)]
 mod arbitrary;
@@ -76,6 +77,8 @@ mod rest;
 mod schema;
 mod selector;
 mod server;
+#[doc(hidden)]
+pub mod simulated;
 mod status_error;
 mod store;
 mod typed;
@@ -86,7 +89,7 @@ pub use injection::{Faults, Requests, Watches};
 pub use rest::Verb;
 pub use server::{ApiServer, Builder};
 
-// What is hidden in this crate serves `regatta up` alone, and may change in any release.
+// What is hidden in this crate serves `regatta up` and `regatta-simulation` alone, and may change in any release.
 #[doc(hidden)]
 pub use self::{
     auth::{Grant, Role, Tokens},

@@ -1,9 +1,8 @@
 //! The rules for `metadata`, which all kinds share.
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
 use regatta_conventions::names;
+use regatta_determinism::HashSet;
 use serde_json::Value;
 
 use crate::{
@@ -51,7 +50,7 @@ pub(crate) fn drop_empty_fields(object: &mut Value) {
 /// Gives a new object its identity, and its name if it asked for one.
 pub(crate) fn fill_system_fields(object: &mut Value, now: Timestamp) {
     keep_system_fields(object, &Value::Null);
-    json::set(object, "metadata.uid", uuid::Uuid::new_v4().to_string());
+    json::set(object, "metadata.uid", regatta_determinism::uuid().to_string());
     json::set(object, "metadata.creationTimestamp", json::time(now));
     if let ("", Some(prefix)) = (name(object), object["metadata"]["generateName"].as_str()) {
         let name = names::generate(prefix, fastrand::usize);

@@ -1,10 +1,11 @@
 //! Coalesces the runs of a controller that recounts many objects whenever one of them changes.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 use regatta_conventions::flow_control::TokenBucket;
+use regatta_determinism::HashMap;
 use regatta_runtime::{Client, Key, Outcome, ReconcileError, Reconciler};
 use tokio::time::{Instant, sleep};
 

@@ -16,6 +16,7 @@
 //! | [`admission`] | Defaults and validates what is written |
 //! | `metrics` | The `agones_*` metrics |
 //! | [`takeover`] | Checks a move from Agones, or back |
+#![cfg_attr(not(test), warn(clippy::disallowed_methods, clippy::disallowed_types))]
 
 pub mod admission;
 mod allocation;

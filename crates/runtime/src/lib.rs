@@ -36,6 +36,7 @@
 //! | `election` | Leader election on a Lease |
 //! | `serve`, `metrics` | Probes, metrics and admission webhooks |
 #![warn(missing_docs)]
+#![cfg_attr(not(test), warn(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod cache;
 mod client;
@@ -64,6 +65,7 @@ pub use owners::{add_owner, set_controller};
 pub use predicate::Predicate;
 /// The version that [`Metrics::register`] takes.
 pub use prometheus_client;
+pub use regatta_determinism::now;
 pub use retry_after::with_retry_after;
 use serde::{Serialize, de::DeserializeOwned};
 pub use serve::{Admission, Denial, Endpoints, Operation, Webhook, Webhooks};

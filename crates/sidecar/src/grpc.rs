@@ -7,7 +7,7 @@ use std::convert::Infallible;
 
 use bytes::{Buf, BufMut, Bytes};
 use futures::{
-    StreamExt, TryFutureExt,
+    FutureExt, StreamExt, TryFutureExt,
     stream::{self, BoxStream},
 };
 use hyper::{server::conn::http2, service::service_fn};
@@ -21,6 +21,7 @@ use tonic::{
 };
 
 use crate::{
+    api::transport::BoxError,
     call::{SdkResult, truncated},
     changes::CounterEdit,
     proto::{Duration, Empty, KeyValue, alpha, beta},
@@ -31,15 +32,17 @@ type ResponseStream = BoxStream<'static, SdkResult<Vec<u8>>>;
 
 /// No timer runs here: a game may keep a stream open, and silent, for as long as it likes.
 pub(crate) async fn serve(sdk: Sdk, stream: impl AsyncRead + AsyncWrite + Unpin) -> hyper::Result<()> {
-    let service = service_fn(|request: http::Request<_>| {
-        let sdk = sdk.clone();
-        let path = request.uri().path().to_owned();
-        async move {
-            let call = tower::service_fn(|request| call(&sdk, &path, request).map_err(truncated));
-            Ok::<_, Infallible>(Grpc::new(Raw).streaming(call, request).await)
-        }
-    });
+    let service = service_fn(|request| answer(sdk.clone(), request).map(Ok::<_, Infallible>));
     http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await
+}
+
+pub(crate) async fn answer<B>(sdk: Sdk, request: http::Request<B>) -> http::Response<tonic::body::Body>
+where
+    B: hyper::body::Body<Error: Into<BoxError> + Send> + Send + 'static,
+{
+    let path = request.uri().path().to_owned();
+    let call = tower::service_fn(|request| call(&sdk, &path, request).map_err(truncated));
+    Grpc::new(Raw).streaming(call, request).await
 }
 
 async fn call(sdk: &Sdk, path: &str, request: Request<Streaming<Bytes>>) -> SdkResult<Response<ResponseStream>> {

@@ -10,6 +10,7 @@
 //! 4. Each stored version reaches the game's watches through the `broadcaster`.
 //!
 //! CONTRIBUTING.md lists the steps that add a call.
+#![cfg_attr(not(test), warn(clippy::disallowed_methods, clippy::disallowed_types))]
 
 mod api;
 mod broadcaster;
@@ -28,7 +29,7 @@ mod server;
 mod sidecar;
 mod writer;
 
-pub use api::{Access, ApiUrl};
+pub use api::{Access, ApiUrl, transport};
 pub use local::{Local, Manifest};
 pub use port_readiness::{GameWithoutSdk, Network};
 pub use sidecar::{Listeners, Sidecar};

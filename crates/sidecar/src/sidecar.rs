@@ -7,9 +7,9 @@ use tracing::{debug, warn};
 
 use crate::{
     Access,
-    api::{Api, Error, Retries},
+    api::{Api, Connection, Error, Retries, transport::Transport},
     changes::Transition,
-    listen,
+    grpc, listen,
     pending::PendingWrites,
     port_readiness::{self, GameWithoutSdk},
     sdk::{Mode, Sdk},
@@ -47,11 +47,25 @@ impl Mode for Connected {
 
 impl Sidecar {
     pub fn new(access: Access) -> Self {
-        Self { api: Arc::new(Api::new(access)), sdk: Sdk::new(Connected) }
+        Self::with_transport(access.namespace.clone(), access.name.clone(), Box::new(Connection::new(access)))
+    }
+
+    /// The SDK server of the GameServer with this namespace and name.
+    pub fn with_transport(namespace: String, name: String, transport: Box<dyn Transport>) -> Self {
+        Self { api: Arc::new(Api::new(namespace, name, transport)), sdk: Sdk::new(Connected) }
     }
 
     /// Serves the game until the future is dropped. While the API is away, writes wait for it.
     pub async fn run(self, listeners: Listeners) {
+        tokio::join!(
+            listen::serve_game(&self.sdk, listeners.grpc, listeners.rest, listeners.admits),
+            listen::serve_probes(&self.sdk, listeners.probes, listeners.admits),
+            self.run_without_ports()
+        );
+    }
+
+    /// Like [`run`](Self::run), for a game in this process, which calls [`answer_grpc`](Self::answer_grpc).
+    pub async fn run_without_ports(&self) {
         let Self { api, sdk } = &self;
         let monitor_game = async {
             // A game with no SDK sends no pings either.
@@ -62,14 +76,16 @@ impl Sidecar {
             sdk.health_monitor().monitor(health, || sdk.enter(Transition::Unhealthy)).await;
         };
         tokio::join!(
-            listen::serve_game(sdk, listeners.grpc, listeners.rest, listeners.admits),
-            listen::serve_probes(sdk, listeners.probes, listeners.admits),
             self.follow(),
             Writer::new(api, sdk).run(),
             monitor_game,
             sdk.end_reservations(),
             sdk.expire_seats()
         );
+    }
+
+    pub async fn answer_grpc(self, request: http::Request<tonic::body::Body>) -> http::Response<tonic::body::Body> {
+        grpc::answer(self.sdk, request).await
     }
 
     /// `None` if the game speaks for itself.

@@ -100,6 +100,7 @@ impl<'a> Writer<'a> {
         {
             has_sent = true;
             let sent = tokio::select! {
+                biased;
                 sent = self.send(request, &held, conflicts) => sent,
                 // A peer that has vanished says nothing, and TCP would take minutes to give it up.
                 () = self.went_offline.notified() => {

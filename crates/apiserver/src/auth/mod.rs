@@ -1,4 +1,5 @@
 //! Who the server is (certificates), who a caller is (tokens), and what it may do (grants and roles).
+#![allow(clippy::disallowed_methods, reason = "a simulation has no tokens")]
 
 mod access;
 mod caller;

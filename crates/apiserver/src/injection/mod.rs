@@ -5,10 +5,11 @@
 mod requests;
 mod watches;
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{io, sync::Arc};
 
 use kube::{Resource, client::Body};
 use parking_lot::Mutex;
+use regatta_determinism::HashMap;
 
 use self::{requests::InjectedFault, watches::connection_reset};
 use crate::{

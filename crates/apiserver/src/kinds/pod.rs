@@ -1,10 +1,9 @@
 //! Pods.
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use regatta_conventions::names;
+use regatta_determinism::HashSet;
 use serde_json::{Value, json};
 
 use super::describe::{describe, words};
@@ -116,7 +115,7 @@ fn validate(pod: &Value, old: Option<&Value>) -> Vec<FieldError> {
     if items(&spec["containers"]).is_empty() {
         errors.push(field_error::required("spec.containers"));
     }
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::default();
     for list in CONTAINER_LISTS {
         for (index, container) in items(&spec[list]).iter().enumerate() {
             let at = format!("spec.{list}[{index}]");

@@ -1,7 +1,6 @@
 //! Strategic merge patch: a merge patch in which some lists merge by a key.
 
-use std::collections::HashSet;
-
+use regatta_determinism::HashSet;
 use serde_json::{Map, Value};
 
 use crate::{

@@ -1,6 +1,5 @@
 //! The patch of a server-side apply, and what it makes of the live object.
 
-use jiff::Timestamp;
 use k8s_openapi::api::autoscaling::v1::Scale;
 use serde_json::Value;
 
@@ -47,7 +46,7 @@ impl Apply {
     /// The whole object that the caller asks for, with its new owners and the caller's preconditions.
     pub(super) fn onto(&self, live: &Value, request: &WriteRequest) -> ApiResult<Value> {
         let resource = request.resource;
-        let now = Timestamp::now();
+        let now = regatta_determinism::now();
         let mut configuration = self.ownable_part(request);
         // With the name there, `metadata` stays when a manager gives up the last label in it.
         json::set(&mut configuration, "metadata.name", metadata::name(live));

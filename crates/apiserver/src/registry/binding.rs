@@ -1,6 +1,5 @@
 //! `pods/binding`.
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Binding;
 use serde_json::{Value, json};
 
@@ -30,7 +29,7 @@ impl Registry {
             let current = self.get(pods, request.namespace, name)?;
             check_preconditions(pods, &current, &binding["metadata"])?;
             let mut pod = current.value();
-            pod::bind(&mut pod, node, Timestamp::now()).map_err(|why| pods.conflict(name, why))?;
+            pod::bind(&mut pod, node, regatta_determinism::now()).map_err(|why| pods.conflict(name, why))?;
             if let Some(annotations) = binding["metadata"].get("annotations") {
                 json_patch::merge(&mut pod, &json!({"metadata": {"annotations": annotations}}));
                 metadata::drop_empty_fields(&mut pod);

@@ -1,7 +1,6 @@
 //! Create.
 
 use bytes::Bytes;
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Registry, WriteRequest};
@@ -84,7 +83,7 @@ impl Registry {
 
 fn prepare(resource: &Resource, mut object: Value) -> ApiResult<Value> {
     let strategy = resource.strategy();
-    metadata::fill_system_fields(&mut object, Timestamp::now());
+    metadata::fill_system_fields(&mut object, regatta_determinism::now());
     if strategy.has_generation {
         json::set(&mut object, "metadata.generation", 1);
     }

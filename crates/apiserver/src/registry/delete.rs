@@ -44,7 +44,7 @@ impl Registry {
         loop {
             let current = self.get(resource, request.namespace, name)?;
             check_preconditions(resource, &current, &options.preconditions)?;
-            let next = options.plan(resource, current.value(), Timestamp::now());
+            let next = options.plan(resource, current.value(), regatta_determinism::now());
             if let Some(written) = self.compare_and_swap(&current, next, request.dry_run).await? {
                 return Ok(written);
             }

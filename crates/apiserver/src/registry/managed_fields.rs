@@ -39,7 +39,7 @@ impl WriteRequest<'_> {
         };
         if !managed.is_empty() {
             let [old, new] = [old, sent].map(|object| ownable_part(object, resource, target));
-            managed.update(&self.manager(Operation::Update), &old, &new, resource.layout(), Timestamp::now());
+            managed.update(&self.manager(Operation::Update), &old, &new, resource.layout(), regatta_determinism::now());
         }
         record(&managed, sent, resource)
     }

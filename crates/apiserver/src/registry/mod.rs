@@ -16,12 +16,10 @@ pub(crate) mod scale;
 mod update;
 mod webhook;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use regatta_determinism::HashMap;
 use serde_json::Value;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard};
 

@@ -1,7 +1,8 @@
 //! One write on its way in: who sends it, with which options, and how its body is decoded.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use regatta_determinism::HashMap;
 use serde_json::Value;
 
 use crate::{

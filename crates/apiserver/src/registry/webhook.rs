@@ -44,7 +44,7 @@ impl WriteRequest<'_> {
         object: &Value,
         old: Option<&Value>,
     ) -> ApiResult<Option<Patch>> {
-        let uid = uuid::Uuid::new_v4().to_string();
+        let uid = regatta_determinism::uuid().to_string();
         let answer = hook(self.review(&uid, object, old)).await;
         let mut response = Response::read(&answer, &uid).map_err(|why| self.misbehaved(&why))?;
         self.warnings.extend(response.warnings.take().into_iter().flatten());

@@ -54,7 +54,9 @@ pub(super) async fn serve(
 fn since(query: &Query) -> ApiResult<Option<Timestamp>> {
     match (query.parsed("sinceTime")?, query.parsed::<u32>("sinceSeconds")?) {
         (time, None) => Ok(time),
-        (None, Some(seconds)) => Ok(Timestamp::now().checked_sub(SignedDuration::from_secs(seconds.into())).ok()),
+        (None, Some(seconds)) => {
+            Ok(regatta_determinism::now().checked_sub(SignedDuration::from_secs(seconds.into())).ok())
+        }
         (Some(_), Some(_)) => {
             Err(status_error::unprocessable("at most one of sinceTime and sinceSeconds may be given"))
         }

@@ -24,7 +24,6 @@ use std::{fmt::Display, io, sync::Arc};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, header::AUTHORIZATION};
 use http_body_util::BodyExt;
-use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 pub use self::route::Verb;
@@ -133,7 +132,9 @@ impl Api {
             Claims::Admin => Ok(Caller::Admin),
             Claims::Pod(grant) if grant.pod_exists(&self.registry.store) => Ok(Caller::Pod(grant)),
             Claims::Pod(_) => Err(unknown()),
-            Claims::Named(claims) => self.named_tokens.find(token, &claims, Timestamp::now()).map(Caller::Named),
+            Claims::Named(claims) => {
+                self.named_tokens.find(token, &claims, regatta_determinism::now()).map(Caller::Named)
+            }
         }
     }
 

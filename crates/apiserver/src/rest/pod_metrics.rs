@@ -1,6 +1,6 @@
 //! `PodMetrics`, which metrics-server adds to a cluster. They are not stored: the embedding program measures them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ const API_VERSION: &str = "metrics.k8s.io/v1beta1";
 const KIND: &str = "PodMetrics";
 
 /// Gives the `timestamp`, `window` and `containers` of each running Pod, by its UID.
-pub(crate) type Source = Hook<(), HashMap<String, Value>>;
+pub(crate) type Source = Hook<(), BTreeMap<String, Value>>;
 
 pub(super) fn resource_list() -> Value {
     let pods = json!({"name": "pods", "singularName": "", "namespaced": true, "kind": KIND, "verbs": ["get", "list"]});
@@ -39,7 +39,7 @@ pub(super) async fn serve(api: &Api, source: &Source, route: &Route, query: &Que
         (Verb::List, ..) => {
             route.selector.check_fields(&pods.selectable)?;
             let page = list::select(&api.registry.store, &pods, route, query)?;
-            let measured = if page.objects.is_empty() { HashMap::new() } else { measure().await? };
+            let measured = if page.objects.is_empty() { BTreeMap::new() } else { measure().await? };
             let items: Value = page.objects.iter().filter_map(|pod| item(pod, &measured)).collect();
             let list =
                 json!({"apiVersion": API_VERSION, "kind": "PodMetricsList", "metadata": page.metadata, "items": items});
@@ -49,7 +49,7 @@ pub(super) async fn serve(api: &Api, source: &Source, route: &Route, query: &Que
     }
 }
 
-fn item(pod: &Object, measured: &HashMap<String, Value>) -> Option<Value> {
+fn item(pod: &Object, measured: &BTreeMap<String, Value>) -> Option<Value> {
     let metadata = pod.value()["metadata"].take();
     let mut item = measured.get(metadata["uid"].as_str()?)?.clone();
     let metadata = json!({"name": metadata["name"], "namespace": metadata["namespace"], "labels": metadata["labels"]});

@@ -14,7 +14,8 @@ use kube::core::Status;
 use regatta_manifest::{Printable, quote};
 use serde_json::{Value, json};
 
-pub(crate) type ApiResponse = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
+/// Its body may be a stream, as that of a watch is.
+pub type ApiResponse = http::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 pub(crate) const JSON: &str = "application/json";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";

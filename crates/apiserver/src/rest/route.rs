@@ -38,16 +38,16 @@ pub(crate) struct Route {
     pub(crate) verb: Verb,
     pub(crate) group: String,
     pub(super) version: String,
-    pub(super) namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
     pub(crate) plural: String,
-    pub(super) name: Option<String>,
-    pub(super) subresource: Option<String>,
+    pub(crate) name: Option<String>,
+    pub(crate) subresource: Option<String>,
     /// Selects everything, unless the verb is about a collection.
     pub(super) selector: Selector,
 }
 
 impl Verb {
-    pub(super) fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Get => "get",
             Self::List => "list",

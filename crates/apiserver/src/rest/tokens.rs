@@ -5,7 +5,6 @@
 use std::time::Duration;
 
 use http::Method;
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
@@ -30,12 +29,14 @@ pub(super) async fn serve(api: &Api, method: &Method, name: Option<&str>, body: 
     let tokens = api.named_tokens.clone();
     match (method, name) {
         (&Method::GET, None) => {
-            let items: Value = tokens.list(Timestamp::now()).iter().map(describe).collect();
+            let items: Value = tokens.list(regatta_determinism::now()).iter().map(describe).collect();
             Ok(response::ok(&json!({"items": items})))
         }
         (&Method::POST, None) => {
             let TokenRequest { name, role, expiration_seconds } = body.json()?;
-            let create = move || tokens.create(&name, &role, Duration::from_secs(expiration_seconds), Timestamp::now());
+            let create = move || {
+                tokens.create(&name, &role, Duration::from_secs(expiration_seconds), regatta_determinism::now())
+            };
             let (token, record) = spawn_blocking(create).await.map_err(status_error::internal)??;
             info!("made the token {:?} with the role {:?}, until {:.0}", record.name, record.role, record.expires);
             let mut created = describe(&record);

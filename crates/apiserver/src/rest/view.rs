@@ -5,7 +5,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::header::ACCEPT;
-use jiff::Timestamp;
 use regatta_manifest::Printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -150,7 +149,7 @@ impl View {
     fn entry(&self, stored: &Object) -> Bytes {
         let Representation::Table(include) = self.representation else { return self.item(&stored.json) };
         let object = stored.value();
-        let now = Timestamp::now();
+        let now = regatta_determinism::now();
         let cells = self.resource.columns.iter().map(|column| column.cell(&object, now));
         let cells: Value = [Printable(&stored.key.name).to_string().into()].into_iter().chain(cells).collect();
         let object = match include {

@@ -98,11 +98,12 @@ impl Watch {
         loop {
             let deadline = self.deadline?;
             tokio::select! {
-                change = self.subscription.changes.recv() => return change?.upgrade().map(WatchEvent::Change),
+                biased;
                 () = sleep_until(deadline) => self.deadline = None,
                 () = sleep_until(self.next_bookmark), if self.wants_bookmarks => {
                     self.next_bookmark = Instant::now() + BOOKMARK_INTERVAL;
                 }
+                change = self.subscription.changes.recv() => return change?.upgrade().map(WatchEvent::Change),
             }
             if let Some(version) = self.subscription.caught_up_to().filter(|_| self.wants_bookmarks) {
                 return Some(WatchEvent::Bookmark(version));

@@ -1,7 +1,8 @@
 //! Checking a value against a schema.
 
-use std::{collections::HashSet, fmt::Display};
+use std::fmt::Display;
 
+use regatta_determinism::HashSet;
 use serde_json::{Map, Value};
 
 use super::Schema;
@@ -65,7 +66,7 @@ impl Schema {
 
     fn check_items(&self, items: &[Value], at: Path, errors: &mut Vec<FieldError>) {
         self.item_count.check(items.len(), "items", at, errors);
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         for (index, item) in items.iter().enumerate() {
             if errors.len() >= MAX_FIELD_ERRORS {
                 return;

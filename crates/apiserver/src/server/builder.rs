@@ -1,7 +1,7 @@
 //! Configuring and starting a server.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
@@ -16,7 +16,10 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{net::TcpListener, sync::mpsc};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
 
 use super::{ApiServer, install};
 use crate::{
@@ -30,7 +33,7 @@ use crate::{
     registry::Registry,
     resource_ids::resource_id,
     rest::{Api, RequestLimits, listener, pod_metrics},
-    store::{Database, Store},
+    store::{Contents, Database, Observer, Store},
 };
 
 /// The settings of an [`ApiServer`].
@@ -236,29 +239,46 @@ impl Builder {
     #[doc(hidden)]
     pub fn pod_metrics<F>(mut self, source: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
-        F: Future<Output = Result<HashMap<String, Value>, Box<Status>>> + Send + 'static,
+        F: Future<Output = Result<BTreeMap<String, Value>, Box<Status>>> + Send + 'static,
     {
         self.pod_metrics = Some(hooks::boxed(move |()| source()));
         self
     }
 
     /// Starts the server on the current Tokio runtime. Every definition is served on return.
-    pub async fn start(self) -> Result<ApiServer, StartError> {
+    pub async fn start(mut self) -> Result<ApiServer, StartError> {
         // First, so that no key is made beside a database that is refused.
-        let (database, contents) = self.storage.map(Database::open).transpose()?.unzip();
+        let (database, contents) = self.storage.take().map(Database::open).transpose()?.unzip();
         let folder = database.as_ref().map(|database| &database.folder);
         let storage_health = database.as_ref().map(|database| database.health.clone()).unwrap_or_default();
         let (socket, address) = bind(self.listen).await?;
         let certificates = Certificates::load(folder, &[self.alias.as_slice(), &[address.ip().to_string()]].concat())?;
-        let tokens = Tokens::load(folder)?;
-        let named_tokens = Arc::new(NamedTokens::load(folder, tokens.clone(), self.roles)?);
-        let alias = self.alias.filter(|_| self.listen.ip().is_unspecified());
+        let alias = self.alias.take().filter(|_| self.listen.ip().is_unspecified());
         let advertised = Cluster { url: url(address, alias), ca_pem: certificates.authority_pem.clone() };
 
+        let (api, tasks, stop_on_drop) =
+            self.start_api(database, contents.unwrap_or_default(), advertised, None).await?;
+        tasks.spawn(listener::run(socket, certificates.tls, api.clone()));
+        Ok(ApiServer { api, address, ca_pem: certificates.authority_pem, storage_health, tasks, stop_on_drop })
+    }
+
+    /// Starts all but the port. It runs until the guard is dropped.
+    pub(crate) async fn start_api(
+        self,
+        database: Option<Database>,
+        contents: Contents,
+        advertised: Cluster,
+        observer: Option<Observer>,
+    ) -> Result<(Arc<Api>, TaskTracker, DropGuard), StartError> {
+        let folder = database.as_ref().map(|database| &database.folder);
+        let tokens = Tokens::load(folder)?;
+        let named_tokens = Arc::new(NamedTokens::load(folder, tokens.clone(), self.roles)?);
+
         let stop = CancellationToken::new();
+        let stop_on_drop = stop.clone().drop_guard();
         let tasks = TaskTracker::new();
         let (feed, changes) = mpsc::unbounded_channel();
-        let (store, writer) = Store::new(database, contents.unwrap_or_default(), feed, stop.clone());
+        let (store, writer) = Store::new(database, contents, feed, observer, stop.clone());
         tasks.spawn(writer);
         let actions = self.actions.into_iter().map(install::action);
         // The last of a name wins, so asking for a kind that is served anyway changes nothing.
@@ -275,21 +295,15 @@ impl Builder {
             in_process_limits: RequestLimits::unlimited(),
             stop: stop.clone(),
         };
-        let server = ApiServer {
-            api: Arc::new(api),
-            address,
-            ca_pem: certificates.authority_pem,
-            storage_health,
-            tasks: tasks.clone(),
-            stop_on_drop: stop.clone().drop_guard(),
-        };
         if let Err(error) = install::initial_objects(&registry, &self.definitions).await {
-            server.shutdown().await;
+            // The database must be closed on return.
+            stop.cancel();
+            tasks.close();
+            tasks.wait().await;
             return Err(error);
         }
         tasks.spawn(stop.run_until_cancelled_owned(garbage_collector::run(registry, changes)));
-        tasks.spawn(listener::run(socket, certificates.tls, server.api.clone()));
-        Ok(server)
+        Ok((Arc::new(api), tasks, stop_on_drop))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Versioned objects in memory, with one writer that makes each change durable before it shows.
 
+#[allow(clippy::disallowed_methods, reason = "a simulation has no database")]
 mod database;
 mod object;
 mod state;
@@ -30,7 +31,11 @@ const WATCH_BACKLOG: usize = 4096;
 pub(crate) struct Store {
     state: Arc<RwLock<State>>,
     writes: mpsc::Sender<QueuedWrite>,
+    observer: Option<Observer>,
 }
+
+/// Gets each object that is written, and whether it was removed. It runs in the task that asked for the write.
+pub(crate) type Observer = Arc<dyn Fn(&Object, bool) + Send + Sync>;
 
 impl Store {
     /// Returns the store and its writer, which the caller must run. Every change goes to `feed`.
@@ -38,13 +43,14 @@ impl Store {
         database: Option<Database>,
         contents: Contents,
         feed: mpsc::UnboundedSender<Arc<Change>>,
+        observer: Option<Observer>,
         stop: CancellationToken,
     ) -> (Self, impl Future<Output = ()>) {
         let last_version = contents.version;
         let state = Arc::new(RwLock::new(State::new(contents)));
         let (writes, queue) = mpsc::channel(writer::MAX_BATCH);
         let writer = Writer { state: state.clone(), database, feed, last_version };
-        (Self { state, writes }, writer.run(queue, stop))
+        (Self { state, writes, observer }, writer.run(queue, stop))
     }
 
     /// The committed state. The writer waits while this is held.
@@ -60,8 +66,13 @@ impl Store {
     /// dropped, the write happens wholly or not at all.
     pub(crate) async fn write(&self, write: Write) -> ApiResult<Option<Arc<Object>>> {
         let (reply, outcome) = oneshot::channel();
+        let is_removal = matches!(write.kind, WriteKind::Remove { .. });
         self.writes.send(QueuedWrite { write, reply }).await.map_err(|_| status_error::stopping())?;
-        outcome.await.map_err(|_| status_error::stopping())?
+        let written = outcome.await.map_err(|_| status_error::stopping())??;
+        if let (Some(observer), Some(object)) = (&self.observer, &written) {
+            observer(object, is_removal);
+        }
+        Ok(written)
     }
 
     /// Follows the changes after `since`. Without it, starts from the objects that exist now.

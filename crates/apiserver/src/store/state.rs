@@ -1,10 +1,9 @@
 //! Everything that has been committed, with the indexes that span resources.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use regatta_determinism::HashMap;
+use tokio::time::Instant;
 
 use super::{Change, Contents, Key, Object, Scope, table::Table};
 use crate::{resource_ids::EVENTS, status_error::ApiResult};

@@ -1,13 +1,13 @@
 //! The objects of one resource, their recent history, and their watchers.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     ops::Bound,
     sync::{Arc, Weak},
-    time::Instant,
 };
 
-use tokio::sync::mpsc;
+use regatta_determinism::HashMap;
+use tokio::{sync::mpsc, time::Instant};
 
 use super::{Change, Key, Object};
 use crate::status_error::{self, ApiResult};

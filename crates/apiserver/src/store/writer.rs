@@ -1,12 +1,14 @@
 //! The one writer: it takes the writes that are waiting, commits them together, then shows them.
 
-use std::{collections::HashMap, sync::Arc, thread, time::Instant};
+use std::{sync::Arc, thread};
 
 use parking_lot::RwLock;
+use regatta_determinism::HashMap;
 use serde_json::Value;
 use tokio::{
     runtime::Handle,
     sync::{mpsc, oneshot},
+    time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -80,6 +82,7 @@ impl Writer {
         let mut writes = Vec::new();
         loop {
             tokio::select! {
+                biased;
                 () = stop.cancelled(), if !queue.is_closed() => queue.close(),
                 received = queue.recv_many(&mut writes, MAX_BATCH) => if received == 0 { return },
             }

@@ -193,7 +193,7 @@ impl Agent {
     }
 
     /// The `timestamp`, `window` and `containers` of each running Pod's `PodMetrics`, by its UID.
-    pub async fn pod_metrics(&self) -> io::Result<HashMap<String, serde_json::Value>> {
+    pub async fn pod_metrics(&self) -> io::Result<BTreeMap<String, serde_json::Value>> {
         Ok(self.0.meter.pod_metrics().await?)
     }
 

@@ -1,12 +1,6 @@
 //! The CPU and memory of every running container. Nothing is measured until somebody asks.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fmt,
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -67,7 +61,7 @@ impl Meter {
         Self { pods, dir, latest: Arc::default(), window: Arc::default() }
     }
 
-    pub(super) async fn pod_metrics(&self) -> Result<HashMap<String, Value>, JoinError> {
+    pub(super) async fn pod_metrics(&self) -> Result<BTreeMap<String, Value>, JoinError> {
         let sample = || {
             let meter = self.clone();
             spawn_blocking(move || meter.sample())
@@ -139,9 +133,9 @@ impl Sample {
 }
 
 /// The fields of each Pod's `PodMetrics`, by its UID.
-fn pod_metrics(start: &Sample, end: &Sample) -> HashMap<String, Value> {
+fn pod_metrics(start: &Sample, end: &Sample) -> BTreeMap<String, Value> {
     let window = end.taken - start.taken;
-    let mut pods = HashMap::<_, Vec<_>>::new();
+    let mut pods = BTreeMap::<_, Vec<_>>::new();
     for (run, (_, usage)) in &end.containers {
         let cores = usage.cpu_time.saturating_sub(start.cpu_time(run)).div_duration_f64(window);
         let usage =

@@ -6,7 +6,6 @@ mod pod_options;
 mod seat_options;
 mod server_update;
 
-use jiff::Timestamp;
 use kube::{ResourceExt, core::Status};
 use regatta_api::{
     FieldError, Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, GameServerTemplate, keys,
@@ -207,7 +206,7 @@ impl Admitted for FleetAutoscaler {
     }
 
     fn check(&self, _: Option<&Self>) -> Vec<FieldError> {
-        self.validate(Timestamp::now())
+        self.validate(regatta_determinism::now())
     }
 
     fn check_options(&self) -> Vec<FieldError> {

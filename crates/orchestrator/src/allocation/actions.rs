@@ -1,13 +1,12 @@
 //! What a request changes on the server that it gets.
 
-use std::collections::HashSet;
-
 use kube::ResourceExt;
 use regatta_api::{
     Counter, GameServer, GameServerState, List,
     allocation::{CounterAction, CounterDirection, GameServerAllocationSpec, ListAction},
     keys,
 };
+use regatta_determinism::HashSet;
 use regatta_model::seats;
 
 use super::party::room_of;

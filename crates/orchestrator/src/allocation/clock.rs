@@ -1,8 +1,9 @@
 //! Whether the wall clock can be believed about the age of a request id.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use tokio::time::Instant;
 
 use super::idempotency::REMEMBERED_SECONDS;
 

@@ -1,21 +1,17 @@
 //! Feeds the scheduler from the caches, sends its writes, and passes its answers on.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::channel::mpsc;
-use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState};
+use regatta_determinism::HashMap;
 use regatta_runtime::{Cache, Change, Client, Event, Key, Leadership, Manager, Object};
 use tokio::{
     runtime::Handle,
     sync::{Notify, oneshot},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -74,11 +70,11 @@ impl Driver {
         outages: OutageDetector,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
         let (demand, demand_changes) = mpsc::unbounded();
-        let (_, process) = uuid::Uuid::new_v4().as_u64_pair();
+        let (_, process) = regatta_determinism::uuid().as_u64_pair();
         let for_scheduler = caches.clone();
         let scheduler = Scheduler::new(process, move |server| eligibility(&for_scheduler, &monitor, server));
         let driver = Arc::new(Self {
-            state: Mutex::new(State { clock: ClockMonitor::default(), scheduler, callers: HashMap::new() }),
+            state: Mutex::new(State { clock: ClockMonitor::default(), scheduler, callers: HashMap::default() }),
             client: manager.client("GameServerAllocation-Allocator"),
             leadership: manager.leadership(),
             outages,
@@ -175,7 +171,7 @@ impl Driver {
     fn with_state<T>(self: &Arc<Self>, step: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = step(&mut state);
-        let now = Timestamp::now();
+        let now = regatta_determinism::now();
         state.scheduler.is_clock_steady = state.clock.is_steady(Instant::now(), now);
         let writes = match self.outages.availability() {
             // Requests keep their places, and are placed anew if a game's write changes their server.

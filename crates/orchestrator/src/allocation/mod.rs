@@ -28,13 +28,14 @@ mod typos;
 mod wait;
 mod write;
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::channel::mpsc;
 use kube::core::Status;
 use regatta_api::{GameServer, allocation::AllocationState, keys};
+use regatta_determinism::{HashMap, Watched};
 use regatta_runtime::{Key, Leadership, Manager, Shutdown};
-use tokio::{sync::watch, time::timeout};
+use tokio::time::timeout;
 use tracing::warn;
 
 use self::{
@@ -68,7 +69,7 @@ pub struct Allocator {
     leadership: Leadership,
     recorder: SharedRecorder,
     /// This process leads, and has seen every id and seat that earlier leaders stored.
-    is_caught_up: watch::Sender<bool>,
+    is_caught_up: Watched<bool>,
 }
 
 impl Allocator {
@@ -89,7 +90,7 @@ impl Allocator {
             meter,
             leadership: manager.leadership(),
             recorder,
-            is_caught_up: watch::Sender::new(false),
+            is_caught_up: Watched::default(),
         };
         manager.add_task("allocation", |shutdown| async move {
             // Not as one of the manager's tasks, since requests are still served while those stop.
@@ -110,10 +111,11 @@ impl Allocator {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
             self.driver.with_scheduler(Scheduler::lead);
-            self.is_caught_up.send_replace(true);
+            self.is_caught_up.modify(|is_caught_up| *is_caught_up = true);
             std::future::pending().await
         };
         tokio::select! {
+            biased;
             () = catch_up => {}
             () = shutdown.requested() => {}
         }
@@ -142,8 +144,7 @@ impl Allocator {
                 return ScheduleResult::Closed;
             }
             if is_leader && (has_id || !request.parties.is_empty()) {
-                // The wait cannot fail, since `self` holds the sender.
-                _ = self.is_caught_up.subscribe().wait_for(|is_caught_up| *is_caught_up).await;
+                self.is_caught_up.until(|is_caught_up| *is_caught_up).await;
             }
             let mut attempt = self.meter.attempt(&request, is_leader);
             let mut wait = Wait::begin(&request, &self.meter, &self.recorder, &self.leadership);
@@ -189,7 +190,7 @@ impl Allocator {
     }
 
     pub(crate) fn waiting_by_namespace(&self) -> HashMap<String, i64> {
-        let mut counts = HashMap::new();
+        let mut counts = HashMap::default();
         self.driver.with_scheduler(|scheduler| {
             scheduler.waiting().for_each(|request| *counts.entry(request.namespace().to_owned()).or_default() += 1);
         });
@@ -198,7 +199,7 @@ impl Allocator {
 
     pub(crate) fn waiting_by_fleet(&self) -> HashMap<Key, i64> {
         let waiting = self.driver.with_scheduler(|scheduler| Vec::from_iter(scheduler.waiting().cloned()));
-        let mut counts = HashMap::new();
+        let mut counts = HashMap::default();
         for fleet in waiting.iter().flat_map(|request| self.meter.fleets_for(request)) {
             *counts.entry(Key::of(&*fleet)).or_default() += 1;
         }

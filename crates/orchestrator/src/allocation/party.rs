@@ -45,7 +45,7 @@ impl Party {
             members,
             leavers,
             capacity: action.capacity.filter(|capacity| *capacity <= List::MAX_CAPACITY),
-            seed: Uuid::new_v4(),
+            seed: regatta_determinism::uuid(),
         })
     }
 

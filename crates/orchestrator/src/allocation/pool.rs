@@ -1,11 +1,12 @@
 //! The servers that can be allocated, and the choice among them.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use regatta_api::{GameServer, GameServerState, Scheduling};
+use regatta_determinism::HashMap;
 use regatta_runtime::{Key, version_of};
 
 use super::{

@@ -1,12 +1,13 @@
 //! Which of a Fleet's builds a request may get, and which it should.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use kube::ResourceExt;
 use regatta_api::{
     Fleet, GameServer, GameServerSet, GameServerState,
     build::{Canary, Fallback},
 };
+use regatta_determinism::HashMap;
 
 use super::{request::AllocationRequest, selector::CompiledSelector};
 use crate::{conditions, fleet::revision_of, options::FleetOptions, ownership::controller_of, set};

@@ -1,13 +1,11 @@
 //! The newest stored version of each server that the allocator has heard of, and the ids and seats on them.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Instant,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use regatta_api::GameServer;
+use regatta_determinism::HashMap;
 use regatta_runtime::{Key, version_of};
+use tokio::time::Instant;
 
 use super::{
     idempotency::{self, IdempotencyKey},

@@ -78,7 +78,7 @@ impl Http {
                 url = redirected(&url, location.to_str().unwrap_or_default())
                     .ok_or("a redirect leads to no allowed URL")?;
             } else if reply.status() != StatusCode::OK {
-                let retry_after = retry_after(reply.headers(), Timestamp::now()).unwrap_or_default();
+                let retry_after = retry_after(reply.headers(), regatta_determinism::now()).unwrap_or_default();
                 return Err(CallError { message: format!("the answer has status {}", reply.status()), retry_after });
             } else {
                 return match Limited::new(reply.into_body(), max_bytes).collect().await {

@@ -14,19 +14,14 @@ mod remote;
 pub(crate) mod stabilization;
 mod status;
 
-use std::{
-    cell::RefCell,
-    collections::{HashMap, HashSet},
-    mem,
-    time::Duration,
-};
+use std::{cell::RefCell, mem, time::Duration};
 
 use futures::{StreamExt, channel::mpsc, stream};
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{Fleet, FleetAutoscaler};
+use regatta_determinism::{HashMap, HashSet};
 use regatta_runtime::{
     Cache, Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
 };
@@ -204,7 +199,7 @@ impl Autoscalers {
                         next_run = next_run.min(held_for.unwrap_or(next_run));
                         if size != before {
                             scale(client, autoscaler, fleet, size).await?;
-                            state.scaled_at = Some(Time(Timestamp::now()));
+                            state.scaled_at = Some(Time(regatta_determinism::now()));
                         }
                         Run::Applied(Applied { wanted, size, bound, ..kept })
                     }
@@ -212,7 +207,7 @@ impl Autoscalers {
             }
         };
 
-        let mut status = status::status(autoscaler, &run, Timestamp::now());
+        let mut status = status::status(autoscaler, &run, regatta_determinism::now());
         status.last_scale_time = state.scaled_at.clone().or(status.last_scale_time);
         if autoscaler.status.as_ref() != Some(&status) {
             client.set_status(autoscaler, &status).await.ignore_not_found()?;
@@ -260,7 +255,7 @@ impl Autoscalers {
             answer: &answer,
             for_goal: &for_goal,
             party_size: options.party_size,
-            now: Timestamp::now(),
+            now: regatta_determinism::now(),
         };
         (policy::decide(&autoscaler.spec.policy, &observed), explanation.take())
     }

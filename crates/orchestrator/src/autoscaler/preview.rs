@@ -3,11 +3,12 @@
 //! The end of a match wakes the set and the autoscaler together, and the new size takes two writes to reach the set. So the set
 //! runs the policy itself before it starts or removes a server. It never waits for the autoscaler, and never holds less than the policy wants.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use regatta_api::{Fleet, FleetAutoscaler};
+use regatta_determinism::HashMap;
 use regatta_runtime::{Index, Key};
 
 use super::{
@@ -33,7 +34,14 @@ impl Preview {
         let [autoscaler] = &self.by_fleet.get(&Key::of(fleet))[..] else { return None };
         let for_goal = self.goal_buffers.lock().get(&Key::of(&**autoscaler)).copied();
         let demand = || Demand::of(fleet, &self.caches, &self.allocator);
-        next_size(autoscaler, fleet, for_goal, demand, &|node| self.caches.active_by_node.count(node), Timestamp::now())
+        next_size(
+            autoscaler,
+            fleet,
+            for_goal,
+            demand,
+            &|node| self.caches.active_by_node.count(node),
+            regatta_determinism::now(),
+        )
     }
 }
 

@@ -123,7 +123,7 @@ async fn off_thread<T: Send + 'static>(
 
 fn review_request(fleet: &Fleet) -> Bytes {
     let mut request = json!({
-        "uid": uuid::Uuid::new_v4().to_string(),
+        "uid": regatta_determinism::uuid().to_string(),
         "name": fleet.name_any(),
         "namespace": fleet.namespace(),
         "status": fleet.status.clone().unwrap_or_default(),

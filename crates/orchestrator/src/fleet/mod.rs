@@ -17,13 +17,13 @@ pub(crate) mod sets;
 pub(crate) mod status;
 mod trial;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{ResourceExt, core::Expression};
 use parking_lot::Mutex;
 use regatta_api::{Fleet, GameServer, GameServerTemplate, keys};
+use regatta_determinism::HashMap;
 use regatta_runtime::{
     Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler, Scope,
@@ -51,12 +51,12 @@ const RECHECK: Duration = Duration::from_secs(5);
 const URGENT_CRASHES: i64 = 10;
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches, min_ready: Duration) {
-    let uncounted = Arc::new(Mutex::new(HashMap::<Key, UncountedBySet>::new()));
+    let uncounted = Arc::new(Mutex::new(HashMap::<Key, UncountedBySet>::default()));
     let counting = uncounted.clone();
     let leadership = manager.leadership();
     caches.servers.observe(move |change| {
         // A standby must not count what the leader has counted.
-        if let Some(more) = Uncounted::of(change, min_ready, Timestamp::now())
+        if let Some(more) = Uncounted::of(change, min_ready, regatta_determinism::now())
             && leadership.is_leader()
             && let Some(server) = change.after()
             && let Some(fleet) = fleet_of(server)
@@ -65,7 +65,8 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, min_ready: Duratio
             *counting.lock().entry(fleet).or_default().entry(set).or_default() += more;
         }
     });
-    let is_counted = Predicate::new(move |change| Uncounted::of(change, min_ready, Timestamp::now()).is_some());
+    let is_counted =
+        Predicate::new(move |change| Uncounted::of(change, min_ready, regatta_determinism::now()).is_some());
     let revisions = manager.scoped_cache(Scope::all().labels(Expression::Exists(keys::FLEET.into())));
     let controller = Controller::new("fleet-controller", &caches.fleets)
         .owns(&caches.sets)
@@ -123,7 +124,7 @@ impl Fleets {
         let sets = &self.caches.sets_by_owner.get(&uid);
         let history = self.revisions_by_owner.get(&uid);
         let (revision, entries) = history::plan(fleet, &history, sets);
-        let now = Timestamp::now();
+        let now = regatta_determinism::now();
         let servers = &self.caches.servers_by_owner;
         let judgement = &judgement::judge(&builds::Observed {
             fleet,

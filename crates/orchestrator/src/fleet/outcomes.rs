@@ -1,11 +1,12 @@
 //! What a change to a server says of its build.
 
-use std::{collections::HashMap, ops::AddAssign, time::Duration};
+use std::{ops::AddAssign, time::Duration};
 
 use GameServerState::{Allocated, Ready};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, build::Outcomes, keys};
+use regatta_determinism::HashMap;
 use regatta_runtime::Change;
 
 use crate::server::{end_cause, end_reason};

@@ -2,11 +2,11 @@
 
 mod timers;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use regatta_api::{EndReason, GameServer, GameServerState, keys};
+use regatta_determinism::HashMap;
 use regatta_model::outage::RECOVERY_DELAY;
 use regatta_runtime::{
     Client, Controller, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
@@ -25,13 +25,13 @@ use crate::{
 };
 
 pub(crate) fn install(manager: &mut Manager, caches: &Caches, recorder: SharedRecorder, outages: OutageDetector) {
-    let timers = Arc::new(Mutex::new(HashMap::new()));
+    let timers = Arc::new(Mutex::new(HashMap::default()));
     let running = timers.clone();
     // For every Fleet, and on a standby too, so that neither opting in nor a new leader starts from zero.
     caches.servers.observe(move |change| {
         let Some(key) = change.after().or(change.before()).map(|server| Key::of(&**server)) else { return };
         let mut running = running.lock();
-        let next = LeakTimers::after(running.remove(&key), change, Instant::now(), Timestamp::now());
+        let next = LeakTimers::after(running.remove(&key), change, Instant::now(), regatta_determinism::now());
         running.extend(next.map(|timers| (key, timers)));
     });
 

@@ -1,9 +1,10 @@
 //! Counts a request that finds no server as demand, once, whether it then waits, fails or is sent again.
 
-use std::{collections::HashSet, mem, sync::Arc};
+use std::{mem, sync::Arc};
 
 use kube::ResourceExt;
 use regatta_api::{Fleet, PriorityType, allocation::CounterDirection, keys};
+use regatta_determinism::HashSet;
 use regatta_runtime::Key;
 
 use super::{Meter, fleet::Tally};

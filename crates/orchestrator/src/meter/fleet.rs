@@ -1,11 +1,12 @@
 //! What the changes to one Fleet's servers say of its demand and its load time.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use GameServerState::{Allocated, Ready};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, PriorityType, keys};
+use regatta_determinism::HashMap;
 use regatta_runtime::Change;
 
 use super::Reading;

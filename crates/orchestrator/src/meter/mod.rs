@@ -6,11 +6,12 @@
 mod attempt;
 mod fleet;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::Fleet;
+use regatta_determinism::HashMap;
 use regatta_runtime::{Change, Index, Key};
 use tokio::time::Instant;
 

@@ -1,13 +1,13 @@
 //! The series that are functions of the objects at one moment.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use regatta_api::{
     Amount, Fleet, FleetAutoscaler, GameServer, GameServerSet, autoscaler::FleetAutoscalerStatus, set::Totals,
 };
+use regatta_determinism::HashMap;
 use regatta_model::seats::{self, Seat, SeatState};
 use regatta_runtime::{Key, Object};
 
@@ -69,7 +69,7 @@ impl Snapshot {
     }
 
     fn write_nodes(&self, scrape: &mut Scrape) -> fmt::Result {
-        let mut is_used = HashMap::<_, bool>::new();
+        let mut is_used = HashMap::<_, bool>::default();
         for (node, server) in self.servers.iter().filter_map(|server| server.node_name().zip(Some(server))) {
             *is_used.entry(node).or_default() |= server.state().is_in_use();
         }
@@ -82,8 +82,11 @@ impl Snapshot {
 
     fn write_servers(&self, scrape: &mut Scrape) -> fmt::Result {
         // A Fleet has a series for every state, so that an alert can compare with zero.
-        let mut counts: HashMap<_, HashMap<_, i64>> =
-            self.fleets.iter().map(|fleet| (Key::of(&**fleet), STATES.map(|state| (state, 0)).into())).collect();
+        let mut counts: HashMap<_, HashMap<_, i64>> = self
+            .fleets
+            .iter()
+            .map(|fleet| (Key::of(&**fleet), HashMap::from_iter(STATES.map(|state| (state, 0)))))
+            .collect();
         let mut connected = Series::new();
         let mut free = Series::new();
         for server in &self.servers {
@@ -177,7 +180,7 @@ impl Snapshot {
     }
 
     fn write_sets(&self, scrape: &mut Scrape) -> fmt::Result {
-        let mut by_owner = HashMap::<_, Vec<_>>::new();
+        let mut by_owner = HashMap::<_, Vec<_>>::default();
         for set in &self.sets {
             by_owner.entry(controller_of(&**set).map(|owner| &owner.uid)).or_default().push(set);
         }
@@ -212,7 +215,9 @@ impl Snapshot {
         let mut limits = Series::new();
         let mut sizes = Series::new();
         for scaler in &self.autoscalers {
-            let (Some(buffer), labels) = (active_buffer(scaler, Timestamp::now()), labels_of(scaler)) else { continue };
+            let (Some(buffer), labels) = (active_buffer(scaler, regatta_determinism::now()), labels_of(scaler)) else {
+                continue;
+            };
             limits.extend(typed(&labels, [("min", buffer.min_replicas.unwrap_or(0)), ("max", buffer.max_replicas)]));
             let size = match buffer.buffer_size.clone().unwrap_or_default() {
                 Amount::Number(count) => ("count", count),

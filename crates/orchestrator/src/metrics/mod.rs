@@ -13,7 +13,6 @@ mod tests;
 
 use std::{convert::Infallible, fmt};
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
 use regatta_api::{FleetAutoscaler, GameServer};
@@ -92,7 +91,7 @@ struct Exporter {
 impl Exporter {
     fn snapshot(&self) -> Snapshot {
         let sets = self.caches.sets.list();
-        let now = Timestamp::now();
+        let now = regatta_determinism::now();
         let delays = {
             let backoff = self.backoff.lock();
             sets.iter().filter_map(|set| Some((set.uid()?, backoff.get(&set.uid()?)?.delay(now)?))).collect()

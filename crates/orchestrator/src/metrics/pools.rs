@@ -1,9 +1,10 @@
 //! What each Fleet's warm pool costs: the waits of its requests, and the time that its servers spend Ready.
 
-use std::{collections::HashMap, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
 use prometheus_client::metrics::{counter::ConstCounter, histogram::Histogram};
 use regatta_api::{GameServer, GameServerState};
+use regatta_determinism::HashMap;
 use regatta_runtime::{Change, Key};
 use tokio::time::Instant;
 

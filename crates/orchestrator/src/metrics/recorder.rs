@@ -1,10 +1,11 @@
 //! The counters and histograms, kept by Fleet so that a deleted Fleet's can go.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use regatta_api::{GameServer, GameServerState, Scheduling, allocation::AllocationState};
+use regatta_determinism::HashMap;
 use regatta_runtime::{Change, Key};
 use tokio::time::Instant;
 

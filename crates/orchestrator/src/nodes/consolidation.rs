@@ -3,9 +3,10 @@
 //! Only the scheduler knows whether the other nodes have room. So the move is tried, and is called off when a replacement
 //! finds none.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use regatta_api::{Fleet, GameServer, GameServerSet, Scheduling};
+use regatta_determinism::HashMap;
 use regatta_runtime::Change;
 use tokio::time::Instant;
 
@@ -77,7 +78,7 @@ impl Consolidation {
         if self.next_step.is_some_and(|next| now < next) {
             return;
         }
-        let mut servers = HashMap::new();
+        let mut servers = HashMap::default();
         self.idle_since.retain(|node, _| {
             let on_node = (observed.servers_on)(node);
             !on_node.is_empty() && servers.insert(node.clone(), on_node).is_none()

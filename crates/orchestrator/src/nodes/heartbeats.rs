@@ -1,11 +1,9 @@
 //! Which nodes have stopped renewing their Leases. Times are of this process's clock, since a node's may be wrong.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
+use regatta_determinism::HashMap;
 use tokio::time::Instant;
 
 /// The kubelet's default.

@@ -85,6 +85,7 @@ impl NodeMonitor {
         manager.add_task("nodes", |shutdown| async move {
             loop {
                 tokio::select! {
+                    biased;
                     () = sleep(TICK) => ticking.tick(Instant::now()),
                     () = shutdown.requested() => return Ok::<_, Infallible>(()),
                 }

@@ -8,9 +8,8 @@ mod end;
 mod pruner;
 mod retention;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use parking_lot::Mutex;
@@ -18,6 +17,7 @@ use regatta_api::{
     GameServer, GameServerRecord,
     record::{GameServerLog, GameServerLogSpec},
 };
+use regatta_determinism::HashMap;
 use regatta_runtime::{
     Change, Client, Controller, Error, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
 };
@@ -45,7 +45,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, holds: Holds, sett
     caches.servers.observe(move |change| match change {
         Change::Deleted(server) if !leadership.is_leader() => noted.remove(server),
         _ => {
-            let end = newly_ended(change).and_then(|server| End::of(server, &for_ends, Timestamp::now()));
+            let end = newly_ended(change).and_then(|server| End::of(server, &for_ends, regatta_determinism::now()));
             if let Some(end) = end.filter(|end| records_routine_ends || !end.is_routine()) {
                 noted.add(end);
             }

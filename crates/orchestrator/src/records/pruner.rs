@@ -5,13 +5,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use regatta_api::GameServerRecord;
+use regatta_determinism::Watched;
 use regatta_runtime::{Client, Error, IgnoreNotFound, Manager, Scope};
-use tokio::{
-    sync::watch,
-    time::{error::Elapsed, sleep, timeout},
-};
+use tokio::time::{error::Elapsed, sleep, timeout};
 use tracing::warn;
 
 use super::retention;
@@ -29,7 +26,7 @@ const PARALLEL_DELETES: usize = 16;
 #[derive(Clone, Default)]
 pub(super) struct Pruner {
     /// The writes that no finished pass has seen.
-    unpruned: watch::Sender<usize>,
+    unpruned: Watched<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +39,7 @@ impl Pruner {
         let (running, client) = (pruner.clone(), manager.client("record-controller"));
         manager.add_leader_task("pruning records", |shutdown| async move {
             tokio::select! {
+                biased;
                 () = running.run(&client) => {}
                 () = shutdown.requested() => {}
             }
@@ -51,7 +49,7 @@ impl Pruner {
     }
 
     pub(super) fn note_write(&self) {
-        self.unpruned.send_modify(|writes| *writes += 1);
+        self.unpruned.modify(|writes| *writes += 1);
     }
 
     pub(super) async fn until_caught_up(&self) -> Result<(), Behind> {
@@ -59,15 +57,14 @@ impl Pruner {
     }
 
     async fn until(&self, limit: Duration, holds: impl Fn(usize) -> bool) -> Result<(), Elapsed> {
-        let mut unpruned = self.unpruned.subscribe();
-        timeout(limit, unpruned.wait_for(|writes| holds(*writes))).await.map(drop)
+        timeout(limit, self.unpruned.until(|writes| holds(*writes))).await
     }
 
     async fn run(&self, client: &Client) {
         loop {
-            let seen = *self.unpruned.borrow();
+            let seen = self.unpruned.read(|writes| *writes);
             match prune(client).await {
-                Ok(()) => self.unpruned.send_modify(|writes| *writes -= seen),
+                Ok(()) => self.unpruned.modify(|writes| *writes -= seen),
                 Err(error) => {
                     warn!(%error, "cannot delete old records");
                     sleep(MAX_RETRY).await;
@@ -82,8 +79,9 @@ impl Pruner {
 
 async fn prune(client: &Client) -> Result<(), Error> {
     let records = client.list_live::<GameServerRecord>(Scope::all()).await?;
-    let deletes =
-        Vec::from_iter(retention::excess(&records, Timestamp::now()).into_iter().map(|record| client.delete(record)));
+    let deletes = Vec::from_iter(
+        retention::excess(&records, regatta_determinism::now()).into_iter().map(|record| client.delete(record)),
+    );
     let results: Vec<_> = stream::iter(deletes).buffer_unordered(PARALLEL_DELETES).collect().await;
     results.into_iter().try_for_each(|deleted| deleted.ignore_not_found().map(drop))
 }

@@ -1,12 +1,10 @@
 //! Which records are kept.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashSet},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::{SignedDuration, Timestamp};
 use regatta_api::{EndReason, GameServerRecord};
+use regatta_determinism::HashSet;
 
 /// Of one class, in all namespaces.
 const MAX_RECORDS: usize = 1000;
@@ -69,7 +67,7 @@ fn excess_of_class(class: Class, records: Vec<&GameServerRecord>, now: Timestamp
 /// A Fleet's first crash of each kind, and then its other records. Of each, the newest come first.
 fn by_worth(class: Class, mut records: Vec<&GameServerRecord>) -> Vec<&GameServerRecord> {
     records.sort_by_key(|record| (ended_at(record), &record.metadata.name));
-    let mut kinds = HashSet::new();
+    let mut kinds = HashSet::default();
     let mut firsts = Vec::new();
     for (place, GameServerRecord { spec, .. }) in records.iter().enumerate() {
         if class == Class::Crash && kinds.insert((spec.revision, &spec.build, spec.reason)) {

@@ -1,12 +1,13 @@
 //! Keeps a deleted server and its Pod for a moment, while another controller still needs them.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     Stream,
     channel::mpsc::{self, UnboundedSender},
 };
 use parking_lot::Mutex;
+use regatta_determinism::HashMap;
 use regatta_runtime::Key;
 use tokio::time::Instant;
 

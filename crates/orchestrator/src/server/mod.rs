@@ -12,14 +12,14 @@ pub(crate) mod size;
 mod termination;
 mod update;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
 use kube::{ResourceExt, api::DeleteParams};
 use parking_lot::Mutex;
 use regatta_api::{EndReason, GameServer, GameServerState, keys, server::Port};
+use regatta_determinism::HashMap;
 use regatta_runtime::{
     Client, Controller, Error, Event, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
 };
@@ -133,7 +133,7 @@ impl Reconciler for Servers {
             silent_nodes: &silent_nodes,
         };
 
-        let written = match plan::plan(&observed, Timestamp::now()) {
+        let written = match plan::plan(&observed, regatta_determinism::now()) {
             Step::Idle => return Ok(when_idle),
             Step::Wait(delay) => return Ok(Outcome::RequeueAfter(delay)),
             Step::WaitForAddress => {
@@ -215,7 +215,7 @@ fn failure(server: &GameServer, cause: impl std::fmt::Display) -> Update {
     let cause = cause.to_string();
     warn!("{cause}");
     let update = Update::of(server).with(|server| {
-        server.annotations_mut().insert(keys::ERRORED_AT.into(), format!("{:.0}", Timestamp::now()));
+        server.annotations_mut().insert(keys::ERRORED_AT.into(), format!("{:.0}", regatta_determinism::now()));
         terminate(server, GameServerState::Error, EndReason::FailedStart, &cause);
     });
     update.with_event(Event::warning(GameServerState::Error, cause))

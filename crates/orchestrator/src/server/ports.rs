@@ -3,12 +3,7 @@
 //! When no number is free, a server gets one that is in use, and its Pod waits. A Fleet's replacement then waits for
 //! the number of the server that it replaces, so that the Fleet keeps its room.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::RangeInclusive,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -17,7 +12,9 @@ use regatta_api::{
     GameServer, GameServerState, PublicPort, keys,
     server::{DEFAULT_RANGE, Port, PortPolicy, Protocol},
 };
+use regatta_determinism::HashMap;
 use regatta_runtime::{Change, Index, Key};
+use tokio::time::Instant;
 
 use crate::{Caches, nodes::is_cordoned, ownership::fleet_of};
 
@@ -127,7 +124,7 @@ impl PortAllocator {
     /// The numbers count as used until `run` is [released](Self::release).
     pub(crate) fn assign(&self, run: Key, server: &GameServer) -> Result<Vec<Port>, RangeError> {
         let mut recent = self.recent.lock();
-        let mut uncached = HashMap::<u16, usize>::new();
+        let mut uncached = HashMap::<u16, usize>::default();
         recent.uncached.values().flatten().for_each(|number| *uncached.entry(*number).or_default() += 1);
         // The cache has this server's numbers, and they must not count twice.
         let had = host_ports(&server.spec.ports);
@@ -176,7 +173,7 @@ impl Picker<'_> {
     fn assign(&self, ports: &[Port]) -> Result<Vec<Port>, RangeError> {
         let mut own = host_ports(ports);
         // The two halves of a TCPUDP port move together.
-        let mut moved = HashMap::new();
+        let mut moved = HashMap::default();
         let mut ports = ports.to_vec();
         for port in ports.iter_mut().filter(|port| port.is_assigned()) {
             let number = match port.host_port {

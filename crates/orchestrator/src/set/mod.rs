@@ -6,17 +6,14 @@ pub(crate) mod observed;
 pub(crate) mod plan;
 mod status;
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::RangeInclusive,
-    sync::Arc,
-};
+use std::{ops::RangeInclusive, sync::Arc};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerSet, GameServerState, keys};
+use regatta_determinism::{HashMap, HashSet};
 use regatta_runtime::{
     Change, Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
     Reconciler,
@@ -104,7 +101,7 @@ fn track_backoff(caches: &Caches) -> BackoffBySet {
         if let Some(owner) = change.after().and_then(|server| controller_of(&**server))
             && let Some(backoff) = for_servers.lock().get_mut(&owner.uid)
         {
-            backoff.observe(change, Timestamp::now());
+            backoff.observe(change, regatta_determinism::now());
         }
     });
     by_set
@@ -154,7 +151,7 @@ impl Reconciler for Sets {
         removal.into_iter().chain(creation).for_each(|event| client.record(&*set, event));
         if let Some(error) = self.lasting_error(&set, &created.outcome) {
             client.record(&*set, Event::warning("FailedCreate", format!("Cannot create a server: {error}")));
-            self.update_backoff(&set, |backoff| backoff.refused(Cause::refusal(error), Timestamp::now()));
+            self.update_backoff(&set, |backoff| backoff.refused(Cause::refusal(error), regatta_determinism::now()));
             // The next run reports the cause, and limits the retry.
             return Ok(Outcome::RequeueAfter(Default::default()));
         }
@@ -169,7 +166,7 @@ impl Sets {
         let uid = set.uid().unwrap_or_default();
         let servers = caches.servers_by_owner.get(&uid);
         let backoff = self.backoff.lock().get(&uid).cloned().unwrap_or_default();
-        let now = Timestamp::now();
+        let now = regatta_determinism::now();
         let mut observed = Observed {
             set,
             servers: &servers,
@@ -230,7 +227,9 @@ impl Sets {
     /// The error of a pass's creations, if it counts against the build. Any other is only retried.
     fn lasting_error<'a>(&self, set: &GameServerSet, created: &'a Result<(), Error>) -> Option<&'a Error> {
         let mut has_lasted = false;
-        self.update_backoff(set, |backoff| has_lasted = backoff.note_creations(created.is_ok(), Timestamp::now()));
+        self.update_backoff(set, |backoff| {
+            has_lasted = backoff.note_creations(created.is_ok(), regatta_determinism::now())
+        });
         created.as_ref().err().filter(|error| has_lasted || is_refusal(error))
     }
 

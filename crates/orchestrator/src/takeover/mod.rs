@@ -2,13 +2,14 @@
 
 mod equivalence;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use regatta_api::{
     Fleet, FleetAutoscaler, GameServer, GameServerAllocationPolicy, GameServerSet, GameServerState, GameServerTemplate,
 };
+use regatta_determinism::{HashMap, HashSet};
 use regatta_runtime::{Key, Object};
 use serde_json::Value;
 

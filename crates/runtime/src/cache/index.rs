@@ -1,7 +1,8 @@
-use std::{borrow::Borrow, collections::HashMap, hash::Hash, sync::Arc};
+use std::{borrow::Borrow, hash::Hash, sync::Arc};
 
 use kube::ResourceExt;
 use parking_lot::RwLock;
+use regatta_determinism::HashMap;
 
 use super::{Cache, Change};
 use crate::{Key, Object};

@@ -9,9 +9,10 @@ mod registry;
 mod scope;
 mod store;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use tokio::time::Instant;
 
 use self::store::Store;
 use crate::{Key, Object};

@@ -1,8 +1,7 @@
 //! One of a cache's watches, and how far it has come.
 
-use std::time::Instant;
-
-use tokio::sync::watch;
+use regatta_determinism::Watched;
+use tokio::time::Instant;
 
 use crate::Key;
 
@@ -10,7 +9,7 @@ use crate::Key;
 #[derive(Clone)]
 pub(crate) struct NamespaceWatch {
     pub(super) namespace: Option<String>,
-    pub(crate) progress: watch::Sender<Progress>,
+    pub(crate) progress: Watched<Progress>,
 }
 
 /// How far a watch has followed the API.
@@ -30,7 +29,6 @@ impl NamespaceWatch {
     }
 
     pub(crate) async fn wait_for(&self, test: impl Fn(&Progress) -> bool) {
-        // The wait cannot fail: `self` keeps the sender alive.
-        _ = self.progress.subscribe().wait_for(test).await;
+        self.progress.until(test).await;
     }
 }

@@ -1,16 +1,12 @@
 //! Follows the API, and keeps a cache current.
 
-use std::{
-    mem,
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{mem, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
 use prometheus_client::metrics::counter::Counter;
 use regatta_conventions::flow_control::Backoff;
+use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::{
@@ -101,7 +97,7 @@ impl<K: Object> Reflector<K> {
                 let began = self.list_began;
                 self.cache.apply(|store| store.replace(listed.clone(), |key| self.watch.covers(key)));
                 self.cache.0.list_observers.lock().iter_mut().for_each(|observer| observer(&listed, began));
-                self.watch.progress.send_modify(|progress| progress.listed_as_of = Some(began));
+                self.watch.progress.modify(|progress| progress.listed_as_of = Some(began));
             }
             Event::Apply(object) => {
                 let key = Key::of(&object);
@@ -115,7 +111,7 @@ impl<K: Object> Reflector<K> {
                 self.cache.apply(|store| store.remove(&Key::of(&object)));
             }
         }
-        self.watch.progress.send_modify(|progress| {
+        self.watch.progress.modify(|progress| {
             progress.synced = true;
             progress.version = self.version;
         });
@@ -137,7 +133,7 @@ impl<K: Object> Reflector<K> {
     /// The next list may have lower versions, and with the old one a write would seem cached when it is not.
     fn forget_version(&mut self) {
         self.version = 0;
-        self.watch.progress.send_modify(|progress| progress.version = 0);
+        self.watch.progress.modify(|progress| progress.version = 0);
     }
 
     fn advance(&mut self, object: &MaybeDecoded<K>) {
@@ -150,6 +146,6 @@ impl<K: Object> Reflector<K> {
         } else {
             debug!(%error, "retrying the watch of {}", K::plural(&()));
         }
-        self.watch.progress.send_modify(|progress| progress.last_error = Some(error.to_string()));
+        self.watch.progress.modify(|progress| progress.last_error = Some(error.to_string()));
     }
 }

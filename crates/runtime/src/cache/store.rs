@@ -1,7 +1,6 @@
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
+
+use regatta_determinism::{HashMap, HashSet};
 
 use super::Change;
 use crate::{Key, Object};
@@ -11,7 +10,7 @@ pub(super) struct Store<K>(HashMap<Key, Arc<K>>);
 
 impl<K: Object> Store<K> {
     pub(super) fn new() -> Self {
-        Self(HashMap::new())
+        Self(HashMap::default())
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<&Arc<K>> {

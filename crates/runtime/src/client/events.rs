@@ -1,6 +1,6 @@
 //! Kubernetes Events: queued without waiting, and counted instead of repeated.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -11,6 +11,7 @@ use kube::{
     Api,
     api::{ObjectMeta, Patch, PatchParams, PostParams},
 };
+use regatta_determinism::HashMap;
 use tokio::sync::mpsc;
 use tracing::debug;
 
@@ -56,7 +57,7 @@ pub(crate) struct EventQueue(mpsc::Sender<QueuedEvent>);
 
 impl EventQueue {
     pub(super) fn push(&self, component: Arc<str>, subject: ObjectReference, event: Event) {
-        if self.0.try_send(QueuedEvent { component, subject, event, at: Timestamp::now() }).is_err() {
+        if self.0.try_send(QueuedEvent { component, subject, event, at: regatta_determinism::now() }).is_err() {
             debug!("dropping an event: the queue is full or closed");
         }
     }
@@ -72,7 +73,7 @@ pub(crate) struct EventSender {
 impl EventSender {
     pub(crate) fn new(kube: kube::Client) -> (EventQueue, Self) {
         let (queue, receiver) = mpsc::channel(QUEUE_LENGTH);
-        (EventQueue(queue), Self { kube, receiver, sent: HashMap::new() })
+        (EventQueue(queue), Self { kube, receiver, sent: HashMap::default() })
     }
 
     /// Sends events until the shutdown, and then those that are still queued.

@@ -1,8 +1,9 @@
 //! Read your own writes: what one run wrote, and the wait until the caches show it.
 
-use std::{mem, sync::Arc, time::Instant};
+use std::{mem, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
     Key, Object,

@@ -152,6 +152,7 @@ impl<K: Object> Controller<K> {
                 std::future::pending().await
             };
             tokio::select! {
+                biased;
                 () = feeding => {}
                 () = workers.run(shutdown) => {}
             }

@@ -1,10 +1,11 @@
 //! The work queue, as a state machine that is told the time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
+use regatta_determinism::HashMap;
 use tokio::time::Instant;
 
 use super::rate_limiter::RateLimiter;

@@ -1,8 +1,9 @@
 //! How long a failed key waits.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use regatta_conventions::flow_control::{Backoff, TokenBucket};
+use regatta_determinism::HashMap;
 use tokio::time::Instant;
 
 use crate::Key;
@@ -25,7 +26,7 @@ impl Default for RateLimiter {
             backoff: Backoff { base: Duration::from_millis(5), max: Duration::from_secs(1000) },
             interval: Duration::from_millis(100),
             burst: 100,
-            failures: HashMap::new(),
+            failures: HashMap::default(),
             bucket: TokenBucket::default(),
         }
     }

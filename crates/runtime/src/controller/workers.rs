@@ -82,11 +82,12 @@ impl<R: Reconciler> Workers<R> {
             }
             let timer = shared.queue.lock().next_timer().filter(|_| runs.len() < workers.count);
             tokio::select! {
+                biased;
                 () = shutdown.requested() => {}
-                () = shared.added.notified() => {}
-                () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {}
                 Some(Ok((key, next, writes))) = runs.join_next() => waits.push(wait_for_caches(key, next, writes)),
                 Some((key, next)) = waits.next() => shared.queue.lock().finish(key, next, Instant::now()),
+                () = shared.added.notified() => {}
+                () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {}
             }
         }
         while runs.join_next().await.is_some() {}

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt, api::PostParams};
+use regatta_determinism::Watched;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout, timeout_at},
@@ -28,7 +28,7 @@ pub(crate) struct Elector {
 
 impl Elector {
     pub(crate) fn new(election: Election, leases: Cache<Lease>, client: Client) -> (Self, Leadership) {
-        let shared = SharedElection { election, leases, leads_until: watch::Sender::new(None) };
+        let shared = SharedElection { election, leases, leads_until: Watched::default() };
         (Self { shared: shared.clone(), client }, Leadership(Some(shared)))
     }
 
@@ -42,15 +42,16 @@ impl Elector {
 
         loop {
             let now = Instant::now();
-            match candidate.step(now, Timestamp::now()) {
+            match candidate.step(now, regatta_determinism::now()) {
                 ElectionAction::Lost => return,
                 ElectionAction::WaitUntil(due) => tokio::select! {
-                    () = sleep_until(due) => {}
+                    biased;
                     Ok(()) = changes.changed() => candidate.observe(leases.get(&election.lease).as_deref(), Instant::now()),
+                    () = sleep_until(due) => {}
                 },
                 ElectionAction::Write { lease, give_up_at } => match timeout_at(give_up_at, self.write(*lease)).await {
                     Ok(Ok(written)) => {
-                        if leads_until.send_replace(Some(candidate.won(&written, now))).is_none() {
+                        if leads_until.modify(|until| until.replace(candidate.won(&written, now))).is_none() {
                             info!("leading as {}", election.identity);
                         }
                     }
@@ -73,7 +74,7 @@ impl Elector {
     /// Frees the Lease if it is this process's, so that nobody has to wait for it to run out.
     pub(crate) async fn release(self) {
         let SharedElection { election, leads_until, .. } = &self.shared;
-        leads_until.send_replace(None);
+        leads_until.modify(|until| *until = None);
         let release = async {
             // Live, and again after a conflict: a renewal may still have been under way.
             while let Some(mut lease) = self.client.get_live::<Lease>(&election.lease).await?

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use tokio::{sync::watch, time::Instant};
+use regatta_determinism::Watched;
+use tokio::time::Instant;
 
 use super::{
     Election,
@@ -19,7 +20,7 @@ pub struct Leadership(pub(super) Option<SharedElection>);
 pub(super) struct SharedElection {
     pub(super) election: Election,
     pub(super) leases: Cache<Lease>,
-    pub(super) leads_until: watch::Sender<Option<Instant>>,
+    pub(super) leads_until: Watched<Option<Instant>>,
 }
 
 impl Leadership {
@@ -29,13 +30,13 @@ impl Leadership {
 
     /// Whether this process leads at this moment.
     pub fn is_leader(&self) -> bool {
-        self.0.as_ref().is_none_or(|shared| shared.leads_until.borrow().is_some_and(|until| Instant::now() < until))
+        self.0.as_ref().is_none_or(|shared| shared.leads_until.read(|until| Some(Instant::now()) < *until))
     }
 
     /// How long ago this process sent the last renewal that was stored. `None` unless it leads by an election.
     pub fn lease_age(&self) -> Option<Duration> {
         let SharedElection { election, leads_until, .. } = self.0.as_ref()?;
-        let left = leads_until.borrow().and_then(|until| until.checked_duration_since(Instant::now()))?;
+        let left = leads_until.read(|until| *until)?.checked_duration_since(Instant::now())?;
         Some(election.renew_deadline().saturating_sub(left))
     }
 
@@ -49,8 +50,7 @@ impl Leadership {
 
     pub(crate) async fn acquired(&self) {
         if let Some(shared) = &self.0 {
-            // The wait cannot fail: `shared` holds the sender.
-            _ = shared.leads_until.subscribe().wait_for(Option::is_some).await;
+            shared.leads_until.until(Option::is_some).await;
         }
     }
 }

@@ -139,7 +139,7 @@ impl Manager {
         let caches = self.caches.clone();
         let shutdown = self.shutdown.clone();
         let are_synced = move || {
-            let is_filling = |watch: &NamespaceWatch| !watch.progress.borrow().synced;
+            let is_filling = |watch: &NamespaceWatch| watch.progress.read(|progress| !progress.synced);
             let empty = caches.all().into_iter().find(|cache| cache.watches().iter().any(is_filling));
             empty.map_or(Ok(()), |cache| Err(format!("that of {} is not filled yet", cache.kind())))
         };

@@ -1,7 +1,8 @@
 //! Starts the servers, the caches and then the controllers, and stops them in the opposite order.
 
-use std::{collections::HashSet, io, pin::pin, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
+use regatta_determinism::HashSet;
 use tokio::{task::JoinSet, time::timeout};
 
 use super::{Manager, Task};
@@ -61,7 +62,7 @@ impl Manager {
 
     /// Runs until `stop` completes or a task fails, and then drains the work in progress.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), ManagerError> {
-        let mut names = HashSet::new();
+        let mut names = HashSet::default();
         if let Some(name) = self.controller_names.iter().find(|name| !names.insert(*name)) {
             return Err(ManagerError::DuplicateName(name.clone()));
         }
@@ -74,6 +75,7 @@ impl Manager {
             caches.flat_map(|cache| cache.follow(&self.kube, self.metrics.instruments())).collect();
 
         tokio::select! {
+            biased;
             synced = wait_for_sync(&self.caches, self.sync_timeout) => synced?,
             Some(Err(panic)) = watches.join_next() => return Err(panic.into()),
             () = &mut stop => return Ok(()),
@@ -82,6 +84,7 @@ impl Manager {
         let mut tasks = JoinSet::from_iter(self.tasks);
         tasks.spawn(lead(self.controllers, self.elector, self.shutdown.clone()));
         let ran = tokio::select! {
+            biased;
             Err(failure) = join_all(&mut tasks) => Err(failure),
             Some(Err(panic)) = watches.join_next() => Err(panic.into()),
             () = stop => Ok(()),
@@ -111,6 +114,7 @@ async fn lead(controllers: Vec<Task>, elector: Option<Elector>, shutdown: Shutdo
     };
     let Some(mut elector) = elector else { return work.await };
     let ended = tokio::select! {
+        biased;
         worked = work => worked,
         () = elector.run_until_lost() => Err(ManagerError::LeaseLost),
     };
@@ -124,7 +128,7 @@ async fn wait_for_sync(caches: &Caches, limit: Duration) -> Result<(), ManagerEr
     let watches = caches.iter().flat_map(|cache| cache.watches().iter().map(|watch| (cache.kind(), watch.clone())));
     let wait_for_sync = |(kind, watch): (String, NamespaceWatch)| async move {
         timeout(limit, watch.wait_for(|progress| progress.synced)).await.map_err(|_| {
-            let cause = watch.progress.borrow().last_error.clone();
+            let cause = watch.progress.read(|progress| progress.last_error.clone());
             ManagerError::Sync { kind, cause: cause.unwrap_or_else(|| "the API server did not answer".into()) }
         })
     };
@@ -157,6 +161,7 @@ fn termination() -> io::Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
+            biased;
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }

@@ -1,8 +1,9 @@
-use std::{collections::HashMap, fmt::Display, sync::Arc};
+use std::{fmt::Display, sync::Arc};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Response, StatusCode};
+use regatta_determinism::HashMap;
 use regatta_http::{Limits, Server, response};
 use tokio::net::TcpListener;
 

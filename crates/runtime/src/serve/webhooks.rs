@@ -1,7 +1,8 @@
-use std::{collections::HashMap, fs, io, path::PathBuf, sync::Arc};
+use std::{fs, io, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
+use regatta_determinism::HashMap;
 use regatta_http::{Limits, Server, response};
 use regatta_tls::{Mode, Pair, Reloader, Sources};
 use serde_json::Value;
@@ -27,7 +28,11 @@ pub struct Webhooks {
 impl Webhooks {
     /// The folder holds `tls.crt` and `tls.key`, as a mounted Secret does. New ones are taken into use at once.
     pub fn new(listener: TcpListener, certificate_folder: impl Into<PathBuf>) -> io::Result<Self> {
-        Ok(Self { listener, certificate: CertificateFolder::load(certificate_folder.into())?, routes: HashMap::new() })
+        Ok(Self {
+            listener,
+            certificate: CertificateFolder::load(certificate_folder.into())?,
+            routes: HashMap::default(),
+        })
     }
 
     /// Serves a webhook at this path.

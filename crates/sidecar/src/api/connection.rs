@@ -11,9 +11,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Method, Request, Response, Uri, header};
-use http_body_util::Full;
-use hyper::{body::Incoming, client::conn::http2};
+use futures::future::BoxFuture;
+use http::{Request, Response, Uri, header};
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::{
     NamedGroup,
@@ -22,10 +23,10 @@ use rustls::{
 use serde::{Deserialize, Serialize};
 use tokio::{net::TcpStream, sync::Mutex, time::timeout};
 
+use super::transport::{Body, BoxError, Transport};
+
 /// TCP's own retries grow ever rarer, and would miss the moment at which the API is back.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-
-pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Which GameServer a sidecar serves, and how it reaches the API.
 ///
@@ -46,7 +47,7 @@ pub enum ApiUrl {
     InFile(PathBuf),
 }
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     access: Access,
     open: Mutex<Option<Established>>,
     is_discarded: AtomicBool,
@@ -58,27 +59,28 @@ struct Established {
     sender: http2::SendRequest<Full<Bytes>>,
 }
 
-impl Connection {
-    pub(super) fn new(access: Access) -> Self {
-        Self { access, open: Mutex::default(), is_discarded: AtomicBool::new(false) }
+impl Transport for Connection {
+    fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, Result<Response<Body>, BoxError>> {
+        Box::pin(async {
+            let mut open = self.open().await?;
+            let mut request = request.map(Full::new);
+            *request.uri_mut() = format!("{}{}", open.url, request.uri()).parse()?;
+            let token = format!("Bearer {}", read(&self.access.token_file)?);
+            request.headers_mut().insert(header::AUTHORIZATION, token.parse()?);
+            let response = open.sender.send_request(request).await?;
+            Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
+        })
     }
 
     /// A watch keeps the old connection until that fails.
-    pub(super) fn discard(&self) {
+    fn reconnect(&self) {
         self.is_discarded.store(true, Ordering::Relaxed);
     }
+}
 
-    pub(super) async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Incoming>, BoxError> {
-        let mut open = self.open().await?;
-        let content_type = if method == Method::PATCH { "application/json-patch+json" } else { "application/json" };
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("{}{path}", open.url))
-            .header(header::AUTHORIZATION, format!("Bearer {}", read(&self.access.token_file)?))
-            .header(header::CONTENT_TYPE, content_type)
-            .header(header::USER_AGENT, "regatta-sidecar")
-            .body(body.into())?;
-        Ok(open.sender.send_request(request).await?)
+impl Connection {
+    pub(crate) fn new(access: Access) -> Self {
+        Self { access, open: Mutex::default(), is_discarded: AtomicBool::new(false) }
     }
 
     async fn open(&self) -> Result<Established, BoxError> {

@@ -1,21 +1,21 @@
 //! The four calls that a sidecar makes: list and watch its GameServer, patch it, and post an event.
 
 mod connection;
+pub mod transport;
 
 use std::time::Duration;
 
-use http::{Method, StatusCode, header};
+use http::{Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use jiff::Timestamp;
 use regatta_conventions::flow_control::Backoff;
 use regatta_model::GameServerState;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+pub(crate) use self::connection::Connection;
 pub use self::connection::{Access, ApiUrl};
-use self::connection::{BoxError, Connection};
+use self::transport::{Body, BoxError, Transport};
 use crate::server::GameServer;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,7 +40,7 @@ impl Error {
 }
 
 pub(crate) struct Api {
-    connection: Connection,
+    transport: Box<dyn Transport>,
     namespace: String,
     name: String,
     retry_requested: watch::Sender<()>,
@@ -53,9 +53,8 @@ pub(crate) struct Listed {
 }
 
 impl Api {
-    pub(crate) fn new(access: Access) -> Self {
-        let (namespace, name) = (access.namespace.clone(), access.name.clone());
-        Self { namespace, name, connection: Connection::new(access), retry_requested: watch::Sender::default() }
+    pub(crate) fn new(namespace: String, name: String, transport: Box<dyn Transport>) -> Self {
+        Self { namespace, name, transport, retry_requested: watch::Sender::default() }
     }
 
     pub(crate) fn retries(&self, max: Duration) -> Retries {
@@ -67,9 +66,8 @@ impl Api {
         self.retry_requested.send_replace(());
     }
 
-    /// Has the next request use a new connection.
     pub(crate) fn reconnect(&self) {
-        self.connection.discard();
+        self.transport.reconnect();
     }
 
     /// A list, because the SDK's role has no `get`.
@@ -100,7 +98,7 @@ impl Api {
             }
             _ => ("Normal", "The game changed its state through the SDK"),
         };
-        let now = format!("{:.0}", Timestamp::now());
+        let now = format!("{:.0}", regatta_determinism::now());
         let event = json!({
             "metadata": {"generateName": format!("{}.", self.name)},
             "involvedObject": {
@@ -128,8 +126,15 @@ impl Api {
         Ok(serde_json::from_slice(&answer)?)
     }
 
-    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Incoming, Error> {
-        let (head, body) = self.connection.send(method, path, body).await?.into_parts();
+    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Body, Error> {
+        let content_type = if method == Method::PATCH { "application/json-patch+json" } else { "application/json" };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::USER_AGENT, "regatta-sidecar")
+            .body(body.into());
+        let (head, body) = self.transport.send(request.map_err(BoxError::from)?).await?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
@@ -141,7 +146,7 @@ impl Api {
 }
 
 pub(crate) struct Watch {
-    body: Incoming,
+    body: Body,
     buffer: Vec<u8>,
 }
 
@@ -166,13 +171,13 @@ impl Watch {
                 return Ok(Some(serde_json::from_slice::<Event>(&line)?.object));
             }
             let Some(frame) = self.body.frame().await else { return Ok(None) };
-            self.buffer.extend_from_slice(&frame.map_err(BoxError::from)?.into_data().unwrap_or_default());
+            self.buffer.extend_from_slice(&frame?.into_data().unwrap_or_default());
         }
     }
 }
 
-async fn read_all(body: Incoming) -> Result<bytes::Bytes, Error> {
-    Ok(body.collect().await.map_err(BoxError::from)?.to_bytes())
+async fn read_all(body: Body) -> Result<bytes::Bytes, Error> {
+    Ok(body.collect().await?.to_bytes())
 }
 
 async fn within_timeout<T>(request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

@@ -24,7 +24,7 @@ impl Sdk {
 
     pub(crate) async fn allocate(&self) -> SdkResult {
         self.log_call("allocate", &[]);
-        self.store(Call::Enter(Transition::Claim(Claim::Allocate { at: Timestamp::now() }))).await
+        self.store(Call::Enter(Transition::Claim(Claim::Allocate { at: regatta_determinism::now() }))).await
     }
 
     pub(crate) async fn shutdown(&self) -> SdkResult {
@@ -34,7 +34,7 @@ impl Sdk {
 
     pub(crate) async fn reserve(&self, seconds: i64) -> SdkResult {
         self.log_call("reserve", &[]);
-        self.store(Call::Enter(Transition::Claim(Claim::reserve(seconds, Timestamp::now())))).await
+        self.store(Call::Enter(Transition::Claim(Claim::reserve(seconds, regatta_determinism::now())))).await
     }
 
     pub(crate) fn health(&self) {
@@ -77,10 +77,11 @@ impl Sdk {
         loop {
             let ends = reservation.map_or_else(Instant::now, |reservation| reservation.ends);
             tokio::select! {
+                biased;
                 Some(server) = changes.next() => {
                     let is_reserved = server.status.state == Some(GameServerState::Reserved);
                     let until = server.status.reserved_until.filter(|_| is_reserved);
-                    reservation = until.map(|until| Reservation::after(reservation, until, Timestamp::now()));
+                    reservation = until.map(|until| Reservation::after(reservation, until, regatta_determinism::now()));
                 }
                 () = sleep_until(ends), if reservation.is_some() => {
                     if let Some(Reservation { until, .. }) = reservation.take() {

@@ -1,6 +1,5 @@
 //! The calls that track players. In a room, they work on its named seats.
 
-use jiff::Timestamp;
 use regatta_model::{Players, seats};
 use tonic::Status;
 
@@ -32,7 +31,7 @@ impl Sdk {
             return self.store(Call::PlayerDisconnect(id.into())).await;
         }
         self.log_call("playerdisconnect", &[]);
-        self.store(Call::Seat(SeatEdit::Drop { id: id.into(), at: Timestamp::now() })).await
+        self.store(Call::Seat(SeatEdit::Drop { id: id.into(), at: regatta_determinism::now() })).await
     }
 
     pub(crate) async fn set_player_capacity(&self, capacity: i64) -> SdkResult {

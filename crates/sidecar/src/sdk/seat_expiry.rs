@@ -27,6 +27,7 @@ impl Sdk {
         loop {
             let next = timers.next();
             tokio::select! {
+                biased;
                 Some(server) = versions.next() => timers.follow(&server, Instant::now()),
                 () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => self.expire(timers.due(Instant::now())),
             }

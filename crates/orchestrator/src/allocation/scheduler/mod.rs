@@ -12,15 +12,16 @@ mod tests;
 mod writes;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     mem,
     sync::Arc,
-    time::Instant,
 };
 
 use jiff::Timestamp;
 use regatta_api::{FieldError, GameServer};
+use regatta_determinism::{HashMap, HashSet};
 use regatta_runtime::Key;
+use tokio::time::Instant;
 
 use self::placement::Decision;
 use super::{
@@ -125,11 +126,11 @@ impl Scheduler {
             stored: ServerCache::default(),
             pool: Pool::default(),
             routes: Routes::default(),
-            pending: HashMap::new(),
+            pending: HashMap::default(),
             numbers_by_id: BTreeSet::new(),
-            numbers_by_player: HashMap::new(),
+            numbers_by_player: HashMap::default(),
             parked: BTreeMap::new(),
-            queues: HashMap::new(),
+            queues: HashMap::default(),
             due: VecDeque::new(),
             writes_in_flight: 0,
             changed: BTreeSet::new(),
@@ -234,7 +235,7 @@ impl Scheduler {
     /// The requests that wait for a server, in order. Those with one id count once.
     pub(super) fn waiting(&self) -> impl Iterator<Item = &Arc<AllocationRequest>> {
         let waiting = self.parked.keys().map(|number| &self.pending[number]).filter(|it| self.waits_for_server(it));
-        let mut ids = HashSet::new();
+        let mut ids = HashSet::default();
         waiting
             .map(|pending| &pending.request)
             .filter(move |request| request.id_digest().is_none_or(|id| ids.insert(id)))

@@ -1,10 +1,11 @@
 //! Turns assumed requests into writes, and the results of the writes into answers.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use regatta_api::GameServer;
 use regatta_runtime::{Key, version_of};
+use tokio::time::Instant;
 
 use super::{Batch, RequestNumber, ScheduleResult, Scheduler};
 use crate::allocation::write::{self, Write, WriteResult};

@@ -2,11 +2,7 @@
 //!
 //! An hour takes in what is stored of it once, and is then written whole. So a write that is repeated adds nothing twice.
 
-use std::{
-    collections::{HashMap, HashSet},
-    mem,
-    sync::Arc,
-};
+use std::{mem, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -16,6 +12,7 @@ use regatta_api::{
     demand::{DemandRecordSpec, Matches, SLOT_SECONDS},
     keys, record,
 };
+use regatta_determinism::{HashMap, HashSet};
 use regatta_runtime::Key;
 
 use super::retention;
@@ -54,7 +51,7 @@ struct Hour {
 impl Hours {
     /// What was asked until now is the last leader's to record.
     pub(super) fn starting_with(samples: &[Sample], now: Timestamp) -> Self {
-        Self { sampled_at: now, asked: totals(samples), open: HashMap::new() }
+        Self { sampled_at: now, asked: totals(samples), open: HashMap::default() }
     }
 
     /// All that is new goes into the slot of the last samples, so there must be samples at the start of each slot.

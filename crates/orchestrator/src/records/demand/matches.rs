@@ -1,10 +1,9 @@
 //! Counts and times each Fleet's matches.
 
-use std::collections::HashMap;
-
 use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{GameServer, GameServerState, demand::Matches, keys};
+use regatta_determinism::HashMap;
 use regatta_runtime::{Change, Key};
 
 /// When each running match started, by its server. A server itself tells only of its latest join.

@@ -6,15 +6,15 @@ mod hours;
 mod matches;
 mod retention;
 
-use std::{collections::HashMap, convert::Infallible, mem, sync::Arc, time::Duration};
+use std::{convert::Infallible, mem, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use regatta_api::{
     DemandRecord, Fleet,
     demand::{Matches, SLOT_SECONDS},
 };
+use regatta_determinism::HashMap;
 use regatta_runtime::{Cache, Client, Error, IgnoreNotFound, Key, Manager, Scope, Shutdown};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -35,7 +35,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, meter: Meter, sett
     let (counted, leadership, mut timer) = (matches.clone(), manager.leadership(), MatchTimer::default());
     caches.servers.observe(move |change| {
         // A standby times matches too, since it may lead when they end.
-        if let Some(more) = timer.observe(change, Timestamp::now()).filter(|_| leadership.is_leader())
+        if let Some(more) = timer.observe(change, regatta_determinism::now()).filter(|_| leadership.is_leader())
             && let Some(fleet) = change.after().or(change.before()).and_then(|server| fleet_of(server))
         {
             *counted.lock().entry(fleet).or_default() += more;
@@ -44,7 +44,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, meter: Meter, sett
     let sampler = Sampler { fleets: caches.fleets.clone(), meter, matches };
     let (client, interval) = (manager.client("demand-recorder"), settings.demand_write_interval);
     manager.add_leader_task("recording demand", |shutdown| async move {
-        let hours = Mutex::new(Hours::starting_with(&sampler.take(), Timestamp::now()));
+        let hours = Mutex::new(Hours::starting_with(&sampler.take(), regatta_determinism::now()));
         Recorder { sampler, hours, client }.run(interval, shutdown).await;
         Ok::<_, Infallible>(())
     });
@@ -81,6 +81,7 @@ impl Recorder {
     async fn run(&self, interval: Duration, shutdown: Shutdown) {
         let mut writes = Failures::new("cannot record demand");
         tokio::select! {
+            biased;
             () = self.keep_sampling() => {}
             () = self.keep_writing(interval, &mut writes) => {}
             () = self.keep_pruning() => {}
@@ -95,7 +96,8 @@ impl Recorder {
     async fn keep_sampling(&self) {
         let slot = SLOT_SECONDS * 1000;
         loop {
-            sleep(Duration::from_millis((slot - Timestamp::now().as_millisecond().rem_euclid(slot)) as u64)).await;
+            sleep(Duration::from_millis((slot - regatta_determinism::now().as_millisecond().rem_euclid(slot)) as u64))
+                .await;
             self.sample();
         }
     }
@@ -117,7 +119,7 @@ impl Recorder {
 
     fn sample(&self) {
         let samples = self.sampler.take();
-        self.hours.lock().add(&samples, Timestamp::now());
+        self.hours.lock().add(&samples, regatta_determinism::now());
     }
 
     /// What fails stays unwritten, and is tried with the next.
@@ -141,7 +143,7 @@ impl Recorder {
     }
 
     async fn prune(&self) -> Result<(), Error> {
-        let now = Timestamp::now();
+        let now = regatta_determinism::now();
         let mut records =
             self.client.list_live::<DemandRecord>(Scope::all().labels(retention::other_days(now))).await?;
         records.retain(|record| retention::has_expired(record, now));

@@ -255,7 +255,9 @@ impl Judge<'_> {
                 if !is_lost && !seated.insert(player) {
                     self.second_seat(player, span.ended);
                 }
-                let is_unknown = |request: &Request| matches!(request.answer, Answer::Unknown(_));
+                // If its write's reply is lost, a request may hold a seat that has ended by the time it is answered.
+                let is_unknown =
+                    |request: &Request| matches!(request.answer, Answer::Unknown(_)) || request.span.overlaps(*span);
                 let is_untold = self.index.seat(name, ticket).is_none();
                 let has_no_cause = is_untold && !self.index.requests_of(player).any(is_unknown);
                 self.find(player, Violation::SeatFromNowhere, has_no_cause);

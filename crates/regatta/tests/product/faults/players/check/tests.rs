@@ -188,6 +188,7 @@ fn a_refusal_needs_a_reason_and_takes_nothing() {
     story().asks("ab", Answer::Conflict).has(&[WronglyRefused]);
     holding().asks("ab", Answer::Conflict).has(&[]);
     story().asks("a", Answer::NoRoom).sees(&[("x", "a")]).has(&[SeatFromNowhere]);
+    story().asks("a", Answer::NoRoom).meanwhile().sees(&[("x", "a")]).has(&[]);
     holding().asks("ab", Answer::Conflict).sees(&[("x", "ab")]).has(&[SeatFromNowhere]);
 }
 

@@ -1,0 +1,10 @@
+//! The real controllers, allocator and SDK server under `regatta-simulation`. Only the kubelet and the games are fakes.
+
+mod cluster;
+mod fleets;
+mod game;
+mod joins;
+mod kubelet;
+mod named_seats;
+mod planted;
+mod reserve;

@@ -1,0 +1,131 @@
+//! What has happened in a run. Each write is checked as it is added.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use regatta_apiserver::simulated::Written;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::{State, state::Stored, violation::Violation};
+
+/// Far more than a test's workload needs. Two controllers that undo each other's writes get here in seconds.
+const MAX_STEPS: usize = 100_000;
+pub(crate) const EVENTS: &str = "events";
+pub(crate) const LEASES: &str = "leases.coordination.k8s.io";
+const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+
+tokio::task_local! {
+    /// Whose request the API server is handling.
+    pub(crate) static ACTOR: Arc<str>;
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub(crate) struct Step {
+    /// Since the run's start.
+    pub(crate) at: Duration,
+    pub(crate) actor: Arc<str>,
+    pub(crate) action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub(crate) enum Action {
+    Write {
+        resource: Arc<str>,
+        before: Option<Bytes>,
+        after: Option<Bytes>,
+    },
+    /// The API server's answer to a request, such as `patch of pods a`.
+    Reply {
+        request: String,
+        code: u16,
+        is_write: bool,
+    },
+    Fault(String),
+    Note(String),
+}
+
+/// Gets the state after a write, the write, and the object's version before it.
+pub(crate) type Invariant = Box<dyn Fn(&State, &Written, Option<&Stored>) -> bool + Send>;
+
+pub(crate) struct History {
+    start: Instant,
+    invariants: Mutex<Vec<(String, Invariant)>>,
+    pub(crate) state: Mutex<State>,
+    log: Mutex<Log>,
+    /// Cancelled once the run has failed. Nothing is added after that.
+    pub(crate) failed: CancellationToken,
+}
+
+struct Log {
+    steps: Vec<Step>,
+    violation: Option<Violation>,
+    last_write: Instant,
+}
+
+/// Whether a resource's objects are left out of stories and comparisons, and their writes do not keep a run from rest.
+pub(crate) fn is_background(resource: &str) -> bool {
+    [EVENTS, LEASES, CRDS].contains(&resource)
+}
+
+impl History {
+    pub(crate) fn new(failed: CancellationToken) -> Self {
+        let start = Instant::now();
+        let log = Mutex::new(Log { steps: Vec::new(), violation: None, last_write: start });
+        Self { start, invariants: Mutex::default(), state: Mutex::default(), log, failed }
+    }
+
+    pub(crate) fn check_from_now(&self, invariants: Vec<(String, Invariant)>) {
+        *self.invariants.lock() = invariants;
+    }
+
+    pub(crate) fn add(&self, actor: &Arc<str>, action: Action) {
+        if self.failed.is_cancelled() {
+            return;
+        }
+        let mut log = self.log.lock();
+        log.steps.push(Step { at: self.start.elapsed(), actor: actor.clone(), action });
+        if log.steps.len() == MAX_STEPS {
+            drop(log);
+            self.fail(Violation::NoRest(MAX_STEPS));
+        }
+    }
+
+    pub(crate) fn add_write(&self, written: &Written) {
+        let mut state = self.state.lock();
+        let before = state.apply(written);
+        let actor = ACTOR.try_with(Arc::clone).unwrap_or_else(|_| "API server".into());
+        let action = Action::Write {
+            resource: written.resource.clone(),
+            before: before.as_ref().map(|stored| stored.json.clone()),
+            after: (!written.is_removed).then(|| written.json.clone()),
+        };
+        self.add(&actor, action);
+        if !is_background(&written.resource) {
+            self.log.lock().last_write = Instant::now();
+        }
+        if let Some((name, _)) =
+            self.invariants.lock().iter().find(|(_, holds)| !holds(&state, written, before.as_ref()))
+        {
+            self.fail(Violation::Always(name.clone()));
+        }
+    }
+
+    /// Only the first failure counts.
+    pub(crate) fn fail(&self, violation: Violation) {
+        if !self.failed.is_cancelled() {
+            self.log.lock().violation = Some(violation);
+            self.failed.cancel();
+        }
+    }
+
+    pub(crate) fn last_write(&self) -> Instant {
+        self.log.lock().last_write
+    }
+
+    pub(crate) fn take(&self) -> (Vec<Step>, Option<Violation>) {
+        let mut log = self.log.lock();
+        (std::mem::take(&mut log.steps), log.violation.take())
+    }
+}

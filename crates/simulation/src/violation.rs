@@ -1,0 +1,44 @@
+use std::{fmt, mem::discriminant};
+
+/// Why a run failed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Violation {
+    Always(String),
+    Eventually(String),
+    /// How it differs from that of a run without faults.
+    EndState(Vec<String>),
+    Panic(String),
+    Workload(String),
+    /// A process failed though no fault had struck.
+    Exit(String),
+    Setup(String),
+    NoRest(usize),
+    NotRepeatable(String),
+}
+
+impl Violation {
+    /// Whether a shrunk run still shows the same bug. Messages may hold generated names, which change.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        match self {
+            Self::Always(_) | Self::Eventually(_) => self == other,
+            _ => discriminant(self) == discriminant(other),
+        }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Always(name) => write!(f, "{name:?} does not always hold"),
+            Self::Eventually(name) => write!(f, "{name:?} does not hold in the end"),
+            Self::EndState(differences) => {
+                write!(f, "it ends otherwise than a run without faults\n  {}", differences.join("\n  "))
+            }
+            Self::Panic(message) | Self::Exit(message) => f.write_str(message),
+            Self::Workload(error) => write!(f, "the workload failed: {error}"),
+            Self::Setup(error) => write!(f, "the API server cannot start: {error}"),
+            Self::NoRest(steps) => write!(f, "it has not come to rest after {steps} requests and writes"),
+            Self::NotRepeatable(sign) => write!(f, "it is not repeatable: {sign}"),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Small controllers with one planted bug each, and the simulation's own promises.
+
+mod classic_bugs;
+mod repeatability;
+mod reports;
+mod sieve_bugs;
+mod support;
