@@ -41,7 +41,7 @@ pub(crate) struct Route {
     pub(crate) namespace: Option<String>,
     pub(crate) plural: String,
     pub(crate) name: Option<String>,
-    pub(super) subresource: Option<String>,
+    pub(crate) subresource: Option<String>,
     /// Selects everything, unless the verb is about a collection.
     pub(crate) selector: Selector,
 }
