@@ -46,7 +46,7 @@ impl<'a> Conditions<'a> {
             reason: reason.into(),
             message: message.into(),
             observed_generation: self.generation,
-            last_transition_time: Time(since.unwrap_or_else(Timestamp::now)),
+            last_transition_time: Time(since.unwrap_or_else(regatta_determinism::now)),
         }
     }
 }

@@ -14,7 +14,7 @@ rules:
     verbs: [get, list, watch, create, delete]
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -15,7 +15,7 @@ rules:
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [agones.dev]
     resources: [gameservers]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [agones.dev]
     resources: [gameservers/finalizers]
     verbs: [update]

@@ -3,6 +3,8 @@
 mod manifest;
 mod restart;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};

@@ -100,6 +100,8 @@ impl Restarter {
 async fn finish_restart(client: &Client, key: &Key, saved: &ConfigMap) -> Result<(), ReconcileError> {
     match client.get_live::<GameServer>(key).await? {
         None => {
+            // If the manifest is gone by now, the restart is over, and it is the user who has deleted the server.
+            let Some(saved) = client.get_live::<ConfigMap>(&Key::of(saved)).await? else { return Ok(()) };
             let text = saved.data.as_ref().and_then(|data| data.get(MANIFEST)).map_or("", String::as_str);
             let mut server: GameServer = serde_json::from_str(text).map_err(ReconcileError::terminal)?;
             // Whoever can write a ConfigMap must not be able to aim this controller elsewhere.

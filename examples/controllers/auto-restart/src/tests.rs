@@ -29,7 +29,7 @@ fn start(client: kube::Client, cooldown_seconds: u64) -> (JoinHandle<()>, Metric
     (tokio::spawn(async { manager.run(pending()).await.unwrap() }), metrics)
 }
 
-async fn create_unhealthy(servers: &Api<GameServer>, metadata: Value) -> GameServer {
+pub(crate) async fn create_unhealthy(servers: &Api<GameServer>, metadata: Value) -> GameServer {
     let spec = json!({"ports": [{"containerPort": 7654, "hostPort": 7001}], "template": {}});
     let server = json!({"metadata": metadata, "spec": spec, "status": {"state": "Unhealthy"}});
     servers.create(&Default::default(), &serde_json::from_value(server).unwrap()).await.unwrap()
@@ -120,4 +120,27 @@ async fn a_crash_between_the_deletion_and_the_creation_loses_nothing() {
 
     until("the server is replaced", async || is_replaced(&servers, &solo).await).await;
     assert_eq!(servers.get("solo").await.unwrap().labels(), solo.labels());
+}
+
+#[tokio::test]
+async fn a_manifest_that_is_left_only_in_the_cache_brings_no_server_back() {
+    let (api, servers, rbac) = api().await;
+    let (client, faults) = api.faulty_client();
+    let solo = create_unhealthy(&servers, json!({"name": "solo"})).await;
+    let maps = Api::<ConfigMap>::default_namespaced(api.client());
+    let saved = json!({
+        "metadata": {"name": "solo.auto-restart.regatta.dev", "labels": {"auto-restart.regatta.dev/replaces": solo.uid()}},
+        "data": {"gameserver.json": json!(crate::manifest::of(&solo)).to_string()},
+    });
+    let saved = maps.create(&Default::default(), &serde_json::from_value(saved).unwrap()).await.unwrap();
+    faults.watches::<ConfigMap>().hold();
+    let (_run, metrics) = start(rbac.client(client), 100);
+    until("it has run", async || faults.requests::<GameServer>(Verb::Get).count() > 0).await;
+
+    maps.delete(&saved.name_any(), &Default::default()).await.unwrap();
+    servers.delete("solo", &Default::default()).await.unwrap();
+
+    let has_succeeded = |line: &str| line.contains(r#"result="success"}"#) && !line.ends_with(" 0");
+    until("it has seen the server go", async || metrics.encode().lines().any(has_succeeded)).await;
+    assert_eq!(faults.requests::<GameServer>(Verb::Create).count(), 0);
 }

@@ -4,6 +4,8 @@
 //! Greeting names are read live.
 
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 
 use std::{net::SocketAddr, path::PathBuf};
@@ -12,7 +14,7 @@ use clap::Parser;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::{CustomResource, CustomResourceExt, core::PartialObjectMeta};
 use regatta_runtime::{
-    Admission, Cache, Client, Conditions, Controller, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError,
+    Admission, Cache, Client, Conditions, Controller, IgnoreNotFound, Key, Manager, Outcome, ReconcileError,
     Reconciler, Webhook, Webhooks,
 };
 use schemars::JsonSchema;
@@ -74,22 +76,30 @@ fn install(manager: &mut Manager) {
     let greetings = manager.cache::<Greeting>();
     let maps = manager.cache::<PartialObjectMeta<ConfigMap>>();
     let by_map = greetings.index(|greeting| [map_of(greeting)]);
-    let controller = Controller::new("greeter", greetings.filter(Predicate::generation_changed()))
+    // No filter on the generation: a run may have compared with a stale status, and must see the next.
+    let controller = Controller::new("greeter", &greetings)
         .watches(&maps, move |map| by_map.get(&Key::of(map)).into_iter().map(|greeting| Key::of(&*greeting)));
-    manager.add(controller, Greeter(greetings));
+    manager.add(controller, Greeter { greetings, maps });
 }
 
 fn map_of(greeting: &Greeting) -> Key {
     Key::of(greeting).sibling(&greeting.spec.config_map)
 }
 
-struct Greeter(Cache<Greeting>);
+struct Greeter {
+    greetings: Cache<Greeting>,
+    maps: Cache<PartialObjectMeta<ConfigMap>>,
+}
 
 impl Reconciler for Greeter {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
-        let Some(greeting) = self.0.get(&key) else { return Ok(Outcome::Done) };
-        // A missing ConfigMap is no error: its arrival wakes this key.
-        let map = client.get_live::<ConfigMap>(&map_of(&greeting)).await?;
+        let Some(greeting) = self.greetings.get(&key) else { return Ok(Outcome::Done) };
+        // A missing ConfigMap is no error: its arrival wakes this key. One that the cache has never held could go
+        // again without waking it, so that counts as missing too.
+        let map = match self.maps.get(&map_of(&greeting)) {
+            Some(known) => client.get_live::<ConfigMap>(&Key::of(&*known)).await?,
+            None => None,
+        };
         let template = map.and_then(|map| map.data?.remove("template"));
         let message = template.map(|template| template.replace("{name}", &greeting.spec.name));
         let next = Conditions::after(&*greeting, greeting.status.as_ref().map_or(&[], |status| &status.conditions));

@@ -4,9 +4,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::{admissionregistration::v1::ValidatingWebhookConfiguration, core::v1::ConfigMap};
 use kube::{Api, CustomResourceExt, api::Patch, config::Kubeconfig};
 use regatta_apiserver::{
-    ApiServer,
+    ApiServer, Verb,
     rbac::{Policy, Rbac},
-    wait::until,
+    wait::{eventually, until},
 };
 use regatta_runtime::{Apply, Key, Manager, Webhooks};
 use serde_json::json;
@@ -27,6 +27,31 @@ async fn on_the_kit() {
     let api = api.start().await.unwrap();
     let rbac = as_deployed();
     greetings_are_validated_and_follow_their_template(Manager::new(rbac.client(api.client())), api.client()).await;
+}
+
+#[tokio::test]
+async fn a_greeting_shows_only_what_a_watch_would_correct() {
+    let api = ApiServer::builder().crd(Greeting::crd()).start().await.unwrap();
+    let (rbac, (client, faults)) = (as_deployed(), api.faulty_client());
+    faults.watches::<ConfigMap>().hold();
+    let mut manager = Manager::new(rbac.client(client));
+    install(&mut manager);
+    tokio::spawn(manager.run(pending()));
+    until("the ConfigMaps are listed", async || faults.requests::<ConfigMap>(Verb::List).count() > 0).await;
+    let map = serde_json::from_value(json!({"metadata": {"name": "words"}, "data": {"template": "Hi"}})).unwrap();
+    Api::<ConfigMap>::default_namespaced(api.client()).create(&Default::default(), &map).await.unwrap();
+    let greetings = Api::<Greeting>::default_namespaced(api.client());
+    let greeting = Greeting::new("ann", GreetingSpec { config_map: "words".into(), name: "Ann".into() });
+    greetings.create(&Default::default(), &greeting).await.unwrap();
+    let message = async || greetings.get("ann").await.unwrap().status.map(|status| status.message);
+    assert_eq!(eventually("it has a status", &message).await, None);
+
+    faults.watches::<ConfigMap>().release();
+    until("the message shows", async || message().await == Some(Some("Hi".into()))).await;
+
+    let outdated = Patch::Merge(json!({"status": {"message": "outdated"}}));
+    greetings.patch_status("ann", &Default::default(), &outdated).await.unwrap();
+    until("the message is back", async || message().await == Some(Some("Hi".into()))).await;
 }
 
 #[tokio::test]

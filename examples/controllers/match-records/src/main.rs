@@ -3,17 +3,16 @@
 //! The finalizer is on the record, not on the server, so a service that is down holds up no Fleet.
 //! A controller sees states, not changes: a match that begins and ends between two runs gets no record.
 
+mod service;
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use clap::Parser;
-use http::{Request, Uri, header::CONTENT_TYPE};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::TokioExecutor,
-};
+use http::Uri;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, core::Expression};
 use regatta_api::{GameServer, GameServerState};
@@ -22,6 +21,8 @@ use regatta_runtime::{
     set_controller,
 };
 use serde_json::json;
+
+use crate::service::{Service, WebService};
 
 /// The label of a record, and its finalizer.
 const RECORD: &str = "match-records.regatta.dev/record";
@@ -41,65 +42,57 @@ async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     tracing_subscriber::fmt::init();
     let mut manager = Manager::new(kube::Client::try_default().await?);
-    install(&mut manager, options.report_to);
+    install(&mut manager, WebService::at(options.report_to));
     Ok(manager.run_until_signal().await?)
 }
 
-fn install(manager: &mut Manager, report_to: Uri) {
+fn install(manager: &mut Manager, service: impl Service) {
     let servers = manager.cache::<GameServer>();
     let records = manager.scoped_cache::<ConfigMap>(Scope::all().labels(Expression::Exists(RECORD.into())));
     // `owns` would do while the server exists, but a record outlasts it.
     let server_of = |record: &ConfigMap| Some(Key::of(record).sibling(record.name_any().strip_suffix(SUFFIX)?));
     let controller = Controller::new("match-records", &servers).watches(&records, server_of);
-    let http = legacy::Client::builder(TokioExecutor::new()).build_http();
-    manager.add(controller.workers(4).timeout(Duration::from_secs(30)), Recorder { servers, records, http, report_to });
+    manager.add(controller.workers(4).timeout(Duration::from_secs(30)), Recorder { servers, records, service });
 }
 
-struct Recorder {
+struct Recorder<S> {
     servers: Cache<GameServer>,
     records: Cache<ConfigMap>,
-    http: legacy::Client<HttpConnector, String>,
-    report_to: Uri,
+    service: S,
 }
 
-impl Reconciler for Recorder {
+impl<S: Service> Reconciler for Recorder<S> {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
-        let playing = self
-            .servers
-            .get(&key)
-            .filter(|server| server.state() == GameServerState::Allocated && !server.is_leaving());
+        let is_playing = |server: &GameServer| server.state() == GameServerState::Allocated && !server.is_leaving();
         let record = self.records.get(&key.sibling(&format!("{}{SUFFIX}", key.name())));
-        let is_of_this_match = |record: &ConfigMap| {
-            playing.as_ref().is_some_and(|server| server.uid().as_ref() == record.labels().get(RECORD))
-        };
+        if record.is_none() && !self.servers.get(&key).is_some_and(|server| is_playing(&server)) {
+            return Ok(Outcome::Done);
+        }
+        // Live, since the cache of servers may be behind that of records, and a report cannot be taken back.
+        let playing = client.get_live::<GameServer>(&key).await?.filter(is_playing);
 
-        match (&playing, record) {
-            (_, Some(record)) if record.metadata.deletion_timestamp.is_some() => {
-                // If somebody deleted the record of a running match, the next run makes it again.
-                let report = async { if is_of_this_match(&record) { Ok(()) } else { self.report(&record).await } };
-                client.finalize(&*record, RECORD, report).await?;
+        match (playing, record) {
+            // An apply could overwrite the record of an earlier match, which the cache does not show yet.
+            (Some(server), None) => _ = client.create(record_of(&server)?).await?,
+            (Some(server), Some(record)) if server.uid().as_ref() == record.labels().get(RECORD) => {
+                // If somebody has deleted it, the finalizer keeps it as it is until the match ends.
+                if record.metadata.deletion_timestamp.is_none() {
+                    let mut wanted = record_of(&server)?;
+                    wanted.metadata.resource_version = record.resource_version();
+                    client.apply(&wanted, Apply::new().force()).await?;
+                }
             }
-            (_, Some(record)) if !is_of_this_match(&record) => {
+            (_, Some(record)) if record.metadata.deletion_timestamp.is_some() => {
+                client.finalize(&*record, RECORD, self.service.report(json!(record.data))).await?;
+            }
+            (_, Some(record)) => {
                 // The server may begin another match before the service has heard of this one.
                 let ended = client.patch(&*record, json!({"metadata": {"labels": {RECORD: "ended"}}})).await?;
                 client.delete(&ended).await.ignore_not_found()?;
             }
-            (Some(server), _) => {
-                client.apply(&record_of(server)?, Apply::new().force()).await?;
-            }
-            (None, _) => {}
+            (None, None) => {}
         }
         Ok(Outcome::Done)
-    }
-}
-
-impl Recorder {
-    async fn report(&self, record: &ConfigMap) -> Result<(), ReconcileError> {
-        let request = Request::post(&self.report_to).header(CONTENT_TYPE, "application/json");
-        match self.http.request(request.body(json!(record.data).to_string())?).await?.status() {
-            status if status.is_success() => Ok(()),
-            status => Err(format!("the service answered {status}").into()),
-        }
     }
 }
 

@@ -15,6 +15,8 @@ use regatta_runtime::{Endpoints, Manager};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::mpsc};
 
+use crate::service::WebService;
+
 const RECORD_NAME: &str = "recorded.match-records.regatta.dev";
 
 pub(crate) fn as_deployed() -> Rbac {
@@ -33,7 +35,8 @@ async fn a_record_follows_its_match_and_goes_once_the_service_has_heard_of_the_e
         (TcpListener::bind("127.0.0.1:0").await.unwrap(), mpsc::unbounded_channel(), AtomicBool::new(false));
     let rbac = as_deployed();
     let mut manager = Manager::new(rbac.client(client)).namespaces(["default"]);
-    crate::install(&mut manager, format!("http://{}/ended", listener.local_addr().unwrap()).parse().unwrap());
+    let url = format!("http://{}/ended", listener.local_addr().unwrap());
+    crate::install(&mut manager, WebService::at(url.parse().unwrap()));
     manager.serve(Endpoints::new(listener).route("/ended", move |request| {
         note.send(serde_json::from_slice::<Value>(request.body()).unwrap()).unwrap();
         let status = if is_up.swap(true, SeqCst) { 200 } else { 503 };
