@@ -19,6 +19,11 @@ pub(crate) fn orchestrator() -> Policy {
         .role(role("nodeLeases", Some("kube-node-lease")))
 }
 
+/// For a game in the namespace `default`.
+pub(crate) fn sidecar() -> Policy {
+    Policy::new().role(role("sidecar", Some("default")))
+}
+
 fn role<R: DeserializeOwned>(key: &str, namespace: Option<&str>) -> R {
     serde_json::from_value(json!({"metadata": {"namespace": namespace}, "rules": RULES[key]})).unwrap()
 }

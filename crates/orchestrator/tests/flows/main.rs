@@ -17,4 +17,5 @@ mod records;
 mod retries;
 mod rig;
 mod rollouts;
+mod sidecar;
 mod takeover;
