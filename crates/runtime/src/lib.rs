@@ -103,4 +103,8 @@ struct Rules;
 #[doc = include_str!("../../../docs/rbac.md")]
 struct Roles;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/crds.md")]
+struct Definitions;
+
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
