@@ -7,7 +7,6 @@ use http_body_util::Full;
 use kube::Resource;
 use tokio_util::sync::DropGuard;
 
-pub use crate::rest::response::ApiResponse;
 use crate::{
     Builder, StartError, Verb,
     kubeconfig::Cluster,
@@ -16,6 +15,7 @@ use crate::{
     rest::{Api, Origin, Query, Route},
     store::{Key, Object},
 };
+pub use crate::{registry::Snapshot, rest::response::ApiResponse};
 
 /// It stops when it is dropped.
 pub struct Server {
@@ -51,20 +51,28 @@ impl Server {
     /// `observer` runs in the task that asked for the write, once that is stored.
     pub async fn start(
         builder: Builder,
+        from: Option<Snapshot>,
         observer: impl Fn(Written) + Send + Sync + 'static,
     ) -> Result<Self, StartError> {
         let observer = move |object: &Object, is_removed| {
             let Key { resource, namespace, name } = object.key.clone();
             observer(Written { resource, namespace, name, json: object.json.clone(), is_removed });
         };
+        let from = from.unwrap_or_else(|| Snapshot::of(Default::default()));
         let unreachable = Cluster { url: String::new(), ca_pem: String::new() };
-        let (api, _, _stop_on_drop) =
-            builder.start_api(None, Default::default(), unreachable, Some(Arc::new(observer))).await?;
+        let (api, _, _stop_on_drop) = builder.start_api(None, from, unreachable, Some(Arc::new(observer))).await?;
         Ok(Self { api, _stop_on_drop })
     }
 
     pub async fn handle(&self, request: http::Request<Bytes>) -> ApiResponse {
         self.api.handle(request.map(Full::new), Origin::InProcess).await
+    }
+
+    /// A server that starts from it need not check and compile its definitions again, which is slow for large ones.
+    pub fn snapshot(&self) -> Snapshot {
+        let registry = &self.api.registry;
+        let catalog = registry.catalog();
+        Snapshot { contents: registry.store.read().contents(), catalog }
     }
 
     /// The version of the latest write.

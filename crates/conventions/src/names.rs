@@ -90,7 +90,7 @@ pub fn check_label_value(value: &str) -> Result<(), &'static str> {
 }
 
 /// Completes a `generateName` with five characters that `random` picks, within the length of a label.
-pub fn generate(prefix: &str, random: impl Fn(Range<usize>) -> usize) -> String {
+pub fn generate(prefix: &str, mut random: impl FnMut(Range<usize>) -> usize) -> String {
     // No vowels, so no words.
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let suffix = (0..5).map(|_| char::from(ALPHABET[random(0..ALPHABET.len())]));

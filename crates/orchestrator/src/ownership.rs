@@ -5,10 +5,14 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{
     Resource, ResourceExt,
-    core::{Expression, PartialObjectMeta},
+    core::{Expression, PartialObjectMeta, Status},
 };
 use regatta_api::{GameServer, GameServerSet, GameServerTemplate, keys};
+use regatta_conventions::names;
 use regatta_runtime::{Cache, Client, Error, Key, Object, Scope};
+use serde_json::json;
+
+use crate::{digest::sha256, options::is_draining};
 
 /// The owner references of an object that `owner` controls. A foreground deletion waits for it.
 pub(crate) fn controlled_by(owner: &impl Object) -> Vec<OwnerReference> {
@@ -31,6 +35,34 @@ pub(crate) fn dependent_metadata(owner: &impl Object, template: &GameServerTempl
         owner_references: Some(controlled_by(owner)),
         ..Default::default()
     }
+}
+
+/// Creates the one `D` that `owner` should have for `template`. `None` if it exists already.
+///
+/// Its name follows from those two. With a random one, a lost reply or a second leader would make another.
+pub(crate) async fn create_once<D: Object>(
+    client: &Client,
+    owner: &impl Object,
+    template: &GameServerTemplate,
+    dependent: D,
+    has_template: impl Fn(&D) -> bool,
+) -> Result<Option<D>, Error> {
+    let mut digits = sha256(&json!([owner.uid(), template]).to_string()).into_iter().map(usize::from);
+    let prefix = dependent.meta().generate_name.as_deref().unwrap_or_default();
+    let mut named = dependent.clone();
+    named.meta_mut().name = Some(names::generate(prefix, |range| digits.next().unwrap_or_default() % range.end));
+    let key = Key::of(&named);
+    let taken = match client.create(named).await {
+        Err(error) if error.status().is_some_and(Status::is_already_exists) => error,
+        created => return created.map(Some),
+    };
+    let holder = client.get_live::<D>(&key).await?.ok_or(taken)?;
+    let is_own = controller_of(&holder).is_some_and(|controller| Some(&controller.uid) == owner.meta().uid.as_ref());
+    if is_own && holder.meta().deletion_timestamp.is_none() && !is_draining(&holder) && has_template(&holder) {
+        return Ok(None);
+    }
+    // One that is leaving, or that a user has edited or orphaned, keeps its name.
+    client.create(dependent).await.map(Some)
 }
 
 pub(crate) fn fleet_of(server: &GameServer) -> Option<Key> {

@@ -40,7 +40,8 @@ pub(crate) enum Action {
     Reply {
         request: String,
         code: u16,
-        is_write: bool,
+        /// It is a write, and not of an Event.
+        matters: bool,
     },
     Fault(String),
     Note(String),

@@ -8,7 +8,7 @@
 //!
 //! | Module | Holds |
 //! |---|---|
-//! | `simulation` | The order of the runs: those without faults, and then the seeds |
+//! | `simulation`, `search` | A test's settings, and the order of its runs |
 //! | `world`, `context`, `state` | What a test describes, what its workload can do, and what its checks see |
 //! | `run` | One run, from an empty API to rest |
 //! | `process`, `network` | Crashes and restarts, and the way of each request and watch event |
@@ -30,6 +30,7 @@ mod repeatability;
 mod report;
 mod run;
 mod schedule;
+mod search;
 mod shrink;
 mod simulation;
 mod state;

@@ -4,8 +4,12 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use parking_lot::Mutex;
-use regatta_apiserver::simulated::Server;
+use regatta_apiserver::{
+    ApiServer, StartError,
+    simulated::{Server, Snapshot},
+};
 use tokio::{
     runtime::{Builder, Runtime},
     time::{Instant, sleep, sleep_until, timeout},
@@ -36,6 +40,7 @@ const REST: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(crate) struct Run<'a> {
     pub(crate) setup: &'a dyn Fn(&mut World),
+    pub(crate) start: &'a Snapshot,
     pub(crate) seed: u64,
     pub(crate) faults: &'a [Fault],
     /// [`Outcome::size`] of a run without faults.
@@ -104,7 +109,8 @@ impl Run<'_> {
         let mut world = World::new();
         (self.setup)(&mut world);
         let observer = history.clone();
-        let server = Server::start(world.api, move |written| observer.add_write(&written)).await;
+        let server =
+            Server::start(world.api, Some(self.start.clone()), move |written| observer.add_write(&written)).await;
         let server = server.map_err(|error| Violation::Setup(error.to_string()))?;
         history.check_from_now(world.invariants);
 
@@ -148,6 +154,14 @@ impl Run<'_> {
             End::AtRest | End::AtTimeout => Ok(()),
         }
     }
+}
+
+/// An API server that has these definitions, and nothing else, for every run to start from.
+pub(crate) fn install(definitions: &[CustomResourceDefinition]) -> Result<Snapshot, StartError> {
+    paused_runtime(0).block_on(async {
+        let _simulating = regatta_determinism::simulate(u64::MAX, EPOCH);
+        Ok(Server::start(ApiServer::builder().crds(definitions.to_vec()), None, drop).await?.snapshot())
+    })
 }
 
 /// It has no I/O driver, so a real socket is an error and not a hang.

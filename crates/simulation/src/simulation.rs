@@ -1,18 +1,15 @@
 use std::{ops::Range, time::Duration};
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
 use crate::{
     Failure, Fault, Summary, World,
-    end_state::Expected,
-    repeatability,
     report::Length,
-    run::{EPOCH, End, Outcome, Run},
-    shrink::shrink,
-    violation::Violation,
+    run::{self, End, Run},
+    search::Search,
 };
 
 const SEEDS_VARIABLE: &str = "REGATTA_SEEDS";
-/// One seed in so many is played twice, to see that it repeats.
-const REPEAT_INTERVAL: usize = 50;
 
 /// A test that plays one [`World`] under many seeds.
 ///
@@ -20,9 +17,11 @@ const REPEAT_INTERVAL: usize = 50;
 #[must_use = "nothing runs until `check` or `explore` is called"]
 pub struct Simulation<'a> {
     setup: Box<dyn Fn(&mut World) + 'a>,
+    definitions: Vec<CustomResourceDefinition>,
     seeds: Range<u64>,
     faults: Vec<Fault>,
     compares_end_state: bool,
+    shrinks: bool,
     settle_timeout: Duration,
 }
 
@@ -31,11 +30,24 @@ impl<'a> Simulation<'a> {
     pub fn new(setup: impl Fn(&mut World) + 'a) -> Self {
         Self {
             setup: Box::new(setup),
+            definitions: Vec::new(),
             seeds: 0..500,
             faults: Fault::ALL.into(),
             compares_end_state: true,
+            shrinks: true,
             settle_timeout: Duration::from_mins(10),
         }
+    }
+
+    /// Serves a custom resource.
+    pub fn crd(self, definition: CustomResourceDefinition) -> Self {
+        self.crds([definition])
+    }
+
+    /// Like [`crd`](Self::crd), for several.
+    pub fn crds(mut self, definitions: impl IntoIterator<Item = CustomResourceDefinition>) -> Self {
+        self.definitions.extend(definitions);
+        self
     }
 
     /// The default is `0..500`. The variable `REGATTA_SEEDS` overrides it, with a range such as `0..10000` or one seed.
@@ -55,6 +67,12 @@ impl<'a> Simulation<'a> {
     /// Use it if the workload is random, or if timing rightly decides the result.
     pub fn without_comparison(mut self) -> Self {
         self.compares_end_state = false;
+        self
+    }
+
+    /// Reports a failure with all of its seed's faults. Shrinking takes up to 150 more runs, which is slow for a large world.
+    pub fn without_shrinking(mut self) -> Self {
+        self.shrinks = false;
         self
     }
 
@@ -81,75 +99,27 @@ impl<'a> Simulation<'a> {
     ///
     /// # Panics
     ///
-    /// If `REGATTA_SEEDS` is neither a seed nor a range, or there are no seeds.
+    /// If `REGATTA_SEEDS` is neither a seed nor a range, there are no seeds, or a definition is not valid.
     pub fn explore(&self) -> Result<Summary, Failure> {
         let seeds = std::env::var(SEEDS_VARIABLE).map_or(self.seeds.clone(), |text| {
             parse_seeds(&text).unwrap_or_else(|| panic!("{SEEDS_VARIABLE} is {text:?}, not a seed or FROM..TO"))
         });
         assert!(!seeds.is_empty(), "there are no seeds in {seeds:?}");
-        let length = if seeds.end - seeds.start == 1 { Length::Whole } else { Length::Short };
-        let fail = |seed, outcome: &Outcome, violation| Failure::new(seed, outcome, violation, length);
-
-        // The runs without faults have the same seeds whichever are asked for, so that a replay has the same start.
-        let first = self.without_faults(0, End::AtRest);
-        let outcome = first.play();
-        let repeats =
-            repeatability::check_clock(&first, &outcome).and_then(|()| repeatability::check(&first, &outcome));
-        if let Some(violation) = repeats.err().or(outcome.violation.clone()) {
-            return Err(fail(first.seed, &outcome, violation));
-        }
-
-        let (size, mut expected) = (outcome.size, None);
-        for seed in (0..2).filter(|_| self.compares_end_state) {
-            self.learn(seed, &mut expected).map_err(|(outcome, violation)| fail(seed, &outcome, violation))?;
-        }
-        let mut summary = Summary::default();
-        for (index, seed) in seeds.enumerate() {
-            let mut outcome = self.with_faults(seed, size, expected.as_ref()).play();
-            // A field may vary without faults, and happen to have been the same so far.
-            if matches!(outcome.violation, Some(Violation::EndState(_))) {
-                self.learn(seed, &mut expected).map_err(|(outcome, violation)| fail(seed, &outcome, violation))?;
-                outcome = self.with_faults(seed, size, expected.as_ref()).play();
-            }
-            let run = self.with_faults(seed, size, expected.as_ref());
-            if index % REPEAT_INTERVAL == 0 || outcome.violation.is_some() {
-                repeatability::check(&run, &outcome).map_err(|violation| fail(seed, &outcome, violation))?;
-            }
-            if let Some(violation) = outcome.violation.clone() {
-                let smallest = shrink(&run, outcome, &violation);
-                return Err(fail(seed, &smallest, smallest.violation.clone().unwrap_or(violation)));
-            }
-            summary.add(&outcome);
-        }
-        Ok(summary)
-    }
-
-    /// Adds what this seed's run without faults ends with.
-    fn learn(&self, seed: u64, expected: &mut Option<Expected>) -> Result<(), (Outcome, Violation)> {
-        let outcome = self.without_faults(seed, End::AtTimeout).play();
-        let violation = outcome.violation.clone().or_else(|| {
-            let end_state = outcome.end_state();
-            let expected = expected.get_or_insert_with(|| Expected::new(end_state.clone()));
-            expected.allow(&end_state).err().map(Violation::EndState)
-        });
-        violation.map_or(Ok(()), |violation| Err((outcome, violation)))
-    }
-
-    fn without_faults<'r>(&'r self, seed: u64, end: End<'r>) -> Run<'r> {
-        Run {
+        let start = run::install(&self.definitions).unwrap_or_else(|error| panic!("{error}"));
+        let without_faults = Run {
             setup: &*self.setup,
-            seed,
+            start: &start,
+            seed: 0,
             faults: &[],
             size: 0,
             only_at: None,
-            epoch: EPOCH,
+            epoch: run::EPOCH,
             settle_timeout: self.settle_timeout,
-            end,
-        }
-    }
-
-    fn with_faults<'r>(&'r self, seed: u64, size: u64, expected: Option<&'r Expected>) -> Run<'r> {
-        Run { faults: &self.faults, size, ..self.without_faults(seed, expected.map_or(End::AtRest, End::AtRestAs)) }
+            end: End::AtRest,
+        };
+        let length = if seeds.end - seeds.start == 1 { Length::Whole } else { Length::Short };
+        Search { without_faults, faults: &self.faults, expected: None, shrinks: self.shrinks, length }
+            .run(seeds, self.compares_end_state)
     }
 }
 

@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use futures::{FutureExt, future::LocalBoxFuture};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use regatta_apiserver::{ApiServer, Builder, simulated::resource_of};
 use regatta_runtime::{Manager, Object};
 
@@ -35,12 +34,7 @@ impl World {
         }
     }
 
-    /// Serves a custom resource.
-    pub fn crd(&mut self, definition: CustomResourceDefinition) {
-        self.api(|api| api.crd(definition));
-    }
-
-    /// Gives the API server other kinds, or webhooks. It has no port and no data folder, whatever the builder says.
+    /// Gives the API server more built-in kinds, or webhooks. It has no port and no data folder, whatever the builder says.
     pub fn api(&mut self, configure: impl FnOnce(Builder) -> Builder) {
         self.api = configure(std::mem::replace(&mut self.api, ApiServer::builder()));
     }

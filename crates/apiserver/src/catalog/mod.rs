@@ -36,6 +36,12 @@ impl Catalog {
         Self { entries: fixed.into_iter().map(entry).collect(), crds_version: None }
     }
 
+    /// Takes over the definitions that `other` has compiled, from a store with the same contents.
+    pub(crate) fn with_compiled(mut self, other: &Self) -> Self {
+        self.entries.extend(other.entries.clone().into_iter().filter(|(_, entry)| entry.source.is_some()));
+        self
+    }
+
     /// This catalog with exactly these definitions. Only those that changed are compiled.
     pub(crate) fn with_crds(&self, crds: &[Arc<Object>], version: u64, compile: impl Fn(&Value) -> Resource) -> Self {
         let mut entries = self.entries.clone();

@@ -30,7 +30,7 @@ use crate::{
     kinds::crd,
     resource_ids::{CRDS, NAMESPACES},
     status_error::ApiResult,
-    store::{Key, Object, Store, Write, WriteKind},
+    store::{Contents, Key, Object, Store, Write, WriteKind},
 };
 
 pub(crate) use self::{
@@ -47,6 +47,20 @@ pub(crate) struct Registry {
     catalog: Mutex<Arc<Catalog>>,
     /// Writers that lost a race queue here, so that they retry one at a time.
     retry_locks: Mutex<HashMap<Key, Weak<Queue<()>>>>,
+}
+
+/// What a server starts from.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub(crate) contents: Contents,
+    /// It has compiled some of the definitions in `contents`, or none.
+    pub(crate) catalog: Arc<Catalog>,
+}
+
+impl Snapshot {
+    pub(crate) fn of(contents: Contents) -> Self {
+        Self { contents, catalog: Catalog::new([]).into() }
+    }
 }
 
 /// What to do with a stored object.

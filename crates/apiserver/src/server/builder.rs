@@ -30,10 +30,10 @@ use crate::{
     hooks::{self, Hook, Hooks, LogStream},
     kinds,
     kubeconfig::Cluster,
-    registry::Registry,
+    registry::{Registry, Snapshot},
     resource_ids::resource_id,
     rest::{Api, RequestLimits, listener, pod_metrics},
-    store::{Contents, Database, Observer, Store},
+    store::{Database, Observer, Store},
 };
 
 /// The settings of an [`ApiServer`].
@@ -257,7 +257,7 @@ impl Builder {
         let advertised = Cluster { url: url(address, alias), ca_pem: certificates.authority_pem.clone() };
 
         let (api, tasks, stop_on_drop) =
-            self.start_api(database, contents.unwrap_or_default(), advertised, None).await?;
+            self.start_api(database, Snapshot::of(contents.unwrap_or_default()), advertised, None).await?;
         tasks.spawn(listener::run(socket, certificates.tls, api.clone()));
         Ok(ApiServer { api, address, ca_pem: certificates.authority_pem, storage_health, tasks, stop_on_drop })
     }
@@ -266,7 +266,7 @@ impl Builder {
     pub(crate) async fn start_api(
         self,
         database: Option<Database>,
-        contents: Contents,
+        Snapshot { contents, catalog: compiled }: Snapshot,
         advertised: Cluster,
         observer: Option<Observer>,
     ) -> Result<(Arc<Api>, TaskTracker, DropGuard), StartError> {
@@ -283,7 +283,7 @@ impl Builder {
         let actions = self.actions.into_iter().map(install::action);
         // The last of a name wins, so asking for a kind that is served anyway changes nothing.
         let catalog = Catalog::new(self.inert.into_iter().chain(kinds::built_in()).chain(actions));
-        let registry = Arc::new(Registry::new(store, self.hooks, catalog));
+        let registry = Arc::new(Registry::new(store, self.hooks, catalog.with_compiled(&compiled)));
         let api = Api {
             registry: registry.clone(),
             tokens,

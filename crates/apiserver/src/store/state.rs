@@ -43,6 +43,12 @@ impl State {
         self.version
     }
 
+    pub(crate) fn contents(&self) -> Contents {
+        let mut objects = Vec::from_iter(self.all().map(|object| Object::clone(object)));
+        objects.sort_by_key(|object| object.version);
+        Contents { objects, version: self.version }
+    }
+
     /// A number that moves whenever an object of the resource does.
     pub(crate) fn version_of(&self, resource: &str) -> u64 {
         self.tables.get(resource).map_or(self.first_version, Table::version)

@@ -85,7 +85,7 @@ fn newest_first(history: &[Arc<ControllerRevision>]) -> Vec<&ControllerRevision>
     sorted
 }
 
-fn is_current(revision: &ControllerRevision, fleet: &Fleet) -> bool {
+pub(super) fn is_current(revision: &ControllerRevision, fleet: &Fleet) -> bool {
     template_of(revision).is_some_and(|template| template.is_equivalent(&fleet.spec.template))
 }
 

@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{ResourceExt, core::Expression};
 use parking_lot::Mutex;
-use regatta_api::{Fleet, GameServer, GameServerTemplate, keys};
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerTemplate, keys};
 use regatta_determinism::HashMap;
 use regatta_runtime::{
     Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
@@ -41,7 +41,7 @@ use crate::{
     cause::{Cause, is_refusal},
     debounce::{Debounced, Trigger},
     options::FleetOptions,
-    ownership::{controller_of, fleet_of, has_dependents},
+    ownership::{controller_of, create_once, fleet_of, has_dependents},
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
@@ -214,7 +214,10 @@ async fn undo(client: &Client, fleet: &Fleet, target: Result<(i64, GameServerTem
 async fn record(client: &Client, fleet: &Fleet, entries: Vec<Entry<'_>>) -> Result<(), Error> {
     for entry in entries.into_iter().filter(|_| fleet.metadata.deletion_timestamp.is_none()) {
         let written = match entry {
-            Entry::Add(revision) => client.create(*revision).await.map(drop),
+            Entry::Add(revision) => {
+                let is_current = |kept: &_| history::is_current(kept, fleet);
+                create_once(client, fleet, &fleet.spec.template, *revision, is_current).await.map(drop)
+            }
             Entry::Renumber(revision, number) => {
                 client.edit(revision, |revision| revision.revision = Some(number)).await.map(drop)
             }
@@ -241,18 +244,21 @@ async fn keep_sets_in_use(client: &Client, actions: &mut Vec<Action<'_>>) -> Res
 /// Stops at a write that the API refuses, and gives its cause.
 async fn apply_all(client: &Client, fleet: &Fleet, actions: Vec<Action<'_>>) -> Result<Option<Cause>, Error> {
     for action in actions {
-        match apply(client, action).await.ignore_not_found() {
+        match apply(client, fleet, action).await.ignore_not_found() {
             Err(error) if is_refusal(&error) => return Ok(Some(Cause::refusal(error))),
-            applied => applied?.into_iter().for_each(|event| client.record(fleet, event)),
+            applied => applied?.into_iter().flatten().for_each(|event| client.record(fleet, event)),
         }
     }
     Ok(None)
 }
 
-async fn apply(client: &Client, action: Action<'_>) -> Result<Event, Error> {
+async fn apply(client: &Client, fleet: &Fleet, action: Action<'_>) -> Result<Option<Event>, Error> {
     let (reason, message) = match action {
         Action::Create(set) => {
-            ("CreatingGameServerSet", format!("Created set {}", client.create(*set).await?.name_any()))
+            let template = &set.spec.template.clone();
+            let has_template = |set: &GameServerSet| set.spec.template.is_equivalent(template);
+            let Some(set) = create_once(client, fleet, template, *set, has_template).await? else { return Ok(None) };
+            ("CreatingGameServerSet", format!("Created set {}", set.name_any()))
         }
         Action::Scale(set, replicas) => {
             client.scale(set, replicas).await?;
@@ -267,5 +273,5 @@ async fn apply(client: &Client, action: Action<'_>) -> Result<Event, Error> {
             ("DeletingGameServerSet", format!("Deleted set {}, which is empty", set.name_any()))
         }
     };
-    Ok(Event::normal(reason, message))
+    Ok(Some(Event::normal(reason, message)))
 }

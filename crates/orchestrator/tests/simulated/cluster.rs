@@ -9,7 +9,7 @@ use regatta_api::{Fleet, allocation::GameServerAllocationStatus, keys};
 use regatta_apiserver::Review;
 use regatta_orchestrator::{AllocationRequest, AllocationResult, Allocator, Settings, admission};
 use regatta_runtime::{Election, Manager};
-use regatta_simulation::{BoxError, Context, World};
+use regatta_simulation::{BoxError, Context, Simulation, World};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -30,10 +30,15 @@ struct Replica {
     dead: CancellationToken,
 }
 
+/// The workloads are random, so each run has an end state of its own.
+pub(crate) fn simulate(setup: impl Fn(&mut World) + 'static) -> Simulation<'static> {
+    Simulation::new(setup).crds(regatta_api::crds()).without_comparison()
+}
+
 impl Replicas {
     pub(crate) fn install(world: &mut World, names: &[&'static str], middleware: Middleware) -> Self {
         world.api(|api| {
-            admission::rules().into_iter().fold(api.crds(regatta_api::crds()), |api, rules| {
+            admission::rules().into_iter().fold(api, |api, rules| {
                 let api = api.mutate(&rules.group, &rules.plural, move |mut review: Review| {
                     (rules.mutate)(&mut review.object, review.old_object.as_ref());
                     ready(Ok(review))

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Pod};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys};
@@ -19,7 +19,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
-    cluster::{FLEET, Middleware, Replicas, create_fleet, patch_fleet, pause, with_id},
+    cluster::{FLEET, Middleware, Replicas, create_fleet, patch_fleet, pause, simulate, with_id},
     game::Game,
     kubelet,
 };
@@ -69,7 +69,7 @@ fn separate_processes_give_the_same_histories() {
 }
 
 pub(crate) fn simulation(scaling: Scaling, middleware: Middleware) -> Simulation<'static> {
-    Simulation::new(move |world| {
+    simulate(move |world| {
         let replicas = Replicas::install(world, &["regatta"], middleware);
         let matches = Arc::new(Mutex::new(Matches::default()));
 
@@ -85,6 +85,13 @@ pub(crate) fn simulation(scaling: Scaling, middleware: Middleware) -> Simulation
             };
             state.list::<GameServer>().iter().all(|server| !is_playing(server, &for_pods.lock()) || has_pod(server))
         });
+        world.always("a build has one set, and one revision", |state| {
+            let (sets, revisions) = (state.list::<GameServerSet>(), state.list::<ControllerRevision>());
+            let builds = sets.iter().map(|set| json!(set.spec.template.metadata));
+            let kept = revisions.iter().map(|revision| &revision.data.0["spec"]["template"]["metadata"]);
+            BTreeSet::from_iter(builds.map(|it| it.to_string())).len() == sets.len()
+                && BTreeSet::from_iter(kept.map(|it| it.to_string())).len() == revisions.len()
+        });
         world.eventually("the Fleet is as its spec says", move |state| has_converged(state, scaling));
 
         world.workload(async move |context| {
@@ -95,7 +102,6 @@ pub(crate) fn simulation(scaling: Scaling, middleware: Middleware) -> Simulation
             futures::try_join!(operate(context.named("operator"), scaling), try_join_all(requests)).map(drop)
         });
     })
-    .without_comparison()
 }
 
 fn is_playing(server: &GameServer, matches: &Matches) -> bool {

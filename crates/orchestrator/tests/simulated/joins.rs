@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    cluster::{Middleware, Replicas, create_fleet, pause, with_id},
+    cluster::{Middleware, Replicas, create_fleet, pause, simulate, with_id},
     game::Game,
     kubelet,
 };
@@ -46,9 +46,9 @@ fn no_seat_is_given_twice_or_lost_by_any_two_writers() {
 }
 
 pub(crate) fn simulation(requests: Requests, middleware: Middleware) -> Simulation<'static> {
-    Simulation::new(move |world| {
+    simulate(move |world| {
         let replicas = Replicas::install(world, &["regatta-1", "regatta-2"], middleware);
-        let granted = Arc::new(Mutex::new(Vec::new()));
+        let granted = Arc::new(Mutex::new(Vec::<(String, String)>::new()));
 
         let told = granted.clone();
         world.always("no seat is lost", move |state| {
@@ -81,7 +81,6 @@ pub(crate) fn simulation(requests: Requests, middleware: Middleware) -> Simulati
             try_join_all(joins).await.map(drop)
         });
     })
-    .without_comparison()
 }
 
 async fn play(game: Game) {

@@ -10,12 +10,12 @@ use futures::future::try_join_all;
 use parking_lot::Mutex;
 use regatta_api::{GameServer, GameServerState, keys};
 use regatta_sidecar::proto::{alpha::PlayerId, beta::RemoveListValueRequest};
-use regatta_simulation::{BoxError, Context, Simulation};
+use regatta_simulation::{BoxError, Context};
 use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
-    cluster::{Replicas, create_fleet, pause},
+    cluster::{Replicas, create_fleet, pause, simulate},
     game::Game,
     joins::{LEADER_RACES, players},
     kubelet,
@@ -28,7 +28,7 @@ type Games = Arc<Mutex<BTreeMap<String, Game>>>;
 
 #[test]
 fn a_player_has_one_seat_and_no_room_closes_under_one() {
-    let simulation = Simulation::new(|world| {
+    let simulation = simulate(|world| {
         let replicas = Replicas::install(world, &["regatta"], |kube| kube);
         world.always("a player has one seat, and a room is not over its size", |state| {
             let mut seated = BTreeSet::new();
@@ -63,7 +63,7 @@ fn a_player_has_one_seat_and_no_room_closes_under_one() {
                 .map(drop)
         });
     });
-    simulation.without_comparison().without(LEADER_RACES).seeds(0..6).check();
+    simulation.without(LEADER_RACES).seeds(0..6).check();
 }
 
 async fn visit(context: &Context, replicas: &Replicas, games: &Games, player: String) -> Result<(), BoxError> {

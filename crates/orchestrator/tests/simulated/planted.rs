@@ -12,7 +12,7 @@ use crate::{
 
 fn find(simulation: Simulation<'_>) -> Failure {
     let start = std::time::Instant::now();
-    let failure = simulation.seeds(0..500).explore().unwrap_err();
+    let failure = simulation.without_shrinking().seeds(0..500).explore().unwrap_err();
     println!("found after {:.1?}: {failure}", start.elapsed());
     failure
 }

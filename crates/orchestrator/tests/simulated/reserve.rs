@@ -1,20 +1,15 @@
 //! A game reserves its server just as a matchmaker asks for it.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use regatta_sidecar::proto;
-use regatta_simulation::Simulation;
+use regatta_simulation::{Context, Simulation};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    cluster::{Replicas, create_fleet, pause},
+    cluster::{Replicas, create_fleet, pause, simulate},
     kubelet,
 };
 
@@ -31,12 +26,12 @@ fn a_game_and_a_matchmaker_never_both_get_the_server() {
 }
 
 pub(crate) fn simulation(answer: Answer) -> Simulation<'static> {
-    Simulation::new(move |world| {
+    simulate(move |world| {
         let replicas = Replicas::install(world, &["regatta"], |kube| kube);
-        let winners = Arc::new(AtomicUsize::new(0));
-        let win = move |context: &regatta_simulation::Context| {
-            context.note("has the server");
-            assert_eq!(winners.fetch_add(1, Ordering::Relaxed), 0, "the server was given twice");
+        let taken = Arc::new(Mutex::new(BTreeSet::new()));
+        let win = move |context: &Context, server: String| {
+            context.note(format!("has {server}"));
+            assert!(taken.lock().insert(server), "the server was given twice");
         };
         world.workload(async move |context| {
             // The allocator answers by then.
@@ -51,7 +46,7 @@ pub(crate) fn simulation(answer: Answer) -> Simulation<'static> {
                     let mut sdk = game.sdk();
                     let reserved = tokio::spawn(async move { sdk.reserve(proto::Duration { seconds: 0 }).await });
                     if answer == Answer::AtOnce || reserved.await.unwrap().is_ok() {
-                        win(&game.context);
+                        win(&game.context, game.name);
                     }
                 }
             });
@@ -59,11 +54,10 @@ pub(crate) fn simulation(answer: Answer) -> Simulation<'static> {
             let context = context.named("matchmaker");
             sleep_until(start).await;
             pause(&mut context.rng(), 100).await;
-            if replicas.allocate(&json!({})).await.is_some() {
-                win(&context);
+            if let Some(granted) = replicas.allocate(&json!({})).await {
+                win(&context, granted.game_server_name);
             }
             Ok(())
         });
     })
-    .without_comparison()
 }

@@ -12,7 +12,7 @@ pub(crate) struct PrivateLeases(Server);
 
 impl PrivateLeases {
     pub(crate) async fn start() -> Self {
-        Self(Server::start(ApiServer::builder(), drop).await.expect("a server with no definitions always starts"))
+        Self(Server::start(ApiServer::builder(), None, drop).await.expect("a server with no definitions always starts"))
     }
 
     /// `None` unless the request is for an election's Lease.

@@ -97,8 +97,8 @@ async fn arrive(
         server.touch(&target).await;
     }
     let response = server.handle(request).await;
-    let is_write = is_write(&target);
-    connection.add(Action::Reply { request: name(&target), code: response.status().as_u16(), is_write });
+    let matters = is_write(&target) && *target.resource != *EVENTS;
+    connection.add(Action::Reply { request: name(&target), code: response.status().as_u16(), matters });
     response
 }
 

@@ -42,9 +42,8 @@ fn is_worth_telling(step: &Step) -> bool {
         Action::Write { before: Some(before), after: Some(after), .. } => {
             !changes(&parse(before), &parse(after)).is_empty()
         }
-        // The API server's own first objects.
-        Action::Write { .. } => !step.at.is_zero(),
-        Action::Reply { code, is_write, .. } => *is_write && *code >= 400,
+        Action::Write { .. } => true,
+        Action::Reply { code, matters, .. } => *matters && *code >= 400,
         Action::Fault(_) | Action::Note(_) => true,
     }
 }

@@ -30,7 +30,7 @@ pub use self::{health::StorageHealth, storage::Storage};
 /// stretched shrinks back to this.
 const MAX_WAL_BYTES: i64 = 4 << 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Contents {
     pub(super) objects: Vec<Object>,
     /// No version above this has ever been shown.

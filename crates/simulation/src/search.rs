@@ -1,0 +1,87 @@
+//! The order of a simulation's runs: first those without faults, and then the seeds.
+
+use std::ops::Range;
+
+use crate::{
+    Failure, Fault, Summary,
+    end_state::Expected,
+    repeatability,
+    report::Length,
+    run::{End, Outcome, Run},
+    shrink::shrink,
+    violation::Violation,
+};
+
+/// One seed in so many is played twice, to see that it repeats.
+const REPEAT_INTERVAL: usize = 50;
+/// Two runs without faults show which fields chance decides. They are the same whichever seeds are asked for, so that a
+/// replay compares with the same.
+const REFERENCE_SEEDS: Range<u64> = 0..2;
+
+pub(crate) struct Search<'a> {
+    pub(crate) without_faults: Run<'a>,
+    pub(crate) faults: &'a [Fault],
+    pub(crate) expected: Option<Expected>,
+    pub(crate) shrinks: bool,
+    pub(crate) length: Length,
+}
+
+impl Search<'_> {
+    pub(crate) fn run(mut self, seeds: Range<u64>, compares_end_state: bool) -> Result<Summary, Failure> {
+        self.without_faults.size = self.check_without_faults()?.size;
+        if compares_end_state {
+            REFERENCE_SEEDS.into_iter().try_for_each(|seed| self.learn_end_state(seed))?;
+        }
+        let mut summary = Summary::default();
+        for (index, seed) in seeds.enumerate() {
+            summary.add(&self.check_seed(seed, index % REPEAT_INTERVAL == 0)?);
+        }
+        Ok(summary)
+    }
+
+    /// A read of the real clock is reported first, since it may be why a check fails.
+    fn check_without_faults(&self) -> Result<Outcome, Failure> {
+        let run = &self.without_faults;
+        let outcome = run.play();
+        let repeats = repeatability::check_clock(run, &outcome).and_then(|()| repeatability::check(run, &outcome));
+        match repeats.err().or(outcome.violation.clone()) {
+            Some(violation) => Err(self.failure(run.seed, &outcome, violation)),
+            None => Ok(outcome),
+        }
+    }
+
+    fn learn_end_state(&mut self, seed: u64) -> Result<(), Failure> {
+        let outcome = Run { seed, end: End::AtTimeout, ..self.without_faults.clone() }.play();
+        let violation = outcome.violation.clone().or_else(|| {
+            let end_state = outcome.end_state();
+            let expected = self.expected.get_or_insert_with(|| Expected::new(end_state.clone()));
+            expected.allow(&end_state).err().map(Violation::EndState)
+        });
+        violation.map_or(Ok(()), |violation| Err(self.failure(seed, &outcome, violation)))
+    }
+
+    fn check_seed(&mut self, seed: u64, plays_twice: bool) -> Result<Outcome, Failure> {
+        let mut outcome = self.with_faults(seed).play();
+        // A field may vary without faults, and happen to have been the same so far.
+        if matches!(outcome.violation, Some(Violation::EndState(_))) {
+            self.learn_end_state(seed)?;
+            outcome = self.with_faults(seed).play();
+        }
+        let run = self.with_faults(seed);
+        if plays_twice || outcome.violation.is_some() {
+            repeatability::check(&run, &outcome).map_err(|violation| self.failure(seed, &outcome, violation))?;
+        }
+        let Some(violation) = outcome.violation.clone() else { return Ok(outcome) };
+        let smallest = if self.shrinks { shrink(&run, outcome, &violation) } else { outcome };
+        Err(self.failure(seed, &smallest, smallest.violation.clone().unwrap_or(violation)))
+    }
+
+    fn with_faults(&self, seed: u64) -> Run<'_> {
+        let end = self.expected.as_ref().map_or(End::AtRest, End::AtRestAs);
+        Run { seed, faults: self.faults, end, ..self.without_faults.clone() }
+    }
+
+    fn failure(&self, seed: u64, outcome: &Outcome, violation: Violation) -> Failure {
+        Failure::new(seed, outcome, violation, self.length)
+    }
+}
