@@ -1,6 +1,7 @@
 //! The project's development tasks, run as `cargo xtask`.
 
 mod e2e;
+mod simulate;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -39,6 +40,8 @@ enum Task {
     },
     /// Install the chart in a real cluster, and test it there. Starting a cluster needs root.
     E2e(e2e::Options),
+    /// Play many seeds of the simulations, or measure their speed.
+    Simulate(simulate::Options),
     /// Measure Regatta, beside Agones if you bring it, and write the table of docs/performance.md. It needs root.
     #[command(disable_help_flag = true)]
     Bench {
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Task::Images { push, with_example, profile } => images::build(push.as_ref(), with_example, profile).map(drop),
         Task::Push { destination, archives } => images::push_archives(&archives, &destination),
         Task::E2e(options) => e2e::run(&options),
+        Task::Simulate(options) => simulate::run(&options),
         Task::Bench { arguments } => bench(&arguments),
         Task::Compat { arguments } => compat(&arguments),
         Task::Pack { executable, tag, output } => images::pack(&executable, &tag, &output),

@@ -1,6 +1,7 @@
-use std::{fmt::Display, sync::Arc};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use fastrand::Rng;
+use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 
 use crate::{
@@ -10,6 +11,8 @@ use crate::{
     process::{self, Role, program},
     schedule::rng_for,
 };
+
+const WAIT_TIMEOUT: Duration = Duration::from_hours(1);
 
 /// A workload's handle on its run. Clones share the run.
 #[derive(Clone)]
@@ -51,7 +54,17 @@ impl Context {
 
     /// Reads what the API server holds now, with no request.
     pub fn state<T>(&self, read: impl FnOnce(&State) -> T) -> T {
-        read(&self.network.history.state.lock())
+        self.network.history.state.read(read)
+    }
+
+    /// Waits until what the API server holds passes `test`.
+    ///
+    /// # Errors
+    ///
+    /// After an hour, which outlasts all faults and back-offs.
+    pub async fn until(&self, what: &str, test: impl Fn(&State) -> bool) -> Result<(), BoxError> {
+        let passed = self.network.history.state.until(test);
+        timeout(WAIT_TIMEOUT, passed).await.map_err(|_| format!("gave up waiting until {what}").into())
     }
 
     /// A generator that follows from the seed and this context's name. Its numbers stay the same while a run is shrunk.

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use regatta_apiserver::simulated::Written;
+use regatta_determinism::Watched;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -53,7 +54,7 @@ pub(crate) type Invariant = Box<dyn Fn(&State, &Written, Option<&Stored>) -> boo
 pub(crate) struct History {
     start: Instant,
     invariants: Mutex<Vec<(String, Invariant)>>,
-    pub(crate) state: Mutex<State>,
+    pub(crate) state: Watched<State>,
     log: Mutex<Log>,
     /// Cancelled once the run has failed. Nothing is added after that.
     pub(crate) failed: CancellationToken,
@@ -74,7 +75,7 @@ impl History {
     pub(crate) fn new(failed: CancellationToken) -> Self {
         let start = Instant::now();
         let log = Mutex::new(Log { steps: Vec::new(), violation: None, last_write: start });
-        Self { start, invariants: Mutex::default(), state: Mutex::default(), log, failed }
+        Self { start, invariants: Mutex::default(), state: Watched::default(), log, failed }
     }
 
     pub(crate) fn check_from_now(&self, invariants: Vec<(String, Invariant)>) {
@@ -94,8 +95,7 @@ impl History {
     }
 
     pub(crate) fn add_write(&self, written: &Written) {
-        let mut state = self.state.lock();
-        let before = state.apply(written);
+        let before = self.state.modify(|state| state.apply(written));
         let actor = ACTOR.try_with(Arc::clone).unwrap_or_else(|_| "API server".into());
         let action = Action::Write {
             resource: written.resource.clone(),
@@ -106,9 +106,8 @@ impl History {
         if !is_background(&written.resource) {
             self.log.lock().last_write = Instant::now();
         }
-        if let Some((name, _)) =
-            self.invariants.lock().iter().find(|(_, holds)| !holds(&state, written, before.as_ref()))
-        {
+        let holds = |invariant: &Invariant| self.state.read(|state| invariant(state, written, before.as_ref()));
+        if let Some((name, _)) = self.invariants.lock().iter().find(|(_, invariant)| !holds(invariant)) {
             self.fail(Violation::Always(name.clone()));
         }
     }

@@ -33,6 +33,8 @@ pub(crate) const EPOCH: Timestamp = Timestamp::constant(978_307_200, 0);
 const WORKLOAD_TIMEOUT: Duration = Duration::from_hours(24);
 /// Faults go on for this long after the workloads, to strike what the controllers do about their last writes.
 const FAULTS_AFTER_WORKLOADS: Duration = Duration::from_secs(5);
+/// How long a key may wait after its failures, by default.
+const MAX_BACKOFF: Duration = Duration::from_secs(1000);
 /// A run is at rest once its faults have ended and nothing has been written for this long.
 const REST: Duration = Duration::from_secs(10);
 
@@ -71,7 +73,7 @@ pub(crate) struct Outcome {
 
 impl Outcome {
     pub(crate) fn end_state(&self) -> EndState {
-        EndState::of(&self.history.state.lock())
+        self.history.state.read(EndState::of)
     }
 }
 
@@ -112,13 +114,14 @@ impl Run<'_> {
         let server =
             Server::start(world.api, Some(self.start.clone()), move |written| observer.add_write(&written)).await;
         let server = server.map_err(|error| Violation::Setup(error.to_string()))?;
+        let has_checks = !(world.invariants.is_empty() && world.goals.is_empty());
         history.check_from_now(world.invariants);
 
         let network = Arc::new(Network::new(self.seed, history.clone(), schedule.clone(), server));
         for (name, program) in world.processes {
             process::start(&network, name, program, Role::Replicated);
         }
-        let context = Context::new(network, "workload");
+        let context = Context::new(network.clone(), "workload");
         let workloads = try_join_all(world.workloads.into_iter().map(|workload| workload(context.clone())));
         let ended =
             timeout(WORKLOAD_TIMEOUT, workloads).await.unwrap_or_else(|_| Err("it did not end in a day".into()));
@@ -127,11 +130,15 @@ impl Run<'_> {
         sleep(FAULTS_AFTER_WORKLOADS).await;
         schedule.lock().stop_faults();
         let healed_at = schedule.lock().healed_at.max(Instant::now());
-        self.settle(history, &world.goals, healed_at).await
+        self.settle(history, &world.goals, healed_at).await?;
+        // A run without faults that only waits for rest may end before a timer does.
+        let is_vacuous = matches!(self.end, End::AtTimeout) && !has_checks && !network.has_process_written();
+        if is_vacuous { Err(Violation::Vacuous) } else { Ok(()) }
     }
 
     async fn settle(&self, history: &History, goals: &[(String, Goal)], healed_at: Instant) -> Result<(), Violation> {
-        let deadline = healed_at + self.settle_timeout;
+        let backoff = if self.faults.is_empty() { Duration::ZERO } else { MAX_BACKOFF };
+        let deadline = healed_at + backoff + self.settle_timeout;
         let mut next_look = if matches!(self.end, End::AtTimeout) { deadline } else { healed_at + REST };
         while next_look < deadline {
             sleep_until(next_look).await;
@@ -145,12 +152,11 @@ impl Run<'_> {
     }
 
     fn check(&self, history: &History, goals: &[(String, Goal)]) -> Result<(), Violation> {
-        let state = history.state.lock();
-        if let Some((name, _)) = goals.iter().find(|(_, holds)| !holds(&state)) {
+        if let Some((name, _)) = goals.iter().find(|(_, holds)| !history.state.read(holds)) {
             return Err(Violation::Eventually(name.clone()));
         }
         match self.end {
-            End::AtRestAs(expected) => expected.compare(&EndState::of(&state)).map_err(Violation::EndState),
+            End::AtRestAs(expected) => expected.compare(&history.state.read(EndState::of)).map_err(Violation::EndState),
             End::AtRest | End::AtTimeout => Ok(()),
         }
     }

@@ -35,7 +35,7 @@ impl<'a> Simulation<'a> {
             faults: Fault::ALL.into(),
             compares_end_state: true,
             shrinks: true,
-            settle_timeout: Duration::from_mins(10),
+            settle_timeout: Duration::from_mins(5),
         }
     }
 
@@ -76,7 +76,9 @@ impl<'a> Simulation<'a> {
         self
     }
 
-    /// How long the controllers have to reach the end state, in simulated time. The default is 10 minutes.
+    /// How long the controllers may take to reach the end state, in simulated time. The default is 5 minutes.
+    ///
+    /// After faults they get 1000 s more, which is the longest default back-off.
     pub fn settle_timeout(mut self, limit: Duration) -> Self {
         self.settle_timeout = limit;
         self

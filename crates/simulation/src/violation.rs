@@ -13,6 +13,8 @@ pub(crate) enum Violation {
     Exit(String),
     Setup(String),
     NoRest(usize),
+    /// It could not fail.
+    Vacuous,
     NotRepeatable(String),
 }
 
@@ -38,6 +40,9 @@ impl fmt::Display for Violation {
             Self::Workload(error) => write!(f, "the workload failed: {error}"),
             Self::Setup(error) => write!(f, "the API server cannot start: {error}"),
             Self::NoRest(steps) => write!(f, "it has not come to rest after {steps} requests and writes"),
+            Self::Vacuous => {
+                f.write_str("no process has written anything, and there is no check, so nothing is tested")
+            }
             Self::NotRepeatable(sign) => write!(f, "it is not repeatable: {sign}"),
         }
     }

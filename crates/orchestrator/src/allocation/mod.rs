@@ -22,8 +22,6 @@ mod scheduler;
 mod selector;
 mod send;
 mod server_cache;
-#[cfg(test)]
-mod simulation;
 mod typos;
 mod wait;
 mod write;

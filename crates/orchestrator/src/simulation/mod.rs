@@ -1,8 +1,11 @@
 //! Seeded random histories for the autoscaler's, the Fleet's and the sets' plans together.
 //!
+//! `tests/simulated` runs the real controllers. This runs only their plans, so it gets through hundreds of times as many
+//! rollouts, and can hold them to bounds that a lost reply may pass, such as the surge.
+//!
 //! `REGATTA_SEEDS=FROM..TO` runs other seeds than the usual ones.
 
-pub(crate) mod store;
+mod store;
 mod world;
 
 use std::{ops::Range, panic, sync::Arc, time::Duration};
@@ -28,7 +31,7 @@ const SPARE_SERVERS: i32 = 2;
 const SPARE_SEATS: i64 = 6;
 
 /// Runs `history` once for each seed, and names the seed of a failure.
-pub(crate) fn for_seeds(usual: Range<u64>, history: impl Fn(&mut Rng) + panic::RefUnwindSafe) {
+fn for_seeds(usual: Range<u64>, history: impl Fn(&mut Rng) + panic::RefUnwindSafe) {
     let chosen = std::env::var("REGATTA_SEEDS").ok().map(|text| {
         let (from, to) = text.split_once("..").expect("REGATTA_SEEDS is FROM..TO");
         from.parse().unwrap()..to.parse().unwrap()

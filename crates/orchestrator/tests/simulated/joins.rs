@@ -9,7 +9,7 @@ use regatta_api::{GameServer, keys};
 use regatta_runtime::Key;
 use regatta_sidecar::proto::beta::{CounterUpdateRequest, UpdateCounterRequest};
 use regatta_simulation::{BoxError, Context, Fault, Simulation, State};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -78,7 +78,14 @@ pub(crate) fn simulation(requests: Requests, middleware: Middleware) -> Simulati
                 granted.lock().extend(room.map(|room| (room, player)));
                 Ok::<_, BoxError>(())
             });
-            try_join_all(joins).await.map(drop)
+            try_join_all(joins).await?;
+            // Whatever became of those requests, none may still hold a seat that it does not have.
+            for number in (PLAYERS..).take_while(|_| context.state(taken_seats) < PLAYERS) {
+                replicas.ask(&request(&format!("p{number}"), Some("2s"))).await;
+                sleep(Duration::from_secs(1)).await;
+                assert!(number < 200, "a free seat is never given out");
+            }
+            Ok(())
         });
     })
 }
@@ -106,12 +113,7 @@ async fn join(
     let mut rng = context.rng();
     sleep(Duration::from_secs(7)).await;
     pause(&mut rng, 500).await;
-    let spec = json!({
-        "selectors": [{"gameServerState": "Allocated", "counters": {"seats": {"minAvailable": 1}}}, {}],
-        "counters": {"seats": {"action": "Increment", "amount": 1}},
-        "lists": {"players": {"addValues": [player]}},
-        "metadata": {"annotations": {keys::WAIT: rng.bool().then_some("3s")}},
-    });
+    let spec = request(player, rng.bool().then_some("3s"));
     let room = match requests {
         Requests::Retried => Some(replicas.insist(&with_id(spec, player)).await?.game_server_name),
         Requests::Once => {
@@ -125,6 +127,19 @@ async fn join(
         assert!(context.state(|state| is_seated(state, room, player)), "it was answered before its write");
     }
     Ok(room)
+}
+
+fn request(player: &str, wait: Option<&str>) -> Value {
+    json!({
+        "selectors": [{"gameServerState": "Allocated", "counters": {"seats": {"minAvailable": 1}}}, {}],
+        "counters": {"seats": {"action": "Increment", "amount": 1}},
+        "lists": {"players": {"addValues": [player]}},
+        "metadata": {"annotations": {keys::WAIT: wait}},
+    })
+}
+
+fn taken_seats(state: &State) -> usize {
+    state.list::<GameServer>().iter().map(|server| players(server).len()).sum()
 }
 
 fn is_seated(state: &State, room: &str, player: &str) -> bool {

@@ -1,5 +1,6 @@
 //! The real controllers, allocator and SDK server under `regatta-simulation`. Only the kubelet and the games are fakes.
 
+mod bad_builds;
 mod cluster;
 mod fleets;
 mod game;

@@ -4,7 +4,7 @@ use std::{
     io,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -33,6 +33,7 @@ pub(crate) struct Network {
     /// The server's version once it had started.
     pub(super) first_version: u64,
     processes: AtomicUsize,
+    pub(super) has_process_written: AtomicBool,
 }
 
 /// A process from one start to its end.
@@ -61,7 +62,19 @@ pub(super) struct Connection {
 impl Network {
     pub(crate) fn new(seed: u64, history: Arc<History>, schedule: Arc<Mutex<Schedule>>, server: Server) -> Self {
         let processes = AtomicUsize::new(WORKLOAD + 1);
-        Self { seed, history, schedule, first_version: server.version(), server, processes }
+        Self {
+            seed,
+            history,
+            schedule,
+            first_version: server.version(),
+            server,
+            processes,
+            has_process_written: false.into(),
+        }
+    }
+
+    pub(crate) fn has_process_written(&self) -> bool {
+        self.has_process_written.load(Ordering::Relaxed)
     }
 
     pub(crate) fn next_process(&self) -> usize {

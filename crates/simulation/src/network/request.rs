@@ -1,6 +1,10 @@
 //! Takes a request to the API server and its reply back, unless a fault gets in the way.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{
@@ -21,7 +25,7 @@ use super::{
 };
 use crate::{
     Fault,
-    history::{ACTOR, Action, EVENTS},
+    history::{ACTOR, Action, EVENTS, is_background},
     schedule::Delivery,
 };
 
@@ -98,6 +102,9 @@ async fn arrive(
     }
     let response = server.handle(request).await;
     let matters = is_write(&target) && *target.resource != *EVENTS;
+    if connection.instance.is_some() && is_write(&target) && !is_background(&target.resource) {
+        connection.network.has_process_written.store(true, Ordering::Relaxed);
+    }
     connection.add(Action::Reply { request: name(&target), code: response.status().as_u16(), matters });
     response
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::{
-    fields::{fields, parse, title},
+    fields::{as_timestamp, fields, parse, title},
     history::{Action, Step, is_background},
 };
 
@@ -71,12 +71,13 @@ fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
-/// Those outside the metadata come first.
+/// Those that tell most come first: not the times, not the metadata, and not deep inside.
 fn changes(before: &Value, after: &Value) -> Vec<String> {
     let (before, after) = (fields(before), fields(after));
-    let paths =
-        BTreeSet::from_iter(before.keys().chain(after.keys()).map(|path| (path.starts_with("metadata."), path)));
-    let change = |(_, path): (bool, &String)| match (before.get(path), after.get(path)) {
+    let is_time = |path| after.get(path).copied().and_then(as_timestamp).is_some();
+    let rank = |path: &String| (path.starts_with("metadata."), path.matches(['.', '[']).count());
+    let paths = BTreeSet::from_iter(before.keys().chain(after.keys()).map(|path| ((is_time(path), rank(path)), path)));
+    let change = |(_, path): (_, &String)| match (before.get(path), after.get(path)) {
         (old, new) if old == new => None,
         (Some(old), Some(new)) => Some(format!("{path} {} → {}", shorten(old), shorten(new))),
         (None, Some(new)) => Some(format!("{path} = {}", shorten(new))),

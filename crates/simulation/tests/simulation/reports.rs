@@ -67,6 +67,8 @@ fn mistakes_in_the_test_are_named() {
     });
     let failed_workload = cause_of(|world| world.workload(async |context| delete(&context, "missing").await));
     let endless_workload = cause_of(|world| world.workload(async |_| std::future::pending().await));
+    let vacuous = cause_of(|world| add_controller(world, |_| async { Ok(()) }));
+    let endless_wait = cause_of(|world| world.workload(async |context| context.until("pigs fly", |_| false).await));
     let socket = cause_of(|world| {
         world.workload(async |_| Ok(tokio::net::TcpListener::bind("127.0.0.1:0").await.map(drop)?));
     });
@@ -74,6 +76,8 @@ fn mistakes_in_the_test_are_named() {
     assert!(unknown_kind.starts_with("controller exits: the Deployment cache did not fill"), "{unknown_kind}");
     assert!(failed_workload.contains(r#""missing" not found"#), "{failed_workload}");
     assert_eq!(endless_workload, "the workload failed: it did not end in a day");
+    assert!(vacuous.ends_with("nothing is tested"), "{vacuous}");
+    assert_eq!(endless_wait, "the workload failed: gave up waiting until pigs fly");
     assert!(socket.contains("IO is disabled"), "{socket}");
 }
 
