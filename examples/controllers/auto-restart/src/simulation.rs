@@ -1,11 +1,6 @@
-use std::{
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{
-    api::core::v1::ConfigMap, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, api::Patch};
 use regatta_api::{GameServer, GameServerState};
 use regatta_apiserver::rbac::Rbac;
@@ -18,18 +13,7 @@ use crate::tests::{as_deployed, create_unhealthy};
 
 const COOLDOWN: Duration = Duration::from_secs(1);
 
-static DEFINITION: LazyLock<CustomResourceDefinition> = LazyLock::new(definition);
-
-/// Without its schema, which is large, and which each run would have to read.
-fn definition() -> CustomResourceDefinition {
-    let mut crd = regatta_api::crds().into_iter().find(|crd| crd.spec.names.kind == "GameServer").unwrap();
-    let anything = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    crd.spec.versions[0].schema = serde_json::from_value(anything).unwrap();
-    crd
-}
-
 fn add_controller(world: &mut World, rbac: Arc<Rbac>) {
-    world.crd(DEFINITION.clone());
     world.manager("auto-restart", move |client| {
         let mut manager = Manager::new(rbac.client(client)).namespaces(["default"]);
         crate::restart::install(&mut manager, COOLDOWN);
@@ -50,18 +34,11 @@ async fn set_state(context: &Context, name: &str, state: &str) -> Result<(), Box
     }
 }
 
-/// With no timeout of its own, since a controller that meets many faults backs off for long.
-async fn until(context: &Context, holds: impl Fn(&State) -> bool) {
-    while !context.state(&holds) {
-        sleep(Duration::from_millis(100)).await;
-    }
-}
-
 /// Makes a server that is Unhealthy, and waits for the one that takes its place.
-async fn have_restarted(context: &Context, name: &str) {
+async fn have_restarted(context: &Context, name: &str) -> Result<(), BoxError> {
     let old = create_unhealthy(&context.api(), json!({"name": name})).await;
     let is_new = |state: &State| server(state, name).is_some_and(|new| new.uid() != old.uid());
-    until(context, is_new).await;
+    context.until("the server is restarted", is_new).await
 }
 
 #[test]
@@ -70,7 +47,7 @@ fn only_an_unhealthy_server_is_deleted_and_none_is_lost() {
     let simulation = Simulation::new(|world| {
         add_controller(world, rbac.clone());
         world.workload(async |context| {
-            have_restarted(&context, "crashes").await;
+            have_restarted(&context, "crashes").await?;
             set_state(&context, "crashes", "Unhealthy").await
         });
         world.workload(async |context| {
@@ -87,7 +64,7 @@ fn only_an_unhealthy_server_is_deleted_and_none_is_lost() {
         });
     });
     // Timing decides whether a server recovers, or is restarted first.
-    simulation.without_comparison().seeds(0..25).check();
+    simulation.crds(regatta_api::crds()).without_comparison().seeds(0..25).check();
     assert_eq!(rbac.unused(), [""; 0]);
 }
 
@@ -97,13 +74,13 @@ fn a_server_that_its_user_deletes_after_a_restart_stays_deleted() {
     let simulation = Simulation::new(|world| {
         add_controller(world, rbac.clone());
         world.workload(async |context| {
-            have_restarted(&context, "solo").await;
-            until(&context, |state| state.list::<ConfigMap>().is_empty()).await;
+            have_restarted(&context, "solo").await?;
+            context.until("the restart is over", |state| state.list::<ConfigMap>().is_empty()).await?;
             context.api::<GameServer>().delete("solo", &Default::default()).await?;
             Ok(())
         });
         world.eventually("it is gone", |state| server(state, "solo").is_none());
     });
     // A create takes no condition, so nothing can call back one that is on its way.
-    simulation.without([Fault::LateWrite, Fault::TwoLeaders]).seeds(0..25).check();
+    simulation.crds(regatta_api::crds()).without([Fault::LateWrite, Fault::TwoLeaders]).seeds(0..25).check();
 }

@@ -39,7 +39,6 @@ fn shows(state: &State, name: &str, message: Option<&str>) -> bool {
 fn a_greeting_ends_with_the_last_template() {
     let rbac = Arc::new(as_deployed());
     let simulation = Simulation::new(|world| {
-        world.crd(Greeting::crd());
         let rbac = rbac.clone();
         world.manager("greeter", move |client| {
             let mut manager = Manager::new(rbac.client(client));
@@ -53,6 +52,6 @@ fn a_greeting_ends_with_the_last_template() {
         world.eventually("ann has the last template", |state| shows(state, "ann", Some("Hello, ann")));
         world.eventually("bob has no message", |state| shows(state, "bob", None));
     });
-    simulation.seeds(0..60).check();
+    simulation.crd(Greeting::crd()).seeds(0..60).check();
     assert_eq!(rbac.unused(), [""; 0]);
 }

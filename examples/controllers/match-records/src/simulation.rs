@@ -4,9 +4,7 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::{
-    api::core::v1::ConfigMap, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, api::Patch};
 use regatta_api::{GameServer, GameServerState};
 use regatta_runtime::{Manager, ReconcileError};
@@ -37,14 +35,6 @@ impl Service for Matches {
     }
 }
 
-/// Without its schema, which is large, and which each run would have to read.
-fn definition() -> CustomResourceDefinition {
-    let mut crd = regatta_api::crds().into_iter().find(|crd| crd.spec.names.kind == "GameServer").unwrap();
-    let anything = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    crd.spec.versions[0].schema = serde_json::from_value(anything).unwrap();
-    crd
-}
-
 /// Two servers of one name, with a match each. The first goes in mid-match, and the second after it.
 async fn play(context: Context) -> Result<(), BoxError> {
     let (servers, mut rng) = (context.api::<GameServer>(), context.rng());
@@ -70,10 +60,8 @@ async fn play(context: Context) -> Result<(), BoxError> {
 #[test]
 fn each_recorded_match_is_reported_once_it_has_ended() {
     let rbac = Arc::new(as_deployed());
-    let definition = definition();
     let simulation = Simulation::new(|world| {
         let (recorded, reported) = (Matches::default(), Matches::default());
-        world.crd(definition.clone());
         let (rbac, service) = (rbac.clone(), reported.clone());
         world.manager("match-records", move |client| {
             let mut manager = Manager::new(rbac.client(client));
@@ -92,6 +80,6 @@ fn each_recorded_match_is_reported_once_it_has_ended() {
         world.eventually("each recorded match is reported", move |_| recorded.all() == reported.all());
         world.eventually("no record is left", |state| state.list::<ConfigMap>().is_empty());
     });
-    simulation.seeds(0..50).check();
+    simulation.crds(regatta_api::crds()).seeds(0..50).check();
     assert_eq!(rbac.unused(), [""; 0]);
 }
