@@ -21,7 +21,16 @@ pub(crate) fn run(Options { filters, seeds, speed }: &Options) -> Result<()> {
     if *speed {
         cargo.arg("--bench=seeds");
     } else {
-        cargo.args(["--test=simulation", "--test=simulated", "--no-fail-fast", "--"]).args(filters);
+        cargo
+            .args([
+                "--test=simulation",
+                "--test=simulated",
+                "--no-fail-fast",
+                "--",
+                "--include-ignored",
+                "--skip=print_summary",
+            ])
+            .args(filters);
         cargo.env("REGATTA_SEEDS", seeds);
     }
     command::run(&mut cargo)

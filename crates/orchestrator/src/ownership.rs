@@ -56,7 +56,8 @@ pub(crate) async fn create_once<D: Object>(
         Err(error) if error.status().is_some_and(Status::is_already_exists) => error,
         created => return created.map(Some),
     };
-    let holder = client.get_live::<D>(&key).await?.ok_or(taken)?;
+    // A list, since the cache needs that right anyway.
+    let holder = client.list_live::<D>(Scope::object(key)).await?.pop().ok_or(taken)?;
     let is_own = controller_of(&holder).is_some_and(|controller| Some(&controller.uid) == owner.meta().uid.as_ref());
     if is_own && holder.meta().deletion_timestamp.is_none() && !is_draining(&holder) && has_template(&holder) {
         return Ok(None);

@@ -6,12 +6,13 @@ use std::{
     sync::Arc,
 };
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::{
     State,
-    fields::{as_timestamp, fields, parse, title},
-    history::is_background,
+    fields::{fields, parse, times, title},
+    history::{EPOCH, is_background},
 };
 
 const MAX_DIFFERENCES: usize = 8;
@@ -37,7 +38,7 @@ pub(crate) struct Expected {
 impl EndState {
     pub(crate) fn of(state: &State) -> Self {
         let objects = state.all().filter(|(resource, _)| !is_background(resource));
-        let objects = Vec::from_iter(objects.map(|(resource, json)| (resource, parse(json))));
+        let objects = Vec::from_iter(objects.map(|(resource, json)| (resource, with_sorted_sets(parse(json)))));
         let mut random_words = Vec::from_iter(objects.iter().flat_map(|(_, object)| random_words(&object["metadata"])));
         // A generated name may start with another.
         random_words.sort_by_key(|(word, _)| Reverse(word.len()));
@@ -51,7 +52,7 @@ impl EndState {
         for (resource, object) in &objects {
             let name = without_chance(title(object));
             let fields = fields(object).into_iter().map(|(path, value)| {
-                let value = if as_timestamp(value).is_some() { "a time".into() } else { value.to_string() };
+                let value = if times(value).any(is_in_run) { "a time".into() } else { value.to_string() };
                 Some((without_chance(path), without_chance(value)))
             });
             for field in fields.chain([None]) {
@@ -67,6 +68,22 @@ impl EndState {
         let counts = move |fact| [self, other].map(|state| state.0.get(fact).copied().unwrap_or_default());
         facts.into_iter().map(move |fact| (fact, counts(fact))).filter(|(_, [here, there])| here != there)
     }
+}
+
+/// The order of these lists means nothing, and follows from which write came first.
+fn with_sorted_sets(mut object: Value) -> Value {
+    for (list, key) in
+        [("/metadata/finalizers", ""), ("/metadata/ownerReferences", "/name"), ("/status/conditions", "/type")]
+    {
+        if let Some(Value::Array(items)) = object.pointer_mut(list) {
+            items.sort_by_cached_key(|item| item.pointer(key).map(Value::to_string));
+        }
+    }
+    object
+}
+
+fn is_in_run(time: Timestamp) -> bool {
+    time.duration_since(EPOCH).abs() < SignedDuration::from_hours(24 * 365)
 }
 
 /// An object's UID and its generated name, each with what stands for it.
@@ -89,6 +106,10 @@ impl Expected {
         let varying = self.state.differences(other).filter_map(|(fact, _)| fact.field_of_resource());
         self.varying.extend(varying);
         Ok(())
+    }
+
+    pub(crate) fn varying_fields(&self) -> impl Iterator<Item = String> {
+        self.varying.iter().map(|(resource, path)| format!("{resource}: {path}"))
     }
 
     pub(crate) fn compare(&self, actual: &EndState) -> Result<(), Vec<String>> {

@@ -1,4 +1,4 @@
-/// Something that goes wrong for one process. Each can happen on a real cluster.
+/// Something that goes wrong for one process. Each has its like on a real cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Fault {
@@ -6,6 +6,8 @@ pub enum Fault {
     CrashBeforeWrite,
     /// It dies once a write is stored, before it hears of that.
     CrashAfterWrite,
+    /// It dies just before a watch tells it of a change.
+    CrashBeforeEvent,
     /// A write is stored, and the connection breaks before the reply.
     LostReply,
     /// The connection breaks, and the write is stored some time later.
@@ -22,7 +24,7 @@ pub enum Fault {
     StaleList,
     /// A watch falls behind.
     DelayedEvents,
-    /// A watch falls behind, and then shows only the last version of each object.
+    /// A watch falls behind, and then shows only the last version of each object, as a new list would.
     MergedEvents,
     /// A watch falls behind, and then expires. What it had not shown is lost, and the client must list again.
     ExpiredWatch,
@@ -37,6 +39,7 @@ impl Fault {
     pub const ALL: &[Self] = &[
         Self::CrashBeforeWrite,
         Self::CrashAfterWrite,
+        Self::CrashBeforeEvent,
         Self::LostReply,
         Self::LateWrite,
         Self::Conflict,

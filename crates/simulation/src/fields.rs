@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 /// The API server keeps these, and they say nothing of what a controller did.
@@ -45,6 +46,14 @@ pub(crate) fn title(object: &Value) -> String {
     }
 }
 
-pub(crate) fn as_timestamp(value: &Value) -> Option<jiff::Timestamp> {
+pub(crate) fn as_timestamp(value: &Value) -> Option<Timestamp> {
     value.as_str()?.parse().ok()
+}
+
+/// The times that a value may stand for: in RFC 3339, or as seconds or milliseconds since 1970.
+pub(crate) fn times(value: &Value) -> impl Iterator<Item = Timestamp> {
+    let number = value.as_i64().or_else(|| value.as_str()?.parse().ok());
+    let counted =
+        number.into_iter().flat_map(|number| [Timestamp::from_second(number), Timestamp::from_millisecond(number)]);
+    as_timestamp(value).into_iter().chain(counted.flatten())
 }

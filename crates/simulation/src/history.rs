@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use regatta_apiserver::simulated::Written;
 use regatta_determinism::Watched;
@@ -11,8 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{State, state::Stored, violation::Violation};
 
+/// The date at which every run starts: 1 January 2001.
+pub(crate) const EPOCH: Timestamp = Timestamp::constant(978_307_200, 0);
 /// Far more than a test's workload needs. Two controllers that undo each other's writes get here in seconds.
 const MAX_STEPS: usize = 100_000;
+/// It causes conflicts. Its writes change only the version, which no real write does, so no check sees them.
+pub(crate) const OTHER_WRITER: &str = "another writer";
 pub(crate) const EVENTS: &str = "events";
 pub(crate) const LEASES: &str = "leases.coordination.k8s.io";
 const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
@@ -64,6 +69,7 @@ struct Log {
     steps: Vec<Step>,
     violation: Option<Violation>,
     last_write: Instant,
+    workloads_ended: Option<Instant>,
 }
 
 /// Whether a resource's objects are left out of stories and comparisons, and their writes do not keep a run from rest.
@@ -74,7 +80,7 @@ pub(crate) fn is_background(resource: &str) -> bool {
 impl History {
     pub(crate) fn new(failed: CancellationToken) -> Self {
         let start = Instant::now();
-        let log = Mutex::new(Log { steps: Vec::new(), violation: None, last_write: start });
+        let log = Mutex::new(Log { steps: Vec::new(), violation: None, last_write: start, workloads_ended: None });
         Self { start, invariants: Mutex::default(), state: Watched::default(), log, failed }
     }
 
@@ -97,6 +103,9 @@ impl History {
     pub(crate) fn add_write(&self, written: &Written) {
         let before = self.state.modify(|state| state.apply(written));
         let actor = ACTOR.try_with(Arc::clone).unwrap_or_else(|_| "API server".into());
+        if *actor == *OTHER_WRITER {
+            return;
+        }
         let action = Action::Write {
             resource: written.resource.clone(),
             before: before.as_ref().map(|stored| stored.json.clone()),
@@ -122,6 +131,16 @@ impl History {
 
     pub(crate) fn last_write(&self) -> Instant {
         self.log.lock().last_write
+    }
+
+    pub(crate) fn note_end_of_workloads(&self) {
+        self.log.lock().workloads_ended = Some(Instant::now());
+    }
+
+    /// From the end of the workloads to the last write.
+    pub(crate) fn tail(&self) -> Duration {
+        let log = self.log.lock();
+        log.workloads_ended.map(|ended| log.last_write.saturating_duration_since(ended)).unwrap_or_default()
     }
 
     pub(crate) fn take(&self) -> (Vec<Step>, Option<Violation>) {

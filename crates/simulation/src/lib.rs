@@ -10,7 +10,7 @@
 //! |---|---|
 //! | `simulation`, `search` | A test's settings, and the order of its runs |
 //! | `world`, `context`, `state` | What a test describes, what its workload can do, and what its checks see |
-//! | `run` | One run, from an empty API to rest |
+//! | `run`, `panics`, `watchdog` | One run, from an empty API to rest, and what ends it early |
 //! | `process`, `network` | Crashes and restarts, and the way of each request and watch event |
 //! | `fault`, `schedule` | The faults, and which of them strikes where |
 //! | `history` | What has happened in a run, and the checks after each write |
@@ -35,6 +35,7 @@ mod shrink;
 mod simulation;
 mod state;
 mod violation;
+mod watchdog;
 mod world;
 
 pub use context::{Context, Process};

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
 
 use crate::{
     World,
-    fields::{as_timestamp, fields, parse, title},
-    history::{Action, Step},
+    fields::{fields, parse, times, title},
+    history::{Action, EPOCH, Step},
     report::story,
-    run::{EPOCH, Outcome, Run},
+    run::{Outcome, Run},
     violation::Violation,
 };
 
@@ -65,16 +64,8 @@ fn written_real_date(step: &Step, real_now: Timestamp) -> Option<String> {
     let Action::Write { after: Some(json), .. } = &step.action else { return None };
     let object = parse(json);
     let is_recent = |time: Timestamp| time.duration_since(real_now).abs() < SignedDuration::from_hours(24);
-    let (path, value) = fields(&object).into_iter().find(|(_, value)| readings(value).any(is_recent))?;
+    let (path, value) = fields(&object).into_iter().find(|(_, value)| times(value).any(is_recent))?;
     Some(format!("{} wrote the real time to {} ({path}: {value})", step.actor, title(&object)))
-}
-
-/// The value as RFC 3339, and as seconds and milliseconds since 1970.
-fn readings(value: &Value) -> impl Iterator<Item = Timestamp> {
-    let number = value.as_i64().or_else(|| value.as_str()?.parse().ok());
-    let counted =
-        number.into_iter().flat_map(|number| [Timestamp::from_second(number), Timestamp::from_millisecond(number)]);
-    as_timestamp(value).into_iter().chain(counted.flatten())
 }
 
 /// Names may be made from the date, and their order may shift a write a little. So this is coarse.

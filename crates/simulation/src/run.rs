@@ -1,6 +1,6 @@
 //! One run: from an empty API server, through the workloads and the faults, to rest.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -19,17 +19,16 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Context, Fault, World,
     end_state::{EndState, Expected},
-    history::{History, Step},
+    history::{EPOCH, History, Step},
     network::Network,
     panics,
     process::{self, Role},
-    schedule::{Schedule, Site},
+    schedule::{Schedule, Strike},
     violation::Violation,
+    watchdog,
     world::Goal,
 };
 
-/// The date at which every run starts: 1 January 2001.
-pub(crate) const EPOCH: Timestamp = Timestamp::constant(978_307_200, 0);
 const WORKLOAD_TIMEOUT: Duration = Duration::from_hours(24);
 /// Faults go on for this long after the workloads, to strike what the controllers do about their last writes.
 const FAULTS_AFTER_WORKLOADS: Duration = Duration::from_secs(5);
@@ -47,7 +46,10 @@ pub(crate) struct Run<'a> {
     pub(crate) faults: &'a [Fault],
     /// [`Outcome::size`] of a run without faults.
     pub(crate) size: u64,
-    pub(crate) only_at: Option<BTreeSet<Site>>,
+    /// Takes the place of the faults that the seed would draw.
+    pub(crate) only: Option<Vec<Strike>>,
+    /// [`Outcome::tail`] of a run without faults. Faults go on for that long.
+    pub(crate) tail: Duration,
     pub(crate) epoch: Timestamp,
     pub(crate) settle_timeout: Duration,
     pub(crate) end: End<'a>,
@@ -64,9 +66,11 @@ pub(crate) enum End<'a> {
 
 pub(crate) struct Outcome {
     pub(crate) steps: Vec<Step>,
-    pub(crate) struck: Vec<(Site, Fault)>,
+    pub(crate) struck: Vec<Strike>,
     /// How many messages were exposed to faults.
     pub(crate) size: u64,
+    /// For how long after the workloads there were writes, as from a controller's timers.
+    pub(crate) tail: Duration,
     pub(crate) violation: Option<Violation>,
     history: Arc<History>,
 }
@@ -83,11 +87,12 @@ impl Run<'_> {
         let entered = runtime.enter();
         let simulating = regatta_determinism::simulate(self.seed, self.epoch);
         let history = Arc::new(History::new(CancellationToken::new()));
-        let schedule = Arc::new(Mutex::new(Schedule::new(self.seed, self.faults, self.size, self.only_at.clone())));
+        let schedule = Arc::new(Mutex::new(Schedule::new(self.seed, self.faults, self.size, self.only.clone())));
         drop(entered);
 
         let panic = panics::catch(history.failed.clone(), || {
-            let played = runtime.block_on(history.failed.run_until_cancelled(self.drive(&history, &schedule)));
+            let drive = history.failed.run_until_cancelled(self.drive(&history, &schedule));
+            let played = watchdog::guard(runtime.handle(), &history, || runtime.block_on(drive));
             if let Some(Err(violation)) = played {
                 history.fail(violation);
             }
@@ -102,6 +107,7 @@ impl Run<'_> {
             steps,
             struck: struck.clone(),
             size: *exposed,
+            tail: history.tail(),
             violation: violation.or(panic.map(Violation::Panic)),
             history,
         }
@@ -114,7 +120,6 @@ impl Run<'_> {
         let server =
             Server::start(world.api, Some(self.start.clone()), move |written| observer.add_write(&written)).await;
         let server = server.map_err(|error| Violation::Setup(error.to_string()))?;
-        let has_checks = !(world.invariants.is_empty() && world.goals.is_empty());
         history.check_from_now(world.invariants);
 
         let network = Arc::new(Network::new(self.seed, history.clone(), schedule.clone(), server));
@@ -127,12 +132,13 @@ impl Run<'_> {
             timeout(WORKLOAD_TIMEOUT, workloads).await.unwrap_or_else(|_| Err("it did not end in a day".into()));
         ended.map_err(|error| Violation::Workload(error.to_string()))?;
 
-        sleep(FAULTS_AFTER_WORKLOADS).await;
+        history.note_end_of_workloads();
+        sleep(self.tail + FAULTS_AFTER_WORKLOADS).await;
         schedule.lock().stop_faults();
         let healed_at = schedule.lock().healed_at.max(Instant::now());
         self.settle(history, &world.goals, healed_at).await?;
         // A run without faults that only waits for rest may end before a timer does.
-        let is_vacuous = matches!(self.end, End::AtTimeout) && !has_checks && !network.has_process_written();
+        let is_vacuous = matches!(self.end, End::AtTimeout) && world.goals.is_empty() && !network.has_process_written();
         if is_vacuous { Err(Violation::Vacuous) } else { Ok(()) }
     }
 

@@ -4,7 +4,7 @@
 //! leaves the others where they were, as far as the run still gets there. Shrinking relies on that.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
     time::Duration,
@@ -39,6 +39,14 @@ pub(crate) struct Channel {
 /// A channel, and how many messages it had before this one.
 pub(crate) type Site = (Channel, u64);
 
+/// A fault at its site.
+#[derive(Clone)]
+pub(crate) struct Strike {
+    pub(crate) site: Site,
+    pub(crate) fault: Fault,
+    duration: Duration,
+}
+
 /// What becomes of one message.
 pub(crate) struct Delivery {
     /// The way there, and the way back.
@@ -54,13 +62,12 @@ pub(crate) struct Schedule {
     rate: f64,
     kinds: Vec<Fault>,
     has_stopped: bool,
-    /// If it is given, no fault strikes elsewhere.
-    only_at: Option<BTreeSet<Site>>,
+    /// If they are given, the seed decides only the latencies.
+    only: Option<Vec<Strike>>,
     counts: BTreeMap<Channel, u64>,
     /// How many messages a fault could have struck.
     pub(crate) exposed: u64,
-    pub(crate) struck: Vec<(Site, Fault)>,
-    total_duration: Duration,
+    pub(crate) struck: Vec<Strike>,
     /// When the last fault ends.
     pub(crate) healed_at: Instant,
 }
@@ -68,7 +75,7 @@ pub(crate) struct Schedule {
 impl Schedule {
     /// Each seed uses some of the kinds, since one fault often hides the effect of another. `size` is how many
     /// messages are exposed in a run without faults.
-    pub(crate) fn new(seed: u64, kinds: &[Fault], size: u64, only_at: Option<BTreeSet<Site>>) -> Self {
+    pub(crate) fn new(seed: u64, kinds: &[Fault], size: u64, only: Option<Vec<Strike>>) -> Self {
         let mut rng = rng_for(seed, "kinds");
         let share = [0.2, 0.5, 1.0][rng.usize(..3)];
         let sure = rng.choice(kinds);
@@ -79,10 +86,9 @@ impl Schedule {
             has_stopped: false,
             exposed: 0,
             kinds,
-            only_at,
+            only,
             counts: BTreeMap::new(),
             struck: Vec::new(),
-            total_duration: Duration::ZERO,
             healed_at: Instant::now(),
         }
     }
@@ -101,23 +107,29 @@ impl Schedule {
 
         let mut rng = rng_for(self.seed, &site);
         let latency = [(); 2].map(|()| Duration::from_millis(rng.u64(1..=MAX_LATENCY_MS)));
-        let duration = Duration::from_millis((log_uniform(&mut rng, DURATIONS) * 1000.0) as u64);
-        let is_struck = rng.f64() < self.rate && self.only_at.as_ref().is_none_or(|sites| sites.contains(&site));
-        let candidates = Vec::from_iter(possible.iter().copied().filter(|kind| is_struck && self.kinds.contains(kind)));
-        let fault = rng.choice(candidates).filter(|fault| self.strike(site, *fault, duration));
-        Delivery { latency, fault, duration, rng }
+        let for_strike = rng.fork();
+        let strike = match &self.only {
+            Some(strikes) => {
+                strikes.iter().find(|strike| strike.site == site && possible.contains(&strike.fault)).cloned()
+            }
+            None => self.draw(site, possible, for_strike),
+        };
+        let Some(strike) = strike else { return Delivery { latency, fault: None, duration: Duration::ZERO, rng } };
+        let Strike { fault, duration, .. } = strike;
+        self.struck.push(strike);
+        self.healed_at = self.healed_at.max(Instant::now() + duration);
+        Delivery { latency, fault: Some(fault), duration, rng }
     }
 
-    /// False if the run has had enough.
-    fn strike(&mut self, site: Site, fault: Fault, duration: Duration) -> bool {
-        let duration = if fault.lasts() { duration } else { Duration::ZERO };
-        if self.struck.len() == MAX_FAULTS || self.total_duration + duration > MAX_TOTAL_DURATION {
-            return false;
+    fn draw(&self, site: Site, possible: &[Fault], mut rng: Rng) -> Option<Strike> {
+        if rng.f64() >= self.rate || self.struck.len() == MAX_FAULTS {
+            return None;
         }
-        self.struck.push((site, fault));
-        self.total_duration += duration;
-        self.healed_at = self.healed_at.max(Instant::now() + duration);
-        true
+        let fault = *rng.choice(Vec::from_iter(possible.iter().filter(|kind| self.kinds.contains(kind))))?;
+        let milliseconds = if fault.lasts() { log_uniform(&mut rng, DURATIONS) * 1000.0 } else { 0.0 };
+        let duration = Duration::from_millis(milliseconds as u64);
+        let so_far: Duration = self.struck.iter().map(|strike| strike.duration).sum();
+        (so_far + duration <= MAX_TOTAL_DURATION).then_some(Strike { site, fault, duration })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The order of a simulation's runs: first those without faults, and then the seeds.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use crate::{
     Failure, Fault, Summary,
@@ -14,9 +14,6 @@ use crate::{
 
 /// One seed in so many is played twice, to see that it repeats.
 const REPEAT_INTERVAL: usize = 50;
-/// Two runs without faults show which fields chance decides. They are the same whichever seeds are asked for, so that a
-/// replay compares with the same.
-const REFERENCE_SEEDS: Range<u64> = 0..2;
 
 pub(crate) struct Search<'a> {
     pub(crate) without_faults: Run<'a>,
@@ -27,15 +24,28 @@ pub(crate) struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// The runs without faults have the same seeds whichever are asked for, so that a replay has the same start.
     pub(crate) fn run(mut self, seeds: Range<u64>, compares_end_state: bool) -> Result<Summary, Failure> {
+        let reference = self.play_to_timeout(0);
+        // It could not be played again in any reasonable time.
+        if reference.violation == Some(Violation::Spin) {
+            return Err(self.failure(0, &reference, Violation::Spin));
+        }
+        self.without_faults.tail = reference.tail;
         self.without_faults.size = self.check_without_faults()?.size;
+        if let Some(violation) = reference.violation.clone() {
+            return Err(self.failure(0, &reference, violation));
+        }
         if compares_end_state {
-            REFERENCE_SEEDS.into_iter().try_for_each(|seed| self.learn_end_state(seed))?;
+            self.expected = Some(Expected::new(reference.end_state()));
+            // A second run shows which fields chance decides.
+            self.learn_end_state(1)?;
         }
         let mut summary = Summary::default();
         for (index, seed) in seeds.enumerate() {
             summary.add(&self.check_seed(seed, index % REPEAT_INTERVAL == 0)?);
         }
+        summary.uncompared = self.expected.iter().flat_map(Expected::varying_fields).collect();
         Ok(summary)
     }
 
@@ -50,13 +60,14 @@ impl Search<'_> {
         }
     }
 
+    fn play_to_timeout(&self, seed: u64) -> Outcome {
+        Run { seed, end: End::AtTimeout, tail: Duration::ZERO, ..self.without_faults.clone() }.play()
+    }
+
     fn learn_end_state(&mut self, seed: u64) -> Result<(), Failure> {
-        let outcome = Run { seed, end: End::AtTimeout, ..self.without_faults.clone() }.play();
-        let violation = outcome.violation.clone().or_else(|| {
-            let end_state = outcome.end_state();
-            let expected = self.expected.get_or_insert_with(|| Expected::new(end_state.clone()));
-            expected.allow(&end_state).err().map(Violation::EndState)
-        });
+        let outcome = self.play_to_timeout(seed);
+        let learn = || self.expected.as_mut()?.allow(&outcome.end_state()).err().map(Violation::EndState);
+        let violation = outcome.violation.clone().or_else(learn);
         violation.map_or(Ok(()), |violation| Err(self.failure(seed, &outcome, violation)))
     }
 
@@ -66,6 +77,9 @@ impl Search<'_> {
         if matches!(outcome.violation, Some(Violation::EndState(_))) {
             self.learn_end_state(seed)?;
             outcome = self.with_faults(seed).play();
+        }
+        if outcome.violation == Some(Violation::Spin) {
+            return Err(self.failure(seed, &outcome, Violation::Spin));
         }
         let run = self.with_faults(seed);
         if plays_twice || outcome.violation.is_some() {

@@ -4,6 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 
 use crate::{
     Failure, Fault, Summary, World,
+    history::EPOCH,
     report::Length,
     run::{self, End, Run},
     search::Search,
@@ -78,7 +79,7 @@ impl<'a> Simulation<'a> {
 
     /// How long the controllers may take to reach the end state, in simulated time. The default is 5 minutes.
     ///
-    /// After faults they get 1000 s more, which is the longest default back-off.
+    /// Timers that are longer go untested. After faults they get 1000 s more, which is the longest default back-off.
     pub fn settle_timeout(mut self, limit: Duration) -> Self {
         self.settle_timeout = limit;
         self
@@ -114,8 +115,9 @@ impl<'a> Simulation<'a> {
             seed: 0,
             faults: &[],
             size: 0,
-            only_at: None,
-            epoch: run::EPOCH,
+            tail: Duration::ZERO,
+            only: None,
+            epoch: EPOCH,
             settle_timeout: self.settle_timeout,
             end: End::AtRest,
         };

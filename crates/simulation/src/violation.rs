@@ -13,6 +13,7 @@ pub(crate) enum Violation {
     Exit(String),
     Setup(String),
     NoRest(usize),
+    Spin,
     /// It could not fail.
     Vacuous,
     NotRepeatable(String),
@@ -40,8 +41,11 @@ impl fmt::Display for Violation {
             Self::Workload(error) => write!(f, "the workload failed: {error}"),
             Self::Setup(error) => write!(f, "the API server cannot start: {error}"),
             Self::NoRest(steps) => write!(f, "it has not come to rest after {steps} requests and writes"),
+            Self::Spin => {
+                f.write_str("simulated time stands still, since a task never waits. Look for a requeue after no time")
+            }
             Self::Vacuous => {
-                f.write_str("no process has written anything, and there is no check, so nothing is tested")
+                f.write_str("no process has written anything, and there is no `eventually`, so nothing is tested")
             }
             Self::NotRepeatable(sign) => write!(f, "it is not repeatable: {sign}"),
         }

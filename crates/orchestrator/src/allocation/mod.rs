@@ -22,6 +22,8 @@ mod scheduler;
 mod selector;
 mod send;
 mod server_cache;
+#[cfg(test)]
+mod simulation;
 mod typos;
 mod wait;
 mod write;

@@ -5,7 +5,7 @@
 //!
 //! `REGATTA_SEEDS=FROM..TO` runs other seeds than the usual ones.
 
-mod store;
+pub(crate) mod store;
 mod world;
 
 use std::{ops::Range, panic, sync::Arc, time::Duration};
@@ -31,7 +31,7 @@ const SPARE_SERVERS: i32 = 2;
 const SPARE_SEATS: i64 = 6;
 
 /// Runs `history` once for each seed, and names the seed of a failure.
-fn for_seeds(usual: Range<u64>, history: impl Fn(&mut Rng) + panic::RefUnwindSafe) {
+pub(crate) fn for_seeds(usual: Range<u64>, history: impl Fn(&mut Rng) + panic::RefUnwindSafe) {
     let chosen = std::env::var("REGATTA_SEEDS").ok().map(|text| {
         let (from, to) = text.split_once("..").expect("REGATTA_SEEDS is FROM..TO");
         from.parse().unwrap()..to.parse().unwrap()

@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::Patch};
-use regatta_api::{Fleet, GameServer, GameServerState};
+use regatta_api::{Fleet, GameServer, GameServerState, build::BuildPhase};
 use regatta_runtime::Key;
 use regatta_simulation::{Fault, Simulation, State, World};
 use serde_json::json;
@@ -60,7 +60,11 @@ fn simulation(crash: Crash, add_checks: fn(&mut World)) -> Simulation<'static> {
             create_fleet(&context, REPLICAS, json!({})).await?;
             let is_trusted = |state: &State| {
                 good_and_ready(state) == REPLICAS
-                    && json!(state.list::<Fleet>()[0].status)["builds"][0]["phase"] == "Trusted"
+                    && state.list::<Fleet>()[0]
+                        .status
+                        .iter()
+                        .flat_map(|status| &status.builds)
+                        .any(|build| matches!(build.phase, BuildPhase::Trusted | BuildPhase::Promoted))
             };
             context.until("the first build is trusted", is_trusted).await?;
             patch_fleet(&context, json!({"template": {"metadata": {"labels": {"build": BAD}}}})).await?;

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) const FLEET: &str = "arena";
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Wraps a replica's client, to plant a bug.
+/// Wraps the client of a replica or an SDK server, to plant a bug.
 pub(crate) type Middleware = fn(kube::Client) -> kube::Client;
 
 /// The replicas that are running. Clones share them.
@@ -32,7 +32,7 @@ struct Replica {
 
 /// The workloads are random, so each run has an end state of its own.
 pub(crate) fn simulate(setup: impl Fn(&mut World) + 'static) -> Simulation<'static> {
-    Simulation::new(setup).crds(regatta_api::crds()).without_comparison()
+    Simulation::new(setup).crds(regatta_api::crds()).without_comparison().settle_timeout(Duration::from_secs(30))
 }
 
 impl Replicas {

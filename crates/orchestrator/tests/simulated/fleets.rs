@@ -98,7 +98,7 @@ pub(crate) fn simulation(scaling: Scaling, middleware: Middleware) -> Simulation
             let for_games = matches.clone();
             kubelet::start(&context, move |game| play(game, for_games.clone()));
             create_fleet(&context, 2, json!({})).await?;
-            let requests = (0..MATCHES).map(|number| request(&context, &replicas, &matches, number));
+            let requests = (0..MATCHES).map(|number| request(&context, &replicas, &matches, number, scaling));
             futures::try_join!(operate(context.named("operator"), scaling), try_join_all(requests)).map(drop)
         });
     })
@@ -148,11 +148,17 @@ async fn request(
     replicas: &Replicas,
     matches: &Mutex<Matches>,
     number: usize,
+    scaling: Scaling,
 ) -> Result<(), BoxError> {
     let context = context.named(&format!("request {number}"));
     let mut rng = context.rng();
     sleep(Duration::from_secs(5)).await;
     pause(&mut rng, 5000).await;
+    if scaling == Scaling::ByHand {
+        // So that requests often race a scale-down.
+        patch_fleet(&context, json!({"replicas": rng.usize(1..4)})).await?;
+        pause(&mut rng, 40).await;
+    }
     let spec = json!({"metadata": {"annotations": {keys::WAIT: rng.bool().then_some("5s")}}});
     let spec = if rng.bool() { with_id(spec, number) } else { spec };
     let name = replicas.insist(&spec).await?.game_server_name;

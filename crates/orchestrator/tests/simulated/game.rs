@@ -20,6 +20,8 @@ use regatta_simulation::{Context, Process};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use crate::cluster::Middleware;
+
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Clones share one SDK server, which runs until the last is dropped.
@@ -38,11 +40,12 @@ pub(crate) struct Channel(Arc<Mutex<Option<(Sidecar, CancellationToken)>>>);
 struct KubeTransport(kube::Client);
 
 impl Game {
-    pub(crate) fn start(context: &Context, name: String) -> Self {
+    pub(crate) fn start(context: &Context, name: String, middleware: Middleware) -> Self {
         let channel = Channel::default();
         let (instances, server) = (channel.clone(), name.clone());
         let sidecar = context.spawn(&format!("sidecar of {name}"), move |kube| {
-            let sidecar = Sidecar::with_transport("default".into(), server.clone(), Box::new(KubeTransport(kube)));
+            let sidecar =
+                Sidecar::with_transport("default".into(), server.clone(), Box::new(KubeTransport(middleware(kube))));
             let dead = CancellationToken::new();
             *instances.0.lock() = Some((sidecar.clone(), dead.clone()));
             async move {

@@ -11,12 +11,22 @@ use regatta_simulation::Context;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::game::Game;
+use crate::{cluster::Middleware, game::Game};
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
 
-pub(crate) fn start<Play>(context: &Context, play: impl Fn(Game) -> Play + Send + 'static)
-where
+pub(crate) fn start<Play: Future<Output = ()> + Send + 'static>(
+    context: &Context,
+    play: impl Fn(Game) -> Play + Send + 'static,
+) {
+    start_behind(context, |kube| kube, play);
+}
+
+pub(crate) fn start_behind<Play>(
+    context: &Context,
+    middleware: Middleware,
+    play: impl Fn(Game) -> Play + Send + 'static,
+) where
     Play: Future<Output = ()> + Send + 'static,
 {
     let context = context.named("kubelet");
@@ -29,7 +39,7 @@ where
             running.retain(|uid, _| live.iter().any(|pod| pod.uid() == *uid));
             for pod in live {
                 running.entry(pod.uid()).or_insert_with(|| {
-                    let (game, killed) = (Game::start(&context, pod.name_any()), CancellationToken::new());
+                    let (game, killed) = (Game::start(&context, pod.name_any(), middleware), CancellationToken::new());
                     tokio::spawn(killed.clone().run_until_cancelled_owned(play(game.clone())));
                     (game, killed.drop_guard())
                 });

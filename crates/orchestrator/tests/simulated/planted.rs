@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     fleets::{self, Scaling},
     joins::{self, Requests},
-    reserve::{self, Answer},
+    reserve,
 };
 
 fn find(simulation: Simulation<'_>) -> Failure {
@@ -17,7 +17,7 @@ fn find(simulation: Simulation<'_>) -> Failure {
     failure
 }
 
-/// Takes the version out of each merge patch that `is_target` picks.
+/// Takes the version out of each patch that `is_target` picks.
 fn unconditional(kube: kube::Client, is_target: fn(&Value) -> bool) -> kube::Client {
     let relay = move |request: http::Request<Body>| {
         let kube = kube.clone();
@@ -25,7 +25,10 @@ fn unconditional(kube: kube::Client, is_target: fn(&Value) -> bool) -> kube::Cli
             let (head, body) = request.into_parts();
             let mut body = body.collect_bytes().await?.to_vec();
             if let Some(mut patch) = serde_json::from_slice(&body).ok().filter(is_target) {
-                patch["metadata"]["resourceVersion"].take();
+                match &mut patch {
+                    Value::Array(steps) => steps.retain(|step| step["path"] != "/metadata/resourceVersion"),
+                    merge => _ = merge["metadata"]["resourceVersion"].take(),
+                }
                 body = patch.to_string().into_bytes();
             }
             kube.send(http::Request::from_parts(head, body.into())).await
@@ -53,8 +56,10 @@ fn a_join_that_is_not_conditional() {
 }
 
 #[test]
-fn a_reserve_that_answers_before_it_is_stored() {
-    let cause = find(reserve::simulation(Answer::AtOnce)).cause();
+fn a_reserve_that_overwrites_an_allocation() {
+    let planted = |kube| unconditional(kube, |patch| patch.is_array() && patch.to_string().contains(r#""Reserved""#));
+
+    let cause = find(reserve::simulation(planted)).cause();
 
     assert!(cause.contains("the server was given twice"), "{cause}");
 }

@@ -9,23 +9,16 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    cluster::{Replicas, create_fleet, pause, simulate},
+    cluster::{Middleware, Replicas, create_fleet, pause, simulate},
     kubelet,
 };
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Answer {
-    OnceStored,
-    /// Before it is known whether the server is still free.
-    AtOnce,
-}
-
 #[test]
 fn a_game_and_a_matchmaker_never_both_get_the_server() {
-    simulation(Answer::OnceStored).seeds(0..10).check();
+    simulation(|kube| kube).seeds(0..10).check();
 }
 
-pub(crate) fn simulation(answer: Answer) -> Simulation<'static> {
+pub(crate) fn simulation(sidecar_middleware: Middleware) -> Simulation<'static> {
     simulate(move |world| {
         let replicas = Replicas::install(world, &["regatta"], |kube| kube);
         let taken = Arc::new(Mutex::new(BTreeSet::new()));
@@ -37,15 +30,13 @@ pub(crate) fn simulation(answer: Answer) -> Simulation<'static> {
             // The allocator answers by then.
             let start = Instant::now() + Duration::from_secs(7);
             let game_wins = win.clone();
-            kubelet::start(&context, move |game| {
+            kubelet::start_behind(&context, sidecar_middleware, move |game| {
                 let win = game_wins.clone();
                 async move {
                     game.become_ready().await;
                     sleep_until(start).await;
-                    pause(&mut game.context.rng(), 100).await;
-                    let mut sdk = game.sdk();
-                    let reserved = tokio::spawn(async move { sdk.reserve(proto::Duration { seconds: 0 }).await });
-                    if answer == Answer::AtOnce || reserved.await.unwrap().is_ok() {
+                    pause(&mut game.context.rng(), 15).await;
+                    if game.sdk().reserve(proto::Duration { seconds: 0 }).await.is_ok() {
                         win(&game.context, game.name);
                     }
                 }
@@ -53,7 +44,7 @@ pub(crate) fn simulation(answer: Answer) -> Simulation<'static> {
             create_fleet(&context, 1, json!({})).await?;
             let context = context.named("matchmaker");
             sleep_until(start).await;
-            pause(&mut context.rng(), 100).await;
+            pause(&mut context.rng(), 10).await;
             if let Some(granted) = replicas.allocate(&json!({})).await {
                 win(&context, granted.game_server_name);
             }

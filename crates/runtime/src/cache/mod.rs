@@ -20,7 +20,7 @@ use crate::{Key, Object};
 pub(crate) use self::{
     decode::{MaybeDecoded, for_each_page},
     namespace_watch::NamespaceWatch,
-    registry::{AnyCache, Caches},
+    registry::{AnyCache, Caches, ObserverGuard},
     scope::is_namespaced,
 };
 pub use self::{index::Index, scope::Scope};

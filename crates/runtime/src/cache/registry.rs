@@ -1,6 +1,6 @@
 //! A manager's caches, whatever their kinds.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, mem, sync::Arc};
 
 use futures::future::BoxFuture;
 use parking_lot::RwLock;
@@ -16,6 +16,7 @@ pub(crate) trait AnyCache: Any + Send + Sync {
     fn watches(&self) -> &[NamespaceWatch];
     /// Whether the object with this key and UID is there, and not yet being deleted.
     fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool;
+    fn drop_observers(&self);
     /// One task for each watch.
     fn follow(&self, client: &kube::Client, instruments: &Instruments) -> Vec<BoxFuture<'static, ()>>;
 }
@@ -41,6 +42,13 @@ impl<K: Object> AnyCache for Cache<K> {
         self.get(key).is_some_and(|held| held.meta().uid.as_deref() == uid && held.meta().deletion_timestamp.is_none())
     }
 
+    fn drop_observers(&self) {
+        // Outside the locks, since what an observer holds may use this cache as it is dropped.
+        let observers = mem::take(&mut *self.0.observers.lock());
+        let list_observers = mem::take(&mut *self.0.list_observers.lock());
+        drop((observers, list_observers));
+    }
+
     fn follow(&self, client: &kube::Client, instruments: &Instruments) -> Vec<BoxFuture<'static, ()>> {
         let skipped = instruments.undecodable.get_or_create_owned(&[("kind", self.kind())]);
         let follow = |watch: &NamespaceWatch| {
@@ -52,6 +60,15 @@ impl<K: Object> AnyCache for Cache<K> {
 
 #[derive(Clone, Default)]
 pub(crate) struct Caches(Arc<RwLock<Vec<Arc<dyn AnyCache>>>>);
+
+/// Drops the caches' observers when it is dropped. One that holds a client holds its own cache, and neither would be freed.
+pub(crate) struct ObserverGuard(pub(crate) Caches);
+
+impl Drop for ObserverGuard {
+    fn drop(&mut self) {
+        self.0.all().iter().for_each(|cache| cache.drop_observers());
+    }
+}
 
 impl Caches {
     pub(crate) fn get_or_insert<K: Object>(&self, scope: Scope) -> Cache<K> {

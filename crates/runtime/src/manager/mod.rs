@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use crate::{
     BoxError, Cache, Client, Controller, Election, Endpoints, Leadership, Metrics, Object, Reconciler, Scope, Shutdown,
     Webhooks,
-    cache::{Caches, NamespaceWatch},
+    cache::{Caches, NamespaceWatch, ObserverGuard},
     client::{EventQueue, EventSender},
     election::Elector,
 };
@@ -21,6 +21,7 @@ pub struct Manager {
     kube: kube::Client,
     scope: Scope,
     caches: Caches,
+    _observers: ObserverGuard,
     metrics: Metrics,
     events: EventQueue,
     event_sender: EventSender,
@@ -43,10 +44,12 @@ impl Manager {
     /// A manager with no caches and no controllers.
     pub fn new(kube: kube::Client) -> Self {
         let (events, event_sender) = EventSender::new(kube.clone());
+        let caches = Caches::default();
         Self {
             kube,
             scope: Scope::all(),
-            caches: Caches::default(),
+            _observers: ObserverGuard(caches.clone()),
+            caches,
             metrics: Metrics::new(),
             events,
             event_sender,

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     Fault,
-    history::{ACTOR, Action, EVENTS, is_background},
+    history::{ACTOR, Action, EVENTS, OTHER_WRITER, is_background},
     schedule::Delivery,
 };
 
@@ -98,7 +98,7 @@ async fn arrive(
     }
     let server = &connection.network.server;
     if is_overtaken {
-        server.touch(&target).await;
+        ACTOR.scope(OTHER_WRITER.into(), server.touch(&target)).await;
     }
     let response = server.handle(request).await;
     let matters = is_write(&target) && *target.resource != *EVENTS;
@@ -149,7 +149,11 @@ fn describe(fault: Fault, target: &Target, duration: Duration) -> String {
         Fault::SlowReply => format!("waits {duration:.1?} for the reply to its {request}"),
         Fault::StaleList => format!("gets an answer from the past to its {request}"),
         Fault::TwoLeaders => format!("has a second leader beside it for {duration:.1?}"),
-        Fault::DelayedEvents | Fault::MergedEvents | Fault::ExpiredWatch | Fault::BrokenWatch => {
+        Fault::CrashBeforeEvent
+        | Fault::DelayedEvents
+        | Fault::MergedEvents
+        | Fault::ExpiredWatch
+        | Fault::BrokenWatch => {
             unreachable!("it strikes only events")
         }
     }

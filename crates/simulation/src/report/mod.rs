@@ -15,6 +15,8 @@ pub struct Summary {
     pub seeds: u64,
     /// How often each fault struck.
     pub faults: BTreeMap<Fault, u64>,
+    /// The fields that differ among runs without faults, and so were left out of the comparison of end states.
+    pub uncompared: Vec<String>,
     /// A hash of every request, write and fault, with its time and its object. One build always gives the same.
     pub digest: u64,
 }
@@ -22,7 +24,7 @@ pub struct Summary {
 impl Summary {
     pub(crate) fn add(&mut self, outcome: &Outcome) {
         self.seeds += 1;
-        outcome.struck.iter().for_each(|(_, fault)| *self.faults.entry(*fault).or_default() += 1);
+        outcome.struck.iter().for_each(|strike| *self.faults.entry(strike.fault).or_default() += 1);
         self.digest = digest((self.digest, &outcome.steps));
     }
 }
@@ -38,7 +40,7 @@ pub struct Failure {
 
 impl Failure {
     pub(crate) fn new(seed: u64, outcome: &Outcome, violation: Violation, length: Length) -> Self {
-        let faults = outcome.struck.iter().map(|(_, fault)| *fault).collect();
+        let faults = outcome.struck.iter().map(|strike| strike.fault).collect();
         Self { seed, faults, violation, story: story::tell(&outcome.steps, length) }
     }
 

@@ -67,9 +67,6 @@ fn a_missing_finalizer() {
                                 client.add_finalizer(&map, FINALIZER).await?;
                             }
                             rows.lock().insert(key);
-                            client
-                                .edit(&map, |map| _ = map.labels_mut().insert("state".into(), "stored".into()))
-                                .await?;
                         }
                         Some(map) => {
                             rows.lock().remove(&key);
@@ -91,7 +88,7 @@ fn a_missing_finalizer() {
         .without([TwoLeaders])
     };
 
-    let failure = find(simulation, &[CrashBeforeWrite, CrashAfterWrite]);
+    let failure = find(simulation, &[CrashBeforeEvent]);
 
     assert_eq!(failure.cause(), r#""no row is left" does not hold in the end"#);
 }
@@ -121,7 +118,7 @@ pub(crate) fn provisioner(version: Version) -> Simulation<'static> {
 
 #[test]
 fn a_create_that_is_not_idempotent() {
-    let failure = find(provisioner, &[LostReply, LateWrite, TwoLeaders]);
+    let failure = find(provisioner, &[CrashBeforeEvent, LostReply, LateWrite, TwoLeaders]);
 
     assert!(failure.cause().ends_with("-*: there are 2, not 1"));
 }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use regatta_runtime::Manager;
@@ -93,6 +95,55 @@ fn a_field_that_varies_without_faults_is_not_compared_but_other_objects_are() {
         })
     };
 
-    assert_eq!(with_random(false).seeds(0..10).check().seeds, 10);
+    assert_eq!(with_random(false).seeds(0..10).check().uncompared, ["configmaps: metadata.labels.state"]);
     assert!(with_random(true).explore().unwrap_err().to_string().contains("call `without_comparison()`"));
+}
+
+#[test]
+fn a_run_leaves_nothing_behind() {
+    let held = Arc::new(());
+    let simulation = Simulation::new(|world| {
+        let held = held.clone();
+        world.manager("controller", move |kube| {
+            let mut manager = Manager::new(kube);
+            let (client, held) = (manager.client("observer"), held.clone());
+            manager.cache::<ConfigMap>().observe(move |_| drop((client.clone(), held.clone())));
+            manager
+        });
+        world.workload(async |context| create(&context, "a", "new").await);
+        world.eventually("there is a map", |state| state.list::<ConfigMap>().len() == 1);
+    });
+
+    simulation.seeds(0..20).check();
+
+    assert_eq!(Arc::strong_count(&held), 1);
+}
+
+#[test]
+fn faults_also_strike_what_a_timer_does_later() {
+    let simulation = Simulation::new(|world| {
+        world.process("cleaner", |kube| async {
+            pause(60_000).await;
+            kube::Api::<ConfigMap>::default_namespaced(kube).delete("a", &Default::default()).await.map(drop)
+        });
+        world.workload(async |context| create(&context, "a", "new").await);
+    });
+
+    let summary = simulation.without_comparison().seeds(0..50).check();
+
+    assert!(summary.faults.contains_key(&Fault::CrashBeforeWrite), "{summary:?}");
+}
+
+#[test]
+#[ignore = "it spins for half a minute"]
+fn a_spin_is_reported() {
+    let cause = cause_of(|world| {
+        world.workload(async |_| {
+            loop {
+                tokio::spawn(async {}).await?;
+            }
+        });
+    });
+
+    assert!(cause.starts_with("simulated time stands still"), "{cause}");
 }

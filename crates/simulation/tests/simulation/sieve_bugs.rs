@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, ResourceExt, api::ListParams};
-use regatta_runtime::IgnoreNotFound;
-use regatta_simulation::{Fault::*, Simulation};
+use regatta_runtime::{IgnoreNotFound, Key};
+use regatta_simulation::{Fault, Fault::*, Simulation};
 
 use crate::support::{Version::*, *};
 
@@ -30,7 +30,7 @@ fn a_crash_between_two_writes() {
         })
     };
 
-    let failure = find(simulation, &[CrashBeforeWrite, CrashAfterWrite, LostReply, LateWrite]);
+    let failure = find(simulation, &[CrashBeforeEvent, CrashBeforeWrite, CrashAfterWrite, LostReply, LateWrite]);
 
     assert!(failure.cause().ends_with("Secret a: there are 0, not 1"));
 }
@@ -62,15 +62,12 @@ fn a_state_that_the_controller_never_sees() {
                 create(&context, "a", "second").await
             });
         })
-        .without([
-            TwoLeaders,
-            CrashBeforeWrite,
-            CrashAfterWrite,
-            SlowRequest,
-            SlowReply,
-            LateWrite,
-            DelayedEvents,
-        ])
+        .without(
+            Fault::ALL
+                .iter()
+                .copied()
+                .filter(|fault| version == Planted && ![MergedEvents, ExpiredWatch].contains(fault)),
+        )
     };
 
     let failure = find(simulation, &[MergedEvents, ExpiredWatch]);
@@ -98,11 +95,14 @@ fn a_stale_view_after_a_reconnect() {
             world.process("collector", move |kube| delete_orphans(kube, version));
             world.workload(async |context| {
                 create(&context, "a", "new").await?;
-                let secret = secret_for(&regatta_runtime::Key::new("default", "a"));
-                context.api().create(&Default::default(), &secret).await?;
+                for name in ["a", "orphan"] {
+                    context.api().create(&Default::default(), &secret_for(&Key::new("default", name))).await?;
+                }
                 Ok(())
             });
-            world.each_write::<Secret>("a Secret in use stays", |_, after| after.is_some());
+            world.each_write::<Secret>("a Secret in use stays", |before, after| {
+                after.is_some() || before.is_some_and(|secret| secret.name_any() == "orphan")
+            });
         })
     };
 
