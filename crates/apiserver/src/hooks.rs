@@ -1,6 +1,10 @@
 //! The functions that an embedding program plugs in.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture, stream::BoxStream};
@@ -50,7 +54,7 @@ pub struct LogRequest {
 
 pub(crate) type Hook<In = Review, Out = Review> = Arc<dyn Fn(In) -> BoxFuture<'static, ApiResult<Out>> + Send + Sync>;
 
-/// Takes an `AdmissionReview` and answers with one.
+/// Takes an `AdmissionReview` or a `ConversionReview`, and answers with one.
 pub(crate) type Webhook = Box<dyn Fn(Value) -> BoxFuture<'static, Value> + Send + Sync>;
 
 pub(crate) type LogStream = BoxStream<'static, io::Result<Bytes>>;
@@ -69,4 +73,5 @@ pub(crate) struct Hooks {
     pub(crate) validating: HashMap<Arc<str>, Vec<Hook>>,
     pub(crate) mutating_webhooks: HashMap<Arc<str>, Vec<Webhook>>,
     pub(crate) validating_webhooks: HashMap<Arc<str>, Vec<Webhook>>,
+    pub(crate) conversion_webhooks: BTreeMap<Arc<str>, Webhook>,
 }

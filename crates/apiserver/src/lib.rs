@@ -28,6 +28,8 @@
 //! | Its custom resources | [`Builder::crd`] |
 //! | Deployments, Services, or another built-in kind | [`Builder::inert`] |
 //! | Its admission handlers | [`Builder::mutating_webhook`], [`Builder::validating_webhook`] |
+//! | Its conversion handler | [`Builder::conversion_webhook`] |
+//! | The CEL rules of its CRDs | Nothing, with the cargo feature `cel` |
 //! | Conflicts, errors, lost replies, stale or broken watches | [`ApiServer::faulty_client`] |
 //! | kubectl, or a program of its own | [`ApiServer::kubeconfig`] |
 //!
@@ -46,6 +48,7 @@
 //! | `catalog` | The resources that are served, each with its `Strategy` of defaults and validation |
 //! | `kinds` | The built-in resources. Add one to `kinds::built_in` |
 //! | `schema` | The pruning, defaulting and validation of custom resources |
+//! | `conversion` | The calls to a custom resource's conversion webhook |
 //! | `fieldmanager`, `patch` | Server-side apply, and the other three types of patch |
 //! | `garbage_collector` | The task that deletes what has lost its owner, namespace or CRD |
 //! | `status_error`, `field_error` | Errors, in the words that clients compare |
@@ -57,6 +60,7 @@
 mod arbitrary;
 mod auth;
 mod catalog;
+mod conversion;
 mod data_dir;
 mod error;
 mod field_error;

@@ -1,16 +1,21 @@
-//! The description of one served resource.
+//! The description of one resource, in one version.
 
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use super::{Column, Strategy};
+use super::{Column, Strategy, Versions};
 use crate::{fieldmanager::Layout, hooks::Hook, schema::Schema, store::Key};
 
 pub(crate) struct Resource {
     pub(crate) id: Arc<str>,
     pub(crate) group: String,
     pub(crate) version: String,
+    pub(crate) served: bool,
+    /// The warning that every request for this version gets.
+    pub(crate) deprecation: Option<String>,
+    /// `None` if this version is the only one.
+    pub(crate) versions: Option<Arc<Versions>>,
     pub(crate) kind: String,
     pub(crate) list_kind: String,
     pub(crate) plural: String,
@@ -33,7 +38,7 @@ pub(crate) struct Resource {
 pub(crate) enum ResourceType {
     BuiltIn(Strategy),
     Custom {
-        schema: Box<Schema>,
+        schema: Arc<Schema>,
         published: Value,
     },
     /// Answers a create, and stores nothing.

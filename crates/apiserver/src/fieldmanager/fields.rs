@@ -27,7 +27,7 @@ impl FieldSet {
         set
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         !self.includes_self && self.children.is_empty()
     }
 
@@ -41,18 +41,18 @@ impl FieldSet {
         }
     }
 
-    pub(super) fn extend(&mut self, other: &Self) {
+    pub(crate) fn extend(&mut self, other: &Self) {
         self.includes_self |= other.includes_self;
         for (element, child) in &other.children {
             self.children.entry(element.clone()).or_default().extend(child);
         }
     }
 
-    pub(super) fn intersection(&self, other: &Self) -> Self {
+    pub(crate) fn intersection(&self, other: &Self) -> Self {
         self.filter(other, true)
     }
 
-    pub(super) fn difference(&self, other: &Self) -> Self {
+    pub(crate) fn difference(&self, other: &Self) -> Self {
         self.filter(other, false)
     }
 

@@ -15,6 +15,8 @@ const FIELDS_TYPE: &str = "FieldsV1";
 pub(crate) struct ManagedFields {
     /// None of them is empty.
     pub(super) entries: BTreeMap<Manager, ManagedEntry>,
+    /// The owners in other versions than the one that is being written, by `apiVersion`. None is empty.
+    pub(super) others: BTreeMap<String, ManagedFields>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,11 +37,17 @@ impl<'a> AppliedConfig<'a> {
     pub(crate) fn new(configuration: &'a Value, layout: &'a Layout) -> Result<Self, String> {
         Ok(Self { configuration, layout, fields: layout.fields_of(configuration)? })
     }
+
+    /// `live` with the configuration laid over it, and the fields that it names.
+    pub(crate) fn overlay(self, live: &Value) -> (Value, FieldSet) {
+        (merge::overlay(live, self.configuration, self.layout), self.fields)
+    }
 }
 
 impl ManagedFields {
-    /// Reads `metadata.managedFields`. `None` if an entry is malformed.
-    pub(crate) fn decode(managed_fields: &Value) -> Option<Self> {
+    /// Reads `metadata.managedFields`. `None` if an entry is malformed. Without `api_version`, the kind has only
+    /// one version, and every entry counts as of that.
+    pub(crate) fn decode(managed_fields: &Value, api_version: Option<&str>) -> Option<Self> {
         let mut managed = Self::default();
         for entry in items(managed_fields) {
             if entry["fieldsType"] != FIELDS_TYPE || json::is_empty(&entry["apiVersion"]) {
@@ -50,7 +58,13 @@ impl ManagedFields {
                 Manager { name: plain(&entry["manager"]), operation, subresource: plain(&entry["subresource"]) };
             let fields = entry.get("fieldsV1").map_or(Some(FieldSet::default()), FieldSet::decode)?;
             if !fields.is_empty() {
-                managed.entries.insert(manager, ManagedEntry { fields, time: json::text(&entry["time"]).parse().ok() });
+                let owners = match api_version {
+                    Some(own) if entry["apiVersion"] != own => {
+                        managed.others.entry(plain(&entry["apiVersion"])).or_default()
+                    }
+                    _ => &mut managed,
+                };
+                owners.entries.insert(manager, ManagedEntry { fields, time: json::text(&entry["time"]).parse().ok() });
             }
         }
         Some(managed)
@@ -58,9 +72,15 @@ impl ManagedFields {
 
     /// Applies come before updates, and the older before the newer. With no entries, the result is null.
     pub(crate) fn encode(&self, api_version: &str) -> Value {
-        let mut entries = Vec::from_iter(&self.entries);
-        entries.sort_by_key(|(manager, owned)| (manager.operation, owned.time.map(|time| time.as_second())));
-        let entry = |(manager, owned): (&Manager, &ManagedEntry)| {
+        let versions = self.others.iter().map(|(version, owners)| (version.as_str(), owners));
+        let versions = [(api_version, self)].into_iter().chain(versions);
+        let mut entries = Vec::from_iter(versions.flat_map(|(version, owners)| {
+            owners.entries.iter().map(move |(manager, owned)| (manager, owned, version))
+        }));
+        entries.sort_by_key(|&(manager, owned, version)| {
+            (manager.operation, owned.time.map(|time| time.as_second()), manager, version)
+        });
+        let entry = |(manager, owned, api_version): (&Manager, &ManagedEntry, &str)| {
             let mut entry = json!({
                 "manager": manager.name, "operation": manager.operation, "apiVersion": api_version,
                 "fieldsType": FIELDS_TYPE, "fieldsV1": owned.fields.encode(),
@@ -73,7 +93,7 @@ impl ManagedFields {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.is_empty() && self.others.is_empty()
     }
 
     /// Records that `manager` turned `old` into `new`.
@@ -93,21 +113,41 @@ impl ManagedFields {
         now: Timestamp,
     ) -> (Value, Conflicts) {
         let AppliedConfig { configuration, layout, fields } = config;
-        let previous = self.entries.remove(manager).unwrap_or_default();
+        let nothing = FieldSet::default();
+        let previous = self.entries.get(manager).map_or(&nothing, |previous| &previous.fields);
         let mut kept = fields.clone();
-        self.entries.values().for_each(|other| kept.extend(&other.fields));
-        let object = merge::prune(&merge::overlay(live, configuration, layout), layout, &previous.fields, &kept);
+        self.entries.iter().filter(|(other, _)| *other != manager).for_each(|(_, other)| kept.extend(&other.fields));
+        let object = merge::prune(&merge::overlay(live, configuration, layout), layout, previous, &kept);
+        let conflicts = self.applied(manager, live, &object, config, now);
+        (object, conflicts)
+    }
 
-        let Comparison { written, removed } = Comparison::between(live, &object, layout);
+    /// Records that an apply turned `live` into `object`, and returns what it took from other managers.
+    pub(crate) fn applied(
+        &mut self,
+        manager: &Manager,
+        live: &Value,
+        object: &Value,
+        config: &AppliedConfig,
+        now: Timestamp,
+    ) -> Conflicts {
+        let previous_time = self.take_entry(manager).and_then(|(_, previous)| previous.time);
+        let conflicts = self.overwrite(live, object, config.layout);
+        if !config.fields.is_empty() {
+            let time = if object == live { previous_time } else { Some(now) };
+            self.entries.insert(manager.clone(), ManagedEntry { fields: config.fields.clone(), time });
+        }
+        conflicts
+    }
+
+    /// Releases what differs, and returns the part of that which was given another value.
+    pub(super) fn overwrite(&mut self, old: &Value, new: &Value, layout: &Layout) -> Conflicts {
+        let Comparison { written, removed } = Comparison::between(old, new, layout);
         let taken = self.entries.iter().map(|(other, owned)| (other.clone(), owned.fields.intersection(&written)));
         let conflicts = Conflicts::new(taken);
         self.release(&written);
         self.release(&removed);
-        if !fields.is_empty() {
-            let time = if object == *live { previous.time } else { Some(now) };
-            self.entries.insert(manager.clone(), ManagedEntry { fields: fields.clone(), time });
-        }
-        (object, conflicts)
+        conflicts
     }
 
     /// Makes `manager` the only owner of these fields.
@@ -130,6 +170,8 @@ impl ManagedFields {
     /// Whether the two differ at most in their times.
     pub(crate) fn has_the_owners_of(&self, other: &Self) -> bool {
         self.owners().eq(other.owners())
+            && self.others.keys().eq(other.others.keys())
+            && self.others.values().zip(other.others.values()).all(|(a, b)| a.has_the_owners_of(b))
     }
 
     fn owners(&self) -> impl Iterator<Item = (&Manager, &FieldSet)> {

@@ -19,6 +19,7 @@ mod path_element;
 #[cfg(test)]
 mod properties;
 mod schema;
+mod versions;
 
 pub(crate) use self::{
     conflict::Conflicts,

@@ -110,7 +110,7 @@ fn an_apply_gets_its_way_reports_what_it_takes_and_is_idempotent() {
             for owned in managed.entries.values() {
                 assert_eq!(owned.fields.difference(&present(&live, &layout)), FieldSet::default(), "seed {seed}");
             }
-            assert_eq!(ManagedFields::decode(&managed.encode("v1")).as_ref(), Some(&managed), "seed {seed}");
+            assert_eq!(ManagedFields::decode(&managed.encode("v1"), None).as_ref(), Some(&managed), "seed {seed}");
         }
     }
     assert!(contested > seeds() && peaceful > seeds(), "both outcomes are common: {contested} and {peaceful}");
@@ -156,6 +156,6 @@ proptest! {
         if let Ok(config) = AppliedConfig::new(&sent, &layout) {
             managed.apply(&manager(rng, Operation::Apply), &live, &config, now);
         }
-        prop_assert_eq!(ManagedFields::decode(&managed.encode("v1")), Some(managed));
+        prop_assert_eq!(ManagedFields::decode(&managed.encode("v1"), None), Some(managed));
     }
 }

@@ -45,7 +45,7 @@ impl Registry {
             return Err(resource.conflict(name, why));
         }
         metadata::check_name_in_url(&apply.configuration, name)?;
-        let mut object = apply.onto(&json!({"metadata": {"name": name}}), request)?;
+        let mut object = apply.onto(&json!({"metadata": {"name": name}}), None, request)?;
         request.decode(&mut object)?;
         self.insert(request, object).await
     }

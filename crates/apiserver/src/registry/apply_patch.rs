@@ -44,20 +44,30 @@ impl Apply {
         Err(status_error::bad_request(format!("the body is not a Scale: {why}")))
     }
 
+    /// `live` with the configuration laid over it, and the fields that the caller will own.
+    pub(super) fn overlay(&self, live: &Value, request: &WriteRequest) -> ApiResult<(Value, FieldSet)> {
+        Ok(applicable(&self.ownable_part(live, request), request)?.overlay(live))
+    }
+
     /// The whole object that the caller asks for, with its new owners and the caller's preconditions.
-    pub(super) fn onto(&self, live: &Value, request: &WriteRequest) -> ApiResult<Value> {
+    /// `merged` is that object, if it took other versions to work it out.
+    pub(super) fn onto(&self, live: &Value, merged: Option<Value>, request: &WriteRequest) -> ApiResult<Value> {
         let resource = request.resource;
         let now = Timestamp::now();
-        let mut configuration = self.ownable_part(request);
-        // With the name there, `metadata` stays when a manager gives up the last label in it.
-        json::set(&mut configuration, "metadata.name", metadata::name(live));
-        let config = AppliedConfig::new(&configuration, resource.layout())
-            .map_err(|why| status_error::bad_request(format!("the configuration cannot be applied: {why}")))?;
-        let mut managed = managed_fields::stored(live);
+        let configuration = self.ownable_part(live, request);
+        let config = applicable(&configuration, request)?;
+        let mut managed = managed_fields::stored(live, resource);
         if managed.is_empty() {
             managed = managed_fields::before_first_apply(live, resource, now);
         }
-        let (mut object, mut conflicts) = managed.apply(&request.manager(Operation::Apply), live, &config, now);
+        let manager = request.manager(Operation::Apply);
+        let (mut object, mut conflicts) = match merged {
+            None => managed.apply(&manager, live, &config, now),
+            Some(merged) => {
+                let conflicts = managed.applied(&manager, live, &merged, &config, now);
+                (merged, conflicts)
+            }
+        };
         managed.release(&FieldSet::only(&["metadata", "name"]));
 
         match request.target {
@@ -86,12 +96,21 @@ impl Apply {
         Ok(object)
     }
 
-    fn ownable_part(&self, request: &WriteRequest) -> Value {
-        let Target::Scale(paths) = request.target else {
-            return managed_fields::ownable_part(&self.configuration, request.resource, request.target);
-        };
+    fn ownable_part(&self, live: &Value, request: &WriteRequest) -> Value {
         let mut part = Value::Null;
-        json::set(&mut part, &paths.spec_replicas, self.configuration["spec"]["replicas"].clone());
+        match request.target {
+            Target::Scale(paths) => {
+                json::set(&mut part, &paths.spec_replicas, self.configuration["spec"]["replicas"].clone());
+            }
+            target => part = managed_fields::ownable_part(&self.configuration, request.resource, target),
+        }
+        // With the name there, `metadata` stays when a manager gives up the last label in it.
+        json::set(&mut part, "metadata.name", metadata::name(live));
         part
     }
+}
+
+fn applicable<'a>(configuration: &'a Value, request: &WriteRequest<'a>) -> ApiResult<AppliedConfig<'a>> {
+    AppliedConfig::new(configuration, request.resource.layout())
+        .map_err(|why| status_error::bad_request(format!("the configuration cannot be applied: {why}")))
 }

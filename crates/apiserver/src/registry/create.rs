@@ -45,11 +45,13 @@ impl Registry {
                     return Err(request.resource.already_exists(&key.name, existing.is_deleting()));
                 }
             } else if request.dry_run {
-                return Ok(object.to_string().into());
+                let (resource, stored) = (request.resource, self.to_storage(request.resource, object).await?);
+                return Ok(self.convert_one(resource, stored, &resource.api_version()).await?.to_string().into());
             } else {
-                let write = Write { key, value: object, kind: WriteKind::Create { parents } };
+                let value = self.to_storage(request.resource, object).await?;
+                let write = Write { key, value, kind: WriteKind::Create { parents } };
                 if let Some(created) = self.store.write(write).await? {
-                    return Ok(created.json.clone());
+                    return Ok(self.present(request.resource, created).await?.json.clone());
                 }
             }
         }

@@ -33,9 +33,9 @@ impl WriteRequest<'_> {
         let offered = if let Target::Whole = target { json::at(sent, MANAGED_FIELDS) } else { &Value::Null };
         // A client that drops or garbles the entries does not mean to change them.
         let mut managed = match offered {
-            Value::Null => stored(old),
+            Value::Null => stored(old, resource),
             _ if *offered == json!([]) || *offered == json!([{}]) => ManagedFields::default(),
-            _ => ManagedFields::decode(offered).unwrap_or_else(|| stored(old)),
+            _ => decode(offered, resource).unwrap_or_else(|| stored(old, resource)),
         };
         if !managed.is_empty() {
             let [old, new] = [old, sent].map(|object| ownable_part(object, resource, target));
@@ -45,8 +45,12 @@ impl WriteRequest<'_> {
     }
 }
 
-pub(super) fn stored(object: &Value) -> ManagedFields {
-    ManagedFields::decode(json::at(object, MANAGED_FIELDS)).unwrap_or_default()
+pub(super) fn stored(object: &Value, resource: &Resource) -> ManagedFields {
+    decode(json::at(object, MANAGED_FIELDS), resource).unwrap_or_default()
+}
+
+fn decode(entries: &Value, resource: &Resource) -> Option<ManagedFields> {
+    ManagedFields::decode(entries, resource.versions.as_ref().map(|_| resource.api_version()).as_deref())
 }
 
 pub(super) fn record(managed: &ManagedFields, object: &mut Value, resource: &Resource) -> ApiResult<()> {
@@ -102,11 +106,11 @@ pub(super) fn ownable_part(object: &Value, resource: &Resource, target: Target) 
 
 /// Whether a write changes nothing, or only the times in `managedFields`. That happens when
 /// defaults or hooks undo what the caller changed, and must not raise the version.
-pub(super) fn is_unchanged(object: &Value, old: &Value) -> bool {
+pub(super) fn is_unchanged(object: &Value, old: &Value, resource: &Resource) -> bool {
     if json::at(object, MANAGED_FIELDS) == json::at(old, MANAGED_FIELDS) {
         return object == old;
     }
     let mut rest = object.clone();
     json::copy(old, MANAGED_FIELDS, &mut rest);
-    rest == *old && stored(object).has_the_owners_of(&stored(old))
+    rest == *old && stored(object, resource).has_the_owners_of(&stored(old, resource))
 }

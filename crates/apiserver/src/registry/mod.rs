@@ -14,6 +14,8 @@ mod managed_fields;
 mod request;
 pub(crate) mod scale;
 mod update;
+mod versioned_fields;
+mod versions;
 mod webhook;
 
 use std::{

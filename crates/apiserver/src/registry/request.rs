@@ -15,6 +15,8 @@ use crate::{
 /// What the steps of one write share.
 pub(crate) struct WriteRequest<'a> {
     pub(crate) resource: &'a Resource,
+    /// The version in the path. Admission may see `resource` in another.
+    pub(crate) requested_version: &'a str,
     /// Empty for a cluster-scoped resource.
     pub(crate) namespace: &'a str,
     pub(crate) target: Target<'a>,
@@ -46,6 +48,7 @@ impl<'a> WriteRequest<'a> {
     pub(crate) fn new(resource: &'a Resource, namespace: &'a str) -> Self {
         Self {
             resource,
+            requested_version: &resource.version,
             namespace,
             target: Target::Whole,
             manager: "unknown",

@@ -14,6 +14,7 @@ use crate::{
     json::{self, entries},
     metadata::{self, MANAGED_FIELDS},
     patch::Patch,
+    resource_ids::CRDS,
     status_error::ApiResult,
     store::Object,
 };
@@ -26,13 +27,13 @@ pub(crate) enum Edit {
 
 impl Edit {
     /// The whole object, edited.
-    fn onto(&self, old: &Value, request: &WriteRequest) -> ApiResult<Value> {
+    fn onto(&self, old: &Value, merged: Option<Value>, request: &WriteRequest) -> ApiResult<Value> {
         match (self, request.target) {
             (Self::Put(object), Target::Whole | Target::Status) => Ok(object.clone()),
             (Self::Put(object), Target::Scale(paths)) => scale::apply(object.clone(), old, paths),
             (Self::Patch(patch), Target::Whole | Target::Status) => patch.apply(old.clone()),
             (Self::Patch(patch), Target::Scale(paths)) => scale::apply(patch.apply(scale::of(old, paths))?, old, paths),
-            (Self::Apply(apply), _) => apply.onto(old, request),
+            (Self::Apply(apply), _) => apply.onto(old, merged, request),
         }
     }
 }
@@ -47,17 +48,36 @@ impl Registry {
         let mut retry_lock = None;
         loop {
             request.warnings.clear();
-            let current = self.get(request.resource, request.namespace, name)?;
-            let old = current.value();
-            let sent = propose(request, &current, &old, edit)?;
-            let object = self.admit(request, sent, &old).await?;
-            let next = if managed_fields::is_unchanged(&object, &old) {
+            let resource = request.resource;
+            let current = self.get(resource, request.namespace, name)?;
+            let stored = current.value();
+            let converted = match resource.must_convert(&current) {
+                true => Some(self.present(resource, current.clone()).await?.value()),
+                false => None,
+            };
+            let old = converted.as_ref().unwrap_or(&stored);
+            let merged = match edit {
+                Edit::Apply(apply) => self.merge_across_versions(request, apply, old).await?,
+                Edit::Put(_) | Edit::Patch(_) => None,
+            };
+            let sent = edit.onto(old, merged, request)?;
+            let mut sent = propose(request, &current, old, edit, sent)?;
+            self.track_across_versions(request, edit, &mut sent, old).await?;
+            let object = self.admit(request, sent, old).await?;
+            // Compared as stored, so a write that changes nothing still moves an object to a new storage version.
+            let object = self.to_storage(resource, object).await?;
+            let redefines = resource.is(CRDS) && object["spec"] != stored["spec"] && !request.dry_run;
+            let next = if managed_fields::is_unchanged(&object, &stored, resource) {
                 Transition::Keep
             } else {
-                Transition::replace_or_remove(request.resource, object)
+                Transition::replace_or_remove(resource, object)
             };
             if let Some(written) = self.compare_and_swap(&current, next, request.dry_run).await? {
-                return Ok(written.object);
+                if redefines {
+                    // Their versions, columns or selectable fields may be gone. Clients resume what is still served.
+                    self.store.end_watches(&name.into());
+                }
+                return self.present(resource, written.object).await;
             }
             // A request that names a version is about to be refused, and need not queue for that.
             if retry_lock.is_none() && !names_a_version(edit) {
@@ -70,7 +90,7 @@ impl Registry {
         let resource = request.resource;
         if let Target::Status = request.target {
             let object = with_status_of(&sent, old, resource);
-            reject_if_invalid(resource, &object, self.field_errors(resource, &object, Some(old)))?;
+            reject_if_invalid(resource, &object, self.errors_in(request, &object, Some(old)))?;
             return Ok(object);
         }
         metadata::keep_system_fields(&mut sent, old);
@@ -89,11 +109,16 @@ impl Registry {
     }
 }
 
-/// The whole object that the caller asks for, if its preconditions hold.
-fn propose(request: &mut WriteRequest, current: &Object, old: &Value, edit: &Edit) -> ApiResult<Value> {
+/// Decodes the whole object that the caller asks for, if its preconditions hold.
+fn propose(
+    request: &mut WriteRequest,
+    current: &Object,
+    old: &Value,
+    edit: &Edit,
+    mut sent: Value,
+) -> ApiResult<Value> {
     let resource = request.resource;
     let name = current.key.name.as_str();
-    let mut sent = edit.onto(old, request)?;
     request.decode(&mut sent).map_err(|error| match edit {
         Edit::Put(_) | Edit::Apply(_) => error,
         Edit::Patch(_) => resource.invalid(name, vec![field_error::invalid("patch", "", error.message)]),

@@ -56,13 +56,15 @@ impl WriteRequest<'_> {
 
     fn review(&self, uid: &str, object: &Value, old: Option<&Value>) -> Value {
         let WriteRequest { resource: served, namespace, dry_run, .. } = *self;
-        let kind = json!({"group": served.group, "version": served.version, "kind": served.kind});
-        let resource = json!({"group": served.group, "version": served.version, "resource": served.plural});
+        let kind = |version| json!({"group": served.group, "version": version, "kind": served.kind});
+        let resource = |version| json!({"group": served.group, "version": version, "resource": served.plural});
+        let (seen, requested) = (served.version.as_str(), self.requested_version);
         let (operation, options) =
             if old.is_some() { ("UPDATE", "UpdateOptions") } else { ("CREATE", "CreateOptions") };
         let mut request = json!({
             "uid": uid, "operation": operation, "dryRun": dry_run,
-            "kind": kind, "requestKind": kind, "resource": resource, "requestResource": resource,
+            "kind": kind(seen), "requestKind": kind(requested),
+            "resource": resource(seen), "requestResource": resource(requested),
             "userInfo": {"username": "regatta-admin", "groups": ["system:masters", "system:authenticated"]},
             "options": {"apiVersion": "meta.k8s.io/v1", "kind": options},
             "object": object, "oldObject": old,

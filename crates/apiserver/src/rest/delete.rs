@@ -36,7 +36,8 @@ pub(super) async fn one(
     let written = call.api.registry.delete(request, name, &options).await?;
     let resource = request.resource;
     if !written.removed || resource.is(PODS) {
-        return Ok(response::whole(response::JSON, view.item(&written.object.json)));
+        let object = call.api.registry.present(resource, written.object).await?;
+        return Ok(response::whole(response::JSON, view.item(&object.json)));
     }
     let mut status = response::status_object(&Status::success());
     let uid = &written.object.meta.uid;
@@ -47,7 +48,7 @@ pub(super) async fn one(
 pub(super) async fn collection(call: Call<'_>, request: &mut WriteRequest<'_>, view: View) -> ApiResult<ApiResponse> {
     let options = read_options(call, request).await?;
     let registry = &call.api.registry;
-    let page = list::select(&registry.store, request.resource, call.route, call.query)?;
+    let page = list::select(registry, request.resource, call.route, call.query).await?;
     let request = &*request;
     let delete = async |index: usize| match registry.delete(request, &page.objects[index].key.name, &options).await {
         Err(error) if !error.is_not_found() => Err(error),

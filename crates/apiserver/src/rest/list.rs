@@ -10,9 +10,13 @@ use super::{Query, Route};
 use crate::{
     catalog::Resource,
     field_error,
+    registry::Registry,
     status_error::{self, ApiResult},
-    store::{Object, Scope, Store},
+    store::{Object, Scope},
 };
+
+/// Objects are converted before they are selected, this many at a time, so that a short page converts few.
+const CHUNK: usize = 100;
 
 pub(super) struct Page {
     pub(super) objects: Vec<Arc<Object>>,
@@ -36,19 +40,27 @@ pub(super) fn scope(resource: &Resource, route: &Route) -> Scope {
     }
 }
 
-pub(super) fn select(store: &Store, resource: &Resource, route: &Route, query: &Query) -> ApiResult<Page> {
+pub(super) async fn select(registry: &Registry, resource: &Resource, route: &Route, query: &Query) -> ApiResult<Page> {
     let cursor = query.get("continue").map(Cursor::decode).transpose()?;
-    let limit = query.nonzero("limit")?.and_then(|limit| usize::try_from(limit).ok());
+    let limit = query.nonzero("limit")?.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);
     let after = cursor.as_ref().map(|cursor| resource.key(&cursor.namespace, &cursor.name));
-    let (version, candidates) = {
-        let state = store.read();
+    let (version, mut candidates) = {
+        let state = registry.store.read();
         let version = choose_version(query, cursor.as_ref(), state.version())?;
         (version, state.list(&scope(resource, route), after.as_ref(), version)?)
     };
-    let mut matching = candidates.into_iter().filter(|object| route.selector.matches(object));
-    let objects: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).collect();
+    let mut objects = Vec::new();
+    for chunk in candidates.chunks_mut(CHUNK) {
+        registry.present_all(resource, chunk).await?;
+        objects.extend(chunk.iter().filter(|object| route.selector.matches(object)).cloned());
+        if objects.len() > limit {
+            break;
+        }
+    }
+    let has_more = objects.len() > limit;
+    objects.truncate(limit);
     let mut metadata = json!({"resourceVersion": version.to_string()});
-    if let (Some(last), Some(_)) = (objects.last(), matching.next()) {
+    if let Some(last) = objects.last().filter(|_| has_more) {
         let (namespace, name) = (last.key.namespace.clone(), last.key.name.clone());
         metadata["continue"] = BASE64.encode(json!(Cursor { version, namespace, name }).to_string()).into();
     }

@@ -38,7 +38,7 @@ pub(super) async fn serve(api: &Api, source: &Source, route: &Route, query: &Que
         }
         (Verb::List, ..) => {
             route.selector.check_fields(&pods.selectable)?;
-            let page = list::select(&api.registry.store, &pods, route, query)?;
+            let page = list::select(&api.registry, &pods, route, query).await?;
             let measured = if page.objects.is_empty() { HashMap::new() } else { measure().await? };
             let items: Value = page.objects.iter().filter_map(|pod| item(pod, &measured)).collect();
             let list =

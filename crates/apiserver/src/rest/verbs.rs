@@ -42,7 +42,7 @@ pub(super) async fn serve(call: Call<'_>, caller: &Caller, warnings: &mut Vec<St
         (_, Some(name)) if route.verb != Verb::Watch => on_object(call, &mut request, name, view).await,
         _ => on_collection(call, &mut request, view?).await,
     };
-    *warnings = request.warnings;
+    *warnings = resource.deprecation.iter().cloned().chain(request.warnings).collect();
     outcome
 }
 
@@ -53,10 +53,10 @@ fn find_resource(api: &Api, route: &Route) -> ApiResult<Arc<Resource>> {
             None => !resource.namespaced || route.name.is_none(),
         };
         // An id alone is ambiguous: `a.b` in the group `c` is `a` in the group `b.c`.
-        scope_fits && resource.group == route.group && resource.version == route.version
+        scope_fits && resource.group == route.group
     };
     let catalog = api.registry.catalog();
-    let found = catalog.get(&resource_id(&route.group, &route.plural)).filter(is_addressed);
+    let found = catalog.served(&resource_id(&route.group, &route.plural), &route.version).filter(is_addressed);
     let resource = found.ok_or_else(status_error::no_such_path)?;
     if resource.namespaced && route.namespace.is_none() && !matches!(route.verb, Verb::List | Verb::Watch) {
         return Err(status_error::not_allowed(format!("{} needs a namespace", route.verb.as_str())));
@@ -68,7 +68,7 @@ async fn on_collection(call: Call<'_>, request: &mut WriteRequest<'_>, view: Vie
     let Call { api, route, query, body, .. } = call;
     match route.verb {
         Verb::List => {
-            let page = list::select(&api.registry.store, request.resource, route, query)?;
+            let page = list::select(&api.registry, request.resource, route, query).await?;
             Ok(view.many(page.objects, &page.metadata))
         }
         Verb::Watch => watch::serve(api, route, query, view),
@@ -109,7 +109,7 @@ async fn on_object(
     };
     let view = view?;
     let object = match (route.verb, request.target) {
-        (Verb::Get, _) => api.registry.get(resource, namespace, name)?,
+        (Verb::Get, _) => api.registry.present(resource, api.registry.get(resource, namespace, name)?).await?,
         (Verb::Update, _) => api.registry.update(request, name, &Edit::Put(body.object().await?)).await?,
         (Verb::Patch, _) if body.is_apply() => {
             let apply = Apply { force: query.force(true)?, configuration: body.yaml().await? };

@@ -14,6 +14,8 @@ use super::{
     view::View,
 };
 use crate::{
+    catalog::Resource,
+    registry::Registry,
     selector::Selector,
     status_error::{self, ApiResult},
     store::{Change, Object, Subscription},
@@ -31,6 +33,7 @@ enum WatchEvent {
 }
 
 struct Watch {
+    registry: Arc<Registry>,
     subscription: Subscription,
     backlog: VecDeque<WatchEvent>,
     selector: Selector,
@@ -69,6 +72,7 @@ pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> ApiR
     let end = (initial_events == Some(true) && wants_bookmarks).then_some(WatchEvent::EndOfExisting);
     let missed = std::mem::take(&mut subscription.missed).into_iter().map(WatchEvent::Change);
     let watch = Watch {
+        registry: api.registry.clone(),
         subscription,
         backlog: existing.chain(end).chain(missed).collect(),
         selector: route.selector.clone(),
@@ -79,13 +83,47 @@ pub(super) fn serve(api: &Api, route: &Route, query: &Query, view: View) -> ApiR
     };
     let lines = stream::unfold(watch, |mut watch| async {
         loop {
-            let watch_event = watch.next().await?;
+            let mut watch_event = watch.next().await?;
+            if watch_event.must_convert(&watch.view.resource)
+                && let Err(error) = Box::pin(watch_event.convert(&watch.registry, &watch.view.resource)).await
+            {
+                // The client resumes from the last event that it got.
+                watch.backlog.clear();
+                watch.deadline = None;
+                return Some((Ok(error_event(&error)), watch));
+            }
             if let Some(line) = watch.encode(&watch_event) {
                 return Some((Ok(line), watch));
             }
         }
     });
     Ok(response::stream(JSON, lines.take_until(api.stop.clone().cancelled_owned())))
+}
+
+impl WatchEvent {
+    fn must_convert(&self, resource: &Resource) -> bool {
+        match self {
+            Self::Existing(object) => resource.must_convert(object),
+            Self::Change(change) => change.previous.iter().chain([&change.object]).any(|o| resource.must_convert(o)),
+            Self::EndOfExisting | Self::Bookmark(_) => false,
+        }
+    }
+
+    /// Selectors are about the version that is watched, so the previous state is converted too.
+    async fn convert(&mut self, registry: &Registry, resource: &Resource) -> ApiResult<()> {
+        match self {
+            Self::Existing(object) => registry.present_all(resource, std::slice::from_mut(object)).await?,
+            Self::Change(change) => {
+                let mut states = vec![change.object.clone()];
+                states.extend(change.previous.clone());
+                registry.present_all(resource, &mut states).await?;
+                let (object, previous) = (states[0].clone(), states.get(1).cloned());
+                *change = Change { object, previous, removed: change.removed }.into();
+            }
+            Self::EndOfExisting | Self::Bookmark(_) => {}
+        }
+        Ok(())
+    }
 }
 
 impl Watch {

@@ -2,6 +2,8 @@
 
 mod format;
 mod prune;
+#[cfg_attr(not(feature = "cel"), path = "no_rules.rs")]
+mod rules;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -9,7 +11,7 @@ use std::collections::BTreeMap;
 use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use self::{format::Format, prune::PruneState};
+use self::{format::Format, prune::PruneState, rules::Rules};
 use crate::{
     field_error::{self, FieldError, Path},
     json::{self, entries, items, text},
@@ -54,6 +56,8 @@ pub(crate) struct Schema {
     any_of: Vec<Schema>,
     one_of: Vec<Schema>,
     not: Option<Box<Schema>>,
+
+    rules: Rules,
 }
 
 #[derive(Debug, Default)]
@@ -70,7 +74,13 @@ impl Schema {
             errors.push(field_error::invalid(format!("{at}.type"), source["type"].clone(), why));
         }
         let pattern_bytes = MAX_BYTES_PER_PATTERN.min(MAX_PATTERN_BYTES / count_patterns(source).max(1));
-        Compiler { errors, structural: true, pattern_bytes }.schema(source, at)
+        let place = Place { is_root: true, has_old_value: true, rule_bytes: 0 };
+        Compiler { errors, structural: true, pattern_bytes, place }.schema(source, at)
+    }
+
+    /// The type of the field at a dotted path, if there is one.
+    pub(crate) fn type_at(&self, path: &str) -> Option<&'static str> {
+        path.split('.').try_fold(self, Self::field)?.of_type
     }
 }
 
@@ -84,18 +94,34 @@ struct Compiler<'a> {
     /// False below `allOf`, `anyOf`, `oneOf` and `not`, which only add constraints.
     structural: bool,
     pattern_bytes: usize,
+    place: Place,
+}
+
+/// What a node's rules must know of the rest of the schema.
+#[derive(Clone, Copy)]
+struct Place {
+    is_root: bool,
+    /// False within a list whose items have no keys, since nothing says which old item a new one was.
+    has_old_value: bool,
+    /// Of the rules that have been compiled so far.
+    rule_bytes: usize,
 }
 
 impl Compiler<'_> {
     fn schema(&mut self, source: &Value, at: &str) -> Schema {
         let mut schema = Schema::default();
+        let place = self.place;
+        self.place.is_root = false;
+        self.place.has_old_value &= source["type"] != "array" || source["x-kubernetes-list-type"] == "map";
         for (keyword, value) in entries(source) {
             self.keyword(&mut schema, keyword, value, &format!("{at}.{keyword}"));
         }
         if source["x-kubernetes-list-type"] == "set" || source["x-kubernetes-list-type"] == "map" {
             schema.unique_by = Some(json::strings(&source["x-kubernetes-list-map-keys"]));
         }
+        self.place = Place { rule_bytes: self.place.rule_bytes, ..place };
         if self.structural {
+            schema.rules = self.rules(&schema, source, at);
             self.check_structure(&schema, source, at);
         }
         schema
@@ -158,6 +184,7 @@ impl Compiler<'_> {
                 self.errors.extend(field_error::unless_among(at, value, &["atomic", "set", "map"]));
             }
             "x-kubernetes-list-map-keys" | "x-kubernetes-map-type" => {}
+            "x-kubernetes-validations" if self.structural => {}
             "description" | "title" | "example" | "externalDocs" => {}
             "uniqueItems" | "x-kubernetes-embedded-resource" if value == false => {}
             _ => self.errors.push(field_error::not_implemented(at, format!("the keyword {keyword}"))),
@@ -170,7 +197,7 @@ impl Compiler<'_> {
     }
 
     fn constraint(&mut self, source: &Value, at: &str) -> Schema {
-        Compiler { errors: self.errors, structural: false, pattern_bytes: self.pattern_bytes }.schema(source, at)
+        Compiler { errors: self.errors, structural: false, ..*self }.schema(source, at)
     }
 
     fn check_structure(&mut self, schema: &Schema, source: &Value, at: &str) {
@@ -184,7 +211,11 @@ impl Compiler<'_> {
             let at = format!("{at}.default");
             let at = Path::Field(&Path::Root, &at);
             schema.prune(&mut default, at, &mut PruneState::default());
+            let known = self.errors.len();
             schema.check(&default, None, at, self.errors);
+            if self.errors.len() == known {
+                self.check_default(schema, &default, at);
+            }
         }
     }
 }
@@ -204,7 +235,7 @@ mod tests {
     #[test]
     fn what_would_not_be_enforced_is_refused_by_name() {
         for (field, keyword) in [
-            (json!({"type": "string", "x-kubernetes-validations": []}), "x-kubernetes-validations"),
+            (json!({"type": "string", "not": {"x-kubernetes-validations": []}}), "not.x-kubernetes-validations"),
             (json!({"type": "string", "format": "email"}), "format"),
             (json!({"type": "string", "pattern": "("}), "pattern"),
             (json!({"type": "string", "default": 1}), "default"),

@@ -14,11 +14,15 @@ use crate::{
 pub(super) struct PruneState {
     unknown: Vec<String>,
     default_bytes: usize,
+    without_defaults: bool,
 }
 
 impl PruneState {
     /// Returns whether the default still fits. One goes into every item of a list, so a small object can grow huge.
     fn count_default(&mut self, name: &str, default: &Value) -> bool {
+        if self.without_defaults {
+            return false;
+        }
         if self.default_bytes <= MAX_BYTES {
             self.default_bytes += name.len() + default.to_string().len();
         }
@@ -36,6 +40,11 @@ impl Schema {
             return Err(status_error::too_large(format!("defaults may add {MAX_BYTES} bytes")));
         }
         Ok(state.unknown)
+    }
+
+    /// For a converted object, which gets no defaults from the version that it is shown in.
+    pub(crate) fn prune_only(&self, object: &mut Value) {
+        self.prune(object, Path::Root, &mut PruneState { without_defaults: true, ..PruneState::default() });
     }
 
     pub(super) fn prune(&self, value: &mut Value, at: Path, state: &mut PruneState) {

@@ -133,7 +133,8 @@ impl Builder {
     ///
     /// It gets an `AdmissionReview` of `admission.k8s.io/v1` and answers with one, which may deny,
     /// warn, or carry a JSON patch. An answer that Kubernetes would reject fails the write with a
-    /// 500. It runs after the [`mutate`](Self::mutate) hooks, and sees no subresource.
+    /// 500. It runs after the [`mutate`](Self::mutate) hooks, and sees no subresource. Of a resource with
+    /// several versions, it sees the storage version.
     ///
     /// ```
     /// use serde_json::{Value, json};
@@ -175,6 +176,20 @@ impl Builder {
     {
         let webhooks = self.hooks.validating_webhooks.entry(resource_id(group, plural)).or_default();
         webhooks.push(Box::new(move |review| handler(review).boxed()));
+        self
+    }
+
+    /// Calls `handler` in the place of the conversion webhook that this resource's definition names.
+    ///
+    /// It gets a `ConversionReview` and answers with one. An answer that Kubernetes would reject fails
+    /// the request with a 500, and so does a definition whose conversion strategy is not `Webhook`.
+    pub fn conversion_webhook<H, F>(mut self, group: &str, plural: &str, handler: H) -> Self
+    where
+        H: Fn(Value) -> F + Send + Sync + 'static,
+        F: Future<Output = Value> + Send + 'static,
+    {
+        let webhook = Box::new(move |review| handler(review).boxed());
+        self.hooks.conversion_webhooks.insert(resource_id(group, plural), webhook);
         self
     }
 

@@ -20,12 +20,13 @@ pub(super) fn action((description, handler): (CustomResourceDefinition, Hook)) -
     crd::set_defaults(&mut description);
     let published = description["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
     Resource {
+        served: true,
         namespaced: true,
         has_status: false,
         scale: None,
         resource_type: ResourceType::Action { handler, published },
         // The schema is never applied, so what it could not enforce does not matter.
-        ..crd::compile(&description, &mut Vec::new())
+        ..crd::compile(&description, &mut Vec::new()).0
     }
 }
 

@@ -75,6 +75,19 @@ impl Object {
         serde_json::from_slice(&self.json).expect("both constructors start from valid JSON")
     }
 
+    /// Whether its `apiVersion` is that of this version of a named group.
+    pub(crate) fn is_of(&self, group: &str, version: &str) -> bool {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Head<'a> {
+            api_version: &'a str,
+        }
+        // The field nearly always comes first, and then nothing need be parsed.
+        let first = self.json.strip_prefix(br#"{"apiVersion":""#).and_then(|rest| rest.split(|&b| b == b'"').next());
+        let found = first.or_else(|| Some(serde_json::from_slice::<Head>(&self.json).ok()?.api_version.as_bytes()));
+        found.and_then(|found| found.strip_prefix(group.as_bytes())?.strip_prefix(b"/")) == Some(version.as_bytes())
+    }
+
     pub(crate) fn is_deleting(&self) -> bool {
         self.meta.deletion_timestamp.is_some()
     }

@@ -20,12 +20,11 @@ async fn features_that_are_not_implemented_are_refused_by_name() {
 
 #[tokio::test]
 async fn a_definition_with_rules_that_would_not_be_enforced_stops_the_start() {
-    let mut with_cel = json!(definition("Widget"));
-    with_cel["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] =
-        json!([{"rule": "true"}]);
-    let builder = ApiServer::builder().crd(serde_json::from_value(with_cel).unwrap());
+    let mut embedding = json!(definition("Widget"));
+    embedding["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-embedded-resource"] = true.into();
+    let builder = ApiServer::builder().crd(serde_json::from_value(embedding).unwrap());
     let error = builder.start().await.unwrap_err().to_string();
-    assert!(error.contains("does not implement the keyword x-kubernetes-validations"), "{error}");
+    assert!(error.contains("does not implement the keyword x-kubernetes-embedded-resource"), "{error}");
 }
 
 #[tokio::test]

@@ -5,10 +5,15 @@ mod apply;
 mod apply_lists;
 mod apply_owners;
 mod built_in_kinds;
+mod conversion;
 mod custom_resources;
+mod defined;
 mod deletion;
 mod lists;
 mod metadata_only;
+mod rules;
+mod selectable_fields;
+mod versions;
 mod watches;
 mod writes;
 
