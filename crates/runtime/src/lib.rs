@@ -34,7 +34,7 @@
 //! | `controller` | Sources, the work queue, its rate limiter and its workers |
 //! | `client` | Live reads, conditional writes and Events |
 //! | `election` | Leader election on a Lease |
-//! | `serve`, `metrics` | Probes, metrics and admission webhooks |
+//! | `serve`, `metrics` | Probes, metrics, and admission and conversion webhooks |
 #![warn(missing_docs)]
 
 mod cache;
@@ -66,7 +66,7 @@ pub use predicate::Predicate;
 pub use prometheus_client;
 pub use retry_after::with_retry_after;
 use serde::{Serialize, de::DeserializeOwned};
-pub use serve::{Admission, Denial, Endpoints, Operation, Webhook, Webhooks};
+pub use serve::{Admission, Conversion, Denial, Endpoints, Operation, Webhook, Webhooks};
 pub use shutdown::Shutdown;
 
 /// A typed Kubernetes object: any type of `k8s-openapi`, or one that derives `CustomResource`.

@@ -1,6 +1,7 @@
 use std::{collections::HashMap, fs, io, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, StatusCode};
 use regatta_http::{Limits, Server, response};
 use regatta_tls::{Mode, Pair, Reloader, Sources};
@@ -10,18 +11,22 @@ use tracing::warn;
 
 use super::{
     admission::Webhook,
+    conversion::Conversion,
     port::{self, text},
 };
-use crate::{Metrics, Shutdown};
+use crate::{Metrics, Object, Shutdown};
 
-/// Admission webhooks over HTTPS. Give it to [`Manager::serve_webhooks`](crate::Manager::serve_webhooks).
+/// Answers a review.
+type Handler = Arc<dyn Fn(Value) -> BoxFuture<'static, Value> + Send + Sync>;
+
+/// Admission and conversion webhooks over HTTPS. Give it to [`Manager::serve_webhooks`](crate::Manager::serve_webhooks).
 ///
-/// Kubernetes calls them once a webhook configuration names this port, its paths and its authority.
+/// Kubernetes calls them once a webhook configuration, or a CRD, names this port, its paths and its authority.
 #[must_use]
 pub struct Webhooks {
     listener: TcpListener,
     certificate: CertificateFolder,
-    routes: HashMap<String, Webhook>,
+    routes: HashMap<String, Handler>,
 }
 
 impl Webhooks {
@@ -32,7 +37,13 @@ impl Webhooks {
 
     /// Serves a webhook at this path.
     pub fn route(mut self, path: &str, webhook: Webhook) -> Self {
-        self.routes.insert(path.into(), webhook);
+        self.routes.insert(path.into(), Arc::new(move |review| webhook.review(review).boxed()));
+        self
+    }
+
+    /// Serves the conversion webhook of one kind at this path.
+    pub fn conversion<Hub: Object>(mut self, path: &str, conversion: Conversion<Hub>) -> Self {
+        self.routes.insert(path.into(), Arc::new(move |review| conversion.review(review).boxed()));
         self
     }
 
@@ -47,12 +58,12 @@ impl Webhooks {
     }
 }
 
-async fn answer(webhook: Option<Webhook>, request: Request<Bytes>, metrics: Metrics) -> Response<Bytes> {
+async fn answer(webhook: Option<Handler>, request: Request<Bytes>, metrics: Metrics) -> Response<Bytes> {
     let Some(webhook) = webhook else { return text(StatusCode::NOT_FOUND, "no webhook has this path") };
     let started = Instant::now();
     let reply = match regatta_manifest::json::<Value>(request.body()) {
-        Ok(review) => response(StatusCode::OK, "application/json", webhook.review(review).await.to_string()),
-        Err(error) => text(StatusCode::BAD_REQUEST, format!("the body is no AdmissionReview: {error}")),
+        Ok(review) => response(StatusCode::OK, "application/json", webhook(review).await.to_string()),
+        Err(error) => text(StatusCode::BAD_REQUEST, format!("the body is no review: {error}")),
     };
     let instruments = metrics.instruments();
     let path = ("webhook", request.uri().path().to_owned());

@@ -4,6 +4,7 @@
 mod caches;
 mod clients;
 mod controllers;
+mod conversion;
 mod election;
 mod lifecycle;
 mod rig;
