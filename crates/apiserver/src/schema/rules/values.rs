@@ -48,8 +48,9 @@ pub(super) fn typed<'v>(value: &'v Value, schema: Option<&'v Schema>) -> Box<dyn
             let entry = |(name, value): (&'v String, &'v Value)| {
                 (CelMapKey::from(name.as_str()), typed(value, schema.and_then(|schema| schema.field(name))))
             };
-            // The interpreter takes only this type of map.
-            Box::new(CelMap::from(std::collections::HashMap::from_iter(present.map(entry))))
+            #[allow(clippy::disallowed_types, reason = "the interpreter takes only this type of map")]
+            let map = std::collections::HashMap::from_iter(present.map(entry));
+            Box::new(CelMap::from(map))
         }
     }
 }
