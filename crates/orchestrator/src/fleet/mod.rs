@@ -149,6 +149,7 @@ impl Fleets {
                 sets,
                 judgement,
                 has_servers: &|set| servers.count(&set.uid().unwrap_or_default()) > 0,
+                is_serving: &|set| sets::is_serving(&servers.get(&set.uid().unwrap_or_default())),
                 template_of: &|number| history::template_at(&history, number),
             },
             now,

@@ -26,6 +26,8 @@ pub(crate) struct Observed<'a, 'b> {
     pub(crate) sets: &'a [Arc<GameServerSet>],
     pub(crate) judgement: &'b Judgement,
     pub(crate) has_servers: &'b dyn Fn(&GameServerSet) -> bool,
+    /// Whether one of them is Ready or in use. The set's own status may not say so yet.
+    pub(crate) is_serving: &'b dyn Fn(&GameServerSet) -> bool,
     /// The template that the history keeps under a number.
     pub(crate) template_of: &'b dyn Fn(i64) -> Option<GameServerTemplate>,
 }
@@ -65,7 +67,7 @@ pub(crate) struct Plan<'a> {
 }
 
 pub(crate) fn plan<'a>(observed: &Observed<'a, '_>, now: Timestamp) -> Plan<'a> {
-    let Observed { fleet, sets, judgement, has_servers, .. } = *observed;
+    let Observed { fleet, sets, judgement, has_servers, is_serving, .. } = *observed;
     if is_draining(fleet) {
         return drain(sets, has_servers);
     }
@@ -81,6 +83,9 @@ pub(crate) fn plan<'a>(observed: &Observed<'a, '_>, now: Timestamp) -> Plan<'a> 
         strategy.kind = Some(StrategyType::Recreate);
     }
     let mut old_counts: Vec<_> = old.iter().copied().chain(&restored).map(|set| counts(set, now)).collect();
+    for (set, counts) in old.iter().zip(&mut old_counts) {
+        counts.is_proven = counts.is_proven || is_serving(set);
+    }
     if judgement.needs_stable
         && has_stable_set
         && let Some((stable, others)) = old_counts.split_last_mut()
@@ -273,7 +278,17 @@ mod tests {
         has_servers: impl Fn(&GameServerSet) -> bool,
     ) -> Plan<'a> {
         let judgement = &Judgement { revision, is_trusted: true, ..Judgement::default() };
-        super::plan(&Observed { fleet, sets, judgement, has_servers: &has_servers, template_of: &|_| None }, at(20))
+        super::plan(
+            &Observed {
+                fleet,
+                sets,
+                judgement,
+                has_servers: &has_servers,
+                is_serving: &|_| false,
+                template_of: &|_| None,
+            },
+            at(20),
+        )
     }
 
     /// A settled set of the image `game:REVISION`, whose servers are all Ready.
@@ -341,6 +356,19 @@ mod tests {
     }
 
     #[test]
+    fn an_old_set_keeps_the_pool_even_if_its_status_has_yet_to_show_its_ready_servers() {
+        let sets = [
+            set("old", 1, 2, json!({"status": {"readyReplicas": 0}})),
+            set("new", 2, 1, json!({"status": {"readyReplicas": 0}})),
+        ];
+        let (fleet, judgement) = (&fleet("game:2", 2), &Judgement { revision: 2, ..Judgement::default() });
+        let is_serving = &|set: &GameServerSet| set.name_any() == "old";
+        let observed =
+            Observed { fleet, sets: &sets, judgement, has_servers: &|_| true, is_serving, template_of: &|_| None };
+        assert_eq!(super::plan(&observed, at(20)).actions, []);
+    }
+
+    #[test]
     fn a_drain_of_the_old_set_leaves_the_new_one_its_surge() {
         let moving =
             json!({"type": MOVING, "status": "True", "reason": "", "message": "", "lastTransitionTime": at(0)});
@@ -368,8 +396,14 @@ mod tests {
         let judgement =
             &Judgement { revision: 3, stable_revision: Some(1), needs_stable: true, ..Judgement::default() };
         let (good, fleet) = (fleet("game:1", 0).spec.template, &fleet("game:3", 4));
-        let observed =
-            Observed { fleet, sets: &sets, judgement, has_servers: &|_| true, template_of: &|_| Some(good.clone()) };
+        let observed = Observed {
+            fleet,
+            sets: &sets,
+            judgement,
+            has_servers: &|_| true,
+            is_serving: &|_| false,
+            template_of: &|_| Some(good.clone()),
+        };
 
         let plan = super::plan(&observed, at(0));
 

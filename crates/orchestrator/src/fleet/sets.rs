@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use regatta_api::{Fleet, GameServerSet, GameServerTemplate, keys};
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, GameServerTemplate, keys};
 
 use super::{history::revision_of, rollout::Counts};
 use crate::{
@@ -68,6 +68,10 @@ pub(crate) fn new_set(fleet: &Fleet, template: &GameServerTemplate, revision: i6
     set.spec.template = template.clone();
     configure(&mut set, fleet, Role { revision: Some(revision), is_held: false });
     set
+}
+
+pub(crate) fn is_serving(servers: &[Arc<GameServer>]) -> bool {
+    servers.iter().any(|server| server.state() == GameServerState::Ready || server.state().is_in_use())
 }
 
 pub(super) fn counts(set: &GameServerSet, now: Timestamp) -> Counts {

@@ -220,9 +220,10 @@ impl World {
                 now,
             });
             let has_servers = &|set: &GameServerSet| !servers(set).is_empty();
+            let is_serving = &|set: &GameServerSet| fleet::sets::is_serving(&servers(set));
             let template_of = &|revision| world.history.get(&revision).cloned();
             let plan = fleet::plan::plan(
-                &fleet::plan::Observed { fleet: &fleet, sets: &sets, judgement, has_servers, template_of },
+                &fleet::plan::Observed { fleet: &fleet, sets: &sets, judgement, has_servers, is_serving, template_of },
                 now,
             );
             if plan.actions.iter().all(|action| world.apply(action)) && world.fleets.is_current(&fleet) {

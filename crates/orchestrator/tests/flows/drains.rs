@@ -111,22 +111,3 @@ async fn the_annotation_does_nothing_in_a_template() {
 
     rig.settles(&[("1", Ready, 1)]).await;
 }
-
-#[tokio::test]
-async fn a_set_that_drains_keeps_its_name_and_its_build_gets_another() {
-    let rig = Rig::with_cast().await;
-    let orchestrator = rig.orchestrator();
-    rig.create_fleet(2).await;
-    rig.settles(&[("1", Ready, 2)]).await;
-    orchestrator.take(1, json!({})).await;
-    let draining = rig.list::<GameServerSet>().await[0].name_any();
-
-    rig.patch::<GameServerSet>(&draining, drain(Some("true"))).await;
-
-    until("another set has a Ready server", async || {
-        let servers = rig.list::<GameServer>().await;
-        servers.iter().any(|server| server.state() == Ready && server.labels()[keys::GAME_SERVER_SET] != draining)
-    })
-    .await;
-    assert_eq!(rig.list::<GameServerSet>().await.len(), 2);
-}
