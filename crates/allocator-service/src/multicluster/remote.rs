@@ -94,7 +94,7 @@ fn read(answer: Result<Response<proto::AllocationResponse>, Status>, address: &s
             ClusterReply::Refused(kube::core::Status::failure(&why, "Invalid").with_code(422).boxed())
         }
         // Some of the party has seats there.
-        Code::AlreadyExists if error.message().contains("party") => {
+        _ if error.metadata().contains_key(wire::PARTY_CONFLICT) => {
             ClusterReply::Refused(kube::core::Status::failure(&why, "Conflict").with_code(409).boxed())
         }
         Code::Unknown | Code::Internal | Code::DeadlineExceeded | Code::Cancelled | Code::DataLoss => {
@@ -121,7 +121,14 @@ mod tests {
         assert!(matches!(failing(Code::ResourceExhausted, ""), ClusterReply::NoServer(AllocationState::UnAllocated)));
         assert!(matches!(failing(Code::InvalidArgument, "spec.lists"), ClusterReply::Declined(_)));
         assert!(matches!(failing(Code::InvalidArgument, keys::REQUEST_ID), ClusterReply::Refused(_)));
-        assert!(matches!(failing(Code::AlreadyExists, "the party has seats"), ClusterReply::Refused(_)));
         assert!(matches!(read(Ok(Response::new(Default::default())), "west:443"), ClusterReply::NoServer(_)));
+    }
+
+    #[test]
+    fn a_partys_conflict_is_known_by_its_mark_and_not_by_its_words() {
+        assert!(matches!(failing(Code::AlreadyExists, "no server for the party"), ClusterReply::Declined(_)));
+        let mut marked = Status::already_exists("");
+        marked.metadata_mut().insert(wire::PARTY_CONFLICT, "true".parse().unwrap());
+        assert!(matches!(read(Err(marked), "west:443"), ClusterReply::Refused(refusal) if refusal.code == 409));
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use http::{Extensions, HeaderMap};
+use http::{Extensions, HeaderMap, StatusCode};
 use regatta_api::allocation::AllocationState;
 use regatta_manifest::{Printable, quote};
 use regatta_orchestrator::{AllocationRequest, AllocationResult, Parsed};
@@ -29,7 +29,12 @@ pub(super) fn refused(code: Code, message: &str) -> Status {
 }
 
 fn from_kubernetes(refusal: Box<kube::core::Status>) -> Status {
-    refused(wire::refusal_code(refusal.code), &refusal.message)
+    let mut status = refused(wire::refusal_code(refusal.code), &refusal.message);
+    // The allocator has no other conflict to report: it settles those of its writes itself.
+    if refusal.code == StatusCode::CONFLICT {
+        status.metadata_mut().insert(wire::PARTY_CONFLICT, MetadataValue::from_static("true"));
+    }
+    status
 }
 
 fn parse(message: proto::AllocationRequest) -> Result<Parsed, Status> {
@@ -50,6 +55,8 @@ impl Handler {
         }
         let Parsed { request, mut warnings } = parse(message).inspect_err(|_| (self.on_invalid)())?;
         let response = (self.allocate)(request.into()).await.map_err(from_kubernetes)?;
+        // Few clients show the metadata of a failure.
+        let unmatched = [&["no server matches the request".into()], &response.warnings[..]].concat().join("; ");
         warnings.extend(response.warnings);
         let mut headers = HeaderMap::new();
         regatta_http::add_warnings(&mut headers, &warnings);
@@ -57,7 +64,7 @@ impl Handler {
         let contended = "other writers kept changing the servers; try again";
         match response.status.state {
             AllocationState::Allocated => Ok(Response::from_parts(metadata, response.status.into(), Extensions::new())),
-            AllocationState::UnAllocated => self.no_server("no server matches the request", metadata),
+            AllocationState::UnAllocated => self.no_server(&unmatched, metadata),
             AllocationState::Contention => Err(Status::with_metadata(Code::Aborted, contended, metadata)),
         }
     }
@@ -66,7 +73,7 @@ impl Handler {
         metadata.insert(wire::UNALLOCATED, MetadataValue::from_static("true"));
         match self.unallocated {
             Code::Ok => Ok(Response::from_parts(metadata, Default::default(), Extensions::new())),
-            code => Err(Status::with_metadata(code, message, metadata)),
+            code => Err(Status::with_metadata(code, refused(code, message).message(), metadata)),
         }
     }
 }
@@ -87,6 +94,15 @@ mod tests {
 
         assert_eq!(handler.answer(message).await.unwrap_err().code(), Code::InvalidArgument);
         assert_eq!(counted.try_iter().count(), 1);
+    }
+
+    #[test]
+    fn only_a_conflict_is_marked_as_a_partys() {
+        let is_marked = |code| {
+            let refusal = kube::core::Status::failure("the party", "").with_code(code).boxed();
+            from_kubernetes(refusal).metadata().contains_key(wire::PARTY_CONFLICT)
+        };
+        assert_eq!([409, 422, 503].map(is_marked), [true, false, false]);
     }
 
     #[test]

@@ -5,6 +5,8 @@ use tonic::Code;
 
 /// Marks the answer "no server", whose code is a setting that a calling cluster cannot know.
 pub(crate) const UNALLOCATED: &str = "regatta-unallocated";
+/// Marks the refusal to split a party. Its code cannot, since Agones may be set to give that one for "no server".
+pub(crate) const PARTY_CONFLICT: &str = "regatta-party-conflict";
 
 /// The gRPC code that a configured HTTP code stands for.
 pub(crate) fn grpc_code(http: u16) -> Code {

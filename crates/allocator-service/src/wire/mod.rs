@@ -6,6 +6,6 @@ mod request;
 mod response;
 
 pub(crate) use self::{
-    codes::{UNALLOCATED, grpc_code, http_code, refusal_code},
+    codes::{PARTY_CONFLICT, UNALLOCATED, grpc_code, http_code, refusal_code},
     request::{to_message, to_spec},
 };

@@ -13,6 +13,7 @@ mod actions;
 mod clock;
 mod driver;
 mod idempotency;
+mod no_fleet;
 mod party;
 mod pool;
 mod request;
@@ -157,12 +158,21 @@ impl Allocator {
             result
         });
         match scheduling.await {
+            Ok(ScheduleResult::NoMatch) => {
+                let warnings = Vec::from_iter(self.no_fleet_warning(&request));
+                respond(&request, ScheduleResult::NoMatch).map(|response| AllocationResponse { warnings, ..response })
+            }
             Ok(result) => respond(&request, result),
             Err(_) if submission.is_none_or(|submission| submission.withdraw()) => {
                 Err(failure(503, "ServiceUnavailable", "the API server is too slow; nothing was allocated"))
             }
             Err(_) => Err(failure(500, "InternalError", "the API server is too slow; a server may yet be allocated")),
         }
+    }
+
+    fn no_fleet_warning(&self, request: &AllocationRequest) -> Option<String> {
+        let has_fleet = |name: &str| self.caches.fleets.get(&Key::new(request.namespace(), name)).is_some();
+        no_fleet::warning(request, has_fleet, || !self.meter.fleets_for(request).is_empty())
     }
 
     /// The monitor that tells which nodes are overdue.

@@ -51,6 +51,24 @@ async fn grpc_and_rest_each_get_a_game_and_then_hear_that_none_is_left() {
 }
 
 #[tokio::test]
+async fn a_request_that_waits_for_a_misspelt_fleet_hears_that_no_fleet_matches() {
+    let (_daemon, _world, matchmaker) = with_service(&[]).await;
+    let wanted = json!({
+        "namespace": "default",
+        "gameServerSelectors": [{"matchLabels": {keys::FLEET: "arnea"}}],
+        "metadata": {"annotations": {keys::WAIT: "10ms"}},
+    });
+
+    let by_grpc = matchmaker.grpc(request(wanted.clone())).await.unwrap_err();
+    let by_rest = matchmaker.rest(&wanted).await;
+
+    assert_eq!((by_grpc.code(), by_rest.status().as_u16()), (Code::ResourceExhausted, 429));
+    for message in [by_grpc.message(), by_rest.body()["message"].as_str().unwrap()] {
+        assert!(message.contains("no Fleet matches") && message.contains(r#""arnea""#), "{message}");
+    }
+}
+
+#[tokio::test]
 async fn counters_lists_priorities_and_a_request_id_work_through_the_service() {
     let (_daemon, world, matchmaker) = with_service(&[]).await;
     for (name, capacity) in [("small", 2), ("large", 9)] {
