@@ -102,6 +102,7 @@ pub(crate) fn objects(bytes: &[u8]) -> Result<(Vec<Node>, Vec<Error>), Error> {
         warnings.push(Error::new(line, format!("this is not valid {}; save it as UTF-8", encoding.name())));
     }
 
+    json::refuse_comment(text.as_bytes())?;
     // One JSON object is also YAML, and that parser knows each field's line.
     let documents = match json::after_first_object(text.as_bytes()) {
         Some([b'{', ..]) => json_stream(&text)?,

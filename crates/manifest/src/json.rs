@@ -1,6 +1,6 @@
 //! JSON bodies.
 
-use std::fmt;
+use std::{fmt, path::Path};
 
 use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, map::Entry};
@@ -34,6 +34,24 @@ pub(crate) fn after_first_object(text: &[u8]) -> Option<&[u8]> {
     let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
     values.next()?.ok()?;
     Some(text[values.byte_offset()..].trim_ascii_start())
+}
+
+/// The error for a comment in a text that is JSON up to there. A YAML parser would take it for part of a key.
+pub(crate) fn refuse_comment(text: &[u8]) -> Result<(), Error> {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+    let Some(error) = values.find_map(Result::err) else { return Ok(()) };
+    let line = text.split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+    match line.get(error.column().saturating_sub(1)..) {
+        Some([b'/', b'/' | b'*', ..]) => {
+            Err(Error::new(error.line() as u64, "JSON has no comments; remove this one, or start it with # as in YAML"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The same error, for a file that another parser reads.
+pub fn json_comment(text: &[u8], file: &Path) -> Option<Error> {
+    refuse_comment(text).err().map(|error| error.in_file(Some(file.into())))
 }
 
 pub(crate) struct Unambiguous(pub(crate) Value);

@@ -22,6 +22,6 @@ mod yaml;
 pub use body::read_body;
 pub use error::Error;
 pub use file::{Document, read_file, read_with_warnings};
-pub use json::{MAX_NODES, drop_nulls, is_empty, items, json, unambiguous_json};
+pub use json::{MAX_NODES, drop_nulls, is_empty, items, json, json_comment, unambiguous_json};
 pub use printable::{Printable, escape_controls};
 pub use yaml::yaml_error;

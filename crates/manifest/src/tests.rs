@@ -207,3 +207,20 @@ fn a_repeated_key_refuses_an_allocation() {
     assert!(read("GameServerAllocation").unwrap_err().to_string().contains(r#"duplicate key "spec""#));
     assert!(read("Fleet").is_ok());
 }
+
+#[test]
+fn a_comment_in_json_is_named_wherever_it_stands() {
+    let read = |text: &str| crate::file::objects(text.as_bytes()).map(drop).map_err(|error| error.to_string());
+    for (text, line) in [
+        ("// arena\n{\"a\": 1}", 1),
+        ("{\r\n  // why\r\n  \"a\": 1\r\n}", 2),
+        ("{\"ä\": 1, /* why */ \"b\": 2}", 1),
+        ("{\"a\": [\n1 // why\n]}", 2),
+        ("{\"a\": 1}\n{\"a\": 2}\n// the end", 3),
+    ] {
+        assert!(read(text).unwrap_err().starts_with(&format!("line {line}: JSON has no comments")), "{text}");
+    }
+    for text in ["{\"url\": \"http://a\"}", "{\"path\": /srv}", "url: //a", "{\n  # why\n  \"a\": 1\n}"] {
+        assert_eq!(read(text), Ok(()), "{text}");
+    }
+}
