@@ -60,6 +60,7 @@ use std::sync::Arc;
 pub use allocation::{AllocationRequest, AllocationResponse, AllocationResult, Allocator, Parsed};
 pub use autoscaler::goal::Goal;
 use caches::Caches;
+pub use fleet::forecast::Forecast;
 pub use game_pod::GamePod;
 pub use metrics::recorder::AllocationSample;
 pub use nodes::NodeMonitor;

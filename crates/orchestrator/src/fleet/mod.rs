@@ -8,6 +8,7 @@
 pub(crate) mod builds;
 mod evidence;
 mod fallback;
+pub(crate) mod forecast;
 mod history;
 pub(crate) mod judgement;
 pub(crate) mod outcomes;
