@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, bail};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use regatta_api::{
     Fleet,
     allocation::{AllocationState, GameServerAllocationStatus},
@@ -14,7 +14,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    NegativeAnswer, Target, duration, formats,
+    NegativeAnswer, Target, duration,
+    formats::Format,
     kinds::{ALLOCATION, FleetName},
     output::{counted, emit, note, say},
     session::{Session, none_on, with_query},
@@ -45,12 +46,6 @@ pub struct Options {
 
     #[command(flatten)]
     target: Target,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Json,
-    Yaml,
 }
 
 #[derive(Default)]
@@ -84,10 +79,8 @@ impl Options {
         let party = (!self.players.is_empty()).then(|| Party::new(&self.players, fleet.as_ref())).transpose()?;
         let request = AllocateRequest { wait: self.wait, id: self.request_id.as_deref(), is_dry_run: false, party };
         let reply = request.send(&session, name).await?;
-        match self.output {
-            Some(Format::Json) => emit(formats::json(&reply)),
-            Some(Format::Yaml) => emit(formats::yaml(&reply)?),
-            None => {}
+        if let Some(format) = self.output {
+            emit(format.render(&reply)?);
         }
         if request.party.is_some() && status_of(&reply)?.state == AllocationState::UnAllocated {
             let wanted = counted(i64::try_from(self.players.len())?, "free seat");

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    Target,
+    Target, UsageError,
     files::{self, Place, Places},
-    kinds::{self, FLEET, NAMESPACE, SERVER, SET},
+    kinds::{self, FLEET, Kind, NAMESPACE, SERVER, SET},
     output::{counted, note, say},
     session::{Session, name_of, none_on},
 };
@@ -49,8 +49,15 @@ pub struct Options {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let by_name = self.by_name()?;
         let session = self.target.connect()?;
-        let named = self.named(&session).await?;
+        let named = match by_name {
+            Some((kind, names)) => {
+                let place = || Place { kind: kind.clone(), namespace: Some(session.namespace.clone()) };
+                names.into_iter().map(|name| (place(), name.into())).collect()
+            }
+            None => self.in_manifests(&session).await?,
+        };
         session.announce();
         let mut found = Vec::new();
         let mut missing = Vec::new();
@@ -95,13 +102,19 @@ impl Options {
         Ok(())
     }
 
-    async fn named(&self, session: &Session) -> anyhow::Result<Vec<(Place, String)>> {
-        if self.files.is_empty() {
-            let (kind, names) = kinds::objects(&self.words)?;
-            ensure!(!names.is_empty(), "name the {0} to delete; `regatta get {0}` lists them", kind.plural);
-            let place = || Place { kind: kind.clone(), namespace: Some(session.namespace.clone()) };
-            return Ok(names.into_iter().map(|name| (place(), name.into())).collect());
+    fn by_name(&self) -> anyhow::Result<Option<(Kind, Vec<&str>)>> {
+        if !self.files.is_empty() {
+            return Ok(None);
         }
+        let (kind, names) = kinds::objects(&self.words)?;
+        ensure!(
+            !names.is_empty(),
+            UsageError::new(format!("name the {0} to delete; `regatta get {0}` lists them", kind.plural))
+        );
+        Ok(Some((kind, names)))
+    }
+
+    async fn in_manifests(&self, session: &Session) -> anyhow::Result<Vec<(Place, String)>> {
         let mut places = Places::new(session, self.target.namespace.as_deref());
         let mut named = Vec::new();
         for document in files::read_all(&self.files)? {

@@ -83,7 +83,16 @@ impl<'a> Places<'a> {
     }
 
     pub(crate) async fn of(&mut self, document: &Document) -> anyhow::Result<Place> {
-        Ok(self.find(document).await?.ok_or_else(|| unserved(document, &self.session.title))?)
+        if let Some(place) = self.find(document).await? {
+            return Ok(place);
+        }
+        let kind = document.value()["kind"].as_str().unwrap_or_default();
+        if is_of_clusters(document.value()) && self.session.is_standalone().await? {
+            let cause =
+                format!("only Kubernetes has the kind {kind}, and this is one machine; give it a file of its own");
+            return Err(document.refuse_field("kind", cause).into());
+        }
+        Err(unserved(document, &self.session.title).into())
     }
 
     /// `None` if the API has no such kind.
@@ -117,6 +126,33 @@ impl<'a> Places<'a> {
         let resources = self.by_version.get(api_version)?["resources"].as_array()?;
         resources.iter().find(|resource| resource["kind"] == kind && is_whole(resource))
     }
+}
+
+/// Whether a kind that one machine lacks is one that clusters have, and no slip for one that it has.
+fn is_of_clusters(object: &Value) -> bool {
+    const CORE: &[&str] = &[
+        "Endpoints",
+        "LimitRange",
+        "PersistentVolume",
+        "PodTemplate",
+        "ReplicationController",
+        "ResourceQuota",
+        "Service",
+        "ServiceAccount",
+    ];
+    const APPS: &[&str] = &["DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"];
+    const SERVED: &[&str] = &["ConfigMap", "CustomResourceDefinition", "Namespace", "Pod", "Secret"];
+    let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    match api_version.split_once('/') {
+        None => CORE.contains(&kind),
+        Some(("apps", _)) => APPS.contains(&kind),
+        Some(_) => !is_meant_for_agones(object) && !SERVED.contains(&kind),
+    }
+}
+
+pub(crate) fn is_meant_for_agones(object: &Value) -> bool {
+    let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    api_version.contains("agones") || kind.starts_with("Fleet") || kind.starts_with("GameServer")
 }
 
 pub(crate) fn unserved(document: &Document, by: &str) -> regatta_manifest::Error {
@@ -170,6 +206,23 @@ mod tests {
         let message = ".stringData.pin: expected string, got &value.valueUnstructured{Value:4242}";
         let refusal = ApiError(kube::core::Status::failure(message, "").boxed());
         assert_eq!(error_lines(&secret, &refusal.into()), ["s.yaml:1: .stringData.pin: expected string"]);
+    }
+
+    #[test]
+    fn a_slip_is_not_taken_for_a_kind_of_clusters() {
+        for (api_version, kind, expected) in [
+            ("apps/v1", "Deployment", true),
+            ("rbac.authorization.k8s.io/v1", "RoleBinding", true),
+            ("monitoring.coreos.com/v1", "ServiceMonitor", true),
+            ("v1", "Service", true),
+            ("v1", "ConfigMpa", false),
+            ("core/v1", "ConfigMap", false),
+            ("agnoes.dev/v1", "Fleet", false),
+            ("agones.dev/v1", "Fleat", false),
+        ] {
+            let object = serde_json::json!({"apiVersion": api_version, "kind": kind});
+            assert_eq!(is_of_clusters(&object), expected, "{object}");
+        }
     }
 
     #[test]

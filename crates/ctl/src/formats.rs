@@ -1,8 +1,25 @@
 //! Objects as JSON and as YAML, which read back the same and hold no raw control codes.
 
+use clap::ValueEnum;
 use regatta_manifest::escape_controls;
 use serde_json::Value;
 use uuid::Uuid;
+
+/// What `-o` takes, where a command has no format of its own.
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    pub(crate) fn render(self, value: &Value) -> anyhow::Result<String> {
+        match self {
+            Self::Json => Ok(json(value)),
+            Self::Yaml => yaml(value),
+        }
+    }
+}
 
 pub(crate) fn json(value: &Value) -> String {
     escape_controls(&format!("{value:#}\n"), |c| format!("\\u{:04x}", u32::from(c))).into_owned()

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use clap::Args;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::UsageError;
 
 /// A kind of object, and where the API keeps it.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +31,8 @@ pub(crate) const NODE: Kind = Kind::fixed("Node", "v1", "nodes");
 /// No API serves it: players are read off their rooms.
 pub(crate) const PLAYER: Kind = Kind::fixed("Player", "regatta.dev/v1", "players");
 pub(crate) const NAMESPACE: Kind = Kind::fixed("Namespace", "v1", "namespaces");
+pub(crate) const DEPLOYMENT: Kind = Kind::fixed("Deployment", "apps/v1", "deployments");
+pub(crate) const LEASE: Kind = Kind::fixed("Lease", "coordination.k8s.io/v1", "leases");
 pub(crate) const REVISION: Kind = Kind::fixed("ControllerRevision", "apps/v1", "controllerrevisions");
 
 /// The characters of a name that are escaped in a URL.
@@ -39,14 +43,16 @@ impl Kind {
         Self { name: Cow::Borrowed(name), api_version: Cow::Borrowed(api_version), plural: Cow::Borrowed(plural) }
     }
 
-    fn parse(word: &str) -> anyhow::Result<Self> {
+    pub(crate) fn parse(word: &str) -> anyhow::Result<Self> {
         Ok(match word.to_lowercase().split('.').next().unwrap_or_default() {
             "fleets" | "fleet" | "flt" => FLEET,
             "servers" | "server" | "gameservers" | "gameserver" | "gs" => SERVER,
             "sets" | "set" | "gameserversets" | "gameserverset" | "gss" | "gsset" => SET,
             "autoscalers" | "autoscaler" | "fleetautoscalers" | "fleetautoscaler" | "fas" => AUTOSCALER,
             "records" | "record" | "gameserverrecords" | "gameserverrecord" | "gsr" => RECORD,
-            _ => bail!("unknown kind {word:?}; put fleets, servers, sets or autoscalers before a name"),
+            _ => bail!(UsageError::new(format!(
+                "unknown kind {word:?}; put fleets, servers, sets or autoscalers before a name"
+            ))),
         })
     }
 
@@ -93,14 +99,15 @@ pub(crate) fn readable_objects(words: &[String]) -> anyhow::Result<(Kind, Vec<&s
 }
 
 fn objects_by(words: &[String], parse: fn(&str) -> anyhow::Result<Kind>) -> anyhow::Result<(Kind, Vec<&str>)> {
-    let (first, rest) = words.split_first().context("name a kind: fleets, servers, sets or autoscalers")?;
+    let (first, rest) =
+        words.split_first().ok_or_else(|| UsageError::new("name a kind: fleets, servers, sets or autoscalers"))?;
     let Some((kind, _)) = first.split_once('/') else {
         return Ok((parse(first)?, rest.iter().map(String::as_str).collect()));
     };
     let kind = parse(kind)?;
     let names = words.iter().map(|word| match word.split_once('/') {
         Some((of, name)) if parse(of)? == kind => Ok(name),
-        _ => bail!("{word:?} is not of the form {}", kind.tag("NAME")),
+        _ => bail!(UsageError::new(format!("{word:?} is not of the form {}", kind.tag("NAME")))),
     });
     let names = names.collect::<anyhow::Result<_>>()?;
     Ok((kind, names))
@@ -127,7 +134,9 @@ pub(crate) fn fleet_name(words: &[String]) -> anyhow::Result<&str> {
     }
     match objects(words) {
         Ok((kind, names)) if kind == FLEET && names.len() == 1 => Ok(names[0]),
-        _ => bail!("expected one Fleet, as NAME or fleet/NAME, but got {:?}", words.join(" ")),
+        _ => {
+            bail!(UsageError::new(format!("expected one Fleet, as NAME or fleet/NAME, but got {:?}", words.join(" "))))
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 //! - Each command has a module of its name, with its `Options` and their `run`, and an entry in [`Command`].
 //! - What a command concludes is a pure function of the objects that it read: see `summary`, `progress` and
 //!   `doctor::findings`.
-//! - All output goes through `output`, `table` and `formats`, which keep control codes off the terminal.
+//! - All output goes through `output`, `table`, `sheet` and `formats`, which keep control codes off the terminal.
 
 mod allocate;
 mod apply;
@@ -13,7 +13,10 @@ mod builds;
 mod dashboard;
 mod delete;
 mod demand;
+mod describe;
+mod diff;
 mod doctor;
+mod events;
 mod files;
 #[cfg(test)]
 mod fixtures;
@@ -24,6 +27,7 @@ pub mod kubeconfig;
 pub mod local;
 mod logs;
 mod output;
+mod platform;
 mod pods;
 mod progress;
 mod records;
@@ -33,11 +37,16 @@ mod rollout;
 mod run;
 mod scale;
 mod session;
+mod sheet;
+mod status;
+mod storage;
+mod subject;
 mod summary;
 mod table;
 mod target;
 mod token;
 mod validate;
+mod watch;
 
 use std::time::Duration;
 
@@ -47,6 +56,7 @@ pub use self::{
     kinds::suggestion,
     replay::Replay,
     run::{Run, utf8_path},
+    status::{Remains, Status},
     summary::endpoint,
     target::Target,
     validate::Validate,
@@ -57,8 +67,14 @@ pub use self::{
 pub enum Command {
     /// Show Fleets, servers, sets, autoscalers, nodes or players
     Get(get::Options),
+    /// Show all that is known of a Fleet, a server or an autoscaler. The server may have ended
+    Describe(describe::Options),
+    /// List what has happened lately: to a Fleet and its servers, to one server or autoscaler, or in the namespace
+    Events(events::Options),
     /// Create or update the objects in manifests
     Apply(apply::Options),
+    /// Show what `apply` would change, and whether that would roll a Fleet. The exit code is 3 if anything differs
+    Diff(diff::Options),
     /// Delete objects, by name or by manifest. Fleets, sets and servers go when their matches are over
     Delete(delete::Options),
     /// Set how many servers a Fleet keeps
@@ -81,7 +97,10 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Get(options) => options.run().await,
+            Self::Describe(options) => options.run().await,
+            Self::Events(options) => options.run().await,
             Self::Apply(options) => options.run().await,
+            Self::Diff(options) => options.run().await,
             Self::Delete(options) => options.run().await,
             Self::Scale(options) => options.run().await,
             Self::Allocate(options) => options.run().await,
@@ -98,6 +117,17 @@ impl Command {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct NegativeAnswer(String);
+
+/// The command line is wrong, in a way that its parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(String);
+
+impl UsageError {
+    fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
 
 /// Reads a flag's duration as kubectl does.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -26,6 +26,15 @@ pub fn is_locked(data_dir: &Path) -> bool {
     File::open(data_dir.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
+/// The process that last took the folder's lock.
+pub fn lock_holder(data_dir: &Path) -> Option<i32> {
+    fs::read_to_string(data_dir.join(LOCK)).ok()?.trim().parse().ok().filter(|number| *number > 0)
+}
+
+pub(crate) fn is_data_dir(folder: &Path) -> bool {
+    folder.join(LOCK).is_file()
+}
+
 /// The default data folder, if a daemon uses it.
 pub(crate) fn running_here() -> Option<PathBuf> {
     default_data_dir().filter(|folder| is_locked(folder))
@@ -73,7 +82,7 @@ pub(crate) fn running_elsewhere() -> Option<String> {
     Some(format!("`regatta up` runs in {}, and not in the default data folder; {advice}", folder.display()))
 }
 
-fn is_default(data_dir: &Path) -> bool {
+pub(crate) fn is_default(data_dir: &Path) -> bool {
     default_data_dir().and_then(|default| default.canonicalize().ok()).is_some_and(|default| default == data_dir)
 }
 

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use crate::{
     kinds::{self, EVENT, FLEET, Kind},
+    kubeconfig,
     output::{note, warn},
 };
 
@@ -102,7 +103,8 @@ impl Session {
             return ApiError(status).into();
         }
         let cause = anyhow!(error).root_cause().to_string();
-        anyhow!("cannot reach {}: {cause}; check that it runs, or name another with --kubeconfig", self.title)
+        let advised = || format!("{cause}; check that it runs, or name another with --kubeconfig");
+        anyhow!("cannot reach {}: {}", self.title, kubeconfig::explain_handshake(&cause).unwrap_or_else(advised))
     }
 
     pub(crate) async fn read(&self, uri: &str) -> anyhow::Result<Value> {

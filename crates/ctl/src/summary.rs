@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use regatta_api::{
-    Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, GameServerTemplate, PublicPort, build::Canary,
-    keys,
+    Amount, Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, GameServerTemplate, PublicPort,
+    build::Canary, keys,
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -143,6 +143,14 @@ pub(crate) fn revision(set: &GameServerSet) -> Option<i64> {
 
 pub(crate) fn fleet_of(object: &impl ResourceExt) -> &str {
     object.labels().get(keys::FLEET).map_or("", String::as_str)
+}
+
+/// As it was written.
+pub(crate) fn amount(amount: &Amount) -> String {
+    match amount {
+        Amount::Number(number) => number.to_string(),
+        Amount::Percent(text) => text.clone(),
+    }
 }
 
 /// Where players connect: the address with the first port.

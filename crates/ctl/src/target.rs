@@ -1,6 +1,10 @@
 //! Which installation a command talks to.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 use clap::Args;
@@ -8,6 +12,7 @@ use clap::Args;
 use crate::{kubeconfig, local, output::warn, session::Session};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const LOCAL: &str = "the local `regatta up`";
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct Target {
@@ -27,29 +32,44 @@ pub struct Target {
 impl Target {
     /// The client's settings, and what to call the installation.
     pub fn config(&self) -> anyhow::Result<(kube::Config, String)> {
-        let (mut config, name) = match local::running_here().filter(|_| !self.is_named()) {
-            Some(folder) => (local::config(&folder)?, "the local `regatta up`".into()),
+        let (config, name) = match local::running_here().filter(|_| !self.is_named()) {
+            Some(folder) => (local::config(&folder)?, LOCAL.into()),
             None => self.read_kubeconfig()?,
         };
+        Ok(self.complete(config, &name))
+    }
+
+    fn complete(&self, mut config: kube::Config, name: &str) -> (kube::Config, String) {
         // A hidden retry could take a second server.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
         let mut title = format!("{name} at {}", config.cluster_url.to_string().trim_end_matches('/'));
         title.extend(config.proxy_url.as_ref().and_then(|url| url.host()).map(|host| format!(" by the proxy {host}")));
-        Ok((config, title))
+        (config, title)
     }
 
     pub(crate) fn connect(&self) -> anyhow::Result<Session> {
-        let (config, title) = self.config()?;
-        let client = kubeconfig::client(config).with_context(|| format!("cannot make a client for {title}"))?;
-        Ok(Session::new(regatta_runtime::with_retry_after(client), title))
+        session(self.config()?)
     }
 
     /// Whether the user has said which installation is meant.
     pub(crate) fn is_named(&self) -> bool {
         let variable = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
         self.kubeconfig.is_some() || self.context.is_some() || variable.is_some()
+    }
+
+    /// The data folder in which the named kubeconfig lies, if it is that of a `regatta up`.
+    pub(crate) fn data_dir(&self) -> Option<PathBuf> {
+        let file =
+            self.kubeconfig.clone().or_else(|| env::var_os("KUBECONFIG").map(PathBuf::from))?.canonicalize().ok()?;
+        let folder = file.parent().filter(|folder| file.ends_with(local::KUBECONFIG) && local::is_data_dir(folder));
+        folder.map(Into::into)
+    }
+
+    /// For the daemon of this data folder, whatever else is named.
+    pub(crate) fn connect_to(&self, data_dir: &Path) -> anyhow::Result<Session> {
+        session(self.complete(local::config(data_dir)?, LOCAL))
     }
 
     /// Whether a command that names no target, and finds no `regatta up`, has a cluster to talk to.
@@ -72,4 +92,9 @@ impl Target {
             },
         }
     }
+}
+
+fn session((config, title): (kube::Config, String)) -> anyhow::Result<Session> {
+    let client = kubeconfig::client(config).with_context(|| format!("cannot make a client for {title}"))?;
+    Ok(Session::new(regatta_runtime::with_retry_after(client), title))
 }

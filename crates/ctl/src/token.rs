@@ -36,7 +36,7 @@ enum Action {
     List {
         /// Print them as data
         #[arg(short, long, value_name = "FORMAT")]
-        output: Option<ListFormat>,
+        output: Option<formats::Format>,
     },
     /// Refuse a token from now on, and end its watches and logs
     Revoke { name: String },
@@ -77,12 +77,6 @@ enum CreateFormat {
     Token,
     /// A kubeconfig with the API's address, its certificate authority and the token
     Kubeconfig,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum ListFormat {
-    Json,
-    Yaml,
 }
 
 #[derive(Deserialize)]
@@ -137,11 +131,10 @@ impl Create {
     }
 }
 
-async fn list(session: &Session, output: Option<ListFormat>) -> anyhow::Result<()> {
+async fn list(session: &Session, output: Option<formats::Format>) -> anyhow::Result<()> {
     let mut listing = session.read(TOKENS).await?;
     match output {
-        Some(ListFormat::Json) => emit(formats::json(&listing)),
-        Some(ListFormat::Yaml) => emit(formats::yaml(&listing)?),
+        Some(format) => emit(format.render(&listing)?),
         None => print_table(&decode::<Vec<_>>(listing["items"].take())?, Timestamp::now()),
     }
     Ok(())

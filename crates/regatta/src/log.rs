@@ -24,7 +24,7 @@ pub(crate) fn install(command: &Command) {
     let level = match command {
         Command::Sdk(_) => sdk_level.unwrap_or(LevelFilter::INFO),
         // These word their own errors.
-        Command::Ctl(_) | Command::Validate(_) | Command::Replay(_) => LevelFilter::OFF,
+        Command::Ctl(_) | Command::Status(_) | Command::Validate(_) | Command::Replay(_) => LevelFilter::OFF,
         _ => LevelFilter::INFO,
     };
     let is_terminal = io::stderr().is_terminal();

@@ -37,7 +37,11 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             report(&error);
-            if error.is::<regatta_ctl::NegativeAnswer>() { ExitCode::from(3) } else { ExitCode::FAILURE }
+            match error {
+                error if error.is::<regatta_ctl::UsageError>() => ExitCode::from(2),
+                error if error.is::<regatta_ctl::NegativeAnswer>() => ExitCode::from(3),
+                _ => ExitCode::FAILURE,
+            }
         }
     }
 }
@@ -59,6 +63,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             }
         }),
         Command::Down(options) => runtime::Runtime::new()?.block_on(up::down::run(options)),
+        Command::Status(options) => one_thread()?.block_on(options.run(up::remains)),
         Command::Ctl(command) => one_thread()?.block_on(command.run()),
         Command::Validate(options) => one_thread()?.block_on(validate::run(options)),
         Command::Replay(options) => one_thread()?.block_on(replay::run(options)),

@@ -7,6 +7,7 @@ use regatta_api::{Fleet, GameServerTemplate};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::write::Mode;
 use crate::{
     kinds::FLEET,
     output::note,
@@ -53,7 +54,8 @@ impl Changes {
         }
     }
 
-    pub(super) async fn report(&self, session: &Session) {
+    pub(super) async fn report(&self, session: &Session, mode: Mode) {
+        let verb = if mode == Mode::Write { "started with" } else { "would keep" };
         for (namespace, changes) in self.0.iter().filter(|(_, changes)| !changes.values.is_empty()) {
             // Whoever may change a ConfigMap need not be allowed to list Fleets, and the apply has succeeded.
             let fleets: Vec<Fleet> = session.within(namespace).all(&FLEET, &[]).await.unwrap_or_default();
@@ -62,7 +64,7 @@ impl Changes {
                 let (name, stale) = (fleet.name_any(), changes.stale_in(fleet));
                 if !stale.is_empty() {
                     note(format_args!(
-                        "The warm servers of {} started with the old values of {}. \
+                        "The warm servers of {} {verb} the old values of {}. \
                          `regatta rollout restart {name}{flag}` replaces them.",
                         FLEET.tag(&name),
                         stale.join(" and ")

@@ -1,12 +1,19 @@
 //! What the doctor knows of a Fleet, and the form in which it reports.
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, Pod};
-use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, record::GameServerRecordSpec};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{
+    api::core::v1::{Event, Pod},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use kube::ResourceExt;
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, record::GameServerRecordSpec};
 
-use crate::demand::History;
+use crate::{demand::History, platform::Platform};
+
+pub(super) const CHECK_INSTALLATION: &str = "Check that Regatta runs: `regatta status`";
 
 pub(super) struct Facts {
+    pub(super) platform: Platform,
     pub(super) fleet: Fleet,
     pub(super) sets: Vec<GameServerSet>,
     pub(super) servers: Vec<GameServer>,
@@ -24,6 +31,27 @@ pub(super) struct Facts {
     /// Whether a dry run of an allocation found a server, or why it failed.
     pub(super) dry_run: Result<bool, String>,
     pub(super) now: Timestamp,
+}
+
+impl Facts {
+    pub(super) fn name(&self) -> String {
+        self.fleet.name_any()
+    }
+
+    pub(super) fn count(&self, state: GameServerState) -> usize {
+        self.servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count()
+    }
+
+    pub(super) fn age_of(&self, object: &ObjectMeta) -> SignedDuration {
+        object.creation_timestamp.as_ref().map(|created| self.now.duration_since(created.0)).unwrap_or_default()
+    }
+
+    pub(super) fn make_room(&self) -> &'static str {
+        self.platform.pick(
+            "Lower the replicas or the game's requests, or start `regatta up` with a wider --port-range",
+            "Add nodes, widen the port range, or lower the replicas or the game's requests",
+        )
+    }
 }
 
 #[derive(Debug, PartialEq)]

@@ -1,34 +1,19 @@
 //! From the facts about a Fleet to what is wrong with it, and what to do.
 
-use jiff::SignedDuration;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet, GameServerState, keys};
 
 use super::{
     buffer::FixedBuffer,
-    facts::{Facts, Finding, problem},
+    facts::{CHECK_INSTALLATION, Facts, Finding, problem},
     machine::{self, RAISE_LIMIT},
+    starting::{MUST_BIND, SLOW},
 };
-use crate::{
-    builds,
-    kinds::suggestion,
-    output::{Tone, counted},
-    summary,
-    table::age,
-};
+use crate::{builds, kinds::suggestion, output::Tone, platform::has_no_sdk, summary};
 
-/// A server that is younger than this may simply be starting.
-const SLOW: SignedDuration = SignedDuration::from_secs(10);
-
-const WITHOUT_SDK: &str = "A game with no SDK needs `regatta run --no-sdk`, or the annotation \
-    regatta.dev/ready-when-bound: \"true\" in the Fleet's spec.template.metadata";
-const MUST_BIND: &str = "The game must listen on the port in the variable PORT, with the Fleet's protocol";
-const CHECK_SERVERS: &str =
-    "They may just have been taken. If it lasts, check their nodes and Pods: `regatta get servers -o wide`";
-const MAKE_ROOM: &str =
+const LOWER_REQUESTS: &str =
     "Lower the replicas or the game's requests, or add capacity. A limit with no request counts as one";
-const CHECK_INSTALLATION: &str = "Check that Regatta runs. On a cluster: `kubectl get pods -n agones-system`";
 
 impl Facts {
     pub(super) fn headline(&self) -> String {
@@ -45,28 +30,18 @@ impl Facts {
         }
         let start = self.degradation().or_else(|| self.pull()).or_else(|| self.slow_start());
         let names_memory = start.as_ref().is_some_and(|finding| machine::is_out_of_memory(&finding.what));
-        let of_fleet = [self.unobserved_change(), start, self.shortage(), self.failed_allocation()];
+        let of_fleet = [self.unobserved_change(), start, self.shortage(), self.queue(), self.failed_allocation()];
         let holds = [self.pause(), self.canary()];
         let of_pods = [self.memory_kills().filter(|_| !names_memory), self.omissions()];
         let single = of_fleet.into_iter().chain(holds).chain(of_pods).flatten();
         single.chain(self.lost_matches()).chain(self.autoscaling()).collect()
     }
 
-    /// Oldest first.
-    pub(super) fn slow_servers(&self) -> Vec<&GameServer> {
-        let is_slow = |server: &&GameServer| {
-            server.state().is_before_ready() && !server.is_leaving() && self.is_old(&server.metadata)
-        };
-        let mut slow: Vec<_> = self.servers.iter().filter(is_slow).collect();
-        slow.sort_by_key(|server| &server.metadata.creation_timestamp);
-        slow
-    }
-
     fn unobserved_change(&self) -> Option<Finding> {
         let seen = self.fleet.status.as_ref().and_then(|status| status.observed_generation);
         let finding = problem("Regatta has not acted on the latest change to the Fleet", [CHECK_INSTALLATION]);
         (seen < self.fleet.metadata.generation)
-            .then(|| finding.only_if(seen.is_none() && self.is_old(&self.fleet.metadata)))
+            .then(|| finding.only_if(seen.is_none() && self.age_of(&self.fleet.metadata) >= SLOW))
     }
 
     fn degradation(&self) -> Option<Finding> {
@@ -80,7 +55,8 @@ impl Facts {
         };
         let first_crash = summary::revision(failing).and_then(|revision| self.first_crash_advice(revision));
         let ways_out = if summary::is_current(failing, &self.fleet) { self.ways_out() } else { Vec::new() };
-        let what = format!("The build {} fails. {}", summary::build(&failing.spec.template), cause.message);
+        let fault = if ["NoRoom", "QuotaExceeded"].contains(&cause.reason.as_str()) { "lacks room" } else { "fails" };
+        let what = format!("The build {} {fault}. {}", summary::build(&failing.spec.template), cause.message);
         Some(problem(what, first_crash.into_iter().chain(self.remedies(cause)).chain(ways_out)))
     }
 
@@ -98,54 +74,28 @@ impl Facts {
     fn remedies(&self, cause: &Condition) -> Vec<String> {
         let read_logs = format!("Read the game's output while it starts: `regatta logs fleet/{}`", self.name());
         let is_without_sdk = self.slow_servers().last().is_some_and(|newest| has_no_sdk(newest));
-        let steps: &[&str] = match cause.reason.as_str() {
-            "CrashLoop" | "LosingMatches" if machine::is_out_of_memory(&cause.message) => &[RAISE_LIMIT],
-            "CrashLoop" if cause.message.contains("health") => &["The game must call the SDK's Health", WITHOUT_SDK],
-            "CrashLoop" | "LosingMatches" => &["Fix what makes the game end, and roll out a new build"],
-            "NeverReady" if is_without_sdk => &[MUST_BIND, &read_logs],
-            "NeverReady" => &["The game must call the SDK's Ready", WITHOUT_SDK, &read_logs],
-            "CannotStart" => machine::start_remedies(&cause.message),
-            "QuotaExceeded" => &["Raise the namespace's ResourceQuota, or lower the replicas or the game's requests"],
-            "NoRoom" if cause.message.contains("Insufficient") => &[MAKE_ROOM],
-            "NoRoom" => &["Add nodes, widen the port range, or lower the replicas or the game's requests"],
-            "Unschedulable" => {
-                &["Compare the template's requests, nodeSelector, affinity and tolerations with the nodes"]
+        let with_sdk_hint = |step| [step].into_iter().chain(self.sdk_hint());
+        let steps = match cause.reason.as_str() {
+            "CrashLoop" | "LosingMatches" if machine::is_out_of_memory(&cause.message) => vec![RAISE_LIMIT],
+            "CrashLoop" if cause.message.contains("health") && self.sdk_hint().is_some() => {
+                with_sdk_hint("The game must call the SDK's Health").collect()
             }
-            _ => &["Change what the message names. The Fleet retries by itself"],
-        };
-        steps.iter().map(ToString::to_string).collect()
-    }
-
-    fn slow_start(&self) -> Option<Finding> {
-        let slow = self.slow_servers();
-        let server = slow.first()?;
-        let count = counted(slow.len() as i64, "server");
-        let name = server.name_any();
-        let age = age(&server.metadata, self.now);
-        let read_logs = format!("Read its output: `regatta logs {name}`");
-        let (waits_for, advice) = match server.state() {
-            GameServerState::PortAllocation => ("a free port", vec!["Widen the port range, or add nodes"]),
-            GameServerState::Starting => ("a node with room", vec!["Add nodes, or widen the port range"]),
-            GameServerState::Scheduled if has_no_sdk(server) => {
-                ("the game to bind its port", vec![MUST_BIND, &read_logs])
+            "CrashLoop" | "LosingMatches" => vec!["Fix what makes the game end or hang, and roll out a new build"],
+            "NeverReady" if is_without_sdk => vec![MUST_BIND, &read_logs],
+            "NeverReady" => with_sdk_hint("The game must call the SDK's Ready").chain([&*read_logs]).collect(),
+            "CannotStart" => machine::start_remedies(&cause.message, self.platform),
+            "QuotaExceeded" => {
+                vec!["Raise the namespace's ResourceQuota, or lower the replicas or the game's requests"]
             }
-            GameServerState::Scheduled => ("the game to call the SDK's Ready", vec![WITHOUT_SDK, &read_logs]),
-            _ => ("Regatta to start it", vec![CHECK_INSTALLATION]),
+            "NoRoom" if cause.message.contains("Insufficient") => vec![LOWER_REQUESTS],
+            "NoRoom" => vec![self.make_room()],
+            "Unschedulable" => vec![self.platform.pick(
+                "Ask for no more than this machine has, in the game's resources",
+                "Compare the template's requests, nodeSelector, affinity and tolerations with the nodes",
+            )],
+            _ => vec!["Change what the message names. The Fleet retries by itself"],
         };
-        let warning = self.warning.as_ref().map(|warning| format!(". {warning}")).unwrap_or_default();
-        let what = format!("{count} not Ready yet. {name} has waited {age} for {waits_for}{warning}");
-        // Two builds may need the same port or memory. If that wait lasts, the Fleet turns Degraded.
-        if server.state() == GameServerState::Starting && self.is_changing_builds() {
-            let advice = format!("One build makes room for the other: `regatta rollout status {}`", self.name());
-            return Some(problem(what, [advice]).only_if(false));
-        }
-        Some(problem(what, advice).only_if(self.count(GameServerState::Ready) == 0))
-    }
-
-    fn is_changing_builds(&self) -> bool {
-        let stage = self.fleet.status.as_ref().and_then(|status| summary::condition(&status.conditions, "Progressing"));
-        let stages = ["AwaitingFirstReady", "AwaitingTrust", "RollingOut"];
-        self.sets.len() > 1 && stage.is_some_and(|stage| stages.contains(&stage.reason.as_str()))
+        steps.into_iter().map(Into::into).collect()
     }
 
     fn shortage(&self) -> Option<Finding> {
@@ -155,6 +105,7 @@ impl Facts {
         }
         if in_use < self.wanted() {
             let is_explained = self.degradation().is_some() || self.pull().is_some() || !self.slow_servers().is_empty();
+            let is_explained = is_explained || self.queue().is_some();
             let advice = format!("Wait for them: `regatta allocate {} --wait`", self.name());
             return (!is_explained)
                 .then(|| problem("No server is Ready, but some are starting", [advice]).only_if(false));
@@ -180,7 +131,13 @@ impl Facts {
         let has_ready = self.count(GameServerState::Ready) > 0;
         match &self.dry_run {
             Err(error) => Some(problem(format!("Allocation fails: {error}"), [CHECK_INSTALLATION])),
-            Ok(false) if has_ready => Some(problem("Servers are Ready, but a request would get none", [CHECK_SERVERS])),
+            Ok(false) if has_ready => {
+                let advice = self.platform.pick(
+                    "Check that their games still run and answer: `regatta describe SERVER`",
+                    "Check their nodes and Pods: `regatta get servers -o wide`",
+                );
+                Some(problem("Servers are Ready, but a request would get none", [advice]))
+            }
             Ok(_) => None,
         }
     }
@@ -203,25 +160,9 @@ impl Facts {
         conflict.into_iter().chain(self.autoscalers.iter().filter_map(failed_autoscaler)).chain(size).collect()
     }
 
-    pub(super) fn name(&self) -> String {
-        self.fleet.name_any()
-    }
-
     fn wanted(&self) -> usize {
         self.fleet.spec.replicas.unwrap_or(0).unsigned_abs() as usize
     }
-
-    fn count(&self, state: GameServerState) -> usize {
-        self.servers.iter().filter(|server| server.state() == state && !server.is_leaving()).count()
-    }
-
-    fn is_old(&self, object: &ObjectMeta) -> bool {
-        object.creation_timestamp.as_ref().is_some_and(|created| self.now.duration_since(created.0) >= SLOW)
-    }
-}
-
-fn has_no_sdk(server: &GameServer) -> bool {
-    summary::has_option(server, keys::READY_WHEN_BOUND)
 }
 
 fn failed_autoscaler(autoscaler: &FleetAutoscaler) -> Option<Finding> {

@@ -5,22 +5,25 @@ use kube::ResourceExt;
 use regatta_api::keys;
 
 use super::facts::{Facts, Finding, problem};
-use crate::{output::counted, pods, summary};
+use crate::{output::counted, platform::Platform, pods, storage::Storage, summary};
 
 /// What to do about a container that cannot start, by the reason in `message`.
-pub(super) fn start_remedies(message: &str) -> &'static [&'static str] {
+pub(super) fn start_remedies(message: &str, platform: Platform) -> Vec<&'static str> {
     let names = |reasons: &[&str]| reasons.iter().any(|reason| message.contains(reason));
     if names(&["cannot start: Unsupported"]) {
-        &["Give this machine what the message names, or take those fields out of the template", RUN_WITHOUT]
+        vec!["Give this machine what the message names, or take those fields out of the template", RUN_WITHOUT]
     } else if names(&["ErrImage", "ImagePullBackOff", "InvalidImageName"]) {
-        &["Check the image's name and tag, and the login: `imagePullSecrets`, or `docker login`", NOT_AN_IMAGE]
+        platform.pick(
+            vec!["Check the image's name and tag, and the login: `imagePullSecrets`, or `docker login`", NOT_AN_IMAGE],
+            vec!["Check the image's name and tag, and the template's `imagePullSecrets`"],
+        )
     } else {
-        &["Check the image's name, or the command, and any ConfigMap or Secret that it needs"]
+        vec!["Check the image's name, or the command, and any ConfigMap or Secret that it needs"]
     }
 }
 
 const RUN_WITHOUT: &str =
-    "To keep them for a cluster, list them in the annotation regatta.dev/ignored-fields of the Pod template";
+    "To keep them for a cluster, list them in the annotation regatta.dev/ignored-fields of the innermost `template`";
 const NOT_AN_IMAGE: &str =
     "If the `command` is a program of the machine that `regatta up` runs on, write `image: local`";
 pub(super) const RAISE_LIMIT: &str = "Raise the game's resources.limits.memory, or run fewer games if the machine ran out. `regatta get servers` shows their use";
@@ -76,7 +79,7 @@ impl Facts {
 }
 
 /// For the Pod of a server that has no Fleet to report on it.
-pub(super) fn of_lone_pod(pod: &Pod) -> Option<Finding> {
+pub(super) fn of_lone_pod(pod: &Pod, platform: Platform) -> Option<Finding> {
     let name = pod.name_any();
     let Some((reason, message)) = pods::waits(pod).find(|(reason, _)| *reason != pods::CREATING) else {
         let what = format!("The server {name:?}: {}", pods::omissions(pod)?);
@@ -84,8 +87,15 @@ pub(super) fn of_lone_pod(pod: &Pod) -> Option<Finding> {
         return Some(problem(what, [advice]).only_if(false));
     };
     let what = format!("The server {name:?} cannot start: {reason}. {message}");
-    let advice = start_remedies(&what);
-    Some(problem(what, advice.iter().copied()))
+    let advice = start_remedies(&what, platform);
+    Some(problem(what, advice))
+}
+
+pub(super) fn failing_storage(storage: &Storage) -> Option<Finding> {
+    Some(problem(
+        storage.problem()?,
+        ["Make room on that disk, or mend it. Matches play on, and Regatta resumes by itself"],
+    ))
 }
 
 pub(super) fn missing_isolation(node: &Node) -> Option<Finding> {

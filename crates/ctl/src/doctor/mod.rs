@@ -5,16 +5,22 @@ mod facts;
 mod findings;
 mod machine;
 mod matches;
+mod starting;
 #[cfg(test)]
 mod tests;
+
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::ensure;
 use clap::Args;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Node};
 use kube::ResourceExt;
-use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerRecord, keys, record::GameServerRecordSpec};
+use regatta_api::{
+    Fleet, FleetAutoscaler, GameServer, GameServerRecord, GameServerState, keys, record::GameServerRecordSpec,
+};
 use regatta_manifest::Printable;
+use tokio::time::sleep;
 
 use self::{
     buffer::FixedBuffer,
@@ -25,9 +31,13 @@ use crate::{
     demand::History,
     kinds::{self, AUTOSCALER, EVENT, FLEET, POD, RECORD, SERVER, SET},
     output::{Tone, counted, emit, note, say},
+    platform::Platform,
     pods,
     session::{ApiError, Session, decode, none_on},
+    storage::Storage,
 };
+
+const SECOND_TRY_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct Options {
@@ -41,22 +51,31 @@ pub struct Options {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let name = (!self.words.is_empty()).then(|| kinds::fleet_name(&self.words)).transpose()?;
         let session = self.target.connect()?;
         note(format_args!("Examining {}, namespace {:?}.", session.title, session.namespace));
-        let fleets = match self.words.is_empty() {
-            true => session.all(&FLEET, &[]).await?,
-            false => vec![session.fleet(kinds::fleet_name(&self.words)?).await?],
+        let fleets = match name {
+            None => session.all(&FLEET, &[]).await?,
+            Some(name) => vec![session.fleet(name).await?],
         };
         let autoscalers: Vec<FleetAutoscaler> = session.all(&AUTOSCALER, &[]).await?;
         let endings =
             none_on(403, session.all(&EVENT, &[("fieldSelector", "reason=Unhealthy")]).await)?.unwrap_or_default();
+        let platform = Platform::of(&session).await?;
+        let of_machine = if platform == Platform::Machine { examine_machine(&session).await? } else { Vec::new() };
         let mut problems = 0;
-        if let Some(finding) = local_node(&session).await?.as_ref().and_then(machine::missing_isolation) {
-            problems += print("This machine", &[finding]);
+        if !of_machine.is_empty() {
+            problems += print("This machine", &of_machine, platform);
         }
+        // What is wrong with the machine is wrong with each of its Fleets.
+        let all_clear = if problems == 0 { "Nothing is wrong." } else { "Nothing else is wrong." };
         for fleet in &fleets {
-            let facts = gather(&session, fleet, &autoscalers, &endings).await?;
-            problems += print(&facts.headline(), &facts.findings());
+            let facts = gather(&session, platform, fleet, &autoscalers, &endings).await?;
+            let findings = facts.findings();
+            problems += print(&facts.headline(), &findings, platform);
+            if findings.is_empty() {
+                emit(format!("  {}\n", Tone::Good.paint(all_clear)));
+            }
         }
         if self.words.is_empty() {
             let in_no_fleet = format!("!{}", keys::GAME_SERVER_SET);
@@ -64,9 +83,9 @@ impl Options {
             let of_servers = format!("{},{in_no_fleet}", keys::GAME_SERVER);
             let pods = none_on(403, session.all(&POD, &[("labelSelector", &of_servers)]).await)?.unwrap_or_default();
             let mut ungrouped = findings::outside_fleets(&fleets, &autoscalers, &servers);
-            ungrouped.extend(pods.iter().filter_map(machine::of_lone_pod));
+            ungrouped.extend(pods.iter().filter_map(|pod| machine::of_lone_pod(pod, platform)));
             if !ungrouped.is_empty() {
-                problems += print("Outside the Fleets", &ungrouped);
+                problems += print("Outside the Fleets", &ungrouped, platform);
             } else if fleets.is_empty() {
                 say("There is no Fleet here. `regatta run` or `regatta apply` makes one.");
             }
@@ -76,13 +95,17 @@ impl Options {
     }
 }
 
-/// The Node of `regatta up`. A cluster has none of that name, or does not show it.
-async fn local_node(session: &Session) -> anyhow::Result<Option<Node>> {
-    none_on(403, session.find("/api/v1/nodes/local").await)?.flatten().map(decode).transpose()
+async fn examine_machine(session: &Session) -> anyhow::Result<Vec<Finding>> {
+    let storage = Storage::read(session).await?;
+    let node: Option<Node> =
+        none_on(403, session.find("/api/v1/nodes/local").await)?.flatten().map(decode).transpose()?;
+    let of_storage = storage.as_ref().and_then(machine::failing_storage);
+    Ok(of_storage.into_iter().chain(node.as_ref().and_then(machine::missing_isolation)).collect())
 }
 
 async fn gather(
     session: &Session,
+    platform: Platform,
     fleet: &Fleet,
     autoscalers: &[FleetAutoscaler],
     endings: &[Event],
@@ -90,6 +113,7 @@ async fn gather(
     let name = fleet.name_any();
     let sets = session.of_fleet(&SET, &name).await?;
     let mut facts = Facts {
+        platform,
         fleet: fleet.clone(),
         pods: pods::sample(session, fleet, &sets).await?,
         sets,
@@ -112,14 +136,29 @@ async fn gather(
         facts.warning =
             warnings.rfind(|event| event.reason.as_deref() != Some("FieldsIgnored")).and_then(|event| event.message);
     }
-    let dry_run = allocate::AllocateRequest { is_dry_run: true, ..Default::default() }.send(session, &name).await;
-    facts.dry_run = match dry_run {
-        Ok(reply) => Ok(allocate::allocated_server(&reply, &name).is_ok()),
+    facts.dry_run = dry_run(session, &name).await;
+    if facts.dry_run == Ok(false) && facts.count(GameServerState::Ready) > 0 {
+        // In a surge, servers are taken as soon as they are Ready. Only one that stays so through a second try counts.
+        sleep(SECOND_TRY_AFTER).await;
+        facts.dry_run = dry_run(session, &name).await;
+        let later: Vec<GameServer> = session.of_fleet(&SERVER, &name).await?;
+        let versions = HashSet::<_>::from_iter(later.iter().map(|it| (it.uid(), it.resource_version())));
+        let has_stayed = |it: &GameServer| versions.contains(&(it.uid(), it.resource_version()));
+        if !facts.servers.iter().any(|server| server.state() == GameServerState::Ready && has_stayed(server)) {
+            facts.dry_run = facts.dry_run.map(|_| true);
+        }
+    }
+    Ok(facts)
+}
+
+async fn dry_run(session: &Session, fleet: &str) -> Result<bool, String> {
+    let request = allocate::AllocateRequest { is_dry_run: true, ..Default::default() };
+    match request.send(session, fleet).await {
+        Ok(reply) => Ok(allocate::allocated_server(&reply, fleet).is_ok()),
         // The user may only read. That says nothing about the Fleet.
         Err(error) if ApiError::code(&error) == Some(403) => Ok(true),
         Err(error) => Err(format!("{error:#}")),
-    };
-    Ok(facts)
+    }
 }
 
 /// Oldest first. There are none for a user who may not read records.
@@ -134,17 +173,14 @@ async fn crashes(session: &Session, fleet: &Fleet) -> anyhow::Result<Vec<GameSer
 }
 
 /// Returns the number of problems.
-fn print(headline: &str, findings: &[Finding]) -> i64 {
+fn print(headline: &str, findings: &[Finding], platform: Platform) -> i64 {
     say(headline);
-    if findings.is_empty() {
-        emit(format!("  {}\n", Tone::Good.paint("Nothing is wrong.")));
-    }
     for Finding { severity, what, advice } in findings {
         let label = match severity {
             Severity::Problem => Tone::Bad.paint("Problem:"),
             Severity::Note => Tone::Busy.paint("Note:"),
         };
-        emit(format!("  {label} {}\n", Printable(what)));
+        emit(format!("  {label} {}\n", Printable(platform.reword(what))));
         advice.iter().for_each(|step| say(format_args!("    - {step}")));
     }
     findings.iter().filter(|finding| finding.severity == Severity::Problem).count() as i64

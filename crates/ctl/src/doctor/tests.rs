@@ -17,6 +17,7 @@ fn autoscaler(fleet: &str, status: Value) -> FleetAutoscaler {
 /// A minute after the Fleet got servers in these states.
 fn facts(states: [&str; 3]) -> Facts {
     Facts {
+        platform: Platform::Machine,
         fleet: fleet("Complete", json!({})),
         sets: Vec::new(),
         servers: states.map(|state| server(state, json!({}))).into(),
@@ -107,9 +108,74 @@ fn a_game_that_never_turns_ready_is_told_what_it_lacks() {
 }
 
 #[test]
+fn a_first_game_that_may_still_be_loading_is_only_noted() {
+    let facts = Facts { now: "2030-01-01T00:00:20Z".parse().unwrap(), ..facts(["Scheduled"; 3]) };
+    assert_only(facts.findings(), Severity::Note, &["20s", "SDK's Ready"]);
+}
+
+/// One server of three took `load` to turn Ready, and has a match. The others are as old as `now`.
+fn surge(load: &str, now: &str) -> Facts {
+    let time = |clock| format!("2030-01-01T00:{clock}Z");
+    let mut facts = Facts { now: time(now).parse().unwrap(), ..facts(["Scheduled"; 3]) };
+    facts.servers[0] = server("Allocated", json!({keys::READY_AT: time(load)}));
+    facts.servers[0].labels_mut().insert(keys::GAME_SERVER_SET.into(), "new".into());
+    facts.sets = vec![set("new", json!({"conditions": [holds("Proven", "", "")]}))];
+    facts
+}
+
+#[test]
+fn a_surge_is_told_by_its_queue_and_its_buffer_and_the_usual_load_is_no_problem() {
+    for (load, now, seconds) in [("00:10", "00:15", "10 s"), ("01:30", "02:00", "90 s")] {
+        let mut facts = surge(load, now);
+        facts.fleet.status.as_mut().unwrap().waiting_requests = 12;
+        let queue = ["12 requests", "2 servers on the way", seconds];
+        assert_only(facts.findings(), Severity::Note, &[&queue[..], &["No autoscaler"]].concat());
+
+        let policy = json!({"spec": {"policy": {"buffer": {"bufferSize": 2, "maxReplicas": 50}}}});
+        facts.autoscalers = vec![merged(json!(autoscaler("arena", json!({}))), policy)];
+        assert_only(facts.findings(), Severity::Note, &[&queue[..], &["a buffer of 2", "bufferSize"]].concat());
+    }
+}
+
+#[test]
+fn a_game_that_has_called_the_sdk_is_never_told_to_go_without() {
+    let mut hung = surge("00:10", "05:00");
+    assert_only(hung.findings(), Severity::Problem, &["has waited 5m", "regatta logs"]);
+    assert!(!format!("{:?}", hung.findings()).contains("--no-sdk"));
+
+    hung.fleet = degraded("CrashLoop", "The game failed its health check").fleet;
+    assert!(!format!("{:?}", hung.findings()).contains("--no-sdk"));
+    hung.sets.clear();
+    assert_only(hung.findings(), Severity::Problem, &["SDK's Health", "--no-sdk"]);
+}
+
+#[test]
+fn one_machine_hears_of_no_pod_and_no_node_and_a_cluster_of_no_daemon() {
+    let unplaced = |reason, why| degraded(reason, &format!("A Pod fits no node: {why}"));
+    let cases = [
+        facts(["PortAllocation"; 3]),
+        facts(["Starting"; 3]),
+        facts(["Creating"; 3]),
+        Facts { dry_run: Ok(false), ..facts(["Ready"; 3]) },
+        unplaced("NoRoom", "Port 7000 belongs to Pod b"),
+        unplaced("NoRoom", "Insufficient cpu: the Pod requests 1, and other Pods leave 0 of 2"),
+        unplaced("Unschedulable", "The Pod can never fit: its memory request is 1024Gi"),
+        degraded("CannotStart", "Container game cannot start: ErrImagePull"),
+    ];
+    for mut facts in cases {
+        for (platform, words) in [(Platform::Machine, ["Pod", "node"]), (Platform::Cluster, ["regatta up", "machine"])]
+        {
+            facts.platform = platform;
+            let text = platform.reword(&format!("{:?}", facts.findings()));
+            assert!(text.contains("Problem") && !words.iter().any(|word| text.contains(word)), "{text}");
+        }
+    }
+}
+
+#[test]
 fn a_wait_for_the_room_of_the_old_build_is_no_problem() {
     let mut facts = Facts { fleet: fleet("AwaitingFirstReady", json!({})), ..facts(["Starting"; 3]) };
-    assert_only(facts.findings(), Severity::Problem, &["Add nodes"]);
+    assert_only(facts.findings(), Severity::Problem, &["room on this machine", "--port-range"]);
 
     facts.sets = ["old", "new"].map(|image| set(image, json!({}))).into();
     assert_only(facts.findings(), Severity::Note, &["makes room", "rollout status arena"]);

@@ -21,8 +21,21 @@ pub(super) fn is_wide(kind: &Kind, title: &str) -> bool {
     WIDE.contains(&title) && !(*kind == RECORD && title == "CAUSE")
 }
 
+/// How wide a watch makes a column at least, for the values that its first rows may lack.
+pub(super) fn watch_width(title: &str) -> usize {
+    match title {
+        "NAME" | "BUILD" | "RECORD" => 24,
+        "ADDRESS" => "255.255.255.255:65535".len(),
+        "STATUS" => "AwaitingFirstReady".len(),
+        "STATE" | "REASON" => "PortAllocation".len(),
+        "FLEET" | "NAMESPACE" | "NODE" | "SEATS" => 14,
+        "MATCH" => "played".len(),
+        _ => "119m".len(),
+    }
+}
+
 /// An object's cells, each with its column's title.
-pub(super) type Row = Vec<(&'static str, Cell)>;
+pub(crate) type Row = Vec<(&'static str, Cell)>;
 
 pub(super) fn row(kind: &Kind, object: Value, now: Timestamp) -> anyhow::Result<Row> {
     Ok(match kind {

@@ -3,19 +3,14 @@
 mod columns;
 mod ended;
 mod nodes;
-mod players;
+pub(crate) mod players;
 mod printer;
-mod usage;
-
-use std::{pin::pin, time::Duration};
+pub(crate) mod usage;
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
-use futures::StreamExt;
 use jiff::Timestamp;
-use kube::api::WatchEvent;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
 
 use self::{
     ended::Filters,
@@ -24,17 +19,13 @@ use self::{
     usage::Usage,
 };
 use crate::{
-    Target,
+    Target, UsageError,
     kinds::{self, Kind, NODE, PLAYER, RECORD, SERVER},
     output::note,
     records,
-    session::{Listing, Session, with_query},
+    session::{Listing, Session},
+    watch::{self, Update},
 };
-
-const WATCH_SECONDS: &str = "240";
-/// The API ends each watch before this, so a longer silence is a dead connection.
-const WATCH_IDLE_TIMEOUT: Duration = Duration::from_secs(250);
-const BETWEEN_WATCHES: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Options {
@@ -89,19 +80,28 @@ impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let (mut kind, names) = kinds::readable_objects(&self.words)?;
         if self.ended {
-            ensure!([SERVER, RECORD].contains(&kind), "--ended is for servers, as in `regatta get servers --ended`");
+            ensure!(
+                [SERVER, RECORD].contains(&kind),
+                UsageError::new("--ended is for servers, as in `regatta get servers --ended`")
+            );
             kind = RECORD;
         }
         let has_no_filter =
             if kind == PLAYER { self.filters.is_empty_but_for_fleet() } else { self.filters.is_empty() };
-        ensure!(kind == RECORD || has_no_filter, "that filter is for `regatta get servers --ended`");
+        ensure!(kind == RECORD || has_no_filter, UsageError::new("that filter is for `regatta get servers --ended`"));
         if kind == PLAYER {
             return players::run(&self, &names).await;
         }
-        ensure!(self.server.is_none(), "--server is for `regatta get players`");
+        ensure!(self.server.is_none(), UsageError::new("--server is for `regatta get players`"));
         let is_search = self.all_namespaces || self.selector.is_some();
-        ensure!(names.is_empty() || !is_search, "give either names, or --selector and --all-namespaces");
-        ensure!(kind != NODE || !self.watch, "--watch is not for nodes, whose rows are counts of servers");
+        ensure!(
+            names.is_empty() || !is_search,
+            UsageError::new("give either names, or --selector and --all-namespaces")
+        );
+        ensure!(
+            kind != NODE || !self.watch,
+            UsageError::new("--watch is not for nodes, whose rows are counts of servers")
+        );
         let session = self.target.connect()?;
         let mut printer = Printer::new(&self, &kind, &names);
         if kind == NODE && matches!(self.output, Some(Format::Wide) | None) {
@@ -166,29 +166,21 @@ impl Options {
 
     /// A watch that ends is followed by a new list, of which only the changes are printed.
     async fn follow(&self, session: &Session, kind: &Kind, printer: &mut Printer<'_>) -> anyhow::Result<()> {
-        let path = kind.collection(self.namespace(session))?;
-        loop {
-            let Listing { items, version } = self.list(session, kind).await?;
-            printer.print_deletions_missing_from(&items);
-            printer.print(items)?;
-            let query =
-                [("watch", "true"), ("resourceVersion", &version), ("timeoutSeconds", WATCH_SECONDS), self.labels()];
-            let request = http::Request::get(with_query(&path, &query)).body(Vec::new())?;
-            let events = session.client.request_events::<Value>(request).await;
-            let mut events = pin!(events.map_err(|error| session.explain(error))?);
-            while let Ok(Some(event)) = timeout(WATCH_IDLE_TIMEOUT, events.next()).await {
-                match event {
-                    Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => printer.print(vec![object])?,
-                    Ok(WatchEvent::Deleted(object)) => printer.print_deletion(&identity(&object)),
-                    Ok(WatchEvent::Bookmark(_)) => {}
-                    Ok(WatchEvent::Error(status)) | Err(kube::Error::Api(status)) if status.code != 410 => {
-                        return Err(session.explain(kube::Error::Api(status)));
+        let print = |update| {
+            match update {
+                Update::Listed(mut objects) => {
+                    if *kind == RECORD {
+                        records::sort(&mut objects);
                     }
-                    _ => break,
+                    printer.print_deletions_missing_from(&objects);
+                    printer.print(objects)?;
                 }
+                Update::Changed(object) => printer.print(vec![object])?,
+                Update::Deleted(object) => printer.print_deletion(&identity(&object)),
             }
-            sleep(BETWEEN_WATCHES).await;
-        }
+            Ok(())
+        };
+        watch::follow(session, kind, self.namespace(session), &[self.labels()], print).await
     }
 }
 

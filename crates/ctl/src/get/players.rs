@@ -12,13 +12,13 @@ use serde_json::json;
 
 use super::{Format, Options, columns::Row};
 use crate::{
-    NegativeAnswer, formats,
+    NegativeAnswer, UsageError, formats,
     kinds::{PLAYER, SERVER},
     output::{Tone, emit, note, say},
     records,
     session::{Session, decode, none_on},
     summary,
-    table::{Cell, Table, cell, since},
+    table::{Cell, Table, cell, since, with_header},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -44,9 +44,15 @@ struct Player<'a> {
 }
 
 pub(super) async fn run(options: &Options, names: &[&str]) -> anyhow::Result<()> {
-    ensure!(!options.watch, "--watch is not for players; `regatta get servers --watch` follows the seats taken");
+    ensure!(
+        !options.watch,
+        UsageError::new("--watch is not for players; `regatta get servers --watch` follows the seats taken")
+    );
     let is_search = options.all_namespaces || options.selector.is_some();
-    ensure!(options.server.is_none() || !is_search, "give either --server, or --selector and --all-namespaces");
+    ensure!(
+        options.server.is_none() || !is_search,
+        UsageError::new("give either --server, or --selector and --all-namespaces")
+    );
     let session = options.target.connect()?;
     let servers = servers(options, &session).await?;
     let is_wanted = |player: &Player| {
@@ -132,6 +138,14 @@ fn print(options: &Options, players: &[Player]) -> anyhow::Result<()> {
         Some(Format::Wide) | None => emit(table(options, players, Timestamp::now())),
     }
     Ok(())
+}
+
+/// The seats of one room, under a header. There are no rows if it has none.
+pub(crate) fn seats_table(server: &GameServer, now: Timestamp) -> Vec<Vec<Cell>> {
+    let titles = ["NAME", "STATE", "EXPIRES"];
+    let shown = |player| row(&player, now).into_iter().filter(|(title, _)| titles.contains(title));
+    let rows = players_of(server).into_iter().map(|player| shown(player).map(|(_, cell)| cell).collect());
+    with_header(&titles, rows)
 }
 
 fn table(options: &Options, players: &[Player], now: Timestamp) -> String {

@@ -65,8 +65,11 @@ impl<'a> Printer<'a> {
                 Some(Format::Yaml) => emit(formats::yaml(&object)?),
                 Some(Format::Name) => say(self.kind.tag(name_of(&object))),
                 Some(Format::Wide) | None => {
-                    let (header, cells) = self.row(object, Timestamp::now())?;
-                    rows.extend(std::mem::take(&mut self.needs_header).then_some(header));
+                    let (titles, cells) = self.row(object, Timestamp::now())?;
+                    if self.options.watch {
+                        self.table.reserve(titles.iter().copied().map(columns::watch_width));
+                    }
+                    rows.extend(std::mem::take(&mut self.needs_header).then(|| titles.iter().map(cell).collect()));
                     rows.push(cells);
                 }
             }
@@ -106,7 +109,7 @@ impl<'a> Printer<'a> {
     }
 
     /// The titles of the columns that are shown, and the object's cells in them.
-    fn row(&self, object: Value, now: Timestamp) -> anyhow::Result<(Vec<Cell>, Vec<Cell>)> {
+    fn row(&self, object: Value, now: Timestamp) -> anyhow::Result<(Vec<&'static str>, Vec<Cell>)> {
         let namespace = object["metadata"]["namespace"].as_str().filter(|_| self.options.all_namespaces);
         let mut row = Vec::from_iter(namespace.map(|namespace| ("NAMESPACE", cell(namespace))));
         let usage = self.usage.as_ref().map(|usage| usage.columns(&object)).unwrap_or_default();
@@ -121,7 +124,7 @@ impl<'a> Printer<'a> {
             // It is a whole sentence, so it comes last.
             row.sort_by_key(|(title, _)| *title == "CAUSE");
         }
-        Ok(row.into_iter().map(|(title, value)| (cell(title), value)).unzip())
+        Ok(row.into_iter().unzip())
     }
 }
 

@@ -16,18 +16,18 @@ const NANOS_PER_MILLI: u128 = 1_000_000;
 const NANOS_PER_MEBI: u128 = 1_000_000_000 << 20;
 
 /// Each Pod's `PodMetrics`. A server and its Pod share a namespace and a name.
-pub(super) struct Usage(HashMap<[String; 2], Value>);
+pub(crate) struct Usage(HashMap<[String; 2], Value>);
 
 impl Usage {
     /// `None` if nothing measures it, or the user may not see it.
-    pub(super) async fn read(session: &Session, namespace: Option<&str>) -> Option<Self> {
+    pub(crate) async fn read(session: &Session, namespace: Option<&str>) -> Option<Self> {
         let of_servers = [("labelSelector", keys::GAME_SERVER)];
         let listing = timeout(TIMEOUT, session.list(&POD_METRICS, namespace, &of_servers)).await.ok()?.ok()?;
         Some(Self(listing.items.into_iter().map(|pod| (key(&pod), pod)).collect()))
     }
 
     /// In the units of `kubectl top`.
-    pub(super) fn columns(&self, server: &Value) -> Row {
+    pub(crate) fn columns(&self, server: &Value) -> Row {
         let total = |resource: &str, unit, suffix: &str| {
             let containers = self.0.get(&key(server))?["containers"].as_array()?;
             let nanos = |container: &Value| quantity::nanos(container["usage"][resource].as_str()?);

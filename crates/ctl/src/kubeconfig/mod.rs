@@ -2,12 +2,13 @@
 //! kubectl's, so no command calls it directly.
 
 mod credentials;
+mod mistakes;
+mod plugin;
 mod proxy;
 
 use std::{
     env, fs,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use anyhow::{Context, bail, ensure};
@@ -15,13 +16,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Uri;
 use kube::{
     Client, Config,
-    client::ClientBuilder,
     config::{Cluster, Kubeconfig, KubeconfigError},
 };
 use regatta_manifest::yaml_error;
-use tower::util::MapErrLayer;
 
-pub(crate) use self::proxy::is_loopback;
+pub(crate) use self::{credentials::explain_handshake, proxy::is_loopback};
 
 /// The settings of `context`, and its name. They come from `file`, or else from wherever kubectl would look.
 /// `None` if there is no kubeconfig, and none was asked for.
@@ -33,12 +32,14 @@ pub fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Option
     }
     let merged = files.iter().try_fold(Kubeconfig::default(), |merged, file| anyhow::Ok(merged.merge(read(file)?)?))?;
     let known: Vec<_> = merged.contexts.iter().map(|context| context.name.as_str()).collect();
+    let source = Vec::from_iter(files.iter().map(|file| file.display().to_string())).join(" with ");
     let name = match context.or(merged.current_context.as_deref()) {
         Some(name) if known.contains(&name) => name,
-        Some(name) => bail!("the kubeconfig has no context {name:?}; pass --context with one of {known:?}"),
-        None => bail!("the kubeconfig has no current context; pass --context with one of {known:?}"),
+        Some(name) => bail!("the kubeconfig {source} has no context {name:?}; pass --context with one of {known:?}"),
+        None => bail!("the kubeconfig {source} has no current context; pass --context with one of {known:?}"),
     };
-    let config = config(&merged, name).with_context(|| format!("cannot use the kubeconfig's context {name:?}"))?;
+    let config = config(&merged, name);
+    let config = config.with_context(|| format!("cannot use the context {name:?} of the kubeconfig {source}"))?;
     Ok(Some((config, name.into())))
 }
 
@@ -51,11 +52,11 @@ pub fn load_cluster(file: Option<&Path>, context: Option<&str>) -> anyhow::Resul
 }
 
 /// A client whose errors quote no credential, also when it renews one.
-pub fn client(config: Config) -> anyhow::Result<Client> {
-    // kube takes the process's provider. It fails only if there is one already.
-    _ = Arc::unwrap_or_clone(regatta_tls::provider()).install_default();
-    let builder = ClientBuilder::try_from(config).map_err(credentials::redact_at_start)?;
-    Ok(builder.with_layer(&MapErrLayer::new(credentials::redact_in_request)).build())
+pub fn client(mut config: Config) -> anyhow::Result<Client> {
+    match plugin::take(&mut config.auth_info) {
+        Some(plugin) => plugin::client(config, plugin),
+        None => credentials::client(config),
+    }
 }
 
 fn default_files() -> Vec<PathBuf> {
@@ -67,8 +68,14 @@ fn default_files() -> Vec<PathBuf> {
 
 fn read(file: &Path) -> anyhow::Result<Kubeconfig> {
     match Kubeconfig::read_from(file) {
+        // As YAML, a comment in JSON is the start of a key.
+        Ok(_) if let Some(error) = mistakes::comment(file) => {
+            bail!("cannot read the kubeconfig: {error}")
+        }
         Ok(kubeconfig) => Ok(kubeconfig),
-        Err(KubeconfigError::Parse(error)) => bail!("cannot read the kubeconfig: {}", yaml_error(&error, file)),
+        Err(KubeconfigError::Parse(error)) => {
+            bail!("cannot read the kubeconfig: {}", mistakes::find(file).unwrap_or_else(|| yaml_error(&error, file)))
+        }
         Err(KubeconfigError::ReadConfig(error, _)) => bail!("cannot read the kubeconfig: {}: {error}", file.display()),
         Err(other) => Err(other.into()),
     }
@@ -77,9 +84,10 @@ fn read(file: &Path) -> anyhow::Result<Kubeconfig> {
 /// kube's own conversion fails on a `NO_PROXY` that kubectl takes, such as one that ends in a comma.
 fn config(file: &Kubeconfig, context: &str) -> anyhow::Result<Config> {
     let context = file.contexts.iter().find(|it| it.name == context).and_then(|it| it.context.as_ref());
-    let context = context.context("it names no cluster")?;
+    let context = context.filter(|it| !it.cluster.is_empty()).context("it names no `cluster`; add one")?;
     let cluster = file.clusters.iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster.as_ref());
-    let cluster = cluster.with_context(|| format!("there is no cluster {:?}", context.cluster))?;
+    let cluster =
+        cluster.with_context(|| format!("there is no cluster {:?}; add it, or correct the name", context.cluster))?;
     let user = file.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref());
 
     let mut config = Config::new(server(cluster)?);
@@ -93,12 +101,14 @@ fn config(file: &Kubeconfig, context: &str) -> anyhow::Result<Config> {
     if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
         exec.cluster = Some(cluster.try_into()?);
     }
+    credentials::check_certificate(&config)?;
     Ok(config)
 }
 
 fn server(cluster: &Cluster) -> anyhow::Result<Uri> {
-    let url = cluster.server.as_deref().context("its cluster has no `server`")?;
-    let mut parts = url.parse::<Uri>().context("its cluster's `server` is no URL")?.into_parts();
+    let url = cluster.server.as_deref().context("its cluster has no `server`; add the API's address")?;
+    let mut parts =
+        url.parse::<Uri>().context("its cluster's `server` is no URL; write https://HOST:PORT")?.into_parts();
     // Commands print the address, and kube would not send a password that stands in it.
     if let Some((_, host)) = parts.authority.as_ref().and_then(|authority| authority.as_str().rsplit_once('@')) {
         parts.authority = Some(host.parse()?);

@@ -21,10 +21,11 @@ use tokio::time::sleep;
 
 use crate::{
     Target,
-    kinds::{self, FLEET, POD, RECORD, SERVER},
+    kinds::{FLEET, POD, RECORD, SERVER},
     output::{counted, emit, note, say, warn},
     records,
     session::{ApiError, Query, Session, decode, with_query},
+    subject::Named,
 };
 
 const MAX_SERVERS: usize = 10;
@@ -61,16 +62,13 @@ pub struct Options {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let Named { kind, name } = Named::parse(&self.words, &[FLEET, SERVER, RECORD], "one server or one Fleet")?;
         let session = self.target.connect()?;
-        let (kind, name) = match self.words.as_slice() {
-            [name] if !name.contains('/') => {
-                let exists = async |kind| anyhow::Ok(session.find(&session.path(&kind, name)?).await?.is_some());
-                (if !exists(SERVER).await? && exists(FLEET).await? { FLEET } else { SERVER }, name.as_str())
-            }
-            words => match kinds::objects(words)? {
-                (kind, names) if [FLEET, SERVER, RECORD].contains(&kind) && names.len() == 1 => (kind, names[0]),
-                _ => anyhow::bail!("expected one server or one Fleet, but got {:?}", words.join(" ")),
-            },
+        let exists = async |kind| anyhow::Ok(session.find(&session.path(&kind, name)?).await?.is_some());
+        let kind = match kind {
+            Some(kind) => kind,
+            None if !exists(SERVER).await? && exists(FLEET).await? => FLEET,
+            None => SERVER,
         };
         if kind == FLEET {
             return self.print_fleet(&session, name).await;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use clap::{ArgAction, ArgGroup, Args, ValueEnum};
+use clap::{ArgAction, ArgGroup, Args};
 use regatta_api::autoscaler::{Policy, PolicyType};
 use regatta_orchestrator::replay::{Game, Trace, replay};
 
@@ -22,7 +22,7 @@ use self::{
 use crate::{
     Target,
     demand::{Recorded, recorded},
-    formats,
+    formats::Format,
     output::{emit, warn},
     session::Session,
 };
@@ -74,12 +74,6 @@ pub struct Replay {
     target: Target,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Json,
-    Yaml,
-}
-
 fn bounded_duration(text: &str) -> Result<Duration, &'static str> {
     Some(crate::duration(text)?).filter(|duration| *duration <= MAX_DURATION).ok_or("must be at most 1h")
 }
@@ -113,8 +107,7 @@ impl Replay {
 
         let report = Report { trace: &trace, game, price: self.price, figures: &figures };
         emit(match self.output {
-            Some(Format::Json) => formats::json(&report.json()),
-            Some(Format::Yaml) => formats::yaml(&report.json())?,
+            Some(format) => format.render(&report.json())?,
             None => {
                 let parts = [report.heading(), report.table()].into_iter().chain(chart::draw(trace.start, &figures));
                 Vec::from_iter(parts).join("\n")

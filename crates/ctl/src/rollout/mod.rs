@@ -1,8 +1,8 @@
 //! `regatta rollout`.
 
 mod canary;
-mod changes;
-mod history;
+pub(crate) mod changes;
+pub(crate) mod history;
 mod status;
 mod undo;
 
@@ -88,23 +88,40 @@ enum Action {
     },
 }
 
+impl Action {
+    fn fleet(&self) -> &FleetName {
+        match self {
+            Self::Status { fleet, .. }
+            | Self::Pause(fleet)
+            | Self::Resume(fleet)
+            | Self::Canary { fleet, .. }
+            | Self::Promote(fleet)
+            | Self::Restart { fleet, .. }
+            | Self::Undo { fleet, .. }
+            | Self::Enforce(fleet)
+            | Self::History { fleet, .. } => fleet,
+        }
+    }
+}
+
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let name = self.action.fleet().get()?;
         let session = self.target.connect()?;
         if !matches!(self.action, Action::Status { .. } | Action::History { .. }) {
             session.announce();
         }
         say(match &self.action {
-            Action::Status { fleet, timeout } => return follow(&session, fleet.get()?, *timeout).await,
-            Action::History { fleet, revision } => return history::print(&session, fleet.get()?, *revision).await,
-            Action::Pause(fleet) => set_paused(&session, fleet.get()?, true).await?,
-            Action::Resume(fleet) => set_paused(&session, fleet.get()?, false).await?,
-            Action::Canary { fleet, share } => canary::hold(&session, fleet.get()?, *share).await?,
-            Action::Promote(fleet) => canary::promote(&session, fleet.get()?).await?,
-            Action::Restart { fleet, change_cause } => restart(&session, fleet.get()?, change_cause.as_deref()).await?,
-            Action::Enforce(fleet) => enforce(&session, fleet.get()?).await?,
-            Action::Undo { fleet, to_revision } => {
-                let undo = Undo::prepare(&session, fleet.get()?, *to_revision).await?;
+            Action::Status { timeout, .. } => return follow(&session, name, *timeout).await,
+            Action::History { revision, .. } => return history::print(&session, name, *revision).await,
+            Action::Pause(_) => set_paused(&session, name, true).await?,
+            Action::Resume(_) => set_paused(&session, name, false).await?,
+            Action::Canary { share, .. } => canary::hold(&session, name, *share).await?,
+            Action::Promote(_) => canary::promote(&session, name).await?,
+            Action::Restart { change_cause, .. } => restart(&session, name, change_cause.as_deref()).await?,
+            Action::Enforce(_) => enforce(&session, name).await?,
+            Action::Undo { to_revision, .. } => {
+                let undo = Undo::prepare(&session, name, *to_revision).await?;
                 note(format_args!("Going back to {}", undo.target));
                 undo.send(&session).await?
             }

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use anyhow::bail;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use regatta_api::GameServerSet;
-use tokio::time::{Instant, sleep};
+use regatta_api::{Fleet, GameServer, GameServerSet};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     NegativeAnswer,
-    kinds::{FLEET, SET},
+    kinds::{FLEET, SERVER, SET},
     output::{note, say},
+    platform::Platform,
     pods,
     progress::{Progress, Stage},
     session::Session,
@@ -17,6 +19,10 @@ use crate::{
 };
 
 pub(super) const POLL: Duration = Duration::from_millis(250);
+/// Most games are Ready before this, and then what they waited for is only noise.
+const CAUSE_AFTER: Duration = Duration::from_secs(2);
+/// How long the API may take beyond the user's limit.
+const LAST_LOOK_TIMEOUT: Duration = Duration::from_secs(10);
 const HINT_AFTER: Duration = Duration::from_secs(12);
 /// The Fleet counts a pull towards the time that a build gets to turn Ready. Here, that time starts after the pull.
 const READY_TIMEOUT: Duration = Duration::from_mins(10);
@@ -24,20 +30,21 @@ const READY_TIMEOUT: Duration = Duration::from_mins(10);
 pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration>) -> anyhow::Result<()> {
     let bar = ProgressBar::new(1).with_finish(ProgressFinish::AndClear);
     bar.set_style(ProgressStyle::with_template("[{bar:30}] {wide_msg}")?.progress_chars("=> "));
+    let limit = limit.filter(|limit| !limit.is_zero());
     let start = Instant::now();
     let mut last_line = String::new();
     let mut first_allocations = None;
     let mut needs_hint = true;
     let mut last_pull = None;
     loop {
-        let fleet = session.fleet(name).await?;
-        let sets: Vec<GameServerSet> = session.of_fleet(&SET, name).await?;
-        let progress = Progress::of(&fleet, &sets);
-        let mut line = progress.describe();
-        if progress.done == 0
-            && let Some(pull) = pods::pull_progress(&pods::sample(session, &fleet, &sets).await?)
-        {
-            line = pull.into();
+        let is_late = limit.is_some_and(|limit| start.elapsed() >= limit);
+        let wants_cause = is_late || start.elapsed() >= CAUSE_AFTER;
+        let time_left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()) + LAST_LOOK_TIMEOUT);
+        let Ok(look) = timeout(time_left, look(session, name, wants_cause)).await else {
+            bail!("{} did not answer in time, so it is not known how the rollout stands", session.title);
+        };
+        let Look { fleet, progress, line, is_pulling } = look?;
+        if is_pulling {
             last_pull = Some(Instant::now());
         }
         let is_delayed_by_pull = summary::of_fleet(&fleet).word == "NeverReady"
@@ -58,13 +65,12 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
                 return Ok(());
             }
             Stage::Failed(cause) if !is_delayed_by_pull => {
+                let cause = Platform::of(session).await?.reword(cause);
                 Some(format!("is degraded: {cause}; `regatta doctor {name}` says what to do"))
             }
             Stage::Draining => Some("cannot go on: the Fleet will be deleted when its matches are over".into()),
             Stage::Paused => Some(format!("is paused, with {line}; `regatta rollout resume {name}` goes on")),
-            _ if limit.is_some_and(|limit| !limit.is_zero() && start.elapsed() >= limit) => {
-                Some(format!("is not done in time: {line}; `regatta doctor {name}` says why"))
-            }
+            _ if is_late => Some(format!("is not done in time: {line}; `regatta doctor {name}` says why")),
             _ => None,
         };
         if let Some(failure) = failure {
@@ -85,4 +91,31 @@ pub(crate) async fn follow(session: &Session, name: &str, limit: Option<Duration
         last_line = line;
         sleep(POLL).await;
     }
+}
+
+struct Look {
+    fleet: Fleet,
+    progress: Progress,
+    /// How far the rollout has come, and what it waits for.
+    line: String,
+    is_pulling: bool,
+}
+
+async fn look(session: &Session, name: &str, wants_cause: bool) -> anyhow::Result<Look> {
+    let fleet = session.fleet(name).await?;
+    let sets: Vec<GameServerSet> = session.of_fleet(&SET, name).await?;
+    let progress = Progress::of(&fleet, &sets);
+    let mut line = progress.describe();
+    let pods = if progress.done == 0 { pods::sample(session, &fleet, &sets).await? } else { Vec::new() };
+    let pull = pods::pull_progress(&pods);
+    if let Some(pull) = pull {
+        line = pull.into();
+    } else if wants_cause && progress.stage == Stage::Progressing {
+        let servers: Vec<GameServer> = pods::sample_of(session, &SERVER, &fleet, &sets).await?;
+        let platform = Platform::of(session).await?;
+        let starting = servers.iter().filter(|server| platform.awaited_by(server).is_some());
+        let oldest = starting.min_by_key(|server| &server.metadata.creation_timestamp);
+        line.extend(oldest.and_then(|server| platform.awaited_by(server)).map(|it| format!(", waiting for {it}")));
+    }
+    Ok(Look { fleet, progress, line, is_pulling: pull.is_some() })
 }

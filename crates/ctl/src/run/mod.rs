@@ -6,7 +6,7 @@ mod image;
 mod manifest;
 mod program;
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::{Args, ValueEnum};
@@ -23,7 +23,7 @@ use self::{
     program::Command,
 };
 use crate::{
-    Target, apply, formats,
+    Target, UsageError, apply, duration, formats,
     kinds::FLEET,
     local,
     output::{emit, note, say},
@@ -89,6 +89,10 @@ pub struct Run {
     /// What is new in this build, for `rollout history`
     #[arg(long, value_name = "TEXT")]
     change_cause: Option<String>,
+
+    /// Stop waiting for the servers after this long; 0s never does. The Fleet stays, and goes on trying
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    timeout: Duration,
 
     /// Print the manifest, and run and keep nothing
     #[arg(long)]
@@ -181,7 +185,7 @@ impl Run {
                 say(scale::scale(&session, &game.name, replicas).await?);
             }
         }
-        rollout::follow(&session, &game.name, None).await?;
+        rollout::follow(&session, &game.name, Some(self.timeout)).await?;
         note(format_args!("`regatta allocate {}` takes a server.", game.name));
         Ok(())
     }
@@ -214,7 +218,7 @@ impl Run {
         };
         ensure!(
             self.udp_probe.is_none() || !matches!(self.protocol, Protocol::Tcp),
-            "--udp-probe needs a UDP port; pass --protocol both, or leave it out"
+            UsageError::new("--udp-probe needs a UDP port; pass --protocol both, or leave it out")
         );
         Ok(Game {
             name: self.name.clone().unwrap_or_else(|| manifest::fleet_name(&stem)),

@@ -20,7 +20,7 @@ pub(crate) const SUPERVISE: &str = "supervise";
 pub(crate) const DEMO_GAME: &str = "demo-game";
 
 const EXIT_CODES: &str = "Exit codes: 0 is success, 1 an error, 2 a wrong command line, and 3 the answer no: no server, \
-    a failed rollout, a problem, an invalid manifest.";
+    a failed rollout, a problem, an invalid manifest, a difference.";
 
 /// A game-server orchestrator that speaks Agones' API.
 #[derive(Parser)]
@@ -36,6 +36,8 @@ pub(crate) enum Command {
     Up(Up),
     /// Stop `regatta up` and its games, also those whose daemon is gone. It waits for the matches
     Down(Down),
+    /// Say whether Regatta runs, where its data is, and what it holds. The exit code is 3 if it cannot serve
+    Status(regatta_ctl::Status),
     /// Run a game as a Fleet, with no manifest. If no `regatta up` runs here, it becomes one
     Run(regatta_ctl::Run),
     #[command(flatten)]

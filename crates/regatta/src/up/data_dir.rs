@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use regatta_apiserver::Storage;
-use regatta_ctl::local;
+use regatta_ctl::{Remains, local};
 use regatta_node::RunningPod;
 use rustix::process::Pid;
 
@@ -118,8 +118,18 @@ pub(super) async fn running_pods_in(folder: &Path) -> anyhow::Result<Vec<Running
 
 /// The process that last took the folder's lock.
 pub(super) fn lock_holder_pid(folder: &Path) -> Option<Pid> {
-    let number = fs::read_to_string(folder.join(local::LOCK)).ok()?.trim().parse().ok();
-    Pid::from_raw(number.filter(|number| *number > 0)?)
+    Pid::from_raw(local::lock_holder(folder)?)
+}
+
+/// What a folder holds that no daemon uses.
+pub(crate) async fn remains(folder: &Path) -> anyhow::Result<Remains> {
+    let storage = storage_in(folder);
+    Ok(Remains {
+        games: running_pods_in(folder).await?.len(),
+        objects: storage.objects().map_err(Into::into),
+        bytes: storage.bytes(),
+        database: storage.database(),
+    })
 }
 
 pub(super) fn storage_in(folder: &Path) -> Storage {

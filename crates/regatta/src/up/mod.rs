@@ -26,6 +26,7 @@ use regatta_runtime::{Endpoints, Manager};
 use tokio::net::TcpListener;
 use tracing::{debug, warn};
 
+pub(crate) use self::data_dir::remains;
 use self::{
     api::{Backends, Services},
     data_dir::DataDir,

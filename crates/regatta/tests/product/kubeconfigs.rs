@@ -61,6 +61,65 @@ async fn no_command_quotes_a_credential_whatever_is_wrong_with_it() {
     }
 }
 
+#[tokio::test]
+async fn a_mistake_comes_with_its_file_its_cause_and_its_remedy() {
+    let terminal = Terminal::new();
+    let pair = |certificate| {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/certificates");
+        format!("{{name: u, user: {{client-certificate: {folder}/{certificate}, client-key: {folder}/sha1.key}}}}")
+    };
+    let file = |context: &str, user: &str| {
+        format!(
+            "current-context: c\ncontexts: [{{name: c, context: {context}}}]\n\
+             clusters: [{{name: c, cluster: {{server: 'https://api.invalid'}}}}]\nusers: [{user}]\n"
+        )
+    };
+    let whole = "{cluster: c, user: u}";
+    for (text, parts) in [
+        (file(whole, &pair("v1.crt")), ["kubeconfig mine", "X.509 version 1", "signed again"]),
+        (file(whole, "{name: null}"), ["mine:4: ", "this user has no `name`", "give it one"]),
+        (file("{user: u}", ""), ["mine:2: ", "names no `cluster`", "add one"]),
+        (file("{cluster: ''}", ""), ["kubeconfig mine", "names no `cluster`", "add one"]),
+        (file("{cluster: d}", ""), ["kubeconfig mine", r#"no cluster "d""#, "correct the name"]),
+        ("{\n  // production\n  \"kind\": \"Config\"\n}".into(), ["mine:2: ", "JSON has no comments", "remove"]),
+        ("{\"kind\": \"Config\",\n// \"a\": 1,\n\"b\": 2}".into(), ["mine:2: ", "JSON has no comments", "remove"]),
+    ] {
+        terminal.write("mine", text);
+        terminal.run("get fleets --kubeconfig mine").await.assert(1, &parts);
+    }
+}
+
+#[tokio::test]
+async fn a_plug_in_runs_once_for_a_command_and_again_only_when_its_credential_has_expired() {
+    let (daemon, _world) = Daemon::started(&[]).await;
+    let mut kubeconfig = json!(Kubeconfig::read_from(daemon.kubeconfig()).unwrap());
+    let token = kubeconfig["users"][0]["user"]["token"].take();
+    let env = json!([{"name": "WHO", "value": "me"}]);
+    kubeconfig["users"][0]["user"] = json!({"exec": {"command": "./log-in", "args": ["now"], "env": env}});
+    let terminal = Terminal::new();
+    terminal.write("config", kubeconfig.to_string());
+    terminal.write_script("log-in", r#"echo "$WHO $1 $KUBERNETES_EXEC_INFO" >>runs; cat "answer-$(wc -l <runs)""#);
+    let pem =
+        |name| std::fs::read_to_string(format!("{}/tests/certificates/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let until = |time| json!({"token": token, "expirationTimestamp": time});
+
+    for answers in [
+        vec![json!({"token": token})],
+        vec![until("2999-01-01T00:00:00Z")],
+        vec![json!({"token": token, "clientCertificateData": pem("sha1.crt"), "clientKeyData": pem("sha1.key")})],
+        vec![until("2001-01-01T00:00:00Z"), until("2999-01-01T00:00:00Z")],
+    ] {
+        let runs = terminal.write("runs", "");
+        for (number, status) in (1..).zip(&answers) {
+            terminal.write(&format!("answer-{number}"), json!({"status": status}).to_string());
+        }
+        terminal.ok("doctor --kubeconfig config").await;
+        let runs = std::fs::read_to_string(runs).unwrap();
+        assert_eq!(runs.lines().count(), answers.len(), "{runs}");
+        assert!(runs.starts_with("me now {") && runs.contains(r#""interactive":false"#), "{runs}");
+    }
+}
+
 /// An HTTP proxy that leads to one place whatever it is asked for, and notes the lines of each request.
 async fn proxy_to(upstream: SocketAddr) -> (SocketAddr, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

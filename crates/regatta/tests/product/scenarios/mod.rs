@@ -7,6 +7,7 @@ mod bad_builds;
 mod commands;
 mod counters_and_lists;
 mod fleets;
+mod inspection;
 mod named_seats;
 mod races;
 mod rollouts;

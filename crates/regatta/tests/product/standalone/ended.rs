@@ -87,7 +87,7 @@ async fn a_lost_match_is_listed_and_its_log_outlasts_a_killed_daemon() {
     let json: Value = serde_json::from_str(&terminal.ok(&format!("get gs {crashed} --ended -o json")).await).unwrap();
     assert_eq!(json["spec"]["exitCode"], 1);
     terminal.run(&format!("get server {crashed}")).await.assert(1, &["(ExitCode)", "--ended"]);
-    terminal.run("get servers --crashed").await.assert(1, &["--ended"]);
+    terminal.run("get servers --crashed").await.assert(2, &["--ended"]);
 
     terminal.run(&format!("logs -f {crashed}")).await.assert(0, &["listening on UDP port", CRASH, "(ExitCode)"]);
     let last = terminal.ok(&format!("logs {crashed} --tail 1 --timestamps")).await;

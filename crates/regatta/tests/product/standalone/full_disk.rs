@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::{
     daemon::Daemon,
+    terminal::Terminal,
     world::{World, assert_answers, tell},
 };
 
@@ -61,6 +62,26 @@ async fn writes_are_refused_for_good_while_reads_go_on_and_all_resumes_with_room
     assert_eq!(world.list::<ConfigMap>().await, [taken]);
     world.settles("arena", 2, 1).await;
     assert_answers(&playing).await;
+}
+
+#[tokio::test]
+async fn doctor_and_status_name_a_full_disk_for_just_as_long_as_it_is_full() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
+    world.can_allocate(json!({})).await;
+    let admin = Terminal::of(daemon.kubeconfig(), "default");
+    let viewer = admin.with_new_token("support", "--role view").await;
+
+    limit_files(&daemon, Some(LITTLE));
+    assert_refuses_writes(&world).await;
+    for (terminal, command) in [(&admin, "doctor"), (&viewer, "doctor arena"), (&viewer, "status")] {
+        let ran = terminal.run(command).await;
+        ran.assert(3, &["the disk is full", "data/api/state.db"]);
+        assert!(!ran.out.contains("Nothing is wrong"), "{ran:#?}");
+    }
+
+    make_room(&daemon);
+    admin.run("doctor").await.assert(0, &["Nothing is wrong"]);
 }
 
 #[tokio::test]

@@ -34,6 +34,7 @@ mod sdk_outages;
 mod sdk_writes;
 mod security;
 mod stand_in;
+mod status;
 mod stopping;
 mod terminal;
 mod tokens;

@@ -2,8 +2,9 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use k8s_openapi::api::core::v1::Pod;
-use regatta_api::{Fleet, keys};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::ResourceExt;
+use regatta_api::{Fleet, GameServer, GameServerState, keys};
 use regatta_apiserver::wait::until;
 use rustix::process::Signal;
 
@@ -83,7 +84,7 @@ async fn run_checks_the_game_before_it_starts_anything() {
     terminal.run("run --image ./plain").await.assert(1, &["write oci-archive:./plain"]);
     terminal.run("run --image oci-archive:absent").await.assert(1, &["no file"]);
     terminal.run("run --no-sdk --udp-probe ping -- sh").await.assert(2, &["hexadecimal"]);
-    terminal.run("run --no-sdk --udp-probe ff --protocol tcp -- sh").await.assert(1, &["needs a UDP port"]);
+    terminal.run("run --no-sdk --udp-probe ff --protocol tcp -- sh").await.assert(2, &["needs a UDP port"]);
     assert!(!terminal.home().join(".local").exists());
 }
 
@@ -106,6 +107,93 @@ async fn run_sends_an_image_to_the_default_kubeconfig_and_drops_a_probe_that_an_
 
     terminal.run(run).await.assert(0, &["configured"]);
     assert_eq!(probe().await, None);
+}
+
+#[tokio::test]
+async fn run_gives_up_in_time_and_says_what_it_waited_for() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let terminal = Terminal::of(daemon.kubeconfig(), "default");
+    for (name, flag, awaited) in [("mute", "", "call the SDK's Ready"), ("deaf", "--no-sdk", "bind its port")] {
+        let run = format!("run --name {name} --replicas 1 {flag} --timeout 1ms -- sleep 600");
+        terminal.run(&run).await.assert(3, &["is not done in time"]);
+        let runs =
+            |server: &GameServer| server.name_any().starts_with(name) && server.state() == GameServerState::Scheduled;
+        until("its game runs", async || world.list::<GameServer>().await.iter().any(runs)).await;
+        terminal.run(&run).await.assert(3, &["is not done in time", &format!("waiting for the game to {awaited}")]);
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_command_line_exits_with_2_before_any_installation_is_looked_for() {
+    let lines = [
+        "get fleats",
+        "get fleet/a gs/b",
+        "get fleets --ended",
+        "get nodes -w",
+        "get players -w",
+        "delete fleats a",
+        "delete fleets",
+        "describe fleats a",
+        "describe set/a",
+        "events fleats/a",
+        "logs fas/a",
+        "doctor gs/a",
+        "rollout status gs/a",
+        "scale a b --replicas 1",
+        "allocate gs/a",
+    ];
+    for line in lines {
+        Terminal::new().run(line).await.assert(2, &["error: "]);
+    }
+}
+
+#[tokio::test]
+async fn apply_names_the_kinds_that_only_kubernetes_has_and_applies_the_rest() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let terminal = Terminal::of(daemon.kubeconfig(), "default");
+    let documents =
+        [("apps/v1", "Deployment"), ("rbac.authorization.k8s.io/v1", "Role"), ("v1", "ConfigMpa"), ("v1", "ConfigMap")]
+            .map(|(version, kind)| format!("{{apiVersion: {version}, kind: {kind}, metadata: {{name: a}}}}"));
+    terminal.write("all.yaml", documents.join("\n---\n"));
+
+    let parts = [
+        "all.yaml:1: only Kubernetes has the kind Deployment",
+        "all.yaml:3: only Kubernetes",
+        r#"no kind "ConfigMpa""#,
+    ];
+    for command in ["diff", "apply"] {
+        terminal.run(&format!("{command} -f all.yaml")).await.assert(1, &parts);
+    }
+    world.get::<ConfigMap>("a").await;
+}
+
+#[tokio::test]
+async fn a_dry_run_takes_a_namespace_of_the_same_file_as_made() {
+    let (daemon, _world) = Daemon::started(&[]).await;
+    let terminal = Terminal::of(daemon.kubeconfig(), "games");
+    let object = |kind| format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: games}}}}");
+    terminal.write("all.yaml", ["Namespace", "ConfigMap"].map(object).join("\n---\n"));
+    for _ in 0..2 {
+        let created = ["namespace/games created (dry run)", "configmap/games created (dry run)", "cannot check"];
+        terminal.run("apply --dry-run -f all.yaml").await.assert(0, &created);
+    }
+}
+
+#[tokio::test]
+async fn the_columns_of_a_watch_stay_where_its_header_has_them() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    world.dev_server("a", serde_json::json!({})).await;
+    let terminal = Terminal::of(daemon.kubeconfig(), "default");
+    let mut watch = terminal.start("get servers -w");
+    let header = watch.printed(&["NAME"]).await;
+
+    world.ready_fleet("arena", 1, world.demo_spec(serde_json::json!({}))).await;
+
+    let row = watch.printed(&["arena-", " Ready "]).await;
+    assert_eq!(
+        [row.find("Ready"), row.find("127.0.0.1"), row.rfind("arena")],
+        ["STATE", "ADDRESS", "FLEET"].map(|title| header.find(title))
+    );
 }
 
 #[tokio::test]

@@ -54,6 +54,14 @@ async fn each_role_does_its_job_and_no_other() {
     for line in ["get servers -o wide", "logs arena", "doctor", "rollout status arena", "rollout history arena"] {
         viewer.ok(line).await;
     }
+    let server = viewer.ok("get servers -o name").await;
+    for line in ["status", "describe arena", "events arena", &format!("describe {}", server.lines().next().unwrap())] {
+        let ran = viewer.run(line).await;
+        assert!(ran.code == 0 && !ran.err.contains("may not"), "{ran:#?}");
+    }
+    let diff = format!("diff -f {ROOT}/examples/fleet.yaml");
+    deployer.run(&diff).await.assert(3, &["would not roll"]);
+    viewer.run(&diff).await.assert(1, &["cannot patch"]);
 
     let lacks = r#"the token "support" with the role "view" cannot patch resource "fleets/scale""#;
     viewer.run("scale arena --replicas 0").await.assert(1, &[lacks]);
