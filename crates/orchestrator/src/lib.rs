@@ -61,6 +61,7 @@ use std::sync::Arc;
 pub use allocation::{AllocationRequest, AllocationResponse, AllocationResult, Allocator, Parsed};
 pub use autoscaler::goal::Goal;
 use caches::Caches;
+pub use fleet::forecast::Forecast;
 pub use game_pod::GamePod;
 pub use metrics::recorder::AllocationSample;
 pub use nodes::NodeMonitor;
@@ -84,7 +85,7 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     records::demand::install(manager, &caches, meter.clone(), &settings);
     let preview = autoscaler::install(manager, &caches, allocator.clone(), meter, demand);
     let backoff = set::install(manager, &caches, ports, nodes, preview);
-    fleet::install(manager, &caches, settings.min_ready);
+    fleet::install(manager, &caches, allocator.clone(), settings.min_ready);
     drain::install(manager, &caches);
     leaks::install(manager, &caches, recorder.clone(), outages);
     metrics::install(manager, &caches, recorder, allocator.clone(), backoff);

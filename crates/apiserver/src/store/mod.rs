@@ -32,6 +32,8 @@ pub(crate) struct Store {
     state: Arc<RwLock<State>>,
     writes: mpsc::Sender<QueuedWrite>,
     observer: Option<Observer>,
+    /// `None` for a store in memory.
+    pub(crate) storage: Option<Arc<Storage>>,
 }
 
 /// Gets each object that is written, and whether it was removed. It runs in the task that asked for the write.
@@ -49,8 +51,9 @@ impl Store {
         let last_version = contents.version;
         let state = Arc::new(RwLock::new(State::new(contents)));
         let (writes, queue) = mpsc::channel(writer::MAX_BATCH);
+        let storage = database.as_ref().map(|database| database.storage.clone().into());
         let writer = Writer { state: state.clone(), database, feed, last_version };
-        (Self { state, writes, observer }, writer.run(queue, stop))
+        (Self { state, writes, observer, storage }, writer.run(queue, stop))
     }
 
     /// The committed state. The writer waits while this is held.
