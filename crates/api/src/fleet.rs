@@ -124,6 +124,8 @@ pub struct FleetStatus {
     pub allocated_replicas: i32,
     /// How often a server has turned Allocated.
     pub allocations: i64,
+    /// Requests that wait for one of its servers, counted about once a second.
+    pub waiting_requests: i32,
     /// Players over all Ready, Reserved and Allocated servers.
     pub players: Option<PlayerTotals>,
     /// Each counter's totals.

@@ -83,7 +83,7 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     records::demand::install(manager, &caches, meter.clone(), &settings);
     let preview = autoscaler::install(manager, &caches, allocator.clone(), meter, demand);
     let backoff = set::install(manager, &caches, ports, nodes, preview);
-    fleet::install(manager, &caches, settings.min_ready);
+    fleet::install(manager, &caches, allocator.clone(), settings.min_ready);
     drain::install(manager, &caches);
     leaks::install(manager, &caches, recorder.clone(), outages);
     metrics::install(manager, &caches, recorder, allocator.clone(), backoff);

@@ -16,6 +16,7 @@ mod rollout;
 pub(crate) mod sets;
 pub(crate) mod status;
 mod trial;
+mod waiting;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -35,9 +36,10 @@ use self::{
     judgement::Judgement,
     outcomes::{Uncounted, UncountedBySet},
     plan::Action,
+    waiting::WaitingRequests,
 };
 use crate::{
-    Caches,
+    Allocator, Caches,
     cause::{Cause, is_refusal},
     debounce::{Debounced, Trigger},
     options::FleetOptions,
@@ -50,7 +52,7 @@ const RECHECK: Duration = Duration::from_secs(5);
 /// A build's first crashes are judged without delay. Later ones wait their turn, or a crash loop would flood the API.
 const URGENT_CRASHES: i64 = 10;
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, min_ready: Duration) {
+pub(crate) fn install(manager: &mut Manager, caches: &Caches, allocator: Allocator, min_ready: Duration) {
     let uncounted = Arc::new(Mutex::new(HashMap::<Key, UncountedBySet>::new()));
     let counting = uncounted.clone();
     let leadership = manager.leadership();
@@ -67,14 +69,21 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, min_ready: Duratio
     });
     let is_counted = Predicate::new(move |change| Uncounted::of(change, min_ready, Timestamp::now()).is_some());
     let revisions = manager.scoped_cache(Scope::all().labels(Expression::Exists(keys::FLEET.into())));
+    let waiting = WaitingRequests::default();
     let controller = Controller::new("fleet-controller", &caches.fleets)
         .owns(&caches.sets)
         .owns(&revisions)
         .watches(caches.servers.filter(is_counted), fleet_of)
+        .triggered_by(waiting.clone().sample(allocator))
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
-    let fleets =
-        Fleets { caches: caches.clone(), revisions_by_owner: revisions.index_by_owner(), uncounted, min_ready };
+    let fleets = Fleets {
+        caches: caches.clone(),
+        revisions_by_owner: revisions.index_by_owner(),
+        uncounted,
+        waiting,
+        min_ready,
+    };
     manager.add(controller, Debounced::new(fleets, trigger_of));
 }
 
@@ -98,6 +107,7 @@ struct Fleets {
     caches: Caches,
     revisions_by_owner: Index<ControllerRevision, String>,
     uncounted: Arc<Mutex<HashMap<Key, UncountedBySet>>>,
+    waiting: WaitingRequests,
     min_ready: Duration,
 }
 
@@ -158,7 +168,8 @@ impl Fleets {
         plan.cause = refusal.or(plan.cause);
 
         let allocations = uncounted.values().map(|of_set| of_set.new_matches).sum();
-        let status = status::status(fleet, sets, judgement, &plan, allocations, now);
+        let mut status = status::status(fleet, sets, judgement, &plan, allocations, now);
+        status.waiting_requests = self.waiting.of(&Key::of(fleet));
         if fleet.status.as_ref() != Some(&status) {
             let written = client.set_status(fleet, &status).await.ignore_not_found();
             // Without an answer it may have been stored, and a crash that counts twice could fail a good build.
