@@ -1,8 +1,8 @@
 //! Label and field selectors.
 
-use std::{cell::LazyCell, collections::BTreeSet};
+use std::cell::LazyCell;
 
-use regatta_conventions::names;
+use regatta_conventions::labels::{LabelRequirement, label_terms};
 use serde_json::Value;
 
 use crate::{
@@ -22,22 +22,6 @@ const MAX_TERMS: usize = 256;
 pub(crate) struct Selector {
     labels: Vec<LabelRequirement>,
     fields: Vec<FieldRequirement>,
-}
-
-#[derive(Clone, Debug)]
-struct LabelRequirement {
-    key: String,
-    operator: Operator,
-}
-
-#[derive(Clone, Debug)]
-enum Operator {
-    Exists,
-    DoesNotExist,
-    In(BTreeSet<String>),
-    NotIn(BTreeSet<String>),
-    GreaterThan(i64),
-    LessThan(i64),
 }
 
 #[derive(Clone, Debug)]
@@ -93,7 +77,7 @@ impl Selector {
             };
             same == requirement.equal
         };
-        self.labels.iter().all(|requirement| requirement.operator.holds(object.meta.labels.get(&requirement.key)))
+        self.labels.iter().all(|requirement| requirement.holds(object.meta.labels.get(requirement.key())))
             && self.fields.iter().all(field_holds)
     }
 }
@@ -106,16 +90,6 @@ fn field_text(resource: &str, object: &Value, field: &str) -> String {
     }
 }
 
-/// Splits at the commas outside parentheses.
-fn label_terms(selector: &str) -> impl Iterator<Item = &str> {
-    let mut in_set = false;
-    let terms = selector.split(move |c| {
-        in_set = c == '(' || (in_set && c != ')');
-        c == ',' && !in_set
-    });
-    terms.filter(|_| !selector.trim().is_empty())
-}
-
 /// Splits at the commas that no backslash escapes.
 fn field_terms(selector: &str) -> impl Iterator<Item = &str> {
     let mut escaped = false;
@@ -125,60 +99,6 @@ fn field_terms(selector: &str) -> impl Iterator<Item = &str> {
         splits
     });
     terms.filter(|term| !term.is_empty())
-}
-
-impl LabelRequirement {
-    fn parse(term: &str) -> Result<Self, &'static str> {
-        let (key, operator) = match term.strip_prefix('!') {
-            Some(key) => (key.trim(), Operator::DoesNotExist),
-            None => {
-                let end = term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c));
-                let (key, rest) = term.split_at(end.unwrap_or(term.len()));
-                (key, Operator::parse(rest.trim())?)
-            }
-        };
-        names::check_label_key(key).map(|()| Self { key: key.into(), operator })
-    }
-}
-
-impl Operator {
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        let value = |text: &str| names::check_label_value(text.trim()).map(|()| text.trim().into());
-        let number = |text: &str| text.trim().parse().map_err(|_| "expected an integer");
-        let set = |text: &str| {
-            let inner = text.trim().strip_prefix('(').and_then(|text| text.strip_suffix(')'));
-            inner.ok_or("expected values in parentheses")?.split(',').map(value).collect()
-        };
-        if text.is_empty() {
-            Ok(Self::Exists)
-        } else if let Some(rest) = text.strip_prefix("==").or(text.strip_prefix('=')) {
-            Ok(Self::In([value(rest)?].into()))
-        } else if let Some(rest) = text.strip_prefix("!=") {
-            Ok(Self::NotIn([value(rest)?].into()))
-        } else if let Some(rest) = text.strip_prefix("in") {
-            Result::map(set(rest), Self::In)
-        } else if let Some(rest) = text.strip_prefix("notin") {
-            Result::map(set(rest), Self::NotIn)
-        } else if let Some(rest) = text.strip_prefix('>') {
-            number(rest).map(Self::GreaterThan)
-        } else if let Some(rest) = text.strip_prefix('<') {
-            number(rest).map(Self::LessThan)
-        } else {
-            Err("expected one of: in, notin, =, ==, !=, >, <")
-        }
-    }
-
-    fn holds(&self, label: Option<&String>) -> bool {
-        let number = || label?.parse::<i64>().ok();
-        match self {
-            Self::Exists => label.is_some(),
-            Self::DoesNotExist => label.is_none(),
-            Self::In(values) => label.is_some_and(|label| values.contains(label)),
-            Self::NotIn(values) => label.is_none_or(|label| !values.contains(label)),
-            Self::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
-            Self::LessThan(bound) => number().is_some_and(|number| number < *bound),
-        }
-    }
 }
 
 impl FieldRequirement {
