@@ -22,7 +22,7 @@ pub(crate) struct StatusSummary {
 }
 
 impl StatusSummary {
-    fn new(word: &str, tone: Tone, message: &str) -> Self {
+    pub(crate) fn new(word: &str, tone: Tone, message: &str) -> Self {
         Self { word: word.into(), tone, message: message.into() }
     }
 

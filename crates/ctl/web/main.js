@@ -1,65 +1,73 @@
-// Polls the overview, hands it to the parts of the page, and says when it is out of date.
+// Draws the view that the address names, under the banner.
 
-import { allowActions, loadRights, offerActions } from "./actions.js";
-import { messageOf, repeat, request } from "./api.js";
-import { byId, clock, fill } from "./dom.js";
-import { Fleets } from "./fleets.js";
-import { Servers } from "./servers.js";
+import { address, href, parseKey } from "./address.js";
+import { now } from "./format.js";
+import { Banner, tabTitle } from "./parts/banner.js";
+import { Dialog } from "./parts/dialog.js";
+import { poll, stopUnwantedPolls } from "./polling.js";
+import { onRedraw } from "./redraw.js";
+import { Fragment, h, render } from "./vendor/preact.js";
+import { CapacityView } from "./views/capacity.js";
+import { FleetView } from "./views/fleet.js";
+import { FleetsView } from "./views/fleets.js";
+import { ServersView, focusSearch } from "./views/servers.js";
 
-const PAUSE_MS = 1_000;
 /** Longer than a heartbeat that is slow but arrives. */
 const STALE_AFTER_SECONDS = 8;
 
-let serverChanges = -1;
-/** @type {number | undefined} In seconds since 1970. */
+/** @type {number | undefined} */
 let freshAt;
+let drawnPath = address.path;
 
-const servers = new Servers();
-const fleets = new Fleets(() => {
-  servers.narrowTo(fleets.chosen);
-  refreshNow();
+onRedraw(() => {
+  const focused = document.activeElement;
+  render(h(Page, null), document.body);
+  stopUnwantedPolls();
+
+  const isNewView = address.path !== drawnPath;
+  drawnPath = address.path;
+  if (isNewView) scrollTo(0, 0);
+  // The keyboard must never be left with nothing in focus.
+  const isFocusLost = focused?.isConnected === false && document.activeElement === document.body;
+  if (isNewView || isFocusLost) focusContent();
 });
-const refreshNow = repeat(PAUSE_MS, () => refresh().catch((error) => showFreshness(messageOf(error))));
-offerActions(() => fleets.chosen);
-showSections(false, false);
 
-async function refresh() {
-  const askedFor = fleets.chosen;
-  const overview = await request("overview", askedFor);
-  byId("target").dataset.title = overview.target;
-  fill(byId("target"), `${overview.target} · ${overview.namespace ? `namespace ${overview.namespace}` : "all namespaces"}`);
-  if (overview.age === null) return;
+document.addEventListener("keydown", (event) => {
+  const isBusy = event.target instanceof Element && event.target.closest("dialog, input[type=search]");
+  if (event.key !== "/" || isBusy || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  focusSearch();
+});
 
-  if (overview.serverChanges !== serverChanges) {
-    servers.show(await request("servers"));
-    serverChanges = overview.serverChanges;
-  }
-  // Before the Fleet is first shown, so that its buttons are right from the start.
-  if (!overview.trouble) await loadRights(askedFor ?? overview.fleets[0]);
-  fleets.show(overview, askedFor);
-  byId("empty").hidden = overview.fleets.length > 0;
-  showSections(overview.fleets.length > 0, overview.fleets.length > 0 || !servers.isEmpty);
-  freshAt = Date.now() / 1000 - overview.age;
-  showFreshness(overview.trouble ?? (overview.age > STALE_AFTER_SECONDS ? "Catching up with the API" : null));
+function Page() {
+  const { data: overview, error } = poll("overview");
+  const age = overview?.age ?? null;
+  const trouble = error ?? overview?.trouble ?? ((age ?? 0) > STALE_AFTER_SECONDS ? "Catching up with the API" : null);
+  if (age !== null && !trouble) freshAt = now() - age;
+  const installation = overview && age !== null ? { ...overview, isStale: trouble !== null } : undefined;
+  document.title = tabTitle(installation, trouble);
+
+  return h(Fragment, null,
+    h(Banner, { installation, trouble, freshAt, onSkip: focusContent }),
+    h("main", { class: trouble ? "stale" : "" },
+      installation ? view(installation) : h("h1", { tabIndex: -1 }, "Connecting…"),
+    ),
+    installation && h(Dialog, { installation }),
+  );
 }
 
-/** @type {(withFleets: boolean, withServers: boolean) => void} */
-function showSections(withFleets, withServers) {
-  for (const section of document.querySelectorAll(".with-fleets")) section.toggleAttribute("hidden", !withFleets);
-  for (const section of document.querySelectorAll(".with-servers")) section.toggleAttribute("hidden", !withServers);
+/** @type {(installation: Installation) => Child} */
+function view(installation) {
+  const { path } = address;
+  if (path === "") return h(FleetsView, { installation });
+  if (path === "servers") return h(ServersView, { installation });
+  if (path === "capacity") return h(CapacityView, { installation });
+  const fleet = path.match(/^fleets\/(.+)/)?.[1];
+  if (fleet) return h(FleetView, { key: fleet, installation, named: parseKey(fleet) });
+  return [h("h1", { tabIndex: -1 }, "There is no such view"), h("a", { href: href("") }, "Go to the Fleets")];
 }
 
-/** @param {string | null} trouble */
-function showFreshness(trouble) {
-  const isFresh = trouble === null;
-  document.body.classList.toggle("is-stale", !isFresh);
-  byId("freshness").className = `badge ${isFresh ? "good" : "bad"}`;
-  fill(byId("freshness"), isFresh ? "Live" : "Stale");
-  // Written once, so that a screen reader is not interrupted each second.
-  if (byId("stale").dataset.trouble !== (trouble ?? "")) {
-    byId("stale").dataset.trouble = trouble ?? "";
-    fill(byId("stale"), freshAt ? `This is how things stood at ${clock(freshAt)}: ` : "", trouble ?? "");
-  }
-  byId("stale").hidden = isFresh;
-  allowActions(fleets.chosen, isFresh);
+/** A view's title, unless the view has taken the focus itself. */
+function focusContent() {
+  if (!document.activeElement?.closest("main")) document.querySelector("h1")?.focus({ preventScroll: true });
 }

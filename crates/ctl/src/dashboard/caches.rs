@@ -1,127 +1,143 @@
-//! The objects that the page shows, how fresh they are, and their recent past.
+//! The kinds that the page follows, as far as its user may.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::anyhow;
+use anyhow::bail;
+use futures::future::try_join_all;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use parking_lot::Mutex;
-use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerSet};
-use regatta_runtime::{Cache, Client, Key, Manager};
-use tokio::time::{Instant, sleep, timeout};
+use regatta_api::{Fleet, FleetAutoscaler, GameServer, GameServerRecord, GameServerSet};
+use regatta_runtime::{Cache, Change, Manager, Object};
+use serde::Serialize;
 
-use super::views::Sample;
+use super::directory::Directory;
 use crate::{
-    kinds::FLEET,
-    session::{Session, with_query},
+    kinds::{AUTOSCALER, FLEET, Kind, NODE, RECORD, SERVER, SET},
+    session::{ApiError, Session, with_query},
 };
 
-const PROBE_INTERVAL: Duration = Duration::from_secs(2);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
-/// A quarter of an hour.
-const MAX_SAMPLES: usize = 450;
+const KINDS: [(Kind, &str); 6] = [
+    (FLEET, "Fleets"),
+    (SERVER, "Servers"),
+    (SET, "Each build's servers"),
+    (AUTOSCALER, "Autoscalers"),
+    (RECORD, "Ended servers and lost matches"),
+    (NODE, "The state of nodes"),
+];
 
-pub(super) struct Caches {
-    /// `None` stands for all.
-    pub(super) namespace: Option<String>,
-    pub(super) fleets: Cache<Fleet>,
-    pub(super) sets: Cache<GameServerSet>,
-    pub(super) servers: Cache<GameServer>,
-    pub(super) autoscalers: Cache<FleetAutoscaler>,
-    /// Grows with each change to a server, so that the page fetches the long list only when it must.
-    pub(super) server_changes: Arc<AtomicU64>,
-    pub(super) connectivity: Mutex<Connectivity>,
-    pub(super) histories: Mutex<HashMap<Key, VecDeque<Sample>>>,
+/// The kinds that cannot be listed and watched, each with a sentence on why. A cache would wait for them in silence.
+#[derive(Default, PartialEq, Serialize)]
+pub(super) struct Hidden(BTreeMap<String, String>);
+
+impl Hidden {
+    /// Fails if there is nothing to show.
+    pub(super) async fn survey(session: &Session, namespace: Option<&str>) -> anyhow::Result<Self> {
+        let check = async |(kind, shows): (Kind, &'static str)| {
+            let Err(error) = try_watch(session, &kind, namespace.filter(|_| kind != NODE)).await else {
+                return Ok(None);
+            };
+            let why = match ApiError::code(&error) {
+                Some(403) => error.to_string(),
+                Some(404) => session.unserved(&kind),
+                _ => return Err(error),
+            };
+            Ok(Some((kind.plural.to_string(), format!("{shows} cannot be shown: {why}"))))
+        };
+        let hidden = Self(try_join_all(KINDS.map(check)).await?.into_iter().flatten().collect());
+        match hidden.0.get(&*FLEET.plural) {
+            Some(reason) if hidden.has(&SERVER) => bail!("{reason}"),
+            _ => Ok(hidden),
+        }
+    }
+
+    pub(super) fn has(&self, kind: &Kind) -> bool {
+        self.0.contains_key(&*kind.plural)
+    }
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Connectivity {
-    /// When the caches were last known to be up to date. `None` until they have filled.
-    pub(super) fresh_at: Option<Instant>,
-    pub(super) error: Option<String>,
+async fn try_watch(session: &Session, kind: &Kind, namespace: Option<&str>) -> anyhow::Result<()> {
+    let path = kind.collection(namespace)?;
+    let page = session.read(&with_query(&path, &[("limit", "1")])).await?;
+    let version = page["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+    session.stream(&with_query(&path, &[("watch", "true"), ("resourceVersion", version)])).await.map(drop)
+}
+
+/// A cache that is empty if its kind is hidden.
+pub(super) struct Visible<K>(Option<Cache<K>>);
+
+impl<K> Default for Visible<K> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<K: Object> Visible<K> {
+    fn new(manager: &mut Manager, is_hidden: bool, trim: fn(&mut K)) -> Self {
+        let cache = (!is_hidden).then(|| manager.cache::<K>());
+        if let Some(cache) = &cache {
+            cache.transform(move |object| {
+                object.meta_mut().managed_fields = None;
+                trim(object);
+            });
+        }
+        Self(cache)
+    }
+
+    pub(super) fn list(&self) -> Vec<Arc<K>> {
+        self.0.as_ref().map(Cache::list).unwrap_or_default()
+    }
+
+    fn observe(&self, observer: impl FnMut(&Change<K>) + Send + 'static) {
+        if let Some(cache) = &self.0 {
+            cache.observe(observer);
+        }
+    }
+
+    async fn synced(&self) {
+        if let Some(cache) = &self.0 {
+            cache.synced().await;
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Caches {
+    pub(super) hidden: Hidden,
+    pub(super) fleets: Visible<Fleet>,
+    pub(super) sets: Visible<GameServerSet>,
+    pub(super) servers: Visible<GameServer>,
+    pub(super) autoscalers: Visible<FleetAutoscaler>,
+    pub(super) records: Visible<GameServerRecord>,
+    pub(super) nodes: Visible<Node>,
 }
 
 impl Caches {
-    pub(super) fn install(manager: &mut Manager, session: &Session, namespace: Option<String>) -> Arc<Self> {
-        let servers = manager.cache::<GameServer>();
-        servers.transform(|server| {
-            server.metadata.managed_fields = None;
-            server.spec.template = Default::default();
-        });
-        let server_changes = Arc::<AtomicU64>::default();
-        let changes = server_changes.clone();
-        servers.observe(move |_| {
-            changes.fetch_add(1, Relaxed);
-        });
-        let caches = Arc::new(Self {
-            namespace,
-            fleets: manager.cache(),
-            sets: manager.cache(),
-            servers,
-            autoscalers: manager.cache(),
-            server_changes,
-            connectivity: Mutex::default(),
-            histories: Mutex::default(),
-        });
-        let monitored = caches.clone();
-        let session = session.clone();
-        let client = manager.client("regatta-dashboard");
-        manager.add_task("heartbeat", |shutdown| async move {
-            tokio::select! {
-                never = monitored.monitor(&session, &client) => Err(never),
-                () = shutdown.requested() => Ok(()),
-            }
-        });
+    /// They keep the directory current too.
+    pub(super) fn install(manager: &mut Manager, hidden: Hidden, directory: &Arc<Mutex<Directory>>) -> Self {
+        let drop_images = |node: &mut Node| node.status.iter_mut().for_each(|status| status.images = None);
+        let drop_template = |server: &mut GameServer| server.spec.template = Default::default();
+        let caches = Self {
+            fleets: Visible::new(manager, hidden.has(&FLEET), |_| {}),
+            sets: Visible::new(manager, hidden.has(&SET), |_| {}),
+            servers: Visible::new(manager, hidden.has(&SERVER), drop_template),
+            autoscalers: Visible::new(manager, hidden.has(&AUTOSCALER), |_| {}),
+            records: Visible::new(manager, hidden.has(&RECORD), |_| {}),
+            nodes: Visible::new(manager, hidden.has(&NODE), drop_images),
+            hidden,
+        };
+        let (of_servers, of_records) = (directory.clone(), directory.clone());
+        caches.servers.observe(move |change| of_servers.lock().follow_server(change, Timestamp::now()));
+        caches.records.observe(move |change| of_records.lock().follow_record(change));
         caches
     }
 
-    async fn monitor(&self, session: &Session, client: &Client) -> Infallible {
-        loop {
-            let silence = || anyhow!("{} does not answer", session.title);
-            let mut outcome = timeout(PROBE_TIMEOUT, self.probe(session)).await.unwrap_or_else(|_| Err(silence()));
-            // A watch may take a while to return after an outage, and until then the caches show the past.
-            if outcome.is_ok() && self.connectivity.lock().error.is_some() {
-                outcome = self.catch_up(client).await;
-            }
-            match outcome {
-                Ok(()) => {
-                    *self.connectivity.lock() = Connectivity { fresh_at: Some(Instant::now()), error: None };
-                    self.sample(Timestamp::now());
-                }
-                Err(error) => self.connectivity.lock().error = Some(format!("{error:#}")),
-            }
-            sleep(PROBE_INTERVAL).await;
-        }
-    }
-
-    async fn probe(&self, session: &Session) -> anyhow::Result<()> {
-        session.read(&with_query(&FLEET.collection(self.namespace.as_deref())?, &[("limit", "1")])).await.map(drop)
-    }
-
-    async fn catch_up(&self, client: &Client) -> anyhow::Result<()> {
-        tokio::try_join!(
-            self.fleets.catch_up(client),
-            self.sets.catch_up(client),
-            self.servers.catch_up(client),
-            self.autoscalers.catch_up(client),
-        )?;
-        Ok(())
-    }
-
-    fn sample(&self, now: Timestamp) {
-        let mut histories = self.histories.lock();
-        histories.retain(|key, _| self.fleets.get(key).is_some());
-        for fleet in self.fleets.list() {
-            let history = histories.entry(Key::of(&*fleet)).or_default();
-            history.push_back(Sample::of(&fleet, now));
-            history.drain(..history.len().saturating_sub(MAX_SAMPLES));
-        }
+    pub(super) async fn synced(&self) {
+        self.fleets.synced().await;
+        self.sets.synced().await;
+        self.servers.synced().await;
+        self.autoscalers.synced().await;
+        self.records.synced().await;
+        self.nodes.synced().await;
     }
 }

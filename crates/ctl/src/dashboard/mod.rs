@@ -1,12 +1,23 @@
 //! `regatta dashboard`: one page, served on loopback, that acts with the user's kubeconfig.
 //!
-//! The `caches` follow the API. A request passes the `guard`, and `routes` answers it with one of the `views` of those
-//! caches, or with an action. The page itself is in this crate's `web` folder.
+//! The `monitor` keeps a `Model` of the installation: `caches` of its objects, a `directory` of its live and ended
+//! servers, and a `timeline` of its Fleets' counts. A request passes the `guard`, and `routes` answers it with one of
+//! the `views` of that model, or with one of the `actions`. The page itself is in this crate's `web` folder.
 
+mod actions;
 mod caches;
+mod connection;
+mod directory;
+mod files;
 mod guard;
+mod log;
+mod model;
+mod monitor;
+mod query;
 mod rights;
 mod routes;
+mod search;
+mod timeline;
 mod views;
 
 use std::{future::pending, net::Ipv4Addr, sync::Arc};
@@ -14,15 +25,15 @@ use std::{future::pending, net::Ipv4Addr, sync::Arc};
 use anyhow::Context;
 use clap::Args;
 use regatta_http::{Limits, Server};
-use regatta_runtime::Manager;
-use tokio::net::TcpListener;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
 
-use self::{caches::Caches, guard::Guard, routes::Routes};
+use self::{caches::Hidden, connection::Connection, guard::Guard, model::Model, routes::Routes};
 use crate::{
     Target,
-    kinds::{AUTOSCALER, FLEET, SERVER, SET},
     output::{note, say},
-    session::with_query,
 };
 
 #[derive(Args)]
@@ -41,36 +52,31 @@ pub struct Options {
 
 impl Options {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let session = self.target.connect()?;
+        let connection = Connection::open(self.target)?;
+        let session = connection.session.clone();
         let namespace = (!self.all_namespaces).then(|| session.namespace.clone());
-        // The caches would wait for a missing right, or a missing API, in silence.
-        for kind in [FLEET, SET, SERVER, AUTOSCALER] {
-            let path = kind.collection(namespace.as_deref())?;
-            let page = session.find(&with_query(&path, &[("limit", "1")])).await?;
-            let page = page.with_context(|| session.unserved(&kind))?;
-            let version = page["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-            session.stream(&with_query(&path, &[("watch", "true"), ("resourceVersion", version)])).await.map(drop)?;
-        }
+        // A wrong target is better told here than on a page.
+        Hidden::survey(&session, namespace.as_deref()).await?;
+
         let port = self.port.unwrap_or(0);
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let socket = socket.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
         let guard = Guard::new(socket.local_addr()?.port());
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         say(guard.address());
         note(format_args!("Showing {}. Whoever has this address can act as you; Ctrl-C ends that.", session.title));
 
-        let mut manager = Manager::new(session.client.clone());
-        if let Some(namespace) = &namespace {
-            manager = manager.namespaces([namespace]);
-        }
-        let caches = Caches::install(&mut manager, &session, namespace);
-        let routes = Arc::new(Routes { guard, caches, session });
+        let model = Arc::new(Model::new(session, namespace));
+        let routes = Arc::new(Routes { guard, model: model.clone() });
         let serving = Server::new(socket, None, Limits::HTTP1_ONLY).serve(pending(), move |request, _| {
             let routes = routes.clone();
             async move { routes.answer(request).await }
         });
         tokio::select! {
-            ended = manager.run_until_signal() => Ok(ended?),
+            never = monitor::run(&model, connection) => match never {},
             () = serving => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
         }
     }
 }

@@ -1,47 +1,36 @@
-//! The page's files, and the requests that it makes. These routes are private to the page.
+//! Answers the page's requests. These routes are private to the page, whose `types.d.ts` describes the replies.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, ensure};
 use bytes::Bytes;
-use futures::AsyncReadExt;
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use jiff::Timestamp;
+use regatta_api::Fleet;
 use regatta_runtime::Key;
 use serde_json::{Value, json};
 
-use super::{caches::Caches, guard::Guard, rights, views};
-use crate::{allocate, logs, rollout, scale, session::Session, summary};
+use super::{
+    actions,
+    directory::{Entry, Id},
+    files,
+    guard::Guard,
+    log,
+    model::Model,
+    monitor::answered,
+    query::Query,
+    rights,
+    search::{Search, Show},
+    timeline,
+    views::{builds, capacity, events, fleets, servers},
+};
+use crate::{demand::History, rollout::Undo, session::Session};
 
 type PageResponse = Response<Full<Bytes>>;
-type Query = HashMap<String, String>;
 
-const PAGE: &str = include_str!("../../web/index.html");
 const TEXT: &str = "text/plain; charset=utf-8";
-const JSON: &str = "application/json";
-
-macro_rules! files {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../web/", $name)))),*] };
-}
-
-/// They hold no data, and a browser fetches them without the token.
-const FILES: &[(&str, &str)] = &files![
-    "style.css",
-    "main.js",
-    "actions.js",
-    "api.js",
-    "chart.js",
-    "dom.js",
-    "fleets.js",
-    "listbox.js",
-    "servers.js"
-];
 
 /// Nothing runs or loads but the page's own files, even if some label did become markup.
 const HEADERS: [(&str, &str); 4] = [
@@ -57,116 +46,164 @@ const HEADERS: [(&str, &str); 4] = [
 
 pub(super) struct Routes {
     pub(super) guard: Guard,
-    pub(super) caches: Arc<Caches>,
-    pub(super) session: Session,
+    pub(super) model: Arc<Model>,
 }
 
 impl Routes {
     pub(super) async fn answer(&self, request: Request<Incoming>) -> PageResponse {
         let path = request.uri().path();
-        let query: Query =
-            form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let query = Query::parse(request.uri().query().unwrap_or_default());
         if let Err(reason) = self.guard.check_origin(request.headers()) {
             return reply(StatusCode::FORBIDDEN, TEXT, reason);
         }
-        if let Some((name, content)) = FILES.iter().find(|(name, _)| path.strip_prefix('/') == Some(name)) {
-            let kind = if name.ends_with(".css") { "text/css" } else { "text/javascript" };
-            return reply(StatusCode::OK, kind, *content);
+        if let Some((content_type, content)) = files::find(path) {
+            return reply(StatusCode::OK, content_type, content);
         }
-        if let Err(reason) = self.guard.check_token(query.get("token").map(String::as_str)) {
+        if let Err(reason) = self.guard.check_token(query.get("token")) {
             return reply(StatusCode::FORBIDDEN, TEXT, reason);
         }
         let answer = match (request.method().as_str(), path) {
-            ("GET", "/") => return reply(StatusCode::OK, "text/html; charset=utf-8", PAGE),
-            ("GET", "/api/overview") => Ok(self.overview(&query).to_string()),
-            ("GET", "/api/servers") => {
-                serde_json::to_string(&views::servers(&self.caches.servers.list())).map_err(Into::into)
-            }
-            ("GET", "/api/forbidden") => self.forbidden(&query).await,
+            ("GET", "/") => return reply(StatusCode::OK, "text/html; charset=utf-8", files::PAGE),
+            ("GET", "/api/overview") => Ok(self.overview()),
+            ("GET", "/api/servers") => Ok(self.servers(&query)),
+            ("GET", "/api/server") => self.server(&query).map(|(id, entry)| servers::details(&id, &entry)),
+            ("GET", "/api/chart") => self.chart(&query),
+            ("GET", "/api/nodes") => Ok(self.nodes()),
+            ("GET", "/api/builds") => self.builds(&query).await,
+            ("GET", "/api/demand") => self.demand(&query).await,
             ("GET", "/api/events") => self.events(&query).await,
             ("GET", "/api/log") => self.log(&query).await,
-            ("POST", "/api/action") => self.act(&query).await.map(|outcome| json!(outcome).to_string()),
+            ("GET", "/api/usage") => self.usage(&query).await,
+            ("GET", "/api/rights") => self.rights(&query).await,
+            ("GET", "/api/undo") => self.undo(&query).await,
+            ("GET", "/api/hints") => self.hints().await,
+            ("POST", "/api/action") => self.act(&query).await,
             _ => return reply(StatusCode::NOT_FOUND, TEXT, "There is no such page."),
         };
         match answer {
-            Ok(body) => reply(StatusCode::OK, JSON, body),
+            Ok(body) => reply(StatusCode::OK, "application/json", body.to_string()),
             Err(error) => reply(StatusCode::UNPROCESSABLE_ENTITY, TEXT, format!("{error:#}")),
         }
     }
 
-    /// The history is only that of the Fleet which the query names.
-    fn overview(&self, query: &Query) -> Value {
-        let caches = &self.caches;
-        let connectivity = caches.connectivity.lock().clone();
-        let history = key(query).ok().and_then(|key| caches.histories.lock().get(&key).cloned());
+    fn overview(&self) -> Value {
+        let link = self.model.link();
+        let (attention, fleets) = fleets::overview(&link.caches, Timestamp::now());
         json!({
-            "target": self.session.title,
-            "namespace": caches.namespace,
-            "age": connectivity.fresh_at.map(|at| at.elapsed().as_secs()),
-            "trouble": connectivity.error,
-            "serverChanges": caches.server_changes.load(Relaxed),
-            "fleets": views::fleets(caches.fleets.list(), &caches.sets.list(), &caches.autoscalers.list(), Timestamp::now()),
-            "history": history.unwrap_or_default(),
+            "target": link.session.title,
+            "namespace": self.model.namespace,
+            "age": link.fresh_at.map(|at| at.elapsed().as_secs()),
+            "trouble": link.trouble,
+            "hidden": link.caches.hidden,
+            "attention": attention,
+            "fleets": fleets,
         })
     }
 
-    async fn forbidden(&self, query: &Query) -> anyhow::Result<String> {
-        let key = key(query)?;
-        Ok(json!(rights::forbidden_buttons(&self.session_for(&key), key.name()).await?).to_string())
+    fn servers(&self, query: &Query) -> Value {
+        let directory = self.model.directory.lock();
+        let show = match query.get("show") {
+            Some("live") => Show::Live,
+            Some("ended") => Show::Ended,
+            Some("lost") => Show::Lost,
+            _ => Show::All,
+        };
+        let search = Search {
+            text: query.get("q").unwrap_or_default(),
+            show,
+            fleet: query.key("fleet"),
+            selected: query.key("server").and_then(|key| directory.find(&key, query.get("uid"))).map(|(id, _)| id),
+            page: query.number::<usize>("page").ok().map(|page| page.saturating_sub(1)),
+        };
+        servers::page(&search.run(&directory), search.selected)
     }
 
-    async fn events(&self, query: &Query) -> anyhow::Result<String> {
-        let key = key(query)?;
-        Ok(views::events(&self.session_for(&key).events(key.name()).await?).to_string())
+    fn chart(&self, query: &Query) -> anyhow::Result<Value> {
+        let (fleet, span) = (query.key("fleet"), query.number("span")?);
+        Ok(json!(self.model.timeline.lock().chart(fleet.as_ref(), span, Timestamp::now().as_second())))
     }
 
-    async fn log(&self, query: &Query) -> anyhow::Result<String> {
-        let key = key(query)?;
-        let server = self.caches.servers.get(&key).context("the server is gone")?;
-        let bounds = [("tailLines", "200"), ("limitBytes", "262144")];
-        let mut bytes = Vec::new();
-        pin!(logs::open(&self.session_for(&key), &server, None, &bounds).await?).read_to_end(&mut bytes).await?;
-        Ok(json!(String::from_utf8_lossy(&bytes)).to_string())
+    fn nodes(&self) -> Value {
+        let caches = self.model.link().caches;
+        capacity::nodes(&caches.nodes.list(), &caches.servers.list())
     }
 
-    async fn act(&self, query: &Query) -> anyhow::Result<String> {
-        let key = key(query)?;
-        self.caches.fleets.get(&key).context("the Fleet is gone")?;
-        let session = self.session_for(&key);
-        let name = key.name();
-        match field(query, "action")? {
-            "scale" => {
-                let replicas = field(query, "replicas")?.parse().ok().filter(|replicas| *replicas >= 0);
-                scale::scale(&session, name, replicas.context("the replicas must be a whole number from 0")?).await
-            }
-            "allocate" => {
-                let reply = allocate::AllocateRequest::default().send(&session, name).await?;
-                let server = allocate::allocated_server(&reply, name)?;
-                let endpoint = summary::endpoint(&server.address, &server.ports);
-                Ok(format!("Allocated {} at {endpoint}", server.game_server_name))
-            }
-            "pause" => rollout::set_paused(&session, name, true).await,
-            "resume" => rollout::set_paused(&session, name, false).await,
-            "undo" => {
-                // The one that the user has confirmed.
-                let revision = field(query, "revision")?.parse().context("the revision must be a number")?;
-                rollout::Undo::prepare(&session, name, Some(revision)).await?.send(&session).await
-            }
-            other => Err(anyhow!("there is no action {other:?}")),
-        }
+    async fn builds(&self, query: &Query) -> anyhow::Result<Value> {
+        let (fleet, sets) = (self.fleet(query)?, self.model.link().caches.sets.list());
+        let session = self.reader(query)?;
+        answered(&session, builds::read(&session, &fleet, &sets)).await
     }
 
-    fn session_for(&self, key: &Key) -> Session {
-        self.session.within(self.caches.namespace.as_deref().or(key.namespace()).unwrap_or_default())
+    async fn demand(&self, query: &Query) -> anyhow::Result<Value> {
+        let (fleet, span): (_, i64) = (self.fleet(query)?, query.number("span")?);
+        let session = self.reader(query)?;
+        let history = answered(&session, History::read(&session, &fleet)).await?;
+        let start = Timestamp::now().as_second().saturating_sub(span);
+        Ok(json!(capacity::requests(&history.slots, start, timeline::step(span))))
     }
-}
 
-fn field<'a>(query: &'a Query, name: &str) -> anyhow::Result<&'a str> {
-    query.get(name).map(String::as_str).with_context(|| format!("the request lacks `{name}`"))
-}
+    async fn events(&self, query: &Query) -> anyhow::Result<Value> {
+        let name = query.text("name")?;
+        let session = self.reader(query)?;
+        let all = answered(&session, session.events(name)).await?;
+        Ok(events::of_kind(&all, query.text("kind")?))
+    }
 
-fn key(query: &Query) -> anyhow::Result<Key> {
-    Ok(Key::new(field(query, "namespace")?, field(query, "name")?))
+    async fn log(&self, query: &Query) -> anyhow::Result<Value> {
+        let (_, entry) = self.server(query)?;
+        let session = self.reader(query)?;
+        Ok(json!(answered(&session, log::read(&session, &entry)).await?))
+    }
+
+    async fn usage(&self, query: &Query) -> anyhow::Result<Value> {
+        let name = query.text("name")?;
+        let session = self.reader(query)?;
+        answered(&session, servers::usage(&session, name)).await
+    }
+
+    async fn rights(&self, query: &Query) -> anyhow::Result<Value> {
+        let name = query.text("name")?;
+        let session = self.reader(query)?;
+        Ok(json!(answered(&session, rights::allowed_actions(&session, name)).await?))
+    }
+
+    /// What an undo would restore, in the words of `rollout undo`.
+    async fn undo(&self, query: &Query) -> anyhow::Result<Value> {
+        let (name, revision) = (query.text("name")?, query.number("revision")?);
+        let session = self.reader(query)?;
+        Ok(json!(answered(&session, Undo::prepare(&session, name, Some(revision))).await?.target))
+    }
+
+    async fn hints(&self) -> anyhow::Result<Value> {
+        let Some(namespace) = &self.model.namespace else { return Ok(json!([])) };
+        let session = self.model.session_in(namespace);
+        Ok(json!(answered(&session, fleets::hints(&session)).await?))
+    }
+
+    async fn act(&self, query: &Query) -> anyhow::Result<Value> {
+        self.fleet(query)?;
+        let session = self.model.session_in(query.text("namespace")?);
+        Ok(json!(actions::perform(&session, query.text("name")?, query).await?))
+    }
+
+    /// No read waits for an API that is known to be away: a browser has few connections, and the overview needs one.
+    fn reader(&self, query: &Query) -> anyhow::Result<Session> {
+        ensure!(self.model.link().trouble.is_none(), "nothing new can be read until the connection is back");
+        Ok(self.model.session_in(query.text("namespace")?))
+    }
+
+    fn fleet(&self, query: &Query) -> anyhow::Result<Arc<Fleet>> {
+        let key = query.subject()?;
+        let mut fleets = self.model.link().caches.fleets.list().into_iter();
+        fleets.find(|fleet| Key::of(&**fleet) == key).with_context(|| format!("there is no Fleet {key}"))
+    }
+
+    fn server(&self, query: &Query) -> anyhow::Result<(Id, Entry)> {
+        let key = query.subject()?;
+        let directory = self.model.directory.lock();
+        let found = directory.find(&key, query.get("uid")).map(|(id, entry)| (id.clone(), entry.clone()));
+        found.with_context(|| format!("there is no server {key}, and no record of one"))
+    }
 }
 
 fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> PageResponse {

@@ -73,7 +73,7 @@ impl Filters {
     }
 }
 
-pub(super) fn has_lost_match(record: &GameServerRecordSpec) -> bool {
+pub(crate) fn has_lost_match(record: &GameServerRecordSpec) -> bool {
     record.in_match && !record.reason.is_normal()
 }
 

@@ -1,11 +1,11 @@
 //! `regatta get`.
 
 mod columns;
-mod ended;
-mod nodes;
-mod players;
+pub(crate) mod ended;
+pub(crate) mod nodes;
+pub(crate) mod players;
 mod printer;
-mod usage;
+pub(crate) mod usage;
 
 use std::{pin::pin, time::Duration};
 

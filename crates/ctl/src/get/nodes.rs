@@ -42,9 +42,10 @@ impl Occupancy {
             0 => "Idle",
             _ => "InUse",
         };
+        let (status, tone) = status(node, servers);
         vec![
             ("NAME", cell(node.name_any())),
-            ("STATUS", status(node, servers)),
+            ("STATUS", Cell::toned(status, tone)),
             ("STATE", cell(state)),
             ("SERVERS", cell(servers.len())),
             ("READY", cell(count(|state| state == GameServerState::Ready))),
@@ -56,15 +57,15 @@ impl Occupancy {
 }
 
 /// Whether a taint counts depends on each Pod, so the servers say it.
-fn status(node: &Node, servers: &[GameServer]) -> Cell {
+pub(crate) fn status<'a>(node: &Node, servers: impl IntoIterator<Item = &'a GameServer>) -> (&'static str, Tone) {
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let is_cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
     if !conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True") {
-        Cell::toned("NotReady", Tone::Bad)
-    } else if is_cordoned || servers.iter().any(|server| server.annotations().contains_key(keys::NODE_LEAVING)) {
-        Cell::toned("Leaving", Tone::Busy)
+        ("NotReady", Tone::Bad)
+    } else if is_cordoned || servers.into_iter().any(|server| server.annotations().contains_key(keys::NODE_LEAVING)) {
+        ("Leaving", Tone::Busy)
     } else {
-        Cell::toned("Ready", Tone::Good)
+        ("Ready", Tone::Good)
     }
 }
 

@@ -32,7 +32,7 @@ enum State {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Player<'a> {
+pub(crate) struct Player<'a> {
     name: &'a str,
     namespace: &'a str,
     server: &'a str,
@@ -95,7 +95,7 @@ fn place(options: &Options, session: &Session) -> String {
 }
 
 /// In the order in which they joined. The seats of a room end with it.
-fn players_of(server: &GameServer) -> Vec<Player<'_>> {
+pub(crate) fn players_of(server: &GameServer) -> Vec<Player<'_>> {
     let Some(status) = server.status.as_ref().filter(|_| !server.is_leaving() && !server.state().is_final()) else {
         return Vec::new();
     };

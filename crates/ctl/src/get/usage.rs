@@ -26,19 +26,21 @@ impl Usage {
         Some(Self(listing.items.into_iter().map(|pod| (key(&pod), pod)).collect()))
     }
 
-    /// In the units of `kubectl top`.
     pub(super) fn columns(&self, server: &Value) -> Row {
-        let total = |resource: &str, unit, suffix: &str| {
-            let containers = self.0.get(&key(server))?["containers"].as_array()?;
-            let nanos = |container: &Value| quantity::nanos(container["usage"][resource].as_str()?);
-            let total = containers.iter().filter_map(nanos).map(i128::unsigned_abs).fold(0, u128::saturating_add);
-            Some(format!("{}{suffix}", total.div_ceil(unit)))
-        };
-        vec![
-            ("CPU", cell(total("cpu", NANOS_PER_MILLI, "m").unwrap_or_default())),
-            ("MEMORY", cell(total("memory", NANOS_PER_MEBI, "Mi").unwrap_or_default())),
-        ]
+        let [cpu, memory] = self.0.get(&key(server)).and_then(cpu_and_memory).unwrap_or_default();
+        vec![("CPU", cell(cpu)), ("MEMORY", cell(memory))]
     }
+}
+
+/// Of one `PodMetrics`, in the units of `kubectl top`.
+pub(crate) fn cpu_and_memory(pod: &Value) -> Option<[String; 2]> {
+    let containers = pod["containers"].as_array()?;
+    let total = |resource: &str, unit, suffix: &str| {
+        let nanos = |container: &Value| quantity::nanos(container["usage"][resource].as_str()?);
+        let total = containers.iter().filter_map(nanos).map(i128::unsigned_abs).fold(0, u128::saturating_add);
+        format!("{}{suffix}", total.div_ceil(unit))
+    };
+    Some([total("cpu", NANOS_PER_MILLI, "m"), total("memory", NANOS_PER_MEBI, "Mi")])
 }
 
 fn key(object: &Value) -> [String; 2] {

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// `query` is that of `pods/log`.
-pub(super) async fn open_whole(
+pub(crate) async fn open_whole(
     session: &Session,
     record: &GameServerRecord,
     container: Option<&str>,
@@ -27,7 +27,7 @@ pub(super) async fn open_whole(
         .with_context(|| not_kept(record, "its game never started, or the log has made room for others"))
 }
 
-pub(super) async fn read_tail(
+pub(crate) async fn read_tail(
     session: &Session,
     record: &GameServerRecord,
     container: Option<&str>,

@@ -1,6 +1,6 @@
 //! `regatta logs`.
 
-mod kept;
+pub(crate) mod kept;
 
 use std::{
     cmp::Reverse,

@@ -25,7 +25,7 @@ pub(super) async fn hold(session: &Session, name: &str, share: u8) -> anyhow::Re
     })
 }
 
-pub(super) async fn promote(session: &Session, name: &str) -> anyhow::Result<String> {
+pub(crate) async fn promote(session: &Session, name: &str) -> anyhow::Result<String> {
     let fleet = session.fleet(name).await?;
     if !fleet.annotations().contains_key(keys::CANARY) {
         return Ok(format!("{} has no canary to promote", FLEET.tag(name)));

@@ -18,14 +18,14 @@ type Path = Vec<String>;
 type Fields = BTreeMap<Path, String>;
 
 /// One field, as it may be shown.
-pub(super) struct Change {
+pub(crate) struct Change {
     path: Path,
     before: Option<String>,
     after: Option<String>,
 }
 
 /// Fields are compared by meaning, and shown as they were written.
-pub(super) fn between(before: &GameServerTemplate, after: &GameServerTemplate) -> Vec<Change> {
+pub(crate) fn between(before: &GameServerTemplate, after: &GameServerTemplate) -> Vec<Change> {
     let [old, new] = [before, after].map(|template| fields(&json!(template.canonical())));
     let [old_spelling, new_spelling] = [before, after].map(|template| fields(&json!(template)));
     let shown = |path: &Path, meant: &Fields, spelled: &Fields| {
@@ -45,7 +45,7 @@ pub(super) fn between(before: &GameServerTemplate, after: &GameServerTemplate) -
 }
 
 /// As in `image, env MAP`.
-pub(super) fn summarize(changes: &[Change]) -> String {
+pub(crate) fn summarize(changes: &[Change]) -> String {
     let mut seen = BTreeSet::new();
     let mut topics: Vec<_> = changes.iter().map(Change::topic).filter(|topic| seen.insert(topic.clone())).collect();
     if topics.len() > MAX_TOPICS {

@@ -17,15 +17,15 @@ use crate::{
     table::{Cell, Table, age, cell},
 };
 
-pub(super) struct Revision {
-    pub(super) number: i64,
-    pub(super) template: GameServerTemplate,
-    pub(super) is_current: bool,
-    pub(super) stored: ControllerRevision,
+pub(crate) struct Revision {
+    pub(crate) number: i64,
+    pub(crate) template: GameServerTemplate,
+    pub(crate) is_current: bool,
+    pub(crate) stored: ControllerRevision,
 }
 
 /// Oldest first.
-pub(super) async fn read(session: &Session, fleet: &Fleet) -> anyhow::Result<Vec<Revision>> {
+pub(crate) async fn read(session: &Session, fleet: &Fleet) -> anyhow::Result<Vec<Revision>> {
     let stored: Vec<ControllerRevision> = session.of_fleet(&REVISION, &fleet.name_any()).await?;
     // Those of a deleted namesake may not have been collected yet.
     let revisions = stored.into_iter().filter(|stored| summary::is_owned_by(stored, fleet)).filter_map(|stored| {

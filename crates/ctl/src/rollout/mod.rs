@@ -1,8 +1,8 @@
 //! `regatta rollout`.
 
-mod canary;
-mod changes;
-mod history;
+pub(crate) mod canary;
+pub(crate) mod changes;
+pub(crate) mod history;
 mod status;
 mod undo;
 

@@ -22,7 +22,7 @@ pub(crate) struct Undo {
     fleet: String,
     revision: i64,
     /// The revision, what it runs, and whether it has failed.
-    pub(super) target: String,
+    pub(crate) target: String,
 }
 
 impl Undo {
