@@ -1,4 +1,4 @@
-//! The paths that describe the server: health, version, groups and resources.
+//! The paths that describe the server: health, version, storage, groups and resources.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,9 @@ use super::{
     response::{self, TEXT},
 };
 use crate::{
+    Storage,
     catalog::{Catalog, Resource},
+    data_dir::is_disk_full,
     resource_ids::{NAMESPACES, PODS},
     status_error::{self, ApiResult},
 };
@@ -27,6 +29,7 @@ pub(super) fn serve(path: &str, api: &Api) -> ApiResult<ApiResponse> {
         ["openapi", "v3"] => Some(openapi::index(catalog)),
         ["openapi", "v3", ref root @ ..] => openapi::document(&under(&root.join("/"))),
         ["version"] => Some(version()),
+        ["storage"] => api.registry.store.storage.as_deref().map(storage),
         ["api"] => Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []})),
         ["apis"] => {
             let groups: Value = groups(catalog, has_metrics).into_values().collect();
@@ -51,6 +54,15 @@ fn version() -> Value {
         "compiler": "rustc",
         "platform": format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH),
     })
+}
+
+/// Kubernetes has no such path. It is for Regatta's own commands.
+fn storage(storage: &Storage) -> Value {
+    let failure = storage.probe().err().map(|error| match is_disk_full(&error) {
+        true => format!("the disk is full: {error}"),
+        false => format!("its folder cannot be written to: {error}"),
+    });
+    json!({"database": storage.database().to_string_lossy(), "bytes": storage.bytes(), "failure": failure})
 }
 
 fn groups(catalog: &Catalog, has_metrics: bool) -> BTreeMap<&str, Value> {

@@ -30,6 +30,8 @@ const WATCH_BACKLOG: usize = 4096;
 pub(crate) struct Store {
     state: Arc<RwLock<State>>,
     writes: mpsc::Sender<QueuedWrite>,
+    /// `None` for a store in memory.
+    pub(crate) storage: Option<Arc<Storage>>,
 }
 
 impl Store {
@@ -43,8 +45,9 @@ impl Store {
         let last_version = contents.version;
         let state = Arc::new(RwLock::new(State::new(contents)));
         let (writes, queue) = mpsc::channel(writer::MAX_BATCH);
+        let storage = database.as_ref().map(|database| database.storage.clone().into());
         let writer = Writer { state: state.clone(), database, feed, last_version };
-        (Self { state, writes }, writer.run(queue, stop))
+        (Self { state, writes, storage }, writer.run(queue, stop))
     }
 
     /// The committed state. The writer waits while this is held.

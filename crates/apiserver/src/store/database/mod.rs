@@ -38,7 +38,7 @@ pub(crate) struct Contents {
 }
 
 pub(crate) struct Database {
-    storage: Storage,
+    pub(super) storage: Storage,
     head: Head,
     /// The result of a migration, until it has been stored. That happens before any commit.
     migrated: Option<Snapshot>,

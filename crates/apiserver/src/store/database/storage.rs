@@ -1,7 +1,8 @@
 //! A server's files as a whole: where they are, and backups of them.
 
 use std::{
-    io,
+    fs::{self, File},
+    io::{self, Write},
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -16,6 +17,10 @@ use crate::{
     StartError,
     data_dir::{DataDir, file_error},
 };
+
+const PROBE_FILE: &str = "probe";
+/// More than an allocation's commit takes.
+const PROBE_BYTES: usize = 256 << 10;
 
 /// Where a server keeps its database and its keys.
 #[derive(Clone, Debug)]
@@ -62,6 +67,28 @@ impl Storage {
         })?;
         file::write(to, FileKind::Backup, &snapshot)?;
         Ok(snapshot.objects.len())
+    }
+
+    /// The objects of a database that no server has open. It changes no file.
+    #[doc(hidden)]
+    pub fn objects(&self) -> Result<Vec<serde_json::Value>, StartError> {
+        Ok(self.read(file::read_idle)?.objects.iter().map(|object| object.value()).collect())
+    }
+
+    /// The size of the database with its log.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> u64 {
+        let files = [self.database(), file::wal_path(&self.database())];
+        files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+    }
+
+    /// Tries whether the folder has room for a commit. The last commit cannot tell, since room comes and goes.
+    pub(crate) fn probe(&self) -> io::Result<()> {
+        let path = self.folder.join(PROBE_FILE);
+        let mut file = File::create(&path)?;
+        // Its room is given back when it is closed. A probe beside this one may have removed the name already.
+        _ = fs::remove_file(&path);
+        file.write_all(&vec![0; PROBE_BYTES])
     }
 
     /// Makes the database from a backup, with the objects that `keep` accepts. There must be none yet.
