@@ -32,7 +32,7 @@ pub(crate) struct Options {
     /// How the images are optimized.
     #[arg(long, default_value = "quick")]
     profile: Profile,
-    /// Also run the tests of nodes that CI has no time for.
+    /// Also run the tests of nodes and of the dashboard that CI has no time for.
     #[arg(long)]
     thorough: bool,
     /// Instead of the other tests, build and install the last release, and upgrade from it.

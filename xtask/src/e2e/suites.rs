@@ -17,7 +17,8 @@ const PRODUCT: Suite = Suite { target: "--test=product", modules: &[], except: &
 const IN_TURN: Suite = Suite { flags: &["--ignored", "--test-threads=1", "--nocapture"], ..PRODUCT };
 
 /// Those of `cluster::` that leave the installation and the nodes alone. They mostly wait.
-const HARMLESS: &[&str] = &["cluster::access::", "cluster::example::", "cluster::fleets::"];
+const HARMLESS: &[&str] =
+    &["cluster::access::", "cluster::dashboard::accounts_", "cluster::example::", "cluster::fleets::"];
 /// It starts its own replicas in the place of the chart's.
 const FAULTS: &[&str] = &["faults::cluster::"];
 
@@ -32,7 +33,12 @@ const SUITES: &[Suite] = &[
 ];
 
 const THOROUGH: Suite = Suite {
-    modules: &["cluster::nodes::taints::", "cluster::nodes::placement::", "cluster::nodes::cut_off::until_"],
+    modules: &[
+        "cluster::nodes::taints::",
+        "cluster::nodes::placement::",
+        "cluster::nodes::cut_off::until_",
+        "cluster::dashboard::every_",
+    ],
     ..IN_TURN
 };
 

@@ -1,6 +1,5 @@
 //! Other people's clients against `regatta up`. They must be installed, so `.ci/run` runs these.
 
-mod browser;
 mod chart;
 mod dashboard;
 mod extism;

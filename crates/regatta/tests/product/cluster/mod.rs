@@ -5,6 +5,7 @@ mod allocator;
 mod availability;
 mod certificates;
 mod chart;
+mod dashboard;
 mod ended;
 mod example;
 mod fleets;
