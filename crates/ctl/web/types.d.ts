@@ -28,6 +28,8 @@ interface Overview {
   /** Seconds since the data was known to be fresh. Null while it loads. */
   age: number | null;
   trouble: string | null;
+  /** Why `regatta up` can store nothing. */
+  storageFailure: string | null;
   /** A sentence for each kind that the user may not see. */
   hidden: Partial<Record<Kind, string>>;
   attention: { degraded: number; lost: number | null; lostElsewhere: number; waiting: number };

@@ -11,7 +11,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use regatta_api::{GameServer, GameServerRecord, record::GameServerRecordSpec};
+use regatta_api::{GameServer, GameServerRecord, keys, record::GameServerRecordSpec};
 use regatta_runtime::{Change, Key};
 use serde::Serialize;
 
@@ -67,6 +67,11 @@ impl Entry {
 
     pub(super) fn ended_at(&self) -> Option<Timestamp> {
         self.ending().and_then(|ending| Some(ending.ended_at.as_ref()?.0)).or(self.deleted_at)
+    }
+
+    /// The state that the server had until it ended.
+    pub(super) fn ended_from(&self) -> Option<&str> {
+        self.server.as_ref()?.annotations().get(keys::ENDED_FROM).map(String::as_str)
     }
 
     pub(super) fn has_lost_match(&self) -> bool {
@@ -198,7 +203,6 @@ impl Directory {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use regatta_api::keys;
     use serde_json::{Value, json};
 
     use super::*;

@@ -14,6 +14,8 @@ pub(super) struct Model {
     pub(super) link: Mutex<Link>,
     pub(super) directory: Arc<Mutex<Directory>>,
     pub(super) timeline: Mutex<Timeline>,
+    /// Why `regatta up` can store nothing, if so. Its objects then look as well as ever.
+    pub(super) storage_failure: Mutex<Option<String>>,
 }
 
 /// The latest session that worked, and what it has read.
@@ -30,7 +32,13 @@ pub(super) struct Link {
 impl Model {
     pub(super) fn new(session: Session, namespace: Option<String>) -> Self {
         let link = Link { session, caches: Arc::default(), fresh_at: None, trouble: None };
-        Self { namespace, link: Mutex::new(link), directory: Arc::default(), timeline: Mutex::default() }
+        Self {
+            namespace,
+            link: Mutex::new(link),
+            directory: Arc::default(),
+            timeline: Mutex::default(),
+            storage_failure: Mutex::default(),
+        }
     }
 
     pub(super) fn link(&self) -> Link {

@@ -21,6 +21,8 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// Rights come and go, and a watch does not tell.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
+/// Each look costs the daemon a trial write.
+const STORAGE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(model: &Model, mut connection: Connection) -> Infallible {
     loop {
@@ -65,6 +67,21 @@ async fn follow(model: &Model, session: &Session) -> anyhow::Result<()> {
     tokio::select! {
         ended = manager.run(pending()) => Ok(ended?),
         ended = heartbeat => ended,
+        never = watch_storage(model, session) => match never {},
+    }
+}
+
+/// A request that fails changes nothing here: the heartbeat tells of outages.
+async fn watch_storage(model: &Model, session: &Session) -> Infallible {
+    loop {
+        match session.is_standalone().await {
+            Ok(false) => return pending().await,
+            Ok(true) if let Ok(storage) = session.read("/storage").await => {
+                *model.storage_failure.lock() = storage["failure"].as_str().map(Into::into);
+            }
+            _ => {}
+        }
+        sleep(STORAGE_INTERVAL).await;
     }
 }
 

@@ -94,6 +94,7 @@ impl Routes {
             "namespace": self.model.namespace,
             "age": link.fresh_at.map(|at| at.elapsed().as_secs()),
             "trouble": link.trouble,
+            "storageFailure": *self.model.storage_failure.lock(),
             "hidden": link.caches.hidden,
             "attention": attention,
             "fleets": fleets,

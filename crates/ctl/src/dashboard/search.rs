@@ -42,7 +42,9 @@ impl Search<'_> {
         let terms = terms(self.text);
         let is_match = |(id, entry): &(&Id, &Entry)| {
             let is_of = |fleet: &Key| fleet.namespace() == Some(id.namespace.as_str()) && fleet.name() == entry.fleet();
-            self.fleet.as_ref().is_none_or(is_of) && terms.iter().all(|term| term.holds(entry))
+            // A search for `allocated` must not lose the selected server when its game crashes.
+            let earlier_state = (self.selected == Some(*id)).then(|| entry.ended_from()).flatten();
+            self.fleet.as_ref().is_none_or(is_of) && terms.iter().all(|term| term.holds(entry, earlier_state))
         };
         let (mut shown, mut ended): (Vec<_>, Vec<_>) =
             directory.entries().filter(is_match).partition(|(_, entry)| entry.live().is_some());
@@ -72,11 +74,14 @@ enum Term {
 }
 
 impl Term {
-    fn holds(&self, entry: &Entry) -> bool {
+    fn holds(&self, entry: &Entry, earlier_state: Option<&str>) -> bool {
         let label = |key: &str| entry.labels()?.get(key);
         match self {
             Self::Label(requirement) => requirement.holds(label(requirement.key())),
-            Self::Word { as_typed, lower_case } => entry.text.contains(lower_case) || label(as_typed).is_some(),
+            Self::Word { as_typed, lower_case } => {
+                let was_so = earlier_state.is_some_and(|state| state.to_lowercase().contains(lower_case));
+                was_so || entry.text.contains(lower_case) || label(as_typed).is_some()
+            }
         }
     }
 }
@@ -159,6 +164,19 @@ mod tests {
         assert_eq!(shown(Show::Live, None), "s1 s2 s3");
         assert_eq!(shown(Show::Live, Some(&crashed)), "s1 s2 s3 crashed");
         assert_eq!([Show::Ended, Show::Lost].map(|show| shown(show, None)), ["played crashed", "crashed"]);
+    }
+
+    #[test]
+    fn the_selected_server_is_still_found_by_the_state_that_it_ended_from() {
+        let mut directory = Directory::default();
+        for name in ["other", "selected"] {
+            let metadata = json!({"annotations": {regatta_api::keys::ENDED_FROM: "Allocated"}});
+            let crashed = server(name, json!({"metadata": metadata, "status": {"state": "Unhealthy"}}));
+            directory.follow_server(&Change::Deleted(crashed), NOW);
+        }
+        let selected = directory.entries().last().map(|(id, _)| id);
+        let found = |text| Search { text, selected, ..Search::default() }.run(&directory).ended;
+        assert_eq!(["alloc", "ready"].map(found), [1, 0]);
     }
 
     #[test]

@@ -23,6 +23,7 @@ function needs({ attention: { degraded, lost, waiting } }) {
 /** @type {(overview: Overview | undefined, trouble: string | null) => string} */
 export function tabTitle(overview, trouble) {
   const counts = overview ? needs(overview).filter(({ count }) => count).map(({ text }) => text) : [];
+  if (overview?.storageFailure) counts.unshift("Cannot store");
   const news = trouble ? "Stale" : counts.join(", ");
   return news ? `${news} · Regatta` : "Regatta";
 }
@@ -46,6 +47,10 @@ export function Banner({ installation, trouble, freshAt, onSkip }) {
     trouble && h("p", { class: "trouble", role: "alert", "aria-label": "Connection problem" },
       freshAt && h("strong", null, `This is how things stood at ${moment(freshAt)}. `),
       capitalized(trouble),
+    ),
+    !trouble && installation?.storageFailure && h("p", { class: "trouble", role: "alert" },
+      h("strong", null, "The database can store no allocation or change. "),
+      capitalized(installation.storageFailure),
     ),
     h("div", { class: outcome ? `outcome ${outcome.tone}` : "" },
       h("p", { role: "status", "aria-label": "Outcome" },

@@ -53,6 +53,7 @@ function Concerns({ installation }) {
     const link = h("a", { href: href("servers", { show: "lost" }) }, `${number(lostElsewhere)} lost in the last hour`);
     items.push(h("li", { key: "", class: "bad" }, "Matches of servers with no Fleet: ", link));
   }
+  if (items.length === 0 && installation.storageFailure) return null;
   const isBlind = Object.keys(installation.hidden).some((kind) => kind !== "nodes");
   const more = items.splice(MAX_CONCERNS);
   return h("section", { class: "card concerns", "aria-label": "What needs you" },
