@@ -171,8 +171,10 @@ mod tests {
             merged(json!(fleet("game:1", 2)), json!({"metadata": {"labels": {"a": "b"}}, "status": {"replicas": 2}}));
         let mut asked: Value = serde_json::from_slice(&review_request(&fleet)).unwrap();
         assert_eq!(asked["request"].as_object_mut().unwrap().remove("uid").unwrap().as_str().unwrap().len(), 36);
-        let status =
-            json!({"replicas": 2, "readyReplicas": 0, "reservedReplicas": 0, "allocatedReplicas": 0, "allocations": 0});
+        let status = json!({
+            "replicas": 2, "readyReplicas": 0, "reservedReplicas": 0, "allocatedReplicas": 0, "allocations": 0,
+            "waitingRequests": 0,
+        });
         let request = json!({"name": "fleet", "namespace": "ns", "labels": {"a": "b"}, "status": status});
         assert_eq!(asked, json!({"request": request, "response": null}));
     }
