@@ -1,8 +1,8 @@
 //! `regatta get`.
 
 mod columns;
-mod ended;
-mod nodes;
+pub(crate) mod ended;
+pub(crate) mod nodes;
 pub(crate) mod players;
 mod printer;
 pub(crate) mod usage;

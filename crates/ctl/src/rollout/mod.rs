@@ -1,6 +1,6 @@
 //! `regatta rollout`.
 
-mod canary;
+pub(crate) mod canary;
 pub(crate) mod changes;
 pub(crate) mod history;
 mod status;

@@ -90,7 +90,7 @@ async fn prune(client: &Client) -> Result<(), Error> {
 mod tests {
     use std::{collections::BTreeMap, sync::Arc};
 
-    use jiff::SignedDuration;
+    use jiff::{SignedDuration, Timestamp};
     use kube::client::Body;
     use parking_lot::Mutex;
     use serde_json::json;
