@@ -58,10 +58,10 @@ pub(crate) struct Run<'a> {
 /// What a run waits for once its faults have stopped, besides its goals.
 #[derive(Clone, Copy)]
 pub(crate) enum End<'a> {
-    AtRest,
-    AtRestAs(&'a Expected),
+    Rest,
+    RestAs(&'a Expected),
     /// The whole timeout, since nothing yet says what a controller's timers will bring.
-    AtTimeout,
+    Timeout,
 }
 
 pub(crate) struct Outcome {
@@ -138,14 +138,14 @@ impl Run<'_> {
         let healed_at = schedule.lock().healed_at.max(Instant::now());
         self.settle(history, &world.goals, healed_at).await?;
         // A run without faults that only waits for rest may end before a timer does.
-        let is_vacuous = matches!(self.end, End::AtTimeout) && world.goals.is_empty() && !network.has_process_written();
+        let is_vacuous = matches!(self.end, End::Timeout) && world.goals.is_empty() && !network.has_process_written();
         if is_vacuous { Err(Violation::Vacuous) } else { Ok(()) }
     }
 
     async fn settle(&self, history: &History, goals: &[(String, Goal)], healed_at: Instant) -> Result<(), Violation> {
         let backoff = if self.faults.is_empty() { Duration::ZERO } else { MAX_BACKOFF };
         let deadline = healed_at + backoff + self.settle_timeout;
-        let mut next_look = if matches!(self.end, End::AtTimeout) { deadline } else { healed_at + REST };
+        let mut next_look = if matches!(self.end, End::Timeout) { deadline } else { healed_at + REST };
         while next_look < deadline {
             sleep_until(next_look).await;
             if history.last_write().elapsed() >= REST && self.check(history, goals).is_ok() {
@@ -162,8 +162,8 @@ impl Run<'_> {
             return Err(Violation::Eventually(name.clone()));
         }
         match self.end {
-            End::AtRestAs(expected) => expected.compare(&history.state.read(EndState::of)).map_err(Violation::EndState),
-            End::AtRest | End::AtTimeout => Ok(()),
+            End::RestAs(expected) => expected.compare(&history.state.read(EndState::of)).map_err(Violation::EndState),
+            End::Rest | End::Timeout => Ok(()),
         }
     }
 }

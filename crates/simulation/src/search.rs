@@ -61,7 +61,7 @@ impl Search<'_> {
     }
 
     fn play_to_timeout(&self, seed: u64) -> Outcome {
-        Run { seed, end: End::AtTimeout, tail: Duration::ZERO, ..self.without_faults.clone() }.play()
+        Run { seed, end: End::Timeout, tail: Duration::ZERO, ..self.without_faults.clone() }.play()
     }
 
     fn learn_end_state(&mut self, seed: u64) -> Result<(), Failure> {
@@ -91,7 +91,7 @@ impl Search<'_> {
     }
 
     fn with_faults(&self, seed: u64) -> Run<'_> {
-        let end = self.expected.as_ref().map_or(End::AtRest, End::AtRestAs);
+        let end = self.expected.as_ref().map_or(End::Rest, End::RestAs);
         Run { seed, faults: self.faults, end, ..self.without_faults.clone() }
     }
 

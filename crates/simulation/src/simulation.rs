@@ -119,7 +119,7 @@ impl<'a> Simulation<'a> {
             only: None,
             epoch: EPOCH,
             settle_timeout: self.settle_timeout,
-            end: End::AtRest,
+            end: End::Rest,
         };
         let length = if seeds.end - seeds.start == 1 { Length::Whole } else { Length::Short };
         Search { without_faults, faults: &self.faults, expected: None, shrinks: self.shrinks, length }

@@ -91,7 +91,7 @@ fn a_rollout_counts_the_current_template_and_a_back_off_that_of_any_set() {
     let snapshot = Snapshot {
         fleets: vec![fleet("new", 4).into()],
         sets: vec![set("old", 3), set("new", 1)],
-        delays: [("uid-old".into(), Duration::from_secs(8))].into(),
+        delays: [("uid-old".into(), Duration::from_secs(8))].into_iter().collect(),
         ..Default::default()
     };
     assert_has(

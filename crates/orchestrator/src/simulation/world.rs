@@ -82,7 +82,7 @@ impl World {
             ceiling_of: Box::new(ceiling_of),
             untouchable: None,
             backoff: HashMap::new(),
-            uncounted: HashMap::new(),
+            uncounted: UncountedBySet::default(),
             history: BTreeMap::new(),
             window: (StabilizationWindow::default(), Instant::now()),
             awaited: HashMap::new(),

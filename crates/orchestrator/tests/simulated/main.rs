@@ -1,4 +1,5 @@
 //! The real controllers, allocator and SDK server under `regatta-simulation`. Only the kubelet and the games are fakes.
+#![allow(clippy::unwrap_used)]
 
 mod bad_builds;
 mod cluster;

@@ -1,4 +1,5 @@
 //! Small controllers with one planted bug each, and the simulation's own promises.
+#![allow(clippy::unwrap_used)]
 
 mod classic_bugs;
 mod repeatability;
