@@ -1,7 +1,10 @@
-// A daemon that freezes or moves, and a command that has ended.
+// A daemon that freezes, moves or cannot store, and a command that has ended.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
+import { mkdir, rm } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { until } from "../support/wait.js";
 import { fleet, tell } from "../support/world.js";
 
 /** @type {import("../support/check.js").Check[]} */
@@ -108,6 +111,24 @@ export default [
       await command.stop();
       await tab.problem.shows("Start it again");
       await tab.log.shows("after the restart");
+    },
+  },
+  {
+    name: "a database that can store nothing is announced until it can",
+    only: "machine",
+    async run({ tab, world }, daemon) {
+      // The daemon tries its disk by writing this file.
+      const obstacle = join(dirname(daemon.kubeconfig), "api/probe");
+      await until("the file's name is taken", () => mkdir(obstacle).then(() => true, () => false));
+      world.atEnd(() => rm(obstacle, { recursive: true, force: true }));
+      await tab.visit((await world.dashboard()).address);
+      const alert = tab.get("alert").where({ text: "The database can store no allocation or change" });
+      await alert.isInSight();
+      await tab.isTitled("Cannot store · Regatta");
+
+      await rm(obstacle, { recursive: true });
+      await alert.isAbsent();
+      await tab.isTitled("Regatta");
     },
   },
 ];

@@ -24,7 +24,9 @@ export default [
         await tab.search.fill(server.metadata.name);
         await tab.keys("Enter");
         await tab.log.shows("state: Allocated");
-        await tab.search.fill("");
+        // A search that it will no longer match.
+        await tab.search.fill("allocated");
+        await tab.matches.shows("1 live");
         await tell(server, packet);
 
         // Once the Fleet has replaced it, only its record is left.
@@ -33,6 +35,8 @@ export default [
         await tab.server.shows(server.metadata.name, new RegExp(cause, "i"));
         await tab.log.shows(`says "${packet}"`);
       }
+      await tab.search.fill("");
+      await tab.matches.shows("2 live, 2 ended");
       await tab.audit("ended");
 
       await tab.get("radiogroup", "Show").get("radio", "All").press("ArrowRight");
