@@ -43,6 +43,8 @@ enum Part {
     Goals,
     /// One server's start on `regatta up`, as a process and as a container.
     Start,
+    /// The dashboard in Chromium and Firefox, with 10,000 servers in 100 Fleets.
+    Dashboard,
     /// The allocator and the framework, with no API server.
     Alone,
 }
@@ -82,6 +84,7 @@ fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
                 Part::Seats => record("seats", rig.seats()?)?,
                 Part::Goals => record("goals", rig.goals()?)?,
                 Part::Start => record("start", rig.single_starts(options.earlier.as_deref())?)?,
+                Part::Dashboard => record("dashboard", rig.dashboard()?)?,
                 Part::Alone => {
                     for experiment in [
                         "allocator 1000",

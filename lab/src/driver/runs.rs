@@ -24,6 +24,7 @@ const SERVERS: &str = "2000";
 /// Enough for a burst of 1,000.
 const STANDALONE_SERVERS: &str = "2000";
 const STANDALONE_PORTS: &str = "20000-23000";
+const BROWSER_TESTS: &str = "crates/regatta/tests/dashboard";
 
 pub(super) struct Rig {
     images: images::Built,
@@ -108,6 +109,13 @@ impl Rig {
         })?;
         let week = figures_of(Command::new(&self.lab).arg("week").arg(&self.regatta))?;
         Ok(json!({"hindsight": self.alone("hindsight")?, "ramp": ramp, "week": week}))
+    }
+
+    /// The script shares its browsers and its daemon with the dashboard's tests.
+    pub(super) fn dashboard(&self) -> Result<Value> {
+        cluster::stop()?;
+        command::read(workspace::command("npm").args(["ci", "--no-audit", "--no-fund", "--prefix", BROWSER_TESTS]))?;
+        figures_of(workspace::command("node").arg("lab/dashboard.mjs").env("REGATTA_BINARY", &self.regatta))
     }
 
     /// `measure` gets the data folder of a new `regatta up`, and the address of its allocator service.
