@@ -14,7 +14,7 @@ use regatta_orchestrator::{AllocationRequest, AllocationResult, Allocator, Parse
 use regatta_runtime::Key;
 use tokio::sync::watch;
 
-use super::{data_dir::DataDir, pod_review, programs, roles};
+use super::{data_dir::DataDir, definitions::OwnDefinitions, pod_review, programs, roles};
 use crate::cli;
 
 const STORAGE_POLL: Duration = Duration::from_millis(250);
@@ -101,8 +101,14 @@ pub(crate) fn builder(machine: Machine) -> Builder {
         review
     };
     let for_pods = review_pod.clone();
-    let mut builder =
-        ApiServer::builder().crds(regatta_api::crds()).validate("", "pods", move |review| ready(Ok(for_pods(review))));
+    let definitions = regatta_api::crds();
+    let own = OwnDefinitions::of(&definitions);
+    let mut builder = ApiServer::builder()
+        .crds(definitions)
+        .validate("apiextensions.k8s.io", "customresourcedefinitions", move |review| {
+            ready(own.check(&review.object).map(|()| review))
+        })
+        .validate("", "pods", move |review| ready(Ok(for_pods(review))));
     for admission::Rules { group, plural, mutate, validate } in admission::rules() {
         let review_pod = review_pod.clone();
         builder = builder

@@ -4,6 +4,7 @@ mod allocator;
 pub(crate) mod api;
 pub(crate) mod backup;
 mod data_dir;
+mod definitions;
 mod demo;
 pub(crate) mod down;
 mod full_disk;

@@ -53,7 +53,11 @@ impl<Hub: Object> Conversion<Hub> {
         K: Object + TryFrom<Hub, Error: Display> + TryInto<Hub, Error: Display>,
     {
         let spoke = Spoke {
-            to_hub: |object| {
+            to_hub: |mut object| {
+                // Server-side apply converts an object without the fields that a manager gives up, which may be all.
+                if object["spec"].is_null() {
+                    object["spec"] = json!({});
+                }
                 let typed: K = serde_json::from_value(object).map_err(|error| format!("cannot read it: {error}"))?;
                 typed.try_into().map_err(|error| error.to_string())
             },

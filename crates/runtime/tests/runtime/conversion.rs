@@ -1,7 +1,11 @@
 use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::{Api, CustomResourceExt, core::crd::merge_crds};
+use kube::{
+    Api, CustomResourceExt,
+    api::{Patch, PatchParams},
+    core::crd::merge_crds,
+};
 use regatta_apiserver::{ApiServer, Builder};
 use regatta_runtime::{Conversion, Manager, Webhooks};
 use serde_json::{Value, json};
@@ -13,9 +17,10 @@ macro_rules! version {
     ($module:ident, $name:tt, $field:ident: $type:ty) => {
         mod $module {
             #[derive(
-                kube::CustomResource, Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+                kube::CustomResource, Clone, Debug, Default, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
             )]
             #[kube(group = "test.regatta.dev", version = $name, kind = "Timer", namespaced)]
+            #[serde(default)]
             pub(super) struct TimerSpec {
                 pub(super) $field: $type,
             }
@@ -85,6 +90,20 @@ async fn the_kit_calls_a_conversion() {
 }
 
 #[tokio::test]
+async fn a_manager_can_move_its_apply_to_another_version() {
+    let builder = with_timers(json!({"service": {"namespace": "system", "name": "timers"}}));
+    let builder = builder.conversion_webhook("test.regatta.dev", "timers", |review| conversion().review(review));
+    let (server, manager) = (builder.start().await.unwrap(), PatchParams::apply("m"));
+
+    let old = Patch::Apply(v1::Timer::new("a", v1::TimerSpec { minutes: 2 }));
+    Api::<v1::Timer>::default_namespaced(server.client()).patch("a", &manager, &old).await.unwrap();
+    let new = Patch::Apply(v2::Timer::new("a", v2::TimerSpec { seconds: 120 }));
+    let applied = Api::<v2::Timer>::default_namespaced(server.client()).patch("a", &manager, &new).await.unwrap();
+
+    assert_eq!(applied.spec.seconds, 120);
+}
+
+#[tokio::test]
 async fn a_manager_serves_a_conversion_over_tls() {
     let (folder, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
@@ -112,7 +131,7 @@ async fn what_cannot_be_converted_fails_the_review_and_names_the_cause() {
         (json!({"request": {"objects": [1]}}), "it is a null"),
         (request("v1", "Clock", json!({"minutes": 1})), "this webhook converts a Timer"),
         (request("v9", "Timer", json!({})), "neither the hub nor a spoke"),
-        (request("v1", "Timer", json!({})), "missing field `minutes`"),
+        (request("v1", "Timer", json!({"minutes": "two"})), "invalid type"),
         (request("v1", "Timer", json!({"minutes": -1})), "the conversion panicked"),
     ] {
         let result = conversion().review(review).await["response"]["result"].take();

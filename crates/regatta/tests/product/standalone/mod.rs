@@ -9,6 +9,7 @@ mod command;
 mod containers;
 mod crash_flood;
 mod damage;
+mod definitions;
 mod demand;
 mod ended;
 mod full_disk;
