@@ -14,6 +14,7 @@ pub(crate) trait AnyCache: Any + Send + Sync {
     fn is_of(&self, group: &str, plural: &str) -> bool;
     fn scope(&self) -> &Scope;
     fn watches(&self) -> &[NamespaceWatch];
+    fn holds(&self, key: &Key) -> bool;
     /// Whether the object with this key and UID is there, and not yet being deleted.
     fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool;
     fn drop_observers(&self);
@@ -36,6 +37,10 @@ impl<K: Object> AnyCache for Cache<K> {
 
     fn watches(&self) -> &[NamespaceWatch] {
         &self.0.watches
+    }
+
+    fn holds(&self, key: &Key) -> bool {
+        self.get(key).is_some()
     }
 
     fn holds_undeleted(&self, key: &Key, uid: Option<&str>) -> bool {

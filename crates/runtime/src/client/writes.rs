@@ -1,6 +1,6 @@
 //! Read your own writes: what one run wrote, and the wait until the caches show it.
 
-use std::{mem, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -17,6 +17,7 @@ pub(crate) struct Writes(Arc<Mutex<Vec<Expected>>>);
 /// With the time of the write's reply.
 type Expected = (Arc<dyn AnyCache>, Key, Write, Instant);
 
+#[derive(Clone)]
 enum Write {
     Version(u64),
     /// The object with this UID is deleted or out of scope, so the cache may never see the version.
@@ -44,8 +45,17 @@ impl Writes {
         }
     }
 
-    pub(crate) async fn until_cached(self) {
-        let expected = mem::take(&mut *self.0.lock());
+    /// Whether a cache lacks an object that was written. If that came and went between two lists, no event tells of it.
+    pub(crate) fn is_any_missing(&self) -> bool {
+        self.0.lock().iter().any(|(cache, key, write, _)| {
+            matches!(write, Write::Version(_))
+                && cache.watches().iter().any(|watch| watch.covers(key))
+                && !cache.holds(key)
+        })
+    }
+
+    pub(crate) async fn until_cached(&self) {
+        let expected = self.0.lock().clone();
         for (cache, key, write, answered_at) in expected {
             let Some(watch) = cache.watches().iter().find(|watch| watch.covers(&key)) else { continue };
             let shown = watch.wait_for(|progress| match &write {

@@ -137,5 +137,5 @@ async fn wait_for_caches(key: Key, next: Requeue, writes: Writes) -> (Key, Reque
     if timeout(CACHE_WAIT_TIMEOUT, writes.until_cached()).await.is_err() {
         warn!(%key, "going on, though a cache has not shown this key's last writes");
     }
-    (key, next)
+    (key, if writes.is_any_missing() { Requeue::WithBackoff } else { next })
 }

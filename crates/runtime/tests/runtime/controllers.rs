@@ -188,3 +188,35 @@ async fn a_fresh_change_goes_ahead_of_the_first_list() {
 
     assert_eq!(runs.next().await, "fresh");
 }
+
+#[tokio::test]
+async fn a_key_runs_again_if_what_it_created_is_deleted_before_any_watch_shows_it() {
+    use k8s_openapi::api::core::v1::Secret;
+
+    let rig = Rig::new().await;
+    let mut manager = rig.manager();
+    let (maps, secrets) = (manager.cache::<ConfigMap>(), manager.cache::<Secret>());
+    let cached = secrets.clone();
+    manager.add(Controller::new("test", &maps).owns(&secrets), move |key: Key, client: Client| {
+        let is_due = cached.get(&key).is_none();
+        async move {
+            if is_due {
+                let secret = json!({"metadata": {"namespace": "default", "name": key.name()}});
+                client.create::<Secret>(serde_json::from_value(secret)?).await?;
+            }
+            Ok(Outcome::Done)
+        }
+    });
+    let watches = rig.faults.watches::<Secret>();
+    watches.hold();
+    start(manager);
+    rig.create("a", json!({})).await;
+    let exists = async || rig.api::<Secret>().get_opt("a").await.unwrap().is_some();
+    regatta_apiserver::wait::until("the Secret is created", exists).await;
+
+    rig.api::<Secret>().delete("a", &Default::default()).await.unwrap();
+    watches.expire();
+    watches.release();
+
+    regatta_apiserver::wait::until("it is created again", exists).await;
+}
