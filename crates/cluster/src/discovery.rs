@@ -25,7 +25,7 @@ pub(crate) fn openapi_index() -> Value {
     json!({"paths": {format!("apis/{GROUP}/v1"): {"serverRelativeURL": format!("/openapi/v3/apis/{GROUP}/v1")}}})
 }
 
-/// Enough for `kubectl explain`.
+/// Enough for `kubectl explain`. By its title, the command line knows that a dry run takes no server.
 pub(crate) fn openapi() -> Value {
     let kind = json!({"group": GROUP, "version": "v1", "kind": KIND});
     let mut schema = json!(GameServerAllocation::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();

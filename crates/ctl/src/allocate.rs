@@ -144,6 +144,22 @@ impl AllocateRequest<'_> {
     }
 }
 
+/// Why no dry run of an allocation is sent where `honors_dry_run` says no.
+pub(crate) const NO_DRY_RUN: &str =
+    "this cluster is not known to run Regatta, and Agones takes a real server for a dry run";
+
+/// Agones ignores `dryRun` in an allocation. Regatta's kinds and fields outlive a move back to Agones, so the sign is
+/// the OpenAPI document, which comes from whoever answers allocations now, and which every user may read.
+pub(crate) async fn honors_dry_run(session: &Session) -> anyhow::Result<bool> {
+    if session.is_standalone().await? {
+        return Ok(true);
+    }
+    let group = crate::kinds::group_path(&ALLOCATION.api_version)?;
+    // That nobody answers is an error, and no mere doubt.
+    session.read(&group).await?;
+    Ok(session.read(&format!("/openapi/v3{group}")).await.is_ok_and(|document| document["info"]["title"] == "Regatta"))
+}
+
 pub(crate) fn status_of(reply: &Value) -> anyhow::Result<GameServerAllocationStatus> {
     GameServerAllocationStatus::deserialize(&reply["status"]).context("cannot read the reply")
 }

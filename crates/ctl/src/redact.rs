@@ -1,5 +1,6 @@
 //! Keeps the credentials that people write into templates off the screen. It goes by names, and errs toward hiding.
 
+use regatta_api::keys;
 use serde_json::Value;
 
 pub(crate) const HIDDEN: &str = "(hidden)";
@@ -10,11 +11,15 @@ pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-config
 const PARTS: &[&str] = &["secret", "passw", "passphrase", "token", "credential", "authorization", "webhook", "gslt"];
 /// These do so only at the end of a word, or `MAX_PASSENGERS` would be hidden too.
 const ENDINGS: &[&str] = &["key", "keys", "pass", "pw", "pwd", "auth", "dsn", "cookie", "steamaccount"];
+/// These hold the tickets with which players claim their seats.
+const TICKET_KEYS: [&str; 2] = [keys::SEAT_HOLDERS, keys::TICKETS];
 
 pub(crate) fn names_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
-    PARTS.iter().any(|part| name.contains(part)) || words.any(|word| ENDINGS.iter().any(|end| word.ends_with(end)))
+    TICKET_KEYS.contains(&name.as_str())
+        || PARTS.iter().any(|part| name.contains(part))
+        || words.any(|word| ENDINGS.iter().any(|end| word.ends_with(end)))
 }
 
 /// A command line or a value, up to its first credential. Nothing tells where that ends, so the rest goes with it.

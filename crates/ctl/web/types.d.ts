@@ -49,7 +49,7 @@ interface Fleet extends Named {
   lost: number;
   concerns: [Tone, string][];
   isPaused: boolean;
-  hasCanary: boolean;
+  canaryRevision: number | null;
   /** Null if there is no earlier build that has not failed. */
   undoRevision: number | null;
   autoscalers: { name: string; policy: string; standing: Standing; desired: number }[];

@@ -155,6 +155,10 @@ impl Run<'_> {
             );
             return Ok(Applied::Done);
         }
+        if self.mode == Mode::DryRun && !allocate::honors_dry_run(self.session).await? {
+            warn(document.refuse(format!("the allocation is not tried, since {}", allocate::NO_DRY_RUN)));
+            return Ok(Applied::Done);
+        }
         let status = allocate::status_of(&self.create(place, document.value()).await?)?;
         let suffix = if self.mode == Mode::DryRun { preview::SUFFIX } else { "" };
         let name = name_of(document.value());

@@ -59,6 +59,7 @@ fn shown(object: &Value, other: Option<&Value>, mark: &str) -> anyhow::Result<St
 
 #[cfg(test)]
 mod tests {
+    use regatta_api::keys;
     use serde_json::json;
 
     use super::*;
@@ -84,6 +85,13 @@ mod tests {
         );
         let unchecked = json!({"kind": "Secret", "stringData": {"pin": 4242}});
         assert!(changed_lines(None, &unchecked).contains(&"+ pin: (hidden)".into()));
+    }
+
+    #[test]
+    fn no_ticket_of_a_seat_is_shown() {
+        let annotations = json!({keys::SEAT_HOLDERS: "h/s3cr:ann", keys::TICKETS: r#"{"ann":"s3cr"}"#});
+        let lines = changed_lines(None, &json!({"kind": "GameServer", "metadata": {"annotations": annotations}}));
+        assert_eq!(lines.iter().filter(|line| line.ends_with("(hidden)")).count(), 2, "{lines:?}");
     }
 
     #[test]

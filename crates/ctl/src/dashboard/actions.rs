@@ -29,8 +29,8 @@ pub(super) async fn perform(session: &Session, fleet: &str, query: &Query) -> an
         }
         "pause" => rollout::set_paused(session, fleet, true).await?,
         "resume" => rollout::set_paused(session, fleet, false).await?,
-        "promote" => canary::promote(session, fleet).await?,
-        // By number, so that it is the build that the user has confirmed.
+        // Both go by number, so that it is the build that the user has confirmed.
+        "promote" => canary::promote(session, fleet, Some(query.number("revision")?)).await?,
         "undo" => Undo::prepare(session, fleet, Some(query.number("revision")?)).await?.send(session).await?,
         other => bail!("there is no action {other:?}"),
     };

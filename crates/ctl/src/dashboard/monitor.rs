@@ -15,6 +15,7 @@ use super::{
 use crate::{
     kinds::{FLEET, SERVER},
     session::{Session, with_query},
+    storage::Storage,
 };
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
@@ -76,8 +77,8 @@ async fn watch_storage(model: &Model, session: &Session) -> Infallible {
     loop {
         match session.is_standalone().await {
             Ok(false) => return pending().await,
-            Ok(true) if let Ok(storage) = session.read("/storage").await => {
-                *model.storage_failure.lock() = storage["failure"].as_str().map(Into::into);
+            Ok(true) if let Ok(Some(storage)) = Storage::read(session).await => {
+                *model.storage_failure.lock() = storage.failure;
             }
             _ => {}
         }

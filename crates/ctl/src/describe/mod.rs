@@ -111,14 +111,10 @@ impl Reader {
     }
 
     async fn add_events(&mut self, sheet: &mut Sheet, scope: &Scope, created: Option<Time>) -> anyhow::Result<()> {
-        let events = events::read(&self.session, scope).await;
+        let events = events::read_notable(&self.session, scope).await;
         let mut events = self.allowed("its events", events)?;
         // Earlier ones are a namesake's.
         events.retain(|event| events::last_seen(event) >= created.as_ref().map(|time| time.0));
-        if let Scope::Fleet { .. } = scope {
-            // Each server has a dozen of its own, which would bury the Fleet's.
-            events.retain(|event| events::is_warning(event) || events::subject_of(event)[0].starts_with("Fleet"));
-        }
         let latest = &events[events.len().saturating_sub(MAX_EVENTS)..];
         let heading = match latest.len() < events.len() {
             true => format!("The last {MAX_EVENTS} events (`regatta events` has all)"),

@@ -153,8 +153,15 @@ async fn gather(
 
 async fn dry_run(session: &Session, fleet: &str) -> Result<bool, String> {
     let request = allocate::AllocateRequest { is_dry_run: true, ..Default::default() };
-    match request.send(session, fleet).await {
-        Ok(reply) => Ok(allocate::allocated_server(&reply, fleet).is_ok()),
+    let trial = async {
+        if !allocate::honors_dry_run(session).await? {
+            note(format_args!("No allocation from Fleet {fleet:?} is tried, since {}.", allocate::NO_DRY_RUN));
+            return anyhow::Ok(true);
+        }
+        Ok(allocate::allocated_server(&request.send(session, fleet).await?, fleet).is_ok())
+    };
+    match trial.await {
+        Ok(is_fine) => Ok(is_fine),
         // The user may only read. That says nothing about the Fleet.
         Err(error) if ApiError::code(&error) == Some(403) => Ok(true),
         Err(error) => Err(format!("{error:#}")),

@@ -172,9 +172,21 @@ pub(crate) fn fleet_scope(name: &str, autoscalers: &[FleetAutoscaler]) -> Scope 
 }
 
 /// Oldest first.
-pub(crate) async fn read(session: &Session, scope: &Scope) -> anyhow::Result<Vec<Event>> {
+async fn read(session: &Session, scope: &Scope) -> anyhow::Result<Vec<Event>> {
     let selector = scope.field_selector().unwrap_or_default();
     in_scope(scope, session.all(&EVENT, &[("fieldSelector", &selector)]).await?)
+}
+
+/// For a Fleet, only its own, its autoscalers' and the warnings, since each server has a dozen that would bury them.
+pub(crate) async fn read_notable(session: &Session, scope: &Scope) -> anyhow::Result<Vec<Event>> {
+    let Scope::Fleet { name, .. } = scope else { return read(session, scope).await };
+    let mut objects: Vec<Value> = session.all(&EVENT, &[("fieldSelector", "type=Warning")]).await?;
+    let own = format!("involvedObject.kind=Fleet,involvedObject.name={name}");
+    for selector in [own.as_str(), "involvedObject.kind=FleetAutoscaler"] {
+        let listed: Vec<Value> = session.all(&EVENT, &[("fieldSelector", selector)]).await?;
+        objects.extend(listed.into_iter().filter(|event| event["type"] != "Warning"));
+    }
+    in_scope(scope, objects)
 }
 
 fn in_scope(scope: &Scope, objects: Vec<Value>) -> anyhow::Result<Vec<Event>> {

@@ -4,6 +4,7 @@ use std::{
     io::{self, IsTerminal},
     process::{Command, Stdio},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -24,6 +25,8 @@ use super::credentials;
 
 /// A credential must outlast the way to the API.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(5);
+/// The least time between logins that fail, or whose credentials are refused.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Takes the plug-in out of `user`. Any other credential comes before it, as for kubectl.
 pub(super) fn take(user: &mut AuthInfo) -> Option<ExecConfig> {
@@ -35,39 +38,74 @@ pub(super) fn take(user: &mut AuthInfo) -> Option<ExecConfig> {
 pub(super) fn client(config: Config, plugin: ExecConfig) -> anyhow::Result<Client> {
     let namespace = config.default_namespace.clone();
     let source = Source { config, plugin };
-    let renewing = Arc::new(Renewing { login: Mutex::new(source.log_in()?), source });
+    let renewing = Arc::new(Renewing { state: Arc::new(Mutex::new(State::new(Ok(source.log_in()?)))), source });
     Ok(Client::new(tower::service_fn(move |request| renewing.clone().send(request)), namespace))
 }
 
 struct Renewing {
     source: Source,
-    login: Mutex<Login>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    /// The latest login, or why it failed.
+    login: Result<Login, String>,
+    ended_at: Instant,
 }
 
 /// A client has its certificate for life, so each credential gets a client of its own.
 struct Login {
     client: Arc<Client>,
-    expires_at: Option<Timestamp>,
+    validity: Validity,
+}
+
+#[derive(Clone, Copy)]
+enum Validity {
+    Until(Option<Timestamp>),
+    Invalid,
+}
+
+impl Validity {
+    fn needs_login(self, since_login: Duration, now: Timestamp) -> bool {
+        match self {
+            Self::Until(end) => end.is_some_and(|end| now + EXPIRY_MARGIN >= end),
+            Self::Invalid => since_login >= RETRY_INTERVAL,
+        }
+    }
+}
+
+impl State {
+    fn new(login: Result<Login, String>) -> Self {
+        Self { login, ended_at: Instant::now() }
+    }
 }
 
 impl Renewing {
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        let mut login = self.login.lock().await;
-        if login.expires_at.is_some_and(|end| Timestamp::now() + EXPIRY_MARGIN >= end) {
-            let renewing = self.clone();
-            *login = spawn_blocking(move || renewing.source.log_in()).await?.map_err(|error| format!("{error:#}"))?;
-        }
-        let client = login.client.clone();
-        drop(login);
-
+        let client = self.client().await?;
         let reply = client.send(request).await?;
-        if reply.status() == StatusCode::UNAUTHORIZED {
-            let mut login = self.login.lock().await;
-            if Arc::ptr_eq(&login.client, &client) {
-                login.expires_at = Some(Timestamp::UNIX_EPOCH);
-            }
+        if reply.status() == StatusCode::UNAUTHORIZED
+            && let Ok(login) = &mut self.state.lock().await.login
+            && Arc::ptr_eq(&login.client, &client)
+        {
+            login.validity = Validity::Invalid;
         }
         Ok(reply)
+    }
+
+    async fn client(self: &Arc<Self>) -> Result<Arc<Client>, BoxError> {
+        let mut state = self.state.clone().lock_owned().await;
+        let validity = state.login.as_ref().map_or(Validity::Invalid, |login| login.validity);
+        if validity.needs_login(state.ended_at.elapsed(), Timestamp::now()) {
+            let renewing = self.clone();
+            // A login may outlast the request that began it, so its task holds the lock and stores the result.
+            let log_in = move || {
+                *state = State::new(renewing.source.log_in().map_err(|error| format!("{error:#}")));
+                state
+            };
+            state = spawn_blocking(log_in).await?;
+        }
+        Ok(state.login.as_ref().map_err(String::clone)?.client.clone())
     }
 }
 
@@ -105,7 +143,10 @@ impl Source {
                 ensure!(user.token.is_some(), "the credential plug-in gave no token, and no certificate with a key")
             }
         }
-        Ok(Login { client: credentials::client(config)?.into(), expires_at: credential.expiration_timestamp })
+        Ok(Login {
+            client: credentials::client(config)?.into(),
+            validity: Validity::Until(credential.expiration_timestamp),
+        })
     }
 }
 
@@ -138,4 +179,20 @@ fn run(plugin: &ExecConfig) -> anyhow::Result<Credential> {
     // kubectl takes YAML too.
     let printed = serde_saphyr::from_slice::<ExecCredential>(&output.stdout).ok();
     Ok(printed.with_context(|| format!("what the credential plug-in {program:?} printed is no ExecCredential"))?.status)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expiry_is_answered_at_once_and_a_refusal_after_a_pause() {
+        let now = Timestamp::UNIX_EPOCH;
+        let lasting = |seconds| Validity::Until(Some(now + SignedDuration::from_secs(seconds)));
+        assert!(lasting(3).needs_login(Duration::ZERO, now));
+        assert!(!lasting(60).needs_login(Duration::MAX, now));
+        assert!(!Validity::Until(None).needs_login(Duration::MAX, now));
+        assert!(!Validity::Invalid.needs_login(Duration::from_secs(2), now));
+        assert!(Validity::Invalid.needs_login(RETRY_INTERVAL, now));
+    }
 }

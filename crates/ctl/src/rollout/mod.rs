@@ -117,7 +117,7 @@ impl Options {
             Action::Pause(_) => set_paused(&session, name, true).await?,
             Action::Resume(_) => set_paused(&session, name, false).await?,
             Action::Canary { share, .. } => canary::hold(&session, name, *share).await?,
-            Action::Promote(_) => canary::promote(&session, name).await?,
+            Action::Promote(_) => canary::promote(&session, name, None).await?,
             Action::Restart { change_cause, .. } => restart(&session, name, change_cause.as_deref()).await?,
             Action::Enforce(_) => enforce(&session, name).await?,
             Action::Undo { to_revision, .. } => {

@@ -29,6 +29,8 @@ use crate::{
 
 /// Whoever asks whether Regatta runs wants to hear soon that it hangs.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Thousands of servers take a while to list.
+const HOLDINGS_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Status {
@@ -109,19 +111,10 @@ impl Status {
 
     async fn examine(&self, session: &Session, report: &mut Report) -> anyhow::Result<()> {
         report.target = Some(session.title.clone());
-        let version = timeout(ANSWER_TIMEOUT, session.read("/version")).await;
-        let version = version.map_err(|_| anyhow!("{} did not answer within {ANSWER_TIMEOUT:?}", session.title))??;
-        let version = version["gitVersion"].as_str().unwrap_or_default();
-        if let Some((_, of_regatta)) = version.split_once("+regatta.") {
-            (report.state, report.version) = (State::Running, Some(of_regatta.into()));
-            if let Some(storage) = Storage::read(session).await? {
-                storage.problem().into_iter().for_each(|problem| report.fail(State::Failing, problem));
-                (report.database, report.database_bytes) = (Some(storage.database), Some(storage.bytes));
-            }
-        } else if !cluster::examine(session, version, report).await? {
-            return Ok(());
+        if within(ANSWER_TIMEOUT, session, examine_health(session, report)).await? {
+            let holdings = Holdings::read(session, self.target.namespace.as_deref());
+            report.holds = Some(within(HOLDINGS_TIMEOUT, session, holdings).await?);
         }
-        report.holds = Some(Holdings::read(session, self.target.namespace.as_deref()).await?);
         Ok(())
     }
 
@@ -145,6 +138,29 @@ impl Status {
         report.fail(State::Stopped, problem);
         Ok(())
     }
+}
+
+/// Returns whether the target can hold anything.
+async fn examine_health(session: &Session, report: &mut Report) -> anyhow::Result<bool> {
+    let version = session.read("/version").await?;
+    let version = version["gitVersion"].as_str().unwrap_or_default();
+    let Some((_, of_regatta)) = version.split_once("+regatta.") else {
+        return cluster::examine(session, version, report).await;
+    };
+    (report.state, report.version) = (State::Running, Some(of_regatta.into()));
+    if let Some(storage) = Storage::read(session).await? {
+        storage.problem().into_iter().for_each(|problem| report.fail(State::Failing, problem));
+        (report.database, report.database_bytes) = (Some(storage.database), Some(storage.bytes));
+    }
+    Ok(true)
+}
+
+async fn within<T>(
+    limit: Duration,
+    session: &Session,
+    requests: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    timeout(limit, requests).await.map_err(|_| anyhow!("{} did not answer within {limit:?}", session.title))?
 }
 
 /// The default one comes first.

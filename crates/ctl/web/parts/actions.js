@@ -33,7 +33,7 @@ export function Actions({ installation, fleet }) {
     h(ActionButton, { ...shared, action: "scale" }),
     h(ActionButton, { ...shared, action: "allocate" }),
     h(ActionButton, { ...shared, action: toggle }),
-    fleet.hasCanary && h(ActionButton, { ...shared, action: "promote" }),
+    fleet.canaryRevision !== null && h(ActionButton, { ...shared, action: "promote", revision: fleet.canaryRevision }),
     revision !== null &&
       h(ActionButton, { ...shared, action: "undo", revision, label: `Undo to revision ${revision}` }),
   );

@@ -18,7 +18,7 @@ function words({ action, fleet, revision }, name) {
     allocate: [`Allocate from ${name}?`, "Allocate", "One Ready server turns Allocated, until its game ends."],
     pause: [`Pause ${name}?`, "Pause", "The rollout stays where it is, and a new build waits. Scaling goes on."],
     resume: [`Resume ${name}?`, "Resume", "The rollout goes on."],
-    promote: [`Promote the canary of ${name}?`, "Promote", "Its build gets all new matches. No match ends."],
+    promote: [`Promote revision ${revision} of ${name}?`, "Promote", "The canary gets all new matches. No match ends."],
     undo: [`Take ${name} back to revision ${revision}?`, "Go back", "The unused servers are replaced. No match ends."],
   };
   return all[action];

@@ -18,6 +18,7 @@ use crate::{
     get::ended::has_lost_match,
     kinds::{FLEET, NAMESPACE, RECORD},
     output::{Tone, counted},
+    rollout::canary,
     session::{Session, none_on, with_query},
     summary::{self, StatusSummary},
 };
@@ -48,7 +49,7 @@ pub(in crate::dashboard) struct FleetView {
     /// Sentences on what is wrong, the worst first.
     concerns: Vec<(Tone, String)>,
     is_paused: bool,
-    has_canary: bool,
+    canary_revision: Option<i64>,
     undo_revision: Option<i64>,
     autoscalers: Vec<AutoscalerView>,
 }
@@ -122,7 +123,7 @@ impl FleetView {
             lost: losses.len(),
             concerns,
             is_paused: summary::has_option(fleet, keys::PAUSED),
-            has_canary: builds::canary(fleet).is_some() && builds::current_failure(fleet).is_none(),
+            canary_revision: canary::promotable_revision(fleet),
             undo_revision: builds::undo_revision(fleet),
             autoscalers,
         }

@@ -12,10 +12,10 @@ import { binding, fleet } from "../support/world.js";
 const ACCOUNT = { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: "ann" } };
 const READ = ["get", "list", "watch"];
 
-/** Says that its token expires in a few seconds, so that it is asked again. */
+/** A token is replaced 5 s before its end, so this is asked again after 3 s, and not for each request. */
 const PLUGIN = `
   const token = require("node:fs").readFileSync(process.argv[1], "utf8");
-  const status = { token, expirationTimestamp: new Date(Date.now() + 3000).toISOString() };
+  const status = { token, expirationTimestamp: new Date(Date.now() + 8000).toISOString() };
   console.log(JSON.stringify({ apiVersion: "client.authentication.k8s.io/v1", kind: "ExecCredential", status }));`;
 
 /** No reader sees half of the file. @param {string} content */

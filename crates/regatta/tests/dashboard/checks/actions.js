@@ -50,7 +50,9 @@ export default [
       await deploy("good");
       await play("good");
       await row(2).shows("canary 10%");
-      await (await tab.ask("arena", "Promote")).get("button", "Promote").press();
+      const promotion = await tab.ask("arena", "Promote");
+      await promotion.shows("Promote revision 2");
+      await promotion.get("button", "Promote").press();
       await tab.outcome.shows("promoted");
       await world.regatta("rollout status arena");
 

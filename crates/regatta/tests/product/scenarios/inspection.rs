@@ -73,16 +73,22 @@ async fn a_change_is_previewed_and_a_crash_is_looked_into() {
     let port = server.status.as_ref().unwrap().ports[0].port.to_string();
     prints(&terminal, &format!("describe {name}"), &["Allocated", &port, r"reef, \u{1b}[2J", "Events:"]).await;
 
-    let waiting = terminal.start("allocate arena --wait=50s");
+    // A request waits for under a minute, which a slow machine may outlast. So each look has a request of its own.
     let queue = async || world.get::<Fleet>("arena").await.status.unwrap().waiting_requests;
-    until("the Fleet counts the request", async || queue().await == 1).await;
-    terminal.run("doctor arena").await.assert(3, &["The queue for a server holds 1 request", "No autoscaler"]);
-    terminal.run("describe fleet arena").await.assert(0, &["0 Ready, 1 Allocated", "1 request"]);
+    for (line, code, parts) in [
+        ("doctor arena", 3, ["The queue for a server holds 1 request", "No autoscaler"]),
+        ("describe fleet arena", 0, ["0 Ready, 1 Allocated", "1 request"]),
+    ] {
+        let waiting = terminal.start("allocate arena --wait=50s");
+        until("the Fleet counts the request", async || queue().await == 1).await;
+        terminal.run(line).await.assert(code, &parts);
+        drop(waiting);
+        until("the queue is empty", async || queue().await == 0).await;
+    }
 
     tell(&server, "CRASH").await;
     world.gone::<GameServer>(&name).await;
-    until("the request has got the next server", async || waiting.output().contains("Allocated arena-")).await;
-    until("the queue is empty", async || queue().await == 0).await;
+    prints(&terminal, "allocate arena --wait=50s", &["Allocated arena-"]).await;
     watch.printed(&["Warning", "Unhealthy", &name]).await;
     prints(&terminal, &format!("describe server {name}"), &["Ended (ExitCode)", "lost", "regatta logs"]).await;
     prints(&terminal, &format!("events {name}"), &["Allocated", "exited with code 1"]).await;
