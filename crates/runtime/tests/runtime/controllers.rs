@@ -191,8 +191,6 @@ async fn a_fresh_change_goes_ahead_of_the_first_list() {
 
 #[tokio::test]
 async fn a_key_runs_again_if_what_it_created_is_deleted_before_any_watch_shows_it() {
-    use k8s_openapi::api::core::v1::Secret;
-
     let rig = Rig::new().await;
     let mut manager = rig.manager();
     let (maps, secrets) = (manager.cache::<ConfigMap>(), manager.cache::<Secret>());
@@ -212,11 +210,11 @@ async fn a_key_runs_again_if_what_it_created_is_deleted_before_any_watch_shows_i
     start(manager);
     rig.create("a", json!({})).await;
     let exists = async || rig.api::<Secret>().get_opt("a").await.unwrap().is_some();
-    regatta_apiserver::wait::until("the Secret is created", exists).await;
+    until("the Secret is created", exists).await;
 
     rig.api::<Secret>().delete("a", &Default::default()).await.unwrap();
     watches.expire();
     watches.release();
 
-    regatta_apiserver::wait::until("it is created again", exists).await;
+    until("it is created again", exists).await;
 }
