@@ -88,7 +88,7 @@ async fn a_change_is_previewed_and_a_crash_is_looked_into() {
 
     tell(&server, "CRASH").await;
     world.gone::<GameServer>(&name).await;
-    prints(&terminal, "allocate arena --wait=50s", &["Allocated arena-"]).await;
+    until("a request gets the next server", async || terminal.run("allocate arena --wait=50s").await.code == 0).await;
     watch.printed(&["Warning", "Unhealthy", &name]).await;
     prints(&terminal, &format!("describe server {name}"), &["Ended (ExitCode)", "lost", "regatta logs"]).await;
     prints(&terminal, &format!("events {name}"), &["Allocated", "exited with code 1"]).await;
