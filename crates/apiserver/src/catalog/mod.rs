@@ -50,9 +50,9 @@ impl Catalog {
         Self { entries: fixed.into_iter().map(entry).collect(), crds_version: None }
     }
 
-    /// Takes over the definitions that `other` has compiled, from a store with the same contents.
+    /// Takes over what `other` has compiled and worked out since, from a store with the same contents.
     pub(crate) fn with_compiled(mut self, other: &Self) -> Self {
-        self.entries.extend(other.entries.clone().into_iter().filter(|(_, entry)| entry.source.is_some()));
+        self.entries.extend(other.entries.clone());
         self
     }
 
