@@ -15,13 +15,14 @@ fn manager(kube: kube::Client) -> Manager {
     let mut manager = Manager::new(kube);
     let (maps, secrets) = (manager.cache::<ConfigMap>(), manager.cache::<Secret>());
     manager.add(Controller::new("keys", &maps).owns(&secrets), move |key: Key, client: Client| {
-        let map = maps.get(&key).filter(|_| secrets.get(&key).is_none());
+        let is_due = maps.get(&key).is_some() && secrets.get(&key).is_none();
         async move {
-            if let Some(map) = map {
+            // Live, or a stale cache would have it race the garbage collector for as long as a watch is behind.
+            if is_due && let Some(map) = client.get_live::<ConfigMap>(&key).await? {
                 let mut secret = Secret::default();
                 secret.metadata.namespace = key.namespace().map(Into::into);
                 secret.metadata.name = Some(key.name().into());
-                set_controller(&mut secret, &*map)?;
+                set_controller(&mut secret, &map)?;
                 client.apply(&secret, Apply::new()).await?;
             }
             Ok(Outcome::Done)
