@@ -19,3 +19,4 @@ mod rig;
 mod rollouts;
 mod sidecar;
 mod takeover;
+mod transport;

@@ -1,30 +1,13 @@
 //! The real SDK server, with the rights that the chart gives it.
 
-use bytes::Bytes;
-use futures::future::BoxFuture;
-use http_body_util::BodyExt;
 use regatta_api::GameServerState;
 use regatta_apiserver::{rbac::Rbac, wait::until};
 use regatta_sidecar::{
     Sidecar,
     proto::{Empty, sdk_client::SdkClient},
-    transport::{Body, BoxError, Transport},
 };
 
-use crate::{chart, rig::Rig};
-
-struct KubeTransport(kube::Client);
-
-impl Transport for KubeTransport {
-    fn send(&self, request: http::Request<Bytes>) -> BoxFuture<'_, Result<http::Response<Body>, BoxError>> {
-        Box::pin(async {
-            let response = self.0.send(request.map(Into::into)).await?;
-            Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
-        })
-    }
-
-    fn reconnect(&self) {}
-}
+use crate::{chart, rig::Rig, transport::KubeTransport};
 
 #[tokio::test]
 async fn a_game_allocates_itself_with_the_charts_rights_and_needs_all_but_the_one_for_agones() {
@@ -36,7 +19,8 @@ async fn a_game_allocates_itself_with_the_charts_rights_and_needs_all_but_the_on
     let sidecar = Sidecar::with_transport("default".into(), "a".into(), transport);
     let running = sidecar.clone();
     tokio::spawn(async move { running.run_without_ports().await });
-    let channel = tower::service_fn(|request| async { Ok::<_, BoxError>(sidecar.clone().answer_grpc(request).await) });
+    let channel =
+        tower::service_fn(|request| async { Ok::<_, tower::BoxError>(sidecar.clone().answer_grpc(request).await) });
 
     SdkClient::new(channel).allocate(Empty {}).await.unwrap();
 

@@ -7,20 +7,17 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use futures::future::BoxFuture;
-use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use regatta_sidecar::{
     Sidecar,
     proto::{Empty, alpha, beta, sdk_client::SdkClient},
-    transport::{Body, BoxError, Transport},
 };
 use regatta_simulation::{Context, Process};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::Middleware;
+use crate::{cluster::Middleware, transport::KubeTransport};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -36,8 +33,6 @@ pub(crate) struct Game {
 /// The way to the SDK server's latest instance, with a token that tells of its death.
 #[derive(Clone, Default)]
 pub(crate) struct Channel(Arc<Mutex<Option<(Sidecar, CancellationToken)>>>);
-
-struct KubeTransport(kube::Client);
 
 impl Game {
     pub(crate) fn start(context: &Context, name: String, middleware: Middleware) -> Self {
@@ -122,16 +117,4 @@ impl tower::Service<http::Request<tonic::body::Body>> for Channel {
             dead.run_until_cancelled(sidecar.answer_grpc(request)).await.ok_or_else(is_down)
         })
     }
-}
-
-impl Transport for KubeTransport {
-    fn send(&self, request: http::Request<Bytes>) -> BoxFuture<'_, Result<http::Response<Body>, BoxError>> {
-        Box::pin(async {
-            let response = self.0.send(request.map(Into::into)).await?;
-            Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
-        })
-    }
-
-    // Each request of a simulation is a connection of its own.
-    fn reconnect(&self) {}
 }

@@ -10,3 +10,5 @@ mod kubelet;
 mod named_seats;
 mod planted;
 mod reserve;
+#[path = "../flows/transport.rs"]
+mod transport;
