@@ -6,24 +6,40 @@ use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture, stream::BoxStream};
 use jiff::Timestamp;
 use regatta_determinism::HashMap;
+use serde::Serialize;
 use serde_json::Value;
 
-use crate::status_error::ApiResult;
+use crate::status_error::{self, ApiResult};
 
 /// A write, as a hook sees it. The hook hands it back to let the write go on.
+///
+/// The objects are shared with the server, so that a hook which changes nothing costs no copy.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Review {
     /// The namespace of the request, or `None` for a cluster-scoped kind.
     pub namespace: Option<String>,
     /// The object to be written. With `generateName`, a mutating hook sees no name yet.
-    pub object: Value,
+    pub object: Arc<Value>,
     /// The stored object, or `None` on create.
-    pub old_object: Option<Value>,
+    pub old_object: Option<Arc<Value>>,
     /// Whether the caller asked for nothing to be changed.
     pub dry_run: bool,
     /// Sent to the caller as `Warning` headers. Empty when the hook is called.
     pub warnings: Vec<String>,
+}
+
+/// What an action answers.
+pub struct ActionReply {
+    pub(crate) json: Vec<u8>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl ActionReply {
+    /// The warnings are sent as `Warning` headers.
+    pub fn new(object: &impl Serialize, warnings: Vec<String>) -> ApiResult<Self> {
+        Ok(Self { json: serde_json::to_vec(object).map_err(status_error::internal)?, warnings })
+    }
 }
 
 /// A request for the log of one container.
@@ -50,6 +66,8 @@ pub struct LogRequest {
 }
 
 pub(crate) type Hook<In = Review, Out = Review> = Arc<dyn Fn(In) -> BoxFuture<'static, ApiResult<Out>> + Send + Sync>;
+
+pub(crate) type Action = Hook<Review, ActionReply>;
 
 /// Takes an `AdmissionReview` or a `ConversionReview`, and answers with one.
 pub(crate) type Webhook = Box<dyn Fn(Value) -> BoxFuture<'static, Value> + Send + Sync>;

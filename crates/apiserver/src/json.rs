@@ -56,8 +56,11 @@ pub(crate) fn set(value: &mut Value, path: &str, new: impl Into<Value>) {
     match path.split_once('.') {
         None if new.is_null() => drop(fields.remove(path)),
         None => drop(fields.insert(path.to_owned(), new)),
-        Some((first, _)) if new.is_null() && !fields.contains_key(first) => {}
-        Some((first, rest)) => set(fields.entry(first).or_insert(Value::Null), rest, new),
+        Some((first, rest)) => match fields.get_mut(first) {
+            Some(child) => set(child, rest, new),
+            None if new.is_null() => {}
+            None => set(fields.entry(first).or_insert(Value::Null), rest, new),
+        },
     }
 }
 
@@ -70,7 +73,21 @@ pub(crate) fn set_default(value: &mut Value, path: &str, default: impl Into<Valu
 
 /// Makes the field at `path` what it is in `source`, absent included.
 pub(crate) fn copy(source: &Value, path: &str, destination: &mut Value) {
-    set(destination, path, at(source, path).clone());
+    let wanted = at(source, path);
+    if wanted.is_null() || wanted != at(destination, path) {
+        set(destination, path, wanted.clone());
+    }
+}
+
+/// Makes every field what it is in `source`, absent included, but for those that are named.
+pub(crate) fn copy_all_but(kept: &[&str], source: &Value, destination: &mut Value) {
+    let Value::Object(fields) = destination else { return };
+    fields.retain(|name, _| kept.contains(&name.as_str()) || source.get(name).is_some());
+    for (name, wanted) in entries(source) {
+        if !kept.contains(&name.as_str()) && fields.get(name) != Some(wanted) {
+            fields.insert(name.clone(), wanted.clone());
+        }
+    }
 }
 
 /// A time as Kubernetes writes it, in whole seconds.

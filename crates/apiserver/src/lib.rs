@@ -99,6 +99,6 @@ pub use server::{ApiServer, Builder};
 #[doc(hidden)]
 pub use self::{
     auth::{Grant, Role, Tokens},
-    hooks::{LogRequest, Review},
+    hooks::{ActionReply, LogRequest, Review},
     store::{Storage, StorageHealth},
 };

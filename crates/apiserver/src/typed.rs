@@ -10,6 +10,8 @@ use crate::{
     json::{entries, items},
 };
 
+const LARGE_METADATA: [&str; 5] = ["annotations", "finalizers", "labels", "managedFields", "ownerReferences"];
+
 /// Replaces `value` with what `K` makes of it, and returns the fields that `K` does not know.
 pub(crate) fn decode<K: Serialize + DeserializeOwned>(value: &mut Value) -> Result<Vec<String>, String> {
     let typed: K = serde_path_to_error::deserialize(&*value).map_err(|error| error.to_string())?;
@@ -24,6 +26,32 @@ pub(crate) fn decode_metadata(object: &mut Value) -> Result<Vec<String>, String>
     let Some(metadata) = object.get_mut("metadata") else { return Ok(Vec::new()) };
     let unknown = decode::<ObjectMeta>(metadata).map_err(|why| format!("metadata: {why}"))?;
     Ok(unknown.iter().map(|path| format!("metadata.{path}")).collect())
+}
+
+/// Calls `decode` without the parts that `old` has too. Those have been through it, and are most of an object.
+pub(crate) fn decode_changes(
+    object: &mut Value,
+    old: &Value,
+    decode: fn(&mut Value) -> Result<Vec<String>, String>,
+) -> Result<Vec<String>, String> {
+    let parts = take_unchanged(Some(object), old, &["spec", "status"]);
+    let metadata = take_unchanged(object.get_mut("metadata"), &old["metadata"], &LARGE_METADATA);
+    let unknown = decode(object)?;
+    for (name, part) in parts {
+        object[name] = part;
+    }
+    for (name, part) in metadata {
+        object["metadata"][name] = part;
+    }
+    Ok(unknown)
+}
+
+fn take_unchanged(value: Option<&mut Value>, old: &Value, names: &[&'static str]) -> Vec<(&'static str, Value)> {
+    let Some(Value::Object(fields)) = value else { return Vec::new() };
+    let take = |&name: &&'static str| {
+        (fields.get(name)? == old.get(name)?).then(|| fields.remove(name))?.map(|part| (name, part))
+    };
+    names.iter().filter_map(take).collect()
 }
 
 pub(crate) fn publish<K: JsonSchema>(generator: &mut SchemaGenerator) -> String {

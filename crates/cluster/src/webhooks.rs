@@ -8,7 +8,9 @@ use serde_json::Value;
 
 pub(crate) fn mutating() -> Webhook {
     with_rules(|rules, admission| {
-        (rules.mutate)(&mut admission.object, admission.old_object.as_ref());
+        if let Some(mutated) = (rules.mutate)(&admission.object, admission.old_object.as_ref()) {
+            admission.object = mutated;
+        }
         Ok(())
     })
 }

@@ -18,6 +18,7 @@ impl From<GameServerAllocationStatus> for AllocationResponse {
     fn from(status: GameServerAllocationStatus) -> Self {
         let port = |port: PublicPort| GameServerStatusPort { name: port.name, port: port.port.into() };
         let address = |NodeAddress { type_, address }| GameServerStatusAddress { r#type: type_, address };
+        let list = |list: List| ListStatus { values: list.values, capacity: Some(list.capacity.into()) };
         let Metadata { labels, annotations, .. } = status.metadata.unwrap_or_default();
         Self {
             game_server_name: status.game_server_name,
@@ -31,10 +32,7 @@ impl From<GameServerAllocationStatus> for AllocationResponse {
                 count: Some(counter.count.into()),
                 capacity: Some(counter.capacity.into()),
             }),
-            lists: map_values(&status.lists, |list| ListStatus {
-                values: list.values.clone(),
-                capacity: Some(list.capacity.into()),
-            }),
+            lists: status.lists.into_iter().map(|(name, it)| (name, list(it))).collect(),
         }
     }
 }

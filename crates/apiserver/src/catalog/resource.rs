@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::{Column, Strategy, Versions};
-use crate::{fieldmanager::Layout, hooks::Hook, schema::Schema, store::Key};
+use crate::{fieldmanager::Layout, hooks::Action, schema::Schema, store::Key};
 
 pub(crate) struct Resource {
     pub(crate) id: Arc<str>,
@@ -43,7 +43,7 @@ pub(crate) enum ResourceType {
     },
     /// Answers a create, and stores nothing.
     Action {
-        handler: Hook,
+        handler: Action,
         published: Value,
     },
 }

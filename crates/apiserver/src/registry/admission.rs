@@ -23,7 +23,7 @@ impl Registry {
         &self,
         request: &mut WriteRequest<'_>,
         object: Value,
-        old: Option<&Value>,
+        old: Option<&Arc<Value>>,
     ) -> ApiResult<Value> {
         let has_handlers = |request: &WriteRequest| {
             self.hooks.mutating.contains_key(&request.resource.id)
@@ -48,10 +48,10 @@ impl Registry {
     pub(super) async fn validate(
         &self,
         request: &mut WriteRequest<'_>,
-        object: &Value,
-        old: Option<&Value>,
+        object: &Arc<Value>,
+        old: Option<&Arc<Value>>,
     ) -> ApiResult<()> {
-        let errors = self.errors_in(request, object, old);
+        let errors = self.errors_in(request, object, old.map(Arc::as_ref));
         let Some(storage) = self.storage_if_other(request.resource) else {
             return self.call_validators(request, object, old, errors).await;
         };
@@ -63,7 +63,7 @@ impl Registry {
         }
         let (object, old) = self.convert_both(request.resource, &storage, object, old).await?;
         let mut inner = WriteRequest { resource: &storage, warnings: Vec::new(), ..*request };
-        let verdict = self.call_validators(&mut inner, &object, old.as_ref(), Vec::new()).await;
+        let verdict = self.call_validators(&mut inner, &object.into(), old.as_ref(), Vec::new()).await;
         request.warnings.append(&mut inner.warnings);
         verdict
     }
@@ -79,11 +79,11 @@ impl Registry {
         resource: &Resource,
         storage: &Resource,
         object: &Value,
-        old: Option<&Value>,
-    ) -> ApiResult<(Value, Option<Value>)> {
+        old: Option<&Arc<Value>>,
+    ) -> ApiResult<(Value, Option<Arc<Value>>)> {
         let desired = storage.api_version();
         let old = match old {
-            Some(old) => Some(self.convert_one(resource, old.clone(), &desired).await?),
+            Some(old) => Some(self.convert_one(resource, Value::clone(old), &desired).await?.into()),
             None => None,
         };
         Ok((self.convert_one(resource, object.clone(), &desired).await?, old))
@@ -93,16 +93,22 @@ impl Registry {
         &self,
         request: &mut WriteRequest<'_>,
         mut object: Value,
-        old: Option<&Value>,
+        old: Option<&Arc<Value>>,
     ) -> ApiResult<Value> {
         // What a hook changes gets no new owner, and a hook cannot change the owners.
         let owners = json::at(&object, MANAGED_FIELDS).clone();
         for hook in self.hooks.mutating.get(&request.resource.id).into_iter().flatten() {
-            object = request.call(hook, object, old).await?;
-            request.normalise(&mut object)?;
+            let shown = Arc::new(object);
+            let returned = request.call(hook, shown.clone(), old).await?;
+            let is_replaced = !Arc::ptr_eq(&shown, &returned);
+            drop(shown);
+            object = Arc::unwrap_or_clone(returned);
+            if is_replaced {
+                request.normalise(&mut object)?;
+            }
         }
         for webhook in request.matching(&self.hooks.mutating_webhooks) {
-            if let Some(patch) = request.ask(webhook, &object, old).await? {
+            if let Some(patch) = request.ask(webhook, &object, old.map(Arc::as_ref)).await? {
                 object = patch.apply(object).map_err(|error| request.misbehaved(&error.message))?;
             }
             request.normalise(&mut object)?;
@@ -116,8 +122,8 @@ impl Registry {
     async fn call_validators(
         &self,
         request: &mut WriteRequest<'_>,
-        object: &Value,
-        old: Option<&Value>,
+        object: &Arc<Value>,
+        old: Option<&Arc<Value>>,
         mut errors: Vec<FieldError>,
     ) -> ApiResult<()> {
         let resource = request.resource;
@@ -134,7 +140,7 @@ impl Registry {
         }
         reject_if_invalid(resource, object, errors)?;
         for webhook in request.matching(&self.hooks.validating_webhooks) {
-            if request.ask(webhook, object, old).await?.is_some() {
+            if request.ask(webhook, object, old.map(Arc::as_ref)).await?.is_some() {
                 return Err(request.misbehaved("a validating webhook may not return a patch"));
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Apply, Edit, Registry, Target, WriteRequest};
 use crate::{auth::Access, metadata, status_error::ApiResult, store::Object};
@@ -46,7 +46,7 @@ impl Registry {
         }
         metadata::check_name_in_url(&apply.configuration, name)?;
         let mut object = apply.onto(&json!({"metadata": {"name": name}}), None, request)?;
-        request.decode(&mut object)?;
+        request.decode(&mut object, &Value::Null)?;
         self.insert(request, object).await
     }
 }

@@ -33,7 +33,8 @@ impl Apply {
         // A field that is dropped cannot be owned, so an unknown one is always an error.
         let Target::Scale(_) = request.target else {
             let lenient = WriteRequest::new(request.resource, request.namespace);
-            return WriteRequest { field_validation: FieldValidation::Strict, ..lenient }.decode(&mut configuration);
+            return WriteRequest { field_validation: FieldValidation::Strict, ..lenient }
+                .decode(&mut configuration, &Value::Null);
         };
         let why = match typed::decode::<Scale>(&mut configuration).as_deref() {
             Ok([]) => return Ok(()),

@@ -1,5 +1,7 @@
 //! Create.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde_json::Value;
 
@@ -18,7 +20,7 @@ const NAME_ATTEMPTS: u32 = 8;
 impl Registry {
     /// Returns the encoded object.
     pub(crate) async fn create(&self, request: &mut WriteRequest<'_>, mut sent: Value) -> ApiResult<Bytes> {
-        request.decode(&mut sent)?;
+        request.decode(&mut sent, &Value::Null)?;
         if !sent["metadata"]["resourceVersion"].is_null() {
             let message = "resourceVersion should not be set on objects to be created";
             return Err(status_error::bad_request(message));
@@ -34,8 +36,9 @@ impl Registry {
 
         let mut attempts_left = if metadata::name(&sent).is_empty() { NAME_ATTEMPTS } else { 1 };
         loop {
-            let object = prepare(request.resource, sent.clone())?;
+            let object = Arc::new(prepare(request.resource, sent.clone())?);
             self.validate(request, &object, None).await?;
+            let object = Arc::unwrap_or_clone(object);
             let key = request.resource.key(request.namespace, metadata::name(&object));
             let parents = self.live_parents(request, &key.name)?;
             if let Some(existing) = self.store.get(&key) {

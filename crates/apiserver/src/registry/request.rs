@@ -11,6 +11,7 @@ use crate::{
     hooks::{Hook, Review, Webhook},
     json, metadata,
     status_error::{self, ApiResult, StatusError},
+    typed,
 };
 
 /// What the steps of one write share.
@@ -60,9 +61,9 @@ impl<'a> WriteRequest<'a> {
         }
     }
 
-    /// Turns what the caller sent into a well-formed object of this resource.
-    pub(super) fn decode(&mut self, object: &mut Value) -> ApiResult<()> {
-        let unknown = self.normalise(object)?;
+    /// Turns what the caller sent into a well-formed object of this resource. `old` is null on create.
+    pub(super) fn decode(&mut self, object: &mut Value, old: &Value) -> ApiResult<()> {
+        let unknown = self.normalise_changes(object, old)?;
         let unknown: Vec<_> = unknown.iter().map(|path| format!("unknown field {path:?}")).collect();
         match self.field_validation {
             FieldValidation::Strict if !unknown.is_empty() => {
@@ -76,20 +77,24 @@ impl<'a> WriteRequest<'a> {
 
     /// Prunes and defaults. Returns the paths of the unknown fields.
     pub(super) fn normalise(&self, object: &mut Value) -> ApiResult<Vec<String>> {
+        self.normalise_changes(object, &Value::Null)
+    }
+
+    fn normalise_changes(&self, object: &mut Value, old: &Value) -> ApiResult<Vec<String>> {
         let resource = self.resource;
         if !object.is_object() {
             return Err(self.undecodable("it is not an object"));
         }
         json::check_shape(object, 0)?;
-        for (field, wanted) in [("apiVersion", resource.api_version()), ("kind", resource.kind.clone())] {
+        for (field, wanted) in [("apiVersion", &resource.api_version()), ("kind", &resource.kind)] {
             json::set_default(object, field, wanted.as_str());
-            if object[field] != wanted {
+            if object[field] != *wanted {
                 let found = &object[field];
                 return Err(self.undecodable(&format!("its {field} is {found}, not {wanted:?}")));
             }
         }
         let strategy = resource.strategy();
-        let mut unknown = (strategy.decode)(object).map_err(|why| self.undecodable(&why))?;
+        let mut unknown = typed::decode_changes(object, old, strategy.decode).map_err(|why| self.undecodable(&why))?;
         (strategy.set_defaults)(object);
         if let ResourceType::Custom { schema, .. } = &resource.resource_type {
             unknown.extend(schema.prune_and_default(object)?);
@@ -116,16 +121,24 @@ impl<'a> WriteRequest<'a> {
     }
 
     /// Calls a hook, keeps its warnings, and returns its object.
-    pub(crate) async fn call(&mut self, hook: &Hook, object: Value, old: Option<&Value>) -> ApiResult<Value> {
-        let review = Review {
+    pub(super) async fn call(
+        &mut self,
+        hook: &Hook,
+        object: Arc<Value>,
+        old: Option<&Arc<Value>>,
+    ) -> ApiResult<Arc<Value>> {
+        let review = hook(self.review(object, old)).await?;
+        self.warnings.extend(review.warnings);
+        Ok(review.object)
+    }
+
+    pub(crate) fn review(&self, object: Arc<Value>, old: Option<&Arc<Value>>) -> Review {
+        Review {
             namespace: self.resource.namespaced.then(|| self.namespace.to_owned()),
             object,
             old_object: old.cloned(),
             dry_run: self.dry_run,
             warnings: Vec::new(),
-        };
-        let review = hook(review).await?;
-        self.warnings.extend(review.warnings);
-        Ok(review.object)
+        }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     catalog::{Resource, ResourceType},
     field_error,
     json::{self, entries},
-    metadata::{self, MANAGED_FIELDS},
+    metadata,
     patch::Patch,
     resource_ids::CRDS,
     status_error::ApiResult,
@@ -50,9 +50,9 @@ impl Registry {
             request.warnings.clear();
             let resource = request.resource;
             let current = self.get(resource, request.namespace, name)?;
-            let stored = current.value();
+            let stored = Arc::new(current.value());
             let converted = match resource.must_convert(&current) {
-                true => Some(self.present(resource, current.clone()).await?.value()),
+                true => Some(Arc::new(self.present(resource, current.clone()).await?.value())),
                 false => None,
             };
             let old = converted.as_ref().unwrap_or(&stored);
@@ -86,10 +86,10 @@ impl Registry {
         }
     }
 
-    async fn admit(&self, request: &mut WriteRequest<'_>, mut sent: Value, old: &Value) -> ApiResult<Value> {
+    async fn admit(&self, request: &mut WriteRequest<'_>, mut sent: Value, old: &Arc<Value>) -> ApiResult<Value> {
         let resource = request.resource;
         if let Target::Status = request.target {
-            let object = with_status_of(&sent, old, resource);
+            let object = with_status_of(sent, old, resource);
             reject_if_invalid(resource, &object, self.errors_in(request, &object, Some(old)))?;
             return Ok(object);
         }
@@ -104,8 +104,9 @@ impl Registry {
         if differs_beyond_metadata(&object, old) {
             metadata::raise_generation(&mut object);
         }
+        let object = Arc::new(object);
         self.validate(request, &object, Some(old)).await?;
-        Ok(object)
+        Ok(Arc::unwrap_or_clone(object))
     }
 }
 
@@ -119,7 +120,7 @@ fn propose(
 ) -> ApiResult<Value> {
     let resource = request.resource;
     let name = current.key.name.as_str();
-    request.decode(&mut sent).map_err(|error| match edit {
+    request.decode(&mut sent, old).map_err(|error| match edit {
         Edit::Put(_) | Edit::Apply(_) => error,
         Edit::Patch(_) => resource.invalid(name, vec![field_error::invalid("patch", "", error.message)]),
     })?;
@@ -138,15 +139,14 @@ fn propose(
 }
 
 /// Through `/status`, a built-in kind's labels and annotations can be written too.
-fn with_status_of(sent: &Value, old: &Value, resource: &Resource) -> Value {
-    let mut object = old.clone();
-    json::copy(sent, "status", &mut object);
-    json::copy(sent, MANAGED_FIELDS, &mut object);
-    if let ResourceType::BuiltIn(_) = resource.resource_type {
-        json::copy(sent, "metadata.labels", &mut object);
-        json::copy(sent, "metadata.annotations", &mut object);
-    }
-    object
+fn with_status_of(mut sent: Value, old: &Value, resource: &Resource) -> Value {
+    let writable: &[_] = match resource.resource_type {
+        ResourceType::BuiltIn(_) => &["managedFields", "labels", "annotations"],
+        _ => &["managedFields"],
+    };
+    json::copy_all_but(&["metadata", "status"], old, &mut sent);
+    json::copy_all_but(writable, &old["metadata"], &mut sent["metadata"]);
+    sent
 }
 
 fn differs_beyond_metadata(a: &Value, b: &Value) -> bool {

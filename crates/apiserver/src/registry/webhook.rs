@@ -45,7 +45,7 @@ impl WriteRequest<'_> {
         old: Option<&Value>,
     ) -> ApiResult<Option<Patch>> {
         let uid = regatta_determinism::uuid().to_string();
-        let answer = hook(self.review(&uid, object, old)).await;
+        let answer = hook(self.admission_review(&uid, object, old)).await;
         let mut response = Response::read(&answer, &uid).map_err(|why| self.misbehaved(&why))?;
         self.warnings.extend(response.warnings.take().into_iter().flatten());
         if !response.allowed {
@@ -54,7 +54,7 @@ impl WriteRequest<'_> {
         response.into_patch().map_err(|why| self.misbehaved(&why))
     }
 
-    fn review(&self, uid: &str, object: &Value, old: Option<&Value>) -> Value {
+    fn admission_review(&self, uid: &str, object: &Value, old: Option<&Value>) -> Value {
         let WriteRequest { resource: served, namespace, dry_run, .. } = *self;
         let kind = |version| json!({"group": served.group, "version": version, "kind": served.kind});
         let resource = |version| json!({"group": served.group, "version": version, "resource": served.plural});

@@ -31,8 +31,11 @@ pub(super) async fn serve(call: Call<'_>, caller: &Caller, warnings: &mut Vec<St
     let view = View::negotiate(call, &resource);
     let outcome = match (&resource.resource_type, &route.name) {
         (ResourceType::Action { handler, .. }, None) if route.verb == Verb::Create => {
-            let answer = api.unless_stopped(request.call(handler, body.unambiguous_object().await?, None)).await;
-            answer.map(|object| response::created(object.to_string()))
+            let review = request.review(body.unambiguous_object().await?.into(), None);
+            api.unless_stopped(handler(review)).await.map(|reply| {
+                request.warnings = reply.warnings;
+                response::created(reply.json)
+            })
         }
         // Nothing is stored. `kubectl apply` creates only after a 404.
         (ResourceType::Action { .. }, Some(name)) if matches!(route.verb, Verb::Get | Verb::Delete) => {

@@ -33,6 +33,8 @@ pub(crate) struct Schema {
     format: Option<Format>,
 
     properties: BTreeMap<String, Schema>,
+    /// Those of `properties` that have one. Most objects set a few of very many.
+    defaults: Vec<(String, Value)>,
     additional_properties: Option<Box<Schema>>,
     preserves_unknown_fields: bool,
     required: Vec<String>,
@@ -146,6 +148,7 @@ impl Compiler<'_> {
             "properties" => {
                 for (name, source) in entries(value) {
                     let property = self.schema(source, &format!("{at}[{name}]"));
+                    schema.defaults.extend(property.default.clone().map(|default| (name.clone(), default)));
                     schema.properties.insert(name.clone(), property);
                 }
             }

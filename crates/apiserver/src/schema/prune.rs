@@ -69,11 +69,8 @@ impl Schema {
     }
 
     fn prune_fields(&self, fields: &mut Map<String, Value>, at: Path, state: &mut PruneState) {
-        for (name, schema) in &self.properties {
-            if let Some(default) = &schema.default
-                && !fields.contains_key(name)
-                && state.count_default(name, default)
-            {
+        for (name, default) in &self.defaults {
+            if !fields.contains_key(name) && state.count_default(name, default) {
                 fields.insert(name.clone(), default.clone());
             }
         }

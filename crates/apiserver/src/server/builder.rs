@@ -23,7 +23,7 @@ use tokio_util::{
 
 use super::{ApiServer, install};
 use crate::{
-    LogRequest, Review, Role, StartError, Storage, Tokens,
+    ActionReply, LogRequest, Review, Role, StartError, Storage, Tokens,
     auth::{Certificates, NamedTokens},
     catalog::{Catalog, Resource},
     garbage_collector,
@@ -45,7 +45,7 @@ pub struct Builder {
     roles: Vec<Role>,
     definitions: Vec<CustomResourceDefinition>,
     inert: Vec<Resource>,
-    actions: Vec<(CustomResourceDefinition, Hook)>,
+    actions: Vec<(CustomResourceDefinition, hooks::Action)>,
     hooks: Hooks,
     pod_logs: Option<Hook<LogRequest, LogStream>>,
     pod_metrics: Option<pod_metrics::Source>,
@@ -234,7 +234,7 @@ impl Builder {
     pub fn action<H, F>(mut self, description: CustomResourceDefinition, handler: H) -> Self
     where
         H: Fn(Review) -> F + Send + Sync + 'static,
-        F: Future<Output = Result<Review, Box<Status>>> + Send + 'static,
+        F: Future<Output = Result<ActionReply, Box<Status>>> + Send + 'static,
     {
         self.actions.push((description, hooks::boxed(handler)));
         self

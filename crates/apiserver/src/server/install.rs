@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     StartError,
     catalog::{Resource, ResourceType},
-    hooks::Hook,
+    hooks::Action,
     json,
     kinds::{crd, namespace},
     metadata,
@@ -15,7 +15,7 @@ use crate::{
     status_error::{self, ApiResult},
 };
 
-pub(super) fn action((description, handler): (CustomResourceDefinition, Hook)) -> Resource {
+pub(super) fn action((description, handler): (CustomResourceDefinition, Action)) -> Resource {
     let mut description = json!(description);
     crd::set_defaults(&mut description);
     let published = description["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();

@@ -11,6 +11,8 @@ use crate::{
     status_error::{self, ApiResult},
 };
 
+const TYPICAL_BYTES: usize = 4096;
+
 /// Keys sort by resource, then namespace, then name, which is the order of a list.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
@@ -61,13 +63,17 @@ impl Object {
     pub(crate) fn encode(key: Key, mut value: Value, version: u64) -> ApiResult<Self> {
         json::set(&mut value, "metadata.resourceVersion", version.to_string());
         let meta = Meta::deserialize(&value["metadata"]).map_err(status_error::internal)?;
-        let json = serde_json::to_vec(&value).map_err(status_error::internal)?;
-        Ok(Self { key, version, meta, json: json.into_boxed_slice().into() })
+        let mut json = Vec::with_capacity(TYPICAL_BYTES);
+        serde_json::to_writer(&mut json, &value).map_err(status_error::internal)?;
+        Ok(Self { key, version, meta, json: Bytes::copy_from_slice(&json) })
     }
 
     pub(super) fn decode(key: Key, json: Vec<u8>, version: u64) -> serde_json::Result<Self> {
-        let value: Value = serde_json::from_slice(&json)?;
-        let meta = Meta::deserialize(&value["metadata"])?;
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Meta,
+        }
+        let Head { metadata: meta } = serde_json::from_slice(&json)?;
         Ok(Self { key, version, meta, json: json.into() })
     }
 

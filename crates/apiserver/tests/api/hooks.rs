@@ -3,7 +3,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use kube::core::Status;
-use regatta_apiserver::{ApiServer, Review};
+use regatta_apiserver::{ActionReply, ApiServer, Review};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -19,12 +19,13 @@ fn invalid(fields: &[&str]) -> Box<Status> {
 async fn a_mutation_sees_defaults_and_is_pruned_and_a_validation_changes_nothing() {
     let builder = with_widgets()
         .mutate(GROUP, "widgets", async |mut review: Review| {
-            review.object["spec"]["note"] = review.object["spec"]["colour"].clone();
-            review.object["spec"]["unknown"] = 1.into();
+            let spec = &mut Arc::make_mut(&mut review.object)["spec"];
+            spec["note"] = spec["colour"].clone();
+            spec["unknown"] = 1.into();
             Ok(review)
         })
         .validate(GROUP, "widgets", async |mut review: Review| {
-            review.object["spec"]["size"] = 9.into();
+            Arc::make_mut(&mut review.object)["spec"]["size"] = 9.into();
             review.warnings.push("a \"warning\"\non two lines".into());
             Ok(review)
         });
@@ -90,8 +91,8 @@ async fn a_patch_that_is_overtaken_during_a_hook_is_applied_again() {
 #[tokio::test]
 async fn an_action_gets_the_raw_body_and_takes_only_create() {
     let echo = async |mut review: Review| {
-        review.object["status"] = json!([review.namespace, review.dry_run]);
-        Ok(review)
+        Arc::make_mut(&mut review.object)["status"] = json!([review.namespace, review.dry_run]);
+        ActionReply::new(&review.object, Vec::new())
     };
     let server = ApiServer::builder().action(definition("Order"), echo).start().await.unwrap();
     let orders = Endpoint::custom(&server.client(), "games", "orders");

@@ -29,7 +29,8 @@ async fn a_definition_with_rules_that_would_not_be_enforced_stops_the_start() {
 
 #[tokio::test]
 async fn a_definition_cannot_take_the_place_of_an_action() {
-    let builder = ApiServer::builder().action(definition("Order"), async |review| Ok(review));
+    let builder = ApiServer::builder()
+        .action(definition("Order"), async |_| regatta_apiserver::ActionReply::new(&json!({}), Vec::new()));
     let server = builder.start().await.unwrap();
     let answer = Endpoint::new(&server.client(), DEFINITIONS).post("", json!(definition("Order"))).await;
     assert_eq!(answer.faults(), ["spec.names.kind FieldValueInvalid"]);

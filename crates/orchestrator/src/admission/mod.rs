@@ -28,7 +28,8 @@ pub type AdmissionResult = Result<Vec<String>, Box<Status>>;
 pub struct Rules {
     pub group: String,
     pub plural: String,
-    pub mutate: fn(object: &mut Value, stored: Option<&Value>),
+    /// Gives the object with its defaults, unless it needs none.
+    pub mutate: fn(object: &Value, stored: Option<&Value>) -> Option<Value>,
     pub validate: fn(object: &Value, stored: Option<&Value>) -> AdmissionResult,
 }
 
@@ -215,18 +216,16 @@ impl Admitted for FleetAutoscaler {
 }
 
 /// An object that cannot be read is left as it is, for validation to name its faults.
-fn mutate<K: Admitted>(object: &mut Value, stored: Option<&Value>) {
+fn mutate<K: Admitted>(object: &Value, stored: Option<&Value>) -> Option<Value> {
     if !K::FILLS_IN_UPDATES && stored.is_some_and(|stored| stored["spec"] == object["spec"]) {
-        return;
+        return None;
     }
-    let Ok(mut typed) = decode::<K>(object).validated(|_| Vec::new()) else { return };
+    let mut typed = decode::<K>(object).validated(|_| Vec::new()).ok()?;
     let before = stored.map(|_| json!(typed));
     typed.fill_in(stored.and_then(|stored| decode(stored).object).as_ref());
     let after = json!(typed);
     // A new object is always rewritten, which drops the empty strings that Go clients send for unset enums.
-    if before.is_none_or(|before| after != before) {
-        *object = after;
-    }
+    before.is_none_or(|before| after != before).then_some(after)
 }
 
 fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> AdmissionResult {

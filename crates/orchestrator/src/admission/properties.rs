@@ -56,9 +56,9 @@ proptest! {
     #[test]
     fn any_damage_is_admitted_or_refused_and_defaults_settle_at_once(kind in 0..4usize, damage in vec((any::<Index>(), nonsense()), 1..4)) {
         let rules = &rules()[kind];
-        let mut valid = manifest(&rules.plural);
-        let mut object = valid.clone();
-        (rules.mutate)(&mut valid, None);
+        let mutated = |object: &Value, stored| (rules.mutate)(object, stored).unwrap_or_else(|| object.clone());
+        let mut object = manifest(&rules.plural);
+        let valid = (rules.mutate)(&object, None).unwrap();
         prop_assert_eq!((rules.validate)(&valid, None).err(), None);
 
         for (place, value) in damage {
@@ -66,15 +66,10 @@ proptest! {
             *object.pointer_mut(&pointer).unwrap() = value;
         }
         for stored in [None, Some(&valid)] {
-            let mut once = object.clone();
-            (rules.mutate)(&mut once, stored);
+            let once = mutated(&object, stored);
             match (rules.validate)(&once, stored) {
                 Err(refusal) => prop_assert_eq!(refusal.code, 422),
-                Ok(_) => {
-                    let mut twice = once.clone();
-                    (rules.mutate)(&mut twice, stored);
-                    prop_assert_eq!(twice, once);
-                }
+                Ok(_) => prop_assert_eq!(mutated(&once, stored), once),
             }
         }
     }

@@ -2,8 +2,8 @@ use super::*;
 use crate::fixtures::{merged, server_spec};
 
 /// Admits `object` as the API server would, and gives what is stored or each cause as `field reason`.
-fn admit<K: Admitted>(mut object: Value, stored: Option<&Value>) -> Result<Value, Vec<String>> {
-    mutate::<K>(&mut object, stored);
+fn admit<K: Admitted>(object: Value, stored: Option<&Value>) -> Result<Value, Vec<String>> {
+    let object = mutate::<K>(&object, stored).unwrap_or(object);
     let causes = |status: Box<Status>| {
         assert_eq!(status.code, 422);
         let causes = status.details.unwrap().causes.into_iter();
@@ -287,8 +287,7 @@ fn neither_a_template_nor_an_edit_may_fill_a_server_but_what_is_stored_stays_usa
 
     let large = |replicas| fleet(json!({"replicas": replicas, "template": {"spec": log(400)}}));
     assert_eq!(admit::<Fleet>(large(1), None).unwrap_err(), ["spec.template Forbidden"]);
-    let mut stored = large(1);
-    mutate::<Fleet>(&mut stored, None);
+    let stored = mutate::<Fleet>(&large(1), None).unwrap();
     assert!(admit::<Fleet>(merged(stored.clone(), json!({"spec": {"replicas": 2}})), Some(&stored)).is_ok());
     let owner = json!({"apiVersion": "agones.dev/v1", "kind": "GameServerSet", "name": "a", "uid": "a"});
     assert!(

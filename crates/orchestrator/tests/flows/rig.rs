@@ -94,7 +94,8 @@ impl Rig {
         let mut builder = ApiServer::builder().crds(regatta_api::crds());
         for rules in admission::rules() {
             builder = builder.mutate(&rules.group, &rules.plural, move |mut review: Review| {
-                (rules.mutate)(&mut review.object, review.old_object.as_ref());
+                review.object =
+                    (rules.mutate)(&review.object, review.old_object.as_deref()).map_or(review.object, Into::into);
                 ready(Ok(review))
             });
         }

@@ -40,11 +40,12 @@ impl Replicas {
         world.api(|api| {
             admission::rules().into_iter().fold(api, |api, rules| {
                 let api = api.mutate(&rules.group, &rules.plural, move |mut review: Review| {
-                    (rules.mutate)(&mut review.object, review.old_object.as_ref());
+                    review.object =
+                        (rules.mutate)(&review.object, review.old_object.as_deref()).map_or(review.object, Into::into);
                     ready(Ok(review))
                 });
                 api.validate(&rules.group, &rules.plural, move |review: Review| {
-                    ready((rules.validate)(&review.object, review.old_object.as_ref()).map(|_| review))
+                    ready((rules.validate)(&review.object, review.old_object.as_deref()).map(|_| review))
                 })
             })
         });

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{CustomResourceExt, Resource, ResourceExt, core::Status};
 use regatta_allocator_service::Clusters;
 use regatta_api::{Fleet, GameServer, GameServerAllocation};
-use regatta_apiserver::{ApiServer, Builder, Grant, LogRequest, Review, StartError};
+use regatta_apiserver::{ActionReply, ApiServer, Builder, Grant, LogRequest, Review, StartError};
 use regatta_model::outage::OUTAGE_THRESHOLD;
 use regatta_node::{Agent, LogOptions, LogStream, Machine};
 use regatta_orchestrator::{AllocationRequest, AllocationResult, Allocator, Parsed, admission};
@@ -113,11 +113,11 @@ pub(crate) fn builder(machine: Machine) -> Builder {
         let review_pod = review_pod.clone();
         builder = builder
             .mutate(&group, &plural, move |mut review: Review| {
-                mutate(&mut review.object, review.old_object.as_ref());
+                review.object = mutate(&review.object, review.old_object.as_deref()).map_or(review.object, Arc::new);
                 ready(Ok(review))
             })
             .validate(&group, &plural, move |mut review: Review| {
-                ready(validate(&review.object, review.old_object.as_ref()).map(|warnings| {
+                ready(validate(&review.object, review.old_object.as_deref()).map(|warnings| {
                     review.warnings.extend(warnings);
                     review_pod(review)
                 }))
@@ -186,9 +186,9 @@ async fn logs(backends: Backends, request: LogRequest) -> Result<LogStream, Box<
     log.map_err(|error| Status::failure(&error.to_string(), "BadRequest").with_code(400).boxed())
 }
 
-async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<Status>> {
+async fn allocate(backends: Backends, review: Review) -> Result<ActionReply, Box<Status>> {
     let namespace = review.namespace.as_deref().unwrap_or_default();
-    let parsed = AllocationRequest::parse(namespace, review.object.take());
+    let parsed = AllocationRequest::parse(namespace, Arc::unwrap_or_clone(review.object));
     if parsed.is_err() && !review.dry_run {
         backends.record_invalid();
     }
@@ -196,9 +196,7 @@ async fn allocate(backends: Backends, mut review: Review) -> Result<Review, Box<
     request.dry_run = review.dry_run;
     let request = Arc::new(request);
     let response = backends.allocate(request.clone()).await?;
-    review.object = serde_json::json!(request.with_status(response.status));
-    review.warnings.extend([warnings, response.warnings].concat());
-    Ok(review)
+    ActionReply::new(&request.with_status(response.status), [warnings, response.warnings].concat())
 }
 
 /// A disk that is full or stalls keeps games' writes waiting, and the allocator must let them land first.

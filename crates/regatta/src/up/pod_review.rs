@@ -11,7 +11,7 @@ use regatta_orchestrator::preview_pod;
 use serde_json::Value;
 
 pub(super) fn warnings(write: &Review, machine: &Machine) -> Vec<String> {
-    let Some(pod) = pod_of(&write.object, write.old_object.as_ref()) else { return Vec::new() };
+    let Some(pod) = pod_of(&write.object, write.old_object.as_deref()) else { return Vec::new() };
     let regatta_node::Review { unsupported, ignored } = regatta_node::review(&pod, machine);
     let mut warnings = Vec::new();
     if !unsupported.is_empty() {

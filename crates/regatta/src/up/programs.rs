@@ -14,7 +14,7 @@ pub(super) async fn keep<E>(mut write: Review, agent: impl Future<Output = Resul
     let annotations = &write.object["spec"]["template"]["spec"]["template"]["metadata"]["annotations"];
     if annotations[keys::KEPT_PROGRAM].is_string()
         && !write.dry_run
-        && let Some(pod) = pod_review::pod_of(&write.object, write.old_object.as_ref())
+        && let Some(pod) = pod_review::pod_of(&write.object, write.old_object.as_deref())
         // With no agent, the first Pod has the program kept.
         && let Ok(agent) = agent.await
     {
