@@ -4,14 +4,18 @@
 //! fresh process, which can be put in the cluster's network. It prints its figures as one JSON object.
 
 mod allocator;
+mod bare_game;
 mod canned;
 mod claims;
 mod day;
 mod demo_fleet;
 mod driver;
+mod events;
 mod framework;
 mod goals;
+mod machine;
 mod nodes;
+mod plain_client;
 mod processes;
 mod product;
 mod scale;
@@ -19,6 +23,7 @@ mod seats;
 mod sidecars;
 mod start;
 mod tuning;
+mod up;
 mod writes;
 
 use std::{path::PathBuf, time::Duration};
@@ -39,6 +44,8 @@ enum Command {
     Day(day::Options),
     #[command(flatten)]
     Experiment(Experiment),
+    #[command(flatten)]
+    Machine(machine::Experiment),
 }
 
 #[derive(Subcommand)]
@@ -70,6 +77,7 @@ fn main() -> anyhow::Result<()> {
         Command::Bench(options) => driver::run(&options),
         Command::Day(options) => day::run(&options),
         Command::Experiment(experiment) => print_figures(experiment),
+        Command::Machine(experiment) => machine::run(experiment).map(|figures| println!("{figures}")),
     }
 }
 

@@ -1,17 +1,26 @@
 //! What processes of this machine use, from `/proc`.
 
-use std::{fs, iter, path::PathBuf};
+use std::{fs, iter, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt};
+use nix::{
+    sys::signal::{Signal, kill},
+    time::clock_getcpuclockid,
+    unistd::Pid,
+};
 
 #[derive(Clone)]
 pub(crate) struct Process(PathBuf);
 
 impl Process {
     pub(crate) fn own() -> Self {
-        Self("/proc/self".into())
+        Self::of(std::process::id())
+    }
+
+    pub(crate) fn of(id: u32) -> Self {
+        Self(format!("/proc/{id}").into())
     }
 
     /// Those in the Pods of a namespace whose program's name is wanted. The Pods must run on this machine.
@@ -54,12 +63,17 @@ impl Process {
         self.read("cmdline").unwrap_or_default().split_terminator('\0').map(String::from).collect()
     }
 
-    /// Of its living threads, since only they have a count that is finer than 10 ms.
+    /// Of all its threads, also those that have ended, but not of its children.
     pub(crate) fn cpu_seconds(&self) -> anyhow::Result<f64> {
-        let threads = fs::read_dir(self.0.join("task"))?.flatten();
-        let nanoseconds = threads
-            .filter_map(|thread| Self(thread.path()).read("schedstat").ok()?.split(' ').next()?.parse::<f64>().ok());
-        Ok(nanoseconds.sum::<f64>() / 1e9)
+        Ok(Duration::from(clock_getcpuclockid(self.id()?)?.now()?).as_secs_f64())
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> anyhow::Result<()> {
+        Ok(kill(self.id()?, signal)?)
+    }
+
+    fn id(&self) -> anyhow::Result<Pid> {
+        Ok(Pid::from_raw(self.0.file_name().unwrap_or_default().to_string_lossy().parse()?))
     }
 
     pub(crate) fn resident_mb(&self) -> anyhow::Result<f64> {

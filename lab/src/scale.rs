@@ -5,17 +5,23 @@ use clap::Args;
 use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
+use regatta_api::Fleet;
 use regatta_bench::{Bench, Grpc};
 use regatta_tls::Pair;
 use serde_json::{Value, json};
 
 use crate::{
+    events,
     nodes::{self, PODS_PER_NODE},
+    plain_client,
     processes::{Process, total},
     product::{Product, SYSTEM_NAMESPACE},
     tuning,
     writes::Writes,
 };
+
+/// The most allocations that the plain client makes.
+const MAX_PLAIN_ALLOCATIONS: usize = 100;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -38,8 +44,8 @@ pub(crate) async fn run(
     let mut pod = nodes::placement();
     pod["containers"] = json!([{"name": "game", "image": "simulated"}]);
     let spec = json!({"ports": [{"name": "default", "containerPort": 7654}], "template": {"spec": pod}});
-    let model = serde_json::from_value(json!({"metadata": {}, "spec": {"template": {"spec": spec}}}))?;
-    let mut bench = Bench::new(client.clone(), "default", model, servers);
+    let model: Fleet = serde_json::from_value(json!({"metadata": {}, "spec": {"template": {"spec": spec}}}))?;
+    let mut bench = Bench::new(client.clone(), "default", model.clone(), servers);
 
     let processes = Process::in_pods(&client, SYSTEM_NAMESPACE, |program| program != "pause").await?;
     let writes_before = Writes::so_far(&client).await?;
@@ -47,7 +53,7 @@ pub(crate) async fn run(
     bench.start().await?;
     let writes = Writes::once_quiet(&client).await? - writes_before;
     let cpu = total(&processes, Process::cpu_seconds)? - cpu_before;
-    let start = json!({
+    let mut start = json!({
         "cpu_seconds": cpu,
         "cpu_ms_per_server": 1000.0 * cpu / servers as f64,
         "resident_mb": total(&processes, Process::resident_mb)?,
@@ -55,6 +61,9 @@ pub(crate) async fn run(
         "conflict_percent": 100.0 * writes.conflicts / writes.all,
         "events_per_server": writes.events / servers as f64,
     });
+    if product == Product::Regatta {
+        start["events"] = json!(events::so_far(&client).await?);
+    }
 
     bench.steady(None).await?;
     if !brief {
@@ -64,6 +73,10 @@ pub(crate) async fn run(
     }
     let mut figures = verified(&bench, product)?;
     figures["start"] = start;
+    // A Fleet of its own, since `bench` counts the servers that are taken from its Fleet.
+    let mut plain = Bench::new(client.clone(), "default", model, servers.div_ceil(10).min(MAX_PLAIN_ALLOCATIONS));
+    plain.start().await?;
+    figures["python"] = plain_client::run(&client, plain.fleet_name()).await?;
     if product == Product::Agones {
         tuning::shorten_batches(&client).await?;
         bench.steady(None).await?;

@@ -1,5 +1,6 @@
-//! Runs the parts of the benchmark round by round, stores their figures, and writes the table from them.
+//! Runs the parts of the benchmark round by round, stores their figures, and writes the tables from them.
 
+mod machine_table;
 mod results;
 mod runs;
 mod table;
@@ -15,14 +16,17 @@ use crate::product::Product;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// What to measure. It replaces the earlier results of that part. With none, only the table is written anew.
+    /// What to measure. It replaces the earlier results of that part. With none, only the tables are written anew.
     parts: Vec<Part>,
     #[arg(long, value_name = "N", default_value_t = 3)]
     rounds: usize,
     /// A folder with Agones' chart in `chart/`, and archives of its images in `images/`.
     #[arg(long, value_name = "DIR", required_if_eq("parts", "beside"))]
     agones: Option<PathBuf>,
-    /// Another `regatta`, on which `start` also measures a plain process.
+    /// A `regatta` that is built already, for the parts that need no cluster.
+    #[arg(long, value_name = "FILE")]
+    regatta: Option<PathBuf>,
+    /// Another `regatta`, which `machine` measures too, and on which `start` measures a plain process.
     #[arg(long, value_name = "FILE")]
     earlier: Option<PathBuf>,
 }
@@ -37,6 +41,8 @@ enum Part {
     Claims,
     /// `regatta up`, with real games.
     Standalone,
+    /// Writes, allocations, restarts, wakes, joins and queues on `regatta up`.
+    Machine,
     /// Named seats on `regatta up`, beside anonymous ones.
     Seats,
     /// An autoscaler's goal, in replays and with real games.
@@ -54,14 +60,24 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut results = Results::load()?;
     if !options.parts.is_empty() {
         cluster::install_tools()?;
-        let measured = measure(&Rig::build(options.agones.as_deref())?, options, &mut results);
+        let needs_images = options.parts.iter().any(|part| matches!(part, Part::Beside | Part::Growth | Part::Claims));
+        let rig = Rig::build(options.agones.as_deref(), options.regatta.as_deref(), needs_images)?;
+        let measured = measure(&rig, options, &mut results);
         measured.and(cluster::stop())?;
     }
-    let table = table::render(&results);
-    println!("{table}");
+    println!("{}\n{}", table::render(&results), machine_table::render(&results).unwrap_or_default());
     let path = workspace::path(PAGE);
     let page = fs::read_to_string(&path).with_context(|| format!("cannot read {PAGE}"))?;
-    workspace::write(&path, table::replace_in(&page, &table)?.as_bytes())
+    workspace::write(&path, with_tables(&page, &results)?.as_bytes())
+}
+
+/// The page, with each table written anew.
+fn with_tables(page: &str, results: &Results) -> Result<String> {
+    let page = table::replace_in(page, table::MARKER, &table::render(results))?;
+    match machine_table::render(results) {
+        Some(table) => table::replace_in(&page, machine_table::MARKER, &table),
+        None => Ok(page),
+    }
 }
 
 fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
@@ -81,6 +97,11 @@ fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
                 }
                 Part::Claims => record("claims", rig.claims()?)?,
                 Part::Standalone => record("standalone", rig.standalone()?)?,
+                Part::Machine => {
+                    for (run, figures) in rig.machine(options.earlier.as_deref(), round)? {
+                        record(run, figures)?;
+                    }
+                }
                 Part::Seats => record("seats", rig.seats()?)?,
                 Part::Goals => record("goals", rig.goals()?)?,
                 Part::Start => record("start", rig.single_starts(options.earlier.as_deref())?)?,
@@ -101,4 +122,15 @@ fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_shows_the_stored_results() {
+        let page = fs::read_to_string(workspace::path(PAGE)).unwrap();
+        assert_eq!(page, with_tables(&page, &Results::load().unwrap()).unwrap(), "run `cargo xtask bench`");
+    }
 }

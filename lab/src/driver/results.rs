@@ -8,6 +8,10 @@ use xtask::workspace;
 
 const FILE: &str = "lab/results.json";
 
+/// The runs of the part `machine`.
+pub(super) const CURRENT: &str = "machine";
+pub(super) const EARLIER: &str = "machine-earlier";
+
 #[derive(Default)]
 pub(super) struct Results {
     pub(super) runs: BTreeMap<String, Vec<Value>>,

@@ -2,9 +2,8 @@
 
 use std::{
     env, fs,
-    io::{BufRead, BufReader},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -16,31 +15,37 @@ use xtask::{
     workspace,
 };
 
-use crate::product::{Product, SYSTEM_NAMESPACE};
+use super::results::{CURRENT, EARLIER};
+use crate::{
+    product::{Product, SYSTEM_NAMESPACE},
+    up::{GAME_PORTS, Up},
+};
 
 /// Fixed, so that an experiment need not look it up.
 const ALLOCATOR_IP: &str = "10.96.0.77";
 const SERVERS: &str = "2000";
 /// Enough for a burst of 1,000.
 const STANDALONE_SERVERS: &str = "2000";
-const STANDALONE_PORTS: &str = "20000-23000";
+const MACHINE_EXPERIMENTS: [&str; 6] = ["writes", "allocations", "restart", "wake", "joins", "queue"];
+/// Where `xtask/cluster` installs etcd, unless `REGATTA_TOOLS` says otherwise.
+const TOOLS: &str = "/var/tmp/regatta-tools";
 const BROWSER_TESTS: &str = "crates/regatta/tests/dashboard";
 
 pub(super) struct Rig {
-    images: images::Built,
+    /// Only for the parts that run on a cluster.
+    images: Option<images::Built>,
     regatta: PathBuf,
     lab: PathBuf,
     agones: Option<PathBuf>,
 }
 
 impl Rig {
-    pub(super) fn build(agones: Option<&Path>) -> Result<Self> {
-        let agones =
-            agones.map(|folder| fs::canonicalize(folder).with_context(|| format!("cannot find {}", folder.display())));
+    pub(super) fn build(agones: Option<&Path>, regatta: Option<&Path>, needs_images: bool) -> Result<Self> {
+        let find = |path: &Path| fs::canonicalize(path).with_context(|| format!("cannot find {}", path.display()));
         Ok(Self {
-            agones: agones.transpose()?,
-            images: images::build(None, false, images::Profile::Release)?,
-            regatta: binary::ORCHESTRATOR.compile()?,
+            agones: agones.map(find).transpose()?,
+            images: needs_images.then(|| images::build(None, false, images::Profile::Release)).transpose()?,
+            regatta: regatta.map_or_else(|| binary::ORCHESTRATOR.compile(), find)?,
             lab: env::current_exe()?,
         })
     }
@@ -48,7 +53,7 @@ impl Rig {
     pub(super) fn everything(&self, product: Product) -> Result<Value> {
         let cluster = self.install(product)?;
         let lab = |arguments: &[&str]| figures_of(cluster.command(&self.lab).args(arguments));
-        let sidecars = lab(&["sidecars", &self.images.orchestrator])?;
+        let sidecars = lab(&["sidecars", &self.images()?.orchestrator])?;
         let allocator = format!("--allocator={ALLOCATOR_IP}:443");
         let mut scale = vec!["scale", product.name(), SERVERS];
         scale.extend((product == Product::Regatta).then_some(&*allocator));
@@ -64,7 +69,7 @@ impl Rig {
 
     pub(super) fn claims(&self) -> Result<Value> {
         let cluster = self.install(Product::Regatta)?;
-        figures_of(cluster.command(&self.lab).args(["claims", &self.images.orchestrator]))
+        figures_of(cluster.command(&self.lab).args(["claims", &self.images()?.orchestrator]))
     }
 
     pub(super) fn alone(&self, experiment: &str) -> Result<Value> {
@@ -91,6 +96,29 @@ impl Rig {
             command::run(bench.arg("--kubeconfig").arg(data.join("kubeconfig")).arg("--json").arg(&file))?;
             Ok(serde_json::from_slice(&workspace::read(&file)?)?)
         })
+    }
+
+    /// The figures of this build and of the earlier one. They take turns, and each round another goes first.
+    pub(super) fn machine(&self, earlier: Option<&Path>, round: usize) -> Result<Vec<(&'static str, Value)>> {
+        cluster::stop()?;
+        let etcd = PathBuf::from(env::var_os("REGATTA_TOOLS").unwrap_or(TOOLS.into())).join("bin/etcd");
+        let mut builds = vec![(CURRENT, self.regatta.as_path(), json!({}))];
+        builds.extend(earlier.map(|program| (EARLIER, program, json!({}))));
+        if round % 2 == 1 {
+            builds.reverse();
+        }
+        for experiment in MACHINE_EXPERIMENTS {
+            for (run, program, figures) in &mut builds {
+                let mut lab = Command::new(&self.lab);
+                lab.arg(experiment).arg(program);
+                if experiment == "writes" {
+                    lab.arg("--etcd").arg(&etcd);
+                }
+                figures[experiment] = figures_of(&mut lab)?;
+                eprintln!("{run} {experiment}: {}", figures[experiment]);
+            }
+        }
+        Ok(builds.into_iter().map(|(run, _, figures)| (run, figures)).collect())
     }
 
     pub(super) fn seats(&self) -> Result<Value> {
@@ -121,28 +149,17 @@ impl Rig {
     /// `measure` gets the data folder of a new `regatta up`, and the address of its allocator service.
     fn with_daemon(&self, measure: impl FnOnce(&Path, &str) -> Result<Value>) -> Result<Value> {
         cluster::stop()?;
-        // Not in the temporary folder, which may be in memory: commits must reach a disk.
-        let data = tempfile::tempdir_in(workspace::path("target"))?;
-        let mut up = Command::new(&self.regatta);
-        up.args(["up", "--api-port=0", "--allocator-port=0", "--port-range", STANDALONE_PORTS, "--data-dir"])
-            .arg(data.path());
-        let mut daemon = up.stdout(Stdio::piped()).spawn()?;
-        let mut lines =
-            BufReader::new(daemon.stdout.take().context("the daemon has no output")?).lines().map_while(Result::ok);
-        let address = lines.find_map(|line| {
-            Some(line.split_once("allocator service is at https://")?.1.split(' ').next()?.to_owned())
-        });
+        let up = Up::start(&self.regatta, &[GAME_PORTS])?;
+        measure(&up.data(), &up.allocator.to_string())
+    }
 
-        let measured = address.context("the daemon did not start").and_then(|address| measure(data.path(), &address));
-        // A benchmark that was cut short leaves Allocated servers.
-        command::read(workspace::command(&self.regatta).args(["down", "--now", "--data-dir"]).arg(data.path()))?;
-        daemon.wait()?;
-        measured
+    fn images(&self) -> Result<&images::Built> {
+        self.images.as_ref().context("the images were not built")
     }
 
     /// On a new cluster, so that no run inherits another's objects or etcd's history. Each part has one replica.
     fn install(&self, product: Product) -> Result<Cluster> {
-        let mut archives = self.images.archives.clone();
+        let mut archives = self.images()?.archives.clone();
         let mut chart = workspace::path("charts/regatta");
         let mut values =
             vec!["ping.install=false".to_owned(), "image.sdk.cpuRequest=1m".into(), "controller.replicas=1".into()];

@@ -1,11 +1,11 @@
-//! The table of `docs/performance.md`.
+//! The table of `docs/performance.md` that sets Regatta beside Agones.
 
 use anyhow::{Context, Result};
 
 use super::results::{Results, round_to_digits};
 
 pub(super) const PAGE: &str = "docs/performance.md";
-const MARKER: &str = "<!-- `cargo xtask bench` writes this table. -->\n";
+pub(super) const MARKER: &str = "<!-- `cargo xtask bench` writes this table. -->\n";
 const HEADING: &str = "| Measure | Regatta | Agones | Times better |\n|---|---|---|---|\n";
 
 struct Row {
@@ -30,7 +30,7 @@ const ROWS: [Row; 9] = [
 ];
 
 /// The one unit of which more is better.
-const RATE: &str = "/s";
+pub(super) const RATE: &str = "/s";
 
 impl Row {
     const fn new(title: &'static str, unit: &'static str, path: &'static str) -> Self {
@@ -45,12 +45,16 @@ impl Row {
     fn render(&self, results: &Results) -> Option<String> {
         let Self { title, unit, path, tuned } = *self;
         let agones_path = if tuned { path.replace("phases/", "tuned/") } else { path.into() };
-        // Rounded first, so that a reader who divides the columns gets the ratio.
-        let regatta = round_to_digits(results.median("regatta", path)?, 3);
-        let agones = round_to_digits(results.median("agones", &agones_path)?, 3);
-        let ratio = if unit == RATE { regatta / agones } else { agones / regatta };
-        Some(format!("| {title} | {regatta}{unit} | {agones}{unit} | {} |\n", round_to_digits(ratio, 2)))
+        Some(comparison(title, unit, results.median("regatta", path)?, results.median("agones", &agones_path)?))
     }
+}
+
+/// A row that ends with how many times better `ours` is.
+pub(super) fn comparison(title: &str, unit: &str, ours: f64, theirs: f64) -> String {
+    // Rounded first, so that a reader who divides the columns gets the ratio.
+    let (ours, theirs) = (round_to_digits(ours, 3), round_to_digits(theirs, 3));
+    let ratio = if unit == RATE { ours / theirs } else { theirs / ours };
+    format!("| {title} | {ours}{unit} | {theirs}{unit} | {} |\n", round_to_digits(ratio, 2))
 }
 
 pub(super) fn render(results: &Results) -> String {
@@ -58,19 +62,16 @@ pub(super) fn render(results: &Results) -> String {
     format!("{HEADING}{rows}")
 }
 
-/// The page, with `table` in place of the one that it has.
-pub(super) fn replace_in(page: &str, table: &str) -> Result<String> {
-    let (before, rest) = page.split_once(MARKER).with_context(|| format!("{PAGE} does not mark its table"))?;
+/// The page, with `table` in place of the one that follows `marker`.
+pub(super) fn replace_in(page: &str, marker: &str, table: &str) -> Result<String> {
+    let (before, rest) = page.split_once(marker).with_context(|| format!("{PAGE} lacks the line {marker}"))?;
     let after: String = rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')).collect();
-    Ok(format!("{before}{MARKER}{table}{after}"))
+    Ok(format!("{before}{marker}{table}{after}"))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use serde_json::json;
-    use xtask::workspace;
 
     use super::*;
 
@@ -83,12 +84,5 @@ mod tests {
 
         results.runs.insert("agones".into(), rounds([10.0, 100.0, 20.0]));
         assert_eq!(render(&results), format!("{HEADING}| Time until 2,000 servers are Ready | 6 s | 20 s | 3.3 |\n"));
-    }
-
-    #[test]
-    fn the_page_shows_the_stored_results() {
-        let page = fs::read_to_string(workspace::path(PAGE)).unwrap();
-        let table = render(&Results::load().unwrap());
-        assert_eq!(page, replace_in(&page, &table).unwrap(), "run `cargo xtask bench`");
     }
 }

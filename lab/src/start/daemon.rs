@@ -2,25 +2,19 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    path::{Path, PathBuf},
-    process::{Child, Command},
+    path::Path,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt};
-use kube::{
-    Api, ResourceExt,
-    api::WatchEvent,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Api, ResourceExt, api::WatchEvent};
 use regatta_api::{GameServer, GameServerState};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::game::{COMMAND, Game};
-use crate::processes::Process;
+use crate::{processes::Process, up::Up};
 
 /// PSS divides shared pages among their users, so it is measured with as many servers as a small machine has.
 const WEIGHED_SERVERS: usize = 20;
@@ -33,20 +27,9 @@ pub(super) struct Daemon {
 }
 
 impl Daemon {
-    pub(super) async fn start(program: &Path, game: &Game, data: PathBuf, ports: &str) -> Result<Self> {
-        let log = data.with_extension("log");
-        let output = File::create(&log)?;
-        let mut command = Command::new(program);
-        command.args(["up", "--api-port=0", "--port-range", ports, &game.image_flag(), "--data-dir"]).arg(&data);
-        let process = command.stdout(output.try_clone()?).stderr(output).spawn()?;
-        let mut up = Up { program: program.into(), data, process };
-        while !fs::read_to_string(&log)?.contains("Regatta is up") {
-            ensure!(up.process.try_wait()?.is_none(), "the daemon did not start: {}", fs::read_to_string(&log)?);
-            sleep(POLL).await;
-        }
-        let kubeconfig = Kubeconfig::read_from(up.data.join("kubeconfig"))?;
-        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-        Ok(Self { servers: Api::namespaced(config.try_into()?, "default"), up })
+    pub(super) async fn start(program: &Path, game: &Game, ports: &str) -> Result<Self> {
+        let up = Up::start(program, &["--port-range", ports, &game.image_flag()])?;
+        Ok(Self { servers: Api::namespaced(up.kube().await?, "default"), up })
     }
 
     pub(super) async fn time_start(&self, container: &Value) -> Result<Duration> {
@@ -60,10 +43,8 @@ impl Daemon {
         for _ in 0..WEIGHED_SERVERS {
             self.add_server(container).await?;
         }
-        let pods = self.up.data.join("node/pods");
-        let is_supervisor = |words: &[String]| words.get(2).is_some_and(|folder| Path::new(folder).starts_with(&pods));
         let is_game = |process: &Process| process.words().get(1).is_some_and(|word| word == COMMAND[1]);
-        let (games, others): (Vec<_>, Vec<_>) = Process::trees(is_supervisor)?.into_iter().partition(is_game);
+        let (games, others): (Vec<_>, Vec<_>) = self.up.pod_processes()?.into_iter().partition(is_game);
         ensure!(games.len() == WEIGHED_SERVERS, "{} games run, for {WEIGHED_SERVERS} servers", games.len());
 
         let mut by_program = BTreeMap::new();
@@ -107,21 +88,5 @@ impl Daemon {
             sleep(POLL).await;
         }
         Ok(())
-    }
-}
-
-/// Stops the daemon when it is dropped.
-struct Up {
-    program: PathBuf,
-    data: PathBuf,
-    process: Child,
-}
-
-impl Drop for Up {
-    fn drop(&mut self) {
-        // A run that failed leaves games. Releases without `down` are killed, and the daemon may be gone already.
-        _ = Command::new(&self.program).args(["down", "--now", "--data-dir"]).arg(&self.data).output();
-        _ = self.process.kill();
-        _ = self.process.wait();
     }
 }

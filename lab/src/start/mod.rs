@@ -34,13 +34,13 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> Result<Value> {
-    // Not in the temporary folder, which may be in memory: commits must reach a disk.
+    // On the disk from which the daemons run their games.
     let folder = tempfile::tempdir_in(workspace::path("target"))?;
     let game = Game::pack(&options.regatta, folder.path())?;
     let bare = BareRuntime::start(&options.regatta, &game, folder.path())?;
-    let current = Daemon::start(&options.regatta, &game, folder.path().join("current"), "18100-18199").await?;
+    let current = Daemon::start(&options.regatta, &game, "18100-18199").await?;
     let earlier = match &options.earlier {
-        Some(program) => Some(Daemon::start(program, &game, folder.path().join("earlier"), "18200-18299").await?),
+        Some(program) => Some(Daemon::start(program, &game, "18200-18299").await?),
         None => None,
     };
     let mut cases = vec![("process", &current, Game::as_process()), ("image", &current, game.as_container())];
