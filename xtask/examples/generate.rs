@@ -1,4 +1,4 @@
-//! `cargo xtask generate`: writes the chart's CRDs, which are derived from the code and committed.
+//! `cargo xtask generate`: writes the CRDs of the chart and of `regatta-api`, which are derived from the code and committed.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use xtask::workspace;
 
 const DEFINITIONS: &str = "charts/regatta/definitions";
+const EMBEDDED: &str = "crates/api/src/crds.json";
 
 fn main() -> Result<()> {
     let directory = workspace::path(DEFINITIONS);
@@ -18,12 +19,15 @@ fn main() -> Result<()> {
         workspace::write(&directory.join(&name), json.as_bytes())?;
         println!("{DEFINITIONS}/{name}");
     }
+    let lines: Vec<_> = regatta_api::derive_crds().iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
+    workspace::write(&workspace::path(EMBEDDED), format!("[\n{}\n]\n", lines.join(",\n")).as_bytes())?;
+    println!("{EMBEDDED}");
     Ok(())
 }
 
 /// The text of each CRD, by file name.
 fn definitions() -> Result<BTreeMap<String, String>> {
-    regatta_api::crds()
+    regatta_api::derive_crds()
         .iter()
         .map(|crd| Ok((format!("{}.json", crd.spec.names.plural), serde_json::to_string_pretty(crd)? + "\n")))
         .collect()
@@ -42,5 +46,10 @@ mod tests {
             .map(|file| (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap()))
             .collect();
         assert!(committed == definitions().unwrap(), "{DEFINITIONS} is stale; run `cargo xtask generate`");
+    }
+
+    #[test]
+    fn the_embedded_definitions_are_current() {
+        assert!(regatta_api::crds() == regatta_api::derive_crds(), "{EMBEDDED} is stale; run `cargo xtask generate`");
     }
 }

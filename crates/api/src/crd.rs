@@ -48,6 +48,12 @@ const DEMAND_COLUMNS: &[Column] = &[
 ///
 /// Use these, and not `GameServer::crd()`: that has a status subresource, which the real kind lacks.
 pub fn crds() -> Vec<CustomResourceDefinition> {
+    serde_json::from_str(include_str!("crds.json")).expect("a test reads it")
+}
+
+/// What `cargo xtask generate` writes to `crds.json`. To derive it is too slow for every start.
+#[doc(hidden)]
+pub fn derive_crds() -> Vec<CustomResourceDefinition> {
     vec![
         without_status_subresource(with_columns(GameServer::crd(), SERVER_COLUMNS)),
         with_columns(GameServerSet::crd(), REPLICA_COLUMNS),

@@ -1,7 +1,7 @@
 //! The resource kinds that Regatta serves: six that are wire-compatible with Agones 1.60, and its own records.
 //!
-//! Each kind has its defaults and its validation beside it, and [`crds`] generates the
-//! CustomResourceDefinitions from the types. The structs may gain fields, so build one from
+//! Each kind has its defaults and its validation beside it, and [`crds`] gives the
+//! CustomResourceDefinitions of the types. The structs may gain fields, so build one from
 //! [`Default`] or from a manifest:
 //!
 //! ```
@@ -49,7 +49,7 @@ mod template;
 pub use allocation::GameServerAllocation;
 pub use autoscaler::FleetAutoscaler;
 pub use common::{Amount, Metadata, Priority, PriorityOrder, PriorityType, Scheduling};
-pub use crd::crds;
+pub use crd::{crds, derive_crds};
 pub use demand::DemandRecord;
 pub use field::FieldError;
 pub use fleet::Fleet;

@@ -16,8 +16,7 @@ use crate::{
 };
 
 pub(super) fn action((description, handler): (CustomResourceDefinition, Hook)) -> Resource {
-    let mut description = json!(description);
-    crd::set_defaults(&mut description);
+    let description = with_defaults(&description);
     let published = description["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
     Resource {
         served: true,
@@ -35,7 +34,7 @@ pub(super) async fn initial_objects(
     definitions: &[CustomResourceDefinition],
 ) -> Result<(), StartError> {
     let default = (NAMESPACES, json!({"metadata": {"name": namespace::DEFAULT}}));
-    let definitions = definitions.iter().map(|definition| (CRDS, json!(definition)));
+    let definitions = definitions.iter().map(|definition| (CRDS, with_defaults(definition)));
     let installs = definitions.chain([default]).map(|(resource, object)| async move {
         let name = metadata::name(&object).to_owned();
         let outcome = upsert(registry, resource, &name, object).await;
@@ -47,6 +46,12 @@ pub(super) async fn initial_objects(
     futures::future::try_join_all(installs).await.map(drop)
 }
 
+fn with_defaults(definition: &CustomResourceDefinition) -> Value {
+    let mut definition = json!(definition);
+    crd::set_defaults(&mut definition);
+    definition
+}
+
 /// Creates the object, or gives the stored one its spec and adds its metadata.
 async fn upsert(registry: &Registry, resource: &str, name: &str, object: Value) -> ApiResult<()> {
     let catalog = registry.catalog();
@@ -56,7 +61,12 @@ async fn upsert(registry: &Registry, resource: &str, name: &str, object: Value) 
         return registry.create(&mut request, object).await.map(drop);
     };
     let mut wanted = stored.value();
+    let old_metadata = wanted["metadata"].clone();
     json_patch::merge(&mut wanted, &json!({"metadata": object["metadata"]}));
+    // An update would change nothing either, but only after it had checked and compiled the whole schema.
+    if wanted["metadata"] == old_metadata && wanted["spec"] == object["spec"] {
+        return Ok(());
+    }
     json::copy(&object, "spec", &mut wanted);
     registry.update(&mut request, name, &Edit::Put(wanted)).await.map(drop)
 }
