@@ -41,7 +41,7 @@ mod supervisor_client;
 mod usage;
 mod userns;
 
-pub use agent::{Agent, Config, LogStream, StartError};
+pub use agent::{Agent, Config, LogStream, StartError, registered_addresses};
 pub use images::{IMAGE_HELPER, run_image_helper};
 pub use launch::{Review, review};
 pub use logs::LogOptions;

@@ -4,7 +4,7 @@ use std::{io, path::Path, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
-use tokio::time::timeout;
+use tokio::{net::UnixStream, time::timeout};
 use tracing::warn;
 
 use crate::{
@@ -12,10 +12,12 @@ use crate::{
     folder::{API_CA, API_URL, PodFolder, pod_folders, replace_file},
     procfs,
     report::{Report, State, Termination},
-    supervisor_client::SupervisorClient,
+    supervisor::FLUSH,
+    supervisor_client::{SupervisorClient, ask},
 };
 
 const SDK_FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const PARALLEL_FLUSHES: usize = 64;
 
 /// A Pod whose supervisor ran when it was found.
 pub struct RunningPod {
@@ -44,14 +46,14 @@ impl RunningPod {
 
     /// Waits until the SDK writes that these Pods' games have made are stored.
     pub async fn flush_sdks(pods: &[Self]) {
-        flush_sdks(&Vec::from_iter(pods.iter().map(|pod| pod.folder.clone()))).await;
+        stream::iter(pods).for_each_concurrent(PARALLEL_FLUSHES, async |pod| drop(flush_sdk(&pod.folder).await)).await;
     }
 }
 
 pub async fn running_pods(dir: &Path) -> io::Result<Vec<RunningPod>> {
     let mut running = Vec::new();
     for folder in pod_folders(dir)? {
-        let link = SupervisorClient::open(&folder, || {}).await?;
+        let link = SupervisorClient::open(&folder).await?;
         running.extend(link.map(|link| RunningPod { folder, link }));
     }
     Ok(running)
@@ -72,13 +74,12 @@ pub async fn stop_pods(dir: &Path, max_grace: Duration) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) async fn flush_sdks(folders: &[PodFolder]) {
-    let flushes = stream::iter(folders).for_each_concurrent(64, async |folder| {
-        if timeout(SDK_FLUSH_TIMEOUT, SupervisorClient::flush_sdk(folder)).await.is_err() {
-            warn!("the supervisor in {} does not answer", folder.path().display());
-        }
-    });
-    flushes.await;
+/// Waits until the SDK writes that a game made while the API was away are stored. Gives the connection, if they are.
+pub(crate) async fn flush_sdk(folder: &PodFolder) -> Option<UnixStream> {
+    let answer = timeout(SDK_FLUSH_TIMEOUT, ask(folder, FLUSH)).await;
+    let answer = answer.inspect_err(|_| warn!("the supervisor in {} does not answer", folder.path().display())).ok()?;
+    // An error means that it has just exited.
+    answer.ok().flatten()
 }
 
 fn grace_of(folder: &PodFolder) -> Duration {
@@ -101,7 +102,7 @@ pub(crate) fn mark_lost(folder: &PodFolder, last: Option<Report>) -> Report {
 /// Ends a Pod's processes, whatever state its supervisor is in.
 pub(crate) async fn stop_and_wait(folder: &PodFolder, grace: Duration) {
     const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
-    if let Ok(Some(link)) = SupervisorClient::open(folder, || {}).await {
+    if let Ok(Some(link)) = SupervisorClient::open(folder).await {
         link.stop(grace);
         // If the supervisor does not exit, its report shows that, and its processes are killed below.
         _ = timeout(grace + EXIT_TIMEOUT, link.exited()).await;

@@ -4,18 +4,18 @@ use std::{io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Duration};
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::unix::OwnedWriteHalf,
+    net::{UnixStream, unix::OwnedWriteHalf},
     process::Command,
     sync::watch,
 };
 
-use crate::{folder::PodFolder, logs, supervisor::FLUSH};
+use crate::{folder::PodFolder, logs};
 
 #[derive(Clone)]
 pub(crate) struct SupervisorClient {
     commands: Arc<OwnedWriteHalf>,
     /// Its sender is dropped when the supervisor exits.
-    alive: watch::Receiver<()>,
+    updates: watch::Receiver<u64>,
 }
 
 impl SupervisorClient {
@@ -34,33 +34,33 @@ impl SupervisorClient {
         Ok(())
     }
 
-    /// `None` if no supervisor runs. `on_update` is called after each report, and at the exit.
-    pub(crate) async fn open(folder: &PodFolder, on_update: impl Fn() + Send + 'static) -> io::Result<Option<Self>> {
-        let Some(stream) = folder.connect().await? else { return Ok(None) };
-        stream.writable().await?;
-        let (mut announcements, commands) = stream.into_split();
-        let (is_alive, alive) = watch::channel(());
+    /// `on_update` is called after each report, and at the exit.
+    pub(crate) fn new(connection: UnixStream, on_update: impl Fn() + Send + 'static) -> Self {
+        let (mut announcements, commands) = connection.into_split();
+        let (counter, updates) = watch::channel(0);
         tokio::spawn(async move {
             while let Ok(1..) = announcements.read(&mut [0; 64]).await {
+                counter.send_modify(|count| *count += 1);
                 on_update();
             }
-            drop(is_alive);
+            drop(counter);
             on_update();
         });
-        Ok(Some(Self { commands: Arc::new(commands), alive }))
+        Self { commands: Arc::new(commands), updates }
     }
 
-    /// Waits until the SDK writes that a game made while the API was away are stored.
-    pub(crate) async fn flush_sdk(folder: &PodFolder) -> io::Result<()> {
-        let Some(mut stream) = folder.connect().await? else { return Ok(()) };
-        stream.write_all(format!("{FLUSH}\n").as_bytes()).await?;
-        let mut answers = BufReader::new(stream).lines();
-        while answers.next_line().await?.is_some_and(|answer| answer != FLUSH) {}
-        Ok(())
+    /// For one who needs no updates. `None` if no supervisor runs.
+    pub(crate) async fn open(folder: &PodFolder) -> io::Result<Option<Self>> {
+        Ok(connect(folder).await?.map(|connection| Self::new(connection, || {})))
     }
 
     pub(crate) fn is_alive(&self) -> bool {
-        self.alive.has_changed().is_ok()
+        self.updates.has_changed().is_ok()
+    }
+
+    /// It grows whenever there is a new report.
+    pub(crate) fn updates(&self) -> u64 {
+        *self.updates.borrow()
     }
 
     pub(crate) fn stop(&self, grace: Duration) {
@@ -69,7 +69,28 @@ impl SupervisorClient {
     }
 
     pub(crate) async fn exited(mut self) {
-        // Nothing is ever sent. The wait ends when the sender is dropped.
-        _ = self.alive.changed().await;
+        while self.updates.changed().await.is_ok() {}
     }
+}
+
+/// A connection that takes a command at once. `None` if no supervisor runs.
+pub(crate) async fn connect(folder: &PodFolder) -> io::Result<Option<UnixStream>> {
+    let Some(connection) = folder.connect().await? else { return Ok(None) };
+    connection.writable().await?;
+    Ok(Some(connection))
+}
+
+/// Sends a command on a new connection, and gives that once the command is answered. `None` if no supervisor runs.
+///
+/// Until its answer a supervisor serves nothing else on the connection, so it cannot be one that is in use.
+pub(crate) async fn ask(folder: &PodFolder, command: &str) -> io::Result<Option<UnixStream>> {
+    let Some(mut connection) = folder.connect().await? else { return Ok(None) };
+    connection.write_all(format!("{command}\n").as_bytes()).await?;
+    let mut lines = BufReader::new(&mut connection).lines();
+    while let Some(line) = lines.next_line().await? {
+        if line == command {
+            return Ok(Some(connection));
+        }
+    }
+    Ok(None)
 }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use regatta_determinism::Watched;
 use tokio::net::{TcpListener, TcpStream};
 use tracing::{debug, warn};
 
@@ -23,6 +24,9 @@ const MAX_WATCH_BACKOFF: Duration = Duration::from_millis(3200);
 pub struct Sidecar {
     api: Arc<Api>,
     sdk: Sdk,
+    is_watching: Watched<bool>,
+    /// Whether somebody calls [`Sidecar::reconnect`] when the API is back.
+    is_supervised: bool,
 }
 
 /// The sockets that a sidecar serves.
@@ -47,12 +51,14 @@ impl Mode for Connected {
 
 impl Sidecar {
     pub fn new(access: Access) -> Self {
-        Self::with_transport(access.namespace.clone(), access.name.clone(), Box::new(Connection::new(access)))
+        let (namespace, name, is_supervised) = (access.namespace.clone(), access.name.clone(), access.url.is_local());
+        Self { is_supervised, ..Self::with_transport(namespace, name, Box::new(Connection::new(access))) }
     }
 
     /// The SDK server of the GameServer with this namespace and name.
     pub fn with_transport(namespace: String, name: String, transport: Box<dyn Transport>) -> Self {
-        Self { api: Arc::new(Api::new(namespace, name, transport)), sdk: Sdk::new(Connected) }
+        let api = Arc::new(Api::new(namespace, name, transport));
+        Self { api, sdk: Sdk::new(Connected), is_watching: Watched::default(), is_supervised: false }
     }
 
     /// Serves the game until the future is dropped. While the API is away, writes wait for it.
@@ -66,7 +72,7 @@ impl Sidecar {
 
     /// Like [`run`](Self::run), for a game in this process, which calls [`answer_grpc`](Self::answer_grpc).
     pub async fn run_without_ports(&self) {
-        let Self { api, sdk } = &self;
+        let Self { api, sdk, .. } = &self;
         let monitor_game = async {
             // A game with no SDK sends no pings either.
             if port_readiness::is_requested(&*sdk.loaded().await) {
@@ -93,10 +99,18 @@ impl Sidecar {
         port_readiness::is_requested(&*self.sdk.loaded().await).then(|| GameWithoutSdk(self.sdk.clone()))
     }
 
-    /// Tries the API again at once, and waits until every accepted write is stored.
-    pub async fn flush(&self) {
+    /// Tries the API again at once, and waits until the GameServer is watched.
+    pub async fn reconnect(&self) {
         self.api.retry_now();
-        self.sdk.pending_until(PendingWrites::is_idle).await;
+        self.is_watching.until(|is_watching| *is_watching).await;
+    }
+
+    /// Waits until every accepted write is stored. If one is not, it tries the API again at once.
+    pub async fn flush(&self) {
+        if !self.sdk.read_pending(PendingWrites::is_idle) {
+            self.api.retry_now();
+            self.sdk.pending_until(PendingWrites::is_idle).await;
+        }
     }
 
     /// Like [`flush`](Self::flush), once the game has ended for good.
@@ -109,10 +123,15 @@ impl Sidecar {
         let mut retries = self.api.retries(MAX_WATCH_BACKOFF);
         loop {
             let error = self.list_and_watch(&mut retries).await.err();
+            self.is_watching.modify(|is_watching| *is_watching = false);
             if let Some(error) = &error
                 && retries.is_first_failure()
             {
                 warn!("lost the watch of the GameServer, and will keep trying: {error}");
+            }
+            // The quick retries of all games on a machine would take the CPU from the daemon's start.
+            if self.is_supervised && matches!(error, Some(Error::Unreachable(_))) {
+                retries.slow_down();
             }
             retries.wait(error.as_ref()).await;
         }
@@ -128,10 +147,57 @@ impl Sidecar {
         }
         let mut watch = self.api.watch(&listed.version).await?;
         *retries = self.api.retries(MAX_WATCH_BACKOFF);
+        self.is_watching.modify(|is_watching| *is_watching = true);
         while let Some(server) = watch.next().await?.map(Arc::new) {
             self.sdk.with_pending(|pending| pending.observe(server.clone()));
             self.sdk.broadcaster().publish(server);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use bytes::Bytes;
+    use futures::future::BoxFuture;
+    use http::{Request, Response};
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+    use crate::api::transport::{Body, BoxError};
+
+    /// Counts the requests.
+    struct Away(Arc<AtomicUsize>);
+
+    impl Transport for Away {
+        fn send(&self, _: Request<Bytes>) -> BoxFuture<'_, Result<Response<Body>, BoxError>> {
+            self.0.fetch_add(1, Relaxed);
+            Box::pin(async { Err("connection refused".into()) })
+        }
+
+        fn reconnect(&self) {}
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn under_an_agent_an_idle_sidecar_leaves_a_starting_api_alone_until_it_is_told() {
+        let requests = Arc::<AtomicUsize>::default();
+        let sidecar = Sidecar::with_transport("a".into(), "b".into(), Box::new(Away(requests.clone())));
+        let sidecar = Sidecar { is_supervised: true, ..sidecar };
+        let running = sidecar.clone();
+        tokio::spawn(async move { running.follow().await });
+        let moment = MAX_WATCH_BACKOFF / 8;
+
+        sleep(moment).await;
+        sidecar.flush().await;
+        sleep(moment).await;
+        assert_eq!(requests.load(Relaxed), 1);
+
+        assert!(timeout(moment, sidecar.reconnect()).await.is_err());
+        assert_eq!(requests.load(Relaxed), 2);
+
+        sleep(MAX_WATCH_BACKOFF).await;
+        assert!(requests.load(Relaxed) > 2, "it does not depend on being told");
     }
 }

@@ -1,5 +1,6 @@
 //! The node agent: this machine's scheduler and kubelet.
 
+mod adoption;
 mod archive;
 mod capacity;
 mod claims;
@@ -25,19 +26,18 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, channel::mpsc, future::join_all};
+use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use regatta_api::GameServerRecord;
 use regatta_runtime::{Cache, Client, Controller, Key, Manager};
 use tokio::sync::Notify;
 use tracing::warn;
 
-pub use self::container_log::LogStream;
+pub use self::{container_log::LogStream, node::registered_addresses};
 use crate::{
     LogOptions,
-    folder::{CLAIMS, HOME, PODS, PodFolder, pod_folders},
+    folder::{CLAIMS, HOME, PODS, PodFolder},
     launch::Host,
     machine::Machine,
     procfs, running,
@@ -50,8 +50,6 @@ const INHERITED_VARIABLES: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL"
 const MIN_BACKOFF: Duration = Duration::from_millis(5);
 /// Until a game's exit is stored, its server can be handed out. So after a full disk, the retry is urgent.
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
-
-const INSUFFICIENT_STORAGE: u16 = 507;
 
 pub struct Config {
     /// Where the agent keeps its Pods' folders. The path must be absolute.
@@ -146,8 +144,15 @@ impl Agent {
         }
         running::announce_api(&shared.config.dir, &shared.config.api_url, &shared.config.api_ca_pem)?;
         node::register(&shared.client, &shared.config).await?;
-        shared.adopt().await?;
-        node::publish_foreign_ports(&shared).await?;
+        let adopted = shared.adopt().await?;
+        // A scan reads the sockets of every game. With games, the earlier run's list will do until the next one.
+        if adopted.is_empty() {
+            node::publish_foreign_ports(&shared).await?;
+        }
+        manager.add_task("SDK reconnects", |shutdown| async move {
+            tokio::select! { () = adoption::reconnect_sdks(adopted) => {}, () = shutdown.requested() => {} }
+            Ok::<_, Infallible>(())
+        });
 
         claims::install(manager);
         let pods = shared.pods.clone();
@@ -244,41 +249,6 @@ fn host(config: &Config) -> Host {
 }
 
 impl Shared {
-    async fn adopt(self: &Arc<Self>) -> Result<(), StartError> {
-        let pods = Api::<Pod>::all(self.client.kube().clone()).list(&Default::default()).await;
-        let pods = pods.map_err(regatta_runtime::Error::from)?.items;
-        let uids: HashSet<_> = pods.iter().filter_map(Pod::uid).collect();
-        let ownerless = pod_folders(&self.config.dir)?.into_iter().filter(|folder| !uids.contains(folder.uid()));
-        join_all(ownerless.map(|folder| self.discard(folder))).await;
-
-        // A game that allocated itself in the meantime must not look Ready to the allocator.
-        running::flush_sdks(&pod_folders(&self.config.dir)?).await;
-
-        // A Pod that is deleted before the cache has listed it would otherwise never be cleaned up.
-        for pod in &pods {
-            // The receiver lives until `start` returns.
-            _ = self.wake.unbounded_send(Key::of(pod));
-        }
-
-        // Only bound Pods: their ports must be claimed before any other Pod asks for one.
-        let bound = pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()));
-        let adopt = async |pod: &Pod| {
-            let error = self.sync(&Key::of(pod), Some(pod), &self.client).await.err()?;
-            let refusal = error.cause().downcast_ref().and_then(regatta_runtime::Error::status);
-            let full_disk = refusal.filter(|refusal| refusal.code == INSUFFICIENT_STORAGE).cloned();
-            if full_disk.is_none() {
-                warn!(%error, "cannot adopt Pod {} yet", Key::of(pod));
-            }
-            full_disk
-        };
-        let refusals: Vec<_> = futures::stream::iter(bound).map(adopt).buffer_unordered(32).collect().await;
-        // Dead games would still look Ready, and could be allocated as soon as the disk has space again.
-        match refusals.into_iter().flatten().next() {
-            Some(refusal) => Err(regatta_runtime::Error::Refused(refusal.boxed()).into()),
-            None => Ok(()),
-        }
-    }
-
     fn folder(&self, uid: &str) -> PodFolder {
         PodFolder::at(self.config.dir.join(PODS).join(uid))
     }

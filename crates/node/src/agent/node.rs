@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
-use kube::{ResourceExt, api::ObjectMeta};
+use kube::{Api, ResourceExt, api::ObjectMeta};
 use regatta_model::keys;
 use regatta_runtime::{Client, Error, Key, Shutdown};
 use serde_json::json;
@@ -65,6 +65,12 @@ fn addresses(config: &Config) -> serde_json::Value {
         Some(name) => json!([entry("ExternalDNS", name), entry("InternalIP", &ip), entry("Hostname", NAME)]),
         None => json!([entry("ExternalIP", &ip), entry("Hostname", NAME)]),
     }
+}
+
+/// The addresses under which the last agent ran, if there was one.
+pub async fn registered_addresses(kube: kube::Client) -> kube::Result<Option<Vec<String>>> {
+    let listed = Api::<Node>::all(kube).get_opt(NAME).await?.and_then(|node| node.status?.addresses);
+    Ok(listed.map(|listed| listed.into_iter().filter(|it| it.type_ != "Hostname").map(|it| it.address).collect()))
 }
 
 /// Keeps the Node there, and its list of other programs' ports current.

@@ -1,6 +1,7 @@
 //! The Pod controller: binds, starts, reports and stops.
 
 use std::{
+    borrow::Cow,
     io,
     sync::Arc,
     time::{Duration, Instant},
@@ -13,6 +14,7 @@ use kube::{
     api::{DeleteParams, ObjectMeta, PostParams},
 };
 use regatta_runtime::{Client, Error, Event, Key, Outcome, ReconcileError};
+use tokio::net::UnixStream;
 use tracing::warn;
 
 use super::{Shared, claims::Claims, node, status};
@@ -22,7 +24,7 @@ use crate::{
     procfs,
     report::Report,
     running::{mark_lost, stop_and_wait},
-    supervisor_client::SupervisorClient,
+    supervisor_client::{SupervisorClient, connect},
 };
 
 /// How often to look again for a port, a folder, an uncordon, a ConfigMap or a Secret that a Pod waits for.
@@ -35,6 +37,16 @@ pub(super) struct Tracked {
     uid: String,
     /// Present once this agent has talked to the Pod's supervisor.
     link: Option<SupervisorClient>,
+    /// The Pod's version and the count of its supervisor's updates, when the two were last found to agree.
+    synced_at: Option<(String, u64)>,
+}
+
+impl Tracked {
+    /// Each write of a status brings its Pod here again, and so does a start.
+    fn is_in_sync(&self, pod: &Pod) -> bool {
+        let Some((link, (version, updates))) = self.link.as_ref().zip(self.synced_at.as_ref()) else { return false };
+        link.is_alive() && link.updates() == *updates && pod.metadata.resource_version.as_ref() == Some(version)
+    }
 }
 
 impl Shared {
@@ -46,6 +58,9 @@ impl Shared {
     ) -> Result<Outcome, ReconcileError> {
         self.track(key, pod);
         let Some(pod) = pod else { return Ok(Outcome::Done) };
+        if self.tracked.lock().get(key).is_some_and(|tracked| tracked.is_in_sync(pod)) {
+            return Ok(Outcome::Done);
+        }
         let synced = match pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) {
             None if pod.metadata.deletion_timestamp.is_none() => self.bind(pod, client).await,
             Some(node::NAME) => self.run(key, pod, client).await,
@@ -67,7 +82,7 @@ impl Shared {
         }
     }
 
-    fn track(self: &Arc<Self>, key: &Key, pod: Option<&Pod>) {
+    pub(super) fn track(self: &Arc<Self>, key: &Key, pod: Option<&Pod>) {
         let uid = pod.and_then(Pod::uid);
         let mut tracked = self.tracked.lock();
         if tracked.get(key).map(|known| &known.uid) == uid.as_ref() {
@@ -77,7 +92,7 @@ impl Shared {
             let shared = self.clone();
             tokio::spawn(async move { shared.discard(shared.folder(&gone.uid)).await });
         }
-        tracked.extend(uid.map(|uid| (key.clone(), Tracked { uid, link: None })));
+        tracked.extend(uid.map(|uid| (key.clone(), Tracked { uid, link: None, synced_at: None })));
     }
 
     /// Removes all but the logs of a Pod that no longer exists.
@@ -146,7 +161,7 @@ impl Shared {
     async fn run(self: &Arc<Self>, key: &Key, pod: &Pod, client: &Client) -> Result<Outcome, SyncError> {
         let folder = self.folder(&pod.uid().unwrap_or_default());
         let is_deleted = pod.metadata.deletion_timestamp.is_some();
-        let mut pod = pod.clone();
+        let mut pod = Cow::Borrowed(pod);
 
         if !status::is_finished(&pod) {
             let honoured = launch::without_ignored(&pod);
@@ -156,6 +171,7 @@ impl Shared {
             let link = self.link(key, &folder).await?;
             // Asked before the report is read, so that a last report is never mistaken for a loss.
             let live = link.clone().filter(SupervisorClient::is_alive);
+            let updates = live.as_ref().map(SupervisorClient::updates);
             let report = match (folder.load_report(), &live) {
                 (Ok(Some(report)), _) if live.is_some() || report.ending.is_some() => Some(report),
                 (Err(error), Some(_)) => return Err(error.into()),
@@ -174,13 +190,16 @@ impl Shared {
             if let Some(report) = report.filter(Report::has_begun) {
                 let status = status::reported(&pod, &report, &self.host, Timestamp::now());
                 if Some(&status) != pod.status.as_ref() {
-                    pod = client.set_status(&pod, &status).await?;
+                    pod = Cow::Owned(client.set_status(&*pod, &status).await?);
                     if let Some(notice) = report.notice {
                         self.warn(client, &pod, Event::warning("Unreachable", notice));
                     }
                 }
             }
             if live.is_some() && !status::is_finished(&pod) {
+                if let Some(tracked) = self.tracked.lock().get_mut(key) {
+                    tracked.synced_at = pod.resource_version().zip(updates);
+                }
                 return Ok(Outcome::Done);
             }
         }
@@ -214,14 +233,19 @@ impl Shared {
         if let Some(known) = self.tracked.lock().get(key).and_then(|tracked| tracked.link.clone()) {
             return Ok(Some(known));
         }
+        Ok(connect(folder).await?.map(|connection| self.listen_to(key, connection)))
+    }
+
+    /// Makes this the connection to the Pod's supervisor.
+    pub(super) fn listen_to(&self, key: &Key, connection: UnixStream) -> SupervisorClient {
         let wake = self.wake.clone();
         let subject = key.clone();
         // Sending fails only once the controller has stopped, and then there is nobody to wake.
-        let link = SupervisorClient::open(folder, move || _ = wake.unbounded_send(subject.clone())).await?;
+        let link = SupervisorClient::new(connection, move || _ = wake.unbounded_send(subject.clone()));
         if let Some(tracked) = self.tracked.lock().get_mut(key) {
-            tracked.link = link.clone();
+            tracked.link = Some(link.clone());
         }
-        Ok(link)
+        link
     }
 
     /// Also tells whoever watches the daemon's log, but only once: every Pod of a Fleet has the same to say.

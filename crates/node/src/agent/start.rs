@@ -11,7 +11,7 @@ use super::{Shared, pods::SyncError, status};
 use crate::{
     cgroup::Cgroup,
     folder::{API_CA, API_URL, PodFolder},
-    launch::{self, Blocked, ContainerParts, Inputs, Launch, Source, Sources},
+    launch::{self, Blocked, ContainerParts, Inputs, Launch, Review, Source, Sources},
     programs::Program,
     resources::Limits,
     supervisor_client::SupervisorClient,
@@ -25,6 +25,10 @@ impl Shared {
         folder: &PodFolder,
         client: &Client,
     ) -> Result<(), SyncError> {
+        let Review { unsupported, ignored } = launch::review(pod, &self.host.machine);
+        if !unsupported.is_empty() {
+            return Err(of_pod("Unsupported", format!("This machine cannot honour {}", unsupported.join(", "))).into());
+        }
         let mut launch = self.prepare(key, pod, folder, client).await?;
         folder.create()?;
         if let Some(server) = pod.owner_references().iter().find(|owner| owner.kind == "GameServer") {
@@ -44,7 +48,7 @@ impl Shared {
         SupervisorClient::spawn_supervisor(folder, self.config.supervisor_subcommand)?;
 
         client.record(pod, Event::normal("Started", started_message(&launch)));
-        if let Some(message) = status::ignored_message(pod, &self.host.machine) {
+        if let Some(message) = status::ignored_message(&ignored) {
             self.warn(client, pod, Event::warning("FieldsIgnored", message));
         }
         Ok(())
@@ -57,12 +61,7 @@ impl Shared {
         folder: &PodFolder,
         client: &Client,
     ) -> Result<Launch, SyncError> {
-        let of_pod = |reason, message| Blocked { container: String::new(), reason, message };
         let machine = &self.host.machine;
-        let unsupported = launch::review(pod, machine).unsupported;
-        if !unsupported.is_empty() {
-            return Err(of_pod("Unsupported", format!("This machine cannot honour {}", unsupported.join(", "))).into());
-        }
         let pod = &*launch::without_ignored(pod);
         let spec = &mut pod.spec.clone().unwrap_or_default();
         let program = self.programs.of(pod).await?;
@@ -98,6 +97,10 @@ impl Shared {
             user_namespace: self.userns.path().await?,
         })
     }
+}
+
+fn of_pod(reason: &'static str, message: String) -> Blocked {
+    Blocked { container: String::new(), reason, message }
 }
 
 fn started_message(launch: &Launch) -> String {

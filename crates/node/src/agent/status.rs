@@ -11,7 +11,6 @@ use k8s_openapi::{
 
 use crate::{
     launch::{self, Blocked, Host, Role},
-    machine::Machine,
     report::{ContainerReport, Exit, Report, State, Termination},
 };
 
@@ -30,8 +29,7 @@ pub(super) fn phase(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
 }
 
-pub(super) fn ignored_message(pod: &Pod, machine: &Machine) -> Option<String> {
-    let ignored = launch::review(pod, machine).ignored;
+pub(super) fn ignored_message(ignored: &[String]) -> Option<String> {
     (!ignored.is_empty()).then(|| format!("On this machine the Pod runs without {}", ignored.join(", ")))
 }
 
@@ -87,15 +85,15 @@ pub(super) fn reported(pod: &Pod, report: &Report, host: &Host, now: Timestamp) 
 }
 
 fn bound(pod: &Pod, host: &Host, now: Timestamp, status_of: impl Fn(&Container) -> ContainerStatus) -> PodStatus {
-    let spec = pod.spec.clone().unwrap_or_default();
-    let init: Vec<_> = spec.init_containers.iter().flatten().map(&status_of).collect();
-    let mains: Vec<_> = spec.containers.iter().map(&status_of).collect();
+    let spec = pod.spec.iter();
+    let init: Vec<_> = spec.clone().flat_map(|spec| spec.init_containers.iter().flatten()).map(&status_of).collect();
+    let mains: Vec<_> = spec.clone().flat_map(|spec| &spec.containers).map(&status_of).collect();
 
     let has_succeeded = |container: &Container| {
         status_of(container).state.and_then(|state| state.terminated).is_some_and(|exit| exit.exit_code == 0)
     };
     let is_initialized =
-        launch::containers(&spec).all(|(role, container)| role != Role::Init || has_succeeded(container));
+        spec.flat_map(launch::containers).all(|(role, container)| role != Role::Init || has_succeeded(container));
     let ready = holds(mains.iter().all(|main| main.ready), "ContainersNotReady");
 
     let host_ip = host.address.to_string();
@@ -114,8 +112,11 @@ fn bound(pod: &Pod, host: &Host, now: Timestamp, status_of: impl Fn(&Container) 
     set_condition(&mut status, "Initialized", holds(is_initialized, "ContainersNotInitialized"), now);
     set_condition(&mut status, "ContainersReady", ready.clone(), now);
     set_condition(&mut status, "Ready", ready, now);
-    let honoured = ignored_message(pod, &host.machine).map_or(Ok(()), |message| Err(("FieldsIgnored", message)));
-    set_condition(&mut status, HONOURED, honoured, now);
+    // What a Pod runs without is settled at its start.
+    if phase(pod) != Some("Running") {
+        let ignored = ignored_message(&launch::review(pod, &host.machine).ignored);
+        set_condition(&mut status, HONOURED, ignored.map_or(Ok(()), |message| Err(("FieldsIgnored", message))), now);
+    }
     status
 }
 

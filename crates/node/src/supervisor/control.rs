@@ -6,6 +6,8 @@
 //! | Agent | a number | Stop, with this grace period in seconds |
 //! | Agent | `flush` | Store the game's waiting SDK writes |
 //! | Supervisor | `flush` | They are stored |
+//! | Agent | `reconnect` | The API is back |
+//! | Supervisor | `reconnect` | The SDK server watches it again |
 //!
 //! The agent learns of the supervisor's exit when the socket closes.
 
@@ -23,6 +25,7 @@ use tokio::{
 };
 
 pub(crate) const FLUSH: &str = "flush";
+pub(crate) const RECONNECT: &str = "reconnect";
 
 /// The agent passes the listening socket as standard input, so it can connect without a race.
 pub(super) fn listener_from_stdin() -> io::Result<UnixListener> {
@@ -75,21 +78,25 @@ impl Connection {
         let mut commands = BufReader::new(commands).lines();
         loop {
             let command = tokio::select! {
-                command = commands.next_line() => command?,
+                // So that a new agent hears of the reports so far before any answer, and reads them only once.
+                biased;
                 Ok(()) = self.reports.changed() => {
                     answers.write_all(b"\n").await?;
                     continue;
                 }
+                command = commands.next_line() => command?,
             };
             let Some(command) = command else { return Ok(()) };
             if let Ok(seconds) = command.parse::<u32>() {
                 // It fails only while the supervisor exits.
                 _ = self.stop.send(Duration::from_secs(seconds.into())).await;
-            } else if command == FLUSH {
-                if let Some(sidecar) = &self.sidecar {
-                    sidecar.flush().await;
+            } else if [FLUSH, RECONNECT].contains(&command.as_str()) {
+                match &self.sidecar {
+                    Some(sidecar) if command == FLUSH => sidecar.flush().await,
+                    Some(sidecar) => sidecar.reconnect().await,
+                    None => {}
                 }
-                answers.write_all(format!("{FLUSH}\n").as_bytes()).await?;
+                answers.write_all(format!("{command}\n").as_bytes()).await?;
             }
         }
     }

@@ -42,7 +42,7 @@ use tokio::{
 };
 use tracing::{debug, warn};
 
-pub(crate) use self::control::FLUSH;
+pub(crate) use self::control::{FLUSH, RECONNECT};
 use self::{container::Container, control::Control, plan::PodAction, pod::Pod, run::Progress};
 use crate::{
     folder::PodFolder,

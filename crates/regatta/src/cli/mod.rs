@@ -84,7 +84,14 @@ pub(crate) enum Command {
 
 /// Exits by itself for `--help` and for a wrong command line.
 pub(crate) fn parse() -> anyhow::Result<Command> {
-    let words = config::merge(&Cli::command(), with_command_first(env::args_os().collect()))?;
+    let words = Vec::from_iter(env::args_os());
+    // Every Pod starts this way, so it does not wait for the parser of all commands to be built.
+    if let [_, command, folder] = &words[..]
+        && command == SUPERVISE
+    {
+        return Ok(Command::Supervise { folder: folder.into() });
+    }
+    let words = config::merge(&Cli::command(), with_command_first(words))?;
     Ok(Cli::parse_from(words).command)
 }
 

@@ -114,8 +114,15 @@ pub(crate) async fn run(options: cli::Up, game: Option<regatta_ctl::Run>) -> any
 
 /// Under another address, the servers of running matches would turn Unhealthy.
 async fn ensure_same_address(address: &cli::PublicAddress, data: &DataDir, server: &ApiServer) -> anyhow::Result<()> {
-    let matches = stop::matches(server.client(), data.running_pods().await?).await?;
     let of_node = [address.to_string(), host_ip::of(address).to_string()];
+    // As a rule nothing has changed, and no game need be asked.
+    if regatta_node::registered_addresses(server.client())
+        .await?
+        .is_some_and(|old| old.iter().all(|it| of_node.contains(it)))
+    {
+        return Ok(());
+    }
+    let matches = stop::matches(server.client(), data.running_pods().await?).await?;
     let mut addresses = matches.iter().filter_map(|server| Some(&server.status.as_ref()?.address));
     match addresses.find(|old| !old.is_empty() && !of_node.contains(old)) {
         Some(old) => bail!("matches still run at {old}; pass --address {old}, or first stop them with `regatta down`"),

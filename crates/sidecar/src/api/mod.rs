@@ -203,6 +203,11 @@ impl Retries {
         _ = tokio::time::timeout(jittered, self.retry_requested.changed()).await;
     }
 
+    /// Makes the next waits as long as they get.
+    pub(crate) fn slow_down(&mut self) {
+        self.failures = u32::MAX;
+    }
+
     /// Whether this is the first failure in a row. The others are not worth a log line.
     pub(crate) fn is_first_failure(&self) -> bool {
         self.failures == 0

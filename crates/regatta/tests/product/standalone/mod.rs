@@ -40,6 +40,7 @@ mod stopping;
 mod terminal;
 mod tokens;
 mod upgrades;
+mod writes;
 
 use serde_json::{Value, json};
 
