@@ -8,7 +8,12 @@ mod room;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt, ops::RangeInclusive, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::RangeInclusive,
+    time::Duration,
+};
 
 pub use self::room::Room;
 use crate::keys;
@@ -22,6 +27,8 @@ pub const RECORD_OVERHEAD: usize = 40;
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(60);
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+/// For up to so many players, a search for each is quicker than looking up every seat among them.
+const MAX_SEARCHED: usize = 8;
 
 type Annotations = BTreeMap<String, String>;
 
@@ -32,6 +39,15 @@ pub fn list_name(annotations: &Annotations) -> Option<&str> {
 
 pub fn is_valid_name(player: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&player.len()) && !player.contains(char::is_control)
+}
+
+/// Those of the players who are in a list.
+pub fn listed_among<'a>(players: &BTreeSet<&'a str>, values: &[String]) -> BTreeSet<&'a str> {
+    if players.len() <= MAX_SEARCHED {
+        players.iter().copied().filter(|player| values.iter().any(|value| value == player)).collect()
+    } else {
+        values.iter().filter_map(|value| players.get(value.as_str()).copied()).collect()
+    }
 }
 
 /// How many of a room's seats have expired, in all its time.
@@ -107,6 +123,20 @@ impl<'a> Seat<'a> {
     /// The seats that matchmakers have given, oldest first. A value that the game has added to the list has none.
     pub fn all(annotations: &'a Annotations) -> impl Iterator<Item = Self> {
         lines(annotations).filter_map(Self::parse)
+    }
+
+    /// The seats before a write and after it, without the oldest ones that it has left alone.
+    pub fn all_from_first_change(before: &'a Annotations, after: &'a Annotations) -> [impl Iterator<Item = Self>; 2] {
+        let [old, new] = [before, after].map(|it| it.get(keys::SEAT_HOLDERS).map_or("", String::as_str));
+        // A join only appends, which one comparison shows.
+        let unchanged = match old.ends_with('\n') && new.starts_with(old) {
+            true => old.len(),
+            false => {
+                let pairs = old.split_inclusive('\n').zip(new.split_inclusive('\n'));
+                pairs.take_while(|(old, new)| old == new).map(|(line, _)| line.len()).sum()
+            }
+        };
+        [old, new].map(|text| text[unchanged..].lines().filter_map(Self::parse))
     }
 
     /// Newest first, since a join looks for the seats that it has just added.

@@ -5,10 +5,8 @@ use std::{
     fmt::Write,
 };
 
-use super::{Annotations, Seat, SeatState, Timeouts, expired_count, list_name, player_of};
+use super::{Annotations, MAX_SEARCHED, Seat, SeatState, Timeouts, expired_count, list_name, listed_among, player_of};
 use crate::{Counter, List, keys};
-
-const MAX_SEARCHED: usize = 8;
 
 /// The parts of a server that hold its seats.
 pub struct Room<'a> {
@@ -35,8 +33,7 @@ impl<'a> Room<'a> {
     pub fn hold(&mut self, players: &[String], secret_for: impl Fn(&str) -> String, now: i64) {
         let timeouts = self.timeouts;
         let party: BTreeSet<_> = players.iter().map(String::as_str).collect();
-        let seated: BTreeSet<_> =
-            self.list.values.iter().filter_map(|value| party.get(value.as_str()).copied()).collect();
+        let seated = listed_among(&party, &self.list.values);
         let mut without_ticket = party.clone();
         self.rewrite(&party, |seat| {
             // Someone has taken that player off the list by hand.

@@ -136,7 +136,7 @@ impl Admitted for GameServer {
             return None;
         }
         let of_spec = || is_spec_new.then(|| check_template(&object["spec"], &stored["spec"], "spec")).flatten();
-        let data = Some(DataSize::of_json(object)).filter(|size| !size.fits());
+        let data = DataSize::of_json_if_too_large(object);
         data.and_then(|size| size.check(DataSize::of_json(stored), "metadata")).or_else(of_spec)
     }
 }

@@ -1,12 +1,13 @@
 //! What a request changes on the server that it gets.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
 use regatta_api::{
     Counter, GameServer, GameServerState, List,
     allocation::{CounterAction, CounterDirection, GameServerAllocationSpec, ListAction},
     keys,
 };
-use regatta_determinism::HashSet;
 use regatta_model::seats;
 
 use super::party::room_of;
@@ -80,8 +81,9 @@ fn change_list(list: &mut List, capacity: Option<i64>, action: &ListAction) -> b
     let room = usize::try_from(list.capacity).unwrap_or(0);
     list.values.truncate(room);
 
-    let mut present: HashSet<_> = list.values.iter().collect();
-    let new: Vec<_> = action.add_values.iter().filter(|value| present.insert(value)).cloned().collect();
+    let added = action.add_values.iter().map(String::as_str).collect();
+    let mut present = seats::listed_among(&added, &list.values);
+    let new: Vec<_> = action.add_values.iter().filter(|value| present.insert(value.as_str())).cloned().collect();
     list.values.extend(new);
     let is_whole = list.values.len() <= room;
     list.values.truncate(room);
@@ -90,8 +92,10 @@ fn change_list(list: &mut List, capacity: Option<i64>, action: &ListAction) -> b
 }
 
 fn delete_values(list: &mut List, action: &ListAction) {
-    let deleted: HashSet<_> = action.delete_values.iter().collect();
-    list.values.retain(|value| !deleted.contains(value));
+    if !action.delete_values.is_empty() {
+        let deleted: BTreeSet<_> = action.delete_values.iter().collect();
+        list.values.retain(|value| !deleted.contains(value));
+    }
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use super::{
     pool::Eligibility,
     request::AllocationRequest,
     routing::Routing,
-    scheduler::{RequestNumber, ScheduleResult, Scheduler},
+    scheduler::{DemandChange, RequestNumber, ScheduleResult, Scheduler},
     send::{probe, send},
     write::{Write, WriteResult},
 };
@@ -38,7 +38,7 @@ pub(super) struct Driver {
     pub(super) client: Client,
     leadership: Leadership,
     pub(super) outages: OutageDetector,
-    demand: mpsc::UnboundedSender<String>,
+    demand: mpsc::UnboundedSender<DemandChange>,
     write_ended: Notify,
 }
 
@@ -68,7 +68,7 @@ impl Driver {
         caches: &Caches,
         monitor: NodeMonitor,
         outages: OutageDetector,
-    ) -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<DemandChange>) {
         let (demand, demand_changes) = mpsc::unbounded();
         let (_, process) = regatta_determinism::uuid().as_u64_pair();
         let for_scheduler = caches.clone();
@@ -193,9 +193,9 @@ impl Driver {
             _ = caller.answer.send(answer);
         }
         drop(state);
-        for namespace in effects.demand {
+        for change in effects.demand {
             // It fails only once the autoscalers have stopped.
-            _ = self.demand.unbounded_send(namespace);
+            _ = self.demand.unbounded_send(change);
         }
         // On tasks of their own, so that they end even if their callers leave. A call may be dropped
         // after the runtime has gone.

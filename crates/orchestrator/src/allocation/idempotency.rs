@@ -41,16 +41,14 @@ pub(super) fn text(server: &GameServer) -> &str {
     stored.filter(|_| server.state() == GameServerState::Allocated && !server.is_leaving()).map_or("", String::as_str)
 }
 
-pub(super) fn of(server: &GameServer) -> impl Iterator<Item = IdempotencyKey<&str>> {
-    entries(server).map(|(_, idempotency_key)| idempotency_key)
-}
-
 /// Each with the second in which its write was built.
 pub(super) fn entries(server: &GameServer) -> impl Iterator<Item = (i64, IdempotencyKey<&str>)> {
-    text(server).split(' ').filter_map(|entry| {
-        let mut parts = entry.split(':');
-        Some((parts.next()?.parse().ok()?, IdempotencyKey { id: parts.next()?, request: parts.next()? }))
-    })
+    text(server).split(' ').filter_map(parse)
+}
+
+pub(super) fn parse(entry: &str) -> Option<(i64, IdempotencyKey<&str>)> {
+    let mut parts = entry.split(':');
+    Some((parts.next()?.parse().ok()?, IdempotencyKey { id: parts.next()?, request: parts.next()? }))
 }
 
 /// The annotation with `new` added and, if `may_forget`, the stale entries dropped. `None` if nothing is left.
@@ -61,9 +59,10 @@ pub(super) fn extended(
     may_forget: bool,
 ) -> Option<String> {
     let now = now.as_second();
-    let kept = entries(server).filter(|(second, _)| !may_forget || now.saturating_sub(*second) <= REMEMBERED_SECONDS);
-    let kept = kept.map(|(second, key)| format!("{second}:{}:{}", key.id, key.request));
-    let all: Vec<_> = kept.chain(new.iter().map(|key| format!("{now}:{}:{}", key.id, key.request))).collect();
+    let is_kept = |second| !may_forget || now.saturating_sub(second) <= REMEMBERED_SECONDS;
+    let kept = text(server).split(' ').filter(|entry| parse(entry).is_some_and(|(second, _)| is_kept(second)));
+    let new: Vec<_> = new.iter().map(|key| format!("{now}:{}:{}", key.id, key.request)).collect();
+    let all: Vec<_> = kept.chain(new.iter().map(String::as_str)).collect();
     Some(all[all.len().saturating_sub(MAX_PER_SERVER)..].join(" ")).filter(|text| !text.is_empty())
 }
 
@@ -80,6 +79,10 @@ mod tests {
 
     fn idempotency_key(id: &str, spec: Value) -> IdempotencyKey {
         IdempotencyKey::new("ns", id, &serde_json::from_value(spec).unwrap())
+    }
+
+    fn of(server: &GameServer) -> impl Iterator<Item = IdempotencyKey<&str>> {
+        entries(server).map(|(_, idempotency_key)| idempotency_key)
     }
 
     fn holding(state: GameServerState, text: Option<String>) -> Arc<GameServer> {

@@ -11,6 +11,8 @@
 
 mod actions;
 mod clock;
+mod condition;
+mod difference;
 mod driver;
 mod idempotency;
 mod no_fleet;
@@ -39,6 +41,7 @@ use regatta_runtime::{Key, Leadership, Manager, Shutdown};
 use tokio::time::timeout;
 use tracing::warn;
 
+pub(crate) use self::scheduler::{DemandChange, WaitQueue};
 use self::{
     driver::Driver,
     scheduler::{MAX_WAITING, ScheduleResult, Scheduler},
@@ -74,7 +77,7 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    /// The stream names a namespace whenever its waiting requests have changed.
+    /// The stream tells whenever the waiting requests have changed.
     pub(crate) fn install(
         manager: &mut Manager,
         caches: &Caches,
@@ -82,7 +85,7 @@ impl Allocator {
         meter: Meter,
         recorder: SharedRecorder,
         outages: OutageDetector,
-    ) -> (Self, mpsc::UnboundedReceiver<String>) {
+    ) -> (Self, mpsc::UnboundedReceiver<DemandChange>) {
         let (driver, demand) = Driver::start(manager, caches, nodes.clone(), outages);
         let allocator = Self {
             driver: driver.clone(),
@@ -201,27 +204,33 @@ impl Allocator {
 
     pub(crate) fn waiting_by_namespace(&self) -> HashMap<String, i64> {
         let mut counts = HashMap::default();
-        self.driver.with_scheduler(|scheduler| {
-            scheduler.waiting().for_each(|request| *counts.entry(request.namespace().to_owned()).or_default() += 1);
-        });
-        counts
-    }
-
-    pub(crate) fn waiting_by_fleet(&self) -> HashMap<Key, i64> {
-        let waiting = self.driver.with_scheduler(|scheduler| Vec::from_iter(scheduler.waiting().cloned()));
-        let mut counts = HashMap::default();
-        for fleet in waiting.iter().flat_map(|request| self.meter.fleets_for(request)) {
-            *counts.entry(Key::of(&*fleet)).or_default() += 1;
+        for (request, count) in self.driver.with_scheduler(|scheduler| scheduler.count_waiting()) {
+            *counts.entry(request.namespace().to_owned()).or_default() += count as i64;
         }
         counts
     }
 
-    /// The servers as they will be once the assumed requests are written, and the requests that still wait. Both are of
-    /// one moment, so that no request is in both or in neither.
-    pub(crate) fn snapshot(&self, cached: Vec<Arc<GameServer>>) -> (Vec<Arc<GameServer>>, Vec<Arc<AllocationRequest>>) {
+    pub(crate) fn waiting_by_fleet(&self) -> HashMap<Key, i64> {
+        let mut counts = HashMap::default();
+        for (request, count) in self.driver.with_scheduler(|scheduler| scheduler.count_waiting()) {
+            for fleet in self.meter.fleets_for(&request) {
+                *counts.entry(Key::of(&*fleet)).or_default() += count as i64;
+            }
+        }
+        counts
+    }
+
+    /// Whether a request that names this Fleet waits for a server.
+    pub(crate) fn is_awaited(&self, fleet: &Key) -> bool {
+        self.driver.with_scheduler(|scheduler| scheduler.is_awaited(fleet))
+    }
+
+    /// A Fleet's servers as they will be once the assumed requests are written, and the requests that may still wait for it.
+    /// Both are of one moment, so that no request is in both or in neither.
+    pub(crate) fn snapshot(&self, fleet: &Key, cached: Vec<Arc<GameServer>>) -> (Vec<Arc<GameServer>>, Vec<WaitQueue>) {
         self.driver.with_scheduler(|scheduler| {
             let servers = cached.into_iter().map(|server| scheduler.with_assumed(server)).collect();
-            (servers, scheduler.waiting().cloned().collect())
+            (servers, scheduler.waiting_for(fleet))
         })
     }
 }

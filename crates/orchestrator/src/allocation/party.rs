@@ -8,9 +8,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use regatta_api::{FieldError, GameServer, GameServerState, List, allocation::ListAction};
 use regatta_model::seats::{self, MAX_NAME_BYTES, Room, Seat};
+use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
+use super::condition::{Attribute, Condition};
 use crate::digest::short_digest;
 
 /// About 128 bits, in letters and digits.
@@ -65,11 +67,24 @@ impl Party {
         staying + self.players.len() <= capacity || self.fault.is_some() || !self.applies_to(server)
     }
 
+    /// [`Self::has_seats_free_on`] for an index, if only the number of free seats decides it.
+    pub(super) fn condition(&self) -> Option<Condition<'_>> {
+        let is_plain = self.leavers.is_empty() && self.capacity.is_none() && self.fault.is_none();
+        is_plain.then(|| Condition::within(Attribute::FreeSeats, &self.list, self.players.len() as i64..=i64::MAX))
+    }
+
+    /// All that [`Self::has_seats_free_on`] depends on.
+    pub(super) fn without_names(&self) -> impl Serialize {
+        (&self.list, self.players.len(), &self.leavers, self.capacity, self.fault.is_some())
+    }
+
     /// Whether every player has a seat in this room's match.
     pub(super) fn is_seated_in(&self, room: &GameServer) -> bool {
-        let seated =
-            self.list_on(room).iter().flat_map(|list| &list.values).filter(|it| self.members.contains(*it)).count();
-        seated >= self.players.len() && room.state() == GameServerState::Allocated
+        let values = self.list_on(room).map_or(&[][..], |list| &list.values);
+        // Most parties are new, which the search for one player shows.
+        room.state() == GameServerState::Allocated
+            && self.players.first().is_some_and(|player| values.contains(player))
+            && values.iter().filter(|value| self.members.contains(*value)).count() >= self.players.len()
     }
 
     /// The room as it would be if none of the party sat there.

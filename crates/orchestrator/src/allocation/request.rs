@@ -225,6 +225,9 @@ impl AllocationRequest {
 
     /// Whether the server would still have room for Regatta's own writes after this request.
     pub(super) fn fits_on(&self, server: &GameServer) -> bool {
+        if (DataSize::at_most(server) + self.size).fits() {
+            return true;
+        }
         let before = DataSize::of(server);
         // The sum is too high for a request that replaces or removes something.
         (before + self.size).fits() || {

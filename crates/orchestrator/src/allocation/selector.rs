@@ -1,13 +1,14 @@
 //! Whether a server is one that a selector accepts.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive, slice};
 
 use kube::{
     ResourceExt,
     core::{self, ParseExpressionError, SelectorExt},
 };
-use regatta_api::{GameServer, GameServerState, allocation::Selector, keys};
+use regatta_api::{GameServer, GameServerState, PriorityType, allocation::Selector, keys};
 
+use super::condition::{ANY, Attribute, Condition};
 use crate::totals::Usage;
 
 /// A selector, made ready for matching.
@@ -27,8 +28,52 @@ impl CompiledSelector {
     }
 
     /// Whether it looks for a value in a list, as for a player who is in the match already.
-    pub(super) fn names_a_value(&self) -> bool {
-        self.selector.lists.values().any(|bounds| !bounds.contains_value.is_empty())
+    pub(crate) fn names_a_value(&self) -> bool {
+        self.values().next().is_some()
+    }
+
+    pub(super) fn values(&self) -> impl Iterator<Item = &String> {
+        self.selector.lists.values().map(|bounds| &bounds.contains_value).filter(|value| !value.is_empty())
+    }
+
+    /// The same for all selectors that differ only in which values they look for.
+    pub(super) fn without_values(&self) -> Selector {
+        let mut selector = self.selector.clone();
+        selector.game_server_state = Some(self.state());
+        for bounds in selector.lists.values_mut().filter(|bounds| !bounds.contains_value.is_empty()) {
+            bounds.contains_value = "*".into();
+        }
+        selector
+    }
+
+    /// What it asks for besides its state and its Fleet. Those that are likely to leave the fewest servers come first.
+    pub(super) fn conditions(&self) -> Vec<Condition<'_>> {
+        let Selector { match_labels, match_expressions, counters, lists, .. } = &self.selector;
+        let mut conditions = Vec::new();
+        for (key, bounds) in lists.iter().filter(|(_, bounds)| !bounds.contains_value.is_empty()) {
+            conditions.push(Condition::one_of(Attribute::ListValue, key, slice::from_ref(&bounds.contains_value)));
+        }
+        for (key, value) in match_labels.iter().filter(|(key, _)| *key != keys::FLEET) {
+            conditions.push(Condition::one_of(Attribute::Label, key, slice::from_ref(value)));
+        }
+        conditions.extend(match_expressions.iter().filter_map(|it| match it.operator.as_str() {
+            "In" => Some(Condition::one_of(Attribute::Label, &it.key, it.values.as_deref()?)),
+            "Exists" => Some(Condition::within(Attribute::Label, &it.key, ANY)),
+            "DoesNotExist" => Some(Condition::within(Attribute::MissingLabel, &it.key, ANY)),
+            _ => None,
+        }));
+        for (key, bounds) in counters {
+            if (bounds.min_count, bounds.max_count) != (0, 0) {
+                conditions.push(Condition::within(Attribute::Count, key, range(bounds.min_count, bounds.max_count)));
+            }
+            let free = range(bounds.min_available, bounds.max_available);
+            conditions.push(Condition::within(Attribute::Free(PriorityType::Counter), key, free));
+        }
+        for (key, bounds) in lists {
+            let free = range(bounds.min_available, bounds.max_available);
+            conditions.push(Condition::within(Attribute::Free(PriorityType::List), key, free));
+        }
+        conditions
     }
 
     pub(super) fn asks_for_room(&self) -> bool {
@@ -55,14 +100,14 @@ impl CompiledSelector {
         let Some(status) = server.status.as_ref().filter(|_| server.state() == self.state()) else { return false };
         let counters_fit = self.selector.counters.iter().all(|(key, bounds)| {
             status.counters.get(key).map(Usage::from).is_some_and(|usage| {
-                is_within(usage.count, bounds.min_count, bounds.max_count)
-                    && is_within(usage.free(), bounds.min_available, bounds.max_available)
+                range(bounds.min_count, bounds.max_count).contains(&usage.count)
+                    && range(bounds.min_available, bounds.max_available).contains(&usage.free())
             })
         });
         let lists_fit = || {
             self.selector.lists.iter().all(|(key, bounds)| {
                 status.lists.get(key).is_some_and(|list| {
-                    is_within(Usage::from(list).free(), bounds.min_available, bounds.max_available)
+                    range(bounds.min_available, bounds.max_available).contains(&Usage::from(list).free())
                         && (bounds.contains_value.is_empty() || list.values.contains(&bounds.contains_value))
                 })
             })
@@ -72,8 +117,8 @@ impl CompiledSelector {
 }
 
 /// A maximum of 0 is no bound.
-fn is_within(value: i64, min: i64, max: i64) -> bool {
-    value >= min && (max == 0 || value <= max)
+fn range(min: i64, max: i64) -> RangeInclusive<i64> {
+    min..=if max == 0 { i64::MAX } else { max }
 }
 
 #[cfg(test)]

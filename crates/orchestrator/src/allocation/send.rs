@@ -18,7 +18,7 @@ const SDK_TURN_POLL: Duration = Duration::from_millis(10);
 const BACKOFF: Backoff = Backoff { base: Duration::from_millis(50), max: Duration::from_secs(2) };
 
 pub(super) async fn send(client: &Client, write: &Write) -> WriteResult {
-    let error = match timeout(WRITE_TIMEOUT, client.edit(&write.seen_part(), |server| write.allocate(server))).await {
+    let error = match timeout(WRITE_TIMEOUT, client.patch(&*write.seen, write.patch())).await {
         Ok(Ok(mut written)) => {
             // The scheduler keeps this version, and all servers of a set share one copy of their template.
             written.spec.template = write.seen.spec.template.clone();

@@ -8,6 +8,7 @@ use regatta_runtime::{Key, version_of};
 use tokio::time::Instant;
 
 use super::{
+    difference::difference,
     idempotency::{self, IdempotencyKey},
     party::seated_in,
 };
@@ -18,7 +19,7 @@ pub(super) struct ServerCache {
     servers: HashMap<Key, Arc<GameServer>>,
     /// When each server last came in such a reply.
     replied_at: HashMap<Key, Instant>,
-    /// An id has one server, unless a former leader's write landed late.
+    /// A server for each entry of an id. They are the same, unless a former leader's write landed late.
     holders: HashMap<String, Vec<Key>>,
     /// Each player with a room in which that player has a seat.
     seats: BTreeSet<(String, Key)>,
@@ -104,30 +105,51 @@ impl ServerCache {
         self.reindex_seats(key, old.map_or(&[], seated_in), new.map_or(&[], seated_in));
     }
 
-    /// Players leave from anywhere and join at the end, so one pass finds who has done either.
     fn reindex_seats(&mut self, key: &Key, old: &[String], new: &[String]) {
-        let mut joined = new.iter().peekable();
-        for player in old {
-            if joined.next_if_eq(&player).is_none() {
-                self.seats.remove(&(player.clone(), key.clone()));
-            }
+        let (left, joined) = difference(old, new);
+        for player in left {
+            self.seats.remove(&(player.clone(), key.clone()));
         }
         self.seats.extend(joined.map(|player| (player.clone(), key.clone())));
     }
 
     fn reindex_ids(&mut self, key: &Key, old: Option<&GameServer>, new: Option<&GameServer>) {
-        if old.map_or("", idempotency::text) == new.map_or("", idempotency::text) {
+        let [old, new] = [old, new].map(|server| server.map_or("", idempotency::text));
+        if old == new {
             return;
         }
-        for IdempotencyKey { id, .. } in old.into_iter().flat_map(idempotency::of) {
+        let (forgotten, added) = difference(old.split(' '), new.split(' '));
+        for (_, IdempotencyKey { id, .. }) in forgotten.into_iter().filter_map(idempotency::parse) {
             let Some(holders) = self.holders.get_mut(id) else { continue };
-            holders.retain(|holder| holder != key);
+            if let Some(place) = holders.iter().position(|holder| holder == key) {
+                holders.swap_remove(place);
+            }
             if holders.is_empty() {
                 self.holders.remove(id);
             }
         }
-        for IdempotencyKey { id, .. } in new.into_iter().flat_map(idempotency::of) {
+        for (_, IdempotencyKey { id, .. }) in added.filter_map(idempotency::parse) {
             self.holders.entry(id.to_owned()).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_api::{GameServerState::Allocated, keys};
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{changed, server_on};
+
+    #[test]
+    fn an_id_that_is_stored_twice_is_held_until_both_entries_have_gone() {
+        let (mut cache, key) = (ServerCache::default(), Key::new("ns", "a"));
+        let is_held = ["1:x:r 2:y:r 3:x:r", "2:y:r 3:x:r", "2:y:r"].map(|receipts| {
+            let metadata = json!({"metadata": {"annotations": {keys::RECEIPTS: receipts}}});
+            cache.replace(&key, changed(&server_on("n", "a", Allocated), metadata));
+            cache.holders.contains_key("x")
+        });
+        assert_eq!(is_held, [true, true, false]);
     }
 }

@@ -6,8 +6,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::{ResourceExt, core::ObjectMeta};
+use kube::ResourceExt;
 use regatta_api::{GameServer, keys};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
 
 use super::{idempotency, request::AllocationRequest, response::AllocationResponse};
 use crate::options::AllocationOptions;
@@ -28,20 +30,21 @@ pub(crate) struct Write {
 }
 
 impl Write {
-    /// The part of `seen` that the write can change. An edit encodes its object twice, which for a whole server would
-    /// add a seventh to the cost of an allocation.
-    pub(super) fn seen_part(&self) -> GameServer {
-        let ObjectMeta { name, namespace, resource_version, .. } = &self.seen.metadata;
-        let mut part = GameServer::default();
-        part.metadata.name.clone_from(name);
-        part.metadata.namespace.clone_from(namespace);
-        part.metadata.resource_version.clone_from(resource_version);
-        copy_allocated_fields(&self.seen, &mut part);
-        part
-    }
-
-    pub(super) fn allocate(&self, server: &mut GameServer) {
-        copy_allocated_fields(&self.allocated, server);
+    /// The merge patch from `seen`. It has only the entries that change, since a server may have long lists.
+    pub(super) fn patch(&self) -> Value {
+        let (seen, allocated) = (&*self.seen, &self.allocated);
+        let mut patch = Value::Null;
+        let mut put = |part: &str, field: &str, changes: Option<Value>| {
+            changes.into_iter().for_each(|changes| patch[part][field] = changes);
+        };
+        put("metadata", "labels", changes(seen.labels(), allocated.labels()));
+        put("metadata", "annotations", changes(seen.annotations(), allocated.annotations()));
+        if let Some((old, new)) = seen.status.as_ref().zip(allocated.status.as_ref()) {
+            put("status", "state", (old.state != new.state).then(|| json!(new.state)));
+            put("status", "counters", changes(&old.counters, &new.counters));
+            put("status", "lists", changes(&old.lists, &new.lists));
+        }
+        patch
     }
 
     /// Changes little but the version. Once that is stored, the write itself never can be.
@@ -50,16 +53,12 @@ impl Write {
     }
 }
 
-/// Copies all that an allocation can change.
-fn copy_allocated_fields(from: &GameServer, to: &mut GameServer) {
-    to.metadata.labels.clone_from(&from.metadata.labels);
-    to.metadata.annotations.clone_from(&from.metadata.annotations);
-    if let Some(from) = &from.status {
-        let status = to.status.get_or_insert_default();
-        status.state = from.state;
-        status.counters.clone_from(&from.counters);
-        status.lists.clone_from(&from.lists);
-    }
+/// A merge patch for a map, unless it is the same.
+fn changes<V: PartialEq + Serialize>(old: &BTreeMap<String, V>, new: &BTreeMap<String, V>) -> Option<Value> {
+    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(*value));
+    let changes: Map<_, _> = removed.chain(changed.map(|(key, value)| (key.clone(), json!(value)))).collect();
+    (!changes.is_empty()).then_some(Value::Object(changes))
 }
 
 /// What became of a write.
@@ -162,4 +161,38 @@ fn apply(request: &AllocationRequest, server: &mut GameServer, now: Timestamp) -
     let skipped = request.apply_to(server, now);
     let tickets = request.party_on(server).map(|party| party.tickets_in(server));
     AllocationResponse::with_server(server, skipped).with_tickets(tickets)
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_api::GameServerState::Ready;
+
+    use super::*;
+    use crate::fixtures::{at, changed, request, server_on};
+
+    impl Write {
+        /// Does what the API does with the patch.
+        pub(crate) fn allocate(&self, server: &mut GameServer) {
+            server.metadata.labels.clone_from(&self.allocated.metadata.labels);
+            server.metadata.annotations.clone_from(&self.allocated.metadata.annotations);
+            server.status.clone_from(&self.allocated.status);
+        }
+    }
+
+    #[test]
+    fn the_patch_makes_the_allocated_server_and_has_nothing_that_stays() {
+        let metadata = json!({"labels": {"stays": ""}, "annotations": {"stays": "", keys::RECEIPTS: "1:old:id"}});
+        let status = json!({"counters": {"stays": {}, "a": {}}, "lists": {"stays": {}, "b": {"values": ["ann"]}}});
+        let seen = changed(&server_on("n", "a", Ready), json!({"metadata": metadata, "status": status}));
+        let request = request(json!({
+            "metadata": {"labels": {"map": "dust"}},
+            "counters": {"a": {"action": "Increment", "amount": 1}},
+            "lists": {"b": {"addValues": ["bob"], "deleteValues": ["ann"]}},
+        }));
+
+        let (write, _) = build(seen.clone(), &[&request], WriteId { process: 1, sequence: 0 }, at(0), true);
+
+        assert_eq!(*changed(&seen, write.patch()), write.allocated);
+        assert!(!write.patch().to_string().contains("stays"));
+    }
 }

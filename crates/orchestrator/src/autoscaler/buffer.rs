@@ -54,6 +54,11 @@ pub(crate) fn decide(buffer: &Buffer, counts: Counts, for_goal: u64) -> Result<R
     Ok(Recommendation::scale(replicas, bound))
 }
 
+/// With so many wanted servers the Fleet is past its maximum, and more change nothing.
+pub(super) fn most_wanted(buffer: &Buffer, counts: Counts) -> usize {
+    (usize::try_from(buffer.max_replicas).unwrap_or(0) + 1).saturating_sub(counts.allocated)
+}
+
 /// How much to keep free beside what is `used`. A percentage is a share of both together.
 pub(super) fn spare(size: &Amount, used: i128) -> Result<i128, String> {
     match (size, size.percent()) {

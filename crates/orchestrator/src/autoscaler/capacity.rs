@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use regatta_api::{Amount, GameServer, GameServerState, PriorityType, autoscaler::CapacityBuffer};
+use regatta_api::{Amount, Fleet, GameServer, GameServerState, PriorityType, autoscaler::CapacityBuffer};
 
 use super::{
     buffer::{divide_up, spare},
+    demand::{Demand, MAX_SERVERS_TRIED},
     goal::Unit,
     recommendation::{Bound, Observed, Recommendation},
 };
@@ -59,7 +60,7 @@ pub(super) fn decide(
         if is_in_use && observed.demand.is_closed(server) { Usage { capacity: usage.count, ..usage } } else { usage }
     };
     let sums = |server: &GameServer| FleetCapacity::of_server(usage(server), party_size);
-    let servers = with_demand_met(observed, buffer.max_capacity / fresh.capacity.max(1));
+    let servers = with_demand_met(observed, most_servers(buffer, fresh));
     let total = servers.iter().fold(FleetCapacity::default(), |total, server| total.with(1, sums(server)));
     let allocated = servers.iter().filter(|server| server.state() == GameServerState::Allocated);
     let used: i128 = allocated.map(|server| i128::from(usage(server).count)).sum();
@@ -115,15 +116,32 @@ pub(super) fn decide(
     })
 }
 
+fn most_servers(buffer: &CapacityBuffer, fresh: Usage) -> usize {
+    usize::try_from(buffer.max_capacity / fresh.capacity.max(1)).unwrap_or(0)
+}
+
+/// The wanted servers that [`with_demand_met`] may take, and as many more as it takes until no request can join those.
+pub(super) fn most_wanted(kind: PriorityType, buffer: &CapacityBuffer, fleet: &Fleet, demand: &Demand) -> usize {
+    let fresh = Usage::at_start(&fleet.spec.template.spec, kind, &buffer.key).unwrap_or_default();
+    let starting = staying(demand).filter(|server| server.state().is_before_ready()).count();
+    match starting + most_servers(buffer, fresh).saturating_sub(staying(demand).count()) {
+        0 => 0,
+        taken => taken.saturating_add(MAX_SERVERS_TRIED),
+    }
+}
+
+/// A crashed room is about to go, and whether it needs a replacement must not wait for that.
+fn staying(demand: &Demand) -> impl Iterator<Item = &Arc<GameServer>> {
+    demand.servers.iter().filter(|server| !server.is_leaving() && !server.state().is_final())
+}
+
 /// The servers once the waiting requests have theirs: those that are starting first, and then new ones up to `most`.
-fn with_demand_met(observed: &Observed, most: i64) -> Vec<Arc<GameServer>> {
+fn with_demand_met(observed: &Observed, most: usize) -> Vec<Arc<GameServer>> {
     let mut wanted = observed.demand.wanted.iter();
-    // A crashed room is about to go, and whether it needs a replacement must not wait for that.
-    let staying = observed.demand.servers.iter().filter(|server| !server.is_leaving() && !server.state().is_final());
-    let mut servers: Vec<_> = staying
+    let mut servers: Vec<_> = staying(observed.demand)
         .map(|server| if server.state().is_before_ready() { wanted.next().unwrap_or(server) } else { server })
         .collect();
-    servers.extend(wanted.take(usize::try_from(most).unwrap_or(0).saturating_sub(servers.len())));
+    servers.extend(wanted.take(most.saturating_sub(servers.len())));
     servers.into_iter().cloned().collect()
 }
 
@@ -135,10 +153,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{
-        autoscaler::demand::Demand,
-        fixtures::{at, changed, fleet, merged, server_on},
-    };
+    use crate::fixtures::{at, changed, fleet, merged, server_on};
 
     /// A server with a counter and a list of capacity 10, both named `seats`.
     fn seating(state: GameServerState, count: usize) -> Arc<GameServer> {

@@ -39,6 +39,7 @@ use self::{
 };
 use crate::{
     Allocator, Caches, Goal,
+    allocation::DemandChange,
     debounce::{Debounced, Trigger},
     meter::Meter,
     options::{AutoscalerOptions, is_draining},
@@ -52,13 +53,12 @@ const GOAL_INTERVAL: Duration = Duration::from_secs(10);
 /// Until one of a Fleet's servers has turned Ready.
 const ASSUMED_LOAD_SECONDS: f64 = 10.0;
 
-/// `demand_changes` names the namespaces whose waiting requests have changed.
 pub(crate) fn install(
     manager: &mut Manager,
     caches: &Caches,
     allocator: Allocator,
     meter: Meter,
-    demand_changes: mpsc::UnboundedReceiver<String>,
+    demand_changes: mpsc::UnboundedReceiver<DemandChange>,
 ) -> Preview {
     let autoscalers = manager.cache::<FleetAutoscaler>();
     let by_fleet = autoscalers.index(|autoscaler| [fleet_key(autoscaler)]);
@@ -70,9 +70,12 @@ pub(crate) fn install(
         goal_buffers: goal_buffers.clone(),
     };
     let by_namespace = autoscalers.index(FleetAutoscaler::namespace);
-    let in_demand = demand_changes.ready_chunks(1024).flat_map(move |namespaces| {
-        let autoscalers =
-            HashSet::<String>::from_iter(namespaces).into_iter().flat_map(|namespace| by_namespace.get(&namespace));
+    let for_demand = by_fleet.clone();
+    let in_demand = demand_changes.ready_chunks(1024).flat_map(move |changes| {
+        let autoscalers = HashSet::from_iter(changes).into_iter().flat_map(|change| match change {
+            DemandChange::Fleet(fleet) => for_demand.get(&fleet),
+            DemandChange::Namespace(namespace) => by_namespace.get(&namespace),
+        });
         stream::iter(autoscalers.map(|autoscaler| Key::of(&*autoscaler)).collect::<Vec<_>>())
     });
     let (answers, responded) = mpsc::unbounded();
@@ -163,6 +166,12 @@ impl Autoscalers {
     fn trigger_of(&self, key: &Key) -> Trigger {
         let Some(autoscaler) = self.autoscalers.get(key) else { return Trigger::Deleted };
         let status = autoscaler.status.as_ref();
+        // A wake from zero must not wait, and has few servers to read.
+        if status.is_some_and(|status| status.desired_replicas == 0)
+            && self.allocator.is_awaited(&fleet_key(&autoscaler))
+        {
+            return Trigger::Urgent;
+        }
         let servers = status.and_then(|status| status.current_replicas.try_into().ok()).unwrap_or(0);
         Trigger::on(&autoscaler.metadata, status.and_then(|status| status.observed_generation), servers)
     }
@@ -248,14 +257,16 @@ impl Autoscalers {
             });
             asked.borrow_mut().entry(chain_index).or_insert(poller).latest()
         };
+        let now = regatta_determinism::now();
+        let most_wanted = |demand: &Demand| policy::most_wanted(&autoscaler.spec.policy, fleet, demand, now);
         let observed = Observed {
             fleet,
-            demand: &Demand::of(fleet, &self.caches, &self.allocator),
+            demand: &Demand::of(fleet, &self.caches, &self.allocator, most_wanted),
             load: &|node| self.caches.active_by_node.count(node),
             answer: &answer,
             for_goal: &for_goal,
             party_size: options.party_size,
-            now: regatta_determinism::now(),
+            now,
         };
         (policy::decide(&autoscaler.spec.policy, &observed), explanation.take())
     }

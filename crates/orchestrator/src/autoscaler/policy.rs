@@ -2,13 +2,14 @@
 
 use jiff::Timestamp;
 use regatta_api::{
-    FleetAutoscaler, PriorityType,
+    Fleet, FleetAutoscaler, PriorityType,
     autoscaler::{Buffer, CapacityBuffer, ChainEntry, Policy, PolicySettings, PolicyType, Schedule},
 };
 
 use super::{
     buffer::{self, Counts},
     capacity,
+    demand::Demand,
     goal::Unit,
     recommendation::{Observed, Recommendation, Remote},
 };
@@ -51,6 +52,20 @@ pub(crate) fn decide(policy: &Policy, observed: &Observed) -> Decision {
         Leaf::Capacity(kind, buffer) => capacity::decide(kind, buffer, observed).unwrap_or_else(Recommendation::Failed),
         Leaf::Remote(chain_index, remote) => (observed.answer)(chain_index, *remote),
     })
+}
+
+/// How many wanted servers can change what [`decide`] gives at this time.
+pub(super) fn most_wanted(policy: &Policy, fleet: &Fleet, demand: &Demand, now: Timestamp) -> usize {
+    let mut most = 0;
+    choose(policy, now, &mut |leaf| {
+        most = most.max(match leaf {
+            Leaf::Buffer(buffer) => buffer::most_wanted(buffer, Counts::of(demand)),
+            Leaf::Capacity(kind, buffer) => capacity::most_wanted(kind, buffer, fleet, demand),
+            Leaf::Remote(..) => 0,
+        });
+        Recommendation::not_asked()
+    });
+    most
 }
 
 /// The Buffer policy that applies at this time, if one does.
@@ -126,9 +141,45 @@ mod tests {
 
     use super::*;
     use crate::{
-        autoscaler::{demand::Demand, recommendation::Bound},
-        fixtures::{at, fleet, merged, server_on},
+        autoscaler::recommendation::Bound,
+        fixtures::{at, changed, fleet, merged, server_on},
     };
+
+    #[test]
+    fn wanted_servers_past_the_most_change_no_decision() {
+        let seats = json!({"counters": {"seats": {"capacity": 2}}});
+        let fleet: Fleet = merged(json!(fleet("game:1", 1)), json!({"spec": {"template": {"spec": seats}}}));
+        let some = |state, count| vec![changed(&server_on("n", "gs", state), json!({"status": seats})); count];
+        let buffer = json!({"id": "a", "type": "Buffer", "buffer": {"bufferSize": 0, "maxReplicas": 5}});
+        let counter =
+            json!({"id": "b", "type": "Counter", "counter": {"key": "seats", "bufferSize": 1, "maxCapacity": 10}});
+        let broken = json!({"id": "c", "type": "Webhook", "webhook": {}});
+        for policy in [json!({"type": "Chain", "chain": [broken, buffer]}), buffer, counter] {
+            let policy: Policy = serde_json::from_value(policy).unwrap();
+            for (allocated, starting) in [(0, 0), (2, 1), (5, 0), (7, 2)] {
+                let servers = [some(GameServerState::Allocated, allocated), some(GameServerState::Starting, starting)];
+                let demand = |wanted| Demand {
+                    servers: servers.concat(),
+                    wanted: some(GameServerState::Allocated, wanted),
+                    routing: None,
+                };
+                let most = most_wanted(&policy, &fleet, &demand(0), at(0));
+                let [cut, whole] = [most, 200].map(|wanted| {
+                    let observed = Observed {
+                        fleet: &fleet,
+                        demand: &demand(wanted),
+                        load: &|_| 0,
+                        answer: &|_, _| Recommendation::not_asked(),
+                        for_goal: &|_, _| 0,
+                        party_size: None,
+                        now: at(0),
+                    };
+                    decide(&policy, &observed)
+                });
+                assert!(most < 100 && cut == whole, "{most}, {allocated}, {starting}: {cut:?}, not {whole:?}");
+            }
+        }
+    }
 
     /// A webhook's URL says how it answers.
     fn decision(policy: Value, allocated: usize) -> Decision {

@@ -33,15 +33,10 @@ impl Preview {
     pub(crate) fn size_of(&self, fleet: &Fleet) -> Option<i32> {
         let [autoscaler] = &self.by_fleet.get(&Key::of(fleet))[..] else { return None };
         let for_goal = self.goal_buffers.lock().get(&Key::of(&**autoscaler)).copied();
-        let demand = || Demand::of(fleet, &self.caches, &self.allocator);
-        next_size(
-            autoscaler,
-            fleet,
-            for_goal,
-            demand,
-            &|node| self.caches.active_by_node.count(node),
-            regatta_determinism::now(),
-        )
+        let now = regatta_determinism::now();
+        let most_wanted = |demand: &Demand| policy::most_wanted(&autoscaler.spec.policy, fleet, demand, now);
+        let demand = || Demand::of(fleet, &self.caches, &self.allocator, most_wanted);
+        next_size(autoscaler, fleet, for_goal, demand, &|node| self.caches.active_by_node.count(node), now)
     }
 }
 

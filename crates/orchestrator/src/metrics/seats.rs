@@ -24,8 +24,8 @@ impl SeatCounts {
         let mut counts = Self { expired, ..Self::default() };
         if before.get(keys::SEAT_HOLDERS) != after.get(keys::SEAT_HOLDERS) {
             // Seats keep their order and new ones come last, so one pass over both finds each seat's past.
-            let mut earlier = Seat::all(before);
-            for seat in Seat::all(after) {
+            let [mut earlier, later] = Seat::all_from_first_change(before, after);
+            for seat in later {
                 let was = earlier.find(|it| (it.secret, it.player) == (seat.secret, seat.player)).map(|it| it.state);
                 let is_held = seat.state == SeatState::Held;
                 match was {

@@ -19,6 +19,9 @@ const MAX_TEMPLATE: usize = 384 << 10;
 /// A little under etcd's 1.5 MiB, and over the sum of the others.
 const MAX_SERVER: usize = (1536 - 64) << 10;
 
+/// As JSON, of any integer or float.
+const MAX_NUMBER_LEN: usize = 24;
+
 const OWN_ANNOTATIONS: &[&str] = &[
     keys::CAUSE,
     keys::DELETE_WHEN_DRAINED,
@@ -49,17 +52,31 @@ impl DataSize {
     pub(crate) fn of(server: &GameServer) -> Self {
         let counters_and_lists =
             server.status.as_ref().map(|status| (&status.counters, &status.lists, &status.players));
-        let annotations = server.annotations().iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        Self::new(annotations, &(server.labels(), counters_and_lists))
+        Self::new(annotations_of(server), &(server.labels(), counters_and_lists))
+    }
+
+    /// No less than [`Self::of`]. It reads no annotation and no value of a list, so it is cheap for a full room.
+    pub(crate) fn at_most(server: &GameServer) -> Self {
+        let status = server.status.as_ref();
+        let lists = status.into_iter().flat_map(|status| &status.lists).map(|(key, list)| {
+            let values: usize = list.values.iter().map(|value| max_text_len(value)).sum();
+            max_text_len(key) + r#"{"capacity":,"values":[]}"#.len() + MAX_NUMBER_LEN + values
+        });
+        let others = (server.labels(), status.map(|status| (&status.counters, (), &status.players)));
+        Self::measure(annotations_of(server), max_text_len, json_len(&others) + lists.sum::<usize>())
     }
 
     /// Of a server or a template.
     pub(crate) fn of_json(server: &Value) -> Self {
-        let metadata = &server["metadata"];
-        let status = &server["status"];
-        let annotations = metadata["annotations"].as_object().into_iter().flatten();
-        let annotations = annotations.map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()));
-        Self::new(annotations, &(&metadata["labels"], (&status["counters"], &status["lists"], &status["players"])))
+        let [labels, counters, lists, players] = data_in(server);
+        Self::new(annotations_in(server), &(labels, (counters, lists, players)))
+    }
+
+    /// It sees every write, and counts the bytes only of a server that may be near the limit.
+    pub(crate) fn of_json_if_too_large(server: &Value) -> Option<Self> {
+        let others = "[[]]".len() + data_in(server).into_iter().map(max_json_len).sum::<usize>();
+        let may_be_too_large = !Self::measure(annotations_in(server), max_text_len, others).fits();
+        may_be_too_large.then(|| Self::of_json(server)).filter(|size| !size.fits())
     }
 
     /// The most that a request adds.
@@ -80,12 +97,20 @@ impl DataSize {
     }
 
     fn new<'a>(annotations: impl Iterator<Item = (&'a str, &'a str)>, others: &impl Serialize) -> Self {
+        Self::measure(annotations, |text| json_len(&text), json_len(others))
+    }
+
+    fn measure<'a>(
+        annotations: impl Iterator<Item = (&'a str, &'a str)>,
+        text_len: fn(&str) -> usize,
+        others: usize,
+    ) -> Self {
         let size = |(key, value): (&str, &str)| Self {
             annotations: key.len() + value.len(),
-            total: json_len(&key) + json_len(&value),
+            total: text_len(key) + text_len(value),
         };
         let of_users = annotations.filter(|(key, _)| !OWN_ANNOTATIONS.contains(key));
-        of_users.map(size).fold(Self { annotations: 0, total: json_len(others) }, Add::add)
+        of_users.map(size).fold(Self { annotations: 0, total: others }, Add::add)
     }
 
     pub(crate) fn fits(self) -> bool {
@@ -106,6 +131,21 @@ impl Add for DataSize {
     fn add(self, other: Self) -> Self {
         Self { annotations: self.annotations + other.annotations, total: self.total + other.total }
     }
+}
+
+fn annotations_of(server: &GameServer) -> impl Iterator<Item = (&str, &str)> {
+    server.annotations().iter().map(|(key, value)| (key.as_str(), value.as_str()))
+}
+
+fn annotations_in(server: &Value) -> impl Iterator<Item = (&str, &str)> {
+    let annotations = server["metadata"]["annotations"].as_object().into_iter().flatten();
+    annotations.map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()))
+}
+
+/// All that counts, besides the annotations.
+fn data_in(server: &Value) -> [&Value; 4] {
+    let status = &server["status"];
+    [&server["metadata"]["labels"], &status["counters"], &status["lists"], &status["players"]]
 }
 
 /// Like [`DataSize::check`], for a server's spec or a whole template.
@@ -183,6 +223,21 @@ fn is_read_by_controllers(key: &str) -> bool {
     [keys::FLEET, keys::GAME_SERVER_SET, keys::DEV_ADDRESS].contains(&key) || of_end.contains(&key)
 }
 
+/// With its quotes and a separator, if every byte needs an escape like `\u001f`.
+fn max_text_len(text: &str) -> usize {
+    6 * text.len() + 3
+}
+
+/// With a separator.
+fn max_json_len(value: &Value) -> usize {
+    match value {
+        Value::String(text) => max_text_len(text),
+        Value::Array(items) => 3 + items.iter().map(max_json_len).sum::<usize>(),
+        Value::Object(fields) => 3 + fields.iter().map(|(key, it)| max_text_len(key) + max_json_len(it)).sum::<usize>(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => MAX_NUMBER_LEN + 1,
+    }
+}
+
 fn json_len(value: &impl Serialize) -> usize {
     struct Counter(usize);
 
@@ -223,6 +278,17 @@ mod tests {
 
         let annotated = |key: &str, kib| size(json!({"metadata": {"annotations": {key: text(kib)}}})).fits();
         assert_eq!([annotated("a", 215), annotated("a", 216), annotated(keys::RECEIPTS, 216)], [true, false, true]);
+    }
+
+    #[test]
+    fn the_quick_bounds_hold_for_text_that_is_all_escapes() {
+        let escapes = |kib: usize| "\u{1}".repeat(kib << 10);
+        for kib in [0, 85, 86] {
+            let lists = json!({"": {"values": [escapes(kib), ""], "capacity": i64::MIN}});
+            let server = server(json!({"metadata": {"annotations": {"": escapes(kib)}}, "status": {"lists": lists}}));
+            assert!(DataSize::at_most(&server).total >= DataSize::of(&server).total, "{kib}");
+            assert_eq!(DataSize::of_json_if_too_large(&json!(server)).is_some(), kib == 86);
+        }
     }
 
     #[test]

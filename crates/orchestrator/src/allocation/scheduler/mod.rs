@@ -5,6 +5,7 @@
 //! one write in flight. A request is answered when its write is stored. If the server turns out to have changed, its
 //! queue is placed again. A request that cannot be placed yet is *parked*.
 
+mod parked;
 mod placement;
 mod rooms;
 #[cfg(test)]
@@ -12,7 +13,7 @@ mod tests;
 mod writes;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeSet, VecDeque},
     mem,
     sync::Arc,
 };
@@ -23,7 +24,8 @@ use regatta_determinism::{HashMap, HashSet};
 use regatta_runtime::Key;
 use tokio::time::Instant;
 
-use self::placement::Decision;
+pub(crate) use self::parked::WaitQueue;
+use self::{parked::Parked, placement::Decision};
 use super::{
     pool::{Eligibility, Pool},
     request::AllocationRequest,
@@ -64,8 +66,7 @@ pub(crate) struct Scheduler {
     numbers_by_id: BTreeSet<(String, RequestNumber)>,
     /// The request that was last assumed on a seat for each player, while it is pending.
     numbers_by_player: HashMap<String, RequestNumber>,
-    /// Requests that are not assumed. One with a server must be placed again once that server's queue has advanced.
-    parked: BTreeMap<RequestNumber, Option<Key>>,
+    parked: Parked,
     queues: HashMap<Key, WriteQueue>,
     /// The queues that are due for a write.
     due: VecDeque<Key>,
@@ -86,8 +87,15 @@ pub(crate) struct Scheduler {
 #[derive(Default)]
 pub(crate) struct Effects {
     pub(crate) answers: Vec<(RequestNumber, ScheduleResult)>,
-    /// The namespaces in which a request has begun or ceased to wait.
-    pub(super) demand: HashSet<String>,
+    pub(super) demand: HashSet<DemandChange>,
+}
+
+/// A request has begun or ceased to wait, and may take the servers of these Fleets.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) enum DemandChange {
+    Fleet(Key),
+    /// A selector names no Fleet.
+    Namespace(String),
 }
 
 struct PendingRequest {
@@ -129,7 +137,7 @@ impl Scheduler {
             pending: HashMap::default(),
             numbers_by_id: BTreeSet::new(),
             numbers_by_player: HashMap::default(),
-            parked: BTreeMap::new(),
+            parked: Parked::default(),
             queues: HashMap::default(),
             due: VecDeque::new(),
             writes_in_flight: 0,
@@ -165,7 +173,7 @@ impl Scheduler {
         self.pending.insert(number, pending);
 
         self.place(number);
-        if may_wait && self.parked.len() > MAX_WAITING && self.parked.contains_key(&number) {
+        if may_wait && self.parked.len() > MAX_WAITING && self.parked.contains(number) {
             self.answer(number, ScheduleResult::QueueFull);
         }
         self.offer_changed();
@@ -187,13 +195,13 @@ impl Scheduler {
 
     /// Whether a request waits because no server suits it.
     pub(super) fn is_waiting(&self, number: RequestNumber) -> bool {
-        self.parked.contains_key(&number) && self.waits_for_server(&self.pending[&number])
+        self.parked.is_waiting(number)
     }
 
     /// Ends a request's wait. If it is assumed on a server, it stays so.
     pub(crate) fn stop_waiting(&mut self, number: RequestNumber) {
         self.pending.entry(number).and_modify(|pending| pending.may_wait = false);
-        if self.parked.contains_key(&number) {
+        if self.parked.contains(number) {
             self.place(number);
             self.offer_changed();
         }
@@ -224,7 +232,7 @@ impl Scheduler {
         self.is_closed = true;
         self.is_leading = false;
         self.queues.values_mut().for_each(|queue| queue.is_stale = true);
-        self.parked.clone().into_keys().for_each(|number| self.place(number));
+        self.parked.numbers().into_iter().for_each(|number| self.place(number));
         self.offer_changed();
     }
 
@@ -232,20 +240,27 @@ impl Scheduler {
         mem::take(&mut self.effects)
     }
 
-    /// The requests that wait for a server, in order. Those with one id count once.
-    pub(super) fn waiting(&self) -> impl Iterator<Item = &Arc<AllocationRequest>> {
-        let waiting = self.parked.keys().map(|number| &self.pending[number]).filter(|it| self.waits_for_server(it));
-        let mut ids = HashSet::default();
-        waiting
-            .map(|pending| &pending.request)
-            .filter(move |request| request.id_digest().is_none_or(|id| ids.insert(id)))
+    /// How many requests wait for a server, by a request that asks for the same as they do. Those with one id count once.
+    pub(super) fn count_waiting(&self) -> Vec<(Arc<AllocationRequest>, usize)> {
+        self.parked.waiting_groups().map(|group| (group.sample().clone(), group.count_waiting())).collect()
     }
 
-    /// For a parked request. It does not if another with its id or its player has a server already.
-    fn waits_for_server(&self, PendingRequest { request, may_wait, .. }: &PendingRequest) -> bool {
-        *may_wait
-            && self.duplicates(request).all(|duplicate| duplicate.assumed_on.is_none())
-            && self.queue_with_same_player(request).is_none()
+    /// Whether a request that names this Fleet waits for a server.
+    pub(super) fn is_awaited(&self, fleet: &Key) -> bool {
+        self.parked.waiting_groups().map(|group| group.sample()).any(|request| {
+            Some(request.namespace()) == fleet.namespace()
+                && request.selectors_of_new_servers().any(|it| it.fleet().is_some_and(|name| name == fleet.name()))
+        })
+    }
+
+    /// The requests that wait for a server, but for those that name only other Fleets.
+    pub(super) fn waiting_for(&self, fleet: &Key) -> Vec<WaitQueue> {
+        let may_take = |request: &AllocationRequest| {
+            Some(request.namespace()) == fleet.namespace()
+                && request.selectors.iter().any(|it| it.fleet().is_none_or(|name| name == fleet.name()))
+        };
+        let groups = self.parked.waiting_groups().filter(|group| may_take(group.sample()));
+        groups.map(|group| group.waiting().clone()).collect()
     }
 
     /// A cached server as it will be once the assumed requests are written.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 use regatta_api::{GameServer, GameServerState};
 use regatta_runtime::Key;
 
-use super::{PendingRequest, RequestNumber, ScheduleResult, Scheduler, rooms::Seating};
+use super::{DemandChange, PendingRequest, RequestNumber, ScheduleResult, Scheduler, rooms::Seating};
 use crate::allocation::{pool::Eligibility, request::AllocationRequest, response::AllocationResponse};
 
 pub(super) enum Decision<'a> {
@@ -135,20 +135,30 @@ impl Scheduler {
             self.due.push_back(key.clone());
         }
         self.queues.entry(key.clone()).or_default().queued.push(number);
-        // A duplicate that is parked must wait for this queue from now on.
-        for (_, duplicate) in with_id_of(request).into_iter().flat_map(|range| self.numbers_by_id.range(range)) {
-            self.parked.entry(*duplicate).and_modify(|queue| *queue = Some(key.clone()));
-        }
+        self.hold_up_others(request, &key);
         self.changed.insert(key);
     }
 
+    /// The parked requests with the same id or one of the same players must wait for this queue from now on.
+    fn hold_up_others(&mut self, request: &AllocationRequest, key: &Key) {
+        let duplicates = with_id_of(request).into_iter().flat_map(|range| self.numbers_by_id.range(range));
+        let duplicates = duplicates.map(|(_, number)| *number).filter(|number| self.parked.contains(*number));
+        let naming: BTreeSet<_> = request.players().flat_map(|player| self.parked.naming(player)).collect();
+        let shares_player = |number: &RequestNumber| {
+            self.queue_with_same_player(&self.pending[number].request).is_some_and(|queue| queue == *key)
+        };
+        let others: Vec<_> = duplicates.chain(naming.into_iter().filter(shares_player)).collect();
+        others.into_iter().for_each(|number| self.park(number, Some(key.clone())));
+    }
+
     fn park(&mut self, number: RequestNumber, behind_queue: Option<Key>) {
-        self.parked.insert(number, behind_queue);
-        self.note_demand(number);
+        if self.parked.insert(number, &self.pending[&number].request, behind_queue) {
+            self.note_demand(number);
+        }
     }
 
     fn unpark(&mut self, number: RequestNumber) {
-        if self.parked.remove(&number).is_some() {
+        if self.parked.remove(number) {
             self.note_demand(number);
         }
     }
@@ -156,7 +166,10 @@ impl Scheduler {
     fn note_demand(&mut self, number: RequestNumber) {
         let request = &self.pending[&number].request;
         if !request.wait().is_zero() {
-            self.effects.demand.insert(request.namespace().to_owned());
+            self.effects.demand.extend(request.selectors.iter().map(|selector| match selector.fleet() {
+                Some(name) => DemandChange::Fleet(Key::new(request.namespace(), name)),
+                None => DemandChange::Namespace(request.namespace().into()),
+            }));
         }
     }
 
@@ -196,8 +209,7 @@ impl Scheduler {
     }
 
     pub(super) fn queue_advanced(&mut self, key: &Key, mut displaced: Vec<RequestNumber>) {
-        let held_up = self.parked.iter().filter(|(_, queue)| queue.as_ref() == Some(key));
-        displaced.extend(held_up.map(|(number, _)| number));
+        displaced.extend(self.parked.behind(key));
         self.offer(key, displaced.into_iter().collect());
         self.offer_changed();
     }
@@ -217,11 +229,12 @@ impl Scheduler {
             })
         };
         let mut numbers = displaced.clone();
-        if self.pool.get(key).is_some() {
-            numbers.extend(self.parked.keys().filter(|number| suits(self, **number)));
-        }
-        for number in numbers {
-            if displaced.contains(&number) || suits(self, number) {
+        numbers.extend(self.pool.get(key).into_iter().flat_map(|server| self.parked.first_in_line_for(server)));
+        while let Some(number) = numbers.pop_first() {
+            let is_suited = suits(self, number);
+            // Once the server is taken or full, the rest of a group is not looked at.
+            numbers.extend(self.parked.next_in_group(number).filter(|_| is_suited));
+            if is_suited || displaced.contains(&number) {
                 self.place(number);
             }
         }

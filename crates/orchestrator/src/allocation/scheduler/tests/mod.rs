@@ -1,4 +1,5 @@
 mod rooms;
+mod waiting;
 
 use GameServerState::{Allocated, Ready};
 use regatta_api::{GameServerState, keys};
@@ -45,6 +46,10 @@ fn written(write: &Write) -> Arc<GameServer> {
 
 fn land(scheduler: &mut Scheduler, write: &Write) {
     assert!(scheduler.finish(&Key::of(&*write.seen), WriteResult::Written(written(write)), Instant::now()));
+}
+
+fn count_waiting(scheduler: &Scheduler) -> usize {
+    scheduler.count_waiting().iter().map(|(_, count)| count).sum()
 }
 
 /// Lands writes until there are none, and counts them.
@@ -127,7 +132,7 @@ fn a_server_that_refuses_every_write_is_passed_over() {
 fn the_surplus_of_a_burst_waits_on_the_last_write_and_is_then_refused() {
     let mut scheduler = scheduler_with(&["a", "b", "c"]);
     (0..5).for_each(|_| _ = submit(&mut scheduler, json!({})));
-    assert_eq!(Vec::from_iter(scheduler.parked.values().flatten().map(Key::name)), ["c", "c"]);
+    assert_eq!(scheduler.parked.behind(&Key::new("ns", "c")).count(), 2);
     land_all(&mut scheduler);
     assert_eq!(answers(&mut scheduler), ["a0", "b0", "c0", "NoMatch", "NoMatch"]);
 }
@@ -175,7 +180,7 @@ fn requests_wait_in_order_of_arrival_but_not_those_that_have_left_or_given_up() 
     let [_, left, gave_up, ..] = [(); 5].map(|()| submit(&mut scheduler, annotated(json!({keys::WAIT: "9s"}))));
     scheduler.cancel(left);
     scheduler.stop_waiting(gave_up);
-    assert_eq!(scheduler.waiting().count(), 3);
+    assert_eq!(count_waiting(&scheduler), 3);
 
     for name in ["z", "y"] {
         scheduler.observe(seating(name, Ready));

@@ -1,5 +1,7 @@
 //! Requests for named seats.
 
+use std::collections::BTreeMap;
+
 use kube::ResourceExt;
 use regatta_model::seats::Seat;
 
@@ -110,7 +112,7 @@ fn requests_that_wait_for_one_player_get_one_seat() {
     let waiting = || party_with("a", json!({"selectors": [{}], "metadata": {"annotations": {keys::WAIT: "9s"}}}));
     assert!(outcomes(&mut scheduler, [waiting(), waiting()]).is_empty());
     scheduler.observe(room("x1"));
-    assert_eq!(scheduler.waiting().count(), 0);
+    assert_eq!(count_waiting(&scheduler), 0);
     assert_eq!(outcomes(&mut scheduler, []), ["x1 a"; 2]);
 }
 
