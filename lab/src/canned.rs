@@ -47,6 +47,10 @@ async fn answer(kinds: &[Kind], request: Request<Body>) -> anyhow::Result<(Statu
     let (head, body) = request.into_parts();
     let kind = kinds.iter().find(|kind| head.uri.path().split('/').any(|part| part == kind.plural));
     let answer = match (head.method, kind) {
+        // Without an answer to its probe, the allocator would pause as for an outage.
+        (Method::GET, Some(kind)) if !head.uri.path().ends_with(kind.plural) => {
+            return Ok((StatusCode::NOT_FOUND, Some(json!({"status": "Failure", "reason": "NotFound", "code": 404}))));
+        }
         (Method::GET, kind) => {
             let token = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("continue="));
             let first = token.map_or(Ok(0), str::parse)?;
