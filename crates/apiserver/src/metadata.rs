@@ -17,14 +17,8 @@ pub(crate) const FOREGROUND_DELETION: &str = "foregroundDeletion";
 pub(crate) const MANAGED_FIELDS: &str = "metadata.managedFields";
 
 /// The fields that only the server writes.
-const SYSTEM_FIELDS: [&str; 6] = [
-    "metadata.uid",
-    "metadata.resourceVersion",
-    "metadata.generation",
-    "metadata.creationTimestamp",
-    "metadata.deletionTimestamp",
-    "metadata.deletionGracePeriodSeconds",
-];
+const SYSTEM_FIELDS: [&str; 6] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"];
 
 pub(crate) fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
@@ -60,8 +54,9 @@ pub(crate) fn fill_system_fields(object: &mut Value, now: Timestamp) {
 
 /// Restores the fields that a writer may not change.
 pub(crate) fn keep_system_fields(object: &mut Value, old: &Value) {
+    let (metadata, old) = (&mut object["metadata"], &old["metadata"]);
     for field in SYSTEM_FIELDS {
-        json::copy(old, field, object);
+        json::copy(old, field, metadata);
     }
 }
 

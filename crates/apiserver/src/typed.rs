@@ -10,8 +10,6 @@ use crate::{
     json::{entries, items},
 };
 
-const LARGE_METADATA: [&str; 5] = ["annotations", "finalizers", "labels", "managedFields", "ownerReferences"];
-
 /// Replaces `value` with what `K` makes of it, and returns the fields that `K` does not know.
 pub(crate) fn decode<K: Serialize + DeserializeOwned>(value: &mut Value) -> Result<Vec<String>, String> {
     let typed: K = serde_path_to_error::deserialize(&*value).map_err(|error| error.to_string())?;
@@ -28,30 +26,32 @@ pub(crate) fn decode_metadata(object: &mut Value) -> Result<Vec<String>, String>
     Ok(unknown.iter().map(|path| format!("metadata.{path}")).collect())
 }
 
-/// Calls `decode` without the parts that `old` has too. Those have been through it, and are most of an object.
+/// Calls `decode` without the parts that it would leave as they are, which in an update are most of the object.
 pub(crate) fn decode_changes(
     object: &mut Value,
     old: &Value,
     decode: fn(&mut Value) -> Result<Vec<String>, String>,
 ) -> Result<Vec<String>, String> {
-    let parts = take_unchanged(Some(object), old, &["spec", "status"]);
-    let metadata = take_unchanged(object.get_mut("metadata"), &old["metadata"], &LARGE_METADATA);
+    let parts = ["metadata", "spec", "status"].map(|name| {
+        let is_decoded = is_decoded(name, object.get(name)?, old.get(name)?);
+        Some((name, object.as_object_mut().filter(|_| is_decoded)?.remove(name)?))
+    });
     let unknown = decode(object)?;
-    for (name, part) in parts {
+    for (name, part) in parts.into_iter().flatten() {
         object[name] = part;
-    }
-    for (name, part) in metadata {
-        object["metadata"][name] = part;
     }
     Ok(unknown)
 }
 
-fn take_unchanged(value: Option<&mut Value>, old: &Value, names: &[&'static str]) -> Vec<(&'static str, Value)> {
-    let Some(Value::Object(fields)) = value else { return Vec::new() };
-    let take = |&name: &&'static str| {
-        (fields.get(name)? == old.get(name)?).then(|| fields.remove(name))?.map(|part| (name, part))
-    };
-    names.iter().filter_map(take).collect()
+/// What is stored has been decoded, and labels and annotations need only be text.
+fn is_decoded(name: &str, value: &Value, stored: &Value) -> bool {
+    match (name, value) {
+        ("metadata", Value::Object(fields)) => fields.iter().all(|(name, value)| match (name.as_str(), value) {
+            ("labels" | "annotations", Value::Object(texts)) => texts.values().all(Value::is_string),
+            _ => stored.get(name) == Some(value),
+        }),
+        _ => value == stored,
+    }
 }
 
 pub(crate) fn publish<K: JsonSchema>(generator: &mut SchemaGenerator) -> String {

@@ -150,7 +150,8 @@ fn with_status_of(mut sent: Value, old: &Value, resource: &Resource) -> Value {
 }
 
 fn differs_beyond_metadata(a: &Value, b: &Value) -> bool {
-    entries(a).chain(entries(b)).any(|(field, _)| field != "metadata" && a.get(field) != b.get(field))
+    let [a, b] = [a, b].map(|object| entries(object).filter(|(field, _)| *field != "metadata"));
+    a.ne(b)
 }
 
 fn names_a_version(edit: &Edit) -> bool {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use serde::Deserialize;
+use serde::{Deserialize, de};
 use serde_json::Value;
 
 use crate::{
@@ -73,12 +73,14 @@ impl Object {
         struct Head {
             metadata: Meta,
         }
-        let Head { metadata: meta } = serde_json::from_slice(&json)?;
+        let Head { metadata: meta } = serde_json::from_str(str::from_utf8(&json).map_err(de::Error::custom)?)?;
         Ok(Self { key, version, meta, json: json.into() })
     }
 
     pub(crate) fn value(&self) -> Value {
-        serde_json::from_slice(&self.json).expect("both constructors start from valid JSON")
+        // As text, it is checked once and not string by string.
+        let value = str::from_utf8(&self.json).ok().and_then(|text| serde_json::from_str(text).ok());
+        value.expect("both constructors start from valid JSON")
     }
 
     /// Whether its `apiVersion` is that of this version of a named group.
