@@ -1,17 +1,25 @@
 //! The settings of a server, and of a client.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use anyhow::Context;
-use rustls::{ClientConfig, ServerConfig, pki_types::CertificateDer};
+use rustls::{
+    ClientConfig, NamedGroup, ServerConfig,
+    pki_types::CertificateDer,
+    server::{Acceptor, WebPkiClientVerifier, danger::ClientCertVerifier},
+};
 use tokio::{net::TcpStream, sync::watch};
-use tokio_rustls::{Accept, TlsAcceptor, TlsConnector};
+use tokio_rustls::{LazyConfigAcceptor, TlsConnector, server::TlsStream};
 
 use crate::{
     optional::OptionalTrust,
     pem::{Pair, common_name},
     trust::{Trust, provider},
 };
+
+/// rustls picks P-384 whenever a client lists it, whatever our order. Clients list it but send a key for one of these, so that
+/// would cost another round trip and a far slower exchange. Each call of a webhook has a handshake.
+const FAST_GROUPS: [NamedGroup; 2] = [NamedGroup::X25519, NamedGroup::secp256r1];
 
 /// A port's latest settings. `None` until there is a certificate to serve.
 pub type Current = watch::Receiver<Option<ServerTls>>;
@@ -28,32 +36,44 @@ pub enum ClientAuth {
 
 #[derive(Clone)]
 pub struct ServerTls {
-    acceptor: TlsAcceptor,
+    with_fast_groups: Arc<ServerConfig>,
+    with_all_groups: Arc<ServerConfig>,
     required_trust: Option<Arc<Trust>>,
     optional_trust: Option<Arc<OptionalTrust>>,
 }
 
 impl ServerTls {
     pub fn new(pair: &Pair, client_auth: ClientAuth) -> anyhow::Result<Self> {
-        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let (mut required_trust, mut optional_trust) = (None, None);
-        let builder = match client_auth {
-            ClientAuth::None => builder.with_no_client_auth(),
+        let verifier: Arc<dyn ClientCertVerifier> = match client_auth {
+            ClientAuth::None => WebPkiClientVerifier::no_client_auth(),
             ClientAuth::Optional(certificates) => {
                 let trust = Arc::new(OptionalTrust::new(certificates)?);
                 optional_trust = Some(trust.clone());
-                builder.with_client_cert_verifier(trust)
+                trust
             }
             ClientAuth::Required(certificates) => {
                 let trust = Arc::new(Trust::new(certificates));
                 required_trust = Some(trust.clone());
-                builder.with_client_cert_verifier(trust)
+                trust
             }
         };
-        let (chain, key) = pair.parse()?;
-        let mut config = builder.with_single_cert(chain, key).context("cannot use tls.crt with tls.key")?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Self { acceptor: Arc::new(config).into(), required_trust, optional_trust })
+        let config = |provider| {
+            let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+            let builder = builder.with_client_cert_verifier(verifier.clone());
+            let (chain, key) = pair.parse()?;
+            let mut config = builder.with_single_cert(chain, key).context("cannot use tls.crt with tls.key")?;
+            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            anyhow::Ok(Arc::new(config))
+        };
+        let mut fast = provider();
+        Arc::make_mut(&mut fast).kx_groups.retain(|group| FAST_GROUPS.contains(&group.name()));
+        Ok(Self {
+            with_fast_groups: config(fast)?,
+            with_all_groups: config(provider())?,
+            required_trust,
+            optional_trust,
+        })
     }
 
     /// For a port whose certificate never changes.
@@ -61,8 +81,12 @@ impl ServerTls {
         watch::Sender::new(Some(self)).subscribe()
     }
 
-    pub fn accept(&self, stream: TcpStream) -> Accept<TcpStream> {
-        self.acceptor.accept(stream)
+    pub async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let handshake = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+        let offered = handshake.client_hello().named_groups().unwrap_or_default();
+        let has_fast_group = offered.iter().any(|group| FAST_GROUPS.contains(group));
+        let config = if has_fast_group { &self.with_fast_groups } else { &self.with_all_groups };
+        handshake.into_stream(config.clone()).await
     }
 
     pub fn requires_client_certificate(&self) -> bool {
@@ -97,4 +121,38 @@ pub fn connector(pair: Option<&Pair>, server_roots: Vec<CertificateDer<'static>>
     let mut config = client_config(pair, server_roots)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use NamedGroup::{X25519, secp256r1, secp384r1};
+    use rustls::HandshakeKind;
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::{Authority, certificates_in, roots};
+
+    #[tokio::test]
+    async fn a_handshake_takes_the_group_that_the_client_sent_a_key_for() {
+        let authority = Authority::for_allocator(Authority::generate_key().unwrap().as_bytes()).unwrap();
+        let server = ServerTls::new(&authority.issue_server(&["api.test".into()]).unwrap(), ClientAuth::None).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+
+        for offered in [&[X25519, secp256r1, secp384r1][..], &[secp256r1, secp384r1], &[secp384r1]] {
+            let mut provider = provider();
+            Arc::make_mut(&mut provider).kx_groups.retain(|group| offered.contains(&group.name()));
+            let client = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+            let client = client.with_root_certificates(roots(certificates_in(authority.certificate().as_bytes())));
+            let client = TlsConnector::from(Arc::new(client.with_no_client_auth()));
+            let outgoing = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let (incoming, _) = listener.accept().await.unwrap();
+
+            let connecting = client.connect("api.test".try_into().unwrap(), outgoing);
+            let (accepted, _client) = tokio::try_join!(server.accept(incoming), connecting).unwrap();
+
+            let (_, connection) = accepted.get_ref();
+            let group = connection.negotiated_key_exchange_group().unwrap().name();
+            assert_eq!((group, connection.handshake_kind()), (offered[0], Some(HandshakeKind::Full)));
+        }
+    }
 }
