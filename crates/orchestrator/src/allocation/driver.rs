@@ -224,7 +224,7 @@ impl Driver {
         self.write_ended.notify_waiters();
         if has_landed {
             sleep(STATUS_DELAY).await;
-            self.client.record(&*write.seen, Event::normal(GameServerState::Allocated, "Allocated"));
+            self.client.record(&*write.seen, Event::routine(GameServerState::Allocated, "Allocated"));
             for skipped in write.skipped {
                 self.client.record(&*write.seen, Event::warning("ActionSkipped", skipped));
             }

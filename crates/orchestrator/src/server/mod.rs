@@ -246,7 +246,7 @@ async fn end(client: &Client, server: &GameServer, termination: Termination) -> 
     let state = termination.state();
     let Termination { reason, cause } = termination;
     let reason = if reason.is_normal() { ending::reason_to_leave(server.state()) } else { reason };
-    let event = if reason.is_normal() { Event::normal(state, &cause) } else { Event::warning(state, &cause) };
+    let event = if reason.is_normal() { Event::routine(state, &cause) } else { Event::warning(state, &cause) };
     let update = Update::of(server).with(|server| terminate(server, state, reason, &cause));
     write(client, server, update.with_event(event)).await?;
     if reason.is_fault_of_build() {
@@ -262,7 +262,7 @@ async fn recreate_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Re
 
 async fn delete_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Result<(), Error> {
     client.delete_with(pod, DeleteParams::default()).await?;
-    client.record(server, Event::normal(server.state(), format!("Deleting Pod {}", pod.name_any())));
+    client.record(server, Event::routine(server.state(), "Deleting the Pod"));
     Ok(())
 }
 
@@ -273,6 +273,6 @@ async fn delete(client: &Client, server: &GameServer) -> Result<(), Error> {
         return client.edit(server, |server| *server = shrunk).await.map(drop);
     }
     client.delete(server).await?;
-    client.record(server, Event::normal(GameServerState::Shutdown, "Deletion started"));
+    client.record(server, Event::routine(GameServerState::Shutdown, "Deletion started"));
     Ok(())
 }

@@ -225,7 +225,7 @@ fn notice(server: &GameServer, departure: Option<&str>) -> Option<Update> {
 }
 
 fn scheduled(server: &GameServer) -> Update {
-    Update::of(server).to(Scheduled).with_event(Event::normal(Scheduled, "The server has its address and ports"))
+    Update::of(server).to(Scheduled).with_event(Event::routine(Scheduled, "The server has its address and ports"))
 }
 
 fn ready(server: &GameServer, now: Timestamp) -> Update {
@@ -234,7 +234,7 @@ fn ready(server: &GameServer, now: Timestamp) -> Update {
         // The next match must not answer retries of this one's requests.
         server.annotations_mut().remove(keys::RECEIPTS);
     });
-    update.with_event(Event::normal(Ready, "The server can be allocated"))
+    update.with_event(Event::routine(Ready, "The server can be allocated"))
 }
 
 #[cfg(test)]

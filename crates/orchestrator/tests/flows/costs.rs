@@ -70,7 +70,7 @@ async fn a_name_that_is_taken_costs_one_more_write_and_is_no_failure() {
 
     rig.create_fleet(1).await;
 
-    // Events are sent in order.
+    // No Event overtakes a warning.
     let has_event = async |reason| rig.list::<Event>().await.iter().any(|it| it.reason.as_deref() == Some(reason));
     until("the Event is stored", async || has_event("SuccessfulCreate").await).await;
     assert!(!has_event("FailedCreate").await);

@@ -108,7 +108,7 @@ async fn a_passing_error_of_the_api_is_retried_and_fails_no_build() {
     rig.create_fleet(1).await;
 
     rig.settles(&[("1", GameServerState::Ready, 1)]).await;
-    // Events are sent in order.
+    // No Event overtakes a warning.
     let has_event = async |reason| rig.list::<Event>().await.iter().any(|it| it.reason.as_deref() == Some(reason));
     until("the Event is stored", async || has_event("Ready").await).await;
     assert!(!has_event("FailedCreate").await && !has_event("Error").await);

@@ -161,7 +161,7 @@ impl Client {
 
     /// Reports an event about an object. It is sent in the background, and dropped under overload.
     pub fn record<K: Object>(&self, object: &K, event: Event) {
-        self.events.push(self.component.clone(), object.object_ref(&()), event);
+        self.events.push(self.component.clone(), object, event);
     }
 
     /// A process that was frozen past its lease may get here before the election notices.

@@ -43,14 +43,15 @@ type Task = BoxFuture<'static, Result<(), ManagerError>>;
 impl Manager {
     /// A manager with no caches and no controllers.
     pub fn new(kube: kube::Client) -> Self {
-        let (events, event_sender) = EventSender::new(kube.clone());
+        let metrics = Metrics::new();
+        let (events, event_sender) = EventSender::new(kube.clone(), metrics.instruments().events.clone());
         let caches = Caches::default();
         Self {
             kube,
             scope: Scope::all(),
             _observers: ObserverGuard(caches.clone()),
             caches,
-            metrics: Metrics::new(),
+            metrics,
             events,
             event_sender,
             controllers: Vec::new(),

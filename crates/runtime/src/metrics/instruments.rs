@@ -18,6 +18,7 @@ use prometheus_client::{
 type Labels<const N: usize> = [(&'static str, String); N];
 type Seconds = Gauge<f64, AtomicU64>;
 type Durations<const N: usize> = Family<Labels<N>, Histogram>;
+pub(crate) type EventCounts = Family<Labels<2>, Counter>;
 
 pub(crate) struct Instruments {
     reconciles: Family<Labels<2>, Counter>,
@@ -39,6 +40,7 @@ pub(crate) struct Instruments {
     pub(crate) webhook_latency: Durations<1>,
     pub(crate) leads: Family<Labels<1>, Gauge>,
     pub(crate) undecodable: Family<Labels<1>, Counter>,
+    pub(crate) events: EventCounts,
 }
 
 /// How a run ended.
@@ -109,6 +111,7 @@ impl Instruments {
             webhook_latency: durations(it, "controller_runtime_webhook_latency_seconds", "How long one takes"),
             leads: plain(it, "leader_election_master_status", "1 while this process holds the Lease"),
             undecodable: plain(it, "regatta_cache_undecodable_objects", "Versions of objects that a cache skipped"),
+            events: plain(it, "regatta_events", "Events that were recorded, by what became of them"),
         }
     }
 

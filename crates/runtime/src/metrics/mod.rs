@@ -11,7 +11,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-pub(crate) use self::instruments::{ControllerMetrics, Instruments, ReconcileResult};
+pub(crate) use self::instruments::{ControllerMetrics, EventCounts, Instruments, ReconcileResult};
 
 /// A manager's metrics: those of its controllers, under controller-runtime's names, and yours.
 ///

@@ -1,5 +1,5 @@
 use k8s_openapi::api::core::v1::{self, ConfigMap, Node};
-use kube::{ResourceExt, core::PartialObjectMeta};
+use kube::{Resource, ResourceExt, core::PartialObjectMeta};
 use regatta_apiserver::{Verb, wait::until};
 use regatta_runtime::{Apply, Error, Event, IgnoreNotFound, Key, Scope};
 use serde_json::{Value, json};
@@ -50,6 +50,30 @@ async fn an_event_that_repeats_is_counted() {
     let [event] = &events().await[..] else { panic!("there should be one event") };
     assert_eq!((&event.involved_object.uid, event.type_.as_deref()), (&subject.uid(), Some("Warning")));
     assert_eq!(json!(event.source), json!({"component": "tester"}));
+}
+
+#[tokio::test]
+async fn routine_events_past_a_burst_are_counted_on_the_owner() {
+    let rig = Rig::new().await;
+    let (owner, manager) = (rig.create("owner", json!({})).await, rig.manager());
+    let (client, metrics) = (manager.client("tester"), manager.metrics());
+    for number in 0..100 {
+        let mut dependent = owner.clone();
+        (dependent.metadata.name, dependent.metadata.uid) = (Some(format!("d{number}")), Some(number.to_string()));
+        dependent.metadata.owner_references = Some(Vec::from_iter(owner.controller_owner_ref(&())));
+        client.record(&dependent, Event::routine("Ready", "It is ready"));
+    }
+    start(manager);
+
+    let events = async || rig.api::<v1::Event>().list(&Default::default()).await.unwrap().items;
+    let total = async || events().await.iter().filter_map(|event| event.count).sum::<i32>();
+    until("every Event is counted", async || total().await == 100).await;
+    let (of_owner, others): (Vec<_>, Vec<_>) =
+        events().await.into_iter().partition(|event| event.involved_object.uid == owner.uid());
+    let [merged] = &of_owner[..] else { panic!("the owner should have one event") };
+    assert!(others.len() >= 25 && others.iter().all(|event| event.count == Some(1)));
+    let line = format!(r#"regatta_events_total{{type="Normal",outcome="merged"}} {}"#, merged.count.unwrap());
+    until("the metric agrees", async || metrics.encode().contains(&line)).await;
 }
 
 #[tokio::test]
