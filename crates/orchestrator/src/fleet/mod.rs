@@ -42,7 +42,7 @@ use self::{
 use crate::{
     Allocator, Caches,
     cause::{Cause, is_refusal},
-    debounce::{Debounced, Trigger},
+    debounce::{Debounced, Trigger, after_allocations, unless_allocation},
     options::FleetOptions,
     ownership::{controller_of, create_once, fleet_of, has_dependents},
     settings::{FIRST_RETRY, MAX_RETRY},
@@ -75,7 +75,8 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, allocator: Allocat
     let controller = Controller::new("fleet-controller", &caches.fleets)
         .owns(&caches.sets)
         .owns(&revisions)
-        .watches(caches.servers.filter(is_counted), fleet_of)
+        .watches(caches.servers.filter(is_counted.and(unless_allocation())), fleet_of)
+        .triggered_by(after_allocations(caches.servers.clone(), fleet_of))
         .triggered_by(waiting.clone().sample(allocator))
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);

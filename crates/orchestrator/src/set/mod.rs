@@ -24,7 +24,7 @@ use crate::{
     Caches, GamePod, NodeMonitor,
     autoscaler::preview::Preview,
     cause::{Cause, is_refusal},
-    debounce::{Debounced, Trigger},
+    debounce::{Debounced, Trigger, after_allocations, unless_allocation},
     nodes::leaves_differently,
     options::is_draining,
     ownership::{controller_of, dependent_metadata, fleet_of, owner_in},
@@ -50,11 +50,15 @@ pub(crate) fn install(
         change.before().and_then(|pod| server::pending_reason(pod))
             != change.after().and_then(|pod| server::pending_reason(pod))
     });
+    let owners = caches.sets.clone();
     let for_pods = caches.clone();
     let for_nodes = caches.clone();
     let for_findings = caches.clone();
     let controller = Controller::new("gameserverset-controller", &caches.sets)
-        .owns(caches.servers.filter(Predicate::on_update(counts_differently)))
+        .owns(caches.servers.filter(Predicate::on_update(counts_differently).and(unless_allocation())))
+        .triggered_by(after_allocations(caches.servers.clone(), move |server| {
+            owner_in(&owners, server).map(|set| Key::of(&*set))
+        }))
         .watches(caches.pods.filter(is_stuck_differently), move |pod| {
             let server = owner_in(&for_pods.servers, pod)?;
             owner_in(&for_pods.sets, &*server).map(|set| Key::of(&*set))
