@@ -5,16 +5,29 @@ use std::collections::VecDeque;
 use k8s_openapi::api::core::v1::{ContainerStatus, Node};
 use regatta_api::{GameServer, PodTemplate, keys};
 
-use crate::{GamePod, server::READY_CONTAINER};
+use crate::{GamePod, game_pod::Status, server::READY_CONTAINER};
 
 /// More builds than this that start servers at the same time only share less.
 const MAX_TEMPLATES: usize = 32;
 
 pub(crate) fn pod(pod: &mut GamePod) {
-    let is_read =
-        |key: &str| [keys::CONTAINER, READY_CONTAINER, keys::AVOIDED_NODES, keys::EMPTIED_NODE].contains(&key);
+    pod.status.iter_mut().for_each(pod_status);
+    // Which container is the game, and whether it restarts, is read only to judge an exit.
+    let may_have_exited = pod.status.as_ref().is_some_and(|status| status.container_statuses.is_some());
+    if let Some(spec) = pod.spec.as_mut().filter(|_| !may_have_exited) {
+        (spec.containers, spec.restart_policy) = (Vec::new(), None);
+    }
+    let is_read = |key: &str| {
+        [keys::AVOIDED_NODES, keys::EMPTIED_NODE].contains(&key)
+            || (may_have_exited && [keys::CONTAINER, READY_CONTAINER].contains(&key))
+    };
     pod.metadata.annotations.iter_mut().for_each(|annotations| annotations.retain(|key, _| is_read(key)));
-    let Some(status) = &mut pod.status else { return };
+    // A map that has been emptied still holds a node of over 500 bytes.
+    pod.metadata.annotations.take_if(|annotations| annotations.is_empty());
+}
+
+fn pod_status(status: &mut Status) {
+    status.pod_ips.iter_mut().for_each(Vec::shrink_to_fit);
     status.conditions = kept(status.conditions.take(), |condition| {
         let is_read = condition.type_ == "DisruptionTarget" || condition.reason.as_deref() == Some("Unschedulable");
         is_read.then_some(condition)
@@ -35,7 +48,7 @@ fn unless_healthy(status: ContainerStatus) -> Option<ContainerStatus> {
 fn kept<T>(items: Option<Vec<T>>, keep: impl Fn(T) -> Option<T>) -> Option<Vec<T>> {
     let mut items = Vec::from_iter(items?.into_iter().filter_map(keep));
     items.shrink_to_fit();
-    Some(items)
+    Some(items).filter(|items| !items.is_empty())
 }
 
 pub(crate) fn node(node: &mut Node) {
@@ -69,7 +82,24 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::server;
+    use crate::{fixtures::server, server::final_exit};
+
+    #[test]
+    fn a_pod_keeps_what_tells_of_an_exit_only_once_there_may_be_one() {
+        let trimmed = |state| {
+            let mut trimmed: GamePod = serde_json::from_value(json!({
+                "metadata": {"annotations": {keys::CONTAINER: "game"}},
+                "spec": {"restartPolicy": "Never", "containers": [{"name": "game"}]},
+                "status": {"containerStatuses": [{"name": "game", "state": state}]},
+            }))
+            .unwrap();
+            pod(&mut trimmed);
+            trimmed
+        };
+
+        assert_eq!(trimmed(json!({"running": {}})).metadata.annotations, None);
+        assert_eq!(final_exit(&trimmed(json!({"terminated": {"exitCode": 3}}))).map(|exit| exit.exit_code), Some(3));
+    }
 
     #[test]
     fn servers_share_a_template_only_if_it_is_the_same() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Cache, MaybeDecoded, for_each_page};
+use super::{Cache, Collection, Encoded};
 use crate::{Client, Error, Object, version_of};
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -15,12 +15,12 @@ impl<K: Object> Cache<K> {
     /// It costs one list of the kind, so use it rarely, such as on becoming the leader.
     pub async fn catch_up(&self, client: &Client) -> Result<(), Error> {
         for watch in &self.0.watches {
+            let collection = Collection::of::<K>(client.kube().clone(), watch.namespace.clone());
             loop {
                 // A list's own version may never show in a watch, but those of its objects do.
                 let mut newest = 0;
-                let note =
-                    |page: Vec<MaybeDecoded<K>>| newest = page.iter().filter_map(version_of).fold(newest, u64::max);
-                for_each_page(client.kube(), watch.namespace.as_deref(), &self.0.scope, note).await?;
+                let mut note = |page: Vec<Encoded>| newest = page.iter().filter_map(version_of).fold(newest, u64::max);
+                collection.for_each_page(&self.0.scope, &mut note).await?;
                 // If the watch lists again after that object is deleted, it never gets there. Hence the loop.
                 let reached = watch.wait_for(|progress| progress.synced && progress.version >= newest);
                 if timeout(CATCH_UP_TIMEOUT, reached).await.is_ok() {

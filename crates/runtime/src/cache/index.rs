@@ -4,13 +4,16 @@ use kube::ResourceExt;
 use parking_lot::RwLock;
 use regatta_determinism::HashMap;
 
-use super::{Cache, Change};
-use crate::{Key, Object};
+use super::{
+    Cache, Change,
+    objects::{Entry, Objects},
+};
+use crate::Object;
 
 /// Finds a cache's objects by a value of type `V`. A lookup costs the matches, not the cache.
 pub struct Index<K, V>(Arc<RwLock<Buckets<K, V>>>);
 
-type Buckets<K, V> = HashMap<V, HashMap<Key, Arc<K>>>;
+type Buckets<K, V> = HashMap<V, Objects<K>>;
 
 impl<K: Object> Cache<K> {
     /// Indexes the cache by the values that `values_of` gives for an object: none, one or many.
@@ -41,19 +44,18 @@ fn reindex<K: Object, V: Eq + Hash, I: IntoIterator<Item = V>>(
     values_of: impl Fn(&K) -> I,
 ) {
     if let Some(old) = change.before() {
-        let key = Key::of(&**old);
+        let entry = Entry(old.clone());
         for value in values_of(old) {
             let Some(bucket) = buckets.get_mut(&value) else { continue };
-            bucket.remove(&key);
+            bucket.remove(&entry);
             if bucket.is_empty() {
                 buckets.remove(&value);
             }
         }
     }
     if let Some(new) = change.after() {
-        let key = Key::of(&**new);
         for value in values_of(new) {
-            buckets.entry(value).or_default().insert(key.clone(), new.clone());
+            buckets.entry(value).or_default().replace(Entry(new.clone()));
         }
     }
 }
@@ -64,7 +66,7 @@ impl<K, V: Eq + Hash> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        self.0.read().get(value).map(|bucket| bucket.values().cloned().collect()).unwrap_or_default()
+        self.0.read().get(value).map(|bucket| bucket.iter().map(|entry| entry.0.clone()).collect()).unwrap_or_default()
     }
 
     /// How many objects have this value.
@@ -72,7 +74,7 @@ impl<K, V: Eq + Hash> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        self.0.read().get(value).map_or(0, HashMap::len)
+        self.0.read().get(value).map_or(0, Objects::len)
     }
 }
 

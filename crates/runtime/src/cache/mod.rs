@@ -1,9 +1,10 @@
 //! One kind's objects, kept current by one watch and shared by all readers.
 
 mod catch_up;
-mod decode;
+mod collection;
 mod index;
 mod namespace_watch;
+mod objects;
 mod reflector;
 mod registry;
 mod scope;
@@ -18,7 +19,7 @@ use self::store::Store;
 use crate::{Key, Object};
 
 pub(crate) use self::{
-    decode::{MaybeDecoded, for_each_page},
+    collection::{Collection, Encoded},
     namespace_watch::NamespaceWatch,
     registry::{AnyCache, Caches, ObserverGuard},
     scope::is_namespaced,

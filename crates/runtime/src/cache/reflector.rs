@@ -1,6 +1,6 @@
 //! Follows the API, and keeps a cache current.
 
-use std::{mem, pin::pin, sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event};
@@ -9,19 +9,14 @@ use regatta_conventions::flow_control::Backoff;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::{
-    Cache, NamespaceWatch,
-    decode::{MaybeDecoded, api},
-};
+use super::{Cache, Collection, Encoded, NamespaceWatch};
 use crate::{Key, Object, request_timeout::with_request_timeout, version_of};
 
 const BACKOFF: Backoff = Backoff { base: Duration::from_millis(100), max: Duration::from_secs(5) };
 
 pub(super) async fn follow<K: Object>(cache: Cache<K>, watch: NamespaceWatch, client: kube::Client, skipped: Counter) {
-    let api = api::<K>(client, watch.namespace.as_deref());
-    let config = cache.0.scope.watcher_config();
-    let start = || watcher::watcher(api.clone(), config.clone());
-    let mut events = pin!(start());
+    let collection = Collection::of::<K>(client, watch.namespace.clone());
+    let mut events = collection.watch(&cache.0.scope);
     let mut reflector = Reflector { cache, watch, skipped, listed: Vec::new(), list_began: Instant::now(), version: 0 };
     let mut failures = 0;
     let mut is_listing = false;
@@ -43,7 +38,7 @@ pub(super) async fn follow<K: Object>(cache: Cache<K>, watch: NamespaceWatch, cl
             }
             Err(error) => {
                 if needs_new_list(&error) {
-                    events.set(start());
+                    events = collection.watch(&reflector.cache.0.scope);
                     reflector.forget_version();
                 }
                 let delay = BACKOFF.delay(failures);
@@ -81,7 +76,7 @@ struct Reflector<K> {
 }
 
 impl<K: Object> Reflector<K> {
-    fn step(&mut self, event: Event<MaybeDecoded<K>>) {
+    fn step(&mut self, event: Event<Encoded>) {
         match event {
             Event::Init => {
                 self.listed.clear();
@@ -89,7 +84,7 @@ impl<K: Object> Reflector<K> {
                 return self.forget_version();
             }
             Event::InitApply(object) => {
-                let decoded = self.decode(object);
+                let decoded = self.decode(&object);
                 return self.listed.extend(decoded);
             }
             Event::InitDone => {
@@ -99,13 +94,10 @@ impl<K: Object> Reflector<K> {
                 self.cache.0.list_observers.lock().iter_mut().for_each(|observer| observer(&listed, began));
                 self.watch.progress.modify(|progress| progress.listed_as_of = Some(began));
             }
-            Event::Apply(object) => {
-                let key = Key::of(&object);
-                match self.decode(object) {
-                    Some(object) => self.cache.apply(|store| store.insert(object)),
-                    None => self.cache.apply(|store| store.remove(&key)),
-                }
-            }
+            Event::Apply(object) => match self.decode(&object) {
+                Some(decoded) => self.cache.apply(|store| store.insert(decoded)),
+                None => self.cache.apply(|store| store.remove(&Key::of(&object))),
+            },
             Event::Delete(object) => {
                 self.advance(&object);
                 self.cache.apply(|store| store.remove(&Key::of(&object)));
@@ -118,12 +110,11 @@ impl<K: Object> Reflector<K> {
     }
 
     /// An object that cannot be decoded is skipped, so that it does not hide the others from a controller.
-    fn decode(&mut self, object: MaybeDecoded<K>) -> Option<Arc<K>> {
-        self.advance(&object);
-        let key = Key::of(&object);
-        let decoded = object.0.0.inspect_err(|error| {
+    fn decode(&mut self, object: &Encoded) -> Option<Arc<K>> {
+        self.advance(object);
+        let decoded = object.decode::<K>().inspect_err(|error| {
             self.skipped.inc();
-            warn!(%key, %error, "skipping a {} that cannot be decoded", K::kind(&()));
+            warn!(key = %Key::of(object), %error, "skipping a {} that cannot be decoded", K::kind(&()));
         });
         let mut object = decoded.ok()?;
         self.cache.0.transforms.lock().iter().for_each(|transform| transform(&mut object));
@@ -136,7 +127,7 @@ impl<K: Object> Reflector<K> {
         self.watch.progress.modify(|progress| progress.version = 0);
     }
 
-    fn advance(&mut self, object: &MaybeDecoded<K>) {
+    fn advance(&mut self, object: &Encoded) {
         self.version = self.version.max(version_of(object).unwrap_or(0));
     }
 

@@ -1,28 +1,29 @@
 use std::sync::Arc;
 
-use regatta_determinism::{HashMap, HashSet};
-
-use super::Change;
+use super::{
+    Change,
+    objects::{Entry, Named, Objects},
+};
 use crate::{Key, Object};
 
 /// The objects by key. Each edit says what it changed.
-pub(super) struct Store<K>(HashMap<Key, Arc<K>>);
+pub(super) struct Store<K>(Objects<K>);
 
 impl<K: Object> Store<K> {
     pub(super) fn new() -> Self {
-        Self(HashMap::default())
+        Self(Objects::default())
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<&Arc<K>> {
-        self.0.get(key)
+        self.0.get(key as &dyn Named).map(|entry| &entry.0)
     }
 
     pub(super) fn objects(&self) -> impl Iterator<Item = &Arc<K>> {
-        self.0.values()
+        self.0.iter().map(|entry| &entry.0)
     }
 
     pub(super) fn insert(&mut self, new: Arc<K>) -> Vec<Change<K>> {
-        match self.0.insert(Key::of(&*new), new.clone()) {
+        match self.0.replace(Entry(new.clone())).map(|entry| entry.0) {
             None => vec![Change::Created(new)],
             // A re-list can find a new object under an old name.
             Some(old) if old.meta().uid != new.meta().uid => vec![Change::Deleted(old), Change::Created(new)],
@@ -32,14 +33,14 @@ impl<K: Object> Store<K> {
     }
 
     pub(super) fn remove(&mut self, key: &Key) -> Option<Change<K>> {
-        self.0.remove(key).map(Change::Deleted)
+        self.0.take(key as &dyn Named).map(|entry| Change::Deleted(entry.0))
     }
 
     /// Takes a complete list of the keys that it `covers`, and deletes what is not in it.
     pub(super) fn replace(&mut self, objects: Vec<Arc<K>>, covers: impl Fn(&Key) -> bool) -> Vec<Change<K>> {
-        let listed: HashSet<Key> = objects.iter().map(|object| Key::of(&**object)).collect();
-        let vanished = self.0.extract_if(|key, _| covers(key) && !listed.contains(key));
-        let mut changes: Vec<_> = vanished.map(|(_, object)| Change::Deleted(object)).collect();
+        let listed: Objects<K> = objects.iter().cloned().map(Entry).collect();
+        let vanished = self.0.extract_if(|entry| !listed.contains(entry) && covers(&Key::of(&*entry.0)));
+        let mut changes: Vec<_> = vanished.map(|entry| Change::Deleted(entry.0)).collect();
         changes.extend(objects.into_iter().flat_map(|object| self.insert(object)));
         changes
     }

@@ -29,7 +29,7 @@ pub(crate) use self::{
 };
 use crate::{
     Key, Leadership, Object, Scope,
-    cache::{Caches, MaybeDecoded, for_each_page, is_namespaced},
+    cache::{Caches, Collection, Encoded, is_namespaced},
     request_timeout::with_request_timeout,
 };
 
@@ -83,15 +83,15 @@ impl Client {
 
     /// Lists objects from the API server, past any cache. The manager's namespaces do not apply.
     pub async fn list_live<K: Object>(&self, scope: Scope) -> Result<Vec<K>, Error> {
-        let (scope, mut listed) = (scope.resolved::<K>(&Scope::all()), Vec::<MaybeDecoded<K>>::new());
-        for namespace in scope.parts() {
-            for_each_page(&self.kube, namespace.as_deref(), &scope, |page| listed.extend(page)).await?;
-        }
-        let decode = |object: MaybeDecoded<K>| {
-            let key = Key::of(&object);
-            object.0.0.map_err(|error| Error::Decode(format!("{} {key}: {error}", K::kind(&()))))
+        let (scope, mut listed) = (scope.resolved::<K>(&Scope::all()), Vec::new());
+        let decode = |object: Encoded| {
+            object.decode::<K>().map_err(|error| format!("{} {}: {error}", K::kind(&()), Key::of(&object)))
         };
-        listed.into_iter().map(decode).collect()
+        for namespace in scope.parts() {
+            let mut take = |page: Vec<Encoded>| listed.extend(page.into_iter().map(decode));
+            Collection::of::<K>(self.kube.clone(), namespace).for_each_page(&scope, &mut take).await?;
+        }
+        listed.into_iter().collect::<Result<_, _>>().map_err(Error::Decode)
     }
 
     /// Creates an object.
@@ -159,7 +159,7 @@ impl Client {
         Ok(())
     }
 
-    /// Reports an event about an object. It is sent in the background, and dropped under overload.
+    /// Reports an event about an object. It is sent in the background, and dropped if 4,096 of its like wait already.
     pub fn record<K: Object>(&self, object: &K, event: Event) {
         self.events.push(self.component.clone(), object, event);
     }
