@@ -35,3 +35,24 @@ pub(super) fn render(results: &Results) -> Option<String> {
     let rows: String = ROWS.into_iter().filter_map(row).collect();
     (!rows.is_empty()).then(|| format!("{HEADING}{rows}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_higher_rate_and_a_shorter_time_are_better_and_the_table_needs_both_builds() {
+        let run =
+            |rate, seconds| vec![json!({"writes": {"api": {"per_second": rate}}, "restart": {"seconds": seconds}})];
+        let mut results = Results::default();
+        results.runs.insert(CURRENT.into(), run(800, 2));
+        assert_eq!(render(&results), None);
+
+        results.runs.insert(EARLIER.into(), run(200, 6));
+        let rows = "| Bare writes from 50 clients | 800/s | 200/s | 4 |\n\
+                    | Restart until the first allocation | 2 s | 6 s | 3 |\n";
+        assert_eq!(render(&results), Some(format!("{HEADING}{rows}")));
+    }
+}
