@@ -168,7 +168,8 @@ fn time_left(since: Option<&Time>, span: SignedDuration, now: Timestamp) -> Opti
 fn follow_node<'a>(observed: &Observed<'a>, pod: &GamePod, node: &Node, now: Timestamp) -> Step<'a> {
     let server = observed.server;
     let state = server.state();
-    let status = server.status.clone().unwrap_or_default();
+    let no_status = Default::default();
+    let status = server.status.as_ref().unwrap_or(&no_status);
     let is_on_node = status.node_name == node.name_any();
     let is_reachable = is_on_node && address::is_on(node, &status.address);
 
