@@ -22,6 +22,7 @@ mod agent;
 mod cgroup;
 mod detect;
 mod folder;
+mod huge_pages;
 mod images;
 mod kept;
 mod launch;

@@ -28,6 +28,10 @@ use tokio::runtime;
 
 use crate::cli::{Cli, Command};
 
+/// A request builds and frees JSON trees, which takes the C library's allocator a quarter of the daemon's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     // Every plain process starts this way, so it does not wait for the command line's parser.
     if std::env::args_os().nth(1).is_some_and(|word| word == regatta_node::SANDBOX_COMMAND) {

@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 
 use self::kept::Placement;
 pub(crate) use self::landlock::{is_available as has_landlock, scope_signals};
-use crate::{cgroup::Cgroup, kept::Kept, launch::Security, machine::Machine, mount, step::Step};
+use crate::{cgroup::Cgroup, huge_pages, kept::Kept, launch::Security, machine::Machine, mount, step::Step};
 
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
@@ -149,7 +149,7 @@ fn start(spec: Spec) -> io::Result<Infallible> {
     let mut game = Command::new(file);
     game.arg0(program).args(arguments).envs(&spec.variables).stdin(input);
     game.envs(library_path.map(|folders| (LIBRARY_PATH, folders)));
-    let error = game.exec();
+    let error = huge_pages::allow_for(|| game.exec());
     let is_there = program.to_string_lossy().contains('/') && program.is_file();
     let cause = match error.kind() {
         io::ErrorKind::NotFound if is_there => "the program in its #! line, or its loader, is missing".into(),

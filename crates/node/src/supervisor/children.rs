@@ -1,6 +1,6 @@
 //! The exits of the supervisor's children. It adopts every orphan of its Pod, so one task must wait for them all.
 
-use std::{io, process::Command, sync::Arc};
+use std::{io, os::unix::process::CommandExt, process::Command, sync::Arc};
 
 use parking_lot::Mutex;
 use rustix::process::{Signal, WaitOptions, wait};
@@ -9,7 +9,7 @@ use tokio::{
     sync::mpsc,
 };
 
-use crate::procfs;
+use crate::{huge_pages, procfs};
 
 /// A PID, and its exit code: 128 and the signal's number, if a signal ended it.
 type Exit = (i32, i32);
@@ -43,7 +43,7 @@ impl Children {
     /// The child leads a process group of its own.
     pub(super) fn spawn(&self, mut command: Command) -> io::Result<Child> {
         let exits = self.watch();
-        let child = std::os::unix::process::CommandExt::process_group(&mut command, 0).spawn()?;
+        let child = huge_pages::allow_for(|| command.process_group(0).spawn())?;
         Ok(exits.of(child.id().cast_signed()))
     }
 }

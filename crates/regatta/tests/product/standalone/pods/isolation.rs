@@ -76,7 +76,7 @@ async fn another_user_cannot_call_the_sdk(machine: &Machine) {
 pub(super) async fn a_security_context_holds(machine: &Machine) {
     let client = if machine.has_containers() { "wget -qO-" } else { "curl -s --noproxy '*'" };
     let text = format!(
-        r#"id -u; id -G; grep -E '^(CapEff|NoNewPrivs)' /proc/self/status; cat /keys/api; touch "$REGATTA_SCRATCH_DIR/x"
+        r#"id -u; id -G; grep -E '^(THP_enabled|CapEff|NoNewPrivs)' /proc/self/status; cat /keys/api; touch "$REGATTA_SCRATCH_DIR/x"
         echo saved >> /regatta-test/map/blocks; cat /regatta-test/map/blocks > /dev/stdout
         {client} http://127.0.0.1:$AGONES_SDK_HTTP_PORT/gameserver | grep -o restricted | head -n 1"#
     );
@@ -92,11 +92,15 @@ pub(super) async fn a_security_context_holds(machine: &Machine) {
         "securityContext": {"runAsNonRoot": true, "runAsUser": 1000, "runAsGroup": 1001, "fsGroup": 2000},
         "volumes": [{"name": "keys", "secret": {"secretName": "restricted", "defaultMode": 0o400}}, {"name": "world", "persistentVolumeClaim": {"claimName": "imported"}}],
     });
+    // Regatta does without huge pages, but a game has what any other program has.
+    let own_status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let huge_pages = own_status.lines().find(|line| line.starts_with("THP_enabled")).unwrap();
     assert_eq!(
         machine.run("restricted", &text, container, pod).await,
         [
             "1000",
             "1001 2000",
+            huge_pages,
             "CapEff:\t0000000000000000",
             "NoNewPrivs:\t1",
             "s3cret",
