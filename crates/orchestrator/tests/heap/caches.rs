@@ -1,5 +1,4 @@
-//! What a replica holds on the heap. It is a binary of its own, since it replaces the heap allocator with one that counts.
-#![cfg(test)]
+//! What a replica holds on the heap.
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
