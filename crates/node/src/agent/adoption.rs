@@ -1,11 +1,16 @@
 //! Takes over the Pods of an earlier run.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::{Stream, StreamExt, channel::mpsc, future::join_all, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, core::Status};
-use regatta_runtime::{Error, Key};
+use regatta_api::GameServer;
+use regatta_runtime::{Cache, Change, Error, Key};
 use tokio::time::timeout;
 use tracing::warn;
 
@@ -25,7 +30,7 @@ const RECONNECT_TIMEOUT: Duration = Duration::from_millis(100);
 
 impl Shared {
     /// Gives the folders of the Pods that were bound.
-    pub(super) async fn adopt(self: &Arc<Self>) -> Result<Vec<PodFolder>, StartError> {
+    pub(super) async fn adopt(self: &Arc<Self>) -> Result<HashMap<Key, PodFolder>, StartError> {
         let pods = Api::<Pod>::all(self.client.kube().clone()).list(&Default::default()).await;
         let mut pods = pods.map_err(Error::from)?.items;
         let uids: HashSet<_> = pods.iter().filter_map(Pod::uid).collect();
@@ -40,23 +45,29 @@ impl Shared {
 
         // Only bound Pods: their ports must be claimed before any other Pod asks for one.
         pods.retain(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()));
-        let adoptions = stream::iter(&pods).map(|pod| self.adopt_pod(pod)).buffer_unordered(PARALLEL_FLUSHES);
+        stream::iter(&pods).for_each_concurrent(PARALLEL_FLUSHES, |pod| self.flush(pod)).await;
+        // Only now, since a game may end while a frozen supervisor holds the flushes up.
+        let adoptions = stream::iter(&pods).map(|pod| self.store_exits(pod)).buffer_unordered(PARALLEL_FLUSHES);
         let refusals: Vec<_> = adoptions.collect().await;
         // Dead games would still look Ready, and could be allocated as soon as the disk has space again.
         match refusals.into_iter().flatten().next() {
             Some(refusal) => Err(Error::Refused(refusal.boxed()).into()),
-            None => Ok(pods.iter().filter_map(Pod::uid).map(|uid| self.folder(&uid)).collect()),
+            None => Ok(pods.iter().filter_map(|pod| Some((Key::of(pod), self.folder(&pod.uid()?)))).collect()),
+        }
+    }
+
+    /// A game that allocated itself in the meantime must not look Ready to the allocator.
+    async fn flush(self: &Arc<Self>, pod: &Pod) {
+        let key = Key::of(pod);
+        self.track(&key, Some(pod));
+        if let Some(connection) = flush_sdk(&self.folder(&pod.uid().unwrap_or_default())).await {
+            self.listen_to(&key, connection);
         }
     }
 
     /// Gives the API's refusal, if the disk is full.
-    async fn adopt_pod(self: &Arc<Self>, pod: &Pod) -> Option<Status> {
+    async fn store_exits(self: &Arc<Self>, pod: &Pod) -> Option<Status> {
         let key = Key::of(pod);
-        self.track(&key, Some(pod));
-        // A game that allocated itself in the meantime must not look Ready to the allocator.
-        if let Some(connection) = flush_sdk(&self.folder(&pod.uid().unwrap_or_default())).await {
-            self.listen_to(&key, connection);
-        }
         let error = self.sync(&key, Some(pod), &self.client).await.err()?;
         let refusal = error.cause().downcast_ref().and_then(Error::status);
         let full_disk = refusal.filter(|refusal| refusal.code == INSUFFICIENT_STORAGE).cloned();
@@ -67,11 +78,62 @@ impl Shared {
     }
 }
 
-/// Tells the SDK servers that the API is back, a few at a time.
-pub(super) async fn reconnect_sdks(folders: Vec<PodFolder>) {
-    let reconnects = stream::iter(folders).for_each_concurrent(PARALLEL_RECONNECTS, |folder| async move {
-        // One that misses this comes back by itself within seconds.
-        _ = timeout(RECONNECT_TIMEOUT, ask(&folder, RECONNECT)).await;
+/// Tells the SDK servers of the adopted Pods that the API is back.
+pub(super) fn reconnect_sdks(
+    servers: &Cache<GameServer>,
+    adopted: HashMap<Key, PodFolder>,
+) -> impl Future<Output = ()> + use<> {
+    let (changes, changed) = mpsc::unbounded();
+    servers.observe(move |change| {
+        if let Change::Updated { new, .. } = change
+            && !changes.is_closed()
+        {
+            _ = changes.unbounded_send(Key::of(&**new));
+        }
     });
-    reconnects.await;
+    async move {
+        let adopted = &adopted;
+        let reconnect = |key| async move {
+            let Some(folder) = adopted.get(&key) else { return };
+            // One that misses this comes back by itself within seconds.
+            _ = timeout(RECONNECT_TIMEOUT, ask(folder, RECONNECT)).await;
+        };
+        call_in_turn(adopted.keys().cloned().collect(), changed, reconnect).await;
+    }
+}
+
+/// Calls all, a few at a time. One whose server has changed is called at once, since its players are on their way.
+async fn call_in_turn<F: Future<Output = ()>>(
+    all: Vec<Key>,
+    changed: impl Stream<Item = Key>,
+    call: impl Fn(Key) -> F,
+) {
+    tokio::select! {
+        () = stream::iter(all).for_each_concurrent(PARALLEL_RECONNECTS, &call) => {}
+        () = changed.chain(stream::pending()).for_each_concurrent(None, &call) => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use futures::FutureExt;
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_that_changes_does_not_wait_for_its_turn() {
+        let all = Vec::from_iter((0..100).map(|number| Key::new("games", &number.to_string())));
+        let called = Mutex::new(HashSet::new());
+        let never_answers = |key| {
+            called.lock().insert(key);
+            pending()
+        };
+
+        call_in_turn(all.clone(), stream::iter([all[99].clone()]), never_answers).now_or_never();
+
+        assert_eq!(called.into_inner(), HashSet::from_iter([&all[..PARALLEL_RECONNECTS], &all[99..]].concat()));
+    }
 }

@@ -149,8 +149,9 @@ impl Agent {
         if adopted.is_empty() {
             node::publish_foreign_ports(&shared).await?;
         }
+        let reconnects = adoption::reconnect_sdks(&manager.cache(), adopted);
         manager.add_task("SDK reconnects", |shutdown| async move {
-            tokio::select! { () = adoption::reconnect_sdks(adopted) => {}, () = shutdown.requested() => {} }
+            tokio::select! { () = reconnects => {}, () = shutdown.requested() => {} }
             Ok::<_, Infallible>(())
         });
 

@@ -101,3 +101,23 @@ impl Connection {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{folder::PodFolder, supervisor_client::ask};
+
+    #[tokio::test]
+    async fn the_agents_commands_are_answered() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = PodFolder::at(dir.path().into());
+        let listener = folder.listen().unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let _control = Control::serve(UnixListener::from_std(listener).unwrap(), None);
+
+        for command in [FLUSH, RECONNECT] {
+            let answer = tokio::time::timeout(Duration::from_secs(30), ask(&folder, command)).await;
+            assert!(matches!(answer, Ok(Ok(Some(_)))), "{command}");
+        }
+    }
+}

@@ -137,10 +137,6 @@ impl Connection {
         if let Some(fastest) = provider.kx_groups.iter().position(|group| group.name() == NamedGroup::X25519) {
             provider.kx_groups.swap(0, fastest);
         }
-        // If P-384 is offered at all, a rustls server asks for a second hello with that, at ten times the cost.
-        if self.access.url.is_local() {
-            provider.kx_groups.truncate(1);
-        }
         let mut config = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
@@ -153,33 +149,4 @@ impl Connection {
 fn read(path: &Path) -> Result<String, BoxError> {
     let text = fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(text.trim().to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use regatta_tls::{Authority, ClientAuth, ServerTls};
-    use rustls::HandshakeKind;
-    use tokio::net::TcpListener;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_handshake_with_the_local_api_takes_one_hello_and_the_fastest_group() {
-        let authority = Authority::new("test", Authority::generate_key().unwrap().as_bytes(), None).unwrap();
-        let tls = ServerTls::new(&authority.issue_server(&["127.0.0.1".into()]).unwrap(), ClientAuth::None).unwrap();
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let folder = tempfile::tempdir().unwrap();
-        let [url, ca_file, token_file] = ["url", "ca", "token"].map(|name| folder.path().join(name));
-        fs::write(&url, format!("https://{}", listener.local_addr().unwrap())).unwrap();
-        fs::write(&ca_file, authority.certificate()).unwrap();
-        let access = Access { namespace: "a".into(), name: "b".into(), url: ApiUrl::InFile(url), ca_file, token_file };
-        let connection = Connection::new(access);
-
-        let accept = async { tls.accept(listener.accept().await.unwrap().0).await.unwrap() };
-        let (accepted, _client) = tokio::join!(accept, connection.connect());
-
-        let (_, session) = accepted.get_ref();
-        assert_eq!(session.handshake_kind(), Some(HandshakeKind::Full));
-        assert_eq!(session.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
-    }
 }
