@@ -16,6 +16,7 @@ mod demand;
 mod describe;
 mod diff;
 mod doctor;
+mod event_order;
 mod events;
 mod files;
 #[cfg(test)]

@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
+    event_order::sort_by_time,
     kinds::{self, EVENT, FLEET, Kind},
     kubeconfig,
     output::{note, warn},
@@ -189,8 +190,7 @@ impl Session {
     pub(crate) async fn events(&self, name: &str) -> anyhow::Result<Vec<Event>> {
         let selector = format!("involvedObject.name={name}");
         let mut events: Vec<Event> = self.all(&EVENT, &[("fieldSelector", &selector)]).await?;
-        // Times are in whole seconds, so the order of the writes tells more.
-        events.sort_by_key(regatta_runtime::version_of);
+        sort_by_time(&mut events);
         Ok(events)
     }
 }

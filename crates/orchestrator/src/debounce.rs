@@ -26,7 +26,7 @@ pub(crate) fn unless_allocation() -> Predicate<GameServer> {
     Predicate::on_update(|old, new| !is_allocation(old, new))
 }
 
-/// The key that `key_of` gives for each allocated server, [`STATUS_DELAY`] later. Any other change runs that key at once.
+/// For each allocation, the key that `key_of` gives for the server as it was, [`STATUS_DELAY`] later.
 pub(crate) fn after_allocations(
     servers: Cache<GameServer>,
     key_of: impl Fn(&GameServer) -> Option<Key> + Send + 'static,
@@ -37,7 +37,7 @@ pub(crate) fn after_allocations(
         servers.observe(move |change| {
             if let Change::Updated { old, new } = change
                 && is_allocation(old, new)
-                && let Some(key) = key_of(new)
+                && let Some(key) = key_of(old)
             {
                 _ = sender.unbounded_send((key, Instant::now() + STATUS_DELAY));
             }

@@ -150,8 +150,8 @@ fn with_status_of(mut sent: Value, old: &Value, resource: &Resource) -> Value {
 }
 
 fn differs_beyond_metadata(a: &Value, b: &Value) -> bool {
-    let [a, b] = [a, b].map(|object| entries(object).filter(|(field, _)| *field != "metadata"));
-    a.ne(b)
+    entries(a).any(|(field, value)| field != "metadata" && b.get(field) != Some(value))
+        || entries(b).any(|(field, _)| field != "metadata" && a.get(field).is_none())
 }
 
 fn names_a_version(edit: &Edit) -> bool {

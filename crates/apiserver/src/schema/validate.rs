@@ -85,11 +85,11 @@ impl Schema {
     }
 
     fn check_text(&self, text: &str, at: Path, errors: &mut Vec<FieldError>) {
-        let length = text.chars().count();
-        if let Some(min) = self.length.min.filter(|&min| length < min) {
+        let length = || text.chars().count();
+        if let Some(min) = self.length.min.filter(|&min| length() < min) {
             errors.push(should(at, text, format!("be at least {min} chars long")));
         }
-        if let Some(max) = self.length.max.filter(|&max| length > max) {
+        if let Some(max) = self.length.max.filter(|&max| length() > max) {
             errors.push(field_error::too_long(at, max));
         }
         if let Some(pattern) = self.pattern.as_ref().filter(|pattern| !pattern.is_match(text)) {

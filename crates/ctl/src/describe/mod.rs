@@ -114,7 +114,7 @@ impl Reader {
         let events = events::read_notable(&self.session, scope).await;
         let mut events = self.allowed("its events", events)?;
         // Earlier ones are a namesake's.
-        events.retain(|event| events::last_seen(event) >= created.as_ref().map(|time| time.0));
+        events.retain(|event| crate::event_order::last_seen(event) >= created.as_ref().map(|time| time.0));
         let latest = &events[events.len().saturating_sub(MAX_EVENTS)..];
         let heading = match latest.len() < events.len() {
             true => format!("The last {MAX_EVENTS} events (`regatta events` has all)"),

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 pub(crate) use self::scope::{Scope, subject_of};
 use crate::{
     Target,
+    event_order::{last_seen, sort_by_time},
     formats::Format,
     kinds::{AUTOSCALER, EVENT, FLEET},
     output::{Tone, emit, note},
@@ -193,16 +194,8 @@ fn in_scope(scope: &Scope, objects: Vec<Value>) -> anyhow::Result<Vec<Event>> {
     let mut events = objects.into_iter().map(decode).collect::<anyhow::Result<Vec<Event>>>()?;
     events.retain(|event| scope.includes(event));
     events.iter_mut().for_each(|event| event.metadata.managed_fields = None);
-    // Most times are in whole seconds, so within one the order of the writes tells more.
-    events.sort_by_key(|event| (last_seen(event).map(Timestamp::as_second), regatta_runtime::version_of(event)));
+    sort_by_time(&mut events);
     Ok(events)
-}
-
-/// Kubernetes' scheduler writes the fields of the newer Events API, and the kubelet those of the older.
-pub(crate) fn last_seen(event: &Event) -> Option<Timestamp> {
-    let of_series = event.series.as_ref().and_then(|series| Some(series.last_observed_time.as_ref()?.0));
-    let once = event.last_timestamp.as_ref().map(|time| time.0).or(event.event_time.as_ref().map(|time| time.0));
-    of_series.or(once).or(event.creation_timestamp().map(|time| time.0))
 }
 
 pub(crate) fn is_warning(event: &Event) -> bool {

@@ -173,9 +173,7 @@ mod tests {
     impl Write {
         /// Does what the API does with the patch.
         pub(crate) fn allocate(&self, server: &mut GameServer) {
-            server.metadata.labels.clone_from(&self.allocated.metadata.labels);
-            server.metadata.annotations.clone_from(&self.allocated.metadata.annotations);
-            server.status.clone_from(&self.allocated.status);
+            *server = Arc::unwrap_or_clone(changed(server, self.patch()));
         }
     }
 

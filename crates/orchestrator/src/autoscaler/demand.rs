@@ -133,11 +133,14 @@ fn in_order(queues: Vec<&WaitQueue>) -> impl Iterator<Item = &AllocationRequest>
 
 #[cfg(test)]
 mod tests {
-    use regatta_api::keys;
+    use regatta_api::{PriorityType, keys};
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::{fleet, merged, request, server};
+    use crate::{
+        autoscaler::capacity,
+        fixtures::{fleet, merged, request, server},
+    };
 
     fn queue(requests: impl IntoIterator<Item = (u64, Arc<AllocationRequest>)>) -> WaitQueue {
         Arc::new(requests.into_iter().collect())
@@ -193,6 +196,22 @@ mod tests {
         assert_eq!(seats("ns", json!([with_room, {}])), [2, 2, 1]);
         assert_eq!(seats("ns", json!([{}, with_room])), [1; 5]);
         assert_eq!(seats("ns", json!([{"matchLabels": {keys::FLEET: "fleet", "mode": "duel"}}])), [1; 5]);
+    }
+
+    #[test]
+    fn the_last_room_that_a_policy_may_take_has_all_of_its_joins() {
+        let template = json!({"spec": {"counters": {"seats": {"capacity": 2}}}});
+        let fleet = merged(json!(fleet("game:1", 0)), json!({"spec": {"template": template}}));
+        let buffer = serde_json::from_value(json!({"key": "seats", "bufferSize": 1, "maxCapacity": 4})).unwrap();
+        let most = capacity::most_wanted(PriorityType::Counter, &buffer, &fleet, &Demand::default());
+        let with_room = json!({"gameServerState": "Allocated", "counters": {"seats": {"minAvailable": 1}}});
+        let join =
+            request(json!({"selectors": [with_room, {}], "counters": {"seats": {"action": "Increment", "amount": 1}}}));
+
+        let wanted = FreshServers::of(&fleet, None).wanted_by(iter::repeat_n(&*join, 200), most);
+
+        assert!(wanted.len() < 100);
+        assert_eq!(wanted[1].status.as_ref().unwrap().counters["seats"].count, 2);
     }
 
     #[test]

@@ -167,9 +167,7 @@ impl Autoscalers {
         let Some(autoscaler) = self.autoscalers.get(key) else { return Trigger::Deleted };
         let status = autoscaler.status.as_ref();
         // A wake from zero must not wait, and has few servers to read.
-        if status.is_some_and(|status| status.desired_replicas == 0)
-            && self.allocator.is_awaited(&fleet_key(&autoscaler))
-        {
+        if status.is_some_and(status::is_at_zero) && self.allocator.is_awaited(&fleet_key(&autoscaler)) {
             return Trigger::Urgent;
         }
         let servers = status.and_then(|status| status.current_replicas.try_into().ok()).unwrap_or(0);

@@ -77,6 +77,11 @@ pub(super) fn status(autoscaler: &FleetAutoscaler, run: &Run, now: Timestamp) ->
     status
 }
 
+/// A run that failed has no size, and says 0 whatever the Fleet has.
+pub(super) fn is_at_zero(status: &FleetAutoscalerStatus) -> bool {
+    status.able_to_scale && status.desired_replicas == 0
+}
+
 /// What is new since the stored status. A state that lasts is told once.
 pub(super) fn events(autoscaler: &FleetAutoscaler, run: &Run, status: &FleetAutoscalerStatus) -> Vec<Event> {
     let stored = autoscaler.status.clone().unwrap_or_default();
@@ -102,4 +107,17 @@ pub(super) fn events(autoscaler: &FleetAutoscaler, run: &Run, status: &FleetAuto
         events.push(Event::warning(SCALING_LIMITED, message));
     }
     events
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::at;
+
+    #[test]
+    fn a_failed_run_does_not_put_a_fleet_at_zero() {
+        let runs =
+            [Run::Inactive { current: 0, size: 0 }, Run::Inactive { current: 0, size: 1 }, Run::Failed("down".into())];
+        assert_eq!(runs.map(|run| is_at_zero(&status(&FleetAutoscaler::default(), &run, at(0)))), [true, false, false]);
+    }
 }

@@ -24,7 +24,7 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{ResourceExt, core::Expression};
 use parking_lot::Mutex;
-use regatta_api::{Fleet, GameServer, GameServerSet, GameServerTemplate, keys};
+use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, GameServerTemplate, keys};
 use regatta_determinism::HashMap;
 use regatta_runtime::{
     Client, Controller, Error, Event, IgnoreNotFound, Index, Key, Manager, Outcome, Predicate, ReconcileError,
@@ -71,12 +71,13 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, allocator: Allocat
     let is_counted =
         Predicate::new(move |change| Uncounted::of(change, min_ready, regatta_determinism::now()).is_some());
     let revisions = manager.scoped_cache(Scope::all().labels(Expression::Exists(keys::FLEET.into())));
+    let unless_join = |before: &GameServer| fleet_of(before).filter(|_| before.state() != GameServerState::Allocated);
     let waiting = WaitingRequests::default();
     let controller = Controller::new("fleet-controller", &caches.fleets)
         .owns(&caches.sets)
         .owns(&revisions)
         .watches(caches.servers.filter(is_counted.and(unless_allocation())), fleet_of)
-        .triggered_by(after_allocations(caches.servers.clone(), fleet_of))
+        .triggered_by(after_allocations(caches.servers.clone(), unless_join))
         .triggered_by(waiting.clone().sample(allocator))
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);

@@ -1,7 +1,7 @@
-//! The requests that are not assumed on a server. There may be thousands, so nothing here looks at each of them.
+//! The requests that are not assumed on a server. There may be thousands, so they are looked at in groups.
 //!
 //! Requests that ask for the same servers form a *group*, for which any one of them can speak. They may differ in the values that
-//! they name, such as their players, so they are also found by those.
+//! they name, such as their players, so they are also found by those. All that name one value are looked at one by one.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
