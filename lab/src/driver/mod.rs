@@ -39,8 +39,6 @@ enum Part {
     Growth,
     /// Seats that games on real Pods claim through the SDK.
     Claims,
-    /// `regatta up`, with real games.
-    Standalone,
     /// Writes, allocations, restarts, wakes, joins and queues on `regatta up`.
     Machine,
     /// Named seats on `regatta up`, beside anonymous ones.
@@ -96,7 +94,6 @@ fn measure(rig: &Rig, options: &Options, results: &mut Results) -> Result<()> {
                     }
                 }
                 Part::Claims => record("claims", rig.claims()?)?,
-                Part::Standalone => record("standalone", rig.standalone()?)?,
                 Part::Machine => {
                     for (run, figures) in rig.machine(options.earlier.as_deref(), round)? {
                         record(run, figures)?;

@@ -24,8 +24,6 @@ use crate::{
 /// Fixed, so that an experiment need not look it up.
 const ALLOCATOR_IP: &str = "10.96.0.77";
 const SERVERS: &str = "2000";
-/// Enough for a burst of 1,000.
-const STANDALONE_SERVERS: &str = "2000";
 const MACHINE_EXPERIMENTS: [&str; 6] = ["writes", "allocations", "restart", "wake", "joins", "queue"];
 /// Where `xtask/cluster` installs etcd, unless `REGATTA_TOOLS` says otherwise.
 const TOOLS: &str = "/var/tmp/regatta-tools";
@@ -87,17 +85,6 @@ impl Rig {
         figures_of(&mut lab)
     }
 
-    pub(super) fn standalone(&self) -> Result<Value> {
-        self.with_daemon(|data, allocator| {
-            let file = data.join("results.json");
-            let mut bench = workspace::command(&self.regatta);
-            bench.args(["bench", "--file=lab/fleet.yaml", "--servers", STANDALONE_SERVERS, "--allocator", allocator]);
-            bench.arg("--allocator-certificates").arg(data.join("allocator"));
-            command::run(bench.arg("--kubeconfig").arg(data.join("kubeconfig")).arg("--json").arg(&file))?;
-            Ok(serde_json::from_slice(&workspace::read(&file)?)?)
-        })
-    }
-
     /// The figures of this build and of the earlier one. They take turns, and each round another goes first.
     pub(super) fn machine(&self, earlier: Option<&Path>, round: usize) -> Result<Vec<(&'static str, Value)>> {
         cluster::stop()?;
@@ -122,7 +109,7 @@ impl Rig {
     }
 
     pub(super) fn seats(&self) -> Result<Value> {
-        self.with_daemon(|data, _| {
+        self.with_daemon(|data| {
             figures_of(
                 Command::new(&self.lab).args(["seats", "regatta-demo"]).env("KUBECONFIG", data.join("kubeconfig")),
             )
@@ -130,7 +117,7 @@ impl Rig {
     }
 
     pub(super) fn goals(&self) -> Result<Value> {
-        let ramp = self.with_daemon(|data, _| {
+        let ramp = self.with_daemon(|data| {
             figures_of(
                 Command::new(&self.lab).arg("ramp").arg(&self.regatta).env("KUBECONFIG", data.join("kubeconfig")),
             )
@@ -146,11 +133,11 @@ impl Rig {
         figures_of(workspace::command("node").arg("lab/dashboard.mjs").env("REGATTA_BINARY", &self.regatta))
     }
 
-    /// `measure` gets the data folder of a new `regatta up`, and the address of its allocator service.
-    fn with_daemon(&self, measure: impl FnOnce(&Path, &str) -> Result<Value>) -> Result<Value> {
+    /// `measure` gets the data folder of a new `regatta up`.
+    fn with_daemon(&self, measure: impl FnOnce(&Path) -> Result<Value>) -> Result<Value> {
         cluster::stop()?;
         let up = Up::start(&self.regatta, &[GAME_PORTS])?;
-        measure(&up.data(), &up.allocator.to_string())
+        measure(&up.data())
     }
 
     fn images(&self) -> Result<&images::Built> {
