@@ -73,6 +73,8 @@ impl Recipe {
                 .args(["--config", &format!("profile.{profile}.lto={}", profile != "quick")])
                 // A package with settings of its own does not inherit that one.
                 .args(["--config", &format!("profile.release.package.{}.strip=true", ORCHESTRATOR.package)])
+                // A replica waits for Kubernetes, so its resident code counts for more than its speed.
+                .args(["--config", r#"profile.release.package.regatta-orchestrator.opt-level="s""#])
                 // Naming the target keeps the flags away from procedural macros, which cannot be static.
                 .args(["--target", host])
                 .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
