@@ -17,8 +17,6 @@ use crate::up::Up;
 const FLEET: &str = "wanted";
 /// So far apart that the work for two requests is not coalesced.
 const GAP: Duration = Duration::from_millis(250);
-/// For what the daemon spends when no request comes.
-const IDLE_SPAN: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -50,21 +48,20 @@ pub(super) async fn run(up: &Up, Options { waiting, autoscalers, requests, autos
     }
 
     let mut queue = Queue { request, metrics: client.get(&up.metrics_url()?)?, sent: JoinSet::new() };
-    let (alone_ms, alone_idle_ms) = cost_of_one_more(up, &mut queue, requests).await?;
+    let alone_ms = cost_of_one_more(up, &mut queue, requests).await?;
     (queue.sent.len()..waiting).for_each(|_| queue.add());
-    let (behind_ms, behind_idle_ms) = cost_of_one_more(up, &mut queue, requests).await?;
+    let behind_ms = cost_of_one_more(up, &mut queue, requests).await?;
     Ok(json!({
-        "no_queue": {"cpu_ms": alone_ms, "idle_cpu_ms_per_second": alone_idle_ms},
-        "behind": {"cpu_ms": behind_ms, "idle_cpu_ms_per_second": behind_idle_ms},
+        "no_queue": {"cpu_ms": alone_ms},
+        "behind": {"cpu_ms": behind_ms},
         "times_no_queue": behind_ms / alone_ms,
     }))
 }
 
-/// The mean over so many requests, less what the daemon spends anyway, and then that for one second.
-async fn cost_of_one_more(up: &Up, queue: &mut Queue, requests: u32) -> Result<(f64, f64)> {
+/// The mean over so many requests. It includes what the daemon spends anyway, which varies too much to be taken off.
+async fn cost_of_one_more(up: &Up, queue: &mut Queue, requests: u32) -> Result<f64> {
     queue.all_wait().await?;
     cpu::settle(up).await?;
-    let idle_ms = cpu::cpu_ms_during(up, sleep(IDLE_SPAN)).await?.0 / IDLE_SPAN.as_secs_f64();
     let arrivals = async {
         for _ in 0..requests {
             queue.add();
@@ -73,7 +70,7 @@ async fn cost_of_one_more(up: &Up, queue: &mut Queue, requests: u32) -> Result<(
     };
     let (cpu_ms, ()) = cpu::cpu_ms_during(up, arrivals).await?;
     queue.all_wait().await?;
-    Ok((cpu_ms / f64::from(requests) - idle_ms * GAP.as_secs_f64(), idle_ms))
+    Ok(cpu_ms / f64::from(requests))
 }
 
 struct Queue {
