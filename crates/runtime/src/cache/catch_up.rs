@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Cache, Collection, Encoded};
-use crate::{Client, Error, Object, version_of};
+use super::{Cache, Collection, decode};
+use crate::{Client, Error, Object};
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -15,12 +15,11 @@ impl<K: Object> Cache<K> {
     /// It costs one list of the kind, so use it rarely, such as on becoming the leader.
     pub async fn catch_up(&self, client: &Client) -> Result<(), Error> {
         for watch in &self.0.watches {
-            let collection = Collection::of::<K>(client.kube().clone(), watch.namespace.clone());
+            let collection = Collection::of::<K>(client.kube().clone(), &self.0.scope, watch.namespace.as_deref());
             loop {
                 // A list's own version may never show in a watch, but those of its objects do.
                 let mut newest = 0;
-                let mut note = |page: Vec<Encoded>| newest = page.iter().filter_map(version_of).fold(newest, u64::max);
-                collection.for_each_page(&self.0.scope, &mut note).await?;
+                collection.list::<K>(|object| newest = newest.max(decode::number(decode::version(&object)))).await?;
                 // If the watch lists again after that object is deleted, it never gets there. Hence the loop.
                 let reached = watch.wait_for(|progress| progress.synced && progress.version >= newest);
                 if timeout(CATCH_UP_TIMEOUT, reached).await.is_ok() {

@@ -2,6 +2,7 @@
 
 mod catch_up;
 mod collection;
+mod decode;
 mod index;
 mod namespace_watch;
 mod objects;
@@ -19,7 +20,7 @@ use self::store::Store;
 use crate::{Key, Object};
 
 pub(crate) use self::{
-    collection::{Collection, Encoded},
+    collection::Collection,
     namespace_watch::NamespaceWatch,
     registry::{AnyCache, Caches, ObserverGuard},
     scope::is_namespaced,

@@ -5,11 +5,10 @@ use kube::{
     ResourceExt,
     api::ListParams,
     core::{Selector, SelectorExt},
-    runtime::watcher,
 };
 use serde_json::{Value, json};
 
-use crate::{Key, Object, request_timeout::SERVER_TIMEOUT_SECONDS};
+use crate::{Key, Object};
 
 const PAGE_SIZE: u32 = 500;
 
@@ -104,13 +103,6 @@ impl Scope {
             limit: Some(PAGE_SIZE),
             ..Default::default()
         }
-    }
-
-    pub(super) fn watcher_config(&self) -> watcher::Config {
-        let ListParams { label_selector, field_selector, limit, .. } = self.first_page();
-        // kube takes a watch for dead once it has been silent for a little longer than this.
-        let timeout = Some(SERVER_TIMEOUT_SECONDS);
-        watcher::Config { label_selector, field_selector, timeout, page_size: limit, ..Default::default() }
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) use self::{
 };
 use crate::{
     Key, Leadership, Object, Scope,
-    cache::{Caches, Collection, Encoded, is_namespaced},
+    cache::{Caches, Collection, is_namespaced},
     request_timeout::with_request_timeout,
 };
 
@@ -84,14 +84,12 @@ impl Client {
     /// Lists objects from the API server, past any cache. The manager's namespaces do not apply.
     pub async fn list_live<K: Object>(&self, scope: Scope) -> Result<Vec<K>, Error> {
         let (scope, mut listed) = (scope.resolved::<K>(&Scope::all()), Vec::new());
-        let decode = |object: Encoded| {
-            object.decode::<K>().map_err(|error| format!("{} {}: {error}", K::kind(&()), Key::of(&object)))
-        };
         for namespace in scope.parts() {
-            let mut take = |page: Vec<Encoded>| listed.extend(page.into_iter().map(decode));
-            Collection::of::<K>(self.kube.clone(), namespace).for_each_page(&scope, &mut take).await?;
+            let collection = Collection::of::<K>(self.kube.clone(), &scope, namespace.as_deref());
+            collection.list(|object| listed.push(object)).await?;
         }
-        listed.into_iter().collect::<Result<_, _>>().map_err(Error::Decode)
+        let listed: Result<Vec<K>, _> = listed.into_iter().collect();
+        listed.map_err(|bad| Error::Decode(format!("{} {}: {}", K::kind(&()), bad.key, bad.error)))
     }
 
     /// Creates an object.

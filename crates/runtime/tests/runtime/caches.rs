@@ -1,3 +1,7 @@
+use std::{io, time::Duration};
+
+use futures::{StreamExt, stream};
+use http_body_util::{BodyStream, StreamBody};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     ResourceExt,
@@ -174,6 +178,46 @@ async fn a_watch_that_is_refused_with_410_leads_to_a_new_list() {
     rig.create("a", json!({})).await;
 
     until("a is cached", async || maps.get(&key("a")).is_some()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_may_list_but_not_watch_backs_off() {
+    let rig = Rig::new().await;
+    rig.faults.requests::<ConfigMap>(Verb::Watch).fail(usize::MAX, 403);
+    let mut manager = rig.manager();
+    manager.cache::<ConfigMap>();
+    start(manager);
+
+    tokio::time::sleep(Duration::from_secs(60)).await;
+
+    let lists = rig.faults.requests::<ConfigMap>(Verb::List).count();
+    assert!((12..32).contains(&lists), "{lists} lists in a minute");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_that_a_proxy_keeps_cutting_resumes_at_once_with_no_list() {
+    let rig = Rig::new().await;
+    let direct = rig.client();
+    let proxy = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let direct = direct.clone();
+        async move {
+            let response = direct.send(request).await?;
+            Ok::<_, kube::Error>(response.map(|body| {
+                let frames = BodyStream::new(body).map(|frame| frame.map_err(io::Error::other));
+                StreamBody::new(stream::unfold(frames, async |mut frames| {
+                    let frame = tokio::time::timeout(Duration::from_secs(10), frames.next()).await;
+                    Some((frame.unwrap_or(Some(Err(io::ErrorKind::UnexpectedEof.into())))?, frames))
+                }))
+            }))
+        }
+    });
+    let mut manager = Manager::new(kube::Client::new(proxy, "default"));
+    manager.cache::<ConfigMap>();
+    start(manager);
+
+    tokio::time::sleep(Duration::from_secs(205)).await;
+
+    assert_eq!([Verb::List, Verb::Watch].map(|verb| rig.faults.requests::<ConfigMap>(verb).count()), [1, 21]);
 }
 
 /// The second API stands for the first after a restore of etcd. Its watches are silent until they are released.
