@@ -13,6 +13,9 @@ pub(crate) const MAX_BYTES: usize = 3 << 20;
 /// Below serde_json's own limit of 128, so that an object can be read back inside a list.
 const MAX_DEPTH: usize = 100;
 
+/// A lone `char` is searched for with `memchr`, which takes longer to set up than so short a path takes to read.
+const DOT: [char; 1] = ['.'];
+
 /// The string, or `""` for anything else.
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -43,7 +46,7 @@ pub(crate) fn plain(value: &Value) -> String {
 
 /// The value at a dotted path such as `spec.replicas`, or null.
 pub(crate) fn at<'a>(value: &'a Value, path: &str) -> &'a Value {
-    path.split('.').fold(value, |value, field| &value[field])
+    path.split(DOT).fold(value, |value, field| &value[field])
 }
 
 /// Sets the value at a dotted path, making objects on the way. Null removes the field.
@@ -53,8 +56,9 @@ pub(crate) fn set(value: &mut Value, path: &str, new: impl Into<Value>) {
         *value = Map::new().into();
     }
     let Value::Object(fields) = value else { return };
-    match path.split_once('.') {
+    match path.split_once(DOT) {
         None if new.is_null() => drop(fields.remove(path)),
+        None if let Some(field) = fields.get_mut(path) => *field = new,
         None => drop(fields.insert(path.to_owned(), new)),
         Some((first, rest)) => match fields.get_mut(first) {
             Some(child) => set(child, rest, new),

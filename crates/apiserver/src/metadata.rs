@@ -89,13 +89,16 @@ pub(crate) fn validate(object: &Value, old: Option<&Value>, check: names::Check)
         )),
         name => errors.extend(field_error::check("metadata.name", name, check)),
     }
-    for (key, value) in entries(&metadata["labels"]) {
+    // What is stored has been checked.
+    let stored = old.map_or(&Value::Null, |old| &old["metadata"]);
+    let changed = |field: &str| if metadata[field] == stored[field] { &Value::Null } else { &metadata[field] };
+    for (key, value) in entries(changed("labels")) {
         errors.extend(field_error::check("metadata.labels", key, names::check_label_key));
         errors.extend(field_error::check("metadata.labels", text(value), names::check_label_value));
     }
-    validate_annotations(&metadata["annotations"], &mut errors);
-    validate_owners(items(&metadata["ownerReferences"]), &mut errors);
-    validate_finalizers(items(&metadata["finalizers"]), old, &mut errors);
+    validate_annotations(changed("annotations"), &mut errors);
+    validate_owners(items(changed("ownerReferences")), &mut errors);
+    validate_finalizers(items(changed("finalizers")), old, &mut errors);
     errors
 }
 

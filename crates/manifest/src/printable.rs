@@ -8,10 +8,20 @@ pub struct Printable<T>(pub T);
 
 impl<T: Display> Display for Printable<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.to_string().chars().try_for_each(|c| match steers(c) {
-            true => write!(f, "{}", c.escape_default()),
-            false => f.write_char(c),
-        })
+        write!(Escaping(f), "{}", self.0)
+    }
+}
+
+struct Escaping<W>(W);
+
+impl<W: Write> Write for Escaping<W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let mut copied = 0;
+        for (at, control) in text.match_indices(steers) {
+            write!(self.0, "{}{}", &text[copied..at], control.escape_default())?;
+            copied = at + control.len();
+        }
+        self.0.write_str(&text[copied..])
     }
 }
 

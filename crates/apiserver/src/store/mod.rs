@@ -14,13 +14,16 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 pub use self::database::{Storage, StorageHealth};
-use self::writer::{QueuedWrite, Writer};
 pub(crate) use self::{
     database::{Contents, Database},
     object::{Change, Key, Object, Owner},
     state::State,
     table::Scope,
     writer::{Write, WriteKind},
+};
+use self::{
+    object::Draft,
+    writer::{QueuedWrite, Writer},
 };
 use crate::status_error::{self, ApiResult};
 
@@ -70,6 +73,7 @@ impl Store {
     pub(crate) async fn write(&self, write: Write) -> ApiResult<Option<Arc<Object>>> {
         let (reply, outcome) = oneshot::channel();
         let is_removal = matches!(write.kind, WriteKind::Remove { .. });
+        let write = Write { key: write.key, value: Draft::encode(write.value)?, kind: write.kind };
         self.writes.send(QueuedWrite { write, reply }).await.map_err(|_| status_error::stopping())?;
         let written = outcome.await.map_err(|_| status_error::stopping())??;
         if let (Some(observer), Some(object)) = (&self.observer, &written) {

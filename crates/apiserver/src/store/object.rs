@@ -59,13 +59,51 @@ pub(crate) struct Owner {
     pub(crate) block_owner_deletion: bool,
 }
 
-impl Object {
-    pub(crate) fn encode(key: Key, mut value: Value, version: u64) -> ApiResult<Self> {
-        json::set(&mut value, "metadata.resourceVersion", version.to_string());
+/// An object that is encoded but for its version, so that the store's one writer has only that to fill in.
+pub(super) struct Draft {
+    meta: Meta,
+    json: Vec<u8>,
+    /// Where the digits go.
+    version_at: usize,
+}
+
+impl Draft {
+    pub(super) fn encode(mut value: Value) -> ApiResult<Self> {
+        json::set(&mut value, "metadata.resourceVersion", "");
         let meta = Meta::deserialize(&value["metadata"]).map_err(status_error::internal)?;
         let mut json = Vec::with_capacity(TYPICAL_BYTES);
-        serde_json::to_writer(&mut json, &value).map_err(status_error::internal)?;
-        Ok(Self { key, version, meta, json: Bytes::copy_from_slice(&json) })
+        let start = encode_finding(&value, &["metadata", "resourceVersion"], &mut json);
+        Ok(Self { meta, json, version_at: start.map_err(status_error::internal)? + 1 })
+    }
+
+    pub(super) fn into_object(self, key: Key, version: u64) -> Object {
+        let (before, after) = self.json.split_at(self.version_at);
+        let json = [before, version.to_string().as_bytes(), after].concat().into();
+        Object { key, version, meta: self.meta, json }
+    }
+}
+
+/// Appends `value` to `json`, and returns where its part at `path` starts. That part must exist.
+fn encode_finding(value: &Value, path: &[&str], json: &mut Vec<u8>) -> serde_json::Result<usize> {
+    let mut start = json.len();
+    let Some((wanted, rest)) = path.split_first() else { return serde_json::to_writer(json, value).map(|()| start) };
+    for (index, (name, field)) in json::entries(value).enumerate() {
+        json.push(if index == 0 { b'{' } else { b',' });
+        serde_json::to_writer(&mut *json, name)?;
+        json.push(b':');
+        if name == wanted {
+            start = encode_finding(field, rest, json)?;
+        } else {
+            serde_json::to_writer(&mut *json, field)?;
+        }
+    }
+    json.push(b'}');
+    Ok(start)
+}
+
+impl Object {
+    pub(crate) fn encode(key: Key, value: Value, version: u64) -> ApiResult<Self> {
+        Ok(Draft::encode(value)?.into_object(key, version))
     }
 
     pub(super) fn decode(key: Key, json: Vec<u8>, version: u64) -> serde_json::Result<Self> {
@@ -118,5 +156,27 @@ pub(crate) struct Change {
 impl Change {
     pub(crate) fn current(&self) -> Option<&Arc<Object>> {
         (!self.removed).then_some(&self.object)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::arbitrary;
+
+    proptest! {
+        #[test]
+        fn an_object_is_encoded_as_serde_would_with_only_its_own_version_set(part in arbitrary::json("[a\"é]"), version: u64) {
+            let decoy = json!({"metadata": {"resourceVersion": ""}, "\"": part});
+            let mut value = json!({"data": decoy, "metadata": {"annotations": decoy["metadata"], "z": part}, "z": decoy});
+
+            let object = Object::encode(Key::new("things", "", "a"), value.clone(), version).unwrap();
+
+            value["metadata"]["resourceVersion"] = version.to_string().into();
+            prop_assert_eq!(object.json, value.to_string());
+        }
     }
 }

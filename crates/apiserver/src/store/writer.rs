@@ -12,7 +12,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Change, Database, Key, Object, State};
+use super::{Change, Database, Key, Object, State, object::Draft};
 use crate::{
     json::MAX_BYTES,
     status_error::{self, ApiResult},
@@ -21,10 +21,10 @@ use crate::{
 pub(super) const MAX_BATCH: usize = 512;
 
 /// A compare-and-swap on one object.
-pub(crate) struct Write {
+pub(crate) struct Write<T = Value> {
     pub(crate) key: Key,
     /// The new state, or the last one for a removal.
-    pub(crate) value: Value,
+    pub(crate) value: T,
     pub(crate) kind: WriteKind,
 }
 
@@ -39,7 +39,7 @@ pub(crate) enum WriteKind {
 }
 
 pub(super) struct QueuedWrite {
-    pub(super) write: Write,
+    pub(super) write: Write<Draft>,
     pub(super) reply: oneshot::Sender<ApiResult<Option<Arc<Object>>>>,
 }
 
@@ -94,16 +94,17 @@ impl Writer {
         let mut batch = Batch::default();
         let staged: Vec<_> =
             writes.into_iter().map(|queued| (self.stage(queued.write, &mut batch), queued.reply)).collect();
-        let committed = self.commit(batch);
-        self.evict_events();
         // A write that lost a race is also answered only now, so that its next read sees the write that won.
-        for (outcome, reply) in staged {
-            // The caller may have left.
-            _ = reply.send(committed.clone().and(outcome));
-        }
+        self.commit(batch, |committed| {
+            for (outcome, reply) in staged {
+                // The caller may have left.
+                _ = reply.send(committed.clone().and(outcome));
+            }
+        });
+        self.evict_events();
     }
 
-    fn stage(&mut self, write: Write, batch: &mut Batch) -> ApiResult<Option<Arc<Object>>> {
+    fn stage(&mut self, write: Write<Draft>, batch: &mut Batch) -> ApiResult<Option<Arc<Object>>> {
         let Write { key, value, kind } = write;
         let find = |key: &Key| match batch.latest.get(key) {
             Some(staged) => staged.clone(),
@@ -123,7 +124,7 @@ impl Writer {
             return Ok(None);
         }
         let removed = matches!(kind, WriteKind::Remove { .. });
-        let object = Arc::new(Object::encode(key.clone(), value, self.last_version + 1)?);
+        let object = Arc::new(value.into_object(key.clone(), self.last_version + 1));
         // An object at the limit must still have room to be marked as deleted.
         let limit = if object.is_deleting() { MAX_BYTES + 1024 } else { MAX_BYTES };
         if !removed && object.json.len() > limit {
@@ -136,21 +137,24 @@ impl Writer {
         Ok(Some(object))
     }
 
-    fn commit(&mut self, batch: Batch) -> ApiResult<()> {
+    fn commit(&mut self, batch: Batch, answer: impl FnOnce(ApiResult<()>)) {
         if batch.changes.is_empty() {
-            return Ok(());
+            return answer(Ok(()));
         }
-        if let Some(database) = &mut self.database {
-            database.commit(&batch.changes, self.last_version)?;
+        if let Some(database) = &mut self.database
+            && let Err(error) = database.commit(&batch.changes, self.last_version)
+        {
+            return answer(Err(error));
         }
         let mut state = self.state.write();
+        // Callers are woken ahead of watchers. The lock keeps their next read waiting until their write shows.
+        answer(Ok(()));
         for change in batch.changes {
             state.apply(&change);
             // The garbage collector stops before the writer does.
             _ = self.feed.send(change);
         }
         state.trim_history(Instant::now());
-        Ok(())
     }
 
     fn evict_events(&mut self) {
@@ -159,9 +163,9 @@ impl Writer {
         // Failures are ignored: those Events are still surplus after the next write, which tries again.
         for event in surplus {
             let kind = WriteKind::Remove { version: event.version };
-            let write = Write { key: event.key.clone(), value: event.value(), kind };
-            _ = self.stage(write, &mut batch);
+            _ = Draft::encode(event.value())
+                .and_then(|value| self.stage(Write { key: event.key.clone(), value, kind }, &mut batch));
         }
-        _ = self.commit(batch);
+        self.commit(batch, drop);
     }
 }
