@@ -115,13 +115,26 @@ clientConfig:
     path: {{ index . 1 }}
 {{- end }}
 
+{{- define "regatta.account" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ .Values.agones.serviceaccount.controller.name }}
+{{- end }}
+
+{{- /*
+Regatta fills in and checks a set's servers itself, so they wait for no webhook. Only defaults set `status.eviction`,
+which tells them from the servers that a replica of the last release makes during an upgrade.
+*/}}
+{{- define "regatta.unlessOwnServer" -}}
+matchConditions:
+  - name: not-made-by-a-set
+    expression: {{ printf "request.userInfo.username != '%s' || object.kind != 'GameServer' || !has(object.status) || !has(object.status.eviction)" (include "regatta.account" .) | quote }}
+{{- end }}
+
 {{- /* Someone's change to a server's spec. Allocations and games change none, so they never wait for this webhook. */}}
 {{- define "regatta.serverChanges" -}}
-{{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace .Values.agones.serviceaccount.controller.name -}}
 failurePolicy: Ignore
 rules:
   - {apiGroups: [agones.dev], apiVersions: [v1], resources: [gameservers], operations: [UPDATE], scope: Namespaced}
 matchConditions:
   - name: changed-by-a-user
-    expression: {{ printf "request.userInfo.username != '%s' && object.spec != oldObject.spec" $account | quote }}
+    expression: {{ printf "request.userInfo.username != '%s' && object.spec != oldObject.spec" (include "regatta.account" .) | quote }}
 {{- end }}

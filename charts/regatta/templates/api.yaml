@@ -33,7 +33,7 @@ spec:
     namespace: {{ quote .Release.Namespace }}
     name: regatta
 ---
-# A GameServer is admitted only when it is created, so games and allocations never wait for a webhook.
+# Only a GameServer that a user creates or changes is admitted here, so sets, games and allocations never wait for a webhook.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -44,6 +44,7 @@ webhooks:
   - name: defaults.regatta.dev
     {{- include "regatta.webhook" (list . "/mutate") | nindent 4 }}
     failurePolicy: Fail
+    {{- include "regatta.unlessOwnServer" . | nindent 4 }}
     rules:
       - {apiGroups: [agones.dev], apiVersions: [v1], resources: [gameservers], operations: [CREATE], scope: Namespaced}
       - {apiGroups: [agones.dev], apiVersions: [v1], resources: [fleets], operations: [CREATE, UPDATE], scope: Namespaced}
@@ -62,6 +63,7 @@ webhooks:
   - name: validation.regatta.dev
     {{- include "regatta.webhook" (list . "/validate") | nindent 4 }}
     failurePolicy: Fail
+    {{- include "regatta.unlessOwnServer" . | nindent 4 }}
     rules:
       - {apiGroups: [agones.dev], apiVersions: [v1], resources: [gameservers], operations: [CREATE], scope: Namespaced}
       - {apiGroups: [agones.dev], apiVersions: [v1], resources: [fleets, gameserversets], operations: [CREATE, UPDATE], scope: Namespaced}

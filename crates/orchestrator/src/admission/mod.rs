@@ -142,6 +142,13 @@ impl Admitted for GameServer {
     }
 }
 
+/// Why admission would refuse a new server that has its defaults.
+pub(crate) fn refusal_of(server: &GameServer) -> Option<String> {
+    let of_pod = server.spec.template.as_json().get("metadata").and_then(|it| pod_options::check(it, "spec.template"));
+    let errors = Vec::from_iter(server.check(None).into_iter().chain(server.check_options()).chain(of_pod));
+    (!errors.is_empty()).then(|| invalid::<GameServer>(&server.name_any(), errors).message)
+}
+
 /// A set makes its servers with their ports, which saves each a write.
 fn without_assigned_ports(server: &GameServer) -> GameServer {
     let mut server = server.clone();
@@ -224,8 +231,8 @@ fn mutate<K: Admitted>(object: &Value, stored: Option<&Value>) -> Option<Value> 
     let before = stored.map(|_| json!(typed));
     typed.fill_in(stored.and_then(|stored| decode(stored).object).as_ref());
     let after = json!(typed);
-    // A new object is always rewritten, which drops the empty strings that Go clients send for unset enums.
-    before.is_none_or(|before| after != before).then_some(after)
+    // A new object is compared as it was sent, which drops the empty strings that Go clients send for unset enums.
+    (after != *before.as_ref().unwrap_or(object)).then_some(after)
 }
 
 fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> AdmissionResult {
@@ -245,7 +252,7 @@ fn validate<K: Admitted>(object: &Value, stored: Option<&Value>) -> AdmissionRes
     let checked = decode::<K>(object).validated(|typed| {
         typed.fill_in(stored.as_ref());
         let of_spec = if is_spec_new { typed.check(stored.as_ref()) } else { Vec::new() };
-        let of_pod = K::POD_TEMPLATE.and_then(|path| pod_options::check(at(object, path), path));
+        let of_pod = K::POD_TEMPLATE.and_then(|path| pod_options::check(&at(object, path)["metadata"], path));
         of_spec.into_iter().chain(typed.check_options()).chain(of_pod).collect()
     });
     let typed = checked.map_err(|errors| invalid::<K>(name, errors))?;

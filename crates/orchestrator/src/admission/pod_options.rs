@@ -7,9 +7,9 @@ use serde_json::Value;
 
 pub(super) const KEYS: [&str; 4] = [keys::LOCAL_IMAGES, keys::IGNORED_FIELDS, keys::UDP_PROBE, keys::KEPT_PROGRAM];
 
-/// `path` is where `template` is in its object.
-pub(super) fn check(template: &Value, path: &str) -> Option<FieldError> {
-    let text = option(template, keys::UDP_PROBE).filter(|text| pod_options::packet(text).is_none())?;
+/// `path` is where the template that has this `metadata` is in its object.
+pub(super) fn check(metadata: &Value, path: &str) -> Option<FieldError> {
+    let text = option(metadata, keys::UDP_PROBE).filter(|text| pod_options::packet(text).is_none())?;
     Some(FieldError::invalid(format!("{path}.metadata.annotations[{}]", keys::UDP_PROBE), text, PACKET_RULE))
 }
 
@@ -19,7 +19,7 @@ pub(super) fn unmatched(template: &Value) -> Vec<String> {
     let spec = &template["spec"];
     let containers = || items(&spec["initContainers"]).chain(items(&spec["containers"]));
     let has_field = |entry| has(spec, entry) || has(&spec["containers"], entry) || has(&spec["initContainers"], entry);
-    let entries = |key| pod_options::list(option(template, key).unwrap_or_default());
+    let entries = |key| pod_options::list(option(&template["metadata"], key).unwrap_or_default());
     let images = entries(keys::LOCAL_IMAGES).filter(|image| containers().all(|container| container["image"] != *image));
     let images = images.map(|image| format!("{} names {image:?}, which is no container's image", keys::LOCAL_IMAGES));
     let fields = entries(keys::IGNORED_FIELDS).filter(|entry| !has_field(entry)).map(|entry| {
@@ -36,6 +36,6 @@ fn has(value: &Value, path: &str) -> bool {
         || path.split_once('.').is_some_and(|(first, rest)| child(first).is_some_and(|it| has(it, rest)))
 }
 
-fn option<'a>(template: &'a Value, key: &str) -> Option<&'a str> {
-    template["metadata"]["annotations"][key].as_str()
+fn option<'a>(metadata: &'a Value, key: &str) -> Option<&'a str> {
+    metadata["annotations"][key].as_str()
 }

@@ -58,7 +58,7 @@ proptest! {
         let rules = &rules()[kind];
         let mutated = |object: &Value, stored| (rules.mutate)(object, stored).unwrap_or_else(|| object.clone());
         let mut object = manifest(&rules.plural);
-        let valid = (rules.mutate)(&object, None).unwrap();
+        let valid = mutated(&object, None);
         prop_assert_eq!((rules.validate)(&valid, None).err(), None);
 
         for (place, value) in damage {

@@ -46,7 +46,7 @@ use crate::{
     cause::is_refusal,
     log_tail,
     nodes::leaves_differently,
-    ownership::owner_in,
+    ownership::{is_of_set, owner_in},
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
@@ -144,6 +144,7 @@ impl Reconciler for Servers {
             Step::AssignPorts => write(&client, &server, self.assign_ports(&server)).await,
             Step::RecreatePod(pod) => recreate_pod(&client, &server, pod).await,
             Step::CallOffConsolidation(node) => self.call_off_consolidation(&node, &server, &client).await,
+            Step::Refuse(cause) => write(&client, &server, failure(&server, cause)).await,
             Step::CreatePod => self.create_pod(&server, &client).await,
             Step::Update(update) => write(&client, &server, update).await,
             Step::End(termination) => {
@@ -189,6 +190,13 @@ impl Servers {
     }
 
     async fn create_pod(&self, server: &GameServer, client: &Client) -> Result<(), Error> {
+        // A set gives its servers their defaults before others' mutating webhooks run, and the status must follow those.
+        let mut filled_in = server.clone();
+        filled_in.apply_defaults();
+        let server = match is_of_set(server) && filled_in != *server {
+            true => &client.edit(server, |server| *server = filled_in).await?,
+            false => server,
+        };
         let mut pod = match pod::build(server, &self.settings) {
             Ok(pod) => pod,
             Err(error) => return write(client, server, failure(server, error)).await,

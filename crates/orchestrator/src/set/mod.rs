@@ -225,6 +225,8 @@ impl Sets {
             server.spec.ports = ports;
             server.status.get_or_insert_default().state = Some(GameServerState::Creating);
         }
+        // On a cluster, that spares it the webhooks. Its own controller checks it instead.
+        server.apply_defaults();
         Ok(client.create(server).await?.name_any())
     }
 

@@ -13,6 +13,7 @@ mod fakes;
 mod lifecycle;
 mod metrics;
 mod nodes;
+mod policies;
 mod records;
 mod retries;
 mod rig;

@@ -3,7 +3,7 @@ use regatta_api::{GameServer, GameServerAllocation, GameServerState};
 use regatta_apiserver::wait::until;
 use serde_json::json;
 
-use super::{config, healthy_pair, run, world};
+use super::{SYSTEM, config, healthy_pair, run, world};
 use crate::world::World;
 
 #[tokio::test]
@@ -32,6 +32,28 @@ async fn a_user_may_allocate_only_where_a_role_says_so() {
     until("the role takes effect", async || allocate_in(&allowed).await == 201).await;
     assert_eq!(allocate_in(&denied).await, 403);
     assert_eq!(denied.get::<GameServer>("theirs").await.state(), GameServerState::Ready);
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster"]
+async fn only_a_server_that_regatta_has_filled_in_skips_the_webhooks() {
+    let (_scratch, world) = world().await;
+    let mut config = config().await;
+    config.auth_info.impersonate = Some(format!("system:serviceaccount:{SYSTEM}:regatta"));
+    let regatta = World::new(config.try_into().unwrap(), &world.namespace, json!({}));
+    let create = async |caller: &World, status| {
+        let template = json!({"spec": {"containers": [{"name": "game", "image": "game"}]}});
+        let spec = json!({"ports": [{"portPolicy": "Static", "hostPort": 7654}], "template": template});
+        let server = json!({"metadata": {"name": "no-container-port"}, "spec": spec, "status": status});
+        caller.post::<GameServer>("dryRun=All", server).await.map(|server| server.spec.health).map_err(|it| it.code)
+    };
+    let filled_in = json!({"state": "Creating", "eviction": {"safe": "Never"}});
+
+    assert_eq!(create(&regatta, filled_in.clone()).await, Ok(None));
+    assert_eq!(create(&world, filled_in).await, Err(422));
+    // As a replica of the last release makes them.
+    assert_eq!(create(&regatta, json!({"state": "Creating"})).await, Err(422));
+    assert_eq!(create(&regatta, json!(null)).await, Err(422));
 }
 
 #[tokio::test]
