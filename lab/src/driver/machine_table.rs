@@ -9,7 +9,7 @@ pub(super) const MARKER: &str = "<!-- `cargo xtask bench machine` writes this ta
 const HEADING: &str = "| Measure | This build | The earlier one | Times better |\n|---|---|---|---|\n";
 
 /// Each row's title, its unit, and the path of its figure within a run.
-const ROWS: [(&str, &str, &str); 15] = [
+const ROWS: [(&str, &str, &str); 16] = [
     ("Bare writes from 50 clients", RATE, "writes/api/per_second"),
     ("Puts to etcd alone, in the same runs", RATE, "writes/etcd/per_second"),
     ("Bare writes in a burst, which games hear of", RATE, "allocations/bare_burst/per_second"),
@@ -17,6 +17,7 @@ const ROWS: [(&str, &str, &str); 15] = [
     ("One allocation, median", " ms", "allocations/allocation/p50_ms"),
     ("The same over gRPC", " ms", "allocations/grpc_allocation/p50_ms"),
     ("One bare SQLite commit, in the same runs", " ms", "allocations/commit/p50_ms"),
+    ("Time until 2,000 games are Ready", " s", "allocations/start/seconds"),
     ("The daemon's CPU time to start a game", " ms", "allocations/start/cpu_ms"),
     ("Restart until the first allocation", " s", "restart/seconds"),
     ("Wake from zero, less the game's own start", " ms", "wake/own_ms"),

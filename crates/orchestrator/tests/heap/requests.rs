@@ -76,7 +76,7 @@ fn a_write_to_a_server_makes_few() {
         let servers = Api::<GameServer>::default_namespaced(machine.api.client());
         servers.patch(&server.name_any(), &Default::default(), &patch).await.unwrap();
     });
-    assert!(count <= 730, "{count}");
+    assert!(count <= 625, "{count}");
 }
 
 #[test]
