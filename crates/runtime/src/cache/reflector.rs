@@ -100,6 +100,8 @@ impl<K: Object> Reflector<K> {
         let outcome = self.read(lines).await;
         if opened.elapsed() >= MIN_WORKING_WATCH {
             self.failures = 0;
+        } else if outcome.is_ok() && self.resume_from.as_deref() == Some(version) {
+            return Err(WatchError::Broken(io::Error::other("it ended at once")));
         }
         outcome
     }

@@ -195,6 +195,29 @@ async fn a_cache_that_may_list_but_not_watch_backs_off() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_watch_that_ends_at_once_is_opened_again_with_a_back_off() {
+    let rig = Rig::new().await;
+    let direct = rig.client();
+    let proxy = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let (direct, is_watch) = (direct.clone(), request.uri().to_string().contains("watch=true"));
+        async move {
+            // Takes time, or a loop with no back-off would never let the paused clock advance.
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            let response = direct.send(request).await;
+            response.map(|response| response.map(|body| if is_watch { kube::client::Body::empty() } else { body }))
+        }
+    });
+    let mut manager = Manager::new(kube::Client::new(proxy, "default"));
+    manager.cache::<ConfigMap>();
+    start(manager);
+
+    tokio::time::sleep(Duration::from_secs(60)).await;
+
+    let watches = rig.faults.requests::<ConfigMap>(Verb::Watch).count();
+    assert!((12..32).contains(&watches), "{watches} watches in a minute");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_quiet_watch_that_a_proxy_keeps_cutting_resumes_at_once_with_no_list() {
     let rig = Rig::new().await;
     let direct = rig.client();
