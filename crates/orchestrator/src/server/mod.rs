@@ -3,6 +3,7 @@
 mod address;
 pub(crate) mod ending;
 mod holds;
+mod of_set;
 mod pending_reason;
 mod plan;
 mod pod;
@@ -46,7 +47,7 @@ use crate::{
     cause::is_refusal,
     log_tail,
     nodes::leaves_differently,
-    ownership::{is_of_set, owner_in},
+    ownership::owner_in,
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
@@ -115,6 +116,15 @@ impl Reconciler for Servers {
         {
             return Ok(Outcome::RequeueAfter(left));
         }
+
+        // Within this run, since a policy that undoes the write would leave no change to start another.
+        let server = match of_set::filled_in_again(&server) {
+            Some(filled_in) => match client.edit(&*server, |server| *server = filled_in).await.ignore_not_found()? {
+                Some(written) => Arc::new(written),
+                None => return Ok(Outcome::Done),
+            },
+            None => server,
+        };
 
         let mut pod = self.caches.pods.get(&key).filter(|pod| pod::belongs_to(pod, &server));
         let mut when_idle = Outcome::Done;
@@ -190,13 +200,6 @@ impl Servers {
     }
 
     async fn create_pod(&self, server: &GameServer, client: &Client) -> Result<(), Error> {
-        // A set gives its servers their defaults before others' mutating webhooks run, and the status must follow those.
-        let mut filled_in = server.clone();
-        filled_in.apply_defaults();
-        let server = match is_of_set(server) && filled_in != *server {
-            true => &client.edit(server, |server| *server = filled_in).await?,
-            false => server,
-        };
         let mut pod = match pod::build(server, &self.settings) {
             Ok(pod) => pod,
             Err(error) => return write(client, server, failure(server, error)).await,

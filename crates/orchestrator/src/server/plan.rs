@@ -13,12 +13,12 @@ use regatta_api::{EndReason, GameServer, GameServerState, keys, server::Port};
 use regatta_runtime::Event;
 
 use super::{
-    address, pod, ports,
+    address, of_set, pod, ports,
     termination::{Termination, termination},
     update::{Update, clear_managed_fields, status_of},
 };
 use crate::{
-    GamePod, admission,
+    GamePod,
     nodes::{self, Avoidance},
     options::is_draining,
     ownership::is_of_set,
@@ -77,7 +77,7 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
         (Shutdown, ..) => Step::Delete,
         (state, ..) if is_draining(server) && !state.is_in_use() => Step::Delete,
         (Unhealthy | Error, ..) => Step::Idle,
-        (PortAllocation | Creating, _, None) if let Some(cause) = refusal(server) => Step::Refuse(cause),
+        (PortAllocation | Creating, _, None) if let Some(cause) = of_set::refusal(server) => Step::Refuse(cause),
         (PortAllocation | Creating | RequestReady, Some(address), _) => {
             let addresses = vec![NodeAddress { type_: "InternalIP".into(), address: address.into() }];
             Step::Update(ready(server, now).with(|server| address::publish(server, address, address, addresses)))
@@ -121,16 +121,6 @@ fn stop_avoiding<'a>(pod: &'a GamePod, silent_nodes: &[String]) -> Option<Step<'
     let Avoidance { silent, being_emptied } = Avoidance::of(pod);
     let is_outdated = silent.iter().any(|node| !silent_nodes.contains(node));
     being_emptied.map(Step::CallOffConsolidation).or(is_outdated.then_some(Step::RecreatePod(pod)))
-}
-
-/// On a cluster, a set's servers pass no webhook of ours, and someone else's may have spoiled them.
-fn refusal(server: &GameServer) -> Option<String> {
-    if !is_of_set(server) {
-        return None;
-    }
-    let mut server = server.clone();
-    server.spec.apply_defaults();
-    admission::refusal_of(&server)
 }
 
 fn lacks_number(port: &Port) -> bool {
