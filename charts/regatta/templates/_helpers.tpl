@@ -121,7 +121,7 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ .Values.agones.serviceaccount.
 
 {{- /*
 Regatta fills in and checks a set's servers itself, so they wait for no webhook. Only defaults set `status.eviction`,
-which tells them from the servers that a replica of the last release makes during an upgrade.
+so the servers that a replica of the last release makes during an upgrade still get theirs from the webhook.
 */}}
 {{- define "regatta.unlessOwnServer" -}}
 matchConditions:

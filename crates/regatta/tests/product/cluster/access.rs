@@ -51,9 +51,10 @@ async fn only_a_server_that_regatta_has_filled_in_skips_the_webhooks() {
 
     assert_eq!(create(&regatta, filled_in.clone()).await, Ok(None));
     assert_eq!(create(&world, filled_in).await, Err(422));
-    // As a replica of the last release makes them.
-    assert_eq!(create(&regatta, json!({"state": "Creating"})).await, Err(422));
-    assert_eq!(create(&regatta, json!(null)).await, Err(422));
+    // A replica of the last release leaves the defaults to the webhook.
+    for status in [json!({"state": "Creating"}), json!(null)] {
+        assert_eq!(create(&regatta, status).await.unwrap().unwrap().period_seconds, Some(5));
+    }
 }
 
 #[tokio::test]
