@@ -180,15 +180,19 @@ async fn a_watch_that_is_refused_with_410_leads_to_a_new_list() {
     until("a is cached", async || maps.get(&key("a")).is_some()).await;
 }
 
+/// For tests on a paused clock, which count a cache's requests.
+async fn run_cache_for(span: Duration, mut manager: Manager) {
+    manager.cache::<ConfigMap>();
+    start(manager);
+    tokio::time::sleep(span).await;
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_cache_that_may_list_but_not_watch_backs_off() {
     let rig = Rig::new().await;
     rig.faults.requests::<ConfigMap>(Verb::Watch).fail(usize::MAX, 403);
-    let mut manager = rig.manager();
-    manager.cache::<ConfigMap>();
-    start(manager);
 
-    tokio::time::sleep(Duration::from_secs(60)).await;
+    run_cache_for(Duration::from_secs(60), rig.manager()).await;
 
     let lists = rig.faults.requests::<ConfigMap>(Verb::List).count();
     assert!((12..32).contains(&lists), "{lists} lists in a minute");
@@ -207,11 +211,8 @@ async fn a_watch_that_ends_at_once_is_opened_again_with_a_back_off() {
             response.map(|response| response.map(|body| if is_watch { kube::client::Body::empty() } else { body }))
         }
     });
-    let mut manager = Manager::new(kube::Client::new(proxy, "default"));
-    manager.cache::<ConfigMap>();
-    start(manager);
 
-    tokio::time::sleep(Duration::from_secs(60)).await;
+    run_cache_for(Duration::from_secs(60), Manager::new(kube::Client::new(proxy, "default"))).await;
 
     let watches = rig.faults.requests::<ConfigMap>(Verb::Watch).count();
     assert!((12..32).contains(&watches), "{watches} watches in a minute");
@@ -234,11 +235,8 @@ async fn a_quiet_watch_that_a_proxy_keeps_cutting_resumes_at_once_with_no_list()
             }))
         }
     });
-    let mut manager = Manager::new(kube::Client::new(proxy, "default"));
-    manager.cache::<ConfigMap>();
-    start(manager);
 
-    tokio::time::sleep(Duration::from_secs(205)).await;
+    run_cache_for(Duration::from_secs(205), Manager::new(kube::Client::new(proxy, "default"))).await;
 
     assert_eq!([Verb::List, Verb::Watch].map(|verb| rig.faults.requests::<ConfigMap>(verb).count()), [1, 21]);
 }
