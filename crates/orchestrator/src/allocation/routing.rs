@@ -151,13 +151,19 @@ impl Routes {
         }
     }
 
-    /// A Ready server is getting a match.
-    pub(super) fn count_match(&mut self, server: &GameServer) {
+    pub(super) fn is_of_canary(&self, server: &GameServer) -> bool {
+        self.route_of(server).is_some_and(|(route, revision)| route.routing.is_canary(revision))
+    }
+
+    /// A Ready server is getting a match. Says whether that opens a canary that was too far ahead.
+    pub(super) fn count_match(&mut self, server: &GameServer) -> bool {
         let fleet = controller_of(server).and_then(|set| self.fleet_by_set.get(&set.uid));
-        let Some(Route { routing, owed }) = fleet.and_then(|fleet| self.by_fleet.get_mut(fleet)) else { return };
-        let Some(canary) = routing.canary else { return };
+        let Some(Route { routing, owed }) = fleet.and_then(|fleet| self.by_fleet.get_mut(fleet)) else { return false };
+        let Some(canary) = routing.canary else { return false };
+        let was_closed = *owed <= -MAX_LEAD;
         let paid = if routing.revision_of(server) == Some(canary.revision) { 100 } else { 0 };
         *owed = (*owed + i32::from(canary.share) - paid).clamp(-MAX_DEBT, MAX_DEBT);
+        was_closed && *owed > -MAX_LEAD
     }
 
     fn route_of(&self, server: &GameServer) -> Option<(&Route, i64)> {

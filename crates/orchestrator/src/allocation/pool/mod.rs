@@ -45,6 +45,9 @@ impl Eligibility {
     }
 }
 
+/// The version of a server whose new state is only assumed, which is later than any that is stored.
+const ASSUMED: Option<u64> = Some(u64::MAX);
+
 type Servers = BTreeMap<Position, Arc<GameServer>>;
 
 /// Within a namespace, servers queue in the order in which they entered their state. So Fleets that share a label get matches
@@ -132,6 +135,10 @@ impl Pool {
         self.members.get(key).map(|member| &member.server)
     }
 
+    pub(super) fn ready(&self) -> impl Iterator<Item = &Arc<GameServer>> {
+        self.nodes.values().flat_map(|node| node.ready.values())
+    }
+
     /// Replaces what is known under `key`.
     pub(super) fn set(&mut self, key: &Key, server: Option<Arc<GameServer>>) {
         let old = self.take(key);
@@ -140,7 +147,7 @@ impl Pool {
         };
         let slot = old.as_ref().map_or_else(|| self.index.take_slot(), |old| old.slot);
         self.index.set(slot, Some(server.clone()));
-        let unmoved = old.filter(|old| old.server.state() == server.state());
+        let unmoved = old.filter(|old| old.server.state() == server.state() && old.version != ASSUMED);
         let version = unmoved.map_or_else(|| version_of(&*server), |old| old.version);
         self.put(key, Member { server, version, slot });
     }
@@ -153,7 +160,7 @@ impl Pool {
         let state = member.server.state();
         edit(Arc::make_mut(&mut member.server));
         if member.server.state() != state {
-            member.version = version_of(&*member.server);
+            member.version = ASSUMED;
         }
         self.index.note_edit(member.slot);
         self.put(key, member);

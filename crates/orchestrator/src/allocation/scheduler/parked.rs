@@ -182,7 +182,9 @@ impl Group {
 fn group_of(request: &AllocationRequest) -> String {
     let selectors = Vec::from_iter(request.selectors.iter().map(CompiledSelector::without_values));
     let parties = Vec::from_iter(request.parties.iter().map(Party::without_names));
-    short_digest(&json!([request.namespace(), selectors, parties]).to_string(), 16)
+    // A closed room tells requests apart by this.
+    let newcomers = Vec::from_iter(request.selectors.iter().map(|selector| request.seats_new_player(selector)));
+    short_digest(&json!([request.namespace(), selectors, parties, newcomers]).to_string(), 16)
 }
 
 fn values_named_by(request: &AllocationRequest) -> impl Iterator<Item = &String> {

@@ -6,7 +6,10 @@ use regatta_api::{GameServer, GameServerState};
 use regatta_runtime::Key;
 
 use super::{DemandChange, PendingRequest, RequestNumber, ScheduleResult, Scheduler, rooms::Seating};
-use crate::allocation::{pool::Eligibility, request::AllocationRequest, response::AllocationResponse};
+use crate::allocation::{
+    pool::Eligibility, request::AllocationRequest, response::AllocationResponse, routing::Access,
+    selector::CompiledSelector,
+};
 
 pub(super) enum Decision<'a> {
     Answer(ScheduleResult),
@@ -121,10 +124,12 @@ impl Scheduler {
     }
 
     fn assume(&mut self, number: RequestNumber, key: Key, request: &AllocationRequest) {
+        let ready = self.pool.get(&key).filter(|server| server.state() == GameServerState::Ready);
+        if ready.is_some_and(|server| self.routes.count_match(server)) && self.parked.len() > 0 {
+            let reopened = self.pool.ready().filter(|server| self.routes.is_of_canary(server));
+            self.changed.extend(reopened.map(|server| Key::of(&**server)));
+        }
         self.pool.edit(&key, |server| {
-            if server.state() == GameServerState::Ready {
-                self.routes.count_match(server);
-            }
             let players = request.party_on(server).into_iter().flat_map(|party| &party.players);
             self.numbers_by_player.extend(players.map(|player| (player.clone(), number)));
             request.assume_on(server);
@@ -222,22 +227,36 @@ impl Scheduler {
 
     /// Places `displaced`, and the unplaced requests that this server suits, in order of arrival.
     fn offer(&mut self, key: &Key, displaced: BTreeSet<RequestNumber>) {
-        let suits = |scheduler: &Self, number| {
-            let server = scheduler.pool.get(key);
-            server.zip(scheduler.pending.get(&number)).is_some_and(|(server, PendingRequest { request, .. })| {
-                request.accepts(server) || scheduler.has_seat_in(server, request)
-            })
-        };
         let mut numbers = displaced.clone();
-        numbers.extend(self.pool.get(key).into_iter().flat_map(|server| self.parked.first_in_line_for(server)));
-        while let Some(number) = numbers.pop_first() {
-            let is_suited = suits(self, number);
+        let mut offered_as = None;
+        loop {
+            // Once a Ready server is taken, it is a room, which may suit other groups.
+            if let Some(server) = self.pool.get(key).filter(|server| offered_as != Some(server.state())) {
+                offered_as = Some(server.state());
+                numbers.extend(self.parked.first_in_line_for(server));
+            }
+            let Some(number) = numbers.pop_first() else { return };
+            let is_suited = self.suits(key, number);
             // Once the server is taken or full, the rest of a group is not looked at.
             numbers.extend(self.parked.next_in_group(number).filter(|_| is_suited));
             if is_suited || displaced.contains(&number) {
                 self.place(number);
             }
         }
+    }
+
+    /// A server that matches but would not be given does not suit, or each of its changes would cost a search for every request.
+    fn suits(&self, key: &Key, number: RequestNumber) -> bool {
+        let Some((server, PendingRequest { request, .. })) = self.pool.get(key).zip(self.pending.get(&number)) else {
+            return false;
+        };
+        let is_open_to = |selector: &CompiledSelector| {
+            selector.accepts(server) && self.routes.access(server, request, selector) != Access::Closed
+        };
+        let may_get = request.accepts(server)
+            && request.selectors.iter().any(is_open_to)
+            && (self.eligibility)(server).takes_newcomers();
+        may_get || self.has_seat_in(server, request)
     }
 }
 

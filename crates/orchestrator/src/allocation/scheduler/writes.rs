@@ -8,7 +8,10 @@ use regatta_runtime::{Key, version_of};
 use tokio::time::Instant;
 
 use super::{Batch, RequestNumber, ScheduleResult, Scheduler};
-use crate::allocation::write::{self, Write, WriteResult};
+use crate::allocation::{
+    pool::Eligibility,
+    write::{self, Write, WriteResult},
+};
 
 const PARALLEL_WRITES: usize = 64;
 /// A lost race usually rules one server out, and a scale-down can rule out dozens at once.
@@ -22,7 +25,10 @@ impl Scheduler {
         while self.writes_in_flight < PARALLEL_WRITES {
             let key = self.due.pop_front()?;
             match self.queues.get(&key).filter(|queue| queue.in_flight.is_none()).zip(self.stored.get(&key)) {
-                Some((queue, _)) if queue.is_stale => self.refresh(&key, Vec::new()),
+                // The version condition does not cover the server's Pod and node, which may have gone while the queue waited.
+                Some((queue, seen)) if queue.is_stale || (self.eligibility)(seen) == Eligibility::Ineligible => {
+                    self.refresh(&key, Vec::new());
+                }
                 Some((_, seen)) => return self.begin_write(&key, seen.clone(), now),
                 None => {}
             }

@@ -1,6 +1,8 @@
 mod rooms;
 mod waiting;
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
 use GameServerState::{Allocated, Ready};
 use regatta_api::{GameServerState, keys};
 use regatta_runtime::version_of;
@@ -257,4 +259,43 @@ fn a_server_that_a_request_would_make_too_large_is_passed_over() {
     }
     land_all(&mut scheduler);
     assert_eq!(answers(&mut scheduler), ["a1", "a2", "b1", "NoMatch"]);
+}
+
+#[test]
+fn a_request_leaves_a_server_whose_pod_or_node_goes_before_the_write_begins() {
+    let is_dead = Arc::new(AtomicBool::new(false));
+    let flag = is_dead.clone();
+    let mut scheduler = Scheduler::new(1, move |server| match server.metadata.name.as_deref() {
+        Some("a") if flag.load(Relaxed) => Eligibility::Ineligible,
+        _ => Eligibility::Eligible,
+    });
+    ["a", "b"].into_iter().for_each(|name| scheduler.observe(seating(name, Ready)));
+    submit(&mut scheduler, json!({}));
+
+    is_dead.store(true, Relaxed);
+    scheduler.reconsider(Key::new("ns", "a"));
+
+    land_all(&mut scheduler);
+    assert_eq!(answers(&mut scheduler), ["b0"]);
+}
+
+#[test]
+fn joins_fill_the_room_that_was_allocated_first_whatever_its_game_wrote_before() {
+    let at_version =
+        |name, version: &str| changed(&seating(name, Ready), json!({"metadata": {"resourceVersion": version}}));
+    let mut scheduler = scheduler_with(&[]);
+    for (name, version) in [("b", "5"), ("a", "7"), ("b", "20")] {
+        scheduler.observe(at_version(name, version));
+    }
+    for version in ["30", "40"] {
+        submit(&mut scheduler, json!({}));
+        let write = scheduler.next_write(at(0)).unwrap();
+        let stored = changed(&written(&write), json!({"metadata": {"resourceVersion": version}}));
+        scheduler.finish(&Key::of(&*stored), WriteResult::Written(stored), Instant::now());
+    }
+
+    join(&mut scheduler, json!({}));
+
+    land_all(&mut scheduler);
+    assert_eq!(answers(&mut scheduler), ["b0", "a0", "b1"]);
 }

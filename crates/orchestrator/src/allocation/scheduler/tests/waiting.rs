@@ -1,6 +1,13 @@
 //! What a long queue costs, and whom it serves.
 
+use regatta_api::{Fleet, GameServerSet};
+
 use super::*;
+use crate::{
+    fixtures::{fleet, metadata},
+    fleet::sets::new_set,
+    set,
+};
 
 fn waiting_for(fleet: &str, changes: Value) -> Arc<AllocationRequest> {
     let spec =
@@ -74,4 +81,55 @@ fn a_room_takes_waiting_joins_in_order_of_arrival_whatever_they_select() {
     land_all(&mut scheduler);
     assert_eq!(answers(&mut scheduler), ["a1", "a2", "a3"]);
     assert_eq!([3, 4].map(|number| scheduler.is_waiting(number)), [true, true]);
+}
+
+#[test]
+fn a_request_for_a_room_keeps_its_turn_when_an_earlier_one_opens_the_room() {
+    let mut scheduler = scheduler_with(&[]);
+    let room = json!({"gameServerState": Allocated, "counters": {"seats": {"minAvailable": 1}}});
+    let (only_joins, may_open) = (json!([room]), json!([room, {}]));
+    for selectors in [&may_open, &only_joins, &may_open, &may_open] {
+        let seat = json!({"seats": {"action": "Increment", "amount": 1}});
+        scheduler.submit(waiting_for("", json!({"selectors": selectors, "counters": seat})));
+    }
+    scheduler.observe(seating("a", Ready));
+    assert_eq!([0, 1, 2, 3].map(|number| scheduler.is_waiting(number)), [false, false, false, true]);
+}
+
+#[test]
+fn a_change_of_a_draining_server_costs_the_same_behind_any_queue() {
+    let checks_behind = |waiting| {
+        let checks = Arc::new(AtomicUsize::new(0));
+        let counter = checks.clone();
+        let mut scheduler = Scheduler::new(1, move |_| {
+            counter.fetch_add(1, Relaxed);
+            Eligibility::Draining
+        });
+        (0..waiting).for_each(|_| _ = join(&mut scheduler, json!({keys::WAIT: "9s"})));
+        scheduler.observe(seating("a", Allocated));
+        checks.load(Relaxed)
+    };
+    assert_eq!(checks_behind(100), checks_behind(1));
+}
+
+#[test]
+fn a_canary_that_was_ahead_serves_a_waiting_request_once_the_stable_build_has_caught_up() {
+    let status = json!({"status": {"servingRevision": 1, "canary": {"revision": 2, "share": 50}}});
+    let fleet: Fleet = merged(json!(fleet("game", 9)), status);
+    let sets = [1, 2].map(|revision: i64| -> Arc<GameServerSet> {
+        let set = new_set(&fleet, &fleet.spec.template, revision, 0);
+        merged(json!(set), json!({"metadata": metadata(&revision.to_string())}))
+    });
+    let server = |set: usize, name: &str| {
+        changed(&set::ready_server(&sets[set]), json!({"metadata": {"name": name, "resourceVersion": "1"}}))
+    };
+    let mut scheduler = scheduler_with(&[]);
+    scheduler.route("fleet", Routing::of(&fleet, &sets));
+    ["a", "b", "c", "d", "e"].into_iter().for_each(|name| scheduler.observe(server(1, name)));
+    (0..7).for_each(|_| _ = submit(&mut scheduler, annotated(json!({keys::WAIT: "9s"}))));
+    assert_eq!(count_waiting(&scheduler), 3);
+
+    scheduler.observe(server(0, "stable"));
+
+    assert_eq!(count_waiting(&scheduler), 1);
 }
