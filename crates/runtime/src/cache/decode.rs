@@ -2,11 +2,11 @@
 //!
 //! An object that does not fit its type must not hide the others. That is rare, so only then is a text parsed again.
 
-use std::fmt::Display;
+use std::{fmt::Display, iter};
 
 use kube::core::{ListMeta, Status};
-use serde::Deserialize;
-use serde_json::{Error, Value};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Deserializer, Error};
 
 use crate::{Key, Object};
 
@@ -95,13 +95,26 @@ pub(super) fn page<K: Object>(text: &str) -> Result<Page<K>, Error> {
     if let Ok(WirePage { metadata, items }) = serde_json::from_str::<WirePage<K>>(text) {
         return Ok(Page { metadata, items: items.into_iter().flatten().map(Ok).collect() });
     }
-    let WirePage::<Value> { metadata, items } = serde_json::from_str(text)?;
-    // Through text, so that `K` is compiled for one deserializer.
-    let decode = |item: Value| match serde_json::from_str(&item.to_string()) {
-        Ok(object) => Ok(Ok(object)),
-        Err(error) => Ok(Err(AnyObject::deserialize(item)?.metadata.undecodable(error))),
-    };
-    Ok(Page { metadata, items: items.into_iter().flatten().map(decode).collect::<Result<_, Error>>()? })
+    let WirePage::<AnyObject> { metadata, items } = serde_json::from_str(text)?;
+    let texts = parts(text).skip_while(|part| *part != r#""items""#).nth(1).into_iter().flat_map(parts);
+    let decode =
+        |(item, text): (AnyObject, &str)| serde_json::from_str(text).map_err(|error| item.metadata.undecodable(error));
+    Ok(Page { metadata, items: items.into_iter().flatten().zip(texts).map(decode).collect() })
+}
+
+/// The texts of a valid array's items, or of an object's keys and values. Unlike a parse, this works at any depth.
+///
+/// serde_json's `raw_value` would do it, but that feature gives one key a special meaning in every `Value` of the program.
+fn parts(text: &str) -> impl Iterator<Item = &str> {
+    let mut rest = text.trim_start().strip_prefix(['[', '{']).unwrap_or_default();
+    iter::from_fn(move || {
+        rest = rest.trim_start_matches(|char: char| char.is_whitespace() || char == ',' || char == ':');
+        let mut values = Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        values.next()?.ok()?;
+        let part;
+        (part, rest) = rest.split_at(values.byte_offset());
+        Some(part)
+    })
 }
 
 pub(super) fn event<K: Object>(line: &str) -> Result<WatchEvent<K>, Error> {
@@ -125,7 +138,7 @@ pub(super) fn event<K: Object>(line: &str) -> Result<WatchEvent<K>, Error> {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -150,6 +163,17 @@ mod tests {
         let items = json!([map("a", json!({})), map("b", json!(5)), map("c", json!({}))]);
         assert_eq!(read(items), ["n/a", "bad n/b at 7", "n/c"]);
         assert!(read(Value::Null).is_empty());
+    }
+
+    #[test]
+    fn nor_does_one_that_nests_too_deeply_however_the_page_is_spaced() {
+        let deep = (0..200).fold(json!("]"), |inner, _| json!({"a": inner}));
+        let items = [map("a", json!({"items": "[,"})), map("b", deep), map("c", json!({}))];
+        let list = json!({"count": 3, "items": items, "kind": null});
+        for text in [list.to_string(), format!(" {list:#}\n")] {
+            let items = page(&text).unwrap().items;
+            assert_eq!(Vec::from_iter(items.into_iter().map(describe)), ["n/a", "bad n/b at 7", "n/c"]);
+        }
     }
 
     #[test]

@@ -48,8 +48,12 @@ impl RateLimiter {
         *failures = failures.saturating_add(1);
 
         let until_token = self.bucket.delay(now.into_std(), self.interval, self.burst);
-        self.bucket.take(now.into_std(), self.interval);
-        backoff.max(until_token)
+        // Each failing key waits for one token. Any further debt is for retries that a change has made needless.
+        let one_each = self.interval * u32::try_from(self.failures.len()).unwrap_or(u32::MAX);
+        if until_token <= one_each {
+            self.bucket.take(now.into_std(), self.interval);
+        }
+        backoff.max(until_token.min(one_each))
     }
 
     pub(super) fn forget(&mut self, key: &Key) {
@@ -79,5 +83,15 @@ mod tests {
         let delays: Vec<_> = (0..103).map(|number| fail(number, now)).collect();
         assert_eq!(delays[98..], [5, 5, 100, 200, 300]);
         assert_eq!(fail(103, now + Duration::from_secs(1)), 5);
+    }
+
+    #[test]
+    fn retries_that_never_ran_leave_no_debt_for_later_ones() {
+        let (mut limit, key, now) = (RateLimiter::default(), Key::cluster("a"), Instant::now());
+        for _ in 0..10_000 {
+            limit.delay_after_failure(&key, now);
+            limit.forget(&key);
+        }
+        assert_eq!(limit.delay_after_failure(&key, now).as_millis(), 100);
     }
 }

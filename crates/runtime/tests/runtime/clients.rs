@@ -77,6 +77,26 @@ async fn routine_events_past_a_burst_are_counted_on_the_owner() {
 }
 
 #[tokio::test]
+async fn an_event_that_repeats_stays_one_among_many_that_do_not() {
+    let rig = Rig::new().await;
+    let (subject, manager) = (rig.create("subject", json!({})).await, rig.manager());
+    let client = manager.client("tester");
+    let repeat = || client.record(&subject, Event::warning("Again", "It happened"));
+    repeat();
+    repeat();
+    (0..1100).for_each(|number| client.record(&subject, Event::warning("Once", number.to_string())));
+    repeat();
+    start(manager);
+
+    let again = kube::api::ListParams::default().fields("reason=Again");
+    let counts = async || {
+        Vec::from_iter(rig.api::<v1::Event>().list(&again).await.unwrap().iter().filter_map(|event| event.count))
+    };
+    until("all three are counted", async || counts().await.iter().sum::<i32>() == 3).await;
+    assert_eq!(counts().await, [3]);
+}
+
+#[tokio::test]
 async fn live_reads_see_what_a_stale_cache_does_not() {
     let rig = Rig::new().await;
     rig.faults.watches::<ConfigMap>().hold();

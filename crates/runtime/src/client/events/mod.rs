@@ -130,7 +130,11 @@ impl EventSender {
         let name = format!("{}.{:x}", queued.subject.name.as_deref().unwrap_or("event"), queued.at.as_nanosecond());
         api.create(&PostParams::default(), &stored(queued.clone(), name.clone(), more)).await?;
         if self.sent.len() >= MAX_REMEMBERED {
-            self.sent.clear();
+            // Those that have come more than once are likely to come again.
+            self.sent.retain(|_, (_, count)| *count > 1);
+            if self.sent.len() > MAX_REMEMBERED / 2 {
+                self.sent.clear();
+            }
         }
         self.sent.insert(identity, (name, more));
         Ok(())
