@@ -58,6 +58,8 @@ pub const CAUSE: &str = "regatta.dev/cause";
 pub const END_REASON: &str = "regatta.dev/end-reason";
 /// Annotation on servers: the state that a server had until it ended.
 pub const ENDED_FROM: &str = "regatta.dev/ended-from";
+/// Annotation on a server that stays after its end: its record has been written.
+pub const RECORDED: &str = "regatta.dev/recorded";
 /// Annotation on servers: when the server last turned Ready.
 pub const READY_AT: &str = "regatta.dev/ready-at";
 /// Annotation on servers: present while the server's node is leaving, with the taint or the event that says so.
@@ -131,6 +133,9 @@ pub const TICKETS: &str = "regatta.dev/tickets";
 pub const FINALIZER: &str = "agones.dev/controller";
 /// The name that old versions of Agones gave to [`FINALIZER`].
 pub const LEGACY_FINALIZER: &str = "agones.dev";
+
+/// The field manager of `regatta apply` and `regatta run`.
+pub const APPLY_MANAGER: &str = "regatta-apply";
 
 /// Name of the container that serves the SDK.
 pub const SIDECAR_CONTAINER: &str = "agones-gameserver-sidecar";

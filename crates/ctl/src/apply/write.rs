@@ -1,6 +1,7 @@
 //! The apply of one object.
 
 use http::Method;
+use regatta_model::keys;
 use serde_json::Value;
 
 use crate::{
@@ -48,7 +49,7 @@ pub(super) async fn patch(
     is_dry_run: bool,
 ) -> anyhow::Result<ApiResponse> {
     let query =
-        [("fieldManager", "regatta-apply"), ("force", "true"), ("fieldValidation", "Strict"), dry_run(is_dry_run)];
+        [("fieldManager", keys::APPLY_MANAGER), ("force", "true"), ("fieldValidation", "Strict"), dry_run(is_dry_run)];
     session.send(Method::PATCH, &with_query(path, &query), Some(("application/apply-patch+yaml", object))).await
 }
 

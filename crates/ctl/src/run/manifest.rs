@@ -87,7 +87,7 @@ impl Game {
     pub(super) fn managed_fleet(&self, before: Option<&Value>) -> Value {
         let mut fleet = self.fleet();
         fleet["metadata"]["labels"] = json!({MANAGED_BY.0: MANAGED_BY.1});
-        // After an undo the annotation belongs to the orchestrator, so leaving it out would not remove it.
+        // After the undo of an earlier release the annotation belongs to the orchestrator, so leaving it out would not remove it.
         let option =
             before.map(|before| &before["spec"]["template"]["metadata"]["annotations"][keys::READY_WHEN_BOUND]);
         if self.has_sdk && option.is_some_and(Value::is_string) {
@@ -100,7 +100,7 @@ impl Game {
         fleet
     }
 
-    /// After an undo, an apply does not remove the probe either, and no value turns it off.
+    /// After such an undo, an apply does not remove the probe either, and no value turns it off.
     pub(super) fn probe_removal(&self, before: &Value) -> Option<Value> {
         let probe = &before["spec"]["template"]["spec"]["template"]["metadata"]["annotations"][keys::UDP_PROBE];
         let pod = json!({"metadata": {"annotations": {keys::UDP_PROBE: null}}});

@@ -8,7 +8,10 @@ use regatta_api::{Fleet, GameServerSet, GameServerTemplate, keys};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{options::Undo, ownership::controlled_by};
+use crate::{
+    options::{FleetOptions, Undo},
+    ownership::controlled_by,
+};
 
 /// How many templates are kept besides the current one.
 const EARLIER_TEMPLATES: usize = 10;
@@ -37,6 +40,11 @@ pub(super) fn plan<'a>(
             let is_other = !set.spec.template.is_equivalent(&fleet.spec.template);
             number = revision_of(set).saturating_add(is_other.into());
         }
+    }
+    // A template that came back during a pause waits, so its build keeps its place before the active one.
+    let is_of_template = |set: &&Arc<GameServerSet>| set.spec.template.is_equivalent(&fleet.spec.template);
+    if let Some(own) = own.map(number_of).filter(|_| FleetOptions::of(fleet).is_paused) {
+        number = sets.iter().filter(is_of_template).map(|set| revision_of(set)).fold(own, i64::max);
     }
     let entry = match own {
         None => Some(Entry::Add(new_revision(fleet, number, change_cause(fleet, &earlier)).into())),
@@ -143,6 +151,16 @@ mod tests {
         let history = history(1..=3);
         assert_eq!(plan(&fleet("game:3", 1), &history, &[]), (3, vec![]));
         assert_eq!(plan(&fleet("game:1", 1), &history, &[]), (4, vec![Entry::Renumber(&history[0], 4)]));
+    }
+
+    #[test]
+    fn an_earlier_template_keeps_its_number_during_a_pause_unless_its_set_is_ahead() {
+        let paused = merged(json!(fleet("game:1", 1)), json!({"metadata": {"annotations": {keys::PAUSED: "true"}}}));
+        let history = history(1..=2);
+        assert_eq!(plan(&paused, &history, &[]), (1, vec![]));
+
+        let set = json!({"metadata": {"annotations": {keys::REVISION: "3"}}, "spec": fleet("game:1", 1).spec});
+        assert_eq!(plan(&paused, &history, &[merged(set, json!({}))]), (3, vec![Entry::Renumber(&history[0], 3)]));
     }
 
     #[test]

@@ -8,6 +8,7 @@
 pub(crate) mod builds;
 mod evidence;
 mod fallback;
+mod field_owners;
 pub(crate) mod forecast;
 mod history;
 pub(crate) mod judgement;
@@ -217,13 +218,23 @@ async fn undo(client: &Client, fleet: &Fleet, target: Result<(i64, GameServerTem
             let event = Event::normal("Undone", format!("Went back to the template of revision {number}"));
             match client.edit(fleet, |fleet| *fleet = undone).await {
                 Err(error) if is_refusal(&error) => error.to_string(),
-                written => return written.map(|_| client.record(fleet, event)),
+                written => {
+                    let written = written?;
+                    client.record(fleet, event);
+                    return hand_fields_back(client, fleet, &written).await;
+                }
             }
         }
     };
     client.edit(fleet, |fleet| *fleet = handled).await?;
     client.record(fleet, Event::warning("UndoFailed", format!("Cannot undo: {why}")));
     Ok(())
+}
+
+async fn hand_fields_back(client: &Client, before: &Fleet, undone: &Fleet) -> Result<(), Error> {
+    let Some(writer) = &field_owners::writer_of_template(before, undone) else { return Ok(()) };
+    let edit = |fleet: Fleet| async move { client.edit(&fleet, |fleet| field_owners::hand_back(fleet, writer)).await };
+    client.retry_on_conflict(&Key::of(undone), edit).await.map(drop)
 }
 
 async fn record(client: &Client, fleet: &Fleet, entries: Vec<Entry<'_>>) -> Result<(), Error> {

@@ -4,7 +4,7 @@ use GameServerState::{Allocated, Ready};
 use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
-use regatta_apiserver::wait::until;
+use regatta_apiserver::wait::{eventually, until};
 use regatta_orchestrator::Settings;
 use serde_json::{Value, json};
 
@@ -57,6 +57,41 @@ async fn a_fallback_outlasts_a_restart_and_ends_with_an_undo_that_replaces_no_se
     assert!(after.iter().all(|server| before.iter().any(|earlier| earlier.uid() == server.uid())));
     reaches_stage(&rig, "Complete").await;
     assert_eq!(rig.fleet().await.status.unwrap().undo_revision, None);
+}
+
+/// Gives the Fleet once its status is of the new template.
+async fn rolled(rig: &Rig, build: &str) -> Fleet {
+    roll(rig, build).await;
+    let is_observed = |fleet: &Fleet| fleet.status.as_ref().unwrap().observed_generation == fleet.metadata.generation;
+    eventually("the template is observed", async || Some(rig.fleet().await).filter(is_observed)).await
+}
+
+#[tokio::test]
+async fn a_fallback_outlasts_a_template_that_is_taken_back_during_a_pause() {
+    let (rig, orchestrator) = fallen_back().await;
+    annotate(&rig, keys::PAUSED, "true".into()).await;
+
+    let status = rolled(&rig, "1").await.status.unwrap();
+
+    assert_eq!((status.fallback.map(|it| it.failed_revision), status.serving_revision), (Some(2), Some(1)));
+    assert_eq!(play(&rig, &orchestrator, json!({}), GameServerState::Shutdown).await, "1");
+    annotate(&rig, keys::PAUSED, Value::Null).await;
+    rig.settles(&[("1", Ready, 4)]).await;
+}
+
+#[tokio::test]
+async fn the_serving_build_keeps_the_number_of_its_set_through_edits_during_a_pause() {
+    let (rig, _orchestrator) = fleet_of(4, 1).await;
+    annotate(&rig, keys::PAUSED, "true".into()).await;
+
+    for build in ["2", "1"] {
+        rolled(&rig, build).await;
+    }
+    let status = rolled(&rig, "3").await.status.unwrap();
+
+    // Otherwise the set would not be known for the stable one, and would be emptied if the next build failed.
+    let [set] = &rig.list::<GameServerSet>().await[..] else { panic!("a pause makes no set") };
+    assert_eq!(set.annotations()[keys::REVISION], status.undo_revision.unwrap().to_string());
 }
 
 #[tokio::test]
