@@ -26,6 +26,8 @@ const MIN_READY: SignedDuration = SignedDuration::from_secs(10);
 
 /// Timeouts and errors of the API are no fault of the build. After this long they are reported and backed off all the same.
 const API_ERROR_GRACE: SignedDuration = SignedDuration::from_secs(10);
+/// Nor are evictions, until they have gone on for this long and despite the back-off, as when nodes keep refusing the Pods.
+const EVICTION_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CrashLoopBackoff {
@@ -49,12 +51,21 @@ struct FailureStreak {
     cause: Cause,
     /// No server was even made, so making one is a success.
     is_refusal: bool,
+    /// So far only nodes and operators have ended the servers, and not for long.
+    is_excused: bool,
 }
 
 impl FailureStreak {
     fn after(earlier: Option<Self>, cause: Cause, failures: u32, now: Timestamp) -> Self {
         let (earlier, since) = earlier.map_or((0, now), |streak| (streak.failures, streak.since));
-        Self { failures: earlier.saturating_add(failures), since, latest: now, cause, is_refusal: false }
+        Self {
+            failures: earlier.saturating_add(failures),
+            since,
+            latest: now,
+            cause,
+            is_refusal: false,
+            is_excused: false,
+        }
     }
 
     /// Each wait is as long as the failing has lasted, which doubles it.
@@ -84,6 +95,7 @@ impl CrashLoopBackoff {
                 latest: since,
                 cause,
                 is_refusal: false,
+                is_excused: false,
             }),
             ..Self::default()
         }
@@ -105,7 +117,7 @@ impl CrashLoopBackoff {
                 }
                 Error => self.fail(Cause::of_failed(new), FAILURE_THRESHOLD, false, now),
                 _ if new.annotations().get(keys::CAUSE).is_some_and(|cause| cause == SURPLUS) => {}
-                state if state.is_final() => self.fail(Cause::of_failed(new), 1, false, now),
+                state if state.is_final() => self.fail_to_start(new, now),
                 _ => {}
             },
             // Its cause stands until its replacement has done better.
@@ -171,6 +183,18 @@ impl CrashLoopBackoff {
         self.streak = None;
     }
 
+    fn fail_to_start(&mut self, server: &GameServer, now: Timestamp) {
+        let is_imposed =
+            matches!(end_reason(server), Some(EndReason::Evicted | EndReason::NodeLost | EndReason::Removed));
+        let is_in_grace = |streak: &FailureStreak| {
+            streak.is_excused
+                && (streak.failures < FAILURE_THRESHOLD || now.duration_since(streak.since) < EVICTION_GRACE)
+        };
+        let is_excused = is_imposed && self.streak.as_ref().is_none_or(is_in_grace);
+        let streak = FailureStreak::after(self.streak.take(), Cause::of_failed(server), 1, now);
+        self.streak = Some(FailureStreak { is_excused, ..streak });
+    }
+
     fn fail(&mut self, cause: Cause, failures: u32, is_refusal: bool, now: Timestamp) {
         self.streak =
             Some(FailureStreak { is_refusal, ..FailureStreak::after(self.streak.take(), cause, failures, now) });
@@ -182,7 +206,8 @@ impl CrashLoopBackoff {
 
     /// A set that is filled has got over its failed starts, but not yet over its early crashes.
     pub(super) fn cause(&self, is_filled: bool, now: Timestamp) -> Option<&Cause> {
-        self.failure_loop().filter(|_| !is_filled).or(self.early_crash_loop(now)).map(|streak| &streak.cause)
+        let failing = self.failure_loop().filter(|streak| !is_filled && !streak.is_excused);
+        failing.or(self.early_crash_loop(now)).map(|streak| &streak.cause)
     }
 
     /// The time between retries, while the set backs off.
@@ -203,7 +228,9 @@ impl CrashLoopBackoff {
     }
 
     fn failure_loop(&self) -> Option<&FailureStreak> {
-        self.streak.as_ref().filter(|streak| streak.failures >= FAILURE_THRESHOLD || !self.is_proven)
+        self.streak
+            .as_ref()
+            .filter(|streak| streak.failures >= FAILURE_THRESHOLD || !(self.is_proven || streak.is_excused))
     }
 }
 

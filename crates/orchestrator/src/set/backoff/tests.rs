@@ -110,3 +110,16 @@ fn servers_that_a_node_or_an_operator_ends_just_after_ready_are_no_crash_loop() 
     }
     assert_eq!(backoff.create_limit(at(1)), CreateLimit::Unlimited);
 }
+
+#[test]
+fn servers_that_a_node_or_an_operator_ends_before_ready_are_paced_and_fail_the_build_only_if_that_goes_on() {
+    let mut backoff = CrashLoopBackoff::default();
+    let ends = [(EndReason::Evicted, 0), (EndReason::NodeLost, 15), (EndReason::Removed, 30), (EndReason::Evicted, 45)];
+    let verdicts = ends.map(|(reason, second)| {
+        let old = server_on("n", "a", Scheduled);
+        let ended = json!({"metadata": {"annotations": {keys::END_REASON: reason}}, "status": {"state": Unhealthy}});
+        backoff.observe(&Change::Updated { new: changed(&old, ended), old }, at(second));
+        (backoff.create_limit(at(second)) != CreateLimit::Unlimited, backoff.cause(false, at(second)).is_some())
+    });
+    assert_eq!(verdicts, [(false, false), (false, false), (true, false), (true, true)]);
+}
