@@ -81,7 +81,7 @@ pub(super) fn decide(
         servers.into_iter().scan(total, remove).collect::<Vec<_>>()
     };
 
-    let is_one_enough = capacity_each >= min && free_each >= wanted_free;
+    let is_one_enough = capacity_each >= min && free_each >= wanted_free && observed.demand.wanted.is_empty();
     Ok(if matches!(buffer.buffer_size, Amount::Percent(_)) && used == 0 && is_one_enough {
         Recommendation::scale(1, Some(if min > 0 { at_min } else { Bound::OneServer }))
     } else if total.capacity < min {
@@ -101,7 +101,9 @@ pub(super) fn decide(
         }
         Recommendation::scale(kept.servers, (kept.capacity == min).then_some(at_min))
     } else if total.capacity > max {
-        let steps = removals(servers);
+        // If no number of servers lies between the bounds, the minimum wins. Otherwise the two would take turns.
+        let mut steps = removals(servers);
+        steps.retain(|left| left.capacity >= min);
         let left = steps.iter().find(|left| left.capacity <= max).or(steps.last()).unwrap_or(&total);
         Recommendation::scale(left.servers.max(1), Some(at_max))
     } else if total.free == wanted_free {
@@ -208,6 +210,7 @@ mod tests {
             ("a share", servers(&[10, 10], 0), json!("60%"), 5, 99, 5, None),
             ("below the minimum", servers(&[], 1), json!(5), 35, 99, 4, Some(MinCapacity(35))),
             ("above the maximum", servers(&[10, 10], 3), json!(30), 0, 35, 3, Some(MaxCapacity(35))),
+            ("between bounds that no count meets", servers(&[10, 10], 1), json!(15), 25, 25, 3, Some(MaxCapacity(25))),
             ("just right", servers(&[5], 1), json!(15), 0, 99, 2, None),
             ("too little room", servers(&[10, 10, 6], 0), json!(15), 0, 99, 5, None),
             ("too little room, capped", servers(&[10, 10, 6], 0), json!(15), 0, 45, 4, Some(MaxCapacity(45))),
@@ -231,6 +234,12 @@ mod tests {
         }
         let demand = Demand { servers: servers(&[10], 0), wanted: servers(&[10; 9], 0), routing: None };
         assert_eq!(recommendation_on(&demand, json!(10), 0, 35), Recommendation::scale(3, Some(MaxCapacity(35))));
+    }
+
+    #[test]
+    fn a_percentage_starts_a_server_for_a_waiting_request_though_nobody_has_connected_yet() {
+        let demand = Demand { servers: servers(&[0], 0), wanted: servers(&[0], 0), routing: None };
+        assert_eq!(recommendation_on(&demand, json!("50%"), 1, 99), Recommendation::scale(2, None));
     }
 
     #[test]
@@ -290,13 +299,13 @@ mod tests {
             mut ready in 0..8usize,
             size in prop_oneof![(1..40).prop_map(Value::from), (1..80).prop_map(|percent| json!(format!("{percent}%")))],
             min in 1..50i64,
-            max in 50..120i64,
+            span in prop_oneof![0..10i64, 0..70i64],
             party in 1..=10u32,
         ) {
             let mut counts = Vec::new();
             for _ in 0..6 {
                 let demand = Demand { servers: servers(&matches, ready), ..Demand::default() };
-                let Ok(Recommendation::Scale { replicas, .. }) = for_parties(&demand, size.clone(), min, max, party) else { panic!() };
+                let Ok(Recommendation::Scale { replicas, .. }) = for_parties(&demand, size.clone(), min, min + span, party) else { panic!() };
                 ready = (replicas as usize).saturating_sub(matches.len());
                 counts.push(replicas);
             }

@@ -16,6 +16,8 @@ use crate::{
 };
 
 const LOAD_SAMPLES: usize = 15;
+/// A canary and the stable build start servers side by side, and so may the builds of a rollout.
+const MAX_LOADS: usize = 4 * LOAD_SAMPLES;
 
 #[derive(Default)]
 pub(super) struct FleetMeter {
@@ -87,8 +89,14 @@ impl FleetMeter {
     }
 
     fn note_load(&mut self, server: &GameServer, seconds: Option<f64>) {
-        self.loads.extend(seconds.map(|seconds| (server.labels().get(keys::GAME_SERVER_SET).cloned(), seconds)));
-        self.loads.drain(..self.loads.len().saturating_sub(LOAD_SAMPLES));
+        let Some(seconds) = seconds else { return };
+        let set = server.labels().get(keys::GAME_SERVER_SET);
+        let newest_first = (0..self.loads.len()).rev();
+        if let Some(oldest) = newest_first.filter(|place| self.loads[*place].0.as_ref() == set).nth(LOAD_SAMPLES - 1) {
+            self.loads.remove(oldest);
+        }
+        self.loads.push_back((set.cloned(), seconds));
+        self.loads.drain(..self.loads.len().saturating_sub(MAX_LOADS));
     }
 
     /// A room that ends takes its free seats with it, which must be made up for like seats that were asked for.
@@ -187,5 +195,15 @@ mod tests {
             meter.observe(&Change::Updated { old: starting.clone(), new: ready("b", "new", 0) }, now);
         }
         assert_eq!(meter.load_seconds(), Some(40.0));
+    }
+
+    #[test]
+    fn a_canary_keeps_its_own_starts_among_many_of_the_stable_build() {
+        let mut meter = FleetMeter::default();
+        for second in [10, 11, 12, 600] {
+            (0..LOAD_SAMPLES).for_each(|_| meter.observe(&Change::Created(ready("a", "stable", 5)), 0.0));
+            meter.observe(&Change::Created(ready("b", "canary", second)), 0.0);
+        }
+        assert_eq!((meter.load_seconds(), meter.loads.len()), (Some(12.0), LOAD_SAMPLES + 4));
     }
 }
