@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Regatta's own bookkeeping, of which some holds players' tickets, and what a sheet shows in another place.
-const UNSHOWN: [&str; 15] = [
+const UNSHOWN: [&str; 16] = [
     LAST_APPLIED,
     keys::CAUSE,
     keys::END_REASON,
@@ -25,6 +25,7 @@ const UNSHOWN: [&str; 15] = [
     keys::PUBLIC_PORTS,
     keys::READY_AT,
     keys::RECEIPTS,
+    keys::RECORDED,
     keys::SDK_TURN,
     keys::SDK_VERSION,
     keys::SEAT_HOLDERS,

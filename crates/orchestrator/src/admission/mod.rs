@@ -93,6 +93,7 @@ impl Admitted for GameServer {
         keys::SELF_ALLOCATED,
         keys::LAST_ALLOCATOR_WRITES,
         keys::RECEIPTS,
+        keys::RECORDED,
         keys::REQUEST_ID,
         keys::WAIT,
         keys::READY_WHEN_BOUND,

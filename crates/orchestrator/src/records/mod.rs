@@ -14,12 +14,12 @@ use k8s_openapi::ByteString;
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use parking_lot::Mutex;
 use regatta_api::{
-    GameServer, GameServerRecord,
+    GameServer, GameServerRecord, GameServerState, keys,
     record::{GameServerLog, GameServerLogSpec},
 };
 use regatta_determinism::HashMap;
 use regatta_runtime::{
-    Change, Client, Controller, Error, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
+    Change, Client, Controller, Error, IgnoreNotFound, Key, Manager, Outcome, Predicate, ReconcileError, Reconciler,
 };
 use tracing::warn;
 
@@ -28,6 +28,7 @@ use crate::{
     Caches, Settings,
     cause::is_refusal,
     log_tail,
+    ownership::is_of_set,
     server::{Holds, end_reason},
     settings::{FIRST_RETRY, MAX_RETRY},
 };
@@ -44,6 +45,7 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, holds: Holds, sett
     // The set and the Pod may be gone by the time that the record is written.
     caches.servers.observe(move |change| match change {
         Change::Deleted(server) if !leadership.is_leader() => noted.remove(server),
+        Change::Updated { old, new } if end_reason(old).is_some() && is_recorded(new) => noted.remove(new),
         _ => {
             let end = newly_ended(change).and_then(|server| End::of(server, &for_ends, regatta_determinism::now()));
             if let Some(end) = end.filter(|end| records_routine_ends || !end.is_routine()) {
@@ -59,11 +61,18 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, holds: Holds, sett
         .add(controller, Records { caches: caches.clone(), unwritten, pruner, keeps_logs: settings.keeps_log_tails });
 }
 
-/// A server that is found at the start counts too, though it may have its record.
+/// A server that is found at the start counts too, though it may have its record, unless it says so.
 fn newly_ended(change: &Change<GameServer>) -> Option<&Arc<GameServer>> {
     let server = change.after().filter(|server| end_reason(server).is_some())?;
-    let had_ended = change.before().is_some_and(|old| old.uid() == server.uid() && end_reason(old).is_some());
+    let had_ended = match change.before() {
+        Some(old) => old.uid() == server.uid() && end_reason(old).is_some(),
+        None => is_recorded(server),
+    };
     (!had_ended).then_some(server)
+}
+
+fn is_recorded(server: &GameServer) -> bool {
+    server.annotations().contains_key(keys::RECORDED)
 }
 
 /// The ends that have no record yet, by the server's name.
@@ -103,7 +112,7 @@ impl Reconciler for Records {
         self.pruner.until_caught_up().await?;
         end.fill_in(&self.caches);
         match self.write(&end, &client).await {
-            Ok(()) => {}
+            Ok(()) => mark_recorded(&end.server, &client).await,
             // Its records would go with the namespace.
             Err(error) if error.status().is_some_and(is_namespace_terminating) => {}
             // A quota, a missing right or a missing CRD would refuse it again.
@@ -138,6 +147,23 @@ impl Records {
         self.keeps_logs
             && record.spec.reason.is_fault_of_build()
             && pod.is_some_and(|pod| pod.uid() == record.spec.pod_uid)
+    }
+}
+
+/// A server of no set may outlast its record, and the next leader would record its end again, with a later time.
+async fn mark_recorded(ended: &GameServer, client: &Client) {
+    let stays =
+        |server: &GameServer| !is_of_set(server) && !server.is_leaving() && server.state() != GameServerState::Shutdown;
+    if !stays(ended) {
+        return;
+    }
+    let mark = |server: GameServer| async move {
+        let is_same = server.uid() == ended.uid() && end_reason(&server).is_some() && stays(&server);
+        let annotation = is_same.then(|| (keys::RECORDED.into(), true.to_string()));
+        client.edit(&server, |server| server.annotations_mut().extend(annotation)).await
+    };
+    if let Err(error) = client.retry_on_conflict(&Key::of(ended), mark).await.ignore_not_found() {
+        warn!(%error, "cannot note that the server's end is recorded");
     }
 }
 

@@ -35,6 +35,7 @@ const OWN_ANNOTATIONS: &[&str] = &[
     keys::NODE_LEAVING,
     keys::READY_AT,
     keys::RECEIPTS,
+    keys::RECORDED,
     keys::SDK_TURN,
     keys::SELF_ALLOCATED,
 ];

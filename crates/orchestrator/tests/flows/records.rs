@@ -197,3 +197,26 @@ async fn a_crash_loop_stays_within_its_bound_and_keeps_its_first_crash() {
     let records = rig.list::<GameServerRecord>().await;
     assert!(records.len() == 100 && records.contains(&first));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_outlasts_its_record_is_not_recorded_again_after_a_restart() {
+    let rig = Rig::new().await;
+    let first = rig.orchestrator();
+    for name in ["earlier", "later"] {
+        rig.ready_server(name, "n1").await;
+    }
+    enter(&rig, "earlier", Unhealthy).await;
+    let record = record_of(&rig, "earlier").await;
+    let is_marked =
+        async || rig.api::<GameServer>().get("earlier").await.unwrap().annotations().contains_key(keys::RECORDED);
+    until("the server says that it is recorded", is_marked).await;
+    first.stop().await;
+    rig.api::<GameServerRecord>().delete(&record.name_any(), &Default::default()).await.unwrap();
+    enter(&rig, "later", Unhealthy).await;
+
+    let second = rig.orchestrator();
+
+    record_of(&rig, "later").await;
+    second.stop().await;
+    assert_eq!(rig.list::<GameServerRecord>().await.len(), 1);
+}
