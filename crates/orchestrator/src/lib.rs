@@ -87,7 +87,7 @@ pub fn install(manager: &mut Manager, settings: Settings) -> Allocator {
     let backoff = set::install(manager, &caches, ports, nodes, preview);
     fleet::install(manager, &caches, allocator.clone(), settings.min_ready);
     drain::install(manager, &caches);
-    leaks::install(manager, &caches, recorder.clone(), outages);
+    leaks::install(manager, &caches, recorder.clone(), outages, settings.may_follow_outage);
     metrics::install(manager, &caches, recorder, allocator.clone(), backoff);
     allocator
 }

@@ -2,7 +2,7 @@
 
 mod timers;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use regatta_api::{EndReason, GameServer, GameServerState, keys};
@@ -24,7 +24,13 @@ use crate::{
     settings::{FIRST_RETRY, MAX_RETRY},
 };
 
-pub(crate) fn install(manager: &mut Manager, caches: &Caches, recorder: SharedRecorder, outages: OutageDetector) {
+pub(crate) fn install(
+    manager: &mut Manager,
+    caches: &Caches,
+    recorder: SharedRecorder,
+    outages: OutageDetector,
+    may_follow_outage: bool,
+) {
     let timers = Arc::new(Mutex::new(HashMap::default()));
     let running = timers.clone();
     // For every Fleet, and on a standby too, so that neither opting in nor a new leader starts from zero.
@@ -44,7 +50,10 @@ pub(crate) fn install(manager: &mut Manager, caches: &Caches, recorder: SharedRe
         })
         .backoff(FIRST_RETRY, MAX_RETRY)
         .workers(4);
-    manager.add(controller, Leaks { caches: caches.clone(), timers, recorder, outages });
+    manager.add(
+        controller,
+        Leaks { caches: caches.clone(), timers, recorder, outages, may_follow_outage, first_run: OnceLock::new() },
+    );
 }
 
 struct Leaks {
@@ -52,10 +61,16 @@ struct Leaks {
     timers: Arc<Mutex<HashMap<Key, LeakTimers>>>,
     recorder: SharedRecorder,
     outages: OutageDetector,
+    may_follow_outage: bool,
+    /// When this replica began to lead, or later.
+    first_run: OnceLock<Instant>,
 }
 
 impl Reconciler for Leaks {
     async fn reconcile(&self, key: Key, client: Client) -> Result<Outcome, ReconcileError> {
+        // An outage of writes leaves no leader to notice it.
+        let is_new_leader =
+            self.may_follow_outage && self.first_run.get_or_init(Instant::now).elapsed() < RECOVERY_DELAY;
         let Some(timers) = self.timers.lock().get(&key).cloned() else { return Ok(Outcome::Done) };
         let server = &*timers.server;
         let set = owner_in(&self.caches.sets, server);
@@ -65,7 +80,7 @@ impl Reconciler for Leaks {
             LeakStatus::Unlimited => return Ok(Outcome::Done),
             LeakStatus::Within(left) => return Ok(Outcome::RequeueAfter(left)),
             // The game may have taken players, or ended its match, while the API was away.
-            LeakStatus::Leaked(..) if self.outages.availability() != Availability::Available => {
+            LeakStatus::Leaked(..) if is_new_leader || self.outages.availability() != Availability::Available => {
                 return Ok(Outcome::RequeueAfter(RECOVERY_DELAY));
             }
             LeakStatus::Leaked(limit, cause) => (limit, cause),

@@ -57,6 +57,8 @@ const UNWATCHED_POD_RECHECK: Duration = Duration::from_secs(30);
 const TAKEN_PORT_RECHECK: Duration = Duration::from_secs(10);
 /// The server's replacement waits meanwhile. A kubelet that has just reported a crash answers much sooner.
 const LOG_TIMEOUT: Duration = Duration::from_millis(500);
+/// All of a Fleet's new servers fail together when Pods cannot be made, and only a retry brings each back.
+const RETRIES_PER_SECOND: u32 = 200;
 
 pub(crate) fn install(
     manager: &mut Manager,
@@ -83,6 +85,7 @@ pub(crate) fn install(
         .triggered_by(nodes.subscribe().flat_map(move |_| stream::iter(unbound())))
         .triggered_by(releases)
         .backoff(FIRST_RETRY, MAX_RETRY)
+        .retry_rate(RETRIES_PER_SECOND, RETRIES_PER_SECOND)
         .workers(32);
     let servers = Servers {
         caches: caches.clone(),
@@ -152,7 +155,7 @@ impl Reconciler for Servers {
             }
             Step::MoveTakenPorts(pod) => return Ok(self.move_taken_ports(&server, pod, &client).await?),
             Step::AssignPorts => write(&client, &server, self.assign_ports(&server)).await,
-            Step::RecreatePod(pod) => recreate_pod(&client, &server, pod).await,
+            Step::RecreatePod(pod) => withdraw_pod(&client, &server, pod).await.map(drop),
             Step::CallOffConsolidation(node) => self.call_off_consolidation(&node, &server, &client).await,
             Step::Refuse(cause) => write(&client, &server, failure(&server, cause)).await,
             Step::CreatePod => self.create_pod(&server, &client).await,
@@ -181,13 +184,16 @@ impl Servers {
     async fn move_taken_ports(&self, server: &GameServer, pod: &GamePod, client: &Client) -> Result<Outcome, Error> {
         match self.ports.assign(Key::of(server), server) {
             Ok(ports) if ports != server.spec.ports => {
-                client.delete(pod).await?;
+                let server = &withdraw_pod(client, server, pod).await?;
                 let event = Event::normal(GameServerState::PortAllocation, "A port was taken; moved to a free one");
                 write(client, server, with_ports(server, ports).with_event(event)).await?;
                 Ok(Outcome::Done)
             }
             _ => {
                 self.ports.release(&Key::of(server));
+                if server.state() == GameServerState::Creating {
+                    write(client, server, plan::start(server)).await?;
+                }
                 Ok(Outcome::RequeueAfter(TAKEN_PORT_RECHECK))
             }
         }
@@ -266,9 +272,12 @@ async fn end(client: &Client, server: &GameServer, termination: Termination) -> 
     Ok(())
 }
 
-async fn recreate_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Result<(), Error> {
+/// Takes a server back to before it had its Pod. The state goes first, since in any later one a missing Pod would end the server.
+async fn withdraw_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Result<GameServer, Error> {
+    let creating = Update::of(server).to(GameServerState::Creating).server;
+    let written = client.edit(server, |server| *server = *creating).await?;
     client.delete(pod).await?;
-    write(client, server, Update::of(server).to(GameServerState::Creating)).await
+    Ok(written)
 }
 
 async fn delete_pod(client: &Client, server: &GameServer, pod: &GamePod) -> Result<(), Error> {

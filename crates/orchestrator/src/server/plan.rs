@@ -88,6 +88,8 @@ pub(super) fn plan<'a>(observed: &Observed<'a>, now: Timestamp) -> Step<'a> {
         (Creating, None, None) if server.spec.ports.iter().any(lacks_number) => Step::AssignPorts,
         (Creating, None, None) => Step::CreatePod,
         (Creating | Starting, None, Some(pod)) if let Some(step) = stop_avoiding(pod, observed.silent_nodes) => step,
+        // A move that has failed halfway goes on with no further write, which would cut its back-off short.
+        (Creating, None, Some(pod)) if may_move_ports(server, pod) && is_split(server) => Step::MoveTakenPorts(pod),
         (Creating, None, Some(pod)) if must_show_start(server, pod) => Step::Update(start(server)),
         (_, None, None) => Step::End(Termination::new(EndReason::Removed, "The Pod is gone")),
         (_, None, Some(pod)) => follow_pod(observed, pod, now),
@@ -129,7 +131,16 @@ fn lacks_number(port: &Port) -> bool {
 
 /// Most servers go straight to Scheduled, which saves a write.
 fn must_show_start(server: &GameServer, pod: &GamePod) -> bool {
-    pod::scheduling_refusal(pod).is_some() || ports::split_protocols(&server.spec.ports) != server.spec.ports
+    pod::scheduling_refusal(pod).is_some() || !is_split(server)
+}
+
+fn is_split(server: &GameServer) -> bool {
+    ports::split_protocols(&server.spec.ports) == server.spec.ports
+}
+
+fn may_move_ports(server: &GameServer, pod: &GamePod) -> bool {
+    let is_refused = pod::scheduling_refusal(pod).is_some() && termination(pod).is_none();
+    is_refused && server.spec.ports.iter().any(Port::is_assigned)
 }
 
 pub(super) fn start(server: &GameServer) -> Update {
@@ -155,9 +166,7 @@ fn follow_pod<'a>(observed: &Observed<'a>, pod: &'a GamePod, now: Timestamp) -> 
     }
     match observed.node {
         Some(node) => follow_node(observed, pod, node, now),
-        None if pod::scheduling_refusal(pod).is_some() && server.spec.ports.iter().any(Port::is_assigned) => {
-            Step::MoveTakenPorts(pod)
-        }
+        None if may_move_ports(server, pod) => Step::MoveTakenPorts(pod),
         None => Step::Idle,
     }
 }

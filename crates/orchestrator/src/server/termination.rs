@@ -82,7 +82,8 @@ pub(super) fn termination(pod: &GamePod) -> Option<Termination> {
     }
     let status = pod.status.as_ref()?;
     let phase = status.phase.as_deref().unwrap_or_default();
-    if let Some(reason) = status.reason.as_deref().filter(|reason| *reason == "Evicted" || phase == "Failed") {
+    let is_ending = |reason: &&str| ["Evicted", "NetworkFailed"].contains(reason) || phase == "Failed";
+    if let Some(reason) = status.reason.as_deref().filter(is_ending) {
         let message = status.message.as_deref().unwrap_or_default();
         let cause = format!("The Pod ended as {reason}. {message}");
         return Some(Termination::new(reason_of_failed_pod(reason, message), cause));

@@ -1,4 +1,7 @@
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    time::Duration,
+};
 
 use GameServerState::{Scheduled, Unhealthy};
 use k8s_openapi::api::core::v1::{Event, Pod};
@@ -7,12 +10,16 @@ use kube::{
     api::{DeleteParams, Patch},
 };
 use regatta_api::{Fleet, GameServer, GameServerSet, GameServerState, keys};
-use regatta_apiserver::{Verb, wait::until};
+use regatta_apiserver::{
+    Verb,
+    wait::{eventually, until},
+};
+use regatta_model::outage::RECOVERY_DELAY;
 use regatta_orchestrator::Settings;
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::rig::{FLEET, Orchestrator, Rig, addresses, server_spec};
+use crate::rig::{FLEET, Orchestrator, Rig, addresses, server_spec, settings};
 
 #[tokio::test]
 async fn a_pod_that_went_or_failed_while_the_controller_was_down_makes_its_server_unhealthy() {
@@ -41,6 +48,77 @@ async fn a_pod_that_went_or_failed_while_the_controller_was_down_makes_its_serve
         )
         .await;
     }
+}
+
+#[tokio::test]
+async fn a_server_outlasts_a_write_that_fails_while_it_leaves_a_taken_port() {
+    let rig = Rig::new().await;
+    let (has_deleted, has_failed) = (AtomicBool::new(false), AtomicBool::new(false));
+    let _orchestrator = rig.orchestrator_behind(move |direct, request| {
+        let is_write = request.method() == http::Method::PATCH && request.uri().path().contains("/gameservers/");
+        let fails = is_write && has_deleted.load(SeqCst) && !has_failed.swap(true, SeqCst);
+        has_deleted.fetch_or(request.method() == http::Method::DELETE, SeqCst);
+        async move { if fails { Err("the connection broke".into()) } else { Ok(direct.send(request).await?) } }
+    });
+    let mut spec = server_spec("");
+    spec["ports"] = json!([{"containerPort": 7654}]);
+    rig.create::<GameServer>("solo", spec).await;
+    let pods = rig.api::<Pod>();
+    let port_of = |pod: &Pod| json!(pod.spec)["containers"][0]["ports"][0]["hostPort"].to_string();
+    let mut pod = eventually("it has a Pod", async || pods.get_opt("solo").await.unwrap()).await;
+    let taken = port_of(&pod);
+    let listed = Patch::Merge(json!({"metadata": {"annotations": {keys::PORTS_IN_USE: taken}}}));
+    for node in ["n1", "n2"] {
+        rig.nodes().patch(node, &Default::default(), &listed).await.unwrap();
+    }
+
+    while port_of(&pod) == taken {
+        let refusal =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "No ports"});
+        rig.set_pod_status("solo", json!({"conditions": [refusal]})).await;
+        pod = eventually("it has another Pod", async || {
+            assert_ne!(rig.api::<GameServer>().get("solo").await.unwrap().state(), Unhealthy);
+            pods.get_opt("solo").await.unwrap().filter(|new| new.uid() != pod.uid())
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_servers_get_their_pods_soon_after_the_api_takes_those_again() {
+    let rig = Rig::new().await;
+    let fails_until = Instant::now() + Duration::from_secs(15);
+    let _orchestrator = rig.orchestrator_behind(move |direct, request| async move {
+        let makes_pod = request.method() == http::Method::POST && request.uri().path().ends_with("/pods");
+        if makes_pod && Instant::now() < fails_until {
+            Err("the webhook is down".into())
+        } else {
+            Ok(direct.send(request).await?)
+        }
+    });
+    for number in 0..200 {
+        rig.create::<GameServer>(&format!("s{number}"), server_spec("")).await;
+    }
+    sleep_until(fails_until + Duration::from_secs(11)).await;
+    assert_eq!(rig.list::<Pod>().await.len(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_lets_the_games_writes_land_before_it_applies_a_leak_limit() {
+    let rig = Rig::with_cast().await;
+    let old = Orchestrator::replica("old", rig.0.client(), settings());
+    rig.create_fleet(1).await;
+    rig.settles(&[("1", GameServerState::Ready, 1)]).await;
+    let new = Orchestrator::replica("new", rig.0.client(), Settings { may_follow_outage: true, ..settings() });
+    let name = old.take(1, json!({})).await.remove(0);
+    sleep(Duration::from_secs(20)).await;
+    old.stop().await;
+    let stopped_at = Instant::now();
+
+    rig.patch::<Fleet>(FLEET, json!({"metadata": {"annotations": {keys::MAX_IDLE_TIME: "10s"}}})).await;
+
+    until("the server is ended", async || !rig.server_names().await.contains(&name)).await;
+    assert!(new.leadership.is_leader() && stopped_at.elapsed() >= RECOVERY_DELAY);
 }
 
 #[tokio::test]

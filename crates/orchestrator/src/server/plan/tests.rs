@@ -142,6 +142,14 @@ fn a_server_shows_as_starting_only_if_its_pod_fits_no_node() {
 }
 
 #[test]
+fn a_move_from_a_taken_port_that_failed_halfway_goes_on_without_a_write() {
+    let ports = json!([{"portPolicy": "Dynamic", "protocol": "UDP", "containerPort": 1, "hostPort": 7000}]);
+    let creating = server(json!({"spec": {"ports": ports}, "status": {"state": Creating}}));
+    let refused = pod(json!({"spec": {"nodeName": null}, "status": {"conditions": [{"reason": "Unschedulable"}]}}));
+    assert_eq!(step(&creating, Some(&refused), None), Step::MoveTakenPorts(&refused));
+}
+
+#[test]
 fn a_pods_ip_waits_a_moment_for_the_write_of_ready() {
     let node = node(&[("InternalIP", "192.0.2.1")]);
     let started_at = |second| pod(json!({"status": {"startTime": at(second), "podIPs": [{"ip": "192.0.2.9"}]}}));
