@@ -91,6 +91,10 @@ impl Store {
     /// Afterwards the store has all of the build, or nothing of it.
     pub(crate) fn insert(&self, contents: &Contents) -> io::Result<Kept> {
         let _writer = self.writer.lock();
+        // Another copy may have just ended, and games may run from it already.
+        if let Some(kept) = self.find(&contents.id) {
+            return Ok(kept);
+        }
         let build = self.build(&contents.id);
         // What is there is damaged, and a power cut may have left files that are not whole.
         self.discard(&build)?;
@@ -257,6 +261,17 @@ mod tests {
         assert!(store.find(&contents.id).is_none());
         store.insert(&contents).unwrap();
         assert!(store.find(&contents.id).is_some());
+    }
+
+    #[test]
+    fn keeping_a_build_again_leaves_the_folders_that_games_have_open() {
+        let [source, data] = [(); 2].map(|()| TempDir::new().unwrap());
+        let (store, contents) = (Store::at(data.path().into()), build(source.path(), "old"));
+        let open = fs::File::open(store.insert(&contents).unwrap().0).unwrap();
+
+        store.insert(&contents).unwrap();
+
+        assert_ne!(std::os::unix::fs::MetadataExt::nlink(&open.metadata().unwrap()), 0);
     }
 
     #[test]

@@ -2,9 +2,12 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsStr,
     fs,
     io::ErrorKind::AddrInUse,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket},
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
 };
 
 use k8s_openapi::api::core::v1::ContainerPort;
@@ -27,13 +30,21 @@ pub(crate) struct ProcessId {
 
 impl ProcessId {
     pub(crate) fn of(pid: i32) -> Self {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned();
-        Self { pid, start_ticks: stat(pid).map_or(0, |stat| stat.start_ticks), boot }
+        Self { pid, start_ticks: stat(pid).map_or(0, |stat| stat.start_ticks), boot: boot_id() }
+    }
+
+    pub(crate) fn is_of_earlier_boot(&self) -> bool {
+        let current = boot_id();
+        !self.boot.is_empty() && !current.is_empty() && self.boot != current
     }
 
     fn exists(&self) -> bool {
         self.start_ticks != 0 && *self == Self::of(self.pid)
     }
+}
+
+fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 
 /// Signals the process group that `leader` leads, if any of it is left.
@@ -66,10 +77,22 @@ pub(crate) fn kill_leftovers<'a>(uid: &str, leaders: impl Iterator<Item = &'a Pr
     });
 }
 
-fn kill_where(is_target: impl Fn(i32) -> bool) -> bool {
+/// The folder of the supervisor that runs the Pod with this UID. Its command line is `regatta SUBCOMMAND FOLDER`.
+pub(crate) fn supervised_folder(uid: &str) -> Option<PathBuf> {
+    pids().find_map(|pid| {
+        let line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        let [b"regatta", _, folder, b""] = *Vec::from_iter(line.split(|byte| *byte == 0)) else { return None };
+        Some(PathBuf::from(OsStr::from_bytes(folder))).filter(|folder| folder.ends_with(uid))
+    })
+}
+
+fn pids() -> impl Iterator<Item = i32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let targets = pids.filter(|pid| is_target(*pid)).filter_map(Pid::from_raw);
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn kill_where(is_target: impl Fn(i32) -> bool) -> bool {
+    let targets = pids().filter(|pid| is_target(*pid)).filter_map(Pid::from_raw);
     targets.filter(|pid| kill_process(*pid, Signal::KILL).is_ok()).count() > 0
 }
 
@@ -209,7 +232,12 @@ mod tests {
         let me = ProcessId::of(getpid().as_raw_pid());
         assert!(me.exists());
         assert!(!ProcessId { start_ticks: me.start_ticks + 1, ..me.clone() }.exists());
-        assert!(!ProcessId { boot: "an earlier one".into(), ..me }.exists());
+        let earlier = ProcessId { boot: "an earlier one".into(), ..me.clone() };
+        assert!(!earlier.exists());
+        assert_eq!(
+            [earlier, me, ProcessId::default()].map(|process| process.is_of_earlier_boot()),
+            [true, false, false]
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Finds and stops the Pods that run in an agent's [`dir`](crate::Config::dir). It needs no agent.
 
-use std::{io, path::Path, time::Duration};
+use std::{io, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ use tracing::warn;
 use crate::{
     cgroup::Cgroup,
     folder::{API_CA, API_URL, PodFolder, pod_folders, replace_file},
-    procfs,
+    procfs::{self, ProcessId},
     report::{Report, State, Termination},
     supervisor::FLUSH,
     supervisor_client::{SupervisorClient, ask},
@@ -93,10 +93,20 @@ pub(crate) fn mark_lost(folder: &PodFolder, last: Option<Report>) -> Report {
         State::Running { process, .. } => Some(process),
         _ => None,
     });
-    procfs::kill_leftovers(folder.uid(), running);
-    let processes = folder.load_launch().map(|launch| launch.processes).unwrap_or_default();
-    processes.iter().filter_map(|process| process.cgroup.as_ref()).for_each(Cgroup::kill_and_remove);
+    // After a reboot nothing is left, and each Pod of a full machine would search all processes in vain.
+    if !running.clone().any(ProcessId::is_of_earlier_boot) && !is_copy(folder) {
+        procfs::kill_leftovers(folder.uid(), running);
+        let processes = folder.load_launch().map(|launch| launch.processes).unwrap_or_default();
+        processes.iter().filter_map(|process| process.cgroup.as_ref()).for_each(Cgroup::kill_and_remove);
+    }
     Report { ending: Some(Termination::Lost), ..report }
+}
+
+/// In a copy of a data folder every Pod looks lost, but its processes are the original's matches.
+fn is_copy(folder: &PodFolder) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    let supervised = procfs::supervised_folder(folder.uid()).and_then(|path| identity(&path));
+    supervised.is_some() && supervised != identity(folder.path())
 }
 
 /// Ends a Pod's processes, whatever state its supervisor is in.

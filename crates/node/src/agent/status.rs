@@ -67,6 +67,8 @@ pub(super) fn reported(pod: &Pod, report: &Report, host: &Host, now: Timestamp) 
     };
     let (phase, reason, message) = match report.ending {
         None if !pod.spec.iter().flat_map(|spec| &spec.containers).all(has_run) => ("Pending", None, None),
+        // Its games have their grace period, but must get no more players.
+        None if let Some(failure) = &report.failure => ("Running", Some(&*failure.reason), Some(&*failure.message)),
         None => ("Running", None, report.notice.as_deref()),
         Some(_) if let Some(failure) = &report.failure => ("Failed", Some(&*failure.reason), Some(&*failure.message)),
         Some(Termination::Completed) if mains.all(|state| matches!(state, State::Exited(Exit { code: 0, .. }))) => {

@@ -81,7 +81,8 @@ impl Connection {
                 // So that a new agent hears of the reports so far before any answer, and reads them only once.
                 biased;
                 Ok(()) = self.reports.changed() => {
-                    answers.write_all(b"\n").await?;
+                    // An agent that has left may have sent a command first. Reading finds that, or the end.
+                    _ = answers.write_all(b"\n").await;
                     continue;
                 }
                 command = commands.next_line() => command?,
@@ -119,5 +120,19 @@ mod tests {
             let answer = tokio::time::timeout(Duration::from_secs(30), ask(&folder, command)).await;
             assert!(matches!(answer, Ok(Ok(Some(_)))), "{command}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_command_counts_though_its_agent_has_left() {
+        let (reported, reports) = watch::channel(());
+        let (stop, mut stops) = mpsc::channel(1);
+        let (mut agent, socket) = UnixStream::pair().unwrap();
+        reported.send_replace(());
+        agent.write_all(b"5\n").await.unwrap();
+        drop(agent);
+
+        Connection { reports, stop, sidecar: None }.serve(socket).await.unwrap();
+
+        assert_eq!(stops.recv().await, Some(Duration::from_secs(5)));
     }
 }

@@ -157,6 +157,11 @@ impl Supervisor {
             }
         }
         readiness.abort();
+        // Removing a container takes a while, and its dead game must not be handed out meanwhile.
+        if pod.launch.parts.is_some() && !self.is_stop_requested && self.failure.is_none() {
+            // The last report repeats it, and waits for disk space.
+            _ = self.save(None);
+        }
     }
 
     async fn note(&mut self, position: usize, progress: Progress) {

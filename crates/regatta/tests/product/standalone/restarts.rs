@@ -1,4 +1,4 @@
-use std::fs;
+use std::{fs, process::Command};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -90,6 +90,22 @@ async fn matches_outlive_the_daemon_and_the_next_one_adopts_them() {
         tell(&playing, "EXIT").await;
         world.settles("arena", 3, 0).await;
     }
+}
+
+#[tokio::test]
+async fn a_daemon_on_a_copy_of_the_data_folder_ends_no_match_of_the_original() {
+    let (mut daemon, world) = Daemon::started(&[]).await;
+    world.ready_fleet("arena", 1, world.demo_spec(json!({}))).await;
+    let playing = world.allocate("arena").await;
+    daemon.stop(Signal::TERM).await;
+    let mut copy = Daemon::new();
+    assert!(Command::new("cp").arg("-a").args([daemon.path("data"), copy.path("data")]).status().unwrap().success());
+
+    copy.start(&[]).await.gone::<GameServer>(&playing.name_any()).await;
+
+    assert_answers(&playing).await;
+    let world = daemon.start(&[]).await;
+    assert_eq!(world.get::<GameServer>(&playing.name_any()).await.state(), GameServerState::Allocated);
 }
 
 #[tokio::test]

@@ -71,6 +71,12 @@ async fn a_process_is_isolated_and_probed() {
 }
 
 mod containers {
+    use std::{
+        env,
+        fs::{self, Permissions},
+        os::unix::fs::PermissionsExt,
+    };
+
     use super::*;
 
     async fn every_case(machine: &Machine) {
@@ -88,6 +94,28 @@ mod containers {
     #[ignore = "needs root"]
     async fn a_process_of_an_ordinary_user_keeps_every_promise() {
         every_case(&Machine::with_processes(Daemon::rootless()).await).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs root, runc, pasta and skopeo"]
+    async fn a_crash_ends_its_server_before_the_container_is_removed() {
+        let mut daemon = Daemon::new();
+        let path = env::var("PATH").unwrap();
+        let runc = daemon.path("bin/runc");
+        fs::create_dir(daemon.path("bin")).unwrap();
+        let slow_to_delete = format!("#!/bin/sh\nPATH='{path}'\n[ \"$5\" = delete ] && sleep 600\nexec runc \"$@\"\n");
+        fs::write(&runc, slow_to_delete).unwrap();
+        fs::set_permissions(runc, Permissions::from_mode(0o755)).unwrap();
+        let mut command = daemon.command(&[]);
+        command.env("PATH", format!("{}:{path}", daemon.path("bin").display()));
+        daemon.spawn(command);
+        daemon.printed("Regatta is up").await;
+        let world = daemon.connect().await;
+        let image = Image::new([Layer::busybox()], json!({})).save(&daemon.path("busybox.tar"));
+
+        world.create::<GameServer>("crashing", script("exit 3", json!({"image": image}))).await;
+
+        assert!(world.event::<GameServer>("crashing", "Unhealthy").await.contains("exited with code 3"));
     }
 
     #[tokio::test]

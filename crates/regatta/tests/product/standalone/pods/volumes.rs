@@ -120,9 +120,11 @@ mod containers {
     #[ignore = "needs root"]
     async fn a_game_that_fills_an_empty_dir_past_its_limit_is_evicted() {
         let machine = Machine::with_processes(Daemon::new()).await;
-        let pod = json!({"volumes": [{"name": "cache", "emptyDir": {"sizeLimit": "1Mi"}}]});
+        let volumes = json!([{"name": "cache", "emptyDir": {"sizeLimit": "1Mi"}}]);
+        // Its server must end at once, though the game takes its time.
+        let pod = json!({"volumes": volumes, "terminationGracePeriodSeconds": 600});
         let container = json!({"volumeMounts": [mount("cache", "/regatta-test")]});
-        machine.run("leaky", "head -c 2000000 /dev/urandom > /regatta-test/junk", container, pod).await;
+        machine.run("leaky", "trap '' TERM; head -c 2000000 /dev/urandom > /regatta-test/junk", container, pod).await;
 
         let cause = machine.world.event::<GameServer>("leaky", "Unhealthy").await;
 
