@@ -73,6 +73,7 @@ fn the_engines_files_are_kept_and_their_saves_are_not() {
     let unity = Folder::with(
         "duel.x86_64 ELF\n UnityPlayer.so ELF\n duel_Data/level0\n duel_Data/Managed/a.dll\n duel_Data/out.log
          duel_Data/StreamingAssets/map\n duel_Data/StreamingAssets/Saves/one
+         duel_Data/StreamingAssets/world.sqlite-wal\n duel_Data/StreamingAssets/bans.db-journal
          duel_Data/bans.txt\n duel_Data/levels.txt\n duel_Data/Config/server.ini",
     );
     assert_eq!(
@@ -122,6 +123,7 @@ fn a_script_brings_its_imports_and_their_packages() {
         node_modules/ws -> .store/ws
         node_modules/.store/ws/package.json {"dependencies": {"@a/b": "1", "absent": "1"}}
         node_modules/@a/b/package.json {"peerDependencies": {"ws": "1"}}
+        node_modules/@a/b/log/levels.js
         node_modules/eslint/package.json
         game.py import os, net.udp\nfrom rules import (\n  a,\n  b)
         net/__init__.py from . import codec
@@ -145,8 +147,9 @@ fn a_script_brings_its_imports_and_their_packages() {
 #[test]
 fn a_json_file_that_any_module_may_write_stays_live() {
     let folder = Folder::with(
-        r#"game.js require("./scores.json"), require("./maps.json"), require("./store")
-        store.js write(join(__dirname, "scores.json"))
+        r#"game.js require("./scores.json"), require("./bans.json"), require("./maps.json"), require("./store")
+        store.js write(join(__dirname, "scores.json")), write(`${__dirname}/bans.json`)
+        bans.json
         scores.json
         maps.json"#,
     );

@@ -30,6 +30,9 @@ pub(super) fn module(search: &mut Search, file: &Path, language: &Language) -> R
     {
         search.keep(&package)?;
     }
+    // As in `${__dirname}/scores.json`, which `names` cuts short.
+    let computed = text.split(QUOTES).filter(|piece| piece.contains("${") && piece.ends_with(".json"));
+    search.opened_json.extend(computed.filter_map(|piece| piece.rsplit(['/', '}']).next()).map(str::to_owned));
     for name in names(&text, language) {
         if name.ends_with(".json") {
             search.named_json.push(folder.join(name));

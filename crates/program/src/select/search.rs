@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::kind::{Kind, extension, name};
+use super::kind::{JAVASCRIPT, Kind, extension, name};
 use crate::{
     Error, Item, Layout, Program, Reach,
     error::{MAX_FILES, MAX_GIGABYTES, unreadable},
@@ -15,7 +15,9 @@ use crate::{
 
 /// What a game writes, even among its own files. They are compared in lower case.
 const STATE_FOLDERS: [&str; 7] = ["save", "saves", "saved", "log", "logs", "__pycache__", ".git"];
-const STATE_EXTENSIONS: [&str; 9] = ["log", "sav", "save", "pid", "db", "db-wal", "db-shm", "sqlite", "sqlite3"];
+const STATE_EXTENSIONS: [&str; 7] = ["log", "sav", "save", "pid", "db", "sqlite", "sqlite3"];
+/// What SQLite appends to a database's name for the files beside it.
+const SQLITE_SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
 /// Of a virtual environment, a cache, and Regatta's data folder, which holds copies of the game's own code.
 const FOREIGN_MARKERS: [&str; 3] = ["pyvenv.cfg", "CACHEDIR.TAG", "node/programs/builds"];
 const PACKAGE_MARKERS: [&str; 3] = ["__init__.py", "index.js", "index.ts"];
@@ -149,7 +151,7 @@ impl Search {
             let mut is_whole = !self.live.iter().any(|live| live.starts_with(real));
             for entry in fs::read_dir(real).map_err(unreadable(real))? {
                 let entry = entry.map_err(unreadable(real))?.path();
-                is_whole &= !is_state(&entry) && self.add(&entry)?;
+                is_whole &= (!is_state(&entry) || is_code_of_dependency(&entry)) && self.add(&entry)?;
             }
             is_whole.then_some(Item::Folder)
         } else if found.is_symlink() {
@@ -175,7 +177,15 @@ impl Search {
 
 fn is_state(path: &Path) -> bool {
     let is_among = |words: &[&str], word: &str| words.iter().any(|known| known.eq_ignore_ascii_case(word));
-    (is_among(&STATE_FOLDERS, name(path)) && path.is_dir()) || is_among(&STATE_EXTENSIONS, extension(path))
+    let ending = extension(path);
+    let ending = SQLITE_SUFFIXES.iter().find_map(|suffix| ending.strip_suffix(suffix)).unwrap_or(ending);
+    (is_among(&STATE_FOLDERS, name(path)) && path.is_dir()) || is_among(&STATE_EXTENSIONS, ending)
+}
+
+/// A dependency is kept whole, and may have its modules in a folder such as `lib/log`.
+fn is_code_of_dependency(folder: &Path) -> bool {
+    let is_module = |entry: &PathBuf| JAVASCRIPT.extensions.contains(&extension(entry));
+    folder.iter().any(|part| part == "node_modules") && entries(folder).iter().any(is_module)
 }
 
 /// Whether a folder is one of code, whatever it is called.
