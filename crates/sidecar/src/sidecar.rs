@@ -105,11 +105,12 @@ impl Sidecar {
         self.is_watching.until(|is_watching| *is_watching).await;
     }
 
-    /// Waits until every accepted write is stored. If one is not, it tries the API again at once.
+    /// Waits until the writes so far are stored. If one is not, it tries the API again at once.
     pub async fn flush(&self) {
         if !self.sdk.read_pending(PendingWrites::is_idle) {
             self.api.retry_now();
-            self.sdk.pending_until(PendingWrites::is_idle).await;
+            let barrier = self.sdk.read_pending(PendingWrites::barrier);
+            self.sdk.pending_until(|pending| pending.has_passed(barrier)).await;
         }
     }
 
@@ -122,7 +123,11 @@ impl Sidecar {
     async fn follow(&self) {
         let mut retries = self.api.retries(MAX_WATCH_BACKOFF);
         loop {
-            let error = self.list_and_watch(&mut retries).await.err();
+            let error = tokio::select! {
+                biased;
+                ended = self.list_and_watch(&mut retries) => ended.err(),
+                () = self.api.connection_replaced.notified() => None,
+            };
             self.is_watching.modify(|is_watching| *is_watching = false);
             if let Some(error) = &error
                 && retries.is_first_failure()
@@ -158,15 +163,22 @@ impl Sidecar {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::{
+        future::pending,
+        sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    };
 
     use bytes::Bytes;
     use futures::future::BoxFuture;
     use http::{Request, Response};
+    use http_body_util::{BodyExt, Full, StreamBody};
     use tokio::time::{sleep, timeout};
 
     use super::*;
-    use crate::api::transport::{Body, BoxError};
+    use crate::{
+        api::transport::{Body, BoxError},
+        call::Call,
+    };
 
     /// Counts the requests.
     struct Away(Arc<AtomicUsize>);
@@ -199,5 +211,48 @@ mod tests {
 
         sleep(MAX_WATCH_BACKOFF).await;
         assert!(requests.load(Relaxed) > 2, "it does not depend on being told");
+    }
+
+    /// Its first connection falls silent once the watch has begun. It counts the watches.
+    #[derive(Default)]
+    struct Vanishing {
+        is_replaced: AtomicBool,
+        watches: Arc<AtomicUsize>,
+    }
+
+    impl Transport for Vanishing {
+        fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, Result<Response<Body>, BoxError>> {
+            if self.watches.load(Relaxed) > 0 && !self.is_replaced.load(Relaxed) {
+                return Box::pin(pending());
+            }
+            let body = if request.uri().to_string().contains("watch=true") {
+                self.watches.fetch_add(1, Relaxed);
+                StreamBody::new(futures::stream::pending()).boxed_unsync()
+            } else {
+                let list = r#"{"metadata": {}, "items": [{"metadata": {"resourceVersion": "1"}, "status": {"state": "Allocated"}}]}"#;
+                Full::from(list).map_err(BoxError::from).boxed_unsync()
+            };
+            Box::pin(async { Ok(Response::new(body)) })
+        }
+
+        fn reconnect(&self) {
+            self.is_replaced.store(true, Relaxed);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_watch_follows_the_writer_to_a_new_connection() {
+        let transport = Vanishing::default();
+        let watches = transport.watches.clone();
+        let sidecar = Sidecar::with_transport("a".into(), "b".into(), Box::new(transport));
+        let running = sidecar.clone();
+        tokio::spawn(async move { tokio::join!(running.follow(), Writer::new(&running.api, &running.sdk).run()) });
+        sidecar.reconnect().await;
+
+        let unknown = Call::RemoveListValue { name: "no".into(), value: "such".into() };
+        sidecar.sdk.with_pending(|pending| pending.call(unknown)).await.unwrap().unwrap_err();
+        sleep(MAX_WATCH_BACKOFF).await;
+
+        assert_eq!(watches.load(Relaxed), 2);
     }
 }

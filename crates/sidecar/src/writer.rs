@@ -1,6 +1,6 @@
 //! Sends the game's writes at once and in order. Those that come while one is under way share the next.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use http::StatusCode;
 use regatta_conventions::flow_control::TokenBucket;
@@ -95,6 +95,7 @@ impl<'a> Writer<'a> {
         let mut retries = self.api.retries(MAX_BACKOFF);
         let mut conflicts = 0;
         let mut has_sent = false;
+        let mut has_reconnected = false;
         while let Some((request, held)) =
             self.sdk.with_pending(|pending| Some((pending.begin_batch(nonce())?, pending.stored().clone())))
         {
@@ -105,9 +106,13 @@ impl<'a> Writer<'a> {
                 // A peer that has vanished says nothing, and TCP would take minutes to give it up.
                 () = self.went_offline.notified() => {
                     self.api.reconnect();
+                    has_reconnected = true;
                     continue;
                 }
             };
+            if sent.is_ok() && mem::take(&mut has_reconnected) {
+                self.api.connection_replaced.notify_waiters();
+            }
             match sent {
                 Ok(SendResult::Done) => {
                     self.progress.notify_waiters();

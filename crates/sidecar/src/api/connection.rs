@@ -79,7 +79,7 @@ impl Transport for Connection {
         })
     }
 
-    /// A watch keeps the old connection until that fails.
+    /// A watch keeps the old connection until it is begun anew.
     fn reconnect(&self) {
         self.is_discarded.store(true, Ordering::Relaxed);
     }

@@ -11,7 +11,7 @@ use regatta_conventions::flow_control::Backoff;
 use regatta_model::GameServerState;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 pub(crate) use self::connection::Connection;
 pub use self::connection::{Access, ApiUrl};
@@ -44,6 +44,8 @@ pub(crate) struct Api {
     namespace: String,
     name: String,
     retry_requested: watch::Sender<()>,
+    /// A new connection works where the last one had fallen silent, so a watch on that one may never hear again.
+    pub(crate) connection_replaced: Notify,
 }
 
 /// The GameServer, if it exists, and the version to watch from.
@@ -54,7 +56,13 @@ pub(crate) struct Listed {
 
 impl Api {
     pub(crate) fn new(namespace: String, name: String, transport: Box<dyn Transport>) -> Self {
-        Self { namespace, name, transport, retry_requested: watch::Sender::default() }
+        Self {
+            namespace,
+            name,
+            transport,
+            retry_requested: watch::Sender::default(),
+            connection_replaced: Notify::new(),
+        }
     }
 
     pub(crate) fn retries(&self, max: Duration) -> Retries {

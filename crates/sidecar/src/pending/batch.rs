@@ -1,6 +1,6 @@
 //! A batch of the oldest pending writes: how it is built, acknowledged and bisected.
 
-use regatta_model::GameServerState;
+use regatta_model::{GameServerState, keys};
 use serde_json::Value;
 use tonic::Status;
 
@@ -22,6 +22,8 @@ pub(super) struct Batch {
     pub(super) answers: Vec<SdkResult>,
     /// What [`GameServer::last_allocated`] gives once it has landed.
     pub(super) last_allocated: Option<String>,
+    /// Its number, if it took the whole queue and nothing can have been answered offline since.
+    pub(super) completes: Option<u64>,
 }
 
 /// What to send to the API for a batch.
@@ -67,12 +69,17 @@ impl PendingWrites {
             Some(batch) => (batch.length, batch.stamp.clone()),
             None => (self.queue.len().min(self.bisected_length.take().unwrap_or(usize::MAX)), stamp),
         };
+        self.batches += 1;
+        let is_whole = length == self.queue.len() && !self.is_offline;
+        let completes = in_doubt.as_ref().map_or(is_whole.then_some(self.batches), |batch| batch.completes);
         let entries = &self.queue[..length];
         let mut changed = GameServer::clone(&self.stored);
         let BatchResults { answers, clamped } = apply(entries, &mut changed);
 
+        // Allocators pause for a turn that was claimed, until a write gives it up.
+        let has_turn = self.stored.metadata.annotations.contains_key(keys::SDK_TURN);
         // An earlier attempt can land until the version changes, so this is a write even if it changes nothing.
-        let is_write = in_doubt.is_some() || changed != *self.stored || !clamped.is_empty();
+        let is_write = in_doubt.is_some() || has_turn || changed != *self.stored || !clamped.is_empty();
         if !is_write && !self.is_offline && entries.iter().all(Entry::is_metadata) {
             self.queue.drain(..length);
             return None;
@@ -82,22 +89,41 @@ impl PendingWrites {
             let new_state = changed.status.state.filter(|state| Some(*state) != self.stored.status.state);
             BatchRequest::Write { patch: patch::between(&self.stored, changed, &stamp), new_state, clamped }
         } else {
+            for entry in &mut self.queue[..length] {
+                if let Entry::Waiting(waiting) = entry {
+                    waiting.awaits_read = true;
+                }
+            }
             BatchRequest::Read
         };
-        self.batch = Some(Batch { length, stamp, is_write, answers, last_allocated });
+        self.batch = Some(Batch { length, stamp, is_write, answers, last_allocated, completes });
         Some(request)
     }
 
-    /// Follows the list that a [`BatchRequest::Read`] asked for. A newer version in it has ended the batch already.
+    /// Follows the list that a [`BatchRequest::Read`] asked for.
     pub(crate) fn ack_read(&mut self) {
         self.go_online();
         if let Some(batch) = self.batch.take_if(|batch| !batch.is_write) {
             self.ack(batch);
+        } else if self.batch.is_none() {
+            self.answer_from_newer_version();
+        }
+    }
+
+    /// A newer version has ended the batch. Beside a busy writer, each further read would be overtaken too.
+    fn answer_from_newer_version(&mut self) {
+        let is_later = |entry: &Entry| matches!(entry, Entry::Waiting(waiting) if !waiting.awaits_read);
+        let length = self.queue.iter().position(is_later).unwrap_or(self.queue.len());
+        let mut changed = GameServer::clone(&self.stored);
+        let BatchResults { answers, clamped } = apply(&self.queue[..length], &mut changed);
+        if changed == *self.stored && clamped.is_empty() {
+            self.queue.drain(..length).zip(answers).for_each(|(entry, answer)| entry.answer(answer));
         }
     }
 
     pub(super) fn ack(&mut self, batch: Batch) {
         self.go_online();
+        self.stored_through = batch.completes.unwrap_or(self.stored_through);
         for (entry, answer) in self.queue.drain(..batch.length).zip(batch.answers) {
             entry.answer(answer);
         }

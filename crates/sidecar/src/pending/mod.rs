@@ -25,7 +25,7 @@ use self::batch::Batch;
 pub(crate) use self::batch::BatchRequest;
 use crate::{
     call::{Call, SdkResponse, SdkResult},
-    changes::{Change, Claim, SeatEdit, Transition},
+    changes::{Change, Claim, ListEdit, SeatEdit, Transition},
     server::GameServer,
 };
 
@@ -46,6 +46,16 @@ pub(crate) struct PendingWrites {
     is_offline: bool,
     /// What [`expected`](Self::expected) gives during an outage. The queue is long then, and each call would replay it.
     offline_view: Option<GameServer>,
+    /// The number of the latest batch that was begun.
+    batches: u64,
+    /// All that was pending when the batch with this number began is stored, and nothing was answered offline since.
+    stored_through: u64,
+}
+
+/// A moment in the order of the game's writes.
+#[derive(Clone, Copy)]
+pub(crate) struct Barrier {
+    next_batch: u64,
 }
 
 enum Entry {
@@ -58,6 +68,8 @@ struct PendingCall {
     call: Call,
     /// The server was Allocated when the call came, and was to stay so.
     was_allocated: bool,
+    /// A list has been sent since the call came, so whatever version that brings is new enough for its answer.
+    awaits_read: bool,
     caller: oneshot::Sender<SdkResult>,
 }
 
@@ -108,7 +120,7 @@ impl PendingWrites {
         let was_allocated = matches!(call, Call::Enter(_))
             && self.expected().status.state == Some(GameServerState::Allocated)
             && !self.is_being_freed();
-        let waiting = PendingCall { call, was_allocated, caller };
+        let waiting = PendingCall { call, was_allocated, awaits_read: false, caller };
         if self.is_offline {
             self.answer_offline(waiting, false);
         } else {
@@ -135,6 +147,11 @@ impl PendingWrites {
 
     fn merge(&mut self, change: Change) {
         self.add_to_offline_view(&change);
+        // In a room, the order among its other changes decides who has a seat, and each removal ends a ticket.
+        if matches!(&change, Change::List { name, edit } if self.stored.has_seats_in(name) && *edit != ListEdit::default())
+        {
+            return self.queue.push(Entry::Accepted(change));
+        }
         let unsent = self.queue.iter_mut().skip(self.batch.as_ref().map_or(0, |batch| batch.length));
         // No change may overtake a call that has yet to be answered.
         let mut earlier = unsent.rev().map_while(|entry| match entry {
@@ -232,6 +249,15 @@ impl PendingWrites {
     /// Nothing is left to store, and no call will be answered without the API.
     pub(crate) fn is_idle(&self) -> bool {
         self.queue.is_empty() && !self.is_offline
+    }
+
+    pub(crate) fn barrier(&self) -> Barrier {
+        Barrier { next_batch: self.batches + 1 }
+    }
+
+    /// Whether the writes before the barrier are stored, and all that were answered offline. A busy game is never idle.
+    pub(crate) fn has_passed(&self, barrier: Barrier) -> bool {
+        self.is_idle() || self.stored_through >= barrier.next_batch
     }
 
     /// Whether the API is needed for more than labels, annotations, and the check of tickets that anyone may have made up.

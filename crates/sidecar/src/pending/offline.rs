@@ -19,6 +19,7 @@ impl PendingWrites {
     /// Answers the calls that wait, and each later one at once, until a batch has been acknowledged.
     pub(crate) fn go_offline(&mut self) {
         self.is_offline = true;
+        self.stored_through = 0;
         self.offline_view = Some(GameServer::clone(&self.stored));
         let in_doubt = self.batch.take().filter(|batch| batch.is_write);
         let mut sent = mem::take(&mut self.queue);
@@ -27,6 +28,7 @@ impl PendingWrites {
         let releases: Vec<_> = sent.into_iter().filter_map(|entry| self.requeue(entry, true)).collect();
         self.batch = in_doubt.map(|mut batch| {
             batch.length = self.queue.len();
+            batch.completes = None;
             batch.answers = self.queue.iter().map(|_| Ok(SdkResponse::EMPTY)).collect();
             batch
         });
@@ -80,6 +82,11 @@ impl PendingWrites {
             }
             ref call if call.closes_room(&server) => {
                 Err(Status::unavailable("the API server does not answer, and players may have joined the room"))
+            }
+            Call::Enter(Transition::Shutdown) if self.stored.metadata.resource_version.is_empty() => {
+                // It may be a room with players, which only its first version can tell.
+                self.queue.push(Entry::Waiting(waiting));
+                return None;
             }
             Call::Enter(Transition::Claim(claim)) if self.may_lose(claim, &server) => {
                 // The orchestrator decides whether a server is Ready.

@@ -31,6 +31,10 @@ impl Fields {
         self.0.keys()
     }
 
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|value| !value.is_null())
+    }
+
     pub(super) fn text(&self, name: &str) -> SdkResult<&str> {
         Ok(self.get(name, "a string", Value::as_str)?.unwrap_or_default())
     }

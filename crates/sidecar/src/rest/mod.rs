@@ -163,7 +163,7 @@ fn list_mask(uri: &Uri, body: &Fields) -> SdkResult<Vec<String>> {
     let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     Ok(match query.find(|(name, _)| name == "update_mask" || name == "updateMask") {
         Some((_, paths)) => paths.split(',').map(String::from).collect(),
-        None => body.names().cloned().collect(),
+        None => body.names().filter(|name| body.has(name)).cloned().collect(),
     })
 }
 

@@ -76,10 +76,10 @@ impl Sdk {
         outcome
     }
 
-    pub(crate) async fn pending_until(&self, holds: fn(&PendingWrites) -> bool) {
+    pub(crate) async fn pending_until(&self, holds: impl Fn(&PendingWrites) -> bool) {
         loop {
             let changed = self.0.pending_changed.notified();
-            if self.read_pending(holds) {
+            if self.read_pending(&holds) {
                 return;
             }
             changed.await;

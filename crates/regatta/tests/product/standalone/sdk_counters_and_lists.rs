@@ -96,7 +96,8 @@ async fn a_list_grows_to_a_thousand_in_any_fleet_and_namespace_and_keeps_its_val
     world.create::<Fleet>("lobby", json!({"replicas": 1, "template": {"spec": spec}})).await;
     let server = eventually("it has a server", async || world.list::<GameServer>().await.pop()).await.name_any();
 
-    let reply = Game::of(&world, &server).await.ask("PATCH /v1beta1/lists/guests", json!({"capacity": 1000})).await;
+    let unset_values = json!({"capacity": 1000, "values": null});
+    let reply = Game::of(&world, &server).await.ask("PATCH /v1beta1/lists/guests", unset_values).await;
 
     assert_eq!(reply, json!({"name": "guests", "capacity": "1000", "values": ["ann", "bo"]}));
     status_reaches(&world, &server, "lists", json!({"guests": {"values": ["ann", "bo"], "capacity": 1000}})).await;

@@ -106,3 +106,39 @@ fn a_full_queue_still_takes_changes_of_state_and_always_the_end() {
     assert!((0..10_000).position(|seconds| pending.accept(reserve(seconds)).is_err()).unwrap() > 100);
     pending.accept(Change::State(Transition::Shutdown)).unwrap();
 }
+
+/// Whether the barrier has been passed after each of two writes, while the game calls during both.
+fn passes(rig: &mut Rig, barrier: Barrier) -> [bool; 2] {
+    [(); 2].map(|()| {
+        let write = rig.send();
+        rig.pending.accept(label("frame", rig.stamps)).unwrap();
+        rig.patch(write);
+        rig.list();
+        rig.pending.has_passed(barrier)
+    })
+}
+
+#[test]
+fn a_barrier_is_passed_though_the_game_never_stops_writing() {
+    let mut rig = Rig::new(Allocated);
+    rig.pending.accept(label("frame", "first")).unwrap();
+    let barrier = rig.pending.barrier();
+    assert!(!rig.pending.has_passed(barrier));
+    assert_eq!(passes(&mut rig, barrier), [true, true]);
+}
+
+#[test]
+fn a_barrier_waits_for_what_follows_a_write_in_doubt_and_for_all_that_is_answered_offline() {
+    for is_offline in [false, true] {
+        let mut rig = Rig::new(Allocated);
+        rig.pending.accept(label("frame", "first")).unwrap();
+        if is_offline {
+            rig.pending.go_offline();
+        } else {
+            rig.send();
+            rig.pending.accept(label("map", "reef")).unwrap();
+        }
+        let barrier = rig.pending.barrier();
+        assert_eq!(passes(&mut rig, barrier), [false, true], "offline: {is_offline}");
+    }
+}

@@ -120,3 +120,29 @@ fn concurrent_calls_share_a_write_and_each_has_its_own_answer() {
     let is_seated = callers.each_mut().map(|caller| code(caller).unwrap() == Code::Ok);
     assert_eq!((is_seated, rig.versions.len()), ([true, true, false, true, true, false], 2));
 }
+
+#[test]
+fn a_turn_is_given_up_though_the_call_that_claimed_it_is_refused() {
+    let mut rig = Rig::new(Allocated);
+    rig.matchmaker_takes(CAPACITY);
+    rig.patch(crate::patch::claim_turn("mine"));
+    rig.list();
+
+    assert_eq!(rig.answer(count(1)), Code::Unknown);
+
+    assert!(!rig.newest().metadata.annotations.contains_key(keys::SDK_TURN));
+}
+
+#[test]
+fn one_read_answers_the_calls_before_it_though_it_brings_a_newer_version() {
+    let mut rig = Rig::new(Allocated);
+    let mut earlier = rig.pending.call(count(CAPACITY + 1));
+    assert_eq!(rig.begin_batch(), Some(BatchRequest::Read));
+    let mut later = rig.pending.call(count(CAPACITY + 1));
+    rig.matchmaker_takes(1);
+
+    rig.list();
+    rig.pending.ack_read();
+
+    assert_eq!([code(&mut earlier), code(&mut later)], [Some(Code::Unknown), None]);
+}

@@ -179,3 +179,53 @@ fn the_game_sees_no_tickets() {
     rig.matchmaker_holds("ann", 0);
     assert!(!json!(rig.newest().to_message()).to_string().contains("s:ann"));
 }
+
+#[test]
+fn in_an_outage_a_seat_that_an_expiry_frees_stays_with_whom_the_game_gave_it() {
+    let mut rig = Rig::room(Ready);
+    ["ann", "bob", "cy"].into_iter().for_each(|player| rig.matchmaker_holds(player, 0));
+    rig.list();
+    rig.pending.go_offline();
+
+    assert_eq!(code(&mut rig.pending.call(add("bot1"))), Some(Code::Ok));
+    rig.pending.accept(expire("ann")).unwrap();
+    assert_eq!(code(&mut rig.pending.call(add("bot2"))), Some(Code::Ok));
+    rig.flush();
+
+    assert_eq!(rig.guests(), ["bob", "cy", "bot1", "bot2"]);
+}
+
+#[test]
+fn in_an_outage_too_a_ticket_ends_with_its_seat() {
+    let mut rig = Rig::room(Ready);
+    rig.matchmaker_holds("ann", 0);
+    rig.list();
+    rig.pending.go_offline();
+    assert_eq!([free("ann"), add("ann")].map(|call| code(&mut rig.pending.call(call))), [Some(Code::Ok); 2]);
+    rig.flush();
+    assert!(!rig.says_yes(admit("s:ann")));
+}
+
+#[test]
+fn a_shutdown_in_an_outage_waits_for_the_first_version_to_tell_whether_it_closes_a_room() {
+    for (mut rig, answer) in [(Rig::room(Allocated), Code::FailedPrecondition), (Rig::new(Allocated), Code::Ok)] {
+        rig.others_write(json!({"status": {"lists": {"guests": {"values": ["ann"]}}}}));
+        rig.pending = PendingWrites::default();
+        let mut caller = rig.pending.call(SHUTDOWN);
+        rig.pending.go_offline();
+        assert_eq!(code(&mut caller), None);
+
+        rig.pending.observe(rig.newest());
+        rig.flush();
+
+        assert_eq!(code(&mut caller), Some(answer));
+    }
+}
+
+#[test]
+fn setting_a_rooms_list_to_what_it_is_takes_no_more_room_in_an_outage() {
+    let mut rig = Rig::room(Allocated);
+    rig.pending.go_offline();
+    (0..10).for_each(|_| _ = rig.pending.call(Call::UpdateList { name: "guests".into(), edit: ListEdit::default() }));
+    assert_eq!(rig.pending.queue.len(), 1);
+}
