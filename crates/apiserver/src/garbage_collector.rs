@@ -71,7 +71,9 @@ fn enqueue_affected(change: &Change, state: &State, queue: &mut HashSet<Key>) {
     let mut enqueue = |object: &Arc<Object>| {
         queue.insert(object.key.clone());
     };
-    if !removed && (object.is_deleting() || !object.meta.owner_references.is_empty()) {
+    let may_have_to_go =
+        || !object.meta.owner_references.is_empty() || terminating_parents(object, state).next().is_some();
+    if !removed && (object.is_deleting() || may_have_to_go()) {
         enqueue(object);
     }
     if *removed || object.awaits(ORPHAN) || object.awaits(FOREGROUND_DELETION) {

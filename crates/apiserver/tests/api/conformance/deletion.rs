@@ -112,6 +112,27 @@ async fn an_orphaning_delete_frees_the_dependents() {
 }
 
 #[tokio::test]
+async fn a_namespace_goes_though_others_write_to_its_objects_meanwhile() {
+    let lab = Lab::new().await;
+    let maps = lab.core("configmaps");
+    maps.create(named("busy")).await;
+    let namespaces = Endpoint::new(&lab.client, "/api/v1/namespaces/");
+    let keep_writing = async |writer: &str| {
+        for count in 0.. {
+            if maps.patch("/busy", json!({"data": {writer: count.to_string()}})).await.code == 404 {
+                break;
+            }
+        }
+    };
+    let delete = async {
+        namespaces.delete(&lab.namespace).await.ok();
+        namespaces.until_gone(&lab.namespace).await;
+    };
+
+    tokio::join!(keep_writing("a"), keep_writing("b"), delete);
+}
+
+#[tokio::test]
 async fn a_deleted_namespace_takes_nothing_new_and_goes_once_it_is_empty() {
     let lab = Lab::new().await;
     let maps = lab.core("configmaps");
