@@ -81,9 +81,11 @@ async fn dispatch<Asked: Future<Output = Forwarded>, Allocated: Future<Output = 
     let attempts = async {
         let mut lost_reply = None;
         loop {
+            let mut leaders_refusal = None;
             match ask_leader(remainder()).await {
                 Forwarded::Answered(result) if !is_unavailable(&result) => return *result,
-                Forwarded::Answered(_) | Forwarded::NotSent => {}
+                Forwarded::Answered(refusal) => leaders_refusal = Some(*refusal),
+                Forwarded::NotSent => {}
                 Forwarded::Unanswered(_) if request.dry_run => {}
                 Forwarded::Unanswered(why) if request.id().is_some() => lost_reply = Some(why),
                 // Allocating again could take a second server without the caller's knowledge.
@@ -95,7 +97,7 @@ async fn dispatch<Asked: Future<Output = Forwarded>, Allocated: Future<Output = 
                 return result;
             }
             if is_last_attempt {
-                return lost_reply.map_or(result, |why| Err(leader_lost(&why)));
+                return lost_reply.map_or(leaders_refusal.unwrap_or(result), |why| Err(leader_lost(&why)));
             }
             sleep(RETRY_INTERVAL).await;
         }

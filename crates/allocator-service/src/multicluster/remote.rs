@@ -1,6 +1,6 @@
 //! One attempt at another cluster: its endpoints in order, in rounds, until one answers.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use regatta_api::{allocation::AllocationState, keys};
 use regatta_conventions::flow_control::Backoff;
@@ -26,30 +26,33 @@ pub(super) async fn ask(
 ) -> ClusterReply {
     // While a cluster is down, only the first requests pay for finding that out.
     let rounds = if endpoints.iter().all(|endpoint| endpoint.is_down()) { 1 } else { ROUNDS };
-    let mut worst = ClusterReply::Unreachable("no time was left for it".into());
+    let mut unreachable = ClusterReply::Unreachable("no time was left for it".into());
+    // By endpoint. Each may lead to other servers, so only its own answer tells that its lost one was no grant.
+    let mut lost = BTreeMap::new();
     for round in 1..=rounds {
         let mut answer = None;
-        for endpoint in endpoints {
+        for (place, endpoint) in endpoints.iter().enumerate() {
             match call(endpoint, request, attempt).await {
-                ClusterReply::Unreachable(_) if worst.may_have_allocated() => {}
-                failure @ ClusterReply::Unreachable(_) => worst = failure,
+                failure @ ClusterReply::Unreachable(_) => unreachable = failure,
                 // Only an id makes it safe to send again.
-                failure @ ClusterReply::Indeterminate(_) if request.id().is_some() => worst = failure,
-                // Another endpoint may lead to other servers.
-                reply @ ClusterReply::NoServer(_) => answer = Some(reply),
+                failure @ ClusterReply::Indeterminate(_) if request.id().is_some() => _ = lost.insert(place, failure),
+                reply @ ClusterReply::NoServer(_) => {
+                    lost.remove(&place);
+                    answer = Some(reply);
+                }
                 reply @ ClusterReply::Declined(_) => answer = answer.or(Some(reply)),
                 reply => return reply,
             }
         }
         let pause = BETWEEN_ROUNDS.delay(round - 1);
         match answer {
-            Some(ClusterReply::Declined(_)) if worst.may_have_allocated() => break,
-            Some(answer) => return answer,
-            None if round == rounds || Instant::now() + pause + MIN_CALL_TIME > attempt.deadline => break,
-            None => sleep(pause).await,
+            Some(answer) if lost.is_empty() => return answer,
+            Some(ClusterReply::Declined(_)) => break,
+            _ if round == rounds || Instant::now() + pause + MIN_CALL_TIME > attempt.deadline => break,
+            _ => sleep(pause).await,
         }
     }
-    worst
+    lost.into_values().next().unwrap_or(unreachable)
 }
 
 async fn call(endpoint: &Endpoint, request: &Arc<AllocationRequest>, attempt: &Attempt) -> ClusterReply {

@@ -19,7 +19,7 @@ use Does::*;
 
 fn result(does: Does, who: &str, request: &AllocationRequest) -> AllocationResult {
     match does {
-        Refuse(code) => Err(status_error(code.try_into().unwrap(), "No", "no")),
+        Refuse(code) => Err(status_error(code.try_into().unwrap(), "No", who)),
         _ => Ok(AllocationResponse {
             warnings: vec![format!("{who}, waiting {:?}", request.wait())],
             ..Default::default()
@@ -88,4 +88,12 @@ async fn giving_up_comes_in_time_and_says_whether_a_server_may_be_taken() {
     assert_eq!(run(with_id(), |_| NotListen, |_| Refuse(503)).await, ("503".into(), 25));
     assert_eq!(run(with_id(), loses_first, |_| Refuse(503)).await, ("500".into(), 25));
     assert_eq!(run(with_id(), |_| Hang, |_| Refuse(503)).await, ("504".into(), 58));
+}
+
+#[tokio::test(start_paused = true)]
+async fn if_both_refuse_to_the_end_the_leader_gives_the_cause() {
+    let request = Arc::new(AllocationRequest::parse("default", json!({"spec": {}})).unwrap().request);
+    let leader = |request: Arc<_>| ready(Forwarded::Answered(result(Refuse(503), "leader", &request).into()));
+    let ended = dispatch(&request, leader, |request| ready(result(Refuse(503), "here", &request))).await;
+    assert_eq!(ended.unwrap_err().message, "leader");
 }

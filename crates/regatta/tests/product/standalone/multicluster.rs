@@ -145,6 +145,31 @@ async fn a_lost_answer_is_asked_for_again_only_with_an_id_and_is_never_kept_quie
 }
 
 #[tokio::test]
+async fn a_lost_answer_is_asked_for_again_though_another_endpoint_has_no_server() {
+    let (_daemon, world, matchmaker) = with_service(&[]).await;
+    let (mut first, mut second) = (StandIn::start(&world).await, StandIn::start(&world).await);
+    // Only for its Secret, which suits both.
+    world.policy("unused", 2, Some(&first.access)).await;
+    let connection = json!({
+        "clusterName": "remote",
+        "namespace": "default",
+        "allocationEndpoints": [first.access.address, second.access.address],
+        "secretName": "unused",
+        "serverCa": first.access.server_ca.clone().map(k8s_openapi::ByteString),
+    });
+    world.policy_with("remote", 1, connection).await;
+
+    let (answer, ()) = tokio::join!(allocate(&matchmaker, json!({keys::REQUEST_ID: "7"})), async {
+        first.call().await.fail(500);
+        second.call().await.give(None);
+        first.call().await.give(Some("far"));
+    });
+
+    assert_eq!(answer.0, "far");
+    assert!(second.has_no_call());
+}
+
+#[tokio::test]
 async fn a_retry_goes_to_the_cluster_that_had_its_id_though_an_earlier_one_has_a_server_now() {
     let (_daemon, world, matchmaker) = with_service(&[]).await;
     let mut remote = StandIn::start(&world).await;
