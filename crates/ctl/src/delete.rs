@@ -66,10 +66,10 @@ impl Options {
             let tag = place.kind.tag(&name) + &session.namespace_suffix(place.namespace.as_deref());
             match session.find(&path).await? {
                 Some(object) => found.push(Found { place, path, tag, object }),
-                None => {
-                    let session = session.within(place.namespace.as_ref().unwrap_or(&session.namespace));
-                    missing.push(session.missing(&place.kind, &name).await.to_string());
-                }
+                None => missing.push(match &place.namespace {
+                    Some(namespace) => session.within(namespace).missing(&place.kind, &name).await.to_string(),
+                    None => format!("no {} {name:?} in {}", place.kind.name, session.title),
+                }),
             }
         }
 

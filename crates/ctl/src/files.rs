@@ -129,7 +129,7 @@ impl<'a> Places<'a> {
 }
 
 /// Whether a kind that one machine lacks is one that clusters have, and no slip for one that it has.
-fn is_of_clusters(object: &Value) -> bool {
+pub(crate) fn is_of_clusters(object: &Value) -> bool {
     const CORE: &[&str] = &[
         "Endpoints",
         "LimitRange",
@@ -146,11 +146,13 @@ fn is_of_clusters(object: &Value) -> bool {
     match api_version.split_once('/') {
         None => CORE.contains(&kind),
         Some(("apps", _)) => APPS.contains(&kind),
+        // Anybody's group may have a kind of the same name as a built-in one.
+        Some((group, _)) if group.contains('.') && !group.ends_with(".k8s.io") => !is_meant_for_agones(object),
         Some(_) => !is_meant_for_agones(object) && !SERVED.contains(&kind),
     }
 }
 
-pub(crate) fn is_meant_for_agones(object: &Value) -> bool {
+fn is_meant_for_agones(object: &Value) -> bool {
     let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
     api_version.contains("agones") || kind.starts_with("Fleet") || kind.starts_with("GameServer")
 }

@@ -53,7 +53,7 @@ async fn check(session: &Session, places: &mut Places<'_>, document: &Document) 
     let object = apply::without_server_fields(document.value().clone());
     let Some(place) = places.find(document).await? else {
         let kind = object["kind"].as_str().unwrap_or_default();
-        if files::is_meant_for_agones(&object) {
+        if !files::is_of_clusters(&object) {
             return Err(files::unserved(document, &session.title).into());
         }
         return Ok(format!("a {kind} is not checked, since only Kubernetes has that kind"));

@@ -86,8 +86,9 @@ impl Reader {
         let name = fleet.name_any();
         let builds = history::table(&self.session, fleet).await;
         let records = self.session.of_fleet::<GameServerRecord>(&RECORD, &name).await;
+        let autoscalers = events::list_autoscalers_of(&self.session, &name).await;
         let facts = fleet::Facts {
-            autoscalers: events::autoscalers_of(&self.session, &name).await?,
+            autoscalers: self.allowed("its autoscalers", autoscalers)?,
             builds: self.allowed("its builds", builds)?,
             records: self.allowed("its ended servers", records)?,
         };

@@ -118,7 +118,11 @@ impl Facts {
             let scale = format!("Keep more: `regatta scale {} --replicas {}`", self.name(), in_use + 2);
             return Some(problem(what, [&scale, "Or let a FleetAutoscaler keep a buffer of Ready servers"]));
         };
-        let is_limited = in_use > 0 && autoscaler.status.as_ref().is_some_and(|status| status.scaling_limited);
+        let is_at_bound = autoscaler.status.as_ref().is_some_and(|status| status.scaling_limited);
+        // Only the message tells which bound that is. Rooms with free seats may well be at the lower one.
+        let bound = summary::of_autoscaler(autoscaler).message;
+        let is_at_minimum = ["min", "A percentage"].iter().any(|start| bound.starts_with(start));
+        let is_limited = in_use > 0 && is_at_bound && !is_at_minimum;
         let name = autoscaler.name_any();
         let advice = match is_limited {
             true => format!("Raise the maximum of the autoscaler {name:?}"),

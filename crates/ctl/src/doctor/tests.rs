@@ -188,6 +188,14 @@ fn a_full_fleet_is_told_to_grow_by_whatever_sizes_it() {
 
     facts.autoscalers = vec![autoscaler("arena", json!({"scalingLimited": true}))];
     assert_only(facts.findings(), Severity::Problem, &["Raise the maximum"]);
+
+    let conditions = [
+        holds("AbleToScale", "PolicyApplied", ""),
+        holds("ScalingLimited", "TooFewReplicas", "minCapacity 10 keeps the Fleet from shrinking"),
+    ];
+    facts.autoscalers =
+        vec![autoscaler("arena", json!({"ableToScale": true, "scalingLimited": true, "conditions": conditions}))];
+    assert_only(facts.findings(), Severity::Note, &["decides that"]);
 }
 
 #[test]

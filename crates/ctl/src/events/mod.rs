@@ -163,7 +163,11 @@ async fn scope_of(session: &Session, named: &Named<'_>) -> anyhow::Result<Scope>
 
 /// There are none for a user who may not list them.
 pub(crate) async fn autoscalers_of(session: &Session, fleet: &str) -> anyhow::Result<Vec<FleetAutoscaler>> {
-    let mut autoscalers: Vec<FleetAutoscaler> = none_on(403, session.all(&AUTOSCALER, &[]).await)?.unwrap_or_default();
+    Ok(none_on(403, list_autoscalers_of(session, fleet).await)?.unwrap_or_default())
+}
+
+pub(crate) async fn list_autoscalers_of(session: &Session, fleet: &str) -> anyhow::Result<Vec<FleetAutoscaler>> {
+    let mut autoscalers: Vec<FleetAutoscaler> = session.all(&AUTOSCALER, &[]).await?;
     autoscalers.retain(|autoscaler| autoscaler.spec.fleet_name == fleet);
     Ok(autoscalers)
 }

@@ -7,7 +7,9 @@ mod plugin;
 mod proxy;
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -31,6 +33,10 @@ pub fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Option
         return Ok(None);
     }
     let merged = files.iter().try_fold(Kubeconfig::default(), |merged, file| anyhow::Ok(merged.merge(read(file)?)?))?;
+    // Tools leave such a file when they remove their last cluster.
+    if merged.contexts.is_empty() && file.is_none() && context.is_none() && listed_files().is_none() {
+        return Ok(None);
+    }
     let known: Vec<_> = merged.contexts.iter().map(|context| context.name.as_str()).collect();
     let source = Vec::from_iter(files.iter().map(|file| file.display().to_string())).join(" with ");
     let name = match context.or(merged.current_context.as_deref()) {
@@ -59,9 +65,18 @@ pub fn client(mut config: Config) -> anyhow::Result<Client> {
     }
 }
 
+fn listed_files() -> Option<OsString> {
+    env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty())
+}
+
 fn default_files() -> Vec<PathBuf> {
-    match env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty()) {
-        Some(paths) => env::split_paths(&paths).filter(|path| !path.as_os_str().is_empty()).collect(),
+    match listed_files() {
+        Some(paths) => {
+            let listed = env::split_paths(&paths).filter(|path| !path.as_os_str().is_empty());
+            // kubectl skips those that do not exist. If none does, reading them names the mistake.
+            let (existing, missing): (Vec<_>, Vec<_>) = listed.partition(|path| path.try_exists().unwrap_or(true));
+            if existing.is_empty() { missing } else { existing }
+        }
         None => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config")).filter(|file| file.exists())),
     }
 }
@@ -72,7 +87,10 @@ fn read(file: &Path) -> anyhow::Result<Kubeconfig> {
         Ok(_) if let Some(error) = mistakes::comment(file) => {
             bail!("cannot read the kubeconfig: {error}")
         }
-        Ok(kubeconfig) => Ok(kubeconfig),
+        Ok(mut kubeconfig) => {
+            kubeconfig.current_context.take_if(|name| name.is_empty());
+            Ok(kubeconfig)
+        }
         Err(KubeconfigError::Parse(error)) => {
             bail!("cannot read the kubeconfig: {}", mistakes::find(file).unwrap_or_else(|| yaml_error(&error, file)))
         }
@@ -91,7 +109,8 @@ fn config(file: &Kubeconfig, context: &str) -> anyhow::Result<Config> {
     let user = file.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref());
 
     let mut config = Config::new(server(cluster)?);
-    config.default_namespace = context.namespace.clone().unwrap_or(config.default_namespace);
+    config.default_namespace =
+        context.namespace.clone().filter(|name| !name.is_empty()).unwrap_or(config.default_namespace);
     config.root_cert = authorities(cluster)?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
     config.disable_compression = cluster.disable_compression == Some(true);

@@ -90,6 +90,27 @@ async fn a_mistake_comes_with_its_file_its_cause_and_its_remedy() {
 }
 
 #[tokio::test]
+async fn what_other_tools_leave_empty_or_absent_is_passed_over() {
+    let (daemon, _world) = Daemon::started(&[]).await;
+    let mut kubeconfig = json!(Kubeconfig::read_from(daemon.kubeconfig()).unwrap());
+    kubeconfig["contexts"][0]["context"]["namespace"] = "".into();
+    let terminal = Terminal::new();
+    terminal.write(".kube/config", "apiVersion: v1\nkind: Config\ncurrent-context: ''\ncontexts: null\n");
+    terminal.write("mine", kubeconfig.to_string());
+    let get_with = async |files| {
+        let mut command = terminal.program(BINARY);
+        command.args(["get", "fleets"]).env("KUBECONFIG", files);
+        Ran::of(command).await
+    };
+
+    get_with(".kube/config:absent:mine").await.assert(0, &[]);
+    get_with("absent").await.assert(1, &["cannot read the kubeconfig: absent"]);
+    get_with("mine/unreadable:mine").await.assert(1, &["cannot read the kubeconfig: mine/unreadable"]);
+    get_with(".kube/config").await.assert(1, &["has no current context"]);
+    get_with("").await.assert(1, &["no `regatta up` runs here"]);
+}
+
+#[tokio::test]
 async fn a_plug_in_runs_once_for_a_command_and_again_only_when_its_credential_has_expired() {
     let (daemon, _world) = Daemon::started(&[]).await;
     let mut kubeconfig = json!(Kubeconfig::read_from(daemon.kubeconfig()).unwrap());

@@ -143,7 +143,9 @@ impl Rows<'_> {
                 return Ok(None);
             }
             // Exports that were joined repeat their header.
-            if !is_blank(&self.record) && table.header.as_ref() != Some(&self.record) {
+            let cells = || self.record.iter().map(trimmed);
+            let is_header = table.header.as_ref().is_some_and(|header| header.iter().map(trimmed).eq(cells()));
+            if !is_blank(&self.record) && !is_header {
                 break at;
             }
         };
@@ -168,9 +170,9 @@ fn start_of(record: &StringRecord) -> usize {
     record.position().map_or(0, |position| position.byte() as usize)
 }
 
-/// Quotes stay in a cell that has a space before them.
+/// Quotes stay in a cell that has a space before them. Exports that were joined keep their byte-order marks.
 fn trimmed(cell: &str) -> &str {
-    cell.trim().trim_matches('"')
+    cell.trim_start_matches('\u{feff}').trim().trim_matches('"')
 }
 
 fn is_blank(record: &StringRecord) -> bool {

@@ -19,6 +19,8 @@ fn a_table_reads_the_same_however_it_was_saved() {
         "time,length\n10,300\n12.5,1234.5\n",
         "10,300\n12.5,1234.5",
         "\u{feff}Time,Length\r\n10,300\r\n12.5,1234.5\r\n,\r\n\r\n",
+        "\u{feff}\"time\",length\n10,300\n\u{feff}\"time\",length\n12.5,1234.5\n",
+        "\u{feff}10,300\n\u{feff}12.5,1234.5\n",
         "time,length\r12.5,1234.5\r10,300\r",
         "\"MATCH LENGTH (s)\",map,\"Requested at\"\n\"300\",\"a, \"\"b\"\"\nc\",10\n\"1,234.50\",#1,12.5\n",
         "sep=;\nLaunch, day 1;\n;\ntime;length\n10;300\n12,5;1.234,5\n",

@@ -135,6 +135,9 @@ async fn delete_waits_for_a_servers_match_and_refuses_what_would_take_it_along()
         terminal.write("other.json", json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}}).to_string());
         terminal.run("delete -f other.json").await.assert(1, &["could end matches", "--now"]);
     }
+    terminal
+        .write("gone.json", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "gone"}}).to_string());
+    terminal.run("delete --now -f gone.json").await.assert(1, &[r#"no Namespace "gone" in"#]);
 
     let mut delete = terminal.start("delete server solo");
     delete.printed(&["closed to allocation"]).await;

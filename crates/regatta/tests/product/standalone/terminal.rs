@@ -110,6 +110,30 @@ async fn run_sends_an_image_to_the_default_kubeconfig_and_drops_a_probe_that_an_
 }
 
 #[tokio::test]
+async fn apply_removes_a_field_that_an_undo_brought_back() {
+    let (daemon, world) = Daemon::started(&[]).await;
+    let terminal = Terminal::of(daemon.kubeconfig(), "default");
+    for (file, counters) in
+        [("v1.json", serde_json::json!({"counters": {"rooms": {"capacity": 1}}})), ("v2.json", serde_json::json!({}))]
+    {
+        let spec = serde_json::json!({"replicas": 0, "template": {"spec": world.demo_spec(counters)}});
+        let fleet = serde_json::json!({"apiVersion": "agones.dev/v1", "kind": "Fleet", "metadata": {"name": "arena"}, "spec": spec});
+        terminal.write(file, fleet.to_string());
+        terminal.ok(&format!("apply -f {file}")).await;
+        terminal.ok("rollout status arena").await;
+    }
+    let counters = async || world.get::<Fleet>("arena").await.spec.template.spec.counters.len();
+    terminal.ok("rollout undo arena").await;
+    terminal.ok("rollout status arena").await;
+    assert_eq!(counters().await, 1);
+
+    terminal.run("diff -f v2.json").await.assert(3, &["rooms"]);
+    terminal.run("apply -f v2.json").await.assert(0, &["configured"]);
+
+    assert_eq!(counters().await, 0);
+}
+
+#[tokio::test]
 async fn run_gives_up_in_time_and_says_what_it_waited_for() {
     let (daemon, world) = Daemon::started(&[]).await;
     let terminal = Terminal::of(daemon.kubeconfig(), "default");
@@ -215,6 +239,8 @@ async fn validate_needs_no_installation_and_names_every_fault_by_its_line() {
          regatta.dev/wait: 1h",
         "apiVersion: autoscaling.agones.dev/v1\nkind: FleetAutoscaler\nmetadata: {name: a, namespace: games}\nspec:\n  \
          fleetName: a\n  policy:\n    type: Buffer\n    buffer:\n      bufferSize: 200%\n      maxReplicas: 9",
+        "apiVersion: v1\nkind: Configmap\nmetadata: {name: a}",
+        "apiVersion: vault.example.com/v1\nkind: Secret\nmetadata: {name: a}",
     ];
     terminal.write("all.yaml", documents.join("\n---\n"));
     terminal.write("torn.yaml", "a: 1\nb: [");
@@ -228,7 +254,9 @@ async fn validate_needs_no_installation_and_names_every_fault_by_its_line() {
             "all.yaml:13: spec.metadata.annotations[regatta.dev/wait]",
             "all.yaml:23: spec.policy.buffer.bufferSize",
             "all.yaml:23: spec.policy.buffer.minReplicas",
-            "found 5 faults",
+            r#"Regatta has no kind "Configmap""#,
+            "a Secret is not checked",
+            "found 6 faults",
         ],
     );
 }
