@@ -6,7 +6,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use regatta_api::Fleet;
-use regatta_apiserver::{ApiServer, wait::eventually};
+use regatta_apiserver::{ApiServer, Role, wait::eventually};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -175,7 +175,7 @@ async fn a_revoked_token_stays_so_through_reuse_of_its_name_a_restart_and_a_rest
 #[tokio::test]
 async fn a_kubeconfig_points_to_the_public_name_if_the_api_listens_everywhere() {
     let builder = ApiServer::builder().listen(([0, 0, 0, 0], 0).into()).also_known_as("play.invalid".into());
-    let api = builder.roles([regatta_apiserver::Role::new("view")]).start().await.unwrap();
+    let api = builder.roles([Role::new("view")]).start().await.unwrap();
     let files = Terminal::new();
     let admin = Terminal::of(files.write("kubeconfig", api.kubeconfig()), "default");
 
@@ -183,6 +183,19 @@ async fn a_kubeconfig_points_to_the_public_name_if_the_api_listens_everywhere() 
 
     ran.assert(0, &[&api.url().replace("https://127.0.0.1", "server: https://play.invalid")]);
     assert!(!ran.err.contains("tunnel"), "{ran:#?}");
+}
+
+#[tokio::test]
+async fn describe_names_the_parts_that_it_may_not_read() {
+    let only_fleets = Role::new("view").allow("agones.dev", &["fleets"], &["get"]);
+    let api = ApiServer::builder().crds(regatta_api::crds()).roles([only_fleets]).start().await.unwrap();
+    let files = Terminal::new();
+    let admin = Terminal::of(files.write("kubeconfig", api.kubeconfig()), "default");
+    admin.ok(&format!("apply -f {ROOT}/examples/fleet.yaml")).await;
+    let viewer = admin.with_new_token("support", "--role view").await;
+
+    let left_out = "may not read them: its autoscalers, its builds, its ended servers, its events.";
+    viewer.run("describe fleet arena").await.assert(0, &["arena", left_out]);
 }
 
 #[tokio::test]
