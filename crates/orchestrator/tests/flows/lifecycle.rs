@@ -115,7 +115,7 @@ async fn a_new_leader_lets_the_games_writes_land_before_it_applies_a_leak_limit(
     old.stop().await;
     let stopped_at = Instant::now();
 
-    rig.patch::<Fleet>(FLEET, json!({"metadata": {"annotations": {keys::MAX_IDLE_TIME: "10s"}}})).await;
+    rig.patch::<Fleet>(FLEET, json!({"metadata": {"annotations": {keys::MAX_ALLOCATED_TIME: "10s"}}})).await;
 
     until("the server is ended", async || !rig.server_names().await.contains(&name)).await;
     assert!(new.leadership.is_leader() && stopped_at.elapsed() >= RECOVERY_DELAY);
