@@ -93,9 +93,12 @@ pub(crate) fn mark_lost(folder: &PodFolder, last: Option<Report>) -> Report {
         State::Running { process, .. } => Some(process),
         _ => None,
     });
-    // After a reboot nothing is left, and each Pod of a full machine would search all processes in vain.
-    if !running.clone().any(ProcessId::is_of_earlier_boot) && !is_copy(folder) {
-        procfs::kill_leftovers(folder.uid(), running);
+    // No process outlives a reboot, and each Pod of a full machine would search all processes in vain.
+    let has_rebooted = running.clone().any(ProcessId::is_of_earlier_boot);
+    if has_rebooted || !is_copy(folder) {
+        if !has_rebooted {
+            procfs::kill_leftovers(folder.uid(), running);
+        }
         let processes = folder.load_launch().map(|launch| launch.processes).unwrap_or_default();
         processes.iter().filter_map(|process| process.cgroup.as_ref()).for_each(Cgroup::kill_and_remove);
     }
