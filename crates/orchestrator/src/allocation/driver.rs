@@ -214,7 +214,7 @@ impl Driver {
         } else if self.outages.availability() == Availability::Available {
             send(&self.client, &write).await
         } else {
-            probe(&self.client, &write).await
+            probe(&self.client, &write, &self.outages).await
         };
         if matches!(outcome, WriteResult::Written(_)) {
             self.outages.note_answer();

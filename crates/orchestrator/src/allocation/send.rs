@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::write::{Write, WriteResult};
-use crate::cause::is_refusal;
+use crate::{cause::is_refusal, outage::OutageDetector};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const SDK_TURN_TIMEOUT: Duration = Duration::from_millis(250);
@@ -50,10 +50,14 @@ pub(super) async fn send(client: &Client, write: &Write) -> WriteResult {
 
 /// Takes nothing, and finds out whether the write could be stored. A caller thus hears of a full disk at once, but
 /// never gets ahead of the games' writes that wait for room too.
-pub(super) async fn probe(client: &Client, write: &Write) -> WriteResult {
+pub(super) async fn probe(client: &Client, write: &Write, outages: &OutageDetector) -> WriteResult {
     match timeout(WRITE_TIMEOUT, client.edit(&*write.seen, |server| write.fence(server))).await {
         Ok(Err(error)) if cannot_write(&error) => WriteResult::Refused(error.to_string()),
-        Ok(Ok(server)) => WriteResult::Settled { server: server.into(), error: None },
+        Ok(Ok(server)) => {
+            // Or the request would use up its tries on probes before the storage's next report.
+            outages.note_storage(false);
+            WriteResult::Settled { server: server.into(), error: None }
+        }
         _ => WriteResult::Settled { server: write.seen.clone(), error: None },
     }
 }

@@ -2,8 +2,9 @@ use futures::{FutureExt, future::join_all};
 use kube::api::Patch;
 use regatta_api::allocation::AllocationState;
 use regatta_apiserver::wait::until;
+use regatta_model::outage::RECOVERY_DELAY;
 use serde_json::json;
-use tokio::{sync::watch, task::coop::unconstrained};
+use tokio::{sync::watch, task::coop::unconstrained, time::Instant};
 
 use crate::rig::Rig;
 
@@ -88,4 +89,18 @@ async fn a_server_whose_node_is_deleted_is_not_handed_out() {
 
     assert_eq!(orchestrator.allocate(json!({})).await.game_server_name, "n2-0");
     assert_eq!(orchestrator.allocate(json!({})).await.state, AllocationState::UnAllocated);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_finds_the_storage_working_again_waits_for_the_games_and_gets_a_server() {
+    let rig = rig_with(1).await;
+    let orchestrator = rig.orchestrator();
+    orchestrator.dry_run().await;
+    orchestrator.allocator.note_storage(true);
+    let asked_at = Instant::now();
+
+    let answer = orchestrator.allocate(json!({})).await;
+
+    assert_eq!(answer.state, AllocationState::Allocated);
+    assert!(asked_at.elapsed() >= RECOVERY_DELAY);
 }
